@@ -1,0 +1,1 @@
+"""One module a workload, each with a docstring and `run(setting) -> list[Table]`."""

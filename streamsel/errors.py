@@ -1,0 +1,46 @@
+"""The error and warning types, and the wording that they share."""
+
+import difflib
+import importlib
+import logging
+import warnings
+from collections.abc import Iterable
+from itertools import islice
+from types import ModuleType
+
+#: Choices made on the user's behalf go here at level INFO; the command line prints them.
+log = logging.getLogger("streamsel")
+
+
+class StreamselError(ValueError):
+    """Bad input. The message names the file, column or row, and the remedy."""
+
+
+class StreamselWarning(UserWarning):
+    """Something that the user should know before trusting a result."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, StreamselWarning, stacklevel=3)
+
+
+def unknown(what: str, name: object, known: Iterable[str]) -> StreamselError:
+    """The error for a name that is not among `known`, with the likeliest intended ones."""
+    names = list(islice(known, 20_000))
+    close = difflib.get_close_matches(str(name), names, n=3)
+    if close:
+        hint = f"Did you mean {' or '.join(map(repr, close))}?"
+    else:
+        hint = f"Choose from {', '.join(map(repr, names[:12]))}{', …' if names[12:] else '.'}"
+    return StreamselError(f"There is no {what} {name!r}. {hint}")
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say which extra provides it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise StreamselError(
+            f"This needs the package {module.partition('.')[0]!r}. "
+            f'Install it from the streamsel folder with: pip install ".[{extra}]"'
+        ) from error

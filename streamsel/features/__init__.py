@@ -1,0 +1,1 @@
+"""Expressions, and the generators that propose them."""

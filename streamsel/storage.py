@@ -1,0 +1,117 @@
+"""Files that are written whole or not at all, and documents that carry a format version."""
+
+import hashlib
+import json
+import os
+import secrets
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from streamsel.errors import StreamselError
+
+PathLike = str | os.PathLike[str]
+Json = dict[str, Any]
+
+MAX_DOCUMENT_BYTES = 1 << 30
+MAX_NESTING = 64
+
+
+@contextmanager
+def atomic(path: PathLike) -> Iterator[Path]:
+    """Yield a scratch path that replaces `path` only if the block ends without an error."""
+    target = Path(path)
+    if target.exists() and not target.is_file() and not target.is_dir():
+        yield target  # A device or a pipe cannot be replaced, only written to.
+        return
+    check_writable(target)
+    target = target.resolve()
+    scratch = target.with_name(f".{secrets.token_hex(4)}.{target.name[-100:]}")
+    try:
+        yield scratch
+        with scratch.open("rb+") as written:
+            os.fsync(written.fileno())
+        if target.exists():
+            scratch.chmod(target.stat().st_mode)
+        scratch.replace(target)
+    except OSError as error:
+        raise StreamselError(f"Cannot write {path}: {error.strerror or error}.") from error
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def check_writable(path: PathLike) -> None:
+    """Refuse an output path before long work is done for it."""
+    target = Path(path)
+    if target.is_dir():
+        raise StreamselError(f"Cannot write {path}: it is a folder. Give a file name.")
+    if not target.parent.is_dir():
+        raise StreamselError(f"Cannot write {path}: the folder {target.parent} does not exist.")
+    if not target.exists() and not os.access(target.parent, os.W_OK):
+        raise StreamselError(f"Cannot write {path}: the folder {target.parent} is read-only.")
+
+
+def seal(kind: str, version: int, body: Mapping[str, Any], *, indent: int | None = None) -> str:
+    """The JSON text of `body`, with its kind, format version and checksum."""
+    document = {"format": f"streamsel-{kind}", "version": version, "sha256": _digest(body), **body}
+    return json.dumps(document, indent=indent, allow_nan=False)
+
+
+def unseal(text: str | bytes, kind: str, newest: int, origin: PathLike) -> tuple[int, Json]:
+    """The format version and body of a sealed document, which must be whole and unedited."""
+    too_deep = StreamselError(f"{origin} is nested more than {MAX_NESTING} levels deep.")
+    try:
+        document = json.loads(text)
+    except RecursionError:
+        raise too_deep from None
+    except ValueError as error:
+        raise StreamselError(
+            f"{origin} is not a whole streamsel {kind} file: it is cut short, or not JSON."
+        ) from error
+    found = document.pop("format", None) if isinstance(document, dict) else None
+    if found != f"streamsel-{kind}":
+        holds = f" It holds a {found}." if str(found).startswith("streamsel-") else ""
+        raise StreamselError(f"{origin} is not a streamsel {kind} file.{holds}")
+    version, digest = document.pop("version", None), document.pop("sha256", None)
+    if type(version) is int and version > newest:
+        raise StreamselError(
+            f"{origin} has {kind} format {version}, and this release reads up to {newest}. "
+            "Upgrade streamsel."
+        )
+    if _nests_too_deep(document):
+        raise too_deep
+    if type(version) is not int or version < 1 or digest != _digest(document):
+        raise StreamselError(
+            f"{origin} was edited or damaged after it was saved: its checksum does not match. "
+            "Restore the original file."
+        )
+    return version, document
+
+
+def write_document(path: PathLike, kind: str, version: int, body: Mapping[str, Any]) -> None:
+    text = seal(kind, version, body, indent=1)
+    with atomic(path) as scratch:
+        scratch.write_text(text + "\n", encoding="utf-8")
+
+
+def read_document(path: PathLike, kind: str, newest: int) -> tuple[int, Json]:
+    try:
+        if Path(path).stat().st_size > MAX_DOCUMENT_BYTES:
+            raise StreamselError(f"{path} is over the limit of 1 GiB for a {kind} file.")
+        text = Path(path).read_bytes()
+    except OSError as error:
+        raise StreamselError(f"Cannot read {path}: {error.strerror or error}.") from error
+    return unseal(text, kind, newest, path)
+
+
+def _digest(body: Mapping[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(body, sort_keys=True).encode()).hexdigest()
+
+
+def _nests_too_deep(document: Json) -> bool:
+    layer: list[Any] = [document]
+    for _ in range(MAX_NESTING):
+        children = (node.values() if isinstance(node, dict) else node for node in layer)
+        layer = [child for group in children for child in group if isinstance(child, dict | list)]
+    return bool(layer)
