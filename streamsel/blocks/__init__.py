@@ -1,0 +1,1 @@
+"""Numeric blocks of candidates, and the kernels that sweep them."""
