@@ -1,0 +1,1 @@
+"""Wealth, spending rules and their risk. This part sees p-values only."""

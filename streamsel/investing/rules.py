@@ -1,0 +1,295 @@
+"""Spending rules: how much of the wealth goes into each test."""
+
+import math
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from numbers import Integral, Real
+from typing import Any, ClassVar
+
+import numpy as np
+
+from streamsel.errors import StreamselError, unknown
+from streamsel.investing.accounting import Account, Accounting, Floats, Odds, accounting_named
+
+
+class SpendingRule(ABC):
+    """A policy for investing wealth in tests. A rule of your own needs only `levels`.
+
+    A rule never changes: what it knows of the past is in the `Account` that it is handed.
+
+    >>> class Halving(SpendingRule):
+    ...     def levels(self, account, m):
+    ...         return account.stake * 0.5 ** (account.since + 1 + np.arange(m))
+    """
+
+    #: Set this if `remember` must see the p-values of failures too. `select` refuses such a rule.
+    needs_p_values: ClassVar[bool] = False
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
+    @abstractmethod
+    def levels(self, account: Account, m: int) -> Floats:
+        """The levels of the next m tests, assuming that none of them rejects."""
+
+    def remember(self, account: Account, p: float | None) -> Any:
+        """The JSON value that `account.memory` holds from now on.
+
+        It is called with the updated account after each rejection, and after each failure too if
+        `needs_p_values`. `p` is None where the caller reported the outcome alone.
+        """
+        return account.memory
+
+    def initial_wealth(self, alpha: float) -> float:
+        return alpha
+
+    def accounting(self, name: str | None) -> Accounting:
+        """The accounting that goes with this rule, given the one that the user asked for."""
+        return accounting_named("level" if name is None else name)
+
+    def __repr__(self) -> str:
+        # Checkpoints compare this text, so it holds no memory address.
+        plain = {k: v for k, v in vars(self).items() if " at 0x" not in repr(v)}
+        return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in plain.items())})"
+
+
+class ShareRule(SpendingRule):
+    """Spends the share f(i) of the stake on the i-th test since the last rejection; Σf ≤ 1."""
+
+    @abstractmethod
+    def shares(self, i: Floats, left: int | None) -> Floats:
+        """f(i). `left` counts the tests that remained at that rejection, where it is known."""
+
+    def horizon(self, n_tests: int | None) -> int | None:
+        return n_tests
+
+    def levels(self, account: Account, m: int) -> Floats:
+        n_tests = self.horizon(account.n_tests)
+        left = None if n_tests is None else n_tests - account.tested + account.since
+        i = np.arange(account.since, account.since + m, dtype=np.float64)
+        return account.level_for(account.stake * self.shares(i, left))
+
+
+@dataclass(frozen=True)
+class Universal(ShareRule):
+    """f(i) = 1 / (S·(i+d)·ln²(i+d+1)), after Rissanen's prior; S makes the shares add up to 1.
+
+    The shares fall so slowly that a stream of any length leaves some wealth. Offset d = 1 spends
+    61% of the stake on the first test; a larger one suits a stream whose order says little.
+    """
+
+    offset: int = 1
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "offset", whole("The universal rule's offset", self.offset, 1))
+
+    @property
+    def name(self) -> str:
+        return "universal" if self.offset == 1 else f"universal-{self.offset}"
+
+    def shares(self, i: Floats, left: int | None) -> Floats:
+        k = i + self.offset
+        return 1 / (universal_sum(self.offset) * k * np.log(k + 1) ** 2)
+
+
+@cache
+def universal_sum(offset: int) -> float:
+    """S = Σ 1/(k·ln²(k+1)) over k ≥ offset."""
+    k = offset + np.arange(20_000.0)
+    # The rest is the integral from `edge` on, split by 1/x = 1/(x+1) + 1/(x(x+1)). The first part
+    # is 1/ln(edge+1); with x = edge·eᵗ the second suits Gauss–Laguerre quadrature.
+    edge = k[-1] + 0.5
+    t, weights = np.polynomial.laguerre.laggauss(16)
+    x = edge * np.exp(t)
+    rest = 1 / math.log1p(edge) + weights @ (x / (edge * (x + 1) * np.log1p(x) ** 2))
+    return float(np.sum(1 / (k * np.log1p(k) ** 2)) + rest)
+
+
+@dataclass(frozen=True)
+class Geometric(ShareRule):
+    """f(i) = ψ(1−ψ)ⁱ: each test takes the share ψ of the wealth that is left."""
+
+    share: float = 0.1
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "share", fraction("The geometric rule's share", self.share))
+
+    @property
+    def name(self) -> str:
+        return "geometric" if self == Geometric() else f"geometric-{self.share!r}"
+
+    def shares(self, i: Floats, left: int | None) -> Floats:
+        return self.share * np.exp(i * math.log1p(-self.share))
+
+
+@dataclass(frozen=True)
+class Uniform(ShareRule):
+    """Divides the stake equally among the tests that are left. Until a rejection it is Bonferroni.
+
+    Tests beyond `n_tests`, which defaults to the investor's, have level 0.
+    """
+
+    n_tests: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.n_tests is not None:
+            object.__setattr__(self, "n_tests", whole("n_tests", self.n_tests, 1))
+
+    @property
+    def name(self) -> str:
+        return "uniform" if self.n_tests is None else f"uniform-{self.n_tests}"
+
+    def horizon(self, n_tests: int | None) -> int | None:
+        return n_tests if self.n_tests is None else self.n_tests
+
+    def shares(self, i: Floats, left: int | None) -> Floats:
+        if left is None:
+            raise StreamselError(
+                "The uniform rule must know how many tests there are. Give "
+                "rules.Uniform(n_tests=…), or use the universal rule, which needs no count."
+            )
+        return np.where(i < left, 1 / max(left, 1), 0.0)
+
+
+class WealthRule(SpendingRule):
+    """Bids a function of the wealth in hand, cut to what the accounting allows."""
+
+    def divisors(self, account: Account, m: int) -> Floats:
+        """The next m tests bid W/divisor; a divisor of 0 stands for the wealth-only rule."""
+        return np.zeros(m)
+
+    def levels(self, account: Account, m: int) -> Floats:
+        # Each bid depends on the last, so long runs are compiled; short ones need no compiler.
+        bids = _bids if m <= 256 else _compiled_bids()
+        return bids(account.wealth, self.divisors(account, m), isinstance(account.accounting, Odds))
+
+
+def _bids(wealth: float, divisors: Floats, odds: bool) -> Floats:
+    levels = np.zeros(len(divisors))
+    for j in range(len(divisors)):
+        if wealth <= 0:
+            break
+        if divisors[j] > 0:
+            level = wealth / divisors[j]
+        else:
+            # W − ln2/ln(1+2^(1/W)), rearranged so that it neither overflows nor cancels.
+            exponent = math.log(2.0) / max(wealth, 1e-300)
+            excess = math.log1p(math.exp(-exponent))
+            level = wealth * excess / (exponent + excess)
+        level = min(level, wealth / (1 + wealth) if odds else 1.0)
+        levels[j] = level
+        wealth -= level / (1 - level) if odds else level
+    return levels
+
+
+@cache
+def _compiled_bids() -> Callable[[float, Floats, bool], Floats]:
+    from streamsel.blocks.jit import kernel
+
+    return kernel(_bids)
+
+
+@dataclass(frozen=True)
+class Zhou(WealthRule):
+    """a = W/(2j) for the j-th test of the stream, as in Zhou's streamwise regression."""
+
+    name = "zhou"
+
+    def divisors(self, account: Account, m: int) -> Floats:
+        return 2 * (account.tested + 1 + np.arange(m, dtype=np.float64))
+
+
+@dataclass(frozen=True)
+class FosterStine(WealthRule):
+    """a = W/(1 + j − last rejection), from Foster and Stine (2008), with their odds accounting."""
+
+    name = "foster-stine"
+
+    def divisors(self, account: Account, m: int) -> Floats:
+        return account.since + 2 + np.arange(m, dtype=np.float64)
+
+    def accounting(self, name: str | None) -> Accounting:
+        return accounting_named("odds" if name is None else name)
+
+
+@dataclass(frozen=True)
+class WealthUniversal(WealthRule):
+    """a = W − ln2/ln(1 + 2^(1/W)): the universal rule as a function of the wealth alone.
+
+    It is made for the study of risk, with wealth near 1. At W = 0.05 it bids only 3.4e-9.
+    """
+
+    name = "wealth-universal"
+
+
+@dataclass(frozen=True)
+class Revisiting(SpendingRule):
+    """Tests all candidates at one level, and raises it until one passes or the wealth is gone.
+
+    It has to see the candidates again, so only `select` can run it.
+    """
+
+    name = "revisiting"
+
+    def levels(self, account: Account, m: int) -> Floats:
+        raise StreamselError(
+            "The revisiting rule tests the same candidates again at higher levels, so it runs only "
+            "inside select. For a stream of p-values use 'universal'."
+        )
+
+
+def whole(what: str, value: object, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise StreamselError(f"{what} must be a whole number of at least {least}, not {value!r}.")
+    return int(value)
+
+
+def fraction(what: str, value: object) -> float:
+    if not isinstance(value, Real) or not 0 < float(value) < 1:
+        raise StreamselError(f"{what} must be a number strictly between 0 and 1, not {value!r}.")
+    return float(value)
+
+
+def built_in() -> dict[str, SpendingRule]:
+    # The online procedures subclass SpendingRule, so they cannot be imported before it exists.
+    from streamsel.investing.online import Addis, Lond, Lord, Saffron
+
+    shares = [Universal(), Universal(20), Geometric(), Uniform()]
+    others = [Zhou(), FosterStine(), WealthUniversal(), Lord(), Lond(), Saffron(), Addis()]
+    return {rule.name: rule for rule in (*shares, *others, Revisiting())}
+
+
+def rule_named(rule: str | SpendingRule) -> SpendingRule:
+    """The rule itself, or the one that a name such as "zhou" or "geometric-0.25" stands for."""
+    if isinstance(rule, SpendingRule):
+        return rule
+    if isinstance(rule, type) and issubclass(rule, SpendingRule):
+        raise StreamselError(f"Give a rule, not its class: write {rule.__name__}().")
+    if not isinstance(rule, str):
+        raise StreamselError(
+            f"A rule is a name or an instance of streamsel.rules.SpendingRule, not {rule!r}."
+        )
+    known, name = built_in(), rule.strip().lower().replace("_", "-")
+    if name in known:
+        return known[name]
+    family, _, argument = name.partition("-")
+    if family in ("universal", "uniform") and argument.isdecimal():
+        return (Universal if family == "universal" else Uniform)(int(argument))
+    if family == "geometric" and re.fullmatch(r"\d*\.?\d+(e-?\d+)?", argument):
+        return Geometric(float(argument))
+    raise unknown("spending rule", rule, known)
+
+
+def check_for_selection(rule: str | SpendingRule) -> None:
+    """Refuse a rule that cannot run inside `select`."""
+    rule = rule_named(rule)
+    if rule.needs_p_values:
+        raise StreamselError(
+            f"The rule {rule.name!r} needs the exact p-value of every test, and select computes "
+            "only those that are small enough to pass. Use it through Investor, or select with "
+            "'revisiting', 'universal-20' or 'lord++'."
+        )

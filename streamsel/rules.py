@@ -1,0 +1,30 @@
+"""Spending rules, for `select(rule=…)` and `Investor`. Subclass `SpendingRule` to add your own."""
+
+from streamsel.investing.accounting import Account
+from streamsel.investing.online import Addis, Lond, Lord, Saffron
+from streamsel.investing.rules import (
+    FosterStine,
+    Geometric,
+    Revisiting,
+    SpendingRule,
+    Uniform,
+    Universal,
+    WealthUniversal,
+    Zhou,
+)
+
+__all__ = [
+    "Account",
+    "Addis",
+    "FosterStine",
+    "Geometric",
+    "Lond",
+    "Lord",
+    "Revisiting",
+    "Saffron",
+    "SpendingRule",
+    "Uniform",
+    "Universal",
+    "WealthUniversal",
+    "Zhou",
+]
