@@ -1,0 +1,37 @@
+"""The sizes that bound memory, and the limits past which input is refused."""
+
+from collections.abc import Iterable, Iterator
+
+from streamsel.errors import StreamselError
+
+#: Columns of a file with a name for each. Arrays, sparse matrices and iterators have no limit.
+MAX_COLUMNS = 1_000_000
+#: The highest feature index in an svmlight file.
+MAX_SPARSE_COLUMNS = 100_000_000
+MAX_CELL_BYTES = 16 << 20
+MAX_ROW_BYTES = 64 << 20
+
+#: Decoded columns in one shard, unless a single column is larger.
+SHARD_BYTES = 64 << 20
+
+
+def check_width(n_columns: int, origin: str) -> None:
+    if n_columns > MAX_COLUMNS:
+        raise StreamselError(
+            f"{origin} has {n_columns:,} columns, over the limit of {MAX_COLUMNS:,} for a file. "
+            "Give the columns as a sparse matrix, or as an iterator of blocks."
+        )
+
+
+def shard_spans(sizes: Iterable[float]) -> Iterator[range]:
+    """Runs of neighbouring columns, given their sizes in bytes, that each fit in a shard."""
+    start = stop = 0
+    total = 0.0
+    for size in sizes:
+        if stop > start and total + size > SHARD_BYTES:
+            yield range(start, stop)
+            start, total = stop, 0.0
+        stop += 1
+        total += size
+    if stop > start:
+        yield range(start, stop)

@@ -1,0 +1,116 @@
+"""What sources with a known list of columns share: look-up by name, and their schema."""
+
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+
+from streamsel.errors import StreamselError, unknown
+from streamsel.schema import ColumnSpec, Schema, kind_of
+from streamsel.source import Numbered, Source
+
+
+class NamedSource(Source):
+    """A source whose names, types and length are known without reading its values."""
+
+    def __init__(self, names: Sequence[str], origin: str) -> None:
+        self._names = names
+        #: What messages call the data.
+        self.origin = origin
+        self._notes: tuple[str, ...] = ()
+        self._reading: Mapping[str, Any] = {}
+        self._parse: Mapping[str, Mapping[str, Any]] = {}
+        if not isinstance(names, Numbered) and len(self._positions) < len(names):
+            ((name, count),) = Counter(names).most_common(1)
+            raise StreamselError(
+                f"There are {count} columns named {name!r} in {origin}. Rename all but one."
+            )
+
+    @abstractmethod
+    def _take(self, positions: Sequence[int]) -> list[Any]:
+        """The Arrow columns at distinct, rising positions."""
+
+    @abstractmethod
+    def _type(self, position: int) -> pa.DataType: ...
+
+    def describe(
+        self,
+        notes: Sequence[str],
+        reading: Mapping[str, Any],
+        parse: Mapping[str, Mapping[str, Any]],
+    ) -> None:
+        """Record how the columns were got from a file: for the user, and for the schema."""
+        self._notes, self._reading, self._parse = tuple(notes), reading, parse
+
+    @property
+    def notes(self) -> Sequence[str]:
+        return self._notes
+
+    @property
+    def names(self) -> Sequence[str]:
+        return self._names
+
+    def read(self, names: Sequence[str]) -> pa.Table:
+        wanted = {name: self._position(name) for name in names}
+        positions = sorted(wanted.values())
+        found = dict(zip(positions, self._take(positions) if wanted else [], strict=True))
+        return pa.table([found[position] for position in wanted.values()], names=list(wanted))
+
+    def schema(self, names: Sequence[str]) -> Schema:
+        """The positions and the width let data without names stand in for this source."""
+        columns = []
+        for name in dict.fromkeys(names):
+            position = self._position(name)
+            parse = {"position": position, **self._parse.get(name, {})}
+            columns.append(ColumnSpec(name, kind_of(self._type(position)) or "category", parse))
+        return Schema(tuple(columns), {"width": len(self._names), **self._reading})
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {name: position for position, name in enumerate(self._names)}
+
+    def _position(self, name: str) -> int:
+        if isinstance(self._names, Numbered):
+            if name in self._names:
+                return self._names.index(name)
+        elif name in self._positions:
+            return self._positions[name]
+        raise unknown(f"column in {self.origin} named", name, self._names)
+
+
+def names_by_position(width: int, schema: Schema, origin: str) -> Sequence[str]:
+    """Names for the columns of unnamed data, so that each of a schema's is where it was."""
+    numbered = Numbered(range(width))
+    trained = schema.reading.get("width")
+    places = {column.parse.get("position"): column.name for column in schema.columns}
+    if trained is None or None in places:
+        if all(name in numbered for name in schema.names):
+            return numbered
+        had = "came from a source without fixed positions"
+    elif trained == width:
+        if all(numbered[place] == name for place, name in places.items() if place is not None):
+            return numbered
+        return [places.get(place) or f"(column {place + 1})" for place in range(width)]
+    elif not places:
+        return numbered
+    else:
+        had = f"had {trained:,}, counting the target if it was one of them"
+    needed = ", ".join(map(repr, schema.names[:8])) + (", …" if schema.names[8:] else "")
+    raise StreamselError(
+        f"There are {width:,} unnamed columns in {origin}, and the training data {had}. "
+        f"Give the same columns in the same order, or a table that names {needed}."
+    )
+
+
+def given_names(names: Sequence[str], width: int, origin: str) -> Sequence[str]:
+    """The user's `names` argument, checked against the data."""
+    if isinstance(names, str) or len(names) != width:
+        count = 1 if isinstance(names, str) else len(names)
+        raise StreamselError(
+            f"names has {count:,} entries, but there are {width:,} columns in {origin}. "
+            "Give a list with one name for each."
+        )
+    return names if isinstance(names, Numbered) else [str(name) for name in names]

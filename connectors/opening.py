@@ -1,0 +1,75 @@
+"""Any kind of data that a user may give, opened as a source."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from streamsel.connectors import tables
+from streamsel.connectors.columnar import DatasetStore, StoredSource
+from streamsel.connectors.files import open_file
+from streamsel.connectors.iterator import IteratorSource, collect
+from streamsel.connectors.memory import MemorySource
+from streamsel.connectors.named import given_names, names_by_position
+from streamsel.connectors.reading import Reading
+from streamsel.connectors.spool import spool
+from streamsel.errors import StreamselError
+from streamsel.schema import Schema
+from streamsel.source import Numbered, Source
+
+
+def open_source(
+    data: Any,
+    *,
+    names: Sequence[str] | None = None,
+    schema: Schema | None = None,
+    reading: Reading | None = None,
+) -> Source:
+    """`data` as a source. With a model's `schema`, columns are read as they were in training."""
+    if isinstance(data, Source):
+        return data
+    if isinstance(data, str | os.PathLike):
+        return open_file(os.fspath(data), reading or Reading(), names, schema)
+    return _open_object(data, names, schema)
+
+
+def _open_object(data: Any, names: Sequence[str] | None, schema: Schema | None) -> Source:
+    wanted = None if schema is None else set(schema.names)
+    if isinstance(data, list | tuple) and data and all(map(_is_record, data)):
+        keys = dict.fromkeys(key for record in data for key in record)
+        data = {key: [record.get(key) for record in data] for key in keys}
+    if tables.is_table(data):
+        return MemorySource(tables.table_parts(data, wanted))
+    if tables.is_a(data, "pyarrow.dataset", "InMemoryDataset"):
+        return MemorySource([data.to_table()])
+    if tables.is_a(data, "pyarrow.dataset", "Dataset"):
+        return StoredSource(DatasetStore(data))
+    if _is_array(data):
+        array = tables.as_array(data)
+        if names is not None:
+            names = given_names(names, array.shape[1], "the array")
+        elif schema is not None:
+            names = names_by_position(array.shape[1], schema, "the array")
+        else:
+            names = Numbered(range(array.shape[1]))
+        return MemorySource([tables.array_part(array, names, wanted)], "the array")
+    if hasattr(data, "__arrow_c_stream__"):
+        reader = pa.RecordBatchReader.from_stream(data)
+        return spool(reader, reader.schema)
+    if isinstance(data, Iterable) and not isinstance(data, bytes | set):
+        return IteratorSource(data, names) if schema is None else collect(data, names, schema)
+    raise StreamselError(
+        f"Cannot read columns from a value of type {type(data).__name__}. Give a path, a table, "
+        "a 2-D array or an iterator of column blocks."
+    )
+
+
+def _is_record(row: Any) -> bool:
+    return isinstance(row, Mapping) and all(map(tables.is_scalar, row.values()))
+
+
+def _is_array(data: Any) -> bool:
+    if isinstance(data, list | tuple):  # Its items are rows, unless they are blocks.
+        return not data or not (tables.is_table(data[0]) or getattr(data[0], "ndim", 1) == 2)
+    return tables.is_sparse(data) or hasattr(data, "__array__")

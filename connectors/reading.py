@@ -1,0 +1,93 @@
+"""Options that override what is guessed about a file."""
+
+import codecs
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from streamsel.errors import StreamselError, unknown
+
+FORMATS = ("csv", "jsonl", "xlsx", "svmlight", "parquet", "arrow")
+DATE_ORDERS = ("dmy", "mdy", "ymd")
+
+_SPELT_OUT = {"tab": "\t", "\\t": "\t", "space": " ", "none": ""}
+
+
+def _option(help: str, default: Any = None) -> Any:
+    return field(default=default, metadata={"help": help})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    """How to read a file. Whatever is left unset is guessed, and the guess is reported.
+
+    Each field's `metadata["help"]` describes it.
+
+    >>> Reading(delimiter="tab", missing="-999").missing
+    ('-999',)
+    """
+
+    format: str | None = _option(f"The file's format: {', '.join(FORMATS)}.")
+    encoding: str | None = _option("The text encoding, such as utf-8 or cp1252.")
+    delimiter: str | None = _option("The character between cells, or 'tab' or 'space'.")
+    quote: str | None = _option("The character that quotes a cell, or 'none'.")
+    header: bool | None = _option("Whether the table's first row names its columns.")
+    skip_rows: int | None = _option("The number of lines above the table, blank ones included.")
+    skip_footer: int | None = _option("The number of rows below the table, blank ones aside.")
+    sheet: str | None = _option("The name of the workbook's sheet.")
+    decimal: str | None = _option("The decimal mark: '.' or ','.")
+    thousands: str | None = _option("The mark between groups of digits, or 'space' or 'none'.")
+    date_order: str | None = _option("The order of the parts of a date: dmy, mdy or ymd.")
+    missing: Sequence[str] = _option("A further spelling of a missing value, in any column.", ())
+    categorical: Sequence[str] = _option("A column to read as labels, as they are written.", ())
+    numeric: Sequence[str] = _option("A column to read as numbers; words become missing.", ())
+
+    def __post_init__(self) -> None:
+        for name in ("missing", "categorical", "numeric"):
+            given = getattr(self, name) or ()
+            several = (given,) if isinstance(given, str | int | float) else given
+            object.__setattr__(self, name, tuple(map(str, several)))
+        for name in ("delimiter", "quote", "thousands"):
+            mark = _SPELT_OUT.get(getattr(self, name), getattr(self, name))
+            object.__setattr__(self, name, mark)
+        self._check()
+
+    def _check(self) -> None:
+        choices = {
+            "format": FORMATS,
+            "date_order": DATE_ORDERS,
+            "decimal": (".", ","),
+            "thousands": (",", ".", " ", "'", ""),
+            "quote": ('"', "'", ""),
+        }
+        for name, known in choices.items():
+            if getattr(self, name) not in (None, *known):
+                raise unknown(name.replace("_", " "), getattr(self, name), known)
+        if (mark := self.delimiter) is not None and (
+            len(mark) != 1 or not mark.isascii() or mark in '\r\n"\0'
+        ):
+            raise StreamselError(f"{option('delimiter')} takes one ASCII character, not {mark!r}.")
+        if self.decimal is not None and self.decimal == self.thousands:
+            raise StreamselError(f"{option('decimal')} and {option('thousands')} must differ.")
+        if self.header not in (None, True, False) or type(self.header) is int:
+            raise StreamselError(f"header takes True or False. See also {option('skip_rows')}.")
+        for name in ("skip_rows", "skip_footer"):
+            count = getattr(self, name)
+            if count is not None and (not isinstance(count, int) or count < 0):
+                raise StreamselError(f"{option(name)} takes a count of 0 or more, not {count!r}.")
+        if both := set(self.categorical) & set(self.numeric):
+            raise StreamselError(f"Column {min(both)!r} cannot be both categorical and numeric.")
+        try:
+            "".encode(codecs.lookup(self.encoding or "utf-8").name)
+        except LookupError:
+            raise unknown("encoding", self.encoding, ("utf-8", "utf-16", "cp1252")) from None
+
+
+def option(name: str, value: object = None) -> str:
+    """A field of `Reading` as a message names it: for Python, then for the command line."""
+    flag = name.replace("_", "-")
+    if value is None:
+        return f"{name}= (--{flag})"
+    if isinstance(value, bool):
+        return f"{name}={value} (--{'' if value else 'no-'}{flag})"
+    return f"{name}={value!r} (--{flag} {value!r})"

@@ -1,0 +1,103 @@
+"""Rows that arrive once, kept in a temporary file so that columns can be read many times."""
+
+import os
+import tempfile
+import weakref
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from streamsel.connectors import columnar
+from streamsel.errors import StreamselError
+from streamsel.frame import as_labels
+
+#: Small batches are merged up to this size, since each costs a seek for every shard.
+BATCH_BYTES = 16 << 20
+
+
+class Scratch:
+    """A private temporary file, removed when this object is collected or at exit."""
+
+    def __init__(self) -> None:
+        with scratch_space():
+            descriptor, self.path = tempfile.mkstemp(prefix="streamsel-")
+        os.close(descriptor)
+        self.remove = weakref.finalize(self, _remove, self.path, os.getpid())
+
+
+def _remove(path: str, owner: int) -> None:
+    if os.getpid() == owner:  # A forked worker inherits the finalizer.
+        Path(path).unlink(missing_ok=True)
+
+
+@contextmanager
+def scratch_space() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StreamselError(
+            f"Cannot write a temporary file: {error.strerror or error}. "
+            "Set TMPDIR to a folder with enough free space."
+        ) from error
+
+
+class _SpooledStore(columnar.IpcStore):
+    """Owns its file, so that the file lasts as long as the source or any of its shards."""
+
+    def __init__(self, scratch: Scratch, origin: str) -> None:
+        super().__init__(scratch.path)
+        self._scratch, self.origin = scratch, origin
+
+    def fingerprint(self) -> None:
+        """The bytes depend on how the rows were batched, so the values are hashed instead."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return super().__reduce__()[0], (columnar.IpcStore, self.path, self.stamp)
+
+
+def spool(
+    batches: Iterable[pa.RecordBatch], schema: pa.Schema, *, origin: str = "the data"
+) -> columnar.StoredSource:
+    """A source over `batches`, of which only a few are in memory at a time.
+
+    Dictionary columns become text: a file has one dictionary, and each batch may bring its own.
+    """
+    coded = [at for at, field in enumerate(schema) if pa.types.is_dictionary(field.type)]
+    for at in coded:
+        schema = schema.set(at, schema.field(at).with_type(pa.string()))
+    scratch = Scratch()
+    try:
+        with pa.OSFile(scratch.path, "wb") as file:
+            with scratch_space():
+                writer = pa.ipc.new_file(file, schema)
+            # Only the writes are guarded: an OSError of the producer's is not about disk space.
+            for table in _merged(batches, schema, coded):
+                with scratch_space():
+                    writer.write_table(table)
+            with scratch_space():
+                writer.close()
+        return columnar.StoredSource(_SpooledStore(scratch, origin))
+    except BaseException:
+        scratch.remove()
+        raise
+
+
+def _merged(
+    batches: Iterable[pa.RecordBatch], schema: pa.Schema, coded: list[int]
+) -> Iterator[pa.Table]:
+    pending: list[pa.RecordBatch] = []
+    size = 0
+    for batch in batches:
+        for at in coded:
+            labels = as_labels(batch.column(at), schema.field(at).name)
+            batch = batch.set_column(at, schema.field(at), labels.cast(pa.string()))
+        pending.append(batch if batch.schema.equals(schema) else batch.cast(schema))
+        size += batch.get_total_buffer_size() + 256 * batch.num_columns
+        if size >= BATCH_BYTES:
+            yield pa.Table.from_batches(pending, schema).combine_chunks()
+            pending, size = [], 0
+    if pending:
+        yield pa.Table.from_batches(pending, schema).combine_chunks()
