@@ -58,6 +58,11 @@ class Investor:
         self._level()  # A rule that cannot run says so now, not at the first test.
 
     @property
+    def account(self) -> Account:
+        """The record of the tests so far, as the rule sees it."""
+        return self._account
+
+    @property
     def alpha(self) -> float:
         return self._account.alpha
 
@@ -112,7 +117,7 @@ class Investor:
         while done < len(p):
             # Looking as far ahead as the last rejection lies behind wastes at most half the work.
             ahead = p[done : done + min(self._account.since + 16, _PIECE)]
-            levels, wealth = self._plan(self._account, len(ahead))
+            levels, wealth = plan(self.rule, self._account, len(ahead))
             hits = np.flatnonzero((ahead <= levels) & (levels > 0))
             m = int(hits[0]) if hits.size else len(ahead)
             self._account = _charged(self._account, levels[:m], wealth[m])
@@ -125,7 +130,7 @@ class Investor:
 
     def levels(self, m: int) -> Floats:
         """The levels of the next m tests, assuming that none rejects. Nothing is paid."""
-        return self._plan(self._account, whole("The number of tests", m, 0))[0]
+        return plan(self.rule, self._account, whole("The number of tests", m, 0))[0]
 
     def fail(self, m: int = 1) -> None:
         """Pay for m tests that did not reject."""
@@ -136,7 +141,7 @@ class Investor:
             )
         account = self._account
         for first in range(0, m, _PIECE):
-            levels, wealth = self._plan(account, min(_PIECE, m - first))
+            levels, wealth = plan(self.rule, account, min(_PIECE, m - first))
             account = _charged(account, levels, wealth[-1])
         self._account = account
 
@@ -199,7 +204,7 @@ class Investor:
 
     def _level(self) -> float:
         if self._next is None or self._next[0] is not self._account:
-            self._next = self._account, float(self._plan(self._account, 1)[0][0])
+            self._next = self._account, float(plan(self.rule, self._account, 1)[0][0])
         return self._next[1]
 
     def _reject(self, p: float | None) -> None:
@@ -221,60 +226,62 @@ class Investor:
         memory = self.rule.remember(account, p)
         return account if memory is account.memory else replace(account, memory=memory)
 
-    def _plan(self, account: Account, m: int) -> tuple[Floats, Floats]:
-        """The next m levels, and the m + 1 wealths from now until all of them have failed."""
-        if m == 0:
-            return np.empty(0), np.array([account.wealth])
-        books = account.accounting
-        bids = self._bids(account, m)
-        levels = np.minimum(bids, 1.0)
-        wealth = np.empty(m + 1)
-        wealth[0] = account.wealth
-        with np.errstate(divide="ignore"):
-            wealth[1:] = books.cost(levels)
-        # One subtraction after another, so that the result does not depend on the size of a bulk.
-        np.subtract.accumulate(wealth, out=wealth)
-        if wealth[-1] < 0:
-            # A rule need not know of forfeits, so after one it is trimmed and not blamed.
-            over = wealth[1:] < -_ROUNDING * account.stake
-            if over[-1] and not account.forfeited:
-                j = int(over.argmax())
-                left = max(float(wealth[j]), 0.0)
-                raise StreamselError(
-                    f"The rule {self.rule.name!r} bids {bids[j]:.6g} on test "
-                    f"{account.tested + j + 1}, but the wealth then is {left:.6g}, which pays for "
-                    f"a level of at most {books.level_for(left):.6g}. Its levels(account, m) must "
-                    "together cost no more than account.wealth."
-                )
-            np.maximum(wealth, 0.0, out=wealth)
-            broke = np.flatnonzero(wealth[1:] == 0)
-            levels[broke] = np.minimum(levels[broke], books.level_for(wealth[broke]))
-        return levels, wealth
-
-    def _bids(self, account: Account, m: int) -> Floats:
-        answer = self.rule.levels(account, m)
-        try:
-            bids = np.asarray(answer, dtype=np.float64)
-        except (TypeError, ValueError):
-            bids = np.empty(0)
-        if bids.shape != (m,):
-            raise StreamselError(
-                f"The rule {self.rule.name!r} was asked for {m} levels and gave {answer!r:.60}. "
-                "Its levels(account, m) must return a one-dimensional array of m numbers."
-            )
-        if not bids.min() >= 0:
-            j = int(np.argmin(bids >= 0))
-            raise StreamselError(
-                f"The rule {self.rule.name!r} bids {bids[j]} on test {account.tested + j + 1}. "
-                "A level must be a number of at least 0."
-            )
-        return bids
-
     def _warn_past_the_end(self, m: int) -> None:
         if isinstance(self.rule, Uniform):
             end = self.rule.horizon(self._account.n_tests)
             if end is not None and self.tested <= end < self.tested + m:
                 warn(f"The uniform rule was told of {end} tests. Those beyond them have level 0.")
+
+
+def plan(rule: SpendingRule, account: Account, m: int) -> tuple[Floats, Floats]:
+    """The next m levels, and the m + 1 wealths from now until all of them have failed."""
+    if m == 0:
+        return np.empty(0), np.array([account.wealth])
+    books = account.accounting
+    bids = _bids(rule, account, m)
+    levels = np.minimum(bids, 1.0)
+    wealth = np.empty(m + 1)
+    wealth[0] = account.wealth
+    with np.errstate(divide="ignore"):
+        wealth[1:] = books.cost(levels)
+    # One subtraction after another, so that the result does not depend on the size of a bulk.
+    np.subtract.accumulate(wealth, out=wealth)
+    if wealth[-1] < 0:
+        # A rule need not know of forfeits, so after one it is trimmed and not blamed.
+        over = wealth[1:] < -_ROUNDING * account.stake
+        if over[-1] and not account.forfeited:
+            j = int(over.argmax())
+            left = max(float(wealth[j]), 0.0)
+            raise StreamselError(
+                f"The rule {rule.name!r} bids {bids[j]:.6g} on test "
+                f"{account.tested + j + 1}, but the wealth then is {left:.6g}, which pays for "
+                f"a level of at most {books.level_for(left):.6g}. Its levels(account, m) must "
+                "together cost no more than account.wealth."
+            )
+        np.maximum(wealth, 0.0, out=wealth)
+        broke = np.flatnonzero(wealth[1:] == 0)
+        levels[broke] = np.minimum(levels[broke], books.level_for(wealth[broke]))
+    return levels, wealth
+
+
+def _bids(rule: SpendingRule, account: Account, m: int) -> Floats:
+    answer = rule.levels(account, m)
+    try:
+        bids = np.asarray(answer, dtype=np.float64)
+    except (TypeError, ValueError):
+        bids = np.empty(0)
+    if bids.shape != (m,):
+        raise StreamselError(
+            f"The rule {rule.name!r} was asked for {m} levels and gave {answer!r:.60}. "
+            "Its levels(account, m) must return a one-dimensional array of m numbers."
+        )
+    if not bids.min() >= 0:
+        j = int(np.argmin(bids >= 0))
+        raise StreamselError(
+            f"The rule {rule.name!r} bids {bids[j]} on test {account.tested + j + 1}. "
+            "A level must be a number of at least 0."
+        )
+    return bids
 
 
 def _failed(account: Account, m: int, wealth: float, cost: float) -> Account:

@@ -93,7 +93,7 @@ class Universal(ShareRule):
 
     def shares(self, i: Floats, left: int | None) -> Floats:
         k = i + self.offset
-        return 1 / (universal_sum(self.offset) * k * np.log(k + 1) ** 2)
+        return np.reciprocal(universal_sum(self.offset) * k * np.square(np.log(k + 1)))
 
 
 @cache
@@ -107,23 +107,6 @@ def universal_sum(offset: int) -> float:
     x = edge * np.exp(t)
     rest = 1 / math.log1p(edge) + weights @ (x / (edge * (x + 1) * np.log1p(x) ** 2))
     return float(np.sum(1 / (k * np.log1p(k) ** 2)) + rest)
-
-
-@dataclass(frozen=True)
-class Geometric(ShareRule):
-    """f(i) = ψ(1−ψ)ⁱ: each test takes the share ψ of the wealth that is left."""
-
-    share: float = 0.1
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "share", fraction("The geometric rule's share", self.share))
-
-    @property
-    def name(self) -> str:
-        return "geometric" if self == Geometric() else f"geometric-{self.share!r}"
-
-    def shares(self, i: Floats, left: int | None) -> Floats:
-        return self.share * np.exp(i * math.log1p(-self.share))
 
 
 @dataclass(frozen=True)
@@ -158,6 +141,8 @@ class Uniform(ShareRule):
 class WealthRule(SpendingRule):
     """Bids a function of the wealth in hand, cut to what the accounting allows."""
 
+    _bids_a_cost: ClassVar[bool] = False
+
     def divisors(self, account: Account, m: int) -> Floats:
         """The next m tests bid W/divisor; a divisor of 0 stands for the wealth-only rule."""
         return np.zeros(m)
@@ -165,21 +150,24 @@ class WealthRule(SpendingRule):
     def levels(self, account: Account, m: int) -> Floats:
         # Each bid depends on the last, so long runs are compiled; short ones need no compiler.
         bids = _bids if m <= 256 else _compiled_bids()
-        return bids(account.wealth, self.divisors(account, m), isinstance(account.accounting, Odds))
+        odds = isinstance(account.accounting, Odds)
+        return bids(account.wealth, self.divisors(account, m), odds, self._bids_a_cost)
 
 
-def _bids(wealth: float, divisors: Floats, odds: bool) -> Floats:
+def _bids(wealth: float, divisors: Floats, odds: bool, as_cost: bool) -> Floats:
     levels = np.zeros(len(divisors))
     for j in range(len(divisors)):
-        if wealth <= 0:
+        if wealth < 1e-300:
             break
         if divisors[j] > 0:
             level = wealth / divisors[j]
         else:
             # W − ln2/ln(1+2^(1/W)), rearranged so that it neither overflows nor cancels.
-            exponent = math.log(2.0) / max(wealth, 1e-300)
+            exponent = math.log(2.0) / wealth
             excess = math.log1p(math.exp(-exponent))
             level = wealth * excess / (exponent + excess)
+        if odds and as_cost:
+            level /= 1 + level
         level = min(level, wealth / (1 + wealth) if odds else 1.0)
         levels[j] = level
         wealth -= level / (1 - level) if odds else level
@@ -187,10 +175,30 @@ def _bids(wealth: float, divisors: Floats, odds: bool) -> Floats:
 
 
 @cache
-def _compiled_bids() -> Callable[[float, Floats, bool], Floats]:
+def _compiled_bids() -> Callable[[float, Floats, bool, bool], Floats]:
     from streamsel.blocks.jit import kernel
 
     return kernel(_bids)
+
+
+@dataclass(frozen=True)
+class Geometric(WealthRule):
+    """f(i) = ψ(1−ψ)ⁱ: each test costs the share ψ of the wealth that is left."""
+
+    share: float = 0.1
+
+    _bids_a_cost = True
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "share", fraction("The geometric rule's share", self.share))
+
+    @property
+    def name(self) -> str:
+        return "geometric" if self.share == Geometric.share else f"geometric-{self.share!r}"
+
+    def divisors(self, account: Account, m: int) -> Floats:
+        # Taken from the wealth in hand, levels stay exact long after stake − Σ costs is rounding.
+        return np.full(m, 1 / self.share)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,206 @@
+"""A spending rule as a finite Markov chain, which is what the Bellman recursion can work on.
+
+A rule whose level follows from its wealth has a grid of wealths for states. Any other has pairs
+(stake, failures since the last rejection). A move that ends between two nodes goes to either, in
+proportion, which is linear interpolation of the value function.
+"""
+
+import math
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamsel.errors import StreamselError
+from streamsel.investing.accounting import Floats
+from streamsel.investing.investor import Investor, plan
+from streamsel.investing.rules import SpendingRule
+from streamsel.investing.testimator import threshold
+
+Indices = NDArray[np.int64]
+_MOST_NODES = 800
+
+
+@dataclass(frozen=True)
+class Player:
+    """A rule with all that its investor needs."""
+
+    rule: SpendingRule
+    n_tests: int
+    alpha: float
+    wealth: float | None
+    accounting: str | None
+
+    def investor(self) -> Investor:
+        return Investor(
+            self.rule,
+            alpha=self.alpha,
+            wealth=self.wealth,
+            n_tests=self.n_tests,
+            accounting=self.accounting,
+        )
+
+
+@dataclass(frozen=True)
+class Chain:
+    """Arrays are indexed [test, state], with one row if the rule ignores the test's number.
+
+    After a failure (outcome 0) or a rejection (1) the state is `targets[test, outcome, state, 1]`,
+    the richer neighbour, with the chance `weights[test, outcome, state]`, and else `[..., 0]`.
+    """
+
+    levels: Floats
+    targets: Indices
+    weights: Floats
+    start: int
+    #: The wealths of the nodes, or their stakes if there is more than one age.
+    amounts: Floats
+    #: The nodes' numbers of failures since the last rejection. State = age index·amounts + amount.
+    ages: Floats = field(default_factory=lambda: np.zeros(1))
+
+    def nearest(self, investor: Investor) -> int:
+        account = investor.account
+        amount = account.stake if len(self.ages) > 1 else account.wealth
+        column = np.abs(self.amounts - amount).argmin()
+        return int(np.abs(self.ages - account.since).argmin() * len(self.amounts) + column)
+
+
+#: The oracle makes no test, so it has one state and never leaves it.
+ORACLE = Chain(
+    np.zeros((1, 1)), np.zeros((1, 2, 1, 2), np.int64), np.zeros((1, 2, 1)), 0, np.ones(1)
+)
+
+
+def chain_of(player: Player, spacing: float) -> Chain:
+    """The chain whose neighbouring nodes differ by about the share `spacing`."""
+    paths = _Paths(player)
+    timed, aged = paths.dependence()
+    times = range(player.n_tests if timed else 1)
+    return (_stake_chain if aged else _wealth_chain)(paths, times, spacing * (1 + timed))
+
+
+class _Paths:
+    """Runs of failures that follow a rejection, asked of the rule's own investor."""
+
+    def __init__(self, player: Player) -> None:
+        self.player, self.opening = player, player.investor().account
+        if player.rule.needs_p_values or type(player.rule).remember is not SpendingRule.remember:
+            raise self._too_much_memory()
+        self.least_stake = min(self.opening.wealth, player.alpha)
+        # Rejecting every time is the way to the most wealth.
+        lucky, self.most = player.investor(), max(self.opening.wealth, player.alpha)
+        for _ in range(player.n_tests - 1):
+            lucky.reject()
+            self.most = max(self.most, lucky.wealth)
+
+    def after(self, stake: float, tested: int, m: int, rejected: int = 1) -> tuple[Floats, Floats]:
+        """The levels of m failures that start with `stake`, and the wealth before each."""
+        account = replace(self.opening, wealth=stake, stake=stake, tested=tested, rejected=rejected)
+        levels, wealth = plan(self.player.rule, account, m)
+        if not levels.min() > 1e-290:
+            raise StreamselError(
+                f"The level of the rule {self.player.rule.name!r} falls to 0 by test "
+                f"{tested + int(np.argmin(levels > 1e-290)) + 1}, and from there its risk has no "
+                "bound. Use fewer tests, or a rule that spends more slowly."
+            )
+        return levels, wealth[:-1]
+
+    def reward(self, levels: Floats, wealth: Floats) -> Floats:
+        books = self.opening.accounting
+        cost = np.vectorize(books.rejection_cost)(levels)
+        return np.asarray(np.maximum(wealth - cost, 0) + books.payout(self.opening))
+
+    def dependence(self) -> tuple[bool, bool]:
+        """Whether levels depend on the test's number, and on the failures since a rejection."""
+        n, timed, aged = self.player.n_tests, False, False
+
+        def differ(a: Floats, b: Floats) -> bool:
+            return not np.allclose(a, b, rtol=1e-7, atol=0)
+
+        for stake in (self.least_stake, self.most):
+            levels, wealth = self.after(stake, 0, n, rejected=0)
+            for j in {1, 2, n // 3, n - 1} & set(range(1, n)):
+                later = self.after(stake, j, n - j)[0]
+                if differ(later, self.after(stake, j, n - j, rejected=j + 1)[0]):
+                    raise self._too_much_memory()
+                timed |= differ(later, levels[: n - j])
+                aged |= differ(self.after(wealth[j], j, 1)[0], levels[j : j + 1])
+        return timed, aged
+
+    def _too_much_memory(self) -> StreamselError:
+        return StreamselError(
+            f"The levels of the rule {self.player.rule.name!r} depend on all of its past "
+            "rejections, which is too many states for the Bellman recursion. Use a rule that looks "
+            "only at its wealth and its last rejection, such as 'universal' or 'geometric'."
+        )
+
+
+def _wealth_chain(paths: _Paths, times: range, spacing: float) -> Chain:
+    least = paths.after(paths.least_stake, 0, paths.player.n_tests)[1][-1]
+
+    def first_levels(wealths: Floats, tested: int) -> Floats:
+        return np.array([paths.after(w, tested, 1)[0][0] for w in wealths])
+
+    # Nodes lie evenly along a scale that counts changes both in the threshold, which sets today's
+    # risk, and in the wealth that a rejection would leave.
+    fine = np.geomspace(least, paths.most, 400)
+    steps = 3 * np.abs(np.diff(np.log1p(threshold(first_levels(fine, 0)))))
+    scale = np.append(0, np.cumsum(steps + np.diff(np.log(fine + paths.player.alpha))))
+    marks = np.linspace(0, scale[-1], min(2 + int(scale[-1] / spacing), _MOST_NODES))
+    nodes, start = _with(np.exp(np.interp(marks, scale, np.log(fine))), paths.opening.wealth)
+
+    levels = np.array([first_levels(nodes, j) for j in times])
+    wealth = np.broadcast_to(nodes, levels.shape)
+    failed = np.maximum(wealth - paths.opening.accounting.cost(levels), nodes[0])
+    ends = np.stack([failed, paths.reward(levels, wealth)], axis=1)
+    return Chain(levels, *_between(np.log(nodes), np.log(ends)), start, nodes)
+
+
+def _stake_chain(paths: _Paths, times: range, spacing: float) -> Chain:
+    n, alpha = paths.player.n_tests, paths.player.alpha
+    count = 2 + int(math.log(paths.most / alpha) / (2 * spacing))
+    stakes, start = _with(np.geomspace(alpha, paths.most, count), paths.opening.wealth)
+    steps = [0]
+    while steps[-1] < n - 1:
+        steps.append(min(n - 1, steps[-1] + max(1, int(3 * spacing * steps[-1]))))
+    ages = np.array(steps)
+
+    shape = (len(times), len(ages), len(stakes))
+    levels, wealth = np.empty(shape), np.empty(shape)
+    for column, stake in enumerate(stakes):
+        for last in times:
+            run = paths.after(stake, last, n - last)
+            for table, values in zip((levels, wealth), run, strict=True):
+                if last == 0:
+                    # Ages above the test's number are reached by interpolation alone.
+                    table[:, :, column] = values[ages]
+                else:
+                    rows = np.flatnonzero(ages < n - last)
+                    table[last + ages[rows], rows, column] = values[ages[rows]]
+
+    older, chance = _between(ages.astype(np.float64), ages + 1.0)
+    failed = older[:, None, ::-1] * len(stakes) + np.arange(len(stakes))[:, None]
+    rewarded, richer = _between(np.log(stakes), np.log(paths.reward(levels, wealth)))
+    targets = np.stack([np.broadcast_to(failed, rewarded.shape), rewarded], axis=1)
+    weights = np.stack([np.broadcast_to(1 - chance[:, None], shape), richer], axis=1)
+    return Chain(
+        levels.reshape(len(times), -1),
+        targets.reshape(len(times), 2, -1, 2),
+        weights.reshape(len(times), 2, -1),
+        start,
+        stakes,
+        ages.astype(np.float64),
+    )
+
+
+def _with(nodes: Floats, start: float) -> tuple[Floats, int]:
+    """Distinct nodes that include `start`, and its index."""
+    nodes = np.unique(np.append(nodes[np.abs(nodes - start) > 1e-9 * start], start))
+    return nodes, int(np.searchsorted(nodes, start))
+
+
+def _between(nodes: Floats, values: Floats) -> tuple[Indices, Floats]:
+    """The nodes below and above each value, on a last axis, and the weight of the one above."""
+    position = np.interp(values, nodes, np.arange(len(nodes)))
+    below = position.astype(np.int64)
+    return np.stack([below, np.minimum(below + 1, len(nodes) - 1)], axis=-1), position - below
