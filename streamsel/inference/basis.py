@@ -1,0 +1,133 @@
+"""An orthonormal basis of the model's terms, which grows and shrinks one term at a time.
+
+Throughout this package a set of m columns is held transposed, as an m × n array, so that each
+column is contiguous.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg.blas import drot
+
+from streamsel.inference.family import Floats
+
+# A column is in the span if the model leaves less than this share of its sum of squares.
+_IN_SPAN = 1e-12
+# Below this share, one projection has lost enough digits to need a second.
+CANCELLATION = 1e-4
+_EPSILON = float(np.finfo(np.float64).eps)
+
+
+class Standardised(NamedTuple):
+    """Columns as (z − centre)/scale, with the share of each that may be mere rounding."""
+
+    values: Floats
+    centre: Floats
+    scale: Floats
+    rounding: Floats
+
+
+def standardise(columns: Floats) -> Standardised:
+    """Centre the columns of an n × m array and give them unit length. Constants become zero."""
+    raw = np.ascontiguousarray(np.asarray(columns, dtype=np.float64).T)
+    n = raw.shape[1]
+    low, high = raw.min(axis=1), raw.max(axis=1)
+    # Scaling by a power of two is exact, and keeps every sum of squares in range.
+    power = np.ldexp(1.0, np.clip(np.frexp(np.maximum(-low, high))[1], -1000, 1000))
+    values = raw * (1 / power)[:, None]
+    centre = values.mean(axis=1)
+    values -= centre[:, None]
+    squares = np.vecdot(values, values)
+    varies = high / power - low / power > 4 * _EPSILON * np.abs(centre)
+    squares[~varies] = 1.0
+    length = np.sqrt(squares)
+    values *= (varies / length)[:, None]
+    rounding = _IN_SPAN + n * np.square(_EPSILON * centre) / squares
+    return Standardised(values, centre * power, length * power, np.minimum(rounding, 0.5))
+
+
+def weighted(values: Floats, weights: Floats | None) -> Floats:
+    return values if weights is None else values * weights
+
+
+class Basis:
+    """Q and R such that the standardised terms are RᵀQ, and Q·diag(weights)·Qᵀ = I.
+
+    The first row of Q is constant. The weights have mean 1.
+    """
+
+    def __init__(self, n: int, weights: Floats | None) -> None:
+        self._weights = weights
+        self._buffer = np.empty((32, n))
+        self._buffer[0] = n**-0.5
+        self._triangle = np.array([[n**0.5]])
+        self._centres = [0.0]
+        self._scales = [1.0]
+        self._rounding = [0.0]
+
+    def __len__(self) -> int:
+        return len(self._triangle)
+
+    @property
+    def vectors(self) -> Floats:
+        return self._buffer[: len(self)]
+
+    @property
+    def rounding(self) -> float:
+        """The share of a column that the rounding of the terms themselves may leave over."""
+        return min(max(self._rounding), 1e-8)
+
+    def append(self, column: Floats) -> bool:
+        """Extend the basis by Gram–Schmidt, unless the column is in its span."""
+        k, vectors = len(self), self.vectors
+        standard = standardise(column[:, None])
+        z = standard.values[0]
+        coordinates = np.zeros(k)
+        total = left = float(weighted(z, self._weights) @ z)
+        for _ in range(2):
+            step = vectors @ weighted(z, self._weights)
+            z -= step @ vectors
+            coordinates += step
+            left = float(weighted(z, self._weights) @ z)
+            if left > 0.01 * total:
+                break
+        if not left > total * max(standard.rounding[0], self.rounding):
+            return False
+        if k == len(self._buffer):
+            self._buffer = np.empty((2 * k, len(z)))
+            self._buffer[:k] = vectors
+        np.multiply(z, left**-0.5, out=self._buffer[k])
+        triangle = np.zeros((k + 1, k + 1))
+        triangle[:k, :k], triangle[:k, k], triangle[k, k] = self._triangle, coordinates, left**0.5
+        self._triangle = triangle
+        self._centres.append(standard.centre[0])
+        self._scales.append(standard.scale[0])
+        self._rounding.append(standard.rounding[0])
+        return True
+
+    def delete(self, position: int) -> Floats:
+        """Drop a term by Givens rotations; return the map from old coordinates to new ones."""
+        k = len(self)
+        triangle = np.delete(self._triangle, position, axis=1)
+        rotation = np.eye(k)
+        for j in range(position, k - 1):
+            cosine, sine = triangle[j : j + 2, j] / np.hypot(*triangle[j : j + 2, j])
+            for rows in (triangle, rotation, self._buffer):
+                rows[j], rows[j + 1] = drot(
+                    rows[j], rows[j + 1], cosine, sine, overwrite_x=True, overwrite_y=True
+                )
+        self._triangle = np.triu(triangle[:-1])
+        del self._centres[position], self._scales[position], self._rounding[position]
+        return rotation[:-1]
+
+    def contrasts(self) -> Floats:
+        """The map from coordinates to the coefficients of the standardised terms."""
+        return np.asarray(np.linalg.inv(self._triangle), dtype=np.float64)
+
+    @property
+    def centres(self) -> Floats:
+        return np.array(self._centres[1:])
+
+    @property
+    def scales(self) -> Floats:
+        return np.array(self._scales[1:])

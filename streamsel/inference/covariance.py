@@ -1,0 +1,78 @@
+"""The uncertainty of fitted coefficients: Wald tests for pruning, and sandwich standard errors."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import sparse
+
+from streamsel.inference.family import Floats
+from streamsel.inference.tails import log_chi_squared_tail, log_normal_tail
+
+_TILE_ENTRIES = 1 << 22
+
+
+def softmax_covariance(
+    vectors: Floats, curvature: Floats, mean: Floats, weights: Floats | None
+) -> Floats:
+    """The inverse of the whole multinomial Hessian, K × k × K × k, for classes that sum to zero."""
+    classes, k = len(mean), len(vectors)
+    hessian = np.zeros((classes * k, classes * k))
+    for tile in _row_products(vectors, mean if weights is None else mean * np.sqrt(weights)):
+        hessian -= tile @ tile.T
+    blocks = hessian.reshape(classes, k, classes, k)
+    blocks[np.arange(classes), :, np.arange(classes)] = curvature
+    # A shift common to all classes changes nothing. Give it a curvature, and project it out after.
+    blocks += (curvature.mean(axis=0) / classes)[:, None, :]
+    covariance = np.linalg.inv(hessian).reshape(blocks.shape)
+    covariance -= covariance.mean(axis=0, keepdims=True)
+    covariance -= covariance.mean(axis=2, keepdims=True)
+    return np.asarray(covariance, dtype=np.float64)
+
+
+def softmax_wald(coefficients: Floats, covariance: Floats) -> tuple[Floats, Floats, Floats]:
+    """For each term's K coefficients β and their K × K covariance: βᵀPβ, Pβ and a log p-value.
+
+    P is the precision of the differences between classes. The p-value is the smaller of the χ²
+    test of all classes and K times that of the strongest class, which is what admits a term.
+    """
+    classes = coefficients.shape[1]
+    differences = np.eye(classes)[1:] - np.eye(classes)[0]
+    precision = (
+        differences.T @ np.linalg.inv(differences @ covariance @ differences.T) @ differences
+    )
+    pull = (precision @ coefficients[:, :, None])[:, :, 0]
+    statistic = np.maximum(np.vecdot(pull, coefficients), 0.0)
+    strongest = (pull**2 / np.abs(np.diagonal(precision, axis1=1, axis2=2))).max(axis=1)
+    together = [log_chi_squared_tail(x, classes - 1) for x in statistic]
+    return statistic, pull, np.minimum(together, log_normal_tail(strongest) + math.log(classes))
+
+
+def sandwich_variances(
+    influence: Floats, vectors: Floats, scores: Floats, members: sparse.csr_array | None
+) -> Floats:
+    """Σ over clusters of (influence @ the cluster's gradient)², with the HC1 or CR1 correction.
+
+    A row's gradient is scores ⊗ vectors, of length C·k.
+    """
+    k, n = vectors.shape
+    correction = n / max(n - k, 1)
+    meat = np.zeros((len(scores) * k, len(scores) * k))
+    if members is None:
+        for tile in _row_products(vectors, scores):
+            meat += tile @ tile.T
+    else:
+        groups = members.shape[0]
+        sums = np.array([members @ (score * vector) for score in scores for vector in vectors])
+        meat = sums @ sums.T
+        correction *= (n - 1) / n * groups / max(groups - 1, 1)
+    return np.asarray(correction * np.maximum(np.vecdot(influence @ meat, influence), 0.0))
+
+
+def _row_products(vectors: Floats, factors: Floats) -> Iterator[Floats]:
+    """factors ⊗ vectors for each row, a tile of rows at a time."""
+    width = len(factors) * len(vectors)
+    rows = min(max(_TILE_ENTRIES // width, 256), 8192)
+    for start in range(0, vectors.shape[1], rows):
+        part = slice(start, start + rows)
+        yield (factors[:, None, part] * vectors[:, part]).reshape(width, -1)

@@ -1,0 +1,260 @@
+"""The estimates behind a working fit: exact least squares, or an iterated generalised model.
+
+Both work in the coordinates of an orthonormal basis Q, given as its k × n `vectors`. `contrasts`
+maps those coordinates to the coefficients of the terms, one row a term.
+"""
+
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from streamsel.inference.basis import weighted
+from streamsel.inference.channel import Channel
+from streamsel.inference.covariance import sandwich_variances, softmax_covariance, softmax_wald
+from streamsel.inference.family import Family, Floats, has_classes
+from streamsel.inference.likelihood import Likelihood, Optimum, bordered, curvatures
+from streamsel.inference.tails import log_chi_squared_tail, log_normal_tail, log_student_tail
+
+# Deviance left to gain, in units of the dispersion, when testing and when reporting coefficients.
+_WORKING_TOLERANCE = 1e-4
+_FINAL_TOLERANCE = 1e-11
+# The whole multinomial Hessian is formed up to these many coefficients.
+_DENSE_FOR_PRUNING = 200
+_DENSE_FOR_ERRORS = 3000
+# A Wald p-value above this is checked against the likelihood itself.
+_WEAK = np.log(1e-5)
+
+
+class LeastSquares:
+    """The Gaussian fit. Each new basis vector updates it in one pass over the rows."""
+
+    separated = False
+
+    def __init__(self, y: Floats, weights: Floats | None, vectors: Floats) -> None:
+        self._weights = weights
+        self._offset = float(y.mean())
+        self._centred = y - self._offset
+        spread = float(weighted(self._centred, weights) @ self._centred)
+        self._rounding = max(1e-22 * spread, len(y) * (1e-15 * self._offset) ** 2, 1e-300)
+        self.shrink(vectors)
+
+    def shrink(self, vectors: Floats, rotation: Floats | None = None) -> None:
+        self._coordinates = vectors @ weighted(self._centred, self._weights)
+        self._errors = self._centred - self._coordinates @ vectors
+        self._leverage = weighted(np.einsum("ki,ki->i", vectors, vectors), self._weights)
+        self._settle(vectors)
+
+    def grow(self, vectors: Floats) -> None:
+        for vector in vectors[len(self._coordinates) :]:
+            heavy = weighted(vector, self._weights)
+            step = heavy @ self._errors
+            errors, leverage = vector * -step, heavy * vector
+            self._errors = np.add(errors, self._errors, out=errors)
+            self._leverage = np.add(leverage, self._leverage, out=leverage)
+            self._coordinates = np.append(self._coordinates, step)
+        self._settle(vectors)
+
+    def _settle(self, vectors: Floats) -> None:
+        residual = weighted(self._errors, self._weights)
+        self.deviance = float(residual @ self._errors)
+        self.exact = self.deviance <= self._rounding
+        self._freedom = max(len(residual) - len(vectors), 1)
+        dispersion = self._rounding if self.exact else self.deviance / self._freedom
+        self.channels = [
+            Channel(residual, self._weights, dispersion, vectors, known_leverage=self._leverage)
+        ]
+
+    def coordinates(self) -> Floats:
+        coordinates = self._coordinates.copy()
+        coordinates[0] += self._offset * np.sqrt(len(self._errors))
+        return coordinates[None]
+
+    def wald_log_p(self, contrasts: Floats) -> Floats:
+        errors = np.sqrt(np.vecdot(contrasts, contrasts)) * self.channels[0].dispersion ** 0.5
+        t = np.abs(contrasts @ self._coordinates) / errors
+        return np.array([log_student_tail(value, self._freedom) for value in t.tolist()])
+
+    def variances(self, contrasts: Floats, members: sparse.csr_array | None) -> Floats:
+        channel = self.channels[0]
+        return sandwich_variances(contrasts, channel.vectors, channel.residual[None], members)[None]
+
+
+class Generalised:
+    """The fit of any other family, refitted from its last coefficients after each change."""
+
+    def __init__(self, y: Floats, family: Family, weights: Floats | None, vectors: Floats) -> None:
+        self._y, self._family, self._weights = y, family, weights
+        self._likelihood = Likelihood(y, family, weights)
+        start = self._likelihood.intercept_only(vectors)
+        self._state = _State(vectors, start, has_classes(family))
+        self._first_dispersion = self._state.dispersion
+        self._first_loss = start.point.loss
+
+    @property
+    def channels(self) -> list[Channel]:
+        return self._state.channels
+
+    @property
+    def mean(self) -> Floats:
+        return self._state.optimum.point.mean
+
+    @property
+    def deviance(self) -> float:
+        return float(weighted(self._family.deviance(self._y, self.mean.T), self._weights).sum())
+
+    @property
+    def exact(self) -> bool:
+        """Whether so little variation is left that it is rounding, or the prior's doing."""
+        if has_classes(self._family):
+            return self._state.optimum.point.loss < 1e-3 * self._first_loss
+        return self._state.dispersion <= 1e-9 * self._first_dispersion
+
+    @property
+    def separated(self) -> bool:
+        if not has_classes(self._family):
+            return False
+        eta = self._state.optimum.point.eta
+        if self._state.optimum.point.loss > 0.5 * self._first_loss:
+            return False
+        if len(eta) > 1:
+            return self.exact or bool((eta.argmax(axis=0) == self._y).all())
+        event = self._y > 0.5
+        return self.exact or bool(eta[0, event].min() > eta[0, ~event].max())
+
+    def grow(self, vectors: Floats) -> None:
+        state = self._state
+        coordinates = np.zeros((len(state.curvature), len(vectors)))
+        coordinates[:, : len(state.vectors)] = state.optimum.coordinates
+        curvature = bordered(state.curvature, vectors, state.information)
+        self._refit(vectors, Optimum(coordinates, state.optimum.point), curvature)
+
+    def shrink(self, vectors: Floats, rotation: Floats) -> None:
+        coordinates = self._state.optimum.coordinates @ rotation.T
+        start = Optimum(coordinates, self._likelihood.at(coordinates @ vectors))
+        if not start.point.loss < self._first_loss:
+            start = self._likelihood.intercept_only(vectors)
+        self._refit(vectors, start, curvatures(vectors, start.point.floored_information()))
+
+    def _refit(self, vectors: Floats, start: Optimum, curvature: Floats) -> None:
+        # The tolerance is relative to the dispersion, which the fit itself may lower greatly.
+        for _ in range(4):
+            dispersion = self._state.dispersion
+            tolerance = _WORKING_TOLERANCE * dispersion * len(curvature)
+            start = self._likelihood.maximise(vectors, start, curvature, tolerance)
+            self._state = _State(vectors, start, has_classes(self._family))
+            if self._state.dispersion > 0.1 * dispersion:
+                break
+            curvature = self._state.curvature
+
+    def coordinates(self) -> Floats:
+        coordinates = self._polished().coordinates
+        return coordinates - coordinates.mean(axis=0) if len(coordinates) > 1 else coordinates
+
+    def _polished(self) -> Optimum:
+        state = self._state
+        if state.polished is None:
+            tolerance = _FINAL_TOLERANCE * state.dispersion
+            if state.optimum.coordinates.size > _DENSE_FOR_PRUNING and len(state.curvature) > 1:
+                tolerance = _WORKING_TOLERANCE
+            state.polished = self._likelihood.maximise(
+                state.vectors, state.optimum, state.curvature, tolerance
+            )
+        return state.polished
+
+    def wald_log_p(self, contrasts: Floats) -> Floats:
+        """Wald tests, guarded against the Hauck–Donner effect.
+
+        A coefficient on its way to infinity has a tiny Wald statistic. So for each weak term the
+        likelihood is evaluated where the quadratic model puts the fit without it, and is believed
+        if it has fallen by far more than that model says.
+        """
+        state = self._state
+        point, classes = state.optimum.point, len(state.curvature)
+        statistic, steps, log_p = self._wald(contrasts)
+        for term in np.flatnonzero(log_p > _WEAK):
+            without = self._likelihood.at(point.eta - steps[term] @ state.vectors)
+            rise = min(2 * (without.loss - point.loss) / state.dispersion, 1e300)
+            if rise > 3 * statistic[term] + 1:
+                log_p[term] = min(log_p[term], log_chi_squared_tail(rise, max(classes - 1, 1)))
+        return log_p
+
+    def _wald(self, contrasts: Floats) -> tuple[Floats, Floats, Floats]:
+        """Each term's statistic, the change of coordinates that drops it, and its log p-value."""
+        state = self._state
+        classes = len(state.curvature)
+        coefficients = contrasts @ state.optimum.coordinates.T
+        if classes > 1 and (classes == 2 or classes * len(state.vectors) <= _DENSE_FOR_PRUNING):
+            whole = softmax_covariance(state.vectors, state.curvature, self.mean, self._weights)
+            reach = whole @ contrasts.T
+            statistic, pull, log_p = softmax_wald(
+                coefficients, np.einsum("tk,ckdt->tcd", contrasts, reach)
+            )
+            return statistic, np.einsum("ckdt,td->tck", reach, pull), log_p
+        reach = (contrasts @ state.inverse).transpose(1, 0, 2)
+        variances = np.vecdot(reach, contrasts[:, None, :])
+        if classes > 1:
+            apart = variances[:, :, None] * np.eye(classes) * (classes - 1) / classes
+            statistic, pull, log_p = softmax_wald(coefficients, apart)
+            pull *= (classes - 1) / classes
+        else:
+            pull = coefficients / variances
+            statistic = (pull * coefficients)[:, 0] / state.dispersion
+            log_p = log_normal_tail(statistic)
+        return statistic, reach * pull[:, :, None], log_p
+
+    def variances(self, contrasts: Floats, members: sparse.csr_array | None) -> Floats:
+        vectors, point = self._state.vectors, self._polished().point
+        curvature = curvatures(vectors, point.floored_information())
+        classes = len(curvature)
+        if classes > 1 and classes * len(vectors) <= _DENSE_FOR_ERRORS:
+            whole = softmax_covariance(vectors, curvature, point.mean, self._weights)
+            influence = contrasts @ whole.reshape(classes, len(vectors), -1)
+            influence = influence.reshape(-1, classes * len(vectors))
+            return sandwich_variances(influence, vectors, point.score, members).reshape(classes, -1)
+        return np.array(
+            [
+                sandwich_variances(contrasts @ inverse, vectors, score[None], members)
+                for inverse, score in zip(np.linalg.inv(curvature), point.score, strict=True)
+            ]
+        )
+
+
+class _State:
+    """What follows from one optimum, each part computed when it is first needed."""
+
+    def __init__(self, vectors: Floats, optimum: Optimum, unit_dispersion: bool) -> None:
+        self.vectors = vectors
+        self.optimum = optimum
+        self.polished: Optimum | None = None
+        self.information = optimum.point.floored_information()
+        self.dispersion = 1.0
+        if not unit_dispersion:
+            score = optimum.point.score
+            pearson = float(np.vdot(score / self.information, score))
+            self.dispersion = max(pearson / max(score.size - len(vectors), 1), 1e-300)
+
+    @cached_property
+    def curvature(self) -> Floats:
+        return curvatures(self.vectors, self.information)
+
+    @cached_property
+    def whiteners(self) -> Floats:
+        return np.tril(np.linalg.inv(np.linalg.cholesky(self.curvature)))
+
+    @cached_property
+    def inverse(self) -> Floats:
+        return self.whiteners.transpose(0, 2, 1) @ self.whiteners
+
+    @cached_property
+    def channels(self) -> list[Channel]:
+        # One linearised Newton step makes each residual exactly orthogonal to the model.
+        score = self.optimum.point.score
+        step = (self.inverse @ (score @ self.vectors.T)[:, :, None])[:, :, 0]
+        residuals = np.ascontiguousarray(score - self.information * (step @ self.vectors))
+        return [
+            Channel(residual, np.ascontiguousarray(weight), self.dispersion, self.vectors, whitener)
+            for residual, weight, whitener in zip(
+                residuals, self.information, self.whiteners, strict=True
+            )
+        ]

@@ -1,0 +1,326 @@
+"""The target: which family it takes, and its values as the numbers that the fit works on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from streamsel.errors import StreamselError, log, unknown, warn
+from streamsel.frame import as_numbers
+from streamsel.inference.family import (
+    Binomial,
+    Family,
+    Floats,
+    Gaussian,
+    family_named,
+    has_classes,
+    register_family,
+)
+from streamsel.schema import kind_of
+
+__all__ = ["Target", "encode_target", "recode_target"]
+
+Label = str | int | float | bool
+Mask = NDArray[np.bool_]
+
+_FEWEST_ROWS = 5
+_MOST_CLASSES = 1000
+# Squares of residuals, and their sums, must stay within float64.
+_LARGEST, _SMALLEST = 1e140, 1e-140
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """`y` holds the rows that `kept` marks: numbers, or positions in `classes`."""
+
+    y: Floats
+    family: Family
+    classes: tuple[Label, ...]
+    kept: Mask
+    notes: tuple[str, ...]
+
+
+def encode_target(
+    values: Any, *, name: str, family: str | Family = "auto", positive: object = None
+) -> Target:
+    """Choose the family, code the classes, and leave out rows whose target is missing."""
+    chosen = None if isinstance(family, str) and family == "auto" else _resolve(family)
+    column, kept = present(values, name)
+    _check_rows(column, kept, name)
+    automatic = chosen is None
+    chosen = chosen or _choose(column, name)
+    classes: tuple[Label, ...] = ()
+    if has_classes(chosen):
+        y, classes = _classes(column, name, chosen)
+    else:
+        y, kept = _numbers(column, kept, name, chosen)
+        _check_spread(y, name)
+    if positive is not None:
+        if not isinstance(chosen, Binomial):
+            raise StreamselError(
+                f"`positive` names the event of a two-class target, but {name!r} is modelled "
+                f"as {chosen.name}. Leave `positive` out, or give a target with two values."
+            )
+        position = _position(positive, classes)
+        if position is None:
+            raise unknown(f"value of {name!r} called", positive, map(str, classes))
+        if position == 0:
+            y, classes = 1 - y, classes[::-1]
+    notes = _notes(y, name, chosen, classes, automatic)
+    for note in notes:
+        log.info(note)
+    _warn_of_missing(kept, name)
+    return Target(y, chosen, classes, kept, tuple(notes))
+
+
+def recode_target(
+    values: Any, *, name: str, family: str | Family, classes: Sequence[Label]
+) -> tuple[Floats, Mask]:
+    """The target of new rows, coded as it was in training, and which rows have one."""
+    chosen = _resolve(family)
+    column, kept = present(values, name)
+    if not len(column):
+        raise StreamselError(f"The target {name!r} has no values. Give rows in which it is known.")
+    if not has_classes(chosen):
+        return _numbers(column, kept, name, chosen)
+    labels, codes = _distinct(column)
+    positions = [_position(label, classes) for label in labels]
+    if None in positions:
+        stranger = positions.index(None)
+        row = np.flatnonzero(kept)[np.argmax(codes == stranger)] + 1
+        raise StreamselError(
+            f"Row {row} of the target {name!r} holds {labels[stranger]!r}, which is not one of "
+            f"the model's classes ({_listed(classes)}). Correct it, or leave such rows out."
+        )
+    return np.array(positions, dtype=np.float64)[codes], kept
+
+
+def present(values: Any, name: str) -> tuple[pa.Array, Mask]:
+    """One column as a plain Arrow array without its nulls and NaNs, and the rows that remain."""
+    column = _arrow(values, name)
+    if isinstance(column, pa.ChunkedArray):
+        column = column.combine_chunks()
+    if pa.types.is_dictionary(column.type):
+        labels = column.dictionary
+        if pa.types.is_string_view(labels.type):
+            labels = labels.cast(pa.large_string())
+        column = labels.take(column.indices)
+    if kind_of(column.type) is None:
+        raise StreamselError(f"{name!r} holds {column.type} values. Give numbers or labels.")
+    if pa.types.is_string_view(column.type):
+        column = column.cast(pa.large_string())
+    elif kind_of(column.type) == "number" and not (
+        pa.types.is_integer(column.type) or pa.types.is_boolean(column.type)
+    ):
+        column = pa.array(as_numbers(column, name))
+    kept = ~pc.is_null(column, nan_is_null=True).to_numpy(zero_copy_only=False)
+    return column if kept.all() else column.filter(kept), kept
+
+
+def _arrow(values: Any, name: str) -> pa.Array | pa.ChunkedArray:
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return values
+    if not hasattr(values, "__arrow_c_stream__") or len(getattr(values, "shape", ())) != 1:
+        if not isinstance(values, np.ndarray):
+            values = np.asarray(values, dtype=object if isinstance(values, Sequence) else None)
+        if values.ndim == 2 and values.shape[1] == 1:
+            values = values[:, 0]
+        if values.ndim != 1:
+            raise StreamselError(
+                f"{name!r} must be one column of values, but has the shape {values.shape}."
+            )
+        if values.dtype.kind == "S":
+            values = np.char.decode(values, errors="replace")
+        values = values.astype(values.dtype.newbyteorder("="), copy=False)
+    elif hasattr(values, "to_arrow"):
+        return values.to_arrow()
+    try:
+        return pa.array(values, from_pandas=True)
+    except (pa.ArrowException, OverflowError) as error:
+        raise StreamselError(
+            f"{name!r} must hold either numbers or labels, all of one type ({error})."
+        ) from error
+
+
+def _resolve(family: str | Family) -> Family:
+    return family_named(family) if isinstance(family, str) else register_family(family)
+
+
+def _check_rows(column: pa.Array, kept: Mask, name: str) -> None:
+    if len(kept) and not len(column):
+        raise StreamselError(f"The target {name!r} is missing in every row. Choose another column.")
+    if len(column) < _FEWEST_ROWS:
+        raise StreamselError(
+            f"There are too few rows: the target {name!r} is known in {len(column)}, "
+            f"and at least {_FEWEST_ROWS} are needed."
+        )
+    if pa.types.is_floating(column.type):
+        _check_finite(column.to_numpy(), kept, name)
+    if pc.all(pc.equal(column, column[0])).as_py():
+        raise _constant(name, column[0].as_py())
+
+
+def _constant(name: str, value: object) -> StreamselError:
+    return StreamselError(
+        f"The target {name!r} is constant: it is {value!r} in every row, so there is nothing to "
+        "predict. Choose another column."
+    )
+
+
+def _check_finite(y: Floats, kept: Mask, name: str) -> None:
+    if (infinite := np.isinf(y)).any():
+        row = np.flatnonzero(kept)[infinite.argmax()] + 1
+        raise StreamselError(
+            f"The target {name!r} is infinite in row {row}. Correct that value or leave it empty."
+        )
+
+
+def _check_spread(y: Floats, name: str) -> None:
+    if not len(y) or y.min() == y.max():
+        raise _constant(name, float(y[0]) if len(y) else None)
+    if not _SMALLEST < (size := max(y.max(), -y.min())) < _LARGEST:
+        raise StreamselError(
+            f"The target {name!r} reaches {size:.3g}, whose square is beyond floating point. "
+            "Give it in other units."
+        )
+
+
+def _choose(column: pa.Array, name: str) -> Family:
+    kind = kind_of(column.type)
+    # The first rows nearly always settle it, which saves hashing a million distinct numbers.
+    if len(column[:1000].unique()) <= 2 and len(column.unique()) == 2:
+        return family_named("binomial")
+    if kind == "time":
+        raise StreamselError(
+            f"The target {name!r} holds dates or times. Give a number, such as the days elapsed."
+        )
+    return family_named("gaussian" if kind == "number" else "multinomial")
+
+
+def _numbers(column: pa.Array, kept: Mask, name: str, family: Family) -> tuple[Floats, Mask]:
+    if not pa.types.is_floating(column.type) and not kept.all():
+        # With the missing rows put back, an error names the row as the user counts it.
+        column = column.take(pa.array(np.cumsum(kept) - 1, mask=~kept))
+    y = as_numbers(column, name)
+    if (missing := np.isnan(y)).any():
+        y, kept = y[~missing], ~missing
+    _check_finite(y, kept, name)
+    if (impossible := family.impossible(y)).any():
+        first = impossible.argmax()
+        what = "a negative count" if family.name == "poisson" else "a value"
+        raise StreamselError(
+            f"Row {np.flatnonzero(kept)[first] + 1} of the target {name!r} holds {y[first]:g}, "
+            f"{what} that the {family.name} family cannot have. Correct it, or use the "
+            "gaussian family."
+        )
+    return y, kept
+
+
+def _distinct(column: pa.Array) -> tuple[list[Label], NDArray[np.intp]]:
+    """The sorted labels, and each row's position among them."""
+    if pa.types.is_floating(column.type):
+        column = pc.add(column, 0.0)  # −0 and 0 are one label.
+    distinct = column.unique().sort()
+    codes = pc.index_in(column, value_set=distinct).to_numpy().astype(np.intp)
+    if kind_of(column.type) == "time":
+        distinct = distinct.cast(pa.string())
+    labels = distinct.to_pylist()
+    if all(isinstance(x, float) and x.is_integer() and abs(x) < 2**53 for x in labels):
+        labels = [int(x) for x in labels]
+    return labels, codes
+
+
+def _classes(column: pa.Array, name: str, family: Family) -> tuple[Floats, tuple[Label, ...]]:
+    labels, codes = _distinct(column)
+    if len(labels) < 2:
+        raise _constant(name, labels[0])
+    if isinstance(family, Binomial) and len(labels) > 2:
+        raise StreamselError(
+            f"The binomial family needs a target with two values, but {name!r} has "
+            f"{len(labels)} ({_listed(labels)}). Use the multinomial family for classes, "
+            "or the gaussian for numbers."
+        )
+    if len(labels) > min(max(len(codes) // 2, 3), _MOST_CLASSES):
+        raise StreamselError(
+            f"The target {name!r} has {len(labels):,} different labels in {len(codes):,} rows "
+            f"({_listed(labels)}), too many to be classes. If it is an identifier, choose another "
+            "column; if it is a number, use the gaussian family; otherwise merge rare labels."
+        )
+    return codes.astype(np.float64), tuple(labels)
+
+
+def _position(label: object, classes: Sequence[Label]) -> int | None:
+    """Where a label is among the classes: as it is spelt, or else as 1, 1.0, "1" or True."""
+    label = label.item() if isinstance(label, np.generic) else label
+    if label in classes:
+        return classes.index(label)
+    alike = [i for i, known in enumerate(classes) if _meaning(known) == _meaning(label)]
+    return alike[0] if len(alike) == 1 else None
+
+
+def _meaning(label: object) -> object:
+    text = str(label).strip()
+    text = {"true": "1", "false": "0"}.get(text.lower(), text)
+    for number in (int, float):
+        try:
+            return number(text)
+        except ValueError:
+            continue
+    return text
+
+
+def _listed(labels: Sequence[Label]) -> str:
+    return ", ".join(map(repr, labels[:6])) + (", …" if len(labels) > 6 else "")
+
+
+def _notes(
+    y: Floats, name: str, family: Family, classes: tuple[Label, ...], automatic: bool
+) -> list[str]:
+    if isinstance(family, Binomial):
+        return [
+            f"The target {name!r} has two values, so the family is binomial. The model predicts "
+            f"the chance of {classes[1]!r} ({int(y.sum()):,} of {len(y):,} rows)."
+        ]
+    if classes:
+        notes = [f"The target {name!r} has {len(classes)} classes, so the family is multinomial."]
+        counts = np.bincount(y.astype(np.intp))
+        if rare := [label for label, count in zip(classes, counts, strict=True) if count < 5]:
+            notes.append(
+                f"Little can be learnt about classes with under five rows: {_listed(rare)}."
+            )
+        if automatic and sum(not isinstance(_meaning(c), str) for c in classes) > len(classes) / 2:
+            notes.append("Its labels look like numbers. If they are, use the gaussian family.")
+        return notes
+    notes = []
+    if automatic:
+        notes.append(f"The target {name!r} is numeric, so the family is gaussian.")
+        if (y == np.rint(y)).all():
+            options = []
+            if len(np.unique(y[:2000])) <= 30 and len(np.unique(y)) <= min(30, len(y) // 4):
+                options.append("the multinomial family if they are classes")
+            if y.min() >= 0:
+                options.append("the poisson family if they are counts")
+            if options:
+                notes.append(f"Its values are whole numbers: use {', or '.join(options)}.")
+    if isinstance(family, Gaussian):
+        centred = (y - y.mean()) / (y.max() - y.min())
+        skew = (centred * centred) @ centred / len(y) / (centred @ centred / len(y)) ** 1.5
+        if abs(skew) > 4:
+            notes.append(
+                f"The target {name!r} is very skewed (skewness {skew:.1f}), so honest tests have "
+                "little power for rare features. Modelling its logarithm may find more."
+            )
+    return notes
+
+
+def _warn_of_missing(kept: Mask, name: str) -> None:
+    if missing := int((~kept).sum()):
+        verb = "row has" if missing == 1 else "rows have"
+        warn(
+            f"{missing:,} {verb} a missing target {name!r} and "
+            f"{'is' if missing == 1 else 'are'} left out; {int(kept.sum()):,} remain."
+        )
