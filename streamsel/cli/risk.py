@@ -13,8 +13,8 @@ def risk(
     rule: Annotated[
         str,
         typer.Option(
-            help="universal, universal-20, geometric, geometric-0.01, uniform, zhou, "
-            "foster-stine or wealth-universal."
+            help="A spending rule, such as universal, universal-20, geometric, geometric-0.01, "
+            "uniform, zhou or wealth-universal."
         ),
     ] = "universal",
     versus: Annotated[str, typer.Option(help="Another rule, or oracle.")] = "oracle",

@@ -16,6 +16,8 @@ class Accounting:
     """W ← W − a + α·[p ≤ a]: every test costs its level."""
 
     name = "level"
+    #: Whether the p-value of a failure decides if it is paid for.
+    selective = False
 
     def cost(self, level: Amount) -> Amount:
         """The most that a failure at `level` can cost."""
@@ -25,9 +27,9 @@ class Accounting:
         """The level whose failure costs `cost`, before any cap."""
         return cost
 
-    def charges(self, p: float) -> bool:
-        """Whether a failure with this p-value is paid for."""
-        return True
+    def charges(self, p: Floats) -> NDArray[np.bool_]:
+        """Which failures with these p-values are paid for."""
+        return np.ones(len(p), dtype=bool)
 
     def rejection_cost(self, level: float) -> float:
         return level
@@ -75,6 +77,8 @@ class Account:
     rejected: int = 0
     #: The failures since the last rejection.
     since: int = 0
+    #: The failures that were paid for.
+    paid: int = 0
     spent: float = 0.0
     forfeited: float = 0.0
     #: The rule's own JSON state: whatever its `remember` last returned.

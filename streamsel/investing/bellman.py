@@ -33,13 +33,13 @@ class Recursion:
     """Two chains, with their risk and power at each state on a grid of means."""
 
     def __init__(self, first: Chain, second: Chain, n_tests: int, step: float) -> None:
-        self.chains, self.n_tests = (first, second), n_tests
+        self.chains, self.n_tests = [first, second], n_tests
         top = max(float(threshold(c.levels.min())) for c in self.chains if c is not ORACLE)
         # The grid holds 1, where the oracle's risk bends. Its last mean is always rejected.
         per_unit = math.ceil(1 / step)
-        self.means = np.append(np.arange(math.ceil((top + 2) * per_unit)) / per_unit, top + 9)
-        self.means = np.insert(self.means, -1, [top + 2.5, top + 3, top + 4])
-        self.sizes = first.levels.shape[1], second.levels.shape[1]
+        even = np.arange(math.ceil((top + 2) * per_unit)) / per_unit
+        self.means = np.append(even, top + np.array([2.5, 3, 4, 9]))
+        self.sizes = [first.levels.shape[1], second.levels.shape[1]]
         check_size(max(first.levels.size, second.levels.size) * len(self.means))
         check_size(16 * math.prod(self.sizes))
         # The kernel's inner loop runs over the states of its second chain: the longer, the faster.
@@ -66,7 +66,7 @@ class Recursion:
 
         `choices`, indexed [test, first state, second state], receives the index of each mean.
         """
-        c, s = (math.cos(angle), math.sin(angle))[self._order]
+        c, s = [math.cos(angle), math.sin(angle)][self._order]
         shape = self.sizes[self._order]
         future, present = np.zeros((*shape, 2)), np.empty((*shape, 2))
         chosen = np.empty(shape, np.int32)

@@ -97,35 +97,29 @@ class Investor:
         if level > 0 and p <= level:
             self._reject(p)
             return True
-        cost = account.accounting.cost(level) if account.accounting.charges(p) else 0.0
-        account = _failed(account, 1, max(account.wealth - cost, 0.0), cost)
+        books = account.accounting
+        paid = int(not books.selective or books.charges(np.array([p]))[0])
+        cost = books.cost(level) * paid
+        account = _failed(account, 1, paid, max(account.wealth - cost, 0.0), cost)
         self._account = self._remembering(account, p) if self.rule.needs_p_values else account
         return False
 
     def test_many(self, p_values: ArrayLike) -> NDArray[np.bool_]:
         """`test` each p-value in turn, charging the failures between rejections in bulk."""
-        p = np.asarray(p_values)
-        if p.ndim != 1 or p.dtype.kind not in "fiu":
-            raise StreamselError("test_many takes a one-dimensional array of p-values.")
-        if (bad := np.flatnonzero(~((p >= 0) & (p <= 1)))).size:
-            raise _bad_p_value(p[bad[0]].item(), self.tested + int(bad[0]) + 1)
-        if self.rule.needs_p_values:
-            return np.array([self.test(value) for value in p.tolist()], dtype=bool)
-        self._warn_past_the_end(len(p))
+        p, before = _p_values(p_values, self.tested), self._account
+        if self.rule.needs_p_values and not before.accounting.selective:
+            advance = self._advance_by_one
+        else:
+            advance = self._advance
+            self._warn_past_the_end(len(p))
         rejections = np.zeros(len(p), dtype=bool)
-        done = 0
-        while done < len(p):
-            # Looking as far ahead as the last rejection lies behind wastes at most half the work.
-            ahead = p[done : done + min(self._account.since + 16, _PIECE)]
-            levels, wealth = plan(self.rule, self._account, len(ahead))
-            hits = np.flatnonzero((ahead <= levels) & (levels > 0))
-            m = int(hits[0]) if hits.size else len(ahead)
-            self._account = _charged(self._account, levels[:m], wealth[m])
-            done += m
-            if hits.size:
-                self._reject(float(p[done]))
-                rejections[done] = True
-                done += 1
+        try:
+            while (done := self.tested - before.tested) < len(p):
+                if advance(p[done:]):
+                    rejections[self.tested - before.tested - 1] = True
+        except BaseException:
+            self._account = before  # The caller gets no outcomes, so it pays for none.
+            raise
         return rejections
 
     def levels(self, m: int) -> Floats:
@@ -142,7 +136,7 @@ class Investor:
         account = self._account
         for first in range(0, m, _PIECE):
             levels, wealth = plan(self.rule, account, min(_PIECE, m - first))
-            account = _charged(account, levels, wealth[-1])
+            account = _charged(account, len(levels), levels, wealth[-1])
         self._account = account
 
     def reject(self) -> None:
@@ -189,7 +183,7 @@ class Investor:
                     f"Restore it into an investor with the same {key}."
                 )
         amounts = ("initial", "wealth", "stake", "spent", "forfeited")
-        counts = ("tested", "rejected", "since", "n_tests")
+        counts = ("tested", "rejected", "since", "paid", "n_tests")
         values: dict[str, Any] = {key: _amount(f"The state's {key}", state[key]) for key in amounts}
         for key in counts:
             unknown = key == "n_tests" and state[key] is None
@@ -206,6 +200,30 @@ class Investor:
         if self._next is None or self._next[0] is not self._account:
             self._next = self._account, float(plan(self.rule, self._account, 1)[0][0])
         return self._next[1]
+
+    def _advance_by_one(self, p: Floats) -> bool:
+        return self.test(float(p[0]))
+
+    def _advance(self, p: Floats) -> bool:
+        """Make some of these tests, stopping after a rejection. Say whether there was one."""
+        account, books = self._account, self._account.accounting
+        # Looking as far ahead as the last rejection lies behind wastes at most half the work.
+        p = p[: min(account.since + 16, _PIECE)]
+        try:
+            levels, wealth = plan(self.rule, account, len(p))
+        except StreamselError:
+            # A bid further on is at fault, and a rejection before it may yet pay for it.
+            return self._advance_by_one(p)
+        # A free failure changes nothing, so the test after it has the same level.
+        steps = np.append(0, np.cumsum(books.charges(p))) if books.selective else None
+        met = levels if steps is None else levels[steps[:-1]]
+        hits = np.flatnonzero((p <= met) & (met > 0))
+        m = int(hits[0]) if hits.size else len(p)
+        paid = m if steps is None else int(steps[m])
+        self._account = _charged(account, m, levels[:paid], wealth[paid])
+        if hits.size:
+            self._reject(float(p[m]))
+        return bool(hits.size)
 
     def _reject(self, p: float | None) -> None:
         account = self._account
@@ -284,20 +302,21 @@ def _bids(rule: SpendingRule, account: Account, m: int) -> Floats:
     return bids
 
 
-def _failed(account: Account, m: int, wealth: float, cost: float) -> Account:
+def _failed(account: Account, m: int, paid: int, wealth: float, cost: float) -> Account:
     return replace(
         account,
         wealth=wealth,
         tested=account.tested + m,
         since=account.since + m,
+        paid=account.paid + paid,
         spent=account.spent + cost,
     )
 
 
-def _charged(account: Account, levels: Floats, wealth: float) -> Account:
-    return _failed(
-        account, len(levels), float(wealth), float(account.accounting.cost(levels).sum())
-    )
+def _charged(account: Account, m: int, levels: Floats, wealth: float) -> Account:
+    """The account after m failures, of which those at `levels` were paid for."""
+    cost = float(account.accounting.cost(levels).sum())
+    return _failed(account, m, len(levels), float(wealth), cost)
 
 
 def _amount(what: str, value: object, *, finite: bool = True) -> float:
@@ -305,6 +324,18 @@ def _amount(what: str, value: object, *, finite: bool = True) -> float:
     if not number >= 0 or (finite and math.isinf(number)):
         raise StreamselError(f"{what} must be a finite number of at least 0, not {value!r}.")
     return number
+
+
+def _p_values(values: ArrayLike, tested: int) -> Floats:
+    try:
+        p = np.asarray(values)
+    except ValueError:
+        p = np.empty(())
+    if p.ndim != 1 or p.dtype.kind not in "fiu":
+        raise StreamselError("test_many takes a one-dimensional array or list of p-values.")
+    if (bad := np.flatnonzero(~((p >= 0) & (p <= 1)))).size:
+        raise _bad_p_value(p[bad[0]].item(), tested + int(bad[0]) + 1)
+    return p.astype(np.float64, copy=False)
 
 
 def _bad_p_value(p: object, position: int) -> StreamselError:

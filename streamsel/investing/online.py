@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamsel.errors import StreamselError
 from streamsel.investing.accounting import Account, Accounting, Amount, Floats
@@ -32,7 +33,7 @@ class Window(Accounting):
     name = "window"
 
     def __init__(self, low: float, high: float) -> None:
-        self.low, self.high = low, high
+        self.low, self.high, self.selective = low, high, low > 0
 
     def cost(self, level: Amount) -> Amount:
         return level / (self.high - self.low)
@@ -40,8 +41,8 @@ class Window(Accounting):
     def level_for(self, cost: Amount) -> Amount:
         return cost * (self.high - self.low)
 
-    def charges(self, p: float) -> bool:
-        return self.low < p <= self.high
+    def charges(self, p: Floats) -> NDArray[np.bool_]:
+        return (self.low < p) & (p <= self.high) if self.selective else super().charges(p)
 
     def rejection_cost(self, level: float) -> float:
         # Levels never pass a positive `low`, so only the full window holds rejections.
@@ -122,27 +123,22 @@ class _AdaptiveRule(_OnlineRule):
         return alpha / 2
 
     def levels(self, account: Account, m: int) -> Floats:
-        paid, marks = account.memory or (0, [])
-        budget = _budget(gamma_saffron, account, paid, marks, m)
+        budget = _budget(gamma_saffron, account, account.paid, account.memory or [], m)
         return np.minimum(self.candidate, account.level_for(budget))
 
     def remember(self, account: Account, p: float | None) -> Any:
-        paid, marks = account.memory or (0, [])
-        if account.since == 0:
-            return [paid, [*marks, paid]]
-        return [paid + (p is None or account.accounting.charges(p)), marks]
+        return account.memory if account.since else [*(account.memory or []), account.paid]
 
 
 @dataclass(frozen=True)
 class Saffron(_AdaptiveRule):
     """SAFFRON: p-values up to λ (`candidate`) look like signals and cost nothing."""
 
+    name = "saffron"
     candidate: float = 0.5
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "candidate", fraction("candidate", self.candidate))
-
-    name = "saffron"
 
     def own_accounting(self) -> Accounting:
         return Window(self.candidate, 1.0)
@@ -152,6 +148,7 @@ class Saffron(_AdaptiveRule):
 class Addis(_AdaptiveRule):
     """ADDIS: as SAFFRON, and p-values above τ (`discard`) are free too: for conservative nulls."""
 
+    name = "addis"
     candidate: float = 0.25
     discard: float = 0.5
 
@@ -162,8 +159,6 @@ class Addis(_AdaptiveRule):
             raise StreamselError(
                 f"discard ({self.discard}) must be larger than candidate ({self.candidate})."
             )
-
-    name = "addis"
 
     def own_accounting(self) -> Accounting:
         return Window(self.candidate, self.discard)
