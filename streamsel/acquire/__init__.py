@@ -1,0 +1,13 @@
+"""Per-case feature acquisition: which columns are worth paying for, one at a time."""
+
+from streamsel.errors import require
+
+require("torch", "acquire")
+require("safetensors", "acquire")
+
+from streamsel.acquire.case import Case  # noqa: E402
+from streamsel.acquire.fitting import fit  # noqa: E402
+from streamsel.acquire.policy import Policy, Result  # noqa: E402
+from streamsel.acquire.policy_file import load  # noqa: E402
+
+__all__ = ["Case", "Policy", "Result", "fit", "load"]

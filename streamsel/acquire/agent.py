@@ -1,0 +1,140 @@
+"""What a method is given, and what it gives back."""
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from streamsel.acquire.environment import STOP, Chooser, Environment, Rows, State, greedy
+from streamsel.acquire.outcome import Outcome
+from streamsel.acquire.pool import Pool
+from streamsel.errors import StreamselError
+
+Progress = Callable[[str, int, int | None], None]
+
+#: The effort at which any agent buys nothing.
+IDLE = -1.0
+
+_SEEDING = threading.RLock()
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Training rows with every value filled in, and held-out rows for stopping and calibration."""
+
+    environment: Environment
+    outcome: Outcome
+    train: Rows
+    targets: Tensor
+    held: Rows
+    held_targets: Tensor
+    generator: torch.Generator
+    progress: Progress
+
+    def uniform(self, *shape: int) -> Tensor:
+        return torch.rand(shape, generator=self.generator, device=self.generator.device)
+
+    def integers(self, below: int, *shape: int) -> Tensor:
+        return torch.randint(below, shape, generator=self.generator, device=self.generator.device)
+
+    def shuffled(self, n: int) -> Tensor:
+        return torch.randperm(n, generator=self.generator, device=self.generator.device)
+
+    def explore(self, actions: Tensor, offers: Tensor, share: float, *, stop: bool) -> Tensor:
+        """Replace a `share` of the actions by valid ones drawn evenly, with or without STOP."""
+        draws = self.uniform(*offers.shape) - (self.uniform(len(offers), 1) if stop else 0)
+        return torch.where(self.uniform(len(actions)) < share, greedy(draws, offers), actions)
+
+
+class Agent(nn.Module, ABC):
+    """Decides what to ask and predicts, at an *effort* that grows with what it spends."""
+
+    #: The efforts at which the frontier is first measured, and whether those between are valid.
+    efforts: tuple[float, ...] = (1.0,)
+    continuous: bool = False
+
+    @abstractmethod
+    def advantages(self, state: State, prices: Tensor, effort: Tensor) -> Tensor:
+        """For each column, how much better it is to ask for it than to stop."""
+
+    @abstractmethod
+    def outputs(self, state: State) -> Tensor:
+        """The prediction, on the scale of `Outcome`."""
+
+    def attention(self, state: State) -> Tensor | None:
+        """The weight given to each input, where the method has such a thing."""
+        return None
+
+    def chooser(self, effort: Tensor, spare: float = IDLE) -> Chooser:
+        """Acts at each row's `effort`, and where that stops, goes on at the effort `spare`."""
+
+        def act(state: State, offers: Tensor, level: Tensor) -> Tensor:
+            actions = greedy(self.advantages(state, offers, level.clamp(min=0)), offers)
+            return actions.masked_fill(level == IDLE, STOP)
+
+        def choose(state: State, rows: Tensor, offers: Tensor) -> Tensor:
+            actions = act(state, offers, effort[rows])
+            if spare == IDLE:
+                return actions
+            further = act(state, offers, torch.full_like(state.spent, spare))
+            return torch.where(actions == STOP, further, actions)
+
+        return choose
+
+
+class Method(ABC):
+    """A frozen dataclass of hyperparameters, which builds an agent and trains it."""
+
+    name: ClassVar[str]
+    needs_classes: ClassVar[bool] = False
+
+    def check(self, outcome: Outcome) -> None:
+        if self.needs_classes and not outcome.classes:
+            raise StreamselError(
+                f"The method {self.name!r} chooses among classes, and the target is "
+                f"{outcome.family}. Use the default method."
+            )
+
+    @abstractmethod
+    def build(self, pool: Pool, outcome: Outcome) -> Agent:
+        """An untrained agent, whose tensors have the shapes of a trained one's."""
+
+    @abstractmethod
+    def train(self, agent: Agent, problem: Problem) -> None: ...
+
+
+def perceptron(*sizes: int, last_active: bool = False) -> nn.Sequential:
+    layers: list[nn.Module] = []
+    for n_in, n_out in zip(sizes, sizes[1:], strict=False):
+        layers += [nn.Linear(n_in, n_out), nn.ReLU()]
+    return nn.Sequential(*(layers if last_active else layers[:-1]))
+
+
+def descend(optimiser: torch.optim.Optimizer, loss: Tensor) -> None:
+    optimiser.zero_grad()
+    loss.backward()
+    optimiser.step()
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Lend torch's own generator, from which layers draw their first weights, and put it back."""
+    with _SEEDING, torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """The tensors are too small for threads to pay, and sums then round alike on any machine."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

@@ -1,0 +1,169 @@
+"""One case at a desk: the policy proposes, and a person reports what was found."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from streamsel.acquire.environment import STOP, State
+from streamsel.acquire.observations import Observations, as_array
+from streamsel.errors import StreamselError, unknown
+from streamsel.frame import Floats
+from streamsel.storage import PathLike
+
+if TYPE_CHECKING:
+    from streamsel.acquire.policy import Policy
+
+_ONLY_ROW = np.zeros(1, np.intp)
+_IMAGINED_RESULTS = 64
+
+
+@dataclass(frozen=True)
+class Step:
+    """A value that arrived, its price, and the prediction after it. Step 0 has no column."""
+
+    column: str | None
+    value: Any
+    price: float
+    prediction: float | Floats
+
+
+class Case:
+    """Made by `Policy.start`."""
+
+    def __init__(
+        self, policy: "Policy", known: dict[str, Any], effort: float, spare: float, cap: float
+    ) -> None:
+        self._policy, self._cap = policy, cap
+        self._pool, self._environment = policy._pool, policy._environment
+        self._effort = self._environment.tensor([effort])
+        self._choose = policy._agent.chooser(self._effort, spare)
+        self._seen = Observations(self._pool, 1, policy.missing)
+        for name, value in known.items():
+            self._record(self._index(name), value)
+        shown = torch.from_numpy(self._seen.arrived.copy())
+        self._state = self._environment.given(torch.from_numpy(self._seen.positions), shown)
+        self._steps = [Step(None, None, 0.0, self._predict())]
+
+    @property
+    def prediction(self) -> float | Floats:
+        """From what is known so far: a number, P(positive), or one probability a class."""
+        return self._steps[-1].prediction
+
+    @property
+    def cost(self) -> float:
+        return float(self._state.spent)
+
+    @property
+    def queries(self) -> list[str]:
+        """The columns observed since the start, in order."""
+        return list(dict.fromkeys(s.column for s in self._steps if s.column is not None))
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        return tuple(self._steps)
+
+    def price(self, column: str) -> float:
+        """What `column` would cost now, after any discount."""
+        return float(self._environment.prices(self._state.paid)[0, self._index(column)])
+
+    def next(self) -> str | None:
+        """The column to ask for, or None to stop. Asking again gives the same answer."""
+        with torch.no_grad():
+            action = int(self._decide(self._state))
+        return None if action == STOP else self._pool.columns[action]
+
+    def next_batch(self, size: int = 3) -> list[str]:
+        """Up to `size` columns to order at once, which together stay under `max_cost`.
+
+        After the first, a column joins if the policy would go on in at least half of some
+        imagined results of those before it, and it is the one most often asked for next.
+        """
+        if not isinstance(size, int | np.integer) or size < 1:
+            raise StreamselError(f"size is {size!r}. Give a whole number, 1 or more.")
+        state = self._state[torch.zeros(_IMAGINED_RESULTS, dtype=torch.long)]
+        imagined = self._pool.typical_positions(_IMAGINED_RESULTS)
+        positions = torch.where(state.known, state.positions, torch.from_numpy(imagined))
+        positions[:, : len(self._pool.columns)][state.closed & ~self._known_columns(state)] = np.nan
+        batch: list[str] = []
+        with torch.no_grad():
+            while len(batch) < size:
+                actions = self._decide(state)
+                going = actions[actions != STOP]
+                if 2 * len(going) < len(actions):
+                    break
+                action = going.mode().values.expand(len(state))
+                batch.append(self._pool.columns[int(action[0])])
+                charged = torch.ones(len(state), dtype=torch.bool)
+                state = self._environment.step(state, action, positions, charged)
+        return batch
+
+    def observe(self, column: str, value: Any) -> None:
+        """Report a value, asked for or not; None is a null. Reporting it again corrects it."""
+        j, before = self._index(column), self._state
+        correction = bool(
+            self._seen.arrived[0, j] and (before.turn[0, j] == 0 or before.paid[0, j])
+        )
+        reopened = replace(before, closed=torch.zeros_like(before.closed))
+        if not correction and self._environment.offers(reopened, self._cap)[0, j].isinf():
+            raise StreamselError(
+                f"{column!r} costs {self.price(column):g}, and {self.cost:g} of the max_cost of "
+                f"{self._cap:g} is spent. Start a case with a higher max_cost, or with it known."
+            )
+        charged = torch.from_numpy(self._record(j, value)) & (not correction)
+        positions = torch.from_numpy(self._seen.positions)
+        self._state = self._environment.step(before, torch.tensor([j]), positions, charged)
+        if correction:
+            self._state = replace(self._state, turn=before.turn)
+        price = self._environment.prices(before.paid)[0, j] * charged
+        self._steps.append(Step(column, value, float(price), self._predict()))
+
+    def skip(self, column: str) -> None:
+        """The column cannot be had. Nothing is paid, nothing is learnt, and it is not asked again."""
+        self._state.closed[0, self._index(column)] = True
+
+    def attention(self) -> dict[str, float]:
+        """The set encoder's weight on each known input, averaged over its reading steps."""
+        with torch.no_grad():
+            weights = self._policy._agent.attention(self._state)
+        if weights is None:
+            raise StreamselError(
+                'Only method="joint-dqn" with the set encoder has attention. '
+                "The steps of this case show how each value moved its prediction."
+            )
+        names, known = self._pool.input_names, self._state.known[0].tolist()
+        return {n: w for n, w, seen in zip(names, weights[0].tolist(), known, strict=True) if seen}
+
+    def plot_attention(self, path: PathLike) -> None:
+        from streamsel.report.policy import plot_attention
+
+        plot_attention(self.attention(), path)
+
+    def __str__(self) -> str:
+        lines = []
+        for number, step in enumerate(self._steps):
+            asked = "start" if step.column is None else f"{step.column} = {step.value}"
+            lines.append(f"{number:>2}  {asked:<32} {self._policy.describe(step.prediction)}")
+        return "\n".join([*lines, f"    cost {self.cost:g}"])
+
+    def _index(self, column: str) -> int:
+        if not isinstance(column, str) or column not in self._pool.index:
+            raise unknown("pool column", column, self._pool.columns)
+        return self._pool.index[column]
+
+    def _known_columns(self, state: State) -> torch.Tensor:
+        return state.known[:, : len(self._pool.columns)]
+
+    def _record(self, j: int, value: Any) -> Any:
+        return self._seen.record(j, _ONLY_ROW, as_array([value], self._pool.columns[j]))
+
+    def _decide(self, state: State) -> torch.Tensor:
+        rows = torch.zeros(len(state), dtype=torch.long)
+        return self._environment.decide(self._choose, state, rows, self._cap)
+
+    def _predict(self) -> float | Floats:
+        with torch.no_grad():
+            outputs = self._policy._agent.outputs(self._state)
+        prediction = self._policy._outcome.prediction(outputs)[0]
+        return prediction if prediction.ndim else float(prediction)

@@ -1,0 +1,301 @@
+"""`fit`: from a table to a policy."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from streamsel.acquire import handoff
+from streamsel.acquire.agent import Method, Problem, Progress, one_thread, seeded
+from streamsel.acquire.costs import read_costs
+from streamsel.acquire.environment import Environment, Rows
+from streamsel.acquire.frontier import measure, play_all
+from streamsel.acquire.handoff import Request
+from streamsel.acquire.imputation import Indices, completed
+from streamsel.acquire.methods import method_named
+from streamsel.acquire.outcome import Outcome
+from streamsel.acquire.policy import Policy, Provenance, encode_rows, queries_of
+from streamsel.acquire.pool import Pool
+from streamsel.connectors import open_source
+from streamsel.errors import StreamselError, log, unknown, warn
+from streamsel.frame import Floats, Frame
+from streamsel.inference.target import Target, encode_target
+from streamsel.schema import Schema
+from streamsel.source import Source
+
+MISSING = ("result", "unavailable")
+MIN_ROWS = 20
+HELD_SHARE, MAX_HELD = 0.2, 5000
+#: Training rows beyond this many values are left out: a fit would not get round to them.
+MAX_CELLS = 20_000_000
+_COSTED_ROWS = 3000
+_PATHS_KEPT = 12
+_OTHER_COLUMNS_KEPT = 5000
+
+
+def fit(
+    data: Any,
+    target: Any,
+    *,
+    pool: Any = None,
+    costs: Any = None,
+    method: str | Method = "auto",
+    family: str = "auto",
+    positive: object = None,
+    missing: str = "result",
+    drop: Iterable[str] = (),
+    known: Iterable[str] = (),
+    categorical: Iterable[str] = (),
+    add_cheap: bool = True,
+    names: Sequence[str] | None = None,
+    key: str | None = None,
+    device: str | torch.device = "cpu",
+    progress: Progress | None = None,
+    seed: int = 0,
+) -> Policy:
+    """Learn which columns to ask for, case by case, to predict `target` at any budget.
+
+    pool: a model, a list of models and column names, or None for every column.
+    costs: a dict, or a table or file with `column`, `cost` and optionally `group` and
+        `group_cost`. Without it each column costs 1.
+    missing: "result" if a null is a paid answer, or "unavailable" if nobody ran the test.
+    known: columns that every case arrives with. They join the pool, free.
+    add_cheap: whether cheap priced columns join a pool that came from a model.
+    """
+    learner, hardware, request = method_named(method), _device(device), Request.of(pool)
+    if missing not in MISSING:
+        raise unknown("meaning of a missing value", missing, MISSING)
+    if not isinstance(seed, int | np.integer) or seed < 0:
+        raise StreamselError(f"seed is {seed!r}. Give a whole number, 0 or more.")
+    source = _open(data, names)
+    present = dict.fromkeys(source.names)
+    target_name = handoff.named(target, present)[0] if isinstance(target, str) else None
+    key = key or next((model.key for model in request.models if model.key in present), None)
+    roles = _Roles(
+        target_name,
+        key=None if key is None else handoff.named(key, present)[0],
+        drop=handoff.named(drop, present),
+        known=handoff.named(known, present),
+        categorical=handoff.named(categorical, present),
+    )
+    prices = None if costs is None else read_costs(costs, present)
+    notes: list[str] = []
+    schema = _columns(source, request, roles, prices if add_cheap else None, notes)
+    price_list = handoff.price_list(schema.names, prices, roles.known)
+
+    values = target if target_name is None else source.read([target_name])[0]
+    name = target_name or next((model.target for model in request.models), "y")
+    encoded = _target(values, name, family, positive, request, source.n_rows)
+    outcome = Outcome.of(encoded.family.name, encoded.classes, encoded.y)
+    learner.check(outcome)
+
+    rng = np.random.default_rng(seed)
+    terms = request.terms(schema.names)
+    order, n_held = _split(encoded, MAX_CELLS // (len(schema.names) + len(terms)), rng, notes)
+    table = source.read(schema.names)
+    _check_values(table, schema)
+    frame = Frame(table.take(np.flatnonzero(encoded.kept)[order]))
+    inputs = Pool.fit(frame, schema, price_list, terms)
+    for note in notes:
+        log.info(note)
+    provenance = Provenance(
+        target=name,
+        missing=missing,
+        schema=_with_key(schema, source, roles.key),
+        key=roles.key,
+        other_columns=tuple(c for c in present if c not in inputs.index)[:_OTHER_COLUMNS_KEPT],
+        n_rows=len(order),
+        n_held_out=n_held,
+        notes=(*encoded.notes, *notes),
+    )
+    sample = _Sample(frame, encoded.y[order], n_held)
+    environment = Environment(inputs, device=hardware)
+    with one_thread(), torch.enable_grad():
+        return _train(learner, environment, outcome, sample, provenance, rng, progress)
+
+
+@dataclass(frozen=True)
+class _Roles:
+    target: str | None
+    key: str | None
+    drop: list[str]
+    known: list[str]
+    categorical: list[str]
+
+
+@dataclass(frozen=True)
+class _Sample:
+    """Shuffled rows, of which the first `n_held` are held out."""
+
+    frame: Frame
+    y: Floats
+    n_held: int
+
+
+def _train(
+    method: Method,
+    environment: Environment,
+    outcome: Outcome,
+    sample: _Sample,
+    provenance: Provenance,
+    rng: np.random.Generator,
+    progress: Progress | None,
+) -> Policy:
+    pool, device, n_held = environment.pool, environment.device, sample.n_held
+    real = encode_rows(pool, sample.frame, provenance.missing, environment)
+    parts = []
+    for rows in (np.arange(n_held, len(sample.y)), np.arange(n_held)):
+        shown, y = real[torch.from_numpy(rows).to(device)], sample.y[rows]
+        if shown.charged is not None and not shown.charged.all():
+            # Each part borrows only from itself, several times over where rows are few.
+            frame = Frame({name: c.take(rows) for name, c in sample.frame.columns.items()})
+            copies = min(max(12_000 // len(sample.y), 1), 4)
+            filled = [completed(frame, pool, _strata(y, outcome), rng) for _ in range(copies)]
+            shown, y = Rows(environment.tensor(np.concatenate(filled))), np.tile(y, copies)
+        parts.append((shown, outcome.targets(y).to(device)))
+    generator = torch.Generator(device).manual_seed(int(rng.integers(2**62)))
+    report = progress or (lambda stage, done, total: None)
+    problem = Problem(environment, outcome, *parts[0], *parts[1], generator, report)
+    with seeded(int(rng.integers(2**62))):
+        agent = method.build(pool, outcome).to(device)
+    method.train(agent, problem)
+
+    with torch.no_grad():
+        agent.eval()
+        frontier = measure(agent, problem, real[: max(_COSTED_ROWS, n_held)], sample.y[:n_held])
+        final = play_all(agent, problem, real[:n_held], frontier.within(frontier.default_cost).low)
+    paths = Counter(map(tuple, queries_of(final, pool.columns))).most_common(_PATHS_KEPT)
+    provenance = replace(
+        provenance,
+        paths=tuple((path, count / n_held) for path, count in paths),
+        usage=tuple(count / n_held for count in (final.turn > 0).sum(0).tolist()),
+    )
+    if frontier.points[-1].cost > 0 and frontier.default_cost == 0 and environment.cost.all():
+        warn(
+            f"On the {n_held:,} held-out rows no purchase improved the prediction, so without "
+            "a mean_cost this policy asks for nothing. More rows or other columns may help."
+        )
+    return Policy(method, agent, pool, outcome, frontier, provenance)
+
+
+def _open(data: Any, names: Sequence[str] | None) -> Source:
+    source = open_source(data, names=names)
+    if source.repeatable:
+        return source
+    # Every row of the pool is held in memory in any case.
+    shards = [shard.load() for shard in source.shards()]
+    columns = {
+        name: shard.column(position)
+        for shard in shards
+        for position, name in enumerate(getattr(shard, "column_names", None) or shard.names)
+    }
+    return open_source(pa.table(columns))
+
+
+def _columns(
+    source: Source, request: Request, roles: _Roles, prices: Any, notes: list[str]
+) -> Schema:
+    """The pool's columns, and how each is read."""
+    present = dict.fromkeys(source.names)
+    asked = [*handoff.named(request.columns, present), *roles.known]
+    if roles.target in asked:
+        raise StreamselError(f"The target {roles.target!r} cannot be in the pool. Take it out.")
+    barred = {roles.target, roles.key, *roles.drop}
+    wanted = present if request.columns is None else dict.fromkeys(asked)
+    columns = [name for name in wanted if name not in barred]
+    if prices and request.models:
+        others = (name for name in present if name not in barred and name not in wanted)
+        if cheap := handoff.cheap_columns(columns, others, prices):
+            notes.append(f"Cheap columns join the pool: {', '.join(cheap)}.")
+            columns += cheap
+    handoff.check_pool(columns, request)
+    schema = source.schema(columns).with_kinds(dict.fromkeys(roles.categorical, "category"))
+    if request.schema:
+        schema = schema.with_kinds({spec.name: spec.kind for spec in request.schema.columns})
+    selected = {name for model in request.models for name in model.columns}
+    if texts := [c.name for c in schema.columns if c.kind == "text" and c.name not in selected]:
+        notes.append(f"Text is used only through a model's terms. Left out: {', '.join(texts)}.")
+        schema = schema.only(set(schema.names) - set(texts))
+        handoff.check_pool(schema.names, request)
+    return schema
+
+
+def _with_key(schema: Schema, source: Source, key: str | None) -> Schema:
+    if key is None:
+        return schema
+    return replace(schema, columns=(*schema.columns, *source.schema([key]).columns))
+
+
+def _check_values(table: pa.Table, schema: Schema) -> None:
+    """Read each column before rows are shuffled, so that an error names the user's own row."""
+    for spec in schema.columns:
+        frame = Frame({spec.name: table[spec.name]})
+        {"number": frame.numbers, "time": frame.seconds}.get(spec.kind, frame.labels)(spec.name)
+
+
+def _target(
+    values: Any, name: str, family: str, positive: object, request: Request, n_rows: int
+) -> Target:
+    """Where nothing else is said, the target is coded as the pool's model coded it."""
+    model = next((model for model in request.models if model.target == name), None)
+    if model is not None and family in ("auto", model.family):
+        family = model.family
+        if positive is None and family == "binomial":
+            positive = model.classes[1]
+    target = encode_target(values, name=name, family=family, positive=positive)
+    if len(target.kept) != n_rows:
+        raise StreamselError(
+            f"The target has {len(target.kept):,} values, and the data has {n_rows:,} rows. "
+            "Give one value for each row."
+        )
+    if len(target.y) < MIN_ROWS:
+        raise StreamselError(
+            f"There are too few rows: the target {name!r} is known in {len(target.y)}, and a "
+            f"policy needs at least {MIN_ROWS}."
+        )
+    return target
+
+
+def _split(
+    target: Target, most: int, rng: np.random.Generator, notes: list[str]
+) -> tuple[Indices, int]:
+    """An order of the rows in which every stretch holds each class in proportion."""
+    n = len(target.y)
+    strata = target.y if target.classes else np.zeros(n)
+    keys = np.empty(n)
+    for stratum in np.unique(strata):
+        members = rng.permutation(np.flatnonzero(strata == stratum))
+        keys[members] = (np.arange(len(members)) + 0.5) / len(members)
+    order = np.argsort(keys, kind="stable")[:most]
+    if len(order) < n:
+        notes.append(f"The policy learns from {len(order):,} of the {n:,} rows, drawn at random.")
+    n_held = min(round(HELD_SHARE * len(order)), MAX_HELD)
+    notes.append(
+        f"{n_held:,} of {len(order):,} rows are held out, to stop training, calibrate, and "
+        "score the frontier."
+    )
+    return order, n_held
+
+
+def _strata(y: Floats, outcome: Outcome) -> Indices:
+    if outcome.classes:
+        return y.astype(np.intp)
+    n_bins = min(max(len(y) // 100, 2), 20)
+    return np.searchsorted(np.quantile(y, np.linspace(0, 1, n_bins + 1)[1:-1]), y)
+
+
+def _device(device: str | torch.device) -> torch.device:
+    try:
+        chosen = torch.device(device)
+        torch.Generator(chosen)
+        torch.zeros(1, device=chosen).cpu()
+    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
+        raise StreamselError(
+            f"The device {device!r} is not available to this build of torch. "
+            'Leave device out to train on the CPU, or name another, such as "cuda:0".'
+        ) from error
+    return chosen

@@ -1,0 +1,119 @@
+"""From selected models, column names and prices to the columns and terms of a pool."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import TYPE_CHECKING, Any
+
+from streamsel.acquire.costs import Price
+from streamsel.errors import StreamselError, unknown
+from streamsel.features.expression import Expression
+from streamsel.schema import Schema
+
+if TYPE_CHECKING:
+    from streamsel.model import Model
+
+MAX_COLUMNS = 2000
+#: A column is cheap at this share of the mean price of the selected ones.
+CHEAP_SHARE = 0.5
+MAX_CHEAP = 50
+
+
+@dataclass(frozen=True)
+class Request:
+    """The `pool` argument. `columns` is None for every column."""
+
+    models: tuple["Model", ...] = ()
+    columns: tuple[str, ...] | None = None
+
+    @classmethod
+    def of(cls, pool: Any) -> "Request":
+        if pool is None:
+            return cls()
+        several = isinstance(pool, Iterable) and not isinstance(pool, str)
+        models, columns = [], []
+        for item in pool if several else [pool]:
+            if isinstance(item, str):
+                columns.append(str(item))
+            elif hasattr(item, "terms") and hasattr(item, "schema"):
+                models.append(item)
+                columns += item.columns
+            else:
+                raise StreamselError(
+                    f"pool holds a value of type {type(item).__name__}. Give a model, or a list "
+                    "of models and column names."
+                )
+        return cls(tuple(models), tuple(dict.fromkeys(columns)))
+
+    @property
+    def schema(self) -> Schema | None:
+        """How the models read their columns."""
+        if not self.models:
+            return None
+        specs = {c.name: c for model in reversed(self.models) for c in model.schema.columns}
+        return Schema(tuple(specs.values()), self.models[0].schema.reading)
+
+    def terms(self, columns: Collection[str]) -> list[Expression]:
+        """The models' terms over `columns`, but for those that only restate a column."""
+        every = (term.expression for model in self.models for term in model.terms)
+        return [
+            term
+            for term in dict.fromkeys(every)
+            if all(c in columns for c in term.columns)
+            and (term.complexity or len(term.columns) > 1 or self._is_coarse(term.columns[0]))
+        ]
+
+    def _is_coarse(self, column: str) -> bool:
+        spec = self.schema.get(column) if self.schema else None
+        return spec is not None and spec.kind in ("text", "time")
+
+
+def cheap_columns(
+    selected: Sequence[str], others: Iterable[str], prices: Mapping[str, Price]
+) -> list[str]:
+    """Selection ignores price, so it drops cheap stand-ins for dear columns. These are they."""
+    priced = [prices[name] for name in selected if name in prices]
+    limit = CHEAP_SHARE * fmean([price.cost for price in priced] or [0.0])
+    panels = {price.group for price in priced}
+
+    def lowest(name: str) -> float:
+        return prices[name].discounted if prices[name].group in panels else prices[name].cost
+
+    cheap = [name for name in others if name in prices and lowest(name) <= limit]
+    return sorted(cheap, key=lowest)[:MAX_CHEAP]
+
+
+def check_pool(columns: Sequence[str], request: Request) -> None:
+    if not columns:
+        why = "the model selected no terms" if request.models else "no usable column is left"
+        raise StreamselError(
+            f"The pool is empty: {why}. Name some columns, or leave pool out to use them all."
+        )
+    if len(columns) > MAX_COLUMNS:
+        raise StreamselError(
+            f"The pool has {len(columns):,} columns, and a policy takes at most {MAX_COLUMNS:,}. "
+            "Select first, and give the model as the pool."
+        )
+
+
+def price_list(
+    columns: Sequence[str], prices: Mapping[str, Price] | None, known: Collection[str]
+) -> list[Price]:
+    if prices is None:
+        return [Price(0.0 if name in known else 1.0) for name in columns]
+    if unpriced := [name for name in columns if name not in prices and name not in known]:
+        listed = ", ".join(map(repr, unpriced[:8])) + (", …" if unpriced[8:] else "")
+        raise StreamselError(
+            f"The costs give no price for {listed}. Price every column of the pool (0 if it is "
+            "free), or drop it."
+        )
+    return [Price(0.0) if name in known else prices[name] for name in columns]
+
+
+def named(given: str | Iterable[str] | None, names: Collection[str]) -> list[str]:
+    """One column or several, each of which must exist."""
+    chosen = [given] if isinstance(given, str) else list(() if given is None else given)
+    for name in chosen:
+        if name not in names:
+            raise unknown("column", name, names)
+    return chosen

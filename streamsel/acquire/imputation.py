@@ -1,0 +1,75 @@
+"""Training rows without gaps, for columns whose absence must teach nothing.
+
+Hiding the nulls is not enough: a test that is run only on the sickest would then signal sickness
+merely by being known. So each null borrows the value of a like row with a like outcome
+(predictive mean matching), after which any column is as likely to be known in any row.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamsel.acquire.pool import Flags, Pool
+from streamsel.frame import Floats, Frame
+
+Indices = NDArray[np.intp]
+
+_NEIGHBOURS = 5  # on each side
+_PREDICTORS = 8
+#: An outcome with this many donors borrows from the other outcomes half of the time.
+_THIN = 10
+
+
+def completed(frame: Frame, pool: Pool, strata: Indices, rng: np.random.Generator) -> Floats:
+    """The positions of every input, with nulls filled from rows of the same stratum."""
+    positions, null = pool.encode(frame)
+    ranks = np.where(null, np.nan, positions[:, : len(pool.columns)])
+    standard = _standardised(ranks)
+    filled = {}
+    for j, name in enumerate(pool.columns):
+        donors = np.arange(frame.n_rows)
+        if null[:, j].any() and not null[:, j].all():
+            donors = _donors(_expected(standard, j, ~null[:, j]), null[:, j], strata, rng)
+        filled[name] = frame.raw(name).take(donors)
+    # A column that is null in all of these rows stays at the first slot, where it says nothing.
+    return np.nan_to_num(pool.encode(Frame(filled))[0])
+
+
+def _standardised(ranks: Floats) -> Floats:
+    counts = np.maximum((~np.isnan(ranks)).sum(0), 1)
+    centred = np.nan_to_num(ranks - np.nansum(ranks, 0) / counts)
+    standard: Floats = centred / np.maximum(np.sqrt((centred**2).sum(0) / counts), 1e-9)
+    return standard
+
+
+def _expected(standard: Floats, j: int, present: Flags) -> Floats:
+    """Column j as the columns most correlated with it predict it, by ridge regression."""
+    moments = standard[:, j] @ standard
+    moments[j] = 0
+    others = [k for k in np.argsort(-np.abs(moments))[:_PREDICTORS] if k != j]
+    design = standard[present][:, others]
+    gram = design.T @ design + 10 * np.eye(len(others))
+    expected: Floats = standard[:, others] @ np.linalg.solve(gram, moments[others])
+    return expected
+
+
+def _donors(expected: Floats, null: Flags, strata: Indices, rng: np.random.Generator) -> Indices:
+    keys = expected + 1e-6 * rng.standard_normal(len(null))  # Ties break at random.
+
+    def match(takers: Indices, givers: Indices) -> Indices:
+        givers = givers[np.argsort(keys[givers])]
+        width = min(2 * _NEIGHBOURS, len(givers))
+        first = np.searchsorted(keys[givers], keys[takers]) - _NEIGHBOURS
+        near: Indices = givers[
+            first.clip(0, len(givers) - width) + rng.integers(width, size=len(takers))
+        ]
+        return near
+
+    donors = np.arange(len(null))
+    donors[null] = match(np.flatnonzero(null), np.flatnonzero(~null))
+    for stratum in np.unique(strata):
+        givers = np.flatnonzero(~null & (strata == stratum))
+        trust = len(givers) / (len(givers) + _THIN)
+        takers = np.flatnonzero(null & (strata == stratum) & (rng.random(len(null)) < trust))
+        if len(takers):
+            donors[takers] = match(takers, givers)
+    return donors

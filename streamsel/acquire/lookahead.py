@@ -1,0 +1,246 @@
+"""The default method: fitted Q-iteration that backs up every action at once.
+
+With λ the loss that a unit of money is worth and D the loss that a value saves, the advantage
+over stopping of asking for column a in state s is
+
+    Q(s, a, λ) = G(s, a, λ) − λ·price(s, a)
+    G(s, a, λ) = E[ D(s′, s) + γ·max(0, maxₐ′ Q(s′, a′, λ)) ]
+
+A training row shows every column's value, so each state gives a target for every action. The
+network learns log G and takes λ as an input: one fit serves every budget.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from streamsel.acquire.agent import Agent, Method, Problem, descend
+from streamsel.acquire.environment import Environment, Rows, State
+from streamsel.acquire.outcome import Outcome
+from streamsel.acquire.pool import Pool
+from streamsel.acquire.predictor import Masks, Predictor, Schedule, random_masks, train_predictor
+
+
+class Planner(Agent):
+    efforts = tuple(k / 12 for k in range(13))
+    continuous = True
+    log_weights: Tensor
+
+    def __init__(self, pool: Pool, outcome: Outcome, width: int) -> None:
+        super().__init__()
+        self.predictor = Predictor(pool, outcome, width)
+        self.n_columns = len(pool.columns)
+        self.first = nn.Linear(width + 2 * outcome.width + self.n_columns + 1, width)
+        self.second = nn.Linear(width, width)
+        self.last = nn.Linear(width, self.n_columns + 1)
+        nn.init.zeros_(self.last.weight)
+        nn.init.constant_(self.last.bias, -1.5)
+        #: log λ at effort 0 and at effort 1, in shares of the prior's loss for a unit of money.
+        self.register_buffer("log_weights", torch.zeros(2))
+
+    def outputs(self, state: State) -> Tensor:
+        outputs: Tensor = self.predictor(state)
+        return outputs
+
+    def advantages(self, state: State, prices: Tensor, effort: Tensor) -> Tensor:
+        sums = self.predictor.embedding(state.positions, state.known)
+        seen = self.features(*self.predictor.read(sums), state.known, effort)
+        return self.log_gains(seen).exp() - self.weight(effort)[:, None] * prices
+
+    def weight(self, effort: Tensor) -> Tensor:
+        return torch.lerp(self.log_weights[0], self.log_weights[1], effort).exp()
+
+    def features(self, outputs: Tensor, hidden: Tensor, known: Tensor, effort: Tensor) -> Tensor:
+        # Only what is known is an input: that a value proved unavailable must teach nothing.
+        outcome = self.predictor.outcome
+        means = outcome.means(outputs)
+        belief = (
+            [2 * means, (means + 1e-4).log() / 3] if outcome.classes else [outputs, outputs.tanh()]
+        )
+        columns = known[..., : self.n_columns].to(hidden.dtype)
+        return torch.cat([hidden, *belief, columns, 4 * effort[..., None] - 2], -1)
+
+    def log_gains(self, features: Tensor) -> Tensor:
+        hidden = self.first(features).relu()
+        last = self.last(hidden + self.second(hidden).relu())
+        return (last[..., :1] + last[..., 1:]).clamp(max=3)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lookahead(Method):
+    """The default policy.
+
+    width: the size of the embeddings and of the hidden layers.
+    steps: the most updates of the predictor in each of its two stages; it stops early.
+    rounds: the rounds of Q-iteration; None gives fewer to fewer rows.
+    discount: γ. Below 1, the informative column comes first where the order is otherwise moot.
+    """
+
+    name: ClassVar[str] = "lookahead"
+    width: int = 64
+    steps: int = 4000
+    rounds: int | None = None
+    discount: float = 0.8
+
+    def build(self, pool: Pool, outcome: Outcome) -> Planner:
+        return Planner(pool, outcome, self.width)
+
+    def train(self, agent: Agent, problem: Problem) -> None:
+        assert isinstance(agent, Planner)
+        environment = problem.environment
+        cheapest = min((p for p in environment.cost.tolist() if p > 0), default=1.0)
+        dearest_weight = 0.7 / max(cheapest, environment.mean_price / 50)
+        agent.log_weights.copy_(
+            environment.tensor([dearest_weight, 3e-4 / environment.mean_price]).log()
+        )
+        masks = random_masks(problem)
+        train_predictor(
+            agent.predictor, problem, masks, Schedule(self.steps), "Learning to predict"
+        )
+        rounds = self.rounds or min(max(round(math.sqrt(len(problem.train)) / 2), 12), 48)
+        iteration = _Iteration(agent, problem, self.discount, rounds)
+        iteration.run(rounds // 3)
+        tuning = Schedule(self.steps // 2, rate=1.5e-3)
+        train_predictor(agent.predictor, problem, iteration.masks(masks), tuning, "Refining")
+        iteration.run(rounds - rounds // 3)
+
+
+class _Iteration:
+    """Each round plays episodes, backs up their states, and fits the latest rounds' targets."""
+
+    STATES, ACTIONS, ROUNDS_KEPT, UPDATES, BATCH, RATE = 3072, 24, 3, 96, 256, 4e-3
+
+    def __init__(self, agent: Planner, problem: Problem, discount: float, rounds: int) -> None:
+        self.agent, self.problem, self.discount, self.rounds = agent, problem, discount, rounds
+        self.environment: Environment = problem.environment
+        prior = agent.predictor.prior.expand(len(problem.targets), -1)
+        self.unit = float(problem.outcome.loss(prior, problem.targets).mean())
+        layers = nn.ModuleList([agent.first, agent.second, agent.last])
+        self.optimiser = torch.optim.AdamW(
+            layers.parameters(), self.RATE, weight_decay=0.05, fused=True
+        )
+        self.done = 0
+
+    def run(self, rounds: int) -> None:
+        memory: list[tuple[Tensor, ...]] = []
+        for _ in range(rounds):
+            with torch.no_grad():
+                visited = self._visit()
+                memory.append(self._back_up(*visited))
+            features, actions, targets, valid = map(
+                torch.cat, zip(*memory[-self.ROUNDS_KEPT :], strict=True)
+            )
+            self.optimiser.param_groups[0]["lr"] = self.RATE * min(
+                1, 1.6 * (1 - self.done / self.rounds)
+            )
+            for rows in self.problem.integers(len(features), self.UPDATES, self.BATCH):
+                log_gains = self.agent.log_gains(features[rows]).gather(1, actions[rows])
+                # Tweedie deviance with power 3/2: least at the mean, and mindful of small gains.
+                root = (log_gains.exp() + 1e-4).sqrt()
+                loss = root + (targets[rows] + 1e-4) / root
+                descend(self.optimiser, (loss * valid[rows]).mean())
+            self.done += 1
+            del memory[: -self.ROUNDS_KEPT]
+            self.problem.progress("Learning what to ask", self.done, self.rounds)
+
+    def masks(self, random: Masks) -> Masks:
+        """Mostly the sets of columns at which the policy ends, and otherwise `random` ones."""
+        problem, ends = self.problem, []
+        for rows in (problem.train, problem.held):
+            copies = min(max(16_000 // len(rows), 1), 8)
+            repeated = Rows(rows.positions.repeat(copies, 1))
+            with torch.no_grad():
+                final = self._play(repeated, self.environment.start(len(repeated)), 0.05)[0]
+            ends.append(final.turn.unflatten(0, (copies, -1)))
+
+        def draw(rows: Tensor, held: bool) -> Tensor:
+            turns = ends[held][problem.integers(len(ends[held]), len(rows)), rows]
+            # A path cut short is a state on the way, where the predictor must be right too.
+            reach = turns.amax(1, keepdim=True) * 2 * problem.uniform(len(rows), 1) + 1
+            own = problem.uniform(len(rows), 1) < 0.6
+            return torch.where(own, (turns > 0) & (turns <= reach), random(rows, held))
+
+        return draw
+
+    def _play(
+        self, rows: Rows, start: State, exploration: float
+    ) -> tuple[State, Tensor, list[tuple[State, Tensor]]]:
+        effort = self.problem.uniform(len(rows))
+        choose, steps = self.agent.chooser(effort), []
+
+        def explore(state: State, episodes: Tensor, offers: Tensor) -> Tensor:
+            actions = choose(state, episodes, offers)
+            return self.problem.explore(actions, offers, exploration, stop=False)
+
+        def watch(state: State, episodes: Tensor, actions: Tensor) -> None:
+            steps.append((state, episodes))
+
+        return self.environment.play(explore, rows, start, watch=watch), effort, steps
+
+    def _visit(self) -> tuple[State, Tensor, Tensor]:
+        """States that the policy meets, with their rows' positions and their efforts."""
+        problem, environment, n = self.problem, self.environment, self.STATES // 3
+        rows = problem.train[problem.integers(len(problem.train), n)]
+        # Some cases arrive with a few columns known, and some with columns that cannot be had.
+        draws = problem.uniform(n, environment.n_columns)
+        few = problem.uniform(n, 1) * min(0.5, 6 / environment.n_columns)
+        shown = (draws < few) & (problem.uniform(n, 1) < 0.25)
+        start = environment.given(rows.positions, shown | (environment.cost == 0))
+        start.closed.logical_or_((draws > 0.7) & (problem.uniform(n, 1) < 0.15))
+        _, effort, steps = self._play(rows, start, 0.15)
+        episodes = torch.cat([step[1] for step in steps])
+        states = State.join([step[0] for step in steps])
+        # Deep states would crowd out the early ones, which every case passes through.
+        kept = (problem.uniform(len(states)) * (states.turn.amax(1) + 2)).argsort()[: self.STATES]
+        return states[kept], rows.positions[episodes[kept]], effort[episodes[kept]]
+
+    def _back_up(self, states: State, positions: Tensor, effort: Tensor) -> tuple[Tensor, ...]:
+        size = max(2**19 // (self.ACTIONS * max(self.environment.n_inputs, 96)), 8)
+        chunks = (slice(start, start + size) for start in range(0, len(states), size))
+        parts = [self._targets(states[c], positions[c], effort[c]) for c in chunks]
+        return tuple(torch.cat(part) for part in zip(*parts, strict=True))
+
+    def _targets(self, state: State, positions: Tensor, effort: Tensor) -> tuple[Tensor, ...]:
+        agent, predictor, environment = self.agent, self.agent.predictor, self.environment
+        n_columns = environment.n_columns
+        sums = predictor.embedding(state.positions, state.known)
+        outputs, hidden = predictor.read(sums)
+        features = agent.features(outputs, hidden, state.known, effort)
+        actions = self._actions(state, features, effort)
+        asked = torch.zeros(*actions.shape, n_columns, dtype=torch.bool, device=actions.device)
+        asked.scatter_(2, actions[..., None], True)
+
+        next_sums = sums[:, None] + predictor.embedding.each(positions.gather(1, actions), actions)
+        if len(environment.needs):
+            lacking = (
+                environment.n_needed - state.known[:, :n_columns].float() @ environment.needs.T
+            )
+            completed = environment.needs.T[actions] * (lacking == 1)[:, None]
+            terms = torch.arange(n_columns, environment.n_inputs, device=actions.device)
+            next_sums += completed @ predictor.embedding.each(
+                positions[:, n_columns:], terms.expand(len(state), -1)
+            )
+        next_outputs, next_hidden = predictor.read(next_sums)
+        saved = self.problem.outcome.divergence(next_outputs, outputs[:, None]) / self.unit
+
+        known = state.known[:, None, :n_columns] | asked
+        following = agent.features(
+            next_outputs, next_hidden, known, effort[:, None].expand_as(actions)
+        )
+        prices = environment.prices(state.paid[:, None] | asked)
+        advantages = agent.log_gains(following).exp() - agent.weight(effort)[:, None, None] * prices
+        value = (advantages * ~(state.closed[:, None] | asked)).amax(2).clamp(min=0)
+        return features, actions, saved + self.discount * value, ~state.closed.gather(1, actions)
+
+    def _actions(self, state: State, features: Tensor, effort: Tensor) -> Tensor:
+        """Every column, or in a large pool the most promising ones and some others at random."""
+        n_columns = self.environment.n_columns
+        if n_columns <= self.ACTIONS:
+            return torch.arange(n_columns, device=effort.device).expand(len(state), -1)
+        charges = self.agent.weight(effort)[:, None] * self.environment.offers(state)
+        best = (self.agent.log_gains(features).exp() - charges).topk(self.ACTIONS // 3).indices
+        keys = self.problem.uniform(len(state), n_columns).scatter_(1, best, 2.0)
+        return keys.masked_fill(state.closed, -1).topk(self.ACTIONS).indices

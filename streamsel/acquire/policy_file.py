@@ -1,0 +1,106 @@
+"""The policy file: safetensors, with a sealed JSON header that also vouches for the tensors."""
+
+import hashlib
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from streamsel.acquire.agent import seeded
+from streamsel.acquire.frontier import Frontier
+from streamsel.acquire.methods import restore_method
+from streamsel.acquire.outcome import Outcome
+from streamsel.acquire.policy import Policy, Provenance
+from streamsel.acquire.pool import Pool
+from streamsel.errors import StreamselError
+from streamsel.schema import Schema
+from streamsel.storage import MAX_DOCUMENT_BYTES, Json, PathLike, atomic, seal, unseal
+
+KIND, VERSION = "policy", 1
+_HEADER_KEY = "streamsel"
+
+
+def save(policy: Policy, path: PathLike) -> None:
+    # The weights were trained in single precision, so nothing is lost.
+    tensors = {
+        name: (tensor.float() if tensor.is_floating_point() else tensor).contiguous()
+        for name, tensor in policy._agent.state_dict().items()
+    }
+    body = {
+        "method": {"name": policy.method, "options": vars(policy._method)},
+        "outcome": asdict(policy._outcome),
+        "pool": policy._pool.to_json(),
+        "frontier": policy._frontier.to_json(),
+        "provenance": {**vars(policy._provenance), "schema": policy.schema.to_json()},
+        "tensors_sha256": _digest(tensors),
+    }
+    contents = safetensors.torch.save(tensors, {_HEADER_KEY: seal(KIND, VERSION, body)})
+    with atomic(path) as scratch:
+        scratch.write_bytes(contents)
+
+
+def load(path: PathLike) -> Policy:
+    """Open a saved policy. Nothing in the file is executed."""
+    header, tensors = _read(path)
+    _, body = unseal(header, KIND, VERSION, path)
+    if body.get("tensors_sha256") != _digest(tensors):
+        raise StreamselError(
+            f"{path} was edited or damaged after it was saved: the checksum of its weights does "
+            "not match. Restore the original file."
+        )
+    try:
+        return _restore(body, tensors)
+    except (KeyError, TypeError, IndexError, AttributeError, RuntimeError) as error:
+        raise StreamselError(
+            f"{path} is not a valid policy file: its parts do not fit together. Fit it again."
+        ) from error
+
+
+def _read(path: PathLike) -> tuple[str, dict[str, Tensor]]:
+    try:
+        if Path(path).stat().st_size > MAX_DOCUMENT_BYTES:
+            raise StreamselError(f"{path} is over the limit of 1 GiB for a policy file.")
+        contents = Path(path).read_bytes()
+    except OSError as error:
+        raise StreamselError(f"Cannot read {path}: {error.strerror or error}.") from error
+    if contents[:1] == b"{" and contents[8:9] != b"{":
+        unseal(contents, KIND, VERSION, path)  # Says what the file holds instead, such as a model.
+    try:
+        tensors = safetensors.torch.load(contents)
+    except (safetensors.SafetensorError, KeyError, ValueError) as error:
+        raise StreamselError(
+            f"{path} is not a whole streamsel policy file: it is cut short, damaged, or not "
+            "safetensors. Restore the original file."
+        ) from error
+    layout = json.loads(contents[8 : 8 + int.from_bytes(contents[:8], "little")])
+    return (layout.get("__metadata__") or {}).get(_HEADER_KEY, "{}"), tensors
+
+
+def _restore(body: Json, tensors: dict[str, Tensor]) -> Policy:
+    method = restore_method(body["method"]["name"], _frozen(body["method"]["options"]))
+    pool, outcome = Pool.from_json(body["pool"]), Outcome(**_frozen(body["outcome"]))
+    with seeded(0):
+        agent = method.build(pool, outcome)
+    agent.load_state_dict(tensors)
+    schema = Schema.from_json(body["provenance"]["schema"])
+    provenance = Provenance(**{**_frozen(body["provenance"]), "schema": schema})
+    return Policy(method, agent, pool, outcome, Frontier.from_json(body["frontier"]), provenance)
+
+
+def _frozen(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _frozen(item) for key, item in value.items()}
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value
+
+
+def _digest(tensors: dict[str, Tensor]) -> str:
+    digest = hashlib.sha256()
+    for name, tensor in sorted(tensors.items()):
+        digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
+        digest.update(tensor.flatten().view(torch.uint8).numpy().tobytes())
+    return digest.hexdigest()

@@ -1,0 +1,115 @@
+"""The columns that a policy may ask for, and the derived terms that come free with them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from streamsel.acquire.costs import Price
+from streamsel.acquire.scales import Curve, Levels, Scale
+from streamsel.features.expression import Expression
+from streamsel.frame import Floats, Frame
+from streamsel.schema import Schema
+from streamsel.storage import Json
+
+Flags = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Pool:
+    """The *inputs* of a network are the P columns, then the terms; each has a scale."""
+
+    schema: Schema
+    prices: tuple[Price, ...]
+    terms: tuple[Expression, ...]
+    scales: tuple[Scale, ...]
+
+    @classmethod
+    def fit(
+        cls, frame: Frame, schema: Schema, prices: Sequence[Price], terms: Sequence[Expression]
+    ) -> "Pool":
+        n_knots = min(max(round(math.sqrt(frame.n_rows) / 2), 8), 48)
+        views = [_view(frame, column.name, column.kind) for column in schema.columns]
+        scales = [
+            Curve.fit(values, n_knots) if isinstance(values, np.ndarray) else Levels.fit(values)
+            for values in (*views, *(term.evaluate(frame) for term in terms))
+        ]
+        return cls(schema, tuple(prices), tuple(terms), tuple(scales))
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        return self.schema.names
+
+    @cached_property
+    def index(self) -> dict[str, int]:
+        return {name: j for j, name in enumerate(self.columns)}
+
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        return (*self.columns, *(term.name for term in self.terms))
+
+    @cached_property
+    def needs(self) -> Flags:
+        """Terms × columns: what each term is computed from."""
+        needs = np.zeros((len(self.terms), len(self.columns)), bool)
+        for row, term in zip(needs, self.terms, strict=True):
+            row[[self.index[name] for name in term.columns]] = True
+        return needs
+
+    def encode(self, frame: Frame) -> tuple[Floats, Flags]:
+        """The position of every input, and whether each column is null."""
+        columns, null = zip(
+            *(self.encode_column(frame, j) for j in range(len(self.columns))), strict=True
+        )
+        terms = [self.encode_term(frame, t) for t in range(len(self.terms))]
+        return np.column_stack([*columns, *terms]), np.column_stack(null)
+
+    def encode_column(self, frame: Frame, j: int) -> tuple[Floats, Flags]:
+        values = _view(frame, self.columns[j], self.schema.columns[j].kind)
+        if isinstance(values, np.ndarray):
+            return self.scales[j].positions(values), np.isnan(values)
+        return self.scales[j].positions(values), values.is_null().to_numpy(zero_copy_only=False)
+
+    def encode_term(self, frame: Frame, t: int) -> Floats:
+        return self.scales[len(self.columns) + t].positions(self.terms[t].evaluate(frame))
+
+    def typical_positions(self, n: int) -> Floats:
+        """A Latin hypercube of n made-up rows, in which each input is spread as in training."""
+        rng = np.random.default_rng(0)
+        shares = (np.arange(n) + 0.5) / n
+        return np.column_stack([scale.quantiles(rng.permutation(shares)) for scale in self.scales])
+
+    def to_json(self) -> Json:
+        return {
+            "schema": self.schema.to_json(),
+            "prices": [asdict(price) for price in self.prices],
+            "terms": [term.to_json() for term in self.terms],
+            "scales": [asdict(scale) for scale in self.scales],
+        }
+
+    @classmethod
+    def from_json(cls, saved: Json) -> "Pool":
+        def scale(fields: Json) -> Scale:
+            frozen: Json = {k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()}
+            return Curve(**frozen) if "knots" in fields else Levels(**frozen)
+
+        return cls(
+            Schema.from_json(saved["schema"]),
+            tuple(Price(**price) for price in saved["prices"]),
+            tuple(Expression.from_json(term) for term in saved["terms"]),
+            tuple(scale(fields) for fields in saved["scales"]),
+        )
+
+
+def _view(frame: Frame, name: str, kind: str) -> Any:
+    if kind == "category":
+        return frame.labels(name)
+    if kind == "text":  # Text speaks through its terms; the column says only whether it is there.
+        null = frame.labels(name).is_null().to_numpy(zero_copy_only=False)
+        return pa.array(np.full(frame.n_rows, "text"), pa.string(), mask=null)
+    return frame.seconds(name) if kind == "time" else frame.numbers(name)

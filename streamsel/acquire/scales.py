@@ -1,0 +1,101 @@
+"""How a value becomes a position among the slots of an embedding table.
+
+A number lies between two quantile knots, so its position is fractional. A label has a slot to
+itself. The last slot of each scale stands for a null. A position of NaN says that training saw
+nothing like this value, which then tells the policy nothing.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamsel.frame import Floats
+
+MAX_LEVELS = 128
+MIN_LEVEL_ROWS = 3
+
+
+@dataclass(frozen=True)
+class Curve:
+    """Piecewise linear through (`knots`, `places`), and flat beyond them."""
+
+    knots: tuple[float, ...]
+    places: tuple[float, ...]
+    n_slots: int
+    has_null: bool
+
+    @classmethod
+    def fit(cls, values: Floats, n_knots: int) -> "Curve":
+        finite = values[np.isfinite(values)]
+        quantiles = np.quantile(finite if len(finite) else np.zeros(1), _shares(n_knots))
+        knots, first, ties = np.unique(quantiles, return_index=True, return_counts=True)
+        places = (first + ties // 2).astype(float)
+        has_null = bool(np.isnan(values).any())
+        return cls(tuple(knots.tolist()), tuple(places.tolist()), n_knots + 1, has_null)
+
+    def positions(self, values: Floats) -> Floats:
+        found = np.interp(values, self.knots, self.places)
+        return np.where(np.isnan(values), self.n_slots - 1 if self.has_null else np.nan, found)
+
+    def quantiles(self, shares: Floats) -> Floats:
+        """The positions below which these shares of the training values lie."""
+        slots = np.arange(self.n_slots - 1)
+        return self.positions(np.interp(shares, _shares(len(slots)), self.slot_values()))
+
+    def slot_values(self) -> Floats:
+        """The number that each slot but the null's stands for."""
+        return np.interp(np.arange(self.n_slots - 1), self.places, self.knots)
+
+
+@dataclass(frozen=True)
+class Levels:
+    """A slot for each common label, and one that the rare and the unseen share."""
+
+    labels: tuple[str, ...]
+    counts: tuple[int, ...]
+    has_other: bool
+    has_null: bool
+
+    @classmethod
+    def fit(cls, labels: pa.Array) -> "Levels":
+        counts = pc.value_counts(labels.drop_null()).to_pylist()
+        ranked = sorted(counts, key=lambda level: (-level["counts"], level["values"]))
+        common = [level for level in ranked[:MAX_LEVELS] if level["counts"] >= MIN_LEVEL_ROWS]
+        return cls(
+            tuple(level["values"] for level in common),
+            tuple(level["counts"] for level in common),
+            has_other=len(common) < len(ranked),
+            has_null=labels.null_count > 0,
+        )
+
+    @property
+    def n_slots(self) -> int:
+        return len(self.labels) + 2
+
+    def positions(self, labels: pa.Array) -> Floats:
+        found = pc.index_in(labels, self._labels).to_numpy(zero_copy_only=False).astype(float)
+        found[np.isnan(found)] = len(self.labels) if self.has_other else np.nan
+        null = labels.is_null().to_numpy(zero_copy_only=False)
+        return np.where(null, self.n_slots - 1 if self.has_null else np.nan, found)
+
+    def quantiles(self, shares: Floats) -> Floats:
+        return np.searchsorted(np.cumsum(self.counts), shares * sum(self.counts)).astype(float)
+
+    def slot_values(self) -> Floats:
+        return np.arange(self.n_slots - 1, dtype=float)
+
+    @cached_property
+    def _labels(self) -> pa.Array:
+        return pa.array(self.labels, pa.string())
+
+
+Scale = Curve | Levels
+
+
+def _shares(n_knots: int) -> Floats:
+    """Knots crowd into the tails, where rare classes and clinical thresholds lie."""
+    even = np.linspace(0, 1, n_knots)
+    return (even + np.sin(even * np.pi / 2) ** 2) / 2
