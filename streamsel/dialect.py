@@ -172,8 +172,10 @@ class SQLite(Dialect):
         return f"CAST({sql} AS REAL)"
 
     def as_number(self, sql: str) -> str:
-        # The shell imports an empty cell as '', which a cast would turn into 0.
-        return self.double(f"NULLIF({sql}, '')")
+        # An imported '' or 'NA' stays text, which a cast would turn into 0.
+        return (
+            f"CASE WHEN typeof({sql}) <> 'text' OR {sql} GLOB '*[0-9]*' THEN {self.double(sql)} END"
+        )
 
     def as_label(self, sql: str) -> str:
         shortest = " ".join(
@@ -260,7 +262,8 @@ class Postgres(Dialect):
 
     def as_seconds(self, sql: str) -> str:
         return (
-            f"floor(CASE WHEN pg_typeof({sql}) = 'timestamptz'::regtype OR {sql}::text ~ "
+            f"floor(CASE WHEN {sql}::text LIKE '%infinity' THEN NULL "
+            f"WHEN pg_typeof({sql}) = 'timestamptz'::regtype OR {sql}::text ~ "
             f"'{_ZONED}' THEN date_part('epoch', {sql}::text::timestamptz) "
             f"ELSE date_part('epoch', {sql}::text::timestamp) END)"
         )
