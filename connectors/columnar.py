@@ -49,8 +49,10 @@ class _PathStore(Store):
 
     format: str
 
-    def __init__(self, path: str) -> None:
-        self.origin = path
+    def __init__(self, path: str, origin: str | None = None, owner: object = None) -> None:
+        self.origin = origin or path
+        # A temporary file must last as long as the source or any of its shards.
+        self._owner = owner
         self.path = os.path.abspath(path)
         with self._explained():
             self.stamp = self._stamp()

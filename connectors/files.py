@@ -1,23 +1,135 @@
 """A path opened in the format that its content shows."""
 
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import pyarrow as pa
 
 from streamsel.connectors.columnar import FolderStore, IpcStore, ParquetStore, StoredSource
-from streamsel.connectors.reading import Reading
+from streamsel.connectors.conversion import conformed, typed
+from streamsel.connectors.delimited import read_delimited
+from streamsel.connectors.json_lines import read_json_lines
+from streamsel.connectors.named import NamedSource, check_no_names
+from streamsel.connectors.reading import Reading, option
+from streamsel.connectors.spool import spool
+from streamsel.connectors.svmlight import read_svmlight
+from streamsel.connectors.unpacking import Local, as_utf8, fetch
+from streamsel.connectors.workbook import read_workbook
 from streamsel.errors import StreamselError
 from streamsel.schema import Schema
-from streamsel.source import Source
+from streamsel.source import Shard, Source
+
+_MAGIC = {
+    rb"PAR1[\x00-\x1f]": "parquet",
+    rb"ARROW1\0|\xff\xff\xff\xff": "arrow",
+    rb"PK\x03\x04|\xd0\xcf\x11\xe0": "xlsx",
+}
+_DATABASES = {rb"SQLite format 3\0": "sqlite", rb"(?s).{8}DUCK.\0": "duckdb"}
+_SUFFIXES = {
+    **dict.fromkeys((".parquet", ".pq"), "parquet"),
+    **dict.fromkeys((".arrow", ".arrows", ".feather", ".ipc"), "arrow"),
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl"),
+    **dict.fromkeys((".svm", ".svmlight", ".libsvm"), "svmlight"),
+}
+_TEXT = {
+    rb'\s*(\[\s*)?\{\s*"': "jsonl",
+    rb"(#.*\n|[-+.\de]+ *\r?\n)*[-+.\de]+( +qid:\d+)? +\d+:[-+.\de]+( +\d+:| *[#\r\n])": "svmlight",
+}
+
+
+class FileSource(Source):
+    """A path with options. It is read at first use, so that a model can read it in its own way."""
+
+    def __init__(self, path: str, reading: Reading) -> None:
+        self.path, self.reading = path, reading
+
+    @cached_property
+    def _opened(self) -> Source:
+        return open_file(self.path, self.reading, None, None)
+
+    def shards(self) -> Iterator[Shard]:
+        return self._opened.shards()
+
+    @property
+    def notes(self) -> Sequence[str]:
+        return self._opened.notes
+
+    @property
+    def names(self) -> Sequence[str]:
+        return self._opened.names
+
+    @property
+    def n_rows(self) -> int:
+        return self._opened.n_rows
+
+    def read(self, names: Sequence[str]) -> pa.Table:
+        return self._opened.read(names)
+
+    def schema(self, names: Sequence[str]) -> Schema:
+        return self._opened.schema(names)
+
+    def fingerprint(self) -> str:
+        return self._opened.fingerprint()
 
 
 def open_file(
     path: str, reading: Reading, names: Sequence[str] | None, schema: Schema | None
-) -> Source:
+) -> NamedSource:
+    if scheme := re.match(r"\w[\w+]+://", path):  # The rest of an address may hold a password.
+        raise StreamselError(
+            f"Cannot read a {scheme[0]} address. Download the file, and give its path."
+        )
+    path = os.path.expanduser(path)
     if os.path.isdir(path):
-        return StoredSource(FolderStore(path))
+        return conformed(check_no_names(StoredSource(FolderStore(path)), names), reading, schema)
+    file = fetch(path)
+    head = file.head()
+    if database := _recognised(head, _DATABASES):
+        raise StreamselError(
+            f"{path} is a database. Give it as {database}:///{path}, with a query."
+        )
+    form = reading.format or _recognised(head, _MAGIC) or _SUFFIXES.get(file.suffix)
+    if form in ("parquet", "arrow"):
+        return conformed(check_no_names(_open_columnar(file, form), names), reading, schema)
+    if form == "xlsx":
+        return typed(read_workbook(file, reading, names, schema), reading, schema)
+    trained = schema.reading.get("encoding") if schema else None
+    file, encoding = as_utf8(file, reading.encoding, trained)
+    if form is None and file.suffix not in (".csv", ".tsv"):
+        form = _recognised(file.head().removeprefix(b"\xef\xbb\xbf"), _TEXT)
+    if form == "svmlight":
+        return conformed(read_svmlight(file, names, schema), reading, schema)
+    if form == "jsonl":
+        table = read_json_lines(file, schema)
+        check_no_names(table.cells, names)
+    else:
+        table = read_delimited(file, reading, names, schema)
+    notes = list(table.notes)
+    if reading.encoding is None and not encoding.startswith("utf"):
+        notes.insert(
+            0, f"Read the text as {encoding}, as it is not UTF-8; see {option('encoding')}."
+        )
+    table = replace(table, notes=notes, settings={**table.settings, "encoding": encoding})
+    return typed(table, reading, schema)
+
+
+def _recognised(head: bytes, patterns: dict[bytes, str]) -> str | None:
+    return next((name for pattern, name in patterns.items() if re.match(pattern, head)), None)
+
+
+def _open_columnar(file: Local, form: str) -> StoredSource:
+    if form == "parquet" or file.head().startswith(b"ARROW1"):
+        store = ParquetStore if form == "parquet" else IpcStore
+        return StoredSource(store(file.path, file.origin, owner=file.scratch))
     try:
-        with open(path, "rb") as file:
-            head = file.read(8)
-    except OSError as error:
-        raise StreamselError(f"Cannot read {path}: {error.strerror}.") from error
-    return StoredSource(IpcStore(path) if head.startswith(b"ARROW1") else ParquetStore(path))
+        with pa.OSFile(file.path) as stream:
+            reader = pa.ipc.open_stream(stream)
+            return spool(reader, reader.schema, origin=file.origin)
+    except (OSError, pa.ArrowException) as error:
+        raise StreamselError(
+            f"Cannot read {file.origin} as Arrow IPC: {str(error)[:300].rstrip('. ')}. "
+            "If it is cut short or damaged, save it again."
+        ) from error

@@ -2,17 +2,44 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import accumulate, groupby
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from streamsel.connectors.limits import shard_spans
 from streamsel.connectors.named import NamedSource
-from streamsel.source import LoadedShard, Matrix, Shard
+from streamsel.source import LoadedShard, Matrix, Numbered, Shard
 
 Part = pa.Table | Matrix
+
+
+@dataclass(frozen=True)
+class _NumberedThen(Sequence[str]):
+    """Millions of numbered columns, which are never listed, and then a few with names."""
+
+    numbered: Numbered
+    named: list[str]
+
+    def __len__(self) -> int:
+        return len(self.numbered) + len(self.named)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return [self[at] for at in range(len(self))[index]]
+        beyond = range(len(self))[index] - len(self.numbered)
+        return self.numbered[beyond] if beyond < 0 else self.named[beyond]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.numbered or name in self.named
+
+    def index(self, name: Any, start: int = 0, stop: int | None = None) -> int:
+        if name in self.numbered:
+            return self.numbered.index(name)
+        return len(self.numbered) + self.named.index(name)
 
 
 class MemorySource(NamedSource):
@@ -22,7 +49,12 @@ class MemorySource(NamedSource):
         self.parts = parts
         names = [LoadedShard(part).names for part in parts]
         self._starts = [0, *accumulate(map(len, names))]
-        super().__init__(names[0] if len(parts) == 1 else [n for ns in names for n in ns], origin)
+        if len(parts) > 1 and isinstance(names[0], Numbered):
+            super().__init__(_NumberedThen(names[0], [n for ns in names[1:] for n in ns]), origin)
+        else:
+            super().__init__(
+                names[0] if len(parts) == 1 else [n for ns in names for n in ns], origin
+            )
 
     @property
     def n_rows(self) -> int:
@@ -75,4 +107,13 @@ def take(part: Part, positions: Sequence[int]) -> list[Any]:
         for start in range(0, len(values), band):
             gathered[:, start : start + band] = values[start : start + band, index].T
         columns = list(gathered)
-    return [pa.array(column, from_pandas=True) for column in columns]
+    return [numeric_column(column) for column in columns]
+
+
+def numeric_column(values: NDArray[Any]) -> pa.Array:
+    """An Arrow view of a 1-D array, with null for NaN. `pa.array` would import pandas."""
+    absent = values != values
+    valid = pa.py_buffer(np.packbits(~absent, bitorder="little")) if absent.any() else None
+    data = np.packbits(values, bitorder="little") if values.dtype == bool else values
+    buffers = [valid, pa.py_buffer(np.ascontiguousarray(data))]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)

@@ -21,9 +21,10 @@ class NamedSource(Source):
         #: What messages call the data.
         self.origin = origin
         self._notes: tuple[str, ...] = ()
-        self._reading: Mapping[str, Any] = {}
+        #: How the whole was read, for the schema.
+        self.settings: Mapping[str, Any] = {}
         self._parse: Mapping[str, Mapping[str, Any]] = {}
-        if not isinstance(names, Numbered) and len(self._positions) < len(names):
+        if isinstance(names, list) and len(self._positions) < len(names):
             ((name, count),) = Counter(names).most_common(1)
             raise StreamselError(
                 f"There are {count} columns named {name!r} in {origin}. Rename all but one."
@@ -39,11 +40,11 @@ class NamedSource(Source):
     def describe(
         self,
         notes: Sequence[str],
-        reading: Mapping[str, Any],
+        settings: Mapping[str, Any],
         parse: Mapping[str, Mapping[str, Any]],
     ) -> None:
         """Record how the columns were got from a file: for the user, and for the schema."""
-        self._notes, self._reading, self._parse = tuple(notes), reading, parse
+        self._notes, self.settings, self._parse = tuple(notes), settings, parse
 
     @property
     def notes(self) -> Sequence[str]:
@@ -52,6 +53,13 @@ class NamedSource(Source):
     @property
     def names(self) -> Sequence[str]:
         return self._names
+
+    def has(self, name: str) -> bool:
+        """Names that are not a list are made on demand, and can find their own positions."""
+        return name in (self._positions if isinstance(self._names, list) else self._names)
+
+    def type_of(self, name: str) -> pa.DataType:
+        return self._type(self._position(name))
 
     def read(self, names: Sequence[str]) -> pa.Table:
         wanted = {name: self._position(name) for name in names}
@@ -64,21 +72,34 @@ class NamedSource(Source):
         columns = []
         for name in dict.fromkeys(names):
             position = self._position(name)
-            parse = {"position": position, **self._parse.get(name, {})}
-            columns.append(ColumnSpec(name, kind_of(self._type(position)) or "category", parse))
-        return Schema(tuple(columns), {"width": len(self._names), **self._reading})
+            held = self._type(position)
+            parse = {**self._parse.get(name, {}), "position": position, "form": _form(held)}
+            columns.append(ColumnSpec(name, kind_of(held) or "category", parse))
+        return Schema(tuple(columns), {"width": len(self._names), **self.settings})
 
     @cached_property
     def _positions(self) -> dict[str, int]:
         return {name: position for position, name in enumerate(self._names)}
 
     def _position(self, name: str) -> int:
-        if isinstance(self._names, Numbered):
-            if name in self._names:
-                return self._names.index(name)
-        elif name in self._positions:
-            return self._positions[name]
-        raise unknown(f"column in {self.origin} named", name, self._names)
+        if not self.has(name):
+            raise unknown(f"column in {self.origin} named", name, self._names)
+        return self._positions[name] if isinstance(self._names, list) else self._names.index(name)
+
+
+def _form(held: pa.DataType) -> str:
+    """How text must be parsed to give these values, even if a model then uses them as labels."""
+    plain = held.value_type if pa.types.is_dictionary(held) else held
+    kind = kind_of(plain)
+    return "boolean" if plain == pa.bool_() else kind if kind in ("number", "time") else "label"
+
+
+def check_no_names(source: NamedSource, names: Sequence[str] | None) -> NamedSource:
+    if names is not None and list(map(str, names)) != list(source.names):
+        raise StreamselError(
+            f"The columns of {source.origin} have names of their own. Leave out names."
+        )
+    return source
 
 
 def names_by_position(width: int, schema: Schema, origin: str) -> Sequence[str]:

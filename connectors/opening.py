@@ -2,21 +2,25 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import fields
 from typing import Any
 
 import pyarrow as pa
 
 from streamsel.connectors import tables
 from streamsel.connectors.columnar import DatasetStore, StoredSource
-from streamsel.connectors.files import open_file
+from streamsel.connectors.conversion import conformed
+from streamsel.connectors.database import is_database, reopen
+from streamsel.connectors.files import FileSource, open_file
 from streamsel.connectors.iterator import IteratorSource, collect
 from streamsel.connectors.memory import MemorySource
-from streamsel.connectors.named import given_names, names_by_position
+from streamsel.connectors.named import NamedSource, check_no_names, given_names, names_by_position
 from streamsel.connectors.reading import Reading
 from streamsel.connectors.spool import spool
-from streamsel.errors import StreamselError
+from streamsel.errors import StreamselError, unknown
 from streamsel.schema import Schema
 from streamsel.source import Numbered, Source
+from streamsel.storage import PathLike
 
 
 def open_source(
@@ -27,11 +31,30 @@ def open_source(
     reading: Reading | None = None,
 ) -> Source:
     """`data` as a source. With a model's `schema`, columns are read as they were in training."""
-    if isinstance(data, Source):
-        return data
+    if is_database(data):
+        return reopen(data, schema)
+    if isinstance(data, FileSource):
+        if schema is None and names is None and reading in (None, Reading()):
+            return data
+        data, reading = data.path, data.reading.overridden(reading)
     if isinstance(data, str | os.PathLike):
         return open_file(os.fspath(data), reading or Reading(), names, schema)
-    return _open_object(data, names, schema)
+    source = data if isinstance(data, Source) else _open_object(data, names, schema)
+    if not isinstance(source, NamedSource):
+        return source
+    return conformed(source, reading or Reading(), schema)
+
+
+def file(path: PathLike, **options: Any) -> Source:
+    """A file, or "-" for standard input, with any fields of `Reading` in place of guesses.
+
+    The result can be given wherever a path can, to select or to predict.
+    """
+    known = [field.name for field in fields(Reading)]
+    for name in options:
+        if name not in known:
+            raise unknown("option", name, known)
+    return FileSource(os.fspath(path), Reading(**options))
 
 
 def _open_object(data: Any, names: Sequence[str] | None, schema: Schema | None) -> Source:
@@ -40,7 +63,7 @@ def _open_object(data: Any, names: Sequence[str] | None, schema: Schema | None) 
         keys = dict.fromkeys(key for record in data for key in record)
         data = {key: [record.get(key) for record in data] for key in keys}
     if tables.is_table(data):
-        return MemorySource(tables.table_parts(data, wanted))
+        return check_no_names(MemorySource(tables.table_parts(data, wanted)), names)
     if tables.is_a(data, "pyarrow.dataset", "InMemoryDataset"):
         return MemorySource([data.to_table()])
     if tables.is_a(data, "pyarrow.dataset", "Dataset"):

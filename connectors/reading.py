@@ -2,7 +2,7 @@
 
 import codecs
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from streamsel.errors import StreamselError, unknown
@@ -51,6 +51,14 @@ class Reading:
             mark = _SPELT_OUT.get(getattr(self, name), getattr(self, name))
             object.__setattr__(self, name, mark)
         self._check()
+
+    def overridden(self, other: "Reading | None") -> "Reading":
+        """These options, with those that `other` sets in their place; lists add up."""
+        changes = {}
+        for name, value in vars(other or Reading()).items():
+            if value is not None:
+                changes[name] = getattr(self, name) + value if isinstance(value, tuple) else value
+        return replace(self, **changes)
 
     def _check(self) -> None:
         choices = {

@@ -6,7 +6,6 @@ import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 
@@ -45,17 +44,8 @@ def scratch_space() -> Iterator[None]:
 
 
 class _SpooledStore(columnar.IpcStore):
-    """Owns its file, so that the file lasts as long as the source or any of its shards."""
-
-    def __init__(self, scratch: Scratch, origin: str) -> None:
-        super().__init__(scratch.path)
-        self._scratch, self.origin = scratch, origin
-
     def fingerprint(self) -> None:
         """The bytes depend on how the rows were batched, so the values are hashed instead."""
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return super().__reduce__()[0], (columnar.IpcStore, self.path, self.stamp)
 
 
 def spool(
@@ -79,7 +69,7 @@ def spool(
                     writer.write_table(table)
             with scratch_space():
                 writer.close()
-        return columnar.StoredSource(_SpooledStore(scratch, origin))
+        return columnar.StoredSource(_SpooledStore(scratch.path, origin, owner=scratch))
     except BaseException:
         scratch.remove()
         raise

@@ -1,0 +1,126 @@
+"""Tables of results, written as CSV, TSV, Parquet, Arrow IPC or JSON Lines."""
+
+import json
+import math
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamsel.connectors.notation import is_text
+from streamsel.errors import StreamselError
+from streamsel.schema import kind_of
+from streamsel.storage import PathLike, atomic, check_writable
+
+_FORMATS = {
+    **dict.fromkeys((".csv", ".txt", ""), "csv"),
+    **dict.fromkeys((".tsv", ".tab"), "tsv"),
+    **dict.fromkeys((".jsonl", ".ndjson"), "jsonl"),
+    **dict.fromkeys((".parquet", ".pq"), "parquet"),
+    **dict.fromkeys((".arrow", ".feather", ".ipc"), "arrow"),
+}
+_BATCH_CELLS = 1 << 19
+
+
+def check_output(path: PathLike | None) -> None:
+    """Refuse a path that `write_table` cannot write, before long work is done for it."""
+    if path is not None and path != "-":
+        _format(path)
+        check_writable(path)
+
+
+def write_table(table: pa.Table, path: PathLike | None) -> None:
+    """Write the whole file or none of it, in the format of its suffix.
+
+    With no path, or "-", CSV goes to standard output. Floats read back exactly. In CSV and TSV,
+    text that a spreadsheet would run as a formula gets a leading apostrophe.
+    """
+    if path is None or path == "-":
+        sys.stdout.flush()
+        binary = getattr(sys.stdout, "buffer", None)
+        for text in _delimited(table, ","):
+            binary.write(text.encode()) if binary else sys.stdout.write(text)
+        sys.stdout.flush()
+        return
+    form, compressed = _format(path)
+    with atomic(path) as scratch, scratch.open("wb") as file:
+        if form == "parquet":
+            import pyarrow.parquet as pq
+
+            pq.write_table(table, file)
+        elif form == "arrow":
+            with pa.ipc.new_file(file, table.schema) as writer:
+                writer.write_table(table.unify_dictionaries())
+        else:
+            mark = "," if form == "csv" else "\t"
+            with pa.output_stream(file, "gzip" if compressed else None) as stream:
+                for text in _json_lines(table) if form == "jsonl" else _delimited(table, mark):
+                    stream.write(text.encode())
+
+
+def _format(path: PathLike) -> tuple[str, bool]:
+    name = Path(path).name.lower()
+    form = _FORMATS.get(Path(name.removesuffix(".gz")).suffix)
+    if form is None or (name.endswith(".gz") and form in ("parquet", "arrow")):
+        raise StreamselError(
+            f"Cannot write {path}: end its name in .csv, .tsv, .jsonl (each may add .gz), "
+            ".parquet or .arrow."
+        )
+    return form, name.endswith(".gz")
+
+
+def _batches(table: pa.Table) -> list[pa.RecordBatch]:
+    return list(table.to_batches(max(1, _BATCH_CELLS // max(1, table.num_columns))))
+
+
+def _delimited(table: pa.Table, delimiter: str) -> Iterator[str]:
+    names = _cells(pa.array(table.column_names, pa.string()))
+    yield delimiter.join(names.to_pylist()) + "\n"
+    for batch in _batches(table):
+        lines = pc.binary_join_element_wise(*map(_cells, batch.columns), delimiter)
+        # Many readers skip an empty line, which would shift the rows after it.
+        yield "".join((line or '""') + "\n" for line in lines.to_pylist())
+
+
+def _cells(column: pa.Array) -> pa.Array:
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    if kind_of(column.type) is None:
+        texts = [v if v is None else _json(v) for v in column.to_pylist()]
+        column = pa.array(texts, pa.string())
+    if pa.types.is_floating(column.type):
+        column = column.cast(pa.float64())  # The shortest text of a float32 is another float64.
+        column = pc.if_else(pc.is_nan(column), None, column)
+    text = column.cast(pa.string())
+    if is_text(column.type):
+        # A signed number is no formula, and labels such as -1 must read back as they are.
+        number = pc.match_substring_regex(text, r"^[+-]?\d+(\.\d+)?$")
+        formula = pc.and_not(pc.match_substring_regex(text, r"^[=+\-@\t\r]"), number)
+        escaped = pc.replace_substring(text, '"', '""')
+        quoted = pc.binary_join_element_wise(pc.if_else(formula, "\"'", '"'), escaped, '"', "")
+        needed = pc.match_substring_regex(text, r'[",;|\t\r\n]|^\s|\s$|^0\d')
+        text = pc.if_else(pc.or_(formula, needed), quoted, text)
+    return text.fill_null("")
+
+
+def _json_lines(table: pa.Table) -> Iterator[str]:
+    for batch in _batches(table):
+        yield "".join(_json(row) + "\n" for row in batch.to_pylist())
+
+
+def _json(value: Any) -> str:
+    return json.dumps(_finite(value), ensure_ascii=False, default=str)
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no NaN, which is missing, and no infinity, which is written as text."""
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_finite(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else str(value)
+    return value
