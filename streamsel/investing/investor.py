@@ -16,7 +16,7 @@ from streamsel.investing.accounting import Account, Floats
 from streamsel.investing.rules import SpendingRule, Uniform, fraction, rule_named, whole
 
 # Long runs of failures are charged in pieces that stay in the processor's cache.
-_PIECE = 1 << 15
+_PIECE = 1 << 14
 # A bid that passes the wealth by less than this share of the stake is rounding, and is trimmed.
 _ROUNDING = 1e-6
 
