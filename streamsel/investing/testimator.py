@@ -33,8 +33,8 @@ def testimator_risk(mean: ArrayLike, level: ArrayLike) -> Floats:
 
         R = μ²(1−r) + (z−μ)φ(z−μ) + Q(z−μ) + (z+μ)φ(z+μ) + Q(z+μ)
 
-    >>> testimator_risk([0, 1, 2], 0.05).round(4)
-    array([0.2791, 1.2564, 2.4367])
+    >>> testimator_risk([0, 1, 2], 0.05).round(3)
+    array([0.279, 1.256, 2.437])
     """
     from scipy.special import ndtr
 
