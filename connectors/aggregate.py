@@ -17,6 +17,7 @@ from streamsel.connectors.join import Joined, alone
 from streamsel.connectors.part import Joining, Part, Recipes, Request, numbered, select
 from streamsel.connectors.query import Parameters, Query, TableName, listed
 from streamsel.connectors.rows import check_columns
+from streamsel.dialect import Dialect
 from streamsel.errors import StreamselError, unknown
 from streamsel.frame import as_numbers, as_seconds
 from streamsel.schema import kind_of
@@ -57,7 +58,7 @@ def aggregate(
     number if `time` holds numbers; or None for all of the past.
     """
     rows = Query.given(query, table, parameters)
-    spans = list(windows) if isinstance(windows, list | tuple) else [windows]
+    spans: list[Any] = list(windows) if isinstance(windows, list | tuple) else [windows]
     chosen = keys.key_columns(functions or FUNCTIONS[: None if time else -1])
     for function in chosen:
         if function not in FUNCTIONS:
@@ -102,7 +103,6 @@ class Aggregate(Part):
     """`cutoff` is {}, {"column": name}, {"seconds": since 1970} or {"number": value}."""
 
     kind = "aggregate"
-    inexact = True
 
     time: str | None
     cutoff: Json
@@ -223,17 +223,14 @@ class Aggregate(Part):
         cells, latest = [], []
         for recipe in recipes.values():
             function, value = recipe["function"], values.get(recipe.get("value", ""), "t")
-            tests = (
-                [f"{bys[recipe['by']]} = {dialect.literal(recipe['level'])}"]
-                if "by" in recipe
-                else []
-            )
+            tests = []
+            if "by" in recipe:
+                tests.append(f"{bys[recipe['by']]} = {dialect.literal(recipe['level'])}")
             if function == "last":
                 known = _filter([*tests, f"{value} IS NOT NULL"])
                 latest.append(f"max(t){known} OVER (PARTITION BY {', '.join(anchor)})")
                 tests.append(f"t = latest{len(latest)}")
-            called = {"mean": "avg", "last": "max"}.get(function, function)
-            cells.append(f"{called}({value}){_filter(tests)}")
+            cells.append(_cell(function, value, _filter(tests), dialect))
         if latest:
             rows = joining.table(
                 "timed", select(["*", *numbered("latest", latest)]), f"FROM {rows}"
@@ -335,6 +332,19 @@ def _mentioned(recipes: Recipes, role: str) -> list[str]:
 
 def _filter(tests: Sequence[str]) -> str:
     return f" FILTER (WHERE {' AND '.join(tests)})" if tests else ""
+
+
+def _cell(function: str, value: str, only: str, dialect: Dialect) -> str:
+    if function not in ("sum", "mean"):
+        return f"{'max' if function == 'last' else function}({value}){only}"
+    # The last bits of a sum depend on the order of its rows, which no database fixes. Left in,
+    # they would put a row on one side of a step in training and on the other when scored.
+    exact = f"sum({value}){only}"
+    steady = (
+        f"CASE WHEN abs({exact}) * 1e13 < sum(abs({value})){only} THEN 0 "
+        f"WHEN abs({exact}) < 1e290 THEN {dialect.rounded(exact)} ELSE {exact} END"
+    )
+    return steady if function == "sum" else f"{steady} / NULLIF(count({value}){only}, 0)"
 
 
 def _starts_at_zero(recipe: Json) -> bool:

@@ -1,21 +1,24 @@
 """A database's query as a source, and the way back from a model's schema to its queries."""
 
 import json
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
+
+import pyarrow as pa
 
 from streamsel.connectors import keys
 from streamsel.connectors.aggregate import Aggregate
 from streamsel.connectors.drivers import Session, is_address, is_connection
 from streamsel.connectors.join import Joined, Queried
 from streamsel.connectors.long import Long
+from streamsel.connectors.notation import Notation
 from streamsel.connectors.part import Joining, Lookup, Part, select
 from streamsel.connectors.query import Parameters, Query, TableName
 from streamsel.connectors.rows import QuerySource
 from streamsel.dialect import Dialect
 from streamsel.errors import StreamselError, log
 from streamsel.schema import ColumnSpec, Schema
-from streamsel.source import Source
+from streamsel.source import LoadedShard, Shard, Source
 from streamsel.storage import Json
 
 _PARTS: dict[str, type[Part]] = {"lookup": Lookup, "long": Long, "aggregate": Aggregate}
@@ -52,7 +55,7 @@ def reopen(data: Any, schema: Schema | None) -> Source:
     whichever columns it lacks.
     """
     if isinstance(data, QuerySource | Joined):
-        return data if schema is None else _narrowed(data, schema)
+        return data if schema is None else _as_in_training(_narrowed(data, schema), schema)
     session = Session(data)
     if schema is None:
         raise StreamselError(
@@ -96,6 +99,40 @@ def joining(
         for group in groups.values():
             part.write(group, made)
     return made
+
+
+class _Converted(Source):
+    """A query, for a model trained on a file: "yes" and "NA" mean what they meant there."""
+
+    def __init__(self, source: Source, notations: dict[str, Notation]) -> None:
+        self._source, self._notations = source, notations
+        self.key = getattr(source, "key", None)
+
+    @property
+    def names(self) -> Sequence[str]:
+        return self._source.names
+
+    @property
+    def n_rows(self) -> int:
+        return self._source.n_rows
+
+    def shards(self) -> Iterator[Shard]:
+        for shard in self._source.shards():
+            plain = self._notations.keys().isdisjoint(shard.names)
+            yield shard if plain else LoadedShard(self.read(shard.names))
+
+    def read(self, names: Sequence[str]) -> pa.Table:
+        table = self._source.read(names)
+        for position, name in enumerate(table.column_names):
+            if notation := self._notations.get(name):
+                converted = notation.convert(table[name], name, "the query")
+                table = table.set_column(position, name, converted)
+        return table
+
+
+def _as_in_training(source: Source, schema: Schema) -> Source:
+    notations = {c.name: Notation.of(c) for c in schema.columns if "form" in c.parse}
+    return _Converted(source, notations) if notations else source
 
 
 def _narrowed(source: QuerySource | Joined, schema: Schema) -> Source:

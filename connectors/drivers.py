@@ -172,8 +172,8 @@ class Session:
                 # DuckDB runs every statement in a text, and its cursors are new sessions.
                 if len(connection.extract_statements(statement)) != 1:
                     raise StreamselError(f"Only a single SELECT can be read, unlike {title}.")
-                result = connection.execute(*arguments)
-                fetch = getattr(result, "to_arrow_reader", None) or result.fetch_record_batch
+                result = connection.sql(statement, params=values or None)
+                fetch = getattr(result, "to_arrow_reader", None) or result.fetch_arrow_reader
                 reader = fetch(_BATCH_ROWS)
             else:
                 cursor = connection.cursor()
@@ -320,8 +320,8 @@ def _first_sentences(message: str) -> str:
 def _remedy(action: str, reason: str) -> str:
     if re.search("authentication failed|no password supplied", reason):
         return "Check the user and the password, which PGPASSWORD or ~/.pgpass may also give."
-    if re.search(r"\block(ed)?\b", reason):
-        return "Close the program that is writing to it, or pass that open connection."
+    if re.search(r"\block(ed)?\b|different configuration", reason):
+        return "Close the connection that is writing to it, or pass that connection."
     if action == "connect to":
         return "Check the address."
     if _LOST.search(reason):

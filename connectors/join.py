@@ -1,6 +1,5 @@
 """Several queries as one source, aligned on keys and run only when the stream reaches them."""
 
-import hashlib
 import threading
 import weakref
 from collections.abc import Hashable, Iterator, Mapping, Sequence
@@ -8,7 +7,6 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
-import numpy as np
 import pyarrow as pa
 
 from streamsel.connectors import keys
@@ -16,7 +14,6 @@ from streamsel.connectors.drivers import Session
 from streamsel.connectors.part import Lookup, Part, Recipes, Request, looked_up
 from streamsel.connectors.rows import Kept, QuerySource, check_columns, is_savable, slabs
 from streamsel.errors import StreamselError
-from streamsel.frame import as_numbers
 from streamsel.schema import ColumnSpec, Kind, Schema, kind_of
 from streamsel.source import LoadedShard, Matrix, Shard, Source
 
@@ -174,7 +171,7 @@ class Joined(Source):
         if not set(own) <= set(self.first.names):
             check_columns(own, self.names, "the join")
         dense = [n for n in self._fetch(names) if n not in self._sparse]
-        found = {}
+        found: dict[str, Any] = {}
         for table in (self.first.read(own), self._kept.read(dense)):
             found.update(zip(table.column_names, table.columns, strict=True))
         for name in set(names) & self._sparse.keys():
@@ -200,16 +197,6 @@ class Joined(Source):
             kinds = {column.name: column.kind for column in self.first.schema(self._needs).columns}
             reading = {"database": {**own.reading["database"], "kinds": kinds}}
         return Schema(tuple(columns[name] for name in dict.fromkeys(names)), reading)
-
-    def fingerprint(self) -> str:
-        digest = hashlib.sha256(self.first.fingerprint().encode())
-        for shard in self.shards():
-            if isinstance(shard, _LateShard):
-                columns, added = shard.load(), shard.group.added
-                if isinstance(added, Queried) and added.part.inexact:
-                    columns = _steadied(columns)
-                digest.update(_Loaded(columns).fingerprint().encode())
-        return digest.hexdigest()
 
     @property
     def _needs(self) -> list[str]:
@@ -320,23 +307,9 @@ class _LateShard:
         return LoadedShard, (self.load(),)
 
 
-@dataclass
-class _Loaded(Source):
-    columns: pa.Table | Matrix
-
-    def shards(self) -> Iterator[Shard]:
-        yield LoadedShard(self.columns)
-
-
 def _offered(one: Queried | Opened) -> tuple[str, Recipes]:
     if isinstance(one, Queried):
         recipes = one.part.recipes(one.session) if one.recipes is None else one.recipes
         return one.part.query.title, recipes
     check_columns(one.key, one.source.names, one.title)
     return one.title, {name: {} for name in one.source.names if name not in one.key}
-
-
-def _steadied(columns: Any) -> pa.Table:
-    """Without the last bits, which depend on the order in which a database adds."""
-    numbers = {name: as_numbers(columns[name], name) for name in columns.column_names}
-    return pa.table({n: (np.round(v, 9) + 0.0).astype(np.float32) for n, v in numbers.items()})

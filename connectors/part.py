@@ -81,9 +81,8 @@ class Part(ABC):
     """Columns for the first source's rows, matched on its columns named in `key`."""
 
     kind: ClassVar[str]
-    #: Whether `fetch` gives sparse matrices, and whether its values vary in their last bits.
+    #: Whether `fetch` gives sparse matrices.
     sparse: ClassVar[bool] = False
-    inexact: ClassVar[bool] = False
 
     query: Query
     key: tuple[str, ...]

@@ -7,11 +7,13 @@ for the type. Methods take a column's name where the argument is `column`, and S
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
-from typing import ClassVar
+from typing import ClassVar, Literal, Self
 
 from streamsel.errors import StreamselError, unknown
+
+View = Literal["raw", "number", "label", "seconds"]
 
 TIME_PARTS = ("year", "month", "day", "weekday", "yearday", "hour", "minute")
 FUNCTIONS = ("ln", "sqrt", "exp", "sin", "cos")
@@ -27,7 +29,16 @@ class Dialect(ABC):
     #: Ends a subquery whose expressions must not be copied into each place that uses them.
     fence: ClassVar[str] = ""
 
+    def __init__(self, alias: Callable[[View, str], str] | None = None) -> None:
+        self._alias = alias
+
+    def through(self, alias: Callable[[View, str], str]) -> Self:
+        """The same dialect, for a query in which `alias` names each view of a column."""
+        return type(self)(alias)
+
     def identifier(self, name: str) -> str:
+        if self._alias:
+            return self._alias("raw", name)
         if not name or "\0" in name:
             raise StreamselError(f"{self.name} cannot have a column or table named {name!r}.")
         return self._quoted(name)
@@ -43,14 +54,20 @@ class Dialect(ABC):
 
     def number(self, column: str) -> str:
         """The column as a double: NULL for null and NaN, 0 and 1 for booleans."""
+        if self._alias:
+            return self._alias("number", column)
         return self.as_number(self.identifier(column))
 
     def label(self, column: str) -> str:
         """The column as text that compares exactly: 3.0 is '3', and true is '1'."""
+        if self._alias:
+            return self._alias("label", column)
         return self.as_label(self.identifier(column))
 
     def seconds(self, column: str) -> str:
         """The column as whole seconds since 1970. A time without a zone is taken as it reads."""
+        if self._alias:
+            return self._alias("seconds", column)
         return self.as_seconds(self.identifier(column))
 
     def time_part(self, column: str, part: str) -> str:
@@ -91,6 +108,10 @@ class Dialect(ABC):
     @abstractmethod
     def double(self, sql: str) -> str:
         """A numeric value, cast to a double."""
+
+    def rounded(self, sql: str) -> str:
+        """A finite double to twelve significant digits."""
+        return self.double(f"printf('%.11e', {sql})")
 
     @abstractmethod
     def as_number(self, sql: str) -> str: ...
@@ -172,10 +193,8 @@ class SQLite(Dialect):
         return f"CAST({sql} AS REAL)"
 
     def as_number(self, sql: str) -> str:
-        # An imported '' or 'NA' stays text, which a cast would turn into 0.
-        return (
-            f"CASE WHEN typeof({sql}) <> 'text' OR {sql} GLOB '*[0-9]*' THEN {self.double(sql)} END"
-        )
+        # An imported '' or 'NA' stays text, which a bare cast would turn into 0.
+        return f"CASE WHEN CAST({sql} AS NUMERIC) = {sql} THEN {self.double(sql)} END"
 
     def as_label(self, sql: str) -> str:
         shortest = " ".join(
@@ -240,6 +259,9 @@ class Postgres(Dialect):
 
     def double(self, sql: str) -> str:
         return f"CAST({sql} AS float8)"
+
+    def rounded(self, sql: str) -> str:
+        return self.double(f"to_char({sql}, '9.99999999999EEEE')")
 
     def as_number(self, sql: str) -> str:
         # Every branch must be valid for every type, and only the cast to text always is.

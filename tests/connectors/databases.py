@@ -32,7 +32,7 @@ class Database:
         if self.dialect == "duckdb":
             import duckdb
 
-            connection = duckdb.connect(path, config={"threads": 1})
+            connection = duckdb.connect(path)
             connection.execute("SET TimeZone = 'America/Denver'")
             return connection
         from adbc_driver_postgresql import dbapi

@@ -1,0 +1,205 @@
+"""A model as one SELECT: each column is converted once, and the terms read the results."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from streamsel.connectors.census import MISSING, NO, YES
+from streamsel.connectors.database import joining
+from streamsel.connectors.keys import Key, key_columns
+from streamsel.connectors.notation import Notation
+from streamsel.connectors.part import Joining, select
+from streamsel.connectors.query import TableName, table_parts, written_out
+from streamsel.dialect import Dialect, View, dialect_named
+from streamsel.errors import StreamselError
+from streamsel.schema import Schema
+
+if TYPE_CHECKING:
+    from streamsel.model import Model
+
+#: The bounds that `Family.mean` puts on an exponent.
+_POISSON_EXPONENT, _LOWEST_EXPONENT = 300.0, -700.0
+#: PostgreSQL cuts a name at 63 bytes.
+_ALIAS_BYTES = 48
+
+
+def to_sql(
+    model: "Model",
+    table: TableName | None = None,
+    *,
+    dialect: str = "duckdb",
+    schema: str | None = None,
+    key: Key | None = None,
+    terms: bool = False,
+) -> str:
+    """SELECT [key,] prediction, or with `terms` one column for each term.
+
+    `table`, in the database schema `schema`, stands in for the model's own first query. The key
+    is by default the model's; `key=()` leaves it out.
+    """
+    language = dialect_named(dialect)
+    if table is None and schema is not None:
+        raise StreamselError("A schema was given without a table. Name the table too.")
+    parts = None if table is None else table_parts(table)
+    if parts and schema is not None:
+        parts = (schema, *([table] if isinstance(table, str) else parts))
+    if key is None:
+        key = model.key or model.schema.reading.get("database", {}).get("key")
+    keys = key_columns(key)
+    made = joining(model.schema, list(dict.fromkeys([*keys, *model.columns])), parts, language)
+    inputs = _Inputs(made, model.schema)
+    carried = [inputs.alias("raw", name) for name in keys]
+    reading = language.through(inputs.alias)
+    values = [term.expression.sql(reading) for term in model.terms]
+    rows = inputs.table()
+    if terms:
+        outputs = list(zip((term.name for term in model.terms), values, strict=True))
+    elif model.family == "multinomial":
+        rows, outputs = _probabilities(model, values, carried, rows, made)
+    else:
+        coefs = [float(term.coef) for term in model.terms]
+        predictor = _linear(float(model.intercept), coefs, values, language)
+        outputs = [("prediction", _mean(model.family, predictor, language))]
+    outputs = [*zip(keys, carried, strict=True), *outputs]
+    if not outputs:
+        raise StreamselError("The model has no terms, so there is nothing to select.")
+    _check_width(len(outputs), language)
+    listing = ",\n  ".join(f"{sql} AS {language.identifier(name)}" for name, sql in outputs)
+    tables = ",\n".join(made.tables)
+    return written_out(f"WITH {tables}\nSELECT\n  {listing}\nFROM {rows}", language)
+
+
+class _Inputs:
+    """The views of source columns that the terms ask for, each under an alias."""
+
+    def __init__(self, made: Joining, schema: Schema) -> None:
+        self._made = made
+        self._notations = {c.name: Notation.of(c) for c in schema.columns if "form" in c.parse}
+        self._aliases: dict[tuple[View, str], str] = {}
+        self._taken: set[str] = set()
+
+    def alias(self, view: View, column: str) -> str:
+        if (view, column) not in self._aliases:
+            stem = column.encode()[:_ALIAS_BYTES].decode(errors="ignore")
+            alias, count = stem, 1
+            while alias.lower() in self._taken:  # SQLite and DuckDB ignore case.
+                count += 1
+                alias = f"{stem} {count}"
+            self._taken.add(alias.lower())
+            self._aliases[view, column] = self._made.dialect.identifier(alias)
+        return self._aliases[view, column]
+
+    def table(self) -> str:
+        made = self._made
+        items = [f"{self._sql(*asked)} AS {alias}" for asked, alias in self._aliases.items()]
+        _check_width(len(items), made.dialect)
+        listing = select(items or ["1 AS one"])
+        return made.table("inputs", listing, f"FROM {made.rows} AS f", *made.joins)
+
+    def _sql(self, view: View, column: str) -> str:
+        dialect, sql = self._made.dialect, self._made.columns[column]
+        notation = self._notations.get(column)
+        if view == "number":
+            return dialect.as_number(sql) if notation is None else _number(sql, notation, dialect)
+        if view == "label":
+            return dialect.as_label(sql) if notation is None else _label(sql, notation, dialect)
+        return dialect.as_seconds(sql) if view == "seconds" else sql
+
+
+def _number(sql: str, notation: Notation, dialect: Dialect) -> str:
+    """A number that came from a file in training, with its spellings and codes for missing."""
+    if notation.form == "boolean":
+        return _answer(f"trim({dialect.as_label(sql)})", *map(dialect.literal, (0, 1)), dialect)
+    number = dialect.as_number(sql)
+    for word in notation.missing:
+        with suppress(ValueError):
+            number = f"NULLIF({number}, {dialect.literal(float(word))})"
+    return number
+
+
+def _label(sql: str, notation: Notation, dialect: Dialect) -> str:
+    """A label that came from a file in training, tidied as it was then."""
+    label, missing = dialect.as_label(sql), {"", *notation.missing}
+    if notation.tidy:
+        label = f"trim({label})"
+        missing |= MISSING.difference(notation.kept)
+    tidied = label
+    if notation.pad:
+        zeros = f"substr('{'0' * notation.pad}', length({label}) + 1)"
+        digits = f"ltrim({label}, '0123456789') = ''"
+        tidied = f"CASE WHEN {digits} THEN {zeros} || {label} ELSE {label} END"
+    if notation.answers:
+        no, yes = map(dialect.literal, notation.answers)
+        tidied = f"COALESCE({_answer(label, no, yes, dialect)}, {tidied})"
+    return f"CASE WHEN {label} NOT IN ({_texts(missing, dialect)}) THEN {tidied} END"
+
+
+def _answer(label: str, no: str, yes: str, dialect: Dialect) -> str:
+    return (
+        f"CASE WHEN lower({label}) IN ({_texts(YES, dialect)}) THEN {yes} "
+        f"WHEN lower({label}) IN ({_texts(NO, dialect)}) THEN {no} END"
+    )
+
+
+def _texts(words: set[str] | frozenset[str], dialect: Dialect) -> str:
+    return ", ".join(map(dialect.literal, sorted(words)))
+
+
+def _linear(
+    intercept: float, coefs: Sequence[float], values: Sequence[str], dialect: Dialect
+) -> str:
+    pairs = zip(coefs, values, strict=True)
+    addends = [f"{dialect.literal(coef)} * ({value})" for coef, value in pairs if coef]
+    return dialect.total([dialect.literal(intercept), *addends], "\n    + ")
+
+
+def _mean(family: str, predictor: str, dialect: Dialect) -> str:
+    if family == "gaussian":
+        return predictor
+    if family == "poisson":
+        return f"exp({dialect.clip(predictor, -_POISSON_EXPONENT, _POISSON_EXPONENT)})"
+    if family == "binomial":
+        one, bounded = dialect.literal(1), dialect.clip(predictor, _LOWEST_EXPONENT, 700.0)
+        return f"{one} / ({one} + exp(-{bounded}))"
+    raise StreamselError(
+        f"{dialect.name} cannot compute the mean of the family {family!r}. "
+        "Export the terms instead, with terms=True."
+    )
+
+
+def _probabilities(
+    model: "Model", values: Sequence[str], carried: Sequence[str], rows: str, made: Joining
+) -> tuple[str, list[tuple[str, str]]]:
+    """p_k = exp(η_k − max η) / Σ exp(η_j − max η), in steps so that nothing is computed twice."""
+    dialect = made.dialect
+    _check_width(len(carried) + max(len(values), len(model.classes) + 1), dialect)
+
+    def step(stem: str, items: Sequence[str], source: str) -> tuple[str, list[str]]:
+        names = [f"ss_{stem}{i}" for i in range(1, len(items) + 1)]
+        listing = [*carried, *(f"{sql} AS {n}" for sql, n in zip(items, names, strict=True))]
+        return made.table(stem, select(listing), f"FROM {source}", dialect.fence), names
+
+    if values:
+        rows, values = step("term", values, rows)
+    intercepts = np.ravel(model.intercept)
+    coefs = np.reshape([term.coef for term in model.terms], (len(values), len(intercepts)))
+    predictors = [_linear(b, c, values, dialect) for b, c in zip(intercepts, coefs.T, strict=True)]
+    rows, etas = step("eta", predictors, rows)
+    rows, (top, *etas) = step("shift", [dialect.greatest(*etas), *etas], rows)
+    lowest = dialect.literal(_LOWEST_EXPONENT)
+    rows, odds = step(
+        "odds", [f"exp({dialect.greatest(f'{e} - {top}', lowest)})" for e in etas], rows
+    )
+    rows, (total, *odds) = step("sum", [dialect.total(odds), *odds], rows)
+    pairs = zip(model.classes, odds, strict=True)
+    return rows, [(f"p_{label}", f"{one} / {total}") for label, one in pairs]
+
+
+def _check_width(n_columns: int, dialect: Dialect) -> None:
+    if n_columns > dialect.max_columns:
+        raise StreamselError(
+            f"This model needs {n_columns:,} columns in one SELECT, and {dialect.name} allows "
+            f"{dialect.max_columns:,}. Select fewer terms with max_terms, or use duckdb."
+        )
