@@ -1,5 +1,68 @@
-"""Streaming feature selection with honest p-values."""
+"""Streaming feature selection with honest p-values.
+
+Names are imported when first used, so that importing the package costs next to nothing.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
 
 from streamsel.errors import StreamselError, StreamselWarning
 
-__all__ = ["StreamselError", "StreamselWarning"]
+if TYPE_CHECKING:
+    from streamsel import connectors, generators, risk, rules
+    from streamsel.api import select
+    from streamsel.engine.selector import Selector
+    from streamsel.features.expression import Expression
+    from streamsel.inference.family import Family, register_family
+    from streamsel.inference.p_values import p_values
+    from streamsel.investing.investor import Investor
+    from streamsel.model import Model, load
+    from streamsel.source import LoadedShard, Source
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Expression",
+    "Family",
+    "Investor",
+    "LoadedShard",
+    "Model",
+    "Selector",
+    "Source",
+    "StreamselError",
+    "StreamselWarning",
+    "connectors",
+    "generators",
+    "load",
+    "p_values",
+    "register_family",
+    "risk",
+    "rules",
+    "select",
+]
+
+_HOMES = {
+    "Expression": "features.expression",
+    "Family": "inference.family",
+    "Investor": "investing.investor",
+    "LoadedShard": "source",
+    "Model": "model",
+    "Selector": "engine.selector",
+    "Source": "source",
+    "load": "model",
+    "p_values": "inference.p_values",
+    "register_family": "inference.family",
+    "select": "api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    if name in __all__ or name == "acquire":
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -52,11 +52,19 @@ class Frame:
         made: T = self._views[key]
         return made
 
+    def take(self, rows: NDArray[np.intp]) -> "Frame":
+        return Frame({name: take(c, rows) for name, c in self.columns.items()}, len(rows))
+
     def forget(self, name: str) -> None:
         """Release a column, and its views whose key holds its name second."""
         self.columns.pop(name, None)
         for key in [k for k in self._views if isinstance(k, tuple) and k[1:2] == (name,)]:
             del self._views[key]
+
+
+def take(column: pa.Array | pa.ChunkedArray, rows: NDArray[np.intp]) -> pa.Array | pa.ChunkedArray:
+    viewed = pa.types.is_string_view(column.type)  # Arrow cannot take rows of this type.
+    return (column.cast(pa.large_string()) if viewed else column).take(rows)
 
 
 def as_numbers(column: pa.Array | pa.ChunkedArray, name: str) -> Floats:

@@ -134,12 +134,13 @@ class Source(ABC):
         digest = hashlib.sha256()
         for shard in self.shards():
             digest.update("\0".join(shard.names).encode())
-            for part in _contents(shard.load()):
+            for part in contents(shard.load()):
                 digest.update(part)
         return digest.hexdigest()
 
 
-def _contents(columns: pa.Table | Matrix) -> Iterator[Any]:
+def contents(columns: pa.Table | Matrix) -> Iterator[Any]:
+    """The bytes of some columns' values, for a digest."""
     if not isinstance(columns, Matrix):
         for column in columns.columns:
             # Taking every row drops slice offsets and chunk boundaries, which are not data.

@@ -23,6 +23,8 @@ class Expression(ABC):
     """
 
     kind: ClassVar[str]
+    #: True if its zero already means "does not apply", so that products take it uncentred.
+    local: ClassVar[bool] = False
 
     def __init_subclass__(cls, kind: str | None = None) -> None:
         if kind is None:
@@ -67,6 +69,14 @@ class Expression(ABC):
         """Simpler parts on which it might pass alone. It must add to each of them."""
         return ()
 
+    def bounded(self, values: Floats) -> "Expression":
+        """The form that a model keeps, given its values on the training rows."""
+        return self
+
+    def unbounded(self) -> "Expression":
+        """The form in which it was proposed."""
+        return self
+
     def sql(self, dialect: "Dialect") -> str:
         """The same value as a SQL expression; a `StreamselError` if there is none."""
         raise StreamselError(f"{dialect.name} cannot compute the term {self.name!r}.")
@@ -95,6 +105,45 @@ class Expression(ABC):
                 "Import the module that defines it before loading."
             )
         return _KINDS[saved["kind"]].restore(saved["parameters"])
+
+
+class Indicator(Expression):
+    """An expression that is 1 where a condition holds, and 0 elsewhere."""
+
+    local: ClassVar[bool] = True
+
+    def opposite(self) -> Expression:
+        return Not(self)
+
+
+@dataclasses.dataclass(frozen=True)
+class Not(Indicator, kind="not"):
+    inner: Expression
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.inner.columns
+
+    @property
+    def name(self) -> str:
+        return f"not {self.inner.name}"
+
+    @property
+    def formula(self) -> str:
+        return f"not {self.inner.formula}"
+
+    @property
+    def complexity(self) -> float:
+        return self.inner.complexity + 0.25
+
+    def opposite(self) -> Expression:
+        return self.inner
+
+    def evaluate(self, frame: Frame) -> Floats:
+        return 1.0 - self.inner.evaluate(frame)
+
+    def sql(self, dialect: "Dialect") -> str:
+        return f"({dialect.literal(1.0)} - {self.inner.sql(dialect)})"
 
 
 def _encode(value: Any) -> Any:

@@ -1,0 +1,181 @@
+"""`select`: open the data, check the options, and run a selection."""
+
+import os
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Executor
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+from streamsel.connectors.opening import open_source
+from streamsel.connectors.reading import Reading
+from streamsel.dialect import dialect_named
+from streamsel.engine.driver import run_selection
+from streamsel.engine.options import Options, Roles
+from streamsel.engine.problem import pose
+from streamsel.errors import StreamselError, log, warn
+from streamsel.features.catalogue import generators_for
+from streamsel.features.generator import Generator
+from streamsel.inference.family import Family
+from streamsel.investing.rules import SpendingRule, check_for_selection, rule_named
+from streamsel.model import Model, load
+from streamsel.model.labelled import assessment
+from streamsel.progress import Progress, progress_display
+from streamsel.storage import PathLike
+
+Names = str | Iterable[str]
+
+
+def select(
+    data: Any,
+    target: Any,
+    *,
+    alpha: float = 0.05,
+    family: str | Family = "auto",
+    positive: Any = None,
+    rule: str | SpendingRule = "auto",
+    generate: bool | Iterable[Generator] = True,
+    drop: Names = (),
+    force: Names = (),
+    categorical: Names = (),
+    text: Names = (),
+    names: Sequence[str] | None = None,
+    key: str | None = None,
+    weights: Any = None,
+    cluster: Any = None,
+    holdout: Any = None,
+    exportable: str | None = None,
+    max_terms: int | None = None,
+    max_seconds: float | None = None,
+    checkpoint: PathLike | None = None,
+    resume: Model | PathLike | None = None,
+    executor: Any = None,
+    progress: bool | Progress | None = None,
+    seed: int = 0,
+) -> Model:
+    """Select a short model of `target` from the columns of `data` and features made from them.
+
+    Every candidate gets an honest p-value and is paid for from one wealth, which keeps the
+    expected share of false discoveries, E[V]/(E[R]+1), at or below `alpha`.
+
+    Args:
+        data: A path, a table or data frame, a 2-D array or sparse matrix, a `Source`, or an
+            iterator of column blocks.
+        target: A column's name, or one value for each row. So are `weights` and `cluster`.
+        family: "gaussian", "binomial", "poisson", "multinomial", "auto", or a `Family`.
+        positive: The event that a binomial model predicts; by default the last sorted label.
+        rule: A name or an object from `rules`. "auto" revisits where the data can be read again.
+        generate: True for the default generators, False for the columns as given, or a list.
+        drop: Columns that are not candidates.
+        force: Columns that are in the model from the start, untested.
+        categorical: Numeric columns whose values are labels.
+        text: Columns whose words and phrases are candidates.
+        names: The names of an array's columns, which are otherwise x0, x1, ….
+        key: A column that identifies rows, and is carried to outputs.
+        cluster: Rows with the same value may depend on each other.
+        holdout: A share of the rows, or a table, that selection never sees and that is scored.
+        exportable: A SQL dialect; only terms that it can compute are selected.
+        checkpoint: A file from which the same call carries on after a crash.
+        resume: A model whose terms and wealth carry on. `data` has its columns and new ones.
+        executor: A Dask client or a `concurrent.futures.Executor` that sweeps the columns.
+        progress: True for a progress bar, or a function of (what, done, total or None).
+
+    >>> import numpy as np
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(500, 100))
+    >>> model = select(X, 2 * X[:, 7] - X[:, 42] + rng.normal(size=500), generate=False)
+    >>> [term.name for term in model.terms]
+    ['x7', 'x42']
+    """
+    resumed = load(resume) if isinstance(resume, str | os.PathLike) else resume
+    generators, generating = generators_for(generate)
+    options = Options(
+        alpha=alpha,
+        rule=_rule(rule),
+        generators=generators,
+        generating=generating,
+        dialect=None if exportable is None else dialect_named(exportable),
+        max_terms=max_terms,
+        max_seconds=max_seconds,
+        checkpoint=checkpoint,
+        resume=resumed,
+        executor=_executor(executor),
+        seed=seed,
+    )
+    share, held = _holdout(holdout, target)
+    lists = {"drop": drop, "force": force, "categorical": categorical, "text": text}
+    named = {role: _names(role, given) for role, given in lists.items()}
+    roles = Roles(target, family, positive, key=key, weights=weights, cluster=cluster, **named)
+    if resumed is not None:
+        options, roles = _as_before(resumed, options, roles)
+    with progress_display(progress) as report:
+        labels = (*roles.categorical, *roles.text)
+        is_path = isinstance(data, str | os.PathLike)
+        reading = Reading(categorical=labels) if labels and is_path else None
+        source = open_source(data, names=names, reading=reading)
+        roles = replace(roles, key=key or getattr(source, "key", None))
+        model = run_selection(pose(source, roles, share, seed), replace(options, progress=report))
+    if held is not None:
+        try:
+            model = replace(model, holdout=assessment(model, held, None))
+        except StreamselError as error:  # The selection is done, and must not be lost.
+            warn(f"The held-out table could not be scored. {error}")
+    return model
+
+
+def _rule(rule: str | SpendingRule) -> SpendingRule | None:
+    if rule == "auto":
+        return None
+    check_for_selection(rule)
+    return rule_named(rule)
+
+
+def _names(role: str, given: Names | None) -> tuple[str, ...]:
+    if given is None or isinstance(given, str):
+        return () if given is None else (given,)
+    names = tuple(given) if isinstance(given, Iterable) else (given,)
+    if not all(isinstance(name, str) for name in names):
+        raise StreamselError(
+            f"{role} takes column names, not {given!r}. An array's columns are 'x0', 'x1', …."
+        )
+    return tuple(map(str, names))
+
+
+def _executor(executor: Any) -> Executor | None:
+    executor = executor.get_executor(pure=False) if hasattr(executor, "get_executor") else executor
+    if executor is not None and not isinstance(executor, Executor):
+        raise StreamselError(
+            f"executor must be a Dask client or a concurrent.futures.Executor, not {executor!r}."
+        )
+    return executor
+
+
+def _holdout(holdout: Any, target: Any) -> tuple[float, Any]:
+    """The share of rows to hold out, and the table to score on."""
+    if holdout is None:
+        return 0.0, None
+    if isinstance(holdout, Real):
+        if not 0 <= float(holdout) < 1:
+            raise StreamselError(f"holdout must be a share from 0 to below 1, not {holdout!r}.")
+        return float(holdout), None
+    if not isinstance(target, str):
+        raise StreamselError("A held-out table needs the target as a column. Give its name.")
+    if isinstance(holdout, str | os.PathLike):
+        open_source(holdout).schema([target])  # A bad path is refused before the long work.
+    return 0.0, holdout
+
+
+def _as_before(model: Model, options: Options, roles: Roles) -> tuple[Options, Roles]:
+    """A resumed model keeps its alpha, its family, its event and the kinds of its columns."""
+    if options.alpha != model.trail.alpha:
+        log.info(f"The resumed model keeps its alpha of {model.trail.alpha:g}.")
+    kinds = [(spec.name, spec.kind) for spec in model.schema.only(model.columns).columns]
+    binomial = model.family == "binomial" and roles.positive is None
+    roles = replace(
+        roles,
+        family=model.family if roles.family == "auto" else roles.family,
+        positive=model.classes[1] if binomial else roles.positive,
+        categorical=(*roles.categorical, *(name for name, kind in kinds if kind == "category")),
+        text=(*roles.text, *(name for name, kind in kinds if kind == "text")),
+    )
+    return replace(options, alpha=model.trail.alpha), roles

@@ -1,0 +1,1 @@
+"""Who is tested next, and with whose wealth."""

@@ -1,0 +1,122 @@
+"""The warnings that a statistician would give. None of them affects what is selected."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow.compute as pc
+
+from streamsel.engine.search import Search
+from streamsel.features.expression import Expression
+from streamsel.frame import Floats
+from streamsel.inference.family import has_classes
+
+#: Checks look at this many leading columns and those of the model, on a sample of the rows.
+_LEADING, _SAMPLE_ROWS = 24, 20_000
+_LEAK = 0.98
+_DUPLICATES = 0.1
+
+
+def cautions(
+    search: Search, terms: Sequence[Expression], values: Sequence[Floats]
+) -> Iterator[str]:
+    """`values` are the terms on the training rows."""
+    problem, fit = search.problem, search.selection.fit
+    if fit.separated:
+        yield (
+            "The terms separate the classes perfectly. The coefficients are kept finite, but the "
+            "probabilities are too extreme. Check that no column gives the target away."
+        )
+    elif fit.saturated and fit.n - fit.size >= 3 and terms:
+        yield (
+            "The terms reproduce the target exactly. Check that it was not computed from "
+            f"{', '.join(repr(term.name) for term in terms[:5])}."
+        )
+    if len(problem.target.classes) <= 2:
+        step = 1 + fit.n // _SAMPLE_ROWS
+        for term, column in zip(terms, values, strict=True):
+            share = _squared_correlation(column[::step], problem.y[::step])
+            if share > _LEAK and len(term.columns) == 1:
+                yield (
+                    f"Column {term.columns[0]!r} nearly is the target: alone it explains "
+                    f"{share:.1%} of it. If it is not known beforehand, drop it."
+                )
+    elif terms and has_classes(fit.family) and not fit.separated:
+        columns = {name for term in terms for name in term.columns}
+        if len(columns) == 1 and fit.deviance < (1 - _LEAK) * problem.fit().deviance:
+            yield f"Column {columns.pop()!r} nearly is the target. If so, drop it."
+    names = _examined(search, terms)
+    yield from _identifiers(search, names)
+    if problem.clusters is None:
+        yield from _duplicates(search, names)
+
+
+def _examined(search: Search, terms: Sequence[Expression]) -> list[str]:
+    source, special = search.problem.source, search.problem.layout.special
+    names = [*search.inputs.categories, *(name for term in terms for name in term.columns)]
+    if source.repeatable and source.n_rows <= 10 * _SAMPLE_ROWS:
+        names += source.names[:_LEADING]
+    names = [name for name in dict.fromkeys(names) if special.get(name, True) is not None]
+    names += search.inputs.texts
+    search.store.fetch(names)
+    return [name for name in dict.fromkeys(names) if search.store.kind(name) is not None]
+
+
+def _identifiers(search: Search, names: Sequence[str]) -> Iterator[str]:
+    frame = search.store.frame
+    if frame.n_rows < 30:
+        return
+    for name in names:
+        if search.store.kind(name) == "category":
+            labels = frame.labels(name).drop_null()
+            if len(labels) >= 30 and len(labels.unique()) > 0.9 * len(labels):
+                wordy = pc.mean(pc.count_substring(labels[:1000], " ")).as_py() >= 3
+                advice = (
+                    "Give it as text" if wordy else "If it is an ID, make it the key or drop it"
+                )
+                yield f"Column {name!r} has another label in nearly every row. {advice}."
+        elif search.store.kind(name) == "number" and _counts_rows(frame.numbers(name)):
+            yield (
+                f"Column {name!r} looks like an ID: whole numbers, a new one in each row. "
+                "If it is, make it the key or drop it."
+            )
+
+
+def _counts_rows(values: Floats) -> bool:
+    head = values[:30]
+    if (head != np.rint(head)).any() or len(np.unique(head)) < len(head):
+        return False
+    ordered = np.sort(values)
+    steps = np.diff(ordered)
+    if not np.isfinite(ordered[[0, -1]]).all() or (steps < 1).any():
+        return False
+    # Distinct amounts are spread thinly and lie in no order; IDs are packed or sorted.
+    return bool(np.median(steps) <= 2 or (ordered == values).all())
+
+
+def _duplicates(search: Search, names: Sequence[str]) -> Iterator[str]:
+    """Rows that agree in the target and these columns, far more often than chance would have it."""
+    frame, n = search.store.frame, search.store.frame.n_rows
+    _, groups, counts = np.unique(search.problem.y[: 5 * _SAMPLE_ROWS], False, True, True)
+    chance, size = float(np.square(counts / len(groups)).sum()), len(groups)
+    for name in names:
+        if groups.max() + 1 > (1 - _DUPLICATES) * size:
+            return
+        labelled = search.store.kind(name) in ("category", "text")
+        column = frame.labels(name) if labelled else frame.raw(name)
+        codes = pc.rank(column[:size], tiebreaker="dense").to_numpy().astype(np.int64)
+        chance *= float(np.square(np.bincount(codes) / size).sum())
+        groups = np.unique(groups * (size + 1) + codes, return_inverse=True)[1]
+    repeated = 1 - (groups.max() + 1) / size
+    if names and repeated > _DUPLICATES and chance * n < 1e-3 * repeated:
+        yield (
+            f"About {repeated:.0%} of the rows repeat another row. Repeats overstate the evidence: "
+            "remove them, or name what they share as the cluster."
+        )
+
+
+def _squared_correlation(x: Floats, y: Floats) -> float:
+    x, y = x - x.mean(), y - y.mean()
+    if not x.any() or not y.any():
+        return 0.0
+    x, y = x / np.abs(x).max(), y / np.abs(y).max()
+    return float((x @ y) ** 2 / ((x @ x) * (y @ y)))

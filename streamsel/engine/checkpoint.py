@@ -1,0 +1,87 @@
+"""Checkpoints: enough of a selection to carry on after a crash with the same result."""
+
+import hashlib
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from streamsel.engine.options import Options
+from streamsel.engine.problem import Problem
+from streamsel.engine.selection import Selection
+from streamsel.errors import StreamselError
+from streamsel.storage import Json, PathLike, check_writable, read_document, write_document
+
+_VERSION = 1
+
+
+@dataclass
+class Cursor:
+    """How far the drivers have come."""
+
+    #: Sweeps of the auction that have been used up.
+    sweeps: int = 0
+    #: Source columns that one pass has left behind, and for an iterator a digest of them.
+    columns: int = 0
+    digest: str = ""
+    #: The columns, with their kinds, that the pass has set aside for generators.
+    aside: dict[str, Any] = field(default_factory=dict)
+
+
+class Checkpoint:
+    def __init__(self, path: PathLike, problem: Problem, options: Options, rule: str) -> None:
+        check_writable(path)
+        self.path = path
+        roles, resumed = problem.roles, options.resume
+        arrays = (problem.y, problem.weights, problem.clusters, problem.layout.rows)
+        self._identity: Json = {
+            "data": problem.source.fingerprint() if problem.source.repeatable else None,
+            "target, weights, clusters or held-out rows": _digest(*arrays),
+            "family": [problem.target.family.name, *problem.target.classes],
+            "columns dropped or given a role": dict(problem.layout.special),
+            "forced columns": list(roles.force),
+            "alpha": options.alpha,
+            "rule": rule,
+            "generators": [_describe(generator) for generator in options.generators],
+            "exportable": options.dialect.name if options.dialect else None,
+            "resumed model": resumed and [resumed.n_tested, *(t.formula for t in resumed.terms)],
+            "seed": int(options.seed),
+        }
+
+    def read(self) -> tuple[Json, Cursor] | None:
+        """The saved selection and cursor, or None if there is no checkpoint yet."""
+        if not Path(self.path).exists():
+            return None
+        _, saved = read_document(self.path, "checkpoint", _VERSION)
+        if differing := [k for k, v in self._identity.items() if saved["identity"].get(k) != v]:
+            raise self.refusal(differing[0])
+        return saved["selection"], Cursor(**saved["cursor"])
+
+    def write(self, selection: Selection, cursor: Cursor) -> None:
+        body = {
+            "identity": self._identity,
+            "cursor": asdict(cursor),
+            "selection": selection.state(),
+        }
+        write_document(self.path, "checkpoint", _VERSION, body)
+
+    def refusal(self, what: str) -> StreamselError:
+        return StreamselError(
+            f"The checkpoint {self.path} is of another run: it differs in its {what}. "
+            "Give the same data and settings, or delete it to start again."
+        )
+
+
+def _digest(*arrays: Any) -> str:
+    digest = hashlib.sha256()
+    for array in arrays:
+        digest.update(b"none" if array is None else np.asarray(array, float).tobytes())
+    return digest.hexdigest()
+
+
+def _describe(generator: Any) -> list[Any]:
+    """A generator's name and plain settings. A `repr` may hold an address, which changes."""
+    plain = (bool, int, float, str, tuple)
+    settings = {k: repr(v) for k, v in vars(generator).items() if isinstance(v, plain)}
+    return [generator.name, settings]

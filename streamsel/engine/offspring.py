@@ -1,0 +1,93 @@
+"""A sweep of the generators' candidates: their counts, and a shortlist of the strongest."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import islice
+
+import numpy as np
+
+from streamsel.blocks.block import Indices, Probes, Singles
+from streamsel.blocks.threads import in_threads
+from streamsel.engine.scan import top
+from streamsel.engine.shortlist import OPTIMISM, Survivor
+from streamsel.errors import StreamselError
+from streamsel.features.expression import Expression
+from streamsel.features.generator import Candidates, Generator, Inputs
+
+#: Survivors of one generator in one sweep; in one of its blocks; and in one group.
+_MOST, _MOST_IN_BLOCK, _MOST_IN_GROUP = 400, 100, 2
+#: Survivors whatever their scores, so that an empty model can list its nearest misses.
+_FEWEST = 3
+_BLOCKS_AT_ONCE = 16
+
+
+def sweep_generator(
+    generator: Generator,
+    inputs: Inputs,
+    terms: Sequence[Expression],
+    probes: Callable[[], Sequence[Probes]],
+    floor: float,
+    tick: Callable[[], None],
+) -> tuple[int, list[Survivor]]:
+    """How many candidates a generator has, and those whose estimated score nears `floor`."""
+    count, found = 0, []
+    proposed = _proposals(generator, inputs, terms)
+    while blocks := list(islice(proposed, _BLOCKS_AT_ONCE)):
+        work = partial(_strongest, probes(), floor / OPTIMISM)
+        for candidates, (positions, scores) in zip(blocks, in_threads(work, blocks), strict=True):
+            count += candidates.count
+            make = candidates.expression
+            found += [
+                (s, make, at) for s, at in zip(scores.tolist(), positions.tolist(), strict=True)
+            ]
+        found = sorted(found, key=lambda item: -item[0])[:_MOST]
+        tick()
+    return count, [
+        Survivor(generator.name, score, score, partial(_wanted, inputs, make, at))
+        for score, make, at in found
+    ]
+
+
+def _proposals(
+    generator: Generator, inputs: Inputs, terms: Sequence[Expression]
+) -> Iterator[Candidates]:
+    for candidates in generator.propose(inputs, terms):
+        if not isinstance(candidates, Candidates):
+            raise StreamselError(
+                f"The generator {generator.name!r} proposed a {type(candidates).__name__}. "
+                "It must yield Candidates, such as Candidates.of(expressions, inputs)."
+            )
+        if candidates.count:
+            yield candidates
+
+
+def _strongest(
+    probes: Sequence[Probes], floor: float, candidates: Candidates
+) -> tuple[Indices, Singles]:
+    with np.errstate(all="ignore"):
+        scores = candidates.block.scores(probes[0])
+        for channel in probes[1:]:
+            np.fmax(scores, candidates.block.scores(channel), out=scores)
+    if candidates.allowed is not None:
+        scores *= candidates.allowed
+    chosen = np.flatnonzero(scores >= floor)
+    if len(chosen) < _FEWEST:
+        chosen = top(scores, _FEWEST)
+    chosen = chosen[np.argsort(-scores[chosen], kind="stable")]
+    if candidates.groups is not None:
+        order = np.argsort(candidates.groups[chosen], kind="stable")
+        groups = candidates.groups[chosen[order]]
+        place = np.arange(len(groups)) - np.searchsorted(groups, groups)
+        chosen = chosen[np.sort(order[place < _MOST_IN_GROUP])]
+    chosen = chosen[:_MOST_IN_BLOCK]
+    return chosen, np.minimum(scores[chosen], np.float32(1e30))
+
+
+def _wanted(inputs: Inputs, make: Callable[[int], Expression], position: int) -> Expression | None:
+    expression = make(position)
+    if inputs.dialect is not None:
+        try:
+            expression.sql(inputs.dialect)
+        except StreamselError:
+            return None
+    return expression

@@ -1,0 +1,118 @@
+"""A shard as runs of numeric columns, with the other columns between them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from streamsel.blocks.dense import DenseColumns, chunks
+from streamsel.blocks.sparse import SparseColumns
+from streamsel.engine.problem import Layout
+from streamsel.features.variables import Column, time_part
+from streamsel.frame import Floats, as_numbers, as_seconds
+from streamsel.inference.screen import ColumnScreen
+from streamsel.schema import Kind, kind_of
+from streamsel.source import Matrix, Numbered
+
+
+@dataclass(frozen=True)
+class Run:
+    """Adjacent numeric columns, from position `start` of their shard. A time counts in days."""
+
+    start: int
+    names: Sequence[str]
+    columns: DenseColumns | SparseColumns
+
+    def scores(self, screens: Sequence[ColumnScreen]) -> tuple[Floats, Floats]:
+        """The largest scores over the channels, with nulls filled as a term would fill them."""
+        scores = _largest(self.columns, screens)
+        for part in chunks(np.flatnonzero(np.isnan(scores[0])), self.columns.height):
+            values = self.columns.take(part)
+            for column in values.T:
+                column[:] = Column.learn("", column).limit(column)
+                column /= max(column.max(), -column.min()) or 1.0
+            scores[:, part] = np.nan_to_num(_largest(DenseColumns(values), screens))
+        return scores[0], scores[1]
+
+
+@dataclass(frozen=True)
+class Other:
+    """A column that needs a generator: a category, a text or a time. Kind None is unusable."""
+
+    position: int
+    name: str
+    kind: Kind | None
+
+
+def split(columns: pa.Table | Matrix, layout: Layout) -> Iterator[Run | Other]:
+    """The shard's candidate columns, in order. A time comes both in a run and as an `Other`."""
+    if isinstance(columns, Matrix):
+        yield from _split_matrix(columns, layout)
+        return
+    names, start = columns.column_names, 0
+    held: list[Any] = []
+    for position, (name, column) in enumerate(zip(names, columns.columns, strict=True)):
+        kind = layout.special.get(name, kind_of(column.type))
+        if kind in ("number", "time"):
+            held.append(_numeric(column, name, kind))
+        if kind == "number":
+            continue
+        if held:
+            yield Run(start, names[start : start + len(held)], DenseColumns(held, layout.rows))
+        held, start = [], position + 1
+        if kind is not None or name not in layout.special:
+            yield Other(position, name, kind)
+    if held:
+        yield Run(start, names[start:], DenseColumns(held, layout.rows))
+
+
+def pieces(columns: pa.Table | Matrix, cells: int) -> Iterator[pa.Table | Matrix]:
+    """A shard cut into narrower ones of about this many stored values each."""
+    values = columns.values if isinstance(columns, Matrix) else columns
+    height, width = values.shape
+    filled = max(1, values.nnz // max(width, 1)) if hasattr(values, "nnz") else height
+    step = max(8, cells // filled)
+    for start in range(0, width, step):
+        if width <= step:
+            yield columns
+        elif isinstance(columns, Matrix):
+            yield Matrix(columns.names[start : start + step], values[:, start : start + step])
+        else:
+            yield columns.select(range(start, min(start + step, width)))
+
+
+def _split_matrix(matrix: Matrix, layout: Layout) -> Iterator[Run | Other]:
+    names, special, values = matrix.names, layout.special, matrix.values
+    if isinstance(names, Numbered):
+        breaks = sorted(names.index(name) for name in special if name in names)
+    else:
+        breaks = [at for at, name in enumerate(names) if name in special] if special else []
+    start = 0
+    for end in [*breaks, len(names)]:
+        if end > start:
+            part = values[:, start:end] if breaks else values
+            if isinstance(part, np.ndarray):
+                yield Run(start, names[start:end], DenseColumns(part, layout.rows))
+            else:
+                part = part if layout.rows is None else part[layout.rows]
+                yield Run(start, names[start:end], SparseColumns(part))
+        if end < len(names) and special[names[end]] is not None:
+            yield Other(end, names[end], special[names[end]])
+        start = end + 1
+
+
+def _numeric(column: pa.ChunkedArray, name: str, kind: str) -> Any:
+    if kind == "time":
+        return time_part(as_seconds(column, name), "days")
+    if column.type in (pa.float64(), pa.float32()):
+        return column.to_numpy()  # Arrow's own buffer, unless there are nulls or chunks.
+    return as_numbers(column, name)
+
+
+def _largest(columns: DenseColumns | SparseColumns, screens: Sequence[ColumnScreen]) -> Floats:
+    scores = np.array(screens[0].scores(columns))
+    for screen in screens[1:]:
+        np.maximum(scores, screen.scores(columns), out=scores)
+    return scores

@@ -1,0 +1,156 @@
+"""One pass over a source's numeric columns: here, or on an executor's workers."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from streamsel.engine.problem import Layout, Problem
+from streamsel.engine.runs import Other, Run, pieces, split
+from streamsel.errors import StreamselError
+from streamsel.frame import Floats
+from streamsel.inference.screen import ColumnScreen
+from streamsel.source import LoadedShard, Matrix, Shard
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+#: The most columns that one pass puts forward, and the fewest, which explain an empty model.
+MOST_LEADS, FEWEST_LEADS = 2048, 5
+#: A source of up to this many cells is read once and kept.
+_KEPT_CELLS = 1 << 24
+_TASK_CELLS = 1 << 23
+_TASKS_IN_FLIGHT = 256
+
+
+class Lead(NamedTuple):
+    """A column that the screen lets through. Leads sort best first, and then by name."""
+
+    minus_rank: float
+    name: str
+    score: float
+
+
+@dataclass
+class Scores:
+    """All that a worker returns for a shard, whatever its size."""
+
+    count: int = 0
+    leads: list[Lead] = field(default_factory=list)
+    others: list[Other] = field(default_factory=list)
+
+
+def score_shard(
+    layout: Layout, screens: Sequence[ColumnScreen], floor: float, shard: Shard
+) -> Scores:
+    return score_parts(split(shard.load(), layout), screens, floor)
+
+
+def score_parts(
+    parts: Iterable[Run | Other], screens: Sequence[ColumnScreen], floor: float
+) -> Scores:
+    found = Scores()
+    for part in parts:
+        if isinstance(part, Other):
+            found.others.append(part)
+            continue
+        found.count += len(part.names)
+        scores, ranks = part.scores(screens)
+        chosen = np.union1d(
+            top(np.where(scores >= floor, ranks, 0.0), MOST_LEADS), top(ranks, FEWEST_LEADS)
+        )
+        # Rounding makes equal columns tie, whichever kernel summed them.
+        rounded = ranks[chosen].astype(np.float32).tolist()
+        for at, rank in zip(chosen.tolist(), rounded, strict=True):
+            found.leads.append(Lead(-rank, part.names[at], float(scores[at])))
+    return found
+
+
+def top(values: Floats, most: int) -> np.ndarray:
+    """The positions of the `most` largest positive values, and of any that tie with them."""
+    chosen = np.flatnonzero(values > 0)
+    if len(chosen) > most:
+        cut = np.partition(values[chosen], -most)[-most]
+        chosen = chosen[values[chosen] >= cut * (1 - 1e-6)]
+    return chosen
+
+
+class Scan:
+    """Passes over a source that can be read again."""
+
+    def __init__(self, problem: Problem, executor: Executor | None) -> None:
+        self._source, self._layout, self._executor = problem.source, problem.layout, executor
+        self.width = len(self._source.names)
+        self.cells = self.width * self._source.n_rows
+        self._kept: list[list[Run | Other]] | None = None
+
+    def sparse_parts(self) -> Iterator[Run | Other]:
+        """The runs of the sparse matrices that are in memory. No file is read for them."""
+        for shard in self._source.shards():
+            columns = shard.columns if isinstance(shard, LoadedShard) else None
+            if isinstance(columns, Matrix) and not isinstance(columns.values, np.ndarray):
+                yield from split(columns, self._layout)
+
+    def parts(self) -> Iterator[list[Run | Other]]:
+        """Each shard's runs. The next shard is read while this one is in use."""
+        if self._kept is None and self.cells <= _KEPT_CELLS:
+            self._kept = [list(split(s.load(), self._layout)) for s in self._source.shards()]
+        if self._kept is not None:
+            yield from self._kept
+            return
+        with ThreadPoolExecutor(1, "streamsel-reader") as reader:
+            for columns in in_order(reader, lambda s: s.load(), self._source.shards(), 2):
+                yield list(split(columns, self._layout))
+
+    def sweep(
+        self, screens: Sequence[ColumnScreen], floor: float, tick: Callable[[int], None]
+    ) -> Scores:
+        """The columns whose classical score reaches `floor`. `tick` hears how many are done."""
+        results: Iterable[Scores]
+        if self._executor is None:
+            results = (score_parts(parts, screens, floor) for parts in self.parts())
+        else:
+            work = partial(score_shard, self._layout, screens, floor)
+            results = in_order(self._executor, work, self._tasks(), _TASKS_IN_FLIGHT)
+        total = Scores()
+        for scores in results:
+            total.count += scores.count
+            total.others += scores.others
+            leads = sorted(total.leads + scores.leads)
+            strong = [lead for lead in leads[FEWEST_LEADS:] if lead.score >= floor]
+            total.leads = (leads[:FEWEST_LEADS] + strong)[:MOST_LEADS]
+            tick(total.count)
+        return total
+
+    def _tasks(self) -> Iterator[Shard]:
+        for shard in self._source.shards():
+            if isinstance(shard, LoadedShard):
+                yield from map(LoadedShard, pieces(shard.columns, _TASK_CELLS))
+            else:
+                yield shard
+
+
+def in_order(
+    executor: Executor, work: Callable[[T], R], items: Iterable[T], ahead: int
+) -> Iterator[R]:
+    """Like `Executor.map`, with at most `ahead` tasks unfinished or unclaimed."""
+    waiting: deque[Future[R]] = deque()
+    try:
+        for item in items:
+            waiting.append(executor.submit(work, item))
+            if len(waiting) >= ahead:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+    except BrokenExecutor as error:
+        raise StreamselError(
+            f"The executor has failed ({error}). Start it again; with a checkpoint, selection "
+            "carries on from its last pass."
+        ) from error
+    finally:
+        for future in waiting:
+            future.cancel()

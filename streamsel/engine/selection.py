@@ -1,0 +1,254 @@
+"""The state of a selection: its terms, wealth and trail. Only it pays, tests and admits."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, astuple, dataclass, replace
+
+import numpy as np
+
+from streamsel.errors import StreamselError
+from streamsel.features.expression import Expression
+from streamsel.frame import Floats
+from streamsel.inference.fit import WorkingFit
+from streamsel.investing.auction import Auction
+from streamsel.investing.investor import Investor
+from streamsel.storage import Json
+from streamsel.trail import Discovery, Miss, Totals, Trail
+
+#: A term is redundant once its Wald p-value is above both this and the level that it passed at.
+_REDUNDANT = 1e-3
+#: A term that has been pruned this often is not admitted again, so selection cannot cycle.
+_MOST_PRUNINGS = 2
+MISSES = 5
+
+
+@dataclass(frozen=True)
+class Held:
+    """A term of the model, and its place among the discoveries; None if it was forced in."""
+
+    expression: Expression
+    discovery: int | None
+
+
+@dataclass(frozen=True)
+class Decision:
+    """The outcome of one test."""
+
+    accepted: bool
+    log_p_value: float
+    level: float
+
+    @property
+    def p_value(self) -> float:
+        return math.exp(self.log_p_value)
+
+
+class Selection:
+    """Wealth is held by an `investor`, which tests a `stream` once in order, or by an `auction`.
+
+    `values` evaluates an expression on the rows of `fit`.
+    """
+
+    def __init__(
+        self,
+        fit: WorkingFit,
+        values: Callable[[Expression], Floats],
+        auction: Auction,
+        investor: Investor | None = None,
+        stream: str = "columns",
+    ) -> None:
+        self.fit = fit
+        self.values = values
+        self.auction = auction
+        self.investor = investor
+        self.stream = stream
+        self.initial_wealth = self.wealth
+        self.terms: list[Held] = []
+        self.discoveries: list[Discovery] = []
+        self.misses: list[Miss] = []
+        #: The totals of a stream that has ended, and of a model that this selection resumes.
+        self.closed: list[Totals] = []
+        self._pruned: Counter[Expression] = Counter()
+
+    @property
+    def expressions(self) -> list[Expression]:
+        return [held.expression for held in self.terms]
+
+    @property
+    def wealth(self) -> float:
+        return self.auction.wealth + (self.investor.wealth if self.investor else 0.0)
+
+    @property
+    def position(self) -> int:
+        """How many tests have been paid for."""
+        books = (*self.closed, *self.auction.purses.values())
+        return sum(book.tested for book in books) + (self.investor.tested if self.investor else 0)
+
+    def barred(self, expression: Expression) -> bool:
+        return self._pruned[expression] >= _MOST_PRUNINGS
+
+    def test(self, expression: Expression, values: Floats, level: float) -> float:
+        """The honest log p-value. One that passes `level` must also add to each of its rivals."""
+        column = values[:, None]
+        log_p = float(self.fit.log_p(column)[0])
+        for rival in expression.rivals:
+            if math.exp(log_p) <= level:
+                log_p = max(log_p, float(self.fit.log_p(column, given=self.values(rival))[0]))
+        return log_p
+
+    def offer(self, expression: Expression, values: Floats) -> Decision:
+        """Test the stream's next candidate at the investor's level, and pay for it."""
+        assert self.investor is not None
+        level = self.investor.level
+        log_p = self.test(expression, values, level)
+        passes = level > 0 and math.exp(log_p) <= level and not self.barred(expression)
+        if not (passes and self.fit.add(values)):
+            self.investor.fail()
+            self.miss(Miss(expression.name, self.stream, log_p, level))
+            return Decision(False, log_p, level)
+        before = self.wealth
+        self.investor.reject()
+        self._admit(expression, self.stream, log_p, level, before)
+        return Decision(True, log_p, level)
+
+    def settle(self, expression: Expression, values: Floats, generator: str, log_p: float) -> None:
+        """End a round of the auction: everyone pays the winner's price, and it is admitted."""
+        price = self.auction.price(generator, log_p)
+        level = max(self.auction.level(generator, price), math.exp(log_p))
+        self.auction.pay(price)
+        if self.fit.add(values):
+            before = self.wealth
+            self.auction.reward(generator)
+            self._admit(expression, generator, log_p, level, before)
+        else:
+            self._pruned[expression] = _MOST_PRUNINGS
+
+    def force(self, expressions: Sequence[Expression]) -> list[bool]:
+        """Put terms in untested, and say of each whether it adds a new direction."""
+        added = self.fit.extend(self._columns(expressions))
+        self.terms += [Held(e, None) for e, new in zip(expressions, added, strict=True) if new]
+        return added
+
+    def miss(self, miss: Miss) -> None:
+        others = [known for known in self.misses if known.name != miss.name]
+        if miss.log_p_value < 0:
+            self.misses = sorted([*others, miss], key=lambda m: (m.log_p_value, m.name))[:MISSES]
+
+    def end_stream(self) -> None:
+        """Close the stream's books, and pass what wealth it has left to the auction."""
+        if self.investor is not None:
+            self.closed.append(replace(self._stream_totals(self.investor), wealth=0.0))
+            self.auction.deposit(self.investor.wealth)
+            self.investor = None
+
+    def rebuild(self, fit: WorkingFit) -> None:
+        """Carry on with an empty `fit`, on the rows that `values` now gives.
+
+        A term that adds no direction on these rows is dropped.
+        """
+        self.fit = fit
+        added = fit.extend(self._columns(self.expressions))
+        for position in reversed(range(len(added))):
+            if not added[position]:
+                self.drop(position, from_fit=False)
+
+    def drop(self, position: int, *, from_fit: bool = True) -> None:
+        """Take a term out, and with it the payout that it won."""
+        held = self.terms.pop(position)
+        if from_fit:
+            self.fit.remove(position)
+        if held.discovery is not None:
+            self.discoveries[held.discovery] = replace(
+                self.discoveries[held.discovery], pruned=True
+            )
+            self._pruned[held.expression] += 1
+            (self.investor or self.auction).forfeit(self.auction.alpha)
+
+    def totals(self) -> tuple[Totals, ...]:
+        parts = [
+            *self.closed,
+            *([self._stream_totals(self.investor)] if self.investor else []),
+            *(
+                Totals(name, p.candidates, p.tested, 0, p.spent, p.earned, p.wealth)
+                for name, p in self.auction.purses.items()
+                if p.tested or p.wealth
+            ),
+        ]
+        accepted = Counter(discovery.generator for discovery in self.discoveries)
+        merged = []
+        for name in dict.fromkeys(part.generator for part in parts):
+            fields = zip(*(astuple(p)[1:] for p in parts if p.generator == name), strict=True)
+            merged.append(replace(Totals(name, *map(sum, fields)), accepted=accepted[name]))
+        return tuple(merged)
+
+    def trail(self, rule: str, stopped: str, *, complete: bool) -> Trail:
+        inside = {held.expression.name for held in self.terms}
+        return Trail(
+            alpha=self.auction.alpha,
+            rule=rule,
+            initial_wealth=self.initial_wealth,
+            discoveries=tuple(self.discoveries),
+            totals=self.totals(),
+            misses=tuple(miss for miss in self.misses if miss.name not in inside),
+            stopped=stopped,
+            complete=complete,
+        )
+
+    def state(self) -> Json:
+        return {
+            "terms": [[held.expression.to_json(), held.discovery] for held in self.terms],
+            "pruned": [[term.to_json(), times] for term, times in self._pruned.items()],
+            "discoveries": [asdict(discovery) for discovery in self.discoveries],
+            "misses": [asdict(miss) for miss in self.misses],
+            "closed": [asdict(totals) for totals in self.closed],
+            "auction": self.auction.state(),
+            "investor": self.investor.state() if self.investor else None,
+        }
+
+    def restore(self, state: Json) -> None:
+        """Take on a saved state. The fit is stale until `rebuild`."""
+        self.terms = [Held(Expression.from_json(term), at) for term, at in state["terms"]]
+        self._pruned = Counter({Expression.from_json(term): n for term, n in state["pruned"]})
+        self.discoveries = [Discovery(**discovery) for discovery in state["discoveries"]]
+        self.misses = [Miss(**miss) for miss in state["misses"]]
+        self.closed = [Totals(**totals) for totals in state["closed"]]
+        self.auction.restore(state["auction"])
+        if state["investor"] is None:
+            self.investor = None
+        elif self.investor is None:
+            raise StreamselError("The saved state is of a selection with another rule.")
+        else:
+            self.investor.restore(state["investor"])
+
+    def _admit(
+        self, expression: Expression, generator: str, log_p: float, level: float, before: float
+    ) -> None:
+        self.discoveries.append(
+            Discovery(expression.name, generator, self.position, level, log_p, before, self.wealth)
+        )
+        self.terms.append(Held(expression, len(self.discoveries) - 1))
+        self._prune()
+
+    def _prune(self) -> None:
+        """Drop the terms that later ones have made redundant, the weakest first."""
+        while len(self.terms) > 1 and not self.fit.separated:
+            levels = [
+                math.inf if held.discovery is None else self.discoveries[held.discovery].level
+                for held in self.terms[:-1]
+            ]
+            log_p = self.fit.wald_log_p()[:-1]
+            redundant = log_p > np.log(np.maximum(levels, _REDUNDANT))
+            if not redundant.any():
+                return
+            self.drop(int(np.where(redundant, log_p, -np.inf).argmax()))
+
+    def _columns(self, expressions: Sequence[Expression]) -> Floats:
+        columns = np.empty((self.fit.n, len(expressions)), order="F")
+        for position, expression in enumerate(expressions):
+            columns[:, position] = self.values(expression)
+        return columns
+
+    def _stream_totals(self, investor: Investor) -> Totals:
+        earned, tested = investor.rejected * investor.alpha, investor.tested
+        return Totals(self.stream, tested, tested, 0, investor.spent, earned, investor.wealth)

@@ -1,0 +1,88 @@
+"""The model file: versioned JSON, with no code, no credentials and no training rows."""
+
+import math
+from dataclasses import asdict
+from typing import Any
+
+from streamsel.errors import StreamselError
+from streamsel.features.expression import Expression
+from streamsel.inference.family import family_named
+from streamsel.model.model import Model
+from streamsel.model.profiles import Profile
+from streamsel.model.scores import Assessment
+from streamsel.model.terms import Term
+from streamsel.schema import Schema
+from streamsel.storage import Json, PathLike, read_document, write_document
+from streamsel.trail import Trail
+
+_VERSION = 1
+_PLAIN = ("family", "classes", "target", "key", "weights", "cluster", "n_rows", "intercept")
+_SENTENCES = ("notes", "warnings")
+
+
+def save(model: Model, path: PathLike) -> None:
+    write_document(path, "model", _VERSION, to_json(model))
+
+
+def load(path: PathLike) -> Model:
+    """Open a model that `Model.save` wrote, in this release or an earlier one."""
+    _, saved = read_document(path, "model", _VERSION)
+    try:
+        return _from_json(saved)
+    except StreamselError as error:
+        raise StreamselError(f"{path}: {error}") from error
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise StreamselError(f"{path} is not a valid model file ({error!r}).") from error
+
+
+def to_json(model: Model) -> Json:
+    return {
+        **{name: getattr(model, name) for name in _PLAIN},
+        "terms": [_term_json(term) for term in model.terms],
+        "holdout": model.holdout and asdict(model.holdout),
+        **{name: getattr(model, name) for name in _SENTENCES},
+        "schema": model.schema.to_json(),
+        "profiles": [asdict(profile) for profile in model.profiles],
+        "trail": model.trail.to_json(),
+    }
+
+
+def _term_json(term: Term) -> Json:
+    tested = term.discovery is not None
+    return {
+        "name": term.name,
+        "coef": term.coef,
+        "std_error": term.std_error,
+        "log_p_value": term.log_p_value if tested else None,
+        "level": term.level if tested else None,
+        "discovery": term.discovery,
+        "expression": term.expression.to_json(),
+    }
+
+
+def _from_json(saved: Json) -> Model:
+    family_named(saved["family"])
+    held = saved["holdout"]
+    return Model(
+        **{name: _frozen(saved[name]) for name in (*_PLAIN, *_SENTENCES)},
+        terms=tuple(_term(term) for term in saved["terms"]),
+        holdout=held and Assessment(**_fields(held)),
+        schema=Schema.from_json(saved["schema"]),
+        profiles=tuple(Profile(**_fields(profile)) for profile in saved["profiles"]),
+        trail=Trail.from_json(saved["trail"]),
+    )
+
+
+def _term(saved: Json) -> Term:
+    fields = _fields(saved) | {"expression": Expression.from_json(saved["expression"])}
+    if saved["discovery"] is None:
+        fields |= {"log_p_value": math.nan, "level": math.nan}
+    return Term(**fields)
+
+
+def _fields(saved: Json) -> Json:
+    return {name: _frozen(value) for name, value in saved.items()}
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value

@@ -1,0 +1,100 @@
+"""A model in plain text."""
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from streamsel.model.terms import Coefficient
+
+if TYPE_CHECKING:
+    from streamsel.model.model import Model
+
+ENTRY_CAVEAT = (
+    "Each p-value is from the test that admitted the term, not of its final coefficient; "
+    "for that, refit on fresh rows."
+)
+_CLASSES_SHOWN = 6
+
+
+def summary(model: "Model") -> str:
+    lines = [headline(model), ""]
+    if model.terms:
+        lines += [*_terms(model), "", ENTRY_CAVEAT]
+        if not model.trail.complete:
+            lines.append(model.trail.stopped)
+    else:
+        lines.append(
+            f"No term was selected, so every row gets the same prediction. {why_empty(model)}"
+        )
+        if misses := model.trail.misses:
+            rows = [[p_text(miss.log_p_value), f"{miss.level:.2g}", miss.name] for miss in misses]
+            lines += ["", *_aligned([["p-value", "needed", "nearest misses"], *rows])]
+    if model.holdout is not None:
+        scores = ", ".join(f"{name} {value:.4g}" for name, value in model.holdout.scores.items())
+        lines.append(f"On {model.holdout.n_rows:,} held-out rows: {scores}.")
+    return "\n".join(printable(line) for line in lines)
+
+
+def headline(model: "Model") -> str:
+    what = model.target or "the target"
+    if model.family == "binomial":
+        what = f"P({model.target or 'target'} = {model.classes[1]})"
+    count = f"{len(model.terms)} term{'' if len(model.terms) == 1 else 's'}"
+    return (
+        f"{model.family.capitalize()} model of {what}: {count}, from {model.n_rows:,} rows and "
+        f"{model.n_tested:,} tests at alpha = {model.trail.alpha:g}."
+    )
+
+
+def why_empty(model: "Model") -> str:
+    if model.trail.discoveries:
+        return "The terms that passed were taken out again."
+    if not model.trail.complete or not model.n_tested:
+        return model.trail.stopped
+    return (
+        "No candidate's p-value reached the level that the wealth could pay for. More rows, "
+        "fewer columns or a larger alpha would give the tests more power."
+    )
+
+
+def p_text(log_p: float) -> str:
+    """A p-value from its logarithm, also where the value itself would underflow."""
+    if math.isnan(log_p):
+        return "forced"
+    if log_p > -700:
+        return f"{math.exp(log_p):.2g}"
+    return f"1e{math.ceil(log_p / math.log(10))}"
+
+
+def printable(text: str) -> str:
+    """Names come from data, and must not move a terminal's cursor."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def _terms(model: "Model") -> list[str]:
+    many = model.family == "multinomial"
+    headings = [str(label) for label in model.classes] if many else ["coef"]
+    errors = not many and model.terms[0].std_error is not None
+    rows = [
+        [*_cut(headings), *["std error"] * errors, "p-value", "level", "term"],
+        [*_numbers(model.intercept), *[""] * errors, "", "", "(intercept)"],
+    ]
+    for term in model.terms:
+        error = _numbers(term.std_error) if errors and term.std_error is not None else []
+        level = "" if term.discovery is None else f"{term.level:.2g}"
+        rows.append([*_numbers(term.coef), *error, p_text(term.log_p_value), level, term.name])
+    return _aligned(rows)
+
+
+def _numbers(values: Coefficient) -> list[str]:
+    return _cut([f"{value:.4g}" for value in (values if isinstance(values, tuple) else [values])])
+
+
+def _cut(cells: list[str]) -> list[str]:
+    return cells if len(cells) <= _CLASSES_SHOWN else [*cells[: _CLASSES_SHOWN - 1], "…"]
+
+
+def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    """Figures to the right of their columns, and the name last, where its length harms nothing."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)][:-1]
+    return ["  ".join([*map(str.rjust, row, widths), row[-1]]) for row in rows]
