@@ -4,9 +4,12 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg.blas import dtrmm
 
 from streamsel.inference.basis import CANCELLATION, Standardised, weighted
 from streamsel.inference.family import Floats
+
+_TILE_ENTRIES = 1 << 15
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,17 +52,31 @@ class Channel:
         return values, np.where(left > columns.rounding * total, left, 0.0)
 
     def statistic(self, columns: Standardised) -> Floats:
-        """Each squared score over its classical variance, without forming z̃ where that is safe."""
-        values = columns.values
-        heavy = weighted(values, self.weight)
-        total = np.vecdot(heavy, values)
-        coordinates = self._coordinates(heavy)
-        left = total - np.vecdot(coordinates, coordinates)
-        score = values @ self.residual
-        if (close := left < total * np.maximum(CANCELLATION, 2 * columns.rounding)).any():
-            swept, left[close] = self.swept(Standardised._make(part[close] for part in columns))
-            score[close] = swept @ self.residual
-        return self.ratio(score, left)
+        """Each squared score over its classical variance."""
+        swept, left = self.swept(columns)
+        return self.ratio(swept @ self.residual, left)
+
+    def quick_statistic(self, columns: Floats) -> Floats:
+        """`statistic` of raw n × m columns in one pass, with NaN where too many digits are lost."""
+        n, m = columns.shape
+        score, total, coordinates = np.zeros(m), np.zeros(m), np.zeros((m, len(self.vectors)))
+        rows = max(_TILE_ENTRIES // m, 256)
+        with np.errstate(all="ignore"):
+            centre = np.mean(columns[:: n // 64 + 1], axis=0, dtype=np.float64)[:, None]
+            for start in range(0, n, rows):
+                part = slice(start, start + rows)
+                tile = columns[part].T - centre
+                heavy = tile if self.weight is None else tile * self.weight[part]
+                total += np.vecdot(heavy, tile)
+                score += tile @ self.residual[part]
+                coordinates += heavy @ self.vectors[:, part].T
+            if self.whitener is not None:
+                coordinates = coordinates @ self.whitener.T
+            left = total - np.vecdot(coordinates, coordinates)
+            mass = n if self.weight is None else self.weight.sum()
+            least = CANCELLATION * total + mass * np.square(1e-12 * centre[:, 0]) + 1e-200
+            statistic = self.ratio(score, left)
+            return np.where((left > least) & np.isfinite(statistic), statistic, np.nan)
 
     def ratio(self, score: Floats, left: Floats) -> Floats:
         """The classical statistic, from the score and Σ w·z̃²."""
@@ -92,7 +109,9 @@ class Channel:
 
     @cached_property
     def _orthonormal(self) -> Floats:
-        return self.vectors if self.whitener is None else self.whitener @ self.vectors
+        if self.whitener is None:
+            return self.vectors
+        return np.asarray(dtrmm(1.0, self.whitener.T, self.vectors.T, side=1).T)
 
     def _coordinates(self, heavy: Floats) -> Floats:
         coordinates = heavy @ self.vectors.T

@@ -1,15 +1,16 @@
 """The uncertainty of fitted coefficients: Wald tests for pruning, and sandwich standard errors."""
 
 import math
-from collections.abc import Iterator
+from itertools import combinations
 
 import numpy as np
 from scipy import sparse
 
 from streamsel.inference.family import Floats
+from streamsel.inference.likelihood import curvatures
 from streamsel.inference.tails import log_chi_squared_tail, log_normal_tail
 
-_TILE_ENTRIES = 1 << 22
+_NEGLIGIBLE = 1e-5
 
 
 def softmax_covariance(
@@ -17,9 +18,7 @@ def softmax_covariance(
 ) -> Floats:
     """The inverse of the whole multinomial Hessian, K × k × K × k, for classes that sum to zero."""
     classes, k = len(mean), len(vectors)
-    hessian = np.zeros((classes * k, classes * k))
-    for tile in _row_products(vectors, mean if weights is None else mean * np.sqrt(weights)):
-        hessian -= tile @ tile.T
+    hessian = -_gram(vectors, mean if weights is None else mean * np.sqrt(weights), diagonal=False)
     blocks = hessian.reshape(classes, k, classes, k)
     blocks[np.arange(classes), :, np.arange(classes)] = curvature
     # A shift common to all classes changes nothing. Give it a curvature, and project it out after.
@@ -57,10 +56,8 @@ def sandwich_variances(
     """
     k, n = vectors.shape
     correction = n / max(n - k, 1)
-    meat = np.zeros((len(scores) * k, len(scores) * k))
     if members is None:
-        for tile in _row_products(vectors, scores):
-            meat += tile @ tile.T
+        meat = _gram(vectors, scores, diagonal=True)
     else:
         groups = members.shape[0]
         sums = np.array([members @ (score * vector) for score in scores for vector in vectors])
@@ -69,10 +66,19 @@ def sandwich_variances(
     return np.asarray(correction * np.maximum(np.vecdot(influence @ meat, influence), 0.0))
 
 
-def _row_products(vectors: Floats, factors: Floats) -> Iterator[Floats]:
-    """factors ⊗ vectors for each row, a tile of rows at a time."""
-    width = len(factors) * len(vectors)
-    rows = min(max(_TILE_ENTRIES // width, 256), 8192)
-    for start in range(0, vectors.shape[1], rows):
-        part = slice(start, start + rows)
-        yield (factors[:, None, part] * vectors[:, part]).reshape(width, -1)
+def _gram(vectors: Floats, factors: Floats, *, diagonal: bool) -> Floats:
+    """Σ over rows of g·gᵀ, for g = factors ⊗ vectors, with or without the blocks on the diagonal.
+
+    Few rows are in doubt between any two given classes, and only those rows are summed.
+    """
+    classes, k = len(factors), len(vectors)
+    gram = np.zeros((classes, k, classes, k))
+    if diagonal:
+        gram[np.arange(classes), :, np.arange(classes)] = curvatures(vectors, np.square(factors))
+    by_row = np.ascontiguousarray(vectors.T) if classes > 1 else vectors.T
+    for c, d in combinations(range(classes), 2):
+        product = factors[c] * factors[d]
+        rows = np.flatnonzero(np.abs(product) > _NEGLIGIBLE * np.abs(product).mean())
+        part = by_row[rows]
+        gram[c, :, d] = gram[d, :, c] = (part.T * product[rows]) @ part
+    return gram.reshape(classes * k, -1)

@@ -16,9 +16,9 @@ from streamsel.inference.family import Family, Floats, has_classes
 from streamsel.inference.likelihood import Likelihood, Optimum, bordered, curvatures
 from streamsel.inference.tails import log_chi_squared_tail, log_normal_tail, log_student_tail
 
-# Deviance left to gain, in units of the dispersion, when testing and when reporting coefficients.
-_WORKING_TOLERANCE = 1e-4
-_FINAL_TOLERANCE = 1e-11
+# Deviance left to gain for each coefficient, over the dispersion: when testing, and when reporting.
+_WORKING_TOLERANCE = 2e-5
+_FINAL_TOLERANCE = 1e-12
 # The whole multinomial Hessian is formed up to these many coefficients.
 _DENSE_FOR_PRUNING = 200
 _DENSE_FOR_ERRORS = 3000
@@ -140,7 +140,7 @@ class Generalised:
         # The tolerance is relative to the dispersion, which the fit itself may lower greatly.
         for _ in range(4):
             dispersion = self._state.dispersion
-            tolerance = _WORKING_TOLERANCE * dispersion * len(curvature)
+            tolerance = _WORKING_TOLERANCE * dispersion * start.coordinates.size
             start = self._likelihood.maximise(vectors, start, curvature, tolerance)
             self._state = _State(vectors, start, has_classes(self._family))
             if self._state.dispersion > 0.1 * dispersion:
@@ -154,9 +154,10 @@ class Generalised:
     def _polished(self) -> Optimum:
         state = self._state
         if state.polished is None:
-            tolerance = _FINAL_TOLERANCE * state.dispersion
-            if state.optimum.coordinates.size > _DENSE_FOR_PRUNING and len(state.curvature) > 1:
-                tolerance = _WORKING_TOLERANCE
+            size = state.optimum.coordinates.size
+            slow = len(state.curvature) > 1 and size > _DENSE_FOR_PRUNING
+            tolerance = (_WORKING_TOLERANCE / 10 if slow else _FINAL_TOLERANCE) * size
+            tolerance *= state.dispersion
             state.polished = self._likelihood.maximise(
                 state.vectors, state.optimum, state.curvature, tolerance
             )
@@ -170,11 +171,12 @@ class Generalised:
         if it has fallen by far more than that model says.
         """
         state = self._state
-        point, classes = state.optimum.point, len(state.curvature)
+        fit, likelihood, classes = state.optimum, self._likelihood, len(state.curvature)
         statistic, steps, log_p = self._wald(contrasts)
         for term in np.flatnonzero(log_p > _WEAK):
-            without = self._likelihood.at(point.eta - steps[term] @ state.vectors)
-            rise = min(2 * (without.loss - point.loss) / state.dispersion, 1e300)
+            point = likelihood.at(fit.point.eta - steps[term] @ state.vectors)
+            without = likelihood.objective(Optimum(fit.coordinates - steps[term], point))
+            rise = min(2 * (without - likelihood.objective(fit)) / state.dispersion, 1e300)
             if rise > 3 * statistic[term] + 1:
                 log_p[term] = min(log_p[term], log_chi_squared_tail(rise, max(classes - 1, 1)))
         return log_p
@@ -184,14 +186,16 @@ class Generalised:
         state = self._state
         classes = len(state.curvature)
         coefficients = contrasts @ state.optimum.coordinates.T
-        if classes > 1 and (classes == 2 or classes * len(state.vectors) <= _DENSE_FOR_PRUNING):
-            whole = softmax_covariance(state.vectors, state.curvature, self.mean, self._weights)
+        curvature = self._likelihood.penalised(state.curvature)
+        if classes == 2 or (1 < classes <= 6 and coefficients.size <= _DENSE_FOR_PRUNING):
+            whole = softmax_covariance(state.vectors, curvature, self.mean, self._weights)
             reach = whole @ contrasts.T
             statistic, pull, log_p = softmax_wald(
                 coefficients, np.einsum("tk,ckdt->tcd", contrasts, reach)
             )
             return statistic, np.einsum("ckdt,td->tck", reach, pull), log_p
-        reach = (contrasts @ state.inverse).transpose(1, 0, 2)
+        inverse = state.inverse if classes == 1 else np.linalg.inv(curvature)
+        reach = (contrasts @ inverse).transpose(1, 0, 2)
         variances = np.vecdot(reach, contrasts[:, None, :])
         if classes > 1:
             apart = variances[:, :, None] * np.eye(classes) * (classes - 1) / classes
@@ -205,7 +209,7 @@ class Generalised:
 
     def variances(self, contrasts: Floats, members: sparse.csr_array | None) -> Floats:
         vectors, point = self._state.vectors, self._polished().point
-        curvature = curvatures(vectors, point.floored_information())
+        curvature = self._likelihood.penalised(curvatures(vectors, point.floored_information()))
         classes = len(curvature)
         if classes > 1 and classes * len(vectors) <= _DENSE_FOR_ERRORS:
             whole = softmax_covariance(vectors, curvature, point.mean, self._weights)

@@ -99,11 +99,9 @@ class WorkingFit:
 
     def classical(self, candidates: Floats) -> Floats:
         """Each candidate's classical squared score statistic, the largest over the channels."""
-        statistic = np.zeros(candidates.shape[1])
-        if not self.saturated:
-            for part, columns in self._chunks(candidates):
-                statistic[part] = self._statistics(columns).max(axis=0)
-        return statistic
+        if self.saturated or candidates.shape[1] == 0:
+            return np.zeros(candidates.shape[1])
+        return np.asarray(self._statistics(candidates).max(axis=0))
 
     def log_p(self, candidates: Floats, *, given: Floats | None = None) -> Floats:
         """Each candidate's honest log p-value, which is never below that of `classical`.
@@ -131,7 +129,7 @@ class WorkingFit:
         self, channels: list[Channel], tests: dict[int, Test], columns: Standardised
     ) -> Floats:
         """The least log p-value over classes. Most are ruled out by their classical bound."""
-        bounds = log_normal_tail(self._statistics(columns))
+        bounds = log_normal_tail(self._statistics(columns.values.T))
         best = np.full(bounds.shape[1], -math.log(len(channels)))
         for index in np.argsort(bounds.min(axis=1)).tolist():
             if (open_ := bounds[index] < best).any():
@@ -162,8 +160,12 @@ class WorkingFit:
             test = ContinuousTest(channel, self.weights)
         return test if self._members is None else ClusterTest(test, channel, self._members)
 
-    def _statistics(self, columns: Standardised) -> Floats:
-        return np.array([channel.statistic(columns) for channel in self.channels])
+    def _statistics(self, candidates: Floats) -> Floats:
+        statistics = np.array([channel.quick_statistic(candidates) for channel in self.channels])
+        if len(doubtful := np.flatnonzero(np.isnan(statistics).any(axis=0))):
+            for part, columns in self._chunks(candidates[:, doubtful]):
+                statistics[:, doubtful[part]] = [c.statistic(columns) for c in self.channels]
+        return statistics
 
     def _chunks(self, candidates: Floats) -> Iterator[tuple[slice, Standardised]]:
         width = max(_CHUNK_ENTRIES // self.n, 8)

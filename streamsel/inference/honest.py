@@ -15,7 +15,7 @@ from streamsel.blocks.jit import kernel
 from streamsel.inference.basis import weighted
 from streamsel.inference.channel import Channel
 from streamsel.inference.family import Floats
-from streamsel.inference.saddlepoint import Law
+from streamsel.inference.saddlepoint import BernoulliLaw, EmpiricalLaw
 from streamsel.inference.tails import (
     log_normal_tail,
     log_student_tail,
@@ -45,10 +45,10 @@ class Residuals:
         self._skew = _skewness(self._residuals)
 
     @cached_property
-    def _law(self) -> Law:
-        return Law.empirical(self._residuals)
+    def _law(self) -> EmpiricalLaw:
+        return EmpiricalLaw(self._residuals)
 
-    def log_p(self, multipliers: Floats, log_p: float) -> float:
+    def log_p(self, multipliers: Floats, log_p: float, most_freedom: float = math.inf) -> float:
         """The larger of a skew-corrected HC2 t test, and a tail under the residuals' own law."""
         score, variance, lean, freedom = _sandwich(multipliers, self._residuals, self._leverage)
         if not abs(score) > 0:
@@ -57,7 +57,7 @@ class Residuals:
         # A sample that misses the long tail has both a shifted mean and too small a variance.
         kappa = math.copysign(1.0, score) * self._skew * lean
         t /= 1 - min(kappa, 0.0) * t / 3
-        log_p = max(log_p, log_student_tail(t, min(freedom, self._freedom)))
+        log_p = max(log_p, log_student_tail(t, min(freedom, self._freedom, most_freedom)))
         if log_p > _CENTRE:
             return log_p
         return max(log_p, self._law.tail(multipliers, score * self._shrinkage).log_p)
@@ -103,14 +103,16 @@ class BernoulliTest:
         self._floor = _TRUSTED_SHARE * min(rate, 1 - rate)
 
     @cached_property
-    def _fitted(self) -> Law:
-        return Law.bernoulli(self._chance)
+    def _fitted(self) -> BernoulliLaw:
+        return BernoulliLaw(self._chance)
 
     @cached_property
-    def _doubted(self) -> Law | None:
+    def _doubted(self) -> tuple[BernoulliLaw, Floats] | None:
+        """The law with no chance below the floor, and the stretch that keeps a surprise's size."""
         if self._chance.min() >= self._floor:
             return None
-        return Law.bernoulli(np.maximum(self._chance, self._floor))
+        raised = np.maximum(self._chance, self._floor)
+        return BernoulliLaw(raised), (1 - self._chance) / (1 - raised)
 
     def log_p(self, swept: Floats, log_p: float) -> float:
         if log_p > _CENTRE:
@@ -123,7 +125,8 @@ class BernoulliTest:
         log_p = max(log_p, widened)
         if self._doubted is None or log_p > _CENTRE:
             return log_p
-        return max(log_p, self._doubted.tail(multipliers, score).log_p)
+        law, stretch = self._doubted
+        return max(log_p, law.tail(multipliers * stretch, score).log_p)
 
 
 class ClusterTest:
@@ -150,7 +153,10 @@ class ClusterTest:
         imitated = np.square(parts @ self._basis).sum(axis=1)
         leverage = imitated[used] / squares[used]
         clusters = Residuals(residuals, leverage, round(leverage.sum()))
-        return clusters.log_p(multipliers, log_p)
+        # If its rows moved as one, a cluster's variance would be (Σ|z̃|)². A few large clusters
+        # would then hold most of the variance, and its estimate would have that few degrees.
+        bounds = np.square(members @ np.abs(weighted(swept, root)))
+        return clusters.log_p(multipliers, log_p, bounds.sum() ** 2 / (bounds @ bounds))
 
     @cached_property
     def _basis(self) -> Floats:

@@ -15,6 +15,11 @@ from streamsel.inference.family import Family, Floats, Multinomial
 _PRIOR_ROWS = 1e-3
 # No row's information is below this share of the average, so the curvature can be factorised.
 _LEAST_INFORMATION = 1e-10
+# With many classes and terms, some pairs of classes are always separated, and the maximum of the
+# likelihood is far out and predicts badly. So each basis vector's effect on a class's predictor, as
+# a root mean square, has a normal prior with a standard deviation of the rows per coefficient over
+# this number, and at least 1. That is too wide to matter where the rows are many.
+_ROWS_PER_COEFFICIENT = 3.0
 _MAX_STEPS = 200
 _TILE_ENTRIES = 1 << 16
 
@@ -63,45 +68,64 @@ class Likelihood:
             score, information = (weighted(x.T, self._weights) for x in (score, information))
         return Point(eta, total if np.isfinite(total) else np.inf, score, information, mean.T)
 
+    def ridge(self, k: int) -> Floats:
+        """The prior's precision for each of k coordinates."""
+        classes, n = self.response.shape
+        ridge = np.zeros(k)
+        if classes > 1:
+            ridge[1:] = min(_ROWS_PER_COEFFICIENT * classes * k / n, 1.0) ** 2 / n
+        return ridge
+
+    def penalised(self, curvature: Floats) -> Floats:
+        return curvature + np.diag(self.ridge(curvature.shape[1]))
+
+    def objective(self, fit: Optimum) -> float:
+        """The negative log-likelihood, with the prior."""
+        ridge = self.ridge(fit.coordinates.shape[1])
+        return fit.point.loss + float(np.vdot(ridge * fit.coordinates, fit.coordinates)) / 2
+
     def maximise(
-        self, vectors: Floats, start: Optimum, curvature: Floats, tolerance: float
+        self, vectors: Floats, fit: Optimum, curvature: Floats, tolerance: float
     ) -> Optimum:
         """L-BFGS, preconditioned by each channel's curvature, until less deviance is left to gain.
 
         The curvature costs k times as much as a gradient, so it is renewed only now and then.
         """
-        coordinates, point = start.coordinates, start.point
-        inverse = np.linalg.inv(curvature)
-        gradient = point.score @ vectors.T
+        ridge = self.ridge(len(vectors))
+        inverse = np.linalg.inv(self.penalised(curvature))
+        gradient = fit.point.score @ vectors.T - ridge * fit.coordinates
         history: list[tuple[Floats, Floats]] = []
-        patience = (6 + len(vectors) // 12) * (1 if len(inverse) == 1 else 3)
+        single = len(inverse) == 1
+        patience = (6 + len(vectors) // 12) * (1 if single else 2)
         for count in range(1, _MAX_STEPS):
             direction = _two_loops(gradient, history, inverse)
             gain = float(np.vdot(gradient, direction))
             if gain < tolerance:
                 break
-            length, trial = self._search(point, direction @ vectors, gain)
+            length, fit = self._search(fit, direction, direction @ vectors, gain)
             if length == 0:
                 break
-            point, coordinates = trial, coordinates + length * direction
-            before, gradient = gradient, point.score @ vectors.T
-            if count % patience == 0 or length < 0.2:
-                inverse = np.linalg.inv(curvatures(vectors, point.floored_information()))
+            before, gradient = gradient, fit.point.score @ vectors.T - ridge * fit.coordinates
+            if count % patience == 0 or length < (0.2 if single else 0.02):
+                curvature = curvatures(vectors, fit.point.floored_information())
+                inverse = np.linalg.inv(self.penalised(curvature))
                 history.clear()
             elif np.vdot(direction, before - gradient) > 1e-8 * gain:
                 history.append((length * direction, before - gradient))
-        return Optimum(coordinates, point)
+        return fit
 
-    def _search(self, point: Point, change: Floats, gain: float) -> tuple[float, Point]:
-        """Backtrack to a step that lowers the loss, as far as its rounding lets that be seen."""
-        length = 1.0
+    def _search(
+        self, fit: Optimum, direction: Floats, change: Floats, gain: float
+    ) -> tuple[float, Optimum]:
+        """Backtrack to a step that lowers the objective, as far as rounding lets that be seen."""
+        length, before = 1.0, self.objective(fit)
         for _ in range(40):
-            trial = self.at(point.eta + change)
-            if trial.loss <= point.loss - 0.1 * length * gain + 1e-14 * abs(point.loss):
+            trial = Optimum(fit.coordinates + length * direction, self.at(fit.point.eta + change))
+            if self.objective(trial) <= before - 0.1 * length * gain + 1e-14 * abs(before):
                 return length, trial
             length *= 0.4
             change *= 0.4
-        return 0.0, point
+        return 0.0, fit
 
 
 def curvatures(vectors: Floats, information: Floats) -> Floats:

@@ -2,11 +2,11 @@
 
 The cumulant function of S is a sum over the rows and, for an empirical law, again over the
 residuals. Both sums are first compressed: values are binned, and each bin is replaced by the two
-atoms that share its first three moments. One pass over the rows is then the whole cost.
+atoms that share its count and its first three moments. One pass over the rows is then the whole
+cost. A row that is alone in its bin is kept exactly, and so are the ends of a Bernoulli sum's range.
 """
 
 import math
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -15,114 +15,104 @@ from scipy.special import log_ndtr
 
 from streamsel.blocks.jit import kernel
 from streamsel.inference.family import Floats
+from streamsel.inference.tails import LOG_2, log_bennett_bound
 
 # Bins on each side of zero. They are even in √|x|, so an outlier does not flatten the rest.
 _BINS = 12
-# Bernoulli rows are grouped by their variance, in steps of a factor of two.
-_GROUPS = 24
-_NO_MASSES = np.empty(0)
+_CELLS = 2 * _BINS
+# Bernoulli rows are also grouped by their chance: by half octaves down to ⅛, then by octaves.
+_GROUPS = 20
+_NO_CHANCES = np.empty(0)
 _NO_GROUPS = np.empty(0, dtype=np.int32)
 
 
 class Tail(NamedTuple):
-    """ln P(|S| ≥ |s|), and the exponential tilt that moves the mean of S to s."""
+    """ln P(|S| ≥ |s|), and the exponential tilt that moves the mean of S to s, if one does."""
 
     log_p: float
     tilt: float
+    has_root: bool
 
 
-@dataclass(frozen=True)
-class Law:
-    """The law of the errors: in group g, ε is `values[g, j]` with probability `chances[g, j]`.
+class EmpiricalLaw:
+    """Errors drawn with replacement from the centred residuals."""
 
-    Row i belongs to `groups[i]` and counts as `masses[i]` rows of it. Both are empty if there is
-    only one group.
-    """
-
-    values: Floats
-    chances: Floats
-    groups: NDArray[np.int32]
-    masses: Floats
-
-    @classmethod
-    def empirical(cls, residuals: Floats) -> "Law":
-        """Errors drawn from the centred residuals."""
-        values, counts, _ = _atoms(residuals, _NO_MASSES, _NO_GROUPS, 1)
-        chances = counts / counts.sum()
-        return cls((values - chances @ values)[None], chances[None], _NO_GROUPS, _NO_MASSES)
-
-    @classmethod
-    def bernoulli(cls, chance: Floats) -> "Law":
-        """Errors Yᵢ − μᵢ, for 0 < μᵢ ≤ ½. The masses keep each row's own variance exact."""
-        variance = chance * (1 - chance)
-        groups = np.clip(-np.frexp(4 * variance)[1], 0, _GROUPS - 1).astype(np.int32)
-        totals = np.bincount(groups, chance)
-        typical = np.where(totals > 0, totals / np.maximum(np.bincount(groups), 1), 0.5)
-        values = np.column_stack([-typical, 1 - typical])
-        chances = np.column_stack([1 - typical, typical])
-        return cls(values, chances, groups, variance / (typical * (1 - typical))[groups])
+    def __init__(self, residuals: Floats) -> None:
+        values, counts, _ = _atoms(residuals)
+        self._chances = counts / len(residuals)
+        self._values = values - self._chances @ values
 
     def tail(self, multipliers: Floats, score: float) -> Tail:
-        """Both tails of S beyond the observed score, added."""
-        atoms, counts, groups = _atoms(multipliers, self.masses, self.groups, len(self.values))
-        sign, size = math.copysign(1.0, score), abs(score)
-        outcomes = sign * atoms[:, None] * self.values[groups]
-        chances = self.chances[groups]
-        # The observed score is possible, even if compression has drawn the support in.
-        reached = min(size, float(counts @ outcomes.max(axis=1)))
-        near, tilt = _upper_tail(outcomes, chances, counts, reached)
-        far = -math.inf
-        if size <= -float(counts @ outcomes.min(axis=1)) * (1 + 1e-9):
-            far, _ = _upper_tail(-outcomes, chances, counts, size)
-        return Tail(min(float(np.logaddexp(near, far)), 0.0), sign * tilt)
+        atoms, counts, _ = _atoms(multipliers)
+        chances = self._chances[None].repeat(len(atoms), axis=0)
+        return _both_tails(atoms[:, None] * self._values, chances, counts, score)
 
 
-def _upper_tail(outcomes: Floats, chances: Floats, counts: Floats, s: float) -> tuple[float, float]:
-    """Barndorff-Nielsen's r*, or Chernoff's bound at the edge of the support, where r* fails."""
-    tilt, exponent, curvature = _solve(outcomes, chances, counts, s)
+class BernoulliLaw:
+    """Errors Yᵢ − μᵢ, for chances 0 < μᵢ ≤ ½."""
+
+    def __init__(self, chances: Floats) -> None:
+        self._chances = chances
+        halves = -np.frexp(np.square(chances) * 3.999)[1]
+        self._groups = np.minimum(np.minimum(halves, halves // 2 + 2), _GROUPS - 1)
+
+    def tail(self, multipliers: Floats, score: float) -> Tail:
+        atoms, counts, mu = _atoms(multipliers, self._chances, self._groups)
+        outcomes, chances = np.empty((2, len(atoms), 2))
+        chances[:, 0], chances[:, 1] = 1 - mu, mu
+        outcomes[:, 0], outcomes[:, 1] = -atoms * mu, atoms * (1 - mu)
+        tail = _both_tails(outcomes, chances, counts, score)
+        return tail if tail.has_root else tail._replace(log_p=self._bound(multipliers, score))
+
+    def _bound(self, multipliers: Floats, score: float) -> float:
+        """Bennett's bound on both tails, from the rows themselves."""
+        spread = math.sqrt(np.square(multipliers) @ (self._chances * (1 - self._chances)))
+        reach = float(np.abs(multipliers * (1 - self._chances)).max())
+        return min(LOG_2 + log_bennett_bound(abs(score) / spread, reach / spread), 0.0)
+
+
+def _both_tails(outcomes: Floats, chances: Floats, counts: Floats, score: float) -> Tail:
+    """S is the sum, over i, of `counts[i]` draws from `outcomes[i]` with `chances[i]`."""
+    sign, size = math.copysign(1.0, score), abs(score)
+    near = _solve(sign * outcomes, chances, counts, size)
+    far = _solve(-sign * outcomes, chances, counts, size)
+    log_p = _upper_tail(*near[:3])
+    # Beyond the end of the range the far tail is empty. The near one is not: it was observed.
+    if size <= far[3] * (1 + 1e-9):
+        log_p = float(np.logaddexp(log_p, _upper_tail(*far[:3])))
+    return Tail(min(log_p, 0.0), sign * near[0], size < near[3])
+
+
+def _upper_tail(tilt: float, exponent: float, curvature: float) -> float:
+    """Barndorff-Nielsen's r*, or Chernoff's bound at the end of the range, where r* fails."""
     w, u = math.sqrt(max(-2 * exponent, 0.0)), tilt * math.sqrt(curvature)
     if not (w > 1e-4 and u > 0):
-        return min(exponent, 0.0), tilt
-    return min(float(log_ndtr(-w - math.log(u / w) / w)), exponent), tilt
+        return min(exponent, 0.0)
+    return min(float(log_ndtr(-w - math.log(u / w) / w)), exponent)
 
 
 @kernel(fastmath=True)
 def _solve(
     outcomes: Floats, chances: Floats, counts: Floats, s: float
-) -> tuple[float, float, float]:
-    """The root t of K′(t) = s by bracketed Newton steps, with K(t) − ts and K″(t)."""
+) -> tuple[float, float, float, float]:
+    """The root t of K′(t) = s by bracketed Newton steps, K(t) − ts, K″(t), and the largest S."""
+    tops = np.zeros(len(counts))
+    end = reach = variance = 0.0
+    for i in range(len(counts)):
+        for j in range(outcomes.shape[1]):
+            variance += counts[i] * chances[i, j] * outcomes[i, j] * outcomes[i, j]
+            if outcomes[i, j] > tops[i]:
+                tops[i] = outcomes[i, j]
+        end += counts[i] * tops[i]
+        if tops[i] > reach:
+            reach = tops[i]
+    if s > end:
+        s = end
     t, low, high = 0.0, 0.0, math.inf
-    exponent = curvature = reach = 0.0
-    for iteration in range(80):
-        level = slope = curvature = 0.0
-        for i in range(len(counts)):
-            top = 0.0
-            for j in range(outcomes.shape[1]):
-                if outcomes[i, j] > top:
-                    top = outcomes[i, j]
-            if top > reach:
-                reach = top
-            total = first = second = 0.0
-            for j in range(outcomes.shape[1]):
-                x = outcomes[i, j] - top
-                mass = chances[i, j] * math.exp(t * x)
-                total += mass
-                first += mass * x
-                second += mass * x * x
-            first /= total
-            level += counts[i] * (math.log(total) + t * top)
-            slope += counts[i] * (first + top)
-            curvature += counts[i] * (second / total - first * first)
-        exponent = level - t * s
-        gap = s - slope
+    exponent, gap, curvature = 0.0, s, variance
+    for _ in range(80):
         if not curvature > 0:
-            return t, exponent, 0.0
-        if (iteration > 0 and gap * gap < 1e-8 * curvature) or iteration == 79:
-            break
-        if gap > 0:
-            low = t
-        else:
-            high = t
+            return t, exponent, 0.0, end
         # K′ may grow exponentially, so a full step from below can land absurdly far out.
         limit = 3 * t + 6 / reach
         t += gap / curvature
@@ -130,45 +120,76 @@ def _solve(
             t = limit
         if not low <= t < high:
             t = (low + high) / 2
-    return t, exponent, curvature
+        exponent, gap, curvature = t * (end - s), s - end, 0.0
+        for i in range(len(counts)):
+            total = first = second = 0.0
+            for j in range(outcomes.shape[1]):
+                x = outcomes[i, j] - tops[i]
+                mass = chances[i, j] * math.exp(t * x)
+                total += mass
+                first += mass * x
+                second += mass * x * x
+            first /= total
+            exponent += counts[i] * math.log(total)
+            gap -= counts[i] * first
+            curvature += counts[i] * (second / total - first * first)
+        if gap * gap < 1e-7 * curvature:
+            break
+        if gap > 0:
+            low = t
+        else:
+            high = t
+    return t, exponent, curvature if curvature > 0 else 0.0, end
 
 
 def _atoms(
-    x: Floats, masses: Floats, groups: NDArray[np.int32], n_groups: int
-) -> tuple[Floats, Floats, NDArray[np.intp]]:
-    """Two-point Gauss quadrature of x within each bin of each group: atoms, counts, groups."""
+    x: Floats, chances: Floats = _NO_CHANCES, groups: NDArray[np.int32] = _NO_GROUPS
+) -> tuple[Floats, Floats, Floats]:
+    """The atoms that stand for x, their counts, and their bins' |x|-weighted mean chances."""
     reach = max(float(x.max()), -float(x.min()), 1e-300)
-    sums = np.zeros((n_groups * 2 * _BINS, 4))
-    _bin_moments(x, masses, groups, 1 / reach, sums)
-    (bins,) = np.nonzero(sums[:, 0] > 0)
-    count, first, second, third = sums[bins].T
-    mean, square = first / count, second / count
-    variance = square - mean * mean
-    spread = variance > 1e-8 * square
-    skew = (third / count - mean * (3 * variance + mean * mean)) * spread
-    shift = skew / np.where(spread, 2 * variance, 1.0)
-    half = np.sqrt(shift * shift + variance * spread)
-    upper = np.where(spread, 0.5 - shift / np.where(spread, 2 * half, 1.0), 1.0)
-    atoms = np.concatenate([mean + shift + half, mean + shift - half]) * reach
-    counts = np.concatenate([count * upper, count * (1 - upper)])
-    used = counts > 0
-    return atoms[used], counts[used], np.concatenate([bins, bins])[used] // (2 * _BINS)
+    sums = np.zeros((_CELLS * (_GROUPS if len(groups) else 1), 5))
+    _bin_moments(x, chances, groups, 1 / reach, sums)
+    atoms = np.empty((3, 2 * len(sums)))
+    used = _quadrature(sums, atoms)
+    return atoms[0, :used] * reach, atoms[1, :used], atoms[2, :used]
 
 
 @kernel(fastmath=True)
 def _bin_moments(
-    x: Floats, masses: Floats, groups: NDArray[np.int32], scale: float, sums: Floats
+    x: Floats, chances: Floats, groups: NDArray[np.int32], scale: float, sums: Floats
 ) -> None:
     grouped = len(groups) > 0
     for i in range(len(x)):
         value = x[i] * scale
-        cell = int(_BINS + math.copysign(math.sqrt(abs(value)), value) * (_BINS - 1e-6))
-        mass = 1.0
+        cell = np.uint64(_BINS + math.copysign(math.sqrt(abs(value)), value) * (_BINS - 1e-6))
         if grouped:
-            cell += 2 * _BINS * groups[i]
-            mass = masses[i]
-        row = np.uint64(cell)
-        sums[row, 0] += mass
-        sums[row, 1] += mass * value
-        sums[row, 2] += mass * value * value
-        sums[row, 3] += mass * value * value * value
+            cell += np.uint64(_CELLS * groups[i])
+            sums[cell, 4] += value * chances[i]
+        sums[cell, 0] += 1.0
+        sums[cell, 1] += value
+        sums[cell, 2] += value * value
+        sums[cell, 3] += value * value * value
+
+
+@kernel
+def _quadrature(sums: Floats, atoms: Floats) -> int:
+    """Two-point Gauss quadrature in each bin. Returns the number of atoms written."""
+    used = 0
+    for cell in range(len(sums)):
+        count = sums[cell, 0]
+        if count == 0:
+            continue
+        mean, square = sums[cell, 1] / count, sums[cell, 2] / count
+        variance = square - mean * mean
+        chance = abs(sums[cell, 4] / sums[cell, 1]) if mean != 0 else 0.5
+        chance = chance if 0 < chance < 0.5 else 0.5
+        if variance > 1e-8 * square:
+            shift = (sums[cell, 3] / count - mean * (3 * variance + mean * mean)) / (2 * variance)
+            half = math.sqrt(shift * shift + variance)
+            share = 0.5 - shift / (2 * half)
+            atoms[0, used], atoms[1, used] = mean + shift + half, count * share
+            atoms[2, used] = chance
+            mean, count, used = mean + shift - half, count * (1 - share), used + 1
+        atoms[0, used], atoms[1, used], atoms[2, used] = mean, count, chance
+        used += 1
+    return used
