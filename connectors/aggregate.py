@@ -129,7 +129,10 @@ class Aggregate(Part):
         slices: list[Json] = [{}]
         slices += [{"by": by, "level": one} for by in offer.by for one in self._levels(session, by)]
         recipes = [{**m, **s, **w} for w in offer.windows for s in slices for m in measures]
-        return {_name(offer.name, recipe): recipe for recipe in recipes}
+        return {self.would_name(recipe): recipe for recipe in recipes}
+
+    def would_name(self, recipe: Json) -> str:
+        return _name(self.offer.name, recipe)
 
     def group(self, recipe: Json) -> tuple[float | None, float | None]:
         return recipe.get("seconds"), recipe.get("span")

@@ -8,13 +8,15 @@ import pyarrow as pa
 
 from streamsel.connectors import keys
 from streamsel.connectors.aggregate import Aggregate
+from streamsel.connectors.conversion import conformed
 from streamsel.connectors.drivers import Session, is_address, is_connection
 from streamsel.connectors.join import Joined, Queried
 from streamsel.connectors.long import Long
-from streamsel.connectors.notation import Notation
+from streamsel.connectors.memory import MemorySource
 from streamsel.connectors.part import Joining, Lookup, Part, select
 from streamsel.connectors.query import Parameters, Query, TableName
-from streamsel.connectors.rows import QuerySource
+from streamsel.connectors.reading import Reading
+from streamsel.connectors.rows import QuerySource, trained_kinds
 from streamsel.dialect import Dialect
 from streamsel.errors import StreamselError, log
 from streamsel.schema import ColumnSpec, Schema
@@ -55,7 +57,11 @@ def reopen(data: Any, schema: Schema | None) -> Source:
     whichever columns it lacks.
     """
     if isinstance(data, QuerySource | Joined):
-        return data if schema is None else _as_in_training(_narrowed(data, schema), schema)
+        if schema is None:
+            return data
+        source = _narrowed(data, schema)
+        from_text = any("form" in column.parse for column in schema.columns)
+        return _Conformed(source, schema) if from_text else source
     session = Session(data)
     if schema is None:
         raise StreamselError(
@@ -101,11 +107,11 @@ def joining(
     return made
 
 
-class _Converted(Source):
+class _Conformed(Source):
     """A query, for a model trained on a file: "yes" and "NA" mean what they meant there."""
 
-    def __init__(self, source: Source, notations: dict[str, Notation]) -> None:
-        self._source, self._notations = source, notations
+    def __init__(self, source: Source, schema: Schema) -> None:
+        self._source, self._schema = source, schema
         self.key = getattr(source, "key", None)
 
     @property
@@ -118,27 +124,18 @@ class _Converted(Source):
 
     def shards(self) -> Iterator[Shard]:
         for shard in self._source.shards():
-            plain = self._notations.keys().isdisjoint(shard.names)
+            plain = set(self._schema.names).isdisjoint(shard.names)
             yield shard if plain else LoadedShard(self.read(shard.names))
 
     def read(self, names: Sequence[str]) -> pa.Table:
-        table = self._source.read(names)
-        for position, name in enumerate(table.column_names):
-            if notation := self._notations.get(name):
-                converted = notation.convert(table[name], name, "the query")
-                table = table.set_column(position, name, converted)
-        return table
-
-
-def _as_in_training(source: Source, schema: Schema) -> Source:
-    notations = {c.name: Notation.of(c) for c in schema.columns if "form" in c.parse}
-    return _Converted(source, notations) if notations else source
+        table = MemorySource([self._source.read(names)], "the query")
+        return conformed(table, Reading(), self._schema).read(names)
 
 
 def _narrowed(source: QuerySource | Joined, schema: Schema) -> Source:
     """`source`, set to fetch only what the schema needs, unless it has its rows already."""
     if isinstance(source, Joined):
-        return source
+        return source.for_model(schema)
     present = set(source.names)
     lacking = [column for column in _joined(schema.columns) if column.name not in present]
     # Without a key, only the source itself can say later which row was which.
@@ -148,8 +145,7 @@ def _narrowed(source: QuerySource | Joined, schema: Schema) -> Source:
 
 
 def _rebuilt(first: QuerySource, schema: Schema, joined: Sequence[ColumnSpec]) -> Source:
-    kinds = {**schema.reading.get("database", {}).get("kinds", {})}
-    kinds.update({column.name: column.kind for column in schema.columns})
+    kinds = trained_kinds(schema)
     added = {column.name for column in joined}
     needed = [name for name in schema.names if name not in added]
     key = first.key_columns

@@ -66,9 +66,9 @@ class Session:
         self._stack = ExitStack()
         weakref.finalize(self, self._stack.close)
         self.database = os.fspath(database) if isinstance(database, os.PathLike) else database
-        self._owned = isinstance(self.database, str)
-        self._connection = None if self._owned else database
-        if self._owned:
+        self.owned = isinstance(self.database, str)
+        self._connection = None if self.owned else database
+        if self.owned:
             self.title = credentials.masked(self.database)
             name = _dialect_of_address(self.database)
             if name is None:
@@ -100,7 +100,7 @@ class Session:
         return bool(self.database == other.database)
 
     def close(self) -> None:
-        if self._owned:
+        if self.owned:
             self._connection = None
             self._stack.close()
 
@@ -134,7 +134,7 @@ class Session:
     def _bound(self, statement: str) -> tuple[str, list[Any]]:
         placeholder = "?"
         if self.dialect.name == "postgres":
-            placeholder = "${}" if self._owned or _is_adbc(self._connection) else "%s"
+            placeholder = "${}" if self.owned or _is_adbc(self._connection) else "%s"
         return bound(statement, self.dialect, placeholder)
 
     def _first_names(self, statement: str, values: Any, title: str) -> list[str]:
@@ -208,7 +208,7 @@ class Session:
             self.close()
             if "Query interrupted" in str(error):  # DuckDB's answer to Ctrl-C.
                 raise KeyboardInterrupt from None
-            reason = credentials.scrubbed(str(error), self.database if self._owned else "")
+            reason = credentials.scrubbed(str(error), self.database if self.owned else "")
             reason = _first_sentences(reason) or type(error).__name__
             # The driver's own error is not chained, as it may quote the address.
             raise StreamselError(

@@ -12,7 +12,14 @@ import pyarrow as pa
 from streamsel.connectors import keys
 from streamsel.connectors.drivers import Session
 from streamsel.connectors.part import Lookup, Part, Recipes, Request, looked_up
-from streamsel.connectors.rows import Kept, QuerySource, check_columns, is_savable, slabs
+from streamsel.connectors.rows import (
+    Kept,
+    QuerySource,
+    check_columns,
+    is_savable,
+    slabs,
+    trained_kinds,
+)
 from streamsel.errors import StreamselError
 from streamsel.schema import ColumnSpec, Kind, Schema, kind_of
 from streamsel.source import LoadedShard, Matrix, Shard, Source
@@ -145,6 +152,31 @@ class Joined(Source):
         bare = isinstance(self.first, QuerySource) and self.first.query.distinct
         return bool(bare) and len(self.added) == 1
 
+    def for_model(self, schema: Schema) -> "Joined":
+        """The same join for a model's columns, some of which may have no rows in this data."""
+        lacking = [c for c in schema.columns if "part" in c.origin and c.name not in self._group_of]
+        # Without a key, only this source can say later which row was which.
+        repeatable = isinstance(self.first, QuerySource) and self.key_columns
+        if not lacking and (not repeatable or self._started):
+            return self
+        offered: dict[int, dict[str, Any]] = {id(one): {} for one in self.added}
+        for name, group in self._group_of.items():
+            offered[id(group.added)][name] = group.recipes[name]
+        for column in lacking:
+            kind, recipe = column.origin["part"]["kind"], column.origin["recipe"]
+            alike = [q for q in self.added if isinstance(q, Queried) and q.part.kind == kind]
+            makers = [q for q in alike if q.part.would_name(recipe) == column.name]
+            makers = [q for q in makers if q.part.to_json() == column.origin["part"]] or makers
+            if len(makers) == 1 and column.name not in self.first.names:
+                offered[id(makers[0])][column.name] = recipe
+        added = [
+            replace(one, recipes=offered[id(one)]) if isinstance(one, Queried) else one
+            for one in self.added
+        ]
+        needed = [name for name in schema.names if name in self.first.names]
+        kinds = trained_kinds(schema)
+        return Joined(self.first, added, self.key_columns, needed=needed, kinds=kinds)
+
     @property
     def notes(self) -> Sequence[str]:
         return [*self.first.notes, *dict.fromkeys(self._notes)]
@@ -161,9 +193,13 @@ class Joined(Source):
         groups = dict.fromkeys(self._group_of.values())
         yield from self.first.shards()
         for group in groups:
-            names = list(group.recipes)
-            sparse = isinstance(group.added, Queried) and group.added.part.sparse
-            for slab in [names] if sparse else slabs(names, self.n_rows):
+            names, one = list(group.recipes), group.added
+            if isinstance(one, Queried) and one.part.sparse:
+                yield LoadedShard(self._load(group, names))
+                continue
+            if isinstance(one, Queried) and not one.session.owned:
+                self._fetch(names)  # Another thread may load the shard, but not use the connection.
+            for slab in slabs(names, self.n_rows):
                 yield _LateShard(self, group, slab)
 
     def read(self, names: Sequence[str]) -> pa.Table:
@@ -186,7 +222,9 @@ class Joined(Source):
         recorded = len(queries) == len(self.added) and len(self._sessions) == 1
         recorded = recorded and "database" in own.reading and all(map(is_savable, queries))
         columns = {column.name: column for column in own.columns}
-        for name in self._fetch(names):
+        added = [name for name in names if name in self._group_of]
+        self._fetch([name for name in added if not _is_numeric(self._group_of[name].added)])
+        for name in added:
             group, origin = self._group_of[name], {}
             if recorded and isinstance(group.added, Queried):
                 origin = {"part": group.added.part.to_json(), "recipe": group.recipes[name]}
@@ -197,6 +235,11 @@ class Joined(Source):
             kinds = {column.name: column.kind for column in self.first.schema(self._needs).columns}
             reading = {"database": {**own.reading["database"], "kinds": kinds}}
         return Schema(tuple(columns[name] for name in dict.fromkeys(names)), reading)
+
+    @property
+    def _started(self) -> bool:
+        ran = isinstance(self.first, QuerySource) and self.first.has_run
+        return ran or bool(self._kept.types or self._sparse)
 
     @property
     def _needs(self) -> list[str]:
@@ -236,8 +279,7 @@ class Joined(Source):
         """Hold no lock before the first rows are read, or once the last columns are."""
         offered = vars(self).get("_group_of")
         fetched = len(self._kept.types) + len(self._sparse)
-        started = fetched or (isinstance(self.first, QuerySource) and self.first.has_run)
-        if not started or (offered is not None and fetched == len(offered)):
+        if not self._started or (offered is not None and fetched == len(offered)):
             self.close()
 
     def _fetch(self, names: Sequence[str]) -> list[str]:
@@ -305,6 +347,10 @@ class _LateShard:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return LoadedShard, (self.load(),)
+
+
+def _is_numeric(one: Queried | Opened) -> bool:
+    return isinstance(one, Queried) and not isinstance(one.part, Lookup)
 
 
 def _offered(one: Queried | Opened) -> tuple[str, Recipes]:

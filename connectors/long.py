@@ -19,6 +19,7 @@ from streamsel.dialect import Dialect
 from streamsel.errors import StreamselError
 from streamsel.frame import as_labels, as_numbers
 from streamsel.source import Matrix
+from streamsel.storage import Json
 
 #: Up to this many features are named in the query; more are picked out of all the rows.
 _NAMED_FEATURES = 2000
@@ -61,9 +62,11 @@ class Long(Part):
         listing = f"SELECT DISTINCT {dialect.label(self.feature)} AS feature FROM {rows} AS q"
         found = session.run(listing, self.query.title).read(["feature"], {"feature": "category"})
         check_width(len(found), self.query.title)
-        prefix = f"{self.name}." if self.name else ""
         features = sorted(filter(None, found.column(0).to_pylist()))
-        return {prefix + feature: {"feature": feature} for feature in features}
+        return {self.would_name({"feature": one}): {"feature": one} for one in features}
+
+    def would_name(self, recipe: Json) -> str:
+        return f"{self.name}.{recipe['feature']}" if self.name else str(recipe["feature"])
 
     def fetch(self, recipes: Recipes, request: Request) -> Iterator[Matrix]:
         from scipy import sparse

@@ -96,6 +96,10 @@ class Part(ABC):
     def recipes(self, session: Session) -> Recipes:
         """Every column that it offers."""
 
+    def would_name(self, recipe: Json) -> str | None:
+        """Its name for a recorded column that it does not offer, such as a feature with no rows."""
+        return None
+
     def group(self, recipe: Json) -> Hashable:
         """Columns of one group are fetched by one query."""
         return None

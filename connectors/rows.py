@@ -160,6 +160,10 @@ class QuerySource(Source):
                     "two readings. Pass connectors.sql(url, query), which reads them once."
                 )
         self._kept, self._n_rows, self._notes = kept, result.n_rows, result.notes
+        if order is not None:
+            self._notes.append(
+                f"Rows are in the order of {', '.join(map(repr, self.key_columns))}."
+            )
 
     def _report_key(self, key: pa.Table) -> None:
         count, example = keys.repeats(key)
@@ -170,6 +174,12 @@ class QuerySource(Source):
             )
         if nulls := int((keys.codes(key) < 0).sum()):
             warn(f"The key is null in {nulls:,} rows of {self.query.title}.")
+
+
+def trained_kinds(schema: Schema) -> dict[str, Kind]:
+    """What a model's columns, and the keys and cut-offs of its joins, were in training."""
+    kinds = {column.name: column.kind for column in schema.columns}
+    return {**kinds, **schema.reading.get("database", {}).get("kinds", {})}
 
 
 def is_savable(query: Query) -> bool:

@@ -14,6 +14,7 @@ from streamsel.connectors.part import Joining, select
 from streamsel.connectors.query import TableName, table_parts, written_out
 from streamsel.dialect import Dialect, View, dialect_named
 from streamsel.errors import StreamselError
+from streamsel.model.terms import unique_names
 from streamsel.schema import Schema
 
 if TYPE_CHECKING:
@@ -59,14 +60,14 @@ def to_sql(
     elif model.family == "multinomial":
         rows, outputs = _probabilities(model, values, carried, rows, made)
     else:
-        coefs = [float(term.coef) for term in model.terms]
-        predictor = _linear(float(model.intercept), coefs, values, language)
+        predictor = _predictors(model, values, language)[0]
         outputs = [("prediction", _mean(model.family, predictor, language))]
     outputs = [*zip(keys, carried, strict=True), *outputs]
     if not outputs:
         raise StreamselError("The model has no terms, so there is nothing to select.")
     _check_width(len(outputs), language)
-    listing = ",\n  ".join(f"{sql} AS {language.identifier(name)}" for name, sql in outputs)
+    names = map(language.identifier, unique_names([name for name, _ in outputs]))
+    listing = ",\n  ".join(f"{sql} AS {n}" for n, (_, sql) in zip(names, outputs, strict=True))
     tables = ",\n".join(made.tables)
     return written_out(f"WITH {tables}\nSELECT\n  {listing}\nFROM {rows}", language)
 
@@ -147,12 +148,15 @@ def _texts(words: set[str] | frozenset[str], dialect: Dialect) -> str:
     return ", ".join(map(dialect.literal, sorted(words)))
 
 
-def _linear(
-    intercept: float, coefs: Sequence[float], values: Sequence[str], dialect: Dialect
-) -> str:
-    pairs = zip(coefs, values, strict=True)
-    addends = [f"{dialect.literal(coef)} * ({value})" for coef, value in pairs if coef]
-    return dialect.total([dialect.literal(intercept), *addends], "\n    + ")
+def _predictors(model: "Model", values: Sequence[str], dialect: Dialect) -> list[str]:
+    """The linear predictor, or one for each class."""
+    coefs = np.vstack([np.ravel(c) for c in (model.intercept, *(t.coef for t in model.terms))])
+    predictors = []
+    for intercept, *slopes in coefs.T.tolist():
+        pairs = zip(slopes, values, strict=True)
+        addends = [f"{dialect.literal(slope)} * ({value})" for slope, value in pairs]
+        predictors.append(dialect.total([dialect.literal(intercept), *addends], "\n    + "))
+    return predictors
 
 
 def _mean(family: str, predictor: str, dialect: Dialect) -> str:
@@ -183,10 +187,7 @@ def _probabilities(
 
     if values:
         rows, values = step("term", values, rows)
-    intercepts = np.ravel(model.intercept)
-    coefs = np.reshape([term.coef for term in model.terms], (len(values), len(intercepts)))
-    predictors = [_linear(b, c, values, dialect) for b, c in zip(intercepts, coefs.T, strict=True)]
-    rows, etas = step("eta", predictors, rows)
+    rows, etas = step("eta", _predictors(model, values, dialect), rows)
     rows, (top, *etas) = step("shift", [dialect.greatest(*etas), *etas], rows)
     lowest = dialect.literal(_LOWEST_EXPONENT)
     rows, odds = step(
