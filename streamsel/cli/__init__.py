@@ -1,0 +1,78 @@
+"""The `streamsel` command. So that help is quick, each command imports what it needs itself."""
+
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from streamsel import __version__
+from streamsel.cli.messages import INTERRUPTED, messages, tell
+from streamsel.cli.risk import risk
+from streamsel.errors import StreamselError
+
+__all__ = ["main"]
+
+_BAD_INPUT = 2
+#: What a shell reports for a program whose reader went away: 128 + SIGPIPE.
+_CLOSED_PIPE = 141
+
+app = typer.Typer(add_completion=False, rich_markup_mode=None)
+for _command in (risk,):
+    app.command()(_command)
+
+
+@app.callback(invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
+def _streamsel(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    """Select a short model with honest p-values, and learn which columns each case needs.
+
+    Start with `streamsel demo`. `streamsel COMMAND --help` lists a command's options.
+    """
+    if version or context.invoked_subcommand is None:
+        print(f"streamsel {__version__}" if version else context.get_help())
+        raise typer.Exit
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status."""
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    with messages(arguments):
+        try:
+            command = typer.main.get_command(app)
+            # A context, unlike the command's own `main`, leaves every failure to be handled here.
+            with command.make_context("streamsel", list(arguments)) as context:
+                try:
+                    command.invoke(context)
+                finally:
+                    sys.stdout.flush()
+        except typer.Exit as stop:
+            return stop.exit_code
+        except (KeyboardInterrupt, typer.Abort):
+            tell("Interrupted.")
+            return INTERRUPTED
+        except BrokenPipeError:
+            _discard_output()
+            return _CLOSED_PIPE
+        except typer.TyperException as error:
+            path = getattr(getattr(error, "ctx", None), "command_path", "streamsel")
+            tell(f"error: {error.format_message()}\nSee `{path} --help`.")
+            return _BAD_INPUT
+        except StreamselError as error:
+            tell(f"error: {error}")
+            return _BAD_INPUT
+        except (OSError, MemoryError) as error:  # A full disk is no fault of the program's.
+            tell(f"error: {str(error) or 'Out of memory'}.")
+            _discard_output()
+            return 1
+    return 0
+
+
+def _discard_output() -> None:
+    """Python flushes standard output as it exits, and would report the same failure again."""
+    with suppress(OSError, ValueError), open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), sys.stdout.fileno())

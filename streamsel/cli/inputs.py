@@ -1,0 +1,222 @@
+"""The DATA argument, and the flags that say how to read it from a file or a database."""
+
+import functools
+import inspect
+import re
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, fields, replace
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from streamsel.errors import StreamselError, log
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from streamsel.connectors.reading import Reading
+    from streamsel.schema import Schema
+    from streamsel.source import Source
+
+Data = Annotated[
+    str,
+    typer.Argument(
+        metavar="DATA",
+        help="A file, a folder of Parquet files, - for standard input, or a database's URL.",
+    ),
+]
+ModelFile = Annotated[str, typer.Argument(metavar="MODEL", help="A model saved by select.")]
+
+
+def flag(metavar: str, help: str, *names: str) -> Any:
+    """An option that takes a value."""
+    return typer.Option(*names, metavar=metavar, help=help)
+
+
+Target = Annotated[str, flag("COLUMN", "The column to predict.", "--target", "-t")]
+Family = Annotated[str, flag("NAME", "gaussian, binomial, poisson, multinomial or auto.")]
+Positive = Annotated[
+    str | None, flag("LABEL", "The event of a binomial model; by default the last sorted label.")
+]
+Drop = Annotated[list[str] | None, flag("COLUMNS", "Columns that are not candidates.")]
+Seed = Annotated[int, flag("N", "The seed of every random choice.")]
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataFlags:
+    """Where DATA's rows come from, and after `key` each field of `Reading`."""
+
+    query: Annotated[str | None, flag("SQL", "The SELECT to run, if DATA is a database.")] = None
+    table: Annotated[str | None, flag("NAME", "The table to read, if DATA is a database.")] = None
+    param: Annotated[
+        list[str] | None,
+        flag("[NAME=]VALUE", "A value for the query's next ?, or for its :NAME. Repeatable."),
+    ] = None
+    key: Annotated[
+        str | None, flag("COLUMN", "A column that identifies rows, and is carried to outputs.")
+    ] = None
+    format: Annotated[
+        str | None, flag("NAME", "The file's format: csv, jsonl, xlsx, svmlight, parquet, arrow.")
+    ] = None
+    encoding: Annotated[str | None, flag("NAME", "The text encoding, such as cp1252.")] = None
+    delimiter: Annotated[str | None, flag("MARK", "What separates cells, or tab or space.")] = None
+    quote: Annotated[str | None, flag("MARK", "What quotes a cell, or none.")] = None
+    header: Annotated[
+        bool | None, typer.Option(help="Whether the table's first row names its columns.")
+    ] = None
+    skip_rows: Annotated[int | None, flag("N", "The number of lines above the table.")] = None
+    skip_footer: Annotated[int | None, flag("N", "The number of rows below the table.")] = None
+    sheet: Annotated[str | None, flag("NAME", "The workbook's sheet.")] = None
+    decimal: Annotated[str | None, flag("MARK", "The decimal mark: . or ,")] = None
+    thousands: Annotated[
+        str | None, flag("MARK", "What separates groups of digits, or space or none.")
+    ] = None
+    date_order: Annotated[str | None, flag("ORDER", "The order in dates: dmy, mdy or ymd.")] = None
+    missing: Annotated[
+        list[str] | None, flag("TEXT", "A further spelling of a missing value. Repeatable.")
+    ] = None
+    categorical: Annotated[list[str] | None, flag("COLUMNS", "Columns that hold labels.")] = None
+    numeric: Annotated[
+        list[str] | None, flag("COLUMNS", "Columns that hold numbers; words become missing.")
+    ] = None
+
+    def open(
+        self, data: str, *, schema: "Schema | None" = None, labels: Iterable[str] = ()
+    ) -> "Source":
+        """DATA as a source, with its guesses told. `labels` are more columns to read as written.
+
+        With a model's or a policy's `schema`, columns are read as they were in training, and a
+        database without --query or --table runs the query that the schema recorded.
+        """
+        from streamsel.connectors.database import is_database
+
+        if schema is not None and self.key is not None and self.key not in schema.names:
+            from streamsel.schema import ColumnSpec
+
+            schema = replace(schema, columns=(*schema.columns, ColumnSpec(self.key, "category")))
+        if is_database(data):
+            source = self._open_database(data, schema)
+        elif self.query is not None or self.table is not None or self.param:
+            raise StreamselError(
+                f"--query, --table and --param are for a database, and {data} is not one. "
+                "Give sqlite:///file, duckdb:///file or postgresql://user@host/database."
+            )
+        else:
+            source = self._open_file(data, schema, list(labels))
+        for note in source.notes:
+            log.info(note)
+        return source
+
+    def key_column(self, source: "Source", trained: str | None = None) -> "pa.Table | None":
+        """The column named by --key, or else the key from training if the data has it."""
+        if self.key is not None:
+            return source.read([self.key])
+        return source.read([trained]) if trained is not None and trained in source.names else None
+
+    def reading(self, names: Collection[str] = (), labels: Iterable[str] = ()) -> "Reading":
+        """The file flags. `names` are the columns whose commas do not separate a list."""
+        from streamsel.connectors.reading import Reading
+
+        given = {field.name: getattr(self, field.name) for field in fields(Reading)}
+        given["categorical"] = listed([*(self.categorical or ()), *labels], names)
+        given["numeric"] = listed(self.numeric, names)
+        return Reading(**given)
+
+    def _open_file(self, path: str, schema: "Schema | None", labels: list[str]) -> "Source":
+        from streamsel.connectors.opening import open_source
+
+        items = [*(self.categorical or ()), *(self.numeric or ()), *labels]
+        lists = [item for item in items if "," in item]
+        if not lists:
+            return open_source(path, schema=schema, reading=self.reading((), labels))
+        # Only the header tells a list from a name with a comma, and a pipe is read only once.
+        from streamsel.connectors.unpacking import fetch
+
+        copy = fetch(path) if path == "-" else None
+        path = path if copy is None else copy.path
+        plain = replace(self, categorical=None, numeric=None).reading()
+        try:
+            return open_source(path, schema=schema, reading=self.reading((), labels))
+        except StreamselError:
+            names = open_source(path, schema=schema, reading=plain).names
+            if not any(item in names for item in lists):
+                raise
+        return open_source(path, schema=schema, reading=self.reading(names, labels))
+
+    def _open_database(self, url: str, schema: "Schema | None") -> "Source":
+        from streamsel.connectors.database import reopen, sql
+        from streamsel.connectors.reading import Reading
+
+        for name in (field.name for field in fields(Reading)):
+            if name != "categorical" and getattr(self, name) not in (None, []):
+                raise StreamselError(
+                    f"--{name.replace('_', '-')} says how to read a file, and DATA is a database. "
+                    "Convert the values in the query."
+                )
+        if self.query is None and self.table is None:
+            if self.param:
+                raise StreamselError("--param belongs to a query. Give --query as well.")
+            return reopen(url, schema)
+        values = _parameters(self.param or [], self.query or "")
+        return reopen(sql(url, self.query, self.key, table=self.table, parameters=values), schema)
+
+
+def reads_data(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command every field of `DataFlags` as a flag, in place of its parameter `flags`."""
+    own = [p for p in inspect.signature(command).parameters.values() if p.name != "flags"]
+    shared = inspect.signature(DataFlags).parameters
+
+    @functools.wraps(command)
+    def expanded(**given: Any) -> None:
+        flags = DataFlags(**{name: given.pop(name) for name in shared})
+        command(**given, flags=flags)
+
+    parameters = [*own, *shared.values()]
+    expanded.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    expanded.__annotations__ = {p.name: p.annotation for p in parameters}
+    return expanded
+
+
+def listed(items: Iterable[str] | None, names: Collection[str]) -> list[str]:
+    """The names in a repeatable flag. Commas separate them, unless the whole is one of `names`."""
+    found = []
+    for item in items or ():
+        whole = "," not in item or item in names
+        found += [item] if whole else [part.strip() for part in item.split(",") if part.strip()]
+    return list(dict.fromkeys(found))
+
+
+def _parameters(items: list[str], query: str) -> list[Any] | dict[str, Any] | None:
+    """By name if the query has a placeholder for each NAME=; otherwise = is part of the value."""
+    pairs = [item.partition("=") for item in items]
+    named = {
+        name: _typed(value)
+        for name, equals, value in pairs
+        if equals and re.search(rf"[:$]{re.escape(name)}\b", query) and name.isidentifier()
+    }
+    if named and len(named) < len(items):
+        raise StreamselError(
+            "Give each --param as NAME=VALUE, once, with a NAME that the query has as :NAME."
+        )
+    return named or [_typed(item) for item in items] or None
+
+
+def _typed(value: str) -> Any:
+    """A number or an ISO date, where it reads as one. Single quotes keep it text, as in SQL."""
+    import datetime as dt
+
+    if len(value) > 1 and value[0] == value[-1] == "'":
+        return value[1:-1]
+    readers: dict[str, Callable[[str], Any]] = {
+        r"-?(0|[1-9]\d{0,17})": int,
+        r"-?(0|[1-9]\d*)\.\d+([eE][-+]?\d+)?": float,
+        r"\d{4}-\d\d-\d\d": dt.date.fromisoformat,
+        r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d.*": dt.datetime.fromisoformat,
+    }
+    for pattern, read in readers.items():
+        if re.fullmatch(pattern, value):
+            try:
+                return read(value)
+            except ValueError:
+                break
+    return value

@@ -1,0 +1,103 @@
+"""Standard error: notes, warnings, errors and progress, without passwords or terminal escapes."""
+
+import io
+import logging
+import sys
+import time
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from streamsel.errors import StreamselWarning, log
+from streamsel.progress import Progress, progress_display
+
+#: What a shell reports for a program stopped by Ctrl-C: 128 + SIGINT.
+INTERRUPTED = 130
+
+_SECONDS_BETWEEN_LINES = 10.0
+#: The arguments that may hold a password.
+_addresses: ContextVar[Sequence[str]] = ContextVar("addresses", default=())
+
+
+def shown(text: object) -> str:
+    """`text` with its control characters spelt out, so that data cannot steer a terminal."""
+    line = str(text)
+    if line.isprintable():
+        return line
+    from streamsel.model.summary import printable
+
+    return printable(line)
+
+
+def tell(message: str) -> None:
+    """Write to standard error."""
+    for address in _addresses.get():
+        from streamsel.connectors.credentials import scrubbed
+
+        message = scrubbed(message, address)
+    sys.stderr.write("".join(f"{shown(line)}\n" for line in message.split("\n")))
+
+
+class _Notices(logging.Handler):
+    """Prints each note and warning once, however many parts repeat it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._said: set[str] = set()
+        self._addresses = _addresses.get()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._once("note", record.getMessage())
+
+    def warning(self, message: Warning | str, *_: object, **__: object) -> None:
+        self._once("warning", str(message))
+
+    def _once(self, kind: str, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            _addresses.set(self._addresses)  # A reading thread starts without them.
+            tell(f"{kind}: {shown(message)}")
+
+
+@contextmanager
+def messages(arguments: Sequence[str]) -> Iterator[None]:
+    """While a command runs, print what is logged at INFO and what is warned of."""
+    marks = ("@", "passw", "pwd")
+    values = (a.partition("=")[2] if a.startswith("--") else a for a in arguments)
+    token = _addresses.set([v for v in values if any(mark in v.lower() for mark in marks)])
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Not every terminal's encoding has × or é.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    notices, level, propagate = _Notices(), log.level, log.propagate
+    log.addHandler(notices)
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", StreamselWarning)
+            warnings.showwarning = notices.warning
+            yield
+    finally:
+        log.removeHandler(notices)
+        log.setLevel(level)
+        log.propagate = propagate
+        _addresses.reset(token)
+
+
+@contextmanager
+def progress() -> Iterator[Progress]:
+    """A callback for long work: a bar on a terminal, and elsewhere a line every ten seconds."""
+    if sys.stderr.isatty():
+        with progress_display(True) as draw:
+            assert draw is not None
+            yield lambda doing, done, total: draw(shown(doing), done, total)
+        return
+    due = time.monotonic() + _SECONDS_BETWEEN_LINES
+
+    def line(doing: str, done: int, total: int | None) -> None:
+        nonlocal due
+        if time.monotonic() >= due:
+            due = time.monotonic() + _SECONDS_BETWEEN_LINES
+            tell(f"progress: {shown(doing)} ({done:,}{f' of {total:,}' if total else ''})")
+
+    yield line

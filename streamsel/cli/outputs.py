@@ -1,0 +1,126 @@
+"""Results: text and JSON on standard output, and files that never replace an input."""
+
+import json
+import math
+import os
+import re
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from streamsel.cli.messages import shown, tell
+from streamsel.errors import StreamselError
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+    from numpy.typing import NDArray
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+TableOutput = Annotated[
+    str | None,
+    typer.Option(
+        "--output",
+        "-o",
+        metavar="FILE",
+        help="Write to this .csv, .tsv, .jsonl, .parquet or .arrow file, not to standard output.",
+    ),
+]
+
+_DATABASE_FILE = re.compile(r"(?:sqlite3?|duckdb)(?:\+\w+)?:///([^?]*)", re.IGNORECASE)
+
+
+def check_outputs(*outputs: str | None, inputs: Iterable[str | None]) -> None:
+    """Refuse, before any work, outputs that cannot be written or that would replace an input."""
+    from streamsel.storage import check_writable
+
+    paths = [output for output in outputs if output is not None]
+    read = [_local(name) for name in inputs if name and name != "-"]
+    for position, path in enumerate(paths):
+        if path in ("", "-"):
+            raise StreamselError(f"This output is a file. Give its name in place of {path!r}.")
+        check_writable(path)
+        if any(_same_file(path, other) for other in read):
+            raise StreamselError(f"Cannot write {path}: it is also an input. Give another name.")
+        if any(_same_file(path, other) for other in paths[:position]):
+            raise StreamselError(f"Two outputs are both named {path}. Give each its own name.")
+
+
+def check_table_output(output: str | None, *, inputs: Iterable[str | None]) -> None:
+    """As `check_outputs`, for a table. None and "-" mean standard output."""
+    from streamsel.connectors.writing import check_output
+
+    check_output(output)
+    check_outputs(None if output == "-" else output, inputs=inputs)
+
+
+def write_columns(
+    columns: Sequence[tuple[str, Any]], output: str | None, *, key: "pa.Table | None" = None
+) -> None:
+    """Write named columns, after those of `key`. A repeated name is numbered, never dropped."""
+    import pyarrow as pa
+
+    from streamsel.connectors.writing import write_table
+    from streamsel.model.terms import unique_names
+
+    first = [] if key is None else list(zip(key.column_names, key.columns, strict=True))
+    # The results claim their names first, so that `prediction` always holds the prediction.
+    names = unique_names([name for name, _ in (*columns, *first)])
+    names = [*names[len(columns) :], *names[: len(columns)]]
+    table = pa.table([values for _, values in (*first, *columns)], names=names)
+    write_table(table, output)
+    if output not in (None, "-"):
+        tell(f"Wrote {counted(table.num_rows, 'row')} to {output}")
+
+
+def prediction_columns(means: "NDArray[Any]", classes: Sequence[Any]) -> list[tuple[str, Any]]:
+    """`prediction`; for n × K means it is the likeliest label, and P(label) columns follow."""
+    import pyarrow as pa
+
+    if means.ndim == 1:
+        return [("prediction", means)]
+    likeliest = pa.array(list(classes)).take(means.argmax(axis=1))
+    each = [(f"P({label})", means[:, code]) for code, label in enumerate(classes)]
+    return [("prediction", likeliest), *each]
+
+
+def print_table(rows: Sequence[Sequence[object]], *, align: str) -> None:
+    """Print aligned columns. `align` has < or > for each; no cell is wrapped or cut."""
+    from rich.cells import cell_len
+
+    cells = [[shown(cell) for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        gaps = (" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True))
+        placed = zip(row, gaps, align, strict=True)
+        print("  ".join(c + gap if side == "<" else gap + c for c, gap, side in placed).rstrip())
+
+
+def print_json(record: object) -> None:
+    """Print strict JSON, in which a number that is not finite is null."""
+    print(json.dumps(_finite(record), indent=1, allow_nan=False))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _finite(value: object) -> object:
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _local(name: str) -> str:
+    from urllib.parse import unquote
+
+    database = _DATABASE_FILE.match(name)
+    return os.path.expanduser(unquote(database[1]) if database else name)
+
+
+def _same_file(one: str, other: str) -> bool:
+    if os.path.exists(one) and os.path.exists(other):
+        return os.path.isfile(one) and os.path.samefile(one, other)
+    return os.path.realpath(one) == os.path.realpath(other)

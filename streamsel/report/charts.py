@@ -1,0 +1,167 @@
+"""The geometry of charts, in percent of their frame, for the macros of parts.html.
+
+The browser sets the text, so labels keep their size at any width and have every glyph.
+"""
+
+import datetime as dt
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from streamsel.report.page import number
+
+Scale = Literal["linear", "log", "time"]
+Style = Literal["line", "dashed", "points", "joined"]
+
+#: The stylesheet has this many colours, from 0 up.
+COLOURS = 8
+#: The colour of a reference line, or of a series in the background.
+GREY = -1
+
+_MARGIN = 0.04
+_DAY = 86_400
+
+
+@dataclass(frozen=True)
+class Series:
+    """A "joined" series is a line with points. `notes` are the points' tooltips."""
+
+    x: Sequence[float]
+    y: Sequence[float]
+    label: str = ""
+    style: Style = "line"
+    colour: int | None = None
+    notes: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Axis:
+    """`span` holds values that the axis covers besides the data's, such as 0."""
+
+    title: str = ""
+    scale: Scale = "linear"
+    span: Sequence[float] = ()
+
+
+@dataclass(frozen=True)
+class Drawn:
+    label: str
+    style: Style
+    colour: str
+    path: str
+    points: tuple[tuple[float, float, str], ...]
+
+
+@dataclass(frozen=True)
+class Chart:
+    x_title: str
+    y_title: str
+    x_ticks: tuple[tuple[float, str], ...]
+    y_ticks: tuple[tuple[float, str], ...]
+    series: tuple[Drawn, ...]
+
+
+@dataclass(frozen=True)
+class Bar:
+    label: str
+    text: str
+    start: float
+    width: float
+    negative: bool
+
+
+def chart(series: Sequence[Series], x: Axis, y: Axis) -> Chart:
+    """Lay out series on shared axes. A point that an axis cannot show, such as NaN, is left out."""
+    across = _Ruler(x, [value for one in series for value in one.x])
+    up = _Ruler(y, [value for one in series for value in one.y])
+    drawn = []
+    for position, one in enumerate(series):
+        notes = one.notes or [""] * len(one.x)
+        points = tuple(
+            (across.place(a), round(100 - up.place(b), 2), note)
+            for a, b, note in zip(one.x, one.y, notes, strict=True)
+            if across.shows(a) and up.shows(b)
+        )
+        colour = position if one.colour is None else one.colour
+        drawn.append(
+            Drawn(
+                one.label,
+                one.style,
+                "grey" if colour == GREY else f"c{colour % COLOURS}",
+                "" if one.style == "points" else " ".join(f"{a:g},{b:g}" for a, b, _ in points),
+                points if one.style in ("points", "joined") else (),
+            )
+        )
+    y_ticks = tuple((round(100 - place, 2), text) for place, text in up.ticks())
+    return Chart(x.title, y.title, across.ticks(), y_ticks, tuple(drawn))
+
+
+def bars(items: Sequence[tuple[str, float]], *, span: Sequence[float] = ()) -> tuple[Bar, ...]:
+    """Bars that start from a shared zero, on a scale that also covers `span`."""
+    ends = [0.0, *filter(math.isfinite, (*span, *(value for _, value in items)))]
+    low, size = min(ends), max(ends) - min(ends) or 1.0
+    made = []
+    for label, value in items:
+        length = value if math.isfinite(value) else 0.0
+        start, width = 100 * (min(length, 0) - low) / size, 100 * abs(length) / size
+        made.append(Bar(label, number(value, 3), round(start, 2), round(width, 2), value < 0))
+    return tuple(made)
+
+
+class _Ruler:
+    """Turns values into percent along one axis."""
+
+    def __init__(self, axis: Axis, values: Sequence[float]) -> None:
+        self._scale = axis.scale
+        ends = [self._straight(v) for v in (*axis.span, *values) if self.shows(v)] or [0.0, 1.0]
+        low, high = min(ends), max(ends)
+        if high - low <= 1e-12 * max(abs(low), abs(high)):
+            room = _DAY if axis.scale == "time" else abs(low) / 10 or 1.0
+            low, high = low - room, high + room
+        self._low, self._high = low - _MARGIN * (high - low), high + _MARGIN * (high - low)
+
+    def shows(self, value: float) -> bool:
+        return abs(value) < 1e300 and (self._scale != "log" or value > 0)
+
+    def place(self, value: float) -> float:
+        return round(100 * (self._straight(value) - self._low) / (self._high - self._low), 2)
+
+    def ticks(self) -> tuple[tuple[float, str], ...]:
+        marks = {"linear": _round_numbers, "log": _powers, "time": _dates}[self._scale]
+        return tuple((self.place(value), text) for value, text in marks(self._low, self._high))
+
+    def _straight(self, value: float) -> float:
+        return math.log10(value) if self._scale == "log" else float(value)
+
+
+def _round_numbers(low: float, high: float, most: int = 5) -> list[tuple[float, str]]:
+    """Multiples of 1, 2, 2.5 or 5 times a power of ten, with enough digits to tell them apart."""
+    unit = 10.0 ** math.floor(math.log10((high - low) / most))
+    for step in (unit * factor for factor in (1, 2, 2.5, 5, 10, 20)):
+        multiples = range(math.ceil(low / step), math.floor(high / step) + 1)
+        if len(multiples) <= most:
+            break
+    digits = min(15, math.floor(math.log10(max(-low, high) / unit)) + 3)
+    ticks = [(step * multiple, number(step * multiple, digits)) for multiple in multiples]
+    crowded = sum(len(text) for _, text in ticks) > 32
+    return ticks[::2] if crowded else ticks
+
+
+def _powers(low: float, high: float) -> list[tuple[float, str]]:
+    if high - low < 1:
+        return _round_numbers(10**low, 10**high, 4)
+    powers = range(math.floor(low), math.floor(high) + 1)
+    factors = (1, 2, 5) if high - low < 1.8 else (1, 3) if high - low < 2.6 else (1,)
+    values = [f * 10.0**p for p in powers for f in factors if low <= p + math.log10(f) <= high]
+    return [(value, number(value)) for value in values[:: math.ceil(len(values) / 6)]]
+
+
+def _dates(low: float, high: float) -> list[tuple[float, str]]:
+    form = "%Y-%m" if high - low > 400 * _DAY else "%Y-%m-%d"
+    form = "%m-%d %H:%M" if high - low < 4 * _DAY else form
+    moments = [low + share * (high - low) for share in (0.14, 0.5, 0.86)]
+    try:
+        return [(s, (dt.datetime(1970, 1, 1) + dt.timedelta(0, s)).strftime(form)) for s in moments]
+    except OverflowError:
+        return _round_numbers(low, high)
