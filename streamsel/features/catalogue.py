@@ -1,12 +1,14 @@
 """Which generators a selection uses."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from streamsel.errors import StreamselError
 from streamsel.features.generator import Generator
 from streamsel.features.pairs import Differences, Pairs, Ratios
 from streamsel.features.products import Products
 from streamsel.features.unary import Levels, Transforms
+from streamsel.features.words import Cooccurrences, Phrases, Reader, Words
 
 #: The account of the source's own numeric columns, which the engine sweeps itself.
 COLUMNS = "columns"
@@ -14,18 +16,22 @@ COLUMNS = "columns"
 
 def defaults() -> list[Generator]:
     """The generators that `generate=True` stands for, as a list to add to or take from."""
-    return [Transforms(), Products(), Pairs(), Ratios(), Differences()]
+    tabular = [Transforms(), Products(), Pairs(), Ratios(), Differences()]
+    return [*tabular, Phrases(), Cooccurrences()]
 
 
 def expansions() -> list[Generator]:
     """The generators without which some kinds of column would have no candidates."""
-    return [Levels()]
+    return [Levels(), Words()]
 
 
 def generators_for(
-    generate: bool | Generator | Iterable[Generator],
+    generate: bool | Generator | Iterable[Generator], *, text: bool = True
 ) -> tuple[tuple[Generator, ...], bool]:
-    """The generators for a `generate` argument, and whether any does more than expand columns."""
+    """The generators for a `generate` argument, and whether any does more than expand columns.
+
+    Without `text`, those that read text are left out, so no payout ever waits in their purses.
+    """
     if isinstance(generate, bool):
         chosen = defaults() if generate else []
     else:
@@ -37,8 +43,17 @@ def generators_for(
                 f"[ss.generators.Products()], not {generate!r}."
             )
     lacking = [e for e in expansions() if not any(isinstance(g, type(e)) for g in chosen)]
-    names = [COLUMNS, *(generator.name for generator in (*lacking, *chosen))]
+    generators = _reading_alike([*lacking, *chosen])
+    names = [COLUMNS, *(generator.name for generator in generators)]
     if repeated := sorted({name for name in names if names.count(name) > 1}):
         raise StreamselError(f"Two generators are named {repeated[0]!r}. Give each its own name.")
     expanding = tuple(type(generator) for generator in expansions())
-    return (*lacking, *chosen), not all(isinstance(g, expanding) for g in chosen)
+    used = tuple(g for g in generators if text or not isinstance(g, Words | Reader))
+    return used, not all(isinstance(g, expanding) for g in chosen)
+
+
+def _reading_alike(generators: list[Generator]) -> list[Generator]:
+    """With the companions of `Words`, and its settings handed to every other reader of text."""
+    words = next(g for g in generators if isinstance(g, Words))
+    alike = [replace(g, words=words) if isinstance(g, Reader) else g for g in generators]
+    return [*alike, *words.companions()]
