@@ -1,6 +1,7 @@
 """Generators, for `select(generate=[…])`. Subclass `Generator` to add your own."""
 
 from streamsel.features.catalogue import defaults
+from streamsel.features.components import Components
 from streamsel.features.generator import Candidates, Generator, Inputs
 from streamsel.features.pairs import Differences, Pairs, Ratios
 from streamsel.features.products import Products
@@ -10,6 +11,7 @@ from streamsel.features.words import Cooccurrences, Phrases, Words
 
 __all__ = [
     "Candidates",
+    "Components",
     "Cooccurrences",
     "Differences",
     "Generator",

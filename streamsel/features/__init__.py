@@ -1,6 +1,6 @@
 """Expressions, and the generators that propose them."""
 
 # Importing a kind of expression registers it, and a saved file may hold any built-in kind.
-from streamsel.features import composites, levels, phrases, transforms, variables
+from streamsel.features import components, composites, levels, phrases, transforms, variables
 
-__all__ = ["composites", "levels", "phrases", "transforms", "variables"]
+__all__ = ["components", "composites", "levels", "phrases", "transforms", "variables"]

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from streamsel.errors import StreamselError
+from streamsel.features.components import Components
 from streamsel.features.generator import Generator
 from streamsel.features.pairs import Differences, Pairs, Ratios
 from streamsel.features.products import Products
@@ -14,10 +15,13 @@ from streamsel.features.words import Cooccurrences, Phrases, Reader, Words
 COLUMNS = "columns"
 
 
-def defaults() -> list[Generator]:
-    """The generators that `generate=True` stands for, as a list to add to or take from."""
+def defaults(*, components: bool = True) -> list[Generator]:
+    """The generators that `generate=True` stands for, as a list to add to or take from.
+
+    Without `components`, every term of a text is a word or a phrase that can be read.
+    """
     tabular = [Transforms(), Products(), Pairs(), Ratios(), Differences()]
-    return [*tabular, Phrases(), Cooccurrences()]
+    return [*tabular, Phrases(), Cooccurrences(), *([Components()] if components else [])]
 
 
 def expansions() -> list[Generator]:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamsel.errors import StreamselError
@@ -102,10 +101,8 @@ class Fragment(TextTerm, Indicator, kind="fragment"):
 
     def evaluate(self, frame: Frame) -> Floats:
         tokens = tokens_of(frame, self.column, self.tokenizer)
-        key = ("words", self.column, self.tokenizer)
-        words = frame.view(key, lambda: pa.array(tokens.words, pa.large_string()))
         inner = pc.ends_with if self.ends else pc.match_substring
-        holds = (pc.starts_with if self.starts else inner)(words, self.letters)
+        holds = (pc.starts_with if self.starts else inner)(tokens.spellings, self.letters)
         codes = np.flatnonzero(holds.to_numpy(zero_copy_only=False))
         return tokens.indicator(tokens.presence[:, codes].indices)
 

@@ -50,6 +50,15 @@ class Tokens:
         places = np.flatnonzero(self.codes)
         return self.incidence(places, self.codes[places], len(self.words))
 
+    @cached_property
+    def spellings(self) -> pa.Array:
+        return pa.array(self.words, pa.large_string())
+
+    @cached_property
+    def lengths(self) -> Floats:
+        """The Euclidean length of each row of `presence`; 1 for a text without tokens."""
+        return np.sqrt(np.maximum(np.bincount(self.presence.indices, minlength=self.n_rows), 1.0))
+
     def incidence(self, places: Indices, items: NDArray[np.integer], width: int) -> Any:
         """Rows × `width` as CSC, with 1 where an item stands at any of a row's `places`."""
         entries = np.ones(len(places), np.float32), (self.rows[places], items.astype(np.int32))
