@@ -9,8 +9,8 @@ from typing import Annotated
 import typer
 
 from streamsel import __version__
+from streamsel.cli import apply, bench, demo, risk, select, show
 from streamsel.cli.messages import INTERRUPTED, messages, tell
-from streamsel.cli.risk import risk
 from streamsel.errors import StreamselError
 
 __all__ = ["main"]
@@ -20,7 +20,17 @@ _BAD_INPUT = 2
 _CLOSED_PIPE = 141
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None)
-for _command in (risk,):
+for _command in (
+    demo.demo,
+    select.select,
+    show.show,
+    apply.predict,
+    apply.transform,
+    apply.evaluate,
+    apply.refit,
+    bench.bench,
+    risk.risk,
+):
     app.command()(_command)
 
 

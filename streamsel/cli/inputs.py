@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import os
 import re
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, fields, replace
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from streamsel.connectors.reading import Reading
+    from streamsel.model import Model
     from streamsel.schema import Schema
     from streamsel.source import Source
 
@@ -107,6 +109,10 @@ class DataFlags:
             log.info(note)
         return source
 
+    def given(self) -> set[str]:
+        """The names of the fields that were set."""
+        return {name for name, value in vars(self).items() if value not in (None, [])}
+
     def key_column(self, source: "Source", trained: str | None = None) -> "pa.Table | None":
         """The column named by --key, or else the key from training if the data has it."""
         if self.key is not None:
@@ -132,27 +138,30 @@ class DataFlags:
         # Only the header tells a list from a name with a comma, and a pipe is read only once.
         from streamsel.connectors.unpacking import fetch
 
-        copy = fetch(path) if path == "-" else None
+        copy = (
+            None if os.path.isfile(path) or os.path.isdir(path) else fetch(os.path.expanduser(path))
+        )
         path = path if copy is None else copy.path
-        plain = replace(self, categorical=None, numeric=None).reading()
         try:
-            return open_source(path, schema=schema, reading=self.reading((), labels))
+            source = open_source(path, schema=schema, reading=self.reading((), labels))
         except StreamselError:
-            names = open_source(path, schema=schema, reading=plain).names
-            if not any(item in names for item in lists):
+            plain = replace(self, categorical=None, numeric=None).reading()
+            source = open_source(path, schema=schema, reading=plain)
+            if not any(item in source.names for item in lists):
                 raise
-        return open_source(path, schema=schema, reading=self.reading(names, labels))
+        if not any(item in source.names for item in lists):
+            return source
+        return open_source(path, schema=schema, reading=self.reading(source.names, labels))
 
     def _open_database(self, url: str, schema: "Schema | None") -> "Source":
         from streamsel.connectors.database import reopen, sql
         from streamsel.connectors.reading import Reading
 
-        for name in (field.name for field in fields(Reading)):
-            if name != "categorical" and getattr(self, name) not in (None, []):
-                raise StreamselError(
-                    f"--{name.replace('_', '-')} says how to read a file, and DATA is a database. "
-                    "Convert the values in the query."
-                )
+        if unused := self.given() & {field.name for field in fields(Reading)} - {"categorical"}:
+            raise StreamselError(
+                f"--{min(unused).replace('_', '-')} says how to read a file, and DATA is a "
+                "database. Convert the values in the query."
+            )
         if self.query is None and self.table is None:
             if self.param:
                 raise StreamselError("--param belongs to a query. Give --query as well.")
@@ -175,6 +184,11 @@ def reads_data(command: Callable[..., None]) -> Callable[..., None]:
     expanded.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     expanded.__annotations__ = {p.name: p.annotation for p in parameters}
     return expanded
+
+
+def open_for(model: "Model", data: str, flags: DataFlags, *roles: str | None) -> "Source":
+    """DATA, opened once for a model's columns and those named in `roles`."""
+    return flags.open(data, schema=model.schema.only([*model.columns, *filter(None, roles)]))
 
 
 def listed(items: Iterable[str] | None, names: Collection[str]) -> list[str]:

@@ -74,13 +74,13 @@ def write_columns(
 
 
 def prediction_columns(means: "NDArray[Any]", classes: Sequence[Any]) -> list[tuple[str, Any]]:
-    """`prediction`; for n × K means it is the likeliest label, and P(label) columns follow."""
+    """`prediction`; for n × K means it is the likeliest label, and p_LABEL columns follow."""
     import pyarrow as pa
 
     if means.ndim == 1:
         return [("prediction", means)]
     likeliest = pa.array(list(classes)).take(means.argmax(axis=1))
-    each = [(f"P({label})", means[:, code]) for code, label in enumerate(classes)]
+    each = [(f"p_{label}", means[:, code]) for code, label in enumerate(classes)]
     return [("prediction", likeliest), *each]
 
 

@@ -1,0 +1,194 @@
+"""`streamsel select`: from a table or a query to a model."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from streamsel.cli.inputs import (
+    Data,
+    DataFlags,
+    Drop,
+    Family,
+    Positive,
+    Seed,
+    Target,
+    flag,
+    listed,
+    reads_data,
+)
+from streamsel.cli.messages import INTERRUPTED, progress, tell
+from streamsel.cli.outputs import AsJson, check_outputs
+from streamsel.cli.show import print_model
+from streamsel.errors import StreamselError, require, warn
+
+if TYPE_CHECKING:
+    from streamsel.model import Model
+    from streamsel.source import Source
+
+Alpha = Annotated[float, flag("SHARE", "The bound on the expected share of false discoveries.")]
+Generate = Annotated[
+    bool, typer.Option(help="Whether to make features from the columns, or take them as given.")
+]
+Text = Annotated[list[str] | None, flag("COLUMNS", "Columns whose words are candidates.")]
+
+_CONNECT_SECONDS = 10
+
+
+@reads_data
+def select(
+    data: Data,
+    target: Target,
+    *,
+    output: Annotated[str | None, flag("FILE", "Save the model here.", "--output", "-o")] = None,
+    report: Annotated[str | None, flag("FILE", "Write the HTML report here.")] = None,
+    as_json: AsJson = False,
+    alpha: Alpha = 0.05,
+    family: Family = "auto",
+    positive: Positive = None,
+    rule: Annotated[
+        str, flag("NAME", "The spending rule, such as revisiting, universal-20 or geometric-0.1.")
+    ] = "auto",
+    generate: Generate = True,
+    drop: Drop = None,
+    force: Annotated[list[str] | None, flag("COLUMNS", "Columns in the model, untested.")] = None,
+    text: Text = None,
+    weights: Annotated[str | None, flag("COLUMN", "Each row's weight.")] = None,
+    cluster: Annotated[
+        str | None, flag("COLUMN", "Rows with the same value may depend on each other.")
+    ] = None,
+    holdout: Annotated[
+        str | None, flag("SHARE|FILE", "Rows that selection never sees, and that are scored.")
+    ] = None,
+    exportable: Annotated[
+        str | None, flag("DIALECT", "Keep to terms that duckdb, sqlite or postgres can compute.")
+    ] = None,
+    max_terms: Annotated[int | None, flag("N", "Stop at this many terms.")] = None,
+    max_seconds: Annotated[float | None, flag("SECONDS", "Stop after this long.")] = None,
+    checkpoint: Annotated[
+        str | None, flag("FILE", "Keep progress here; the same command then carries on from it.")
+    ] = None,
+    resume: Annotated[
+        str | None, flag("MODEL", "Carry this model's terms and wealth on over new columns.")
+    ] = None,
+    scheduler: Annotated[
+        str | None, flag("ADDRESS", "A Dask scheduler whose workers sweep the columns.")
+    ] = None,
+    seed: Seed = 0,
+    flags: DataFlags,
+) -> None:
+    """Select a model of one column from the others.
+
+    COLUMNS may be repeated, or separated by commas. Ctrl-C keeps the model so far.
+    """
+    from streamsel import api
+    from streamsel.model import load
+
+    share = _share(holdout)
+    held_path = holdout if share is None else None
+    check_outputs(output, report, checkpoint, inputs=[data, held_path, resume])
+    resumed = None if resume is None else load(resume)
+    with _cluster(scheduler) as executor, progress() as draw:
+        draw("reading", 0, None)
+        source = flags.open(data, labels=text or ())
+        names = source.names
+        held = None if held_path is None else _held_out(held_path, source, target, flags)
+        model = api.select(
+            source,
+            target,
+            alpha=alpha,
+            family=family,
+            positive=positive,
+            rule=rule,
+            generate=generate,
+            drop=listed(drop, names),
+            force=listed(force, names),
+            categorical=listed(flags.categorical, names),
+            text=listed(text, names),
+            key=flags.key,
+            weights=weights,
+            cluster=cluster,
+            holdout=share if held is None else held,
+            exportable=exportable,
+            max_terms=max_terms,
+            max_seconds=max_seconds,
+            checkpoint=checkpoint,
+            resume=resumed,
+            executor=executor,
+            progress=draw,
+            seed=seed,
+        )
+    try:
+        _write(model, output, report)
+    finally:  # A full disk must not lose the result of a long search.
+        print_model(model, as_json=as_json)
+    if interrupted(model):
+        raise typer.Exit(INTERRUPTED)
+
+
+def interrupted(model: "Model") -> bool:
+    """Whether Ctrl-C ended its selection. A limit that the user set is no failure."""
+    return not model.trail.complete and model.trail.stopped.startswith("Interrupted")
+
+
+def _write(model: "Model", output: str | None, report: str | None) -> None:
+    if output is not None:
+        model.save(output)
+        tell(f"Wrote {output}")
+    if report is not None:
+        model.report(report)
+        tell(f"Wrote {report}")
+
+
+def _share(holdout: str | None) -> float | None:
+    """A number such as 0.25 or 25%. Anything else names a file."""
+    try:
+        return (
+            None if holdout is None else float(holdout.removesuffix("%")) / 100 ** ("%" in holdout)
+        )
+    except ValueError:
+        return None
+
+
+def _held_out(path: str, training: "Source", target: str, flags: DataFlags) -> "Source":
+    """The held-out file, checked now and read later, once the model knows its columns."""
+    from streamsel.connectors.database import is_database
+    from streamsel.connectors.files import FileSource
+    from streamsel.connectors.opening import open_source
+
+    if path == "-" or is_database(path):
+        raise StreamselError(
+            "--holdout takes a share such as 0.25, or a file. To score a query or standard "
+            "input, run `streamsel evaluate` on the saved model."
+        )
+    held = FileSource(path, replace(flags, categorical=None, numeric=None).reading())
+    schema = training.schema([target])
+    try:
+        present = open_source(held, schema=schema)
+        present.read([target])
+    except StreamselError as error:
+        raise StreamselError(f"--holdout: {error}") from error
+    if present.n_rows == training.n_rows and present.read([target]) == training.read([target]):
+        warn(f"{path} has the targets of the training rows, so its scores may not be held out.")
+    return held
+
+
+@contextmanager
+def _cluster(address: str | None) -> Iterator[Any]:
+    if address is None:
+        yield None
+        return
+    distributed = require("distributed", "cluster")
+    try:
+        client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise StreamselError(
+            f"Cannot reach a Dask scheduler at {address}: {error}. "
+            "Start one with `dask scheduler`, and give its address as tcp://host:port."
+        ) from error
+    with client:
+        if not client.nthreads():
+            warn(f"The scheduler at {address} has no workers yet, so selection waits for one.")
+        yield client

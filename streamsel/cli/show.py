@@ -1,0 +1,162 @@
+"""`streamsel show`: a saved model as a table, formulas, JSON, SQL or a report."""
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from streamsel.cli.inputs import DataFlags, ModelFile, flag, open_for, reads_data
+from streamsel.cli.messages import shown, tell
+from streamsel.cli.outputs import AsJson, check_outputs, print_json, print_table
+from streamsel.errors import StreamselError
+
+if TYPE_CHECKING:
+    from streamsel.model import Model
+
+
+@reads_data
+def show(
+    model_file: ModelFile,
+    *,
+    exact: Annotated[
+        bool, typer.Option("--exact", help="Print each term's exact formula and coefficient.")
+    ] = False,
+    trail: Annotated[
+        bool, typer.Option("--trail", help="Print the discoveries, the wealth and the misses.")
+    ] = False,
+    as_json: AsJson = False,
+    html: Annotated[str | None, flag("FILE", "Write the HTML report here.")] = None,
+    data: Annotated[
+        str | None, flag("DATA", "Held-out rows, on which to show the fit.", "--data")
+    ] = None,
+    sql: Annotated[
+        str | None,
+        flag("DIALECT", "Print a query that scores --table in duckdb, sqlite or postgres."),
+    ] = None,
+    terms: Annotated[
+        bool, typer.Option("--terms", help="With --sql: select the terms, not the prediction.")
+    ] = False,
+    schema: Annotated[str | None, flag("NAME", "With --sql: the schema of --table.")] = None,
+    flags: DataFlags,
+) -> None:
+    """Print a model, or write it as SQL or as a report.
+
+    The options from --query on say how to read --data, and with --sql, --table and --key name the
+    table to score and the column to carry.
+    """
+    from dataclasses import replace
+
+    from streamsel.model import load
+    from streamsel.model.labelled import assessment
+
+    if sql is not None and (exact or trail or as_json or data is not None):
+        raise StreamselError(
+            "--sql prints only the query. Run show again for --exact, --trail, --json or --data."
+        )
+    if sql is None and (terms or schema is not None):
+        raise StreamselError("--terms and --schema go with --sql. Add --sql DIALECT.")
+    unused = flags.given() - ({"table", "key"} if sql is not None else set())
+    if data is None and unused:
+        other = " or --sql DIALECT" if unused <= {"table", "key"} else ""
+        raise StreamselError(f"--{min(unused).replace('_', '-')} goes with --data DATA{other}.")
+    check_outputs(html, inputs=[model_file, data])
+    model = load(model_file)
+    if data is not None:
+        source = open_for(model, data, flags, model.target, model.weights)
+        model = replace(model, holdout=assessment(model, source, None))
+    query = None
+    if sql is not None:
+        query = model.to_sql(flags.table, dialect=sql, schema=schema, key=flags.key, terms=terms)
+    if html is not None:
+        model.report(html)
+        tell(f"Wrote {html}")
+    if query is not None:
+        _print_query(query)
+    elif as_json or not (exact or trail or html):
+        print_model(model, as_json=as_json)
+    else:
+        for wanted, section in ((exact, _print_exact), (trail, _print_trail)):
+            if wanted:
+                section(model)
+                print(end="\n" * (trail and section is _print_exact))
+    if not as_json:
+        for warning in model.warnings:
+            tell(f"warning, from selection: {shown(warning)}")
+
+
+def print_model(model: "Model", *, as_json: bool) -> None:
+    if as_json:
+        print_json(_record(model))
+    else:
+        print(model)
+
+
+def _print_query(query: str) -> None:
+    """A file or a pipe gets the query exactly. A terminal must not obey the names in it."""
+    import sys
+
+    if sys.stdout.isatty():
+        print("\n".join(map(shown, query.split("\n"))))
+    else:
+        sys.stdout.flush()
+        sys.stdout.buffer.write(f"{query}\n".encode())
+
+
+def _record(model: "Model") -> dict[str, Any]:
+    term_fields = ("name", "formula", "columns", "coef", "std_error", "p_value", "log_p_value")
+    plain = ("family", "target", "classes", "key", "n_rows", "n_tested", "columns", "intercept")
+    return {
+        **{name: getattr(model, name) for name in plain},
+        "terms": [{f: getattr(term, f) for f in (*term_fields, "level")} for term in model.terms],
+        "holdout": model.holdout and asdict(model.holdout),
+        "notes": model.notes,
+        "warnings": model.warnings,
+        "trail": model.trail.to_json(),
+    }
+
+
+def _print_exact(model: "Model") -> None:
+    from streamsel.model.reporting import score_name
+
+    many = model.family == "multinomial"
+    for code, label in enumerate(model.classes if many else [None]):
+        coefficients: list[Any] = [model.intercept, *(term.coef for term in model.terms)]
+        first, *rest = (coef[code] if many else coef for coef in coefficients)
+        print(shown(f"{score_name(model, label)} = {first!r}"))
+        for coef, term in zip(rest, model.terms, strict=True):
+            print(shown(f"  {'-' if coef < 0 else '+'} {abs(coef)!r} * ({term.formula})"))
+
+
+def _print_trail(model: "Model") -> None:
+    from streamsel.model.summary import p_text
+
+    trail = model.trail
+    print(shown(f"Rule {trail.rule}, alpha {trail.alpha:g}. {trail.stopped}"))
+    found = [
+        (
+            f"{d.position:,}",
+            p_text(d.log_p_value),
+            f"{d.level:.2g}",
+            f"{d.wealth:.4f}",
+            d.generator,
+            d.name + "  (removed later)" * d.pruned,
+        )
+        for d in trail.discoveries
+    ]
+    spending = [
+        (
+            t.generator,
+            *(f"{count:,}" for count in (t.candidates, t.tested, t.accepted)),
+            *(f"{amount:.4f}" for amount in (t.spent, t.earned, t.wealth)),
+        )
+        for t in trail.totals
+    ]
+    missed = [(p_text(m.log_p_value), f"{m.level:.2g}", m.generator, m.name) for m in trail.misses]
+    for rows, headings, align in (
+        (found, "test,p-value,level,wealth,generator,discovery", ">>>><<"),
+        (spending, "generator,candidates,tests,accepted,spent,earned,left", "<>>>>>>"),
+        (missed, "p-value,needed,generator,nearest misses", ">><<"),
+    ):
+        if rows:
+            print()
+            print_table([headings.split(","), *rows], align=align)
