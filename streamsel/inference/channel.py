@@ -62,7 +62,7 @@ class Channel:
         score, total, coordinates = np.zeros(m), np.zeros(m), np.zeros((m, len(self.vectors)))
         rows = max(_TILE_ENTRIES // m, 256)
         with np.errstate(all="ignore"):
-            centre = np.mean(columns[:: n // 64 + 1], axis=0, dtype=np.float64)[:, None]
+            centre = columns[:: n // 64 + 1].astype(np.float64).mean(axis=0)[:, None]
             for start in range(0, n, rows):
                 part = slice(start, start + rows)
                 tile = columns[part].T - centre
@@ -80,7 +80,8 @@ class Channel:
 
     def ratio(self, score: Floats, left: Floats) -> Floats:
         """The classical statistic, from the score and Σ w·z̃²."""
-        return np.square(score / np.sqrt(np.where(left > 0, left, np.inf)) / self.dispersion**0.5)
+        deviate = score / np.sqrt(np.where(left > 0, left, np.inf)) / np.sqrt(self.dispersion)
+        return np.asarray(deviate * deviate)
 
     def given(self, column: Standardised, *, estimate_dispersion: bool) -> "Channel":
         """This channel one Newton step after adding the column to the model."""

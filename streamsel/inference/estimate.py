@@ -112,15 +112,22 @@ class Generalised:
 
     @property
     def separated(self) -> bool:
-        if not has_classes(self._family):
+        state = self._state
+        fit = state.optimum
+        if not has_classes(self._family) or fit.point.loss > 0.6 * self._first_loss:
             return False
-        eta = self._state.optimum.point.eta
-        if self._state.optimum.point.loss > 0.5 * self._first_loss:
-            return False
-        if len(eta) > 1:
-            return self.exact or bool((eta.argmax(axis=0) == self._y).all())
-        event = self._y > 0.5
-        return self.exact or bool(eta[0, event].min() > eta[0, ~event].max())
+        if self.exact:
+            return True
+        if len(fit.coordinates) == 1:
+            eta, event = fit.point.eta[0], self._y > 0.5
+            return bool(eta[event].min() > eta[~event].max())
+        # The prior blurs the borders between classes, so a near miss is judged without it.
+        missed = np.count_nonzero(fit.point.eta.argmax(axis=0) != self._y)
+        size = fit.coordinates.size
+        if 0 < missed <= 2 * size <= 2 * _DENSE_FOR_PRUNING:
+            plain = self._likelihood.without_prior()
+            fit = plain.maximise(state.vectors, fit, state.curvature, _WORKING_TOLERANCE * size)
+        return bool((fit.point.eta.argmax(axis=0) == self._y).all())
 
     def grow(self, vectors: Floats) -> None:
         state = self._state

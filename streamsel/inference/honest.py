@@ -22,6 +22,8 @@ from streamsel.inference.tails import (
     squared_deviate,
 )
 
+Positions = NDArray[np.integer]
+
 # Saddlepoint tails are for the tail: a p-value above this is left as it is.
 _CENTRE = math.log(0.25)
 # Fitted chances are trusted down to this share of the rarer outcome's overall rate.
@@ -134,35 +136,54 @@ class ClusterTest:
 
     def __init__(self, rows: Test, channel: Channel, members: sparse.csr_array) -> None:
         self._rows = rows
-        self._channel = channel
         self._members = members
+        self._root = (
+            np.ones(members.shape[1]) if channel.weight is None else np.sqrt(channel.weight)
+        )
+        self._pearson = channel.residual / self._root
+        vectors = [channel.basis(), *([] if channel.extra is None else [channel.extra])]
+        self._basis = np.ascontiguousarray(np.column_stack(vectors))
+        self._basis *= self._root[:, None]
 
     def log_p(self, swept: Floats, log_p: float) -> float:
         log_p = self._rows.log_p(swept, log_p)
-        channel, members = self._channel, self._members
-        heavy = weighted(swept, channel.weight)
-        squares = members @ (heavy * swept)
-        used = squares > 1e-20 * squares.max()
-        if used.sum() < 2:
+        if log_p == 0:
+            return log_p
+        sums = np.empty((4, self._members.shape[0]))
+        starts, rows = self._members.indptr, self._members.indices
+        _cluster_sums(swept * self._root, self._pearson, self._basis, starts, rows, sums)
+        multipliers, scores, leverage, bounds = sums[
+            :, np.abs(sums[0]) > 1e-10 * np.abs(sums[0]).max()
+        ]
+        if len(scores) < 2:
             return 0.0
-        root = None if channel.weight is None else np.sqrt(channel.weight)
-        multipliers = np.copysign(np.sqrt(squares), members @ weighted(swept, root))[used]
-        residuals = (members @ (swept * channel.residual))[used] / multipliers
-        # A cluster's leverage is the share of its part of z̃ that the model could imitate.
-        parts = sparse.csr_array((heavy[members.indices], members.indices, members.indptr))
-        imitated = np.square(parts @ self._basis).sum(axis=1)
-        leverage = imitated[used] / squares[used]
-        clusters = Residuals(residuals, leverage, round(leverage.sum()))
-        # If its rows moved as one, a cluster's variance would be (Σ|z̃|)². A few large clusters
+        clusters = Residuals(scores / multipliers, leverage.copy(), round(leverage.sum()))
+        # If its rows moved as one, a cluster's variance would be (Σ|aᵢ|)². A few large clusters
         # would then hold most of the variance, and its estimate would have that few degrees.
-        bounds = np.square(members @ np.abs(weighted(swept, root)))
-        return clusters.log_p(multipliers, log_p, bounds.sum() ** 2 / (bounds @ bounds))
+        return clusters.log_p(multipliers.copy(), log_p, bounds.sum() ** 2 / (bounds @ bounds))
 
-    @cached_property
-    def _basis(self) -> Floats:
-        extra = self._channel.extra
-        parts = [self._channel.basis(), *([] if extra is None else [extra])]
-        return np.ascontiguousarray(np.column_stack(parts))
+
+@kernel(fastmath=True)
+def _cluster_sums(
+    a: Floats, r: Floats, basis: Floats, starts: Positions, rows: Positions, sums: Floats
+) -> None:
+    """Each cluster's ±√Σa², Σar, leverage (the share of its a that the model spans) and (Σ|a|)²."""
+    imitated = np.zeros(basis.shape[1])
+    for g in range(len(starts) - 1):
+        total = size = square = score = spanned = 0.0
+        for position in range(starts[g], starts[g + 1]):
+            i = rows[position]
+            total += a[i]
+            size += abs(a[i])
+            square += a[i] * a[i]
+            score += a[i] * r[i]
+            for j in range(len(imitated)):
+                imitated[j] += a[i] * basis[i, j]
+        for j in range(len(imitated)):
+            spanned += imitated[j] * imitated[j]
+            imitated[j] = 0.0
+        sums[0, g], sums[1, g] = math.copysign(math.sqrt(square), total), score
+        sums[2, g], sums[3, g] = spanned / square, size * size
 
 
 @kernel(fastmath=True)

@@ -3,6 +3,7 @@
 Coordinates are C × k arrays, and predictors, scores and means are C × n.
 """
 
+from copy import copy
 from dataclasses import dataclass
 
 import numpy as np
@@ -52,6 +53,7 @@ class Likelihood:
         observed = y[None]
         if isinstance(family, Multinomial):
             observed = (y == np.arange(int(y.max()) + 1)[:, None]).astype(np.float64)
+        self._has_prior = len(observed) > 1
         self._average = weighted(observed, weights).mean(axis=1, keepdims=True)
         self.response = observed + _PRIOR_ROWS / len(y) * (self._average - observed)
 
@@ -68,16 +70,24 @@ class Likelihood:
             score, information = (weighted(x.T, self._weights) for x in (score, information))
         return Point(eta, total if np.isfinite(total) else np.inf, score, information, mean.T)
 
+    def without_prior(self) -> "Likelihood":
+        plain = copy(self)
+        plain._has_prior = False
+        return plain
+
     def ridge(self, k: int) -> Floats:
         """The prior's precision for each of k coordinates."""
         classes, n = self.response.shape
         ridge = np.zeros(k)
-        if classes > 1:
+        if self._has_prior:
             ridge[1:] = min(_ROWS_PER_COEFFICIENT * classes * k / n, 1.0) ** 2 / n
         return ridge
 
     def penalised(self, curvature: Floats) -> Floats:
         return curvature + np.diag(self.ridge(curvature.shape[1]))
+
+    def covariance(self, curvature: Floats) -> Floats:
+        return np.asarray(np.linalg.inv(self.penalised(curvature)), dtype=np.float64)
 
     def objective(self, fit: Optimum) -> float:
         """The negative log-likelihood, with the prior."""
@@ -92,7 +102,7 @@ class Likelihood:
         The curvature costs k times as much as a gradient, so it is renewed only now and then.
         """
         ridge = self.ridge(len(vectors))
-        inverse = np.linalg.inv(self.penalised(curvature))
+        inverse = self.covariance(curvature)
         gradient = fit.point.score @ vectors.T - ridge * fit.coordinates
         history: list[tuple[Floats, Floats]] = []
         single = len(inverse) == 1
@@ -108,7 +118,7 @@ class Likelihood:
             before, gradient = gradient, fit.point.score @ vectors.T - ridge * fit.coordinates
             if count % patience == 0 or length < (0.2 if single else 0.02):
                 curvature = curvatures(vectors, fit.point.floored_information())
-                inverse = np.linalg.inv(self.penalised(curvature))
+                inverse = self.covariance(curvature)
                 history.clear()
             elif np.vdot(direction, before - gradient) > 1e-8 * gain:
                 history.append((length * direction, before - gradient))

@@ -59,7 +59,7 @@ def p_values(
 
 def _matrix(data: Any, name: str, n_rows: int) -> Any:
     try:
-        matrix = data if sparse.issparse(data) else np.asarray(data)
+        matrix: Any = data if sparse.issparse(data) else np.asarray(data)
     except ValueError as error:
         raise StreamselError(f"`{name}` must be an array of rows × columns ({error})") from error
     if matrix.ndim == 1:

@@ -3,7 +3,7 @@
 The cumulant function of S is a sum over the rows and, for an empirical law, again over the
 residuals. Both sums are first compressed: values are binned, and each bin is replaced by the two
 atoms that share its count and its first three moments. One pass over the rows is then the whole
-cost. A row that is alone in its bin is kept exactly, and so are the ends of a Bernoulli sum's range.
+cost. A row that is alone in its bin is kept exactly, as is the range of a Bernoulli sum.
 """
 
 import math

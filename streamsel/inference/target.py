@@ -192,7 +192,7 @@ def _check_spread(y: Floats, name: str) -> None:
 def _choose(column: pa.Array, name: str) -> Family:
     kind = kind_of(column.type)
     # The first rows nearly always settle it, which saves hashing a million distinct numbers.
-    if len(column[:1000].unique()) <= 2 and len(column.unique()) == 2:
+    if len(_distinct(column[:1000])[0]) <= 2 and len(_distinct(column)[0]) == 2:
         return family_named("binomial")
     if kind == "time":
         raise StreamselError(

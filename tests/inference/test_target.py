@@ -1,0 +1,159 @@
+import datetime
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+
+from streamsel.errors import StreamselError, StreamselWarning
+from streamsel.inference import family as families
+from streamsel.inference.family import Poisson, family_named, register_family
+from streamsel.inference.target import encode_target, recode_target
+
+WORDS = ["no", "yes", "no", "no", "yes", "no"]
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        list,
+        np.array,
+        pa.array,
+        pd.Series,
+        pd.Categorical,
+        pl.Series,
+        lambda v: np.array(v)[:, None],
+        lambda v: np.array(v, dtype="S3"),
+        lambda v: pa.array(v, pa.string_view()),
+        lambda v: pa.chunked_array([pa.array(p).dictionary_encode() for p in (v[:1], v[1:])]),
+        lambda v: pd.Series(v, dtype="category"),
+        lambda v: pd.DataFrame({"y": v}),
+        lambda v: pl.Series(v, dtype=pl.Categorical),
+    ],
+)
+def test_every_container_gives_the_same_target(wrap):
+    target = encode_target(wrap(WORDS), name="y")
+    assert (target.family.name, target.classes) == ("binomial", ("no", "yes"))
+    assert target.y.tolist() == [0, 1, 0, 0, 1, 0]
+    assert "chance of 'yes'" in target.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("values", "family", "classes"),
+    [
+        ([1.0, -1.0] * 4, "binomial", (-1, 1)),
+        ([0.0, -0.0, 0.5] * 3, "binomial", (0.0, 0.5)),
+        ([True, False] * 4, "binomial", (False, True)),
+        (["b", "c", "a"] * 3, "multinomial", ("a", "b", "c")),
+        ([0, 1] * 1000 + [2], "gaussian", ()),
+        ([Decimal(i) / 4 for i in range(8)], "gaussian", ()),
+    ],
+)
+def test_the_automatic_family(values, family, classes):
+    target = encode_target(values, name="y")
+    assert (target.family.name, repr(target.classes)) == (family, repr(classes))
+    assert family in target.notes[0]
+
+
+def test_hints():
+    def notes(values):
+        return " ".join(encode_target(values, name="y").notes)
+
+    assert "multinomial family if they are classes" in notes([1, 2, 3] * 10)
+    assert "poisson family if they are counts" in notes(np.arange(100))
+    assert "whole numbers" not in notes(np.arange(100) / 3)
+    assert "look like numbers" in notes(["1", "2.5", "3", "?"] * 10)
+    assert "under five rows: 'c'" in notes(["a", "b"] * 10 + ["c"])
+    assert "very skewed" in notes(np.exp(2 * np.random.default_rng(0).standard_normal(500)))
+
+
+@pytest.mark.parametrize("positive", [0, 0.0, "0", False, np.int64(0)])
+def test_positive_in_any_spelling(positive):
+    target = encode_target([0, 1, 1, 0, 1], name="y", positive=positive)
+    assert (target.classes, target.y.tolist()) == ((1, 0), [1, 0, 0, 1, 0])
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [1.5, None, 2, 3, np.nan, 4, 5],
+        ["a", None, "b", "a", np.nan, "a", "b"],
+        pd.Series([1, None, 2, 3, None, 4, 5], dtype="Int64"),
+        np.ma.array([1, 9, 2, 3, 9, 4, 5], mask=[0, 1, 0, 0, 1, 0, 0]),
+    ],
+)
+def test_missing_targets_are_left_out_and_counted(values):
+    with pytest.warns(StreamselWarning, match="2 rows have a missing target 'y'"):
+        target = encode_target(values, name="y")
+    assert np.flatnonzero(~target.kept).tolist() == [1, 4]
+    assert len(target.y) == 5
+
+
+@pytest.mark.parametrize(
+    ("values", "options", "message"),
+    [
+        ([3.0] * 9, {}, "constant"),
+        (["a"] * 9, {}, "constant"),
+        ([None] * 9, {}, "missing in every row"),
+        ([], {}, "too few rows"),
+        ([1, 2, 3], {}, "too few rows"),
+        ([None, 1, np.inf, 3, 4, 5], {}, "infinite in row 3"),
+        ([None, 1, 2, -3, 4, 5], {"family": "poisson"}, "Row 4.*negative count"),
+        ([None, "1", "2", "x", "4", "5"], {"family": "gaussian"}, "row 4 holds 'x'"),
+        (range(9), {"family": "gausian"}, "Did you mean 'gaussian'"),
+        (range(9), {"family": 3}, "not a family"),
+        (range(9), {"family": "binomial"}, "two values"),
+        (range(9), {"positive": 1}, "modelled as gaussian"),
+        (WORDS, {"positive": "yess"}, "Did you mean 'yes'"),
+        ([f"id{i}" for i in range(50)], {}, "50 different labels in 50 rows"),
+        ([1, "a", 2, "b", 3], {}, "all of one type"),
+        (np.ones((9, 2)), {}, "one column"),
+        (np.arange(9) * 1e200, {}, "other units"),
+        ([datetime.date(2020, 1, d) for d in range(1, 9)], {}, "dates or times"),
+    ],
+)
+def test_bad_targets_are_explained(values, options, message):
+    with pytest.raises(StreamselError, match=message):
+        encode_target(values, name="y", **options)
+
+
+@pytest.mark.parametrize("classes", [(0, 1), (False, True), ("0", "1"), ("false", "true")])
+@pytest.mark.parametrize(
+    "values", [[1, None, 0], [1.0, np.nan, 0.0], ["1.0", None, "0"], [True, None, False]]
+)
+def test_new_rows_are_recoded_in_any_spelling(values, classes):
+    y, kept = recode_target(values, name="y", family="binomial", classes=classes)
+    assert (y.tolist(), kept.tolist()) == ([1, 0], [True, False, True])
+
+
+def test_recoding_prefers_the_exact_spelling_and_names_a_stranger():
+    options = {"name": "y", "family": "multinomial", "classes": ("01", "1", "x")}
+    assert recode_target(["1", "01"], **options)[0].tolist() == [1, 0]
+    with pytest.raises(StreamselError, match="Row 3 of the target 'y' holds 'z'"):
+        recode_target(["x", None, "z"], **options)
+
+
+@pytest.mark.parametrize("name", ["gaussian", "binomial", "poisson", "multinomial"])
+def test_means_and_deviances_are_finite_at_any_predictor(name):
+    family, eta = family_named(name), np.array([[-1e150], [-800], [0], [800], [1e150]])
+    mu = family.mean(np.hstack([eta, -eta]) if name == "multinomial" else eta)
+    deviance = family.deviance(np.array([1.0, 1, 0, 0, 0]), mu)
+    assert np.isfinite(mu).all()
+    assert deviance.shape == (5,)
+    assert (np.isfinite(deviance) & (deviance >= 0)).all()
+
+
+def test_a_family_is_known_once_registered(monkeypatch):
+    monkeypatch.setattr(families, "_FAMILIES", dict(families._FAMILIES))
+
+    class Claims(Poisson):
+        pass
+
+    with pytest.raises(StreamselError, match="is taken"):
+        register_family(Claims())
+    Claims.name = "claims"
+    with pytest.raises(StreamselError, match="register_family"):
+        family_named("claims")
+    assert register_family(Claims()) is family_named("claims")
