@@ -106,23 +106,23 @@ class Body:
         empty = repeats = 0
         header = self._layout.header
         for batch in batches:
-            blank = repeat = np.zeros(len(batch), bool)
-            if not self._keep_empty:
-                blank = _rows_where(batch, lambda _, c: pc.equal(trimmed(c), "").fill_null(True))
+            blank = _rows_where(batch, lambda _, c: pc.equal(trimmed(c), "").fill_null(True))
+            repeat = np.zeros(len(batch), bool)
             if header is not None and filled(header) > 1:
                 repeat = _rows_where(
                     batch, lambda at, c: pc.equal(trimmed(c.fill_null("")), header[at])
                 )
             empty, repeats = empty + int(blank.sum()), repeats + int(repeat.sum())
-            if blank.any() or repeat.any():
-                batch = batch.filter(~(blank | repeat))
+            if (unwanted := repeat if self._keep_empty else blank | repeat).any():
+                batch = batch.filter(~unwanted)
             if last is not None and len(batch) <= _MAX_FOOTER < len(last):
                 batch = pa.concat_batches([last, batch])  # A footer may straddle two batches.
             elif last is not None:
                 yield last
             last = batch
         if empty:
-            self.notes.append(f"Skipped {empty:,} empty row(s).")
+            verb = "Kept" if self._keep_empty else "Skipped"
+            self.notes.append(f"{verb} {empty:,} empty row(s).")
         if repeats:
             self.notes.append(f"Skipped {repeats:,} repeat(s) of the header among the rows.")
         if last is not None:

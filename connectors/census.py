@@ -108,7 +108,7 @@ class Census:
         return census
 
     def total(self, *forms: str) -> int:
-        return sum(self.counts[form] for form in forms)
+        return sum([count for form, count in self.counts.items() if form in forms])
 
     @property
     def present(self) -> int:
@@ -188,7 +188,7 @@ class Census:
             self._add_widths(cells.filter(pc.utf8_is_decimal(cells)))
             self.distinct_numbers = max(self.distinct_numbers, int((~word).sum()))
             left = left[word[left]]
-        if len(left := left[matches(cells.take(left), r"\d[-/.:, ]")]):
+        if len(left := left[matches(cells.take(left), r"\d([a-z]{2})?[-/.:, ]")]):
             dates = Dates(cells.take(left))
             clock = mask(clock_seconds(cells.take(left)).is_valid())
             claim({**dates.forms(), "clock": clock}, timed=dates.timed, dotted=dates.dotted)

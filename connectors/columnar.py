@@ -1,6 +1,7 @@
 """Files that can be read a few columns at a time: Parquet, Arrow IPC and Arrow datasets."""
 
 import hashlib
+import mmap
 import os
 import re
 from abc import ABC, abstractmethod
@@ -167,7 +168,7 @@ class ParquetStore(_PathStore):
 
 
 class IpcStore(_PathStore):
-    """Read rather than mapped: mapped pages would count as resident until the file closes."""
+    """Mapped, since a plain read allocates a whole batch for the sake of any column of it."""
 
     format = "Arrow IPC"
 
@@ -175,26 +176,31 @@ class IpcStore(_PathStore):
         with pa.OSFile(self.path) as file:
             self.schema = pa.ipc.open_file(file).schema
         self._positions = {name: at for at, name in enumerate(self.schema.names)}
-        fixed = (field.name for field in self.schema if _fixed_bytes(field.type))
-        one = [next(fixed, None) or self.schema.names[0]] if self._positions else []
-        self.n_rows = sum(map(len, self._batches(one)))
+        self.n_rows = sum(map(len, self._batches(self.schema.names[:1])))
 
     def _batches(self, names: Sequence[str], at_most: int = 2**31) -> Iterator[pa.RecordBatch]:
+        """Views of the file. Their pages are let go as it is read, to keep memory flat."""
         options = pa.ipc.IpcReadOptions(included_fields=[self._positions[n] for n in names])
-        with pa.OSFile(self.path) as file:
-            reader = pa.ipc.open_file(file, options=options)
-            count = reader.num_record_batches
-            yield from map(reader.get_batch, range(0, count, max(1, count // at_most)))
+        with open(self.path, "rb") as file:
+            mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        reader = pa.ipc.open_file(pa.py_buffer(mapped), options=options)
+        count = reader.num_record_batches
+        for index in range(0, count, max(1, count // at_most)):
+            yield reader.get_batch(index)
+            if hasattr(mmap, "MADV_DONTNEED"):
+                mapped.madvise(mmap.MADV_DONTNEED)
 
     def _read(self, names: Sequence[str]) -> pa.Table:
         schema = pa.schema([self.schema.field(self._positions[name]) for name in names])
-        return pa.Table.from_batches(list(self._batches(names)), schema)
+        copies = [pa.concat_batches([batch]) for batch in self._batches(names)]
+        return pa.Table.from_batches(copies, schema)
 
     def row_bytes(self, names: Sequence[str]) -> list[float]:
         sizes: list[float] = []
+        step = max(16, len(names) // 16)  # A compressed sample must be decoded to be measured.
         with self._explained():
-            for start in range(0, len(names), 16):
-                some = names[start : start + 16]
+            for start in range(0, len(names), step):
+                some = names[start : start + step]
                 sizes += _mean_bytes(self._batches(some, at_most=4), some)
         return sizes
 

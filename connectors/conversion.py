@@ -77,7 +77,9 @@ def conformed(source: NamedSource, reading: Reading, schema: Schema | None) -> N
         followed, notes = _followed(source, reading, schema, None)
         notations.update(followed)
     else:
-        notations.update(dict.fromkeys(reading.categorical, Notation("label", missing)))
+        for name in reading.categorical:
+            if not is_text(source.type_of(name)):
+                notations[name] = Notation("label", missing)
         text = source.read([name for name in reading.numeric if is_text(source.type_of(name))])
         censuses = {name: Census.of(text[name], missing) for name in text.column_names}
         guesser = Guesser(censuses, reading, source.origin)
@@ -190,6 +192,10 @@ class ConvertedSource(NamedSource):
         name = self.names[position]
         notation, held = self._notation(name), self._base.type_of(name)
         return notation.type if notation and (notation.form == "label" or is_text(held)) else held
+
+    def _parsed_type(self, position: int) -> pa.DataType:
+        held = self._base.type_of(self.names[position])
+        return self._type(position) if is_text(held) else held
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import islice
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -39,8 +40,8 @@ _DELIMITERS = ("\t", ";", "|", ",")
 #: Stands for the delimiter of a file with one column.
 _NO_DELIMITER = "\x1f"
 _SAMPLE_CHARACTERS = 1 << 20
-#: Text shielded from spreadsheets, as '=1+1 or ="007".
-_SHIELD = re.compile(rb"\"'[=+\-@\t\r]|=\"\"?\d+\"")
+#: The signs of text shielded from spreadsheets, as "'=1+1" or ="007".
+_SHIELDS = (b"\"'", b'="')
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class _Dialect:
     #: Whether spaces follow the delimiter.
     padded: bool = False
 
-    def reader(self, lines: Iterable[str], *, strict: bool = True) -> "csv._reader.Reader":
+    def reader(self, lines: Iterable[str], *, strict: bool = True) -> Any:
         if csv.field_size_limit() < MAX_CELL_BYTES:
             csv.field_size_limit(MAX_CELL_BYTES)
         if self.delimiter == " ":
@@ -90,7 +91,7 @@ def read_delimited(
     rows, ends = _parse_sample(sample, dialect)
     if not rows:  # Let the strict parser say what is wrong with the first row, if anything is.
         next(_numbered_rows(file, dialect, skipped), None)
-    shielded = file.contains(_SHIELD)
+    shielded = file.contains(*_SHIELDS)
     if shielded:
         rows = [[re.sub(r"^'(?=[=+\-@\t\r])", "", cell) for cell in row] for row in rows]
     layout = find_layout(rows, reading, schema, file.origin)
@@ -190,7 +191,7 @@ def _is_unquoted(file: Local, dialect: _Dialect, sample: list[str], skipped: int
     Such files are commonly written without quoting, and then a mark may first appear anywhere.
     """
     quoted = [line.startswith('"') or dialect.delimiter + '"' in line for line in sample]
-    if not file.contains(re.compile(b'"')) or (len(sample) > 2 and 2 * sum(quoted) > len(sample)):
+    if not file.contains(b'"') or (len(sample) > 2 and all(quoted[:3])):
         return False
     try:
         deque(_numbered_rows(file, dialect, skipped), maxlen=0)
@@ -239,7 +240,7 @@ def _arrow_batches(
                 column_types=types, null_values=[""], strings_can_be_null=True, check_utf8=False
             ),
         ) as reader:
-            quoted = bool(dialect.quote) and file.contains(re.compile(dialect.quote.encode()))
+            quoted = bool(dialect.quote) and file.contains(dialect.quote.encode())
             for batch in reader:
                 if quoted and any(map(_has_line_break, batch.columns)):
                     raise _IrregularError

@@ -59,8 +59,7 @@ class Guesser:
     def guess(self, name: str) -> Notation:
         census, missing = self.censuses[name], tuple(self.reading.missing)
         if name in self.reading.categorical:
-            kept = tuple(sorted(census.missing - {"", *missing}))
-            return Notation("label", missing, tidy=True, kept=kept, pad=_pad(census))
+            return _forced_labels(census, missing)
         if name in self.reading.numeric:
             if strays := census.present - census.total(*NUMBER_FORMS):
                 self._caution_strays(name, "numbers", strays)
@@ -176,7 +175,8 @@ class Guesser:
                 f"Write them one way, or give {option('categorical', name)} if they are labels."
             )
         if order is None:
-            known = shown or list(self._orders) or [base.order if self.as_trained else None]
+            trained = [base.order] if self.as_trained and base.order else []
+            known = shown or list(self._orders) or trained
             order = known[0] if len(known) == 1 else None
             order = order or ("dmy" if census.counts["dotted"] else None)
             if order is None and census.counts["dmy?"]:
@@ -279,6 +279,15 @@ def _family(census: Census) -> str | None:
         if strays <= max(1, STRAY_SHARE * census.present) or repeated:
             return family
     return None
+
+
+def _forced_labels(census: Census, missing: tuple[str, ...]) -> Notation:
+    """Cells as written, but with the labels that a table of the same values would have."""
+    words = {word.lower() for word in census.words}
+    if words and words <= TRUE | FALSE and len(census.words) <= 2:
+        return Notation("label", missing, tidy=True, answers=("0", "1"))
+    kept = () if _family(census) else tuple(sorted(census.missing - {"", *missing}))
+    return Notation("label", missing, tidy=True, kept=kept, pad=max(1, _pad(census)))
 
 
 def _others(forms: Iterable[str]) -> set[str]:

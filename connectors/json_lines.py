@@ -48,9 +48,18 @@ def _records(file: Local) -> Iterator[dict[str, str]]:
                 f'{place} of {file.origin} is not an object such as {{"age": 54}}. '
                 "Write one object for each row."
             )
+        if place == "Line 1" and _holds_columns(value) and sum(1 for _ in _values(file)) == 1:
+            raise StreamselError(
+                f"{file.origin} is one object of whole columns or tables. Write one object for "
+                "each row; in pandas, use to_json(orient='records')."
+            )
         record: dict[str, str] = {}
         _flatten(value, "", record, f"{place} of {file.origin}", MAX_NESTING)
         yield record
+
+
+def _holds_columns(value: dict[str, Any]) -> bool:
+    return all(isinstance(v, list) or (isinstance(v, dict) and "0" in v) for v in value.values())
 
 
 def _values(file: Local) -> Iterator[tuple[str, Any]]:

@@ -180,19 +180,13 @@ def _first_row(rows: Sequence[Row], width: int, header: bool | None) -> int:
     if header is not False:
         for at in range(top + 1, min(top + _MAX_PREAMBLE, len(rows) - 1)):
             row, apart = rows[at], not counts[at - 1] or len(rows[at - 1]) != width
-            if not is_full(at):
+            if not is_full(at) or len(row) != width:
                 continue
             names, data = _votes(row, rows[at + 1 :])
             richer = len(set(row) - {""}) > len(set(rows[top]) - {""})
             if names and not data and row != rows[top] and (apart or (richer and names > 1)):
                 return at
-            if (
-                len(row) == width
-                and not apart
-                and _is_header(rows[top], rows[top + 1 :], usual=False)
-            ):
-                break
-            if data > 2:
+            if data > 2 or (not apart and _is_header(rows[top], rows[top + 1 :], usual=False)):
                 break
         if header or _is_header(rows[top], rows[top + 1 :], usual=True):
             return top

@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, groupby
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +14,7 @@ from streamsel.connectors.limits import shard_spans
 from streamsel.connectors.named import NamedSource
 from streamsel.source import LoadedShard, Matrix, Numbered, Shard
 
-Part = pa.Table | Matrix
+Part: TypeAlias = pa.Table | Matrix
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,10 @@ class NamedSource(Source):
     @abstractmethod
     def _type(self, position: int) -> pa.DataType: ...
 
+    def _parsed_type(self, position: int) -> pa.DataType:
+        """The type before any values were turned into labels."""
+        return self._type(position)
+
     def describe(
         self,
         notes: Sequence[str],
@@ -73,7 +77,8 @@ class NamedSource(Source):
         for name in dict.fromkeys(names):
             position = self._position(name)
             held = self._type(position)
-            parse = {**self._parse.get(name, {}), "position": position, "form": _form(held)}
+            form = _form(self._parsed_type(position))
+            parse = {**self._parse.get(name, {}), "position": position, "form": form}
             columns.append(ColumnSpec(name, kind_of(held) or "category", parse))
         return Schema(tuple(columns), {"width": len(self._names), **self.settings})
 

@@ -53,7 +53,7 @@ class Notation:
     #: Whether labels lose their outer spaces and the usual spellings of missing, bar `kept`.
     tidy: bool = False
     kept: tuple[str, ...] = ()
-    #: The number of digits to which codes are padded with zeros.
+    #: The number of digits to which codes are padded with zeros. If set, 3.0 is the code 3.
     pad: int = 0
     #: The labels that stand for every spelling of no and of yes.
     answers: tuple[str, ...] = ()

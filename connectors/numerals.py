@@ -1,5 +1,6 @@
 """Numbers as people write them: 1,234.5, 1.234,5, (12), 12-, $5, 5 %, 5 kg."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+_PLAIN = re.compile(r"[+-]?(\d*\.?\d*(e[+-]?\d+)?|inf|infinity|nan)", re.IGNORECASE)
 _NUMERAL = (
     r"^(?P<open>\()?(?P<sign>[+-])?(?P<currency>[$€£¥₹] ?-?)?"
     r"(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?\.?|(?i:inf|infinity))(?P<power>[eE][+-]?\d+)?"
@@ -34,14 +36,25 @@ def groups(text: pa.Array, pattern: str) -> tuple[NDArray[np.bool_], dict[str, p
 
 def plain_numbers(text: pa.Array) -> pa.Array | None:
     """The cells as int64 or float64, if all are numbers as a program would print them."""
-    for numeric in (pa.int64(), pa.float64()):
+    # A cast that fails still visits every cell, and slowly, so the first few are tried apart.
+    head = [cell for cell in text[:8].to_pylist() if cell]
+    if not all(map(_PLAIN.fullmatch, head)):
+        return None
+    whole = all(cell.lstrip("-").isdecimal() for cell in head)
+    for numeric in (pa.int64(), pa.float64()) if whole else (pa.float64(),):
         try:
-            text[:16].cast(numeric)  # A cast that fails still visits every cell.
             numbers = text.cast(numeric)
         except pa.ArrowInvalid:
             continue
+        if numeric == pa.float64() and not _has_fraction(text):
+            return None  # Whole numbers with a plus sign, or too long for int64.
         return None if _has_leading_zero(text) else numbers
     return None
+
+
+def _has_fraction(text: pa.Array) -> bool:
+    cells = text[:8].to_pylist()
+    return any(cell and "." in cell for cell in cells) or bool(matches(text, "[.a-zA-Z]").any())
 
 
 def _has_leading_zero(text: pa.Array) -> bool:

@@ -3,8 +3,10 @@
 import datetime
 import numbers
 import sys
+from bisect import bisect_left
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from decimal import Decimal
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -85,7 +87,7 @@ def array_part(array: Any, names: Sequence[str], wanted: Collection[str] | None 
     if array.dtype.kind not in "fiub":
         return _table(list(names), list(array.T), wanted)
     if isinstance(array, np.ma.MaskedArray):
-        array = array.astype(float).filled(np.nan) if np.ma.is_masked(array) else array.data
+        array = np.ma.filled(array.astype(float), np.nan) if np.ma.is_masked(array) else array.data
     if not array.dtype.isnative or (array.dtype.kind == "f" and array.itemsize not in (4, 8)):
         array = array.astype(
             np.float32 if array.itemsize == 2 and array.dtype.kind == "f" else float
@@ -117,36 +119,32 @@ def _pandas_parts(frame: Any, wanted: Collection[str] | None) -> Iterator[Part]:
             return "sparse" if dtype.subtype.kind in "fiub" and dtype.fill_value == 0 else ""
         return dtype.char if isinstance(dtype, np.dtype) and dtype.char in "fd" else ""
 
-    def parts(start: int, stop: int, stored: str) -> Iterator[Part]:
-        run = frame.iloc[:, start:stop]
-        if stored == "sparse":
-            yield Matrix(names[start:stop], _canonical(run.sparse.to_coo()))
-        elif not stored or stop - start < _MATRIX_RUN or not len(run):
-            yield _table(names[start:stop], [column for _, column in run.items()], wanted)
-        elif np.shares_memory(run.iloc[:1].to_numpy(), run.iloc[:1, 0].to_numpy()):
-            yield array_part(run.to_numpy(), names[start:stop])  # One block, so this is a view.
-        else:
-            yield from parts(start, (start + stop) // 2, stored)
-            yield from parts((start + stop) // 2, stop, stored)
+    def is_copy(start: int, stop: int) -> bool:
+        """Whether the columns span several blocks, so that pandas must copy to give an array."""
+        row = frame.iloc[:1, start:stop]
+        return not np.shares_memory(row.to_numpy(), row.iloc[:, 0].to_numpy())
 
-    start, loose = 0, []
+    def loose(start: int, stop: int) -> list[Part]:
+        columns = [column for _, column in frame.iloc[:, start:stop].items()]
+        return [_table(names[start:stop], columns, wanted)] if columns else []
+
+    done = stop = 0
     for stored, group in groupby(frame.dtypes, storage):
-        stop = start + len(list(group))
-        for part in parts(start, stop, stored):
-            if isinstance(part, Matrix):
-                yield from _joined(loose)
-                yield part
-                loose = []
-            else:
-                loose.append(part)
-        start = stop
-    yield from _joined(loose)
-
-
-def _joined(tables: list[pa.Table]) -> Iterator[pa.Table]:
-    if tables:
-        names = [name for table in tables for name in table.column_names]
-        yield pa.table([column for table in tables for column in table.columns], names=names)
+        start, stop = stop, stop + len(list(group))
+        if stored == "sparse":
+            yield from loose(done, start)
+            yield Matrix(names[start:stop], _canonical(frame.iloc[:, start:stop].sparse.to_coo()))
+            done = start = stop
+        while stored and start + _MATRIX_RUN <= stop:
+            end = start + _MATRIX_RUN
+            if not is_copy(start, end):
+                beyond = range(end + 1, stop + 1)
+                end += bisect_left(beyond, True, key=partial(is_copy, start))
+                yield from loose(done, start)
+                yield array_part(frame.iloc[:, start:end].to_numpy(), names[start:end])
+                done = end
+            start = end
+    yield from loose(done, stop)
 
 
 def _table(names: list[str], columns: list[Any], wanted: Collection[str] | None) -> pa.Table:
@@ -181,7 +179,9 @@ def _column(values: Any, name: str) -> pa.Array | pa.ChunkedArray:
     try:
         column = pa.array(values, from_pandas=True)
         plain = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
-        if not isinstance(plain, pa.BaseExtensionType):
+        # Arrow would drop the times of a column that starts with a date.
+        cut = pa.types.is_date(plain) and any(isinstance(v, datetime.datetime) for v in values)
+        if not cut and not isinstance(plain, pa.BaseExtensionType):
             return column.cast(pa.string()) if pa.types.is_binary(column.type) else column
     except (pa.ArrowException, OverflowError, TypeError, ValueError):
         pass

@@ -56,13 +56,12 @@ class Local:
             while chunk := file.read(_CHUNK):
                 yield chunk
 
-    def contains(self, pattern: re.Pattern[bytes]) -> bool:
-        """For a pattern whose matches are short and hold a quotation mark."""
+    def contains(self, *needles: bytes) -> bool:
         before = b""
         for chunk in self.chunks():
-            if (b'"' in chunk or b"'" in chunk) and pattern.search(before + chunk):
+            if any(needle in chunk or needle in before + chunk[:8] for needle in needles):
                 return True
-            before = chunk[-64:]
+            before = chunk[-8:]
         return False
 
     def lines(self) -> Generator[str, None, None]:
