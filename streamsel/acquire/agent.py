@@ -1,10 +1,12 @@
 """What a method is given, and what it gives back."""
 
+import math
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import ClassVar
 
 import torch
@@ -33,6 +35,7 @@ class Problem:
     targets: Tensor
     held: Rows
     held_targets: Tensor
+    n_distinct: int  # Filling nulls may repeat the training rows.
     generator: torch.Generator
     progress: Progress
 
@@ -92,6 +95,18 @@ class Method(ABC):
 
     name: ClassVar[str]
     needs_classes: ClassVar[bool] = False
+    may_be_zero: ClassVar[tuple[str, ...]] = ("cost_weight", "discount", "shared_layers")
+
+    def __post_init__(self) -> None:
+        for option, value in vars(self).items():
+            if isinstance(value, str | bool) or value is None:
+                continue
+            zero_is_valid = option in self.may_be_zero
+            if not isinstance(value, int | float) or not (
+                0 < value < math.inf or (zero_is_valid and value == 0)
+            ):
+                least = "0 or more" if zero_is_valid else "above 0"
+                raise StreamselError(f"{option} is {value!r}. Give a number {least}.")
 
     def check(self, outcome: Outcome) -> None:
         if self.needs_classes and not outcome.classes:
@@ -110,7 +125,7 @@ class Method(ABC):
 
 def perceptron(*sizes: int, last_active: bool = False) -> nn.Sequential:
     layers: list[nn.Module] = []
-    for n_in, n_out in zip(sizes, sizes[1:], strict=False):
+    for n_in, n_out in pairwise(sizes):
         layers += [nn.Linear(n_in, n_out), nn.ReLU()]
     return nn.Sequential(*(layers if last_active else layers[:-1]))
 

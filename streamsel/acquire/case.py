@@ -120,7 +120,7 @@ class Case:
         self._steps.append(Step(column, value, float(price), self._predict()))
 
     def skip(self, column: str) -> None:
-        """The column cannot be had. Nothing is paid, nothing is learnt, and it is not asked again."""
+        """The column cannot be had: nothing is paid or learnt, and it is not asked for again."""
         self._state.closed[0, self._index(column)] = True
 
     def attention(self) -> dict[str, float]:

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +22,16 @@ class Price:
     @property
     def discounted(self) -> float:
         return self.cost if self.group_cost is None else self.group_cost
+
+
+def total_price(prices: Iterable[Price]) -> float:
+    """What some columns cost together, with each panel opened by its smallest surcharge."""
+    listed = list(prices)
+    surcharges: dict[str | None, float] = {}
+    for price in listed:
+        extra = price.cost - price.discounted
+        surcharges[price.group] = min(extra, surcharges.get(price.group, extra))
+    return math.fsum([*(price.discounted for price in listed), *surcharges.values()])
 
 
 def read_costs(costs: Any, columns: Collection[str]) -> dict[str, Price]:

@@ -159,7 +159,9 @@ def _train(
         parts.append((shown, outcome.targets(y).to(device)))
     generator = torch.Generator(device).manual_seed(int(rng.integers(2**62)))
     report = progress or (lambda stage, done, total: None)
-    problem = Problem(environment, outcome, *parts[0], *parts[1], generator, report)
+    problem = Problem(
+        environment, outcome, *parts[0], *parts[1], len(real) - n_held, generator, report
+    )
     with seeded(int(rng.integers(2**62))):
         agent = method.build(pool, outcome).to(device)
     method.train(agent, problem)

@@ -21,7 +21,7 @@ from streamsel.acquire.agent import Agent, Method, Problem, descend
 from streamsel.acquire.environment import Environment, Rows, State
 from streamsel.acquire.outcome import Outcome
 from streamsel.acquire.pool import Pool
-from streamsel.acquire.predictor import Masks, Predictor, Schedule, random_masks, train_predictor
+from streamsel.acquire.predictor import Masks, Predictor, pretrain, refine
 
 
 class Planner(Agent):
@@ -74,14 +74,14 @@ class Lookahead(Method):
     """The default policy.
 
     width: the size of the embeddings and of the hidden layers.
-    steps: the most updates of the predictor in each of its two stages; it stops early.
-    rounds: the rounds of Q-iteration; None gives fewer to fewer rows.
+    steps: the updates that pretrain the predictor; half as many more refine it.
+    rounds: the rounds of Q-iteration. For both, None gives fewer to fewer rows.
     discount: γ. Below 1, the informative column comes first where the order is otherwise moot.
     """
 
     name: ClassVar[str] = "lookahead"
     width: int = 64
-    steps: int = 4000
+    steps: int | None = None
     rounds: int | None = None
     discount: float = 0.8
 
@@ -96,15 +96,11 @@ class Lookahead(Method):
         agent.log_weights.copy_(
             environment.tensor([dearest_weight, 3e-4 / environment.mean_price]).log()
         )
-        masks = random_masks(problem)
-        train_predictor(
-            agent.predictor, problem, masks, Schedule(self.steps), "Learning to predict"
-        )
-        rounds = self.rounds or min(max(round(math.sqrt(len(problem.train)) / 2), 12), 48)
+        pretrain(agent.predictor, problem, self.steps)
+        rounds = self.rounds or min(max(round(math.sqrt(problem.n_distinct) / 2), 12), 48)
         iteration = _Iteration(agent, problem, self.discount, rounds)
         iteration.run(rounds // 3)
-        tuning = Schedule(self.steps // 2, rate=1.5e-3)
-        train_predictor(agent.predictor, problem, iteration.masks(masks), tuning, "Refining")
+        refine(agent.predictor, problem, iteration.masks(), self.steps)
         iteration.run(rounds - rounds // 3)
 
 
@@ -146,8 +142,8 @@ class _Iteration:
             del memory[: -self.ROUNDS_KEPT]
             self.problem.progress("Learning what to ask", self.done, self.rounds)
 
-    def masks(self, random: Masks) -> Masks:
-        """Mostly the sets of columns at which the policy ends, and otherwise `random` ones."""
+    def masks(self) -> Masks:
+        """The sets of columns that the policy asks for in each row."""
         problem, ends = self.problem, []
         for rows in (problem.train, problem.held):
             copies = min(max(16_000 // len(rows), 1), 8)
@@ -160,8 +156,7 @@ class _Iteration:
             turns = ends[held][problem.integers(len(ends[held]), len(rows)), rows]
             # A path cut short is a state on the way, where the predictor must be right too.
             reach = turns.amax(1, keepdim=True) * 2 * problem.uniform(len(rows), 1) + 1
-            own = problem.uniform(len(rows), 1) < 0.6
-            return torch.where(own, (turns > 0) & (turns <= reach), random(rows, held))
+            return (turns > 0) & (turns <= reach)
 
         return draw
 

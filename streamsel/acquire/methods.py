@@ -1,11 +1,43 @@
-"""Every method, by the name that `fit` takes."""
+"""The methods of `fit`. A name gives a method's defaults, and an object sets its options."""
 
 from streamsel.acquire.agent import Method
+from streamsel.acquire.dqn import JointDQN, QOnly, Separate
+from streamsel.acquire.dwsc import DWSC
+from streamsel.acquire.fixed import FixedOrder, FixedSubset
 from streamsel.acquire.lookahead import Lookahead
+from streamsel.acquire.mlp import MLP
+from streamsel.acquire.ram import RAM, ModifiedRAM
 from streamsel.errors import unknown
 from streamsel.storage import Json
 
-METHODS: dict[str, type[Method]] = {kind.name: kind for kind in (Lookahead,)}
+__all__ = [
+    "DWSC",
+    "MLP",
+    "RAM",
+    "FixedOrder",
+    "FixedSubset",
+    "JointDQN",
+    "Lookahead",
+    "ModifiedRAM",
+    "QOnly",
+    "Separate",
+]
+
+METHODS: dict[str, type[Method]] = {
+    kind.name: kind
+    for kind in (
+        Lookahead,
+        JointDQN,
+        Separate,
+        QOnly,
+        DWSC,
+        RAM,
+        ModifiedRAM,
+        MLP,
+        FixedSubset,
+        FixedOrder,
+    )
+}
 
 
 def method_named(method: str | Method) -> Method:

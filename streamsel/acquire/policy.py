@@ -12,7 +12,7 @@ import torch
 
 from streamsel.acquire.agent import IDLE, Agent, Method, Progress, one_thread
 from streamsel.acquire.case import Case
-from streamsel.acquire.costs import amount
+from streamsel.acquire.costs import amount, total_price
 from streamsel.acquire.environment import Environment, Oracle, Rows, State
 from streamsel.acquire.frontier import Frontier, Plan, thinned
 from streamsel.acquire.observations import Fetch, Fetcher, Observations
@@ -98,11 +98,7 @@ class Policy:
     @property
     def full_cost(self) -> float:
         """The price of the whole pool, bought in the cheapest order."""
-        surcharges: dict[str | None, float] = {}
-        for price in self._pool.prices:
-            extra = price.cost - price.discounted
-            surcharges[price.group] = min(extra, surcharges.get(price.group, extra))
-        return math.fsum([*(p.discounted for p in self._pool.prices), *surcharges.values()])
+        return total_price(self._pool.prices)
 
     def run(
         self,

@@ -8,8 +8,8 @@ additive part where inputs repeat each other, and adds what they say only togeth
 import copy
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -19,16 +19,25 @@ from streamsel.acquire.environment import State
 from streamsel.acquire.outcome import Outcome
 from streamsel.acquire.pool import Pool
 from streamsel.acquire.scales import Curve
+from streamsel.frame import Floats
 
 #: Draws the columns to show for each of some rows; the flag says that they are held out.
 Masks = Callable[[Tensor, bool], Tensor]
+
+#: The additive coordinates are multiplied by this, so that Adam moves them that much faster.
+_ADDITIVE_PACE = 5.0
+_BATCH, _CHECK_EVERY = 256, 50
+#: The prior's weights on the jumps of an additive curve, and on the norms of the network's inputs.
+_JUMPS, _NORMS = 1.5, 8.0
+#: Pretraining passes through these multiples of the prior, and keeps the one that does best.
+_WEAKEST, _STRONGEST = 0.15, 2.0
 
 
 class Embedding(nn.Module):
     """A table with a row for each slot, read by linear interpolation.
 
-    A curve's rows are a cosine series whose k-th amplitude is about 1/k. Adam moves every
-    coefficient at one pace, so smooth shapes are learnt first and early stopping smooths.
+    A curve's rows are a cosine series whose k-th amplitude falls as 1/k, so that smooth shapes
+    are both learnt first and penalised least.
     """
 
     basis: Tensor
@@ -44,8 +53,8 @@ class Embedding(nn.Module):
         size = pool.scales[curves[0]].n_slots if curves else 2
         k = torch.arange(size - 1.0)
         cosines = torch.cos(math.pi * torch.outer((k + 0.5) / (size - 1), k))
-        amplitudes = 1 / (1 + (k / 2) ** 2) ** (1 / 2)
-        basis = torch.block_diag(cosines * amplitudes, torch.ones(1, 1) * 0.7)
+        amplitudes = (1 + (k / 3) ** 2).rsqrt()
+        basis = torch.block_diag(cosines * amplitudes, torch.ones(1, 1))
         self.register_buffer("basis", basis)
         self.register_buffer("offsets", torch.tensor(offsets), persistent=False)
         spread = torch.cat([torch.zeros(n_additive), torch.full((width,), 0.1)])
@@ -54,12 +63,24 @@ class Embedding(nn.Module):
         smooth = (torch.arange(size) < 3)[:, None]
         self.series = nn.Parameter(torch.randn(len(curves), size, len(spread)) * spread * smooth)
         self.levels = nn.Parameter(torch.randn(n_levels, len(spread)) * spread)
+        self.n_additive = n_additive
         self.frozen: Tensor | None = None
 
     def table(self) -> Tensor:
         if self.frozen is not None:
             return self.frozen
         return torch.cat([(self.basis @ self.series).flatten(0, 1), self.levels])
+
+    def penalty(self) -> Tensor:
+        """Total variation for the additive part, and a group lasso for the rest.
+
+        The first lets a curve jump where the data insist; the second switches idle inputs off.
+        """
+        series, levels, k = self.series, self.levels, self.n_additive
+        steps = self.basis[:-1].diff(dim=0) @ series[..., :k]
+        jumps = torch.cat([steps.flatten(0, 1), series[:, -1, :k], levels[:, :k]]) * _ADDITIVE_PACE
+        squares = torch.cat([series.flatten(0, 1), levels])[:, k:].square().sum(1)
+        return _JUMPS * (jumps**2 + 1e-3).sqrt().sum() + _NORMS * (squares + 1e-6).sqrt().sum()
 
     def forward(self, positions: Tensor, known: Tensor) -> Tensor:
         """The sum of each row's known embeddings."""
@@ -98,14 +119,15 @@ class Predictor(nn.Module):
         nn.init.zeros_(self.last.bias)
         self.register_buffer("prior", torch.zeros(outcome.width))
         self.register_buffer("sharpness", torch.ones(()))
+        self.strength = _WEAKEST
 
     def forward(self, state: State) -> Tensor:
         return self.read(self.embedding(state.positions, state.known))[0]
 
-    def read(self, sums: Tensor, noise: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    def read(self, sums: Tensor) -> tuple[Tensor, Tensor]:
         """The outputs for these sums of embeddings, and the hidden units behind them."""
-        additive = sums[..., : self.outcome.width] * 3
-        hidden = self.middle(sums.relu() if noise is None else sums.relu() * noise).relu()
+        additive = sums[..., : self.outcome.width] * _ADDITIVE_PACE
+        hidden = self.middle(sums.relu()).relu()
         last = self.last(hidden)
         evidence = additive * 2 * last[..., :1].sigmoid() + last[..., 1:]
         return self.prior + self.sharpness * evidence, hidden
@@ -118,18 +140,33 @@ class Predictor(nn.Module):
         return super().train(mode)
 
 
-@dataclass(frozen=True)
-class Schedule:
-    steps: int
-    rate: float = 3e-3
-    batch: int = 256
-    dropout: float = 0.2
-    decay: float = 0.05
-    check_every: int = 50
-    patience: int = 8
+def pretrain(predictor: Predictor, problem: Problem, steps: int | None) -> None:
+    """Learn from random subsets, under a prior that tightens as training goes on.
+
+    It starts weak, since a product such as x₁·x₂ cannot be found once its inputs are switched off.
+    """
+    predictor.prior.copy_(problem.outcome.prior(problem.targets))
+    strengths = np.geomspace(_WEAKEST, _STRONGEST, steps or _usual_steps(problem))
+    _train(predictor, problem, _random_masks(problem), strengths, 6e-3, "Learning to predict")
 
 
-def random_masks(problem: Problem) -> Masks:
+def refine(predictor: Predictor, problem: Problem, own: Masks, steps: int | None) -> None:
+    """Go on with mostly the subsets that a policy really meets."""
+    random = _random_masks(problem)
+
+    def mixed(rows: Tensor, held: bool) -> Tensor:
+        at_random = problem.uniform(len(rows), 1) < 0.3
+        return torch.where(at_random, random(rows, held), own(rows, held))
+
+    strengths = np.full(math.ceil((steps or _usual_steps(problem)) / 2), predictor.strength)
+    _train(predictor, problem, mixed, strengths, 3e-3, "Refining the predictions")
+
+
+def _usual_steps(problem: Problem) -> int:
+    return min(max(round(22 * math.sqrt(problem.n_distinct)), 400), 4000)
+
+
+def _random_masks(problem: Problem) -> Masks:
     """The number of columns shown is log-uniform, so that small subsets are well covered."""
     environment = problem.environment
     n_columns, free = environment.n_columns, environment.cost == 0
@@ -141,55 +178,45 @@ def random_masks(problem: Problem) -> Masks:
     return draw
 
 
-def train_predictor(
-    predictor: Predictor, problem: Problem, masks: Masks, schedule: Schedule, stage: str
+def _train(
+    predictor: Predictor, problem: Problem, masks: Masks, strengths: Floats, rate: float, stage: str
 ) -> None:
-    """Train on masked rows, keep the running average that does best held out, and calibrate it."""
+    """One update for each strength. Keep the running average at its held-out best, calibrated."""
     environment, outcome = problem.environment, problem.outcome
     repeats = min(max(6000 // len(problem.held), 1), 32)
     rows = torch.arange(len(problem.held), device=environment.device).repeat(repeats)
     held = environment.given(problem.held.positions[rows], masks(rows, True))
     held_targets = problem.held_targets[rows]
 
-    predictor.prior.copy_(outcome.prior(problem.targets))
     predictor.sharpness.fill_(1)
     learner, average = (copy.deepcopy(predictor).train() for _ in range(2))
-    optimiser = torch.optim.AdamW(
-        learner.parameters(), schedule.rate, weight_decay=schedule.decay, fused=True
-    )
+    pairs = list(zip(average.parameters(), learner.parameters(), strict=True))
+    optimiser = torch.optim.Adam(learner.parameters(), rate, fused=True)
 
-    def held_loss(candidate: Predictor) -> float:
+    def held_loss() -> float:
         with torch.no_grad():
-            return float(outcome.loss(candidate(held), held_targets).mean())
+            return float(outcome.loss(average(held), held_targets).mean())
 
-    best, waited = held_loss(average), 0
-    for step in range(1, schedule.steps + 1):
-        rows = problem.integers(len(problem.train), schedule.batch)
+    best = held_loss()
+    for step, strength in enumerate(strengths.tolist(), 1):
+        rows = problem.integers(len(problem.train), _BATCH)
         state = environment.given(problem.train.positions[rows], masks(rows, False))
-        sums = learner.embedding(state.positions, state.known)
-        noise = (problem.uniform(*sums.shape) > schedule.dropout) / (1 - schedule.dropout)
-        descend(optimiser, outcome.loss(learner.read(sums, noise)[0], problem.targets[rows]).mean())
+        loss = outcome.loss(learner(state), problem.targets[rows]).mean()
+        descend(optimiser, loss + strength / problem.n_distinct * learner.embedding.penalty())
         with torch.no_grad():
-            for slow, fast in zip(average.parameters(), learner.parameters(), strict=True):
-                slow.lerp_(fast, min(1, 4 / step))
-        if step % schedule.check_every == 0:
-            problem.progress(stage, step, schedule.steps)
-            loss, waited = held_loss(average), waited + 1
-            if loss < best:
-                waited = 0 if loss < best * (1 - 3e-4) else waited
-                best = loss
+            for slow, fast in pairs:
+                slow.lerp_(fast, min(1, 8 / step))
+        if step % _CHECK_EVERY == 0 or step == len(strengths):
+            problem.progress(stage, step, len(strengths))
+            if (found := held_loss()) < best:
+                best, predictor.strength = found, strength
                 predictor.load_state_dict(average.state_dict())
-            if waited >= schedule.patience:
-                break
-    problem.progress(stage, schedule.steps, schedule.steps)
     with torch.no_grad():
-        predictor.eval()
-        predictor.sharpness.copy_(
-            sharpness(outcome, predictor(held), predictor.prior, held_targets)
-        )
+        outputs = predictor.eval()(held)
+        predictor.sharpness.copy_(_sharpness(outcome, outputs, predictor.prior, held_targets))
 
 
-def sharpness(outcome: Outcome, outputs: Tensor, prior: Tensor, targets: Tensor) -> Tensor:
+def _sharpness(outcome: Outcome, outputs: Tensor, prior: Tensor, targets: Tensor) -> Tensor:
     """The multiple of the evidence, outputs − prior, with the least loss: 1/temperature."""
     grid = 2 ** torch.linspace(-2, 1, 61, device=outputs.device)
     losses = [outcome.loss(prior + factor * (outputs - prior), targets).mean() for factor in grid]

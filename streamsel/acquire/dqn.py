@@ -1,0 +1,248 @@
+"""Deep Q-learning for acquisition: Shim, Hwang and Yang (2018), and their Q-only comparison."""
+
+import copy
+import math
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from streamsel.acquire.agent import Agent, Method, Problem, descend, perceptron
+from streamsel.acquire.encoders import NaiveEncoder, SetEncoder
+from streamsel.acquire.environment import STOP, State
+from streamsel.acquire.objective import Objective
+from streamsel.acquire.outcome import Outcome
+from streamsel.acquire.pool import Pool
+from streamsel.errors import StreamselError, unknown
+
+ENCODERS = ("set", "naive")
+#: The hidden layers of the paper's sharing experiment; and of Q and C above the set encoder.
+PLAIN_LAYERS, Q_LAYERS, C_LAYERS = (50, 30, 50), (100, 50), (20, 20)
+_EPISODES_AT_ONCE = 250
+
+
+class QAgent(Agent):
+    """Its actions are the P columns, and then the ways to end."""
+
+    shift: Tensor
+
+    def __init__(self, pool: Pool, outcome: Outcome) -> None:
+        super().__init__()
+        self.n_columns = len(pool.columns)
+        self.register_buffer("shift", torch.zeros(outcome.width))
+
+    @abstractmethod
+    def forward(self, state: State) -> tuple[Tensor, Tensor]:
+        """The value of each action, and the classifier's outputs."""
+
+    def advantages(self, state: State, prices: Tensor, effort: Tensor) -> Tensor:
+        values = self.forward(state)[0]
+        return values[:, : self.n_columns] - values[:, self.n_columns :].amax(1, keepdim=True)
+
+    def outputs(self, state: State) -> Tensor:
+        return self.forward(state)[1] + self.shift
+
+
+class JointAgent(QAgent):
+    """Enc, then any shared layers, then Q and the classifier C side by side."""
+
+    def __init__(self, pool: Pool, outcome: Outcome, method: "JointDQN") -> None:
+        super().__init__(pool, outcome)
+        self.encoder = (
+            SetEncoder(pool, method.set_size, method.reads)
+            if method.encoder == "set"
+            else NaiveEncoder(pool)
+        )
+        shared = (self.encoder.width, *PLAIN_LAYERS[: method.shared_layers])
+        own: tuple[tuple[int, ...], ...] = (PLAIN_LAYERS[method.shared_layers :],) * 2
+        if method.encoder == "set" and not method.shared_layers:
+            own = (Q_LAYERS, C_LAYERS)
+        self.shared = perceptron(*shared, last_active=True)
+        self.q = perceptron(shared[-1], *own[0], self.n_columns + 1)
+        self.c = perceptron(shared[-1], *own[1], outcome.width)
+
+    def forward(self, state: State) -> tuple[Tensor, Tensor]:
+        hidden = self.shared(self.encoder(state))
+        return self.q(hidden), self.c(hidden)
+
+    def attention(self, state: State) -> Tensor | None:
+        return self.encoder.attend(state)[1] if isinstance(self.encoder, SetEncoder) else None
+
+
+class ClassActionAgent(QAgent):
+    """No classifier: naming a class is an action, which earns 0 if right and −1 if wrong."""
+
+    def __init__(self, pool: Pool, outcome: Outcome, hidden: tuple[int, ...]) -> None:
+        super().__init__(pool, outcome)
+        self.encoder = NaiveEncoder(pool)
+        self.q = perceptron(self.encoder.width, *hidden, self.n_columns + outcome.width)
+
+    def forward(self, state: State) -> tuple[Tensor, Tensor]:
+        values = self.q(self.encoder(state))
+        # Naming class k is worth P(k) − 1.
+        return values, nn.functional.softplus(1 + values[:, self.n_columns :], beta=20).log()
+
+
+class Replay:
+    """The latest transitions: a training row, the columns known, the action, and its price."""
+
+    def __init__(self, capacity: int) -> None:
+        self.capacity, self.parts = capacity, list[Tensor]()
+
+    def add(self, steps: list[tuple[Tensor, ...]]) -> None:
+        stored = zip(*([self.parts] if self.parts else []), *steps, strict=True)
+        self.parts = [torch.cat(part)[-self.capacity :] for part in stored]
+
+    def sample(self, problem: Problem, size: int) -> list[Tensor]:
+        chosen = problem.integers(len(self.parts[0]), size)
+        return [part[chosen] for part in self.parts]
+
+
+@dataclass(frozen=True, kw_only=True)
+class _DeepQ(Method):
+    """
+    cost_weight: the loss that a column of the mean price is worth.
+    balanced: whether each class carries the same total weight in the loss.
+    episodes: training episodes. ε falls from 1 to 0.1 over the first half of them.
+    updates: minibatches of `batch` transitions, spread evenly among the episodes.
+    memory: the transitions kept for replay.
+    delay: the updates between copies of Q into the target network.
+    """
+
+    cost_weight: float = 0.05
+    balanced: bool = True
+    episodes: int = 40_000
+    updates: int = 10_000
+    batch: int = 128
+    memory: int = 50_000
+    delay: int = 100
+    learning_rate: float = 1e-3
+
+    def train(self, agent: Agent, problem: Problem) -> None:
+        assert isinstance(agent, QAgent)
+        objective = Objective(problem, self.cost_weight, balanced=self.balanced)
+        agent.shift.copy_(objective.shift)
+        optimiser = torch.optim.Adam(agent.parameters(), self.learning_rate, fused=True)
+        delayed, replay = copy.deepcopy(agent), Replay(self.memory)
+        waves = math.ceil(self.episodes / _EPISODES_AT_ONCE)
+        for wave in range(waves):
+            replay.add(_episodes(agent, problem, epsilon=max(1 - 1.8 * wave / waves, 0.1)))
+            for update in range(self.updates * wave // waves, self.updates * (wave + 1) // waves):
+                if update % self.delay == 0:
+                    delayed.load_state_dict(agent.state_dict())
+                transitions = replay.sample(problem, self.batch)
+                descend(optimiser, self._loss(agent, delayed, objective, *transitions))
+            objective.check(agent, wave + 1, waves, by_errors=self.needs_classes)
+
+    def _loss(
+        self,
+        agent: QAgent,
+        delayed: QAgent,
+        objective: Objective,
+        rows: Tensor,
+        shown: Tensor,
+        actions: Tensor,
+        prices: Tensor,
+    ) -> Tensor:
+        problem, n_columns = objective.problem, agent.n_columns
+        positions, labels = problem.train.positions[rows], problem.targets[rows]
+        values, outputs = agent.forward(problem.environment.given(positions, shown))
+        ending = actions == STOP
+        with torch.no_grad():
+            after = shown.scatter(1, actions.clamp(min=0)[:, None], True)
+            ahead = delayed.forward(problem.environment.given(positions, after))[0]
+            ahead[:, :n_columns].masked_fill_(after, -math.inf)
+            going_on = ahead.amax(1) - objective.per_money * prices
+        ends, end_rewards, own_loss = self._ending(
+            objective, values[:, n_columns:], outputs, labels
+        )
+        taken = values.gather(1, torch.where(ending, n_columns + ends, actions)[:, None])[:, 0]
+        return ((taken - torch.where(ending, end_rewards, going_on)) ** 2 + own_loss).mean()
+
+    @abstractmethod
+    def _ending(
+        self, objective: Objective, values: Tensor, outputs: Tensor, labels: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Which way each row would end, its reward, and the classifier's own loss."""
+
+
+def _episodes(agent: QAgent, problem: Problem, epsilon: float) -> list[tuple[Tensor, ...]]:
+    environment = problem.environment
+    rows = problem.integers(len(problem.train), _EPISODES_AT_ONCE)
+    choose = agent.chooser(environment.tensor(1.0).expand(len(rows)))
+    steps: list[tuple[Tensor, ...]] = []
+
+    def explore(state: State, episodes: Tensor, offers: Tensor) -> Tensor:
+        return problem.explore(choose(state, episodes, offers), offers, epsilon, stop=True)
+
+    def watch(state: State, episodes: Tensor, actions: Tensor) -> None:
+        prices = environment.prices(state.paid).gather(1, actions.clamp(min=0)[:, None])[:, 0]
+        steps.append((rows[episodes], state.closed, actions, prices))
+
+    with torch.no_grad():
+        environment.play(explore, problem.train[rows], environment.start(len(rows)), watch=watch)
+    return steps
+
+
+@dataclass(frozen=True, kw_only=True)
+class JointDQN(_DeepQ):
+    """The paper's method: Q and a classifier, trained together on replayed transitions.
+
+    encoder: "set", with memories of `set_size` numbers read `reads` times; or "naive".
+    shared_layers: how many of three hidden layers Q and C share above the encoder. With the set
+        encoder and 0, Q and C have the sizes of the paper's CUBE experiment.
+    """
+
+    name: ClassVar[str] = "joint-dqn"
+    encoder: str = "set"
+    shared_layers: int = 0
+    set_size: int = 20
+    reads: int = 3
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.encoder not in ENCODERS:
+            raise unknown("encoder", self.encoder, ENCODERS)
+        if self.shared_layers not in range(len(PLAIN_LAYERS) + 1):
+            raise StreamselError(f"shared_layers is {self.shared_layers!r}. Give 0, 1, 2 or 3.")
+
+    def build(self, pool: Pool, outcome: Outcome) -> JointAgent:
+        return JointAgent(pool, outcome, self)
+
+    def _ending(
+        self, objective: Objective, values: Tensor, outputs: Tensor, labels: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        # The reward for stopping is not stored: today's classifier judges the sampled state.
+        loss = objective.loss(outputs, labels)
+        return torch.zeros_like(labels, dtype=torch.long), -loss.detach(), loss
+
+
+@dataclass(frozen=True, kw_only=True)
+class Separate(JointDQN):
+    """Q and the classifier with nothing in common: the paper's "no encoding"."""
+
+    name: ClassVar[str] = "separate"
+    encoder: str = "naive"
+
+
+@dataclass(frozen=True, kw_only=True)
+class QOnly(_DeepQ):
+    """The actions and rewards of DWSC, learnt by deep Q-learning."""
+
+    name: ClassVar[str] = "q-only"
+    needs_classes: ClassVar[bool] = True
+    cost_weight: float = 0.02
+    balanced: bool = False
+
+    def build(self, pool: Pool, outcome: Outcome) -> ClassActionAgent:
+        return ClassActionAgent(pool, outcome, Q_LAYERS)
+
+    def _ending(
+        self, objective: Objective, values: Tensor, outputs: Tensor, labels: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        # Any class's reward follows from the label, so the one named is drawn when sampled.
+        named = objective.problem.integers(values.shape[1], len(labels))
+        named = torch.where(objective.problem.uniform(len(labels)) < 0.5, values.argmax(1), named)
+        return named, -objective.errors(named, labels), values.new_zeros(())

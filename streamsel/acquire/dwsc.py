@@ -1,0 +1,87 @@
+"""Datum-wise sparse classification (Dulac-Arnold, Denoyer, Preux and Gallinari, 2011)."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from streamsel.acquire.agent import Agent, Method, Problem
+from streamsel.acquire.dqn import ClassActionAgent
+from streamsel.acquire.environment import Rows, State
+from streamsel.acquire.objective import Objective
+from streamsel.acquire.outcome import Outcome
+from streamsel.acquire.pool import Pool
+
+
+@dataclass(frozen=True, kw_only=True)
+class DWSC(Method):
+    """A linear score for each column and each class, learnt by policy iteration with rollouts.
+
+    Each of the `iterations` draws states, tries every action in each, follows the current policy
+    to the end, and regresses the returns on the states. It plays about `rollouts` episodes, and
+    moves the policy a `step` of the way to the regression.
+    """
+
+    name: ClassVar[str] = "dwsc"
+    needs_classes: ClassVar[bool] = True
+    cost_weight: float = 0.02
+    balanced: bool = False
+    iterations: int = 20
+    rollouts: int = 60_000
+    step: float = 0.4
+
+    def build(self, pool: Pool, outcome: Outcome) -> ClassActionAgent:
+        return ClassActionAgent(pool, outcome, hidden=())
+
+    @torch.no_grad()
+    def train(self, agent: Agent, problem: Problem) -> None:
+        assert isinstance(agent, ClassActionAgent)
+        objective = Objective(problem, self.cost_weight, balanced=self.balanced)
+        agent.shift.copy_(objective.shift)
+        scores = agent.q[0]
+        assert isinstance(scores, nn.Linear)
+        for iteration in range(1, self.iterations + 1):
+            rows, state = self._states(agent, problem)
+            design = nn.functional.pad(agent.encoder(state), (0, 1), value=1)
+            ridge = 10 * torch.eye(design.shape[1], device=design.device)
+            returns = _returns(agent, objective, rows, state)
+            fitted = torch.linalg.solve(design.T @ design + ridge, design.T @ returns).T
+            step = self.step if iteration > 1 else 1.0
+            scores.weight.lerp_(fitted[:, :-1], step)
+            scores.bias.lerp_(fitted[:, -1], step)
+            objective.check(agent, iteration, self.iterations, by_errors=True)
+
+    def _states(self, agent: Agent, problem: Problem) -> tuple[Tensor, State]:
+        """Half are random sets of columns, and half lie on the policy's own paths."""
+        environment = problem.environment
+        n = max(self.rollouts // environment.n_columns, 50)
+        rows = problem.integers(len(problem.train), n)
+        turn = _follow(agent, problem, problem.train[rows], environment.start(n)).turn
+        on_path = (turn > 0) & (turn <= 2 * problem.uniform(n, 1) * turn.amax(1, keepdim=True))
+        at_random = problem.uniform(*turn.shape) < problem.uniform(n, 1) ** 2
+        shown = torch.where(problem.uniform(n, 1) < 0.5, on_path, at_random)
+        state = environment.given(problem.train.positions[rows], shown)
+        state.paid.copy_(shown)
+        return rows, state
+
+
+def _returns(agent: ClassActionAgent, objective: Objective, rows: Tensor, state: State) -> Tensor:
+    """States × actions. Asking again for a known column wastes its price."""
+    problem = objective.problem
+    oracle, labels = problem.train[rows], problem.targets[rows]
+    every, returns = torch.arange(len(rows), device=rows.device), []
+    for column in range(agent.n_columns):
+        actions = torch.full_like(rows, column)
+        after = problem.environment.step(state, actions, *oracle.reveal(every, actions))
+        final = _follow(agent, problem, oracle, after)
+        errors = objective.errors(agent.forward(final)[1].argmax(1), labels)
+        returns.append(-errors - objective.per_money * final.spent)
+    for named in range(problem.outcome.width):
+        returns.append(-objective.errors(torch.full_like(labels, named), labels))
+    return torch.stack(returns, 1)
+
+
+def _follow(agent: Agent, problem: Problem, rows: Rows, start: State) -> State:
+    effort = problem.environment.tensor(1.0).expand(len(rows))
+    return problem.environment.play(agent.chooser(effort), rows, start)

@@ -1,0 +1,98 @@
+"""The state encoders of Shim, Hwang and Yang: the naive one, and the set encoder."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from streamsel.acquire.agent import perceptron
+from streamsel.acquire.environment import State
+from streamsel.acquire.pool import Pool
+
+_LARGEST_Z = 5.0
+
+
+class Values(nn.Module):
+    """Each input as a standardised number and a null flag. A label is its rank by frequency."""
+
+    table: Tensor
+    offsets: Tensor
+    null_slots: Tensor
+
+    def __init__(self, pool: Pool) -> None:
+        super().__init__()
+        parts, shares = [], (np.arange(200) + 0.5) / 200
+        for scale in pool.scales:
+            values = scale.slot_values()
+            sample = np.interp(scale.quantiles(shares), np.arange(len(values)), values)
+            z = (values - sample.mean()) / (sample.std() or np.ptp(values) or 1.0)
+            parts += [z.clip(-_LARGEST_Z, _LARGEST_Z), [0.0]]
+        sizes = torch.tensor([scale.n_slots for scale in pool.scales])
+        self.has_nulls = any(scale.has_null for scale in pool.scales)
+        self.register_buffer("table", torch.tensor(np.concatenate([*parts, [0.0]])).float())
+        self.register_buffer("offsets", sizes.cumsum(0) - sizes, persistent=False)
+        self.register_buffer("null_slots", sizes - 1, persistent=False)
+
+    def forward(self, positions: Tensor, inputs: Tensor | slice) -> tuple[Tensor, Tensor]:
+        low = positions.long()
+        slot = low + self.offsets[inputs]
+        z = torch.lerp(self.table.take(slot), self.table.take(slot + 1), positions - low)
+        return z, (low == self.null_slots[inputs]).to(z.dtype)
+
+
+class NaiveEncoder(nn.Module):
+    """The values, with zeros for the unknown ones, beside the mask of the known ones."""
+
+    def __init__(self, pool: Pool) -> None:
+        super().__init__()
+        self.values = Values(pool)
+        self.width = len(pool.scales) * (3 if self.values.has_nulls else 2)
+
+    def forward(self, state: State) -> Tensor:
+        return self.of(state.positions, state.known)
+
+    def of(self, positions: Tensor, known: Tensor) -> Tensor:
+        z, null = self.values(positions, slice(None))
+        mask = known.to(z.dtype)
+        return torch.cat([z * mask, mask, *([null * mask] if self.values.has_nulls else [])], 1)
+
+
+class SetEncoder(nn.Module):
+    """Read and process (Vinyals, Bengio and Kudlur): the order of acquisition cannot matter.
+
+    A reading block maps each known (value, one-hot index) to a memory mⱼ. An LSTM without
+    input then repeats: qₜ = LSTM([qₜ₋₁, rₜ₋₁]), aⱼ = softmax(mⱼ·qₜ), rₜ = Σ aⱼ mⱼ.
+    """
+
+    def __init__(self, pool: Pool, size: int, reads: int) -> None:
+        super().__init__()
+        self.values, self.reads, self.size, self.width = Values(pool), reads, size, 2 * size
+        # A linear layer on (value, null, one-hot), with the one-hot product done by look-up.
+        self.of_value, self.of_index = nn.Linear(2, 40), nn.Embedding(len(pool.scales), 40)
+        self.reading = nn.Sequential(nn.ReLU(), *perceptron(40, 30, size))
+        self.process = nn.LSTMCell(2 * size, size)
+
+    def forward(self, state: State) -> Tensor:
+        return self.attend(state)[0]
+
+    def attend(self, state: State) -> tuple[Tensor, Tensor]:
+        """The embedding of each set, and the mean attention on each input."""
+        known = state.known
+        rows, inputs = known.nonzero().unbind(1)
+        elements = torch.stack(self.values(state.positions[rows, inputs], inputs), 1)
+        read = self.reading(self.of_value(elements) + self.of_index(inputs))
+        # Memories are packed to the left. An empty set reads one memory of zeros.
+        counts, places = known.sum(1), known.cumsum(1)[rows, inputs] - 1
+        longest = int(places.max()) + 1 if len(places) else 1
+        memory = read.new_zeros(len(state), longest, self.size).index_put((rows, places), read)
+        padding = torch.arange(longest, device=known.device) >= counts.clamp(min=1)[:, None]
+        barrier = -1e9 * padding.to(read.dtype)
+
+        query = cell = read.new_zeros(len(state), self.size)
+        embedding, total = read.new_zeros(len(state), self.width), torch.zeros_like(barrier)
+        for _ in range(self.reads):
+            query, cell = self.process(embedding, (query, cell))
+            weights = ((memory * query[:, None]).sum(2) + barrier).softmax(1)
+            embedding = torch.cat([query, (memory * weights[..., None]).sum(1)], 1)
+            total += weights.detach()
+        attention = torch.zeros_like(state.positions)
+        return embedding, attention.index_put_((rows, inputs), total[rows, places] / self.reads)
