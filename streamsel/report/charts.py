@@ -72,7 +72,7 @@ class Bar:
 
 
 def chart(series: Sequence[Series], x: Axis, y: Axis) -> Chart:
-    """Lay out series on shared axes. A point that an axis cannot show, such as NaN, is left out."""
+    """Lay out series on shared axes, the first line uppermost. A point such as NaN is left out."""
     across = _Ruler(x, [value for one in series for value in one.x])
     up = _Ruler(y, [value for one in series for value in one.y])
     drawn = []
