@@ -18,9 +18,6 @@ from streamsel.errors import StreamselError, unknown, warn
 from streamsel.schema import Schema
 from streamsel.source import Matrix, Shard
 
-#: A model remembers this many of a column's stray words as spellings of missing.
-_SAVED_STRAYS = 20
-
 
 @dataclass(frozen=True)
 class TextTable:
@@ -40,7 +37,13 @@ def typed(table: TextTable, reading: Reading, schema: Schema | None) -> NamedSou
     if schema is None:
         return _guessed(table, reading)
     cells, delimiter = table.cells, table.settings.get("delimiter")
-    notations, notes = _followed(cells, reading, schema, delimiter)
+    notations, notes = _followed(cells, reading, schema, table)
+    for note in table.notes:
+        # A row left out below the header is a row without a prediction.
+        if note.startswith("Skipped") and not (table.header and "above the table" in note):
+            warn(f"{cells.origin}: {note}")
+        else:
+            notes.append(note)
     decimals = {notation.decimal for notation in notations.values()} - {None}
 
     def guess(name: str, column: Any) -> Notation:
@@ -59,7 +62,7 @@ def typed(table: TextTable, reading: Reading, schema: Schema | None) -> NamedSou
         return Notation("label") if guesser.cautions else notation
 
     source = ConvertedSource(cells, notations, guess)
-    source.describe([*table.notes, *notes], _settings(table), _parse(notations, reading))
+    source.describe(notes, _settings(table), _parse(notations))
     return source
 
 
@@ -88,7 +91,7 @@ def conformed(source: NamedSource, reading: Reading, schema: Schema | None) -> N
     if not notations:
         return source
     converted = ConvertedSource(source, notations)
-    converted.describe([*source.notes, *notes], source.settings, _parse(notations, reading))
+    converted.describe([*source.notes, *notes], source.settings, _parse(notations))
     return converted
 
 
@@ -119,13 +122,15 @@ def _guessed(table: TextTable, reading: Reading) -> NamedSource:
         elif kept:
             parts.append(spool(_slices(part), part.schema, origin=cells.origin))
     source = (MemorySource if isinstance(cells, MemorySource) else Adjacent)(parts, cells.origin)
-    source.describe([*notes, *_reported(guesser)], _settings(table), _parse(notations, reading))
+    source.describe([*notes, *_reported(guesser)], _settings(table), _parse(notations))
     return source
 
 
 def _followed(
-    source: NamedSource, reading: Reading, schema: Schema, delimiter: str | None
+    source: NamedSource, reading: Reading, schema: Schema, table: TextTable | None
 ) -> tuple[dict[str, Notation], list[str]]:
+    """The notations of a schema's columns, and notes. `table` is None if `source` is typed."""
+    delimiter = table.settings.get("delimiter") if table else None
     notations: dict[str, Notation] = {}
     unparsed: dict[str, Notation] = {}
     for spec in schema.columns:
@@ -136,7 +141,9 @@ def _followed(
             unparsed[spec.name] = trained
             continue
         trained = replace(trained, missing=(*trained.missing, *reading.missing))
-        as_text = is_text(held) and (trained.tidy or delimiter is not None)
+        if table and trained.neat:
+            trained = replace(trained, tidy=True)
+        as_text = is_text(held) and (trained.tidy or table is not None)
         if as_text or trained.pad or trained.answers or trained.missing:
             notations[spec.name] = trained
     text = source.read(list(unparsed))
@@ -150,7 +157,7 @@ def _followed(
             words = censuses[spec.name].words and notation.form != "boolean"
             as_labels = spec.kind in ("category", "text") and words
             notations[spec.name] = Notation("label", tidy=True) if as_labels else notation
-    return notations, guesser.notes
+    return notations, _reported(guesser)
 
 
 class ConvertedSource(NamedSource):
@@ -282,15 +289,7 @@ def _settings(table: TextTable) -> dict[str, Any]:
     return {**table.settings, "header": table.header is not None, **repeats}
 
 
-def _parse(notations: Mapping[str, Notation], reading: Reading) -> dict[str, dict[str, Any]]:
-    """For the schema. In new data only the user's `numeric` excuses a word not seen before."""
-    saved: dict[Notation, dict[str, Any]] = {}
-    parse = {}
-    for name, notation in notations.items():
-        if notation.lenient and name not in reading.numeric:
-            missing = notation.missing[: len(reading.missing) + _SAVED_STRAYS]
-            notation = replace(notation, lenient=False, missing=missing)
-        if notation not in saved:
-            saved[notation] = notation.to_json()
-        parse[name] = saved[notation]
-    return parse
+def _parse(notations: Mapping[str, Notation]) -> dict[str, dict[str, Any]]:
+    """For the schema. The columns of a wide file share a few notations."""
+    saved = {notation: notation.to_json() for notation in set(notations.values())}
+    return {name: saved[notation] for name, notation in notations.items()}

@@ -22,6 +22,7 @@ from streamsel.errors import StreamselError
 
 #: Up to this share of the cells of a column of numbers or dates may be stray words.
 STRAY_SHARE = 0.05
+_LISTED_STRAYS = 20
 
 _FAMILIES = {"numbers": NUMBER_FORMS, "dates": DATE_FORMS, "times of day": ("clock",)}
 _MARKS = {"point": ".", "comma": ","}
@@ -75,7 +76,10 @@ class Guesser:
         blank = Notation("number", missing)
         if strays := census.present - census.total(*_FAMILIES[family]):
             self._caution_strays(name, family, strays)
-            blank = replace(blank, missing=(*missing, *census.words), lenient=True)
+            # A few words are remembered, so that any other is still an error in new data.
+            listed = strays == census.counts["word"] and len(census.words) <= _LISTED_STRAYS
+            words = tuple(census.words) if listed else ()
+            blank = replace(blank, missing=(*missing, *words), lenient=not listed)
         if family == "numbers":
             return self._number(name, blank)
         if family == "dates":
@@ -89,12 +93,18 @@ class Guesser:
         trained = replace(trained, missing=(*trained.missing, *self.reading.missing))
         if name in self.reading.numeric:
             trained = replace(trained, lenient=True)
-        if trained.form in ("date", "time"):
+        family = "dates" if trained.form in ("date", "time") else "numbers"
+        if family == "numbers" and census.counts["clock"] > census.total(*NUMBER_FORMS):
+            family = "times of day"
+        if trained.lenient and (strays := census.present - census.total(*_FAMILIES[family])):
+            self._caution_strays(name, family, strays)
+        if family == "dates":
             return self._date(name, trained)
-        if census.counts["clock"] and not census.total(*NUMBER_FORMS):
+        if family == "times of day":
             return replace(trained, form="clock")
         words = {word.lower() for word in census.words}
-        if words and words <= YES | NO and (trained.form == "boolean" or words <= TRUE | FALSE):
+        answers = YES | NO if trained.form == "boolean" else TRUE | FALSE
+        if words and words <= answers and not trained.lenient:
             return replace(trained, form="boolean")
         return self._number(name, trained)
 

@@ -87,9 +87,13 @@ def find_layout(
         if not header:
             notes.append(f"Took the first row as data, not as names; see {option('header', True)}.")
     if not header:
+        spare = schema is not None and schema.reading.get("width") == width - 1
+        if spare and not any(row[-1] for row in rows[top:] if len(row) == width):
+            width -= 1  # Each row ends in a separator.
         return Layout(top, width, None, tuple(notes))
     start, names, body = top + 1, list(rows[top]), [row for row in rows[top + 1 :] if any(row)]
-    if reading.header is None and rows[start:] and _is_units(rows[start], rows[start + 1 :]):
+    second = [c if c not in reading.missing else "" for row in rows[start : start + 1] for c in row]
+    if reading.header is None and _is_units(second, rows[start + 1 :]):
         notes.append(
             f"Skipped the row of units {_shown(rows[start])}; {option('header', True)} keeps it."
         )

@@ -4,13 +4,17 @@ from abc import abstractmethod
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import pyarrow as pa
 
+from streamsel.connectors.notation import is_text, label_habits
 from streamsel.errors import StreamselError, unknown
 from streamsel.schema import ColumnSpec, Schema, kind_of
 from streamsel.source import Numbered, Source
+
+_MAX_SURVEYED = 50
 
 
 class NamedSource(Source):
@@ -23,7 +27,7 @@ class NamedSource(Source):
         self._notes: tuple[str, ...] = ()
         #: How the whole was read, for the schema.
         self.settings: Mapping[str, Any] = {}
-        self._parse: Mapping[str, Mapping[str, Any]] = {}
+        self._parse: dict[str, Mapping[str, Any]] = {}
         if isinstance(names, list) and len(self._positions) < len(names):
             ((name, count),) = Counter(names).most_common(1)
             raise StreamselError(
@@ -48,7 +52,7 @@ class NamedSource(Source):
         parse: Mapping[str, Mapping[str, Any]],
     ) -> None:
         """Record how the columns were got from a file: for the user, and for the schema."""
-        self._notes, self.settings, self._parse = tuple(notes), settings, parse
+        self._notes, self.settings, self._parse = tuple(notes), settings, dict(parse)
 
     @property
     def notes(self) -> Sequence[str]:
@@ -72,8 +76,15 @@ class NamedSource(Source):
         return pa.table([found[position] for position in wanted.values()], names=list(wanted))
 
     def schema(self, names: Sequence[str]) -> Schema:
-        """The positions and the width let data without names stand in for this source."""
+        """The positions and the width let data without names stand in for this source.
+
+        This needs metadata only, except that a few columns of labels, as many as a model has,
+        are looked through once: a text file given later cannot show whether its NA is a label.
+        """
         columns = []
+        labels = [n for n in names if n not in self._parse and is_text(self.type_of(n))]
+        for name in labels if len(labels) <= _MAX_SURVEYED else ():
+            self._parse[name] = label_habits(self.read([name])[0])
         for name in dict.fromkeys(names):
             position = self._position(name)
             held = self._type(position)
@@ -88,7 +99,9 @@ class NamedSource(Source):
 
     def _position(self, name: str) -> int:
         if not self.has(name):
-            raise unknown(f"column in {self.origin} named", name, self._names)
+            known = islice(self._names, 20_000)
+            alike = [other for other in known if other.casefold() == str(name).casefold()]
+            raise unknown(f"column in {self.origin} named", name, alike or self._names)
         return self._positions[name] if isinstance(self._names, list) else self._names.index(name)
 
 

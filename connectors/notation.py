@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass, fields
 from typing import Any, Literal
+from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
@@ -53,6 +54,8 @@ class Notation:
     #: Whether labels lose their outer spaces and the usual spellings of missing, bar `kept`.
     tidy: bool = False
     kept: tuple[str, ...] = ()
+    #: For labels that were never text: whether tidying would have changed none of them.
+    neat: bool = False
     #: The number of digits to which codes are padded with zeros. If set, 3.0 is the code 3.
     pad: int = 0
     #: The labels that stand for every spelling of no and of yes.
@@ -139,10 +142,8 @@ class Notation:
     def _labels(self, text: pa.Array) -> pa.Array:
         missing = frozenset(self.missing)
         if self.tidy:
-            text = trimmed(text)
+            text = _tidied(text)
             missing |= MISSING.difference(self.kept)
-            if not pc.all(pc.string_is_ascii(text), min_count=0).as_py():
-                text = _composed(pc.replace_substring(text, "\u00a0", " "))
         text = without(text, missing)
         if self.pad:
             digits = pc.replace_substring_regex(text, r"^(\d+)\.0+$", r"\1")
@@ -162,15 +163,27 @@ class Notation:
         )
 
 
+def label_habits(column: pa.Array | pa.ChunkedArray) -> dict[str, Any]:
+    """What a text file must be read with to give these labels: is NA one, are spaces part?"""
+    kept: set[str] = set()
+    for _, text in pieces(column):
+        text = text.unique()
+        kept.update(text.filter(among(text, MISSING)).to_pylist())
+        if not _tidied(text).equals(text):
+            return {}
+    return {"neat": True, "kept": sorted(kept)}
+
+
+def _tidied(text: pa.Array) -> pa.Array:
+    """Without outer spaces, and in NFC, so that an accent stored apart makes no second label."""
+    text = trimmed(text)
+    if pc.all(pc.string_is_ascii(text), min_count=0).as_py():
+        return text
+    coded = pc.replace_substring(text, "\u00a0", " ").dictionary_encode()
+    composed = [normalize("NFC", cell) for cell in coded.dictionary.to_pylist()]
+    return pa.array(composed, pa.string()).take(coded.indices)
+
+
 def _answers(text: pa.Array) -> pa.Array:
     lower = pc.utf8_lower(text)
     return pc.if_else(among(lower, YES | NO), among(lower, YES), None)
-
-
-def _composed(text: pa.Array) -> pa.Array:
-    """Unicode NFC, so that an accent stored apart makes no second label."""
-    from unicodedata import normalize
-
-    coded = text.dictionary_encode()
-    composed = [normalize("NFC", cell) for cell in coded.dictionary.to_pylist()]
-    return pa.array(composed, pa.string()).take(coded.indices)

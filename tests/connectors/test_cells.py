@@ -132,6 +132,14 @@ def test_a_stray_word_is_missing_and_said_aloud(tmp_path):
     assert columns(opened(tmp_path, content, categorical="v"))["v"] == ["1.5", "2", "pending", "4"]
 
 
+def test_strays_too_varied_to_remember_stay_missing_at_prediction(tmp_path):
+    content = text("1|" * 500 + "|".join("x" * length for length in range(1, 23)))
+    with pytest.warns(StreamselWarning, match="22 cells, first 'x' in row 501"):
+        schema = saved(opened(tmp_path, content))
+    with pytest.warns(StreamselWarning, match="'other' in row 2"):
+        assert predicted(tmp_path, text("1|other"), schema) == [1, None]
+
+
 def test_many_words_make_labels_with_a_note(tmp_path):
     source = opened(tmp_path, text("1|2|3|4|5+|5+"))
     assert columns(source)["v"][-3:] == ["4", "5+", "5+"]
@@ -173,6 +181,7 @@ def test_late_rows_count(tmp_path, monkeypatch):
         (text("1.5"), "v\n1\n\n3\n", [1, None, 3]),
         (text("1.5"), "n,v\n1,1\n,\n3,3\n", [1, None, 3]),
         (text("1.5"), "7,2.5\n", [2.5]),
+        (text("1.5"), "7,2.5,\n8,3,\n", [2.5, 3]),
         (text("a b|c d"), "v\nwell, yes\nno, no\n", ["well, yes", "no, no"]),
         ("n,v\n1,Жук\n".encode("utf-16"), text("Жук"), ["Жук"]),
     ],
@@ -222,6 +231,9 @@ def test_tables_and_files_stand_in_for_each_other(tmp_path):
     assert columns(open_source({"v": ["2,5"]}, schema=schema)) == {"v": [2.5]}
     as_written = saved(open_source({"v": ["WD ", "NA", "1.0"]}))
     assert predicted(tmp_path, text("WD |NA|1.0"), as_written) == ["WD ", "NA", "1.0"]
+    neat = saved(open_source({"v": ["WD", "None"]}))
+    assert predicted(tmp_path, text("WD |NA|None"), neat) == ["WD", None, "None"]
+    assert columns(open_source({"v": ["WD ", "NA"]}, schema=neat)) == {"v": ["WD ", "NA"]}
     numbers_as_labels = saved(open_source({"v": [3.0, 4.5]}), {"v": "category"})
     assert predicted(tmp_path, text("3,0|4,50", ";"), numbers_as_labels) == [3, 4.5]
 

@@ -232,8 +232,8 @@ def test_same_model_and_predictions(give):
     assert {"g/L", "dose.mg", "site", "code"} <= set(expected.columns)
     model = ss.select(give(make_table()), "y", key="id")
     assert_same_model(model, expected)
-    for trained, data in (model, fresh), (model, give(fresh)), (expected, give(fresh)):
-        np.testing.assert_allclose(trained.predict(data), expected.predict(fresh), atol=1e-9)
+    predictions = [model.predict(fresh), model.predict(give(fresh)), expected.predict(give(fresh))]
+    np.testing.assert_allclose(predictions, [expected.predict(fresh)] * 3, atol=1e-9)
 
 
 def svmlight(values, folder):

@@ -7,12 +7,13 @@ import lzma
 import os
 import threading
 import zipfile
+from contextlib import nullcontext
 
 import pytest
 
 from streamsel import connectors
 from streamsel.connectors import Reading, limits, open_source, unpacking
-from streamsel.errors import StreamselError
+from streamsel.errors import StreamselError, StreamselWarning
 from tests.connectors.saved import columns, noted, opened, save
 
 HEADER, ROWS = "age,city,dose\n", "31,Köln,1.5\n47,Oslo,2.25\n52,Köln,0.5\n"
@@ -72,7 +73,9 @@ def test_resaved_forms(form, tmp_path):
     assert columns(source) == EXPECTED
     assert words is None or noted(source, words)
     schema = opened(tmp_path, CLEAN).schema(["dose", "city"])
-    found = columns(open_source(save(tmp_path, content), schema=schema), ["dose"])
+    skips = form in ("comments", "units", "total", "remark", "padded remark", "joined files")
+    with pytest.warns(StreamselWarning, match="Skipped") if skips else nullcontext():
+        found = columns(open_source(save(tmp_path, content), schema=schema), ["dose"])
     assert [dose for dose in found["dose"] if dose is not None] == EXPECTED["dose"]
 
 
