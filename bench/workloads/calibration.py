@@ -213,12 +213,12 @@ def real_null(x: Floats, y: Floats, terms: Floats, product: bool, rng: Generator
 
 
 def real_nulls(setting: Setting) -> Iterator[tuple[str, Callable[[Generator], Draw]]]:
-    for name, target, sizes in (("spambase", "spam", [10]), ("colon", "y", [0, 3])):
+    for name, target, sizes in (("spambase", "spam", [10]), ("colon", "y", [0, 1, 3])):
         x, y = arrays(setting.table(name), target)
         for size in sizes:
             terms = greedy_terms(x, y, size)
             for product in [False, True] if size else [False]:
-                label = f"{name}, {size} terms, {'a term × ' * product}a shuffled column"
+                label = f"{name}, {size}-term model, {'a term × ' * product}a shuffled column"
                 yield label, partial(real_null, x, y, terms, product)
 
 
