@@ -1,0 +1,139 @@
+import pickle
+
+import numpy as np
+import pytest
+from scipy import sparse
+from scipy.special import expit
+
+import streamsel as ss
+from streamsel.engine.windows import Window, Windows
+
+ROWS = 250
+
+
+def feed(windows, rng, slopes, count=1, width=60, family="gaussian", change=None):
+    """Windows in which y depends on the features in `slopes`. Gives the terms after each."""
+    history = []
+    for _ in range(count):
+        X = rng.normal(size=(ROWS, width))
+        if change:
+            change(X)
+        signal = X[:, list(slopes)] @ np.array(list(slopes.values()))
+        y = rng.normal(signal) if family == "gaussian" else rng.random(ROWS) < expit(signal)
+        windows.advance(Window(range(width), sparse.csc_array(X), y.tolist(), family))
+        history.append(set(windows.terms))
+    return history
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+def test_every_feature_of_every_window_is_paid_for(rng):
+    windows, wealth = Windows(0.05), [0.05]
+    for _ in range(10):
+        feed(windows, rng, {})
+        wealth.append(windows.auction.wealth)
+    assert not windows.terms
+    assert (np.diff(wealth) < 0).all()
+    assert windows.model().n_tested == 10 * 60
+
+
+def test_wealth_comes_only_from_discoveries(rng):
+    windows = Windows(0.05)
+    feed(windows, rng, {0: 1, 1: 1}, 4)
+    feed(windows, rng, {2: 1}, 6)
+    trail = windows.model().trail
+    (totals,) = trail.totals
+    assert totals.earned == pytest.approx(0.05 * len(trail.discoveries))
+    assert trail.wealth == pytest.approx(0.05 + totals.earned - totals.spent)
+    assert all(found.p_value <= found.level for found in trail.discoveries)
+    assert {"0", "1"} <= {found.name for found in trail.discoveries if found.pruned}
+
+
+def test_a_long_quiet_spell_leaves_wealth_for_a_change(rng):
+    windows = Windows(0.05)
+    feed(windows, rng, {}, 400, width=20)
+    assert windows.auction.wealth > 0.005
+    assert 3 in feed(windows, rng, {3: 0.5}, 2, width=20)[-1]
+
+
+@pytest.mark.parametrize("family", ["gaussian", "binomial"])
+def test_a_feature_can_leave_and_return_any_number_of_times(rng, family):
+    windows = Windows(0.05)
+    for turn in range(8):
+        here, gone = turn % 2, 1 - turn % 2
+        terms = feed(windows, rng, {here: 1.5}, 6, width=20, family=family)[-1]
+        assert here in terms
+        assert gone not in terms
+
+
+def test_a_feature_too_weak_for_one_window_is_found_and_kept(rng):
+    # Its t statistic is about 2.2 in a window, and the best of 200 nulls has 2.9.
+    history = feed(Windows(0.05), rng, {0: 0.14}, 60, width=200)
+    assert all(0 in terms for terms in history[20:])
+
+
+def test_one_bad_window_drops_nothing(rng):
+    windows = Windows(0.05)
+    feed(windows, rng, {0: 2}, 3)
+    assert 0 in feed(windows, rng, {})[-1]
+    assert 0 in feed(windows, rng, {0: 2})[-1]
+
+
+def test_a_feature_whose_effect_turns_round_stays(rng):
+    windows = Windows(0.05)
+    feed(windows, rng, {0: 1}, 2)
+    assert all(0 in terms for terms in feed(windows, rng, {0: -1}, 6))
+
+
+def test_of_two_features_that_become_alike_one_stays(rng):
+    def alike(X):
+        X[:, 1] = X[:, 0] + 1e-3 * X[:, 2]
+
+    windows = Windows(0.05)
+    assert {0, 1} <= feed(windows, rng, {0: 1, 1: 1})[-1]
+    history = feed(windows, rng, {0: 1, 1: 1}, 12, change=alike)
+    assert all(terms & {0, 1} for terms in history)
+    assert len(history[-1] & {0, 1}) == 1
+
+
+@pytest.mark.parametrize(("scale", "shift"), [(1e-200, 0), (1e200, 0), (1, 1.7e9)])
+def test_units_do_not_hide_a_feature(rng, scale, shift):
+    X, windows = rng.normal(size=(ROWS, 10)), Windows(0.05)
+    y = rng.normal(X[:, 4]).tolist()
+    windows.advance(Window(range(10), sparse.csc_array(X * scale + shift), y, "gaussian"))
+    assert 4 in windows.terms
+
+
+def test_false_selections_are_controlled(rng):
+    false = found = 0
+    for _ in range(runs := 40):
+        windows = Windows(0.2)
+        feed(windows, rng, {0: 0.6}, 8, width=30)
+        names = [discovery.name for discovery in windows.model().trail.discoveries]
+        found, false = found + len(names), false + sum(name != "0" for name in names)
+    assert 0 < false / (found + runs) <= 0.2
+
+
+def test_the_state_stops_growing_though_terms_come_and_go(rng):
+    windows, sizes = Windows(0.05), []
+    for turn in range(240):
+        X = rng.normal(size=(100, 5))
+        keys = [(turn // 3, j) for j in range(5)]
+        y = rng.normal(X.sum(axis=1), 0.2).tolist()
+        windows.advance(Window(keys, sparse.csc_array(X), y, "gaussian"))
+        sizes.append(len(pickle.dumps(windows)))
+    assert windows.model().trail.totals[0].accepted > 350
+    assert max(sizes[200:]) < 1.02 * max(sizes[140:170])
+
+
+def test_the_model_follows_the_new_concept_and_can_be_saved(rng, tmp_path):
+    windows = Windows(0.05)
+    feed(windows, rng, {0: 1}, 5)
+    feed(windows, rng, {1: -2}, 6)
+    windows.model().save(tmp_path / "model.json")
+    model = ss.load(tmp_path / "model.json")
+    assert {term.name: term.coef for term in model.terms} == {"1": pytest.approx(-2, abs=0.1)}
+    assert model.predict({"1": [1.0, None]}) == pytest.approx([-2, 0], abs=0.15)

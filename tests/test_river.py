@@ -1,0 +1,264 @@
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from river import checks, feature_extraction, linear_model, optim, preprocessing
+
+import streamsel as ss
+from streamsel.river import OnlineSelector
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+def normal_rows(rng, count, width=20):
+    return [dict(enumerate(row)) for row in rng.normal(size=(count, width)).tolist()]
+
+
+def learnt(rows, target, **options):
+    selector = OnlineSelector(**options)
+    for x in rows:
+        selector.learn_one(x, target(x))
+    return selector
+
+
+def messages(rng, count):
+    filler = [f"word{number}" for number in range(300)]
+    for _ in range(count):
+        words, spam = list(rng.choice(filler, 8)), bool(rng.random() < 0.3)
+        # Each of the two words is as common in both classes; only their order tells.
+        words += ["free", "entry"] if spam == (rng.random() < 0.95) else ["entry", "free"]
+        yield " ".join(words), spam
+
+
+@pytest.mark.parametrize("options", list(OnlineSelector._unit_test_params()))
+def test_rivers_checks_pass_without_exemption(options):
+    selector = OnlineSelector(**options)
+    assert not selector._unit_test_skips()
+    checks.check_estimator(selector)
+
+
+def test_importing_streamsel_loads_neither_library():
+    code = "import sys, streamsel; sys.exit('river' in sys.modules or 'sklearn' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_nothing_comes_out_before_the_first_window(rng):
+    rows = normal_rows(rng, 250)
+    selector = learnt(rows[:-1], lambda x: x[3] + rng.normal())
+    assert selector.transform_one(rows[0]) == {}
+    with pytest.raises(ss.StreamselError, match="No window"):
+        selector.model()
+    selector.learn_one(rows[-1], 0.0)
+    assert selector.transform_one(rows[0]) == {3: rows[0][3]}
+    assert selector.transform_one({"other": 1}) == {}
+
+
+@pytest.mark.parametrize(
+    ("labels", "family"),
+    [
+        ((False, True), "binomial"),
+        (("ham", "spam"), "binomial"),
+        ((np.int64(-1), np.int64(1)), "binomial"),
+        (("a", "b", "c"), "multinomial"),
+        ((0, 2, 1), "multinomial"),
+        ((("a", 1), 7, "c"), "multinomial"),
+    ],
+)
+def test_classes_of_any_type(rng, labels, family):
+    def target(x):
+        scores = [0, 2 * x[1], 2 * x[2]][: len(labels)] + rng.gumbel(size=len(labels))
+        return labels[scores.argmax()]
+
+    selector = learnt(normal_rows(rng, 750), target)
+    assert set(selector.selected) == set(range(1, len(labels)))
+    assert selector.model().family == family
+
+
+def test_counts(rng):
+    selector = learnt(normal_rows(rng, 500), lambda x: rng.poisson(np.exp(x[5])), family="poisson")
+    assert selector.model().terms[0].coef == pytest.approx(1, abs=0.1)
+
+
+def test_a_class_may_first_appear_late(rng):
+    selector = learnt(normal_rows(rng, 500), lambda x: "a" if rng.normal(x[0]) > 0 else "b")
+    for x in normal_rows(rng, 750):
+        label = "c" if rng.normal(x[1]) > 0.8 else "a" if rng.normal(x[0]) > 0 else "b"
+        selector.learn_one(x, label)
+    assert selector.selected[:2] == [0, 1]
+    assert selector.model().classes == ("a", "b", "c")
+
+
+def test_a_window_grows_until_it_has_enough_rare_events(rng):
+    rows = normal_rows(rng, 5000, width=10)
+    selector = learnt(rows, lambda x: rng.logistic() < 2 * x[4] - 6.5)
+    assert selector.selected == [4]
+
+
+def test_a_constant_target_costs_nothing_and_fills_no_memory(rng):
+    selector = learnt(normal_rows(rng, 2000, width=3), lambda x: 1, window=20)
+    assert (selector.selected, selector.wealth) == ([], 0.05)
+    assert len(pickle.dumps(selector)) < 5000
+
+
+def test_a_late_feature_enters_and_one_that_vanishes_leaves(rng):
+    rows = [{**x, "early": rng.normal()} for x in normal_rows(rng, 1000)]
+    selector = learnt(rows, lambda x: x["early"] + rng.normal())
+    assert selector.selected == ["early"]
+    for x in normal_rows(rng, 1000):
+        late = rng.normal()
+        selector.learn_one({**x, "late": late}, late + rng.normal())
+    assert selector.selected == ["late"]
+
+
+def test_keys_may_be_any_hashable_even_if_they_print_alike(rng):
+    keys = [1, "1", ("a", "b"), None, frozenset([2]), 2.5]
+    rows = [dict(zip(keys, row, strict=True)) for row in rng.normal(size=(500, 6))]
+    selector = learnt(rows, lambda x: sum(x[key] for key in keys[:4]) + rng.normal())
+    assert set(selector.selected[:4]) == set(keys[:4])
+    assert set(selector.model().columns[:4]) == {"1", "1 [2]", "('a', 'b')", "None"}
+
+
+def test_a_text_value_is_a_category(rng):
+    rows = [{**x, "town": rng.choice(["Ely", "Rye", "Wem"])} for x in normal_rows(rng, 500)]
+    selector = learnt(rows, lambda x: 2 * (x["town"] == "Rye") + rng.normal())
+    assert selector.transform_one({"town": "Ely", 0: 1.0}) == {"town": "Ely"}
+    assert selector.model().predict({"town": ["Rye", "new"]}) == pytest.approx([2, 0], abs=0.25)
+
+
+@pytest.mark.parametrize("nothing", [0, None, float("nan"), pd.NA])
+def test_an_absent_key_is_zero(rng, nothing):
+    rows = [{key: 1 for key in range(10) if rng.random() < 0.2} for _ in range(500)]
+    y = [2 * x.get(3, 0) + rng.normal() for x in rows]
+    absent, present = OnlineSelector(), OnlineSelector()
+    for x, target in zip(rows, y, strict=True):
+        absent.learn_one(x, target)
+        present.learn_one({key: x.get(key, nothing) for key in reversed(range(10))}, target)
+    assert absent.selected[0] == 3
+    assert absent.model() == present.model()
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_batches_give_what_single_rows_do(rng, frame):
+    columns = {f"x{j}": rng.normal(size=600) for j in range(10)}
+    columns["town"] = rng.choice(["Ely", "Rye", "Wem"], 600)
+    y = columns["x2"] + 2 * (columns["town"] == "Rye") + rng.normal(size=600)
+    one, many = OnlineSelector(), OnlineSelector()
+    for at in range(600):
+        one.learn_one({name: column[at] for name, column in columns.items()}, y[at])
+    for part in (slice(70), slice(70, 600)):
+        many.learn_many(frame({name: c[part] for name, c in columns.items()}), y[part])
+    assert many.model() == one.model()
+    kept = many.transform_many(frame(columns))
+    assert type(kept) is type(frame(columns))
+    assert list(getattr(kept, "column_names", None) or kept.columns) == one.selected
+    assert {"x2", "town"} <= set(one.selected)
+
+
+def test_it_composes_with_bigrams_and_a_learner(rng):
+    selector = OnlineSelector()
+    words = feature_extraction.BagOfWords(ngram_range=(1, 2))
+    pipeline = words | selector | linear_model.LogisticRegression(optim.SGD(0.1))
+    right = []
+    for text, spam in messages(rng, 1000):
+        right.append(pipeline.predict_one(text) == spam)
+        pipeline.learn_one(text, spam)
+    assert {("free", "entry"), ("entry", "free")} & set(selector.selected)
+    assert set(pipeline[-1].weights) <= set(selector.selected)
+    assert np.mean(right[500:]) > 0.9
+
+
+@pytest.mark.parametrize("words", [feature_extraction.BagOfWords, feature_extraction.TFIDF])
+def test_it_composes_on_sparse_batches(rng, words):
+    selector = OnlineSelector()
+    pipeline = words(ngram_range=(1, 2)) | selector | linear_model.LogisticRegression(optim.SGD(5))
+    for _ in range(6):
+        texts, spam = map(pd.Series, zip(*messages(rng, 100), strict=True))
+        pipeline.learn_many(texts, spam)
+    assert {("free", "entry"), ("entry", "free")} & set(selector.selected)
+    assert len(pipeline.predict_many(texts)) == 100
+
+
+def test_it_may_be_the_last_step(rng):
+    pipeline, X = preprocessing.StandardScaler() | OnlineSelector(), rng.normal(size=(300, 5))
+    pipeline.learn_many(pd.DataFrame(X), pd.Series(rng.normal(X[:, 1])))
+    assert list(pipeline.transform_many(pd.DataFrame(X))) == [1]
+    assert list(pipeline.transform_one(dict(enumerate(X[0])))) == [1]
+
+
+def test_memory_is_bounded_however_many_keys_go_by(rng):
+    selector, sizes = OnlineSelector(window=50), []
+    for row in range(8000):
+        signal = rng.normal()
+        x = {f"{row // 10:05}-{j}": value for j, value in enumerate(rng.normal(size=20).tolist())}
+        selector.learn_one({**x, "signal": signal}, 2 * signal + rng.normal())
+        if row % 200 == 199:
+            sizes.append(len(pickle.dumps(selector)))
+    assert "signal" in selector.selected
+    assert max(sizes[20:]) < 1.1 * max(sizes[5:20])
+
+
+def test_a_pickle_carries_on_exactly(rng):
+    rows = [(x, x[0] + rng.normal()) for x in normal_rows(rng, 900)]
+    selector = OnlineSelector()
+    for x, y in rows[:400]:
+        selector.learn_one(x, y)
+    copy = pickle.loads(pickle.dumps(selector))
+    for x, y in rows[400:]:
+        selector.learn_one(x, y)
+        copy.learn_one(x, y)
+    assert copy.model() == selector.model()
+
+
+@pytest.mark.parametrize(
+    ("x", "y", "family", "message"),
+    [
+        ({"a": 1, "b": float("inf")}, 1, "auto", "'b' is inf"),
+        ({"a": 1, "b": [1]}, 1, "auto", r"'b' is \[1\]"),
+        ("some text", 1, "auto", "BagOfWords"),
+        ({"a": 1}, float("inf"), "auto", "infinite"),
+        ({"a": 1}, [1], "auto", "a number or a label"),
+        ({"a": 1}, "high", "gaussian", "must be a number"),
+        ({"a": 1}, -1, "poisson", "cannot have"),
+    ],
+)
+def test_a_bad_row_is_refused_and_changes_nothing(x, y, family, message):
+    selector = OnlineSelector(family=family)
+    before = pickle.dumps(selector)
+    with pytest.raises(ss.StreamselError, match=message):
+        selector.learn_one(x, y)
+    assert pickle.dumps(selector) == before
+
+
+def test_bad_batches_and_options_are_refused():
+    with pytest.raises(ss.StreamselError, match="2 rows, but y has 1"):
+        OnlineSelector().learn_many(pd.DataFrame({"a": [1, 2]}), [1])
+    for options in ({"alpha": 2}, {"window": 5}, {"family": "normal"}):
+        with pytest.raises(ss.StreamselError, match=next(iter(options))):
+            OnlineSelector(**options)
+
+
+def test_a_binomial_target_has_no_third_class():
+    selector = OnlineSelector(family="binomial")
+    with pytest.raises(ss.StreamselError, match="'c' is a third class"):
+        selector.learn_many(pd.DataFrame({"x": [1, 2, 3]}), ["a", "b", "c"])
+
+
+def test_a_window_grows_until_it_can_hold_many_classes(rng):
+    rows = normal_rows(rng, 500, width=3)
+    selector = learnt(rows, lambda x: f"class {rng.integers(40)}", window=20)
+    assert len(selector.model().classes) == 40
+
+
+def test_a_row_without_a_target_is_left_out():
+    selector = OnlineSelector()
+    with pytest.warns(ss.StreamselWarning, match="missing"):
+        selector.learn_one({"a": 1}, None)
+    assert pickle.dumps(selector) == pickle.dumps(OnlineSelector())
