@@ -283,11 +283,13 @@ class Aggregate(Part):
                 materialized=True,
             )
             tests += [f"e.t >= a.{end} - {dialect.literal(width)}", "e.slot = a.slot"]
+        words, where = dialect.outer_join("a.k1")
         return [*key, end], joining.table(
             "past",
             select([*(f"a.{k}" for k in (*key, end)), *(f"e.{c}" for c in ("t", *carried))]),
-            f"FROM {anchors} AS a LEFT JOIN {events} AS e",
+            f"FROM {anchors} AS a {words} {events} AS e",
             f"ON {' AND '.join(tests)}",
+            where,
         )
 
     def _sample(self, session: Session, names: Sequence[str]) -> pa.Table:

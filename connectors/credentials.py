@@ -9,7 +9,8 @@ _SETTING = re.compile(
     r"""(\b(?:ssl)?(?:password|passwd|pwd)\s*=\s*)('(?:\\.|[^'\\])*'|(?:(?![&\s]\w+=).)+)""",
     re.IGNORECASE | re.DOTALL,
 )
-_IN_QUERY = re.compile(r"://[^\s'/:@]*:[^\s']+@|'[^']*\bpassword\s*=[^']+'", re.IGNORECASE)
+_IN_URL = re.compile(r"(://[^\s'/:@]*:)[^\s']+@")
+_IN_TEXT = re.compile(r"('[^']*\bpassword\s*=\s*)[^'\s]+", re.IGNORECASE)
 
 
 def split_password(url: str) -> tuple[str, str | None, str]:
@@ -61,9 +62,9 @@ def scrubbed(message: str, url: str) -> str:
         # A short password is masked only as a whole word, or the message would be unreadable.
         pattern = re.escape(form) if len(form) > 5 else rf"(?<!\w){re.escape(form)}(?!\w)"
         message = re.sub(pattern, _MASK, message)
-    return _IN_QUERY.sub(_MASK, message)
+    return _IN_TEXT.sub(rf"\1{_MASK}", _IN_URL.sub(rf"\1{_MASK}@", message))
 
 
 def holds_password(sql: str) -> bool:
     """Whether a query carries an address with a password, as those for remote tables may."""
-    return bool(_IN_QUERY.search(sql))
+    return bool(_IN_URL.search(sql) or _IN_TEXT.search(sql))

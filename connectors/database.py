@@ -13,7 +13,7 @@ from streamsel.connectors.drivers import Session, is_address, is_connection
 from streamsel.connectors.join import Joined, Queried
 from streamsel.connectors.long import Long
 from streamsel.connectors.memory import MemorySource
-from streamsel.connectors.part import Joining, Lookup, Part, select
+from streamsel.connectors.part import Joining, Lookup, Part
 from streamsel.connectors.query import Parameters, Query, TableName
 from streamsel.connectors.reading import Reading
 from streamsel.connectors.rows import QuerySource, trained_kinds
@@ -93,10 +93,8 @@ def joining(
     made = Joining(dialect, query.relation(dialect), recorded.get("kinds", {}))
     added = {name for _, recipes in parts for name in recipes}
     own = [name for name in names if name not in added]
-    if parts:  # Aggregates read these rows too, and all must see the same ones.
-        needed = dict.fromkeys([*own, *(name for part, _ in parts for name in part.needs)])
-        listing = select([f"q.{dialect.identifier(name)}" for name in needed])
-        made.rows = made.table("rows", listing, f"FROM {made.rows} AS q")
+    if parts:
+        made.start(list(dict.fromkeys([*own, *(name for p, _ in parts for name in p.needs)])))
     made.columns.update({name: f"f.{dialect.identifier(name)}" for name in own})
     for part, recipes in parts:
         groups: dict[Hashable, dict[str, Json]] = {}

@@ -324,6 +324,8 @@ def _remedy(action: str, reason: str) -> str:
         return "Close the connection that is writing to it, or pass that connection."
     if action == "connect to":
         return "Check the address."
+    if action == "use":
+        return "Check that it is still open."
     if _LOST.search(reason):
         return "The connection was lost; run again."
     return "Check the query, and the names of its tables and columns."

@@ -73,11 +73,13 @@ def matches(ours: Codes, theirs: Codes) -> Codes:
 
 
 def shown(keys: pa.Table, row: int) -> str:
-    values = {name: keys[name].slice(row, 1) for name in keys.column_names}
-    return ", ".join(
-        f"{name} = {_comparable(v, name)[0] if _kind(v) != 'times' else v.cast(pa.string())[0]}"
-        for name, v in values.items()
-    )
+    pairs = []
+    for name, cell in zip(keys.column_names, keys.slice(row, 1).columns, strict=True):
+        text = "null" if cell.null_count else _comparable(cell, name)[0].as_py()
+        if kind_of(cell.type) == "time" and not cell.null_count:
+            text = str(np.datetime64(int(text), "s")).removesuffix("T00:00:00")
+        pairs.append(f"{name} = {text}")
+    return ", ".join(pairs)
 
 
 def _kind(column: Any) -> str:

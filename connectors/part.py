@@ -61,10 +61,21 @@ class Joining:
         times = {name for name in columns if self.kinds.get(name) == "time"}
         return [self.dialect.as_seconds(s) if n in times else s for n, s in plain.items()]
 
-    def join(self, table: str, ours: Sequence[str]) -> None:
-        """Join a table whose key columns are k1, k2, …"""
+    def start(self, columns: Sequence[str]) -> None:
+        """Name the first source's rows. Aggregates read them too, and must see the same ones."""
+        listing = select([*(f"q.{self.dialect.identifier(n)}" for n in columns), "1 AS ss_row"])
+        self.rows = self.table("rows", listing, f"FROM {self.rows} AS q")
+
+    def clauses(self) -> list[str]:
+        """What follows the list of columns."""
+        where = self.dialect.outer_join("f.ss_row")[1] if self.joins else ""
+        return [f"FROM {self.rows} AS f", *self.joins, where]
+
+    def join(self, table: str, ours: Sequence[str], *, indexed: bool = False) -> None:
+        """Join a table whose key columns are k1, k2, …, which an index may or may not cover."""
+        words = "LEFT JOIN" if indexed else self.dialect.outer_join("f.ss_row")[0]
         equal = " AND ".join(f"{table}.k{i} = {sql}" for i, sql in enumerate(ours, 1))
-        self.joins.append(f"LEFT JOIN {table} ON {equal}")
+        self.joins.append(f"{words} {table} ON {equal}")
 
 
 def numbered(letter: str, expressions: Sequence[str]) -> list[str]:
@@ -126,7 +137,10 @@ class Part(ABC):
         if not request.report or matched == total:
             return
         if matched or request.kinds:
-            request.notes.append(f"{total - matched:,} of {total:,} rows have nothing in {title}.")
+            request.notes.append(
+                f"{total - matched:,} of {total:,} rows have nothing in {title} for their "
+                f"{' and '.join(self.key)}."
+            )
         else:
             warn(f"None of the {total:,} rows has anything in {title}. Check its key and times.")
 
@@ -154,14 +168,14 @@ class Lookup(Part):
     def write(self, recipes: Recipes, joining: Joining) -> None:
         dialect = joining.dialect
         values = [f"q.{dialect.identifier(name)}" for name in recipes]
+        computed = any(joining.kinds.get(name) == "time" for name in self.key)
         table = joining.table(
             "lookup",
             select([*numbered("k", joining.key(self.key, "q")), *numbered("v", values)]),
             f"FROM {self.query.relation(dialect)} AS q",
-            # SQLite indexes a stored key for the join, but not a computed one.
-            materialized=any(joining.kinds.get(name) == "time" for name in self.key),
+            materialized=computed,  # So that SQLite can index the key for the join.
         )
-        joining.join(table, joining.key(self.key, "f"))
+        joining.join(table, joining.key(self.key, "f"), indexed=not computed)
         joining.columns.update({name: f"{table}.v{i}" for i, name in enumerate(recipes, 1)})
 
 

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -74,6 +74,7 @@ class QuerySource(Source):
         self.key = key[0] if len(key) == 1 else None
         self._needed, self._kinds, self._idle = needed, kinds, idle or session.close
         self._kept, self._n_rows = Kept(), 0
+        self._names: Sequence[str] | None = None
         self._notes: list[str] = []
         self._lock = threading.RLock()
 
@@ -90,7 +91,10 @@ class QuerySource(Source):
 
     @property
     def names(self) -> Sequence[str]:
-        return self._names
+        if self._names is not None:
+            return self._names
+        with self._connected():
+            return self._described()
 
     @property
     def n_rows(self) -> int:
@@ -116,29 +120,37 @@ class QuerySource(Source):
         rows = {"query": self.query.to_json(), "key": list(self.key_columns)}
         return Schema(columns, {"database": {"dialect": dialect and dialect.name, **rows}})
 
-    @cached_property
-    def _names(self) -> Sequence[str]:
-        try:
+    def _described(self) -> Sequence[str]:
+        if self._names is None:
             names = self.session.names(self.query)
-        finally:
-            self._idle()
-        check_columns(self.key_columns, names, self.query.title)
-        return names
+            check_columns(self.key_columns, names, self.query.title)
+            self._names = names
+        return self._names
+
+    @contextmanager
+    def _connected(self) -> Iterator[None]:
+        with self._lock:
+            try:
+                yield
+            finally:
+                self._idle()
+
+    def _holds(self, names: Sequence[str]) -> bool:
+        return self.has_run and all(name in self._kept.types for name in names)
 
     def _fetch(self, names: Sequence[str]) -> None:
-        with self._lock:
-            if self.has_run and all(name in self._kept.types for name in names):
+        if self._holds(names):
+            return
+        with self._connected():
+            if self._holds(names):  # Another thread has fetched them meanwhile.
                 return
-            check_columns([*names, *(self._needed or ())], self.names, self.query.title)
+            wanted = self._described()
+            check_columns([*names, *(self._needed or ())], wanted, self.query.title)
             # A second run takes every column, so that there is never a third.
-            wanted = self.names
             if self._needed is not None and not self.has_run:
                 chosen = {*names, *self._needed, *self.key_columns}
                 wanted = [name for name in wanted if name in chosen] or wanted[:1]
-            try:
-                self._run(wanted)
-            finally:
-                self._idle()
+            self._run(wanted)
 
     def _run(self, names: Sequence[str]) -> None:
         result = self.session.select(self.query, names)
@@ -159,7 +171,7 @@ class QuerySource(Source):
                     f"The rows of {self.query.title} changed, or came in another order, between "
                     "two readings. Pass connectors.sql(url, query), which reads them once."
                 )
-        self._kept, self._n_rows, self._notes = kept, result.n_rows, result.notes
+        self._n_rows, self._notes, self._kept = result.n_rows, result.notes, kept
         if order is not None:
             self._notes.append(
                 f"Rows are in the order of {', '.join(map(repr, self.key_columns))}."

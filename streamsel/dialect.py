@@ -105,6 +105,13 @@ class Dialect(ABC):
         groups = [self.total(addends[i : i + _TERMS_PER_BRACKET], separator) for i in starts]
         return self.total(groups, separator)
 
+    def outer_join(self, present: str) -> tuple[str, str]:
+        """The words that left-join a table without an index, and any WHERE clause that they need.
+
+        `present` is a column of the left side that is NULL only in rows that may be dropped.
+        """
+        return "LEFT JOIN", ""
+
     @abstractmethod
     def double(self, sql: str) -> str:
         """A numeric value, cast to a double."""
@@ -256,6 +263,11 @@ class Postgres(Dialect):
         if function == "exp":  # Underflow is an error here, not 0.
             return f"CASE WHEN {sql} < -700 THEN 0 ELSE exp({sql}) END"
         return super().call(function, sql)
+
+    def outer_join(self, present: str) -> tuple[str, str]:
+        # Expecting few rows, the planner would compare every pair. It cannot run a full join so,
+        # and COALESCE keeps it from seeing that this one is a left join.
+        return "FULL JOIN", f"WHERE COALESCE({present} IS NOT NULL, FALSE)"
 
     def double(self, sql: str) -> str:
         return f"CAST({sql} AS float8)"

@@ -128,20 +128,29 @@ def exports(model: ss.Model, path: Path) -> list[dict[str, object]]:
     return rows
 
 
-def erased_future(model: ss.Model, path: Path, step: int) -> list[dict[str, object]]:
-    """Predict the flights asked about up to a moment, then again with all later facts erased."""
+def erased_future(path: Path) -> list[dict[str, object]]:
+    """Fetch the columns, erase all that became known from one moment on, and fetch them again."""
     import duckdb
 
     moment, url = dt.datetime(2013, 12, 5, 20), f"duckdb:///{path}"
-    period = (moment - dt.timedelta(days=2), moment + dt.timedelta(hours=2))
-    before = model.predict(source(url, period, step, 2))
+
+    def fetched() -> pa.Table:
+        hours = dt.timedelta(hours=6)
+        data = source(url, (moment - hours, moment + hours), 1, len(STAGES) - 1)
+        return data.read(data.names)
+
+    before = fetched()
     with duckdb.connect(path) as connection:
         unknown = "UPDATE flights SET dep_delay = NULL, departed = NULL WHERE departed >= ?"
-        ((erased,),) = connection.execute(unknown, [moment]).fetchall()
+        connection.execute(unknown, [moment])
         # A report filed under an hour may be made at any time within that hour.
         connection.execute("DELETE FROM weather WHERE observed + INTERVAL 1 HOUR > ?", [moment])
-    changed = int((model.predict(source(url, period, step, 2)) != before).sum())
-    return [{"departures erased": erased, "flights": len(before), "predictions changed": changed}]
+    pairs = list(zip(before.to_pylist(), fetched().to_pylist(), strict=True))
+    rows: list[dict[str, object]] = []
+    for label, later in (("up to that moment", False), ("after it", True)):
+        changed = [old != new for old, new in pairs if (old["asked"] > moment) == later]
+        rows.append({"cut-off": label, "flights": len(changed), "with any change": sum(changed)})
+    return rows
 
 
 def run(setting: Setting) -> list[Table]:
@@ -175,5 +184,5 @@ def run(setting: Setting) -> list[Table]:
             Table(f"Arrival more than 15 minutes late: {sizes}", scores, ("columns", "AUC")),
             Table("The terms of the last model", terms),
             Table("Exported SQL against predict", exports(model, path)),
-            Table("With the future erased", erased_future(model, path, 1)),
+            Table("With the future erased", erased_future(path)),
         ]

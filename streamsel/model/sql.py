@@ -97,7 +97,7 @@ class _Inputs:
         items = [f"{self._sql(*asked)} AS {alias}" for asked, alias in self._aliases.items()]
         _check_width(len(items), made.dialect)
         listing = select(items or ["1 AS one"])
-        return made.table("inputs", listing, f"FROM {made.rows} AS f", *made.joins)
+        return made.table("inputs", listing, *made.clauses())
 
     def _sql(self, view: View, column: str) -> str:
         dialect, sql = self._made.dialect, self._made.columns[column]
@@ -112,7 +112,8 @@ class _Inputs:
 def _number(sql: str, notation: Notation, dialect: Dialect) -> str:
     """A number that came from a file in training, with its spellings and codes for missing."""
     if notation.form == "boolean":
-        return _answer(f"trim({dialect.as_label(sql)})", *map(dialect.literal, (0, 1)), dialect)
+        label = f"trim({dialect.as_label(sql)})"
+        return _answer(label, dialect.literal(0), dialect.literal(1), dialect)
     number = dialect.as_number(sql)
     for word in notation.missing:
         with suppress(ValueError):

@@ -40,7 +40,7 @@ def serve():
         how = {"cwd": folder, "stderr": subprocess.STDOUT, **_owner(folder)}
         made = subprocess.run(
             [binaries / "initdb", "-D", "data", "-U", USER, "--pwfile=password", "--no-sync",
-             "--auth=scram-sha-256", "--encoding=UTF8", "--locale=C"],
+             "--auth=md5", "--encoding=UTF8", "--locale=C"],
             stdout=subprocess.PIPE, text=True, **how,
         )  # fmt: skip
         if made.returncode:

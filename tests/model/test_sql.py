@@ -15,6 +15,8 @@ from streamsel.features import expression
 from streamsel.features.composites import Centred, Difference, Product, Ratio
 from streamsel.features.expression import Expression, Not
 from streamsel.features.levels import Level, Missing, Rare
+from streamsel.features.phrases import Fragment, Phrase
+from streamsel.features.tokenizers import PORTABLE, Tokenizer
 from streamsel.features.transforms import (
     Clipped,
     Comparison,
@@ -52,6 +54,7 @@ def table(n=120, seed=0, levels=("o'k", "O'K", "a\\b", "unseen")):
             KIND: gappy(random.choice(levels, n)),
             WHEN: gappy(random.integers(-(10**14), 2 * 10**15, n), pa.timestamp("us", "UTC")),
             "code": gappy(random.integers(0, 4, n) / 2),
+            "note": gappy(random.choice(["Paid LATE, again", "late paid", "unpaid", ""], n)),
             "flag": gappy(random.random(n) < 0.5),
         }
     )
@@ -71,6 +74,8 @@ def every_kind():
         *(Rare(KIND, ("O'K", "o'k")), Not(level), Centred(shift, 0.1, 1.0)),
         *(Missing(SIZE, "number"), Missing(KIND, "category"), Missing(WHEN, "time")),
         Product((Centred(Log(size), 0.1, 1.0), Square(shift, -1.0), Not(level)), (-3.0, 4.0)),
+        Phrase("note", Tokenizer(PORTABLE), ("paid", "late")),
+        Fragment("note", Tokenizer(PORTABLE), "aid", False, True),
         *(Ratio(shift, size), Ratio(size, replace(code, low=0.5), (-1.0, 2.0), logged=True)),
         Difference(size, shift, (-1.0, 5.0), -0.7),
     ]
