@@ -1,7 +1,8 @@
 """Dense source columns, swept where they lie in memory.
 
-One fused pass gives eight products and a weighted sum of squares for each column. Columns are
-shifted by their first value, so that a large offset does not cancel a small spread.
+One fused pass gives eight products and a weighted sum of squares for each column. Values are
+shifted by the column's first, so that a large offset does not cancel a small spread, and then
+summed in float32, which keeps the arithmetic as fast as the reading.
 """
 
 from collections.abc import Sequence
@@ -10,8 +11,8 @@ from typing import Any
 import numpy as np
 from numba import carray
 
-from streamsel.blocks.block import Indices
-from streamsel.blocks.intrinsics import pointer_like
+from streamsel.blocks.block import Indices, aligned_lanes
+from streamsel.blocks.intrinsics import STRIP, pointer_like, sweep_strips
 from streamsel.blocks.jit import kernel
 from streamsel.blocks.threads import in_threads, spans
 from streamsel.frame import Floats
@@ -19,7 +20,20 @@ from streamsel.frame import Floats
 VECTORS = 8
 _ROW_TILE = 4096
 _COLUMN_TILE = 256
+_GROUP, _BAND = 4, 48
 _CHUNK_CELLS = 1 << 22
+
+
+class Vectors:
+    """Up to eight vectors in float32, interleaved in strips as the kernels read them."""
+
+    def __init__(self, vectors: Sequence[Floats]) -> None:
+        self.height, self.few = len(vectors[0]), len(vectors) <= 2
+        whole, rest = divmod(self.height, STRIP)
+        self.packed = aligned_lanes((whole + 1) * 4).reshape(whole + 1, VECTORS, STRIP)
+        for slot, vector in enumerate(vectors):
+            self.packed[:whole, slot] = vector[: whole * STRIP].reshape(whole, STRIP)
+            self.packed[whole, slot, :rest] = vector[whole * STRIP :]
 
 
 class DenseColumns:
@@ -43,13 +57,21 @@ class DenseColumns:
             taken[:] = self._values[:, positions][rows]
         return taken
 
-    def explained(self, positions: Indices, directions: Floats) -> Floats:
-        """‖directionsᵀz‖² for some columns z. The directions are orthogonal to a constant."""
-        copies = (self.take(part) for part in chunks(positions, self.height))
-        return np.concatenate([np.square(directions.T @ (z - z[0])).sum(axis=0) for z in copies])
+    def exact(
+        self, positions: Indices, score: Floats, weight: Floats, directions: Floats
+    ) -> Floats:
+        """In float64, for some columns z: zᵀscore, z's weighted variation, and ‖directionsᵀz‖²."""
+        found = []
+        for part in chunks(positions, self.height):
+            z = self.take(part)
+            z -= z[0].copy()
+            z -= weight @ z / weight.sum()
+            explained = np.square(directions.T @ z).sum(axis=0)
+            found.append([score @ z, weight @ np.square(z, out=z), explained])
+        return np.concatenate(found, axis=1)
 
-    def moments(self, vectors: Floats) -> Floats:
-        """For `vectors` of 8 × n, width × 9 sums: Σz·v for each v, then Σz²·vectors[1]."""
+    def moments(self, vectors: Vectors) -> Floats:
+        """Width × 9 sums: Σz·v for each of the vectors, then Σz²·v₁."""
         values = self._values
         if self._rows is None and self._listed:
             return _listed_moments(values, vectors)
@@ -70,7 +92,7 @@ def chunks(positions: Indices, height: int) -> list[Indices]:
     return [positions[start : start + step] for start in range(0, len(positions), step)]
 
 
-def _listed_moments(columns: Sequence[Any], vectors: Floats) -> Floats:
+def _listed_moments(columns: Sequence[Any], vectors: Vectors) -> Floats:
     sums = np.empty((len(columns), VECTORS + 1))
     held = [
         np.ascontiguousarray(c, np.float32 if c.dtype == np.float32 else float) for c in columns
@@ -83,95 +105,105 @@ def _listed_moments(columns: Sequence[Any], vectors: Floats) -> Floats:
     return sums
 
 
-def _column_moments(addresses: Indices, dtype: Any, vectors: Floats) -> Floats:
+def _column_moments(addresses: Indices, dtype: Any, vectors: Vectors) -> Floats:
     sums = np.zeros((len(addresses), VECTORS + 1))
-    sample = np.empty(0, dtype)
+    sample, height, packed = np.empty(0, dtype), vectors.height, vectors.packed
     in_threads(
-        lambda part: _sweep_columns(addresses[part], sample, vectors, sums[part]),
-        spans(len(addresses), vectors.shape[1]),
+        lambda part: _sweep_columns(
+            addresses[part], sample, packed, height, vectors.few, sums[part]
+        ),
+        spans(len(addresses), height),
     )
     return sums
 
 
-def _row_moments(values: Any, vectors: Floats) -> Floats:
+def _row_moments(values: Any, vectors: Vectors) -> Floats:
     height, width = values.shape
-    sample, shift = np.empty(0, values.dtype), values[0].astype(float)
+    sample, shift = np.empty(0, values.dtype), np.array(values[0])
 
     def sweep(rows: slice) -> Floats:
-        sums = np.zeros((width, VECTORS + 1))
-        address, stride = values.ctypes.data, values.strides[0]
-        _sweep_rows(address, stride, sample, rows.start, rows.stop, shift, vectors, sums)
+        sums = np.zeros((-(-width // _COLUMN_TILE), VECTORS + 1, _COLUMN_TILE))
+        for top in range(rows.start, rows.stop, _ROW_TILE):
+            tiles = np.zeros(sums.shape, np.float32)
+            end, start = min(top + _ROW_TILE, rows.stop), values.ctypes.data
+            _sweep_rows(start, values.strides[0], sample, top, end, shift, vectors.packed, tiles)
+            sums += tiles
         return sums
 
-    return sum(in_threads(sweep, spans(height, width)), np.zeros((width, VECTORS + 1)))
+    with np.errstate(invalid="ignore"):
+        total = np.sum(in_threads(sweep, spans(height, width)), axis=0)
+    return np.asarray(total.transpose(0, 2, 1).reshape(-1, VECTORS + 1)[:width])
 
 
 @kernel(fastmath=True)
-def _sweep_columns(addresses: Any, sample: Any, vectors: Any, sums: Any) -> None:
-    """Two columns at a time, so that each load of a vector serves both."""
-    height, width = vectors.shape[1], len(addresses)
-    for top in range(0, height, _ROW_TILE):
-        end = min(top + _ROW_TILE, height)
-        v0, v1, v2 = vectors[0][top:end], vectors[1][top:end], vectors[2][top:end]
-        v3, v4, v5 = vectors[3][top:end], vectors[4][top:end], vectors[5][top:end]
-        v6, v7 = vectors[6][top:end], vectors[7][top:end]
-        for j in range(0, width, 2):
-            k = min(j + 1, width - 1)
-            left = carray(pointer_like(addresses[j], sample), height)
-            right = carray(pointer_like(addresses[k], sample), height)
-            x0, z0 = np.float64(left[0]), np.float64(right[0])
-            left, right = left[top:end], right[top:end]
-            a0 = a1 = a2 = a3 = a4 = a5 = a6 = a7 = a8 = 0.0
-            b0 = b1 = b2 = b3 = b4 = b5 = b6 = b7 = b8 = 0.0
-            for i in range(end - top):
-                x, z = left[i] - x0, right[i] - z0
-                xw, zw = x * v1[i], z * v1[i]
-                a0, a1, a2, a3 = a0 + x * v0[i], a1 + xw, a2 + x * v2[i], a3 + x * v3[i]
-                b0, b1, b2, b3 = b0 + z * v0[i], b1 + zw, b2 + z * v2[i], b3 + z * v3[i]
-                a4, a5, a6, a7 = a4 + x * v4[i], a5 + x * v5[i], a6 + x * v6[i], a7 + x * v7[i]
-                b4, b5, b6, b7 = b4 + z * v4[i], b5 + z * v5[i], b6 + z * v6[i], b7 + z * v7[i]
-                a8, b8 = a8 + x * xw, b8 + z * zw
-            for slot, value in enumerate((a0, a1, a2, a3, a4, a5, a6, a7, a8)):
-                sums[j, slot] += value
-            if k > j:
-                for slot, value in enumerate((b0, b1, b2, b3, b4, b5, b6, b7, b8)):
-                    sums[k, slot] += value
+def _sweep_columns(
+    addresses: Any, sample: Any, packed: Any, height: int, few: bool, sums: Any
+) -> None:
+    """A few columns take turns over a short band of rows, whose vectors stay in the L1 cache."""
+    width, strips, size = len(addresses), height // STRIP, STRIP * sample.itemsize
+    partial = np.zeros((_GROUP, VECTORS + 1, STRIP), np.float32)
+    for top in range(0, strips, _ROW_TILE // STRIP):
+        end = min(top + _ROW_TILE // STRIP, strips)
+        for left in range(0, width, _GROUP):
+            right = min(left + _GROUP, width)
+            for band in range(top, end, _BAND):
+                count, vectors = min(_BAND, end - band), packed[band].ctypes.data
+                for j in range(left, right):
+                    first = carray(pointer_like(addresses[j], sample), 1)[0]
+                    if j + 1 < right:
+                        ahead = addresses[j + 1] + band * size
+                    elif band + _BAND < end:
+                        ahead = addresses[left] + (band + _BAND) * size
+                    else:
+                        ahead = addresses[min(right, width - 1)] + top * size
+                    at, into = addresses[j] + band * size, partial[j - left].ctypes.data
+                    if few:
+                        sweep_strips(2, first, at, ahead, vectors, count, into)
+                    else:
+                        sweep_strips(8, first, at, ahead, vectors, count, into)
+            for j in range(left, right):
+                for slot in range(VECTORS + 1):
+                    for lane in range(STRIP):
+                        sums[j, slot] += partial[j - left, slot, lane]
+                        partial[j - left, slot, lane] = 0
+    for j in range(width):
+        column = carray(pointer_like(addresses[j], sample), height)
+        for lane in range(height - strips * STRIP):
+            z = np.float64(column[strips * STRIP + lane] - column[0])
+            for slot in range(VECTORS):
+                sums[j, slot] += z * packed[strips, slot, lane]
+            sums[j, VECTORS] += z * z * packed[strips, 1, lane]
 
 
 @kernel(fastmath=True)
 def _sweep_rows(
-    address: int, stride: int, sample: Any, top: int, end: int, shift: Any, vectors: Any, sums: Any
+    address: int, stride: int, sample: Any, top: int, end: int, shift: Any, packed: Any, tiles: Any
 ) -> None:
     """Eight rows of a tile at a time, so that each update of a sum serves all eight."""
     width = len(shift)
-    rows, factors = np.zeros((8, _COLUMN_TILE)), np.zeros((VECTORS, 8))
-    tiles = np.zeros((-(-width // _COLUMN_TILE), VECTORS + 1, _COLUMN_TILE))
-    r0, r1, r2, r3 = rows[0], rows[1], rows[2], rows[3]
-    r4, r5, r6, r7 = rows[4], rows[5], rows[6], rows[7]
+    rows, factors = np.zeros((8, _COLUMN_TILE), np.float32), np.zeros((VECTORS, 8), np.float32)
     for first in range(top, end, 8):
         for i in range(8):
             for slot in range(VECTORS):
-                factors[slot, i] = vectors[slot, first + i] if first + i < end else 0.0
+                strip, lane = divmod(min(first + i, end - 1), STRIP)
+                factors[slot, i] = packed[strip, slot, lane] if first + i < end else 0.0
         for tile in range(len(tiles)):
             start = tile * _COLUMN_TILE
-            span = min(_COLUMN_TILE, width - start)
-            origin = shift[start:]
+            span, origin = min(_COLUMN_TILE, width - start), shift[start:]
             for i in range(8):
                 at = address + stride * min(first + i, end - 1)
-                row, shifted = carray(pointer_like(at, sample), width)[start:], rows[i]
+                row = carray(pointer_like(at, sample), width)[start:]
                 for j in range(span):
-                    shifted[j] = row[j] - origin[j]
+                    rows[i, j] = row[j] - origin[j]
             for slot in range(VECTORS + 1):
                 if slot == VECTORS:
                     for i in range(8):
-                        shifted = rows[i]
                         for j in range(span):
-                            shifted[j] *= shifted[j]
-                f, total = factors[slot if slot < VECTORS else 1], tiles[tile, slot]
-                f0, f1, f2, f3, f4, f5, f6, f7 = f[0], f[1], f[2], f[3], f[4], f[5], f[6], f[7]
+                            rows[i, j] *= rows[i, j]
+                v = slot if slot < VECTORS else 1
+                f0, f1, f2, f3 = factors[v, 0], factors[v, 1], factors[v, 2], factors[v, 3]
+                f4, f5, f6, f7 = factors[v, 4], factors[v, 5], factors[v, 6], factors[v, 7]
                 for j in range(span):
-                    low = f0 * r0[j] + f1 * r1[j] + f2 * r2[j] + f3 * r3[j]
-                    total[j] += low + f4 * r4[j] + f5 * r5[j] + f6 * r6[j] + f7 * r7[j]
-    for j in range(width):
-        for slot in range(VECTORS + 1):
-            sums[j, slot] = tiles[j // _COLUMN_TILE, slot, j % _COLUMN_TILE]
+                    low = f0 * rows[0, j] + f1 * rows[1, j] + f2 * rows[2, j] + f3 * rows[3, j]
+                    high = f4 * rows[4, j] + f5 * rows[5, j] + f6 * rows[6, j] + f7 * rows[7, j]
+                    tiles[tile, slot, j] += low + high

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from streamsel.blocks.block import Indices, LinearBlock, Singles, aligned_lanes
+from streamsel.blocks.dense import VECTORS, Vectors
 from streamsel.blocks.intrinsics import add_lanes
 from streamsel.blocks.jit import kernel
 from streamsel.blocks.threads import in_threads, spans
@@ -51,15 +52,20 @@ class SparseColumns:
     def take(self, positions: Indices) -> Floats:
         return np.asarray(self.matrix[:, positions].toarray(order="F"), dtype=float)
 
-    def explained(self, positions: Indices, directions: Floats) -> Floats:
-        by_row, step = np.ascontiguousarray(directions), 1 << 16
-        parts = (positions[start : start + step] for start in range(0, len(positions), step))
-        return np.concatenate([np.square(self.matrix[:, p].T @ by_row).sum(axis=1) for p in parts])
+    def exact(
+        self, positions: Indices, score: Floats, weight: Floats, directions: Floats
+    ) -> Floats:
+        by_row, step, found = np.ascontiguousarray(directions), 1 << 16, []
+        for start in range(0, len(positions), step):
+            z = self.matrix[:, positions[start : start + step]].T.astype(float)
+            total = z.power(2) @ weight - np.square(z @ weight) / weight.sum()
+            found.append([z @ score, total, np.square(z @ by_row).sum(axis=1)])
+        return np.concatenate(found, axis=1)
 
-    def moments(self, vectors: Floats) -> Floats:
-        """Unshifted, and with a tenth sum: Σz²·vectors[0]²."""
-        matrix, by_row = self.matrix, np.ascontiguousarray(vectors.T)
-        sums = np.empty((self.width, len(vectors) + 2))
+    def moments(self, vectors: Vectors) -> Floats:
+        """Unshifted, and with a tenth sum: Σz²·v₀²."""
+        matrix, by_row = self.matrix, vectors.packed.transpose(0, 2, 1).reshape(-1, VECTORS)
+        sums = np.empty((self.width, VECTORS + 2))
         # Frequent words come first in many vocabularies, so threads share entries, not columns.
         cuts = np.searchsorted(matrix.indptr, [part.start for part in spans(matrix.nnz, 8)])
 
@@ -95,9 +101,11 @@ def _moments(starts: Any, rows: Any, values: Any, by_row: Any, sums: Any) -> Non
     for j in range(len(starts) - 1):
         a0 = a1 = a2 = a3 = a4 = a5 = a6 = a7 = a8 = a9 = 0.0
         for entry in range(starts[j], starts[j + 1]):
-            z, v = np.float64(values[entry]), by_row[rows[entry]]
-            a0, a1, a2, a3 = a0 + z * v[0], a1 + z * v[1], a2 + z * v[2], a3 + z * v[3]
-            a4, a5, a6, a7 = a4 + z * v[4], a5 + z * v[5], a6 + z * v[6], a7 + z * v[7]
-            a8, a9 = a8 + z * z * v[1], a9 + (z * v[0]) ** 2
+            z, i = np.float64(values[entry]), np.uint64(rows[entry])
+            zr, zw = z * by_row[i, 0], z * by_row[i, 1]
+            a0, a1, a2, a3 = a0 + zr, a1 + zw, a2 + z * by_row[i, 2], a3 + z * by_row[i, 3]
+            a4, a5 = a4 + z * by_row[i, 4], a5 + z * by_row[i, 5]
+            a6, a7 = a6 + z * by_row[i, 6], a7 + z * by_row[i, 7]
+            a8, a9 = a8 + z * zw, a9 + zr * zr
         for slot, value in enumerate((a0, a1, a2, a3, a4, a5, a6, a7, a8, a9)):
             sums[j, slot] = value

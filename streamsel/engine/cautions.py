@@ -3,8 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
+from streamsel.blocks.block import Indices
 from streamsel.engine.search import Search
 from streamsel.features.expression import Expression
 from streamsel.frame import Floats
@@ -95,23 +97,28 @@ def _counts_rows(values: Floats) -> bool:
 
 def _duplicates(search: Search, names: Sequence[str]) -> Iterator[str]:
     """Rows that agree in the target and these columns, far more often than chance would have it."""
-    frame, n = search.store.frame, search.store.frame.n_rows
-    _, groups, counts = np.unique(search.problem.y[: 5 * _SAMPLE_ROWS], False, True, True)
-    chance, size = float(np.square(counts / len(groups)).sum()), len(groups)
-    for name in names:
-        if groups.max() + 1 > (1 - _DUPLICATES) * size:
-            return
-        labelled = search.store.kind(name) in ("category", "text")
-        column = frame.labels(name) if labelled else frame.raw(name)
-        codes = pc.rank(column[:size], tiebreaker="dense").to_numpy().astype(np.int64)
+    frame, size = search.store.frame, min(search.store.frame.n_rows, _SAMPLE_ROWS)
+    groups, chance = np.zeros(size, np.int64), 1.0
+    for name in (None, *names):
+        if name is None:
+            column = pa.array(search.problem.y)
+        else:
+            labelled = search.store.kind(name) in ("category", "text")
+            column = frame.labels(name) if labelled else frame.raw(name)
+        codes = _codes(column[:size])
         chance *= float(np.square(np.bincount(codes) / size).sum())
-        groups = np.unique(groups * (size + 1) + codes, return_inverse=True)[1]
-    repeated = 1 - (groups.max() + 1) / size
-    if names and repeated > _DUPLICATES and chance * n < 1e-3 * repeated:
+        groups = _codes(pa.array(groups * size + codes))
+        if (repeated := 1 - (groups.max() + 1) / size) <= _DUPLICATES:
+            return
+    if names and chance * size < 1e-3 * repeated:
         yield (
             f"About {repeated:.0%} of the rows repeat another row. Repeats overstate the evidence: "
             "remove them, or name what they share as the cluster."
         )
+
+
+def _codes(column: pa.Array | pa.ChunkedArray) -> Indices:
+    return np.asarray(pc.index_in(column, value_set=column.unique()), dtype=np.intp)
 
 
 def _squared_correlation(x: Floats, y: Floats) -> float:

@@ -1,5 +1,6 @@
 """A selection, frozen into a model."""
 
+import math
 from collections.abc import Sequence
 
 from streamsel.engine.selection import Selection
@@ -31,8 +32,8 @@ def freeze(
                 expression=held.expression.bounded(column),
                 name=name,
                 coef=coefficient(slope),
-                log_p_value=entry.log_p_value if entry else float("nan"),
-                level=entry.level if entry else float("nan"),
+                log_p_value=entry.log_p_value if entry else math.nan,
+                level=entry.level if entry else math.nan,
                 discovery=held.discovery,
             )
         )

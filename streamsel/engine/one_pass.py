@@ -4,14 +4,14 @@ import hashlib
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 from scipy import special
 
 from streamsel.blocks.sparse import SparseColumns, indicators
-from streamsel.engine.runs import Other, Run, pieces, split
+from streamsel.engine.runs import Other, Run, Screens, pieces, split
 from streamsel.engine.search import Search
 from streamsel.engine.selection import MISSES
 from streamsel.engine.shortlist import OPTIMISM
@@ -19,10 +19,10 @@ from streamsel.errors import StreamselError
 from streamsel.features.expression import Expression
 from streamsel.features.levels import levels_of
 from streamsel.features.variables import as_given
-from streamsel.inference.screen import ColumnScreen, score_needed
+from streamsel.inference.screen import score_needed
 from streamsel.source import Matrix, contents
 
-Columns = pa.Table | Matrix
+Columns: TypeAlias = pa.Table | Matrix
 
 #: After an acceptance the rest of a piece is swept again, so pieces are kept small.
 _PIECE_CELLS = 1 << 21
@@ -32,7 +32,7 @@ _SECONDS_BETWEEN_CHECKPOINTS = 1.0
 class OnePass:
     def __init__(self, search: Search) -> None:
         self._search = search
-        self._screens: list[ColumnScreen] | None = None
+        self._screens: Screens | None = None
         self._digest = hashlib.sha256()
         self._unseen = set(search.problem.layout.special)
 

@@ -58,7 +58,7 @@ class Options:
             value = getattr(self, name)
             if value is None and name != "seed":
                 continue
-            if isinstance(value, bool) or not isinstance(value, kind) or not float(value) >= 0:  # type: ignore[arg-type]
+            if isinstance(value, bool) or not isinstance(value, kind) or not float(value) >= 0:
                 raise StreamselError(f"{name} must be {noun} from 0 up, not {value!r}.")
         if self.resume is not None and not isinstance(self.resume, Model):
             raise StreamselError(f"resume must be a model or its file, not {self.resume!r}.")

@@ -20,6 +20,8 @@ from streamsel.source import Matrix
 
 #: A price above this is paid only on a fresh sweep, where something cheaper cannot be waiting.
 _STALE_LIMIT = 0.05
+#: A sweep of plain columns counts as fresh while this share of its deviance remains.
+_FRESH = 0.9
 #: With generators, sweep again once the gains fall below this share of the sweep's first.
 _FADED = 0.4
 #: Up to this many cells, every column gets its exact variance on every sweep.
@@ -55,20 +57,21 @@ class Revisit:
                 selection.auction.pay(CLOSING)
                 return "No remaining candidate passed at a level that the wealth could pay for."
             least_gain = _FADED * bid.gain if search.options.generating else 0.0
+            swept = selection.fit.deviance
             while bid is not None:
                 search.store.fetch(bid.expression.columns)
                 selection.settle(bid.expression, bid.values, bid.generator, bid.log_p)
-                shortlist.strike(bid.expression)
                 search.check_room()
                 search.tick("testing", selection.position)
-                bid = shortlist.winner(_STALE_LIMIT, least_gain)
+                fresh = not search.options.generating and selection.fit.deviance > _FRESH * swept
+                bid = shortlist.winner(CLOSING if fresh else _STALE_LIMIT, least_gain)
             search.cursor.sweeps += 1
 
     def _sweep(self) -> Shortlist:
         search, selection = self._search, self._search.selection
         doing = f"sweep {search.cursor.sweeps + 1}"
         search.tick(doing, 0)
-        counts, survivors = {}, []
+        counts, survivors = {}, list[Survivor]()
         if self._columns and self._scan is not None:
             counts[COLUMNS], survivors = self._sweep_columns(self._scan, doing)
         if search.options.generating:
@@ -127,7 +130,7 @@ class Revisit:
             return []
         small = scan.cells <= _RESIDENT_CELLS and scan.width <= _RESIDENT_COLUMNS
         runs = chain.from_iterable(scan.parts()) if small else scan.sparse_parts()
-        names, sparse = [], []
+        names, sparse = list[str](), []
         for run in (part for part in runs if isinstance(part, Run)):
             matrix = run.columns.matrix if isinstance(run.columns, SparseColumns) else None
             if matrix is not None and not (small and matrix.nnz > _DENSE_ENOUGH * scan.cells):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,18 @@ from streamsel.source import Matrix, Numbered
 
 
 @dataclass(frozen=True)
+class Screens:
+    """One screen for each channel of a fit, and the columns that are terms of it as they are."""
+
+    channels: Sequence[ColumnScreen]
+    inside: frozenset[str]
+
+    def largest(self, columns: DenseColumns | SparseColumns, names: Sequence[str]) -> Floats:
+        found = (c.scores(columns, lambda at: names[at] in self.inside) for c in self.channels)
+        return reduce(lambda a, b: np.maximum(a, b), map(np.array, found))
+
+
+@dataclass(frozen=True)
 class Run:
     """Adjacent numeric columns, from position `start` of their shard. A time counts in days."""
 
@@ -25,15 +38,17 @@ class Run:
     names: Sequence[str]
     columns: DenseColumns | SparseColumns
 
-    def scores(self, screens: Sequence[ColumnScreen]) -> tuple[Floats, Floats]:
+    def scores(self, screens: Screens) -> tuple[Floats, Floats]:
         """The largest scores over the channels, with nulls filled as a term would fill them."""
-        scores = _largest(self.columns, screens)
+        scores = screens.largest(self.columns, self.names)
         for part in chunks(np.flatnonzero(np.isnan(scores[0])), self.columns.height):
             values = self.columns.take(part)
             for column in values.T:
-                column[:] = Column.learn("", column).limit(column)
+                column[:] = Column.learn("", column).limit(column) / 2
+                column -= column[0]
                 column /= max(column.max(), -column.min()) or 1.0
-            scores[:, part] = np.nan_to_num(_largest(DenseColumns(values), screens))
+            names = [self.names[at] for at in part.tolist()]
+            scores[:, part] = np.nan_to_num(screens.largest(DenseColumns(values), names))
         return scores[0], scores[1]
 
 
@@ -109,10 +124,3 @@ def _numeric(column: pa.ChunkedArray, name: str, kind: str) -> Any:
     if column.type in (pa.float64(), pa.float32()):
         return column.to_numpy()  # Arrow's own buffer, unless there are nulls or chunks.
     return as_numbers(column, name)
-
-
-def _largest(columns: DenseColumns | SparseColumns, screens: Sequence[ColumnScreen]) -> Floats:
-    scores = np.array(screens[0].scores(columns))
-    for screen in screens[1:]:
-        np.maximum(scores, screen.scores(columns), out=scores)
-    return scores

@@ -1,19 +1,19 @@
 """One pass over a source's numeric columns: here, or on an executor's workers."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
+from streamsel.blocks.block import Indices
 from streamsel.engine.problem import Layout, Problem
-from streamsel.engine.runs import Other, Run, pieces, split
+from streamsel.engine.runs import Other, Run, Screens, pieces, split
 from streamsel.errors import StreamselError
-from streamsel.frame import Floats
-from streamsel.inference.screen import ColumnScreen
 from streamsel.source import LoadedShard, Matrix, Shard
 
 T = TypeVar("T")
@@ -44,15 +44,11 @@ class Scores:
     others: list[Other] = field(default_factory=list)
 
 
-def score_shard(
-    layout: Layout, screens: Sequence[ColumnScreen], floor: float, shard: Shard
-) -> Scores:
+def score_shard(layout: Layout, screens: Screens, floor: float, shard: Shard) -> Scores:
     return score_parts(split(shard.load(), layout), screens, floor)
 
 
-def score_parts(
-    parts: Iterable[Run | Other], screens: Sequence[ColumnScreen], floor: float
-) -> Scores:
+def score_parts(parts: Iterable[Run | Other], screens: Screens, floor: float) -> Scores:
     found = Scores()
     for part in parts:
         if isinstance(part, Other):
@@ -63,14 +59,12 @@ def score_parts(
         chosen = np.union1d(
             top(np.where(scores >= floor, ranks, 0.0), MOST_LEADS), top(ranks, FEWEST_LEADS)
         )
-        # Rounding makes equal columns tie, whichever kernel summed them.
-        rounded = ranks[chosen].astype(np.float32).tolist()
-        for at, rank in zip(chosen.tolist(), rounded, strict=True):
+        for at, rank in zip(chosen.tolist(), ranks[chosen].tolist(), strict=True):
             found.leads.append(Lead(-rank, part.names[at], float(scores[at])))
     return found
 
 
-def top(values: Floats, most: int) -> np.ndarray:
+def top(values: NDArray[np.floating], most: int) -> Indices:
     """The positions of the `most` largest positive values, and of any that tie with them."""
     chosen = np.flatnonzero(values > 0)
     if len(chosen) > most:
@@ -106,9 +100,7 @@ class Scan:
             for columns in in_order(reader, lambda s: s.load(), self._source.shards(), 2):
                 yield list(split(columns, self._layout))
 
-    def sweep(
-        self, screens: Sequence[ColumnScreen], floor: float, tick: Callable[[int], None]
-    ) -> Scores:
+    def sweep(self, screens: Screens, floor: float, tick: Callable[[int], None]) -> Scores:
         """The columns whose classical score reaches `floor`. `tick` hears how many are done."""
         results: Iterable[Scores]
         if self._executor is None:

@@ -8,9 +8,11 @@ import numpy as np
 from streamsel.engine.checkpoint import Checkpoint, Cursor
 from streamsel.engine.options import Options
 from streamsel.engine.problem import Problem, Store
+from streamsel.engine.runs import Screens
 from streamsel.engine.selection import Selection
 from streamsel.errors import log, warn
 from streamsel.features.generator import Inputs
+from streamsel.features.variables import Column
 from streamsel.inference.screen import ColumnScreen
 from streamsel.schema import Kind
 
@@ -74,9 +76,11 @@ class Search:
         """Random numbers that depend on the seed and the occasion, and on nothing before."""
         return np.random.default_rng([self.options.seed, *occasion])
 
-    def screens(self, *, exact: bool) -> list[ColumnScreen]:
+    def screens(self, *, exact: bool) -> Screens:
         rng = self.random(0, len(self.selection.discoveries))
-        return [ColumnScreen.of(c, rng, exact=exact) for c in self.selection.fit.channels]
+        channels = [ColumnScreen.of(c, rng, exact=exact) for c in self.selection.fit.channels]
+        terms = self.selection.expressions
+        return Screens(channels, frozenset(t.column for t in terms if isinstance(t, Column)))
 
     def enlist(self, columns: Iterable[tuple[str, Kind | None]]) -> None:
         """Make columns inputs of the generators."""

@@ -172,7 +172,7 @@ class Selection:
             *(
                 Totals(name, p.candidates, p.tested, 0, p.spent, p.earned, p.wealth)
                 for name, p in self.auction.purses.items()
-                if p.tested or p.wealth
+                if p.tested or p.wealth or p.spent
             ),
         ]
         accepted = Counter(discovery.generator for discovery in self.discoveries)
@@ -250,5 +250,6 @@ class Selection:
         return columns
 
     def _stream_totals(self, investor: Investor) -> Totals:
-        earned, tested = investor.rejected * investor.alpha, investor.tested
+        earned = max(0.0, investor.wealth + investor.spent - investor.account.initial)
+        tested = investor.tested
         return Totals(self.stream, tested, tested, 0, investor.spent, earned, investor.wealth)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from streamsel.blocks.block import Indices
 from streamsel.engine.problem import Store
 from streamsel.engine.selection import MISSES, Selection
 from streamsel.features.expression import Expression
@@ -18,13 +19,16 @@ from streamsel.inference.screen import score_needed
 from streamsel.investing.auction import OPENING
 from streamsel.trail import Miss
 
-#: An estimated or outdated score is looked at again if this many times it would pass.
+#: A score from probes is looked at again if this many times it would pass.
 OPTIMISM = 2.0
+#: The same for a source column's score, and for an exact one from an earlier round.
+_SLACK = 1.4
 #: Each unit of complexity costs a candidate this share of its score when choosing among passes.
 _HANDICAP = 0.03
-_BATCH_CELLS, _MOST_IN_BATCH = 1 << 19, 48
-#: A round gives up after honest tests of this many cells have failed, or of 32 candidates.
-_FAILED_CELLS = 1 << 21
+_BATCH_CELLS, _FIRST_BATCH, _LARGEST_BATCH = 1 << 20, 4, 64
+_KEPT_CELLS = 1 << 23
+#: A round gives up after honest tests of this many cells have failed, or of this many candidates.
+_FAILED_CELLS, _FAILURES = 1 << 21, 32
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,7 @@ class Survivor:
     score: float
     rank: float
     make: Callable[[], Expression | None]
-    #: The source column that must be read first, if any.
+    #: Its name, if it is a source column.
     column: str | None = None
 
 
@@ -55,103 +59,124 @@ class Shortlist:
         self._names = list(selection.auction.purses)
         self._generator = np.array([self._names.index(s.generator) for s in survivors], np.intp)
         self._gain = np.array([s.score for s in survivors], float) * self._dispersion()
-        #: The share of its classical score that a candidate is thought to keep in an honest test.
+        #: How many times its `_gain` a survivor's exact gain might be.
+        self._doubt = np.array([OPTIMISM if s.column is None else _SLACK for s in survivors])
+        #: The share of its classical score that a survivor is thought to keep in an honest test.
         self._trust = np.array([s.rank / s.score for s in survivors], float)
         self._failed = np.zeros(len(survivors), bool)
         self._handicap = np.ones(len(survivors))
         self._alive = np.ones(len(survivors), bool)
         self._expressions: dict[int, Expression] = {}
+        self._values: dict[int, Floats] = {}
         self._seen: set[Expression] = set(selection.expressions)
-        self._batch = int(np.clip(_BATCH_CELLS // selection.fit.n, 2, _MOST_IN_BATCH))
 
     def winner(self, limit: float, least_gain: float = 0.0) -> Bid | None:
         """The best candidate that passes at the opening price, or else the cheapest to `limit`.
 
-        Scores are brought up to date lazily, best first, so most are never computed.
+        Scores are brought up to date lazily, best first, so most are never computed. Call it once
+        for each state of the model, and admit the winner.
         """
-        auction, dispersion = self._selection.auction, self._dispersion()
-        penalty = self._needed(1.0)
-        exact, open_ = np.zeros(len(self._alive), bool), self._alive.copy()
-        failures = max(32, _FAILED_CELLS // self._selection.fit.n)
-        needed, best, recent = self._needed(limit), None, {}
+        auction, n_rows = self._selection.auction, self._selection.fit.n
+        dispersion, penalty, needed = self._dispersion(), self._needed(1.0), self._needed(limit)
+        np.maximum(self._doubt, _SLACK, out=self._doubt)
+        open_, best = self._alive.copy(), None
+        batch, largest = _FIRST_BATCH, int(np.clip(_BATCH_CELLS // n_rows, 1, _LARGEST_BATCH))
+        failures = max(_FAILURES, _FAILED_CELLS // n_rows)
         while failures:
             score = self._gain / dispersion
-            hope = np.where(self._failed, np.minimum(1, OPTIMISM * self._trust), 1)
-            hope *= np.where(exact, 1, OPTIMISM)
+            hope = self._doubt * np.where(self._failed, np.minimum(1, OPTIMISM * self._trust), 1)
             open_ &= self._alive & (score * hope >= needed) & (self._gain >= least_gain)
             if not len(hopeful := np.flatnonzero(open_)):
                 break
-            merit = (score * self._trust * self._handicap)[hopeful]
-            priority = merit * np.where(exact[hopeful], 1, 1.05) - penalty[hopeful]
-            order = hopeful[np.argsort(-priority, kind="stable")]
-            if not exact[order[0]]:
-                stale = order[~exact[order]][: self._batch]
-                recent, exact[stale] = self._rescore(stale, dispersion), True
+            merit, doubt = (score * self._trust * self._handicap)[hopeful], self._doubt[hopeful]
+            # A rough estimate is looked at ahead of its turn, and an outdated score just before.
+            priority = merit * np.where(doubt > _SLACK, 1.25, 1 + (doubt > 1) / 100)
+            priority -= penalty[hopeful]
+            if doubt[priority.argmax()] > 1:
+                order = np.argsort(-priority, kind="stable")
+                self._rescore(hopeful[order[doubt[order] > 1]][: min(batch, largest)], dispersion)
+                batch *= 2
                 continue
-            tied = hopeful[exact[hopeful] & (priority >= priority.max() - 1e-7 * merit.max())]
-            at = int(min(tied, key=lambda i: self._expressions[i].name))
+            tied = hopeful[(doubt == 1) & (priority >= priority.max() - 1e-7 * merit.max())]
+            at = min(tied.tolist(), key=lambda i: self._expressions[i].name)
             open_[at] = False
-            bid = self._test(at, recent.get(at), limit)
+            bid = self._test(at, limit)
             price = auction.price(bid.generator, bid.log_p)
+            if price < limit:
+                best, limit, needed = (at, bid), price, self._needed(price)
             if price <= OPENING:
-                return bid
+                break
             self._failed[at], failures = True, failures - 1
             self._trust[at] = min(1.0, float(score_needed(math.exp(bid.log_p))) / score[at])
-            if price < limit:
-                best, limit, needed = bid, price, self._needed(price)
-        return best
+        if best is None:
+            return None
+        self._alive[best[0]] = False
+        self._values.pop(best[0], None)
+        return best[1]
 
     def misses(self, limit: float) -> list[Miss]:
         """The strongest candidates of a round that nobody won, with the level that they missed."""
         auction, found = self._selection.auction, []
-        merit = np.where(self._alive, self._gain * self._trust, -np.inf) / self._dispersion()
+        merit = self._gain * self._trust / self._dispersion()
         order = np.argsort(self._needed(limit) - merit, kind="stable")
-        chosen = order[self._alive[order]][: MISSES if self._batch < MISSES else 2 * MISSES]
-        for at, values in self._evaluate(chosen).items():
-            bid = self._test(at, values, limit)
+        most = int(np.clip(_BATCH_CELLS // self._selection.fit.n, 2, MISSES + 2))
+        for at in self._evaluate(order[self._alive[order]][:most]):
+            bid = self._test(at, limit)
             level = auction.level(bid.generator, limit)
             if math.exp(bid.log_p) > level:
                 found.append(Miss(bid.expression.name, bid.generator, bid.log_p, level))
         return found
 
-    def _test(self, at: int, values: Floats | None, limit: float) -> Bid:
+    def _test(self, at: int, limit: float) -> Bid:
         expression, generator = self._expressions[at], self._survivors[at].generator
-        values = self._evaluate(np.array([at]))[at] if values is None else values
+        values = self._evaluate(np.array([at]))[at]
+        self._store.fetch(expression.columns, passing=True)
         level = self._selection.auction.level(generator, limit)
         log_p = self._selection.test(expression, values, level)
         return Bid(expression, values, generator, log_p, float(self._gain[at]))
 
-    def strike(self, expression: Expression) -> None:
-        self._alive[[at for at, known in self._expressions.items() if known is expression]] = False
-
-    def _rescore(self, positions: np.ndarray, dispersion: float) -> dict[int, Floats]:
-        values = self._evaluate(positions)
-        if values:
-            chosen = np.array(list(values))
-            classical = self._selection.fit.classical(np.stack(list(values.values())).T)
-            self._gain[chosen] = classical * dispersion
+    def _rescore(self, positions: Indices, dispersion: float) -> None:
+        if values := self._evaluate(positions):
+            chosen, columns = np.array(list(values)), list(values.values())
+            stacked = np.stack(columns).T if len(columns) > 1 else columns[0][:, None]
+            self._gain[chosen] = self._selection.fit.classical(stacked) * dispersion
             self._trust[chosen] = np.where(self._failed[chosen], self._trust[chosen], 1.0)
-        return values
+            self._doubt[chosen] = 1.0
 
-    def _evaluate(self, positions: np.ndarray) -> dict[int, Floats]:
+    def _evaluate(self, positions: Indices) -> dict[int, Floats]:
         """The values of some survivors. One that repeats another is struck off instead."""
-        self._store.trim()
         wanted = positions.tolist()
-        columns = [name for at in wanted if (name := self._survivors[at].column) is not None]
-        self._store.fetch(columns, passing=True)
-        values = {}
+        if any(at not in self._values for at in wanted):
+            if len(self._values) * self._selection.fit.n > _KEPT_CELLS:
+                self._values.clear()
+            self._store.trim()
+            self._fetch([at for at in wanted if at not in self._values])
         for at in wanted:
-            if at not in self._expressions:
-                expression = self._survivors[at].make()
-                if not expression or expression in self._seen or self._selection.barred(expression):
-                    self._alive[at] = False
-                    continue
-                self._seen.add(expression)
-                self._expressions[at] = expression
-                self._handicap[at] = (1 - _HANDICAP) ** expression.complexity
-            self._store.fetch(self._expressions[at].columns, passing=True)
-            values[at] = self._selection.values(self._expressions[at])
-        return values
+            if at not in self._values and (expression := self._expression(at)) is not None:
+                self._store.fetch(expression.columns, passing=True)
+                self._values[at] = self._selection.values(expression)
+        return {at: self._values[at] for at in wanted if at in self._values}
+
+    def _fetch(self, positions: Sequence[int]) -> None:
+        """A read has a fixed cost, so the next source columns in line come with these."""
+        names = [name for at in positions if (name := self._survivors[at].column) is not None]
+        if any(name not in self._store.whole for name in names):
+            ahead = self._survivors[: min(_LARGEST_BATCH, _KEPT_CELLS // self._selection.fit.n)]
+            names += [
+                s.column for s, alive in zip(ahead, self._alive, strict=False) if alive and s.column
+            ]
+            self._store.fetch(names, passing=True)
+
+    def _expression(self, at: int) -> Expression | None:
+        if at not in self._expressions:
+            expression = self._survivors[at].make()
+            if not expression or expression in self._seen or self._selection.barred(expression):
+                self._alive[at] = False
+                return None
+            self._seen.add(expression)
+            self._expressions[at] = expression
+            self._handicap[at] = (1 - _HANDICAP) ** expression.complexity
+        return self._expressions[at]
 
     def _needed(self, fraction: float) -> Floats:
         """The classical score without which each survivor cannot pass at this price."""

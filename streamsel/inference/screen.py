@@ -1,5 +1,6 @@
 """Screens: cheap scores that pick which candidates get the exact test. A screen only says no."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -7,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from streamsel.blocks.block import Probes, aligned_lanes
-from streamsel.blocks.dense import VECTORS, DenseColumns
+from streamsel.blocks.dense import VECTORS, DenseColumns, Vectors
 from streamsel.blocks.intrinsics import LANES
 from streamsel.blocks.sparse import SparseColumns
 from streamsel.frame import Floats
@@ -15,11 +16,15 @@ from streamsel.frame import Floats
 if TYPE_CHECKING:
     from streamsel.inference.fit import Channel
 
-_DIRECTIONS = VECTORS - 2
-#: A column whose R² on the model is estimated above this gets its exact R².
-_DOUBT = 0.05
-#: The share of a column's variance below which what is left after the model is rounding.
-_ROUNDING = 1e-12
+_MIXTURES = VECTORS - 2
+#: A column is in doubt above this R² on the model: as estimated, and as known to float32.
+_DOUBT, _DOUBT_IF_KNOWN = 0.05, 0.99
+#: So is one whose variation is under this share of its sum of squares, as the two cancel.
+_CANCELLED = 1e-3
+#: Sums of squares outside this range have lost precision in float32.
+_LEAST, _MOST = 1e-24, 1e36
+#: The share of a column's variation below which what is left after the model is rounding.
+_ROUNDING = 1e-14
 
 
 @dataclass(frozen=True)
@@ -28,55 +33,59 @@ class ColumnScreen:
 
     `vectors` holds the residual, the weights, and six random mixtures of the model's
     orthonormal `directions`. A column's squared products with the mixtures estimate its R² on
-    the model, and any column in doubt gets the exact value. So a column that is nearly
+    the model, and any column in doubt is scored again exactly. So a column that is nearly
     collinear with the model, yet significant given it, is not hidden.
     """
 
-    vectors: Floats
+    vectors: Vectors
+    residual: Floats
+    weight: Floats
     directions: Floats
-    dispersion: float
     doubt: float
 
     @classmethod
     def of(cls, channel: "Channel", rng: np.random.Generator, *, exact: bool) -> "ColumnScreen":
-        """With `exact`, every column gets its exact R²."""
+        """With `exact`, every column is scored exactly."""
         directions, weight = channel.basis()[:, 1:], channel.weight
+        n_rows, size = directions.shape
+        # Weights are scaled to mean 1 and residuals to match, so that they suit float32.
+        unit = 1.0 if weight is None else float(weight.mean())
+        residual = channel.residual / np.sqrt(channel.dispersion * unit)
         if weight is not None:
-            directions = directions * weight[:, None]
-        vectors = np.zeros((VECTORS, len(directions)))
-        vectors[0], vectors[1] = channel.residual, 1.0 if weight is None else weight
-        size = directions.shape[1]
-        if size <= _DIRECTIONS:
-            vectors[2 : 2 + size] = directions.T
-            return cls(vectors, directions, channel.dispersion, np.inf)
-        mixtures = rng.standard_normal((_DIRECTIONS, size)) / np.sqrt(_DIRECTIONS)
-        np.matmul(mixtures, directions.T, out=vectors[2:])
-        return cls(vectors, directions, channel.dispersion, -1.0 if exact else _DOUBT)
+            directions = directions * (weight / np.sqrt(unit))[:, None]
+        weight = np.ones(n_rows) if weight is None else weight / unit
+        mixtures, doubt = directions.T, _DOUBT_IF_KNOWN
+        if size > _MIXTURES:
+            mixtures = rng.standard_normal((_MIXTURES, size)) / np.sqrt(_MIXTURES) @ mixtures
+            doubt = -1.0 if exact else _DOUBT
+        return cls(Vectors([residual, weight, *mixtures]), residual, weight, directions, doubt)
 
-    def scores(self, columns: DenseColumns | SparseColumns) -> tuple[Floats, Floats]:
+    def scores(
+        self, columns: DenseColumns | SparseColumns, in_model: Callable[[int], bool]
+    ) -> tuple[Floats, Floats]:
         """Each column's classical squared statistic, and a cautious one to rank it by.
 
-        Both are NaN for a column with a value that is not finite.
+        Both are NaN for a column that is not finite, or whose scale does not suit float32.
         """
         sums = columns.moments(self.vectors)
         with np.errstate(all="ignore"):
-            raw = sums[:, VECTORS]
-            total = raw - sums[:, 1] ** 2 / self.vectors[1].sum()
-            mixed = sums[:, 2:VECTORS]
+            score, raw, mixed = sums[:, 0], sums[:, VECTORS], sums[:, 2:VECTORS]
+            total = raw - sums[:, 1] ** 2 / len(self.weight)
             explained = np.einsum("ij,ij->i", mixed, mixed)
-            gain = sums[:, 0] ** 2 / self.dispersion
-            if self.doubt < np.inf:
-                # A column of the model has no score, so nothing could hide behind its R².
-                doubtful = (explained > self.doubt * total) & (gain > _ROUNDING * total)
-                if len(positions := np.flatnonzero(doubtful)):
-                    explained[positions] = columns.explained(positions, self.directions)
-            classical = gain / np.maximum(total - explained, _ROUNDING * raw)
-            classical[raw == 0] = 0.0
-            classical[~np.isfinite(raw)] = np.nan
-            if sums.shape[1] == VECTORS + 1:
+            fits = (raw > _LEAST) & (raw < _MOST)
+            doubtful = fits & ((explained > self.doubt * total) | (total < _CANCELLED * raw))
+            positions = np.flatnonzero(doubtful)
+            score[positions] = 0.0
+            if len(positions := positions[[not in_model(at) for at in positions.tolist()]]):
+                found = columns.exact(positions, self.residual, self.weight, self.directions)
+                score[positions], total[positions], explained[positions] = found
+            classical = score**2 / np.maximum(total - explained, _ROUNDING * raw)
+            classical[~fits] = np.nan
+            if isinstance(columns, DenseColumns):
                 return classical, classical
+            classical[raw == 0] = 0.0
             # A word in two documents can have a huge classical score, and never an honest one.
-            spread = np.fmax(sums[:, VECTORS + 1] / (self.dispersion * raw), 1.0)
+            spread = np.fmax(sums[:, VECTORS + 1] / raw, 1.0)
             return classical, classical * 2 / (1 + spread)
 
 

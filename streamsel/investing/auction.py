@@ -89,7 +89,7 @@ class Auction:
         purse = self.purses[winner]
         purse.earned += self.alpha
         purse.wealth += self.alpha / 2
-        self.deposit(self.alpha / 4)
+        self.deposit(self.alpha / 4, [name for name, p in self.purses.items() if p.candidates])
         self.deposit(self.alpha / 4, self._breeders or [winner])
 
     def forfeit(self, amount: float) -> None:

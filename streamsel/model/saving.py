@@ -74,7 +74,7 @@ def _from_json(saved: Json) -> Model:
 
 
 def _term(saved: Json) -> Term:
-    fields = _fields(saved) | {"expression": Expression.from_json(saved["expression"])}
+    fields: Json = _fields(saved) | {"expression": Expression.from_json(saved["expression"])}
     if saved["discovery"] is None:
         fields |= {"log_p_value": math.nan, "level": math.nan}
     return Term(**fields)
