@@ -1,6 +1,6 @@
 """Components of the TF-IDF matrix, which pool words that are too weak to pass one by one.
 
-A text's row of that matrix has idf(w)/√m for each of its m distinct tokens w. The length m
+A text's row of that matrix has idf(w)/√m for each of its m distinct tokens w. The number m
 counts every token, known or not, so a component depends on no vocabulary but its own: it is a
 list of words with small whole weights, whose sum is exact in any order and in any batch.
 """
@@ -10,7 +10,7 @@ import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
@@ -19,21 +19,28 @@ from numpy.typing import NDArray
 from scipy import linalg, sparse
 
 from streamsel.blocks.block import LinearBlock, Singles
+from streamsel.errors import StreamselError
 from streamsel.features.expression import Expression
 from streamsel.features.generator import Candidates, Inputs
 from streamsel.features.ngrams import varying
 from streamsel.features.notation import exact, operand
 from streamsel.features.phrases import TextTerm
 from streamsel.features.tokenizers import Tokenizer
-from streamsel.features.tokens import Tokens, row_counts, tokens_of
+from streamsel.features.tokens import Codes, Tokens, row_counts, tokens_of
 from streamsel.features.words import Reader, whole_number
 from streamsel.frame import Floats, Frame
 from streamsel.storage import Json
+
+if TYPE_CHECKING:
+    from streamsel.dialect import Dialect
 
 #: The decomposition sees at most this many rows, and this many of the most frequent words.
 _MOST_ROWS, _MOST_WORDS = 50_000, 30_000
 #: A component keeps its strongest words, up to this share of its squared loadings.
 _KEPT = 0.99
+#: Under idf the leading components follow frequent words, and under its square rarer ones.
+#: Which of those carry the signal cannot be told from x, so both sets are offered and paid for.
+_IDF_POWERS = (1, 2)
 _OVERSAMPLING, _POWER_STEPS = 10, 3
 _LEADING = 3
 _LARGEST_WEIGHT = 127
@@ -83,6 +90,12 @@ class Component(TextTerm, kind="component"):
         values: Floats = tokens.presence @ weights / (_LARGEST_WEIGHT * tokens.lengths)
         return values if self.limits is None else np.clip(values, *self.limits)
 
+    def sql(self, dialect: "Dialect") -> str:
+        raise StreamselError(
+            f"{dialect.name} cannot compute the term {self.name!r}, which weighs "
+            f"{len(self._weights):,} words. Select with exportable={dialect.name!r}."
+        )
+
     def bounded(self, values: Floats) -> Expression:
         return replace(self, limits=(float(values.min()), float(values.max())))
 
@@ -107,7 +120,7 @@ class Component(TextTerm, kind="component"):
 
 @dataclass(frozen=True, kw_only=True)
 class Components(Reader):
-    """The leading `count` singular vectors of each text column's TF-IDF matrix.
+    """The leading `count` singular vectors of a text's TF-IDF matrix, and as many under idf².
 
     They raise accuracy where many words each say a little. Each needs hundreds or thousands of
     words, cannot be read as a word can, and has no SQL. `defaults(components=False)` omits them.
@@ -131,25 +144,24 @@ class Components(Reader):
         if len(codes) < 2:
             return []
         words, matrix = [tokens.words[code] for code in codes], tokens.presence[:, codes]
-        idf = np.log((1 + tokens.n_rows) / (1 + row_counts(matrix))) + 1
+        idf = np.log(tokens.n_rows / row_counts(matrix))
         scaled = sparse.csr_array(matrix / tokens.lengths[:, None], dtype=np.float32)
         rng = np.random.default_rng(inputs.seed)
-        sample = np.sort(rng.permutation(tokens.n_rows)[:_MOST_ROWS])
-        tfidf = sparse.csr_array(scaled[sample] * idf, dtype=np.float32)
-        loadings = singular_vectors(tfidf, self.count, rng)
-        weights = np.zeros(loadings.shape, np.float32)
-        for j, vector in enumerate(loadings.T):
-            weights[:, j] = _whole_weights(vector, idf)
+        sample = scaled[np.sort(rng.permutation(tokens.n_rows)[:_MOST_ROWS])]
+        bases = []
+        for power in _IDF_POWERS:
+            weighted = sparse.csr_array(sample * idf**power, dtype=np.float32)
+            for loadings in singular_vectors(weighted, self.count, rng).T:
+                bases.append(_strongest(loadings, idf**power))
+        weights = np.zeros((len(words), len(bases)), np.float32)
+        for j, (kept, whole) in enumerate(bases):
+            weights[kept, j] = whole
 
         @cache
         def component(j: int) -> Component:
-            order = np.argsort(-np.abs(loadings[:, j]), kind="stable")
-            order = order[weights[order, j] != 0]
-            kept, signed = [words[at] for at in order], weights[order, j].astype(np.int8)
-            packed = base64.b64encode(signed.tobytes()).decode()
-            return Component(
-                column, tokenizer, j + 1, _leading(kept, signed), "\n".join(kept), packed
-            )
+            kept, whole = [words[at] for at in bases[j][0].tolist()], bases[j][1]
+            leading, packed = _leading(kept, whole), base64.b64encode(whole.tobytes()).decode()
+            return Component(column, tokenizer, j + 1, leading, "\n".join(kept), packed)
 
         return [Candidates(_FactoredBlock(scaled, weights), component)]
 
@@ -194,12 +206,14 @@ def _vocabulary(tokens: Tokens, least: int) -> NDArray[np.intp]:
     return codes[np.argsort(-counts[codes], kind="stable")[:_MOST_WORDS]]
 
 
-def _whole_weights(loadings: Singles, idf: Floats) -> Floats:
-    """Loading times idf on a scale of ±127, and 0 for the weakest words."""
-    squares = np.sort(np.square(loadings, dtype=float))
-    weakest = squares[np.searchsorted(np.cumsum(squares), (1 - _KEPT) * squares.sum())]
-    weights = np.where(np.square(loadings, dtype=float) >= weakest, loadings * idf, 0)
-    return np.asarray(np.rint(weights * (_LARGEST_WEIGHT / np.abs(weights).max())))
+def _strongest(loadings: Singles, rarity: Floats) -> tuple[Codes, NDArray[np.int8]]:
+    """The words that a component keeps, in order, and loading × rarity on a scale of ±127."""
+    squares = np.square(loadings, dtype=float)
+    order = np.argsort(-squares).astype(np.int32)
+    order = order[: np.searchsorted(np.cumsum(squares[order]), _KEPT * squares.sum()) + 1]
+    weights = loadings[order] * rarity[order]
+    whole = np.rint(weights * (_LARGEST_WEIGHT / np.abs(weights).max())).astype(np.int8)
+    return order[whole != 0], whole[whole != 0]
 
 
 def _leading(words: Sequence[str], weights: NDArray[np.int8]) -> str:

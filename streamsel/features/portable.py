@@ -6,7 +6,7 @@ own idea of a letter or of lower case is used, as those vary with its version an
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -29,6 +29,7 @@ _SIGNS = f"!?$\u00a2-\u00a5\u20a0-\u20c0\u2600-\u27bf\U0001f000-\U0001faff{UNSPA
 _LETTER, _GAP = f"[{_LETTERS}]", f"[^{_LETTERS}{_SIGNS}]"
 #: Any gap but one character between two words matches with an empty group, and ends a phrase.
 _TOKEN = f"({_LETTER}+|[{_SIGNS}])|{_GAP}{{2,}}|(?<!{_LETTER}){_GAP}|{_GAP}(?!{_LETTER})"
+_BARRED = r"|\&|"
 
 
 def split(text: str, fold: bool) -> list[str]:
@@ -48,23 +49,56 @@ def match_sql(
     edges: tuple[bool, bool] = (True, True),
 ) -> str:
     """The condition that a column holds `tokens` in a row. `edges` says which ends end a word."""
-    is_word = [re.match(_LETTER, token) is not None for token in tokens]
-    pattern = f"[^{_LETTERS}]" if is_word[0] and edges[0] else ""
-    for at, token in enumerate(tokens):
-        pattern += _GAP if at and is_word[at - 1] and is_word[at] else ""
-        pattern += "".join(_any_case(character, fold) for character in token)
-    pattern += f"[^{_LETTERS}]" if is_word[-1] and edges[1] else ""
     text = dialect.label(column)
+    cases = {c: _other_cases().get(c, "") if fold else "" for c in "".join(tokens)}
+    if dialect.name == "postgres":
+        return _match_postgres(dialect, text, tokens, cases, edges)
+    spelt = ["".join(f"[{c}{cases[c]}]" for c in token) for token in tokens]
+    pattern = _join(tokens, spelt, edges, f"[^{_LETTERS}]", _GAP)
     if dialect.name == "sqlite":
         return f"printf(' %s ', {text}) GLOB {dialect.literal(f'*{pattern}*')}"
-    if dialect.name == "duckdb":
-        padded = f"' ' || split_part({text}, chr(0), 1) || ' '"
-        return f"regexp_matches({padded}, {dialect.literal(pattern)})"
-    return f"(' ' || {text} || ' ') ~ {dialect.literal(pattern)}"
+    padded = f"' ' || split_part({text}, chr(0), 1) || ' '"
+    return f"regexp_matches({padded}, {dialect.literal(pattern)})"
 
 
-def _any_case(character: str, fold: bool) -> str:
-    return f"[{character}{_other_cases().get(character, '') if fold else ''}]"
+def _match_postgres(
+    dialect: "Dialect",
+    text: str,
+    tokens: Sequence[str],
+    cases: Mapping[str, str],
+    edges: tuple[bool, bool],
+) -> str:
+    """PostgreSQL keeps 32 compiled patterns, and with more would compile each anew on every row.
+
+    So all terms share two: one makes each gap a space, and one puts bars round each word. They
+    run only on the texts that hold the phrase's longest token somewhere.
+    """
+    quote = dialect.literal
+    upper, lower = "".join(cases.values()), "".join(c * len(other) for c, other in cases.items())
+    folded = f"translate({text}, {quote(upper)}, {quote(lower)})"
+    spaced = f"regexp_replace({folded}, {quote(_GAP)}, ' ', 'g')"
+    barred = f"regexp_replace({spaced}, {quote(_LETTER + '+')}, {quote(_BARRED)}, 'g')"
+    wanted = _join(tokens, tokens, edges, "|", "| |", "|")
+    return (
+        f"CASE WHEN strpos({folded}, {quote(max(tokens, key=len))}) > 0 "
+        f"THEN strpos({barred}, {quote(wanted)}) > 0 END"
+    )
+
+
+def _join(
+    tokens: Sequence[str],
+    spelt: Sequence[str],
+    edges: tuple[bool, bool],
+    edge: str,
+    gap: str,
+    beside_sign: str = "",
+) -> str:
+    """The spellings of `tokens`, with what must stand at their ends and between them."""
+    is_word = [re.match(_LETTER, token) is not None for token in tokens]
+    joined = (edge if is_word[0] and edges[0] else "") + spelt[0]
+    for at in range(1, len(tokens)):
+        joined += ("", beside_sign, gap)[is_word[at - 1] + is_word[at]] + spelt[at]
+    return joined + (edge if is_word[-1] and edges[1] else "")
 
 
 @cache

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from numbers import Integral
 from typing import ClassVar
 
 import numpy as np
 
+from streamsel.blocks.block import Indices
 from streamsel.blocks.sparse import SparseBlock
 from streamsel.errors import StreamselError, warn
 from streamsel.features.composites import Product
@@ -16,17 +17,40 @@ from streamsel.features.generator import Candidates, Generator, Inputs
 from streamsel.features.ngrams import Ngrams, fragments, ngrams
 from streamsel.features.phrases import Fragment, Phrase
 from streamsel.features.tokenizers import PORTABLE, UNICODE, Choice, Tokenizer
-from streamsel.features.tokens import BREAK, row_counts, tokens_of
+from streamsel.features.tokens import BREAK, Tokens, row_counts, tokens_of
 
 #: Even if all its rows share a one-in-ten outcome, an indicator of fewer has p ≥ 1e-4.
 MIN_ROWS = 5
 #: This many of a column's most frequent words bid apart from the long tail.
 _COMMON = 1000
+#: A phrase grows through tokens that always accompany it until it has this many.
+_LONGEST_RUN = 12
 
 
 def whole_number(name: str, value: object, least: int) -> None:
     if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
         raise StreamselError(f"{name} must be a whole number from {least} up, not {value!r}.")
+
+
+@dataclass(frozen=True)
+class _Tier:
+    """Those n-grams of a column that bid from one purse."""
+
+    column: str
+    tokenizer: Tokenizer
+    tokens: Tokens
+    ngrams: Ngrams
+
+    def candidates(self) -> Candidates:
+        return Candidates(SparseBlock(self.ngrams.matrix), self.phrase)
+
+    def phrase(self, j: int) -> Phrase:
+        words = self.tokens.spell(self.ngrams.place[j], self.ngrams.length[j])
+        return Phrase(self.column, self.tokenizer, words)
+
+    @cached_property
+    def numbering(self) -> dict[Phrase, int]:
+        return {self.phrase(j): j for j in range(len(self.ngrams.place))}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,7 +96,7 @@ class Words(Generator):
     def propose(self, inputs: Inputs, terms: Sequence[Expression]) -> Iterator[Candidates]:
         for column, tokenizer in self.readable(inputs):
             common, _ = _tiers(inputs, column, tokenizer, self)
-            yield _offer(inputs, column, tokenizer, common)
+            yield common.candidates()
 
     def readable(self, inputs: Inputs) -> list[tuple[str, Tokenizer]]:
         """The text columns, each with its tokenizer; none if the dialect cannot match those."""
@@ -106,7 +130,7 @@ class _Tail(Reader):
     def propose(self, inputs: Inputs, terms: Sequence[Expression]) -> Iterator[Candidates]:
         for column, tokenizer in self.words.readable(inputs):
             _, tail = _tiers(inputs, column, tokenizer, self.words)
-            yield _offer(inputs, column, tokenizer, tail)
+            yield tail.candidates()
 
 
 class _Fragments(Reader):
@@ -137,24 +161,28 @@ class Phrases(Reader):
 
     def propose(self, inputs: Inputs, terms: Sequence[Expression]) -> Iterator[Candidates]:
         for parent in _parents(inputs, terms):
-            for step in (-1, len(parent.words)):
-                make = partial(self._longer, inputs, parent, step)
-                yield inputs.cached((self, parent, step), make)
+            for before in (True, False):
+                make = partial(self._longer, inputs, parent, before)
+                yield from inputs.cached((self, parent, before), make)
 
-    def _longer(self, inputs: Inputs, parent: Phrase, step: int) -> Candidates:
-        """`step` leads from the parent's first token to the new one."""
+    def _longer(self, inputs: Inputs, parent: Phrase, before: bool) -> list[Candidates]:
         tokens = tokens_of(inputs.frame, parent.column, parent.tokenizer)
         places = tokens.find(parent.words)
-        codes, items = np.unique(tokens.codes[places + step], return_inverse=True)
+        beside = tokens.codes[places + (-1 if before else len(parent.words))]
+        codes, items = np.unique(beside, return_inverse=True)
         matrix = tokens.incidence(places, items, len(codes))
-        counts, most = row_counts(matrix), len(np.unique(tokens.rows[places]))
-        kept = np.flatnonzero((codes != BREAK) & (counts >= self.words.min_rows) & (counts < most))
+        counts, most = row_counts(matrix) * (codes != BREAK), len(np.unique(tokens.rows[places]))
+        kept = np.flatnonzero((counts >= self.words.min_rows) & (counts < most))
 
-        def phrase(j: int) -> Phrase:
-            word = (tokens.words[codes[kept[j]]],)
-            return replace(parent, words=word + parent.words if step < 0 else parent.words + word)
+        def phrase(at: int) -> Phrase:
+            word = (tokens.words[codes[at]],)
+            return replace(parent, words=word + parent.words if before else parent.words + word)
 
-        return Candidates(SparseBlock(matrix[:, kept]), phrase)
+        found = [Candidates(SparseBlock(matrix[:, kept]), lambda j: phrase(kept[j]))]
+        # If "hong" is always "hong kong", that is no new candidate, but "hong kong film" is.
+        if (counts == most).any() and len(parent.words) < _LONGEST_RUN:
+            found += self._longer(inputs, phrase(int(counts.argmax())), before)
+        return found
 
 
 class Cooccurrences(Reader):
@@ -164,50 +192,46 @@ class Cooccurrences(Reader):
     breeds: ClassVar[bool] = True
 
     def propose(self, inputs: Inputs, terms: Sequence[Expression]) -> Iterator[Candidates]:
-        for parent in _parents(inputs, terms):
+        parents = _parents(inputs, terms)
+        for at, parent in enumerate(parents):
             for column, tokenizer in self.words.readable(inputs):
-                make = partial(self._together, inputs, parent, column, tokenizer)
-                yield inputs.cached((self, parent, column), make)
+                common, _ = _tiers(inputs, column, tokenizer, self.words)
+                make = partial(self._together, inputs, parent, common)
+                candidates, partners = inputs.cached((self, parent, column), make)
+                # Its products with the parents before it have been offered as theirs.
+                earlier = [common.numbering.get(other, -1) for other in parents[:at]]
+                yield replace(candidates, allowed=~np.isin(partners, earlier))
 
     def _together(
-        self, inputs: Inputs, parent: Phrase, column: str, tokenizer: Tokenizer
-    ) -> Candidates:
-        common, _ = _tiers(inputs, column, tokenizer, self.words)
-        partner, values = (
-            _offer(inputs, column, tokenizer, common).expression,
-            inputs.values(parent),
-        )
-        block, positions = SparseBlock(common.matrix).times(values, self.words.min_rows)
+        self, inputs: Inputs, parent: Phrase, common: _Tier
+    ) -> tuple[Candidates, Indices]:
+        values = inputs.values(parent)
+        block, positions = SparseBlock(common.ngrams.matrix).times(values, self.words.min_rows)
         # A product that is in all the rows of one factor is that factor again.
-        most = np.minimum(row_counts(common.matrix)[positions], np.count_nonzero(values))
-        return Candidates(
-            block,
-            lambda j: Product.of(parent, partner(int(positions[j]))),
-            row_counts(block.matrix) < most,
-        )
+        most = np.minimum(row_counts(common.ngrams.matrix)[positions], np.count_nonzero(values))
+        kept = np.flatnonzero(row_counts(block.matrix) < most)
+        partners = positions[kept]
+
+        def product(j: int) -> Product:
+            return Product.of(parent, common.phrase(partners[j]))
+
+        return Candidates(SparseBlock(block.matrix[:, kept]), product), partners
 
 
 def _parents(inputs: Inputs, terms: Sequence[Expression]) -> list[Phrase]:
     return [term for term in terms if isinstance(term, Phrase) and term.column in inputs.texts]
 
 
-def _tiers(
-    inputs: Inputs, column: str, tokenizer: Tokenizer, words: Words
-) -> tuple[Ngrams, Ngrams]:
+def _tiers(inputs: Inputs, column: str, tokenizer: Tokenizer, words: Words) -> tuple[_Tier, _Tier]:
     """A column's most frequent words, and all its other n-grams."""
 
-    def make() -> tuple[Ngrams, Ngrams]:
-        found = ngrams(tokens_of(inputs.frame, column, tokenizer), words.ngrams, words.min_rows)
+    def make() -> tuple[_Tier, _Tier]:
+        tokens = tokens_of(inputs.frame, column, tokenizer)
+        found = ngrams(tokens, words.ngrams, words.min_rows)
         single = np.flatnonzero(found.size == 1)
         common = single[np.argsort(-row_counts(found.matrix)[single], kind="stable")[:_COMMON]]
-        return found.take(common), found.take(np.delete(np.arange(len(found.size)), common))
+        tail = np.delete(np.arange(len(found.size)), common)
+        tier = partial(_Tier, column, tokenizer, tokens)
+        return tier(found.take(common)), tier(found.take(tail))
 
     return inputs.cached(("ngrams", column, tokenizer, words.ngrams, words.min_rows), make)
-
-
-def _offer(inputs: Inputs, column: str, tokenizer: Tokenizer, found: Ngrams) -> Candidates:
-    def phrase(j: int) -> Phrase:
-        tokens = tokens_of(inputs.frame, column, tokenizer)
-        return Phrase(column, tokenizer, tokens.spell(found.place[j], found.length[j]))
-
-    return Candidates(SparseBlock(found.matrix), phrase)

@@ -1,0 +1,215 @@
+import json
+import re
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from scipy import sparse
+
+import streamsel as ss
+from streamsel.features import tokenizers
+from streamsel.features.components import Component, singular_vectors
+from streamsel.features.generator import Inputs
+from streamsel.frame import Frame
+from streamsel.generators import Components, Words, defaults, register_tokenizer
+
+FILLER = [f"w{i}" for i in range(60)]
+
+
+def corpus(effects, *, rows=600, seed=0, glue=" ", filler=FILLER, decoys=()):
+    """Texts of filler words, and a target that moves with each planted phrase."""
+    rng = np.random.default_rng(seed)
+    texts, y = [], rng.normal(size=rows)
+    for row in range(rows):
+        planted = [phrase for phrase in (*effects, *decoys) if rng.random() < 0.3]
+        y[row] += sum(effects.get(phrase, 0) for phrase in planted)
+        texts.append(glue.join(rng.permutation([*rng.choice(filler, 6), *planted])))
+    return {"body": [*texts, None, ""], "y": [*y, 0.0, 0.0]}
+
+
+def topics(rows, seed):
+    """Each class leans to its own half of 300 words, none of which says much alone."""
+    rng = np.random.default_rng(seed)
+    y = rng.integers(2, size=rows)
+    halves = (rng.random((rows, 30)) < np.where(y, 0.72, 0.28)[:, None]).astype(int)
+    numbers = rng.integers(150, size=(rows, 30))
+    sides = np.array(["down", "up"])[halves]
+    texts = [" ".join(map("{}{}".format, *pair)) for pair in zip(sides, numbers, strict=True)]
+    return pa.table({"body": texts, "y": y})
+
+
+def select(data, **options):
+    return ss.select(pa.table(data), "y", text=["body"], **options)
+
+
+def names(model):
+    return {term.name for term in model.terms}
+
+
+@pytest.fixture(scope="module")
+def pooled():
+    return select(topics(600, 0))
+
+
+@pytest.mark.parametrize("generate", [True, False])
+@pytest.mark.parametrize("rule", ["auto", "universal"])
+def test_words_and_phrases_are_found(generate, rule):
+    data = corpus({"FREE entry": 2, "Thanks": -2}, decoys=["free", "entry"])
+    model = select(data, generate=generate, rule=rule)
+    assert names(model) == {'body has "free entry"', 'body has "thanks"'}
+
+
+@pytest.mark.parametrize(
+    ("word", "parts", "filler"),
+    [("免费", ["免", "费"], "的一是不了人我在有他"), ("ฟรี", ["ฟ", "รี"], "กขคงจฉชซญด")],
+)
+def test_words_are_found_where_there_are_no_spaces(word, parts, filler):
+    model = select(corpus({word: 3}, glue="", filler=list(filler), decoys=parts))
+    assert model.terms[0].name == f'body has "{word}"'
+
+
+def test_an_accepted_phrase_grows():
+    data = corpus({"a b c d": 3}, decoys=["a b c", "b c d"], rows=1500)
+    assert 'body has "a b c d"' in names(select(data))
+    assert 'body has "a b c d"' not in names(select(data, generate=False))
+
+
+def test_words_meet_other_words_and_columns():
+    data = corpus({"cheap": 1.5}, decoys=["pills"], rows=1500)
+    cheap, pills = (np.array([w in (t or "") for t in data["body"]]) for w in ("cheap", "pills"))
+    data["age"] = np.random.default_rng(1).normal(size=len(cheap))
+    data["y"] = data["y"] + cheap * (2.0 * pills + data["age"])
+    found = names(select(data))
+    assert '(body has "cheap") * (body has "pills")' in found
+    assert any("age" in name and '* (body has "cheap")' in name for name in found)
+
+
+def test_noise_words_are_rarely_selected():
+    everything = [Words(characters=(2, 3)), *defaults()]
+    models = [select(corpus({}, rows=200, seed=seed), generate=everything) for seed in range(30)]
+    assert min(model.n_tested for model in models) > 100
+    assert sum(len(model.terms) for model in models) <= 4  # At most 1.6 are expected.
+
+
+@pytest.mark.parametrize("body", [None, "", "...", "always the same"])
+def test_texts_that_say_nothing_give_no_terms(body):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=60)
+    data = {"body": pa.array([body] * 60, pa.string()), "x": x, "y": x + rng.normal(size=60) / 3}
+    assert names(select(data)) == {"x"}
+
+
+def test_components_pool_what_words_alone_miss(pooled):
+    alone = select(topics(600, 0), generate=defaults(components=False))
+    assert not any("component" in name for name in names(alone))
+    fresh = topics(600, 1)
+    assert pooled.evaluate(fresh)["auc"] > 0.95 > alone.evaluate(fresh)["auc"] + 0.1
+    sides = re.fullmatch(r"body component 1 \((.*) vs (.*)\)", pooled.terms[0].name).groups()
+    assert {re.sub(r"\d", "", side) for side in sides} == {"up, up, up", "down, down, down"}
+
+
+def test_a_component_is_its_documented_sum(pooled):
+    component = pooled.terms[0].expression
+    weights = component.word_weights()
+    texts = pa.array(["up1 UP1 down2 unseen", None, " ".join(w for w in weights if "up" in w)])
+    expected = (weights["up1"] + weights["down2"]) / 3**0.5
+    first, null, extreme = component.evaluate(Frame({"body": texts}))
+    assert (first, null) == (pytest.approx(expected), 0)
+    assert extreme in component.limits
+
+
+def test_the_screen_scores_the_components_that_are_tested():
+    inputs = Inputs(Frame(topics(200, 0).select(["body"])), texts=("body",))
+    (candidates,) = Components(count=4).propose(inputs, [])
+    values = np.array([inputs.values(candidates.expression(j)) for j in range(8)])
+    lanes = np.random.default_rng(0).normal(size=(200, 17)).astype(np.float32)
+    projected = candidates.block.project(lanes[:, 1:], lanes[:, 0])
+    expected = 127 * (values * lanes[:, 0]) @ lanes[:, 1:]
+    np.testing.assert_allclose(projected, expected, atol=1e-4 * np.abs(expected).max())
+
+
+def test_singular_vectors_agree_with_lapack():
+    rng = np.random.default_rng(0)
+    dense = ((rng.random((300, 80)) < 0.3) * 0.85 ** np.arange(80)).astype(np.float32)
+    expected = np.linalg.svd(dense - dense.mean(axis=0), full_matrices=False)[2][:5]
+    found = singular_vectors(sparse.csr_array(dense), 5, rng)
+    np.testing.assert_allclose(np.abs(expected @ found), np.eye(5), atol=1e-3)
+    assert singular_vectors(sparse.csr_array(np.tile(dense[:, :2], 9)), 5, rng).shape == (18, 2)
+
+
+def test_components_depend_on_the_texts_and_the_seed_alone(pooled):
+    table = topics(600, 0)
+    flipped = select(table.set_column(1, "y", pa.array(1 - table["y"].to_numpy())))
+    assert flipped.terms[0].expression == pooled.terms[0].expression
+
+    def fourth(seed):
+        inputs = Inputs(Frame(table.select(["body"])), texts=("body",), seed=seed)
+        return next(Components(count=4).propose(inputs, [])).expression(3)
+
+    assert fourth(0) == fourth(0) != fourth(1)
+
+
+def test_a_loaded_model_scores_a_row_exactly_as_in_a_batch(pooled, tmp_path):
+    worded = select(corpus({"up1 up2": 2, "down3": 2}), generate=[Words(characters=(2, 3))])
+    rows = pa.table({"body": [None, "", "up1 up2 é", *topics(20, 2)["body"].to_pylist()]})
+    for model in (pooled, worded):
+        model.save(tmp_path / "model.json")
+        loaded = ss.load(tmp_path / "model.json")
+        assert {t.expression for t in loaded.terms} == {t.expression for t in model.terms}
+        singly = [loaded.predict(rows.slice(row, 1))[0] for row in range(len(rows))]
+        assert singly == model.predict(rows).tolist()
+        assert len(set(singly)) > 1
+        assert len(loaded.predict(rows.slice(0, 0))) == 0
+
+
+def test_a_file_holds_only_the_words_that_are_needed(pooled, tmp_path):
+    select(corpus({"prize": 2}), generate=False).save(tmp_path / "words.json")
+    saved = json.loads((tmp_path / "words.json").read_text())
+    del saved["trail"]  # It names the nearest misses.
+    assert "prize" in json.dumps(saved) and not re.search(r"\bw\d", json.dumps(saved))
+    component = pooled.terms[0].expression
+    assert len(json.dumps(component.to_json())) < 12 * len(component.word_weights())
+
+
+def test_a_checkpoint_carries_components_on(pooled, tmp_path):
+    path, table = tmp_path / "checkpoint.json", topics(600, 0)
+    select(table, checkpoint=path)
+    again = select(table, checkpoint=path)
+    assert isinstance(again.terms[0].expression, Component)
+    assert [t.formula for t in again.terms] == [t.formula for t in pooled.terms]
+    with pytest.raises(ss.StreamselError, match="differs in its generators"):
+        select(table, checkpoint=path, generate=[Words(tokenizer=re.compile(r"\w+")), *defaults()])
+
+
+def test_a_pattern_is_saved_with_the_model(tmp_path):
+    words = Words(tokenizer=re.compile(r"([A-Z])\S*|w\d+"), fold=False)
+    select(corpus({"C++": 2}, decoys=["C", "c++"]), generate=[words]).save(tmp_path / "m.json")
+    model = ss.load(tmp_path / "m.json")
+    assert names(model) == {'body has "C++"'}
+    assert model.transform(pa.table({"body": ["C++", "c++", "C"]}))[0].to_pylist() == [1, 0, 0]
+
+
+def test_a_function_must_be_registered_before_loading(tmp_path, monkeypatch):
+    def tags(text):
+        return text.split("|")
+
+    monkeypatch.setattr(tokenizers, "_REGISTERED", {})
+    register_tokenizer("tags", tags)
+    data = corpus({"Sci Fi": 2}, glue="|", decoys=["sci", "fi"])
+    model = select(data, generate=[Words(tokenizer=tags)])
+    assert [term.expression.words for term in model.terms] == [("sci fi",)]
+    model.save(tmp_path / "m.json")
+    monkeypatch.setattr(tokenizers, "_REGISTERED", {})
+    with pytest.raises(ss.StreamselError, match=r"m\.json.*register_tokenizer\('tags', "):
+        ss.load(tmp_path / "m.json")
+    register_tokenizer("tags", tags)
+    table = pa.table(data)
+    assert ss.load(tmp_path / "m.json").predict(table).tolist() == model.predict(table).tolist()
+
+
+@pytest.mark.parametrize("split", [str.lower, len, lambda text: [1]])
+def test_a_tokenizer_must_return_strings(split, monkeypatch):
+    monkeypatch.setattr(tokenizers, "_REGISTERED", {})
+    register_tokenizer("odd", split)
+    with pytest.raises(ss.StreamselError, match="'odd' must return a list of strings"):
+        select(corpus({}, rows=30), generate=[Words(tokenizer="odd")])
