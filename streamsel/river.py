@@ -89,7 +89,7 @@ class OnlineSelector(
         """What is left to pay for tests."""
         return self._windows.auction.wealth
 
-    def learn_one(self, x: Mapping[Any, Any], y: Any) -> None:
+    def learn_one(self, x: Mapping[Any, Any], y: Any) -> None:  # type: ignore[override]
         """Add a row to the window, and test the window if that completes it."""
         self._learn(_row(x), self._target(y))
 
@@ -226,7 +226,7 @@ def _row(x: Mapping[Any, Any]) -> Row:
         elif isinstance(value, str):
             row[Label(key, str(value))] = 1.0
         elif not _is_missing(value):
-            if not (isinstance(value, Real | Decimal | np.bool_) and -1e308 < value < 1e308):
+            if not (isinstance(value, Real | Decimal | np.bool_) and math.isfinite(value)):
                 raise StreamselError(
                     f"The feature {key!r} is {value!r:.60}. Give a finite number or a text, or "
                     "remove it with compose.Discard."
