@@ -167,7 +167,10 @@ def three_p_values(draw: Draw, m: int) -> Floats:
         variance = np.maximum(np.square(parts).sum(axis=0), 1e-20)
         sandwich = np.maximum(sandwich, parts.sum(axis=0) ** 2 / variance)
     textbook = 2 * len(fit.channels) * ndtr(-np.sqrt([fit.classical(z), sandwich]))
-    return np.vstack([np.exp(fit.log_p(z)), textbook])
+    # An honest p-value is never below the classical one, so the rest cannot reach any level here.
+    honest, close = np.ones(m), textbook[0] <= 2 * max(LEVELS)
+    honest[close] = np.exp(fit.log_p(z[:, close]))
+    return np.vstack([honest, textbook])
 
 
 def rejection_ratios(make: Callable[[Generator], Draw], draws: int) -> tuple[Floats, Floats]:
