@@ -1,7 +1,9 @@
 """What every workload shares: its setting, its result tables, the real data and the clock."""
 
+import multiprocessing
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -56,3 +58,18 @@ def timed(work: Callable[[], T], repeats: int = 1) -> tuple[float, T]:
         result = work()
         seconds.append(time.perf_counter() - start)
     return float(np.median(seconds)), result
+
+
+def in_fresh_process(work: Callable[..., T], *arguments: Any) -> T:
+    """Run a module-level function in a new interpreter, whose peak memory is then its own."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(work, *arguments).result()
+
+
+def peak_megabytes() -> float:
+    """The most memory that this process has had resident, interpreter and libraries included."""
+    status = Path("/proc/self/status")
+    if not status.exists():
+        raise Skipped("reads peak memory from /proc, which this system lacks")
+    line = next(line for line in status.read_text().splitlines() if line.startswith("VmHWM"))
+    return int(line.split()[1]) * 1024 / 1e6

@@ -66,8 +66,8 @@ def _tail_sums(codes: Any, values: Any, rows: Any, scale: Any, lanes: Any, tails
                 add_lanes(tails, slot, lanes, i, weight)
                 add_lanes(tails, slot + 1, lanes, i, slope)
     for j in range(len(codes)):
-        for slot in range((j + 1) * BINS * 2 - 3, j * BINS * 2 - 1, -1):
-            add_lanes(tails, slot, tails, slot + 2, np.float32(1))
+        for below in range((j + 1) * BINS * 2 - 3, j * BINS * 2 - 1, -1):
+            add_lanes(tails, below, tails, below + 2, np.float32(1))
 
 
 @kernel(fastmath=True)

@@ -82,8 +82,9 @@ class Selection:
     @property
     def position(self) -> int:
         """How many tests have been paid for."""
-        books = (*self.closed, *self.auction.purses.values())
-        return sum(book.tested for book in books) + (self.investor.tested if self.investor else 0)
+        closed = sum(totals.tested for totals in self.closed)
+        bid = sum(purse.tested for purse in self.auction.purses.values())
+        return closed + bid + (self.investor.tested if self.investor else 0)
 
     def barred(self, expression: Expression) -> bool:
         return self._pruned[expression] >= _MOST_PRUNINGS

@@ -41,6 +41,7 @@ class Atoms:
     """
 
     def __init__(self, inputs: Inputs) -> None:
+        raw: list[tuple[str, str | None, Floats]]
         raw = [(name, None, inputs.frame.numbers(name)) for name in inputs.numbers] + [
             (name, part, time_part(inputs.frame.seconds(name), part))
             for name in inputs.times
@@ -137,7 +138,7 @@ class Atoms:
         self._ends[j] = (
             least,
             bottom,
-            ordered[min(np.searchsorted(ordered, 0, "right"), n - 1)],
+            ordered[min(int(np.searchsorted(ordered, 0, "right")), n - 1)],
             most,
         )
         self._knots[j, : len(knots)] = knots

@@ -78,7 +78,7 @@ def test_prediction_reads_its_columns_by_name(model):
     with pytest.raises(ss.StreamselError, match="'income'"):
         model.predict(test.drop(["income"]))
     with pytest.raises(
-        ss.StreamselError, match="'income'.*should hold numbers, but row 8 holds 'x'"
+        ss.StreamselError, match=r"'income'.*should hold numbers, but row 8 holds 'x'"
     ):
         model.predict(replaced(test, "income", ["1"] * 7 + ["x"] * 43))
 
