@@ -3,7 +3,7 @@
 import math
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import pairwise
@@ -16,8 +16,7 @@ from streamsel.acquire.environment import STOP, Chooser, Environment, Rows, Stat
 from streamsel.acquire.outcome import Outcome
 from streamsel.acquire.pool import Pool
 from streamsel.errors import StreamselError
-
-Progress = Callable[[str, int, int | None], None]
+from streamsel.progress import Progress
 
 #: The effort at which any agent buys nothing.
 IDLE = -1.0
@@ -99,14 +98,16 @@ class Method(ABC):
 
     def __post_init__(self) -> None:
         for option, value in vars(self).items():
-            if isinstance(value, str | bool) or value is None:
+            default = getattr(type(self), option)
+            if isinstance(default, str | bool) or (value is None and default is None):
                 continue
-            zero_is_valid = option in self.may_be_zero
-            if not isinstance(value, int | float) or not (
-                0 < value < math.inf or (zero_is_valid and value == 0)
-            ):
-                least = "0 or more" if zero_is_valid else "above 0"
-                raise StreamselError(f"{option} is {value!r}. Give a number {least}.")
+            whole, zero = not isinstance(default, float), option in self.may_be_zero
+            number = isinstance(value, int if whole else int | float)
+            if not number or not (0 < value < math.inf or (zero and value == 0)):
+                raise StreamselError(
+                    f"{option} is {value!r}. Give a {'whole ' if whole else ''}number, "
+                    f"{'0 or more' if zero else 'above 0'}."
+                )
 
     def check(self, outcome: Outcome) -> None:
         if self.needs_classes and not outcome.classes:

@@ -8,8 +8,10 @@ import torch
 
 from streamsel.acquire.environment import STOP, State
 from streamsel.acquire.observations import Observations, as_array
-from streamsel.errors import StreamselError, unknown
-from streamsel.frame import Floats
+from streamsel.acquire.scales import Levels
+from streamsel.errors import StreamselError, unknown, warn
+from streamsel.frame import Floats, as_labels
+from streamsel.report.policy import plot_attention
 from streamsel.storage import PathLike
 
 if TYPE_CHECKING:
@@ -41,7 +43,7 @@ class Case:
         self._choose = policy._agent.chooser(self._effort, spare)
         self._seen = Observations(self._pool, 1, policy.missing)
         for name, value in known.items():
-            self._record(self._index(name), value)
+            self._record(self._pool.position_of(name), value)
         shown = torch.from_numpy(self._seen.arrived.copy())
         self._state = self._environment.given(torch.from_numpy(self._seen.positions), shown)
         self._steps = [Step(None, None, 0.0, self._predict())]
@@ -66,7 +68,7 @@ class Case:
 
     def price(self, column: str) -> float:
         """What `column` would cost now, after any discount."""
-        return float(self._environment.prices(self._state.paid)[0, self._index(column)])
+        return float(self._environment.prices(self._state.paid)[0, self._pool.position_of(column)])
 
     def next(self) -> str | None:
         """The column to ask for, or None to stop. Asking again gives the same answer."""
@@ -101,7 +103,7 @@ class Case:
 
     def observe(self, column: str, value: Any) -> None:
         """Report a value, asked for or not; None is a null. Reporting it again corrects it."""
-        j, before = self._index(column), self._state
+        j, before = self._pool.position_of(column), self._state
         correction = bool(
             self._seen.arrived[0, j] and (before.turn[0, j] == 0 or before.paid[0, j])
         )
@@ -121,7 +123,7 @@ class Case:
 
     def skip(self, column: str) -> None:
         """The column cannot be had: nothing is paid or learnt, and it is not asked for again."""
-        self._state.closed[0, self._index(column)] = True
+        self._state.closed[0, self._pool.position_of(column)] = True
 
     def attention(self) -> dict[str, float]:
         """The set encoder's weight on each known input, averaged over its reading steps."""
@@ -136,8 +138,6 @@ class Case:
         return {n: w for n, w, seen in zip(names, weights[0].tolist(), known, strict=True) if seen}
 
     def plot_attention(self, path: PathLike) -> None:
-        from streamsel.report.policy import plot_attention
-
         plot_attention(self.attention(), path)
 
     def __str__(self) -> str:
@@ -147,16 +147,25 @@ class Case:
             lines.append(f"{number:>2}  {asked:<32} {self._policy.describe(step.prediction)}")
         return "\n".join([*lines, f"    cost {self.cost:g}"])
 
-    def _index(self, column: str) -> int:
-        if not isinstance(column, str) or column not in self._pool.index:
-            raise unknown("pool column", column, self._pool.columns)
-        return self._pool.index[column]
-
     def _known_columns(self, state: State) -> torch.Tensor:
         return state.known[:, : len(self._pool.columns)]
 
     def _record(self, j: int, value: Any) -> Any:
-        return self._seen.record(j, _ONLY_ROW, as_array([value], self._pool.columns[j]))
+        spec, scale = self._pool.schema.columns[j], self._pool.scales[j]
+        values = as_array([value], spec.name)
+        if isinstance(scale, Levels) and spec.kind == "category":
+            label = as_labels(values, spec.name)[0].as_py()
+            if label is not None and label not in scale.labels and not scale.has_other:
+                warn(
+                    f"{unknown('level', label, scale.labels)} It tells nothing about {spec.name!r}."
+                )
+        try:
+            return self._seen.record(j, _ONLY_ROW, values)
+        except StreamselError as error:
+            wanted = {"number": "a number", "time": "a date or time"}.get(spec.kind, "a label")
+            raise StreamselError(
+                f"{spec.name!r} takes {wanted} or None, and {value!r} is not one."
+            ) from error
 
     def _decide(self, state: State) -> torch.Tensor:
         rows = torch.zeros(len(state), dtype=torch.long)

@@ -1,5 +1,6 @@
 """`fit`: from a table to a policy."""
 
+import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -10,7 +11,7 @@ import pyarrow as pa
 import torch
 
 from streamsel.acquire import handoff
-from streamsel.acquire.agent import Method, Problem, Progress, one_thread, seeded
+from streamsel.acquire.agent import Method, Problem, one_thread, seeded
 from streamsel.acquire.costs import read_costs
 from streamsel.acquire.environment import Environment, Rows
 from streamsel.acquire.frontier import measure, play_all
@@ -24,6 +25,7 @@ from streamsel.connectors import open_source
 from streamsel.errors import StreamselError, log, unknown, warn
 from streamsel.frame import Floats, Frame
 from streamsel.inference.target import Target, encode_target
+from streamsel.progress import Progress, progress_display
 from streamsel.schema import Schema
 from streamsel.source import Source
 
@@ -54,7 +56,7 @@ def fit(
     names: Sequence[str] | None = None,
     key: str | None = None,
     device: str | torch.device = "cpu",
-    progress: Progress | None = None,
+    progress: bool | Progress | None = None,
     seed: int = 0,
 ) -> Policy:
     """Learn which columns to ask for, case by case, to predict `target` at any budget.
@@ -71,7 +73,7 @@ def fit(
         raise unknown("meaning of a missing value", missing, MISSING)
     if not isinstance(seed, int | np.integer) or seed < 0:
         raise StreamselError(f"seed is {seed!r}. Give a whole number, 0 or more.")
-    source = _open(data, names)
+    source = _open(data, names, request)
     present = dict.fromkeys(source.names)
     target_name = handoff.named(target, present)[0] if isinstance(target, str) else None
     key = key or next((model.key for model in request.models if model.key in present), None)
@@ -88,7 +90,7 @@ def fit(
     price_list = handoff.price_list(schema.names, prices, roles.known)
 
     values = target if target_name is None else source.read([target_name])[0]
-    name = target_name or next((model.target for model in request.models), "y")
+    name = target_name or next((m.target for m in request.models if m.target), "y")
     encoded = _target(values, name, family, positive, request, source.n_rows)
     outcome = Outcome.of(encoded.family.name, encoded.classes, encoded.y)
     learner.check(outcome)
@@ -114,8 +116,8 @@ def fit(
     )
     sample = _Sample(frame, encoded.y[order], n_held)
     environment = Environment(inputs, device=hardware)
-    with one_thread(), torch.enable_grad():
-        return _train(learner, environment, outcome, sample, provenance, rng, progress)
+    with one_thread(), torch.enable_grad(), progress_display(progress) as draw:
+        return _train(learner, environment, outcome, sample, provenance, rng, draw)
 
 
 @dataclass(frozen=True)
@@ -169,7 +171,9 @@ def _train(
     with torch.no_grad():
         agent.eval()
         frontier = measure(agent, problem, real[: max(_COSTED_ROWS, n_held)], sample.y[:n_held])
-        final = play_all(agent, problem, real[:n_held], frontier.within(frontier.default_cost).low)
+        final = play_all(
+            agent, problem, real[:n_held], frontier.within(frontier.default_cost).effort
+        )
     paths = Counter(map(tuple, queries_of(final, pool.columns))).most_common(_PATHS_KEPT)
     provenance = replace(
         provenance,
@@ -184,8 +188,10 @@ def _train(
     return Policy(method, agent, pool, outcome, frontier, provenance)
 
 
-def _open(data: Any, names: Sequence[str] | None) -> Source:
-    source = open_source(data, names=names)
+def _open(data: Any, names: Sequence[str] | None, request: Request) -> Source:
+    # A file is parsed as it was for selection; a table in memory has its types already.
+    schema = request.schema if isinstance(data, str | os.PathLike) else None
+    source = open_source(data, names=names, schema=schema)
     if source.repeatable:
         return source
     # Every row of the pool is held in memory in any case.
@@ -243,7 +249,7 @@ def _target(
     values: Any, name: str, family: str, positive: object, request: Request, n_rows: int
 ) -> Target:
     """Where nothing else is said, the target is coded as the pool's model coded it."""
-    model = next((model for model in request.models if model.target == name), None)
+    model = next((model for model in request.models if model.target in (name, None)), None)
     if model is not None and family in ("auto", model.family):
         family = model.family
         if positive is None and family == "binomial":

@@ -1,7 +1,7 @@
 """Cost against score at each effort, and the effort that meets a budget."""
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -13,8 +13,9 @@ from streamsel.acquire.environment import Rows, State
 from streamsel.frame import Floats
 from streamsel.storage import Json
 
-#: Neighbouring points this near in cost are joined by interpolation; others by a lottery.
-SMOOTH_RATIO = 1.06
+#: Interpolation joins neighbours this near in cost, and those within the second ratio where
+#: the curve was seen to be straight. A lottery joins the others.
+SMOOTH_RATIO, STRAIGHT_RATIO = 1.05, 1.2
 #: A point this near to a budget meets it.
 NEAR_SHARE = 0.02
 #: More spending "would not help" once it could add only this share to the loss saved.
@@ -28,13 +29,17 @@ _GOLDEN = (math.sqrt(5) - 1) / 2
 
 @dataclass(frozen=True)
 class Point:
-    """`cost` and `columns` are means over rows; `loss` and `score` are of held-out rows."""
+    """`cost` and `columns` are means over rows; `loss` and `score` are of held-out rows.
+
+    `smooth` says that cost is near enough linear in effort from the point before.
+    """
 
     effort: float
     cost: float
     columns: float
     loss: float
     score: float
+    smooth: bool = False
 
 
 @dataclass(frozen=True)
@@ -56,7 +61,6 @@ class Frontier:
     """Points of rising effort and cost. The first buys nothing."""
 
     points: tuple[Point, ...]
-    continuous: bool
     default_cost: float
 
     def plan(self, mean_cost: float) -> Plan:
@@ -65,17 +69,24 @@ class Frontier:
             if not low.cost <= mean_cost < high.cost:
                 continue
             share = (mean_cost - low.cost) / (high.cost - low.cost)
-            if self.continuous and high.cost <= low.cost * SMOOTH_RATIO:
+            if high.smooth:
                 effort = low.effort + share * (high.effort - low.effort)
                 return Plan(effort, effort)
             if abs(nearest.cost - mean_cost) > NEAR_SHARE * mean_cost:
                 return Plan(low.effort, high.effort, share)
         return Plan(nearest.effort, nearest.effort)
 
-    def within(self, cost: float) -> Plan:
-        """The greatest effort whose mean cost is at most `cost`, for every case alike."""
-        effort = max(point.effort for point in self.points if point.cost <= cost)
-        return Plan(effort, effort)
+    def within(self, cost: float) -> Point:
+        """The point of greatest effort whose mean cost is at most `cost`."""
+        return [point for point in self.points if point.cost <= cost][-1]
+
+    def shown(self, most: int) -> list[Point]:
+        """About `most` points of distinct cost, closest at the cheap end, and the default one."""
+        costs = np.unique([point.cost for point in self.points])
+        if len(costs) > most:
+            goals = np.linspace(np.sqrt(costs[0]), np.sqrt(costs[-1]), max(most, 2))
+            costs = costs[np.abs(np.sqrt(costs) - goals[:, None]).argmin(1)]
+        return [self.within(cost) for cost in sorted({*costs.tolist(), self.default_cost})]
 
     def to_json(self) -> Json:
         return asdict(self)
@@ -125,16 +136,26 @@ def measure(agent: Agent, problem: Problem, rows: Rows, held_y: Floats) -> Front
     enough = (1 - NEGLIGIBLE_SHARE) * max(trial.believed for trial in trials.values())
     if len(agent.efforts) == 1:
         enough = math.inf  # An agent trained for one price is left as it was trained.
+    straight: set[tuple[float, float]] = set()
+
+    def smooth(low: Point, high: Point) -> bool:
+        ratio = STRAIGHT_RATIO if (low.effort, high.effort) in straight else SMOOTH_RATIO
+        return agent.continuous and low.effort != IDLE and high.cost <= low.cost * ratio
+
     while agent.continuous and len(trials) < _MOST_POINTS:
         gaps = [
-            (high.effort - low.effort, (low.effort + high.effort) / 2)
-            for low, high in pairwise(t.point for t in _rising(trials, enough))
-            if low.effort != IDLE and high.cost > low.cost * SMOOTH_RATIO
+            (low, high)
+            for low, high in pairwise(trial.point for trial in _rising(trials, enough)[1:])
+            if not smooth(low, high)
+            and high.effort - low.effort > _FINEST_STEP
+            and (low.effort + high.effort) / 2 not in trials
         ]
-        width, middle = max((gap for gap in gaps if gap[1] not in trials), default=(0.0, 0.0))
-        if width < _FINEST_STEP:
+        if not gaps:
             break
-        attempt(middle)
+        low, high = max(gaps, key=lambda gap: gap[1].effort - gap[0].effort)
+        attempt(middle := (low.effort + high.effort) / 2)
+        if math.isclose(2 * trials[middle].point.cost, low.cost + high.cost, rel_tol=NEAR_SHARE):
+            straight |= {(low.effort, middle), (middle, high.effort)}
     problem.progress("Pricing the budgets", len(trials), len(trials))
 
     kept = _rising(trials, enough)
@@ -143,7 +164,8 @@ def measure(agent: Agent, problem: Problem, rows: Rows, held_y: Floats) -> Front
     # The predictor may believe in gains that held-out rows do not bear out.
     best = min(kept, key=lambda trial: trial.point.loss)
     default = kept[-1] if len(agent.efforts) == 1 else min(modest, best, key=lambda t: t.point.cost)
-    return Frontier(tuple(t.point for t in kept), agent.continuous, default.point.cost)
+    joined = (replace(b.point, smooth=smooth(a.point, b.point)) for a, b in pairwise(kept))
+    return Frontier((kept[0].point, *joined), default.point.cost)
 
 
 def _rising(trials: dict[float, _Trial], enough: float) -> list[_Trial]:
@@ -155,13 +177,3 @@ def _rising(trials: dict[float, _Trial], enough: float) -> list[_Trial]:
             if trial.believed >= enough:
                 break
     return kept
-
-
-def thinned(points: tuple[Point, ...], most: int) -> list[Point]:
-    """About `most` points of distinct cost, closest together at the cheap end."""
-    distinct = list({point.cost: point for point in points}.values())
-    if len(distinct) <= most:
-        return distinct
-    roots = np.sqrt([point.cost for point in distinct])
-    picks = {int(np.abs(roots - goal).argmin()) for goal in np.linspace(0, roots[-1], most)}
-    return [distinct[k] for k in sorted(picks)]

@@ -76,14 +76,15 @@ class Lookahead(Method):
     width: the size of the embeddings and of the hidden layers.
     steps: the updates that pretrain the predictor; half as many more refine it.
     rounds: the rounds of Q-iteration. For both, None gives fewer to fewer rows.
-    discount: γ. Below 1, the informative column comes first where the order is otherwise moot.
+    discount: γ. The maximum of noisy estimates is too high, and near 1 that bias builds up
+        until idle columns seem worth buying. At 0 the policy is greedy, and misses interactions.
     """
 
     name: ClassVar[str] = "lookahead"
     width: int = 64
     steps: int | None = None
     rounds: int | None = None
-    discount: float = 0.8
+    discount: float = 0.5
 
     def build(self, pool: Pool, outcome: Outcome) -> Planner:
         return Planner(pool, outcome, self.width)
@@ -97,7 +98,7 @@ class Lookahead(Method):
             environment.tensor([dearest_weight, 3e-4 / environment.mean_price]).log()
         )
         pretrain(agent.predictor, problem, self.steps)
-        rounds = self.rounds or min(max(round(math.sqrt(problem.n_distinct) / 2), 12), 48)
+        rounds = self.rounds or min(max(round(math.sqrt(problem.n_distinct) / 3), 12), 48)
         iteration = _Iteration(agent, problem, self.discount, rounds)
         iteration.run(rounds // 3)
         refine(agent.predictor, problem, iteration.masks(), self.steps)

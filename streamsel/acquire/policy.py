@@ -1,8 +1,9 @@
 """A fitted policy: which column to ask for next, when to stop, and what to predict."""
 
+import itertools
 import math
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,17 +11,19 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from streamsel.acquire.agent import IDLE, Agent, Method, Progress, one_thread
+from streamsel.acquire.agent import IDLE, Agent, Method, one_thread
 from streamsel.acquire.case import Case
 from streamsel.acquire.costs import amount, total_price
 from streamsel.acquire.environment import Environment, Oracle, Rows, State
-from streamsel.acquire.frontier import Frontier, Plan, thinned
+from streamsel.acquire.frontier import Frontier, Plan, Point
 from streamsel.acquire.observations import Fetch, Fetcher, Observations
 from streamsel.acquire.outcome import Outcome
 from streamsel.acquire.pool import Pool
 from streamsel.connectors import open_source
 from streamsel.errors import StreamselError, log
 from streamsel.frame import Floats, Frame
+from streamsel.progress import Progress, progress_display
+from streamsel.report.policy import Budget, Offer, PolicyRecord, plot_frontier, write_report
 from streamsel.schema import Schema
 from streamsel.storage import PathLike
 
@@ -80,7 +83,7 @@ class Policy:
         self._frontier, self._provenance = frontier, provenance
         self._agent = agent.cpu().double().requires_grad_(False).eval()
         self._environment = Environment(pool, torch.float64)
-        self._cases_started: Counter[Plan] = Counter()
+        self._case_numbers: dict[Plan, Iterator[int]] = defaultdict(itertools.count)
 
         #: The columns that it may ask for, and their prices before any discount.
         self.columns = pool.columns
@@ -108,7 +111,7 @@ class Policy:
         max_cost: float | None = None,
         fetch: Fetch | None = None,
         names: Sequence[str] | None = None,
-        progress: Progress | None = None,
+        progress: bool | Progress | None = None,
     ) -> Result:
         """Play every row of `data`, at `mean_cost` on average and never over `max_cost`.
 
@@ -128,7 +131,7 @@ class Policy:
         rows = None if fetch else encode_rows(self._pool, frame, self.missing, self._environment)
         size = max(_CELLS_AT_ONCE // max(len(self._pool.scales), 64), 256)
         predictions, costs, queries = [], [], []
-        with torch.no_grad(), one_thread():
+        with torch.no_grad(), one_thread(), progress_display(progress) as draw:
             for first in range(0, max(frame.n_rows, 1), size):
                 numbers = torch.arange(first, min(first + size, frame.n_rows))
                 oracle: Oracle
@@ -144,8 +147,8 @@ class Policy:
                 predictions.append(self._outcome.prediction(self._agent.outputs(final)))
                 costs.append(final.spent.numpy())
                 queries += queries_of(final, self.columns)
-                if progress:
-                    progress("Asking", len(queries), frame.n_rows)
+                if draw:
+                    draw("Asking", len(queries), frame.n_rows)
         key = pa.table({self.key: frame.columns[self.key]}) if self.key in frame.columns else None
         return Result(
             np.concatenate(predictions), np.concatenate(costs), queries, self.classes, key
@@ -157,30 +160,38 @@ class Policy:
         *,
         mean_cost: float | None = None,
         max_cost: float | None = None,
+        number: int | None = None,
     ) -> Case:
-        """Begin one case. The `known` values cost nothing; those outside the pool are unused."""
+        """Begin one case. The `known` values cost nothing; those outside the pool are unused.
+
+        Where only a lottery meets `mean_cost`, the case draws the lot of row `number` of a run.
+        By default the cases at each such budget are numbered as they start.
+        """
         plan, spare, cap = self._budget(mean_cost, max_cost)
         if known is not None and not hasattr(known, "items"):
             raise StreamselError('known must map columns to values, as in {"age": 54}.')
         unused = {*self._provenance.other_columns, self.key} - set(self.columns)
         values = {} if known is None else {k: v for k, v in known.items() if k not in unused}
-        effort = float(plan.efforts(torch.tensor(self._cases_started[plan])))
-        case = Case(self, values, effort, spare, cap)
-        if plan.share:
-            self._cases_started[plan] += 1
-        return case
+        if number is None and plan.share:
+            number = next(self._case_numbers[plan])
+        return Case(self, values, float(plan.efforts(torch.tensor(number or 0))), spare, cap)
 
     def frontier(self, *, points: int = 20) -> pa.Table:
         """Cost against score on held-out rows: `mean_cost`, `mean_columns`, `score` and `loss`."""
-        shown = thinned(self._frontier.points, max(points, 2))
-        return pa.table(
-            {
-                "mean_cost": [point.cost for point in shown],
-                "mean_columns": [point.columns for point in shown],
-                "score": [point.score for point in shown],
-                "loss": [point.loss for point in shown],
-            }
-        )
+        return pa.Table.from_pylist([vars(_budget_of(p)) for p in self._frontier.shown(points)])
+
+    def plot_frontier(self, path: PathLike) -> None:
+        plot_frontier(self._record(), path)
+
+    def report(self, path: PathLike) -> None:
+        """Write a self-contained page: the frontier, the commonest query paths, and the pool."""
+        write_report(self._record(), path)
+
+    def levels(self, column: str) -> tuple[str, ...]:
+        """The labels of a categorical column that the policy tells apart, commonest first."""
+        j = self._pool.position_of(column)
+        is_category = self._pool.schema.columns[j].kind == "category"
+        return getattr(self._pool.scales[j], "labels", ()) if is_category else ()
 
     def describe(self, prediction: float | Floats) -> str:
         """One case's prediction in words."""
@@ -202,16 +213,39 @@ class Policy:
             f"{len(self.columns)} columns, default mean cost {self.default_cost:.3g}>"
         )
 
+    def _record(self) -> PolicyRecord:
+        facts, frontier = self._provenance, self._frontier
+        event = f"P({self.target} = {self.classes[1]})" if self.family == "binomial" else None
+        offers = zip(self.columns, self._pool.prices, facts.usage, strict=True)
+        return PolicyRecord(
+            target=self.target,
+            predicts=event or self.target,
+            method=self.method,
+            metric=self.metric,
+            missing=self.missing,
+            n_rows=facts.n_rows,
+            n_held_out=facts.n_held_out,
+            full_cost=self.full_cost,
+            default=_budget_of(frontier.within(self.default_cost)),
+            frontier=[_budget_of(point) for point in frontier.shown(30)],
+            offers=[Offer(name, p.cost, p.group, p.group_cost, share) for name, p, share in offers],
+            terms=[term.name for term in self._pool.terms],
+            paths=facts.paths,
+            notes=self.notes,
+        )
+
     def _budget(self, mean_cost: float | None, max_cost: float | None) -> tuple[Plan, float, float]:
         """The plan, the effort at which to spend what is left under the cap, and the cap."""
         cap = math.inf if max_cost in (None, math.inf) else amount(max_cost, "max_cost")
-        if mean_cost is not None:
-            budget = cap if mean_cost == math.inf else min(amount(mean_cost, "mean_cost"), cap)
+        if mean_cost is None:
+            budget = self.default_cost if cap == math.inf else cap
+        else:
+            budget = self.full_cost if mean_cost == math.inf else amount(mean_cost, "mean_cost")
+        if budget < cap:
             return self._frontier.plan(budget), IDLE, cap
-        if cap == math.inf:
-            return self._frontier.plan(self.default_cost), IDLE, cap
-        # With a cap alone, nothing is gained by saving. The thrifty plan still sets the order.
-        return self._frontier.within(cap), self._frontier.points[-1].effort, cap
+        # Where only the cap binds, nothing is gained by saving. The thrifty plan still sets the order.
+        thrifty = self._frontier.within(cap).effort
+        return Plan(thrifty, thrifty), self._frontier.points[-1].effort, cap
 
     def _read(self, data: Any, names: Sequence[str] | None, *, fetching: bool) -> Frame:
         if fetching and isinstance(data, int | np.integer) and data >= 0:
@@ -222,6 +256,10 @@ class Policy:
         if self.key is not None and self.key in present:
             wanted.append(self.key)
         return Frame(source.read(wanted) if wanted else {}, source.n_rows)
+
+
+def _budget_of(point: Point) -> Budget:
+    return Budget(point.cost, point.columns, point.score, point.loss)
 
 
 def encode_rows(pool: Pool, frame: Frame, missing: str, environment: Environment) -> Rows:

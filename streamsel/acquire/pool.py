@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from streamsel.acquire.costs import Price
 from streamsel.acquire.scales import Curve, Levels, Scale
+from streamsel.errors import unknown
 from streamsel.features.expression import Expression
 from streamsel.frame import Floats, Frame
 from streamsel.schema import Schema
@@ -48,6 +49,11 @@ class Pool:
     @cached_property
     def index(self) -> dict[str, int]:
         return {name: j for j, name in enumerate(self.columns)}
+
+    def position_of(self, column: str) -> int:
+        if not isinstance(column, str) or column not in self.index:
+            raise unknown("pool column", column, self.columns)
+        return self.index[column]
 
     @property
     def input_names(self) -> tuple[str, ...]:

@@ -1,0 +1,302 @@
+"""Acquisition policies: `acquire fit`, `run`, `ask` and `show`."""
+
+import os
+import sys
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from streamsel.cli.inputs import (
+    Data,
+    DataFlags,
+    Drop,
+    Family,
+    Positive,
+    Seed,
+    Target,
+    flag,
+    listed,
+    reads_data,
+)
+from streamsel.cli.messages import progress, shown, tell
+from streamsel.cli.outputs import (
+    AsJson,
+    TableOutput,
+    check_outputs,
+    check_table_output,
+    counted,
+    prediction_columns,
+    print_json,
+    print_table,
+    write_columns,
+)
+from streamsel.errors import StreamselError, log
+
+if TYPE_CHECKING:
+    from streamsel.acquire import Case, Policy
+
+app = typer.Typer(
+    add_completion=False,
+    rich_markup_mode=None,
+    help="Learn which columns each case needs, and ask only for those.",
+)
+
+PolicyFile = Annotated[str, typer.Argument(metavar="POLICY", help="A file saved by acquire fit.")]
+MeanCost = Annotated[
+    float | None, flag("COST", "The mean spent on a case; by default the least that loses little.")
+]
+MaxCost = Annotated[float | None, flag("COST", "The most spent on any one case.")]
+
+_NULL_MEANINGS = ("result", "unavailable")
+_LABELS_SHOWN = 8
+
+
+@app.command()
+@reads_data
+def fit(
+    data: Data,
+    *,
+    target: Target,
+    output: Annotated[str, flag("FILE", "Save the policy here.", "--output", "-o")],
+    pool: Annotated[
+        list[str] | None,
+        flag("MODEL|COLUMNS", "A saved model, or columns. Repeatable; by default every column."),
+    ] = None,
+    costs: Annotated[
+        str | None, flag("FILE", "A table of column and cost, and maybe group and group_cost.")
+    ] = None,
+    known: Annotated[
+        list[str] | None, flag("COLUMNS", "Columns that every case arrives with, free.")
+    ] = None,
+    add_cheap: Annotated[
+        bool, typer.Option(help="Whether cheap priced columns join a model's pool.")
+    ] = True,
+    nulls: Annotated[
+        str, flag("MEANING", "result: a null is a paid answer. unavailable: nobody ran the test.")
+    ] = "result",
+    method: Annotated[str, flag("NAME", "auto, joint-dqn, or one of their comparisons.")] = "auto",
+    family: Family = "auto",
+    positive: Positive = None,
+    drop: Drop = None,
+    device: Annotated[str, flag("NAME", "Where to train, such as cuda.")] = "cpu",
+    seed: Seed = 0,
+    as_json: AsJson = False,
+    flags: DataFlags,
+) -> None:
+    """Learn a policy that serves every budget, and print its frontier."""
+    from streamsel.model import load
+
+    check_outputs(output, inputs=[data, costs, *(pool or ())])
+    if meanings := [word for word in flags.missing or () if word in _NULL_MEANINGS]:
+        # This is how Python's `missing=` reads, so it is not taken as a spelling of a null.
+        nulls = meanings[-1]
+        flags = replace(flags, missing=[w for w in flags.missing or () if w not in meanings])
+        log.info(f"--missing {nulls} is taken as --nulls {nulls}.")
+    files = [item for item in pool or () if os.path.isfile(item) or item.endswith(".json")]
+    models = [load(name) for name in files]
+
+    from streamsel import acquire
+    from streamsel.acquire.handoff import Request
+
+    source = flags.open(data, schema=Request.of(models).schema)
+    names = source.names
+    columns = listed((item for item in pool or () if item not in files), names)
+    with progress() as draw:
+        policy = acquire.fit(
+            source,
+            target,
+            pool=[*models, *columns] if pool else None,
+            costs=costs,
+            method=method,
+            family=family,
+            positive=positive,
+            missing=nulls,
+            drop=listed(drop, names),
+            known=listed(known, names),
+            categorical=listed(flags.categorical, names),
+            add_cheap=add_cheap,
+            key=flags.key,
+            device=device,
+            progress=draw,
+            seed=seed,
+        )
+    policy.save(output)
+    tell(f"Wrote {output}")
+    _print_policy(policy, as_json=as_json)
+
+
+@app.command()
+@reads_data
+def run(
+    policy_file: PolicyFile,
+    data: Data,
+    *,
+    mean_cost: MeanCost = None,
+    max_cost: MaxCost = None,
+    output: TableOutput = None,
+    flags: DataFlags,
+) -> None:
+    """Write each row's prediction, its cost, and the columns that it asked for, in order."""
+    check_table_output(output, inputs=[policy_file, data])
+    import pyarrow as pa
+
+    from streamsel import acquire
+
+    policy = acquire.load(policy_file)
+    source = flags.open(data, schema=policy.schema)
+    with progress() as draw:
+        result = policy.run(source, mean_cost=mean_cost, max_cost=max_cost, progress=draw)
+    if policy.family == "binomial":
+        log.info(f"The prediction is P({policy.target} = {policy.classes[1]}).")
+    if len(result.cost):
+        log.info(
+            f"The mean cost is {result.cost.mean():.4g} and the largest {result.cost.max():.4g}; "
+            f"asking for everything costs {policy.full_cost:.4g}."
+        )
+    columns = [
+        *prediction_columns(result.prediction, policy.classes),
+        ("cost", result.cost),
+        ("queries", pa.array(result.queries, pa.list_(pa.string()))),
+    ]
+    write_columns(columns, output, key=flags.key_column(source, policy.key))
+
+
+@app.command()
+def ask(
+    policy_file: PolicyFile,
+    *,
+    known: Annotated[
+        list[str] | None, flag("COLUMN=VALUE", "A value already in hand, free. Repeatable.")
+    ] = None,
+    mean_cost: MeanCost = None,
+    max_cost: MaxCost = None,
+    as_json: AsJson = False,
+) -> None:
+    """Ask for one case's values in the terminal, until the policy is sure enough.
+
+    Type a value; nothing or "skip" if it cannot be had; "null" if the test came back empty; or
+    "stop" to predict from what is known. Answers may also come from a pipe, one a line.
+    """
+    import secrets
+
+    from streamsel import acquire
+
+    policy = acquire.load(policy_file)
+    case = policy.start(
+        dict(_known(policy, item) for item in known or ()),
+        mean_cost=mean_cost,
+        max_cost=max_cost,
+        number=secrets.randbelow(1 << 20),  # Where a budget needs a lottery, each run draws anew.
+    )
+    tell("Type each value, or skip (also an empty line), null (the test came back empty) or stop.")
+    tell(f"  {shown(policy.describe(case.prediction))}")
+    while (column := case.next()) is not None and _converse(policy, case, column):
+        pass
+    if as_json:
+        prediction = case.prediction
+        print_json(
+            {
+                "prediction": prediction if isinstance(prediction, float) else prediction.tolist(),
+                "classes": policy.classes,
+                "cost": case.cost,
+                "queries": case.queries,
+            }
+        )
+    else:
+        print(f"prediction: {shown(policy.describe(case.prediction))}")
+        print(f"cost: {case.cost:g} ({shown(', '.join(case.queries)) or 'nothing was bought'})")
+
+
+@app.command()
+def show(
+    policy_file: PolicyFile,
+    *,
+    plot: Annotated[str | None, flag("FILE", "Draw the frontier in a .png, .svg or .pdf.")] = None,
+    html: Annotated[str | None, flag("FILE", "Write a self-contained report.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print a policy's frontier: what each budget buys on held-out rows."""
+    from streamsel.report.feasible import check_plot_path
+
+    check_outputs(plot, html, inputs=[policy_file])
+    if plot is not None:
+        check_plot_path(plot)
+    from streamsel import acquire
+
+    policy = acquire.load(policy_file)
+    for path, write in ((plot, policy.plot_frontier), (html, policy.report)):
+        if path is not None:
+            write(path)
+            tell(f"Wrote {path}")
+    _print_policy(policy, as_json=as_json)
+
+
+def _print_policy(policy: "Policy", *, as_json: bool) -> None:
+    frontier = policy.frontier().to_pylist()
+    if as_json:
+        facts = ("target", "family", "classes", "method", "metric", "missing", "costs")
+        record = {name: getattr(policy, name) for name in (*facts, "full_cost", "default_cost")}
+        print_json({**record, "frontier": frontier})
+        return
+    print(
+        f"A policy for {shown(policy.target)} over {counted(len(policy.columns), 'column')}, "
+        f"which together cost {policy.full_cost:.4g}. On held-out rows:\n"
+    )
+    rows = [
+        (
+            *(f"{point[name]:.4g}" for name in ("mean_cost", "mean_columns")),
+            f"{point['score']:.3f}",
+            "default" if point["mean_cost"] == policy.default_cost else "",
+        )
+        for point in frontier
+    ]
+    print_table([("mean cost", "columns", policy.metric, ""), *rows], align=">>><")
+
+
+def _converse(policy: "Policy", case: "Case", column: str) -> bool:
+    """Ask once for `column`. False means that the person has stopped."""
+    labels = policy.levels(column)
+    hint = f" [{', '.join(labels)}]" if 0 < len(labels) <= _LABELS_SHOWN else ""
+    sys.stderr.write(shown(f"{column}{hint} (costs {case.price(column):g}): "))
+    sys.stderr.flush()
+    line = sys.stdin.readline()
+    answer = line.strip()
+    if not sys.stdin.isatty() or not line:
+        tell(shown(answer))
+    # A label of the column wins over a command that is spelt like it.
+    command = None if answer in labels and answer else answer.lower()
+    if not line or command == "stop":
+        return False
+    if command in ("", "skip"):
+        case.skip(column)
+        return True
+    try:
+        case.observe(column, None if command == "null" else _value(policy, column, answer))
+    except StreamselError as error:
+        tell(f"  {error}")
+        return True
+    tell(f"  {shown(policy.describe(case.prediction))}, spent {case.cost:g}")
+    return True
+
+
+def _known(policy: "Policy", item: str) -> tuple[str, Any]:
+    named = [column for column in policy.columns if item.startswith(f"{column}=")]
+    column = max(named, key=len) if named else item.partition("=")[0]
+    if column == item:
+        raise StreamselError(f"--known takes COLUMN=VALUE, not {item!r}.")
+    text = item[len(column) + 1 :].strip()
+    return column, _value(policy, column, text) if text else None
+
+
+def _value(policy: "Policy", column: str, text: str) -> Any:
+    """Typed text as a value. A number may use the decimal mark of the training file."""
+    spec = policy.schema.get(column)
+    if spec is None or spec.kind != "number":
+        return text
+    flags = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+    plain = text.replace(",", ".") if spec.parse.get("decimal") == "," else text
+    try:
+        return flags[text.lower()] if text.lower() in flags else float(plain)
+    except ValueError:
+        raise StreamselError(f"{column!r} takes a number, and {text!r} is not one.") from None
