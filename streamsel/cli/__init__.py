@@ -9,8 +9,8 @@ from typing import Annotated
 import typer
 
 from streamsel import __version__
-from streamsel.cli import apply, bench, demo, risk, select, show
-from streamsel.cli.messages import INTERRUPTED, messages, tell
+from streamsel.cli import acquire, apply, bench, demo, risk, select, show
+from streamsel.cli.messages import INTERRUPTED, tell, telling
 from streamsel.errors import StreamselError
 
 __all__ = ["main"]
@@ -34,6 +34,14 @@ for _command in (
     app.command()(_command)
 
 
+def _help_if_bare(context: typer.Context) -> None:
+    if context.invoked_subcommand is None:
+        print(context.get_help())
+
+
+app.add_typer(acquire.app, name="acquire", callback=_help_if_bare, invoke_without_command=True)
+
+
 @app.callback(invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
 def _streamsel(
     context: typer.Context,
@@ -43,15 +51,16 @@ def _streamsel(
 
     Start with `streamsel demo`. `streamsel COMMAND --help` lists a command's options.
     """
-    if version or context.invoked_subcommand is None:
-        print(f"streamsel {__version__}" if version else context.get_help())
+    if version:
+        print(f"streamsel {__version__}")
         raise typer.Exit
+    _help_if_bare(context)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
     arguments = list(sys.argv[1:] if arguments is None else arguments)
-    with messages(arguments):
+    with telling(arguments):
         try:
             command = typer.main.get_command(app)
             # A context, unlike the command's own `main`, leaves every failure to be handled here.

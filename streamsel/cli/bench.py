@@ -64,7 +64,8 @@ def bench(
     for name in asked:
         if name not in known:
             raise unknown("peer", name, known)
-    entries, stopped = [], False
+    entries: list[contest.Entry] = []
+    stopped = False
     with progress() as draw:
         draw("reading", 0, None)
         source = flags.open(data, labels=text or ())

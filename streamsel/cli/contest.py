@@ -128,7 +128,7 @@ def by_peer(split: Split, peer: peers.Peer) -> Entry:
     """The time leaves out preparing the columns, importing the package and compiling it."""
     x_train, x_test = split.prepared
     rng = np.random.default_rng(0)
-    toy_x, toy_y = rng.normal(size=(_WARM_UP_ROWS, 3)), np.arange(_WARM_UP_ROWS) % 2.0
+    toy_x, toy_y = rng.normal(size=(_WARM_UP_ROWS, 3)), np.resize([0.0, 1.0], _WARM_UP_ROWS)
     try:
         peer.fit(toy_x + toy_y[:, None], toy_y, split.family)
         started = time.perf_counter()

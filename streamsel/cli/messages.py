@@ -61,7 +61,7 @@ class _Notices(logging.Handler):
 
 
 @contextmanager
-def messages(arguments: Sequence[str]) -> Iterator[None]:
+def telling(arguments: Sequence[str]) -> Iterator[None]:
     """While a command runs, print what is logged at INFO and what is warned of."""
     marks = ("@", "passw", "pwd")
     values = (a.partition("=")[2] if a.startswith("--") else a for a in arguments)

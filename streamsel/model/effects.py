@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
+from streamsel.features.components import Component
 from streamsel.features.expression import Indicator
+from streamsel.features.notation import operand
 from streamsel.frame import Floats, Frame
 from streamsel.inference.family import family_named
 from streamsel.model.profiles import Profile
@@ -34,7 +36,7 @@ def effects(model: "Model") -> list[Effect]:
     for name, profile in varied.profiles.items():
         terms = [term for term in model.terms if name in term.columns]
         if profile.kind == "text":
-            found.append(_words(model, name, terms))
+            found += _words(model, name, terms)
         for sweep in sweeps(profile, [term.expression for term in terms]):
             found.append(varied.effect(name, sweep, terms))
     return [effect for _, effect in sorted(found, key=lambda pair: -pair[0])]
@@ -80,7 +82,7 @@ class _Varied:
         return max(sizes[0], max(sizes) / 4), effect
 
     def _interactions(self, name: str, sweep: Sweep, terms: Sequence[Term]) -> list[Setting]:
-        """The setting of one term's other columns that most changes the effect, and its opposite."""
+        """The setting of one term's partners that most changes the effect, and its opposite."""
         best: tuple[float, list[Setting]] = (0.0, [])
         for term in terms:
             others = [column for column in term.columns if column != name]
@@ -146,27 +148,40 @@ def _size(scores: Floats) -> float:
     return float(np.ptp(scores, axis=0).max())
 
 
-def _words(model: "Model", name: str, terms: Sequence[Term]) -> tuple[float, Effect]:
-    """What each word or phrase adds to the linear score; with several classes, to its favourite."""
-    plain = [t for t in terms if all(isinstance(f, Indicator) for f in t.expression.factors)]
-    weighed = []
-    for term in plain:
-        label = term.name
-        for prefix in (f"{name} has ", f"`{name}` has "):
-            label = label.replace(prefix, "")
-        if isinstance(term.coef, tuple):
-            weighed.append((f"{label} → {model.classes[np.argmax(term.coef)]}", max(term.coef)))
-        else:
-            weighed.append((label, term.coef))
-    strongest = sorted(weighed, key=lambda pair: -abs(pair[1]))[:_MOST_WORDS]
-    strongest.sort(key=lambda pair: -pair[1])
-    weights = [weight for _, weight in strongest]
-    effect = Effect(
-        title=name,
-        labels=[label for label, _ in strongest],
-        curves=[Curve("", [weights])],
-        partners=list(dict.fromkeys(c for term in terms for c in term.columns if c != name)),
-        is_text=True,
-        terms_not_drawn=len(terms) - len(strongest),
-    )
-    return float(np.ptp([0.0, *weights])), effect
+def _words(model: "Model", name: str, terms: Sequence[Term]) -> list[tuple[float, Effect]]:
+    """The words that are terms, and apart from them the words that components pool."""
+    own: dict[str, Floats] = {}
+    pooled: dict[str, Floats] = {}
+    for term in terms:
+        coef, expression = np.atleast_1d(term.coef), term.expression
+        if isinstance(expression, Component):
+            for word, weight in expression.word_weights().items():
+                pooled[f'"{word}"'] = pooled.get(f'"{word}"', 0.0) + weight * coef
+        elif all(isinstance(factor, Indicator) for factor in expression.factors):
+            own[term.name.replace(f"{operand(name)} has ", "")] = coef
+    partners = list(dict.fromkeys(c for term in terms for c in term.columns if c != name))
+    found = []
+    for words, weights in (("terms", own), ("pooled", pooled)):
+        if weights:
+            labels, added = zip(*_strongest(weights, model.classes), strict=True)
+            effect = Effect(
+                title=name if words == "terms" else f"{name}, through its components",
+                labels=labels,
+                curves=[Curve("", [added])],
+                partners=partners,
+                words=words,
+                n_words=len(weights),
+            )
+            found.append((float(np.ptp([0.0, *added])), effect))
+    return found
+
+
+def _strongest(weights: Mapping[str, Floats], classes: Sequence[Any]) -> list[tuple[str, float]]:
+    """From both ends alike; with several classes, each word for the class that it favours."""
+    if len(next(iter(weights.values()))) > 1:
+        favoured = [(f"{w} → {classes[int(k.argmax())]}", k.max()) for w, k in weights.items()]
+        return sorted(favoured, key=lambda pair: -pair[1])[:_MOST_WORDS]
+    ranked = sorted(((word, float(k[0])) for word, k in weights.items()), key=lambda p: -p[1])
+    raising = sum(weight > 0 for _, weight in ranked)
+    top = min(raising, max(_MOST_WORDS // 2, _MOST_WORDS - (len(ranked) - raising)))
+    return ranked[:top] + ranked[max(raising, len(ranked) - _MOST_WORDS + top) :]

@@ -69,7 +69,7 @@ def _record(model: "Model", held: Assessment | None, drawn: Sequence[Effect]) ->
         why_empty="" if terms else why_empty(model),
         notes=model.notes,
         warnings=model.warnings,
-        held=held and HeldOut(held.n_rows, held.scores, held.calibration),
+        held=None if held is None else HeldOut(held.n_rows, held.scores, held.calibration),
     )
 
 

@@ -1,6 +1,5 @@
 """The values over which a model's column is varied, from its profile and its terms' constants."""
 
-import dataclasses
 import datetime as dt
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -48,7 +47,7 @@ def sweeps(profile: Profile, terms: Sequence[Expression]) -> list[Sweep]:
     if profile.kind == "time":
         return _of_time(profile, parts)
     grid = _numbers(profile, parts)
-    if len(grid) <= 2 or not any(not isinstance(part, Missing) for part in parts):
+    if len(grid) <= 2 or all(isinstance(part, Missing) for part in parts):
         return [_as_bars(profile, [*(grid if len(grid) <= 2 else [profile.typical]), *gap])]
     return [Sweep(profile.column, [*grid, *gap], grid, scale="log" if _skewed(grid) else "linear")]
 
@@ -96,8 +95,7 @@ def parts_of(term: Expression, column: str) -> Iterator[Expression]:
         return
     if term.columns == (column,):
         yield term
-    for field in dataclasses.fields(term) if dataclasses.is_dataclass(term) else ():
-        value = getattr(term, field.name)
+    for value in vars(term).values():
         for inner in value if isinstance(value, tuple) else (value,):
             if isinstance(inner, Expression):
                 yield from parts_of(inner, column)
@@ -145,7 +143,7 @@ def _numbers(profile: Profile, parts: Sequence[Expression]) -> list[float]:
 
 
 def _skewed(values: Sequence[float]) -> bool:
-    return values[0] > 0 and values[-1] > 200 * values[0] and values[-1] > 10 * np.median(values)
+    return values[0] > 0 and values[-1] > max(200 * values[0], 10 * float(np.median(values)))
 
 
 def _of_time(profile: Profile, parts: Sequence[Expression]) -> list[Sweep]:

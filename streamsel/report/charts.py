@@ -135,10 +135,10 @@ class _Ruler:
         return math.log10(value) if self._scale == "log" else float(value)
 
 
-def _round_numbers(low: float, high: float, most: int = 5) -> list[tuple[float, str]]:
-    """Multiples of 1, 2, 2.5 or 5 times a power of ten, with enough digits to tell them apart."""
+def _round_numbers(low: float, high: float, most: int = 6) -> list[tuple[float, str]]:
+    """Multiples of 1, 2 or 5 times a power of ten, with enough digits to tell them apart."""
     unit = 10.0 ** math.floor(math.log10((high - low) / most))
-    for step in (unit * factor for factor in (1, 2, 2.5, 5, 10, 20)):
+    for step in (unit * factor for factor in (1, 2, 5, 10, 20)):
         multiples = range(math.ceil(low / step), math.floor(high / step) + 1)
         if len(multiples) <= most:
             break
@@ -150,7 +150,7 @@ def _round_numbers(low: float, high: float, most: int = 5) -> list[tuple[float, 
 
 def _powers(low: float, high: float) -> list[tuple[float, str]]:
     if high - low < 1:
-        return _round_numbers(10**low, 10**high, 4)
+        return _round_numbers(10**low, 10**high)
     powers = range(math.floor(low), math.floor(high) + 1)
     factors = (1, 2, 5) if high - low < 1.8 else (1, 3) if high - low < 2.6 else (1,)
     values = [f * 10.0**p for p in powers for f in factors if low <= p + math.log10(f) <= high]
@@ -158,6 +158,8 @@ def _powers(low: float, high: float) -> list[tuple[float, str]]:
 
 
 def _dates(low: float, high: float) -> list[tuple[float, str]]:
+    if high - low < 240:
+        return _round_numbers(low, high)
     form = "%Y-%m" if high - low > 400 * _DAY else "%Y-%m-%d"
     form = "%m-%d %H:%M" if high - low < 4 * _DAY else form
     moments = [low + share * (high - low) for share in (0.14, 0.5, 0.86)]

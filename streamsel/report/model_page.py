@@ -22,7 +22,6 @@ _SCORES = {
 }
 #: With more classes than there are colours, a chart names only those that move most.
 _CLASSES_NAMED = 5
-_SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
 @dataclass(frozen=True)
@@ -64,7 +63,7 @@ def chance(log_p: float) -> str:
     power = math.floor(log_p / math.log(10))
     leading = round(10 ** (log_p / math.log(10) - power), 1)
     leading, power = (1.0, power + 1) if leading >= 10 else (leading, power)
-    return f"{leading:.1f}×10{str(power).translate(_SUPERSCRIPTS)}"
+    return f"{leading:.1f}e−{-power}"
 
 
 def _needs_brackets(term: str) -> bool:
@@ -97,9 +96,13 @@ def _score(name: str, value: float) -> str:
 
 def _card(model: ModelRecord, effect: Effect) -> _Card:
     remarks = []
-    if effect.terms_not_drawn:
-        more = "more " * bool(effect.labels)
-        remarks.append(f"The table of terms has {effect.terms_not_drawn:,} {more}on this text.")
+    if effect.n_words > len(effect.labels):
+        remarks.append(f"The strongest {len(effect.labels)} of {effect.n_words:,} words.")
+    if effect.words == "pooled":
+        remarks.append(
+            "A text's weights are added up, and divided by the root of its number of distinct "
+            "words. No word was tested by itself."
+        )
     if effect.partners:
         rest = len(effect.partners) - 4
         named = ", ".join(effect.partners[:4]) + (f" and {rest} more" if rest > 0 else "")
@@ -107,10 +110,10 @@ def _card(model: ModelRecord, effect: Effect) -> _Card:
     first = effect.curves[0]
     if first.setting:
         remarks.insert(0, f"Drawn at {first.setting}; at typical values it has little effect.")
-    if effect.is_text:
+    if effect.words:
         added = "its class's score" if model.classes else model.score
         words = bars(list(zip(effect.labels, first.means[0], strict=True)))
-        groups = [(f"what each word adds to {added}", words)] if words else []
+        groups = [(f"each word's weight in {added}", words)]
         return _Card(effect.title, groups=groups, remarks=remarks)
     if effect.labels:
         return _Card(effect.title, groups=_groups(model, effect), remarks=remarks)
@@ -145,7 +148,7 @@ def _by_class(model: ModelRecord, effect: Effect) -> list[Series]:
         return [Series(effect.x, *pair) for pair in zip(means, model.classes, strict=True)]
     moving = _by_movement(means)
     named = enumerate(moving[:_CLASSES_NAMED])
-    rest = (k for k in moving[_CLASSES_NAMED:] if max(means[k]) > 0.02)
+    rest = (k for k in moving[_CLASSES_NAMED : 2 * _CLASSES_NAMED] if max(means[k]) > 0.02)
     return [
         *(Series(effect.x, means[k], model.classes[k], colour=place) for place, k in named),
         *(Series(effect.x, means[k], colour=GREY) for k in rest),

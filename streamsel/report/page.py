@@ -7,7 +7,6 @@ import math
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from streamsel import __version__
 from streamsel.storage import PathLike, atomic
 
 if TYPE_CHECKING:
@@ -16,7 +15,7 @@ if TYPE_CHECKING:
 
 def render(template: str, **records: Any) -> str:
     """Fill in a template of this folder. A page extends base.html and imports parts.html."""
-    return _templates().get_template(template).render(version=__version__, **records)
+    return _templates().get_template(template).render(**records)
 
 
 def write_page(path: PathLike, template: str, **records: Any) -> None:

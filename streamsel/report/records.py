@@ -31,7 +31,7 @@ class Curve:
 class Effect:
     """A curve along `x`, with one more mean if a missing value has its own, or bars for `labels`.
 
-    For a text the bars are coefficients, not means.
+    For a text the bars are the weights of its strongest words, not means.
     """
 
     title: str
@@ -40,8 +40,9 @@ class Effect:
     scale: Scale = "linear"
     curves: Sequence[Curve]
     partners: Sequence[str]
-    is_text: bool = False
-    terms_not_drawn: int = 0
+    #: For a text: "terms" if its words are terms of the model, "pooled" if components hold them.
+    words: str = ""
+    n_words: int = 0
 
 
 @dataclass(frozen=True)
