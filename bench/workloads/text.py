@@ -1,0 +1,123 @@
+"""Text classification: selected words and components beside χ² top-k and all the n-grams."""
+
+import warnings
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+import streamsel as ss
+from bench.harness import Setting, Table, split, timed
+from streamsel.features.components import Component
+from streamsel.features.phrases import Phrase
+
+CORPORA = ("sms_spam", "sentence_polarity", "movie_reviews")
+FURTHER_SPLITS, SHUFFLES = (3, 4, 5), 60
+
+
+def run(setting: Setting) -> list[Table]:
+    names = CORPORA[:1] if setting.quick else CORPORA
+    corpora = {name: setting.table(name).select(["text", "label"]) for name in names}
+    tables = [
+        Table(f"Text: {name}", list(compare(*split(table))), ("method", "AUC"))
+        for name, table in corpora.items()
+    ]
+    if not setting.quick:
+        rows = [further_splits(name, table) for name, table in corpora.items()]
+        tables.append(Table("Text: AUC of the defaults on further splits", rows))
+    shuffled = shuffled_labels(corpora[CORPORA[0]], 5 if setting.quick else SHUFFLES)
+    return [*tables, Table(f"Text: {CORPORA[0]} with shuffled labels", [shuffled])]
+
+
+def select(train: pa.Table, **options: Any) -> ss.Model:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ss.StreamselWarning)
+        return ss.select(train, "label", text=["text"], **options)
+
+
+def compare(train: pa.Table, test: pa.Table) -> Iterator[dict[str, Any]]:
+    variants: dict[str, dict[str, Any]] = {
+        "streamsel": {},
+        "streamsel, words alone": {"generate": ss.generators.defaults(components=False)},
+        "streamsel, exportable": {"exportable": "sqlite"},
+    }
+    sizes = []
+    for method, options in variants.items():
+        seconds, model = timed(partial(select, train, **options))
+        with TemporaryDirectory() as folder:
+            model.save(path := Path(folder, "model.json"))
+            loaded, size = ss.load(path), path.stat().st_size
+        sizes.append(len(model.terms))
+        yield {
+            "method": method,
+            "AUC": loaded.evaluate(test)["auc"],
+            "terms": len(model.terms),
+            "components": sum(isinstance(term.expression, Component) for term in model.terms),
+            "vocabulary": len(vocabulary(model)),
+            "file kB": round(size / 1000),
+            "fit seconds": seconds,
+            "texts scored a second": round(len(test) / timed(partial(loaded.predict, test), 3)[0]),
+        }
+    for k in (*dict.fromkeys(sizes[:2]), None):
+        yield peer(train, test, k)
+
+
+def vocabulary(model: ss.Model) -> set[str]:
+    words: set[str] = set()
+    for factor in (factor for term in model.terms for factor in term.expression.factors):
+        if isinstance(factor, Phrase):
+            words.update(factor.words)
+        elif isinstance(factor, Component):
+            words.update(factor.word_weights())
+    return words
+
+
+def peer(train: pa.Table, test: pa.Table, k: int | None) -> dict[str, Any]:
+    """Logistic regression on the top `k` words and bigrams by χ², or on the TF-IDF of them all."""
+    from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
+    from sklearn.feature_selection import SelectKBest, chi2
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.metrics import roc_auc_score
+    from sklearn.pipeline import make_pipeline
+
+    # As in streamsel, one-letter words and the commonest signs are tokens.
+    pattern = r"\w+(?:'\w+)*|[!?$£]"
+    pipeline = make_pipeline(
+        CountVectorizer(token_pattern=pattern, ngram_range=(1, 2), min_df=2, binary=True),
+        TfidfTransformer() if k is None else SelectKBest(chi2, k=k),
+        LogisticRegression(C=10, solver="liblinear", random_state=0),
+    )
+    seconds, _ = timed(partial(pipeline.fit, train["text"].to_pylist(), train["label"].to_pylist()))
+    scoring, scores = timed(partial(pipeline.decision_function, test["text"].to_pylist()))
+    ngrams = pipeline[:-1].get_feature_names_out()
+    return {
+        "method": "logistic regression, all n-grams" if k is None else f"χ² top {k}",
+        "AUC": float(roc_auc_score(test["label"].to_pylist(), scores)),
+        "terms": len(ngrams),
+        "vocabulary": len({word for ngram in ngrams for word in ngram.split()}),
+        "fit seconds": seconds,
+        "texts scored a second": round(len(test) / scoring),
+    }
+
+
+def further_splits(name: str, table: pa.Table) -> dict[str, Any]:
+    row: dict[str, Any] = {"corpus": name}
+    for seed in FURTHER_SPLITS:
+        train, test = split(table, seed)
+        row[f"split {seed}"] = select(train).evaluate(test)["auc"]
+    return row
+
+
+def shuffled_labels(table: pa.Table, runs: int) -> dict[str, Any]:
+    """Every discovery is false here, so mFDR = V/(V+1) for their mean number V."""
+    false = []
+    for seed in range(runs):
+        labels = table["label"].take(np.random.default_rng(seed).permutation(len(table)))
+        model = select(pa.table({"text": table["text"], "label": labels}), seed=seed)
+        false.append(len(model.trail.discoveries))
+    mean = float(np.mean(false))
+    return {"runs": runs, "false discoveries": sum(false), "mFDR": mean / (mean + 1)}
