@@ -20,7 +20,25 @@ from streamsel.errors import StreamselError, unknown
 ENCODERS = ("set", "naive")
 #: The hidden layers of the paper's sharing experiment; and of Q and C above the set encoder.
 PLAIN_LAYERS, Q_LAYERS, C_LAYERS = (50, 30, 50), (100, 50), (20, 20)
-_EPISODES_AT_ONCE = 250
+_EPISODES_AT_ONCE, _UPDATES_AT_ONCE = 500, 10
+
+
+class Dueling(nn.Linear):
+    """Q = V + A. What the actions have in common is learnt from every sample, not from 1 in P."""
+
+    def __init__(self, n_in: int, n_actions: int) -> None:
+        super().__init__(n_in, 1 + n_actions)
+        nn.init.zeros_(self.weight[1:])
+        nn.init.zeros_(self.bias[1:])
+
+    def forward(self, input: Tensor) -> Tensor:
+        both = super().forward(input)
+        return both[:, :1] + both[:, 1:]
+
+
+def q_network(*sizes: int, dueling: bool) -> nn.Sequential:
+    last = (Dueling if dueling else nn.Linear)(*sizes[-2:])
+    return nn.Sequential(*perceptron(*sizes[:-1], last_active=True), last)
 
 
 class QAgent(Agent):
@@ -60,7 +78,7 @@ class JointAgent(QAgent):
         if method.encoder == "set" and not method.shared_layers:
             own = (Q_LAYERS, C_LAYERS)
         self.shared = perceptron(*shared, last_active=True)
-        self.q = perceptron(shared[-1], *own[0], self.n_columns + 1)
+        self.q = q_network(shared[-1], *own[0], self.n_columns + 1, dueling=method.dueling)
         self.c = perceptron(shared[-1], *own[1], outcome.width)
 
     def forward(self, state: State) -> tuple[Tensor, Tensor]:
@@ -74,10 +92,10 @@ class JointAgent(QAgent):
 class ClassActionAgent(QAgent):
     """No classifier: naming a class is an action, which earns 0 if right and −1 if wrong."""
 
-    def __init__(self, pool: Pool, outcome: Outcome, hidden: tuple[int, ...]) -> None:
+    def __init__(self, pool: Pool, outcome: Outcome, hidden: tuple[int, ...], *, dueling: bool = False) -> None:
         super().__init__(pool, outcome)
         self.encoder = NaiveEncoder(pool)
-        self.q = perceptron(self.encoder.width, *hidden, self.n_columns + outcome.width)
+        self.q = q_network(self.encoder.width, *hidden, self.n_columns + outcome.width, dueling=dueling)
 
     def forward(self, state: State) -> tuple[Tensor, Tensor]:
         values = self.q(self.encoder(state))
@@ -102,13 +120,16 @@ class Replay:
 
 @dataclass(frozen=True, kw_only=True)
 class _DeepQ(Method):
-    """
+    """ε-greedy episodes into a replay memory, and minibatches against a delayed target.
+
     cost_weight: the loss that a column of the mean price is worth.
     balanced: whether each class carries the same total weight in the loss.
     episodes: training episodes. ε falls from 1 to 0.1 over the first half of them.
     updates: minibatches of `batch` transitions, spread evenly among the episodes.
     memory: the transitions kept for replay.
     delay: the updates between copies of Q into the target network.
+    double, dueling: double Q-learning and a dueling head, which the paper has not. Without them
+        the maximum of Q is too high, and the policy buys idle columns.
     """
 
     cost_weight: float = 0.05
@@ -119,6 +140,8 @@ class _DeepQ(Method):
     memory: int = 50_000
     delay: int = 100
     learning_rate: float = 1e-3
+    double: bool = True
+    dueling: bool = True
 
     def train(self, agent: Agent, problem: Problem) -> None:
         assert isinstance(agent, QAgent)
@@ -129,37 +152,44 @@ class _DeepQ(Method):
         waves = math.ceil(self.episodes / _EPISODES_AT_ONCE)
         for wave in range(waves):
             replay.add(_episodes(agent, problem, epsilon=max(1 - 1.8 * wave / waves, 0.1)))
-            for update in range(self.updates * wave // waves, self.updates * (wave + 1) // waves):
-                if update % self.delay == 0:
+            updates = range(self.updates * wave // waves, self.updates * (wave + 1) // waves)
+            for first in range(0, len(updates), _UPDATES_AT_ONCE):
+                stretch = updates[first : first + _UPDATES_AT_ONCE]
+                self._learn(agent, delayed, objective, optimiser, replay, len(stretch))
+                if any((update + 1) % self.delay == 0 for update in stretch):
                     delayed.load_state_dict(agent.state_dict())
-                transitions = replay.sample(problem, self.batch)
-                descend(optimiser, self._loss(agent, delayed, objective, *transitions))
             objective.check(agent, wave + 1, waves, by_errors=self.needs_classes)
 
-    def _loss(
+    def _learn(
         self,
         agent: QAgent,
         delayed: QAgent,
         objective: Objective,
-        rows: Tensor,
-        shown: Tensor,
-        actions: Tensor,
-        prices: Tensor,
-    ) -> Tensor:
+        optimiser: torch.optim.Optimizer,
+        replay: Replay,
+        n_updates: int,
+    ) -> None:
+        """Some updates, whose next states are valued in one pass."""
         problem, n_columns = objective.problem, agent.n_columns
+        rows, shown, actions, prices = replay.sample(problem, n_updates * self.batch)
         positions, labels = problem.train.positions[rows], problem.targets[rows]
-        values, outputs = agent.forward(problem.environment.given(positions, shown))
-        ending = actions == STOP
+        states = problem.environment.given(positions, shown)
         with torch.no_grad():
             after = shown.scatter(1, actions.clamp(min=0)[:, None], True)
-            ahead = delayed.forward(problem.environment.given(positions, after))[0]
-            ahead[:, :n_columns].masked_fill_(after, -math.inf)
-            going_on = ahead.amax(1) - objective.per_money * prices
-        ends, end_rewards, own_loss = self._ending(
-            objective, values[:, n_columns:], outputs, labels
-        )
-        taken = values.gather(1, torch.where(ending, n_columns + ends, actions)[:, None])[:, 0]
-        return ((taken - torch.where(ending, end_rewards, going_on)) ** 2 + own_loss).mean()
+            following = problem.environment.given(positions, after)
+            ahead = delayed.forward(following)[0]
+            judge = agent.forward(following)[0] if self.double else ahead.clone()
+            judge[:, :n_columns].masked_fill_(after, -math.inf)
+            best = ahead.gather(1, judge.argmax(1, keepdim=True))[:, 0]
+            going_on = best - objective.per_money * prices
+        for first in range(0, len(rows), self.batch):
+            part = slice(first, first + self.batch)
+            values, outputs = agent.forward(states[part])
+            ending = actions[part] == STOP
+            way, reward, own_loss = self._ending(objective, values[:, n_columns:], outputs, labels[part])
+            taken = values.gather(1, torch.where(ending, n_columns + way, actions[part])[:, None])
+            errors = taken[:, 0] - torch.where(ending, reward, going_on[part])
+            descend(optimiser, (errors**2 + own_loss).mean())
 
     @abstractmethod
     def _ending(
@@ -237,7 +267,7 @@ class QOnly(_DeepQ):
     balanced: bool = False
 
     def build(self, pool: Pool, outcome: Outcome) -> ClassActionAgent:
-        return ClassActionAgent(pool, outcome, Q_LAYERS)
+        return ClassActionAgent(pool, outcome, Q_LAYERS, dueling=self.dueling)
 
     def _ending(
         self, objective: Objective, values: Tensor, outputs: Tensor, labels: Tensor

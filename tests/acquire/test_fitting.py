@@ -1,0 +1,151 @@
+import datetime as dt
+
+import numpy as np
+import pyarrow as pa
+import pytest
+import torch
+from sklearn.metrics import roc_auc_score
+
+import streamsel as ss
+from streamsel import StreamselError, StreamselWarning, acquire
+from streamsel.acquire.methods import MLP, JointDQN, Lookahead
+from tests.acquire.clinic import QUICK, clinic, play, scrambled, with_column
+
+TINY = Lookahead(width=8, steps=30, rounds=1)
+
+
+def products(n, seed):
+    rng = np.random.default_rng(seed)
+    a, b, cheap, idle = rng.normal(size=(4, n))
+    columns = {"a": a, "b": b, "cheap": cheap, "idle": idle}
+    return pa.table({**columns, "y": 50 + 10 * (a * b + 0.3 * a + 0.2 * rng.normal(size=n))})
+
+
+def test_a_model_hands_over_its_columns_and_terms(tmp_path):
+    train, test = products(1000, 0), products(500, 1)
+    model = ss.select(train, "y")
+    costs = {"a": 5, "b": 5, "cheap": 1, "idle": 5}
+    acquire.fit(train, "y", pool=model, costs=costs, method=QUICK).save(tmp_path / "policy")
+    policy = acquire.load(tmp_path / "policy")
+    assert set(policy.columns) == {"a", "b", "cheap"}
+    assert "Cheap columns join the pool: cheap." in policy.notes
+
+    result, y = policy.run(test, mean_cost=10), test["y"].to_numpy()
+    assert np.mean((result.prediction - y) ** 2) < 0.15 * y.var()
+    fetched = policy.run(500, mean_cost=10, fetch=lambda name, rows: test[name].take(rows))
+    np.testing.assert_array_equal(fetched.prediction, result.prediction)
+    case = play(policy.start(mean_cost=10, number=0), test.to_pylist()[0])
+    assert case.prediction == pytest.approx(result.prediction[0])
+
+    # With one factor bought, the product must stay unknown.
+    half = policy.run(test, max_cost=5)
+    other = policy.run(scrambled(test, half.queries, policy.columns), max_cost=5)
+    np.testing.assert_array_equal(other.prediction, half.prediction)
+
+
+def test_it_looks_ahead_to_columns_that_help_only_together():
+    train, test = (
+        with_column(t, "y", t["a"].to_numpy() * t["b"].to_numpy() > 0)
+        for t in (products(1000, 0), products(500, 1))
+    )
+    policy = acquire.fit(train, "y", method=Lookahead(width=32, steps=400, rounds=9))
+    assert roc_auc_score(test["y"], policy.run(test, mean_cost=2).prediction) > 0.95
+
+
+def ordered_for_the_ill(n, seed):
+    """Two tests of pure noise, which are run together and mostly on the ill."""
+    rng = np.random.default_rng(seed)
+    ill = rng.random(n) < 0.4
+    unrun = rng.random(n) > np.where(ill, 0.9, 0.1)
+    tests = {name: pa.array(rng.normal(size=n), mask=unrun) for name in ("one", "two")}
+    return pa.table({**tests, "sign": ill * 0.5 + rng.normal(size=n), "ill": ill})
+
+
+@pytest.mark.parametrize(("missing", "aucs"), [("result", (0.88, 1)), ("unavailable", (0.55, 0.7))])
+def test_absence_is_learnt_from_only_if_it_is_a_result(missing, aucs):
+    test = ordered_for_the_ill(1000, 1)
+    policy = acquire.fit(ordered_for_the_ill(1500, 0), "ill", missing=missing, method=QUICK)
+    told = [policy.start(known=row).prediction for row in test.to_pylist()[:300]]
+    assert aucs[0] < roc_auc_score(test["ill"][:300], told) < aucs[1]
+    result = policy.run(test, mean_cost=3)
+    assert aucs[0] < roc_auc_score(test["ill"], result.prediction) < aucs[1]
+
+    # The first question cannot depend on what the row lacks.
+    assert len({queries[0] for queries in result.queries}) == 1
+    case = policy.start()
+    case.observe("one", None)
+    assert case.cost == (missing == "result")
+
+
+def test_counts_times_and_free_columns():
+    rng = np.random.default_rng(0)
+    days, dose = rng.integers(365, size=800), rng.normal(size=800)
+    mean = np.exp(1 + days / 200 + 0.5 * dose)
+    dates = [dt.date(2020, 1, 1) + dt.timedelta(int(day)) for day in days]
+    table = pa.table({"day": dates, "dose": dose, "visits": rng.poisson(mean)})
+    policy = acquire.fit(table, "visits", family="poisson", known=["day"], method=QUICK)
+    free, paid = (policy.run(table, mean_cost=cost) for cost in (0, 1))
+    assert set(map(tuple, free.queries)) == {("day",)}
+    assert free.cost.max() == 0
+    assert np.median(np.abs(np.log(paid.prediction / mean))) < 0.15
+    live = policy.start(known={"day": dates[0].isoformat()})
+    assert live.prediction == pytest.approx(free.prediction[0])
+
+
+def test_a_seed_fixes_the_fit_and_torch_is_left_as_it_was():
+    table, stages = clinic(200, 0).drop_columns("id"), set()
+    state, threads = torch.get_rng_state(), torch.get_num_threads()
+
+    def predictions(seed):
+        with torch.no_grad():
+            policy = acquire.fit(
+                table, "ill", method=TINY, seed=seed, progress=lambda what, *_: stages.add(what)
+            )
+        return policy.run(table, mean_cost=2).prediction.tolist()
+
+    assert predictions(1) == predictions(1) != predictions(2)
+    assert torch.equal(torch.get_rng_state(), state)
+    assert torch.get_num_threads() == threads
+    assert "Learning what to ask" in stages
+
+
+def test_arrays_column_blocks_and_missing_targets():
+    x = np.random.default_rng(0).normal(size=(200, 2))
+    y = np.where(np.arange(200) < 5, np.nan, x[:, 0] > 0)
+    with pytest.warns(StreamselWarning, match="5 rows have a missing target"):
+        policies = [acquire.fit(d, y, method=MLP()) for d in (x, iter([x[:, :1], x[:, 1:]]))]
+    np.testing.assert_array_equal(*(policy.run(x).prediction for policy in policies))
+    assert roc_auc_score(x[:, 0] > 0, policies[0].run(x).prediction) > 0.95
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"target": "il"}, "Did you mean 'ill'"),
+        ({"target": [0, 1] * 15}, "30 values, and the data has 40 rows"),
+        ({"pool": ["left", "ill"]}, "cannot be in the pool"),
+        ({"pool": ["lef"]}, "Did you mean 'left'"),
+        ({"pool": []}, "pool is empty"),
+        ({"pool": 3}, "Give a model"),
+        ({"drop": "nose"}, "Did you mean 'noise'"),
+        ({"costs": {"left": 1}}, "no price for"),
+        ({"missing": "gone"}, "'result', 'unavailable'"),
+        ({"method": "joint_dqn"}, "Did you mean 'joint-dqn'"),
+        ({"method": "dwsc", "target": "left"}, "chooses among classes"),
+        ({"device": "abacus"}, "not available"),
+        ({"seed": -1}, "seed"),
+        ({"data": clinic(12, 0)}, "too few rows"),
+    ],
+)
+def test_bad_input_gets_a_clear_message(options, message):
+    with pytest.raises(StreamselError, match=message):
+        acquire.fit(**{"data": clinic(40, 0), "target": "ill", **options})
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"shared_layers": 4}, {"encoder": "bag"}, {"updates": 0}, {"updates": 1.5}, {"batch": "9"}],
+)
+def test_a_bad_option_of_a_method_is_named(options):
+    with pytest.raises(StreamselError, match=next(iter(options))):
+        JointDQN(**options)

@@ -1,0 +1,77 @@
+import json
+from pathlib import Path
+
+import pytest
+import safetensors.torch
+
+from streamsel import StreamselError, acquire
+from streamsel.storage import write_document
+from tests.acquire.clinic import clinic
+
+FIXTURE = Path(__file__).parents[1] / "fixtures" / "policy-v1.safetensors"
+
+
+@pytest.fixture
+def saved(policy, tmp_path):
+    policy.save(tmp_path / "policy.safetensors")
+    return tmp_path / "policy.safetensors"
+
+
+def parts(path):
+    with safetensors.safe_open(path, "pt") as opened:
+        header = json.loads(opened.metadata()["streamsel"])
+    return header, safetensors.torch.load(path.read_bytes())
+
+
+def test_a_loaded_policy_is_the_saved_one(policy, patients, saved, tmp_path):
+    loaded = acquire.load(saved)
+    assert (
+        loaded.run(patients, mean_cost=5).to_table() == policy.run(patients, mean_cost=5).to_table()
+    )
+    assert (loaded.frontier(), loaded.schema) == (policy.frontier(), policy.schema)
+    loaded.save(tmp_path / "again")
+    assert (tmp_path / "again").read_bytes() == saved.read_bytes()
+
+
+def test_it_holds_no_training_rows(saved):
+    header, tensors = parts(saved)
+    assert "p17" not in json.dumps(header)
+    assert str(clinic(3000, 0)["left"][17]) not in json.dumps(header)
+    assert max(max(tensor.shape, default=0) for tensor in tensors.values()) < 100
+
+
+@pytest.mark.parametrize("kept", [0, 5, 200, -1])
+def test_a_truncated_file_is_refused(saved, kept):
+    saved.write_bytes(saved.read_bytes()[:kept])
+    with pytest.raises(StreamselError, match="cut short"):
+        acquire.load(saved)
+
+
+def test_an_edited_weight_is_refused(saved):
+    contents = bytearray(saved.read_bytes())
+    contents[-3] ^= 1
+    saved.write_bytes(contents)
+    with pytest.raises(StreamselError, match="checksum of its weights"):
+        acquire.load(saved)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [({"version": 2}, "Upgrade streamsel"), ({"outcome": {}}, "edited or damaged")],
+)
+def test_an_edited_or_newer_header_is_refused(saved, change, message):
+    header, tensors = parts(saved)
+    safetensors.torch.save_file(tensors, saved, {"streamsel": json.dumps(header | change)})
+    with pytest.raises(StreamselError, match=message):
+        acquire.load(saved)
+
+
+def test_other_files_are_told_apart(saved, tmp_path):
+    safetensors.torch.save_file(parts(saved)[1], saved)
+    with pytest.raises(StreamselError, match="not a streamsel policy"):
+        acquire.load(saved)
+    write_document(tmp_path / "model.json", "model", 1, {})
+    with pytest.raises(StreamselError, match="holds a streamsel-model"):
+        acquire.load(tmp_path / "model.json")
+    with pytest.raises(StreamselError, match="Cannot read"):
+        acquire.load(tmp_path / "absent")
