@@ -22,7 +22,7 @@ from streamsel.inference.family import (
 )
 from streamsel.schema import kind_of
 
-__all__ = ["Target", "encode_target", "recode_target"]
+__all__ = ["Target", "arrow_column", "encode_target", "present", "recode_target"]
 
 Label = str | int | float | bool
 Mask = NDArray[np.bool_]
@@ -101,7 +101,7 @@ def recode_target(
 
 def present(values: Any, name: str) -> tuple[pa.Array, Mask]:
     """One column as a plain Arrow array without its nulls and NaNs, and the rows that remain."""
-    column = _arrow(values, name)
+    column = arrow_column(values, name)
     if isinstance(column, pa.ChunkedArray):
         column = column.combine_chunks()
     if pa.types.is_dictionary(column.type):
@@ -121,7 +121,8 @@ def present(values: Any, name: str) -> tuple[pa.Array, Mask]:
     return column if kept.all() else column.filter(kept), kept
 
 
-def _arrow(values: Any, name: str) -> pa.Array | pa.ChunkedArray:
+def arrow_column(values: Any, name: str) -> pa.Array | pa.ChunkedArray:
+    """One column, given as an array, a series or a list, in Arrow's form and with its nulls."""
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
     if not hasattr(values, "__arrow_c_stream__") or len(getattr(values, "shape", ())) != 1:

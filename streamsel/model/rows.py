@@ -9,12 +9,12 @@ import pyarrow.compute as pc
 from streamsel.blocks.block import Indices
 from streamsel.errors import StreamselError
 from streamsel.frame import Floats, as_labels, as_numbers
-from streamsel.inference.target import _arrow
+from streamsel.inference.target import arrow_column
 from streamsel.source import Source
 
 
 def as_column(values: Any, what: str, n_rows: int | None = None) -> pa.Array | pa.ChunkedArray:
-    column = _arrow(values, what)
+    column = arrow_column(values, what)
     if n_rows is not None and len(column) != n_rows:
         raise StreamselError(
             f"The data has {n_rows:,} rows, but {what} has {len(column):,}. Give one value a row."
