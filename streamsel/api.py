@@ -88,7 +88,12 @@ def select(
     ['x7', 'x42']
     """
     resumed = load(resume) if isinstance(resume, str | os.PathLike) else resume
-    generators, generating = generators_for(generate)
+    lists = {"drop": drop, "force": force, "categorical": categorical, "text": text}
+    named = {role: _names(role, given) for role, given in lists.items()}
+    roles = Roles(target, family, positive, key=key, weights=weights, cluster=cluster, **named)
+    if resumed is not None:
+        alpha, roles = _as_resumed(resumed, alpha, roles)
+    generators, generating = generators_for(generate, text=bool(roles.text))
     options = Options(
         alpha=alpha,
         rule=_rule(rule),
@@ -103,11 +108,6 @@ def select(
         seed=seed,
     )
     share, held = _holdout(holdout, target)
-    lists = {"drop": drop, "force": force, "categorical": categorical, "text": text}
-    named = {role: _names(role, given) for role, given in lists.items()}
-    roles = Roles(target, family, positive, key=key, weights=weights, cluster=cluster, **named)
-    if resumed is not None:
-        options, roles = _as_before(resumed, options, roles)
     with progress_display(progress) as report:
         labels = (*roles.categorical, *roles.text)
         is_path = isinstance(data, str | os.PathLike)
@@ -165,9 +165,11 @@ def _holdout(holdout: Any, target: Any) -> tuple[float, Any]:
     return 0.0, holdout
 
 
-def _as_before(model: Model, options: Options, roles: Roles) -> tuple[Options, Roles]:
+def _as_resumed(model: Model, alpha: float, roles: Roles) -> tuple[float, Roles]:
     """A resumed model keeps its alpha, its family, its event and the kinds of its columns."""
-    if options.alpha != model.trail.alpha:
+    if not isinstance(model, Model):
+        raise StreamselError(f"resume must be a model or its file, not {model!r}.")
+    if alpha != model.trail.alpha:
         log.info(f"The resumed model keeps its alpha of {model.trail.alpha:g}.")
     kinds = [(spec.name, spec.kind) for spec in model.schema.only(model.columns).columns]
     binomial = model.family == "binomial" and roles.positive is None
@@ -178,4 +180,4 @@ def _as_before(model: Model, options: Options, roles: Roles) -> tuple[Options, R
         categorical=(*roles.categorical, *(name for name, kind in kinds if kind == "category")),
         text=(*roles.text, *(name for name, kind in kinds if kind == "text")),
     )
-    return replace(options, alpha=model.trail.alpha), roles
+    return model.trail.alpha, roles

@@ -55,6 +55,9 @@ def select(
     drop: Drop = None,
     force: Annotated[list[str] | None, flag("COLUMNS", "Columns in the model, untested.")] = None,
     text: Text = None,
+    components: Annotated[
+        bool, typer.Option(help="Whether to pool a text's weak words, or keep every term readable.")
+    ] = True,
     weights: Annotated[str | None, flag("COLUMN", "Each row's weight.")] = None,
     cluster: Annotated[
         str | None, flag("COLUMN", "Rows with the same value may depend on each other.")
@@ -84,6 +87,7 @@ def select(
     COLUMNS may be repeated, or separated by commas. Ctrl-C keeps the model so far.
     """
     from streamsel import api
+    from streamsel.features.catalogue import defaults
     from streamsel.model import load
 
     share = _share(holdout)
@@ -102,7 +106,7 @@ def select(
             family=family,
             positive=positive,
             rule=rule,
-            generate=generate,
+            generate=generate and defaults(components=components),
             drop=listed(drop, names),
             force=listed(force, names),
             categorical=listed(flags.categorical, names),

@@ -60,5 +60,3 @@ class Options:
                 continue
             if isinstance(value, bool) or not isinstance(value, kind) or not float(value) >= 0:
                 raise StreamselError(f"{name} must be {noun} from 0 up, not {value!r}.")
-        if self.resume is not None and not isinstance(self.resume, Model):
-            raise StreamselError(f"resume must be a model or its file, not {self.resume!r}.")

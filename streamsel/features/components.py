@@ -203,7 +203,7 @@ def _vocabulary(tokens: Tokens, least: int) -> NDArray[np.intp]:
     counts = row_counts(tokens.presence)
     codes = varying(counts, tokens.n_rows, least)
     codes = codes[np.array(["\n" not in tokens.words[code] for code in codes], bool)]
-    return codes[np.argsort(-counts[codes], kind="stable")[:_MOST_WORDS]]
+    return np.asarray(codes[np.argsort(-counts[codes], kind="stable")[:_MOST_WORDS]])
 
 
 def _strongest(loadings: Singles, rarity: Floats) -> tuple[Codes, NDArray[np.int8]]:

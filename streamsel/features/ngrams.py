@@ -45,7 +45,7 @@ def ngrams(tokens: Tokens, longest: int, least: int) -> Ngrams:
     halves = np.array([1 if is_unspaced(word) else 2 for word in tokens.words], np.int16)
     places = np.flatnonzero(tokens.codes)
     items, matrix = tokens.codes[places], tokens.presence
-    spans, bounds = halves[items], np.full(len(places), tokens.n_rows + 1, np.int32)
+    spans, bounds = halves[items], np.full(len(places), tokens.n_rows + 1, np.intp)
     found: list[Ngrams] = []
     while True:
         length, counts = len(found) + 1, row_counts(matrix)
@@ -54,8 +54,8 @@ def ngrams(tokens: Tokens, longest: int, least: int) -> Ngrams:
         kept = varying(counts, tokens.n_rows, least)
         kept = kept[counts[kept] < bounds[example[kept]]]
         at = example[kept]
-        lengths = np.full(len(kept), length)
-        found.append(Ngrams(matrix[:, kept], places[at], lengths, (spans[at] + 1) // 2))
+        lengths, sizes = np.full(len(kept), length), (spans[at].astype(np.intp) + 1) // 2
+        found.append(Ngrams(matrix[:, kept], places[at], lengths, sizes))
 
         rows = counts[items]
         spans = spans + halves[tokens.codes[places + length]]

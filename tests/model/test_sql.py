@@ -125,7 +125,8 @@ def test_every_kind_of_term_that_has_sql_is_tried_here():
         for kind, cls in expression._KINDS.items()
         if cls.__module__.startswith("streamsel.") and cls.sql is not Expression.sql
     }
-    assert exportable == {one.kind for one in every_kind()}
+    # A component has `sql` only to word its refusal.
+    assert exportable - {"component"} == {one.kind for one in every_kind()}
 
 
 @pytest.mark.parametrize("family", CLASSES)
