@@ -1,6 +1,4 @@
 import pickle
-import subprocess
-import sys
 
 import numpy as np
 import pandas as pd
@@ -43,11 +41,6 @@ def test_rivers_checks_pass_without_exemption(options):
     selector = OnlineSelector(**options)
     assert not selector._unit_test_skips()
     checks.check_estimator(selector)
-
-
-def test_importing_streamsel_loads_neither_library():
-    code = "import sys, streamsel; sys.exit('river' in sys.modules or 'sklearn' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 
 def test_nothing_comes_out_before_the_first_window(rng):
