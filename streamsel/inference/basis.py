@@ -124,6 +124,10 @@ class Basis:
         """The map from coordinates to the coefficients of the standardised terms."""
         return np.asarray(np.linalg.inv(self._triangle), dtype=np.float64)
 
+    def ranges(self) -> Floats:
+        """The greatest less the least value of each standardised term."""
+        return np.asarray(np.ptp(self._triangle.T[1:] @ self.vectors, axis=1))
+
     @property
     def centres(self) -> Floats:
         return np.array(self._centres[1:])

@@ -7,6 +7,7 @@ maps those coordinates to the coefficients of the terms, one row a term.
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 
 from streamsel.inference.basis import weighted
@@ -24,6 +25,10 @@ _DENSE_FOR_PRUNING = 200
 _DENSE_FOR_ERRORS = 3000
 # A Wald p-value above this is checked against the likelihood itself.
 _WEAK = np.log(1e-5)
+# A Newton step away from the priors moves separated rows' predictor by 1, however far out it is
+# already, and other rows' by next to nothing. A term has a part in it if its effect over its range
+# changes by this much, and its coefficient by this share.
+_MOVED_EFFECT, _MOVED_SHARE = 0.1, 0.01
 
 
 class LeastSquares:
@@ -75,7 +80,12 @@ class LeastSquares:
         t = np.abs(contrasts @ self._coordinates) / errors
         return np.array([log_student_tail(value, self._freedom) for value in t.tolist()])
 
-    def variances(self, contrasts: Floats, members: sparse.csr_array | None) -> Floats:
+    def unbounded(self, contrasts: Floats, ranges: Floats) -> NDArray[np.bool_]:
+        return np.zeros((1, len(contrasts)), dtype=bool)
+
+    def variances(
+        self, contrasts: Floats, ranges: Floats, members: sparse.csr_array | None
+    ) -> Floats:
         channel = self.channels[0]
         return sandwich_variances(contrasts, channel.vectors, channel.residual[None], members)[None]
 
@@ -214,9 +224,41 @@ class Generalised:
             log_p = log_normal_tail(statistic)
         return statistic, reach * pull[:, :, None], log_p
 
-    def variances(self, contrasts: Floats, members: sparse.csr_array | None) -> Floats:
+    def unbounded(self, contrasts: Floats, ranges: Floats) -> NDArray[np.bool_]:
+        """Which of the C × terms coefficients the priors hold back from infinity."""
+        return self._unbounded(contrasts, ranges, self._final_curvature())
+
+    def _final_curvature(self) -> Floats:
+        return curvatures(self._state.vectors, self._polished().point.floored_information())
+
+    def _unbounded(self, contrasts: Floats, ranges: Floats, curvature: Floats) -> NDArray[np.bool_]:
+        gradient = self._likelihood.observed_score(self._polished().point.eta)
+        gradient = gradient @ self._state.vectors.T
+        steps = np.abs(np.linalg.solve(curvature, gradient[:, :, None])[:, :, 0] @ contrasts.T)
+        sizes = np.abs(self.coordinates() @ contrasts.T)
+        return np.asarray((steps * ranges > _MOVED_EFFECT) & (steps > _MOVED_SHARE * sizes))
+
+    def variances(
+        self, contrasts: Floats, ranges: Floats, members: sparse.csr_array | None
+    ) -> Floats:
+        """The sandwich's, except for unbounded coefficients.
+
+        Separated rows have no residual, so a sandwich takes the least certain coefficients for the
+        most certain. Those get the variance that the curvature gives, if it is larger.
+        """
+        curvature = self._final_curvature()
+        unbounded = self._unbounded(contrasts, ranges, curvature)
+        curvature = self._likelihood.penalised(curvature)
+        classical = np.vecdot(contrasts @ np.linalg.inv(curvature), contrasts)
+        if (classes := len(classical)) > 1:  # A term's coefficients are given less their mean.
+            classical = classical * (1 - 2 / classes) + classical.sum(axis=0) / classes**2
+        least = np.where(unbounded.any(axis=0), classical * self._state.dispersion, 0.0)
+        return np.asarray(np.maximum(self._sandwich(contrasts, curvature, members), least))
+
+    def _sandwich(
+        self, contrasts: Floats, curvature: Floats, members: sparse.csr_array | None
+    ) -> Floats:
         vectors, point = self._state.vectors, self._polished().point
-        curvature = self._likelihood.penalised(curvatures(vectors, point.floored_information()))
         classes = len(curvature)
         if classes > 1 and classes * len(vectors) <= _DENSE_FOR_ERRORS:
             whole = softmax_covariance(vectors, curvature, point.mean, self._weights)

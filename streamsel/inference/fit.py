@@ -87,9 +87,21 @@ class WorkingFit:
         return standard[0] - self._basis.centres @ slopes, slopes
 
     def std_errors(self) -> Floats:
-        """Sandwich standard errors of the coefficients: HC1, or CR1 with clusters."""
-        variances = self._estimate.variances(self._basis.contrasts()[1:], self._members)
-        return np.asarray(np.sqrt(variances.T) / self._basis.scales[:, None])
+        """Sandwich standard errors of the coefficients: HC1, or CR1 with clusters.
+
+        Those of `unbounded` terms are at least the classical ones, which are very large.
+        """
+        basis = self._basis
+        variances = self._estimate.variances(basis.contrasts()[1:], basis.ranges(), self._members)
+        return np.asarray(np.sqrt(variances.T) / basis.scales[:, None])
+
+    def unbounded(self) -> list[bool]:
+        """Whether each term helps to mark rows that all have one outcome, or all a count of 0.
+
+        The likelihood then has no maximum, and the priors set the size of the term's coefficient.
+        """
+        found = self._estimate.unbounded(self._basis.contrasts()[1:], self._basis.ranges())
+        return [bool(classes.any()) for classes in found.T]
 
     def wald_log_p(self) -> Floats:
         """The classical log p-value for dropping each term."""

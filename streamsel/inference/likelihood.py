@@ -70,6 +70,12 @@ class Likelihood:
             score, information = (weighted(x.T, self._weights) for x in (score, information))
         return Point(eta, total if np.isfinite(total) else np.inf, score, information, mean.T)
 
+    def observed_score(self, eta: Floats) -> Floats:
+        """The score of the targets as they were, before they were drawn towards their mean."""
+        share, observed = _PRIOR_ROWS / eta.shape[1], copy(self)
+        observed.response = (self.response - share * self._average) / (1 - share)
+        return observed.at(eta).score
+
     def without_prior(self) -> "Likelihood":
         plain = copy(self)
         plain._has_prior = False

@@ -253,6 +253,41 @@ def test_a_term_that_marks_a_pure_group_survives_pruning(family):
     assert fit.wald_log_p()[0] < np.log(1e-6)
 
 
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("family", ["binomial", "poisson", "multinomial"])
+def test_a_pure_group_makes_its_term_unbounded_and_uncertain(family, weighted):
+    x, y = sample(family, n=3000)
+    group = np.arange(len(y)) < 60
+    y[group] = 0
+    weights = np.random.default_rng(1).uniform(0.2, 3, len(y)) if weighted else None
+    fit = fit_of(family, np.column_stack([1000.0 * group, x[:, :3]]), y, weights=weights)
+    assert not fit.separated
+    assert fit.unbounded() == [True, False, False, False]
+    deviates = np.abs(fit.coefficients()[1] / fit.std_errors()).max(axis=1)
+    assert deviates[0] < 2
+    assert deviates[1:].min() > 5
+
+
+def test_terms_that_mark_a_pure_group_only_together_are_both_unbounded():
+    x, y = sample("binomial")
+    y[:30] = 1
+    rows = np.arange(N)
+    fit = fit_of("binomial", np.column_stack([rows < 200, (rows >= 30) & (rows < 200), x[:, 0]]), y)
+    assert fit.unbounded() == [True, True, False]
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_small_units_an_outlier_and_a_nearly_pure_group_are_bounded(family):
+    x, y = sample(family, n=3000)
+    group = np.arange(len(y)) < 200
+    y[group] = 0
+    y[:2] = 1, y.max()
+    if family == "binomial":
+        x[-1, 0], y[-1] = 1e6, 1
+    fit = fit_of(family, np.column_stack([group, x[:, :4] * [1, 1e-6, 1, 1]]), y)
+    assert fit.unbounded() == [False] * 5
+
+
 @pytest.mark.parametrize("family", ["gaussian", "poisson"])
 def test_an_exact_fit_is_saturated_and_knows_its_redundant_term(family):
     x, _ = sample(family)
