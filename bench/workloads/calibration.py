@@ -186,9 +186,14 @@ def level_row(name: str, make: Callable[[Generator], Draw], draws: int) -> dict[
     row = {"null": name}
     for level, ratio, error in zip(LEVELS, ratios[0], errors[0], strict=True):
         row[f"streamsel at {level:g}"] = f"{ratio:.2f} ± {error:.2f}"
-    for method, values in zip(METHODS[1:], ratios[1:], strict=True):
-        row[method] = " / ".join(f"{value:.{1 if value < 10 else 0}f}" for value in values)
+    for method, values, spreads in zip(METHODS[1:], ratios[1:], errors[1:], strict=True):
+        row[method] = " / ".join(map(rounded, values, spreads))
     return row
+
+
+def rounded(ratio: float, error: float) -> str:
+    digits = 1 if ratio < 10 else 0
+    return f"{ratio:.{digits}f} ± {error:.{digits}f}"
 
 
 def arrays(table: pa.Table, target: str) -> tuple[Floats, Floats]:
