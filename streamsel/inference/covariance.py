@@ -6,6 +6,7 @@ from itertools import combinations
 import numpy as np
 from scipy import sparse
 
+from streamsel.inference.channel import Channel
 from streamsel.inference.family import Floats
 from streamsel.inference.likelihood import curvatures
 from streamsel.inference.tails import log_chi_squared_tail, log_normal_tail
@@ -64,6 +65,14 @@ def sandwich_variances(
         meat = sums @ sums.T
         correction *= (n - 1) / n * groups / max(groups - 1, 1)
     return np.asarray(correction * np.maximum(np.vecdot(influence @ meat, influence), 0.0))
+
+
+def design_effects(channel: Channel, contrasts: Floats, members: sparse.csr_array | None) -> Floats:
+    """Each coefficient's sandwich variance over its classical one."""
+    whitener = channel.whitener
+    influence = contrasts if whitener is None else contrasts @ whitener.T @ whitener
+    sandwich = sandwich_variances(influence, channel.vectors, channel.residual[None], members)
+    return np.asarray(sandwich / channel.dispersion / np.vecdot(influence, contrasts))
 
 
 def _gram(vectors: Floats, factors: Floats, *, diagonal: bool) -> Floats:

@@ -10,10 +10,11 @@ from scipy import sparse
 from streamsel.errors import StreamselError
 from streamsel.inference.basis import Basis, Standardised, standardise
 from streamsel.inference.channel import Channel
+from streamsel.inference.covariance import design_effects
 from streamsel.inference.estimate import Generalised, LeastSquares
 from streamsel.inference.family import Family, Floats, Gaussian, has_classes
 from streamsel.inference.honest import BernoulliTest, ClusterTest, ContinuousTest, Test
-from streamsel.inference.tails import log_normal_tail
+from streamsel.inference.tails import log_normal_tail, squared_deviate
 
 __all__ = ["Channel", "WorkingFit"]
 
@@ -104,10 +105,20 @@ class WorkingFit:
         return [bool(classes.any()) for classes in found.T]
 
     def wald_log_p(self) -> Floats:
-        """The classical log p-value for dropping each term."""
+        """The classical log p-value for dropping each term.
+
+        That overstates the evidence of clustered or weighted rows, so for those its statistic is
+        divided by the design effect, where that exceeds 1 for every class.
+        """
         if self.size == 0:
             return np.empty(0)
-        return self._estimate.wald_log_p(self._basis.contrasts()[1:])
+        contrasts = self._basis.contrasts()[1:]
+        log_p = self._estimate.wald_log_p(contrasts)
+        if self._members is None and self.weights is None:
+            return log_p
+        effects = np.min([design_effects(c, contrasts, self._members) for c in self.channels], 0)
+        statistics = np.array([squared_deviate(value) for value in log_p.tolist()])
+        return log_normal_tail(statistics / np.maximum(effects, 1.0))
 
     def classical(self, candidates: Floats) -> Floats:
         """Each candidate's classical squared score statistic, the largest over the channels."""

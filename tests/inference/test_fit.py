@@ -47,12 +47,29 @@ def test_coefficients_deviance_and_wald_tests_match_statsmodels(family, weighted
     x, y = sample(family)
     weights = np.random.default_rng(1).uniform(0.2, 3, N) if weighted else np.ones(N)
     fit = fit_of(family, x[:, :5], y, weights=7 * weights)
-    oracle = sm.GLM(
-        y, sm.add_constant(x[:, :5]), ORACLES[family], var_weights=weights / weights.mean()
-    ).fit(scale=None if family == "binomial" else "X2", use_t=family == "gaussian")
+    design = sm.add_constant(x[:, :5])
+    model = sm.GLM(y, design, ORACLES[family], var_weights=weights / weights.mean())
+    oracle = model.fit(scale=None if family == "binomial" else "X2", use_t=family == "gaussian")
     np.testing.assert_allclose(stacked(fit)[:, 0], oracle.params, rtol=1e-4)
     assert fit.deviance == pytest.approx(oracle.deviance, rel=1e-6)
-    np.testing.assert_allclose(fit.wald_log_p(), np.log(oracle.pvalues[1:]), rtol=3e-3)
+    deviates = stats.norm.isf(oracle.pvalues[1:] / 2)
+    if weighted:
+        sandwich = model.fit(cov_type="HC0").bse * np.sqrt(N / (N - 6))
+        deviates /= np.maximum(sandwich / oracle.bse, 1)[1:]
+    np.testing.assert_allclose(fit.wald_log_p(), np.log(2 * stats.norm.sf(deviates)), rtol=3e-3)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_repeating_rows_within_clusters_gives_pruning_no_more_evidence(family):
+    x, y = sample(family)
+    rows = np.repeat(np.arange(N), 20)
+    once = fit_of(family, x[:, :5], y).wald_log_p()
+    ignored = fit_of(family, x[rows, :5], y[rows]).wald_log_p()
+    clustered = fit_of(family, x[rows, :5], y[rows], clusters=rows).wald_log_p()
+    assert (ignored[:3] < 10 * once[:3]).all()
+    assert (clustered[:3] < np.log(1e-3)).all()
+    assert (clustered[:3] > 2 * once[:3]).all()
+    assert (clustered[3:] > np.log(1e-2)).all()
 
 
 @pytest.mark.parametrize("family", ORACLES)
