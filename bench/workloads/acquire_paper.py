@@ -5,6 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.dataset as ds
 
 from bench.harness import Setting, Table
 from bench.policies import NOT_INPUTS, accuracy_row, cube_fit, cube_rows, fitted, tested
@@ -24,8 +25,10 @@ CUBE_TENTH = {
     "set encoding": (JointDQN(), "95.8 at 4.87"),
     "MLP": (MLP(), "96.98 at 20"),
 }
+#: The paper gives no price for CUBE-0.3. This one buys about as many features as it did.
+priced_joint = partial(JointDQN, cost_weight=0.035)
 TABLE_2 = {
-    "set encoding": (JointDQN(), "85.8 at 7.03"),
+    "set encoding": (priced_joint(), "85.8 at 7.03"),
     "modified RAM": (ModifiedRAM(), "85.4 at 6.77"),
     "RAM, n = 6": (RAM(glimpses=6), "78.6 at 6"),
     "RAM, n = 8": (RAM(glimpses=8), "84.9 at 8"),
@@ -47,56 +50,21 @@ TABLE_3 = {
     "Q-only": QOnly(**BRIEF),
     "DWSC": DWSC(cost_weight=0.01, iterations=8, rollouts=30_000),
 }
-#: Each task's event, and the paper's AUC and features in the order of TABLE_3.
-TASKS = {
-    "mortality": (
-        pc.field("In-hospital_death") == 1,
-        [
-            (0.816, 27.17),
-            (0.68, 5),
-            (0.74, 10),
-            (0.80, 20),
-            (0.74, 1.01),
-            (0.81, 5.3),
-            (0.81, 2.07),
-        ],
-    ),
-    "stay < 3 days": (
-        pc.coalesce(pc.field("Length_of_stay") < 3, pc.scalar(True)),
-        [
-            (0.735, 27.17),
-            (0.69, 5),
-            (0.77, 10),
-            (0.78, 20),
-            (0.70, 3.23),
-            (0.74, 3.9),
-            (0.70, 1.14),
-        ],
-    ),
-    "cardiac": (
-        pc.field("ICUType") == 2,
-        [
-            (0.919, 27.17),
-            (0.81, 5),
-            (0.86, 10),
-            (0.91, 20),
-            (0.82, 6.02),
-            (0.87, 5.78),
-            (0.9, 2.32),
-        ],
-    ),
-    "surgery": (
-        pc.field("ICUType") == 4,
-        [
-            (0.725, 27.17),
-            (0.61, 5),
-            (0.68, 10),
-            (0.75, 20),
-            (0.63, 1.01),
-            (0.67, 5.07),
-            (0.68, 3.28),
-        ],
-    ),
+EVENTS = {
+    "mortality": pc.field("In-hospital_death") == 1,
+    "stay < 3 days": pc.coalesce(pc.field("Length_of_stay") < 3, pc.scalar(True)),
+    "cardiac": pc.field("ICUType") == 2,
+    "surgery": pc.field("ICUType") == 4,
+}
+#: The paper's AUC and features, in the order of EVENTS.
+PUBLISHED = {
+    "MLP": ("0.816 at 27.17", "0.735 at 27.17", "0.919 at 27.17", "0.725 at 27.17"),
+    "RAM, n = 5": ("0.68", "0.69", "0.81", "0.61"),
+    "RAM, n = 10": ("0.74", "0.77", "0.86", "0.68"),
+    "RAM, n = 20": ("0.80", "0.78", "0.91", "0.75"),
+    "no encoding": ("0.74 at 1.01", "0.70 at 3.23", "0.82 at 6.02", "0.63 at 1.01"),
+    "set encoding": ("0.81 at 5.30", "0.74 at 3.90", "0.87 at 5.78", "0.67 at 5.07"),
+    "modified RAM": ("0.81 at 2.07", "0.70 at 1.14", "0.90 at 2.32", "0.68 at 3.28"),
 }
 
 
@@ -136,14 +104,16 @@ def table_2(setting: Setting) -> Table:
 
 def figure_2a(setting: Setting) -> Table:
     rows = [
-        on_cube(setting, f"{k} shared", JointDQN(encoder="naive", shared_layers=k), 0.3, width=100)
+        on_cube(
+            setting, f"{k} shared", priced_joint(encoder="naive", shared_layers=k), 0.3, width=100
+        )
         for k in range(4)
     ]
     return Table("Figure 2a: shared layers, CUBE-0.3 with 100 features", rows)
 
 
 def figure_5(setting: Setting) -> Table:
-    encoders = {"set encoding": JointDQN(), "0 shared": JointDQN(encoder="naive")}
+    encoders = {"set encoding": priced_joint(), "0 shared": priced_joint(encoder="naive")}
     rows = [
         {"width": width, **on_cube(setting, name, method, 0.3, width=width)}
         for name, method in encoders.items()
@@ -153,24 +123,22 @@ def figure_5(setting: Setting) -> Table:
 
 
 def labelled(table: pa.Table, task: str) -> pa.Table:
-    import pyarrow.dataset as ds
-
     inputs = [name for name in table.column_names if name not in NOT_INPUTS]
     if task in ("cardiac", "surgery"):
         inputs.remove("ICUType")
-    return ds.dataset(table).to_table({**{n: pc.field(n) for n in inputs}, "y": TASKS[task][0]})
+    return ds.dataset(table).to_table({**{n: pc.field(n) for n in inputs}, "y": EVENTS[task]})
 
 
 def table_3(setting: Setting) -> Table:
     rows = [{"method": name} for name in [*TABLE_3, "streamsel's default"]]
-    for task, (_, paper) in TASKS.items():
+    for k, task in enumerate(EVENTS):
         train, test = (labelled(setting.table(f"physionet2012_set_{p}"), task) for p in "ab")
         methods = [*(sized(setting, method) for method in TABLE_3.values()), "auto"]
-        for k, (row, method) in enumerate(zip(rows, methods, strict=True)):
+        for row, method in zip(rows, methods, strict=True):
             fit = partial(acquire.fit, train, "y", method=method)
             policy = fitted(setting, f"physionet {task} {row['method']}", fit).policy
             outcome = tested(policy, test, 5.0 if method == "auto" else None)
-            theirs = " ({:g} at {:g})".format(*paper[k]) if k < len(paper) else ""
+            theirs = f" ({PUBLISHED[row['method']][k]})" if row["method"] in PUBLISHED else ""
             row[task] = f"{outcome.score:.3f} at {outcome.cost:.3g}{theirs}"
     return Table("Table 3: AUC at mean features, set a → set b (the paper's in brackets)", rows)
 

@@ -92,10 +92,14 @@ class JointAgent(QAgent):
 class ClassActionAgent(QAgent):
     """No classifier: naming a class is an action, which earns 0 if right and −1 if wrong."""
 
-    def __init__(self, pool: Pool, outcome: Outcome, hidden: tuple[int, ...], *, dueling: bool = False) -> None:
+    def __init__(
+        self, pool: Pool, outcome: Outcome, hidden: tuple[int, ...], *, dueling: bool = False
+    ) -> None:
         super().__init__(pool, outcome)
         self.encoder = NaiveEncoder(pool)
-        self.q = q_network(self.encoder.width, *hidden, self.n_columns + outcome.width, dueling=dueling)
+        self.q = q_network(
+            self.encoder.width, *hidden, self.n_columns + outcome.width, dueling=dueling
+        )
 
     def forward(self, state: State) -> tuple[Tensor, Tensor]:
         values = self.q(self.encoder(state))
@@ -128,18 +132,20 @@ class _DeepQ(Method):
     updates: minibatches of `batch` transitions, spread evenly among the episodes.
     memory: the transitions kept for replay.
     delay: the updates between copies of Q into the target network.
-    double, dueling: double Q-learning and a dueling head, which the paper has not. Without them
-        the maximum of Q is too high, and the policy buys idle columns.
+    double, dueling: double Q-learning and a dueling head, which the paper has not.
+    anneal: whether the learning rate falls to 0 over the second half. The paper's is fixed, at
+        0.001, and the noise that this leaves in Q is as large as the price of a column.
     """
 
     cost_weight: float = 0.05
     balanced: bool = True
-    episodes: int = 40_000
-    updates: int = 10_000
+    episodes: int = 32_000
+    updates: int = 7000
     batch: int = 128
     memory: int = 50_000
     delay: int = 100
-    learning_rate: float = 1e-3
+    learning_rate: float = 4e-3
+    anneal: bool = True
     double: bool = True
     dueling: bool = True
 
@@ -152,6 +158,8 @@ class _DeepQ(Method):
         waves = math.ceil(self.episodes / _EPISODES_AT_ONCE)
         for wave in range(waves):
             replay.add(_episodes(agent, problem, epsilon=max(1 - 1.8 * wave / waves, 0.1)))
+            if self.anneal:
+                optimiser.param_groups[0]["lr"] = self.learning_rate * min(1, 2 - 2 * wave / waves)
             updates = range(self.updates * wave // waves, self.updates * (wave + 1) // waves)
             for first in range(0, len(updates), _UPDATES_AT_ONCE):
                 stretch = updates[first : first + _UPDATES_AT_ONCE]
@@ -186,7 +194,9 @@ class _DeepQ(Method):
             part = slice(first, first + self.batch)
             values, outputs = agent.forward(states[part])
             ending = actions[part] == STOP
-            way, reward, own_loss = self._ending(objective, values[:, n_columns:], outputs, labels[part])
+            way, reward, own_loss = self._ending(
+                objective, values[:, n_columns:], outputs, labels[part]
+            )
             taken = values.gather(1, torch.where(ending, n_columns + way, actions[part])[:, None])
             errors = taken[:, 0] - torch.where(ending, reward, going_on[part])
             descend(optimiser, (errors**2 + own_loss).mean())

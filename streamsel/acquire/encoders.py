@@ -70,6 +70,9 @@ class SetEncoder(nn.Module):
         self.of_value, self.of_index = nn.Linear(2, 40), nn.Embedding(len(pool.scales), 40)
         self.reading = nn.Sequential(nn.ReLU(), *perceptron(40, 30, size))
         self.process = nn.LSTMCell(2 * size, size)
+        # Under torch's smaller weights the index drowns the value, and attention starts flat.
+        for layer in (self.of_value, *self.reading[1::2]):
+            nn.init.kaiming_normal_(layer.weight)
 
     def forward(self, state: State) -> Tensor:
         return self.attend(state)[0]
@@ -79,20 +82,24 @@ class SetEncoder(nn.Module):
         known = state.known
         rows, inputs = known.nonzero().unbind(1)
         elements = torch.stack(self.values(state.positions[rows, inputs], inputs), 1)
-        read = self.reading(self.of_value(elements) + self.of_index(inputs))
-        # Memories are packed to the left. An empty set reads one memory of zeros.
-        counts, places = known.sum(1), known.cumsum(1)[rows, inputs] - 1
-        longest = int(places.max()) + 1 if len(places) else 1
-        memory = read.new_zeros(len(state), longest, self.size).index_put((rows, places), read)
-        padding = torch.arange(longest, device=known.device) >= counts.clamp(min=1)[:, None]
-        barrier = -1e9 * padding.to(read.dtype)
-
-        query = cell = read.new_zeros(len(state), self.size)
-        embedding, total = read.new_zeros(len(state), self.width), torch.zeros_like(barrier)
+        memories = self.reading(self.of_value(elements) + self.of_index(inputs))
+        query = cell = memories.new_zeros(len(state), self.size)
+        embedding, total = query.repeat(1, 2), memories.new_zeros(len(rows))
         for _ in range(self.reads):
             query, cell = self.process(embedding, (query, cell))
-            weights = ((memory * query[:, None]).sum(2) + barrier).softmax(1)
-            embedding = torch.cat([query, (memory * weights[..., None]).sum(1)], 1)
+            weights = _softmax_by_row(
+                (memories * query.index_select(0, rows)).sum(1), rows, len(state)
+            )
+            read = torch.zeros_like(query).index_add(0, rows, memories * weights[:, None])
+            embedding = torch.cat([query, read], 1)
             total += weights.detach()
         attention = torch.zeros_like(state.positions)
-        return embedding, attention.index_put_((rows, inputs), total[rows, places] / self.reads)
+        return embedding, attention.index_put_((rows, inputs), total / self.reads)
+
+
+def _softmax_by_row(scores: Tensor, rows: Tensor, n_rows: int) -> Tensor:
+    """Sets differ in size and most are small, so they are listed end to end, not padded."""
+    zeros = scores.new_zeros(n_rows)
+    largest = zeros.scatter_reduce(0, rows, scores.detach(), "amax", include_self=False)
+    odds = (scores - largest.index_select(0, rows)).exp()
+    return odds / zeros.index_add(0, rows, odds).index_select(0, rows)

@@ -102,7 +102,8 @@ def test_q_and_the_classifier_share_the_layers_asked_for(encoder, layers):
     method = methods.JointDQN(encoder=encoder, shared_layers=layers)
     agent = method.build(policy._pool, policy._outcome)
     assert [layer.out_features for layer in agent.shared[::2]] == [50, 30, 50][:layers]
-    assert (agent.q[-1].out_features, agent.c[-1].out_features) == (5, 3)
+    values, logits = agent.double()(policy._environment.start(2))
+    assert (values.shape, logits.shape) == ((2, 5), (2, 3))
 
 
 def test_a_weighted_loss_still_gives_the_real_prior():
