@@ -55,8 +55,8 @@ def select(
 ) -> Model:
     """Select a short model of `target` from the columns of `data` and features made from them.
 
-    Every candidate gets an honest p-value and is paid for from one wealth, which keeps the
-    expected share of false discoveries, E[V]/(E[R]+1), at or below `alpha`.
+    Every candidate gets an honest p-value and is paid for from one wealth. Of the R candidates
+    admitted, those later pruned included, V are false, and E[V]/(E[R]+1) is at most `alpha`.
 
     Args:
         data: A path, a table or data frame, a 2-D array or sparse matrix, a `Source`, or an

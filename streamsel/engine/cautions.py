@@ -9,13 +9,15 @@ import pyarrow.compute as pc
 from streamsel.blocks.block import Indices
 from streamsel.engine.search import Search
 from streamsel.features.expression import Expression
-from streamsel.frame import Floats
+from streamsel.frame import Floats, take
 from streamsel.inference.family import has_classes
 
 #: Checks look at this many leading columns and those of the model, on a sample of the rows.
 _LEADING, _SAMPLE_ROWS = 24, 20_000
 _LEAK = 0.98
 _DUPLICATES = 0.1
+#: 2⁶⁴ over the golden ratio, the multiplier of Fibonacci hashing.
+_SCRAMBLE = np.uint64(0x9E3779B97F4A7C15)
 
 
 def cautions(
@@ -97,24 +99,44 @@ def _counts_rows(values: Floats) -> bool:
 
 def _duplicates(search: Search, names: Sequence[str]) -> Iterator[str]:
     """Rows that agree in the target and these columns, far more often than chance would have it."""
-    frame, size = search.store.frame, min(search.store.frame.n_rows, _SAMPLE_ROWS)
-    groups, chance = np.zeros(size, np.int64), 1.0
-    for name in (None, *names):
-        if name is None:
-            column = pa.array(search.problem.y)
-        else:
+    frame = search.store.frame
+
+    def columns() -> Iterator[pa.Array | pa.ChunkedArray]:
+        yield pa.array(search.problem.y)
+        for name in names:
             labelled = search.store.kind(name) in ("category", "text")
-            column = frame.labels(name) if labelled else frame.raw(name)
-        codes = _codes(column[:size])
-        chance *= float(np.square(np.bincount(codes) / size).sum())
-        groups = _codes(pa.array(groups * size + codes))
+            yield frame.labels(name) if labelled else frame.raw(name)
+
+    rows = _sample(columns(), frame.n_rows)
+    if not (size := len(rows)):
+        return
+    groups, chance = np.zeros(size, np.int64), 1.0
+    for column in columns():
+        groups = _codes(pa.array(groups * size + _codes(take(column, rows))))
         if (repeated := 1 - (groups.max() + 1) / size) <= _DUPLICATES:
             return
-    if names and chance * size < 1e-3 * repeated:
+        counts = np.bincount(_codes(column[:: 1 + frame.n_rows // _SAMPLE_ROWS]))
+        chance *= float(np.square(counts / counts.sum()).sum())
+    if names and chance * frame.n_rows < 1e-3 * repeated:
         yield (
             f"About {repeated:.0%} of the rows repeat another row. Repeats overstate the evidence: "
             "remove them, or name what they share as the cluster."
         )
+
+
+def _sample(columns: Iterator[pa.Array | pa.ChunkedArray], n_rows: int) -> Indices:
+    """Rows drawn by a hash of their values, so that a row's repeats come with it."""
+    if n_rows <= _SAMPLE_ROWS:
+        return np.arange(n_rows)
+    keys = np.zeros(n_rows, np.uint64)
+    for column in columns:
+        exact = pa.types.is_float64(column.type)
+        keys ^= (np.asarray(column) if exact else _codes(column).astype(float)).view(np.uint64)
+        keys ^= keys >> np.uint64(32)
+        keys *= _SCRAMBLE
+        if len(np.unique(keys[:: n_rows // 2000])) > 1000:
+            break
+    return np.flatnonzero(keys < np.uint64(2**64 * _SAMPLE_ROWS // n_rows))
 
 
 def _codes(column: pa.Array | pa.ChunkedArray) -> Indices:

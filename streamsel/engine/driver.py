@@ -22,6 +22,7 @@ from streamsel.investing.auction import Auction
 from streamsel.investing.investor import Investor
 from streamsel.investing.rules import Revisiting, SpendingRule, Uniform, Universal
 from streamsel.model import Model
+from streamsel.model.labelled import unbounded_remark
 from streamsel.model.scores import assess
 from streamsel.schema import Schema
 
@@ -127,10 +128,13 @@ def _carry_on(search: Search, model: Model) -> None:
         raise StreamselError(
             f"To resume a model, give its columns along with the new ones. {error}"
         ) from error
-    selection.initial_wealth = model.trail.initial_wealth
-    selection.discoveries = list(model.trail.discoveries)
-    selection.closed = [replace(totals, wealth=0.0) for totals in model.trail.totals]
-    selection.terms = [Held(term.expression.unbounded(), term.discovery) for term in model.terms]
+    if search.problem.held is not None:
+        search.caution(
+            "The resumed terms may have been chosen on rows that are now held out, which flatters "
+            "the held-out scores. They are fair if the first run had this holdout and seed."
+        )
+    terms = [Held(term.expression.unbounded(), term.discovery) for term in model.terms]
+    selection.inherit(model.trail, terms)
     selection.rebuild(search.problem.fit())
 
 
@@ -159,7 +163,7 @@ def _force(search: Search) -> None:
 
 def _finish(search: Search, frozen: "partial[Model]") -> Model:
     problem, store, roles = search.problem, search.store, search.problem.roles
-    terms = search.selection.expressions
+    terms, fit = search.selection.expressions, search.selection.fit
     values = [search.inputs.values(term) for term in terms]
     for message in cautions(search, terms, values):
         search.caution(message)
@@ -171,6 +175,9 @@ def _finish(search: Search, frozen: "partial[Model]") -> Model:
     schema: Schema = problem.source.schema([*columns, *filter(None, named.values())])
     kinds = {name: kind for name in columns if (kind := store.kind(name))}
     model = frozen(values, store.frame, problem.target, schema.with_kinds(kinds))
+    model = replace(model, array_roles=roles.arrays)
+    if not fit.separated and (remark := unbounded_remark(fit, [t.name for t in model.terms])):
+        search.note(remark)
     notes = (*problem.source.notes, *problem.target.notes, *search.notes)
     left_out = (*problem.cautions, *search.cautions)
     model = replace(model, notes=notes, warnings=left_out, **named)  # type: ignore[arg-type]

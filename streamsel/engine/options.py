@@ -29,6 +29,12 @@ class Roles:
     weights: Any = None
     cluster: Any = None
 
+    @property
+    def arrays(self) -> tuple[str, ...]:
+        """Which of the weights and the cluster are arrays."""
+        given = {"weights": self.weights, "cluster": self.cluster}
+        return tuple(role for role, value in given.items() if not isinstance(value, str | None))
+
 
 @dataclass(frozen=True)
 class Options:

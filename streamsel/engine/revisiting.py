@@ -14,6 +14,7 @@ from streamsel.engine.search import Search
 from streamsel.engine.shortlist import OPTIMISM, Shortlist, Survivor
 from streamsel.features.catalogue import COLUMNS
 from streamsel.features.variables import as_given
+from streamsel.inference.family import has_classes
 from streamsel.inference.screen import probe_noise, probes_for, score_needed
 from streamsel.investing.auction import CLOSING
 from streamsel.source import Matrix
@@ -51,7 +52,7 @@ class Revisit:
             shortlist = self._sweep()
             if not any(purse.candidates for purse in selection.auction.purses.values()):
                 return "There were no more candidates."
-            if (bid := shortlist.winner(CLOSING)) is None:
+            if (bid := shortlist.winner(CLOSING, last=True)) is None:
                 for miss in shortlist.misses(CLOSING):
                     selection.miss(miss)
                 selection.auction.pay(CLOSING)
@@ -80,7 +81,8 @@ class Revisit:
         @cache
         def probes() -> list[Probes]:
             noise = probe_noise(selection.fit.n, search.random(1, search.cursor.sweeps))
-            return [probes_for(channel, noise) for channel in selection.fit.channels]
+            events = has_classes(selection.fit.family)
+            return [probes_for(c, noise, events=events) for c in selection.fit.channels]
 
         for generator in search.options.generators:
             purse = selection.auction.purses[generator.name]

@@ -160,11 +160,21 @@ class Selection:
         if from_fit:
             self.fit.remove(position)
         if held.discovery is not None:
-            self.discoveries[held.discovery] = replace(
-                self.discoveries[held.discovery], pruned=True
-            )
             self._pruned[held.expression] += 1
-            (self.investor or self.auction).forfeit(self.auction.alpha)
+            self._withdraw(held.discovery)
+
+    def inherit(self, trail: Trail, terms: Sequence[Held]) -> None:
+        """Take on an earlier model. A term struck from it counts as pruned, or it could win twice.
+
+        The fit is stale until `rebuild`.
+        """
+        self.initial_wealth, self.terms = trail.initial_wealth, list(terms)
+        self.discoveries = list(trail.discoveries)
+        self.closed = [replace(totals, wealth=0.0) for totals in trail.totals]
+        kept = {held.discovery for held in terms}
+        for at, discovery in enumerate(trail.discoveries):
+            if at not in kept and not discovery.pruned:
+                self._withdraw(at)
 
     def totals(self) -> tuple[Totals, ...]:
         parts = [
@@ -230,6 +240,10 @@ class Selection:
         )
         self.terms.append(Held(expression, len(self.discoveries) - 1))
         self._prune()
+
+    def _withdraw(self, discovery: int) -> None:
+        self.discoveries[discovery] = replace(self.discoveries[discovery], pruned=True)
+        (self.investor or self.auction).forfeit(self.auction.alpha)
 
     def _prune(self) -> None:
         """Drop the terms that later ones have made redundant, the weakest first."""

@@ -96,7 +96,8 @@ class Selector:
         )
         values = [selection.values(term) for term in selection.expressions]
         model = freeze(selection, trail, values, store.frame, problem.target, schema)
-        return replace(model, notes=problem.target.notes, warnings=problem.cautions)
+        notes, arrays = problem.target.notes, problem.roles.arrays
+        return replace(model, array_roles=arrays, notes=notes, warnings=problem.cautions)
 
 
 class _Rows(Source):

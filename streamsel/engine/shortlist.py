@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamsel.blocks.block import Indices
 from streamsel.engine.problem import Store
@@ -27,7 +28,7 @@ _SLACK = 1.4
 _HANDICAP = 0.03
 _BATCH_CELLS, _FIRST_BATCH, _LARGEST_BATCH = 1 << 20, 4, 64
 _KEPT_CELLS = 1 << 23
-#: A round gives up after honest tests of this many cells have failed, or of this many candidates.
+#: A round takes what it has after honest tests of this many cells, or candidates, have failed.
 _FAILED_CELLS, _FAILURES = 1 << 21, 32
 
 
@@ -70,24 +71,28 @@ class Shortlist:
         self._values: dict[int, Floats] = {}
         self._seen: set[Expression] = set(selection.expressions)
 
-    def winner(self, limit: float, least_gain: float = 0.0) -> Bid | None:
+    def winner(self, limit: float, least_gain: float = 0.0, *, last: bool = False) -> Bid | None:
         """The best candidate that passes at the opening price, or else the cheapest to `limit`.
 
         Scores are brought up to date lazily, best first, so most are never computed. Call it once
-        for each state of the model, and admit the winner.
+        for each state of the model, and admit the winner. With `last`, selection ends if there
+        is none, so every hopeful candidate is tested, and the best of the others are looked at.
         """
         auction, n_rows = self._selection.auction, self._selection.fit.n
         dispersion, penalty, needed = self._dispersion(), self._needed(1.0), self._needed(limit)
         np.maximum(self._doubt, _SLACK, out=self._doubt)
         open_, best = self._alive.copy(), None
         batch, largest = _FIRST_BATCH, int(np.clip(_BATCH_CELLS // n_rows, 1, _LARGEST_BATCH))
-        failures = max(_FAILURES, _FAILED_CELLS // n_rows)
-        while failures:
+        failures, second_look = max(_FAILURES, _FAILED_CELLS // n_rows), last
+        while failures > 0 or (last and best is None):
             score = self._gain / dispersion
             hope = self._doubt * np.where(self._failed, np.minimum(1, OPTIMISM * self._trust), 1)
             open_ &= self._alive & (score * hope >= needed) & (self._gain >= least_gain)
             if not len(hopeful := np.flatnonzero(open_)):
-                break
+                if best is not None or not second_look:
+                    break
+                open_[self._look_again(needed, dispersion)], second_look = True, False
+                continue
             merit, doubt = (score * self._trust * self._handicap)[hopeful], self._doubt[hopeful]
             # A rough estimate is looked at ahead of its turn, and an outdated score just before.
             priority = merit * np.where(doubt > _SLACK, 1.25, 1 + (doubt > 1) / 100)
@@ -116,16 +121,23 @@ class Shortlist:
 
     def misses(self, limit: float) -> list[Miss]:
         """The strongest candidates of a round that nobody won, with the level that they missed."""
-        auction, found = self._selection.auction, []
-        merit = self._gain * self._trust / self._dispersion()
-        order = np.argsort(self._needed(limit) - merit, kind="stable")
-        most = int(np.clip(_BATCH_CELLS // self._selection.fit.n, 2, MISSES + 2))
-        for at in self._evaluate(order[self._alive[order]][:most]):
-            bid = self._test(at, limit)
-            level = auction.level(bid.generator, limit)
-            if math.exp(bid.log_p) > level:
-                found.append(Miss(bid.expression.name, bid.generator, bid.log_p, level))
-        return found
+        nearest = self._nearest(self._doubt == 1, self._needed(limit), MISSES + 2)
+        bids = [self._test(at, limit) for at in nearest.tolist()]
+        level = self._selection.auction.level
+        return [
+            Miss(b.expression.name, b.generator, b.log_p, level(b.generator, limit)) for b in bids
+        ]
+
+    def _look_again(self, needed: Floats, dispersion: float) -> Indices:
+        """Give exact scores to the best of those that were turned away on an estimate."""
+        nearest = self._nearest(self._doubt > 1, needed, _LARGEST_BATCH)
+        self._rescore(nearest, dispersion)
+        return nearest
+
+    def _nearest(self, among: NDArray[np.bool_], needed: Floats, most: int) -> Indices:
+        order = np.argsort(needed - self._gain * self._trust / self._dispersion(), kind="stable")
+        affordable = int(np.clip(_BATCH_CELLS // self._selection.fit.n, 2, most))
+        return order[(self._alive & among)[order]][:affordable]
 
     def _test(self, at: int, limit: float) -> Bid:
         expression, generator = self._expressions[at], self._survivors[at].generator

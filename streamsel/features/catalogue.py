@@ -1,5 +1,6 @@
 """Which generators a selection uses."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -45,6 +46,11 @@ def generators_for(
             raise StreamselError(
                 "generate must be True, False or a list of generators such as "
                 f"[ss.generators.Products()], not {generate!r}."
+            )
+        if not (isinstance(generator.share, int | float) and 0 < generator.share < math.inf):
+            raise StreamselError(
+                f"The generator {generator.name!r} has the share {generator.share!r}. "
+                "Give it a number above 0, or leave the generator out."
             )
     lacking = [e for e in expansions() if not any(isinstance(g, type(e)) for g in chosen)]
     generators = _reading_alike([*lacking, *chosen])

@@ -89,15 +89,18 @@ class ColumnScreen:
             return classical, classical * 2 / (1 + spread)
 
 
-def probes_for(channel: "Channel", noise: Floats) -> Probes:
+def probes_for(channel: "Channel", noise: Floats, *, events: bool = False) -> Probes:
     """Probes from `noise`, which is n × 15 with unit variance.
 
     A row's variance is halfway between the family's and its own squared residual. That ranks
-    candidates much as the honest test will, so few places on a shortlist are wasted.
+    candidates much as the honest test will, so few places on a shortlist are wasted. One of
+    the `events` of chance μ is worth a deviance of −2·ln μ, so where they are rare, a row's own
+    residual counts for the reciprocal of that.
     """
     residual = channel.residual / np.sqrt(channel.dispersion)
     weight = np.ones(len(residual)) if channel.weight is None else channel.weight
-    variance = (weight + residual**2) / 2
+    own = 1 / max(2.0, -2 * np.log(weight.mean())) if events else 0.5
+    variance = (1 - own) * weight + own * residual**2
     nulls = noise * np.sqrt(variance)[:, None]
     basis = channel.basis()
     nulls -= weight[:, None] * (basis @ (basis.T @ nulls))

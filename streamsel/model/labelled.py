@@ -1,6 +1,6 @@
 """What a model does with labelled rows: score itself, and fit its terms again."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -35,13 +35,21 @@ class _Labelled:
 
 
 def assessment(model: "Model", data: Any, target: Any) -> Assessment:
-    rows = _labelled(model, data, target, fitting=False)
+    """Scores are weighted if the data has the model's column of weights."""
+    rows = _labelled(model, data, target, model.weights, None, fitting=False)
     return assess(model, rows.frame, rows.y, rows.weights)
 
 
-def refit(model: "Model", data: Any, without: str | Iterable[str | Term], target: Any) -> "Model":
+def refit(
+    model: "Model",
+    data: Any,
+    without: str | Iterable[str | Term],
+    target: Any,
+    weights: Any,
+    cluster: Any,
+) -> "Model":
     model = replace(model, terms=_remaining(model, without))
-    rows = _labelled(model, data, target, fitting=True)
+    rows = _fitting_rows(model, data, target, weights, cluster)
     fit = WorkingFit(
         rows.y, family_named(model.family), weights=rows.weights, clusters=rows.clusters
     )
@@ -53,6 +61,8 @@ def refit(model: "Model", data: Any, without: str | Iterable[str | Term], target
         )
     if fit.separated:
         warn("The terms separate the classes of these rows, so the standard errors mean little.")
+    elif remark := unbounded_remark(fit, [term.name for term in model.terms]):
+        warn(remark)
     intercept, slopes = fit.coefficients()
     terms = tuple(
         replace(term, coef=coefficient(slope), std_error=coefficient(error))
@@ -70,10 +80,22 @@ def refit(model: "Model", data: Any, without: str | Iterable[str | Term], target
     )
 
 
-def statsmodels_fit(model: "Model", data: Any, target: Any) -> Any:
+def unbounded_remark(fit: WorkingFit, names: Sequence[str]) -> str | None:
+    """A sentence on the coefficients whose size the rows do not determine, if there are any."""
+    loose = [repr(name) for name, found in zip(names, fit.unbounded(), strict=True) if found]
+    if not loose:
+        return None
+    listed = ", ".join(loose[:3]) + (f" and {len(loose) - 3} more" if loose[3:] else "")
+    return (
+        f"Rows that all have one outcome are set apart by {listed}. The direction of such a "
+        "term's coefficient is evidence, and its size is not."
+    )
+
+
+def statsmodels_fit(model: "Model", data: Any, target: Any, weights: Any, cluster: Any) -> Any:
     """With the sandwich errors that `refit` also uses; counts get an estimated dispersion."""
     sm, pandas = require("statsmodels.api", "statsmodels"), require("pandas", "statsmodels")
-    rows = _labelled(model, data, target, fitting=True)
+    rows = _fitting_rows(model, data, target, weights, cluster)
     names = unique_names(["const", *(term.name for term in model.terms)])
     design = pandas.DataFrame(
         np.column_stack([np.ones(len(rows.y)), rows.design(model)]), columns=names
@@ -111,8 +133,22 @@ def _remaining(model: "Model", without: str | Iterable[str | Term]) -> tuple[Ter
     return terms
 
 
-def _labelled(model: "Model", data: Any, target: Any, *, fitting: bool) -> _Labelled:
-    """Scoring uses the weights column if the data has it. Fitting needs every role's column."""
+def _fitting_rows(model: "Model", data: Any, target: Any, weights: Any, cluster: Any) -> _Labelled:
+    """Fitting needs every role that selection had, or its standard errors would mislead."""
+    for role, given in (("weights", weights), ("cluster", cluster)):
+        if given is None and role in model.array_roles:
+            raise StreamselError(
+                f"This model was selected with {role}= as an array, so it does not know the "
+                f"column. Give {role}= for these rows, as an array or a column's name."
+            )
+    weights = model.weights if weights is None else weights
+    cluster = model.cluster if cluster is None else cluster
+    return _labelled(model, data, target, weights, cluster, fitting=True)
+
+
+def _labelled(
+    model: "Model", data: Any, target: Any, weighted_by: Any, cluster: Any, *, fitting: bool
+) -> _Labelled:
     target = model.target if target is None else target
     if target is None:
         raise StreamselError(
@@ -120,19 +156,20 @@ def _labelled(model: "Model", data: Any, target: Any, *, fitting: bool) -> _Labe
             "Give target=, as an array or a column's name."
         )
     name = target if isinstance(target, str) else "target"
-    source = model._open(data, [name, model.weights, model.cluster if fitting else None])
+    source = model._open(data, [r for r in (name, weighted_by, cluster) if isinstance(r, str)])
     values = column_or_array(source, target, "target")
     y, kept = recode_target(values, name=name, family=model.family, classes=model.classes)
     if not kept.all():
         warn(f"{np.count_nonzero(~kept):,} rows have a missing target {name!r} and are left out.")
     rows = np.flatnonzero(kept)
-    weighted = fitting or model.weights in source.names
-    weights = row_weights(source, model.weights if weighted else None, rows)
+    weights = row_weights(
+        source, weighted_by if fitting or weighted_by in source.names else None, rows
+    )
     if weights is not None:
         rows, y, weights = rows[weights > 0], y[weights > 0], weights[weights > 0]
     if fitting:
         _check_fittable(model, y, name)
-    clusters = cluster_codes(source, model.cluster if fitting else None, rows)
+    clusters = cluster_codes(source, cluster, rows)
     return _Labelled(model._frame(source).take(rows), y, weights, clusters)
 
 

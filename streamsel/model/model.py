@@ -26,7 +26,7 @@ class Model:
     """A generalised linear model of selected terms. Get one from `select` or `load`.
 
     Every method that takes `data` takes whatever `select` does, and reads only the columns that
-    it needs. `target` is needed only where the model was selected on an array of targets.
+    it needs. `target`, `weights` and `cluster` are needed only where they were given as arrays.
     """
 
     terms: tuple[Term, ...]
@@ -43,6 +43,8 @@ class Model:
     key: str | None = None
     weights: str | None = None
     cluster: str | None = None
+    #: Which of "weights" and "cluster" were given as arrays, and so must be given again to refit.
+    array_roles: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     #: Scores on the rows that selection never saw, if there were any.
@@ -86,17 +88,25 @@ class Model:
         return labelled.assessment(self, data, target).scores
 
     def refit(
-        self, data: Any, *, without: str | Iterable[str | Term] = (), target: Any = None
+        self,
+        data: Any,
+        *,
+        without: str | Iterable[str | Term] = (),
+        target: Any = None,
+        weights: Any = None,
+        cluster: Any = None,
     ) -> "Model":
         """The same terms fitted to `data`, less the terms or columns named in `without`.
 
         On rows that selection never saw, each term's `std_error` is honest.
         """
-        return labelled.refit(self, data, without, target)
+        return labelled.refit(self, data, without, target, weights, cluster)
 
-    def to_statsmodels(self, data: Any, *, target: Any = None) -> Any:
+    def to_statsmodels(
+        self, data: Any, *, target: Any = None, weights: Any = None, cluster: Any = None
+    ) -> Any:
         """The terms fitted to `data` by statsmodels. Its tests are valid on fresh rows only."""
-        return labelled.statsmodels_fit(self, data, target)
+        return labelled.statsmodels_fit(self, data, target, weights, cluster)
 
     def to_sql(
         self,

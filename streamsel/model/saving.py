@@ -17,7 +17,7 @@ from streamsel.trail import Trail
 
 _VERSION = 1
 _PLAIN = ("family", "classes", "target", "key", "weights", "cluster", "n_rows", "intercept")
-_SENTENCES = ("notes", "warnings")
+_LISTS = ("array_roles", "notes", "warnings")
 
 
 def save(model: Model, path: PathLike) -> None:
@@ -40,7 +40,7 @@ def to_json(model: Model) -> Json:
         **{name: getattr(model, name) for name in _PLAIN},
         "terms": [_term_json(term) for term in model.terms],
         "holdout": model.holdout and asdict(model.holdout),
-        **{name: getattr(model, name) for name in _SENTENCES},
+        **{name: getattr(model, name) for name in _LISTS},
         "schema": model.schema.to_json(),
         "profiles": [asdict(profile) for profile in model.profiles],
         "trail": model.trail.to_json(),
@@ -64,7 +64,7 @@ def _from_json(saved: Json) -> Model:
     family_named(saved["family"])
     held = saved["holdout"]
     return Model(
-        **{name: _frozen(saved[name]) for name in (*_PLAIN, *_SENTENCES)},
+        **{name: _frozen(saved[name]) for name in (*_PLAIN, *_LISTS)},
         terms=tuple(_term(term) for term in saved["terms"]),
         holdout=held and Assessment(**_fields(held)),
         schema=Schema.from_json(saved["schema"]),

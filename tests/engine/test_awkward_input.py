@@ -148,3 +148,23 @@ def test_bad_offers_cost_nothing():
         with pytest.raises(ss.StreamselError, match=message):
             selector.offer(name, values)
     assert selector.wealth == wealth
+
+
+@pytest.mark.parametrize("family", ["gaussian", "binomial"])
+def test_a_long_table_that_was_appended_to_itself_is_warned_of(family):
+    rng = np.random.default_rng(0)
+    columns, noise = rng.standard_normal((25_000, 3)), rng.standard_normal(25_000)
+    y = noise + columns[:, 0] if family == "gaussian" else noise > columns[:, 0]
+    assert not ss.select(columns, y, generate=False).warnings
+    with pytest.warns(ss.StreamselWarning, match="About 50% of the rows repeat"):
+        ss.select(np.tile(columns, (2, 1)), np.tile(y, 2), generate=False)
+
+
+def test_a_level_with_one_outcome_is_noted():
+    rng = np.random.default_rng(0)
+    city = rng.choice(["Oslo", "Lima", "Pune"], 900)
+    table = {"city": city, "y": (city == "Lima") | (rng.random(900) < 0.3)}
+    model = ss.select(table, "y")
+    assert any("one outcome are set apart by 'city = Lima'" in note for note in model.notes)
+    with pytest.warns(ss.StreamselWarning, match="its size is not"):
+        model.refit(table)

@@ -139,3 +139,20 @@ def test_a_dask_cluster_survives_the_loss_of_a_worker(tmp_path, monkeypatch):
     assert not victims
     assert model == ss.select(path, "y", generate=False)
     assert np.isin(["x3", "x11", "x20"], model.columns).all()
+
+
+def test_striking_a_term_and_finding_it_again_wins_no_wealth():
+    X, y = linear()
+    model = ss.select(X, y, generate=False, max_terms=3)
+    wealth = model.trail.wealth
+    for _ in range(3):
+        struck = model.refit(X, target=y, without="x3")
+        model = ss.select(X, y, generate=False, max_terms=3, resume=struck)
+    assert "x3" in names(model) and model.trail.wealth < wealth
+    assert [found.pruned for found in model.trail.discoveries].count(False) == 3
+
+
+def test_holding_rows_out_of_a_resumed_run_is_warned_of():
+    X, y = linear()
+    with pytest.warns(ss.StreamselWarning, match="flatters the held-out scores"):
+        ss.select(X, y, holdout=0.25, resume=ss.select(X, y))

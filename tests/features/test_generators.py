@@ -116,3 +116,12 @@ def test_parts_of_a_time():
     expected = {"year": 1968, "month": 2, "day": 29, "weekday": 3, "yearday": 60, "hour": 13}
     for part, value in expected.items():
         np.testing.assert_array_equal(time_part(seconds, part), [value, np.nan])
+
+
+@pytest.mark.parametrize("given", [0, -1, float("nan"), float("inf"), "half"])
+def test_a_generators_share_must_be_a_positive_number(given):
+    class Greedy(ss.generators.Pairs):
+        share = given
+
+    with pytest.raises(ss.StreamselError, match="Give it a number above 0"):
+        ss.select(mixed(), "y", generate=[Greedy()])

@@ -162,3 +162,19 @@ def test_an_array_target_must_be_given_again():
     X, y = linear()
     with pytest.raises(ss.StreamselError, match="Give target="):
         ss.select(X, y).evaluate(X)
+
+
+@pytest.mark.parametrize("role", ["weights", "cluster"])
+def test_a_role_given_as_an_array_must_be_given_again(role, tmp_path):
+    table, values = mixed(), 1 + np.arange(1200) // 10
+    named = table.append_column("role", [values])
+    ss.select(table, "y", generate=False, **{role: values}).save(tmp_path / "model.json")
+    model = ss.load(tmp_path / "model.json")
+    for fit in (model.refit, model.to_statsmodels):
+        with pytest.raises(ss.StreamselError, match=f"Give {role}= for these rows"):
+            fit(table)
+    expected = ss.select(named, "y", generate=False, **{role: "role"}).refit(named)
+    assert model.refit(table, **{role: values}).terms == expected.terms
+    assert model.refit(named, **{role: "role"}).terms == expected.terms
+    errors = model.to_statsmodels(table, **{role: values}).bse.to_numpy()[1:]
+    np.testing.assert_allclose(errors, [term.std_error for term in expected.terms])

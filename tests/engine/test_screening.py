@@ -1,0 +1,30 @@
+"""A screen may cost some power, but it must not hide what the honest test would plainly pass."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import streamsel as ss
+from tests.tables import names
+
+
+def test_a_signal_is_found_behind_many_columns_that_only_look_stronger(monkeypatch):
+    monkeypatch.setattr("streamsel.engine.shortlist._FAILED_CELLS", 0)  # As in a tall table.
+    rng = np.random.default_rng(0)
+    signal, y = rng.standard_normal((2, 6000))
+    decoys = np.zeros((6000, 60))
+    decoys[np.arange(60), np.arange(60)] = 1
+    y += 0.15 * signal
+    y[:60] = 15 * rng.choice([-1, 1], 60)  # Each decoy marks one wild row.
+    model = ss.select(np.column_stack([signal, decoys]), y, generate=False)
+    assert names(model) == ["x0"]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_rare_level_of_a_rare_event_is_found(seed):
+    rng = np.random.default_rng(seed)
+    shop, fraud = rng.integers(1, 1000, 10_000), rng.random(10_000) < 0.002
+    shop[:4], fraud[:4] = 0, [True, True, True, False]
+    table = pa.table({"shop": shop.astype(str), "fraud": fraud})
+    assert ss.p_values((shop == 0)[:, None], fraud)[0] < 1e-6
+    assert "shop = 0" in names(ss.select(table, "fraud", generate=False))
