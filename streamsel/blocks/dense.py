@@ -20,7 +20,8 @@ from streamsel.frame import Floats
 VECTORS = 8
 _ROW_TILE = 4096
 _COLUMN_TILE = 256
-_GROUP, _BAND = 4, 48
+#: Columns read side by side, and the strips of each in a turn; its next turn is prefetched.
+_GROUP, _BAND = 8, 8
 _CHUNK_CELLS = 1 << 22
 
 
@@ -150,13 +151,8 @@ def _sweep_columns(
                 count, vectors = min(_BAND, end - band), packed[band].ctypes.data
                 for j in range(left, right):
                     first = carray(pointer_like(addresses[j], sample), 1)[0]
-                    if j + 1 < right:
-                        ahead = addresses[j + 1] + band * size
-                    elif band + _BAND < end:
-                        ahead = addresses[left] + (band + _BAND) * size
-                    else:
-                        ahead = addresses[min(right, width - 1)] + top * size
                     at, into = addresses[j] + band * size, partial[j - left].ctypes.data
+                    ahead = at + _BAND * size
                     if few:
                         sweep_strips(2, first, at, ahead, vectors, count, into)
                     else:

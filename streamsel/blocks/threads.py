@@ -4,9 +4,12 @@ import os
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from functools import cache
 from itertools import pairwise
 from typing import TypeVar
+
+from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -37,6 +40,37 @@ def spans(length: int, cells_each: int) -> list[slice]:
     """`range(length)` cut into one span a thread, or left whole if the work is small."""
     parts = max(1, min(thread_count(), length, length * cells_each // _SMALL))
     return [slice(a, b) for a, b in pairwise(length * i // parts for i in range(parts + 1))]
+
+
+class _SerialBlas:
+    """A context in which BLAS has one thread.
+
+    Its idle threads spin after each call, and would take cores from the kernels. The setting
+    belongs to the process, so only the last of several threads to leave puts it back.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._users, self._undo = threading.Lock(), 0, ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._undo.enter_context(_libraries().limit(limits=1, user_api="blas"))
+            self._users += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._undo.close()
+
+
+serial_blas = _SerialBlas()
+
+
+@cache
+def _libraries() -> ThreadpoolController:
+    return ThreadpoolController()
 
 
 @cache

@@ -1,5 +1,6 @@
 """Revisiting: sweep every candidate, hold rounds on the survivors, and sweep again."""
 
+from contextlib import nullcontext
 from functools import cache, partial
 from itertools import chain
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from streamsel.blocks.block import Probes
 from streamsel.blocks.sparse import SparseColumns
+from streamsel.blocks.threads import serial_blas
 from streamsel.engine.offspring import sweep_generator
 from streamsel.engine.runs import Run
 from streamsel.engine.scan import Scan
@@ -45,6 +47,13 @@ class Revisit:
 
     def run(self) -> str:
         """Select until a round finds no winner, and say why selection ended."""
+        search = self._search
+        wide = self._scan is not None and self._scan.width > search.selection.fit.n
+        # In a wide table the sweeps are the work, and the fit's small products gain nothing.
+        with serial_blas if wide and not search.options.generating else nullcontext():
+            return self._rounds()
+
+    def _rounds(self) -> str:
         search, selection = self._search, self._search.selection
         while True:
             search.save()
