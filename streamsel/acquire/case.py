@@ -144,7 +144,7 @@ class Case:
         lines = []
         for number, step in enumerate(self._steps):
             asked = "start" if step.column is None else f"{step.column} = {step.value}"
-            lines.append(f"{number:>2}  {asked:<32} {self._policy.describe(step.prediction)}")
+            lines.append(f"{number:>2}  {asked:<32} {describe(self._policy, step.prediction)}")
         return "\n".join([*lines, f"    cost {self.cost:g}"])
 
     def _known_columns(self, state: State) -> torch.Tensor:
@@ -176,3 +176,13 @@ class Case:
             outputs = self._policy._agent.outputs(self._state)
         prediction = self._policy._outcome.prediction(outputs)[0]
         return prediction if prediction.ndim else float(prediction)
+
+
+def describe(policy: "Policy", prediction: float | Floats) -> str:
+    """One case's prediction in words."""
+    if policy.family == "binomial":
+        return f"P({policy.target} = {policy.classes[1]}) = {prediction:.3f}"
+    if isinstance(prediction, np.ndarray):
+        likeliest = np.argsort(-prediction, kind="stable")[:3]
+        return ", ".join(f"P({policy.classes[k]}) = {prediction[k]:.3f}" for k in likeliest)
+    return f"{policy.target} = {prediction:.6g}"

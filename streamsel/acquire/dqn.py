@@ -37,7 +37,7 @@ class Dueling(nn.Linear):
 
 
 def q_network(*sizes: int, dueling: bool) -> nn.Sequential:
-    last = (Dueling if dueling else nn.Linear)(*sizes[-2:])
+    last = (Dueling if dueling else nn.Linear)(sizes[-2], sizes[-1])
     return nn.Sequential(*perceptron(*sizes[:-1], last_active=True), last)
 
 

@@ -71,8 +71,9 @@ class SetEncoder(nn.Module):
         self.reading = nn.Sequential(nn.ReLU(), *perceptron(40, 30, size))
         self.process = nn.LSTMCell(2 * size, size)
         # Under torch's smaller weights the index drowns the value, and attention starts flat.
-        for layer in (self.of_value, *self.reading[1::2]):
-            nn.init.kaiming_normal_(layer.weight)
+        for layer in (self.of_value, *self.reading):
+            if isinstance(layer, nn.Linear):
+                nn.init.kaiming_normal_(layer.weight)
 
     def forward(self, state: State) -> Tensor:
         return self.attend(state)[0]

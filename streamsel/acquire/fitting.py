@@ -20,7 +20,7 @@ from streamsel.acquire.imputation import Indices, completed
 from streamsel.acquire.methods import method_named
 from streamsel.acquire.outcome import Outcome
 from streamsel.acquire.policy import Policy, Provenance, encode_rows, queries_of
-from streamsel.acquire.pool import Pool
+from streamsel.acquire.pool import Pool, view
 from streamsel.connectors import open_source
 from streamsel.errors import StreamselError, log, unknown, warn
 from streamsel.frame import Floats, Frame
@@ -242,7 +242,7 @@ def _check_values(table: pa.Table, schema: Schema) -> None:
     """Read each column before rows are shuffled, so that an error names the user's own row."""
     for spec in schema.columns:
         frame = Frame({spec.name: table[spec.name]})
-        {"number": frame.numbers, "time": frame.seconds}.get(spec.kind, frame.labels)(spec.name)
+        view(frame, spec.name, spec.kind)
 
 
 def _target(

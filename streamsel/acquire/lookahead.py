@@ -65,7 +65,7 @@ class Planner(Agent):
 
     def log_gains(self, features: Tensor) -> Tensor:
         hidden = self.first(features).relu()
-        last = self.last(hidden + self.second(hidden).relu())
+        last: Tensor = self.last(hidden + self.second(hidden).relu())
         return (last[..., :1] + last[..., 1:]).clamp(max=3)
 
 
@@ -151,7 +151,7 @@ class _Iteration:
             repeated = Rows(rows.positions.repeat(copies, 1))
             with torch.no_grad():
                 final = self._play(repeated, self.environment.start(len(repeated)), 0.05)[0]
-            ends.append(final.turn.unflatten(0, (copies, -1)))
+            ends.append(torch.unflatten(final.turn, 0, (copies, -1)))
 
         def draw(rows: Tensor, held: bool) -> Tensor:
             turns = ends[held][problem.integers(len(ends[held]), len(rows)), rows]

@@ -35,8 +35,8 @@ class Observations:
         charged = ~null | self.nulls_are_results
         self.positions[rows, j] = np.where(charged, positions, np.nan)
         self.arrived[rows, j] = True
-        terms = np.flatnonzero(pool.needs[:, j])
-        if len(terms):
+        terms = np.flatnonzero(pool.needs[:, j]).tolist()
+        if terms:
             self._keep(frame, j, rows)
         for t in terms:
             ready = rows[self.arrived[rows][:, pool.needs[t]].all(1)]

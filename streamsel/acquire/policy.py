@@ -193,15 +193,6 @@ class Policy:
         is_category = self._pool.schema.columns[j].kind == "category"
         return getattr(self._pool.scales[j], "labels", ()) if is_category else ()
 
-    def describe(self, prediction: float | Floats) -> str:
-        """One case's prediction in words."""
-        if self.family == "binomial":
-            return f"P({self.target} = {self.classes[1]}) = {prediction:.3f}"
-        if isinstance(prediction, np.ndarray):
-            likeliest = np.argsort(-prediction, kind="stable")[:3]
-            return ", ".join(f"P({self.classes[k]}) = {prediction[k]:.3f}" for k in likeliest)
-        return f"{self.target} = {prediction:.6g}"
-
     def save(self, path: PathLike) -> None:
         from streamsel.acquire.policy_file import save
 

@@ -35,7 +35,7 @@ class Pool:
         cls, frame: Frame, schema: Schema, prices: Sequence[Price], terms: Sequence[Expression]
     ) -> "Pool":
         n_knots = min(max(round(math.sqrt(frame.n_rows) / 2), 8), 48)
-        views = [_view(frame, column.name, column.kind) for column in schema.columns]
+        views = [view(frame, column.name, column.kind) for column in schema.columns]
         scales = [
             Curve.fit(values, n_knots) if isinstance(values, np.ndarray) else Levels.fit(values)
             for values in (*views, *(term.evaluate(frame) for term in terms))
@@ -76,7 +76,7 @@ class Pool:
         return np.column_stack([*columns, *terms]), np.column_stack(null)
 
     def encode_column(self, frame: Frame, j: int) -> tuple[Floats, Flags]:
-        values = _view(frame, self.columns[j], self.schema.columns[j].kind)
+        values = view(frame, self.columns[j], self.schema.columns[j].kind)
         if isinstance(values, np.ndarray):
             return self.scales[j].positions(values), np.isnan(values)
         return self.scales[j].positions(values), values.is_null().to_numpy(zero_copy_only=False)
@@ -112,7 +112,8 @@ class Pool:
         )
 
 
-def _view(frame: Frame, name: str, kind: str) -> Any:
+def view(frame: Frame, name: str, kind: str) -> Any:
+    """A column as its scale takes it: numbers, or labels."""
     if kind == "category":
         return frame.labels(name)
     if kind == "text":  # Text speaks through its terms; the column says only whether it is there.

@@ -91,7 +91,8 @@ class Embedding(nn.Module):
     def each(self, positions: Tensor, inputs: Tensor) -> Tensor:
         """The embeddings of `inputs` at `positions`, one by one."""
         starts = 2 * torch.arange(positions.numel(), device=positions.device)
-        return self._read(positions.flatten(), inputs.flatten(), starts).unflatten(0, inputs.shape)
+        read = self._read(positions.flatten(), inputs.flatten(), starts)
+        return torch.unflatten(read, 0, inputs.shape)
 
     def _read(self, positions: Tensor, inputs: Tensor, starts: Tensor) -> Tensor:
         low = positions.long()

@@ -98,4 +98,5 @@ Scale = Curve | Levels
 def _shares(n_knots: int) -> Floats:
     """Knots crowd into the tails, where rare classes and clinical thresholds lie."""
     even = np.linspace(0, 1, n_knots)
-    return (even + np.sin(even * np.pi / 2) ** 2) / 2
+    shares: Floats = (even + np.sin(even * np.pi / 2) ** 2) / 2
+    return shares

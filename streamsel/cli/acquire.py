@@ -190,7 +190,7 @@ def ask(
         number=secrets.randbelow(1 << 20),  # Where a budget needs a lottery, each run draws anew.
     )
     tell("Type each value, or skip (also an empty line), null (the test came back empty) or stop.")
-    tell(f"  {shown(policy.describe(case.prediction))}")
+    tell(f"  {_belief(policy, case)}")
     while (column := case.next()) is not None and _converse(policy, case, column):
         pass
     if as_json:
@@ -204,7 +204,7 @@ def ask(
             }
         )
     else:
-        print(f"prediction: {shown(policy.describe(case.prediction))}")
+        print(f"prediction: {_belief(policy, case)}")
         print(f"cost: {case.cost:g} ({shown(', '.join(case.queries)) or 'nothing was bought'})")
 
 
@@ -276,8 +276,14 @@ def _converse(policy: "Policy", case: "Case", column: str) -> bool:
     except StreamselError as error:
         tell(f"  {error}")
         return True
-    tell(f"  {shown(policy.describe(case.prediction))}, spent {case.cost:g}")
+    tell(f"  {_belief(policy, case)}, spent {case.cost:g}")
     return True
+
+
+def _belief(policy: "Policy", case: "Case") -> str:
+    from streamsel.acquire.case import describe
+
+    return shown(describe(policy, case.prediction))
 
 
 def _known(policy: "Policy", item: str) -> tuple[str, Any]:

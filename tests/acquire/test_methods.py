@@ -19,7 +19,7 @@ BRIEF = {
     "q-only": methods.QOnly(**DEEP_Q),
     "dwsc": methods.DWSC(iterations=4, rollouts=4000),
     "ram": methods.RAM(glimpses=2, **REINFORCE),
-    "modified-ram": methods.ModifiedRAM(**REINFORCE),
+    "modified-ram": methods.ModifiedRAM(**REINFORCE | {"updates": 250}),
     "mlp": methods.MLP(epochs=10),
     "fixed-subset": methods.FixedSubset(width=16, steps=100, expansions=5),
     "fixed-order": methods.FixedOrder(width=16, steps=100),

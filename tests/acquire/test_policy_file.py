@@ -1,6 +1,7 @@
 import json
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 import safetensors.torch
 
@@ -8,7 +9,7 @@ from streamsel import StreamselError, acquire
 from streamsel.storage import write_document
 from tests.acquire.clinic import clinic
 
-FIXTURE = Path(__file__).parents[1] / "fixtures" / "policy-v1.safetensors"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 @pytest.fixture
@@ -75,3 +76,14 @@ def test_other_files_are_told_apart(saved, tmp_path):
         acquire.load(tmp_path / "model.json")
     with pytest.raises(StreamselError, match="Cannot read"):
         acquire.load(tmp_path / "absent")
+
+
+def test_a_file_of_version_1_still_gives_its_recorded_results():
+    recorded = json.loads((FIXTURES / "policy-v1-results.json").read_text(encoding="utf-8"))
+    policy = acquire.load(FIXTURES / "policy-v1.safetensors")
+    rows = pa.Table.from_pylist(recorded["rows"])
+    for run in recorded["runs"]:
+        result = policy.run(rows, **run["budget"])
+        assert result.queries == run["queries"]
+        assert result.cost.tolist() == run["cost"]
+        assert result.prediction == pytest.approx(run["prediction"], rel=1e-6)
