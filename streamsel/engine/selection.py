@@ -91,8 +91,14 @@ class Selection:
 
     def test(self, expression: Expression, values: Floats, level: float) -> float:
         """The honest log p-value. One that passes `level` must also add to each of its rivals."""
+        log_p = float(self.fit.log_p(values[:, None])[0])
+        return self.against_rivals(expression, values, level, log_p)
+
+    def against_rivals(
+        self, expression: Expression, values: Floats, level: float, log_p: float
+    ) -> float:
+        """The rest of `test`, given the log p-value against the model alone."""
         column = values[:, None]
-        log_p = float(self.fit.log_p(column)[0])
         for rival in expression.rivals:
             if math.exp(log_p) <= level:
                 log_p = max(log_p, float(self.fit.log_p(column, given=self.values(rival))[0]))

@@ -5,7 +5,7 @@ and each of those rounds still pays for every candidate of every generator.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -81,12 +81,16 @@ class Shortlist:
         auction, n_rows = self._selection.auction, self._selection.fit.n
         dispersion, penalty, needed = self._dispersion(), self._needed(1.0), self._needed(limit)
         np.maximum(self._doubt, _SLACK, out=self._doubt)
-        open_, best = self._alive.copy(), None
+        open_, best, tested = self._alive.copy(), None, dict[int, float]()
         batch, largest = _FIRST_BATCH, int(np.clip(_BATCH_CELLS // n_rows, 1, _LARGEST_BATCH))
         failures, second_look = max(_FAILURES, _FAILED_CELLS // n_rows), last
+        # A lower price is not worth a search of many long columns that only might offer it.
+        costly = n_rows * len(self._survivors) > _FAILED_CELLS
         while failures > 0 or (last and best is None):
             score = self._gain / dispersion
             hope = self._doubt * np.where(self._failed, np.minimum(1, OPTIMISM * self._trust), 1)
+            if best is not None and costly:
+                hope = np.minimum(hope, 1.0)
             open_ &= self._alive & (score * hope >= needed) & (self._gain >= least_gain)
             if not len(hopeful := np.flatnonzero(open_)):
                 if best is not None or not second_look:
@@ -105,7 +109,13 @@ class Shortlist:
             tied = hopeful[(doubt == 1) & (priority >= priority.max() - 1e-7 * merit.max())]
             at = min(tied.tolist(), key=lambda i: self._expressions[i].name)
             open_[at] = False
-            bid = self._test(at, limit)
+            if at not in tested:
+                # After failures more are likely, and one product with the basis serves several.
+                ranked = hopeful[np.argsort(-priority, kind="stable")]
+                ahead = [i for i in ranked[self._doubt[ranked] == 1].tolist() if i not in tested]
+                size = min(len(tested), largest)
+                tested |= self._test([at, *(i for i in ahead[:size] if i != at)], limit)
+            bid = self._bid(at, tested[at], limit)
             price = auction.price(bid.generator, bid.log_p)
             if price < limit:
                 best, limit, needed = (at, bid), price, self._needed(price)
@@ -122,11 +132,14 @@ class Shortlist:
     def misses(self, limit: float) -> list[Miss]:
         """The strongest candidates of a round that nobody won, with the level that they missed."""
         nearest = self._nearest(self._doubt == 1, self._needed(limit), MISSES + 2)
-        bids = [self._test(at, limit) for at in nearest.tolist()]
-        level = self._selection.auction.level
-        return [
-            Miss(b.expression.name, b.generator, b.log_p, level(b.generator, limit)) for b in bids
-        ]
+        found = []
+        for at, values in self._evaluate(nearest).items():
+            expression, generator = self._expressions[at], self._survivors[at].generator
+            self._store.fetch(expression.columns, passing=True)
+            level = self._selection.auction.level(generator, limit)
+            log_p = self._selection.test(expression, values, level)
+            found.append(Miss(expression.name, generator, log_p, level))
+        return found
 
     def _look_again(self, needed: Floats, dispersion: float) -> Indices:
         """Give exact scores to the best of those that were turned away on an estimate."""
@@ -139,18 +152,24 @@ class Shortlist:
         affordable = int(np.clip(_BATCH_CELLS // self._selection.fit.n, 2, most))
         return order[(self._alive & among)[order]][:affordable]
 
-    def _test(self, at: int, limit: float) -> Bid:
+    def _test(self, positions: list[int], limit: float) -> dict[int, float]:
+        """Honest log p-values against the model, exact for those that could pass at `limit`."""
+        auction, values = self._selection.auction, self._evaluate(np.array(positions))
+        level = max(auction.level(self._survivors[at].generator, limit) for at in positions)
+        log_p = self._selection.fit.log_p(_side_by_side(values.values()), level=level)
+        return dict(zip(values, log_p.tolist(), strict=True))
+
+    def _bid(self, at: int, log_p: float, limit: float) -> Bid:
         expression, generator = self._expressions[at], self._survivors[at].generator
         values = self._evaluate(np.array([at]))[at]
         self._store.fetch(expression.columns, passing=True)
         level = self._selection.auction.level(generator, limit)
-        log_p = self._selection.test(expression, values, level)
+        log_p = self._selection.against_rivals(expression, values, level, log_p)
         return Bid(expression, values, generator, log_p, float(self._gain[at]))
 
     def _rescore(self, positions: Indices, dispersion: float) -> None:
         if values := self._evaluate(positions):
-            chosen, columns = np.array(list(values)), list(values.values())
-            stacked = np.stack(columns).T if len(columns) > 1 else columns[0][:, None]
+            chosen, stacked = np.array(list(values)), _side_by_side(values.values())
             self._gain[chosen] = self._selection.fit.classical(stacked) * dispersion
             self._trust[chosen] = np.where(self._failed[chosen], self._trust[chosen], 1.0)
             self._doubt[chosen] = 1.0
@@ -198,3 +217,8 @@ class Shortlist:
 
     def _dispersion(self) -> float:
         return float(self._selection.fit.channels[0].dispersion) or 1.0
+
+
+def _side_by_side(columns: Iterable[Floats]) -> Floats:
+    first, *rest = columns
+    return np.stack([first, *rest]).T if rest else first[:, None]

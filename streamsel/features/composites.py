@@ -86,8 +86,10 @@ class Product(_Limited, kind="product"):
 
     @classmethod
     def of(cls, *factors: Expression) -> "Product":
-        flat = (part for factor in factors for part in factor.factors)
-        return cls(tuple(sorted(flat, key=lambda f: (isinstance(f, Indicator), f.columns, f.name))))
+        flat = [part for factor in factors for part in factor.factors]
+        if len({part.columns for part in flat}) < len(flat):
+            flat.sort(key=lambda part: part.name)  # Names are slow to write, and only break ties.
+        return cls(tuple(sorted(flat, key=lambda f: (isinstance(f, Indicator), f.columns))))
 
     @property
     def columns(self) -> tuple[str, ...]:

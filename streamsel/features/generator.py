@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 
 from streamsel.blocks.block import ArrayBlock, Block, Indices, unit
 from streamsel.errors import StreamselError
+from streamsel.features.composites import Product
 from streamsel.features.expression import Expression
 from streamsel.frame import Floats, Frame
 from streamsel.source import Matrix
@@ -18,6 +20,8 @@ if TYPE_CHECKING:
     from streamsel.dialect import Dialect
 
 T = TypeVar("T")
+
+_FACTOR_CELLS = 1 << 23
 
 
 @dataclass
@@ -40,6 +44,7 @@ class Inputs:
     dialect: "Dialect | None" = None
     seed: int = 0
     _made: dict[Hashable, tuple[Hashable, Any]] = field(default_factory=dict)
+    _factors: dict[Expression, Floats] = field(default_factory=dict)
 
     def cached(self, key: Hashable, make: Callable[[], T], *, version: Hashable = None) -> T:
         """Work that is done once for a `key`, and again only if its `version` changes."""
@@ -52,7 +57,10 @@ class Inputs:
     def values(self, expression: Expression) -> Floats:
         """An expression on the training rows; all zero if it overflows there."""
         with np.errstate(over="ignore", invalid="ignore"):
-            values = np.asarray(expression.evaluate(self.frame), dtype=float)
+            if isinstance(expression, Product) and expression.limits is None:
+                values = reduce(np.multiply, map(self._factor, expression.parts))
+            else:
+                values = np.asarray(expression.evaluate(self.frame), dtype=float)
             finite = np.isfinite(values.sum())
         if values.shape != (self.frame.n_rows,):
             raise StreamselError(
@@ -65,6 +73,16 @@ class Inputs:
                 "Its evaluate must fill missing values."
             )
         return values if finite else np.zeros(len(values))
+
+    def _factor(self, factor: Expression) -> Floats:
+        """Many products share a factor, so the latest ones' values are kept."""
+        values = self._factors.pop(factor, None)
+        if values is None:
+            values = np.asarray(factor.evaluate(self.frame), dtype=float)
+            if self._factors and len(self._factors) * self.frame.n_rows > _FACTOR_CELLS:
+                del self._factors[next(iter(self._factors))]
+        self._factors[factor] = values
+        return values
 
 
 @dataclass(frozen=True)

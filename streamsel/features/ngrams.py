@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 
 from streamsel.blocks.block import Indices
@@ -44,7 +45,8 @@ def ngrams(tokens: Tokens, longest: int, least: int) -> Ngrams:
     """
     halves = np.array([1 if is_unspaced(word) else 2 for word in tokens.words], np.int16)
     places = np.flatnonzero(tokens.codes)
-    items, matrix = tokens.codes[places], tokens.presence
+    items: NDArray[np.integer] = tokens.codes[places]
+    matrix = tokens.presence
     spans, bounds = halves[items], np.full(len(places), tokens.n_rows + 1, np.intp)
     found: list[Ngrams] = []
     while True:

@@ -101,7 +101,7 @@ def tokens_of(frame: Frame, column: str, tokenizer: Tokenizer) -> Tokens:
 
 def row_counts(matrix: Any) -> Indices:
     """How many rows each column of a CSC matrix is stored in."""
-    return np.diff(matrix.indptr).astype(np.intp)
+    return np.asarray(np.diff(matrix.indptr), np.intp)
 
 
 def _pieces(texts: pa.Array, tokenizer: Tokenizer) -> tuple[pa.Array, Indices]:

@@ -13,7 +13,7 @@ from streamsel.inference.channel import Channel
 from streamsel.inference.covariance import design_effects
 from streamsel.inference.estimate import Generalised, LeastSquares
 from streamsel.inference.family import Family, Floats, Gaussian, has_classes
-from streamsel.inference.honest import BernoulliTest, ClusterTest, ContinuousTest, Test
+from streamsel.inference.honest import CENTRE, BernoulliTest, ClusterTest, ContinuousTest, Test
 from streamsel.inference.tails import log_normal_tail, squared_deviate
 
 __all__ = ["Channel", "WorkingFit"]
@@ -126,12 +126,15 @@ class WorkingFit:
             return np.zeros(candidates.shape[1])
         return np.asarray(self._statistics(candidates).max(axis=0))
 
-    def log_p(self, candidates: Floats, *, given: Floats | None = None) -> Floats:
+    def log_p(
+        self, candidates: Floats, *, given: Floats | None = None, level: float = 1.0
+    ) -> Floats:
         """Each candidate's honest log p-value, which is never below that of `classical`.
 
         With `given`, the test is whether a candidate adds to the model and that column together.
+        A p-value above `level` may be understated, though never so far as to reach it.
         """
-        log_p = np.zeros(candidates.shape[1])
+        log_p, enough = np.zeros(candidates.shape[1]), min(CENTRE, math.log(level + 1e-300))
         if self.saturated:
             return log_p
         channels, tests = self.channels, self._tests
@@ -141,15 +144,15 @@ class WorkingFit:
             channels, tests = [c.given(column, estimate_dispersion=free) for c in channels], {}
         for part, columns in self._chunks(candidates):
             if len(channels) == 1:
-                log_p[part] = self._channel_log_p(channels, tests, 0, columns)
+                log_p[part] = self._channel_log_p(channels, tests, 0, columns, enough)
             else:
-                log_p[part] = self._strongest_class(channels, tests, columns)
+                log_p[part] = self._strongest_class(channels, tests, columns, enough)
         if given is not None:
             log_p = np.maximum(log_p, log_normal_tail(self.classical(candidates)))
         return np.minimum(log_p + math.log(len(channels)), 0.0)
 
     def _strongest_class(
-        self, channels: list[Channel], tests: dict[int, Test], columns: Standardised
+        self, channels: list[Channel], tests: dict[int, Test], columns: Standardised, enough: float
     ) -> Floats:
         """The least log p-value over classes. Most are ruled out by their classical bound."""
         bounds = log_normal_tail(self._statistics(columns.values.T))
@@ -157,12 +160,17 @@ class WorkingFit:
         for index in np.argsort(bounds.min(axis=1)).tolist():
             if (open_ := bounds[index] < best).any():
                 some = Standardised._make(part[open_] for part in columns)
-                found = self._channel_log_p(channels, tests, index, some)
+                found = self._channel_log_p(channels, tests, index, some, enough)
                 best[open_] = np.minimum(best[open_], np.maximum(found, bounds[index, open_]))
         return best
 
     def _channel_log_p(
-        self, channels: list[Channel], tests: dict[int, Test], index: int, columns: Standardised
+        self,
+        channels: list[Channel],
+        tests: dict[int, Test],
+        index: int,
+        columns: Standardised,
+        enough: float,
     ) -> Floats:
         channel = channels[index]
         swept, left = channel.swept(columns)
@@ -170,7 +178,7 @@ class WorkingFit:
         if index not in tests:
             tests[index] = self._test(channel, index)
         for j in np.flatnonzero(left):
-            log_p[j] = tests[index].log_p(swept[j], float(log_p[j]))
+            log_p[j] = tests[index].log_p(swept[j], float(log_p[j]), enough)
         return log_p
 
     def _test(self, channel: Channel, index: int) -> Test:

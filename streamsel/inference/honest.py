@@ -1,6 +1,7 @@
 """Honest tests of one swept candidate. Each is the most cautious of a few views of its score.
 
 Every test takes `log_p`, the largest log p-value found so far, and returns one no smaller.
+Once that is above `enough`, the costlier views are skipped.
 """
 
 import math
@@ -24,15 +25,15 @@ from streamsel.inference.tails import (
 
 Positions = NDArray[np.integer]
 
-# Saddlepoint tails are for the tail: a p-value above this is left as it is.
-_CENTRE = math.log(0.25)
+#: Saddlepoint tails are for the tail: a p-value above this is always `enough`.
+CENTRE = math.log(0.25)
 # Fitted chances are trusted down to this share of the rarer outcome's overall rate.
 _TRUSTED_SHARE = 0.1
 _SMALLEST_CHANCE = 1e-12
 
 
 class Test(Protocol):
-    def log_p(self, swept: Floats, log_p: float) -> float: ...
+    def log_p(self, swept: Floats, log_p: float, enough: float) -> float: ...
 
 
 class Residuals:
@@ -50,7 +51,9 @@ class Residuals:
     def _law(self) -> EmpiricalLaw:
         return EmpiricalLaw(self._residuals)
 
-    def log_p(self, multipliers: Floats, log_p: float, most_freedom: float = math.inf) -> float:
+    def log_p(
+        self, multipliers: Floats, log_p: float, enough: float, most_freedom: float = math.inf
+    ) -> float:
         """The larger of a skew-corrected HC2 t test, and a tail under the residuals' own law."""
         score, variance, lean, freedom = _sandwich(multipliers, self._residuals, self._leverage)
         if not abs(score) > 0:
@@ -60,7 +63,7 @@ class Residuals:
         kappa = math.copysign(1.0, score) * self._skew * lean
         t /= 1 - min(kappa, 0.0) * t / 3
         log_p = max(log_p, log_student_tail(t, min(freedom, self._freedom, most_freedom)))
-        if log_p > _CENTRE:
+        if log_p > enough:
             return log_p
         return max(log_p, self._law.tail(multipliers, score * self._shrinkage).log_p)
 
@@ -76,8 +79,8 @@ class ContinuousTest:
             residuals = residuals / self._root
         self._rows = Residuals(residuals, channel.leverage, channel.rank)
 
-    def log_p(self, swept: Floats, log_p: float) -> float:
-        return self._rows.log_p(weighted(swept, self._root), log_p)
+    def log_p(self, swept: Floats, log_p: float, enough: float) -> float:
+        return self._rows.log_p(weighted(swept, self._root), log_p, enough)
 
 
 class BernoulliTest:
@@ -116,8 +119,8 @@ class BernoulliTest:
         raised = np.maximum(self._chance, self._floor)
         return BernoulliLaw(raised), (1 - self._chance) / (1 - raised)
 
-    def log_p(self, swept: Floats, log_p: float) -> float:
-        if log_p > _CENTRE:
+    def log_p(self, swept: Floats, log_p: float, enough: float) -> float:
+        if log_p > enough:
             return log_p
         multipliers = swept * self._factor
         score = float(swept @ self._residual) * self._shrinkage
@@ -125,7 +128,7 @@ class BernoulliTest:
         excess = _excess_variance(multipliers, self._chance, self._surprise, fitted.tilt)
         widened = float(log_normal_tail(squared_deviate(fitted.log_p) / max(excess, 1.0)))
         log_p = max(log_p, widened)
-        if self._doubted is None or log_p > _CENTRE:
+        if self._doubted is None or log_p > enough:
             return log_p
         law, stretch = self._doubted
         return max(log_p, law.tail(multipliers * stretch, score).log_p)
@@ -145,8 +148,8 @@ class ClusterTest:
         self._basis = np.ascontiguousarray(np.column_stack(vectors))
         self._basis *= self._root[:, None]
 
-    def log_p(self, swept: Floats, log_p: float) -> float:
-        log_p = self._rows.log_p(swept, log_p)
+    def log_p(self, swept: Floats, log_p: float, enough: float) -> float:
+        log_p = self._rows.log_p(swept, log_p, enough)
         if log_p == 0:
             return log_p
         sums = np.empty((4, self._members.shape[0]))
@@ -160,7 +163,9 @@ class ClusterTest:
         clusters = Residuals(scores / multipliers, leverage.copy(), round(leverage.sum()))
         # If its rows moved as one, a cluster's variance would be (Σ|aᵢ|)². A few large clusters
         # would then hold most of the variance, and its estimate would have that few degrees.
-        return clusters.log_p(multipliers.copy(), log_p, bounds.sum() ** 2 / (bounds @ bounds))
+        return clusters.log_p(
+            multipliers.copy(), log_p, enough, bounds.sum() ** 2 / (bounds @ bounds)
+        )
 
 
 @kernel(fastmath=True)
