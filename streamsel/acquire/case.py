@@ -8,7 +8,7 @@ import torch
 
 from streamsel.acquire.environment import STOP, State
 from streamsel.acquire.observations import Observations, as_array
-from streamsel.acquire.scales import Levels
+from streamsel.acquire.scales import Curve, Levels
 from streamsel.errors import StreamselError, unknown, warn
 from streamsel.frame import Floats, as_labels
 from streamsel.report.policy import plot_attention
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _ONLY_ROW = np.zeros(1, np.intp)
 _IMAGINED_RESULTS = 64
+_LABELS_SHOWN = 8
 
 
 @dataclass(frozen=True)
@@ -138,7 +139,9 @@ class Case:
         return {n: w for n, w, seen in zip(names, weights[0].tolist(), known, strict=True) if seen}
 
     def plot_attention(self, path: PathLike) -> None:
-        plot_attention(self.attention(), path)
+        if not (weights := self.attention()):
+            raise StreamselError("Nothing is known of this case yet. Observe a value first.")
+        plot_attention(weights, path)
 
     def __str__(self) -> str:
         lines = []
@@ -184,5 +187,15 @@ def describe(policy: "Policy", prediction: float | Floats) -> str:
         return f"P({policy.target} = {policy.classes[1]}) = {prediction:.3f}"
     if isinstance(prediction, np.ndarray):
         likeliest = np.argsort(-prediction, kind="stable")[:3]
-        return ", ".join(f"P({policy.classes[k]}) = {prediction[k]:.3f}" for k in likeliest)
+        chances = (f"{policy.classes[k]} ({prediction[k]:.3f})" for k in likeliest)
+        return f"{policy.target} = {', '.join(chances)}"
     return f"{policy.target} = {prediction:.6g}"
+
+
+def usual_values(policy: "Policy", column: str) -> str:
+    """What a column held in training, as a guide to its units or its spelling. May be empty."""
+    j = policy._pool.position_of(column)
+    scale, labels = policy._pool.scales[j], policy.levels(column)
+    if isinstance(scale, Curve) and policy._pool.schema.columns[j].kind == "number":
+        return f"{scale.knots[0]:g} to {scale.knots[-1]:g}"
+    return ", ".join([*labels[:_LABELS_SHOWN], *(["…"] if labels[_LABELS_SHOWN:] else [])])

@@ -22,6 +22,7 @@ NEAR_SHARE = 0.02
 NEGLIGIBLE_SHARE = 0.003
 #: The default budget gives up at most this share of the loss that can be saved.
 MODEST_SHARE = 0.03
+_ALIKE_SHARE = 0.002
 _FINEST_STEP = 1 / 1500
 _MOST_POINTS = 110
 _GOLDEN = (math.sqrt(5) - 1) / 2
@@ -86,7 +87,11 @@ class Frontier:
         if len(costs) > most:
             goals = np.linspace(np.sqrt(costs[0]), np.sqrt(costs[-1]), max(most, 2))
             costs = costs[np.abs(np.sqrt(costs) - goals[:, None]).argmin(1)]
-        return [self.within(cost) for cost in sorted({*costs.tolist(), self.default_cost})]
+        kept = [self.default_cost]
+        for cost in costs[::-1].tolist():
+            if not any(math.isclose(cost, other, rel_tol=_ALIKE_SHARE) for other in kept):
+                kept.append(cost)
+        return [self.within(cost) for cost in sorted(kept)]
 
     def to_json(self) -> Json:
         return asdict(self)

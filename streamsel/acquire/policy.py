@@ -234,7 +234,7 @@ class Policy:
             budget = self.full_cost if mean_cost == math.inf else amount(mean_cost, "mean_cost")
         if budget < cap:
             return self._frontier.plan(budget), IDLE, cap
-        # Where only the cap binds, nothing is gained by saving. The thrifty plan still sets the order.
+        # Where only the cap binds, saving gains nothing. The thrifty plan still sets the order.
         thrifty = self._frontier.within(cap).effort
         return Plan(thrifty, thrifty), self._frontier.points[-1].effort, cap
 

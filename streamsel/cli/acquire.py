@@ -49,7 +49,6 @@ MeanCost = Annotated[
 MaxCost = Annotated[float | None, flag("COST", "The most spent on any one case.")]
 
 _NULL_MEANINGS = ("result", "unavailable")
-_LABELS_SHOWN = 8
 
 
 @app.command()
@@ -256,8 +255,10 @@ def _print_policy(policy: "Policy", *, as_json: bool) -> None:
 
 def _converse(policy: "Policy", case: "Case", column: str) -> bool:
     """Ask once for `column`. False means that the person has stopped."""
-    labels = policy.levels(column)
-    hint = f" [{', '.join(labels)}]" if 0 < len(labels) <= _LABELS_SHOWN else ""
+    from streamsel.acquire.case import usual_values
+
+    labels, usual = policy.levels(column), usual_values(policy, column)
+    hint = f" [{usual}]" if usual else ""
     sys.stderr.write(shown(f"{column}{hint} (costs {case.price(column):g}): "))
     sys.stderr.flush()
     line = sys.stdin.readline()

@@ -89,7 +89,7 @@ def plot_frontier(policy: PolicyRecord, path: PathLike) -> None:
     axes.plot(default.mean_cost, default.score, "o", color=_ORANGE, label="default budget")
     axes.set_xlabel(f"mean cost (everything: {number(policy.full_cost)})")
     axes.set_ylabel(policy.metric)
-    axes.set_title(policy.target, parse_math=False)
+    axes.set_title(f"What each budget buys: {policy.target}", parse_math=False)
     axes.grid(alpha=0.3)
     axes.legend(loc="lower right")
     _save(figure, path)

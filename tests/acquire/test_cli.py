@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import re
 
 import pyarrow as pa
 import pyarrow.csv
@@ -51,6 +52,8 @@ def test_ask(folder, policy, monkeypatch, capsys, typed, queries):
     printed = capsys.readouterr()
     answer = json.loads(printed.out)
     assert answer["queries"] == queries
+    assert "east" in printed.err.partition("ward [")[2].partition("]")[0]
+    assert "left" not in queries or re.search(r"left \[-[\d.]+ to [\d.]+\]", printed.err)
     assert ("takes a number" in printed.err) == ("high" in typed)
     assert (answer["prediction"] > 0.9) == ("2.5" in typed)
 

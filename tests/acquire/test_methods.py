@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from streamsel import acquire
+from streamsel import StreamselError, acquire
 from streamsel.acquire import methods
 from tests.acquire.clinic import QUICK, play, scrambled
 
@@ -93,6 +93,8 @@ def test_the_set_encoder_ignores_order_and_attends_to_what_is_known(tmp_path):
     assert sum(attention.values()) == pytest.approx(1)
     cases[0].plot_attention(tmp_path / "attention.svg")
     assert "idle" in (tmp_path / "attention.svg").read_text(encoding="utf-8")
+    with pytest.raises(StreamselError, match="Observe a value first"):
+        fitted("joint-dqn").start().plot_attention(tmp_path / "empty.svg")
 
 
 @pytest.mark.parametrize("encoder", ["set", "naive"])
