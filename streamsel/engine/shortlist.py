@@ -30,6 +30,8 @@ _BATCH_CELLS, _FIRST_BATCH, _LARGEST_BATCH = 1 << 20, 4, 64
 _KEPT_CELLS = 1 << 23
 #: A round takes what it has after honest tests of this many cells, or candidates, have failed.
 _FAILED_CELLS, _FAILURES = 1 << 21, 32
+#: On a shortlist of more cells than that, the failures allowed in search of a lower price.
+_HAGGLES = 8
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,7 @@ class Shortlist:
             score = self._gain / dispersion
             hope = self._doubt * np.where(self._failed, np.minimum(1, OPTIMISM * self._trust), 1)
             if best is not None and costly:
-                hope = np.minimum(hope, 1.0)
+                hope, failures = np.minimum(hope, 1.0), min(failures, _HAGGLES)
             open_ &= self._alive & (score * hope >= needed) & (self._gain >= least_gain)
             if not len(hopeful := np.flatnonzero(open_)):
                 if best is not None or not second_look:

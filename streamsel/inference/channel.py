@@ -4,12 +4,11 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg.blas import dtrmm
 
 from streamsel.inference.basis import CANCELLATION, Standardised, weighted
 from streamsel.inference.family import Floats
 
-_TILE_ENTRIES = 1 << 15
+_TILE_ENTRIES = 1 << 17
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +68,7 @@ class Channel:
                 heavy = tile if self.weight is None else tile * self.weight[part]
                 total += np.vecdot(heavy, tile)
                 score += tile @ self.residual[part]
-                coordinates += heavy @ self.vectors[:, part].T
+                coordinates += (self.vectors[:, part] @ heavy.T).T
             if self.whitener is not None:
                 coordinates = coordinates @ self.whitener.T
             left = total - np.vecdot(coordinates, coordinates)
@@ -90,13 +89,16 @@ class Channel:
             return self
         extra = swept / np.sqrt(left)
         step = float(extra @ self.residual)
-        dispersion = self.dispersion
+        dispersion, leverage = self.dispersion, self.known_leverage
         if estimate_dispersion:
+            leverage = self.leverage  # The tests of these families need it, and it is cached.
             freedom = len(extra) - self.rank
             unexplained = max(dispersion * freedom - step**2, 1e-14 * dispersion * freedom)
             dispersion = unexplained / max(freedom - 1, 1)
         residual = self.residual - step * weighted(extra, self.weight)
-        return replace(self, residual=residual, dispersion=dispersion, extra=extra)
+        return replace(
+            self, residual=residual, dispersion=dispersion, known_leverage=leverage, extra=extra
+        )
 
     @cached_property
     def leverage(self) -> Floats:
@@ -112,10 +114,11 @@ class Channel:
     def _orthonormal(self) -> Floats:
         if self.whitener is None:
             return self.vectors
-        return np.asarray(dtrmm(1.0, self.whitener.T, self.vectors.T, side=1).T)
+        # SciPy's triangular product does half the work, but its BLAS threads fight NumPy's.
+        return self.whitener @ self.vectors
 
     def _coordinates(self, heavy: Floats) -> Floats:
-        coordinates = heavy @ self.vectors.T
+        coordinates = (self.vectors @ heavy.T).T  # BLAS is quicker this way round.
         return coordinates if self.whitener is None else coordinates @ self.whitener.T
 
     def _sweep_in_place(self, values: Floats) -> tuple[Floats, Floats]:

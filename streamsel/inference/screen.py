@@ -12,6 +12,7 @@ from streamsel.blocks.dense import VECTORS, DenseColumns, Vectors
 from streamsel.blocks.intrinsics import LANES
 from streamsel.blocks.sparse import SparseColumns
 from streamsel.frame import Floats
+from streamsel.inference.basis import weighted
 
 if TYPE_CHECKING:
     from streamsel.inference.fit import Channel
@@ -103,7 +104,7 @@ def probes_for(channel: "Channel", noise: Floats, *, events: bool = False) -> Pr
     variance = (1 - own) * weight + own * residual**2
     nulls = noise * np.sqrt(variance)[:, None]
     basis = channel.basis()
-    nulls -= weight[:, None] * (basis @ (basis.T @ nulls))
+    nulls -= weighted((basis.T @ nulls).T @ basis.T, channel.weight).T
     lanes = aligned_lanes(len(residual))
     lanes[:, 0], lanes[:, 1:] = residual, nulls
     return Probes(lanes, variance.astype(np.float32))
