@@ -31,6 +31,10 @@ def run(setting: Setting) -> list[Table]:
     return [
         Table("Terms selected under the global null", nulls),
         Table("1,000 rows × 2,000 columns, 20 signals of size U(0.12, 0.3)", power),
+        Table(
+            "False terms that outlast pruning, with 12 stand-ins before each of 3 signals",
+            [_stand_ins(rule, runs) for rule in ("revisiting", "universal-20", "uniform")],
+        ),
     ]
 
 
@@ -71,17 +75,35 @@ def _power(correlation: float, runs: int, slow_runs: int) -> Iterable[dict[str, 
                 tallies[name].append(list(data.tally(method(data)).values()))
     for name, tally in tallies.items():
         true, false = np.transpose(tally)
-        mfdr = false.mean() / (true + false + 1).mean()
         yield {
             "columns": f"AR({correlation})" if correlation else "independent",
             "method": name,
             "runs": len(tally),
             "power": true.mean() / 20,
             "power s.e.": stats.sem(true) / 20,
-            "mFDR": mfdr,
-            # The delta method for a ratio of means.
-            "mFDR s.e.": stats.sem(false - mfdr * (true + false + 1)) / (true + false + 1).mean(),
+            **_mfdr(true, false),
         }
+
+
+def _mfdr(true: np.ndarray, false: np.ndarray) -> dict[str, float]:
+    """A ratio of means, with its standard error by the delta method."""
+    found = true + false + 1
+    mfdr = false.mean() / found.mean()
+    return {"mFDR": mfdr, "mFDR s.e.": stats.sem(false - mfdr * found) / found.mean()}
+
+
+def _stand_ins(rule: str, runs: int) -> dict[str, Any]:
+    """A stand-in is a signal plus noise. It is a false term once its signal is in the model."""
+    counts = []
+    for rng in map(np.random.default_rng, range(runs)):
+        signals = rng.standard_normal((1000, 3))
+        copies = np.repeat(signals, 12, axis=1) + rng.standard_normal((1000, 36))
+        y = signals.sum(axis=1) + rng.standard_normal(1000)
+        chosen = positions(ss.select(np.c_[copies, signals], y, generate=False, rule=rule))
+        false = sum(at < 36 and 36 + at // 12 in chosen for at in chosen)
+        counts.append((len(chosen) - false, false))
+    true, false = np.transpose(counts)
+    return {"rule": rule, "runs": runs, "mean false terms": false.mean(), **_mfdr(true, false)}
 
 
 def _revisiting(data: Planted, rule: str = "auto") -> Iterable[int]:

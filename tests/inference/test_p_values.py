@@ -8,6 +8,8 @@ import pytest
 from scipy import sparse, stats
 
 from streamsel.errors import StreamselError, StreamselWarning
+from streamsel.inference.family import family_named
+from streamsel.inference.fit import WorkingFit
 from streamsel.inference.p_values import p_values
 
 MODULE = importlib.import_module("streamsel.inference.p_values")
@@ -88,13 +90,13 @@ def test_bad_input_is_explained(options, message):
 @pytest.mark.parametrize("family", ["gaussian", "binomial", "multinomial"])
 def test_a_level_spares_work_without_changing_who_passes_it(family):
     rng = np.random.default_rng(0)
-    candidates = (rng.random((600, 400)) < 0.05).astype(float)
-    y = np.exp(candidates[:, :40].sum(axis=1) + rng.standard_normal(600))
+    candidates = np.c_[rng.standard_normal((600, 4)), rng.random((600, 400)) < 0.05]
+    y = np.exp(0.4 * candidates[:, :4].sum(axis=1) + rng.standard_normal(600))
     cuts = {"binomial": [0.9], "multinomial": [0.5, 0.9]}.get(family)
     y = y if cuts is None else np.digitize(y, np.quantile(y, cuts))
     fit = WorkingFit(y, family_named(family))
-    exact, spared = fit.log_p(candidates), fit.log_p(candidates, level=0.05)
-    passing = exact <= np.log(0.05)
+    exact, spared = fit.log_p(candidates), fit.log_p(candidates, level=1e-3)
+    passing = exact <= np.log(1e-3)
     assert passing.any() and (spared < exact).any()
-    np.testing.assert_array_equal(spared <= np.log(0.05), passing)
+    np.testing.assert_array_equal(spared <= np.log(1e-3), passing)
     np.testing.assert_allclose(spared[passing], exact[passing])
