@@ -50,3 +50,14 @@ def names(model):
 
 def replaced(table, name, values):
     return table.set_column(table.column_names.index(name), name, pa.array(values))
+
+
+def topics(rows, seed):
+    """Each class leans to its own half of 300 words, none of which says much alone."""
+    rng = np.random.default_rng(seed)
+    y = rng.integers(2, size=rows)
+    halves = (rng.random((rows, 30)) < np.where(y, 0.72, 0.28)[:, None]).astype(int)
+    numbers = rng.integers(150, size=(rows, 30))
+    sides = np.array(["down", "up"])[halves]
+    texts = [" ".join(map("{}{}".format, *pair)) for pair in zip(sides, numbers, strict=True)]
+    return pa.table({"body": texts, "y": y})

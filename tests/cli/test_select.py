@@ -9,6 +9,7 @@ import pytest
 
 import streamsel as ss
 from tests.cli.running import aiming_at, loans, refusal, streamsel
+from tests.tables import topics
 
 pytestmark = pytest.mark.usefixtures("bank")
 AMOUNT = aiming_at("amount")
@@ -172,3 +173,10 @@ def test_a_scheduler_gives_the_local_result():
         record = selected("loans.csv", *AMOUNT, "--scheduler", cluster.scheduler_address)
     assert record["terms"] == selected("loans.csv", *AMOUNT)["terms"]
     assert "Cannot reach" in refusal("select", "loans.csv", *AMOUNT, "--scheduler", "odd://x:1")
+
+
+def test_text_is_pooled_unless_components_are_turned_off():
+    pyarrow.csv.write_csv(topics(600, 0), "texts.csv")
+    command = ("texts.csv", "--target", "y", "--text", "body")
+    assert "component" in names(selected(*command))[0]
+    assert not any("component" in name for name in names(selected(*command, "--no-components")))

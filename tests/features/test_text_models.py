@@ -12,6 +12,7 @@ from streamsel.features.components import Component, singular_vectors
 from streamsel.features.generator import Inputs
 from streamsel.frame import Frame
 from streamsel.generators import Components, Words, defaults, register_tokenizer
+from tests.tables import topics
 
 FILLER = [f"w{i}" for i in range(60)]
 
@@ -25,17 +26,6 @@ def corpus(effects, *, rows=600, seed=0, glue=" ", filler=FILLER, decoys=()):
         y[row] += sum(effects.get(phrase, 0) for phrase in planted)
         texts.append(glue.join(rng.permutation([*rng.choice(filler, 6), *planted])))
     return {"body": [*texts, None, ""], "y": [*y, 0.0, 0.0]}
-
-
-def topics(rows, seed):
-    """Each class leans to its own half of 300 words, none of which says much alone."""
-    rng = np.random.default_rng(seed)
-    y = rng.integers(2, size=rows)
-    halves = (rng.random((rows, 30)) < np.where(y, 0.72, 0.28)[:, None]).astype(int)
-    numbers = rng.integers(150, size=(rows, 30))
-    sides = np.array(["down", "up"])[halves]
-    texts = [" ".join(map("{}{}".format, *pair)) for pair in zip(sides, numbers, strict=True)]
-    return pa.table({"body": texts, "y": y})
 
 
 def select(data, **options):
