@@ -167,7 +167,8 @@ class Selection:
             self.fit.remove(position)
         if held.discovery is not None:
             self._pruned[held.expression] += 1
-            self._withdraw(held.discovery)
+            # With no wealth left, a stream could never pass anything again.
+            self._withdraw(held.discovery, min(self.auction.alpha, self._payer.wealth / 2))
 
     def inherit(self, trail: Trail, terms: Sequence[Held]) -> None:
         """Take on an earlier model. A term struck from it counts as pruned, or it could win twice.
@@ -180,7 +181,7 @@ class Selection:
         kept = {held.discovery for held in terms}
         for at, discovery in enumerate(trail.discoveries):
             if at not in kept and not discovery.pruned:
-                self._withdraw(at)
+                self._withdraw(at, self.auction.alpha)
 
     def totals(self) -> tuple[Totals, ...]:
         parts = [
@@ -247,9 +248,13 @@ class Selection:
         self.terms.append(Held(expression, len(self.discoveries) - 1))
         self._prune()
 
-    def _withdraw(self, discovery: int) -> None:
+    @property
+    def _payer(self) -> Investor | Auction:
+        return self.investor or self.auction
+
+    def _withdraw(self, discovery: int, payout: float) -> None:
         self.discoveries[discovery] = replace(self.discoveries[discovery], pruned=True)
-        (self.investor or self.auction).forfeit(self.auction.alpha)
+        self._payer.forfeit(payout)
 
     def _prune(self) -> None:
         """Drop the terms that later ones have made redundant, the weakest first."""

@@ -222,3 +222,12 @@ def test_pure_noise_rarely_yields_a_term(generate):
     X = np.exp(rng.standard_normal((200, 12)))
     targets = rng.exponential(size=(150, 200))
     assert sum(len(ss.select(X, y, generate=generate).terms) for y in targets) <= 15
+
+
+def test_pruning_many_stand_ins_leaves_wealth_for_later_signals():
+    rng = np.random.default_rng(0)
+    signals = rng.standard_normal((1000, 3))
+    copies = np.repeat(signals, 12, axis=1) + rng.standard_normal((1000, 36))
+    y = signals.sum(axis=1) + rng.standard_normal(1000)
+    model = ss.select(np.c_[copies, signals], y, generate=False, rule="uniform")
+    assert {"x36", "x37", "x38"} <= set(names(model)) and len(model.terms) <= 4
