@@ -94,6 +94,11 @@ def spread(values: Sequence[float], digits: int, scale: float = 1) -> str:
     return mean if len(values) == 1 else f"{mean} ± {scale * np.std(values, ddof=1):.{digits}f}"
 
 
+def worst_miss(outcomes: Sequence[Outcome], mean_cost: float) -> str:
+    """How far the realised mean cost lay from the one asked for, in percent, in the worst seed."""
+    return f"{max((100 * (outcome.cost / mean_cost - 1) for outcome in outcomes), key=abs):+.1f}"
+
+
 def accuracy_row(outcomes: Sequence[Outcome]) -> dict[str, str]:
     return {
         "accuracy %": spread([outcome.score for outcome in outcomes], 2, 100),

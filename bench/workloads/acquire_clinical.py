@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 import streamsel as ss
 from bench.harness import Setting, Table, split
-from bench.policies import NOT_INPUTS, codes, fitted, score, spread, tested
+from bench.policies import NOT_INPUTS, codes, fitted, score, spread, tested, worst_miss
 from streamsel import acquire
 
 #: Just under 5.3 columns, so that sampling error does not carry the mean over it.
@@ -106,6 +106,7 @@ def priced(setting: Setting, name: str, seeds: range) -> Table:
                     "mean_cost": budget,
                     "streamsel": spread([ours.score for ours, _ in pairs], 3),
                     "its cost": spread([ours.cost for ours, _ in pairs], 1),
+                    "worst miss %": worst_miss([ours for ours, _ in pairs], budget),
                     "fixed subset": spread([theirs.score for _, theirs in pairs], 3),
                     "subset's cost": spread([theirs.cost for _, theirs in pairs], 1),
                     "difference": f"{np.mean([a.score - b.score for a, b in pairs]):+.3f}",

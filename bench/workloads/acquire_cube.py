@@ -3,7 +3,16 @@
 import streamsel as ss
 from bench.cube import bayes_accuracy
 from bench.harness import Setting, Table
-from bench.policies import Fit, accuracy_row, cube_fit, cube_rows, fitted, spread, tested
+from bench.policies import (
+    Fit,
+    accuracy_row,
+    cube_fit,
+    cube_rows,
+    fitted,
+    spread,
+    tested,
+    worst_miss,
+)
 from streamsel import acquire
 
 #: Just under 4.0 and 5.4 features, so that sampling error does not carry the mean over them.
@@ -52,13 +61,12 @@ def run(setting: Setting) -> list[Table]:
         accuracy.append({"σ": sigma, "policy": "Bayes limit, all features", "accuracy %": limit})
         for asked in OTHER_BUDGETS:
             outcomes = [tested(f.policy, t, asked) for f, t in zip(default, tests, strict=True)]
-            errors = [100 * (outcome.cost / asked - 1) for outcome in outcomes]
             budgets.append(
                 {
                     "σ": sigma,
                     "mean_cost": asked,
                     **accuracy_row(outcomes),
-                    "worst miss %": f"{max(errors, key=abs):+.1f}",
+                    "worst miss %": worst_miss(outcomes, asked),
                 }
             )
     return [Table("CUBE", accuracy), Table("One fit at other budgets", budgets)]

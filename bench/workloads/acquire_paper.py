@@ -27,8 +27,11 @@ CUBE_TENTH = {
 }
 #: The paper gives no price for CUBE-0.3. This one buys about as many features as it did.
 priced_joint = partial(JointDQN, cost_weight=0.035)
+#: The paper's optimiser and Q-learning, without what `JointDQN` adds by default.
+PLAIN = {"learning_rate": 1e-3, "anneal": False, "double": False, "dueling": False}
 TABLE_2 = {
     "set encoding": (priced_joint(), "85.8 at 7.03"),
+    "set encoding, plain": (priced_joint(**PLAIN), "85.8 at 7.03"),
     "modified RAM": (ModifiedRAM(), "85.4 at 6.77"),
     "RAM, n = 6": (RAM(glimpses=6), "78.6 at 6"),
     "RAM, n = 8": (RAM(glimpses=8), "84.9 at 8"),
