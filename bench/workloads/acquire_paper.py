@@ -1,5 +1,6 @@
 """Shim, Hwang and Yang (2018) rerun: its CUBE result, Tables 2 and 3, and Figures 2a and 5."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -40,8 +41,9 @@ TABLE_2 = {
 #: Methods that the paper names without giving a CUBE figure.
 UNREPORTED = {"Q-only": QOnly(), "DWSC": DWSC()}
 
-#: PhysioNet has a third as many rows, and longer training only overfits them.
-BRIEF = {"episodes": 10_000, "updates": 2000, "cost_weight": 0.01}
+#: Chosen on the held-out rows of set a, for mortality. Random episodes over 42 columns are long,
+#: and a larger memory stays so full of their late states that the policy never learns to stop.
+BRIEF = {"episodes": 40_000, "updates": 2000, "memory": 5000, "delay": 20, "cost_weight": 0.02}
 TABLE_3 = {
     "MLP": MLP(epochs=20),
     "RAM, n = 5": RAM(glimpses=5, updates=400),
@@ -132,14 +134,23 @@ def labelled(table: pa.Table, task: str) -> pa.Table:
     return ds.dataset(table).to_table({**{n: pc.field(n) for n in inputs}, "y": EVENTS[task]})
 
 
+def on_physionet(setting: Setting, label: str, train: pa.Table, method: Any) -> acquire.Policy:
+    """A joint Q-learner that asks for nothing is fitted once more, at half the price."""
+    policy = fitted(setting, label, partial(acquire.fit, train, "y", method=method)).policy
+    if policy.default_cost or not isinstance(method, JointDQN):
+        return policy
+    cheaper = replace(method, cost_weight=method.cost_weight / 2)
+    fit = partial(acquire.fit, train, "y", method=cheaper)
+    return fitted(setting, f"{label} at half price", fit).policy
+
+
 def table_3(setting: Setting) -> Table:
     rows = [{"method": name} for name in [*TABLE_3, "streamsel's default"]]
     for k, task in enumerate(EVENTS):
         train, test = (labelled(setting.table(f"physionet2012_set_{p}"), task) for p in "ab")
         methods = [*(sized(setting, method) for method in TABLE_3.values()), "auto"]
         for row, method in zip(rows, methods, strict=True):
-            fit = partial(acquire.fit, train, "y", method=method)
-            policy = fitted(setting, f"physionet {task} {row['method']}", fit).policy
+            policy = on_physionet(setting, f"physionet {task} {row['method']}", train, method)
             outcome = tested(policy, test, 5.0 if method == "auto" else None)
             theirs = f" ({PUBLISHED[row['method']][k]})" if row["method"] in PUBLISHED else ""
             row[task] = f"{outcome.score:.3f} at {outcome.cost:.3g}{theirs}"
