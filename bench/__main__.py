@@ -35,7 +35,7 @@ def draw(table: Table, label: str, value: str, path: Path) -> None:
     bars = axes.barh(range(len(rows)), [row[value] for row in rows], color=colours)
     axes.set_yticks(range(len(rows)), labels)
     axes.bar_label(bars, fmt="%.3g", padding=3)
-    axes.margins(x=0.12)
+    axes.margins(x=0.16)
     axes.set_xlabel(value)
     figure.suptitle(table.title, fontsize=10, wrap=True)
     figure.savefig(path, dpi=120)
