@@ -80,9 +80,6 @@ class LeastSquares:
         t = np.abs(contrasts @ self._coordinates) / errors
         return np.array([log_student_tail(value, self._freedom) for value in t.tolist()])
 
-    def unbounded(self, contrasts: Floats, ranges: Floats) -> NDArray[np.bool_]:
-        return np.zeros((1, len(contrasts)), dtype=bool)
-
     def variances(
         self, contrasts: Floats, ranges: Floats, members: sparse.csr_array | None
     ) -> Floats:

@@ -101,6 +101,8 @@ class WorkingFit:
 
         The likelihood then has no maximum, and the priors set the size of the term's coefficient.
         """
+        if isinstance(self._estimate, LeastSquares):
+            return [False] * self.size
         found = self._estimate.unbounded(self._basis.contrasts()[1:], self._basis.ranges())
         return [bool(classes.any()) for classes in found.T]
 
