@@ -18,7 +18,7 @@ from streamsel.connectors.census import (
 )
 from streamsel.connectors.notation import Form, Notation
 from streamsel.connectors.reading import Reading, option
-from streamsel.errors import StreamselError
+from streamsel.errors import StreamselError, abridged
 
 #: Up to this share of the cells of a column of numbers or dates may be stray words.
 STRAY_SHARE = 0.05
@@ -51,11 +51,10 @@ class Guesser:
     @property
     def notes(self) -> list[str]:
         """One sentence for each choice, naming the columns that it applies to."""
-        notes = []
-        for sentence, names in self._choices.items():
-            more = f" and {len(names) - 4:,} more" if names[4:] else ""
-            notes.append(sentence.replace("\0", ", ".join(map(repr, names[:4])) + more))
-        return notes
+        return [
+            sentence.replace("\0", abridged([repr(name) for name in names], 4))
+            for sentence, names in self._choices.items()
+        ]
 
     def guess(self, name: str) -> Notation:
         census, missing = self.censuses[name], tuple(self.reading.missing)

@@ -4,7 +4,7 @@ import difflib
 import importlib
 import logging
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import islice
 from types import ModuleType
 
@@ -22,6 +22,11 @@ class StreamselWarning(UserWarning):
 
 def warn(message: str) -> None:
     warnings.warn(message, StreamselWarning, stacklevel=3)
+
+
+def abridged(items: Sequence[str], most: int) -> str:
+    """The first `most` items, and a count of the others."""
+    return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if items[most:] else "")
 
 
 def unknown(what: str, name: object, known: Iterable[str]) -> StreamselError:

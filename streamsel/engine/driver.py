@@ -175,12 +175,11 @@ def _finish(search: Search, frozen: "partial[Model]") -> Model:
     schema: Schema = problem.source.schema([*columns, *filter(None, named.values())])
     kinds = {name: kind for name in columns if (kind := store.kind(name))}
     model = frozen(values, store.frame, problem.target, schema.with_kinds(kinds))
-    model = replace(model, array_roles=roles.arrays)
     if not fit.separated and (remark := unbounded_remark(fit, [t.name for t in model.terms])):
         search.note(remark)
     notes = (*problem.source.notes, *problem.target.notes, *search.notes)
     left_out = (*problem.cautions, *search.cautions)
-    model = replace(model, notes=notes, warnings=left_out, **named)  # type: ignore[arg-type]
+    model = replace(model, array_roles=roles.arrays, notes=notes, warnings=left_out, **named)  # type: ignore[arg-type]
     if problem.held is not None:
         rows, y, weights = problem.held
         model = replace(model, holdout=assess(model, store.on_rows(columns, rows), y, weights))

@@ -136,11 +136,9 @@ class Shortlist:
         nearest = self._nearest(self._doubt == 1, self._needed(limit), MISSES + 2)
         found = []
         for at, values in self._evaluate(nearest).items():
-            expression, generator = self._expressions[at], self._survivors[at].generator
-            self._store.fetch(expression.columns, passing=True)
-            level = self._selection.auction.level(generator, limit)
-            log_p = self._selection.test(expression, values, level)
-            found.append(Miss(expression.name, generator, log_p, level))
+            bid = self._bid(at, float(self._selection.fit.log_p(values[:, None])[0]), limit)
+            level = self._selection.auction.level(bid.generator, limit)
+            found.append(Miss(bid.expression.name, bid.generator, bid.log_p, level))
         return found
 
     def _look_again(self, needed: Floats, dispersion: float) -> Indices:

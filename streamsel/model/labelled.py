@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from streamsel.blocks.block import Indices
-from streamsel.errors import StreamselError, require, unknown, warn
+from streamsel.errors import StreamselError, abridged, require, unknown, warn
 from streamsel.frame import Floats, Frame
 from streamsel.inference.family import family_named
 from streamsel.inference.fit import WorkingFit
@@ -85,10 +85,9 @@ def unbounded_remark(fit: WorkingFit, names: Sequence[str]) -> str | None:
     loose = [repr(name) for name, found in zip(names, fit.unbounded(), strict=True) if found]
     if not loose:
         return None
-    listed = ", ".join(loose[:3]) + (f" and {len(loose) - 3} more" if loose[3:] else "")
     return (
-        f"Rows that all have one outcome are set apart by {listed}. The direction of such a "
-        "term's coefficient is evidence, and its size is not."
+        f"Rows that all have one outcome are set apart by {abridged(loose, 3)}. The direction of "
+        "such a term's coefficient is evidence, and its size is not."
     )
 
 

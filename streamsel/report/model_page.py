@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from streamsel.errors import abridged
 from streamsel.report.charts import COLOURS, GREY, Axis, Bar, Chart, Series, bars, chart
 from streamsel.report.page import number, render, write_page
 from streamsel.report.records import Effect, HeldOut, ModelRecord
@@ -104,9 +105,7 @@ def _card(model: ModelRecord, effect: Effect) -> _Card:
             "words. No word was tested by itself."
         )
     if effect.partners:
-        rest = len(effect.partners) - 4
-        named = ", ".join(effect.partners[:4]) + (f" and {rest} more" if rest > 0 else "")
-        remarks.append(f"Shares terms with {named}.")
+        remarks.append(f"Shares terms with {abridged(effect.partners, 4)}.")
     first = effect.curves[0]
     if first.setting:
         remarks.insert(0, f"Drawn at {first.setting}; at typical values it has little effect.")
