@@ -30,7 +30,7 @@ def main() -> None:
         with zipfile.ZipFile(next(Path(folder).glob("*.whl"))) as wheel:
             packed = {name for name in wheel.namelist() if ".dist-info/" not in name}
             wheel.extractall(unpacked)
-        files = [*(copy / "streamsel").rglob("*"), *(copy / "streamsel/connectors").glob("*")]
+        files = [*(copy / "streamsel").rglob("*"), *(copy / "streamsel/connectors").rglob("*")]
         wanted = {file.relative_to(copy).as_posix() for file in files if file.is_file()}
         if packed != wanted:
             sys.exit(f"The wheel and the source differ in {sorted(packed ^ wanted)}.")

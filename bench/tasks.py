@@ -9,7 +9,7 @@ import pyarrow as pa
 
 import streamsel as ss
 from bench.harness import Setting, split
-from streamsel.cli import peers
+from streamsel.compare import peers
 from streamsel.inference.target import encode_target, recode_target
 
 

@@ -8,19 +8,19 @@ from functools import cached_property
 
 import pyarrow as pa
 
-from streamsel.connectors.columnar import FolderStore, IpcStore, ParquetStore, StoredSource
-from streamsel.connectors.conversion import conformed, typed
-from streamsel.connectors.delimited import read_delimited
-from streamsel.connectors.json_lines import read_json_lines
 from streamsel.connectors.named import NamedSource, check_no_names
 from streamsel.connectors.reading import Reading, option
 from streamsel.connectors.spool import spool
-from streamsel.connectors.svmlight import read_svmlight
-from streamsel.connectors.unpacking import Local, as_utf8, fetch
-from streamsel.connectors.workbook import read_workbook
+from streamsel.connectors.tables.columnar import FolderStore, IpcStore, ParquetStore, StoredSource
+from streamsel.connectors.text.conversion import conformed, typed
+from streamsel.connectors.text.delimited import read_delimited
+from streamsel.connectors.text.json_lines import read_json_lines
+from streamsel.connectors.text.svmlight import read_svmlight
+from streamsel.connectors.text.unpacking import Local, as_utf8, fetch
+from streamsel.connectors.text.workbook import read_workbook
+from streamsel.data.schema import Schema
+from streamsel.data.source import Shard, Source
 from streamsel.errors import StreamselError
-from streamsel.schema import Schema
-from streamsel.source import Shard, Source
 
 _MAGIC = {
     rb"PAR1[\x00-\x1f]": "parquet",

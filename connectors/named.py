@@ -9,10 +9,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from streamsel.connectors.notation import is_text, label_habits
+from streamsel.connectors.text.notation import is_text, label_habits
+from streamsel.data.schema import ColumnSpec, Schema, kind_of
+from streamsel.data.source import Numbered, Source
 from streamsel.errors import StreamselError, unknown
-from streamsel.schema import ColumnSpec, Schema, kind_of
-from streamsel.source import Numbered, Source
 
 _MAX_SURVEYED = 50
 

@@ -7,20 +7,20 @@ from typing import Any
 
 import pyarrow as pa
 
-from streamsel.connectors import tables
-from streamsel.connectors.columnar import DatasetStore, StoredSource
-from streamsel.connectors.conversion import conformed
-from streamsel.connectors.database import is_database, reopen
+from streamsel.connectors.database.queries import is_database, reopen
 from streamsel.connectors.files import FileSource, open_file
-from streamsel.connectors.iterator import IteratorSource, collect
-from streamsel.connectors.memory import MemorySource
 from streamsel.connectors.named import NamedSource, check_no_names, given_names, names_by_position
 from streamsel.connectors.reading import Reading
 from streamsel.connectors.spool import spool
+from streamsel.connectors.tables import frames as tables
+from streamsel.connectors.tables.columnar import DatasetStore, StoredSource
+from streamsel.connectors.tables.iterator import IteratorSource, collect
+from streamsel.connectors.tables.memory import MemorySource
+from streamsel.connectors.text.conversion import conformed
+from streamsel.data.schema import Schema
+from streamsel.data.source import Numbered, Source
+from streamsel.data.storage import PathLike
 from streamsel.errors import StreamselError, unknown
-from streamsel.schema import Schema
-from streamsel.source import Numbered, Source
-from streamsel.storage import PathLike
 
 
 def open_source(

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from streamsel.connectors import columnar
+from streamsel.connectors.tables import columnar
+from streamsel.data.frame import as_labels
 from streamsel.errors import StreamselError
-from streamsel.frame import as_labels
 
 #: Small batches are merged up to this size, since each costs a seek for every shard.
 BATCH_BYTES = 16 << 20

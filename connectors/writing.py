@@ -10,10 +10,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamsel.connectors.notation import is_text
+from streamsel.connectors.text.notation import is_text
+from streamsel.data.schema import kind_of
+from streamsel.data.storage import PathLike, atomic, check_writable
 from streamsel.errors import StreamselError
-from streamsel.schema import kind_of
-from streamsel.storage import PathLike, atomic, check_writable
 
 _FORMATS = {
     **dict.fromkeys((".csv", ".txt", ""), "csv"),

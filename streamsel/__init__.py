@@ -11,13 +11,13 @@ from streamsel.errors import StreamselError, StreamselWarning
 if TYPE_CHECKING:
     from streamsel import connectors, generators, risk, rules
     from streamsel.api import select
-    from streamsel.engine.selector import Selector
-    from streamsel.features.expression import Expression
+    from streamsel.data.source import LoadedShard, Source
+    from streamsel.features.expressions.expression import Expression
+    from streamsel.fitted import Model, load
     from streamsel.inference.family import Family, register_family
     from streamsel.inference.p_values import p_values
     from streamsel.investing.investor import Investor
-    from streamsel.model import Model, load
-    from streamsel.source import LoadedShard, Source
+    from streamsel.selector import Selector
 
 __version__ = "0.1.0"
 
@@ -42,14 +42,14 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Expression": "features.expression",
+    "Expression": "features.expressions.expression",
     "Family": "inference.family",
     "Investor": "investing.investor",
-    "LoadedShard": "source",
-    "Model": "model",
-    "Selector": "engine.selector",
-    "Source": "source",
-    "load": "model",
+    "LoadedShard": "data.source",
+    "Model": "fitted",
+    "Selector": "selector",
+    "Source": "data.source",
+    "load": "fitted",
     "p_values": "inference.p_values",
     "register_family": "inference.family",
     "select": "api",

@@ -9,19 +9,20 @@ from typing import Any
 
 from streamsel.connectors.opening import open_source
 from streamsel.connectors.reading import Reading
-from streamsel.dialect import dialect_named
-from streamsel.engine.driver import run_selection
-from streamsel.engine.options import Options, Roles
+from streamsel.data.dialect import dialect_named
+from streamsel.data.progress import Progress, progress_display
+from streamsel.data.storage import PathLike
+from streamsel.engine.options import Options, Uses
 from streamsel.engine.problem import pose
+from streamsel.engine.run import run_selection
 from streamsel.errors import StreamselError, log, warn
 from streamsel.features.catalogue import generators_for
-from streamsel.features.generator import Generator
+from streamsel.features.generators.generator import Generator
+from streamsel.fitted import Model, load, model_of
 from streamsel.inference.family import Family
+from streamsel.inference.roles import Roles
 from streamsel.investing.rules import SpendingRule, check_for_selection, rule_named
-from streamsel.model import Model, load
 from streamsel.model.labelled import assessment
-from streamsel.progress import Progress, progress_display
-from streamsel.storage import PathLike
 
 Names = str | Iterable[str]
 
@@ -90,10 +91,10 @@ def select(
     resumed = load(resume) if isinstance(resume, str | os.PathLike) else resume
     lists = {"drop": drop, "force": force, "categorical": categorical, "text": text}
     named = {role: _names(role, given) for role, given in lists.items()}
-    roles = Roles(target, family, positive, key=key, weights=weights, cluster=cluster, **named)
+    roles, uses = Roles(target, family, positive, weights, cluster), Uses(key=key, **named)
     if resumed is not None:
-        alpha, roles = _as_resumed(resumed, alpha, roles)
-    generators, generating = generators_for(generate, text=bool(roles.text))
+        alpha, roles, uses = _as_resumed(resumed, alpha, roles, uses)
+    generators, generating = generators_for(generate, text=bool(uses.text))
     options = Options(
         alpha=alpha,
         rule=_rule(rule),
@@ -109,18 +110,20 @@ def select(
     )
     share, held = _holdout(holdout, target)
     with progress_display(progress) as report:
-        labels = (*roles.categorical, *roles.text)
+        labels = (*uses.categorical, *uses.text)
         is_path = isinstance(data, str | os.PathLike)
         reading = Reading(categorical=labels) if labels and is_path else None
         source = open_source(data, names=names, reading=reading)
-        roles = replace(roles, key=key or getattr(source, "key", None))
-        model = run_selection(pose(source, roles, share, seed), replace(options, progress=report))
+        uses = replace(uses, key=key or getattr(source, "key", None))
+        model = run_selection(
+            pose(source, roles, uses, share, seed), replace(options, progress=report)
+        )
     if held is not None:
         try:
             model = replace(model, holdout=assessment(model, held, None))
         except StreamselError as error:  # The selection is done, and must not be lost.
             warn(f"The held-out table could not be scored. {error}")
-    return model
+    return model_of(model)
 
 
 def _rule(rule: str | SpendingRule) -> SpendingRule | None:
@@ -165,7 +168,7 @@ def _holdout(holdout: Any, target: Any) -> tuple[float, Any]:
     return 0.0, holdout
 
 
-def _as_resumed(model: Model, alpha: float, roles: Roles) -> tuple[float, Roles]:
+def _as_resumed(model: Model, alpha: float, roles: Roles, uses: Uses) -> tuple[float, Roles, Uses]:
     """A resumed model keeps its alpha, its family, its event and the kinds of its columns."""
     if not isinstance(model, Model):
         raise StreamselError(f"resume must be a model or its file, not {model!r}.")
@@ -177,7 +180,10 @@ def _as_resumed(model: Model, alpha: float, roles: Roles) -> tuple[float, Roles]
         roles,
         family=model.family if roles.family == "auto" else roles.family,
         positive=model.classes[1] if binomial else roles.positive,
-        categorical=(*roles.categorical, *(name for name, kind in kinds if kind == "category")),
-        text=(*roles.text, *(name for name, kind in kinds if kind == "text")),
     )
-    return model.trail.alpha, roles
+    uses = replace(
+        uses,
+        categorical=(*uses.categorical, *(name for name, kind in kinds if kind == "category")),
+        text=(*uses.text, *(name for name, kind in kinds if kind == "text")),
+    )
+    return model.trail.alpha, roles, uses

@@ -1,13 +1,13 @@
 """Generators, for `select(generate=[…])`. Subclass `Generator` to add your own."""
 
 from streamsel.features.catalogue import defaults
-from streamsel.features.components import Components
-from streamsel.features.generator import Candidates, Generator, Inputs
-from streamsel.features.pairs import Differences, Pairs, Ratios
-from streamsel.features.products import Products
-from streamsel.features.tokenizers import register_tokenizer
-from streamsel.features.unary import Transforms
-from streamsel.features.words import Cooccurrences, Phrases, Words
+from streamsel.features.generators.generator import Candidates, Generator, Inputs
+from streamsel.features.generators.pairs import Differences, Pairs, Ratios
+from streamsel.features.generators.products import Products
+from streamsel.features.generators.unary import Transforms
+from streamsel.features.text.components import Components
+from streamsel.features.text.tokenizers import register_tokenizer
+from streamsel.features.text.words import Cooccurrences, Phrases, Words
 
 __all__ = [
     "Candidates",

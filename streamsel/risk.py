@@ -2,10 +2,10 @@
 
 from typing import TYPE_CHECKING
 
+from streamsel.data.storage import PathLike
 from streamsel.investing.feasible import BoundaryPoint, FeasibleSet, SimulatedPoint, feasible_set
 from streamsel.investing.testimator import oracle_risk, testimator_power, testimator_risk
 from streamsel.report.feasible import draw, save
-from streamsel.storage import PathLike
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

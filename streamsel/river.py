@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import sparse
 
-from streamsel.connectors.tables import is_a
-from streamsel.engine.windows import Label, Window, Windows
+from streamsel.connectors.tables.frames import is_a
+from streamsel.engine.drivers.windows import Label, Window, Windows
 from streamsel.errors import StreamselError, require, warn
+from streamsel.fitted import Model, model_of
 from streamsel.inference.family import family_named, has_classes
 from streamsel.investing.rules import fraction, whole
-from streamsel.model import Model
 
 if TYPE_CHECKING:
     from river import base
@@ -123,7 +123,7 @@ class OnlineSelector(
 
         It predicts from a table whose columns are named `str(key)`.
         """
-        return self._windows.model()
+        return model_of(self._windows.model())
 
     @classmethod
     def _unit_test_params(cls) -> Iterator[dict[str, Any]]:

@@ -9,14 +9,14 @@ import numpy as np
 from scipy import sparse
 
 from streamsel.api import select
-from streamsel.connectors.tables import is_a
+from streamsel.connectors.tables.frames import is_a
+from streamsel.data.frame import Floats
+from streamsel.data.source import Numbered
 from streamsel.errors import StreamselError, require, warn
-from streamsel.features.expression import Expression
-from streamsel.frame import Floats
+from streamsel.features.expressions.expression import Expression
+from streamsel.fitted import Model
 from streamsel.inference.family import Family, family_named, has_classes
-from streamsel.model import Model
 from streamsel.model.terms import unique_names
-from streamsel.source import Numbered
 
 require("sklearn", "sklearn")
 

@@ -8,7 +8,7 @@ import pyarrow.csv
 import pytest
 
 import streamsel as ss
-from streamsel.features import expression
+from streamsel.features.expressions import expression
 from tests.tables import names
 
 FIXTURES = Path(__file__).parent / "fixtures"

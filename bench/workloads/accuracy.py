@@ -7,7 +7,7 @@ import numpy as np
 
 from bench.harness import Setting, Table
 from bench.tasks import OUTSIDE, SUITE, Task
-from streamsel.cli import peers
+from streamsel.compare import peers
 
 
 def run(setting: Setting) -> list[Table]:

@@ -13,7 +13,7 @@ import numpy as np
 
 from bench.harness import Setting, Skipped, Table, timed
 from bench.tasks import SUITE
-from streamsel.cli import peers
+from streamsel.compare import peers
 
 _FIT = """
 import sys, time, warnings, numpy as np

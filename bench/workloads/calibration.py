@@ -10,6 +10,7 @@ from numpy.random import Generator
 from scipy.special import expit, ndtr
 
 from bench.harness import Setting, Skipped, Table
+from streamsel.inference.dependence.description import Dependence
 from streamsel.inference.family import Floats, family_named
 from streamsel.inference.fit import WorkingFit
 
@@ -150,7 +151,7 @@ def with_model(null: Null, size: int, rng: Generator) -> Draw:
 
 def fitted(draw: Draw) -> WorkingFit:
     family = family_named(draw.family)
-    fit = WorkingFit(draw.y, family, weights=draw.weights, clusters=draw.clusters)
+    fit = WorkingFit(draw.y, family, weights=draw.weights, dependence=Dependence(draw.clusters))
     if draw.terms is not None:
         fit.extend(draw.terms)
     return fit
@@ -166,10 +167,10 @@ def three_p_values(draw: Draw, m: int) -> Floats:
             parts = (draw.clusters == np.unique(draw.clusters)[:, None]) @ parts
         variance = np.maximum(np.square(parts).sum(axis=0), 1e-20)
         sandwich = np.maximum(sandwich, parts.sum(axis=0) ** 2 / variance)
-    textbook = 2 * len(fit.channels) * ndtr(-np.sqrt([fit.classical(z), sandwich]))
+    textbook = 2 * len(fit.channels) * ndtr(-np.sqrt([fit.tester.classical(z), sandwich]))
     # An honest p-value is never below the classical one, so the rest cannot reach any level here.
     honest, close = np.ones(m), textbook[0] <= 2 * max(LEVELS)
-    honest[close] = np.exp(fit.log_p(z[:, close]))
+    honest[close] = np.exp(fit.tester.log_p(z[:, close]))
     return np.vstack([honest, textbook])
 
 
@@ -205,7 +206,7 @@ def arrays(table: pa.Table, target: str) -> tuple[Floats, Floats]:
 def greedy_terms(x: Floats, y: Floats, size: int) -> Floats:
     fit, chosen = WorkingFit(y, family_named("binomial")), []
     for _ in range(size):
-        chosen.append(int(fit.classical(x).argmax()))
+        chosen.append(int(fit.tester.classical(x).argmax()))
         fit.add(x[:, chosen[-1]])
     return x[:, chosen]
 

@@ -135,7 +135,7 @@ def false_selections(seeds: int) -> Table:
     """Many streams, fed to the windows directly because dicts of 510 keys would take the time."""
     from scipy import sparse
 
-    from streamsel.engine.windows import Window, Windows
+    from streamsel.engine.drivers.windows import Window, Windows
 
     rows = []
     for name, slope, count, family in (

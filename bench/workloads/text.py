@@ -12,8 +12,8 @@ import pyarrow as pa
 
 import streamsel as ss
 from bench.harness import Setting, Table, split, timed
-from streamsel.features.components import Component
-from streamsel.features.phrases import Phrase
+from streamsel.features.text.components import Component
+from streamsel.features.text.phrases import Phrase
 
 CORPORA = ("sms_spam", "sentence_polarity", "movie_reviews")
 FURTHER_SPLITS, SHUFFLES = (3, 4, 5), 60

@@ -15,8 +15,8 @@ from torch import Tensor, nn
 from streamsel.acquire.environment import STOP, Chooser, Environment, Rows, State, greedy
 from streamsel.acquire.outcome import Outcome
 from streamsel.acquire.pool import Pool
+from streamsel.data.progress import Progress
 from streamsel.errors import StreamselError
-from streamsel.progress import Progress
 
 #: The effort at which any agent buys nothing.
 IDLE = -1.0

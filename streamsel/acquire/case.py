@@ -9,10 +9,10 @@ import torch
 from streamsel.acquire.environment import STOP, State
 from streamsel.acquire.observations import Observations, as_array
 from streamsel.acquire.scales import Curve, Levels
+from streamsel.data.frame import Floats, as_labels
+from streamsel.data.storage import PathLike
 from streamsel.errors import StreamselError, unknown, warn
-from streamsel.frame import Floats, as_labels
 from streamsel.report.policy import plot_attention
-from streamsel.storage import PathLike
 
 if TYPE_CHECKING:
     from streamsel.acquire.policy import Policy

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from streamsel.connectors import open_source
+from streamsel.data.frame import as_labels
 from streamsel.errors import StreamselError, unknown
-from streamsel.frame import as_labels
 
 
 @dataclass(frozen=True)

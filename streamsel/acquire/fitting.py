@@ -22,12 +22,12 @@ from streamsel.acquire.outcome import Outcome
 from streamsel.acquire.policy import Policy, Provenance, encode_rows, queries_of
 from streamsel.acquire.pool import Pool, view
 from streamsel.connectors import open_source
+from streamsel.data.frame import Floats, Frame
+from streamsel.data.progress import Progress, progress_display
+from streamsel.data.schema import Schema
+from streamsel.data.source import Source
 from streamsel.errors import StreamselError, log, unknown, warn
-from streamsel.frame import Floats, Frame
 from streamsel.inference.target import Target, encode_target
-from streamsel.progress import Progress, progress_display
-from streamsel.schema import Schema
-from streamsel.source import Source
 
 MISSING = ("result", "unavailable")
 MIN_ROWS = 20

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from streamsel.acquire.agent import IDLE, Agent, Problem
 from streamsel.acquire.environment import Rows, State
-from streamsel.frame import Floats
-from streamsel.storage import Json
+from streamsel.data.frame import Floats
+from streamsel.data.storage import Json
 
 #: Interpolation joins neighbours this near in cost, and those within the second ratio where
 #: the curve was seen to be straight. A lottery joins the others.

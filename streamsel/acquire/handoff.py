@@ -6,12 +6,12 @@ from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from streamsel.acquire.costs import Price
+from streamsel.data.schema import Schema
 from streamsel.errors import StreamselError, unknown
-from streamsel.features.expression import Expression
-from streamsel.schema import Schema
+from streamsel.features.expressions.expression import Expression
 
 if TYPE_CHECKING:
-    from streamsel.model import Model
+    from streamsel.fitted import Model
 
 MAX_COLUMNS = 2000
 #: A column is cheap at this share of the mean price of the selected ones.

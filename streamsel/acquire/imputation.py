@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamsel.acquire.pool import Flags, Pool
-from streamsel.frame import Floats, Frame
+from streamsel.data.frame import Floats, Frame
 
 Indices = NDArray[np.intp]
 

@@ -7,8 +7,8 @@ from streamsel.acquire.fixed import FixedOrder, FixedSubset
 from streamsel.acquire.lookahead import Lookahead
 from streamsel.acquire.mlp import MLP
 from streamsel.acquire.ram import RAM, ModifiedRAM
+from streamsel.data.storage import Json
 from streamsel.errors import unknown
-from streamsel.storage import Json
 
 __all__ = [
     "DWSC",

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from streamsel.acquire.pool import Flags, Pool
+from streamsel.data.frame import Frame
 from streamsel.errors import StreamselError
-from streamsel.frame import Frame
 
 Indices = NDArray[np.intp]
 #: Takes a column's name and the numbers of some rows; gives one value for each, None for a null.

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from streamsel.data.frame import Floats
 from streamsel.errors import StreamselError
-from streamsel.frame import Floats
 
 _SCORES = {"binomial": "AUC", "multinomial": "accuracy", "gaussian": "R²", "poisson": "R²"}
 _LARGEST_LOG_MEAN = 15.0

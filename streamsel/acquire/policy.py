@@ -20,12 +20,12 @@ from streamsel.acquire.observations import Fetch, Fetcher, Observations
 from streamsel.acquire.outcome import Outcome
 from streamsel.acquire.pool import Pool
 from streamsel.connectors import open_source
+from streamsel.data.frame import Floats, Frame
+from streamsel.data.progress import Progress, progress_display
+from streamsel.data.schema import Schema
+from streamsel.data.storage import PathLike
 from streamsel.errors import StreamselError, log
-from streamsel.frame import Floats, Frame
-from streamsel.progress import Progress, progress_display
 from streamsel.report.policy import Budget, Offer, PolicyRecord, plot_frontier, write_report
-from streamsel.schema import Schema
-from streamsel.storage import PathLike
 
 _CELLS_AT_ONCE = 1 << 20
 

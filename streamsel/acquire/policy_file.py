@@ -17,9 +17,9 @@ from streamsel.acquire.methods import restore_method
 from streamsel.acquire.outcome import Outcome
 from streamsel.acquire.policy import Policy, Provenance
 from streamsel.acquire.pool import Pool
+from streamsel.data.schema import Schema
+from streamsel.data.storage import MAX_DOCUMENT_BYTES, Json, PathLike, atomic, seal, unseal
 from streamsel.errors import StreamselError
-from streamsel.schema import Schema
-from streamsel.storage import MAX_DOCUMENT_BYTES, Json, PathLike, atomic, seal, unseal
 
 KIND, VERSION = "policy", 1
 _HEADER_KEY = "streamsel"

@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 
 from streamsel.acquire.costs import Price
 from streamsel.acquire.scales import Curve, Levels, Scale
+from streamsel.data.frame import Floats, Frame
+from streamsel.data.schema import Schema
+from streamsel.data.storage import Json
 from streamsel.errors import unknown
-from streamsel.features.expression import Expression
-from streamsel.frame import Floats, Frame
-from streamsel.schema import Schema
-from streamsel.storage import Json
+from streamsel.features.expressions.expression import Expression
 
 Flags = NDArray[np.bool_]
 

@@ -19,7 +19,7 @@ from streamsel.acquire.environment import State
 from streamsel.acquire.outcome import Outcome
 from streamsel.acquire.pool import Pool
 from streamsel.acquire.scales import Curve
-from streamsel.frame import Floats
+from streamsel.data.frame import Floats
 
 #: Draws the columns to show for each of some rows; the flag says that they are held out.
 Masks = Callable[[Tensor, bool], Tensor]

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamsel.frame import Floats
+from streamsel.data.frame import Floats
 
 MAX_LEVELS = 128
 MIN_LEVEL_ROWS = 3

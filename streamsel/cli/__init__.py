@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from streamsel import __version__
-from streamsel.cli import acquire, apply, bench, demo, risk, select, show
+from streamsel.cli import acquire, apply, bench, demo, refit, risk, select, show
 from streamsel.cli.messages import INTERRUPTED, tell, telling
 from streamsel.errors import StreamselError
 
@@ -27,7 +27,7 @@ for _command in (
     apply.predict,
     apply.transform,
     apply.evaluate,
-    apply.refit,
+    refit.refit,
     bench.bench,
     risk.risk,
 ):

@@ -84,7 +84,7 @@ def fit(
     flags: DataFlags,
 ) -> None:
     """Learn a policy that serves every budget, and print its frontier."""
-    from streamsel.model import load
+    from streamsel.fitted import load
 
     check_outputs(output, inputs=[data, costs, *(pool or ())])
     if meanings := [word for word in flags.missing or () if word in _NULL_MEANINGS]:

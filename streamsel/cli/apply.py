@@ -1,29 +1,26 @@
-"""A saved model on other rows: `predict`, `transform`, `evaluate` and `refit`."""
+"""A saved model on other rows: `predict`, `transform` and `evaluate`."""
 
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from streamsel.cli.inputs import Data, DataFlags, ModelFile, flag, listed, open_for, reads_data
-from streamsel.cli.messages import tell
+from streamsel.cli.inputs import Data, DataFlags, ModelFile, flag, open_for, reads_data
 from streamsel.cli.outputs import (
     AsJson,
     TableOutput,
-    check_outputs,
     check_table_output,
     prediction_columns,
     print_json,
     print_table,
     write_columns,
 )
-from streamsel.cli.show import print_model
 from streamsel.errors import StreamselError, log
 
 if TYPE_CHECKING:
     import pyarrow as pa
     from numpy.typing import NDArray
 
-    from streamsel.model import Model
+    from streamsel.fitted import Model
 
 Labels = Annotated[
     str | None, flag("COLUMN", "The target's column, if it has another name.", "--target", "-t")
@@ -47,7 +44,7 @@ def predict(
     It is a mean, or the probability of the positive class. With more than two classes it is the
     likeliest, and each class has a column of probabilities.
     """
-    from streamsel.model import load
+    from streamsel.fitted import load
 
     check_table_output(output, inputs=[model_file, data])
     model = load(model_file)
@@ -67,7 +64,7 @@ def transform(
     model_file: ModelFile, data: Data, *, output: TableOutput = None, flags: DataFlags
 ) -> None:
     """Write the value of each term for each row."""
-    from streamsel.model import load
+    from streamsel.fitted import load
 
     check_table_output(output, inputs=[model_file, data])
     model = load(model_file)
@@ -88,10 +85,10 @@ def evaluate(
     flags: DataFlags,
 ) -> None:
     """Score a model on labelled rows."""
-    from streamsel.model import load
+    from streamsel.fitted import load
     from streamsel.model.labelled import assessment
 
-    model = _labelled_by(load(model_file), target)
+    model = labelled_by(load(model_file), target)
     held = assessment(model, open_for(model, data, flags, model.target, model.weights), None)
     if as_json:
         print_json({"n_rows": held.n_rows, **held.scores})
@@ -100,39 +97,7 @@ def evaluate(
         print_table([("rows", held.n_rows), *scores], align="<<")
 
 
-@reads_data
-def refit(
-    model_file: ModelFile,
-    data: Data,
-    *,
-    output: Annotated[
-        str | None, flag("FILE", "Save the new model here.", "--output", "-o")
-    ] = None,
-    without: Annotated[
-        list[str] | None, flag("NAMES", "Terms to strike, or columns whose terms all go.")
-    ] = None,
-    target: Labels = None,
-    as_json: AsJson = False,
-    flags: DataFlags,
-) -> None:
-    """Fit a model's terms again, or strike some.
-
-    On rows that selection never saw, the standard errors are honest.
-    """
-    from streamsel.model import load
-
-    check_outputs(output, inputs=[model_file, data])
-    model = _labelled_by(load(model_file), target)
-    struck = listed(without, [*(term.name for term in model.terms), *model.columns])
-    source = open_for(model, data, flags, model.target, model.weights, model.cluster)
-    model = model.refit(source, without=struck)
-    if output is not None:
-        model.save(output)
-        tell(f"Wrote {output}")
-    print_model(model, as_json=as_json)
-
-
-def _labelled_by(model: "Model", target: str | None) -> "Model":
+def labelled_by(model: "Model", target: str | None) -> "Model":
     """The model with `target` as its target's column, to be read as its own was."""
     from dataclasses import replace
 

@@ -53,7 +53,7 @@ def bench(
     """
     from dataclasses import asdict
 
-    from streamsel.cli import contest, peers
+    from streamsel.compare import contest, peers
     from streamsel.investing.rules import check_for_selection
 
     rules = listed(rule, ()) or list(_RULES)

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from streamsel.acquire import Policy
-    from streamsel.model import Model
+    from streamsel.fitted import Model
 
 _TARGET, _EVENT = "diagnosis", "malignant"
 _HELD_OUT = 0.3

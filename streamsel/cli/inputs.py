@@ -16,9 +16,9 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from streamsel.connectors.reading import Reading
-    from streamsel.model import Model
-    from streamsel.schema import Schema
-    from streamsel.source import Source
+    from streamsel.data.schema import Schema
+    from streamsel.data.source import Source
+    from streamsel.fitted import Model
 
 Data = Annotated[
     str,
@@ -90,10 +90,10 @@ class DataFlags:
         With a model's or a policy's `schema`, columns are read as they were in training, and a
         database without --query or --table runs the query that the schema recorded.
         """
-        from streamsel.connectors.database import is_database
+        from streamsel.connectors.database.queries import is_database
 
         if schema is not None and self.key is not None and self.key not in schema.names:
-            from streamsel.schema import ColumnSpec
+            from streamsel.data.schema import ColumnSpec
 
             schema = replace(schema, columns=(*schema.columns, ColumnSpec(self.key, "category")))
         if is_database(data):
@@ -136,7 +136,7 @@ class DataFlags:
         if not lists:
             return open_source(path, schema=schema, reading=self.reading((), labels))
         # Only the header tells a list from a name with a comma, and a pipe is read only once.
-        from streamsel.connectors.unpacking import fetch
+        from streamsel.connectors.text.unpacking import fetch
 
         copy = (
             None if os.path.isfile(path) or os.path.isdir(path) else fetch(os.path.expanduser(path))
@@ -154,7 +154,7 @@ class DataFlags:
         return open_source(path, schema=schema, reading=self.reading(source.names, labels))
 
     def _open_database(self, url: str, schema: "Schema | None") -> "Source":
-        from streamsel.connectors.database import reopen, sql
+        from streamsel.connectors.database.queries import reopen, sql
         from streamsel.connectors.reading import Reading
 
         if unused := self.given() & {field.name for field in fields(Reading)} - {"categorical"}:

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from streamsel.data.progress import Progress, progress_display
 from streamsel.errors import StreamselWarning, log
-from streamsel.progress import Progress, progress_display
 
 #: What a shell reports for a program stopped by Ctrl-C: 128 + SIGINT.
 INTERRUPTED = 130
@@ -33,7 +33,7 @@ def shown(text: object) -> str:
 def tell(message: str) -> None:
     """Write to standard error."""
     for address in _addresses.get():
-        from streamsel.connectors.credentials import scrubbed
+        from streamsel.connectors.database.credentials import scrubbed
 
         message = scrubbed(message, address)
     sys.stderr.write("".join(f"{shown(line)}\n" for line in message.split("\n")))

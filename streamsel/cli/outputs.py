@@ -32,7 +32,7 @@ _DATABASE_FILE = re.compile(r"(?:sqlite3?|duckdb)(?:\+\w+)?:///([^?]*)", re.IGNO
 
 def check_outputs(*outputs: str | None, inputs: Iterable[str | None]) -> None:
     """Refuse, before any work, outputs that cannot be written or that would replace an input."""
-    from streamsel.storage import check_writable
+    from streamsel.data.storage import check_writable
 
     paths = [output for output in outputs if output is not None]
     read = [_local(name) for name in inputs if name and name != "-"]

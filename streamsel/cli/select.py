@@ -25,8 +25,8 @@ from streamsel.cli.show import print_model
 from streamsel.errors import StreamselError, require, warn
 
 if TYPE_CHECKING:
-    from streamsel.model import Model
-    from streamsel.source import Source
+    from streamsel.data.source import Source
+    from streamsel.fitted import Model
 
 Alpha = Annotated[float, flag("SHARE", "The bound on the expected share of false discoveries.")]
 Generate = Annotated[
@@ -88,7 +88,7 @@ def select(
     """
     from streamsel import api
     from streamsel.features.catalogue import defaults
-    from streamsel.model import load
+    from streamsel.fitted import load
 
     share = _share(holdout)
     held_path = holdout if share is None else None
@@ -158,7 +158,7 @@ def _share(holdout: str | None) -> float | None:
 
 def _held_out(path: str, training: "Source", target: str, flags: DataFlags) -> "Source":
     """The held-out file, checked now and read later, once the model knows its columns."""
-    from streamsel.connectors.database import is_database
+    from streamsel.connectors.database.queries import is_database
     from streamsel.connectors.files import FileSource
     from streamsel.connectors.opening import open_source
 

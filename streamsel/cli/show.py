@@ -11,7 +11,7 @@ from streamsel.cli.outputs import AsJson, check_outputs, print_json, print_table
 from streamsel.errors import StreamselError
 
 if TYPE_CHECKING:
-    from streamsel.model import Model
+    from streamsel.fitted import Model
 
 
 @reads_data
@@ -46,7 +46,7 @@ def show(
     """
     from dataclasses import replace
 
-    from streamsel.model import load
+    from streamsel.fitted import load
     from streamsel.model.labelled import assessment
 
     if sql is not None and (exact or trail or as_json or data is not None):
@@ -116,7 +116,7 @@ def _record(model: "Model") -> dict[str, Any]:
 
 
 def _print_exact(model: "Model") -> None:
-    from streamsel.model.reporting import score_name
+    from streamsel.report.model_records import score_name
 
     many = model.family == "multinomial"
     for code, label in enumerate(model.classes if many else [None]):

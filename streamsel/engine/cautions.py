@@ -6,11 +6,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamsel.blocks.block import Indices
+from streamsel.data.frame import Floats, take
 from streamsel.engine.search import Search
-from streamsel.features.expression import Expression
-from streamsel.frame import Floats, take
+from streamsel.features.expressions.expression import Expression
 from streamsel.inference.family import has_classes
+from streamsel.kernels.block import Indices
 
 #: Checks look at this many leading columns and those of the model, on a sample of the rows.
 _LEADING, _SAMPLE_ROWS = 24, 20_000
@@ -35,10 +35,10 @@ def cautions(
             "The terms reproduce the target exactly. Check that it was not computed from "
             f"{', '.join(repr(term.name) for term in terms[:5])}."
         )
-    if len(problem.target.classes) <= 2:
+    if len(problem.sample.classes) <= 2:
         step = 1 + fit.n // _SAMPLE_ROWS
         for term, column in zip(terms, values, strict=True):
-            share = _squared_correlation(column[::step], problem.y[::step])
+            share = _squared_correlation(column[::step], problem.sample.y[::step])
             if share > _LEAK and len(term.columns) == 1:
                 yield (
                     f"Column {term.columns[0]!r} nearly is the target: alone it explains "
@@ -46,11 +46,11 @@ def cautions(
                 )
     elif terms and has_classes(fit.family) and not fit.separated:
         columns = {name for term in terms for name in term.columns}
-        if len(columns) == 1 and fit.deviance < (1 - _LEAK) * problem.fit().deviance:
+        if len(columns) == 1 and fit.deviance < (1 - _LEAK) * problem.sample.fit().deviance:
             yield f"Column {columns.pop()!r} nearly is the target. If so, drop it."
     names = _examined(search, terms)
     yield from _identifiers(search, names)
-    if problem.clusters is None:
+    if problem.sample.dependence.clusters is None:
         yield from _duplicates(search, names)
 
 
@@ -102,7 +102,7 @@ def _duplicates(search: Search, names: Sequence[str]) -> Iterator[str]:
     frame = search.store.frame
 
     def columns() -> Iterator[pa.Array | pa.ChunkedArray]:
-        yield pa.array(search.problem.y)
+        yield pa.array(search.problem.sample.y)
         for name in names:
             labelled = search.store.kind(name) in ("category", "text")
             yield frame.labels(name) if labelled else frame.raw(name)

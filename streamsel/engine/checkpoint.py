@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from streamsel.data.storage import Json, PathLike, check_writable, read_document, write_document
 from streamsel.engine.options import Options
 from streamsel.engine.problem import Problem
 from streamsel.engine.selection import Selection
 from streamsel.errors import StreamselError
-from streamsel.storage import Json, PathLike, check_writable, read_document, write_document
 
 _VERSION = 1
 
@@ -33,14 +33,14 @@ class Checkpoint:
     def __init__(self, path: PathLike, problem: Problem, options: Options, rule: str) -> None:
         check_writable(path)
         self.path = path
-        roles, resumed = problem.roles, options.resume
-        arrays = (problem.y, problem.weights, problem.clusters, problem.layout.rows)
+        uses, resumed = problem.uses, options.resume
+        arrays = (*problem.sample.identity, problem.layout.rows)
         self._identity: Json = {
             "data": problem.source.fingerprint() if problem.source.repeatable else None,
             "target, weights, clusters or held-out rows": _digest(*arrays),
-            "family": [problem.target.family.name, *problem.target.classes],
+            "family": [problem.sample.family.name, *problem.sample.classes],
             "columns dropped or given a role": dict(problem.layout.special),
-            "forced columns": list(roles.force),
+            "forced columns": list(uses.force),
             "alpha": options.alpha,
             "rule": rule,
             "generators": [_describe(generator) for generator in options.generators],

@@ -3,14 +3,14 @@
 import math
 from collections.abc import Sequence
 
+from streamsel.data.frame import Floats, Frame
+from streamsel.data.schema import Schema
+from streamsel.data.trail import Trail
 from streamsel.engine.selection import Selection
-from streamsel.frame import Floats, Frame
-from streamsel.inference.target import Target
-from streamsel.model import Model, Term
+from streamsel.inference.sample import Sample
 from streamsel.model.profiles import profile
-from streamsel.model.terms import coefficient, unique_names
-from streamsel.schema import Schema
-from streamsel.trail import Trail
+from streamsel.model.recipe import Recipe
+from streamsel.model.terms import Term, coefficient, unique_names
 
 
 def freeze(
@@ -18,9 +18,9 @@ def freeze(
     trail: Trail,
     values: Sequence[Floats],
     frame: Frame,
-    target: Target,
+    target: Sample,
     schema: Schema,
-) -> Model:
+) -> Recipe:
     """`values` are the terms on the rows of `frame`, and `schema` covers their columns."""
     intercept, slopes = selection.fit.coefficients()
     names = unique_names([expression.name for expression in selection.expressions])
@@ -38,7 +38,7 @@ def freeze(
             )
         )
     used = {name for term in terms for name in term.columns}
-    return Model(
+    return Recipe(
         terms=tuple(terms),
         intercept=coefficient(intercept),
         family=target.family.name,

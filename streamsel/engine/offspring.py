@@ -6,13 +6,13 @@ from itertools import islice
 
 import numpy as np
 
-from streamsel.blocks.block import Indices, Probes, Singles
-from streamsel.blocks.threads import in_threads
 from streamsel.engine.scan import top
 from streamsel.engine.shortlist import OPTIMISM, Survivor
 from streamsel.errors import StreamselError
-from streamsel.features.expression import Expression
-from streamsel.features.generator import Candidates, Generator, Inputs
+from streamsel.features.expressions.expression import Expression
+from streamsel.features.generators.generator import Candidates, Generator, Inputs
+from streamsel.kernels.block import Indices, Probes, Singles
+from streamsel.kernels.threads import in_threads
 
 #: Survivors of one generator in one sweep; in one of its blocks; and in one group.
 _MOST, _MOST_IN_BLOCK, _MOST_IN_GROUP = 400, 100, 2

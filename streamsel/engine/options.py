@@ -3,37 +3,25 @@
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any
 
-from streamsel.dialect import Dialect
+from streamsel.data.dialect import Dialect
+from streamsel.data.progress import Progress
+from streamsel.data.storage import PathLike
 from streamsel.errors import StreamselError
-from streamsel.features.generator import Generator
+from streamsel.features.generators.generator import Generator
 from streamsel.investing.rules import SpendingRule, fraction
-from streamsel.model import Model
-from streamsel.progress import Progress
-from streamsel.storage import PathLike
+from streamsel.model.recipe import Recipe
 
 
 @dataclass(frozen=True)
-class Roles:
-    """What each column is for. `target`, `weights` and `cluster` are names or arrays."""
+class Uses:
+    """The columns that are not simply candidates of the kind that their type suggests."""
 
-    target: Any
-    family: Any = "auto"
-    positive: Any = None
     drop: tuple[str, ...] = ()
     force: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
     text: tuple[str, ...] = ()
     key: str | None = None
-    weights: Any = None
-    cluster: Any = None
-
-    @property
-    def arrays(self) -> tuple[str, ...]:
-        """Which of the weights and the cluster are arrays."""
-        given = {"weights": self.weights, "cluster": self.cluster}
-        return tuple(role for role, value in given.items() if not isinstance(value, str | None))
 
 
 @dataclass(frozen=True)
@@ -49,7 +37,7 @@ class Options:
     max_terms: int | None = None
     max_seconds: float | None = None
     checkpoint: PathLike | None = None
-    resume: Model | None = None
+    resume: Recipe | None = None
     executor: Executor | None = None
     progress: Progress | None = None
     seed: int = 0

@@ -4,17 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from streamsel.blocks.block import Indices
-from streamsel.engine.options import Roles
-from streamsel.errors import StreamselError, warn
-from streamsel.frame import Floats, Frame, take
-from streamsel.inference.fit import WorkingFit
-from streamsel.inference.target import Target, encode_target
-from streamsel.model.rows import cluster_codes, column_or_array, row_weights
-from streamsel.schema import Kind, kind_of
-from streamsel.source import Source
+from streamsel.data.frame import Frame, take
+from streamsel.data.schema import Kind, kind_of
+from streamsel.data.source import Source
+from streamsel.engine.options import Uses
+from streamsel.errors import StreamselError
+from streamsel.inference.roles import Roles
+from streamsel.inference.sample import Sample, first_sample
+from streamsel.kernels.block import Indices
 
 _FEWEST_ROWS = 5
 #: Cells of shortlisted columns that are held before the unused ones are let go.
@@ -37,55 +34,31 @@ class Layout:
 class Problem:
     source: Source
     roles: Roles
+    uses: Uses
     layout: Layout
-    target: Target
-    #: The target, weights and cluster codes of the training rows.
-    y: Floats
-    weights: Floats | None
-    clusters: Indices | None
-    #: The rows set aside for scoring, and their target and weights.
-    held: tuple[Indices, Floats, Floats | None] | None
-    #: What the user has been warned of so far.
-    cautions: tuple[str, ...]
-
-    def fit(self) -> WorkingFit:
-        return WorkingFit(self.y, self.target.family, weights=self.weights, clusters=self.clusters)
+    #: The training rows, and those set aside for scoring.
+    sample: Sample
+    held: Sample | None
 
 
-def pose(source: Source, roles: Roles, held_share: float, seed: int) -> Problem:
+def pose(source: Source, roles: Roles, uses: Uses, held_share: float, seed: int) -> Problem:
     if not source.n_rows:
         raise StreamselError("The data has no rows. Check the file or the query.")
-    special = _special_columns(source, roles)
-    name = roles.target if isinstance(roles.target, str) else "target"
-    values = column_or_array(source, roles.target, "target")
-    target = encode_target(values, name=name, family=roles.family, positive=roles.positive)
-    rows, y = np.flatnonzero(target.kept), target.y
-    missing = source.n_rows - len(rows)
-    cautions = [f"Rows left out for a missing target: {missing:,}."] if missing else []
-    weights = row_weights(source, roles.weights, rows)
-    if weights is not None and not weights.all():
-        cautions.append(f"Rows left out for a weight of 0: {np.count_nonzero(weights == 0):,}.")
-        warn(cautions[-1])
-        rows, y, weights = rows[weights > 0], y[weights > 0], weights[weights > 0]
-    clusters = cluster_codes(source, roles.cluster, rows)
-    held = None
+    special = _special_columns(source, roles, uses)
+    sample, held = first_sample(roles.read(source), roles), None
     if held_share:
-        out = _held_out(len(rows), clusters, held_share, seed)
-        held = rows[out], y[out], None if weights is None else weights[out]
-        rows, y = rows[~out], y[~out]
-        weights = None if weights is None else weights[~out]
-        clusters = None if clusters is None else clusters[~out]
-    if len(rows) < len(target.y):
-        _check_remainder(y, target, name)
-    layout = Layout(None if len(rows) == source.n_rows else rows, special)
-    return Problem(source, roles, layout, target, y, weights, clusters, held, tuple(cautions))
+        sample, held = sample.split(held_share, seed)
+    if len(sample) == source.n_rows:
+        return Problem(source, roles, uses, Layout(None, special), sample, held)
+    _check_remainder(sample, roles.names.get("target", "target"))
+    return Problem(source, roles, uses, Layout(sample.rows, special), sample, held)
 
 
 class Store:
     """The source columns that are in memory: whole, and in `frame` on the training rows."""
 
     def __init__(self, problem: Problem) -> None:
-        self.frame = Frame({}, len(problem.y))
+        self.frame = Frame({}, len(problem.sample))
         self.whole: dict[str, Any] = {}
         self._source, self._layout = problem.source, problem.layout
         self._passing: set[str] = set()
@@ -121,40 +94,29 @@ class Store:
         return Frame({name: self.whole[name] for name in names}).take(rows)
 
 
-def _special_columns(source: Source, roles: Roles) -> dict[str, Kind | None]:
-    named = {"target": roles.target, "weights": roles.weights, "cluster": roles.cluster}
-    barred = {name: role for role, name in named.items() if isinstance(name, str)}
-    for name in roles.force:
-        if name in (roles.target if isinstance(roles.target, str) else None, *roles.drop):
+def _special_columns(source: Source, roles: Roles, uses: Uses) -> dict[str, Kind | None]:
+    for name in uses.force:
+        if name in (roles.names.get("target"), *uses.drop):
             raise StreamselError(
                 f"Column {name!r} cannot be forced in: it is the target or dropped."
             )
-    if both := set(roles.text) & set(roles.categorical):
+    if both := set(uses.text) & set(uses.categorical):
         raise StreamselError(f"Column {min(both)!r} is given as both text and categorical.")
     special: dict[str, Kind | None] = {
-        **dict.fromkeys(roles.categorical, "category"),
-        **dict.fromkeys(roles.text, "text"),
-        **dict.fromkeys([*roles.drop, *barred, *filter(None, [roles.key])]),
+        **dict.fromkeys(uses.categorical, "category"),
+        **dict.fromkeys(uses.text, "text"),
+        **dict.fromkeys([*uses.drop, *roles.names.values(), *filter(None, [uses.key])]),
     }
     if source.repeatable:
-        source.schema([*special, *roles.force])  # Refuses an unknown name.
+        source.schema([*special, *uses.force])  # Refuses an unknown name.
     return special
 
 
-def _held_out(n_rows: int, clusters: Indices | None, share: float, seed: int) -> Any:
-    """A random share of the rows. A cluster is held out whole, or not at all."""
-    units = np.arange(n_rows) if clusters is None else clusters
-    count = int(units.max()) + 1
-    out = np.random.default_rng(seed).permutation(count)[units] < round(share * count)
-    if not out.any():
-        raise StreamselError(f"holdout={share} of {n_rows} rows is no row. Raise it.")
-    return out
-
-
-def _check_remainder(y: Floats, target: Target, name: str) -> None:
+def _check_remainder(sample: Sample, name: str) -> None:
+    y = sample.y
     remedy = "Lower holdout, or give more rows with a positive weight."
     if len(y) < _FEWEST_ROWS or y.min() == y.max():
         raise StreamselError(f"Only {len(y)} rows are left, too few to model {name!r}. {remedy}")
-    for code, label in enumerate(target.classes):
+    for code, label in enumerate(sample.classes):
         if not (y == code).any():
             raise StreamselError(f"No training row of {name!r} is in the class {label!r}. {remedy}")

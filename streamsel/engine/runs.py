@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamsel.blocks.dense import DenseColumns, chunks
-from streamsel.blocks.sparse import SparseColumns
+from streamsel.data.frame import Floats, as_numbers, as_seconds
+from streamsel.data.schema import Kind, kind_of
+from streamsel.data.source import Matrix, Numbered
 from streamsel.engine.problem import Layout
-from streamsel.features.variables import Column, time_part
-from streamsel.frame import Floats, as_numbers, as_seconds
+from streamsel.features.expressions.variables import Column, time_part
 from streamsel.inference.screen import ColumnScreen
-from streamsel.schema import Kind, kind_of
-from streamsel.source import Matrix, Numbered
+from streamsel.kernels.dense import DenseColumns, chunks
+from streamsel.kernels.sparse import SparseColumns
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,11 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from streamsel.blocks.block import Indices
+from streamsel.data.source import LoadedShard, Matrix, Shard
 from streamsel.engine.problem import Layout, Problem
 from streamsel.engine.runs import Other, Run, Screens, pieces, split
 from streamsel.errors import StreamselError
-from streamsel.source import LoadedShard, Matrix, Shard
+from streamsel.kernels.block import Indices
 
 T = TypeVar("T")
 R = TypeVar("R")

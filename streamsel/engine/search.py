@@ -5,16 +5,16 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from streamsel.data.schema import Kind
 from streamsel.engine.checkpoint import Checkpoint, Cursor
 from streamsel.engine.options import Options
 from streamsel.engine.problem import Problem, Store
 from streamsel.engine.runs import Screens
 from streamsel.engine.selection import Selection
 from streamsel.errors import log, warn
-from streamsel.features.generator import Inputs
-from streamsel.features.variables import Column
+from streamsel.features.expressions.variables import Column
+from streamsel.features.generators.generator import Inputs
 from streamsel.inference.screen import ColumnScreen
-from streamsel.schema import Kind
 
 
 class Stop(Exception):

@@ -7,14 +7,14 @@ from dataclasses import asdict, astuple, dataclass, replace
 
 import numpy as np
 
+from streamsel.data.frame import Floats
+from streamsel.data.storage import Json
+from streamsel.data.trail import Discovery, Miss, Totals, Trail
 from streamsel.errors import StreamselError
-from streamsel.features.expression import Expression
-from streamsel.frame import Floats
+from streamsel.features.expressions.expression import Expression
 from streamsel.inference.fit import WorkingFit
 from streamsel.investing.auction import Auction
 from streamsel.investing.investor import Investor
-from streamsel.storage import Json
-from streamsel.trail import Discovery, Miss, Totals, Trail
 
 #: A term is redundant once its Wald p-value is above both this and the level that it passed at.
 _REDUNDANT = 1e-3
@@ -91,7 +91,7 @@ class Selection:
 
     def test(self, expression: Expression, values: Floats, level: float) -> float:
         """The honest log p-value. One that passes `level` must also add to each of its rivals."""
-        log_p = float(self.fit.log_p(values[:, None])[0])
+        log_p = float(self.fit.tester.log_p(values[:, None])[0])
         return self.against_rivals(expression, values, level, log_p)
 
     def against_rivals(
@@ -101,7 +101,9 @@ class Selection:
         column = values[:, None]
         for rival in expression.rivals:
             if math.exp(log_p) <= level:
-                log_p = max(log_p, float(self.fit.log_p(column, given=self.values(rival))[0]))
+                log_p = max(
+                    log_p, float(self.fit.tester.log_p(column, given=self.values(rival))[0])
+                )
         return log_p
 
     def offer(self, expression: Expression, values: Floats) -> Decision:

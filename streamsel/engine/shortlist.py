@@ -11,14 +11,14 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from streamsel.blocks.block import Indices
+from streamsel.data.frame import Floats
+from streamsel.data.trail import Miss
 from streamsel.engine.problem import Store
 from streamsel.engine.selection import MISSES, Selection
-from streamsel.features.expression import Expression
-from streamsel.frame import Floats
+from streamsel.features.expressions.expression import Expression
 from streamsel.inference.screen import score_needed
 from streamsel.investing.auction import OPENING
-from streamsel.trail import Miss
+from streamsel.kernels.block import Indices
 
 #: A score from probes is looked at again if this many times it would pass.
 OPTIMISM = 2.0
@@ -136,7 +136,7 @@ class Shortlist:
         nearest = self._nearest(self._doubt == 1, self._needed(limit), MISSES + 2)
         found = []
         for at, values in self._evaluate(nearest).items():
-            bid = self._bid(at, float(self._selection.fit.log_p(values[:, None])[0]), limit)
+            bid = self._bid(at, float(self._selection.fit.tester.log_p(values[:, None])[0]), limit)
             level = self._selection.auction.level(bid.generator, limit)
             found.append(Miss(bid.expression.name, bid.generator, bid.log_p, level))
         return found
@@ -156,7 +156,7 @@ class Shortlist:
         """Honest log p-values against the model, exact for those that could pass at `limit`."""
         auction, values = self._selection.auction, self._evaluate(np.array(positions))
         level = max(auction.level(self._survivors[at].generator, limit) for at in positions)
-        log_p = self._selection.fit.log_p(_side_by_side(values.values()), level=level)
+        log_p = self._selection.fit.tester.log_p(_side_by_side(values.values()), level=level)
         return dict(zip(values, log_p.tolist(), strict=True))
 
     def _bid(self, at: int, log_p: float, limit: float) -> Bid:
@@ -170,7 +170,7 @@ class Shortlist:
     def _rescore(self, positions: Indices, dispersion: float) -> None:
         if values := self._evaluate(positions):
             chosen, stacked = np.array(list(values)), _side_by_side(values.values())
-            self._gain[chosen] = self._selection.fit.classical(stacked) * dispersion
+            self._gain[chosen] = self._selection.fit.tester.classical(stacked) * dispersion
             self._trust[chosen] = np.where(self._failed[chosen], self._trust[chosen], 1.0)
             self._doubt[chosen] = 1.0
 

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from streamsel.errors import StreamselError
-from streamsel.features.components import Components
-from streamsel.features.generator import Generator
-from streamsel.features.pairs import Differences, Pairs, Ratios
-from streamsel.features.products import Products
-from streamsel.features.unary import Levels, Transforms
-from streamsel.features.words import Cooccurrences, Phrases, Reader, Words
+from streamsel.features.generators.generator import Generator
+from streamsel.features.generators.pairs import Differences, Pairs, Ratios
+from streamsel.features.generators.products import Products
+from streamsel.features.generators.unary import Levels, Transforms
+from streamsel.features.text.components import Components
+from streamsel.features.text.words import Cooccurrences, Phrases, Reader, Words
 
 #: The account of the source's own numeric columns, which the engine sweeps itself.
 COLUMNS = "columns"

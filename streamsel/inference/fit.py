@@ -1,32 +1,24 @@
 """The working fit: the model so far, which tests candidates and takes terms in and out."""
 
-import math
-from collections.abc import Iterator
-
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
 
 from streamsel.errors import StreamselError
-from streamsel.inference.basis import Basis, Standardised, standardise
+from streamsel.inference.basis import Basis
 from streamsel.inference.channel import Channel
 from streamsel.inference.covariance import design_effects
+from streamsel.inference.dependence.description import Dependence
 from streamsel.inference.estimate import Generalised, LeastSquares
 from streamsel.inference.family import Family, Floats, Gaussian, has_classes
-from streamsel.inference.honest import CENTRE, BernoulliTest, ClusterTest, ContinuousTest, Test
+from streamsel.inference.honest import BernoulliTest, ContinuousTest, Test
 from streamsel.inference.tails import log_normal_tail, squared_deviate
-
-__all__ = ["Channel", "WorkingFit"]
-
-# Candidates are copied this many entries at a time, but no fewer than eight columns.
-_CHUNK_ENTRIES = 1 << 19
+from streamsel.inference.tester import Tester
 
 
 class WorkingFit:
     """A generalised linear model of y that starts with the intercept alone.
 
-    `weights` are relative: they are scaled to mean 1, so they never add evidence. Rows with equal
-    `clusters` codes may depend on each other. Candidates are n × m arrays of finite numbers.
+    `weights` are relative: they are scaled to mean 1, so they never add evidence.
     """
 
     def __init__(
@@ -35,13 +27,14 @@ class WorkingFit:
         family: Family,
         *,
         weights: ArrayLike | None = None,
-        clusters: ArrayLike | None = None,
+        dependence: Dependence | None = None,
     ) -> None:
         self.y = np.asarray(y, dtype=np.float64)
         self.n = len(self.y)
         self.family = family
         self.weights = None if weights is None else _relative(weights, self.n)
-        self._members = None if clusters is None else _membership(clusters, self.n)
+        self.dependence = dependence or Dependence()
+        self._members = self.dependence.members
         self._basis = Basis(self.n, self.weights)
         self._estimate: LeastSquares | Generalised
         if type(family) is Gaussian:
@@ -62,6 +55,19 @@ class WorkingFit:
     @property
     def channels(self) -> list[Channel]:
         return self._estimate.channels
+
+    @property
+    def tester(self) -> Tester:
+        """What tests candidates against the model as it stands."""
+        self._tester = self._tester or Tester(
+            self.channels,
+            self._row_test,
+            self.dependence,
+            rounding=self._basis.rounding,
+            free_dispersion=not has_classes(self.family),
+            saturated=self.saturated,
+        )
+        return self._tester
 
     def add(self, z: Floats) -> bool:
         """Add a term and refit. If it is in the model's span, change nothing and say False."""
@@ -122,96 +128,15 @@ class WorkingFit:
         statistics = np.array([squared_deviate(value) for value in log_p.tolist()])
         return log_normal_tail(statistics / np.maximum(effects, 1.0))
 
-    def classical(self, candidates: Floats) -> Floats:
-        """Each candidate's classical squared score statistic, the largest over the channels."""
-        if self.saturated or candidates.shape[1] == 0:
-            return np.zeros(candidates.shape[1])
-        return np.asarray(self._statistics(candidates).max(axis=0))
-
-    def log_p(
-        self, candidates: Floats, *, given: Floats | None = None, level: float = 1.0
-    ) -> Floats:
-        """Each candidate's honest log p-value, which is never below that of `classical`.
-
-        With `given`, the test is whether a candidate adds to the model and that column together.
-        A p-value above `level` may be understated, though never so far as to reach it.
-        """
-        log_p, enough = np.zeros(candidates.shape[1]), min(CENTRE, math.log(level + 1e-300))
-        if self.saturated:
-            return log_p
-        channels, tests = self.channels, self._tests
-        if given is not None:
-            column = self._standardise(np.asarray(given)[:, None])
-            free = not has_classes(self.family)
-            channels, tests = [c.given(column, estimate_dispersion=free) for c in channels], {}
-        for part, columns in self._chunks(candidates):
-            if len(channels) == 1:
-                log_p[part] = self._channel_log_p(channels, tests, 0, columns, enough)
-            else:
-                log_p[part] = self._strongest_class(channels, tests, columns, enough)
-        if given is not None:
-            log_p = np.maximum(log_p, log_normal_tail(self.classical(candidates)))
-        return np.minimum(log_p + math.log(len(channels)), 0.0)
-
-    def _strongest_class(
-        self, channels: list[Channel], tests: dict[int, Test], columns: Standardised, enough: float
-    ) -> Floats:
-        """The least log p-value over classes. Most are ruled out by their classical bound."""
-        bounds = log_normal_tail(self._statistics(columns.values.T))
-        best = np.full(bounds.shape[1], -math.log(len(channels)))
-        for index in np.argsort(bounds.min(axis=1)).tolist():
-            if (open_ := bounds[index] < best).any():
-                some = Standardised._make(part[open_] for part in columns)
-                found = self._channel_log_p(channels, tests, index, some, enough)
-                best[open_] = np.minimum(best[open_], np.maximum(found, bounds[index, open_]))
-        return best
-
-    def _channel_log_p(
-        self,
-        channels: list[Channel],
-        tests: dict[int, Test],
-        index: int,
-        columns: Standardised,
-        enough: float,
-    ) -> Floats:
-        channel = channels[index]
-        swept, left = channel.swept(columns)
-        log_p = log_normal_tail(channel.ratio(swept @ channel.residual, left))
-        if index not in tests:
-            tests[index] = self._test(channel, index)
-        for j in np.flatnonzero(left):
-            log_p[j] = tests[index].log_p(swept[j], float(log_p[j]), enough)
-        return log_p
-
-    def _test(self, channel: Channel, index: int) -> Test:
-        test: Test
+    def _row_test(self, channel: Channel, index: int) -> Test:
         if isinstance(self._estimate, Generalised) and has_classes(self.family):
             mean = self._estimate.mean
             event = self.y == (index if len(mean) > 1 else 1)
-            test = BernoulliTest(channel, event, mean[index], self.weights)
-        else:
-            test = ContinuousTest(channel, self.weights)
-        return test if self._members is None else ClusterTest(test, channel, self._members)
-
-    def _statistics(self, candidates: Floats) -> Floats:
-        statistics = np.array([channel.quick_statistic(candidates) for channel in self.channels])
-        if len(doubtful := np.flatnonzero(np.isnan(statistics).any(axis=0))):
-            for part, columns in self._chunks(candidates[:, doubtful]):
-                statistics[:, doubtful[part]] = [c.statistic(columns) for c in self.channels]
-        return statistics
-
-    def _chunks(self, candidates: Floats) -> Iterator[tuple[slice, Standardised]]:
-        width = max(_CHUNK_ENTRIES // self.n, 8)
-        for start in range(0, candidates.shape[1], width):
-            part = slice(start, start + width)
-            yield part, self._standardise(candidates[:, part])
-
-    def _standardise(self, columns: Floats) -> Standardised:
-        standard = standardise(columns)
-        return standard._replace(rounding=np.maximum(standard.rounding, self._basis.rounding))
+            return BernoulliTest(channel, event, mean[index], self.weights)
+        return ContinuousTest(channel, self.weights)
 
     def _changed(self) -> None:
-        self._tests: dict[int, Test] = {}
+        self._tester: Tester | None = None
         #: Whether the terms tell the classes apart without error. The coefficients stay finite.
         self.separated: bool = self._estimate.separated
         #: Whether no variation, or no degree of freedom, is left to test a candidate with.
@@ -231,19 +156,3 @@ def _relative(weights: ArrayLike, n: int) -> Floats | None:
         )
     values = np.maximum(values / values.max(), 1e-100)
     return None if values.min() == 1 else values / values.mean()
-
-
-def _membership(clusters: ArrayLike, n: int) -> sparse.csr_array:
-    """The clusters × rows indicator matrix."""
-    codes = np.asarray(clusters)
-    if codes.shape != (n,):
-        raise StreamselError(
-            f"There are {n} rows but {codes.size} cluster labels. Give one for each row."
-        )
-    distinct, codes = np.unique(codes, return_inverse=True)
-    if len(distinct) < 2:
-        raise StreamselError(
-            "All rows are in one cluster, so nothing can be tested. "
-            "Give a cluster column that tells independent groups of rows apart."
-        )
-    return sparse.csr_array((np.ones(n), (codes, np.arange(n))), shape=(len(distinct), n))

@@ -12,7 +12,6 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from streamsel.blocks.jit import kernel
 from streamsel.inference.basis import weighted
 from streamsel.inference.channel import Channel
 from streamsel.inference.family import Floats
@@ -22,6 +21,7 @@ from streamsel.inference.tails import (
     log_student_tail,
     squared_deviate,
 )
+from streamsel.kernels.jit import kernel
 
 Positions = NDArray[np.integer]
 

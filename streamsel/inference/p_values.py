@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from streamsel.errors import StreamselError, warn
+from streamsel.inference.dependence.description import Dependence
 from streamsel.inference.family import Family, Floats
 from streamsel.inference.fit import WorkingFit
 from streamsel.inference.target import Mask, encode_target, present
@@ -43,7 +44,7 @@ def p_values(
         target.y,
         target.family,
         weights=None if weights is None else _weights(weights, kept),
-        clusters=None if cluster is None else _clusters(cluster, kept),
+        dependence=Dependence(None if cluster is None else _clusters(cluster, kept)),
     )
     if given is not None:
         fit.extend(_columns(_matrix(given, "given", len(kept)), slice(0, None), kept, "given"))
@@ -53,7 +54,7 @@ def p_values(
     width = max(_CHUNK_ENTRIES // len(kept), 8)
     for start in range(0, len(log_p), width):
         part = slice(start, start + width)
-        log_p[part] = fit.log_p(_columns(matrix, part, kept, "candidates"))
+        log_p[part] = fit.tester.log_p(_columns(matrix, part, kept, "candidates"))
     return np.exp(log_p)
 
 

@@ -13,9 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import log_ndtr
 
-from streamsel.blocks.jit import kernel
 from streamsel.inference.family import Floats
 from streamsel.inference.tails import LOG_2, log_bennett_bound
+from streamsel.kernels.jit import kernel
 
 # Bins on each side of zero. They are even in √|x|, so an outlier does not flatten the rest.
 _BINS = 12

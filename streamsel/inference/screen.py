@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy import special
 
-from streamsel.blocks.block import Probes, aligned_lanes
-from streamsel.blocks.dense import VECTORS, DenseColumns, Vectors
-from streamsel.blocks.intrinsics import LANES
-from streamsel.blocks.sparse import SparseColumns
-from streamsel.frame import Floats
+from streamsel.data.frame import Floats
 from streamsel.inference.basis import weighted
+from streamsel.kernels.block import Probes, aligned_lanes
+from streamsel.kernels.dense import VECTORS, DenseColumns, Vectors
+from streamsel.kernels.intrinsics import LANES
+from streamsel.kernels.sparse import SparseColumns
 
 if TYPE_CHECKING:
-    from streamsel.inference.fit import Channel
+    from streamsel.inference.channel import Channel
 
 _MIXTURES = VECTORS - 2
 #: A column is in doubt above this R² on the model: as estimated, and as known to float32.

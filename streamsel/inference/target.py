@@ -9,8 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from streamsel.data.frame import as_numbers
+from streamsel.data.schema import kind_of
 from streamsel.errors import StreamselError, log, unknown, warn
-from streamsel.frame import as_numbers
 from streamsel.inference.family import (
     Binomial,
     Family,
@@ -20,7 +21,6 @@ from streamsel.inference.family import (
     has_classes,
     register_family,
 )
-from streamsel.schema import kind_of
 
 __all__ = ["Target", "arrow_column", "encode_target", "present", "recode_target"]
 

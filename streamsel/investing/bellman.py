@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamsel.blocks.jit import kernel
 from streamsel.errors import StreamselError
 from streamsel.investing.accounting import Floats
 from streamsel.investing.chain import ORACLE, Chain
@@ -24,6 +23,7 @@ from streamsel.investing.testimator import (
     testimator_risk,
     threshold,
 )
+from streamsel.kernels.jit import kernel
 
 Array = NDArray[Any]
 _MOST_CELLS = 1 << 27

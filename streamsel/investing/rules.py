@@ -176,7 +176,7 @@ def _bids(wealth: float, divisors: Floats, odds: bool, as_cost: bool) -> Floats:
 
 @cache
 def _compiled_bids() -> Callable[[float, Floats, bool, bool], Floats]:
-    from streamsel.blocks.jit import kernel
+    from streamsel.kernels.jit import kernel
 
     return kernel(_bids)
 

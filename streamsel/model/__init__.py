@@ -1,7 +1,1 @@
-"""The frozen result of a selection."""
-
-from streamsel.model.model import Model
-from streamsel.model.saving import load
-from streamsel.model.terms import Term
-
-__all__ = ["Model", "Term", "load"]
+"""The frozen result of a selection, and its file."""

@@ -2,57 +2,44 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from streamsel.blocks.block import Indices
-from streamsel.errors import StreamselError, abridged, require, unknown, warn
-from streamsel.frame import Floats, Frame
-from streamsel.inference.family import family_named
+from streamsel.data.frame import Floats, Frame
+from streamsel.errors import StreamselError, abridged, unknown, warn
 from streamsel.inference.fit import WorkingFit
-from streamsel.inference.target import recode_target
-from streamsel.model.rows import cluster_codes, column_or_array, row_weights
+from streamsel.inference.roles import ROLES, Roles
+from streamsel.inference.sample import Sample, later_sample
+from streamsel.model.recipe import Recipe, frame_for, linear_scores, open_for
 from streamsel.model.scores import Assessment, assess
-from streamsel.model.terms import Term, coefficient, unique_names
-
-if TYPE_CHECKING:
-    from streamsel.model.model import Model
+from streamsel.model.terms import Term, coefficient
 
 
 @dataclass(frozen=True)
-class _Labelled:
-    frame: Frame
-    y: Floats
-    weights: Floats | None
-    clusters: Indices | None
+class Labelled:
+    """A model's columns on the rows of a sample."""
 
-    def design(self, model: "Model") -> Floats:
-        columns = np.empty((len(self.y), len(model.terms)), order="F")
+    frame: Frame
+    sample: Sample
+
+    def design(self, model: Recipe) -> Floats:
+        columns = np.empty((len(self.sample), len(model.terms)), order="F")
         for position, term in enumerate(model.terms):
             columns[:, position] = term.expression.evaluate(self.frame)
         return columns
 
 
-def assessment(model: "Model", data: Any, target: Any) -> Assessment:
+def assessment(model: Recipe, data: Any, target: Any) -> Assessment:
     """Scores are weighted if the data has the model's column of weights."""
-    rows = _labelled(model, data, target, model.weights, None, fitting=False)
-    return assess(model, rows.frame, rows.y, rows.weights)
+    rows = _labelled(model, data, Roles(target, weights=model.weights), fitting=False)
+    return assess(linear_scores(model, rows.frame), rows.sample)
 
 
-def refit(
-    model: "Model",
-    data: Any,
-    without: str | Iterable[str | Term],
-    target: Any,
-    weights: Any,
-    cluster: Any,
-) -> "Model":
+def refit(model: Recipe, data: Any, without: str | Iterable[str | Term], given: Roles) -> Recipe:
     model = replace(model, terms=_remaining(model, without))
-    rows = _fitting_rows(model, data, target, weights, cluster)
-    fit = WorkingFit(
-        rows.y, family_named(model.family), weights=rows.weights, clusters=rows.clusters
-    )
+    rows = fitting_rows(model, data, given)
+    fit = rows.sample.fit()
     added = fit.extend(rows.design(model))
     if not all(added):
         raise StreamselError(
@@ -68,7 +55,7 @@ def refit(
         replace(term, coef=coefficient(slope), std_error=coefficient(error))
         for term, slope, error in zip(model.terms, slopes, fit.std_errors(), strict=True)
     )
-    roles = filter(None, (model.target, model.key, model.weights, model.cluster))
+    roles = filter(None, (getattr(model, role) for role in ("target", "key", *ROLES)))
     return replace(
         model,
         terms=terms,
@@ -91,34 +78,7 @@ def unbounded_remark(fit: WorkingFit, names: Sequence[str]) -> str | None:
     )
 
 
-def statsmodels_fit(model: "Model", data: Any, target: Any, weights: Any, cluster: Any) -> Any:
-    """With the sandwich errors that `refit` also uses; counts get an estimated dispersion."""
-    sm, pandas = require("statsmodels.api", "statsmodels"), require("pandas", "statsmodels")
-    rows = _fitting_rows(model, data, target, weights, cluster)
-    names = unique_names(["const", *(term.name for term in model.terms)])
-    design = pandas.DataFrame(
-        np.column_stack([np.ones(len(rows.y)), rows.design(model)]), columns=names
-    )
-    y = pandas.Series(rows.y, name=model.target or "y")
-    errors: dict[str, Any] = {"cov_type": "HC1"}
-    if rows.clusters is not None:
-        errors = {"cov_type": "cluster", "cov_kwds": {"groups": rows.clusters}}
-    weights = np.ones(len(y)) if rows.weights is None else rows.weights / rows.weights.mean()
-    if model.family == "gaussian":
-        least = sm.OLS(y, design) if rows.weights is None else sm.WLS(y, design, weights=weights)
-        return least.fit(**errors)
-    if model.family in ("binomial", "poisson"):
-        family = getattr(sm.families, model.family.title())()
-        return sm.GLM(y, design, family=family, var_weights=weights).fit(**errors)
-    if model.family == "multinomial" and rows.weights is None:
-        return sm.MNLogit(y, design).fit(disp=False, maxiter=200, **errors)
-    raise StreamselError(
-        f"statsmodels has no {'weighted ' * (rows.weights is not None)}{model.family} model. "
-        "Use model.refit for standard errors, or fit model.transform(data) yourself."
-    )
-
-
-def _remaining(model: "Model", without: str | Iterable[str | Term]) -> tuple[Term, ...]:
+def _remaining(model: Recipe, without: str | Iterable[str | Term]) -> tuple[Term, ...]:
     """A term's name strikes that term; any other column's name strikes every term that reads it."""
     terms, names = model.terms, [term.name for term in model.terms]
     for item in [without] if isinstance(without, str | Term) else without:
@@ -132,47 +92,35 @@ def _remaining(model: "Model", without: str | Iterable[str | Term]) -> tuple[Ter
     return terms
 
 
-def _fitting_rows(model: "Model", data: Any, target: Any, weights: Any, cluster: Any) -> _Labelled:
+def fitting_rows(model: Recipe, data: Any, given: Roles) -> Labelled:
     """Fitting needs every role that selection had, or its standard errors would mislead."""
-    for role, given in (("weights", weights), ("cluster", cluster)):
-        if given is None and role in model.array_roles:
+    for role in model.array_roles:
+        if role not in given.given:
             raise StreamselError(
                 f"This model was selected with {role}= as an array, so it does not know the "
                 f"column. Give {role}= for these rows, as an array or a column's name."
             )
-    weights = model.weights if weights is None else weights
-    cluster = model.cluster if cluster is None else cluster
-    return _labelled(model, data, target, weights, cluster, fitting=True)
+    known = {role: getattr(model, role) for role in ROLES if role not in given.given}
+    return _labelled(model, data, replace(given, **known), fitting=True)
 
 
-def _labelled(
-    model: "Model", data: Any, target: Any, weighted_by: Any, cluster: Any, *, fitting: bool
-) -> _Labelled:
-    target = model.target if target is None else target
-    if target is None:
+def _labelled(model: Recipe, data: Any, roles: Roles, *, fitting: bool) -> Labelled:
+    if roles.target is None and model.target is None:
         raise StreamselError(
             "This model was selected on an array of targets, so it does not know their column. "
             "Give target=, as an array or a column's name."
         )
-    name = target if isinstance(target, str) else "target"
-    source = model._open(data, [r for r in (name, weighted_by, cluster) if isinstance(r, str)])
-    values = column_or_array(source, target, "target")
-    y, kept = recode_target(values, name=name, family=model.family, classes=model.classes)
-    if not kept.all():
-        warn(f"{np.count_nonzero(~kept):,} rows have a missing target {name!r} and are left out.")
-    rows = np.flatnonzero(kept)
-    weights = row_weights(
-        source, weighted_by if fitting or weighted_by in source.names else None, rows
-    )
-    if weights is not None:
-        rows, y, weights = rows[weights > 0], y[weights > 0], weights[weights > 0]
+    roles = replace(roles, target=model.target) if roles.target is None else roles
+    source = open_for(model, data, roles.names.values())
+    if not fitting and roles.weights not in source.names:
+        roles = replace(roles, weights=None)
+    sample = later_sample(roles.read(source), model.family, model.classes)
     if fitting:
-        _check_fittable(model, y, name)
-    clusters = cluster_codes(source, cluster, rows)
-    return _Labelled(model._frame(source).take(rows), y, weights, clusters)
+        _check_fittable(model, sample.y, roles.names.get("target", "target"))
+    return Labelled(frame_for(model, source).take(sample.rows), sample)
 
 
-def _check_fittable(model: "Model", y: Floats, name: str) -> None:
+def _check_fittable(model: Recipe, y: Floats, name: str) -> None:
     if len(y) < len(model.terms) + 3 or y.min() == y.max():
         raise StreamselError(
             f"{len(y):,} rows are too few to fit {len(model.terms)} terms, or {name!r} does not "

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow.compute as pc
 
-from streamsel.frame import Frame
-from streamsel.schema import ColumnSpec, Kind
+from streamsel.data.frame import Frame
+from streamsel.data.schema import ColumnSpec, Kind
 
 _SAMPLE_ROWS = 20_000
 _LEVELS = 12

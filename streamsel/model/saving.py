@@ -4,28 +4,27 @@ import math
 from dataclasses import asdict
 from typing import Any
 
+from streamsel.data.schema import Schema
+from streamsel.data.storage import Json, PathLike, read_document, write_document
+from streamsel.data.trail import Trail
 from streamsel.errors import StreamselError
-from streamsel.features.expression import Expression
+from streamsel.features.expressions.expression import Expression
 from streamsel.inference.family import family_named
-from streamsel.model.model import Model
 from streamsel.model.profiles import Profile
+from streamsel.model.recipe import Recipe
 from streamsel.model.scores import Assessment
 from streamsel.model.terms import Term
-from streamsel.schema import Schema
-from streamsel.storage import Json, PathLike, read_document, write_document
-from streamsel.trail import Trail
 
 _VERSION = 1
 _PLAIN = ("family", "classes", "target", "key", "weights", "cluster", "n_rows", "intercept")
 _LISTS = ("array_roles", "notes", "warnings")
 
 
-def save(model: Model, path: PathLike) -> None:
+def save(model: Recipe, path: PathLike) -> None:
     write_document(path, "model", _VERSION, to_json(model))
 
 
-def load(path: PathLike) -> Model:
-    """Open a model that `Model.save` wrote, in this release or an earlier one."""
+def load(path: PathLike) -> Recipe:
     _, saved = read_document(path, "model", _VERSION)
     try:
         return _from_json(saved)
@@ -35,7 +34,7 @@ def load(path: PathLike) -> Model:
         raise StreamselError(f"{path} is not a valid model file ({error!r}).") from error
 
 
-def to_json(model: Model) -> Json:
+def to_json(model: Recipe) -> Json:
     return {
         **{name: getattr(model, name) for name in _PLAIN},
         "terms": [_term_json(term) for term in model.terms],
@@ -60,10 +59,10 @@ def _term_json(term: Term) -> Json:
     }
 
 
-def _from_json(saved: Json) -> Model:
+def _from_json(saved: Json) -> Recipe:
     family_named(saved["family"])
     held = saved["holdout"]
-    return Model(
+    return Recipe(
         **{name: _frozen(saved[name]) for name in (*_PLAIN, *_LISTS)},
         terms=tuple(_term(term) for term in saved["terms"]),
         holdout=held and Assessment(**_fields(held)),

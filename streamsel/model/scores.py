@@ -1,15 +1,12 @@
 """How well a model does on labelled rows."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from streamsel.frame import Floats, Frame
-from streamsel.inference.family import Family, family_named
-
-if TYPE_CHECKING:
-    from streamsel.model.model import Model
+from streamsel.data.frame import Floats
+from streamsel.inference.family import Family
+from streamsel.inference.sample import Sample
 
 _BINS = 10
 
@@ -27,9 +24,10 @@ class Assessment:
     calibration: tuple[tuple[float, float, int], ...]
 
 
-def assess(model: "Model", frame: Frame, y: Floats, weights: Floats | None) -> Assessment:
-    family = family_named(model.family)
-    means = family.mean(model._linear(frame))
+def assess(linear: Floats, sample: Sample) -> Assessment:
+    """`linear` holds a model's linear scores on the rows of `sample`."""
+    family, y, weights = sample.family, sample.y, sample.weights
+    means = family.mean(linear)
     shares = np.full(len(y), 1 / len(y)) if weights is None else weights / weights.sum()
     predicted, observed = means[:, 0], y
     if means.shape[1] > 1:
@@ -42,7 +40,7 @@ def assess(model: "Model", frame: Frame, y: Floats, weights: Floats | None) -> A
         for rows in np.array_split(np.argsort(predicted, kind="stable"), _BINS)
         if shares[rows].any()
     )
-    scores = _scores(family, bool(model.classes), y, means, shares)
+    scores = _scores(family, bool(sample.classes), y, means, shares)
     return Assessment(len(y), scores, calibration)  # type: ignore[arg-type]
 
 

@@ -2,23 +2,20 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from streamsel.connectors.census import MISSING, NO, YES
-from streamsel.connectors.database import joining
-from streamsel.connectors.keys import Key, key_columns
-from streamsel.connectors.notation import Notation
-from streamsel.connectors.part import Joining, select
-from streamsel.connectors.query import TableName, table_parts, written_out
-from streamsel.dialect import Dialect, View, dialect_named
+from streamsel.connectors.database.keys import Key, key_columns
+from streamsel.connectors.database.part import Joining, select
+from streamsel.connectors.database.queries import joining
+from streamsel.connectors.database.query import TableName, table_parts, written_out
+from streamsel.connectors.text.census import MISSING, NO, YES
+from streamsel.connectors.text.notation import Notation
+from streamsel.data.dialect import Dialect, View, dialect_named
+from streamsel.data.schema import Schema
 from streamsel.errors import StreamselError
+from streamsel.model.recipe import Recipe
 from streamsel.model.terms import unique_names
-from streamsel.schema import Schema
-
-if TYPE_CHECKING:
-    from streamsel.model import Model
 
 #: The bounds that `Family.mean` puts on an exponent.
 _POISSON_EXPONENT, _LOWEST_EXPONENT = 300.0, -700.0
@@ -27,7 +24,7 @@ _ALIAS_BYTES = 48
 
 
 def to_sql(
-    model: "Model",
+    model: Recipe,
     table: TableName | None = None,
     *,
     dialect: str = "duckdb",
@@ -149,7 +146,7 @@ def _texts(words: set[str] | frozenset[str], dialect: Dialect) -> str:
     return ", ".join(map(dialect.literal, sorted(words)))
 
 
-def _predictors(model: "Model", values: Sequence[str], dialect: Dialect) -> list[str]:
+def _predictors(model: Recipe, values: Sequence[str], dialect: Dialect) -> list[str]:
     """The linear predictor, or one for each class."""
     coefs = np.vstack([np.ravel(c) for c in (model.intercept, *(t.coef for t in model.terms))])
     predictors = []
@@ -175,7 +172,7 @@ def _mean(family: str, predictor: str, dialect: Dialect) -> str:
 
 
 def _probabilities(
-    model: "Model", values: Sequence[str], carried: Sequence[str], rows: str, made: Joining
+    model: Recipe, values: Sequence[str], carried: Sequence[str], rows: str, made: Joining
 ) -> tuple[str, list[tuple[str, str]]]:
     """p_k = exp(η_k − max η) / Σ exp(η_j − max η), in steps so that nothing is computed twice."""
     dialect = made.dialect

@@ -2,12 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
+from streamsel.model.recipe import Recipe
 from streamsel.model.terms import Coefficient
-
-if TYPE_CHECKING:
-    from streamsel.model.model import Model
 
 ENTRY_CAVEAT = (
     "Each p-value is from the test that admitted the term, not of its final coefficient; "
@@ -16,7 +13,7 @@ ENTRY_CAVEAT = (
 _CLASSES_SHOWN = 6
 
 
-def summary(model: "Model") -> str:
+def summary(model: Recipe) -> str:
     lines = [headline(model), ""]
     if model.terms:
         lines += [*_terms(model), "", ENTRY_CAVEAT]
@@ -35,7 +32,7 @@ def summary(model: "Model") -> str:
     return "\n".join(printable(line) for line in lines)
 
 
-def headline(model: "Model") -> str:
+def headline(model: Recipe) -> str:
     what = model.target or "the target"
     if model.family == "binomial":
         what = f"P({model.target or 'target'} = {model.classes[1]})"
@@ -46,7 +43,7 @@ def headline(model: "Model") -> str:
     )
 
 
-def why_empty(model: "Model") -> str:
+def why_empty(model: Recipe) -> str:
     if model.trail.discoveries:
         return "The terms that passed were taken out again."
     if not model.trail.complete or not model.n_tested:
@@ -71,7 +68,7 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
-def _terms(model: "Model") -> list[str]:
+def _terms(model: Recipe) -> list[str]:
     many = model.family == "multinomial"
     headings = [str(label) for label in model.classes] if many else ["coef"]
     errors = not many and model.terms[0].std_error is not None

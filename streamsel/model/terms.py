@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from streamsel.features.expression import Expression
-from streamsel.frame import Floats
+from streamsel.data.frame import Floats
+from streamsel.features.expressions.expression import Expression
 
 #: A number, or for a multinomial model one number for each class.
 Coefficient = float | tuple[float, ...]

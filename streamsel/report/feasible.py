@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from streamsel.data.storage import PathLike, atomic, check_writable
 from streamsel.errors import StreamselError
-from streamsel.storage import PathLike, atomic, check_writable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from streamsel.data.storage import PathLike
+from streamsel.data.trail import Trail
 from streamsel.errors import abridged
 from streamsel.report.charts import COLOURS, GREY, Axis, Bar, Chart, Series, bars, chart
 from streamsel.report.page import number, render, write_page
 from streamsel.report.records import Effect, HeldOut, ModelRecord
-from streamsel.storage import PathLike
-from streamsel.trail import Trail
 
 _SCORES = {
     "auc": "AUC",

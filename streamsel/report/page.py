@@ -7,7 +7,7 @@ import math
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from streamsel.storage import PathLike, atomic
+from streamsel.data.storage import PathLike, atomic
 
 if TYPE_CHECKING:
     import jinja2

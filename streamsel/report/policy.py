@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from streamsel.data.storage import PathLike
 from streamsel.report.charts import Axis, Series, bars, chart
 from streamsel.report.feasible import save
 from streamsel.report.page import number, write_page
-from streamsel.storage import PathLike
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from streamsel.data.trail import Trail
 from streamsel.report.charts import Scale
-from streamsel.trail import Trail
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import pytest
 import safetensors.torch
 
 from streamsel import StreamselError, acquire
-from streamsel.storage import write_document
+from streamsel.data.storage import write_document
 from tests.acquire.clinic import clinic
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"

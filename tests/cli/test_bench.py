@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 from sklearn.metrics import r2_score, roc_auc_score
 
-from streamsel.cli import peers
+from streamsel.compare import peers
 from tests.cli.running import aiming_at, refusal, streamsel
 
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pytest
 
-from streamsel.dialect import dialect_named
+from streamsel.data.dialect import dialect_named
 from tests.connectors import postgres
 
 DIALECTS = ("sqlite", "duckdb", "postgres")

@@ -8,10 +8,11 @@ import pandas as pd
 import pytest
 
 from streamsel import connectors
-from streamsel.connectors import census, open_source
+from streamsel.connectors import open_source
+from streamsel.connectors.text import census
+from streamsel.data.frame import Frame
+from streamsel.data.schema import Schema
 from streamsel.errors import StreamselError, StreamselWarning
-from streamsel.frame import Frame
-from streamsel.schema import Schema
 from tests.connectors.saved import columns, noted, opened, save
 
 

@@ -22,10 +22,11 @@ from sklearn.datasets import dump_svmlight_file
 
 import streamsel as ss
 from streamsel import connectors
-from streamsel.connectors import body, limits, open_source
+from streamsel.connectors import limits, open_source
 from streamsel.connectors.spool import spool
-from streamsel.frame import Frame
-from streamsel.schema import Schema
+from streamsel.connectors.text import body
+from streamsel.data.frame import Frame
+from streamsel.data.schema import Schema
 
 N = 240
 KINDS = {

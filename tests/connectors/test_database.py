@@ -13,11 +13,11 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from streamsel.connectors import credentials, results
-from streamsel.connectors.database import is_database, reopen, sql
+from streamsel.connectors.database import credentials, results
+from streamsel.connectors.database.queries import is_database, reopen, sql
+from streamsel.data.frame import Frame
+from streamsel.data.schema import Schema
 from streamsel.errors import StreamselError, StreamselWarning
-from streamsel.frame import Frame
-from streamsel.schema import Schema
 from tests.connectors.postgres import PASSWORD
 
 LOANS = {

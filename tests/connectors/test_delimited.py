@@ -12,7 +12,8 @@ from contextlib import nullcontext
 import pytest
 
 from streamsel import connectors
-from streamsel.connectors import Reading, limits, open_source, unpacking
+from streamsel.connectors import Reading, limits, open_source
+from streamsel.connectors.text import unpacking
 from streamsel.errors import StreamselError, StreamselWarning
 from tests.connectors.saved import columns, noted, opened, save
 

@@ -5,9 +5,10 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from streamsel.connectors import iterator, open_source
+from streamsel.connectors import open_source
+from streamsel.connectors.tables import iterator
+from streamsel.data.schema import ColumnSpec, Schema
 from streamsel.errors import StreamselError
-from streamsel.schema import ColumnSpec, Schema
 from tests.connectors.saved import columns
 
 

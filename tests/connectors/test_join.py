@@ -9,13 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from streamsel.connectors.aggregate import aggregate
-from streamsel.connectors.database import reopen, sql
-from streamsel.connectors.join import join
-from streamsel.connectors.long import long
+from streamsel.connectors.database.aggregate import aggregate
+from streamsel.connectors.database.join import join
+from streamsel.connectors.database.long import long
+from streamsel.connectors.database.queries import reopen, sql
+from streamsel.data.schema import Schema
+from streamsel.data.source import Matrix
 from streamsel.errors import StreamselError, StreamselWarning
-from streamsel.schema import Schema
-from streamsel.source import Matrix
 
 START = dt.datetime(2024, 1, 1)
 

@@ -11,8 +11,8 @@ import pytest
 from scipy import sparse
 
 from streamsel.connectors import Reading, open_source
+from streamsel.data.source import Matrix, Numbered
 from streamsel.errors import StreamselError, StreamselWarning
-from streamsel.source import Matrix, Numbered
 from tests.connectors.saved import columns
 
 

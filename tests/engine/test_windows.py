@@ -6,7 +6,8 @@ from scipy import sparse
 from scipy.special import expit
 
 import streamsel as ss
-from streamsel.engine.windows import Window, Windows
+from streamsel.engine.drivers.windows import Window, Windows
+from streamsel.fitted import model_of
 
 ROWS = 250
 
@@ -133,7 +134,7 @@ def test_the_model_follows_the_new_concept_and_can_be_saved(rng, tmp_path):
     windows = Windows(0.05)
     feed(windows, rng, {0: 1}, 5)
     feed(windows, rng, {1: -2}, 6)
-    windows.model().save(tmp_path / "model.json")
+    model_of(windows.model()).save(tmp_path / "model.json")
     model = ss.load(tmp_path / "model.json")
     assert {term.name: term.coef for term in model.terms} == {"1": pytest.approx(-2, abs=0.1)}
     assert model.predict({"1": [1.0, None]}) == pytest.approx([-2, 0], abs=0.15)

@@ -7,15 +7,15 @@ import pyarrow as pa
 import pytest
 
 import streamsel as ss
-from streamsel.blocks.block import Probes, statistics
-from streamsel.features.atoms import Shape, atoms_of
-from streamsel.features.composites import Product
-from streamsel.features.generator import Inputs
-from streamsel.features.levels import Level, rare_group
-from streamsel.features.transforms import Hinge, Log
-from streamsel.features.unary import Levels
-from streamsel.features.variables import Column, time_part
-from streamsel.frame import Frame
+from streamsel.data.frame import Frame
+from streamsel.features.expressions.composites import Product
+from streamsel.features.expressions.levels import Level, rare_group
+from streamsel.features.expressions.transforms import Hinge, Log
+from streamsel.features.expressions.variables import Column, time_part
+from streamsel.features.generators.atoms import Shape, atoms_of
+from streamsel.features.generators.generator import Inputs
+from streamsel.features.generators.unary import Levels
+from streamsel.kernels.block import Probes, statistics
 from tests.tables import mixed
 
 G = ss.generators

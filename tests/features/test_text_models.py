@@ -7,10 +7,10 @@ import pytest
 from scipy import sparse
 
 import streamsel as ss
-from streamsel.features import tokenizers
-from streamsel.features.components import Component, singular_vectors
-from streamsel.features.generator import Inputs
-from streamsel.frame import Frame
+from streamsel.data.frame import Frame
+from streamsel.features.generators.generator import Inputs
+from streamsel.features.text import tokenizers
+from streamsel.features.text.components import Component, singular_vectors
 from streamsel.generators import Components, Words, defaults, register_tokenizer
 from tests.tables import topics
 

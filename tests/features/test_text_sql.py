@@ -3,11 +3,11 @@ import pyarrow as pa
 import pytest
 
 import streamsel as ss
-from streamsel.dialect import dialect_named
-from streamsel.features.generator import Inputs
-from streamsel.features.phrases import Phrase
-from streamsel.features.tokenizers import Tokenizer
-from streamsel.frame import Frame
+from streamsel.data.dialect import dialect_named
+from streamsel.data.frame import Frame
+from streamsel.features.generators.generator import Inputs
+from streamsel.features.text.phrases import Phrase
+from streamsel.features.text.tokenizers import Tokenizer
 from streamsel.generators import Words
 from tests.connectors.databases import database
 from tests.features.test_text_models import corpus, names, select, topics

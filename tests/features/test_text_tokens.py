@@ -6,12 +6,12 @@ import pyarrow as pa
 import pytest
 
 from streamsel import StreamselError
+from streamsel.data.frame import Frame
 from streamsel.features.catalogue import generators_for
-from streamsel.features.generator import Inputs
-from streamsel.features.phrases import Fragment, Phrase
-from streamsel.features.tokenizers import Tokenizer, written
-from streamsel.features.tokens import Tokens
-from streamsel.frame import Frame
+from streamsel.features.generators.generator import Inputs
+from streamsel.features.text.phrases import Fragment, Phrase
+from streamsel.features.text.tokenizers import Tokenizer, written
+from streamsel.features.text.tokens import Tokens
 from streamsel.generators import Components, Cooccurrences, Phrases, Words, register_tokenizer
 
 

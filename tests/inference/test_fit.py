@@ -6,6 +6,7 @@ import statsmodels.api as sm
 from scipy import stats
 
 from streamsel.errors import StreamselError
+from streamsel.inference.dependence.description import Dependence
 from streamsel.inference.family import Family, family_named
 from streamsel.inference.fit import WorkingFit
 
@@ -65,7 +66,7 @@ def test_repeating_rows_within_clusters_gives_pruning_no_more_evidence(family):
     rows = np.repeat(np.arange(N), 20)
     once = fit_of(family, x[:, :5], y).wald_log_p()
     ignored = fit_of(family, x[rows, :5], y[rows]).wald_log_p()
-    clustered = fit_of(family, x[rows, :5], y[rows], clusters=rows).wald_log_p()
+    clustered = fit_of(family, x[rows, :5], y[rows], dependence=Dependence(rows)).wald_log_p()
     assert (ignored[:3] < 10 * once[:3]).all()
     assert (clustered[:3] < np.log(1e-3)).all()
     assert (clustered[:3] > 2 * once[:3]).all()
@@ -80,7 +81,7 @@ def test_standard_errors_match_the_sandwich_of_statsmodels(family):
     np.testing.assert_allclose(fit_of(family, x[:, :4], y).std_errors()[:, 0], plain, rtol=1e-4)
     groups = np.arange(N) % 40
     clustered = model.fit(cov_type="cluster", cov_kwds={"groups": groups}).bse[1:]
-    errors = fit_of(family, x[:, :4], y, clusters=groups).std_errors()[:, 0]
+    errors = fit_of(family, x[:, :4], y, dependence=Dependence(groups)).std_errors()[:, 0]
     np.testing.assert_allclose(errors, clustered, rtol=1e-4)
 
 
@@ -125,7 +126,9 @@ def test_classical_is_the_score_test(family):
         np.ravel(oracle.score_test(exog_extra=x[:, [j]])[0])[0] * oracle.scale / dispersion
         for j in range(2, 8)
     ]
-    np.testing.assert_allclose(fit_of(family, x[:, :2], y).classical(x[:, 2:]), expected, rtol=3e-3)
+    np.testing.assert_allclose(
+        fit_of(family, x[:, :2], y).tester.classical(x[:, 2:]), expected, rtol=3e-3
+    )
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -141,7 +144,9 @@ def test_channels_keep_their_contract(family):
         np.testing.assert_allclose(basis.T * channel.weight @ swept, 0, atol=1e-9)
         variance = channel.dispersion * channel.weight @ swept**2
         statistics.append((channel.residual @ x[:, 3:]) ** 2 / variance)
-    np.testing.assert_allclose(fit.classical(x[:, 3:]), np.max(statistics, axis=0), rtol=1e-7)
+    np.testing.assert_allclose(
+        fit.tester.classical(x[:, 3:]), np.max(statistics, axis=0), rtol=1e-7
+    )
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -154,7 +159,7 @@ def test_adding_and_removing_reach_the_same_fit_as_starting_afresh(family):
         fit.remove(position)
     fresh = fit_of(family, x[:, :3], y)
     np.testing.assert_allclose(stacked(fit), stacked(fresh), atol=1e-5)
-    np.testing.assert_allclose(fit.log_p(x), fresh.log_p(x), atol=0.01)
+    np.testing.assert_allclose(fit.tester.log_p(x), fresh.tester.log_p(x), atol=0.01)
     for _ in range(3):
         fit.remove(0)
     assert fit.deviance == pytest.approx(WorkingFit(y, family_named(family)).deviance)
@@ -175,8 +180,8 @@ def test_columns_in_the_span_are_refused_and_score_nothing(family):
     useless = np.column_stack(
         [x[:, 0] - 2 * x[:, 2], 1e12 + x[:, 1], np.zeros(N), np.full(N, 0.1), jitter]
     )
-    assert not fit.classical(useless).any()
-    assert not fit.log_p(useless).any()
+    assert not fit.tester.classical(useless).any()
+    assert not fit.tester.log_p(useless).any()
     assert not any(fit.extend(useless))
     assert fit.size == 3
 
@@ -198,8 +203,10 @@ def test_results_ignore_scale_layout_and_company(family):
 @pytest.mark.parametrize("unit", [1e-100, 1e100])
 def test_results_ignore_the_unit_of_the_target(family, unit):
     x, y = sample(family)
-    expected = fit_of(family, x[:, :2], y).log_p(x)
-    np.testing.assert_allclose(fit_of(family, x[:, :2], y * unit).log_p(x), expected, atol=0.01)
+    expected = fit_of(family, x[:, :2], y).tester.log_p(x)
+    np.testing.assert_allclose(
+        fit_of(family, x[:, :2], y * unit).tester.log_p(x), expected, atol=0.01
+    )
 
 
 def test_a_nearly_collinear_candidate_is_found():
@@ -207,8 +214,8 @@ def test_a_nearly_collinear_candidate_is_found():
     x, hidden, noise = rng.standard_normal((3, N))
     fit = fit_of("gaussian", x[:, None], x + hidden + noise)
     z = (x + 1e-5 * hidden)[:, None]
-    assert fit.classical(z) == pytest.approx(fit.classical(hidden[:, None]), rel=1e-6)
-    assert fit.log_p(z)[0] < -100
+    assert fit.tester.classical(z) == pytest.approx(fit.tester.classical(hidden[:, None]), rel=1e-6)
+    assert fit.tester.log_p(z)[0] < -100
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -216,8 +223,8 @@ def test_honest_is_never_below_classical(family):
     x, y = sample(family)
     fit = fit_of(family, x[:, :1], y)
     z = np.column_stack([x, np.exp(x / 4), x > 7, y])
-    classical = np.log(2 * len(fit.channels)) + stats.norm.logsf(np.sqrt(fit.classical(z)))
-    for log_p in (fit.log_p(z), fit.log_p(z, given=x[:, 1])):
+    classical = np.log(2 * len(fit.channels)) + stats.norm.logsf(np.sqrt(fit.tester.classical(z)))
+    for log_p in (fit.tester.log_p(z), fit.tester.log_p(z, given=x[:, 1])):
         assert (log_p >= np.minimum(classical, 0) - 1e-6).all()
         assert np.isfinite(log_p).all()
 
@@ -228,8 +235,8 @@ def test_given_takes_away_what_a_product_owes_to_one_factor(family):
     fit = WorkingFit(y, family_named(family))
     noise = np.random.default_rng(5).standard_normal(3000)
     z = np.column_stack([x[:, 0] * (5 + noise), x[:, 0], x[:, 0] + x[:, 2]])
-    assert (fit.log_p(z) < -20).all()
-    product, itself, more = fit.log_p(z, given=x[:, 0])
+    assert (fit.tester.log_p(z) < -20).all()
+    product, itself, more = fit.tester.log_p(z, given=x[:, 0])
     assert product > np.log(0.01)
     assert itself == 0
     assert more < -10
@@ -238,9 +245,9 @@ def test_given_takes_away_what_a_product_owes_to_one_factor(family):
 def test_given_is_exact_for_least_squares():
     x, y = sample("gaussian")
     fit = fit_of("gaussian", x[:, :1], y)
-    floor = np.log(2) + stats.norm.logsf(np.sqrt(fit.classical(x)))
-    expected = np.maximum(fit_of("gaussian", x[:, :2], y).log_p(x), floor)
-    np.testing.assert_allclose(fit.log_p(x, given=x[:, 1]), expected, atol=1e-8)
+    floor = np.log(2) + stats.norm.logsf(np.sqrt(fit.tester.classical(x)))
+    expected = np.maximum(fit_of("gaussian", x[:, :2], y).tester.log_p(x), floor)
+    np.testing.assert_allclose(fit.tester.log_p(x, given=x[:, 1]), expected, atol=1e-8)
 
 
 @pytest.mark.parametrize("n", [30, 600, 20_000])
@@ -250,7 +257,7 @@ def test_separation_gives_a_finite_model_that_keeps_its_term(family, n):
     y = np.digitize(x[:, 0], [0.0] if family == "binomial" else [-0.5, 0.5])
     fit = WorkingFit(y, family_named(family))
     assert not fit.separated
-    assert fit.log_p(x)[0] < np.log(1e-3)
+    assert fit.tester.log_p(x)[0] < np.log(1e-3)
     fit.add(x[:, 0])
     assert fit.separated
     assert fit.saturated
@@ -311,7 +318,7 @@ def test_an_exact_fit_is_saturated_and_knows_its_redundant_term(family):
     fit = fit_of(family, x[:, :2], family_named(family).mean(1 + x[:, 1] / 3))
     assert fit.saturated
     assert not fit.separated
-    assert not fit.log_p(x).any()
+    assert not fit.tester.log_p(x).any()
     redundant, needed = fit.wald_log_p()
     assert redundant > np.log(1e-3)
     assert needed < -100
@@ -331,14 +338,16 @@ def test_a_class_with_one_member_is_fitted():
     shares = fit.family.mean(intercept + x[:, :2] @ slopes).mean(axis=0)
     np.testing.assert_allclose(shares, np.bincount(y.astype(int)) / N, atol=1e-5)
     own_row = (np.arange(N) == 0)[:, None].astype(float)
-    assert fit.log_p(own_row)[0] > np.log(1e-3)
+    assert fit.tester.log_p(own_row)[0] > np.log(1e-3)
 
 
 def test_copies_of_rows_in_clusters_add_no_evidence():
     x, y = sample("gaussian", n=150)
-    once = WorkingFit(y, family_named("gaussian")).log_p(x)
+    once = WorkingFit(y, family_named("gaussian")).tester.log_p(x)
     rows = np.arange(150).repeat(6)
-    copied = WorkingFit(y[rows], family_named("gaussian"), clusters=rows).log_p(x[rows])
+    copied = WorkingFit(
+        y[rows], family_named("gaussian"), dependence=Dependence(rows)
+    ).tester.log_p(x[rows])
     assert (copied >= 1.25 * once - 0.1).all()
     assert copied[0] < np.log(1e-4)
 
@@ -371,7 +380,7 @@ def test_a_users_family_with_its_own_link_matches_statsmodels():
     oracle = sm.GLM(y, sm.add_constant(x[:, :2]), sm.families.Gamma(sm.families.links.Log())).fit()
     np.testing.assert_allclose(stacked(fit)[:, 0], oracle.params, rtol=1e-4)
     assert fit.channels[0].dispersion == pytest.approx(oracle.scale, rel=1e-3)
-    assert (fit.log_p(x[:, 2:]) < np.log(1e-4)).tolist() == [True] + [False] * 5
+    assert (fit.tester.log_p(x[:, 2:]) < np.log(1e-4)).tolist() == [True] + [False] * 5
 
 
 @pytest.mark.parametrize(

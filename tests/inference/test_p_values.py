@@ -95,7 +95,7 @@ def test_a_level_spares_work_without_changing_who_passes_it(family):
     cuts = {"binomial": [0.9], "multinomial": [0.5, 0.9]}.get(family)
     y = y if cuts is None else np.digitize(y, np.quantile(y, cuts))
     fit = WorkingFit(y, family_named(family))
-    exact, spared = fit.log_p(candidates), fit.log_p(candidates, level=1e-3)
+    exact, spared = fit.tester.log_p(candidates), fit.tester.log_p(candidates, level=1e-3)
     passing = exact <= np.log(1e-3)
     assert passing.any() and (spared < exact).any()
     np.testing.assert_array_equal(spared <= np.log(1e-3), passing)

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from streamsel.blocks.block import statistics
-from streamsel.blocks.dense import DenseColumns
 from streamsel.inference.family import family_named
 from streamsel.inference.fit import WorkingFit
 from streamsel.inference.screen import ColumnScreen, probe_noise, probes_for
+from streamsel.kernels.block import statistics
+from streamsel.kernels.dense import DenseColumns
 
 
 @pytest.fixture(params=["gaussian", "binomial"])
@@ -26,7 +26,7 @@ def case(request):
 def test_a_nearly_collinear_column_is_not_hidden(case):
     fit, Z, rng = case
     screen = ColumnScreen.of(fit.channels[0], rng, exact=False)
-    scores, exact = screen.scores(DenseColumns(Z), lambda at: False)[0], fit.classical(Z)
+    scores, exact = screen.scores(DenseColumns(Z), lambda at: False)[0], fit.tester.classical(Z)
     assert exact[:10].min() > 15
     np.testing.assert_allclose(scores[:10], exact[:10], rtol=1e-3)
     np.testing.assert_allclose(scores, exact, rtol=0.05, atol=1e-4)
@@ -37,5 +37,5 @@ def test_probes_estimate_the_variance_whatever_the_collinearity(case):
     Z = Z[:, :40] - Z[:, :40].mean(axis=0)
     Z[:, :10] += 0.05 * rng.standard_normal((2000, 10))
     lanes = [probes_for(fit.channels[0], probe_noise(2000, rng)).lanes for _ in range(20)]
-    ratio = np.mean([fit.classical(Z) / statistics(Z.T @ lane) for lane in lanes], axis=0)
+    ratio = np.mean([fit.tester.classical(Z) / statistics(Z.T @ lane) for lane in lanes], axis=0)
     np.testing.assert_allclose(ratio, 1, atol=0.3)

@@ -6,7 +6,7 @@ import pytest
 from sklearn import metrics
 
 import streamsel as ss
-from streamsel.storage import seal
+from streamsel.data.storage import seal
 from tests.tables import linear, mixed, names, replaced
 
 FAMILIES = ["gaussian", "binomial", "poisson", "multinomial"]

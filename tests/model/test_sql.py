@@ -11,13 +11,12 @@ import pytest
 
 import streamsel as ss
 from streamsel import connectors
-from streamsel.features import expression
-from streamsel.features.composites import Centred, Difference, Product, Ratio
-from streamsel.features.expression import Expression, Not
-from streamsel.features.levels import Level, Missing, Rare
-from streamsel.features.phrases import Fragment, Phrase
-from streamsel.features.tokenizers import PORTABLE, Tokenizer
-from streamsel.features.transforms import (
+from streamsel.data.frame import Frame
+from streamsel.features.expressions import expression
+from streamsel.features.expressions.composites import Centred, Difference, Product, Ratio
+from streamsel.features.expressions.expression import Expression, Not
+from streamsel.features.expressions.levels import Level, Missing, Rare
+from streamsel.features.expressions.transforms import (
     Clipped,
     Comparison,
     Cycle,
@@ -27,9 +26,10 @@ from streamsel.features.transforms import (
     Root,
     Square,
 )
-from streamsel.features.variables import TIME_PARTS, Column, TimePart
-from streamsel.frame import Frame
-from streamsel.model import Term
+from streamsel.features.expressions.variables import TIME_PARTS, Column, TimePart
+from streamsel.features.text.phrases import Fragment, Phrase
+from streamsel.features.text.tokenizers import PORTABLE, Tokenizer
+from streamsel.model.terms import Term
 from tests.connectors.databases import database, make_database
 
 __all__ = ["database", "make_database"]

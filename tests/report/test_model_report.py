@@ -9,8 +9,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import streamsel as ss
-from streamsel.model.effects import effects
 from streamsel.report.charts import Axis, Series, bars, chart
+from streamsel.report.effects import effects
 from streamsel.report.model_page import chance
 from streamsel.report.page import number
 

@@ -1,0 +1,138 @@
+"""Tables of (key, feature, value) rows, as sparse columns."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamsel.connectors.database import keys
+from streamsel.connectors.database.drivers import Session
+from streamsel.connectors.database.join import Joined, alone
+from streamsel.connectors.database.part import Joining, Part, Recipes, Request, numbered, select
+from streamsel.connectors.database.query import Parameters, Query, TableName
+from streamsel.connectors.database.rows import check_columns
+from streamsel.connectors.limits import check_width
+from streamsel.data.dialect import Dialect
+from streamsel.data.frame import as_labels, as_numbers
+from streamsel.data.source import Matrix
+from streamsel.data.storage import Json
+from streamsel.errors import StreamselError
+
+#: Up to this many features are named in the query; more are picked out of all the rows.
+_NAMED_FEATURES = 2000
+
+
+def long(
+    url: Any,
+    query: str | None = None,
+    *,
+    table: TableName | None = None,
+    key: keys.Key,
+    feature: str = "feature",
+    value: str | None = "value",
+    name: str | None = None,
+    parameters: Parameters | None = None,
+) -> Joined:
+    """One sparse column for each value of the column `feature`, usually for a `join`.
+
+    A pair of key and feature that has no row is 0, and one whose value is null is missing.
+    With `value=None`, a pair that has a row is 1. With `name`, columns are "name.feature".
+    """
+    part = Long(Query.given(query, table, parameters), keys.key_columns(key), feature, value, name)
+    return alone(part, Session(url))
+
+
+@dataclass(frozen=True)
+class Long(Part):
+    kind = "long"
+    sparse = True
+
+    feature: str
+    value: str | None
+    name: str | None
+
+    def recipes(self, session: Session) -> Recipes:
+        wanted = [*self.key, self.feature, *filter(None, [self.value])]
+        check_columns(wanted, session.names(self.query), self.query.title)
+        dialect = session.dialect
+        rows = self.query.relation(dialect)
+        listing = f"SELECT DISTINCT {dialect.label(self.feature)} AS feature FROM {rows} AS q"
+        found = session.run(listing, self.query.title).read(["feature"], {"feature": "category"})
+        check_width(len(found), self.query.title)
+        features = sorted(filter(None, found.column(0).to_pylist()))
+        return {self.would_name({"feature": one}): {"feature": one} for one in features}
+
+    def would_name(self, recipe: Json) -> str:
+        return f"{self.name}.{recipe['feature']}" if self.name else str(recipe["feature"])
+
+    def fetch(self, recipes: Recipes, request: Request) -> Iterator[Matrix]:
+        from scipy import sparse
+
+        dialect, title = request.session.dialect, self.query.title
+        features = [recipe["feature"] for recipe in recipes.values()]
+        named = numbered("k", list(map(dialect.identifier, self.key)))
+        value = dialect.identifier(self.value) if self.value else "1"
+        result = request.session.run(
+            f"SELECT {', '.join(named)}, {dialect.label(self.feature)} AS feature, {value} AS v "
+            f"FROM {self.query.relation(dialect)} AS q {self._only(features, dialect)}",
+            title,
+        )
+        ours = request.first.read(self.key)
+        aliases = [f"k{i}" for i in range(1, len(self.key) + 1)]
+        theirs = result.read(aliases, keys.kinds_like(ours.rename_columns(aliases)))
+        theirs = theirs.rename_columns(self.key)
+        labels = as_labels(result.read(["feature"], {"feature": "category"})[0], self.feature)
+        values = as_numbers(result.read(["v"], {"v": "number"})[0], self.value or "")
+        our_codes, codes = keys.shared_codes(ours, theirs, title)
+        positions = pc.index_in(labels, pa.array(features, labels.type)).fill_null(-1).to_numpy()
+        rows = np.flatnonzero((codes >= 0) & (positions >= 0))
+        pairs = codes[rows] * len(features) + positions[rows]
+        distinct = rows[np.unique(pairs, return_index=True)[1]]
+        if self.value and len(distinct) < len(rows):
+            row = int(np.setdiff1d(rows, distinct)[0])
+            raise StreamselError(
+                f"{len(rows) - len(distinct):,} rows of {title} repeat a key and feature, such as "
+                f"{keys.shown(theirs, row)}, {self.feature} = {labels[row]}. Keep one row for "
+                "each pair, or summarise them with connectors.aggregate and by=."
+            )
+        # The last row is empty, and is what the null key, -1, picks.
+        shape = (max(our_codes.max(initial=0), codes.max(initial=0)) + 2, len(features))
+        entries = (values[distinct], (codes[distinct], positions[distinct]))
+        by_key = sparse.csr_matrix(entries, shape=shape)
+        self.report_sparse(int(np.isin(our_codes, codes[distinct]).sum()), request)
+        if request.report and (spare := int((~np.isin(codes[rows], our_codes)).sum())):
+            request.notes.append(f"{spare:,} rows of {title} match no row.")
+        yield Matrix(list(recipes), by_key[our_codes].tocsc())
+
+    def write(self, recipes: Recipes, joining: Joining) -> None:
+        dialect = joining.dialect
+        features = [recipe["feature"] for recipe in recipes.values()]
+        value = dialect.number(self.value) if self.value else dialect.literal(1)
+        key = numbered("k", joining.key(self.key, "q"))
+        entries = joining.table(
+            "entries",
+            select([*key, f"{dialect.label(self.feature)} AS feature", f"{value} AS v"]),
+            f"FROM {self.query.relation(dialect)} AS q",
+            self._only(features, dialect),
+            materialized=True,
+        )
+        aliases = [f"k{i}" for i in range(1, len(key) + 1)]
+        filters = [f"FILTER (WHERE feature = {dialect.literal(one)})" for one in features]
+        cells = [f"CASE count(*) {only} WHEN 0 THEN 0 ELSE max(v) {only} END" for only in filters]
+        table = joining.table(
+            "long",
+            select([*aliases, *numbered("v", cells)]),
+            f"FROM {entries} GROUP BY {', '.join(aliases)}",
+        )
+        joining.join(table, joining.key(self.key, "f"))
+        for i, name in enumerate(recipes, 1):
+            joining.columns[name] = f"(CASE WHEN {table}.k1 IS NULL THEN 0 ELSE {table}.v{i} END)"
+
+    def _only(self, features: list[str], dialect: Dialect) -> str:
+        if len(features) > _NAMED_FEATURES:
+            return ""
+        named = ", ".join(map(dialect.literal, features))
+        return f"WHERE {dialect.label(self.feature)} IN ({named})"

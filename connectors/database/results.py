@@ -1,0 +1,204 @@
+"""The rows of a query, kept on disk, with each column settled to one plain Arrow type."""
+
+import datetime as dt
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from decimal import Decimal
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamsel.connectors.spool import spool
+from streamsel.data.frame import as_labels, as_numbers
+from streamsel.data.schema import Kind, kind_of
+from streamsel.errors import warn
+
+_CELLS_PER_BATCH = 500_000
+#: The forms of a time that SQLite's own functions read.
+_DATE = r"^\d{4}-\d\d-\d\d"
+_CLOCK = r"[ T]\d\d:\d\d(:\d\d(\.\d+)?)?"
+_ZONE = r"(Z|[+-]\d\d:\d\d)"
+_NUMBER = r"^\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*$"
+#: Microseconds since 1970 at the start of the years 1 and 10000.
+_FINITE_TIMES = (-62_135_596_800e6, 253_402_300_800e6)
+
+
+class Result:
+    """With `loose`, the database has no column types, so they are judged from all the values."""
+
+    def __init__(self, batches: Iterable[pa.RecordBatch], *, loose: bool) -> None:
+        self._loose = loose
+        self.notes: list[str] = []
+        # Positions stand for names, which may repeat or look like something else to a store.
+        self._positions: dict[str, str] = {}
+        plain = map(self._plain_batch, batches)
+        self._runs = [spool(run, schema) for schema, run in groupby(plain, lambda b: b.schema)]
+        self.n_rows = sum(run.n_rows for run in self._runs)
+
+    def read(self, names: Sequence[str], kinds: Mapping[str, Kind] | None = None) -> pa.Table:
+        """The named columns. `kinds` says what some of them were in training."""
+        tables = [run.read([self._positions[name] for name in names]) for run in self._runs]
+        columns = {}
+        for position, name in enumerate(names):
+            pieces = [table.column(position) for table in tables]
+            columns[name] = self._settled(name, pieces, (kinds or {}).get(name))
+        return pa.table(columns)
+
+    def _plain_batch(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        self._positions = {name: str(at) for at, name in enumerate(batch.schema.names)}
+        columns = list(map(_plain, batch.columns, batch.schema))
+        return pa.record_batch(columns, names=[str(at) for at in range(len(columns))])
+
+    def _settled(self, name: str, pieces: list[Any], kind: Kind | None) -> Any:
+        types = {piece.type for piece in pieces} - {pa.null()}
+        if len(types) > 1 and all(kind_of(one) == "number" for one in types):
+            return pa.chunked_array(
+                [pa.array(as_numbers(p, name), from_pandas=True) for p in pieces]
+            )
+        if mixed := len(types) > 1:
+            pieces = [_as_text(piece, name) for piece in pieces]
+            types = {pa.string()}
+        settled = types.pop() if types else pa.float64()
+        column = pa.chunked_array([c for p in pieces for c in p.cast(settled).chunks], settled)
+        if self._loose and settled == pa.string() and kind in (None, "number", "time"):
+            return self._typed_text(name, column, kind, mixed)
+        return column
+
+    def _typed_text(self, name: str, column: Any, kind: Kind | None, mixed: bool) -> Any:
+        filled = pc.if_else(pc.equal(column, ""), None, column)
+        if filled.null_count == len(filled):
+            return filled if kind else column
+        if (times := _times(filled)) is not None:
+            return times
+        numeric = pc.match_substring_regex(filled, _NUMBER)
+        share = pc.mean(numeric.cast(pa.int8())).as_py()
+        if share == 1 and (kind == "number" or mixed):
+            return pc.utf8_trim_whitespace(filled).cast(pa.float64())
+        if kind is None and share > 0.9 and pc.count_distinct(filled).as_py() > 20:
+            if share == 1:
+                self.notes.append(
+                    f"Column {name!r} holds numbers stored as text, and is read as labels. "
+                    "If they are quantities, CAST it to REAL in the query."
+                )
+            else:
+                stray = filled[pc.index(numeric, False).as_py()].as_py()
+                warn(
+                    f"Column {name!r} holds numbers but also {stray[:40]!r}, so it is read as "
+                    "labels. To read numbers, turn such values into NULL in the query."
+                )
+        return column
+
+
+def batches_of_rows(cursor: Any) -> Iterator[pa.RecordBatch]:
+    """A DB-API cursor's rows. A column's type may change from one batch to the next."""
+    names = [column[0] for column in cursor.description]
+    types = [pa.null()] * len(names)
+    yield pa.record_batch([pa.nulls(0)] * len(names), names=names)
+    while rows := cursor.fetchmany(max(1, _CELLS_PER_BATCH // len(names))):
+        if isinstance(rows[0], Mapping):
+            rows = [[row[name] for name in names] for row in rows]
+        arrays = list(map(_array, zip(*rows, strict=True), types))
+        types = [array.type for array in arrays]
+        yield pa.record_batch(arrays, names=names)
+
+
+def _array(values: Sequence[Any], earlier: pa.DataType) -> pa.Array:
+    """The values, in the type of the batch before where that loses nothing."""
+    kinds = set(map(type, values)) - {type(None)}
+    if not kinds:
+        return pa.nulls(len(values), earlier)
+    if kinds == {int} and earlier != pa.float64():
+        with suppress(OverflowError):
+            return pa.array(values, pa.int64())
+    if kinds == {float}:
+        return pa.array(values, pa.float64())
+    numbers = {int, float, Decimal}
+    if kinds & numbers and kinds <= numbers | {str}:
+        # A text among numbers is most often an empty cell that was imported as ''.
+        with suppress(ValueError):
+            floats = [None if v is None or v == "" else float(v) for v in values]
+            return pa.array(floats, pa.float64())
+    elif len(kinds) == 1 and kinds <= {
+        bool,
+        str,
+        bytes,
+        dt.date,
+        dt.datetime,
+        dt.time,
+        dt.timedelta,
+    }:
+        return pa.array(values)
+    return pa.array([None if v is None else _label(v) for v in values], pa.string())
+
+
+def _label(value: Any) -> str:
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def _as_text(column: Any, name: str) -> Any:
+    if kind_of(column.type) is None:
+        return pa.chunked_array([_array([repr(v) for v in column.to_pylist()], pa.string())])
+    return pa.chunked_array([as_labels(column, name)])
+
+
+def _times(text: Any) -> Any:
+    """The column as dates or times, if every value is one."""
+
+    def matching(pattern: str) -> Any:
+        return pc.match_substring_regex(text, pattern)
+
+    if not pc.all(matching(f"{_DATE}({_CLOCK}{_ZONE}?)?$")).as_py():
+        return None
+    try:
+        if pc.all(matching(f"{_DATE}$")).as_py():
+            return text.cast(pa.date32())
+        zoned = matching(f"{_CLOCK}{_ZONE}$")
+        text = pc.replace_substring_regex(text, r"(\.\d{6})\d+", r"\1")
+        naive = pc.if_else(zoned, None, text).cast(pa.timestamp("us"))
+        if not pc.any(zoned).as_py():
+            return naive
+        utc = pa.timestamp("us", "UTC")
+        return pc.coalesce(pc.if_else(zoned, text, None).cast(utc), naive.cast(utc))
+    except pa.ArrowInvalid:  # A thirteenth month, say.
+        return None
+
+
+def _plain(column: pa.Array, field: pa.Field) -> pa.Array:
+    """A driver's own types as numbers, text and times."""
+    kind = column.type
+    if isinstance(kind, pa.BaseExtensionType):
+        column = column.storage
+        if kind.extension_name == "arrow.uuid":
+            from uuid import UUID
+
+            values = column.to_pylist()
+            return pa.array([v and str(UUID(bytes=v)) for v in values], pa.string())
+        if getattr(kind, "type_name", None) == "numeric":
+            # The low 16 bits of the type's modifier are 4 more than its scale.
+            if int((field.metadata or {}).get(b"POSTGRESQL:typmod", 0)) & 0xFFFF == 4:
+                with suppress(pa.ArrowInvalid):  # Whole numbers may be keys of 20 digits.
+                    return column.cast(pa.decimal128(38, 0))
+            return column.cast(pa.float64())
+    if pa.types.is_dictionary(kind):
+        return as_labels(column, field.name)
+    if pa.types.is_interval(kind):
+        return pa.array([v and _seconds(*v) for v in column.to_pylist()], pa.float64())
+    if (field.metadata or {}).get(b"POSTGRESQL:type") == b"bpchar":
+        return pc.utf8_rtrim(column, " ")  # As the database does whenever it compares them.
+    if pa.types.is_date32(kind) or (pa.types.is_timestamp(kind) and kind.unit == "us"):
+        days = pa.types.is_date32(kind)
+        ticks = as_numbers(column.view(pa.int32() if days else pa.int64()), field.name)
+        micros = ticks * 86_400e6 if days else ticks
+        endless = (micros < _FINITE_TIMES[0]) | (micros > _FINITE_TIMES[1])
+        if np.any(endless):  # 'infinity' is no time that arithmetic can use.
+            return pc.if_else(endless, None, column)
+    return column
+
+
+def _seconds(months: int, days: int, nanoseconds: int) -> float:
+    """An interval as both databases count it: 365.25 days a year, and 30 a month."""
+    years = int(months / 12)
+    return (365.25 * years + 30 * (months - 12 * years) + days) * 86_400 + nanoseconds / 1e9

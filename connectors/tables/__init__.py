@@ -1,0 +1,1 @@
+"""Data that has its types already: arrays, frames, Parquet and Arrow files."""

@@ -1,0 +1,218 @@
+"""Arrays, data frames and dicts seen as Arrow tables and matrices, sharing their memory."""
+
+import datetime
+import numbers
+import sys
+from bisect import bisect_left
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from decimal import Decimal
+from functools import partial
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from streamsel.connectors.tables.memory import Part
+from streamsel.data.source import Matrix
+from streamsel.errors import StreamselError, warn
+
+#: Fewer neighbouring columns of a pandas frame than this are converted one by one.
+_MATRIX_RUN = 16
+
+
+def is_a(data: Any, module: str, name: str) -> bool:
+    """`isinstance`, without importing a library that the user has not."""
+    return isinstance(data, getattr(sys.modules.get(module), name, ()))
+
+
+def is_sparse(data: Any) -> bool:
+    return is_a(data, "scipy.sparse", "sparray") or is_a(data, "scipy.sparse", "spmatrix")
+
+
+def is_table(data: Any) -> bool:
+    """Whether `data` holds columns with names."""
+    return (
+        isinstance(data, pa.Table | pa.RecordBatch | Mapping)
+        or (isinstance(data, np.ndarray) and data.dtype.names is not None)
+        or is_a(data, "pandas", "DataFrame")
+        or is_a(data, "polars", "DataFrame")
+        or is_a(data, "polars", "LazyFrame")
+    )
+
+
+def table_parts(data: Any, wanted: Collection[str] | None = None) -> list[Part]:
+    """The columns of a table. Those not `wanted` may be left unconverted, as nulls."""
+    if is_a(data, "polars", "LazyFrame"):
+        data = data.collect()
+    if is_a(data, "polars", "DataFrame"):
+        objects = [name for name, dtype in data.schema.items() if dtype.is_object()]
+        data = {c.name: c.to_list() if c.name in objects else c.to_arrow() for c in data}
+    if isinstance(data, pa.Table | pa.RecordBatch):
+        return [pa.table(data) if isinstance(data, pa.RecordBatch) else data]
+    if is_a(data, "pandas", "DataFrame"):
+        return list(_pandas_parts(data, wanted))
+    if isinstance(data, np.ndarray):
+        data = {name: data[name] for name in data.dtype.names or ()}
+    if all(map(is_scalar, data.values())):
+        data = {name: [value] for name, value in data.items()}
+    return [_table([str(name) for name in data], list(data.values()), wanted)]
+
+
+def as_array(data: Any) -> Any:
+    """`data` as a 2-D NumPy array or a canonical CSC matrix."""
+    if not is_sparse(data) and not isinstance(data, np.ma.MaskedArray):
+        rows = isinstance(data, list | tuple)
+        try:
+            array = np.asarray(data)
+        except (ValueError, TypeError, RuntimeError) as error:
+            cause = "its rows differ in length" if rows else error
+            raise StreamselError(f"The data is not a 2-D array: {cause}.") from error
+        # NumPy turns every cell of a list into text if one of them is.
+        data = np.array(data, dtype=object) if rows and array.dtype.kind in "US" else array
+    if data.ndim != 2:
+        raise StreamselError(
+            f"The data must have rows and columns, but its shape is {data.shape}. "
+            "Use reshape(-1, 1) for one column, or reshape(1, -1) for one row."
+        )
+    if data.dtype.kind == "c":
+        raise StreamselError("Complex data not supported. Give real and imaginary parts apart.")
+    return _canonical(data) if is_sparse(data) else data
+
+
+def array_part(array: Any, names: Sequence[str], wanted: Collection[str] | None = None) -> Part:
+    """The result of `as_array`, with names."""
+    if not isinstance(array, np.ndarray):
+        return Matrix(names, array)
+    if array.dtype.kind not in "fiub":
+        return _table(list(names), list(array.T), wanted)
+    if isinstance(array, np.ma.MaskedArray):
+        array = np.ma.filled(array.astype(float), np.nan) if np.ma.is_masked(array) else array.data
+    if not array.dtype.isnative or (array.dtype.kind == "f" and array.itemsize not in (4, 8)):
+        array = array.astype(
+            np.float32 if array.itemsize == 2 and array.dtype.kind == "f" else float
+        )
+    return Matrix(names, array)
+
+
+def is_scalar(value: Any) -> bool:
+    return isinstance(value, str | bytes) or not hasattr(value, "__len__")
+
+
+def _canonical(matrix: Any) -> Any:
+    from scipy import sparse
+
+    dtype = matrix.dtype if matrix.dtype in (np.float32, np.float64) else np.float64
+    columns = sparse.csc_array(matrix, dtype=dtype)
+    if not columns.has_canonical_format:
+        columns = columns.copy()  # Summing works in place, on what may be the user's buffers.
+        columns.sum_duplicates()
+    return columns
+
+
+def _pandas_parts(frame: Any, wanted: Collection[str] | None) -> Iterator[Part]:
+    """The index is not data, so it is left out."""
+    names = [str(name) for name in frame.columns]
+
+    def storage(dtype: Any) -> str:
+        if is_a(dtype, "pandas", "SparseDtype"):
+            return "sparse" if dtype.subtype.kind in "fiub" and dtype.fill_value == 0 else ""
+        return dtype.char if isinstance(dtype, np.dtype) and dtype.char in "fd" else ""
+
+    def is_copy(start: int, stop: int) -> bool:
+        """Whether the columns span several blocks, so that pandas must copy to give an array."""
+        row = frame.iloc[:1, start:stop]
+        return not np.shares_memory(row.to_numpy(), row.iloc[:, 0].to_numpy())
+
+    def loose(start: int, stop: int) -> list[Part]:
+        columns = [column for _, column in frame.iloc[:, start:stop].items()]
+        return [_table(names[start:stop], columns, wanted)] if columns else []
+
+    done = stop = 0
+    for stored, group in groupby(frame.dtypes, storage):
+        start, stop = stop, stop + len(list(group))
+        if stored == "sparse":
+            yield from loose(done, start)
+            yield Matrix(names[start:stop], _canonical(frame.iloc[:, start:stop].sparse.to_coo()))
+            done = start = stop
+        while stored and start + _MATRIX_RUN <= stop:
+            end = start + _MATRIX_RUN
+            if not is_copy(start, end):
+                beyond = range(end + 1, stop + 1)
+                end += bisect_left(beyond, True, key=partial(is_copy, start))
+                yield from loose(done, start)
+                yield array_part(frame.iloc[:, start:end].to_numpy(), names[start:end])
+                done = end
+            start = end
+    yield from loose(done, stop)
+
+
+def _table(names: list[str], columns: list[Any], wanted: Collection[str] | None) -> pa.Table:
+    for name, column in zip(names, columns, strict=True):
+        if is_scalar(column) or isinstance(column, Mapping) or getattr(column, "ndim", 1) != 1:
+            shape = getattr(column, "shape", None) or type(column).__name__
+            raise StreamselError(f"Column {name!r} must be a list or a 1-D array, not {shape}.")
+        if len(column) != len(columns[0]):
+            raise StreamselError(
+                f"Column {name!r} has {len(column):,} rows, but {names[0]!r} has "
+                f"{len(columns[0]):,}. Give every column one value for each row."
+            )
+    arrays = [
+        _column(column, name) if wanted is None or name in wanted else pa.nulls(len(column))
+        for name, column in zip(names, columns, strict=True)
+    ]
+    return pa.table(arrays, names=names)
+
+
+def _column(values: Any, name: str) -> pa.Array | pa.ChunkedArray:
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return values
+    if is_a(values, "polars", "Series"):
+        return values.to_arrow()
+    dtype = getattr(values, "dtype", None)
+    if getattr(dtype, "kind", "") == "c":
+        raise StreamselError(f"Column {name!r} holds complex numbers. Give their parts apart.")
+    if is_a(dtype, "pandas", "SparseDtype"):
+        values = np.asarray(values)
+    elif isinstance(dtype, np.dtype) and dtype.kind in "fiu" and not dtype.isnative:
+        values = values.astype(dtype.newbyteorder())
+    try:
+        column = pa.array(values, from_pandas=True)
+        plain = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+        # Arrow would drop the times of a column that starts with a date.
+        cut = pa.types.is_date(plain) and any(isinstance(v, datetime.datetime) for v in values)
+        if not cut and not isinstance(plain, pa.BaseExtensionType):
+            return column.cast(pa.string()) if pa.types.is_binary(column.type) else column
+    except (pa.ArrowException, OverflowError, TypeError, ValueError):
+        pass
+    return _mixed(list(values), name, labels=is_a(dtype, "pandas", "CategoricalDtype"))
+
+
+def _mixed(values: list[Any], name: str, *, labels: bool) -> pa.Array:
+    """A column of Python objects that Arrow finds no one type for."""
+    values = [None if _is_missing(value) else value for value in values]
+    present = [value for value in values if value is not None]
+    numeric = [isinstance(value, numbers.Real | Decimal | np.bool_) for value in present]
+    if not labels and all(numeric):
+        return pa.array([None if v is None else float(v) for v in values], pa.float64())
+    if not labels and all(isinstance(value, datetime.date) for value in present):
+        return pa.array(np.array([str(v or "NaT")[:19] for v in values], "datetime64[s]"))
+    if not labels and 2 * sum(numeric) > len(numeric):
+        stray = present[numeric.index(False)]
+        row = next(row for row, value in enumerate(values, 1) if value is stray)
+        warn(
+            f"Column {name!r} is mostly numbers, but row {row} holds {str(stray)[:60]!r}, so it "
+            "is read as labels. To use it as numbers, put None or NaN in place of such values."
+        )
+    return pa.array([None if value is None else _label(value) for value in values], pa.string())
+
+
+def _is_missing(value: Any) -> bool:
+    pandas = sys.modules.get("pandas")
+    if value is None or value is np.ma.masked or (pandas and value is pandas.NA):
+        return True
+    return is_scalar(value) and bool(value != value)
+
+
+def _label(value: Any) -> str:
+    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)

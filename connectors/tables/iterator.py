@@ -1,0 +1,170 @@
+"""An iterator of column blocks as a source that can be streamed once."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from streamsel.connectors.tables.frames import array_part, as_array, is_table, table_parts
+from streamsel.connectors.tables.memory import MemorySource, Part, length, take
+from streamsel.data.schema import ColumnSpec, Kind, Schema, kind_of
+from streamsel.data.source import LoadedShard, Matrix, Numbered, Shard, Source
+from streamsel.errors import StreamselError, unknown
+
+#: How far ahead a column is looked for before streaming starts.
+HELD_BYTES = 128 << 20
+HELD_BLOCKS = 10_000
+#: Repeats are sought among this many leading names, so that memory stays flat.
+_WATCHED_NAMES = 100_000
+
+
+class IteratorSource(Source):
+    """A streamed shard may share the producer's buffer: it is valid until the next is taken."""
+
+    repeatable = False
+
+    def __init__(self, blocks: Iterable[Any], names: Sequence[str] | None = None) -> None:
+        self._parts = _parts(blocks, names)
+        self._held: deque[Part] = deque()
+        self._held_bytes = 0
+        self._kept: dict[str, Any] = {}
+        self._kinds: dict[str, Kind] = {}
+        self._n_rows: int | None = None
+        self._started = False
+
+    @property
+    def names(self) -> Sequence[str]:
+        """Only the columns that have been looked ahead at; the rest are not known yet."""
+        if not self._held and not self._started:
+            self._hold()
+        return [name for part in self._held for name in LoadedShard(part).names]
+
+    @property
+    def n_rows(self) -> int:
+        if self._n_rows is None:
+            self._hold()
+        return self._n_rows or 0
+
+    def shards(self) -> Iterator[Shard]:
+        if self._started:
+            raise StreamselError("This iterator of blocks has been used up. Make a new one.")
+        self._started = True
+        while self._held:
+            yield LoadedShard(self._held.popleft())
+        for part in self._parts:
+            self._notice(part)
+            yield LoadedShard(part)
+
+    def read(self, names: Sequence[str]) -> pa.Table:
+        for part in self._held:
+            self._keep(part, names)
+        for name in names:
+            while name not in self._kept:
+                if self._started or self._held_bytes > HELD_BYTES or len(self._held) > HELD_BLOCKS:
+                    raise StreamselError(
+                        f"Column {name!r} is not in the first blocks of the iterator, which can "
+                        "be read only once. Put that column first."
+                    )
+                if not self._hold():
+                    raise unknown("column", name, self.names)
+                self._keep(self._held[-1], names)
+        return pa.table({name: self._kept[name] for name in names})
+
+    def schema(self, names: Sequence[str]) -> Schema:
+        if not self._started:
+            self.read(names)
+        return Schema(tuple(ColumnSpec(n, self._kinds.get(n, "number")) for n in names))
+
+    def fingerprint(self) -> str:
+        raise StreamselError(
+            "An iterator can be read only once, so its data cannot be recognised later. "
+            "Write the columns to a Parquet file, and give its path."
+        )
+
+    def _hold(self) -> bool:
+        part = next(self._parts, None)
+        if part is None:
+            return False
+        self._notice(part)
+        if isinstance(part, Matrix):
+            dense = isinstance(part.values, np.ndarray)
+            values = part.values.copy(order="K") if dense else part.values.copy()
+            self._held.append(Matrix(part.names, values))
+            self._held_bytes += (values if dense else values.data).nbytes
+        else:
+            self._held.append(pa.table([_copy(c) for c in part.columns], schema=part.schema))
+            self._held_bytes += part.nbytes
+        return True
+
+    def _keep(self, part: Part, names: Sequence[str]) -> None:
+        self._kept.update(_pick(part, [name for name in names if name not in self._kept]))
+
+    def _notice(self, part: Part) -> None:
+        self._n_rows = length(part)
+        for field in () if isinstance(part, Matrix) else part.schema:
+            if (kind := kind_of(field.type)) != "number":
+                self._kinds[field.name] = kind or "category"
+
+
+def collect(blocks: Iterable[Any], names: Sequence[str] | None, schema: Schema) -> MemorySource:
+    """Just a schema's columns, and the first column if it has none, to give the row count."""
+    kept: dict[str, Any] = {}
+    wanted = schema.names
+    for part in _parts(blocks, names):
+        wanted = wanted or tuple(LoadedShard(part).names[:1])
+        kept.update(_pick(part, wanted))
+        if len(kept) == len(wanted):
+            break  # The stream may have no end.
+    return MemorySource([pa.table(kept)], "the iterator")
+
+
+def _parts(blocks: Iterable[Any], names: Sequence[str] | None) -> Iterator[Part]:
+    n_rows, numbered = None, 0
+    seen: set[str] = set()
+    for number, block in enumerate(blocks, 1):
+        try:
+            if is_table(block):
+                parts = table_parts(block)
+            else:
+                array = as_array(block[:, None] if getattr(block, "ndim", 2) == 1 else block)
+                span = range(numbered, numbered + array.shape[1])
+                if names is not None and len(names) < span.stop:
+                    raise StreamselError(f"names has only {len(names):,} entries. Give more.")
+                these = Numbered(span) if names is None else [str(names[at]) for at in span]
+                parts, numbered = [array_part(array, these)], span.stop
+        except StreamselError as error:
+            raise StreamselError(f"Block {number} of the iterator: {error}") from error
+        for part in parts:
+            labels = LoadedShard(part).names
+            if not labels:
+                continue
+            n_rows = length(part) if n_rows is None else n_rows
+            for name in () if isinstance(labels, Numbered) else labels:
+                if name in seen or (names is None and name in Numbered(range(numbered))):
+                    raise StreamselError(
+                        f"Block {number} of the iterator repeats the column {name!r}. Each block "
+                        "must bring new columns; give batches of rows as a RecordBatchReader."
+                    )
+                if len(seen) < _WATCHED_NAMES:
+                    seen.add(name)
+            if length(part) != n_rows:
+                raise StreamselError(
+                    f"Block {number} of the iterator has {length(part):,} rows, but the first "
+                    f"has {n_rows:,}. Every block must hold all the rows of its columns."
+                )
+            yield part
+
+
+def _pick(part: Part, names: Sequence[str]) -> dict[str, Any]:
+    """Copies of those of the named columns that `part` has."""
+    present = LoadedShard(part).names
+    found = [name for name in names if name in present]
+    columns = take(part, [present.index(name) for name in found]) if found else []
+    return {name: _copy(column) for name, column in zip(found, columns, strict=True)}
+
+
+def _copy(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    chunks = column.chunks if isinstance(column, pa.ChunkedArray) else [column]
+    return pa.concat_arrays(chunks) if chunks else pa.array([], column.type)

@@ -1,0 +1,1 @@
+"""Files of text, and the conversion of their cells into values."""

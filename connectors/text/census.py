@@ -1,0 +1,198 @@
+"""A count of the forms that the cells of a column of text take."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from streamsel.connectors.text.dates import Dates, clock_seconds, plain_times
+from streamsel.connectors.text.numerals import Numerals, mask, matches, plain_numbers
+
+
+def _in_any_case(*words: str) -> frozenset[str]:
+    return frozenset(form for w in words for form in (w, w.lower(), w.upper(), w.title()))
+
+
+#: Missing in every column.
+NEVER_LABELS = frozenset(
+    {"?", "NaN", "nan", "NULL", "\\N", "<NA>", "NaT", "#N/A", "#NULL!", "#DIV/0!", "#VALUE!"}
+    | {"#REF!", "#NAME?", "#NUM!"}
+)
+#: Missing among numbers and dates. Among labels they may be real: NA is Namibia, or "no alley".
+MISSING = NEVER_LABELS | _in_any_case(
+    *("NA", "N/A", "n.a.", "nan", "-nan", "null", "(null)", "none", "nil", "missing", "(blank)"),
+    *(".", "..", "...", "-", "--", "---", "–", "—", "0000-00-00", "0000-00-00 00:00:00"),
+)
+TRUE = frozenset({"true", "wahr", "vrai", "verdadero"})
+FALSE = frozenset({"false", "falsch", "faux", "falso"})
+YES = TRUE | {"yes", "y", "t", "ja", "oui", "sí", "1"}
+NO = FALSE | {"no", "n", "f", "nein", "non", "0"}
+
+NUMBER_FORMS = ("whole", "real", "point", "comma", "point?", "comma?")
+DATE_FORMS = ("date", "dmy", "mdy", "dmy?")
+
+_PIECE_ROWS = 1 << 18
+_MAX_LEVELS = 200
+_LONGEST_VALUE = 400
+_SURE_POINT = re.compile(r"(?![+-]?[1-9]\d{0,2}\.\d{3}$).*\.")
+
+
+def pieces(column: pa.Array | pa.ChunkedArray) -> Iterator[tuple[int, pa.Array]]:
+    """Stretches of a column as plain strings, with the row at which each starts."""
+    for start in range(0, len(column), _PIECE_ROWS):
+        piece = column.slice(start, _PIECE_ROWS)
+        if isinstance(piece, pa.ChunkedArray):
+            piece = piece.chunk(0) if piece.num_chunks == 1 else piece.combine_chunks()
+        yield start, piece if piece.type == pa.string() else piece.cast(pa.string())
+
+
+def trimmed(text: pa.Array) -> pa.Array:
+    return pc.utf8_trim(text, " \t\r\n\0\u00a0\u202f\u200b\u3000\ufeff")
+
+
+def among(text: pa.Array, words: frozenset[str]) -> pa.Array:
+    return pc.is_in(text, _value_set(words))
+
+
+def without(text: pa.Array, words: frozenset[str]) -> pa.Array:
+    """Null in place of `words` and of empty cells."""
+    return pc.if_else(among(text, words | {""}), None, text)
+
+
+@cache
+def _value_set(words: frozenset[str]) -> pa.Array:
+    return pa.array(sorted(words), pa.string())
+
+
+@dataclass
+class Census:
+    """`counts` holds each present cell under one of NUMBER_FORMS, DATE_FORMS, "clock" or "word".
+
+    It also counts these traits: "padded" (007), "long" (too many digits for int64), "accounting"
+    (a sign as in (12)), "timed" (a date with a time) and "dotted" (31.01.2024).
+    """
+
+    counts: Counter[str] = field(default_factory=Counter)
+    #: The row, counted from 1, and the text of the first cell of each form and trait.
+    first: dict[str, tuple[int, str]] = field(default_factory=dict)
+    #: The spellings of missing that occur, with "" for an empty cell.
+    missing: set[str] = field(default_factory=set)
+    #: The present cells, or None if they are too varied to keep.
+    levels: Counter[str] | None = field(default_factory=Counter)
+    #: The first distinct words.
+    words: dict[str, None] = field(default_factory=dict)
+    units: set[str] = field(default_factory=set)
+    #: The least and greatest lengths of the cells that are only digits.
+    widths: set[int] = field(default_factory=set)
+    distinct_numbers: int = 0
+
+    @classmethod
+    def of(cls, column: pa.Array | pa.ChunkedArray, missing: Sequence[str] = ()) -> "Census":
+        census = cls()
+        for start, text in pieces(column):
+            if text.null_count:
+                census.missing.add("")
+            if not missing and census._add_plain(text):
+                continue
+            text, spellings = trimmed(text), MISSING.union(missing)
+            census.missing.update(text.filter(among(text, spellings | {""})).unique().to_pylist())
+            text = without(text, spellings)
+            if not census._add_plain(text):
+                census._add(text, start)
+        return census
+
+    def total(self, *forms: str) -> int:
+        return sum([count for form, count in self.counts.items() if form in forms])
+
+    @property
+    def present(self) -> int:
+        return self.total(*NUMBER_FORMS, *DATE_FORMS, "clock", "word")
+
+    def example(self, *forms: str) -> str:
+        """The first cell of any of these forms, for a message."""
+        known = [self.first[form] for form in forms if form in self.first]
+        if not known:
+            return "plain values"
+        row, text = min(known)
+        return f"{text[:60]!r} in row {row:,}"
+
+    def _add_plain(self, text: pa.Array) -> bool:
+        """Count cells that a program printed, without taking each apart."""
+        present = len(text) - text.null_count
+        if not present:
+            return True
+        if (numbers := plain_numbers(text)) is not None:
+            sample = filter(None, text[:16].to_pylist())
+            if numbers.type == pa.int64():
+                self.counts["whole"] += present
+                if len(text) == _PIECE_ROWS or self.present > present:
+                    self._add_widths(text)  # Another piece may show that these are codes.
+            elif self.counts["point"] or any(map(_SURE_POINT.match, sample)):
+                self.counts["point"] += present
+            else:
+                return False
+        elif (times := plain_times(text)) is not None:
+            self.counts["date"] += present
+            self.counts["timed"] += present * (times.type != pa.date32())
+        else:
+            return False
+        self.levels = None
+        return True
+
+    def _add_widths(self, digits: pa.Array) -> None:
+        self.widths.update(filter(None, pc.min_max(pc.binary_length(digits)).as_py().values()))
+
+    def _add(self, text: pa.Array, start: int) -> None:
+        coded = text.dictionary_encode()
+        cells = coded.dictionary
+        codes = coded.indices.fill_null(len(cells)).to_numpy()
+        weights = np.bincount(codes, minlength=len(cells) + 1)[:-1]
+        if self.levels is not None and len(self.levels) + len(cells) <= 2 * _MAX_LEVELS:
+            self.levels.update(dict(zip(cells.to_pylist(), weights.tolist(), strict=True)))
+        else:
+            self.levels = None
+        for form, chosen in self._forms(cells).items():
+            if len(chosen):
+                self.counts[form] += int(weights[chosen].sum())
+                row = start + int(np.argmax(codes == chosen[0])) + 1
+                self.first.setdefault(form, (row, cells[chosen[0]].as_py()))
+
+    def _forms(self, cells: pa.Array) -> dict[str, NDArray[np.intp]]:
+        """The positions of the distinct `cells` that have each form and trait."""
+        found: dict[str, NDArray[np.intp]] = {}
+        word = np.ones(len(cells), bool)
+        short = pc.binary_length(cells).to_numpy() <= _LONGEST_VALUE
+        left = np.flatnonzero(short & matches(cells, r"^[^a-zA-Z]*\d|^[+-]?(?i:inf)|\d\d$|:\d"))
+
+        def claim(forms: dict[str, NDArray[np.bool_]], **traits: NDArray[np.bool_]) -> None:
+            claimed = np.any(list(forms.values()), axis=0)
+            found.update({form: left[flags & claimed] for form, flags in (forms | traits).items()})
+            word[left[claimed]] = False
+
+        if len(left):
+            numerals = Numerals(cells.take(left))
+            claim(
+                numerals.forms(),
+                padded=matches(cells.take(left), r"^0\d+$"),
+                long=matches(numerals.digits, r"^([' ]?\d){19,}$"),
+                accounting=numerals.accounting,
+            )
+            self.units.update(numerals.units.filter(~word[left]).unique()[:8].to_pylist())
+            self.units -= {""}
+            self._add_widths(cells.filter(pc.utf8_is_decimal(cells)))
+            self.distinct_numbers = max(self.distinct_numbers, int((~word).sum()))
+            left = left[word[left]]
+        if len(left := left[matches(cells.take(left), r"\d([a-z]{2})?[-/.:, ]")]):
+            dates = Dates(cells.take(left))
+            clock = mask(clock_seconds(cells.take(left)).is_valid())
+            claim({**dates.forms(), "clock": clock}, timed=dates.timed, dotted=dates.dotted)
+        found["word"] = np.flatnonzero(word)
+        room = max(0, _MAX_LEVELS - len(self.words))
+        self.words.update(dict.fromkeys(cells.take(found["word"][:room]).to_pylist()))
+        return found

@@ -1,0 +1,295 @@
+"""Columns of text turned into typed columns: by guessing, or as they were read in training."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamsel.connectors.named import NamedSource
+from streamsel.connectors.reading import Reading
+from streamsel.connectors.spool import spool
+from streamsel.connectors.tables.memory import MemorySource, take
+from streamsel.connectors.text.census import Census
+from streamsel.connectors.text.guessing import Guesser
+from streamsel.connectors.text.notation import Notation, is_text
+from streamsel.data.schema import Schema
+from streamsel.data.source import Matrix, Shard
+from streamsel.errors import StreamselError, unknown, warn
+
+
+@dataclass(frozen=True)
+class TextTable:
+    """What a reader of a text format found: its cells as strings, and how it found them."""
+
+    cells: NamedSource
+    notes: Sequence[str]
+    settings: Mapping[str, Any]
+    #: The header's cells as written, if there is one.
+    header: Sequence[str] | None
+    #: Whether the user gave the names.
+    renamed: bool = False
+
+
+def typed(table: TextTable, reading: Reading, schema: Schema | None) -> NamedSource:
+    _check_named(table.cells, reading)
+    if schema is None:
+        return _guessed(table, reading)
+    cells, delimiter = table.cells, table.settings.get("delimiter")
+    notations, notes = _followed(cells, reading, schema, table)
+    for note in table.notes:
+        # A row left out below the header is a row without a prediction.
+        if note.startswith("Skipped") and not (table.header and "above the table" in note):
+            warn(f"{cells.origin}: {note}")
+        else:
+            notes.append(note)
+    decimals = {notation.decimal for notation in notations.values()} - {None}
+
+    def guess(name: str, column: Any) -> Notation:
+        """A column that the model does not need may be asked for, as a key or a target."""
+        options = reading
+        if len(decimals) == 1 and reading.decimal is None and reading.thousands is None:
+            options = replace(reading, decimal=min(map(str, decimals)))
+        guesser = Guesser(
+            {name: Census.of(column, reading.missing)}, options, cells.origin, delimiter
+        )
+        try:
+            notation = guesser.guess(name)
+            notation.convert(column, name, cells.origin)
+        except StreamselError:
+            return Notation("label")
+        return Notation("label") if guesser.cautions else notation
+
+    source = ConvertedSource(cells, notations, guess)
+    source.describe(notes, _settings(table), _parse(notations))
+    return source
+
+
+def conformed(source: NamedSource, reading: Reading, schema: Schema | None) -> NamedSource:
+    """Typed columns, changed only where the user's options or their training ask for it."""
+    _check_named(source, reading)
+    notations: dict[str, Notation] = {}
+    notes: list[str] = []
+    missing = tuple(reading.missing)
+    if missing:
+        for name in source.names:
+            labels = is_text(source.type_of(name))
+            notations[name] = Notation("label" if labels else "number", missing)
+    if schema is not None:
+        followed, notes = _followed(source, reading, schema, None)
+        notations.update(followed)
+    else:
+        for name in reading.categorical:
+            if not is_text(source.type_of(name)):
+                notations[name] = Notation("label", missing)
+        text = source.read([name for name in reading.numeric if is_text(source.type_of(name))])
+        censuses = {name: Census.of(text[name], missing) for name in text.column_names}
+        guesser = Guesser(censuses, reading, source.origin)
+        notations.update({name: guesser.guess(name) for name in censuses})
+        notes = _reported(guesser)
+    if not notations:
+        return source
+    converted = ConvertedSource(source, notations)
+    converted.describe([*source.notes, *notes], source.settings, _parse(notations))
+    return converted
+
+
+def _guessed(table: TextTable, reading: Reading) -> NamedSource:
+    """Two passes, since one column's decimal mark or order of dates may settle another's."""
+    cells = table.cells
+    censuses: dict[str, Census] = {}
+    notes = list(table.notes)
+    unnamed = [] if table.renamed else [at for at, h in enumerate(table.header or ()) if not h]
+    spare = {cells.names[at] for at in unnamed}
+    for shard in cells.shards():
+        for name, column in _columns(shard):
+            census = Census.of(column, reading.missing)
+            if name in spare and name == cells.names[0] and _counts_rows(column, census):
+                notes.append("Left out the first column, which has no name and numbers the rows.")
+            elif name not in spare or census.present:
+                censuses[name] = census
+    if named := [name for name in censuses if name in spare]:
+        notes.append(f"Named the columns without a header by position: {', '.join(named[:6])}.")
+    guesser = Guesser(censuses, reading, cells.origin, table.settings.get("delimiter"))
+    notations = {name: guesser.guess(name) for name in censuses}
+    parts = []
+    for shard in cells.shards():
+        kept = {name: column for name, column in _columns(shard) if name in notations}
+        part = pa.table({n: notations[n].convert(c, n, cells.origin) for n, c in kept.items()})
+        if kept and isinstance(cells, MemorySource):
+            parts.append(part)
+        elif kept:
+            parts.append(spool(_slices(part), part.schema, origin=cells.origin))
+    source = (MemorySource if isinstance(cells, MemorySource) else Adjacent)(parts, cells.origin)
+    source.describe([*notes, *_reported(guesser)], _settings(table), _parse(notations))
+    return source
+
+
+def _followed(
+    source: NamedSource, reading: Reading, schema: Schema, table: TextTable | None
+) -> tuple[dict[str, Notation], list[str]]:
+    """The notations of a schema's columns, and notes. `table` is None if `source` is typed."""
+    delimiter = table.settings.get("delimiter") if table else None
+    notations: dict[str, Notation] = {}
+    unparsed: dict[str, Notation] = {}
+    for spec in schema.columns:
+        if not source.has(spec.name):
+            continue
+        trained, held = Notation.of(spec), source.type_of(spec.name)
+        if trained.form != "label" and is_text(held):
+            unparsed[spec.name] = trained
+            continue
+        trained = replace(trained, missing=(*trained.missing, *reading.missing))
+        if table and trained.neat:
+            trained = replace(trained, tidy=True)
+        as_text = is_text(held) and (trained.tidy or table is not None)
+        if as_text or trained.pad or trained.answers or trained.missing:
+            notations[spec.name] = trained
+    text = source.read(list(unparsed))
+    censuses = {n: Census.of(text[n], (*t.missing, *reading.missing)) for n, t in unparsed.items()}
+    alike = delimiter == schema.reading.get("delimiter") or delimiter is None
+    guesser = Guesser(censuses, reading, source.origin, delimiter, as_trained=alike)
+    for spec in schema.columns:
+        if spec.name in unparsed:
+            notation = guesser.follow(spec.name, unparsed[spec.name])
+            # Numbers that were used as labels may have words beside them: levels not seen before.
+            words = censuses[spec.name].words and notation.form != "boolean"
+            as_labels = spec.kind in ("category", "text") and words
+            notations[spec.name] = Notation("label", tidy=True) if as_labels else notation
+    return notations, _reported(guesser)
+
+
+class ConvertedSource(NamedSource):
+    """Converts a column when it is read, so that a fault in another cannot matter."""
+
+    def __init__(
+        self,
+        base: NamedSource,
+        notations: Mapping[str, Notation],
+        guess: Callable[[str, Any], Notation] | None = None,
+    ) -> None:
+        super().__init__(base.names, base.origin)
+        self._base, self._notations, self._guess = base, dict(notations), guess
+
+    @property
+    def n_rows(self) -> int:
+        return self._base.n_rows
+
+    def shards(self) -> Iterator[Shard]:
+        for shard in self._base.shards():
+            notations = {name: n for name in shard.names if (n := self._notation(name))}
+            yield _ConvertedShard(shard, notations, self.origin) if notations else shard
+
+    def _notation(self, name: str) -> Notation | None:
+        if self._guess and name not in self._notations:
+            self._notations[name] = self._guess(name, self._base.read([name])[0])
+        return self._notations.get(name)
+
+    def _take(self, positions: Sequence[int]) -> list[Any]:
+        table = self._base.read([self.names[at] for at in positions])
+        return [
+            notation.convert(column, name, self.origin)
+            if (notation := self._notation(name))
+            else column
+            for name, column in zip(table.column_names, table.columns, strict=True)
+        ]
+
+    def _type(self, position: int) -> pa.DataType:
+        name = self.names[position]
+        notation, held = self._notation(name), self._base.type_of(name)
+        return notation.type if notation and (notation.form == "label" or is_text(held)) else held
+
+    def _parsed_type(self, position: int) -> pa.DataType:
+        held = self._base.type_of(self.names[position])
+        return self._type(position) if is_text(held) else held
+
+
+@dataclass(frozen=True)
+class _ConvertedShard:
+    base: Shard
+    notations: Mapping[str, Notation]
+    origin: str
+
+    @property
+    def names(self) -> Sequence[str]:
+        return self.base.names
+
+    def load(self) -> pa.Table:
+        columns = dict(_columns(self.base))
+        for name, notation in self.notations.items():
+            columns[name] = notation.convert(columns[name], name, self.origin)
+        return pa.table(columns)
+
+
+class Adjacent(NamedSource):
+    """Sources of equal length, side by side."""
+
+    def __init__(self, parts: Sequence[NamedSource], origin: str) -> None:
+        super().__init__([name for part in parts for name in part.names], origin)
+        self._parts = parts
+        self._owners = [part for part in parts for _ in part.names]
+
+    @property
+    def n_rows(self) -> int:
+        return self._parts[0].n_rows if self._parts else 0
+
+    def shards(self) -> Iterator[Shard]:
+        for part in self._parts:
+            yield from part.shards()
+
+    def _take(self, positions: Sequence[int]) -> list[Any]:
+        columns: list[Any] = []
+        for part in self._parts:
+            names = [self.names[at] for at in positions if self._owners[at] is part]
+            columns += part.read(names).columns
+        return columns
+
+    def _type(self, position: int) -> pa.DataType:
+        return self._owners[position].type_of(self.names[position])
+
+
+def _columns(shard: Shard) -> Iterator[tuple[str, Any]]:
+    loaded = shard.load()
+    columns = (
+        take(loaded, range(len(shard.names))) if isinstance(loaded, Matrix) else loaded.columns
+    )
+    return zip(shard.names, columns, strict=True)
+
+
+def _slices(table: pa.Table) -> list[pa.RecordBatch]:
+    return list(table.to_batches(max_chunksize=1 << 18))
+
+
+def _counts_rows(column: Any, census: Census) -> bool:
+    """Whether a column is the index that pandas and R write: distinct whole numbers."""
+    whole = census.counts["whole"] == len(column) and not census.counts["padded"]
+    return whole and bool(pc.count_distinct(column).as_py() == len(column))
+
+
+def _check_named(source: NamedSource, reading: Reading) -> None:
+    for name in (*reading.categorical, *reading.numeric):
+        if not source.has(name):
+            raise unknown(f"column in {source.origin} named", name, source.names)
+
+
+def _reported(guesser: Guesser) -> list[str]:
+    """The notes, after warning of what was lost. A wide file gives one warning, not thousands."""
+    cautions = guesser.cautions
+    for caution in cautions[:5]:
+        warn(caution)
+    if cautions[5:]:
+        warn(f"{len(cautions) - 5:,} more columns of {guesser.origin} have such cells.")
+    return [*guesser.notes, *cautions[:5]]
+
+
+def _settings(table: TextTable) -> dict[str, Any]:
+    named = [name for name in table.header or () if name]
+    repeats = {"repeated_names": True} if len(set(named)) < len(named) else {}
+    return {**table.settings, "header": table.header is not None, **repeats}
+
+
+def _parse(notations: Mapping[str, Notation]) -> dict[str, dict[str, Any]]:
+    """For the schema. The columns of a wide file share a few notations."""
+    saved = {notation: notation.to_json() for notation in set(notations.values())}
+    return {name: saved[notation] for name, notation in notations.items()}

@@ -1,0 +1,118 @@
+"""Dates and times as people write them: 2024-01-31, 31.01.2024, 1/31/24, Jan 31, 2024 1:05 PM."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from streamsel.connectors.text.numerals import groups, mask, matches
+
+Whole = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+
+_MONTHS = (
+    *("january", "february", "march", "april", "may", "june", "july"),
+    *("august", "september", "october", "november", "december"),
+)
+_MONTH_NUMBERS = {
+    name[:length]: number for number, name in enumerate(_MONTHS, 1) for length in (3, 4, 9)
+}
+_CLOCK = (
+    r"(?P<hour>\d\d?):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d)(?:[.,](?P<fraction>\d+))?)?"
+    r" ?(?P<half>[ap]m)?"
+)
+_DATE = (
+    r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
+    r"(?P<first>\d{4}|\d\d?|[a-z]{3,9})(?:st|nd|rd|th)?(?P<mark>[-/. ]|\. )"
+    r"(?P<middle>\d\d?|[a-z]{3,9})(?:st|nd|rd|th)?(?:[-/. ]|[.,] )(?P<last>\d{4}|\d\d?)"
+    rf"(?:(?:t|,? +){_CLOCK} ?(?:z|utc|gmt)?(?P<zone>[+-]\d\d(?::?\d\d)?)?)?$"
+)
+#: Years of two digits from this one on are in the 1900s, as in POSIX.
+_PIVOT = 69
+
+
+def plain_times(text: pa.Array) -> pa.Array | None:
+    """The cells as dates or timestamps, if all are in ISO 8601."""
+    for temporal in (pa.date32(), pa.timestamp("us"), pa.timestamp("us", "UTC")):
+        try:
+            text[:16].cast(temporal)
+            times = text.cast(temporal)
+        except pa.ArrowInvalid:
+            continue
+        return times if temporal == pa.date32() else times.cast(pa.timestamp("us"))
+    return None
+
+
+def clock_seconds(text: pa.Array) -> pa.Array:
+    """Times of day as seconds since midnight, with null for any other cell."""
+    found, part = groups(pc.utf8_lower(text), f"^{_CLOCK}$")
+    microseconds, valid = _time_of_day(part)
+    return pa.array(microseconds / 1e6, mask=~(found & valid))
+
+
+class Dates:
+    """Cells taken apart as dates, before the order of day and month is known."""
+
+    def __init__(self, text: pa.Array) -> None:
+        text = pc.replace_substring_regex(pc.utf8_lower(text), "[\u00a0\u202f]", " ")
+        found, part = groups(text, _DATE)
+        self._parts = [_number(part[key]) for key in ("first", "middle", "last")]
+        self._lengths = [pc.binary_length(part[key]).to_numpy() for key in ("first", "last")]
+        self._named = [matches(part[key], "^[a-z]") for key in ("first", "middle")]
+        self._time, valid = _time_of_day(part)
+        zone = _number(pc.utf8_rpad(pc.replace_substring_regex(part["zone"], r"\D", ""), 4, "0"))
+        east = np.where(mask(pc.starts_with(part["zone"], "-")), -1, 1)
+        self._time -= east * (zone // 100 * 60 + zone % 100) * 60_000_000
+        self.timed = found & mask(pc.not_equal(part["hour"], ""))
+        self.dotted = mask(pc.starts_with(part["mark"], "."))
+        # Neither the version 1.2.10 nor the list 1 2 10 is a date.
+        self._found = found & valid & ~matches(text, r"^(\d\.\d+\.\d\d?|\d+\.\d\.\d\d?|[\d ]+)$")
+
+    def forms(self) -> dict[str, Mask]:
+        """Cells by what they say about the order: "date" nothing, "dmy?" that it matters."""
+        (early, dmy), (late, mdy) = self._days("dmy"), self._days("mdy")
+        same = dmy & mdy & (early == late)
+        return {"date": same, "dmy": dmy & ~mdy, "mdy": mdy & ~dmy, "dmy?": dmy & mdy & ~same}
+
+    def values(self, order: str) -> pa.Array:
+        """Timestamps, in UTC where a zone is written, with null for any other cell."""
+        days, valid = self._days(order)
+        return pa.array(days * 86_400_000_000 + self._time, pa.timestamp("us"), mask=~valid)
+
+    def _days(self, order: str) -> tuple[Whole, Mask]:
+        """Days since 1970. A long year or a month's name shows its place whatever the order."""
+        first, middle, last = self._parts
+        named = self._named[0] | self._named[1]
+        year_first = ~self._named[0] & (self._lengths[0] == 4)
+        if order == "ymd":
+            year_first |= ~self._named[0] & (self._lengths[1] < 4)
+        month_first = ~year_first & np.where(named, self._named[0], order == "mdy")
+        year = np.where(year_first, first, last)
+        digits = np.where(year_first, *self._lengths)
+        year = np.where(digits == 2, year + np.where(year < _PIVOT, 2000, 1900), year)
+        month = np.where(month_first, first, middle)
+        day = np.where(year_first, last, np.where(month_first, middle, first))
+        months = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
+        days = months.astype("datetime64[D]") + (day - 1)
+        valid = self._found & (digits > 1) & (month >= 1) & (month <= 12)
+        valid &= (days.astype("datetime64[M]") == months) & ~(self._named[0] & self._named[1])
+        if order == "ymd":
+            valid &= year_first | named
+        return days.astype(np.int64), valid
+
+
+def _number(part: pa.Array) -> Whole:
+    """Digits, or a month's name, as a number; 0 for anything else."""
+    digits = pc.if_else(pc.utf8_is_decimal(part), part, None).cast(pa.int64())
+    month = pa.array(_MONTH_NUMBERS.values()).take(pc.index_in(part, pa.array([*_MONTH_NUMBERS])))
+    return np.asarray(pc.coalesce(digits, month).fill_null(0).to_numpy())
+
+
+def _time_of_day(part: dict[str, pa.Array]) -> tuple[Whole, Mask]:
+    """Microseconds since midnight."""
+    hour, minute, second = (_number(part[key]) for key in ("hour", "minute", "second"))
+    fraction = _number(pc.utf8_rpad(pc.utf8_slice_codeunits(part["fraction"], 0, 6), 6, "0"))
+    halved, late = (matches(part["half"], pattern) for pattern in ("m", "p"))
+    valid = hour <= np.where(halved, 12, 24)
+    hour = np.where(halved, hour % 12 + 12 * late, hour)
+    return ((hour * 60 + minute) * 60 + second) * 1_000_000 + fraction, valid

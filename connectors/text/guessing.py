@@ -1,0 +1,312 @@
+"""The notation of each column, decided from its census, the user's options and its training."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+from streamsel.connectors.reading import Reading, option
+from streamsel.connectors.text.census import (
+    DATE_FORMS,
+    FALSE,
+    MISSING,
+    NEVER_LABELS,
+    NO,
+    NUMBER_FORMS,
+    TRUE,
+    YES,
+    Census,
+)
+from streamsel.connectors.text.notation import Form, Notation
+from streamsel.errors import StreamselError, abridged
+
+#: Up to this share of the cells of a column of numbers or dates may be stray words.
+STRAY_SHARE = 0.05
+_LISTED_STRAYS = 20
+
+_FAMILIES = {"numbers": NUMBER_FORMS, "dates": DATE_FORMS, "times of day": ("clock",)}
+_MARKS = {"point": ".", "comma": ","}
+_ORDERS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
+
+
+@dataclass
+class Guesser:
+    """Decides for one table. `delimiter` is None where cells do not come from delimited text."""
+
+    censuses: Mapping[str, Census]
+    reading: Reading
+    origin: str
+    delimiter: str | None = None
+    #: Whether the training file had the same delimiter, so that its marks and order apply.
+    as_trained: bool = False
+    cautions: list[str] = field(default_factory=list)
+    _choices: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+
+    def __post_init__(self) -> None:
+        valued = [census for census in self.censuses.values() if _family(census)]
+        self._decimals = {_MARKS[m] for c in valued for m in _MARKS if c.counts[m]}
+        self._orders = {order for c in valued for order in ("dmy", "mdy") if c.counts[order]}
+        self._missing = {word for census in valued for word in census.missing}
+
+    @property
+    def notes(self) -> list[str]:
+        """One sentence for each choice, naming the columns that it applies to."""
+        return [
+            sentence.replace("\0", abridged([repr(name) for name in names], 4))
+            for sentence, names in self._choices.items()
+        ]
+
+    def guess(self, name: str) -> Notation:
+        census, missing = self.censuses[name], tuple(self.reading.missing)
+        if name in self.reading.categorical:
+            return _forced_labels(census, missing)
+        if name in self.reading.numeric:
+            if strays := census.present - census.total(*NUMBER_FORMS):
+                self._caution_strays(name, "numbers", strays)
+            return self._number(name, Notation("number", missing, lenient=True))
+        if answers := self._answers(name):
+            return answers
+        family = _family(census)
+        if not census.present:
+            return Notation("number", missing)
+        if family is None or (family == "numbers" and self._is_code(name)):
+            return self._label(name)
+        self._note_missing(name, census.missing)
+        blank = Notation("number", missing)
+        if strays := census.present - census.total(*_FAMILIES[family]):
+            self._caution_strays(name, family, strays)
+            # A few words are remembered, so that any other is still an error in new data.
+            listed = strays == census.counts["word"] and len(census.words) <= _LISTED_STRAYS
+            words = tuple(census.words) if listed else ()
+            blank = replace(blank, missing=(*missing, *words), lenient=not listed)
+        if family == "numbers":
+            return self._number(name, blank)
+        if family == "dates":
+            return self._date(name, blank)
+        self._choose(name, "Read the times of day in \0 as seconds since midnight.")
+        return replace(blank, form="clock")
+
+    def follow(self, name: str, trained: Notation) -> Notation:
+        """The notation that gives a column the values that it would have had in training."""
+        census = self.censuses[name]
+        trained = replace(trained, missing=(*trained.missing, *self.reading.missing))
+        if name in self.reading.numeric:
+            trained = replace(trained, lenient=True)
+        family = "dates" if trained.form in ("date", "time") else "numbers"
+        if family == "numbers" and census.counts["clock"] > census.total(*NUMBER_FORMS):
+            family = "times of day"
+        if trained.lenient and (strays := census.present - census.total(*_FAMILIES[family])):
+            self._caution_strays(name, family, strays)
+        if family == "dates":
+            return self._date(name, trained)
+        if family == "times of day":
+            return replace(trained, form="clock")
+        words = {word.lower() for word in census.words}
+        answers = YES | NO if trained.form == "boolean" else TRUE | FALSE
+        if words and words <= answers and not trained.lenient:
+            return replace(trained, form="boolean")
+        return self._number(name, trained)
+
+    def _number(self, name: str, base: Notation) -> Notation:
+        census = self.censuses[name]
+        decimal = self._decimal(name, base)
+        other = "point?" if decimal == "," else "comma?"
+        if decimal == "," and census.total("comma", "comma?", "point?"):
+            self._choose(name, f"Read \0 with a decimal comma; see {option('decimal')}.")
+        if census.counts[other]:
+            mark = f"the {other[:-1]} in \0 as a thousands mark"
+            self._choose(name, f"Read {mark}; see {option('thousands')}.")
+        if census.counts["accounting"]:
+            self._choose(name, "Read numbers written as (12) or 12- in \0 as negative.")
+        if "%" in census.units:
+            self._choose(name, "Read the percentages in \0 as shares: 12% is 0.12.")
+        unit = base.unit or min(census.units - {"%"}, default="")
+        if unit in census.units:
+            self._choose(name, f"Read \0 as numbers, without the unit {unit!r}.")
+        whole = census.counts["whole"] == census.total(*NUMBER_FORMS) and not census.counts["long"]
+        form: Form = "whole" if whole and census.present else "number"
+        grouped = bool(census.counts[other])
+        return replace(base, form=form, decimal=decimal, grouped=grouped, unit=unit)
+
+    def _decimal(self, name: str, trained: Notation) -> str | None:
+        census = self.censuses[name]
+        if self.delimiter is None and not census.total("comma", "comma?"):
+            if census.total("point", "point?"):
+                return "."  # A workbook's numbers and JSON's have a point in every country.
+        elif given := self.reading.decimal or {".": ",", ",": "."}.get(
+            self.reading.thousands or ""
+        ):
+            return given
+        if census.counts["point"] and census.counts["comma"]:
+            raise StreamselError(
+                f"Column {name!r} of {self.origin} mixes a decimal point ({census.example('point')}"
+                f") with a decimal comma ({census.example('comma')}). Write them one way, or give "
+                f"{option('categorical', name)} if they are labels."
+            )
+        for form, mark in _MARKS.items():
+            if census.counts[form]:
+                if self.reading.thousands is not None and census.counts[_other(form) + "?"]:
+                    break  # The user has said that the other mark does not group digits.
+                return mark
+        elsewhere = min(self._decimals) if len(self._decimals) == 1 else None
+        unsure = [mark for form, mark in _MARKS.items() if census.counts[form + "?"]]
+        if not unsure:
+            return elsewhere
+        if len(unsure) == 1 and (settled := self._settle(unsure[0], elsewhere, trained)):
+            return settled
+        raise StreamselError(
+            f"Column {name!r} of {self.origin} has {census.example('point?', 'comma?')}, where "
+            "the mark may be for decimals or for thousands, and nothing else tells which. "
+            f"Give {option('decimal', '.')} or {option('decimal', ',')}."
+        )
+
+    def _settle(self, mark: str, elsewhere: str | None, trained: Notation) -> str | None:
+        """The decimal mark of a column such as 1.234 or 1,234, if its context leaves no doubt."""
+        if self.reading.thousands is not None or elsewhere == mark:
+            return mark
+        if elsewhere:  # Outside the lands of the semicolon, 1,2 is as likely a list.
+            return elsewhere if elsewhere == "." or self.delimiter == ";" else None
+        if self.as_trained and trained.decimal and (trained.decimal == mark or trained.grouped):
+            return trained.decimal
+        if mark == ".":
+            foreign = self.delimiter == ";" or (self.as_trained and trained.decimal == ",")
+            return None if foreign else "."
+        return "." if self.delimiter == "," and trained.decimal != "," else None
+
+    def _date(self, name: str, base: Notation) -> Notation:
+        census = self.censuses[name]
+        order = self.reading.date_order or (base.order if base.order == "ymd" else None)
+        shown = [order for order in ("dmy", "mdy") if census.counts[order]]
+        if order is None and len(shown) == 2:
+            raise StreamselError(
+                f"Column {name!r} of {self.origin} mixes dates with the day first "
+                f"({census.example('dmy')}) and with the month first ({census.example('mdy')}). "
+                f"Write them one way, or give {option('categorical', name)} if they are labels."
+            )
+        if order is None:
+            trained = [base.order] if self.as_trained and base.order else []
+            known = shown or list(self._orders) or trained
+            order = known[0] if len(known) == 1 else None
+            order = order or ("dmy" if census.counts["dotted"] else None)
+            if order is None and census.counts["dmy?"]:
+                raise StreamselError(
+                    f"Column {name!r} of {self.origin} has {census.example('dmy?')}, and no date "
+                    "tells whether the day or the month comes first. "
+                    f"Give {option('date_order', 'dmy')} or {option('date_order', 'mdy')}."
+                )
+            if order and census.total("dmy", "mdy", "dmy?"):
+                self._choose(
+                    name, f"Read \0 as dates, {_ORDERS[order]}; see {option('date_order')}."
+                )
+        return replace(base, form="time" if census.counts["timed"] else "date", order=order)
+
+    def _is_code(self, name: str) -> bool:
+        census = self.censuses[name]
+        if len(census.units - {"%"}) > 1:
+            units = " and ".join(map(repr, sorted(census.units - {"%"})[:2]))
+            self._choose(name, f"Read \0 as labels, since units such as {units} are mixed.")
+            return True
+        if census.counts["whole"] < census.total(*NUMBER_FORMS):
+            return False
+        for trait, reason in (("padded", "leading zeros"), ("long", "over 18 digits")):
+            if census.counts[trait]:
+                self._choose(name, f"Read \0 as codes, given {reason}; see {option('numeric')}.")
+                return True
+        return False
+
+    def _answers(self, name: str) -> Notation | None:
+        """True and false become booleans. Other answers stay labels, each in one spelling."""
+        census, missing = self.censuses[name], tuple(self.reading.missing)
+        levels = [level for level, _ in census.levels.most_common()] if census.levels else []
+        lower = {level.lower() for level in levels}
+        if not census.words or not lower or not lower <= YES | NO:
+            return None
+        if lower <= TRUE | FALSE | {"0", "1"}:
+            self._note_missing(name, census.missing)
+            return Notation("boolean", missing)
+        answers = [next((v for v in levels if v.lower() in side), None) for side in (NO, YES)]
+        # Letters alone, such as F, N and T, may as well be any three labels.
+        if None in answers or (max(map(len, lower)) == 1 and lower not in ({"n", "y"}, {"f", "t"})):
+            return None
+        if len(levels) > 2:
+            spelt = f"every spelling of no and yes in \0 as {answers[0]!r} and {answers[1]!r}"
+            self._choose(name, f"Read {spelt}; {option('categorical')} keeps them apart.")
+        self._note_missing(name, census.missing)
+        return Notation("label", missing, tidy=True, answers=tuple(map(str, answers)))
+
+    def _label(self, name: str) -> Notation:
+        census, missing = self.censuses[name], tuple(self.reading.missing)
+        doubtful = census.missing - NEVER_LABELS - {"", *missing}
+        # A file spells missing one way: NA beside empty cells, or only among labels, is a label.
+        kept = doubtful if "" in census.missing else doubtful - self._missing
+        self._note_missing(name, census.missing - kept)
+        for word in sorted(word for word in kept if word.lower() in ("na", "n/a", "null")):
+            self._choose(name, f"Kept {word!r} as a label in \0; see {option('missing')}.")
+        for family, forms in _FAMILIES.items():
+            if census.present > 2 * (census.present - census.total(*forms)) and not _family(census):
+                stray = census.example(*_others(forms))
+                self._choose(
+                    name,
+                    f"Read \0 as labels although it is mostly {family}, as it also has such as "
+                    f"{stray}; see {option('missing')} and {option('numeric')}.",
+                )
+        alike: dict[str, str] = {}
+        for level in census.levels or ():
+            twin = alike.setdefault(level.casefold().rstrip("."), level)
+            if twin != level and len(level) > 1:
+                self._choose(name, f"Kept {twin[:40]!r} and {level[:40]!r} in \0 as two labels.")
+                break
+        return Notation("label", missing, tidy=True, kept=tuple(sorted(kept)), pad=_pad(census))
+
+    def _note_missing(self, name: str, spellings: Iterable[str]) -> None:
+        for word in sorted(MISSING.intersection(spellings).difference(self.reading.missing)):
+            self._choose(name, f"Read {word!r} as missing in \0.")
+
+    def _caution_strays(self, name: str, family: str, count: int) -> None:
+        example = self.censuses[name].example(*_others(_FAMILIES[family]))
+        cells = f"{example} is" if count == 1 else f"{count:,} cells, first {example}, are"
+        self.cautions.append(
+            f"Column {name!r} of {self.origin} holds {family}, so {cells} read as missing. "
+            f"Correct the file, or give {option('categorical', name)} to read labels."
+        )
+
+    def _choose(self, name: str, sentence: str) -> None:
+        """Record a choice; a NUL in the sentence stands for the columns."""
+        self._choices[sentence].append(name)
+
+
+def _family(census: Census) -> str | None:
+    """What a column holds, if it is values apart from stray words."""
+    for family, forms in _FAMILIES.items():
+        fitting = census.total(*forms)
+        strays = census.present - fitting
+        if fitting <= strays:
+            continue
+        if sum(bool(re.fullmatch(r"\w*\d\w*", word)) for word in census.words) >= 3:
+            return None  # Codes, some of which happen to have no letter.
+        repeated = len(census.words) == 1 and census.distinct_numbers > 20
+        if strays <= max(1, STRAY_SHARE * census.present) or repeated:
+            return family
+    return None
+
+
+def _forced_labels(census: Census, missing: tuple[str, ...]) -> Notation:
+    """Cells as written, but with the labels that a table of the same values would have."""
+    words = {word.lower() for word in census.words}
+    if words and words <= TRUE | FALSE and len(census.words) <= 2:
+        return Notation("label", missing, tidy=True, answers=("0", "1"))
+    kept = () if _family(census) else tuple(sorted(census.missing - {"", *missing}))
+    return Notation("label", missing, tidy=True, kept=kept, pad=max(1, _pad(census)))
+
+
+def _others(forms: Iterable[str]) -> set[str]:
+    return {*NUMBER_FORMS, *DATE_FORMS, "clock", "word"}.difference(forms)
+
+
+def _other(form: str) -> str:
+    return "comma" if form == "point" else "point"
+
+
+def _pad(census: Census) -> int:
+    """The width of zero-padded codes, which a spreadsheet strips when it saves them."""
+    return min(census.widths) if census.counts["padded"] and len(census.widths) == 1 else 0

@@ -1,0 +1,255 @@
+"""Where a table starts among the first rows of a file or sheet, and what its columns are called."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from unicodedata import normalize
+
+from streamsel.connectors.limits import check_width
+from streamsel.connectors.named import given_names, names_by_position
+from streamsel.connectors.reading import Reading, option
+from streamsel.connectors.text.census import MISSING
+from streamsel.data.schema import Schema
+from streamsel.errors import StreamselError
+
+Row = Sequence[str]
+
+#: Rows that a layout is guessed from, and how many of them may lie above the table.
+SAMPLE_ROWS = 200
+_MAX_PREAMBLE = 50
+
+_VALUE = re.compile(
+    r"[-+(−$€£]*[.,]?\d[\d.,' :/\u00a0\u202f-]*(e[+-]?\d+)?[ %$€£)]*|\d{4}-\d\d-\d\d[t ].*"
+    r"|\d\d?[ -][a-z]{3,9}[ -]\d{2,4}|[a-z]{3,9} \d\d?, \d{4}|true|false|-?inf",
+    re.IGNORECASE,
+)
+
+
+def is_value(cell: str) -> bool:
+    """Whether a cell looks like a number, a date or a boolean rather than a name."""
+    return len(cell) < 64 and _VALUE.fullmatch(cell.strip()) is not None
+
+
+def filled(row: Row) -> int:
+    return sum(1 for cell in row if cell.strip())
+
+
+def usual_width(rows: Sequence[Row]) -> int:
+    """The width that accounts for the most cells."""
+    counts = Counter(len(row) for row in rows if len(row) > 1 or filled(row))
+    return max(counts, key=lambda width: min(width, 4) * counts[width], default=0)
+
+
+def name_key(name: str) -> str:
+    """What stays the same when a header is typed again."""
+    return " ".join(normalize("NFC", name).casefold().split())
+
+
+@dataclass(frozen=True)
+class Layout:
+    #: The index of the first row of data.
+    start: int
+    width: int
+    #: The header's cells as written, if there is one.
+    header: Row | None
+    notes: tuple[str, ...]
+
+
+def find_layout(
+    rows: Sequence[Row], reading: Reading, schema: Schema | None, origin: str
+) -> Layout:
+    """`rows` are the first of the file after any that the user skips, with the blank ones."""
+    rows = [[cell.strip() for cell in row] for row in rows]
+    width = usual_width(rows)
+    check_width(width, origin)
+    if not any(map(any, rows)):
+        raise StreamselError(f"There is no table in {origin}: it is empty.")
+    guessing = reading.skip_rows is None
+    top = next(at for at, row in enumerate(rows) if any(row))
+    header = reading.header
+    reach = top + (_MAX_PREAMBLE if guessing else 1)
+    known = None if header is False else _trained_header(rows[:reach], schema)
+    if known is not None:
+        top, header = known, True
+    elif guessing:
+        top = _first_row(rows, width, header)
+    notes = []
+    if guessing and (above := [row for row in rows[:top] if any(row)]):
+        notes.append(
+            f"Skipped {len(above)} row(s) above the table, from {_shown(above[0])}; "
+            f"see {option('skip_rows')}."
+        )
+    if header is None:
+        usual = schema is None or schema.reading.get("header", True) is not False
+        header = _is_header(rows[top], rows[top + 1 :], usual=usual)
+        if not header:
+            notes.append(f"Took the first row as data, not as names; see {option('header', True)}.")
+    if not header:
+        spare = schema is not None and schema.reading.get("width") == width - 1
+        if spare and not any(row[-1] for row in rows[top:] if len(row) == width):
+            width -= 1  # Each row ends in a separator.
+        return Layout(top, width, None, tuple(notes))
+    start, names, body = top + 1, list(rows[top]), [row for row in rows[top + 1 :] if any(row)]
+    second = [c if c not in reading.missing else "" for row in rows[start : start + 1] for c in row]
+    if reading.header is None and _is_units(second, rows[start + 1 :]):
+        notes.append(
+            f"Skipped the row of units {_shown(rows[start])}; {option('header', True)} keeps it."
+        )
+        start += 1
+    width = usual_width(body) or len(names)
+    if len(names) == width - 1 and all(len(row) == width for row in body):
+        # Either each row ends in a separator, or starts with its label, as R writes them.
+        if not any(row[-1] for row in body):
+            names.append("")
+        elif len({row[0] for row in body}) == len(body) and all(
+            not is_value(row[0]) or row[0] == str(at) for at, row in enumerate(body, 1)
+        ):
+            names.insert(0, "")
+            notes.append("Took the first cell of each row as its label: the header is one short.")
+    while len(names) > width and not names[-1]:
+        names.pop()
+    return Layout(start, len(names), names, tuple(notes))
+
+
+def column_names(
+    layout: Layout, names: Sequence[str] | None, schema: Schema | None, origin: str
+) -> tuple[list[str], list[str]]:
+    """Distinct names for the columns, and notes. A column without a name is x0, x1, …"""
+    if names is not None:
+        return list(given_names(names, layout.width, origin)), []
+    if layout.header is None:
+        if schema is None:
+            last = layout.width - 1
+            return [f"x{at}" for at in range(last + 1)], [f"The columns are x0 to x{last}."]
+        notes = ["Matched the columns to those of the training data by position."]
+        return list(names_by_position(layout.width, schema, origin)), notes
+    written = [" ".join(normalize("NFC", cell).splitlines()) for cell in layout.header]
+    if schema is not None:
+        written = _as_trained(written, schema, origin)
+    taken, seen = set(written), set()
+    result, renamed = [], []
+    for at, name in enumerate(written):
+        unique, count = name or f"x{at}", 1
+        while unique in seen or (unique != name and unique in taken):
+            count += 1
+            unique = f"{name or f'x{at}'}_{count}"
+        seen.add(unique)
+        result.append(unique)
+        if name and unique != name:
+            renamed.append(unique)
+    shown = ", ".join(map(repr, renamed[:6])) + (", …" if renamed[6:] else "")
+    return result, [f"Numbered the columns whose names repeat: {shown}."] if renamed else []
+
+
+def _as_trained(written: list[str], schema: Schema, origin: str) -> list[str]:
+    """A name that differs from a needed one only in case or spacing becomes that one."""
+    exact = Counter(written)
+    absent = {name_key(name): name for name in schema.names if name not in exact}
+    needed = set(schema.names)
+    if absent:
+        written = [n if n in needed else absent.get(name_key(n), n) for n in written]
+    counts = Counter(written)
+    for name in schema.names:
+        if counts[name] > 1 and not schema.reading.get("repeated_names"):
+            raise StreamselError(
+                f"There are {counts[name]} columns named {name!r} in {origin}. Rename all but one."
+            )
+    return written
+
+
+def _trained_header(rows: Sequence[Row], schema: Schema | None) -> int | None:
+    """The first row that names most of the needed columns."""
+    needed = {name_key(name) for name in schema.names} if schema else set()
+    found = [len(needed.intersection(map(name_key, row))) if needed else 0 for row in rows]
+    most = max(found)
+    # A name such as 3 or 2024 proves nothing by appearing among the data.
+    if 2 * most <= len(needed) or (all(map(is_value, needed)) and found.index(most) > 0):
+        return None
+    return found.index(most)
+
+
+def _first_row(rows: Sequence[Row], width: int, header: bool | None) -> int:
+    """The first row that is not a title, a comment or a detail of the export."""
+    counts = [filled(row) for row in rows]
+    used = max((n for n, row in zip(counts, rows, strict=True) if len(row) == width), default=1)
+    first = next(at for at, count in enumerate(counts) if count)
+
+    def is_full(at: int) -> bool:
+        comment = rows[at][0].startswith("#") and len(rows[at]) != width if rows[at] else False
+        return 2 * counts[at] > used and len(rows[at]) >= width - 1 and not comment
+
+    top = next(filter(is_full, range(first, min(first + _MAX_PREAMBLE, len(rows)))), first)
+    if header is not False:
+        for at in range(top + 1, min(top + _MAX_PREAMBLE, len(rows) - 1)):
+            row, apart = rows[at], not counts[at - 1] or len(rows[at - 1]) != width
+            if not is_full(at) or len(row) != width:
+                continue
+            names, data = _votes(row, rows[at + 1 :])
+            richer = len(set(row) - {""}) > len(set(rows[top]) - {""})
+            if names and not data and row != rows[top] and (apart or (richer and names > 1)):
+                return at
+            if data > 2 or (not apart and _is_header(rows[top], rows[top + 1 :], usual=False)):
+                break
+        if header or _is_header(rows[top], rows[top + 1 :], usual=True):
+            return top
+    # Without a header below them, rows with many empty cells are data or a sparse header.
+    while top > first and len(rows[top - 1]) == width and counts[top - 1]:
+        above = rows[top - 1]
+        if counts[top - 1] == 1 and above[0] and not is_value(above[0]) and is_value(rows[top][0]):
+            break
+        top -= 1
+    return top
+
+
+def _votes(row: Row, body: Sequence[Row]) -> tuple[int, int]:
+    """How many cells of `row` look like names for the columns below, and how many like data."""
+    body = [other for other in body[:60] if len(other) >= len(row) and other != row]
+    names = data = 0
+    for at in range(len(row)) if len(row) <= 80 else (*range(60), *range(len(row) - 20, len(row))):
+        cell = row[at]
+        if not cell or cell in MISSING:
+            continue
+        below = [other[at] for other in body if other[at] and other[at] not in MISSING]
+        if is_value(cell):
+            data += not below or 2 * sum(map(is_value, below)) > len(below)
+        elif 2 * sum(map(is_value, below)) > len(below):
+            names += 1
+        elif cell in below:
+            data += 1
+        elif " " not in cell and len(below) > 5 and all(" " in other for other in below):
+            names += 1
+    return names, data
+
+
+def _is_header(row: Row, body: Sequence[Row], *, usual: bool) -> bool:
+    names, data = _votes(row, body)
+    if names == data:
+        return usual or (names > 0 and not any(map(is_value, row)))
+    if names > data:
+        return True
+    # Years, wavelengths and the 0, 1, 2 of an unnamed frame are names too.
+    below = next((other for other in body if any(other)), None)
+    if below is None or _steps(below):
+        return False
+    steps = _steps(row)
+    return bool(steps) and (names > 0 or (steps == {1.0} and len(row) > 2 and usual))
+
+
+def _steps(row: Row) -> set[float]:
+    """The differences between the numbers of a row, if they rise throughout."""
+    numbers = [float(cell) for cell in row if re.fullmatch(r"\d+(\.\d+)?", cell)]
+    steps = {later - earlier for earlier, later in pairwise(numbers)}
+    return steps if steps and min(steps) > 0 else set()
+
+
+def _is_units(row: Row, body: Sequence[Row]) -> bool:
+    """A row with no value of its own, and words above several columns of values."""
+    names, data = _votes(row, body)
+    marked = all(re.fullmatch(r"[\[(].*[\])]|-?", cell) for cell in row)
+    return not data and (names > 1 or (names == 1 and (marked or 2 * filled(row) <= len(row))))
+
+
+def _shown(row: Row) -> str:
+    return repr(" ".join(filter(None, row))[:60])

@@ -1,0 +1,1 @@
+"""What every part shares: sources, frames, schemas, SQL dialects, files and the trail."""

@@ -1,0 +1,72 @@
+"""How the columns of a model or policy were obtained, so that new data is read the same way."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Literal
+
+import pyarrow as pa
+
+from streamsel.data.storage import Json
+
+Kind = Literal["number", "category", "text", "time"]
+
+
+def kind_of(arrow_type: pa.DataType) -> Kind | None:
+    """The kind of column that an Arrow type holds; None for lists, structs and bytes."""
+    types = pa.types
+    if types.is_dictionary(arrow_type):
+        return "category"
+    numeric = (types.is_floating, types.is_integer, types.is_boolean, types.is_decimal)
+    if any(
+        test(arrow_type) for test in (*numeric, types.is_null, types.is_duration, types.is_time)
+    ):
+        return "number"
+    if types.is_timestamp(arrow_type) or types.is_date(arrow_type):
+        return "time"
+    textual = (types.is_string, types.is_large_string, types.is_string_view)
+    return "category" if any(test(arrow_type) for test in textual) else None
+
+
+@dataclass(frozen=True)
+class ColumnSpec:
+    """One source column.
+
+    `parse` holds the settings with which its text was read, such as a decimal mark. `origin`
+    says which query or aggregate made it. Both are JSON, and belong to the connector that
+    wrote them. Neither holds connection details.
+    """
+
+    name: str
+    kind: Kind
+    parse: Mapping[str, Any] = field(default_factory=dict)
+    origin: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Schema:
+    """Some columns of a source, and in `reading` the settings that apply to it as a whole."""
+
+    columns: tuple[ColumnSpec, ...] = ()
+    reading: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(column.name for column in self.columns)
+
+    def get(self, name: str) -> ColumnSpec | None:
+        return next((column for column in self.columns if column.name == name), None)
+
+    def only(self, names: Iterable[str]) -> "Schema":
+        wanted = set(names)
+        return replace(self, columns=tuple(c for c in self.columns if c.name in wanted))
+
+    def with_kinds(self, kinds: Mapping[str, Kind]) -> "Schema":
+        columns = tuple(replace(c, kind=kinds.get(c.name, c.kind)) for c in self.columns)
+        return replace(self, columns=columns)
+
+    def to_json(self) -> Json:
+        return {"columns": [asdict(c) for c in self.columns], "reading": dict(self.reading)}
+
+    @classmethod
+    def from_json(cls, saved: Json) -> "Schema":
+        return cls(tuple(ColumnSpec(**column) for column in saved["columns"]), saved["reading"])

@@ -1,0 +1,155 @@
+"""The source protocol: typed raw columns, in shards, with the row order fixed once."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, overload
+
+import numpy as np
+import pyarrow as pa
+
+from streamsel.data.schema import ColumnSpec, Schema, kind_of
+from streamsel.errors import unknown
+
+
+@dataclass(frozen=True)
+class Numbered(Sequence[str]):
+    """The names x0, x1, … of unnamed columns, made only when asked for."""
+
+    numbers: range
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    @overload
+    def __getitem__(self, index: int) -> str: ...
+    @overload
+    def __getitem__(self, index: slice) -> "Numbered": ...
+    def __getitem__(self, index: int | slice) -> "str | Numbered":
+        if isinstance(index, slice):
+            return Numbered(self.numbers[index])
+        return f"x{self.numbers[index]}"
+
+    def __contains__(self, name: object) -> bool:
+        digits = name[1:] if isinstance(name, str) else ""
+        return digits.isdecimal() and name == f"x{int(digits)}" and int(digits) in self.numbers
+
+    def index(self, name: Any, start: int = 0, stop: int | None = None) -> int:
+        if name not in self:
+            raise ValueError(name)
+        return self.numbers.index(int(name[1:]))
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """Numeric columns held together: a 2-D array in any layout, or a SciPy CSC matrix.
+
+    NaN marks a missing value. An absent entry of a sparse matrix is 0.
+    """
+
+    names: Sequence[str]
+    values: Any
+
+    def column(self, position: int) -> pa.Array:
+        if isinstance(self.values, np.ndarray):
+            return pa.array(self.values[:, position], from_pandas=True)
+        return pa.array(self.values[:, [position]].toarray().ravel(), from_pandas=True)
+
+
+class Shard(Protocol):
+    """Some columns of a source, with all their rows.
+
+    A shard of a file is a small picklable description, which a worker opens for itself.
+    """
+
+    @property
+    def names(self) -> Sequence[str]: ...
+
+    def load(self) -> pa.Table | Matrix: ...
+
+
+@dataclass(frozen=True)
+class LoadedShard:
+    """A shard that is already in memory."""
+
+    columns: pa.Table | Matrix
+
+    @property
+    def names(self) -> Sequence[str]:
+        columns = self.columns
+        return columns.names if isinstance(columns, Matrix) else list(columns.column_names)
+
+    def load(self) -> pa.Table | Matrix:
+        return self.columns
+
+
+class Source(ABC):
+    """Columns of one table. Subclasses give `shards`; the rest has working defaults."""
+
+    #: False if `shards` can be iterated only once. Such a source may still `read` the columns
+    #: of its first few shards beforehand, which it then holds until they are streamed.
+    repeatable: bool = True
+
+    @abstractmethod
+    def shards(self) -> Iterator[Shard]:
+        """The columns in order, each in exactly one shard."""
+
+    @property
+    def notes(self) -> Sequence[str]:
+        """What was guessed while reading, in sentences for the user."""
+        return ()
+
+    @property
+    def names(self) -> Sequence[str]:
+        return [name for shard in self.shards() for name in shard.names]
+
+    @property
+    def n_rows(self) -> int:
+        for shard in self.shards():
+            columns = shard.load()
+            return int((columns.values if isinstance(columns, Matrix) else columns).shape[0])
+        return 0
+
+    def read(self, names: Sequence[str]) -> pa.Table:
+        """The named columns, in the order named."""
+        found: dict[str, Any] = {}
+        for shard in self.shards():
+            if wanted := [name for name in names if name in shard.names]:
+                columns = shard.load()
+                for name in wanted:
+                    found[name] = columns.column(shard.names.index(name))
+        for name in names:
+            if name not in found:
+                raise unknown("column", name, self.names)
+        return pa.table({name: found[name] for name in names})
+
+    def schema(self, names: Sequence[str]) -> Schema:
+        """How the named columns were obtained."""
+        fields = self.read(names).schema
+        return Schema(tuple(ColumnSpec(f.name, kind_of(f.type) or "category") for f in fields))
+
+    def fingerprint(self) -> str:
+        """A digest that changes when the data does."""
+        digest = hashlib.sha256()
+        for shard in self.shards():
+            digest.update("\0".join(shard.names).encode())
+            for part in contents(shard.load()):
+                digest.update(part)
+        return digest.hexdigest()
+
+
+def contents(columns: pa.Table | Matrix) -> Iterator[Any]:
+    """The bytes of some columns' values, for a digest."""
+    if not isinstance(columns, Matrix):
+        for column in columns.columns:
+            # Taking every row drops slice offsets and chunk boundaries, which are not data.
+            whole = column.combine_chunks().take(np.arange(len(column)))
+            if pa.types.is_dictionary(whole.type):
+                whole = whole.dictionary_decode()
+            yield pa.record_batch([whole], names=["column"]).serialize()
+    elif isinstance(columns.values, np.ndarray):
+        for start in range(0, columns.values.shape[1], 64):
+            yield np.ascontiguousarray(columns.values[:, start : start + 64].T)
+    else:
+        yield from (columns.values.indptr, columns.values.indices, columns.values.data)

@@ -1,0 +1,1 @@
+"""Drivers tell a `Selection` who is tested next, and on which rows."""

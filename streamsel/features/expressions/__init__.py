@@ -1,0 +1,1 @@
+"""Recipes for one numeric feature each, which evaluate, print, save and export themselves."""

@@ -1,0 +1,158 @@
+"""The expression protocol, and the registry through which expressions are saved and loaded."""
+
+import dataclasses
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+from streamsel.data.frame import Floats, Frame
+from streamsel.data.storage import Json
+from streamsel.errors import StreamselError
+
+if TYPE_CHECKING:
+    from streamsel.data.dialect import Dialect
+
+_KINDS: dict[str, type["Expression"]] = {}
+
+
+class Expression(ABC):
+    """An immutable recipe for one numeric feature, with its learned constants.
+
+    Subclass it as a frozen dataclass and name its kind, which registers it for loading:
+    ``class Sine(Expression, kind="acme.sine")``. Fields may be JSON scalars, other
+    expressions, or tuples of these; override `parameters` and `restore` for anything else.
+    """
+
+    kind: ClassVar[str]
+    #: True if its zero already means "does not apply", so that products take it uncentred.
+    local: ClassVar[bool] = False
+
+    def __init_subclass__(cls, kind: str | None = None) -> None:
+        if kind is None:
+            return
+        taken = _KINDS.get(kind, cls)
+        if (taken.__module__, taken.__qualname__) != (cls.__module__, cls.__qualname__):
+            raise StreamselError(f"The expression kind {kind!r} is taken. Choose another name.")
+        cls.kind = kind
+        _KINDS[kind] = cls
+
+    @property
+    @abstractmethod
+    def columns(self) -> tuple[str, ...]:
+        """The source columns that it reads."""
+
+    @property
+    @abstractmethod
+    def name(self) -> str:
+        """A short form for people, with rounded constants."""
+
+    @abstractmethod
+    def evaluate(self, frame: Frame) -> Floats:
+        """One finite value for each row, which depends on that row alone."""
+
+    @property
+    def formula(self) -> str:
+        """The exact form, with fills and clipping."""
+        return self.name
+
+    @property
+    def factors(self) -> tuple["Expression", ...]:
+        """What it is the product of. Their number is its degree."""
+        return (self,)
+
+    @property
+    def complexity(self) -> float:
+        """How much harder it is to read than a plain column, which has 0."""
+        return 1.0
+
+    @property
+    def rivals(self) -> tuple["Expression", ...]:
+        """Simpler parts on which it might pass alone. It must add to each of them."""
+        return ()
+
+    def bounded(self, values: Floats) -> "Expression":
+        """The form that a model keeps, given its values on the training rows."""
+        return self
+
+    def unbounded(self) -> "Expression":
+        """The form in which it was proposed."""
+        return self
+
+    def sql(self, dialect: "Dialect") -> str:
+        """The same value as a SQL expression; a `StreamselError` if there is none."""
+        raise StreamselError(f"{dialect.name} cannot compute the term {self.name!r}.")
+
+    def parameters(self) -> Json:
+        fields = dataclasses.fields(self)  # type: ignore[arg-type]
+        return {field.name: _encode(getattr(self, field.name)) for field in fields}
+
+    @classmethod
+    def restore(cls, parameters: Json) -> Self:
+        return cls(**{name: _decode(value) for name, value in parameters.items()})
+
+    def to_json(self) -> Json:
+        if _KINDS.get(getattr(self, "kind", "")) is None:
+            raise StreamselError(
+                f"The term {self.name!r} cannot be saved, because its class has no kind. "
+                f'Declare it as class {type(self).__name__}(Expression, kind="…").'
+            )
+        return {"kind": self.kind, "parameters": self.parameters()}
+
+    @staticmethod
+    def from_json(saved: Json) -> "Expression":
+        if saved["kind"] not in _KINDS:
+            raise StreamselError(
+                f"This file uses a kind of term, {saved['kind']!r}, that is not registered. "
+                "Import the module that defines it before loading."
+            )
+        return _KINDS[saved["kind"]].restore(saved["parameters"])
+
+
+class Indicator(Expression):
+    """An expression that is 1 where a condition holds, and 0 elsewhere."""
+
+    local: ClassVar[bool] = True
+
+    def opposite(self) -> Expression:
+        return Not(self)
+
+
+@dataclasses.dataclass(frozen=True)
+class Not(Indicator, kind="not"):
+    inner: Expression
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.inner.columns
+
+    @property
+    def name(self) -> str:
+        return f"not {self.inner.name}"
+
+    @property
+    def formula(self) -> str:
+        return f"not {self.inner.formula}"
+
+    @property
+    def complexity(self) -> float:
+        return self.inner.complexity + 0.25
+
+    def opposite(self) -> Expression:
+        return self.inner
+
+    def evaluate(self, frame: Frame) -> Floats:
+        return 1.0 - self.inner.evaluate(frame)
+
+    def sql(self, dialect: "Dialect") -> str:
+        return f"({dialect.literal(1.0)} - {self.inner.sql(dialect)})"
+
+
+def _encode(value: Any) -> Any:
+    if isinstance(value, Expression):
+        return value.to_json()
+    return [_encode(item) for item in value] if isinstance(value, tuple | list) else value
+
+
+def _decode(value: Any) -> Any:
+    if isinstance(value, dict):
+        return Expression.from_json(value)
+    return tuple(_decode(item) for item in value) if isinstance(value, list) else value

@@ -1,0 +1,1 @@
+"""Generators of candidates from numbers, categories and times."""

@@ -1,0 +1,132 @@
+"""The generator protocol: what a generator may see, and what it yields."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamsel.data.frame import Floats, Frame
+from streamsel.data.source import Matrix
+from streamsel.errors import StreamselError
+from streamsel.features.expressions.composites import Product
+from streamsel.features.expressions.expression import Expression
+from streamsel.kernels.block import ArrayBlock, Block, Indices, unit
+
+if TYPE_CHECKING:
+    from streamsel.data.dialect import Dialect
+
+T = TypeVar("T")
+
+_FACTOR_CELLS = 1 << 23
+
+
+@dataclass
+class Inputs:
+    """The training rows of the candidate columns. The target is not among them.
+
+    `numbers`, `categories`, `times` and `texts` are sorted names of columns in `frame`. Where a
+    table is too large to hold, `numbers` has only the columns of accepted terms. `sparse` holds
+    sparse source columns, and `fetch` brings named source columns into `frame`.
+    """
+
+    frame: Frame
+    numbers: tuple[str, ...] = ()
+    categories: tuple[str, ...] = ()
+    times: tuple[str, ...] = ()
+    texts: tuple[str, ...] = ()
+    sparse: tuple[Matrix, ...] = ()
+    fetch: Callable[[Sequence[str]], None] = lambda names: None
+    #: Set if only terms that this dialect can compute are wanted.
+    dialect: "Dialect | None" = None
+    seed: int = 0
+    _made: dict[Hashable, tuple[Hashable, Any]] = field(default_factory=dict)
+    _factors: dict[Expression, Floats] = field(default_factory=dict)
+
+    def cached(self, key: Hashable, make: Callable[[], T], *, version: Hashable = None) -> T:
+        """Work that is done once for a `key`, and again only if its `version` changes."""
+        if key not in self._made or self._made[key][0] != version:
+            self._made.pop(key, None)
+            self._made[key] = version, make()
+        made: T = self._made[key][1]
+        return made
+
+    def values(self, expression: Expression) -> Floats:
+        """An expression on the training rows; all zero if it overflows there."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            if isinstance(expression, Product) and expression.limits is None:
+                values = reduce(np.multiply, map(self._factor, expression.parts))
+            else:
+                values = np.asarray(expression.evaluate(self.frame), dtype=float)
+            finite = np.isfinite(values.sum())
+        if values.shape != (self.frame.n_rows,):
+            raise StreamselError(
+                f"The term {expression.name!r} gave values of shape {values.shape} for "
+                f"{self.frame.n_rows} rows. Its evaluate must return one number a row."
+            )
+        if not finite and np.isnan(values).any() and not np.isinf(values).any():
+            raise StreamselError(
+                f"The term {expression.name!r} gave NaN in row {np.isnan(values).argmax() + 1}. "
+                "Its evaluate must fill missing values."
+            )
+        return values if finite else np.zeros(len(values))
+
+    def _factor(self, factor: Expression) -> Floats:
+        """Many products share a factor, so the latest ones' values are kept."""
+        values = self._factors.pop(factor, None)
+        if values is None:
+            values = np.asarray(factor.evaluate(self.frame), dtype=float)
+            if self._factors and len(self._factors) * self.frame.n_rows > _FACTOR_CELLS:
+                del self._factors[next(iter(self._factors))]
+        self._factors[factor] = values
+        return values
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """A block of candidates, and the expression of each, which is built only for survivors.
+
+    Positions outside `allowed` are not candidates, and are not paid for. Candidates with one
+    number in `groups` are near alternatives, such as the knots of a hinge, so that only the
+    best few of them go on to the exact test.
+    """
+
+    block: Block
+    expression: Callable[[int], Expression]
+    allowed: NDArray[np.bool_] | None = None
+    groups: Indices | None = None
+
+    @classmethod
+    def of(cls, expressions: Sequence[Expression], inputs: Inputs) -> "Candidates":
+        """The candidates of a list that is short enough to evaluate in full."""
+        values = np.empty((inputs.frame.n_rows, len(expressions)), order="F")
+        for position, expression in enumerate(expressions):
+            values[:, position] = inputs.values(expression)
+        return cls(ArrayBlock(unit(values - values.mean(axis=0))), expressions.__getitem__)
+
+    @property
+    def count(self) -> int:
+        return self.block.width if self.allowed is None else int(np.count_nonzero(self.allowed))
+
+
+class Generator(ABC):
+    """Proposes candidates from the inputs and the accepted terms. It never sees the target.
+
+    A generator keeps no state of its own, so a checkpoint needs none from it. `propose` is
+    called again whenever the model has changed, and everything that it yields is paid for again.
+    """
+
+    #: Its part of the wealth, relative to the plain columns' 1.
+    share: ClassVar[float] = 0.25
+    #: True if its candidates are offspring of accepted terms, whose payouts then fund it.
+    breeds: ClassVar[bool] = False
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__.lower()
+
+    @abstractmethod
+    def propose(self, inputs: Inputs, terms: Sequence[Expression]) -> Iterable[Candidates]: ...

@@ -1,0 +1,135 @@
+"""Generators of terms that join two numeric columns: products, ratios and differences."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import combinations_with_replacement
+from typing import ClassVar
+
+import numpy as np
+
+from streamsel.features.expressions.composites import Difference, Product, Ratio
+from streamsel.features.expressions.expression import Expression
+from streamsel.features.expressions.variables import Column, TimePart, Variable
+from streamsel.features.generators.atoms import Atoms, atoms_of
+from streamsel.features.generators.generator import Candidates, Generator, Inputs
+from streamsel.kernels.block import ArrayBlock, ContrastBlock, Indices, ProductBlock, unit
+from streamsel.kernels.pairs import PairBlock
+
+_TILE = 1024
+#: With up to this many columns any may be a numerator; with more, only those of accepted terms.
+_FEW = 24
+#: Among more columns than this, only pairs with a column of an accepted term are contrasted.
+_MANY = 256
+#: Unless two columns move together, their difference cannot hide behind them.
+_CORRELATED = 0.5
+
+
+@dataclass(frozen=True)
+class Pairs(Generator):
+    """The product of every two centred columns, which may matter where neither does alone."""
+
+    share: ClassVar[float] = 0.25
+
+    def propose(self, inputs: Inputs, terms: Sequence[Expression]) -> list[Candidates]:
+        return inputs.cached("pairs", partial(_pairs, inputs), version=inputs.numbers)
+
+
+@dataclass(frozen=True)
+class Ratios(Generator):
+    """One column over a positive one, and the logarithm of that where both are positive."""
+
+    share: ClassVar[float] = 0.125
+
+    def propose(self, inputs: Inputs, terms: Sequence[Expression]) -> Iterator[Candidates]:
+        atoms = atoms_of(inputs)
+        amounts = np.flatnonzero([isinstance(v, Column) for v in atoms.variables])
+        amounts = amounts[atoms.distinct[amounts] > 2]
+        positive = amounts[atoms.positive[amounts]]
+        if not len(positive):
+            return
+        divisors = [atoms.divisor(j) for j in positive]
+
+        def blocks() -> tuple[ArrayBlock, ArrayBlock]:
+            values = np.stack([inputs.values(divisor) for divisor in divisors]).T
+            inverses = unit(1 / values)
+            np.log(values, out=values)
+            return ArrayBlock(inverses), ArrayBlock((values - values[0]).astype(np.float32))
+
+        inverses, logs = inputs.cached("ratios", blocks, version=inputs.numbers)
+        tops = amounts if len(amounts) <= _FEW else np.intersect1d(amounts, _used(terms, atoms))
+        for j in tops:
+            top = atoms.variables[j]
+            make = partial(_ratio, top, divisors)
+            yield Candidates(ProductBlock(inputs.values(top), inverses), make, positive != j)
+        left, right = _pairs_with(np.flatnonzero(np.isin(positive, tops)), len(positive))
+        yield Candidates(
+            ContrastBlock(logs, left, right, np.ones(len(left))),
+            lambda i: Ratio(divisors[left[i]], divisors[right[i]], logged=True),
+        )
+
+
+@dataclass(frozen=True)
+class Differences(Generator):
+    """The difference of two columns that move together, on the scale of the first."""
+
+    share: ClassVar[float] = 0.125
+
+    def propose(self, inputs: Inputs, terms: Sequence[Expression]) -> Iterator[Candidates]:
+        atoms = atoms_of(inputs)
+        count = len(atoms.variables)
+        chosen = np.arange(count) if count <= _MANY else _used(terms, atoms)
+        key = (inputs.numbers, chosen.tobytes())
+        yield inputs.cached("differences", partial(_differences, atoms, chosen), version=key)
+
+
+def _pairs(inputs: Inputs) -> list[Candidates]:
+    atoms = atoms_of(inputs)
+    varies = atoms.distinct > 1
+    starts = range(0, len(varies), _TILE)
+    tiles = {start: atoms.standard[start : start + _TILE] for start in starts}
+    found = []
+    for a, b in combinations_with_replacement(starts, 2):
+        allowed = np.outer(varies[a : a + _TILE], varies[b : b + _TILE])
+        allowed = np.triu(allowed, 1) if a == b else allowed
+        make = partial(_pair, atoms, a, b, len(tiles[b]))
+        found.append(Candidates(PairBlock(tiles[a], tiles[b]), make, allowed.ravel()))
+    return found
+
+
+def _pair(atoms: Atoms, top: int, start: int, width: int, position: int) -> Expression:
+    down, across = divmod(position, width)
+    return Product.of(atoms.factor(top + down), atoms.factor(start + across))
+
+
+def _ratio(top: Variable, divisors: Sequence[Variable], position: int) -> Expression:
+    return Ratio(top, divisors[position])
+
+
+def _differences(atoms: Atoms, chosen: Indices) -> Candidates:
+    amount = [not isinstance(v, TimePart) or v.part == "days" for v in atoms.variables]
+    usable = (atoms.distinct > 2) & np.array(amount, bool)
+    left, right = _pairs_with(chosen, len(usable))
+    products = atoms.standard[chosen] @ atoms.standard.T
+    correlation = products[np.searchsorted(chosen, left), right] / atoms.n_rows
+    kept = usable[left] & usable[right] & (np.abs(correlation) >= _CORRELATED)
+    left, right, sign = left[kept], right[kept], np.sign(correlation[kept])
+
+    def make(i: int) -> Expression:
+        j, k = sorted((left[i], right[i]))
+        rate = float(sign[i]) * float(atoms.scale[j] / atoms.scale[k])
+        return Difference(atoms.variables[j], atoms.variables[k], rate=rate)
+
+    return Candidates(ContrastBlock(ArrayBlock(atoms.standard.T), left, right, sign), make)
+
+
+def _used(terms: Sequence[Expression], atoms: Atoms) -> Indices:
+    columns = {name for term in terms for name in term.columns}
+    return np.array(sorted(j for name in columns for j in atoms.by_column.get(name, [])), np.intp)
+
+
+def _pairs_with(chosen: Indices, count: int) -> tuple[Indices, Indices]:
+    """Each unordered pair from `range(count)` with a chosen member, once, that member first."""
+    left, right = np.repeat(chosen, count), np.tile(np.arange(count), len(chosen))
+    once = (left < right) | ~np.isin(right, chosen)
+    return left[once], right[once]

@@ -1,0 +1,112 @@
+"""Offspring: each accepted term times every column, level and transformation."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import ClassVar
+
+import numpy as np
+
+from streamsel.data.frame import Floats
+from streamsel.data.source import Matrix
+from streamsel.errors import StreamselError
+from streamsel.features.expressions.composites import Product, as_factor
+from streamsel.features.expressions.expression import Expression, Indicator
+from streamsel.features.expressions.levels import LEAST_ROWS
+from streamsel.features.expressions.transforms import Clipped
+from streamsel.features.expressions.variables import Column, Variable
+from streamsel.features.generators.atoms import Atoms, Shape, atoms_of
+from streamsel.features.generators.generator import Candidates, Generator, Inputs
+from streamsel.features.generators.unary import flag_indicators, level_indicators
+from streamsel.kernels.block import Indices, ProductBlock
+from streamsel.kernels.sparse import SparseBlock
+
+#: Products of sparse columns are sought only with terms that are zero on most rows.
+_SPARSE_PARENT = 0.5
+
+
+@dataclass(frozen=True)
+class Products(Generator):
+    """An accepted term times a column or a transformation of one, with up to `degree` factors."""
+
+    degree: int = 3
+    share: ClassVar[float] = 0.25
+    breeds: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.degree, int) or self.degree < 2:
+            raise StreamselError(f"degree must be a whole number from 2 up, not {self.degree!r}.")
+
+    def propose(self, inputs: Inputs, terms: Sequence[Expression]) -> Iterator[Candidates]:
+        fertile = [term for term in terms if len(term.factors) < self.degree]
+        if not fertile:
+            return
+        atoms = atoms_of(inputs)
+        parents = [parent for term in fertile for parent in _parents(term, atoms, inputs)]
+        for parent in dict.fromkeys(parents):
+            values = inputs.values(parent)
+            own = [j for name in parent.columns for j in _same_variable(parent, name, atoms)]
+            partner = partial(_atom_factor, atoms, inputs)
+            yield Candidates(
+                ProductBlock(values, atoms.block),
+                partial(_product, parent, partner),
+                ~np.isin(atoms.owner, own),
+                atoms.groups,
+            )
+            for block, levels in (level_indicators(inputs), flag_indicators(inputs)):
+                if levels:
+                    others = np.array([level.columns[0] not in parent.columns for level in levels])
+                    make = partial(_product, parent, levels.__getitem__)
+                    yield Candidates(ProductBlock(values, block), make, others)
+        for term in fertile:
+            for number, matrix in enumerate(inputs.sparse):
+                make_sparse = partial(_sparse_products, term, matrix, inputs)
+                yield from inputs.cached(("sparse products", term, number), make_sparse)
+
+
+def _parents(term: Expression, atoms: Atoms, inputs: Inputs) -> list[Expression]:
+    """The term as a factor. Where a condition matters, so may the rows on which it fails."""
+    base = term.base if isinstance(term, Clipped) else term
+    if isinstance(base, Variable) and (same := _same_variable(base, base.column, atoms)):
+        factor = atoms.factor(same[0])
+    else:
+        factor = inputs.cached(("factor", term), lambda: as_factor(term, inputs.values(term)))
+    return [factor, factor.opposite()] if isinstance(factor, Indicator) else [factor]
+
+
+def _same_variable(expression: Expression, column: str, atoms: Atoms) -> list[int]:
+    """The variables of `column` that `expression` uses: an hour may still meet a weekday."""
+    found = atoms.by_column.get(column, [])
+    if len(found) < 2:
+        return found
+    return [j for j in found if atoms.variables[j].symbol in expression.formula]
+
+
+def _atom_factor(atoms: Atoms, inputs: Inputs, position: int) -> Expression:
+    if atoms.shape[position] == Shape.LINEAR:
+        return atoms.factor(atoms.owner[position])
+    atom = atoms.expression(position)
+    if atom.local:
+        return atom
+    return inputs.cached(("factor", atom), lambda: as_factor(atom, inputs.values(atom)))
+
+
+def _product(parent: Expression, partner: Callable[[int], Expression], position: int) -> Expression:
+    return Product.of(parent, partner(position))
+
+
+def _sparse_products(term: Expression, matrix: Matrix, inputs: Inputs) -> list[Candidates]:
+    """Neither factor is centred, so that the products are as sparse as their factors."""
+    values: Floats = inputs.values(term)
+    if np.count_nonzero(values) > _SPARSE_PARENT * len(values):
+        return []
+    block, positions = SparseBlock(matrix.values).times(values, LEAST_ROWS)
+    own = [matrix.names.index(name) for name in term.columns if name in matrix.names]
+    partner = partial(_sparse_column, matrix, positions, inputs)
+    return [Candidates(block, partial(_product, term, partner), ~np.isin(positions, own))]
+
+
+def _sparse_column(matrix: Matrix, positions: Indices, inputs: Inputs, position: int) -> Expression:
+    name = matrix.names[int(positions[position])]
+    inputs.fetch([name])
+    return Column.learn(name, inputs.frame.numbers(name))

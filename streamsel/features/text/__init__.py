@@ -1,0 +1,1 @@
+"""Tokens, and the expressions and generators that read them."""

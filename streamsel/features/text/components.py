@@ -1,0 +1,222 @@
+"""Components of the TF-IDF matrix, which pool words that are too weak to pass one by one.
+
+A text's row of that matrix has idf(w)/√m for each of its m distinct tokens w. The number m
+counts every token, known or not, so a component depends on no vocabulary but its own: it is a
+list of words with small whole weights, whose sum is exact in any order and in any batch.
+"""
+
+import base64
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property, partial
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+from scipy import linalg, sparse
+
+from streamsel.data.frame import Floats, Frame
+from streamsel.data.storage import Json
+from streamsel.errors import StreamselError
+from streamsel.features.expressions.expression import Expression
+from streamsel.features.expressions.notation import exact, operand
+from streamsel.features.generators.generator import Candidates, Inputs
+from streamsel.features.text.ngrams import varying
+from streamsel.features.text.phrases import TextTerm
+from streamsel.features.text.tokenizers import Tokenizer
+from streamsel.features.text.tokens import Codes, Tokens, row_counts, tokens_of
+from streamsel.features.text.words import Reader, whole_number
+from streamsel.kernels.block import LinearBlock, Singles
+
+if TYPE_CHECKING:
+    from streamsel.data.dialect import Dialect
+
+#: The decomposition sees at most this many rows, and this many of the most frequent words.
+_MOST_ROWS, _MOST_WORDS = 50_000, 30_000
+#: A component keeps its strongest words, up to this share of its squared loadings.
+_KEPT = 0.99
+#: Under idf the leading components follow frequent words, and under its square rarer ones.
+#: Which of those carry the signal cannot be told from x, so both sets are offered and paid for.
+_IDF_POWERS = (1, 2)
+_OVERSAMPLING, _POWER_STEPS = 10, 3
+_LEADING = 3
+_LARGEST_WEIGHT = 127
+
+
+@dataclass(frozen=True)
+class Component(TextTerm, kind="component"):
+    """The sum of the weights of a text's distinct tokens, over 127 times the root of their number.
+
+    `words` holds one token a line, and `weights` one signed byte for each, in base64. As two
+    strings they are compact in a file, and are hashed only once.
+    """
+
+    number: int
+    leading: str
+    words: str = field(repr=False)
+    weights: str = field(repr=False)
+    limits: tuple[float, float] | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{operand(self.column)} component {self.number} ({self.leading})"
+
+    @property
+    def formula(self) -> str:
+        digest = hashlib.sha256(f"{self.words}\n{self.weights}".encode()).hexdigest()[:8]
+        text = f"{super().formula} of {len(self._weights):,} words, #{digest}"
+        if self.limits is None:
+            return text
+        return f"clip({text}, {exact(self.limits[0])}, {exact(self.limits[1])})"
+
+    @property
+    def complexity(self) -> float:
+        return 3.0
+
+    def word_weights(self) -> dict[str, float]:
+        """What each word adds to the sum, the strongest first."""
+        weights = (self._weights / _LARGEST_WEIGHT).tolist()
+        return dict(zip(self.words.split("\n"), weights, strict=True))
+
+    def evaluate(self, frame: Frame) -> Floats:
+        tokens = tokens_of(frame, self.column, self.tokenizer)
+        # A word that these texts lack lands on the empty token, which no text has.
+        codes = pc.index_in(self._words, tokens.spellings).fill_null(0).to_numpy()
+        weights = np.zeros(len(tokens.words))
+        weights[codes] = self._weights
+        values: Floats = tokens.presence @ weights / (_LARGEST_WEIGHT * tokens.lengths)
+        return values if self.limits is None else np.clip(values, *self.limits)
+
+    def sql(self, dialect: "Dialect") -> str:
+        raise StreamselError(
+            f"{dialect.name} cannot compute the term {self.name!r}, which weighs "
+            f"{len(self._weights):,} words. Select with exportable={dialect.name!r}."
+        )
+
+    def bounded(self, values: Floats) -> Expression:
+        return replace(self, limits=(float(values.min()), float(values.max())))
+
+    def unbounded(self) -> Expression:
+        return replace(self, limits=None)
+
+    @classmethod
+    def restore(cls, parameters: Json) -> Self:
+        component = super().restore(parameters)
+        if len(component._words) != len(component._weights):
+            raise ValueError("a component must have one weight for each word")
+        return component
+
+    @cached_property
+    def _words(self) -> pa.Array:
+        return pc.split_pattern(pa.array([self.words], pa.large_string()), "\n").flatten()
+
+    @cached_property
+    def _weights(self) -> NDArray[np.int8]:
+        return np.frombuffer(base64.b64decode(self.weights), np.int8)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Components(Reader):
+    """The leading `count` singular vectors of a text's TF-IDF matrix, and as many under idf².
+
+    They raise accuracy where many words each say a little. Each needs hundreds or thousands of
+    words, cannot be read as a word can, and has no SQL. `defaults(components=False)` omits them.
+    """
+
+    count: int = 300
+    share: ClassVar[float] = 0.5
+
+    def __post_init__(self) -> None:
+        whole_number("count", self.count, 1)
+
+    def propose(self, inputs: Inputs, terms: Sequence[Expression]) -> Iterator[Candidates]:
+        if inputs.dialect is None:
+            for column, tokenizer in self.words.readable(inputs):
+                make = partial(self._candidates, inputs, column, tokenizer)
+                yield from inputs.cached((self, column), make)
+
+    def _candidates(self, inputs: Inputs, column: str, tokenizer: Tokenizer) -> list[Candidates]:
+        tokens = tokens_of(inputs.frame, column, tokenizer)
+        codes = _vocabulary(tokens, self.words.min_rows)
+        if len(codes) < 2:
+            return []
+        words, matrix = [tokens.words[code] for code in codes], tokens.presence[:, codes]
+        idf = np.log(tokens.n_rows / row_counts(matrix))
+        scaled = sparse.csr_array(matrix / tokens.lengths[:, None], dtype=np.float32)
+        rng = np.random.default_rng(inputs.seed)
+        sample = scaled[np.sort(rng.permutation(tokens.n_rows)[:_MOST_ROWS])]
+        bases = []
+        for power in _IDF_POWERS:
+            weighted = sparse.csr_array(sample * idf**power, dtype=np.float32)
+            for loadings in singular_vectors(weighted, self.count, rng).T:
+                bases.append(_strongest(loadings, idf**power))
+        weights = np.zeros((len(words), len(bases)), np.float32)
+        for j, (kept, whole) in enumerate(bases):
+            weights[kept, j] = whole
+
+        @cache
+        def component(j: int) -> Component:
+            kept, whole = [words[at] for at in bases[j][0].tolist()], bases[j][1]
+            leading, packed = _leading(kept, whole), base64.b64encode(whole.tobytes()).decode()
+            return Component(column, tokenizer, j + 1, leading, "\n".join(kept), packed)
+
+        return [Candidates(_FactoredBlock(scaled, weights), component)]
+
+
+class _FactoredBlock(LinearBlock):
+    """The columns of a sparse matrix times a dense one. The product is never built."""
+
+    def __init__(self, matrix: Any, weights: Singles) -> None:
+        self.width = weights.shape[1]
+        self._matrix, self._weights = matrix, weights
+
+    def project(self, lanes: Singles, scale: Singles | None = None) -> Singles:
+        by_word = self._matrix.T @ (lanes if scale is None else lanes * scale[:, None])
+        return np.asarray(self._weights.T @ by_word)
+
+
+def singular_vectors(matrix: Any, count: int, rng: np.random.Generator) -> Singles:
+    """Up to `count` leading right singular vectors, as columns, of a matrix less its means.
+
+    This is Halko, Martinsson and Tropp's subspace iteration on the covariance C = XᵀX − n·mmᵀ.
+    """
+    means = np.asarray(matrix.mean(axis=0), np.float32)
+
+    def covariance_times(basis: Singles) -> Singles:
+        return np.asarray(matrix.T @ (matrix @ basis - means @ basis))
+
+    width = min(count + _OVERSAMPLING, *matrix.shape)
+    basis = rng.standard_normal((matrix.shape[1], width), np.float32)
+    for _ in range(_POWER_STEPS):
+        basis = linalg.qr(covariance_times(basis), mode="economic", check_finite=False)[0]
+    variances, rotation = np.linalg.eigh((basis.T @ covariance_times(basis)).astype(float))
+    real = np.flatnonzero(variances > 1e-5 * variances[-1])[::-1][:count]
+    vectors: Singles = basis @ rotation[:, real].astype(np.float32)
+    vectors *= np.sign(vectors[np.abs(vectors).argmax(axis=0), np.arange(len(real))])
+    return vectors
+
+
+def _vocabulary(tokens: Tokens, least: int) -> NDArray[np.intp]:
+    counts = row_counts(tokens.presence)
+    codes = varying(counts, tokens.n_rows, least)
+    codes = codes[np.array(["\n" not in tokens.words[code] for code in codes], bool)]
+    return np.asarray(codes[np.argsort(-counts[codes], kind="stable")[:_MOST_WORDS]])
+
+
+def _strongest(loadings: Singles, rarity: Floats) -> tuple[Codes, NDArray[np.int8]]:
+    """The words that a component keeps, in order, and loading × rarity on a scale of ±127."""
+    squares = np.square(loadings, dtype=float)
+    order = np.argsort(-squares).astype(np.int32)
+    order = order[: np.searchsorted(np.cumsum(squares[order]), _KEPT * squares.sum()) + 1]
+    weights = loadings[order] * rarity[order]
+    whole = np.rint(weights * (_LARGEST_WEIGHT / np.abs(weights).max())).astype(np.int8)
+    return order[whole != 0], whole[whole != 0]
+
+
+def _leading(words: Sequence[str], weights: NDArray[np.int8]) -> str:
+    """The first few words that raise a component, and those that lower it."""
+    sides = (np.flatnonzero(sign * weights > 0)[:_LEADING] for sign in (1, -1))
+    return " vs ".join(", ".join(words[at] for at in side) for side in sides if len(side))

@@ -1,0 +1,237 @@
+"""Generators of a text's words and n-grams, and of the offspring of those that are accepted."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from numbers import Integral
+from typing import ClassVar
+
+import numpy as np
+
+from streamsel.errors import StreamselError, warn
+from streamsel.features.expressions.composites import Product
+from streamsel.features.expressions.expression import Expression
+from streamsel.features.generators.generator import Candidates, Generator, Inputs
+from streamsel.features.text.ngrams import Ngrams, fragments, ngrams
+from streamsel.features.text.phrases import Fragment, Phrase
+from streamsel.features.text.tokenizers import PORTABLE, UNICODE, Choice, Tokenizer
+from streamsel.features.text.tokens import BREAK, Tokens, row_counts, tokens_of
+from streamsel.kernels.block import Indices
+from streamsel.kernels.sparse import SparseBlock
+
+#: Even if all its rows share a one-in-ten outcome, an indicator of fewer has p ≥ 1e-4.
+MIN_ROWS = 5
+#: This many of a column's most frequent words bid apart from the long tail.
+_COMMON = 1000
+#: A phrase grows through tokens that always accompany it until it has this many.
+_LONGEST_RUN = 12
+
+
+def whole_number(name: str, value: object, least: int) -> None:
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
+        raise StreamselError(f"{name} must be a whole number from {least} up, not {value!r}.")
+
+
+@dataclass(frozen=True)
+class _Tier:
+    """Those n-grams of a column that bid from one purse."""
+
+    column: str
+    tokenizer: Tokenizer
+    tokens: Tokens
+    ngrams: Ngrams
+
+    def candidates(self) -> Candidates:
+        return Candidates(SparseBlock(self.ngrams.matrix), self.phrase)
+
+    def phrase(self, j: int) -> Phrase:
+        words = self.tokens.spell(self.ngrams.place[j], self.ngrams.length[j])
+        return Phrase(self.column, self.tokenizer, words)
+
+    @cached_property
+    def numbering(self) -> dict[Phrase, int]:
+        return {self.phrase(j): j for j in range(len(self.ngrams.place))}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Words(Generator):
+    """Whether a text has a word or an n-gram. Always in use; list your own to configure it.
+
+    A word's chance to pass grows with its rows, so the thousand most frequent have a purse of
+    their own. The rest, and the character n-grams, bid through its `companions`.
+
+    Args:
+        ngrams: The most words in an n-gram.
+        characters: The fewest and most letters of character n-grams, such as (3, 5).
+        min_rows: Anything in fewer texts is not a candidate, and is not paid for.
+        tokenizer: "unicode", "portable", a compiled regular expression that matches a token, or
+            a name given to `register_tokenizer`. By default "unicode", or "portable" where the
+            terms must be exportable.
+        fold: Whether case is ignored.
+    """
+
+    ngrams: int = 2
+    characters: tuple[int, int] | None = None
+    min_rows: int = MIN_ROWS
+    tokenizer: Choice | None = None
+    fold: bool = True
+    _chosen: Tokenizer = field(init=False, repr=False, compare=False)
+    share: ClassVar[float] = 0.5
+
+    def __post_init__(self) -> None:
+        whole_number("ngrams", self.ngrams, 1)
+        whole_number("min_rows", self.min_rows, 1)
+        if (sizes := self.characters) is not None:
+            if not isinstance(sizes, tuple | list) or len(sizes) != 2:
+                raise StreamselError(f"characters must be a pair such as (3, 5), not {sizes!r}.")
+            whole_number("The first of characters", sizes[0], 1)
+            whole_number("The second of characters", sizes[1], sizes[0])
+            object.__setattr__(self, "characters", tuple(sizes))
+        choice = UNICODE if self.tokenizer is None else self.tokenizer
+        object.__setattr__(self, "_chosen", Tokenizer.of(choice, bool(self.fold)))
+
+    def companions(self) -> list[Generator]:
+        return [_Tail(words=self), *([_Fragments(words=self)] if self.characters else [])]
+
+    def propose(self, inputs: Inputs, terms: Sequence[Expression]) -> Iterator[Candidates]:
+        for column, tokenizer in self.readable(inputs):
+            common, _ = _tiers(inputs, column, tokenizer, self)
+            yield common.candidates()
+
+    def readable(self, inputs: Inputs) -> list[tuple[str, Tokenizer]]:
+        """The text columns, each with its tokenizer; none if the dialect cannot match those."""
+        tokenizer = self._chosen
+        if inputs.texts and inputs.dialect is not None and tokenizer.name != PORTABLE:
+            if self.tokenizer is not None:
+                message = (
+                    f"{inputs.dialect.name} cannot split text as the {tokenizer.name} tokenizer "
+                    "does, so no words are candidates. Use the portable tokenizer."
+                )
+                inputs.cached(message, partial(warn, message))
+                return []
+            tokenizer = tokenizer._replace(name=PORTABLE)
+        return [(column, tokenizer) for column in inputs.texts]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reader(Generator):
+    """A further generator over text. `select` hands it the `Words` in use, for their settings."""
+
+    words: Words = field(default_factory=Words, repr=False)
+
+
+class _Tail(Reader):
+    """The rarer words, and the n-grams."""
+
+    @property
+    def name(self) -> str:
+        return "ngrams"
+
+    def propose(self, inputs: Inputs, terms: Sequence[Expression]) -> Iterator[Candidates]:
+        for column, tokenizer in self.words.readable(inputs):
+            _, tail = _tiers(inputs, column, tokenizer, self.words)
+            yield tail.candidates()
+
+
+class _Fragments(Reader):
+    """Character n-grams."""
+
+    @property
+    def name(self) -> str:
+        return "characters"
+
+    def propose(self, inputs: Inputs, terms: Sequence[Expression]) -> Iterator[Candidates]:
+        for column, tokenizer in self.words.readable(inputs):
+            make = partial(self._candidates, inputs, column, tokenizer)
+            yield inputs.cached((self, column), make)
+
+    def _candidates(self, inputs: Inputs, column: str, tokenizer: Tokenizer) -> Candidates:
+        assert self.words.characters is not None
+        sizes = range(self.words.characters[0], self.words.characters[1] + 1)
+        tokens = tokens_of(inputs.frame, column, tokenizer)
+        matrix, letters = fragments(tokens, sizes, self.words.min_rows)
+        return Candidates(SparseBlock(matrix), lambda j: Fragment(column, tokenizer, *letters[j]))
+
+
+class Phrases(Reader):
+    """An accepted word or phrase with one more token before it or after it."""
+
+    share: ClassVar[float] = 0.125
+    breeds: ClassVar[bool] = True
+
+    def propose(self, inputs: Inputs, terms: Sequence[Expression]) -> Iterator[Candidates]:
+        for parent in _parents(inputs, terms):
+            for before in (True, False):
+                make = partial(self._longer, inputs, parent, before)
+                yield from inputs.cached((self, parent, before), make)
+
+    def _longer(self, inputs: Inputs, parent: Phrase, before: bool) -> list[Candidates]:
+        tokens = tokens_of(inputs.frame, parent.column, parent.tokenizer)
+        places = tokens.find(parent.words)
+        beside = tokens.codes[places + (-1 if before else len(parent.words))]
+        codes, items = np.unique(beside, return_inverse=True)
+        matrix = tokens.incidence(places, items, len(codes))
+        counts, most = row_counts(matrix) * (codes != BREAK), len(np.unique(tokens.rows[places]))
+        kept = np.flatnonzero((counts >= self.words.min_rows) & (counts < most))
+
+        def phrase(at: int) -> Phrase:
+            word = (tokens.words[codes[at]],)
+            return replace(parent, words=word + parent.words if before else parent.words + word)
+
+        found = [Candidates(SparseBlock(matrix[:, kept]), lambda j: phrase(kept[j]))]
+        # If "hong" is always "hong kong", that is no new candidate, but "hong kong film" is.
+        if (counts == most).any() and len(parent.words) < _LONGEST_RUN:
+            found += self._longer(inputs, phrase(int(counts.argmax())), before)
+        return found
+
+
+class Cooccurrences(Reader):
+    """An accepted word or phrase together with a frequent word, anywhere in any text column."""
+
+    share: ClassVar[float] = 0.125
+    breeds: ClassVar[bool] = True
+
+    def propose(self, inputs: Inputs, terms: Sequence[Expression]) -> Iterator[Candidates]:
+        parents = _parents(inputs, terms)
+        for at, parent in enumerate(parents):
+            for column, tokenizer in self.words.readable(inputs):
+                common, _ = _tiers(inputs, column, tokenizer, self.words)
+                make = partial(self._together, inputs, parent, common)
+                candidates, partners = inputs.cached((self, parent, column), make)
+                # Its products with the parents before it have been offered as theirs.
+                earlier = [common.numbering.get(other, -1) for other in parents[:at]]
+                yield replace(candidates, allowed=~np.isin(partners, earlier))
+
+    def _together(
+        self, inputs: Inputs, parent: Phrase, common: _Tier
+    ) -> tuple[Candidates, Indices]:
+        values = inputs.values(parent)
+        block, positions = SparseBlock(common.ngrams.matrix).times(values, self.words.min_rows)
+        # A product that is in all the rows of one factor is that factor again.
+        most = np.minimum(row_counts(common.ngrams.matrix)[positions], np.count_nonzero(values))
+        kept = np.flatnonzero(row_counts(block.matrix) < most)
+        partners = positions[kept]
+
+        def product(j: int) -> Product:
+            return Product.of(parent, common.phrase(partners[j]))
+
+        return Candidates(SparseBlock(block.matrix[:, kept]), product), partners
+
+
+def _parents(inputs: Inputs, terms: Sequence[Expression]) -> list[Phrase]:
+    return [term for term in terms if isinstance(term, Phrase) and term.column in inputs.texts]
+
+
+def _tiers(inputs: Inputs, column: str, tokenizer: Tokenizer, words: Words) -> tuple[_Tier, _Tier]:
+    """A column's most frequent words, and all its other n-grams."""
+
+    def make() -> tuple[_Tier, _Tier]:
+        tokens = tokens_of(inputs.frame, column, tokenizer)
+        found = ngrams(tokens, words.ngrams, words.min_rows)
+        single = np.flatnonzero(found.size == 1)
+        common = single[np.argsort(-row_counts(found.matrix)[single], kind="stable")[:_COMMON]]
+        tail = np.delete(np.arange(len(found.size)), common)
+        tier = partial(_Tier, column, tokenizer, tokens)
+        return tier(found.take(common)), tier(found.take(tail))
+
+    return inputs.cached(("ngrams", column, tokenizer, words.ngrams, words.min_rows), make)

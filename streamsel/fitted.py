@@ -1,0 +1,129 @@
+"""The public `Model`: a recipe, with methods that call down into the parts that serve it."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from streamsel.data.frame import Floats
+from streamsel.data.source import Source
+from streamsel.data.storage import PathLike
+from streamsel.inference.family import family_named
+from streamsel.inference.roles import Roles
+from streamsel.model import labelled, saving
+from streamsel.model.recipe import Recipe, frame_for, linear_scores, open_for
+from streamsel.model.summary import summary
+from streamsel.model.terms import Term, unique_names
+from streamsel.model.twin import statsmodels_fit
+
+
+class Model(Recipe):
+    """A generalised linear model of selected terms. Get one from `select` or `load`.
+
+    Every method that takes `data` takes whatever `select` does, and reads only the columns that
+    it needs. `target`, `weights` and `cluster` are needed only where they were given as arrays.
+    """
+
+    def predict(self, data: Any) -> Floats:
+        """The mean of each row: a number, P(positive), or n × K in the order of `classes`."""
+        frame = frame_for(self, open_for(self, data))
+        means = family_named(self.family).mean(linear_scores(self, frame))
+        return means if self.family == "multinomial" else means[:, 0]
+
+    def transform(self, data: Any) -> pa.Table:
+        """One column for each term, after the key if the model and the data have one."""
+        source = open_for(self, data, [self.key])
+        frame = frame_for(self, source)
+        return self._table(source, [term.expression.evaluate(frame) for term in self.terms])
+
+    def contributions(self, data: Any) -> pa.Table:
+        """Each term times its coefficient. With the intercept they add up to the linear score.
+
+        For a multinomial model each cell is a list, in the order of `classes`.
+        """
+        source = open_for(self, data, [self.key])
+        frame = frame_for(self, source)
+        parts = [np.multiply.outer(t.expression.evaluate(frame), t.coef) for t in self.terms]
+        if self.family == "multinomial":
+            parts = [pa.FixedSizeListArray.from_arrays(p.ravel(), p.shape[1]) for p in parts]
+        return self._table(source, parts)
+
+    def evaluate(self, data: Any, *, target: Any = None) -> dict[str, float]:
+        """Scores on labelled rows, such as `auc` or `r2`."""
+        return labelled.assessment(self, data, target).scores
+
+    def refit(
+        self,
+        data: Any,
+        *,
+        without: str | Iterable[str | Term] = (),
+        target: Any = None,
+        weights: Any = None,
+        cluster: Any = None,
+    ) -> "Model":
+        """The same terms fitted to `data`, less the terms or columns named in `without`.
+
+        On rows that selection never saw, each term's `std_error` is honest.
+        """
+        given = Roles(target, weights=weights, cluster=cluster)
+        return model_of(labelled.refit(self, data, without, given))
+
+    def to_statsmodels(
+        self, data: Any, *, target: Any = None, weights: Any = None, cluster: Any = None
+    ) -> Any:
+        """The terms fitted to `data` by statsmodels. Its tests are valid on fresh rows only."""
+        return statsmodels_fit(self, data, Roles(target, weights=weights, cluster=cluster))
+
+    def to_sql(
+        self,
+        table: str | None = None,
+        *,
+        dialect: str = "duckdb",
+        schema: str | None = None,
+        key: str | None = None,
+        terms: bool = False,
+    ) -> str:
+        """A SELECT of the key and the prediction, or with `terms` of each term.
+
+        Without `table`, it reads from the query that the model was selected on.
+        """
+        from streamsel.model.sql import to_sql
+
+        return to_sql(self, table, dialect=dialect, schema=schema, key=key, terms=terms)
+
+    def report(self, path: PathLike, *, data: Any = None, target: Any = None) -> None:
+        """Write a self-contained HTML page. With held-out `data` it shows fit and calibration."""
+        from streamsel.report.model_records import write_report
+
+        held = self.holdout if data is None else labelled.assessment(self, data, target)
+        write_report(self, path, held)
+
+    def save(self, path: PathLike) -> None:
+        saving.save(self, path)
+
+    def _table(self, source: Source, columns: Sequence[Any]) -> pa.Table:
+        names = [term.name for term in self.terms]
+        if self.key is not None and self.key in source.names:
+            names, columns = [self.key, *names], [source.read([self.key]).column(0), *columns]
+        if not columns:  # A table without columns still has rows.
+            return pa.table({"": pa.nulls(source.n_rows)}).select([])
+        return pa.table(list(columns), names=unique_names(names))
+
+    def __repr__(self) -> str:
+        return summary(self)
+
+    def _repr_html_(self) -> str:
+        from streamsel.report.model_records import notebook_table
+
+        return notebook_table(self)
+
+
+def model_of(recipe: Recipe) -> Model:
+    return Model(**{field.name: getattr(recipe, field.name) for field in fields(recipe)})
+
+
+def load(path: PathLike) -> Model:
+    """Open a model that `Model.save` wrote, in this release or an earlier one."""
+    return model_of(saving.load(path))

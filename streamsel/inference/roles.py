@@ -1,0 +1,59 @@
+"""Roles with one value a row, each given as a column's name or as an array."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import pyarrow as pa
+
+from streamsel.data.source import Source
+from streamsel.errors import StreamselError
+from streamsel.inference.target import arrow_column
+
+#: The roles besides the target.
+ROLES = ("weights", "cluster")
+#: For each role that is given: what messages call it, and its values.
+RoleColumns: TypeAlias = Mapping[str, tuple[str, pa.Array | pa.ChunkedArray]]
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The target, how it is modelled, and what else is known of each row."""
+
+    target: Any
+    family: Any = "auto"
+    positive: Any = None
+    weights: Any = None
+    cluster: Any = None
+
+    @property
+    def given(self) -> dict[str, Any]:
+        every = {role: getattr(self, role) for role in ("target", *ROLES)}
+        return {role: value for role, value in every.items() if value is not None}
+
+    @property
+    def names(self) -> dict[str, str]:
+        """The column of each role that is given by name."""
+        return {role: value for role, value in self.given.items() if isinstance(value, str)}
+
+    @property
+    def arrays(self) -> tuple[str, ...]:
+        """The roles, besides the target, that are given as arrays."""
+        return tuple(role for role in ROLES if role in self.given and role not in self.names)
+
+    def read(self, source: Source) -> RoleColumns:
+        return {
+            role: (value, source.read([value]).column(0))
+            if isinstance(value, str)
+            else (role, as_column(value, role, source.n_rows))
+            for role, value in {"target": self.target, **self.given}.items()
+        }
+
+
+def as_column(values: Any, what: str, n_rows: int | None = None) -> pa.Array | pa.ChunkedArray:
+    column = arrow_column(values, what)
+    if n_rows is not None and len(column) != n_rows:
+        raise StreamselError(
+            f"The data has {n_rows:,} rows, but {what} has {len(column):,}. Give one value a row."
+        )
+    return column

@@ -1,0 +1,107 @@
+"""The block protocol, and the probes from which a block estimates its candidates' scores.
+
+The score of a candidate z is S = zᵀr. Its variance needs z swept of the model, which would
+cost a product with every model term. A probe g is instead a simulated null residual, itself
+swept of the model, so (zᵀg)² is an unbiased estimate of that variance. The estimate's error is
+relative, however collinear z is with the model, and it is linear in z, so products and hinges
+can be scored without being built.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamsel.kernels.intrinsics import LANES
+
+Singles = NDArray[np.float32]
+Indices = NDArray[np.intp]
+
+
+@dataclass(frozen=True)
+class Probes:
+    """`lanes` is n × 16: the residual, then 15 probes, whose rows have this `variance`."""
+
+    lanes: Singles
+    variance: Singles
+
+
+class Block(ABC):
+    """Many numeric candidates that can be scored together."""
+
+    width: int
+
+    @abstractmethod
+    def scores(self, probes: Probes) -> Singles:
+        """An estimate of each candidate's squared score statistic."""
+
+
+class LinearBlock(Block):
+    """A block Z that offers a transposed product."""
+
+    @abstractmethod
+    def project(self, lanes: Singles, scale: Singles | None = None) -> Singles:
+        """Zᵀ·diag(scale)·lanes, up to a positive factor for each candidate."""
+
+    def scores(self, probes: Probes) -> Singles:
+        return statistics(self.project(probes.lanes))
+
+
+class ProductBlock(Block):
+    """One column times each candidate of another block. No product is ever built."""
+
+    def __init__(self, parent: NDArray[np.floating], block: LinearBlock) -> None:
+        self.width = block.width
+        self._parent = unit(parent)
+        self._block = block
+
+    def scores(self, probes: Probes) -> Singles:
+        return statistics(self._block.project(probes.lanes, self._parent))
+
+
+class ArrayBlock(LinearBlock):
+    """Candidates given as the columns of an n × m array, on a scale near 1."""
+
+    def __init__(self, values: Singles) -> None:
+        self.width = values.shape[1]
+        self._values = values
+
+    def project(self, lanes: Singles, scale: Singles | None = None) -> Singles:
+        return self._values.T @ (lanes if scale is None else lanes * scale[:, None])
+
+
+class ContrastBlock(Block):
+    """Column `left[i]` of an array less `rate[i]` times its column `right[i]`, for each i."""
+
+    def __init__(
+        self, block: ArrayBlock, left: Indices, right: Indices, rate: NDArray[np.floating]
+    ) -> None:
+        self.width = len(left)
+        self._block = block
+        self._left, self._right, self._rate = left, right, rate.astype(np.float32)[:, None]
+
+    def scores(self, probes: Probes) -> Singles:
+        projected = self._block.project(probes.lanes)
+        return statistics(projected[self._left] - self._rate * projected[self._right])
+
+
+def statistics(projected: Singles) -> Singles:
+    """S² over the probes' estimate of its variance; 0 where a candidate is identically 0."""
+    nulls = projected[:, 1:]
+    variance = np.einsum("ij,ij->i", nulls, nulls) / (LANES - 1)
+    ratio: Singles = projected[:, 0] ** 2 / (variance + np.float32(1e-30))
+    return ratio
+
+
+def unit(values: NDArray[np.floating]) -> Singles:
+    """Each column over its largest magnitude, so that any scale fits in float32."""
+    largest = np.maximum(values.max(axis=0, initial=0), -values.min(axis=0, initial=0))
+    return np.asarray(values / np.where(largest > 0, largest, 1), dtype=np.float32)
+
+
+def aligned_lanes(rows: int) -> Singles:
+    """Zeros, rows × 16, with each row on its own cache line."""
+    spare = np.zeros((rows + 1) * LANES, np.float32)
+    skip = -spare.ctypes.data % 64 // 4
+    return spare[skip : skip + rows * LANES].reshape(rows, LANES)

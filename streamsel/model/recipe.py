@@ -1,0 +1,69 @@
+"""The frozen recipe: a few terms, their coefficients, and the record of how they were chosen."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from streamsel.connectors.opening import open_source
+from streamsel.data.frame import Floats, Frame
+from streamsel.data.schema import Schema
+from streamsel.data.source import Source
+from streamsel.data.trail import Trail
+from streamsel.model.profiles import Profile
+from streamsel.model.scores import Assessment
+from streamsel.model.terms import Coefficient, Term
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Recipe:
+    """All that a model knows. The public `Model` adds the methods."""
+
+    terms: tuple[Term, ...]
+    intercept: Coefficient
+    family: str
+    #: The sorted labels; for a binomial model, the other label and then the positive one.
+    classes: tuple[Any, ...]
+    n_rows: int
+    schema: Schema
+    trail: Trail
+    profiles: tuple[Profile, ...]
+    #: The names of the columns that had these roles, where they were columns.
+    target: str | None = None
+    key: str | None = None
+    weights: str | None = None
+    cluster: str | None = None
+    #: Which of "weights" and "cluster" were given as arrays, and so must be given again to refit.
+    array_roles: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    #: Scores on the rows that selection never saw, if there were any.
+    holdout: Assessment | None = None
+
+    @property
+    def columns(self) -> list[str]:
+        """The source columns that prediction needs."""
+        return list(dict.fromkeys(name for term in self.terms for name in term.columns))
+
+    @property
+    def n_tested(self) -> int:
+        """The tests paid for. Under revisiting, a candidate counts once in every round."""
+        return self.trail.n_tested
+
+
+def open_for(recipe: Recipe, data: Any, extra: Iterable[str | None] = ()) -> Source:
+    """`data` as a source whose columns are read as they were in training."""
+    return open_source(data, schema=recipe.schema.only([*recipe.columns, *filter(None, extra)]))
+
+
+def frame_for(recipe: Recipe, source: Source) -> Frame:
+    return Frame(source.read(recipe.columns), source.n_rows)
+
+
+def linear_scores(recipe: Recipe, frame: Frame) -> Floats:
+    """The linear scores, n × C. Summing term by term keeps each row's rounding its own."""
+    scores = np.tile(np.atleast_1d(recipe.intercept), (frame.n_rows, 1))
+    for term in recipe.terms:
+        scores += term.expression.evaluate(frame)[:, None] * term.coef
+    return scores

@@ -1,0 +1,171 @@
+"""The values over which a model's column is varied, from its profile and its terms' constants."""
+
+import datetime as dt
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from streamsel.data.frame import Floats
+from streamsel.features.expressions.expression import Expression
+from streamsel.features.expressions.levels import Level, Missing, Rare
+from streamsel.features.expressions.transforms import Comparison, Hinge
+from streamsel.features.expressions.variables import SECONDS_A_DAY, TimePart, Variable
+from streamsel.features.text.phrases import Fragment, Phrase
+from streamsel.model.profiles import Profile
+from streamsel.report.charts import Scale
+from streamsel.report.page import number
+
+_POINTS = 48
+_MOST_LEVELS = 24
+_WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
+#: A label that no data has, and which `Rare` therefore counts as rare.
+_UNSEEN = "\0unseen"
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """`values` of a column, drawn along `x`, or as bars named by `labels`. None is missing."""
+
+    title: str
+    values: Sequence[Any]
+    x: Sequence[float] = ()
+    labels: Sequence[str] = ()
+    scale: Scale = "linear"
+
+
+def sweeps(profile: Profile, terms: Sequence[Expression]) -> list[Sweep]:
+    """One sweep, or for a time one for each cycle that `terms` use. A text has none."""
+    parts = [part for term in terms for part in parts_of(term, profile.column)]
+    gap = [None] if any(isinstance(part, Missing) for part in parts) else []
+    if profile.kind == "text":
+        return []
+    if profile.kind == "category" or profile.typical is None:
+        named = [*profile.grid[:1], *_levels(parts), *profile.grid]
+        return [_as_bars(profile, [*list(dict.fromkeys(named))[:_MOST_LEVELS], *gap])]
+    if profile.kind == "time":
+        return _of_time(profile, parts)
+    grid = _numbers(profile, parts)
+    if len(grid) <= 2 or all(isinstance(part, Missing) for part in parts):
+        return [_as_bars(profile, [*(grid if len(grid) <= 2 else [profile.typical]), *gap])]
+    return [Sweep(profile.column, [*grid, *gap], grid, scale="log" if _skewed(grid) else "linear")]
+
+
+def settings(profile: Profile, term: Expression) -> list[Any]:
+    """A few values of a column, the typical one first, among which it switches `term` on."""
+    parts = list(parts_of(term, profile.column))
+    gap = [None] if any(isinstance(part, Missing) for part in parts) else []
+    found: list[Any]
+    if profile.kind == "text":
+        words = [" ".join(part.words) for part in parts if isinstance(part, Phrase)]
+        words += [part.letters for part in parts if isinstance(part, Fragment)]
+        found = [" ".join(words)]
+    elif profile.kind == "category" or profile.typical is None:
+        found = [*_levels(parts), *profile.grid[1:2]]
+    elif profile.kind == "time":
+        found = [v for s in _of_time(profile, parts) for v in s.values[:: 1 + len(s.values) // 8]]
+    else:
+        grid = _numbers(profile, parts)
+        inner = profile.grid[1:-1] if len(profile.grid) > 8 else grid
+        low, high = float(inner[0]), float(inner[-1])
+        found = [low, high]
+        for knot in _knots(parts):
+            if isinstance(knot, Comparison) and "=" in knot.relation:
+                found.append(knot.at)
+            found += [grid[0]] * (knot.at <= low) + [grid[-1]] * (knot.at >= high)
+    return list(dict.fromkeys([profile.typical, *found, *gap]))
+
+
+def describe(profile: Profile, value: Any) -> str:
+    """One value of a column, for people."""
+    if value is None:
+        return "(missing)"
+    if isinstance(value, str):
+        return {_UNSEEN: "(a rare level)", "": "(empty)"}.get(value, value)
+    if profile.kind == "time":
+        return str(np.datetime64(int(value), "s").astype("datetime64[m]")).replace("T", " ")
+    spread = float(profile.grid[-1]) - float(profile.grid[0]) or abs(value) or 1.0
+    return number(value, min(17, 4 + int(np.log10(max(1.0, abs(value) / spread)))))
+
+
+def parts_of(term: Expression, column: str) -> Iterator[Expression]:
+    """`term` and every expression inside it that reads `column` alone."""
+    if column not in term.columns:
+        return
+    if term.columns == (column,):
+        yield term
+    for value in vars(term).values():
+        for inner in value if isinstance(value, tuple) else (value,):
+            if isinstance(inner, Expression):
+                yield from parts_of(inner, column)
+
+
+def _as_bars(profile: Profile, values: Sequence[Any]) -> Sweep:
+    return Sweep(profile.column, values, labels=[describe(profile, value) for value in values])
+
+
+def _levels(parts: Sequence[Expression]) -> list[str]:
+    rare = [_UNSEEN] if any(isinstance(part, Rare) for part in parts) else []
+    return [*rare, *(part.label for part in parts if isinstance(part, Level))]
+
+
+def _knots(parts: Sequence[Expression]) -> list[Comparison | Hinge]:
+    return [part for part in parts if isinstance(part, Comparison | Hinge)]
+
+
+def _numbers(profile: Profile, parts: Sequence[Expression]) -> list[float]:
+    """The middle 98% of the column, widened to take in any step or bend that lies beyond it."""
+    quantiles = np.array(profile.grid, float)
+    low, high = quantiles[0], quantiles[-1]
+    knots, variables = _knots(parts), [part for part in parts if isinstance(part, Variable)]
+    if low == high and variables:
+        # Limits reach equally far beyond both ends of the training range, of which this is one.
+        below, above = low - variables[0].low, variables[0].high - high
+        low, high = low - max(below - above, 0), high + max(above - below, 0)
+        if low == high:
+            low, high = variables[0].low, variables[0].high
+    for knot in knots:
+        low = min(low, knot.base.low) if knot.at < quantiles[0] else low
+        high = max(high, knot.base.high) if knot.at >= quantiles[-1] else high
+    marks = np.array([low, high, *quantiles, *(knot.at for knot in knots)])
+    if len(np.unique(marks)) <= 2:
+        return np.unique(marks).tolist()  # type: ignore[no-any-return]
+    spaced = np.geomspace if _skewed([low, *quantiles, high]) else np.linspace
+    between: Floats = spaced(low, high, _POINTS)
+    steps = np.array([knot.at for knot in knots if isinstance(knot, Comparison)])
+    if (quantiles == np.rint(quantiles)).all():  # A count has no values between its integers.
+        between = np.rint([*between, *(steps - 1), *(steps + 1)])
+    else:
+        nudge = 1e-4 * (high - low)
+        between = np.array([*between, *(steps - nudge), *(steps + nudge)])
+    return np.unique(np.clip([*marks, *between], low, high)).tolist()  # type: ignore[no-any-return]
+
+
+def _skewed(values: Sequence[float]) -> bool:
+    return values[0] > 0 and values[-1] > max(200 * values[0], 10 * float(np.median(values)))
+
+
+def _of_time(profile: Profile, parts: Sequence[Expression]) -> list[Sweep]:
+    used = {part.part for part in parts if isinstance(part, TimePart)}
+    name, typical = profile.column, float(profile.typical or 0)
+    gap = [None] if any(isinstance(part, Missing) for part in parts) else []
+    found = []
+    if used & {"days", "year", "month", "day", "yearday"} or not used:
+        # Whole weeks or days keep the shorter cycles where they are, so that they do not alias.
+        first, last = float(profile.grid[0]), float(profile.grid[-1])
+        unit = 7 * SECONDS_A_DAY if "weekday" in used else SECONDS_A_DAY
+        unit = unit if last - first > 4 * unit else 1.0
+        offsets = np.unique(np.rint((np.linspace(first, last, 2 * _POINTS) - typical) / unit))
+        moments = (typical + unit * offsets).tolist()
+        found.append(Sweep(name, [*moments, *gap], moments, scale="time"))
+    for part, seconds, count in (("hour", 3600, 24), ("minute", 60, 60)):
+        if part in used:
+            start = typical - typical % (seconds * count) + typical % seconds
+            moments = [start + seconds * step for step in range(count)]
+            found.append(Sweep(f"{name}, by {part}", [*moments, *gap], range(count)))
+    if "weekday" in used:
+        today = (dt.date(1970, 1, 1).weekday() + typical // SECONDS_A_DAY) % 7
+        days = [typical + SECONDS_A_DAY * (day - today) for day in range(7)]
+        found.append(Sweep(f"{name}, by weekday", days, labels=_WEEKDAYS))
+    return found

@@ -1,0 +1,74 @@
+"""A model as the plain records that its report and its notebook table are drawn from."""
+
+from collections.abc import Sequence
+
+from streamsel.data.storage import PathLike, check_writable
+from streamsel.model.recipe import Recipe
+from streamsel.model.scores import Assessment
+from streamsel.model.summary import headline, why_empty
+from streamsel.model.terms import Coefficient
+from streamsel.report import model_page
+from streamsel.report.effects import effects
+from streamsel.report.records import Effect, HeldOut, ModelRecord, TermRecord
+
+
+def write_report(model: Recipe, path: PathLike, held: Assessment | None) -> None:
+    check_writable(path)
+    model_page.write(_record(model, held, effects(model)), path)
+
+
+def notebook_table(model: Recipe) -> str:
+    return model_page.notebook(_record(model, model.holdout, ()), headline(model))
+
+
+def score_name(model: Recipe, label: object = None) -> str:
+    """What the terms add up to; for a multinomial model, those of the class `label`."""
+    mean = _mean_name(model)
+    return {
+        "gaussian": mean,
+        "binomial": f"logit {mean}",
+        "poisson": f"log({mean})",
+        "multinomial": f"score({'k' if label is None else label})",
+    }.get(model.family, f"link({mean})")
+
+
+def _mean_name(model: Recipe) -> str:
+    target = model.target or "target"
+    if model.family == "multinomial":
+        return "probability"
+    return f"P({target} = {model.classes[1]})" if model.family == "binomial" else target
+
+
+def _record(model: Recipe, held: Assessment | None, drawn: Sequence[Effect]) -> ModelRecord:
+    terms = [
+        TermRecord(
+            term.name,
+            term.formula,
+            _each(term.coef),
+            None if term.std_error is None else _each(term.std_error),
+            term.log_p_value,
+            term.level,
+        )
+        for term in model.terms
+    ]
+    return ModelRecord(
+        family=model.family,
+        target=model.target or "the target",
+        mean=_mean_name(model),
+        score=score_name(model),
+        classes=[str(label) for label in model.classes] if model.family == "multinomial" else [],
+        n_rows=model.n_rows,
+        n_columns=len(model.columns),
+        intercept=_each(model.intercept),
+        terms=terms,
+        effects=drawn,
+        trail=model.trail,
+        why_empty="" if terms else why_empty(model),
+        notes=model.notes,
+        warnings=model.warnings,
+        held=None if held is None else HeldOut(held.n_rows, held.scores, held.calibration),
+    )
+
+
+def _each(values: Coefficient) -> tuple[float, ...]:
+    return values if isinstance(values, tuple) else (values,)
