@@ -12,7 +12,6 @@ import numpy as np
 import pyarrow as pa
 
 from streamsel import api
-from streamsel.cli.select import interrupted
 from streamsel.compare import peers
 from streamsel.data.frame import Floats, take
 from streamsel.data.source import Source
@@ -116,7 +115,7 @@ def by_rule(split: Split, rule: str, *, alpha: float, generate: bool) -> Entry:
             with warnings.catch_warnings(action=None if limit is None else "ignore"):
                 model = api.select(split.train, split.y_train, max_seconds=limit, **options)
             seconds = time.perf_counter() - started
-            if interrupted(model):
+            if model.trail.stopped.startswith("Interrupted"):
                 raise KeyboardInterrupt
     finally:
         log.setLevel(level)
