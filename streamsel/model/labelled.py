@@ -1,16 +1,16 @@
 """What a model does with labelled rows: score itself, and fit its terms again."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from streamsel.data.frame import Floats, Frame
-from streamsel.errors import StreamselError, abridged, unknown, warn
-from streamsel.inference.fit import WorkingFit
+from streamsel.errors import StreamselError, unknown, warn
 from streamsel.inference.roles import ROLES, Roles
 from streamsel.inference.sample import Sample, later_sample
+from streamsel.model.final import unbounded_remark, with_coefficients
 from streamsel.model.recipe import Recipe, frame_for, linear_scores, open_for
 from streamsel.model.scores import Assessment, assess
 from streamsel.model.terms import Term, coefficient
@@ -50,31 +50,13 @@ def refit(model: Recipe, data: Any, without: str | Iterable[str | Term], given: 
         warn("The terms separate the classes of these rows, so the standard errors mean little.")
     elif remark := unbounded_remark(fit, [term.name for term in model.terms]):
         warn(remark)
-    intercept, slopes = fit.coefficients()
-    terms = tuple(
-        replace(term, coef=coefficient(slope), std_error=coefficient(error))
-        for term, slope, error in zip(model.terms, slopes, fit.std_errors(), strict=True)
-    )
-    roles = filter(None, (getattr(model, role) for role in ("target", "key", *ROLES)))
+    errors = zip(model.terms, fit.std_errors(), strict=True)
+    terms = tuple(replace(term, std_error=coefficient(error)) for term, error in errors)
     return replace(
-        model,
-        terms=terms,
-        intercept=coefficient(intercept),
-        n_rows=fit.n,
-        schema=model.schema.only([*model.columns, *roles]),
+        with_coefficients(replace(model, terms=terms), fit),
+        schema=model.schema.only([*model.columns, *model.role_columns]),
         profiles=tuple(p for p in model.profiles if p.column in model.columns),
         holdout=None,
-    )
-
-
-def unbounded_remark(fit: WorkingFit, names: Sequence[str]) -> str | None:
-    """A sentence on the coefficients whose size the rows do not determine, if there are any."""
-    loose = [repr(name) for name, found in zip(names, fit.unbounded(), strict=True) if found]
-    if not loose:
-        return None
-    return (
-        f"Rows that all have one outcome are set apart by {abridged(loose, 3)}. The direction of "
-        "such a term's coefficient is evidence, and its size is not."
     )
 
 

@@ -11,6 +11,7 @@ from streamsel.data.frame import Floats, Frame
 from streamsel.data.schema import Schema
 from streamsel.data.source import Source
 from streamsel.data.trail import Trail
+from streamsel.inference.roles import ROLES
 from streamsel.model.profiles import Profile
 from streamsel.model.scores import Assessment
 from streamsel.model.terms import Coefficient, Term
@@ -34,7 +35,7 @@ class Recipe:
     key: str | None = None
     weights: str | None = None
     cluster: str | None = None
-    #: Which of "weights" and "cluster" were given as arrays, and so must be given again to refit.
+    #: The roles that were given as arrays, and so must be given again to refit.
     array_roles: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
@@ -45,6 +46,10 @@ class Recipe:
     def columns(self) -> list[str]:
         """The source columns that prediction needs."""
         return list(dict.fromkeys(name for term in self.terms for name in term.columns))
+
+    @property
+    def role_columns(self) -> list[str]:
+        return list(filter(None, (getattr(self, role) for role in ("target", "key", *ROLES))))
 
     @property
     def n_tested(self) -> int:

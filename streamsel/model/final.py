@@ -1,0 +1,69 @@
+"""The final fit, which ends both a selection and a `refit`."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from streamsel.data.frame import Frame
+from streamsel.data.schema import Schema
+from streamsel.data.trail import Trail
+from streamsel.errors import abridged
+from streamsel.features.expressions.expression import Expression
+from streamsel.inference.fit import WorkingFit
+from streamsel.inference.sample import Sample
+from streamsel.model.profiles import profile
+from streamsel.model.recipe import Recipe
+from streamsel.model.terms import Term, coefficient, unique_names
+
+
+def entered(expression: Expression, discovery: int | None, trail: Trail) -> Term:
+    """A term with the record of its entry, and no coefficient yet."""
+    if discovery is None:
+        return Term(expression, expression.name, math.nan, math.nan, math.nan, None)
+    entry = trail.discoveries[discovery]
+    return Term(expression, expression.name, math.nan, entry.log_p_value, entry.level, discovery)
+
+
+def final_recipe(
+    terms: Sequence[Term],
+    frame: Frame,
+    sample: Sample,
+    *,
+    schema: Schema,
+    trail: Trail,
+    fit: WorkingFit,
+) -> Recipe:
+    """`fit` holds the terms on the rows of `sample`, and `frame` their columns on those rows."""
+    used = {name for term in terms for name in term.columns}
+    model = Recipe(
+        terms=tuple(terms),
+        intercept=math.nan,
+        family=sample.family.name,
+        classes=sample.classes,
+        n_rows=fit.n,
+        schema=schema,
+        trail=trail,
+        profiles=tuple(profile(frame, spec) for spec in schema.columns if spec.name in used),
+    )
+    return with_coefficients(model, fit)
+
+
+def with_coefficients(model: Recipe, fit: WorkingFit) -> Recipe:
+    intercept, slopes = fit.coefficients()
+    names = unique_names([term.name for term in model.terms])
+    terms = tuple(
+        replace(term, name=name, coef=coefficient(slope))
+        for term, name, slope in zip(model.terms, names, slopes, strict=True)
+    )
+    return replace(model, terms=terms, intercept=coefficient(intercept), n_rows=fit.n)
+
+
+def unbounded_remark(fit: WorkingFit, names: Sequence[str]) -> str | None:
+    """A sentence on the coefficients whose size the rows do not determine, if there are any."""
+    loose = [repr(name) for name, found in zip(names, fit.unbounded(), strict=True) if found]
+    if not loose:
+        return None
+    return (
+        f"Rows that all have one outcome are set apart by {abridged(loose, 3)}. The direction of "
+        "such a term's coefficient is evidence, and its size is not."
+    )
