@@ -6,12 +6,12 @@ from streamsel.investing.rules import (
     FosterStine,
     Geometric,
     Revisiting,
-    SpendingRule,
     Uniform,
     Universal,
     WealthUniversal,
     Zhou,
 )
+from streamsel.investing.spending import SpendingRule
 
 __all__ = [
     "Account",

@@ -6,6 +6,7 @@ proportion, which is linear interpolation of the value function.
 """
 
 import math
+from copy import copy
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -14,31 +15,13 @@ from numpy.typing import NDArray
 from streamsel.errors import StreamselError
 from streamsel.investing.accounting import Floats
 from streamsel.investing.investor import Investor, plan
-from streamsel.investing.rules import SpendingRule
+from streamsel.investing.spending import SpendingRule
 from streamsel.investing.testimator import threshold
 
 Indices = NDArray[np.int64]
 _MOST_NODES = 800
-
-
-@dataclass(frozen=True)
-class Player:
-    """A rule with all that its investor needs."""
-
-    rule: SpendingRule
-    n_tests: int
-    alpha: float
-    wealth: float | None
-    accounting: str | None
-
-    def investor(self) -> Investor:
-        return Investor(
-            self.rule,
-            alpha=self.alpha,
-            wealth=self.wealth,
-            n_tests=self.n_tests,
-            accounting=self.accounting,
-        )
+# A smaller level is about to underflow, and counts as 0.
+_LEAST_LEVEL = 1e-290
 
 
 @dataclass(frozen=True)
@@ -71,36 +54,36 @@ ORACLE = Chain(
 )
 
 
-def chain_of(player: Player, spacing: float) -> Chain:
+def chain_of(investor: Investor, n_tests: int, spacing: float) -> Chain:
     """The chain whose neighbouring nodes differ by about the share `spacing`."""
-    paths = _Paths(player)
+    paths = _Paths(investor, n_tests)
     timed, aged = paths.dependence()
-    times = range(player.n_tests if timed else 1)
+    times = range(n_tests if timed else 1)
     return (_stake_chain if aged else _wealth_chain)(paths, times, spacing * (1 + timed))
 
 
 class _Paths:
     """Runs of failures that follow a rejection, asked of the rule's own investor."""
 
-    def __init__(self, player: Player) -> None:
-        self.player, self.opening = player, player.investor().account
-        if player.rule.needs_p_values or type(player.rule).remember is not SpendingRule.remember:
+    def __init__(self, investor: Investor, n_tests: int) -> None:
+        self.rule, self.opening, self.n_tests = investor.rule, investor.account, n_tests
+        if self.rule.needs_p_values or type(self.rule).remember is not SpendingRule.remember:
             raise self._too_much_memory()
-        self.least_stake = min(self.opening.wealth, player.alpha)
+        self.least_stake = min(self.opening.wealth, investor.alpha)
         # Rejecting every time is the way to the most wealth.
-        lucky, self.most = player.investor(), max(self.opening.wealth, player.alpha)
-        for _ in range(player.n_tests - 1):
+        lucky, self.most = copy(investor), max(self.opening.wealth, investor.alpha)
+        for _ in range(n_tests - 1):
             lucky.reject()
             self.most = max(self.most, lucky.wealth)
 
     def after(self, stake: float, tested: int, m: int, rejected: int = 1) -> tuple[Floats, Floats]:
         """The levels of m failures that start with `stake`, and the wealth before each."""
         account = replace(self.opening, wealth=stake, stake=stake, tested=tested, rejected=rejected)
-        levels, wealth = plan(self.player.rule, account, m)
-        if not levels.min() > 1e-290:
+        levels, wealth = plan(self.rule, account, m)
+        if not levels.min() > _LEAST_LEVEL:
             raise StreamselError(
-                f"The level of the rule {self.player.rule.name!r} falls to 0 by test "
-                f"{tested + int(np.argmin(levels > 1e-290)) + 1}, and from there its risk has no "
+                f"The level of the rule {self.rule.name!r} falls to 0 by test "
+                f"{tested + int(np.argmin(levels > _LEAST_LEVEL)) + 1}, and from there its risk has no "
                 "bound. Use fewer tests, or a rule that spends more slowly."
             )
         return levels, wealth[:-1]
@@ -112,7 +95,7 @@ class _Paths:
 
     def dependence(self) -> tuple[bool, bool]:
         """Whether levels depend on the test's number, and on the failures since a rejection."""
-        n, timed, aged = self.player.n_tests, False, False
+        n, timed, aged = self.n_tests, False, False
 
         def differ(a: Floats, b: Floats) -> bool:
             return not np.allclose(a, b, rtol=1e-7, atol=0)
@@ -129,14 +112,14 @@ class _Paths:
 
     def _too_much_memory(self) -> StreamselError:
         return StreamselError(
-            f"The levels of the rule {self.player.rule.name!r} depend on all of its past "
+            f"The levels of the rule {self.rule.name!r} depend on all of its past "
             "rejections, which is too many states for the Bellman recursion. Use a rule that looks "
             "only at its wealth and its last rejection, such as 'universal' or 'geometric'."
         )
 
 
 def _wealth_chain(paths: _Paths, times: range, spacing: float) -> Chain:
-    least = paths.after(paths.least_stake, 0, paths.player.n_tests)[1][-1]
+    least = paths.after(paths.least_stake, 0, paths.n_tests)[1][-1]
 
     def first_levels(wealths: Floats, tested: int) -> Floats:
         return np.array([paths.after(w, tested, 1)[0][0] for w in wealths])
@@ -145,7 +128,7 @@ def _wealth_chain(paths: _Paths, times: range, spacing: float) -> Chain:
     # risk, and in the wealth that a rejection would leave.
     fine = np.geomspace(least, paths.most, 400)
     steps = 3 * np.abs(np.diff(np.log1p(threshold(first_levels(fine, 0)))))
-    scale = np.append(0, np.cumsum(steps + np.diff(np.log(fine + paths.player.alpha))))
+    scale = np.append(0, np.cumsum(steps + np.diff(np.log(fine + paths.opening.alpha))))
     marks = np.linspace(0, scale[-1], min(2 + int(scale[-1] / spacing), _MOST_NODES))
     nodes, start = _with(np.exp(np.interp(marks, scale, np.log(fine))), paths.opening.wealth)
 
@@ -157,7 +140,7 @@ def _wealth_chain(paths: _Paths, times: range, spacing: float) -> Chain:
 
 
 def _stake_chain(paths: _Paths, times: range, spacing: float) -> Chain:
-    n, alpha = paths.player.n_tests, paths.player.alpha
+    n, alpha = paths.n_tests, paths.opening.alpha
     count = 2 + int(math.log(paths.most / alpha) / (2 * spacing))
     stakes, start = _with(np.geomspace(alpha, paths.most, count), paths.opening.wealth)
     steps = [0]

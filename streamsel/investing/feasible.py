@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass, field
 from numbers import Real
 from typing import TYPE_CHECKING
@@ -9,8 +10,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from streamsel.errors import StreamselError
-from streamsel.investing.chain import ORACLE, Player, chain_of
-from streamsel.investing.rules import Revisiting, SpendingRule, rule_named, whole
+from streamsel.investing.chain import ORACLE, chain_of
+from streamsel.investing.investor import Investor
+from streamsel.investing.rules import Revisiting, rule_named
+from streamsel.investing.spending import SpendingRule, whole
 
 if TYPE_CHECKING:
     from streamsel.investing.bellman import Recursion
@@ -52,7 +55,7 @@ class FeasibleSet:
     boundary: tuple[BoundaryPoint, ...]
     #: The furthest that the set can reach beyond the polygon through `boundary`, grids aside.
     gap: float
-    _players: tuple[Player, ...] = field(repr=False, compare=False)
+    _investors: list[Investor] = field(repr=False, compare=False)
     _recursion: "Recursion" = field(repr=False, compare=False)
 
     @property
@@ -62,7 +65,7 @@ class FeasibleSet:
 
     def point(self, angle: float) -> BoundaryPoint:
         """The boundary point in any direction."""
-        angle = _number("The angle", angle)
+        angle = _finite("The angle", angle)
         for point in self.boundary:
             if abs(math.remainder(point.angle - angle, math.tau)) < 1e-12:
                 return point
@@ -70,7 +73,7 @@ class FeasibleSet:
 
     def risk_range(self, versus_risk: float) -> tuple[float, float]:
         """The least and the most risk that the rule can have when its rival has `versus_risk`."""
-        x = _number("versus_risk", versus_risk)
+        x = _finite("versus_risk", versus_risk)
         crossings = [p.risk for p in self.boundary if p.versus_risk == x]
         for p, q in _neighbours(self.boundary):
             if (p.versus_risk - x) * (q.versus_risk - x) < 0:
@@ -93,7 +96,7 @@ class FeasibleSet:
         from streamsel.investing.bellman import check_size
 
         angle, runs, recursion = (
-            _number("The angle", angle),
+            _finite("The angle", angle),
             whole("runs", runs, 2),
             self._recursion,
         )
@@ -103,7 +106,7 @@ class FeasibleSet:
         random = np.random.default_rng(seed)
         losses = np.zeros((runs, 2))
         for loss in losses:
-            investors = [player.investor() for player in self._players]
+            investors = [copy(investor) for investor in self._investors]
             for j, noise in enumerate(random.standard_normal(self.n_tests).tolist()):
                 states = [c.nearest(i) for c, i in zip(recursion.chains, investors, strict=False)]
                 mean = float(recursion.means[choices[j, states[0], [*states, 0][1]]])
@@ -137,20 +140,18 @@ def feasible_set(
     from streamsel.investing.bellman import Recursion
 
     n_tests, directions = whole("n_tests", n_tests, 1), whole("directions", directions, 8)
-    if not 0.1 <= _number("resolution", resolution) <= 20:
+    if not 0.1 <= _finite("resolution", resolution) <= 20:
         raise StreamselError(f"resolution must be from 0.1 to 20, not {resolution}.")
     if _is_oracle(rule):
         raise StreamselError("The oracle can only be the rival. Give it as `versus`.")
-    rules = [rule_named(rule), *([] if _is_oracle(versus) else [rule_named(versus)])]
-    if any(isinstance(each, Revisiting) for each in rules):
-        raise StreamselError(
-            "The revisiting rule tests each candidate many times, so it has no testimator. "
-            "Choose a rule for one pass, such as 'universal'."
-        )
-    players = tuple(Player(each, n_tests, alpha, wealth, accounting) for each in rules)
+    rules = [_one_pass_rule(each) for each in (rule, versus) if not _is_oracle(each)]
+    investors = [
+        Investor(each, alpha=alpha, wealth=wealth, n_tests=n_tests, accounting=accounting)
+        for each in rules
+    ]
     # Two rules multiply their states, so each gets coarser grids than it does against the oracle.
-    spacing, step = (0.015, 0.1) if len(players) == 1 else (0.05, 0.2)
-    chains = [*(chain_of(player, spacing / resolution) for player in players), ORACLE]
+    spacing, step = (0.015, 0.1) if len(investors) == 1 else (0.05, 0.2)
+    chains = [*(chain_of(each, n_tests, spacing / resolution) for each in investors), ORACLE]
     recursion = Recursion(chains[0], chains[1], n_tests, step / resolution)
 
     boundary: list[BoundaryPoint] = []
@@ -173,10 +174,10 @@ def feasible_set(
         versus=rules[1].name if rules[1:] else "oracle",
         n_tests=n_tests,
         alpha=float(alpha),
-        wealth=players[0].investor().wealth,
+        wealth=investors[0].wealth,
         boundary=tuple(boundary),
         gap=gap,
-        _players=players,
+        _investors=investors,
         _recursion=recursion,
     )
 
@@ -196,11 +197,20 @@ def _neighbours(points: tuple[BoundaryPoint, ...]) -> list[tuple[BoundaryPoint, 
     return list(zip(points, points[1:] + points[:1], strict=True))
 
 
+def _one_pass_rule(name: str | SpendingRule) -> SpendingRule:
+    if isinstance(rule := rule_named(name), Revisiting):
+        raise StreamselError(
+            "The revisiting rule tests each candidate many times, so it has no testimator. "
+            "Choose a rule for one pass, such as 'universal'."
+        )
+    return rule
+
+
 def _is_oracle(rule: object) -> bool:
     return isinstance(rule, str) and rule.strip().lower() == "oracle"
 
 
-def _number(what: str, value: object) -> float:
+def _finite(what: str, value: object) -> float:
     if not isinstance(value, Real) or not math.isfinite(value):
         raise StreamselError(f"{what} must be a finite number, not {value!r}.")
     return float(value)

@@ -13,7 +13,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from streamsel.errors import StreamselError, warn
 from streamsel.investing.accounting import Account, Floats
-from streamsel.investing.rules import SpendingRule, Uniform, fraction, rule_named, whole
+from streamsel.investing.rules import Revisiting, Rule, Uniform, rule_named
+from streamsel.investing.spending import SpendingRule, fraction, whole
 
 # Long runs of failures are charged in pieces that stay in the processor's cache.
 _PIECE = 1 << 14
@@ -36,14 +37,20 @@ class Investor:
 
     def __init__(
         self,
-        rule: str | SpendingRule = "universal",
+        rule: str | Rule = "universal",
         *,
         alpha: float = 0.05,
         wealth: float | None = None,
         n_tests: int | None = None,
         accounting: str | None = None,
     ) -> None:
-        self.rule = rule_named(rule)
+        rule = rule_named(rule)
+        if isinstance(rule, Revisiting):
+            raise StreamselError(
+                "The revisiting rule tests the same candidates again at higher levels, so it runs "
+                "only inside select. For a stream of p-values use 'universal'."
+            )
+        self.rule = rule
         alpha = fraction("alpha", alpha)
         wealth = _amount("wealth", self.rule.initial_wealth(alpha) if wealth is None else wealth)
         self._account = Account(
@@ -256,7 +263,7 @@ def plan(rule: SpendingRule, account: Account, m: int) -> tuple[Floats, Floats]:
     if m == 0:
         return np.empty(0), np.array([account.wealth])
     books = account.accounting
-    bids = _bids(rule, account, m)
+    bids = _checked_bids(rule, account, m)
     levels = np.minimum(bids, 1.0)
     wealth = np.empty(m + 1)
     wealth[0] = account.wealth
@@ -282,7 +289,7 @@ def plan(rule: SpendingRule, account: Account, m: int) -> tuple[Floats, Floats]:
     return levels, wealth
 
 
-def _bids(rule: SpendingRule, account: Account, m: int) -> Floats:
+def _checked_bids(rule: SpendingRule, account: Account, m: int) -> Floats:
     answer = rule.levels(account, m)
     try:
         bids = np.asarray(answer, dtype=np.float64)

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from streamsel.errors import StreamselError
 from streamsel.investing.accounting import Account, Accounting, Amount, Floats
-from streamsel.investing.rules import SpendingRule, fraction
+from streamsel.investing.spending import SpendingRule, fraction
 
 
 def gamma_lord(j: Floats) -> Floats:
@@ -27,10 +27,10 @@ def gamma_saffron(j: Floats) -> Floats:
     return 0.4374901658 * j**-1.6
 
 
-class Window(Accounting):
+class PaidRange(Accounting):
     """A failure with low < p ≤ high costs a/(high − low), and all other tests are free."""
 
-    name = "window"
+    name = "window"  # Saved in an investor's state.
 
     def __init__(self, low: float, high: float) -> None:
         self.low, self.high, self.selective = low, high, low > 0
@@ -45,7 +45,7 @@ class Window(Accounting):
         return (self.low < p) & (p <= self.high) if self.selective else super().charges(p)
 
     def rejection_cost(self, level: float) -> float:
-        # Levels never pass a positive `low`, so only the full window holds rejections.
+        # Levels never pass a positive `low`, so only the full range holds rejections.
         return 0.0 if self.low else level
 
     def payout(self, account: Account) -> float:
@@ -93,7 +93,7 @@ class Lord(_OnlineRule):
         return alpha / 10
 
     def own_accounting(self) -> Accounting:
-        return Window(0.0, 1.0)
+        return PaidRange(0.0, 1.0)
 
     def levels(self, account: Account, m: int) -> Floats:
         return _budget(gamma_lord, account, account.tested, account.memory or [], m)
@@ -141,7 +141,7 @@ class Saffron(_AdaptiveRule):
         object.__setattr__(self, "candidate", fraction("candidate", self.candidate))
 
     def own_accounting(self) -> Accounting:
-        return Window(self.candidate, 1.0)
+        return PaidRange(self.candidate, 1.0)
 
 
 @dataclass(frozen=True)
@@ -161,4 +161,4 @@ class Addis(_AdaptiveRule):
             )
 
     def own_accounting(self) -> Accounting:
-        return Window(self.candidate, self.discard)
+        return PaidRange(self.candidate, self.discard)

@@ -1,60 +1,22 @@
-"""Spending rules: how much of the wealth goes into each test."""
+"""The built-in rules, and their names."""
 
 import math
 import re
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from numbers import Integral, Real
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
 from streamsel.errors import StreamselError, unknown
 from streamsel.investing.accounting import Account, Accounting, Floats, Odds, accounting_named
+from streamsel.investing.online import Addis, Lond, Lord, Saffron
+from streamsel.investing.spending import SpendingRule, fraction, whole
 
-
-class SpendingRule(ABC):
-    """A policy for investing wealth in tests. A rule of your own needs only `levels`.
-
-    A rule never changes: what it knows of the past is in the `Account` that it is handed.
-
-    >>> class Halving(SpendingRule):
-    ...     def levels(self, account, m):
-    ...         return account.stake * 0.5 ** (account.since + 1 + np.arange(m))
-    """
-
-    #: Set this if `remember` must see the p-values of failures too. `select` refuses such a rule.
-    needs_p_values: ClassVar[bool] = False
-
-    @property
-    def name(self) -> str:
-        return type(self).__name__
-
-    @abstractmethod
-    def levels(self, account: Account, m: int) -> Floats:
-        """The levels of the next m tests, assuming that none of them rejects."""
-
-    def remember(self, account: Account, p: float | None) -> Any:
-        """The JSON value that `account.memory` holds from now on.
-
-        It is called with the updated account after each rejection, and after each failure too if
-        `needs_p_values`. `p` is None where the caller reported the outcome alone.
-        """
-        return account.memory
-
-    def initial_wealth(self, alpha: float) -> float:
-        return alpha
-
-    def accounting(self, name: str | None) -> Accounting:
-        """The accounting that goes with this rule, given the one that the user asked for."""
-        return accounting_named("level" if name is None else name)
-
-    def __repr__(self) -> str:
-        # Checkpoints compare this text, so it holds no memory address.
-        plain = {k: v for k, v in vars(self).items() if " at 0x" not in repr(v)}
-        return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in plain.items())})"
+# Each bid of a wealth rule depends on the last, so longer runs are worth loading the compiler for.
+_LONGEST_UNCOMPILED = 256
 
 
 class ShareRule(SpendingRule):
@@ -148,13 +110,12 @@ class WealthRule(SpendingRule):
         return np.zeros(m)
 
     def levels(self, account: Account, m: int) -> Floats:
-        # Each bid depends on the last, so long runs are compiled; short ones need no compiler.
-        bids = _bids if m <= 256 else _compiled_bids()
+        bids = _wealth_bids if m <= _LONGEST_UNCOMPILED else _compiled_bids()
         odds = isinstance(account.accounting, Odds)
         return bids(account.wealth, self.divisors(account, m), odds, self._bids_a_cost)
 
 
-def _bids(wealth: float, divisors: Floats, odds: bool, as_cost: bool) -> Floats:
+def _wealth_bids(wealth: float, divisors: Floats, odds: bool, as_cost: bool) -> Floats:
     levels = np.zeros(len(divisors))
     for j in range(len(divisors)):
         if wealth < 1e-300:
@@ -178,7 +139,7 @@ def _bids(wealth: float, divisors: Floats, odds: bool, as_cost: bool) -> Floats:
 def _compiled_bids() -> Callable[[float, Floats, bool, bool], Floats]:
     from streamsel.kernels.jit import kernel
 
-    return kernel(_bids)
+    return kernel(_wealth_bids)
 
 
 @dataclass(frozen=True)
@@ -235,47 +196,30 @@ class WealthUniversal(WealthRule):
 
 
 @dataclass(frozen=True)
-class Revisiting(SpendingRule):
-    """Tests all candidates at one level, and raises it until one passes or the wealth is gone.
+class Revisiting:
+    """Asks `select` to test all candidates at one level, which rises until one of them passes.
 
-    It has to see the candidates again, so only `select` can run it.
+    It sets no levels for a stream: they come from the auction, which sees the candidates again.
     """
 
     name = "revisiting"
 
-    def levels(self, account: Account, m: int) -> Floats:
-        raise StreamselError(
-            "The revisiting rule tests the same candidates again at higher levels, so it runs only "
-            "inside select. For a stream of p-values use 'universal'."
-        )
+
+Rule = SpendingRule | Revisiting
 
 
-def whole(what: str, value: object, least: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise StreamselError(f"{what} must be a whole number of at least {least}, not {value!r}.")
-    return int(value)
-
-
-def fraction(what: str, value: object) -> float:
-    if not isinstance(value, Real) or not 0 < float(value) < 1:
-        raise StreamselError(f"{what} must be a number strictly between 0 and 1, not {value!r}.")
-    return float(value)
-
-
-def built_in() -> dict[str, SpendingRule]:
-    # The online procedures subclass SpendingRule, so they cannot be imported before it exists.
-    from streamsel.investing.online import Addis, Lond, Lord, Saffron
-
+def built_in() -> dict[str, Rule]:
     shares = [Universal(), Universal(20), Geometric(), Uniform()]
     others = [Zhou(), FosterStine(), WealthUniversal(), Lord(), Lond(), Saffron(), Addis()]
-    return {rule.name: rule for rule in (*shares, *others, Revisiting())}
+    rules: list[Rule] = [*shares, *others, Revisiting()]
+    return {rule.name: rule for rule in rules}
 
 
-def rule_named(rule: str | SpendingRule) -> SpendingRule:
+def rule_named(rule: str | Rule) -> Rule:
     """The rule itself, or the one that a name such as "zhou" or "geometric-0.25" stands for."""
-    if isinstance(rule, SpendingRule):
+    if isinstance(rule, Rule):
         return rule
-    if isinstance(rule, type) and issubclass(rule, SpendingRule):
+    if isinstance(rule, type) and issubclass(rule, Rule):
         raise StreamselError(f"Give a rule, not its class: write {rule.__name__}().")
     if not isinstance(rule, str):
         raise StreamselError(
@@ -292,12 +236,13 @@ def rule_named(rule: str | SpendingRule) -> SpendingRule:
     raise unknown("spending rule", rule, known)
 
 
-def check_for_selection(rule: str | SpendingRule) -> None:
-    """Refuse a rule that cannot run inside `select`."""
+def check_for_selection(rule: str | Rule) -> Rule:
+    """The rule that is named, unless it cannot run inside `select`."""
     rule = rule_named(rule)
-    if rule.needs_p_values:
+    if isinstance(rule, SpendingRule) and rule.needs_p_values:
         raise StreamselError(
             f"The rule {rule.name!r} needs the exact p-value of every test, and select computes "
             "only those that are small enough to pass. Use it through Investor, or select with "
             "'revisiting', 'universal-20' or 'lord++'."
         )
+    return rule
