@@ -33,7 +33,7 @@ def refit(
     check_outputs(output, inputs=[model_file, data])
     model = labelled_by(load(model_file), target)
     struck = listed(without, [*(term.name for term in model.terms), *model.columns])
-    source = open_for(model, data, flags, model.target, model.weights, model.cluster)
+    source = open_for(model, data, flags, *model.role_columns)
     model = model.refit(source, without=struck)
     if output is not None:
         model.save(output)

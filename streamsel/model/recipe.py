@@ -35,6 +35,11 @@ class Recipe:
     key: str | None = None
     weights: str | None = None
     cluster: str | None = None
+    time: str | None = None
+    exposure: str | None = None
+    trials: str | None = None
+    frequency: str | None = None
+    event: str | None = None
     #: The roles that were given as arrays, and so must be given again to refit.
     array_roles: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()

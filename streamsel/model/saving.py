@@ -10,13 +10,14 @@ from streamsel.data.trail import Trail
 from streamsel.errors import StreamselError
 from streamsel.features.expressions.expression import Expression
 from streamsel.inference.family import family_named
+from streamsel.inference.roles import ROLES
 from streamsel.model.profiles import Profile
 from streamsel.model.recipe import Recipe
 from streamsel.model.scores import Assessment
 from streamsel.model.terms import Term
 
 _VERSION = 1
-_PLAIN = ("family", "classes", "target", "key", "weights", "cluster", "n_rows", "intercept")
+_PLAIN = ("family", "classes", "target", "key", "n_rows", "intercept")
 _LISTS = ("array_roles", "notes", "warnings")
 
 
@@ -36,7 +37,7 @@ def load(path: PathLike) -> Recipe:
 
 def to_json(model: Recipe) -> Json:
     return {
-        **{name: getattr(model, name) for name in _PLAIN},
+        **{name: getattr(model, name) for name in (*_PLAIN, *ROLES)},
         "terms": [_term_json(term) for term in model.terms],
         "holdout": model.holdout and asdict(model.holdout),
         **{name: getattr(model, name) for name in _LISTS},
@@ -64,6 +65,7 @@ def _from_json(saved: Json) -> Recipe:
     held = saved["holdout"]
     return Recipe(
         **{name: _frozen(saved[name]) for name in (*_PLAIN, *_LISTS)},
+        **{role: saved.get(role) for role in ROLES},
         terms=tuple(_term(term) for term in saved["terms"]),
         holdout=held and Assessment(**_fields(held)),
         schema=Schema.from_json(saved["schema"]),
