@@ -1,11 +1,9 @@
 """Files, tables and databases as sources of columns."""
 
-# Three functions take the place of their modules' names here. Reach the rest of such a module
-# with `from streamsel.connectors.database.join import …`, which does not look at this attribute.
 from streamsel.connectors.database.aggregate import aggregate
-from streamsel.connectors.database.join import join
 from streamsel.connectors.database.long import long
 from streamsel.connectors.database.queries import sql
+from streamsel.connectors.joining import join
 from streamsel.connectors.opening import file
 from streamsel.connectors.opening import open_source as open_source
 from streamsel.connectors.reading import Reading

@@ -8,15 +8,14 @@ from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from streamsel.connectors.database import keys
 from streamsel.connectors.database.drivers import Session
 from streamsel.connectors.database.join import Joined, alone
-from streamsel.connectors.database.part import Joining, Part, Recipes, Request, numbered, select
+from streamsel.connectors.database.part import Fetching, Joining, Part, Recipes, numbered, select
 from streamsel.connectors.database.query import Parameters, Query, TableName, listed
-from streamsel.connectors.database.rows import check_columns
+from streamsel.connectors.database.rows import QuerySource, check_columns
 from streamsel.data.dialect import Dialect
 from streamsel.data.frame import as_numbers, as_seconds
 from streamsel.data.schema import kind_of
@@ -29,7 +28,7 @@ _UNITS = {"w": 604_800, "d": 86_400, "h": 3600, "min": 60, "s": 1}
 _SAMPLE_ROWS = 1000
 _COLUMNS_PER_QUERY = 400
 
-Window = str | dt.timedelta | float | None
+Length = str | dt.timedelta | float | None
 
 
 def aggregate(
@@ -43,7 +42,7 @@ def aggregate(
     by: str | Sequence[str] = (),
     time: str | None = None,
     cutoff: str | dt.date | float | None = None,
-    windows: Window | Sequence[Window] = None,
+    windows: Length | Sequence[Length] = None,
     max_levels: int = 20,
     name: str | None = None,
     parameters: Parameters | None = None,
@@ -137,17 +136,19 @@ class Aggregate(Part):
     def group(self, recipe: Json) -> tuple[float | None, float | None]:
         return recipe.get("seconds"), recipe.get("span")
 
-    def fetch(self, recipes: Recipes, request: Request) -> Iterator[pa.Table]:
-        session, title = request.session, self.query.title
-        dialect, cutoff = session.dialect, self.cutoff.get("column")
-        if cutoff and request.query is None:
+    def fetch(self, recipes: Recipes, session: Session, fetching: Fetching) -> Iterator[pa.Table]:
+        dialect, title, cutoff = session.dialect, self.query.title, self.cutoff.get("column")
+        source, rows = fetching.first, ""
+        if isinstance(source, QuerySource) and source.session is session:
+            rows = source.query.relation(dialect)
+        elif cutoff:
             raise StreamselError(
                 f"The cut-off {cutoff!r} is a column of the first source, which must then be a "
                 f"query on the same database as {title}."
             )
-        first = request.first.read(list(dict.fromkeys(self.needs)))
+        first = fetching.first.read(list(dict.fromkeys(self.needs)))
         kinds = {column.name: kind_of(column.type) or "category" for column in first.schema}
-        kinds.update({name: request.kinds[name] for name in kinds if name in request.kinds})
+        kinds.update({name: fetching.kinds[name] for name in kinds if name in fetching.kinds})
         self._check(recipes, session, self._in_seconds(kinds))
         # The same values as the database's: keys, with times as seconds, and then the cut-off.
         ours = [
@@ -158,26 +159,24 @@ class Aggregate(Part):
             view = as_seconds if self._in_seconds(kinds) else as_numbers
             ours.append(pa.array(view(first[cutoff], cutoff), from_pandas=True))
         anchors = pa.table(ours, names=self.needs)
-        aliases = [f"k{i}" for i in range(1, len(ours) + 1)]
+        aliases = keys.aliases(len(ours))
         names = list(recipes)
         for start in range(0, len(names), _COLUMNS_PER_QUERY):
             some = {name: recipes[name] for name in names[start : start + _COLUMNS_PER_QUERY]}
-            rows = request.query.relation(dialect) if request.query else ""
             joining = Joining(dialect, rows, kinds)
             summary = self._summary(some, joining)
             result = session.run(f"WITH {', '.join(joining.tables)} SELECT * FROM {summary}", title)
-            theirs = result.read(aliases, keys.kinds_like(anchors.rename_columns(aliases)))
-            our_codes, their_codes = keys.shared_codes(anchors, theirs, title)
-            found = keys.matches(our_codes, their_codes)
-            if cutoff and np.any((found < 0) & (our_codes >= 0)):
+            taken = keys.matches(
+                anchors, result.read(aliases, keys.kinds_like(anchors, aliases)), title
+            )
+            if cutoff and taken.take(keys.complete(anchors)).null_count:
                 raise StreamselError(
                     f"The first source gave other rows when it was run again for {title}. "
                     "Make its query repeatable: no random(), now() or LIMIT without ORDER BY."
                 )
-            taken = pa.array(found, mask=found < 0)
             if not start:
                 counts = as_numbers(result.read(["n"])[0].take(taken), "n")
-                self.report_sparse(int((counts > 0).sum()), request)
+                self.report_sparse(int((counts > 0).sum()), fetching)
             for i, (name, recipe) in enumerate(some.items(), 1):
                 some_values = result.read([f"v{i}"], {f"v{i}": "number"})[0].take(taken)
                 some[name] = _filled(some_values, recipe, name)
@@ -250,7 +249,7 @@ class Aggregate(Part):
     ) -> tuple[list[str], str]:
         """The anchor's aliases, and a table that pairs each anchor with the rows that count."""
         dialect = joining.dialect
-        key = [f"k{i}" for i in range(1, len(self.key) + 1)]
+        key = keys.aliases(len(self.key))
         source = f"FROM {self.query.relation(dialect)} AS q"
         if "column" not in self.cutoff:
             events = joining.table("events", select(items), source, materialized=True)
@@ -374,7 +373,7 @@ def _name(prefix: str, recipe: Json) -> str:
     return f"{prefix}{'.' if prefix else ''}{recipe['function']}({', '.join(details)})"
 
 
-def _window(window: Window) -> Json:
+def _window(window: Length) -> Json:
     if window is None:
         return {}
     seconds = window.total_seconds() if isinstance(window, dt.timedelta) else 0.0

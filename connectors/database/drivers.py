@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from streamsel.connectors.database import credentials
 from streamsel.connectors.database.query import Query, bound, listed
-from streamsel.connectors.database.results import Result, batches_of_rows
+from streamsel.connectors.database.results import ResultSet, batches_of_rows
 from streamsel.data.dialect import Dialect, dialect_named
 from streamsel.errors import StreamselError, require
 
@@ -96,9 +96,6 @@ class Session:
             )
         return self.known_dialect
 
-    def same_database(self, other: "Session") -> bool:
-        return bool(self.database == other.database)
-
     def close(self) -> None:
         if self.owned:
             self._connection = None
@@ -120,16 +117,16 @@ class Session:
             )
         return names
 
-    def select(self, query: Query, columns: Sequence[str]) -> Result:
+    def select(self, query: Query, columns: Sequence[str]) -> ResultSet:
         """Some columns of a query."""
         if self.known_dialect is None:
-            return Result(self._batches(*query.as_given(), query.title), loose=True)
+            return ResultSet(self._batches(*query.as_given(), query.title), loose=True)
         rows = query.relation(self.dialect)
         return self.run(f"SELECT {listed(columns, self.dialect)} FROM {rows} AS q", query.title)
 
-    def run(self, statement: str, title: str) -> Result:
+    def run(self, statement: str, title: str) -> ResultSet:
         batches = self._batches(*self._bound(statement), title)
-        return Result(batches, loose=self.dialect.name == "sqlite")
+        return ResultSet(batches, loose=self.dialect.name == "sqlite")
 
     def _bound(self, statement: str) -> tuple[str, list[Any]]:
         placeholder = "?"
@@ -214,6 +211,24 @@ class Session:
             raise StreamselError(
                 f"Cannot {action} {self.title}: {reason} {_remedy(action, reason)}"
             ) from None
+
+
+class Snapshot:
+    """One session for each database of a join, so that its queries all see the same rows."""
+
+    def __init__(self) -> None:
+        self.sessions: list[Session] = []
+
+    def session(self, like: Session) -> Session:
+        for known in self.sessions:
+            if known.database == like.database:
+                return known
+        self.sessions.append(Session(like.database))
+        return self.sessions[-1]
+
+    def close(self) -> None:
+        for session in self.sessions:
+            session.close()
 
 
 def _sqlite(address: str, stack: ExitStack) -> Any:

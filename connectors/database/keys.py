@@ -12,7 +12,7 @@ from streamsel.data.frame import as_labels, as_seconds
 from streamsel.data.schema import Kind, kind_of
 from streamsel.errors import StreamselError
 
-Codes = NDArray[np.int64]
+Positions = NDArray[np.int64]
 Key = str | Sequence[str]
 
 _HOLDS = {"number": "numbers", "category": "text", "time": "times", None: "bytes or lists"}
@@ -25,33 +25,37 @@ def key_columns(key: Key | None) -> tuple[str, ...]:
     return tuple(dict.fromkeys(columns))
 
 
-def key_order(keys: pa.Table) -> Codes:
+def aliases(count: int) -> list[str]:
+    """What the columns of a key are called in the tables that are made here."""
+    return [f"k{i}" for i in range(1, count + 1)]
+
+
+def key_order(keys: pa.Table) -> Positions:
     """The rows by rising key. Text is in the order of its bytes, whatever the database's is."""
     ranks = [_ranks(column) for column in reversed(keys.columns)]
     return np.lexsort(ranks).astype(np.int64)
 
 
-def kinds_like(keys: pa.Table) -> dict[str, Kind]:
-    """Kinds under which another table's text is read as these keys were."""
-    return {f.name: "time" if kind_of(f.type) == "time" else "category" for f in keys.schema}
+def kinds_like(keys: pa.Table, names: Sequence[str]) -> dict[str, Kind]:
+    """Kinds under which the text in another table's columns is read as these keys were."""
+    pairs = zip(names, keys.schema.types, strict=True)
+    return {name: "time" if kind_of(held) == "time" else "category" for name, held in pairs}
 
 
-def codes(keys: pa.Table) -> Codes:
-    """One whole number for each distinct key, and -1 where part of the key is null."""
-    return _combined(list(map(_comparable, keys.columns, keys.column_names)))
+def complete(keys: pa.Table) -> Positions:
+    """The rows in which no part of the key is null."""
+    return np.asarray(_comparable_rows(keys, "row")["row"])
 
 
-def repeats(keys: pa.Table) -> tuple[int, str]:
-    """How many rows repeat the key of an earlier row, and one such key."""
-    coded = codes(keys)
-    repeated = coded >= 0
-    repeated[np.unique(coded, return_index=True)[1]] = False
-    return int(repeated.sum()), shown(keys, int(repeated.argmax())) if repeated.any() else ""
+def repeats(keys: pa.Table) -> Positions:
+    """The rows that repeat the key of an earlier row."""
+    rows = _comparable_rows(keys, "row")
+    firsts = rows.group_by(aliases(keys.num_columns)).aggregate([("row", "min")])
+    return np.setdiff1d(rows["row"], firsts["row_min"])
 
 
-def shared_codes(ours: pa.Table, theirs: pa.Table, title: str) -> tuple[Codes, Codes]:
-    """`codes` for two tables, equal where their keys are."""
-    columns = []
+def pairs(ours: pa.Table, theirs: pa.Table, title: str) -> tuple[Positions, Positions]:
+    """Every pair of our row and their row with equal keys. A null key matches nothing."""
     for name, one, other in zip(ours.column_names, ours.columns, theirs.columns, strict=True):
         kinds = [_kind(c) for c in (one, other) if c.null_count < len(c)]
         if len(set(kinds)) > 1:
@@ -59,27 +63,27 @@ def shared_codes(ours: pa.Table, theirs: pa.Table, title: str) -> tuple[Codes, C
                 f"The key {name!r} holds {kinds[0]} in the first source but {kinds[1]} in "
                 f"{title}. CAST one of them in its query."
             )
-        columns.append(pa.concat_arrays([_comparable(one, name), _comparable(other, name)]))
-    coded = _combined(columns)
-    return coded[: len(ours)], coded[len(ours) :]
+    left, right = _comparable_rows(ours, "ours"), _comparable_rows(theirs, "theirs")
+    both = left.join(right, aliases(ours.num_columns), join_type="inner", use_threads=False)
+    return np.asarray(both["ours"]), np.asarray(both["theirs"])
 
 
-def matches(ours: Codes, theirs: Codes) -> Codes:
-    """For each of our rows, a row of theirs with its key, or -1."""
-    row_of = np.full(max(ours.max(initial=0), theirs.max(initial=0)) + 2, -1, np.int64)
-    row_of[theirs] = np.arange(len(theirs))
-    row_of[-1] = -1  # A null key matches nothing.
-    return row_of[ours]
+def matches(ours: pa.Table, theirs: pa.Table, title: str) -> pa.Array:
+    """For each of our rows, a row of theirs with its key, or null."""
+    our_rows, their_rows = pairs(ours, theirs, title)
+    found = np.full(len(ours), -1)
+    found[our_rows] = their_rows
+    return pa.array(found, mask=found < 0)
 
 
-def shown(keys: pa.Table, row: int) -> str:
-    pairs = []
+def shown(keys: pa.Table, row: Any) -> str:
+    parts = []
     for name, cell in zip(keys.column_names, keys.slice(row, 1).columns, strict=True):
         text = "null" if cell.null_count else _comparable(cell, name)[0].as_py()
         if kind_of(cell.type) == "time" and not cell.null_count:
             text = str(np.datetime64(int(text), "s")).removesuffix("T00:00:00")
-        pairs.append(f"{name} = {text}")
-    return ", ".join(pairs)
+        parts.append(f"{name} = {text}")
+    return ", ".join(parts)
 
 
 def _kind(column: Any) -> str:
@@ -98,17 +102,10 @@ def _comparable(column: Any, name: str) -> pa.Array:
     return as_labels(column, name).cast(pa.large_string())
 
 
-def _combined(columns: Sequence[pa.Array]) -> Codes:
-    combined = np.zeros(len(columns[0]), np.int64)
-    null = np.zeros(len(combined), bool)
-    for position, column in enumerate(columns):
-        encoded = column.dictionary_encode()
-        part = encoded.indices.fill_null(-1).to_numpy()
-        null |= part < 0
-        combined = combined * (len(encoded.dictionary) + 1) + part
-        if position:
-            combined = np.unique(combined, return_inverse=True)[1]
-    return np.where(null, -1, combined)
+def _comparable_rows(keys: pa.Table, position: str) -> pa.Table:
+    """The keys that have no null, each with its row's position in a column of that name."""
+    columns = [*map(_comparable, keys.columns, keys.column_names), np.arange(len(keys))]
+    return pa.table(columns, names=[*aliases(keys.num_columns), position]).drop_null()
 
 
 def _ranks(column: Any) -> Any:

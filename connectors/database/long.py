@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from streamsel.connectors.database import keys
 from streamsel.connectors.database.drivers import Session
 from streamsel.connectors.database.join import Joined, alone
-from streamsel.connectors.database.part import Joining, Part, Recipes, Request, numbered, select
+from streamsel.connectors.database.part import Fetching, Joining, Part, Recipes, numbered, select
 from streamsel.connectors.database.query import Parameters, Query, TableName
 from streamsel.connectors.database.rows import check_columns
 from streamsel.connectors.limits import check_width
@@ -68,44 +68,39 @@ class Long(Part):
     def would_name(self, recipe: Json) -> str:
         return f"{self.name}.{recipe['feature']}" if self.name else str(recipe["feature"])
 
-    def fetch(self, recipes: Recipes, request: Request) -> Iterator[Matrix]:
+    def fetch(self, recipes: Recipes, session: Session, fetching: Fetching) -> Iterator[Matrix]:
         from scipy import sparse
 
-        dialect, title = request.session.dialect, self.query.title
+        dialect, title = session.dialect, self.query.title
         features = [recipe["feature"] for recipe in recipes.values()]
         named = numbered("k", list(map(dialect.identifier, self.key)))
         value = dialect.identifier(self.value) if self.value else "1"
-        result = request.session.run(
+        result = session.run(
             f"SELECT {', '.join(named)}, {dialect.label(self.feature)} AS feature, {value} AS v "
             f"FROM {self.query.relation(dialect)} AS q {self._only(features, dialect)}",
             title,
         )
-        ours = request.first.read(self.key)
-        aliases = [f"k{i}" for i in range(1, len(self.key) + 1)]
-        theirs = result.read(aliases, keys.kinds_like(ours.rename_columns(aliases)))
-        theirs = theirs.rename_columns(self.key)
+        ours = fetching.first.read(self.key)
+        aliases = keys.aliases(len(self.key))
+        theirs = result.read(aliases, keys.kinds_like(ours, aliases)).rename_columns(self.key)
         labels = as_labels(result.read(["feature"], {"feature": "category"})[0], self.feature)
         values = as_numbers(result.read(["v"], {"v": "number"})[0], self.value or "")
-        our_codes, codes = keys.shared_codes(ours, theirs, title)
-        positions = pc.index_in(labels, pa.array(features, labels.type)).fill_null(-1).to_numpy()
-        rows = np.flatnonzero((codes >= 0) & (positions >= 0))
-        pairs = codes[rows] * len(features) + positions[rows]
-        distinct = rows[np.unique(pairs, return_index=True)[1]]
-        if self.value and len(distinct) < len(rows):
-            row = int(np.setdiff1d(rows, distinct)[0])
+        positions = pc.index_in(labels, pa.array(features, labels.type))
+        entries = theirs.append_column(self.feature, pc.if_else(positions.is_valid(), labels, None))
+        wanted, repeats = keys.complete(entries), keys.repeats(entries)
+        if self.value and len(repeats):
             raise StreamselError(
-                f"{len(rows) - len(distinct):,} rows of {title} repeat a key and feature, such as "
-                f"{keys.shown(theirs, row)}, {self.feature} = {labels[row]}. Keep one row for "
-                "each pair, or summarise them with connectors.aggregate and by=."
+                f"{len(repeats):,} rows of {title} repeat a key and feature, such as "
+                f"{keys.shown(entries, repeats[0])}. Keep one row for each pair, or summarise "
+                "them with connectors.aggregate and by=."
             )
-        # The last row is empty, and is what the null key, -1, picks.
-        shape = (max(our_codes.max(initial=0), codes.max(initial=0)) + 2, len(features))
-        entries = (values[distinct], (codes[distinct], positions[distinct]))
-        by_key = sparse.csr_matrix(entries, shape=shape)
-        self.report_sparse(int(np.isin(our_codes, codes[distinct]).sum()), request)
-        if request.report and (spare := int((~np.isin(codes[rows], our_codes)).sum())):
-            request.notes.append(f"{spare:,} rows of {title} match no row.")
-        yield Matrix(list(recipes), by_key[our_codes].tocsc())
+        distinct = np.setdiff1d(wanted, repeats)
+        rows, matched = keys.pairs(ours, theirs.take(distinct), title)
+        self.report_sparse(len(np.unique(rows)), fetching)
+        if fetching.report and (spare := len(distinct) - len(np.unique(matched))):
+            fetching.notes.append(f"{spare:,} rows of {title} match no row.")
+        cells = (values[distinct[matched]], (rows, positions.take(distinct[matched]).to_numpy()))
+        yield Matrix(list(recipes), sparse.csc_matrix(cells, shape=(len(ours), len(features))))
 
     def write(self, recipes: Recipes, joining: Joining) -> None:
         dialect = joining.dialect
@@ -119,7 +114,7 @@ class Long(Part):
             self._only(features, dialect),
             materialized=True,
         )
-        aliases = [f"k{i}" for i in range(1, len(key) + 1)]
+        aliases = keys.aliases(len(key))
         filters = [f"FILTER (WHERE feature = {dialect.literal(one)})" for one in features]
         cells = [f"CASE count(*) {only} WHEN 0 THEN 0 ELSE max(v) {only} END" for only in filters]
         table = joining.table(

@@ -10,8 +10,9 @@ import pyarrow as pa
 
 from streamsel.connectors.database import keys
 from streamsel.connectors.database.drivers import Session
+from streamsel.connectors.database.kept import slabs
 from streamsel.connectors.database.query import Query
-from streamsel.connectors.database.rows import check_columns, slabs
+from streamsel.connectors.database.rows import check_columns
 from streamsel.data.dialect import Dialect
 from streamsel.data.schema import Kind
 from streamsel.data.source import Matrix, Source
@@ -23,17 +24,14 @@ Recipes = Mapping[str, Json]
 
 
 @dataclass
-class Request:
+class Fetching:
     """What a part needs to fetch its columns for the rows of the first source."""
 
-    session: Session
     first: Source
-    #: The first source's query, if it is on the same database.
-    query: Query | None
     kinds: Mapping[str, Kind]
     #: Whether unmatched keys are still to be reported, and where the harmless findings go.
     report: bool
-    notes: list[str]
+    notes: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -116,7 +114,9 @@ class Part(ABC):
         return None
 
     @abstractmethod
-    def fetch(self, recipes: Recipes, request: Request) -> Iterator[pa.Table | Matrix]:
+    def fetch(
+        self, recipes: Recipes, session: Session, fetching: Fetching
+    ) -> Iterator[pa.Table | Matrix]:
         """Columns of one group, row for row with the first source."""
 
     @abstractmethod
@@ -131,13 +131,13 @@ class Part(ABC):
         options = {name: value for name, value in saved.items() if name != "kind"}
         return cls(**{**options, "query": Query.from_json(saved["query"]), "key": (*saved["key"],)})
 
-    def report_sparse(self, matched: int, request: Request) -> None:
+    def report_sparse(self, matched: int, fetching: Fetching) -> None:
         """Report the unmatched rows of a part for which it is usual to have some."""
-        total, title = request.first.n_rows, self.query.title
-        if not request.report or matched == total:
+        total, title = fetching.first.n_rows, self.query.title
+        if not fetching.report or matched == total:
             return
-        if matched or request.kinds:
-            request.notes.append(
+        if matched or fetching.kinds:
+            fetching.notes.append(
                 f"{total - matched:,} of {total:,} rows have nothing in {title} for their "
                 f"{' and '.join(self.key)}."
             )
@@ -156,14 +156,14 @@ class Lookup(Part):
         check_columns(self.key, names, self.query.title)
         return {name: {} for name in names if name not in self.key}
 
-    def fetch(self, recipes: Recipes, request: Request) -> Iterator[pa.Table]:
-        result = request.session.select(self.query, [*self.key, *recipes])
-        ours = request.first.read(self.key)
-        theirs = result.read(self.key, keys.kinds_like(ours))
-        rows = looked_up(ours, theirs, self.query.title, request.report, request.notes)
+    def fetch(self, recipes: Recipes, session: Session, fetching: Fetching) -> Iterator[pa.Table]:
+        result = session.select(self.query, [*self.key, *recipes])
+        ours = fetching.first.read(self.key)
+        theirs = result.read(self.key, keys.kinds_like(ours, self.key))
+        rows = looked_up(ours, theirs, self.query.title, fetching)
         for slab in slabs(list(recipes), max(result.n_rows, len(rows))):
-            yield result.read(slab, request.kinds).take(rows)
-        request.notes += result.notes
+            yield result.read(slab, fetching.kinds).take(rows)
+        fetching.notes += result.notes
 
     def write(self, recipes: Recipes, joining: Joining) -> None:
         dialect = joining.dialect
@@ -179,23 +179,20 @@ class Lookup(Part):
         joining.columns.update({name: f"{table}.v{i}" for i, name in enumerate(recipes, 1)})
 
 
-def looked_up(
-    ours: pa.Table, theirs: pa.Table, title: str, report: bool, notes: list[str]
-) -> pa.Array:
+def looked_up(ours: pa.Table, theirs: pa.Table, title: str, fetching: Fetching) -> pa.Array:
     """For each of our keys the row of theirs that has it, or null."""
-    count, example = keys.repeats(theirs)
-    if count:
+    if len(repeats := keys.repeats(theirs)):
         raise StreamselError(
-            f"The key is not unique in {title}: {count:,} rows repeat one, such as {example}. "
-            "Keep one row for each key, or summarise them with connectors.aggregate."
+            f"The key is not unique in {title}: {len(repeats):,} rows repeat one, such as "
+            f"{keys.shown(theirs, repeats[0])}. Keep one row for each key, or summarise them "
+            "with connectors.aggregate."
         )
-    rows = keys.matches(*keys.shared_codes(ours, theirs, title))
-    lost = rows < 0
-    if report and lost.any():
+    rows = keys.matches(ours, theirs, title)
+    if fetching.report and rows.null_count:
         warn(
-            f"{lost.sum():,} of {len(rows):,} rows have no match in {title}, such as "
-            f"{keys.shown(ours, int(lost.argmax()))}. Its columns are missing for them."
+            f"{rows.null_count:,} of {len(rows):,} rows have no match in {title}, such as "
+            f"{keys.shown(ours, np.argmax(rows.is_null()))}. Its columns are missing for them."
         )
-    if report and (spare := len(theirs) - len(np.unique(rows[~lost]))):
-        notes.append(f"{spare:,} of the {len(theirs):,} rows of {title} match no row.")
-    return pa.array(rows, mask=lost)
+    if fetching.report and (spare := len(theirs) - len(rows.drop_null().unique())):
+        fetching.notes.append(f"{spare:,} of the {len(theirs):,} rows of {title} match no row.")
+    return rows

@@ -7,9 +7,10 @@ from typing import Any
 import pyarrow as pa
 
 from streamsel.connectors.database import keys
+from streamsel.connectors.database.additions import Queried
 from streamsel.connectors.database.aggregate import Aggregate
 from streamsel.connectors.database.drivers import Session, is_address, is_connection
-from streamsel.connectors.database.join import Joined, Queried
+from streamsel.connectors.database.join import Joined
 from streamsel.connectors.database.long import Long
 from streamsel.connectors.database.part import Joining, Lookup, Part
 from streamsel.connectors.database.query import Parameters, Query, TableName

@@ -26,7 +26,7 @@ _NUMBER = r"^\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*$"
 _FINITE_TIMES = (-62_135_596_800e6, 253_402_300_800e6)
 
 
-class Result:
+class ResultSet:
     """With `loose`, the database has no column types, so they are judged from all the values."""
 
     def __init__(self, batches: Iterable[pa.RecordBatch], *, loose: bool) -> None:

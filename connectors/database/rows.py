@@ -11,39 +11,11 @@ import pyarrow as pa
 from streamsel.connectors.database import keys
 from streamsel.connectors.database.credentials import holds_password
 from streamsel.connectors.database.drivers import Session
+from streamsel.connectors.database.kept import Kept, slabs
 from streamsel.connectors.database.query import Query
-from streamsel.connectors.limits import shard_spans
-from streamsel.connectors.spool import spool
 from streamsel.data.schema import ColumnSpec, Kind, Schema, kind_of
 from streamsel.data.source import Shard, Source
 from streamsel.errors import StreamselError, unknown, warn
-
-
-class Kept:
-    """Columns of equal length in temporary files, found by name."""
-
-    def __init__(self) -> None:
-        self.sources: list[Source] = []
-        self.types: dict[str, pa.DataType] = {}
-        self._holder: dict[str, Source] = {}
-
-    def add(self, table: pa.Table) -> None:
-        source = spool(table.to_batches(), table.schema)
-        self.sources.append(source)
-        self.types.update(zip(table.column_names, table.schema.types, strict=True))
-        self._holder.update(dict.fromkeys(table.column_names, source))
-
-    def read(self, names: Sequence[str]) -> pa.Table:
-        found: dict[str, Any] = {}
-        for source in dict.fromkeys(self._holder[name] for name in names):
-            table = source.read([name for name in names if self._holder[name] is source])
-            found.update(zip(table.column_names, table.columns, strict=True))
-        return pa.table({name: found[name] for name in names})
-
-
-def slabs(names: Sequence[str], n_rows: int) -> Iterator[Sequence[str]]:
-    """The names in runs whose columns fit in memory together."""
-    return (names[s.start : s.stop] for s in shard_spans([8.0 * n_rows] * len(names)))
 
 
 def check_columns(wanted: Sequence[str], names: Sequence[str], title: str) -> None:
@@ -178,13 +150,13 @@ class QuerySource(Source):
             )
 
     def _report_key(self, key: pa.Table) -> None:
-        count, example = keys.repeats(key)
-        if count:
+        if len(repeats := keys.repeats(key)):
             warn(
-                f"The key is not unique in {self.query.title}: {count:,} rows repeat one, such as "
-                f"{example}. Remove the repeats, or if they are one unit's rows name it as cluster."
+                f"The key is not unique in {self.query.title}: {len(repeats):,} rows repeat one, "
+                f"such as {keys.shown(key, repeats[0])}. Remove the repeats, or if they are one "
+                "unit's rows name it as cluster."
             )
-        if nulls := int((keys.codes(key) < 0).sum()):
+        if nulls := len(key) - len(keys.complete(key)):
             warn(f"The key is null in {nulls:,} rows of {self.query.title}.")
 
 

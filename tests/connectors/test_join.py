@@ -10,9 +10,9 @@ import pyarrow as pa
 import pytest
 
 from streamsel.connectors.database.aggregate import aggregate
-from streamsel.connectors.database.join import join
 from streamsel.connectors.database.long import long
 from streamsel.connectors.database.queries import reopen, sql
+from streamsel.connectors.joining import join
 from streamsel.data.schema import Schema
 from streamsel.data.source import Matrix
 from streamsel.errors import StreamselError, StreamselWarning
