@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -11,7 +11,13 @@ import pyarrow as pa
 from streamsel.connectors.named import NamedSource, check_no_names
 from streamsel.connectors.reading import Reading, option
 from streamsel.connectors.spool import spool
-from streamsel.connectors.tables.columnar import FolderStore, IpcStore, ParquetStore, StoredSource
+from streamsel.connectors.tables.columnar import (
+    FolderStore,
+    IpcStore,
+    ParquetStore,
+    StoredSource,
+    explained,
+)
 from streamsel.connectors.text.conversion import conformed, typed
 from streamsel.connectors.text.delimited import read_delimited
 from streamsel.connectors.text.json_lines import read_json_lines
@@ -19,7 +25,7 @@ from streamsel.connectors.text.svmlight import read_svmlight
 from streamsel.connectors.text.unpacking import Local, as_utf8, fetch
 from streamsel.connectors.text.workbook import read_workbook
 from streamsel.data.schema import Schema
-from streamsel.data.source import Shard, Source
+from streamsel.data.source import ForwardingSource, Source
 from streamsel.errors import StreamselError
 
 _MAGIC = {
@@ -40,39 +46,15 @@ _TEXT = {
 }
 
 
-class FileSource(Source):
+class FileSource(ForwardingSource):
     """A path with options. It is read at first use, so that a model can read it in its own way."""
 
     def __init__(self, path: str, reading: Reading) -> None:
         self.path, self.reading = path, reading
 
     @cached_property
-    def _opened(self) -> Source:
+    def inner(self) -> Source:  # type: ignore[override]
         return open_file(self.path, self.reading, None, None)
-
-    def shards(self) -> Iterator[Shard]:
-        return self._opened.shards()
-
-    @property
-    def notes(self) -> Sequence[str]:
-        return self._opened.notes
-
-    @property
-    def names(self) -> Sequence[str]:
-        return self._opened.names
-
-    @property
-    def n_rows(self) -> int:
-        return self._opened.n_rows
-
-    def read(self, names: Sequence[str]) -> pa.Table:
-        return self._opened.read(names)
-
-    def schema(self, names: Sequence[str]) -> Schema:
-        return self._opened.schema(names)
-
-    def fingerprint(self) -> str:
-        return self._opened.fingerprint()
 
 
 def open_file(
@@ -124,12 +106,6 @@ def _open_columnar(file: Local, form: str) -> StoredSource:
     if form == "parquet" or file.head().startswith(b"ARROW1"):
         store = ParquetStore if form == "parquet" else IpcStore
         return StoredSource(store(file.path, file.origin, owner=file.scratch))
-    try:
-        with pa.OSFile(file.path) as stream:
-            reader = pa.ipc.open_stream(stream)
-            return spool(reader, reader.schema, origin=file.origin)
-    except (OSError, pa.ArrowException) as error:
-        raise StreamselError(
-            f"Cannot read {file.origin} as Arrow IPC: {str(error)[:300].rstrip('. ')}. "
-            "If it is cut short or damaged, save it again."
-        ) from error
+    with explained(file.origin, IpcStore.format), pa.OSFile(file.path) as stream:
+        reader = pa.ipc.open_stream(stream)
+        return spool(reader, reader.schema, origin=file.origin)

@@ -9,8 +9,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from streamsel.connectors.text.notation import is_text, label_habits
-from streamsel.data.schema import ColumnSpec, Schema, kind_of
+from streamsel.connectors.spellings import label_habits
+from streamsel.data.schema import ColumnSpec, Schema, is_text, kind_of
 from streamsel.data.source import Numbered, Source
 from streamsel.errors import StreamselError, unknown
 

@@ -1,7 +1,6 @@
 """Tables of results, written as CSV, TSV, Parquet, Arrow IPC or JSON Lines."""
 
 import json
-import math
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,9 +9,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamsel.connectors.text.notation import is_text
-from streamsel.data.schema import kind_of
-from streamsel.data.storage import PathLike, atomic, check_writable
+from streamsel.data.schema import is_text, kind_of
+from streamsel.data.storage import PathLike, atomic, check_writable, finite
 from streamsel.errors import StreamselError
 
 _FORMATS = {
@@ -112,15 +110,4 @@ def _json_lines(table: pa.Table) -> Iterator[str]:
 
 
 def _json(value: Any) -> str:
-    return json.dumps(_finite(value), ensure_ascii=False, default=str)
-
-
-def _finite(value: Any) -> Any:
-    """JSON has no NaN, which is missing, and no infinity, which is written as text."""
-    if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_finite(item) for item in value]
-    if isinstance(value, float) and not math.isfinite(value):
-        return None if math.isnan(value) else str(value)
-    return value
+    return json.dumps(finite(value, infinity=str), ensure_ascii=False, default=str)

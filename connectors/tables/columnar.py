@@ -25,16 +25,37 @@ _SAMPLE_ROWS = 1024
 _WIDE = 500
 
 
+@contextmanager
+def explained(origin: str, format: str) -> Iterator[None]:
+    try:
+        yield
+    except (FileNotFoundError, PermissionError) as error:
+        raise StreamselError(f"Cannot read {origin}: {error.strerror}.") from error
+    except MemoryError:
+        raise
+    except (OSError, pa.ArrowException) as error:
+        raise StreamselError(
+            f"Cannot read {origin} as {format}: {str(error)[:300].rstrip('. ')}. "
+            "If it is cut short or damaged, save it again."
+        ) from error
+
+
 class Store(ABC):
     """An open file or folder, with its metadata parsed once. Threads may share it."""
 
+    #: What messages call it, and its format.
     origin: str
+    format: str
     schema: pa.Schema
     n_rows: int
 
-    @abstractmethod
     def read(self, names: Sequence[str]) -> pa.Table:
         """The named columns, which are given in the order of the schema."""
+        with explained(self.origin, self.format):
+            return self._read(names)
+
+    @abstractmethod
+    def _read(self, names: Sequence[str]) -> pa.Table: ...
 
     @abstractmethod
     def row_bytes(self, names: Sequence[str]) -> list[float]:
@@ -48,34 +69,29 @@ class Store(ABC):
 class _PathStore(Store):
     """Pickles as its path, and is opened once in each process that unpickles it."""
 
-    format: str
-
     def __init__(self, path: str, origin: str | None = None, owner: object = None) -> None:
         self.origin = origin or path
         # A temporary file must last as long as the source or any of its shards.
         self._owner = owner
         self.path = os.path.abspath(path)
-        with self._explained():
+        with explained(self.origin, self.format):
             self.stamp = self._stamp()
             self._open()
 
     @abstractmethod
     def _open(self) -> None: ...
 
-    @abstractmethod
-    def _read(self, names: Sequence[str]) -> pa.Table: ...
-
     def _files(self) -> Sequence[str]:
         return [self.path]
 
     def read(self, names: Sequence[str]) -> pa.Table:
-        with self._explained():
+        with explained(self.origin, self.format):
             self.check_unchanged(self._stamp())
             return self._read(names)
 
     def fingerprint(self) -> str | None:
         digest = hashlib.sha256()
-        with self._explained():
+        with explained(self.origin, self.format):
             for name in self._files():
                 with open(name, "rb") as file:
                     digest.update(os.path.relpath(name, self.path).encode())
@@ -89,20 +105,6 @@ class _PathStore(Store):
     def _stamp(self) -> tuple[int, int]:
         stats = [os.stat(name) for name in self._files()]
         return sum(s.st_size for s in stats), max(s.st_mtime_ns for s in stats)
-
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except (FileNotFoundError, PermissionError) as error:
-            raise StreamselError(f"Cannot read {self.path}: {error.strerror}.") from error
-        except MemoryError:
-            raise
-        except (OSError, pa.ArrowException) as error:
-            raise StreamselError(
-                f"Cannot read {self.origin} as {self.format}: {str(error)[:300].rstrip('. ')}. "
-                "If it is cut short or damaged, save it again."
-            ) from error
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _reopen, (type(self), self.path, self.stamp)
@@ -160,7 +162,7 @@ class ParquetStore(_PathStore):
             for chunk in map(group.column, leaves):
                 stored[chunk.path_in_schema] += chunk.total_uncompressed_size
         sizes = []
-        with self._explained(), self._reader() as reader:
+        with explained(self.origin, self.format), self._reader() as reader:
             for name in names:
                 sample = next(reader.iter_batches(_SAMPLE_ROWS, columns=[name]))
                 sizes.append(max(sample.nbytes / len(sample), stored[name] / self.n_rows))
@@ -198,7 +200,7 @@ class IpcStore(_PathStore):
     def row_bytes(self, names: Sequence[str]) -> list[float]:
         sizes: list[float] = []
         step = max(16, len(names) // 16)  # A compressed sample must be decoded to be measured.
-        with self._explained():
+        with explained(self.origin, self.format):
             for start in range(0, len(names), step):
                 some = names[start : start + step]
                 sizes += _mean_bytes(self._batches(some, at_most=4), some)
@@ -208,19 +210,17 @@ class IpcStore(_PathStore):
 class DatasetStore(Store):
     """A dataset that the user opened."""
 
-    def __init__(self, dataset: Any, origin: str = "the dataset") -> None:
-        self.dataset, self.origin = dataset, origin
-        self.schema = dataset.schema
-        self.n_rows = dataset.count_rows()
+    origin, format = "the dataset", "one table"
 
-    def read(self, names: Sequence[str]) -> pa.Table:
-        try:
-            return self.dataset.to_table(columns=self._fields(names))
-        except (OSError, pa.ArrowException) as error:
-            raise StreamselError(f"Cannot read {self.origin}: {str(error)[:300]}") from error
+    def __init__(self, dataset: Any) -> None:
+        self.dataset, self.schema, self.n_rows = dataset, dataset.schema, dataset.count_rows()
+
+    def _read(self, names: Sequence[str]) -> pa.Table:
+        return self.dataset.to_table(columns=self._fields(names))
 
     def row_bytes(self, names: Sequence[str]) -> list[float]:
-        sample = self.dataset.head(_SAMPLE_ROWS, columns=self._fields(names), batch_size=1024)
+        with explained(self.origin, self.format):
+            sample = self.dataset.head(_SAMPLE_ROWS, columns=self._fields(names), batch_size=1024)
         return _mean_bytes(iter(sample.to_batches()), names)
 
     @staticmethod
@@ -231,7 +231,7 @@ class DatasetStore(Store):
         return {name: pc.field(name) for name in names}
 
 
-class FolderStore(_PathStore):
+class FolderStore(_PathStore, DatasetStore):
     """Parquet files stacked in the order of their paths. `key=value` folders give columns."""
 
     format = "a folder of Parquet files"
@@ -272,15 +272,7 @@ class FolderStore(_PathStore):
                 "Save them with the same column types."
             ) from error
         dataset = ds.FileSystemDataset(fragments, schema, found.format, found.filesystem)
-        self._dataset = DatasetStore(dataset, self.origin)
-        self.schema, self.n_rows = schema, self._dataset.n_rows
-
-    def _read(self, names: Sequence[str]) -> pa.Table:
-        return self._dataset.read(names)
-
-    def row_bytes(self, names: Sequence[str]) -> list[float]:
-        with self._explained():
-            return self._dataset.row_bytes(names)
+        DatasetStore.__init__(self, dataset)
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,9 @@
 """Arrays, data frames and dicts seen as Arrow tables and matrices, sharing their memory."""
 
 import datetime
-import numbers
 import sys
 from bisect import bisect_left
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from decimal import Decimal
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -13,8 +11,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamsel.connectors.tables.memory import Part
-from streamsel.data.source import Matrix
+from streamsel.connectors.tables.cells import array_of, as_label_array, is_number
+from streamsel.data.source import Columns, Matrix
 from streamsel.errors import StreamselError, warn
 
 #: Fewer neighbouring columns of a pandas frame than this are converted one by one.
@@ -41,7 +39,7 @@ def is_table(data: Any) -> bool:
     )
 
 
-def table_parts(data: Any, wanted: Collection[str] | None = None) -> list[Part]:
+def table_parts(data: Any, wanted: Collection[str] | None = None) -> list[Columns]:
     """The columns of a table. Those not `wanted` may be left unconverted, as nulls."""
     if is_a(data, "polars", "LazyFrame"):
         data = data.collect()
@@ -80,7 +78,7 @@ def as_array(data: Any) -> Any:
     return _canonical(data) if is_sparse(data) else data
 
 
-def array_part(array: Any, names: Sequence[str], wanted: Collection[str] | None = None) -> Part:
+def array_part(array: Any, names: Sequence[str], wanted: Collection[str] | None = None) -> Columns:
     """The result of `as_array`, with names."""
     if not isinstance(array, np.ndarray):
         return Matrix(names, array)
@@ -110,7 +108,7 @@ def _canonical(matrix: Any) -> Any:
     return columns
 
 
-def _pandas_parts(frame: Any, wanted: Collection[str] | None) -> Iterator[Part]:
+def _pandas_parts(frame: Any, wanted: Collection[str] | None) -> Iterator[Columns]:
     """The index is not data, so it is left out."""
     names = [str(name) for name in frame.columns]
 
@@ -124,7 +122,7 @@ def _pandas_parts(frame: Any, wanted: Collection[str] | None) -> Iterator[Part]:
         row = frame.iloc[:1, start:stop]
         return not np.shares_memory(row.to_numpy(), row.iloc[:, 0].to_numpy())
 
-    def loose(start: int, stop: int) -> list[Part]:
+    def loose(start: int, stop: int) -> list[Columns]:
         columns = [column for _, column in frame.iloc[:, start:stop].items()]
         return [_table(names[start:stop], columns, wanted)] if columns else []
 
@@ -191,20 +189,17 @@ def _column(values: Any, name: str) -> pa.Array | pa.ChunkedArray:
 def _mixed(values: list[Any], name: str, *, labels: bool) -> pa.Array:
     """A column of Python objects that Arrow finds no one type for."""
     values = [None if _is_missing(value) else value for value in values]
-    present = [value for value in values if value is not None]
-    numeric = [isinstance(value, numbers.Real | Decimal | np.bool_) for value in present]
-    if not labels and all(numeric):
-        return pa.array([None if v is None else float(v) for v in values], pa.float64())
-    if not labels and all(isinstance(value, datetime.date) for value in present):
-        return pa.array(np.array([str(v or "NaT")[:19] for v in values], "datetime64[s]"))
-    if not labels and 2 * sum(numeric) > len(numeric):
-        stray = present[numeric.index(False)]
-        row = next(row for row, value in enumerate(values, 1) if value is stray)
+    labels = labels or any(isinstance(value, bytes) for value in values)
+    column = as_label_array(values) if labels else array_of(values)
+    numeric = {row: is_number(value) for row, value in enumerate(values) if value is not None}
+    if not labels and column.type == pa.string() and 2 * sum(numeric.values()) > len(numeric):
+        row = min(numeric, key=numeric.__getitem__)
         warn(
-            f"Column {name!r} is mostly numbers, but row {row} holds {str(stray)[:60]!r}, so it "
-            "is read as labels. To use it as numbers, put None or NaN in place of such values."
+            f"Column {name!r} is mostly numbers, but row {row + 1} holds {str(values[row])[:60]!r}"
+            ", so it is read as labels. To use it as numbers, put None or NaN in place of such "
+            "values."
         )
-    return pa.array([None if value is None else _label(value) for value in values], pa.string())
+    return column
 
 
 def _is_missing(value: Any) -> bool:
@@ -212,7 +207,3 @@ def _is_missing(value: Any) -> bool:
     if value is None or value is np.ma.masked or (pandas and value is pandas.NA):
         return True
     return is_scalar(value) and bool(value != value)
-
-
-def _label(value: Any) -> str:
-    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)

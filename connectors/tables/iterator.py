@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from streamsel.connectors.tables.frames import array_part, as_array, is_table, table_parts
-from streamsel.connectors.tables.memory import MemorySource, Part, length, take
+from streamsel.connectors.tables.memory import MemorySource, arrow_columns
 from streamsel.data.schema import ColumnSpec, Kind, Schema, kind_of
-from streamsel.data.source import LoadedShard, Matrix, Numbered, Shard, Source
+from streamsel.data.source import Columns, LoadedShard, Matrix, Numbered, Shard, Source, names_of
 from streamsel.errors import StreamselError, unknown
 
 #: How far ahead a column is looked for before streaming starts.
@@ -27,7 +27,7 @@ class IteratorSource(Source):
 
     def __init__(self, blocks: Iterable[Any], names: Sequence[str] | None = None) -> None:
         self._parts = _parts(blocks, names)
-        self._held: deque[Part] = deque()
+        self._held: deque[Columns] = deque()
         self._held_bytes = 0
         self._kept: dict[str, Any] = {}
         self._kinds: dict[str, Kind] = {}
@@ -39,7 +39,7 @@ class IteratorSource(Source):
         """Only the columns that have been looked ahead at; the rest are not known yet."""
         if not self._held and not self._started:
             self._hold()
-        return [name for part in self._held for name in LoadedShard(part).names]
+        return [name for part in self._held for name in names_of(part)]
 
     @property
     def n_rows(self) -> int:
@@ -98,11 +98,11 @@ class IteratorSource(Source):
             self._held_bytes += part.nbytes
         return True
 
-    def _keep(self, part: Part, names: Sequence[str]) -> None:
+    def _keep(self, part: Columns, names: Sequence[str]) -> None:
         self._kept.update(_pick(part, [name for name in names if name not in self._kept]))
 
-    def _notice(self, part: Part) -> None:
-        self._n_rows = length(part)
+    def _notice(self, part: Columns) -> None:
+        self._n_rows = part.num_rows
         for field in () if isinstance(part, Matrix) else part.schema:
             if (kind := kind_of(field.type)) != "number":
                 self._kinds[field.name] = kind or "category"
@@ -113,14 +113,14 @@ def collect(blocks: Iterable[Any], names: Sequence[str] | None, schema: Schema) 
     kept: dict[str, Any] = {}
     wanted = schema.names
     for part in _parts(blocks, names):
-        wanted = wanted or tuple(LoadedShard(part).names[:1])
+        wanted = wanted or tuple(names_of(part)[:1])
         kept.update(_pick(part, wanted))
         if len(kept) == len(wanted):
             break  # The stream may have no end.
     return MemorySource([pa.table(kept)], "the iterator")
 
 
-def _parts(blocks: Iterable[Any], names: Sequence[str] | None) -> Iterator[Part]:
+def _parts(blocks: Iterable[Any], names: Sequence[str] | None) -> Iterator[Columns]:
     n_rows, numbered = None, 0
     seen: set[str] = set()
     for number, block in enumerate(blocks, 1):
@@ -137,10 +137,10 @@ def _parts(blocks: Iterable[Any], names: Sequence[str] | None) -> Iterator[Part]
         except StreamselError as error:
             raise StreamselError(f"Block {number} of the iterator: {error}") from error
         for part in parts:
-            labels = LoadedShard(part).names
+            labels = names_of(part)
             if not labels:
                 continue
-            n_rows = length(part) if n_rows is None else n_rows
+            n_rows = part.num_rows if n_rows is None else n_rows
             for name in () if isinstance(labels, Numbered) else labels:
                 if name in seen or (names is None and name in Numbered(range(numbered))):
                     raise StreamselError(
@@ -149,19 +149,19 @@ def _parts(blocks: Iterable[Any], names: Sequence[str] | None) -> Iterator[Part]
                     )
                 if len(seen) < _WATCHED_NAMES:
                     seen.add(name)
-            if length(part) != n_rows:
+            if part.num_rows != n_rows:
                 raise StreamselError(
-                    f"Block {number} of the iterator has {length(part):,} rows, but the first "
+                    f"Block {number} of the iterator has {part.num_rows:,} rows, but the first "
                     f"has {n_rows:,}. Every block must hold all the rows of its columns."
                 )
             yield part
 
 
-def _pick(part: Part, names: Sequence[str]) -> dict[str, Any]:
+def _pick(part: Columns, names: Sequence[str]) -> dict[str, Any]:
     """Copies of those of the named columns that `part` has."""
-    present = LoadedShard(part).names
+    present = names_of(part)
     found = [name for name in names if name in present]
-    columns = take(part, [present.index(name) for name in found]) if found else []
+    columns = arrow_columns(part, [present.index(name) for name in found]) if found else []
     return {name: _copy(column) for name, column in zip(found, columns, strict=True)}
 
 

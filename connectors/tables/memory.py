@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, groupby
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,9 +12,7 @@ from numpy.typing import NDArray
 
 from streamsel.connectors.limits import shard_spans
 from streamsel.connectors.named import NamedSource
-from streamsel.data.source import LoadedShard, Matrix, Numbered, Shard
-
-Part: TypeAlias = pa.Table | Matrix
+from streamsel.data.source import Columns, LoadedShard, Matrix, Numbered, Shard, names_of
 
 
 @dataclass(frozen=True)
@@ -45,20 +43,18 @@ class _NumberedThen(Sequence[str]):
 class MemorySource(NamedSource):
     """Tables and matrices of equal length, side by side."""
 
-    def __init__(self, parts: Sequence[Part], origin: str = "the data") -> None:
+    def __init__(self, parts: Sequence[Columns], origin: str = "the data") -> None:
         self.parts = parts
-        names = [LoadedShard(part).names for part in parts]
+        names = list(map(names_of, parts))
         self._starts = [0, *accumulate(map(len, names))]
-        if len(parts) > 1 and isinstance(names[0], Numbered):
-            super().__init__(_NumberedThen(names[0], [n for ns in names[1:] for n in ns]), origin)
-        else:
-            super().__init__(
-                names[0] if len(parts) == 1 else [n for ns in names for n in ns], origin
-            )
+        first, later = names[0] if names else [], [name for some in names[1:] for name in some]
+        if later:
+            first = _NumberedThen(first, later) if isinstance(first, Numbered) else [*first, *later]
+        super().__init__(first, origin)
 
     @property
     def n_rows(self) -> int:
-        return length(self.parts[0]) if self.parts else 0
+        return self.parts[0].num_rows if self.parts else 0
 
     def shards(self) -> Iterator[Shard]:
         for part in self.parts:
@@ -73,7 +69,7 @@ class MemorySource(NamedSource):
     def _take(self, positions: Sequence[int]) -> list[Any]:
         columns = []
         for index, group in groupby(positions, self._part_index):
-            columns += take(self.parts[index], [at - self._starts[index] for at in group])
+            columns += arrow_columns(self.parts[index], [at - self._starts[index] for at in group])
         return columns
 
     def _type(self, position: int) -> pa.DataType:
@@ -87,11 +83,7 @@ class MemorySource(NamedSource):
         return bisect_right(self._starts, position) - 1
 
 
-def length(part: Part) -> int:
-    return int((part.values if isinstance(part, Matrix) else part).shape[0])
-
-
-def take(part: Part, positions: Sequence[int]) -> list[Any]:
+def arrow_columns(part: Columns, positions: Sequence[int]) -> list[Any]:
     """Some columns of a table or matrix, as Arrow columns."""
     if not isinstance(part, Matrix):
         return [part.column(position) for position in positions]

@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from streamsel.connectors.limits import SHARD_BYTES
 from streamsel.connectors.named import NamedSource
 from streamsel.connectors.reading import option
+from streamsel.connectors.spellings import trimmed
 from streamsel.connectors.spool import spool
 from streamsel.connectors.tables.memory import MemorySource
-from streamsel.connectors.text.census import trimmed
 from streamsel.connectors.text.layout import Layout, Row, filled, is_value
 from streamsel.connectors.text.numerals import mask
 from streamsel.errors import StreamselError

@@ -2,72 +2,24 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cache
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from streamsel.connectors.spellings import MISSING, PIECE_ROWS, among, pieces, trimmed, without
 from streamsel.connectors.text.dates import Dates, clock_seconds, plain_times
 from streamsel.connectors.text.numerals import Numerals, mask, matches, plain_numbers
-
-
-def _in_any_case(*words: str) -> frozenset[str]:
-    return frozenset(form for w in words for form in (w, w.lower(), w.upper(), w.title()))
-
-
-#: Missing in every column.
-NEVER_LABELS = frozenset(
-    {"?", "NaN", "nan", "NULL", "\\N", "<NA>", "NaT", "#N/A", "#NULL!", "#DIV/0!", "#VALUE!"}
-    | {"#REF!", "#NAME?", "#NUM!"}
-)
-#: Missing among numbers and dates. Among labels they may be real: NA is Namibia, or "no alley".
-MISSING = NEVER_LABELS | _in_any_case(
-    *("NA", "N/A", "n.a.", "nan", "-nan", "null", "(null)", "none", "nil", "missing", "(blank)"),
-    *(".", "..", "...", "-", "--", "---", "–", "—", "0000-00-00", "0000-00-00 00:00:00"),
-)
-TRUE = frozenset({"true", "wahr", "vrai", "verdadero"})
-FALSE = frozenset({"false", "falsch", "faux", "falso"})
-YES = TRUE | {"yes", "y", "t", "ja", "oui", "sí", "1"}
-NO = FALSE | {"no", "n", "f", "nein", "non", "0"}
 
 NUMBER_FORMS = ("whole", "real", "point", "comma", "point?", "comma?")
 DATE_FORMS = ("date", "dmy", "mdy", "dmy?")
 
-_PIECE_ROWS = 1 << 18
 _MAX_LEVELS = 200
 _LONGEST_VALUE = 400
 _SURE_POINT = re.compile(r"(?![+-]?[1-9]\d{0,2}\.\d{3}$).*\.")
-
-
-def pieces(column: pa.Array | pa.ChunkedArray) -> Iterator[tuple[int, pa.Array]]:
-    """Stretches of a column as plain strings, with the row at which each starts."""
-    for start in range(0, len(column), _PIECE_ROWS):
-        piece = column.slice(start, _PIECE_ROWS)
-        if isinstance(piece, pa.ChunkedArray):
-            piece = piece.chunk(0) if piece.num_chunks == 1 else piece.combine_chunks()
-        yield start, piece if piece.type == pa.string() else piece.cast(pa.string())
-
-
-def trimmed(text: pa.Array) -> pa.Array:
-    return pc.utf8_trim(text, " \t\r\n\0\u00a0\u202f\u200b\u3000\ufeff")
-
-
-def among(text: pa.Array, words: frozenset[str]) -> pa.Array:
-    return pc.is_in(text, _value_set(words))
-
-
-def without(text: pa.Array, words: frozenset[str]) -> pa.Array:
-    """Null in place of `words` and of empty cells."""
-    return pc.if_else(among(text, words | {""}), None, text)
-
-
-@cache
-def _value_set(words: frozenset[str]) -> pa.Array:
-    return pa.array(sorted(words), pa.string())
 
 
 @dataclass
@@ -131,7 +83,7 @@ class Census:
             sample = filter(None, text[:16].to_pylist())
             if numbers.type == pa.int64():
                 self.counts["whole"] += present
-                if len(text) == _PIECE_ROWS or self.present > present:
+                if len(text) == PIECE_ROWS or self.present > present:
                     self._add_widths(text)  # Another piece may show that these are codes.
             elif self.counts["point"] or any(map(_SURE_POINT.match, sample)):
                 self.counts["point"] += present

@@ -9,13 +9,14 @@ import pyarrow.compute as pc
 
 from streamsel.connectors.named import NamedSource
 from streamsel.connectors.reading import Reading
+from streamsel.connectors.spellings import PIECE_ROWS
 from streamsel.connectors.spool import spool
-from streamsel.connectors.tables.memory import MemorySource, take
+from streamsel.connectors.tables.memory import MemorySource, arrow_columns
 from streamsel.connectors.text.census import Census
 from streamsel.connectors.text.guessing import Guesser
-from streamsel.connectors.text.notation import Notation, is_text
-from streamsel.data.schema import Schema
-from streamsel.data.source import Matrix, Shard
+from streamsel.connectors.text.notation import Notation
+from streamsel.data.schema import Schema, is_text
+from streamsel.data.source import Shard
 from streamsel.errors import StreamselError, unknown, warn
 
 
@@ -120,7 +121,7 @@ def _guessed(table: TextTable, reading: Reading) -> NamedSource:
         if kept and isinstance(cells, MemorySource):
             parts.append(part)
         elif kept:
-            parts.append(spool(_slices(part), part.schema, origin=cells.origin))
+            parts.append(spool(part.to_batches(PIECE_ROWS), part.schema, origin=cells.origin))
     source = (MemorySource if isinstance(cells, MemorySource) else Adjacent)(parts, cells.origin)
     source.describe([*notes, *_reported(guesser)], _settings(table), _parse(notations))
     return source
@@ -250,15 +251,7 @@ class Adjacent(NamedSource):
 
 
 def _columns(shard: Shard) -> Iterator[tuple[str, Any]]:
-    loaded = shard.load()
-    columns = (
-        take(loaded, range(len(shard.names))) if isinstance(loaded, Matrix) else loaded.columns
-    )
-    return zip(shard.names, columns, strict=True)
-
-
-def _slices(table: pa.Table) -> list[pa.RecordBatch]:
-    return list(table.to_batches(max_chunksize=1 << 18))
+    return zip(shard.names, arrow_columns(shard.load(), range(len(shard.names))), strict=True)
 
 
 def _counts_rows(column: Any, census: Census) -> bool:

@@ -39,13 +39,22 @@ from streamsel.errors import StreamselError
 _DELIMITERS = ("\t", ";", "|", ",")
 #: Stands for the delimiter of a file with one column.
 _NO_DELIMITER = "\x1f"
-_SAMPLE_CHARACTERS = 1 << 20
+#: The sample ends at this size, once it has enough lines to tell a header from data.
+_SAMPLE_CHARACTERS, _FEWEST_LINES = 1 << 20, 5
+#: A habit of spacing shows in the first lines and cells, if it is there at all.
+_GLANCE_LINES, _GLANCE_CELLS = 20, 50
+#: A file that quotes cells in this many first lines quotes on purpose.
+_QUOTED_LINES = 3
+#: Just enough for the training file's delimiter to win a tie.
+_TRAINED_EDGE = 1.001
+#: Each column of each batch has a fixed cost, so a wide file needs long blocks.
+_BLOCK_BYTES_A_COLUMN, _LEAST_BLOCK, _LONGEST_BLOCK = 2000, 1 << 20, 64 << 20
 #: The signs of text shielded from spreadsheets, as "'=1+1" or ="007".
 _SHIELDS = (b"\"'", b'="')
 
 
 @dataclass(frozen=True)
-class _Dialect:
+class _Punctuation:
     delimiter: str
     quote: str
     #: Whether spaces follow the delimiter.
@@ -82,15 +91,15 @@ def read_delimited(
     if sample and (declared := re.fullmatch(r'"?sep=(.)"?\s*', sample[0], re.IGNORECASE)):
         reading = replace(reading, delimiter=reading.delimiter or declared[1])
         sample, skipped = sample[1:], skipped + 1
-    dialect = _find_dialect(sample, reading, schema)
-    if reading.quote is None and dialect.delimiter in ("\t", _NO_DELIMITER):
+    marks = _find_punctuation(sample, reading, schema)
+    if reading.quote is None and marks.delimiter in ("\t", _NO_DELIMITER):
         trained = [schema.reading.get(key) for key in ("delimiter", "quote")] if schema else []
-        as_trained = trained == [dialect.delimiter, ""] and not "".join(sample[:1]).startswith('"')
-        if as_trained or _is_unquoted(file, dialect, sample, skipped):
-            dialect = replace(dialect, quote="")
-    rows, ends = _parse_sample(sample, dialect)
+        as_trained = trained == [marks.delimiter, ""] and not "".join(sample[:1]).startswith('"')
+        if as_trained or _is_unquoted(file, marks, sample, skipped):
+            marks = replace(marks, quote="")
+    rows, ends = _parse_sample(sample, marks)
     if not rows:  # Let the strict parser say what is wrong with the first row, if anything is.
-        next(_numbered_rows(file, dialect, skipped), None)
+        next(_numbered_rows(file, marks, skipped), None)
     shielded = file.contains(*_SHIELDS)
     if shielded:
         rows = [[re.sub(r"^'(?=[=+\-@\t\r])", "", cell) for cell in row] for row in rows]
@@ -102,17 +111,17 @@ def read_delimited(
     def parse(*, strictly: bool) -> TextTable:
         body = Body(layout, reading.skip_footer, file.origin, keep_empty=schema is not None)
         if strictly:
-            batches = batched(body.regular(_numbered_rows(file, dialect, skipped)), types)
+            batches = batched(body.regular(_numbered_rows(file, marks, skipped)), types)
         else:
-            batches = _arrow_batches(file, dialect, skipped, types)
+            batches = _arrow_batches(file, marks, skipped, types)
         cells = hold(
             body.cleaned(map(_unshielded, batches) if shielded else batches), types, file.origin
         )
-        notes = [*_dialect_notes(dialect, reading), *layout.notes, *name_notes, *body.notes]
-        settings = {"format": "csv", "delimiter": dialect.delimiter, "quote": dialect.quote}
+        notes = [*_punctuation_notes(marks, reading), *layout.notes, *name_notes, *body.notes]
+        settings = {"format": "csv", "delimiter": marks.delimiter, "quote": marks.quote}
         return TextTable(cells, notes, settings, layout.header, renamed=names is not None)
 
-    if dialect.padded or dialect.delimiter == " " or reading.skip_footer or layout.width == 1:
+    if marks.padded or marks.delimiter == " " or reading.skip_footer or layout.width == 1:
         return parse(strictly=True)
     try:
         return parse(strictly=False)
@@ -126,17 +135,17 @@ def _sample(lines: Iterable[str]) -> list[str]:
     for line in islice(lines, SAMPLE_ROWS):
         sample.append(line)
         size += len(line)
-        if size > _SAMPLE_CHARACTERS and len(sample) >= 5:
+        if size > _SAMPLE_CHARACTERS and len(sample) >= _FEWEST_LINES:
             break
     return sample
 
 
-def _parse_sample(sample: list[str], dialect: _Dialect) -> tuple[list[Row], list[int]]:
+def _parse_sample(sample: list[str], marks: _Punctuation) -> tuple[list[Row], list[int]]:
     """The rows, and the line on which each ends. A row cut by the sample's end is left out."""
     rows: list[Row] = []
     ends: list[int] = []
     for strict in (True, False):
-        reader, rows, ends = dialect.reader(sample, strict=strict), [], []
+        reader, rows, ends = marks.reader(sample, strict=strict), [], []
         try:
             for row in reader:
                 rows.append(row)
@@ -149,7 +158,7 @@ def _parse_sample(sample: list[str], dialect: _Dialect) -> tuple[list[Row], list
     return rows, ends
 
 
-def _find_dialect(sample: list[str], reading: Reading, schema: Schema | None) -> _Dialect:
+def _find_punctuation(sample: list[str], reading: Reading, schema: Schema | None) -> _Punctuation:
     trained = schema.reading if schema else {}
     delimiters = [*_DELIMITERS, trained.get("delimiter"), " "]
     first = next((line.strip().strip('"') for line in sample if line.strip()), "")
@@ -167,34 +176,34 @@ def _find_dialect(sample: list[str], reading: Reading, schema: Schema | None) ->
             continue
         if reading.delimiter is None and not any(delimiter in line for line in sample):
             continue
-        dialect = _dialect_with(sample, delimiter, quote)
+        marks = _punctuation_with(sample, delimiter, quote)
         guessed_spaces = delimiter == " " and reading.delimiter is None
-        for tried in {dialect, replace(dialect, quote="") if delimiter == "\t" else dialect}:
+        for tried in {marks, replace(marks, quote="") if delimiter == "\t" else marks}:
             score = _regularity(_parse_sample(sample, tried)[0], spaces=guessed_spaces)
-            score *= 1.001 if delimiter == trained.get("delimiter") else 1.0
+            score *= _TRAINED_EDGE if delimiter == trained.get("delimiter") else 1.0
             if score > best_score:
-                best, best_score = dialect, score
-    return best or _Dialect(_NO_DELIMITER, quote)
+                best, best_score = marks, score
+    return best or _Punctuation(_NO_DELIMITER, quote)
 
 
-def _dialect_with(sample: list[str], delimiter: str, quote: str) -> _Dialect:
-    dialect = _Dialect(delimiter, quote)
-    spaced = any(delimiter + " " in line for line in sample[:20])
-    rows = _parse_sample(sample[:20], dialect)[0] if spaced else []
+def _punctuation_with(sample: list[str], delimiter: str, quote: str) -> _Punctuation:
+    marks = _Punctuation(delimiter, quote)
+    spaced = any(delimiter + " " in line for line in sample[:_GLANCE_LINES])
+    rows = _parse_sample(sample[:_GLANCE_LINES], marks)[0] if spaced else []
     later = [cell for row in rows for cell in row[1:] if cell]
-    return replace(dialect, padded=2 * sum(cell[0] == " " for cell in later) > len(later))
+    return replace(marks, padded=2 * sum(cell[0] == " " for cell in later) > len(later))
 
 
-def _is_unquoted(file: Local, dialect: _Dialect, sample: list[str], skipped: int) -> bool:
+def _is_unquoted(file: Local, marks: _Punctuation, sample: list[str], skipped: int) -> bool:
     """Whether the quotation marks of a file with tabs, or with one column, are only text.
 
     Such files are commonly written without quoting, and then a mark may first appear anywhere.
     """
-    quoted = [line.startswith('"') or dialect.delimiter + '"' in line for line in sample]
-    if not file.contains(b'"') or (len(sample) > 2 and all(quoted[:3])):
+    quoted = [line.startswith('"') or marks.delimiter + '"' in line for line in sample]
+    if not file.contains(b'"') or sum(quoted[:_QUOTED_LINES]) == _QUOTED_LINES:
         return False
     try:
-        deque(_numbered_rows(file, dialect, skipped), maxlen=0)
+        deque(_numbered_rows(file, marks, skipped), maxlen=0)
     except StreamselError:
         return True
     return False
@@ -209,38 +218,37 @@ def _regularity(rows: list[Row], *, spaces: bool) -> float:
     widths = [len(row) for row in rows]
     below = widths[widths.index(width) :]
     if spaces:  # Prose has spaces too.
-        cells = [cell for row in rows[1:20] for cell in row[:50]]
+        cells = [cell for row in rows[1:_GLANCE_LINES] for cell in row[:_GLANCE_CELLS]]
         return float(set(widths) == {width} and 2 * sum(map(is_value, cells)) > len(cells) + 1)
     if 2 * below.count(width) <= len(below) or (len(below) == 1 and len(widths) > 2):
         return 0.0
     return widths.count(width) / len(widths)
 
 
-def _dialect_notes(dialect: _Dialect, reading: Reading) -> Iterator[str]:
-    if reading.delimiter is None and dialect.delimiter not in (",", _NO_DELIMITER):
-        mark = {"\t": "tabs", " ": "spaces"}.get(dialect.delimiter, repr(dialect.delimiter))
+def _punctuation_notes(marks: _Punctuation, reading: Reading) -> Iterator[str]:
+    if reading.delimiter is None and marks.delimiter not in (",", _NO_DELIMITER):
+        mark = {"\t": "tabs", " ": "spaces"}.get(marks.delimiter, repr(marks.delimiter))
         yield f"Split the rows at {mark}; see {option('delimiter')}."
-    if reading.quote is None and not dialect.quote:
+    if reading.quote is None and not marks.quote:
         yield f"Took quotation marks as part of the text; see {option('quote')}."
 
 
 def _arrow_batches(
-    file: Local, dialect: _Dialect, skipped: int, types: pa.Schema
+    file: Local, marks: _Punctuation, skipped: int, types: pa.Schema
 ) -> Iterator[pa.RecordBatch]:
     import pyarrow.csv as arrow_csv
 
-    # Each column of each batch has a fixed cost, so a wide file needs long blocks.
-    block = min(max(2000 * len(types), 1 << 20), 64 << 20)
+    block = min(max(_BLOCK_BYTES_A_COLUMN * len(types), _LEAST_BLOCK), _LONGEST_BLOCK)
     try:
         with arrow_csv.open_csv(
             pa.OSFile(file.path),
             arrow_csv.ReadOptions(column_names=types.names, skip_rows=skipped, block_size=block),
-            arrow_csv.ParseOptions(delimiter=dialect.delimiter, quote_char=dialect.quote or False),
+            arrow_csv.ParseOptions(delimiter=marks.delimiter, quote_char=marks.quote or False),
             arrow_csv.ConvertOptions(
                 column_types=types, null_values=[""], strings_can_be_null=True, check_utf8=False
             ),
         ) as reader:
-            quoted = bool(dialect.quote) and file.contains(dialect.quote.encode())
+            quoted = bool(marks.quote) and file.contains(marks.quote.encode())
             for batch in reader:
                 if quoted and any(map(_has_line_break, batch.columns)):
                     raise _IrregularError
@@ -255,9 +263,9 @@ def _has_line_break(text: pa.Array) -> bool:
     return bool(((characters == ord("\n")) | (characters == ord("\r"))).any())
 
 
-def _numbered_rows(file: Local, dialect: _Dialect, skipped: int) -> Iterator[tuple[int, Row]]:
+def _numbered_rows(file: Local, marks: _Punctuation, skipped: int) -> Iterator[tuple[int, Row]]:
     with closing(file.lines()) as lines:
-        reader = dialect.reader(islice(lines, skipped, None))
+        reader = marks.reader(islice(lines, skipped, None))
         line = skipped + 1
         try:
             for row in reader:

@@ -6,17 +6,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from streamsel.connectors.reading import Reading, option
-from streamsel.connectors.text.census import (
-    DATE_FORMS,
-    FALSE,
-    MISSING,
-    NEVER_LABELS,
-    NO,
-    NUMBER_FORMS,
-    TRUE,
-    YES,
-    Census,
-)
+from streamsel.connectors.spellings import FALSE, MISSING, NEVER_LABELS, NO, TRUE, YES
+from streamsel.connectors.text.census import DATE_FORMS, NUMBER_FORMS, Census
 from streamsel.connectors.text.notation import Form, Notation
 from streamsel.errors import StreamselError, abridged
 

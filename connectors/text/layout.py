@@ -10,7 +10,7 @@ from unicodedata import normalize
 from streamsel.connectors.limits import check_width
 from streamsel.connectors.named import given_names, names_by_position
 from streamsel.connectors.reading import Reading, option
-from streamsel.connectors.text.census import MISSING
+from streamsel.connectors.spellings import MISSING
 from streamsel.data.schema import Schema
 from streamsel.errors import StreamselError
 
@@ -19,6 +19,17 @@ Row = Sequence[str]
 #: Rows that a layout is guessed from, and how many of them may lie above the table.
 SAMPLE_ROWS = 200
 _MAX_PREAMBLE = 50
+#: No number or date is this long, so prose is spared the pattern.
+_LONGEST_VALUE = 64
+#: A row counts for its cells up to this many, so that one very long row cannot set the width.
+_COUNTED_CELLS = 4
+#: A row is judged by this many rows below it, and by its first and last cells: the target,
+#: which may be the only column with a word for a name, is at one end.
+_VOTING_ROWS, _FIRST_CELLS, _LAST_CELLS = 60, 60, 20
+#: A row with this many cells like those below it is data, so no header comes after it.
+_SURELY_DATA = 3
+#: One word above this many phrases, and nothing else, is the name of a column of prose.
+_PHRASES = 6
 
 _VALUE = re.compile(
     r"[-+(−$€£]*[.,]?\d[\d.,' :/\u00a0\u202f-]*(e[+-]?\d+)?[ %$€£)]*|\d{4}-\d\d-\d\d[t ].*"
@@ -29,7 +40,7 @@ _VALUE = re.compile(
 
 def is_value(cell: str) -> bool:
     """Whether a cell looks like a number, a date or a boolean rather than a name."""
-    return len(cell) < 64 and _VALUE.fullmatch(cell.strip()) is not None
+    return len(cell) < _LONGEST_VALUE and _VALUE.fullmatch(cell.strip()) is not None
 
 
 def filled(row: Row) -> int:
@@ -39,7 +50,7 @@ def filled(row: Row) -> int:
 def usual_width(rows: Sequence[Row]) -> int:
     """The width that accounts for the most cells."""
     counts = Counter(len(row) for row in rows if len(row) > 1 or filled(row))
-    return max(counts, key=lambda width: min(width, 4) * counts[width], default=0)
+    return max(counts, key=lambda width: min(width, _COUNTED_CELLS) * counts[width], default=0)
 
 
 def name_key(name: str) -> str:
@@ -190,7 +201,9 @@ def _first_row(rows: Sequence[Row], width: int, header: bool | None) -> int:
             richer = len(set(row) - {""}) > len(set(rows[top]) - {""})
             if names and not data and row != rows[top] and (apart or (richer and names > 1)):
                 return at
-            if data > 2 or (not apart and _is_header(rows[top], rows[top + 1 :], usual=False)):
+            if data >= _SURELY_DATA or (
+                not apart and _is_header(rows[top], rows[top + 1 :], usual=False)
+            ):
                 break
         if header or _is_header(rows[top], rows[top + 1 :], usual=True):
             return top
@@ -205,9 +218,10 @@ def _first_row(rows: Sequence[Row], width: int, header: bool | None) -> int:
 
 def _votes(row: Row, body: Sequence[Row]) -> tuple[int, int]:
     """How many cells of `row` look like names for the columns below, and how many like data."""
-    body = [other for other in body[:60] if len(other) >= len(row) and other != row]
+    body = [other for other in body[:_VOTING_ROWS] if len(other) >= len(row) and other != row]
     names = data = 0
-    for at in range(len(row)) if len(row) <= 80 else (*range(60), *range(len(row) - 20, len(row))):
+    places = range(len(row))
+    for at in {*places[:_FIRST_CELLS], *places[-_LAST_CELLS:]}:
         cell = row[at]
         if not cell or cell in MISSING:
             continue
@@ -218,7 +232,7 @@ def _votes(row: Row, body: Sequence[Row]) -> tuple[int, int]:
             names += 1
         elif cell in below:
             data += 1
-        elif " " not in cell and len(below) > 5 and all(" " in other for other in below):
+        elif " " not in cell and len(below) >= _PHRASES and all(" " in other for other in below):
             names += 1
     return names, data
 

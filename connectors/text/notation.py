@@ -3,18 +3,17 @@
 from contextlib import suppress
 from dataclasses import dataclass, fields
 from typing import Any, Literal
-from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamsel.connectors.reading import option
-from streamsel.connectors.text.census import MISSING, NO, YES, among, pieces, trimmed, without
+from streamsel.connectors.spellings import MISSING, NO, YES, among, pieces, tidied, trimmed, without
 from streamsel.connectors.text.dates import Dates, clock_seconds, plain_times
 from streamsel.connectors.text.numerals import Numerals, plain_numbers
 from streamsel.data.frame import as_labels
-from streamsel.data.schema import ColumnSpec, kind_of
+from streamsel.data.schema import ColumnSpec, is_text
 from streamsel.errors import StreamselError
 
 Form = Literal["whole", "number", "clock", "boolean", "date", "time", "label"]
@@ -28,11 +27,6 @@ _TYPES = {
     "time": pa.timestamp("us"),
     "label": pa.string(),
 }
-
-
-def is_text(arrow_type: pa.DataType) -> bool:
-    plain = arrow_type.value_type if pa.types.is_dictionary(arrow_type) else arrow_type
-    return kind_of(plain) == "category"
 
 
 @dataclass(frozen=True)
@@ -142,7 +136,7 @@ class Notation:
     def _labels(self, text: pa.Array) -> pa.Array:
         missing = frozenset(self.missing)
         if self.tidy:
-            text = _tidied(text)
+            text = tidied(text)
             missing |= MISSING.difference(self.kept)
         text = without(text, missing)
         if self.pad:
@@ -161,27 +155,6 @@ class Notation:
             f"but row {row:,} holds {cell[:60]!r}. Correct that cell, or give "
             f"{option('missing', cell[:60])} if it means that the value is missing."
         )
-
-
-def label_habits(column: pa.Array | pa.ChunkedArray) -> dict[str, Any]:
-    """What a text file must be read with to give these labels: is NA one, are spaces part?"""
-    kept: set[str] = set()
-    for _, text in pieces(column):
-        text = text.unique()
-        kept.update(text.filter(among(text, MISSING)).to_pylist())
-        if not _tidied(text).equals(text):
-            return {}
-    return {"neat": True, "kept": sorted(kept)}
-
-
-def _tidied(text: pa.Array) -> pa.Array:
-    """Without outer spaces, and in NFC, so that an accent stored apart makes no second label."""
-    text = trimmed(text)
-    if pc.all(pc.string_is_ascii(text), min_count=0).as_py():
-        return text
-    coded = pc.replace_substring(text, "\u00a0", " ").dictionary_encode()
-    composed = [normalize("NFC", cell) for cell in coded.dictionary.to_pylist()]
-    return pa.array(composed, pa.string()).take(coded.indices)
 
 
 def _answers(text: pa.Array) -> pa.Array:

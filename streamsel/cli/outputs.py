@@ -1,7 +1,6 @@
 """Results: text and JSON on standard output, and files that never replace an input."""
 
 import json
-import math
 import os
 import re
 from collections.abc import Iterable, Sequence
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from streamsel.cli.messages import shown, tell
+from streamsel.data.storage import check_writable, finite
 from streamsel.errors import StreamselError
 
 if TYPE_CHECKING:
@@ -32,8 +32,6 @@ _DATABASE_FILE = re.compile(r"(?:sqlite3?|duckdb)(?:\+\w+)?:///([^?]*)", re.IGNO
 
 def check_outputs(*outputs: str | None, inputs: Iterable[str | None]) -> None:
     """Refuse, before any work, outputs that cannot be written or that would replace an input."""
-    from streamsel.data.storage import check_writable
-
     paths = [output for output in outputs if output is not None]
     read = [_local(name) for name in inputs if name and name != "-"]
     for position, path in enumerate(paths):
@@ -98,19 +96,11 @@ def print_table(rows: Sequence[Sequence[object]], *, align: str) -> None:
 
 def print_json(record: object) -> None:
     """Print strict JSON, in which a number that is not finite is null."""
-    print(json.dumps(_finite(record), indent=1, allow_nan=False))
+    print(json.dumps(finite(record), indent=1, allow_nan=False))
 
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def _finite(value: object) -> object:
-    if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def _local(name: str) -> str:

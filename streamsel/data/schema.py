@@ -27,6 +27,11 @@ def kind_of(arrow_type: pa.DataType) -> Kind | None:
     return "category" if any(test(arrow_type) for test in textual) else None
 
 
+def is_text(arrow_type: pa.DataType) -> bool:
+    plain = arrow_type.value_type if pa.types.is_dictionary(arrow_type) else arrow_type
+    return kind_of(plain) == "category"
+
+
 @dataclass(frozen=True)
 class ColumnSpec:
     """One source column.

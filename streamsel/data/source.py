@@ -4,7 +4,7 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, overload
+from typing import Any, Protocol, TypeAlias, overload
 
 import numpy as np
 import pyarrow as pa
@@ -51,10 +51,22 @@ class Matrix:
     names: Sequence[str]
     values: Any
 
+    @property
+    def num_rows(self) -> int:
+        return int(self.values.shape[0])
+
     def column(self, position: int) -> pa.Array:
         if isinstance(self.values, np.ndarray):
             return pa.array(self.values[:, position], from_pandas=True)
         return pa.array(self.values[:, [position]].toarray().ravel(), from_pandas=True)
+
+
+#: Some columns in memory, with all their rows.
+Columns: TypeAlias = pa.Table | Matrix
+
+
+def names_of(columns: Columns) -> Sequence[str]:
+    return columns.names if isinstance(columns, Matrix) else list(columns.column_names)
 
 
 class Shard(Protocol):
@@ -66,21 +78,20 @@ class Shard(Protocol):
     @property
     def names(self) -> Sequence[str]: ...
 
-    def load(self) -> pa.Table | Matrix: ...
+    def load(self) -> Columns: ...
 
 
 @dataclass(frozen=True)
 class LoadedShard:
     """A shard that is already in memory."""
 
-    columns: pa.Table | Matrix
+    columns: Columns
 
     @property
     def names(self) -> Sequence[str]:
-        columns = self.columns
-        return columns.names if isinstance(columns, Matrix) else list(columns.column_names)
+        return names_of(self.columns)
 
-    def load(self) -> pa.Table | Matrix:
+    def load(self) -> Columns:
         return self.columns
 
 
@@ -106,10 +117,7 @@ class Source(ABC):
 
     @property
     def n_rows(self) -> int:
-        for shard in self.shards():
-            columns = shard.load()
-            return int((columns.values if isinstance(columns, Matrix) else columns).shape[0])
-        return 0
+        return next((shard.load().num_rows for shard in self.shards()), 0)
 
     def read(self, names: Sequence[str]) -> pa.Table:
         """The named columns, in the order named."""
@@ -139,7 +147,37 @@ class Source(ABC):
         return digest.hexdigest()
 
 
-def contents(columns: pa.Table | Matrix) -> Iterator[Any]:
+class ForwardingSource(Source):
+    """A source that leaves to `inner` whatever it does not do itself."""
+
+    inner: Source
+
+    def shards(self) -> Iterator[Shard]:
+        return self.inner.shards()
+
+    @property
+    def notes(self) -> Sequence[str]:
+        return self.inner.notes
+
+    @property
+    def names(self) -> Sequence[str]:
+        return self.inner.names
+
+    @property
+    def n_rows(self) -> int:
+        return self.inner.n_rows
+
+    def read(self, names: Sequence[str]) -> pa.Table:
+        return self.inner.read(names)
+
+    def schema(self, names: Sequence[str]) -> Schema:
+        return self.inner.schema(names)
+
+    def fingerprint(self) -> str:
+        return self.inner.fingerprint()
+
+
+def contents(columns: Columns) -> Iterator[Any]:
     """The bytes of some columns' values, for a digest."""
     if not isinstance(columns, Matrix):
         for column in columns.columns:

@@ -2,9 +2,10 @@
 
 import hashlib
 import json
+import math
 import os
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -103,6 +104,17 @@ def read_document(path: PathLike, kind: str, newest: int) -> tuple[int, Json]:
     except OSError as error:
         raise StreamselError(f"Cannot read {path}: {error.strerror or error}.") from error
     return unseal(text, kind, newest, path)
+
+
+def finite(value: Any, infinity: Callable[[float], Any] = lambda _: None) -> Any:
+    """`value` as JSON can hold it: with null for NaN, and a stand-in for each infinity."""
+    if isinstance(value, dict):
+        return {key: finite(item, infinity) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [finite(item, infinity) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else infinity(value)
+    return value
 
 
 def _digest(body: Mapping[str, Any]) -> str:

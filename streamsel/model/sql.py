@@ -9,7 +9,7 @@ from streamsel.connectors.database.keys import Key, key_columns
 from streamsel.connectors.database.part import Joining, select
 from streamsel.connectors.database.queries import joining
 from streamsel.connectors.database.query import TableName, table_parts, written_out
-from streamsel.connectors.text.census import MISSING, NO, YES
+from streamsel.connectors.spellings import MISSING, NO, YES
 from streamsel.connectors.text.notation import Notation
 from streamsel.data.dialect import Dialect, View, dialect_named
 from streamsel.data.schema import Schema

@@ -6,9 +6,12 @@ linear within bins. Smooth functions are screened by a chord in each bin, and te
 
 from dataclasses import replace
 from enum import IntEnum
+from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 
 from streamsel.data.frame import Floats
@@ -24,10 +27,10 @@ from streamsel.features.expressions.variables import (
     time_part,
 )
 from streamsel.features.generators.generator import Inputs
+from streamsel.features.generators.spread import Spread, spread_of
 from streamsel.kernels.binned import BINS, BinnedBlock, bin_codes
 from streamsel.kernels.threads import in_threads, spans
 
-_QUANTILES = np.array([0.01, 0.025, *np.arange(1, 20) / 20, 0.975, 0.99])
 _PERIODS = {"hour": 24.0, "weekday": 7.0, "yearday": 365.25}
 #: Powers and logs are close to linear on a range whose ends are within this ratio.
 _CURVED = 1.5
@@ -42,42 +45,35 @@ class Shape(IntEnum):
 class Atoms:
     """The transformations of the inputs' numbers and times.
 
-    `variables` are limited to fences one 98% range beyond that range, which leaves ordinary data
-    alone and tames wild outliers. `standard` holds them centred and scaled, one to a row.
+    Variable j has `spreads[j]`, and row j of `standard` holds it centred and scaled. The atom at
+    a position of `block` is a `shape` of the variable `owner`, at that variable's `knot`.
     """
 
     def __init__(self, inputs: Inputs) -> None:
+        frame, self.n_rows = inputs.frame, inputs.frame.n_rows
         raw: list[tuple[str, str | None, Floats]]
-        raw = [(name, None, inputs.frame.numbers(name)) for name in inputs.numbers] + [
-            (name, part, time_part(inputs.frame.seconds(name), part))
-            for name in inputs.times
-            for part in TIME_PARTS
-        ]
-        count, self.n_rows = len(raw), inputs.frame.n_rows
-        self.variables: list[Variable] = [Column("", 0, 0, 0)] * count
-        self.standard = np.zeros((count, self.n_rows), np.float32)
-        self.mean, self.scale = np.zeros(count), np.ones(count)
-        self.distinct = np.zeros(count, int)
-        # The least value, the 1% quantile, the least positive value, and the greatest value.
-        self._ends = np.zeros((count, 4))
-        self._knots = np.full((count, BINS - 1), np.inf)
-        self._below = np.full((count, BINS - 1), self.n_rows)
-        self._points = np.zeros((count, BINS, 2))
-        codes = np.zeros((count, self.n_rows), np.uint8)
+        raw = [(name, None, frame.numbers(name)) for name in inputs.numbers]
+        raw += [(n, p, time_part(frame.seconds(n), p)) for n in inputs.times for p in TIME_PARTS]
+        self.standard = np.zeros((len(raw), self.n_rows), np.float32)
+        codes = np.zeros(self.standard.shape, np.uint8)
+        found: dict[int, Spread] = {}
 
-        def profile(span: slice) -> None:
+        def survey(span: slice) -> None:
             for j in range(span.start, span.stop):
-                self._profile(j, *raw[j], codes[j])
+                found[j], values = spread_of(*raw[j])
+                _encode(found[j], values, codes[j], self.standard[j])
 
-        in_threads(profile, spans(count, self.n_rows))
-        self.low = np.array([variable.low for variable in self.variables])
-        self.high = np.array([variable.high for variable in self.variables])
-        self.positive = (self.distinct > 2) & (self._ends[:, 1] > 0) & (self._ends[:, 0] >= 0)
+        in_threads(survey, spans(len(raw), self.n_rows))
+        self.spreads = [found[j] for j in range(len(raw))]
+        self.variables = [spread.variable for spread in self.spreads]
+        self.distinct, self.scale = self._each("distinct"), self._each("scale")
+        above_zero = (self._each("first_percentile") > 0) & (self._each("least") >= 0)
+        self.positive = (self.distinct > 2) & above_zero
         with np.errstate(all="ignore"):
             self.block = BinnedBlock(codes, self.standard, self._lay_out())
         self.groups = self.owner * len(Shape) + self.shape
-        fenced = (self.low > self._ends[:, 0]) | (self.high < self._ends[:, 3])
-        unseen = fenced | np.array([part not in (None, "days") for _, part, _ in raw], bool)
+        calendar = np.array([part not in (None, "days") for _, part, _ in raw], bool)
+        unseen = self._each("fenced").astype(bool) | calendar
         #: False for the atoms that only repeat a plain column.
         self.novel = (self.shape != Shape.LINEAR) | unseen[self.owner]
         self.by_column: dict[str, list[int]] = {}
@@ -86,24 +82,24 @@ class Atoms:
 
     def expression(self, position: int) -> Expression:
         j, shape = self.owner[position], Shape(self.shape[position])
-        base, knot = self.variables[j], float(self._knots[j, self.knot[position]])
-        least, _, step, most = map(float, self._ends[j])
+        spread = self.spreads[j]
+        base, knot = spread.variable, float(spread.knots[self.knot[position]])
+        unfenced = replace(base, low=spread.least, high=spread.most)
         match shape:
             case Shape.LINEAR:
                 return base if isinstance(base, TimePart) else transforms.Clipped(base)
             case Shape.LOG:
-                return transforms.Log(replace(base, low=least, high=most), 0.0 if least else -step)
+                return transforms.Log(unfenced, 0.0 if spread.least else -spread.least_positive)
             case Shape.ROOT:
                 return transforms.Root(base)
             case Shape.SQUARE | Shape.BOWL:
-                return transforms.Square(base, float(self.mean[j]) if shape == Shape.BOWL else 0.0)
+                return transforms.Square(base, spread.mean if shape == Shape.BOWL else 0.0)
             case Shape.RECIPROCAL:
                 return transforms.Reciprocal(self.divisor(j))
             case Shape.SINE | Shape.COSINE:
                 return transforms.Cycle(base, _period(base), shape == Shape.COSINE)
             case Shape.ABOVE | Shape.BELOW:
                 return transforms.Hinge(base, knot, shape == Shape.ABOVE)
-        unfenced = replace(base, low=least, high=most)
         return transforms.Comparison(unfenced, knot, ">" if shape == Shape.STEP else "=")
 
     def factor(self, j: int) -> Expression:
@@ -111,53 +107,16 @@ class Atoms:
         base = self.variables[j]
         if self.distinct[j] == 2:
             return transforms.Comparison(base, base.high, "=")
-        return Centred(base, float(self.mean[j]), base.high - base.low)
+        return Centred(base, self.spreads[j].mean, base.high - base.low)
 
     def divisor(self, j: int) -> Variable:
         """A `positive` variable, kept away from zero."""
-        return replace(self.variables[j], low=float(self._ends[j, 1]))
+        return replace(self.variables[j], low=self.spreads[j].first_percentile)
 
-    def _profile(self, j: int, name: str, part: str | None, values: Floats, codes: Any) -> None:
-        ordered, n = np.sort(values), self.n_rows
-        first, end = np.searchsorted(ordered, -np.inf, "right"), np.searchsorted(ordered, np.inf)
-        finite = ordered[first:end] if end > first else np.zeros(1)
-        fill, least, most = float(finite[len(finite) // 2]), float(finite[0]), float(finite[-1])
-        if end - first < n:
-            values = np.nan_to_num(values, nan=fill, neginf=least, posinf=most)
-            ordered = np.sort(values)
-        bottom, top = float(ordered[n // 100]), float(ordered[-1 - n // 100])
-        reach = top - bottom if top > bottom else np.inf
-        low, high = max(least, bottom - reach), min(most, top + reach)
-        limits = (name, fill, low, high)
-        self.variables[j] = Column(*limits) if part is None else TimePart(*limits, part)
-        if not 0 < high - low < 1e150:
-            return
-        changes = ordered[1:] != ordered[:-1]
-        self.distinct[j] = 1 + np.count_nonzero(changes)
-        if self.distinct[j] <= BINS:
-            knots = ordered[:-1][changes]
-        else:
-            knots = np.unique(np.append(ordered[(_QUANTILES * (n - 1)).astype(int)], least))
-            if ordered[-2] == most:  # A pile at the top, such as a cap, gets a step of its own.
-                knots = np.unique(np.append(knots, ordered[np.searchsorted(ordered, most) - 1]))
-            knots = knots[knots < most]
-        self._ends[j] = (
-            least,
-            bottom,
-            ordered[min(int(np.searchsorted(ordered, 0, "right")), n - 1)],
-            most,
-        )
-        self._knots[j, : len(knots)] = knots
-        self._below[j, : len(knots)] = np.searchsorted(ordered, knots, "right")
-        edges = np.concatenate([[0], self._below[j], [n]])
-        inside = edges[:-1, None] + np.diff(edges)[:, None] * [0.2, 0.8]
-        self._points[j] = ordered[np.minimum(inside.astype(int), n - 1)]
-        bin_codes(np.ascontiguousarray(values), knots, codes)
-        fenced = np.clip(values, low, high) if low > least or high < most else values
-        self.mean[j] = fenced.mean()
-        centred = fenced - self.mean[j]
-        self.scale[j] = np.sqrt(np.einsum("i,i", centred, centred) / n) or 1.0
-        np.multiply(centred, 1 / self.scale[j], out=self.standard[j], casting="unsafe")
+    def _each(self, attribute: str, shape: tuple[int, ...] = ()) -> NDArray[Any]:
+        """An attribute of every spread, so that all variables are laid out at once."""
+        values = list(map(attrgetter(attribute), self.spreads))
+        return np.reshape(values, (len(values), *shape))
 
     def _lay_out(self) -> sparse.csr_array:
         """Number the atoms, and give each one's changes in intercept and slope by bin."""
@@ -175,16 +134,17 @@ class Atoms:
         return pieces
 
     def _smooth(self) -> list[Any]:
-        least, bottom, step, most = (end[:, None, None] for end in self._ends.T)
-        x = np.clip(self._points, self.low[:, None, None], self.high[:, None, None])
-        u = (x - self.mean[:, None, None]) / self.scale[:, None, None]
+        points, each = self._each("points", (BINS, 2)), partial(self._each, shape=(1, 1))
+        least, most, bottom = each("least"), each("most"), each("first_percentile")
+        x = np.clip(points, each("variable.low"), each("variable.high"))
+        u = (x - each("mean")) / each("scale")
         period = np.array([_period(variable) for variable in self.variables])
         angle, rich = 2 * np.pi * x / period[:, None, None], self.distinct > 2
         numeric = np.array([isinstance(variable, Column) for variable in self.variables], bool)
         curved = rich & numeric & ((least >= 0) & (most > _CURVED * least)).ravel()
         functions = {
             Shape.LINEAR: (self.distinct > 1, u),
-            Shape.LOG: (curved, np.log(self._points + np.where(least > 0, 0, step))),
+            Shape.LOG: (curved, np.log(points + np.where(least > 0, 0, each("least_positive")))),
             Shape.ROOT: (curved, np.sqrt(x)),
             Shape.SQUARE: (curved, x * x),
             Shape.BOWL: (rich, u * u),
@@ -208,11 +168,13 @@ class Atoms:
         return laid
 
     def _piecewise(self) -> list[Any]:
-        below, above = self._below, self.n_rows - self._below
-        inside = np.diff(below, axis=1, prepend=0)
-        usable = np.isfinite(self._knots) & (self.distinct > 2)[:, None]
+        knots, below = self._each("knots", (BINS - 1,)), self._each("below", (BINS - 1,))
+        above, inside = self.n_rows - below, np.diff(below, axis=1, prepend=0)
+        low, high = self._each("variable.low", (1,)), self._each("variable.high", (1,))
+        standard_knots = (knots - self._each("mean", (1,))) / self.scale[:, None]
+        usable = np.isfinite(knots) & (self.distinct > 2)[:, None]
         interior = usable & (below > inside)
-        bends = interior & (self._knots > self.low[:, None]) & (self._knots < self.high[:, None])
+        bends = interior & (knots > low) & (knots < high)
         bends &= np.minimum(below - inside, above) >= _HINGE_ROWS
         wanted = {
             Shape.ABOVE: bends,
@@ -223,8 +185,7 @@ class Atoms:
         laid = []
         for shape, chosen in wanted.items():
             owner, knot = np.nonzero(chosen)
-            k = (self._knots[owner, knot] - self.mean[owner]) / self.scale[owner]
-            one, upper = np.ones(len(owner)), 2 * (knot + 1)
+            k, one, upper = standard_knots[owner, knot], np.ones(len(owner)), 2 * (knot + 1)
             slot, change = {
                 Shape.ABOVE: ([upper, upper + 1], [-k, one]),
                 Shape.BELOW: ([0 * upper, 0 * upper + 1, upper, upper + 1], [k, -one, -k, one]),
@@ -237,6 +198,18 @@ class Atoms:
 
 def atoms_of(inputs: Inputs) -> Atoms:
     return inputs.cached("atoms", lambda: Atoms(inputs), version=(inputs.numbers, inputs.times))
+
+
+def _encode(spread: Spread, values: Floats, codes: Any, standard: Any) -> None:
+    """Write each row's bin and standard value, and note the mean and scale in `spread`."""
+    if not spread.distinct:
+        return
+    bin_codes(np.ascontiguousarray(values), spread.knots[np.isfinite(spread.knots)], codes)
+    fenced = np.clip(values, spread.variable.low, spread.variable.high) if spread.fenced else values
+    spread.mean = float(fenced.mean())
+    centred = fenced - spread.mean
+    spread.scale = float(np.sqrt(np.einsum("i,i", centred, centred) / len(values))) or 1.0
+    np.multiply(centred, 1 / spread.scale, out=standard, casting="unsafe")
 
 
 def _period(variable: Variable) -> float:

@@ -1,0 +1,80 @@
+"""The words for missing, yes and no, and the tidying of labels."""
+
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+from unicodedata import normalize
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+#: Rows of text that are worked on at once.
+PIECE_ROWS = 1 << 18
+
+
+def _in_any_case(*words: str) -> frozenset[str]:
+    return frozenset(form for w in words for form in (w, w.lower(), w.upper(), w.title()))
+
+
+#: Missing in every column.
+NEVER_LABELS = frozenset(
+    {"?", "NaN", "nan", "NULL", "\\N", "<NA>", "NaT", "#N/A", "#NULL!", "#DIV/0!", "#VALUE!"}
+    | {"#REF!", "#NAME?", "#NUM!"}
+)
+#: Missing among numbers and dates. Among labels they may be real: NA is Namibia, or "no alley".
+MISSING = NEVER_LABELS | _in_any_case(
+    *("NA", "N/A", "n.a.", "nan", "-nan", "null", "(null)", "none", "nil", "missing", "(blank)"),
+    *(".", "..", "...", "-", "--", "---", "–", "—", "0000-00-00", "0000-00-00 00:00:00"),
+)
+TRUE = frozenset({"true", "wahr", "vrai", "verdadero"})
+FALSE = frozenset({"false", "falsch", "faux", "falso"})
+YES = TRUE | {"yes", "y", "t", "ja", "oui", "sí", "1"}
+NO = FALSE | {"no", "n", "f", "nein", "non", "0"}
+
+
+def pieces(column: pa.Array | pa.ChunkedArray) -> Iterator[tuple[int, pa.Array]]:
+    """Stretches of a column as plain strings, with the row at which each starts."""
+    for start in range(0, len(column), PIECE_ROWS):
+        piece = column.slice(start, PIECE_ROWS)
+        if isinstance(piece, pa.ChunkedArray):
+            piece = piece.chunk(0) if piece.num_chunks == 1 else piece.combine_chunks()
+        yield start, piece if piece.type == pa.string() else piece.cast(pa.string())
+
+
+def trimmed(text: pa.Array) -> pa.Array:
+    return pc.utf8_trim(text, " \t\r\n\0\u00a0\u202f\u200b\u3000\ufeff")
+
+
+def among(text: pa.Array, words: frozenset[str]) -> pa.Array:
+    return pc.is_in(text, _value_set(words))
+
+
+def without(text: pa.Array, words: frozenset[str]) -> pa.Array:
+    """Null in place of `words` and of empty cells."""
+    return pc.if_else(among(text, words | {""}), None, text)
+
+
+@cache
+def _value_set(words: frozenset[str]) -> pa.Array:
+    return pa.array(sorted(words), pa.string())
+
+
+def label_habits(column: pa.Array | pa.ChunkedArray) -> dict[str, Any]:
+    """What a text file must be read with to give these labels: is NA one, are spaces part?"""
+    kept: set[str] = set()
+    for _, text in pieces(column):
+        text = text.unique()
+        kept.update(text.filter(among(text, MISSING)).to_pylist())
+        if not tidied(text).equals(text):
+            return {}
+    return {"neat": True, "kept": sorted(kept)}
+
+
+def tidied(text: pa.Array) -> pa.Array:
+    """Without outer spaces, and in NFC, so that an accent stored apart makes no second label."""
+    text = trimmed(text)
+    if pc.all(pc.string_is_ascii(text), min_count=0).as_py():
+        return text
+    coded = pc.replace_substring(text, "\u00a0", " ").dictionary_encode()
+    composed = [normalize("NFC", cell) for cell in coded.dictionary.to_pylist()]
+    return pa.array(composed, pa.string()).take(coded.indices)
