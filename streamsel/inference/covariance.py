@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from streamsel.inference.channel import Channel
+from streamsel.inference.dependence.description import Dependence
 from streamsel.inference.family import Floats
 from streamsel.inference.likelihood import curvatures
 from streamsel.inference.tails import log_chi_squared_tail, log_normal_tail
@@ -49,12 +50,16 @@ def softmax_wald(coefficients: Floats, covariance: Floats) -> tuple[Floats, Floa
 
 
 def sandwich_variances(
-    influence: Floats, vectors: Floats, scores: Floats, members: sparse.csr_array | None
+    influence: Floats,
+    vectors: Floats,
+    scores: Floats,
+    members: Dependence | sparse.csr_array | None,
 ) -> Floats:
     """Σ over clusters of (influence @ the cluster's gradient)², with the HC1 or CR1 correction.
 
     A row's gradient is scores ⊗ vectors, of length C·k.
     """
+    members = members.members if isinstance(members, Dependence) else members
     k, n = vectors.shape
     correction = n / max(n - k, 1)
     if members is None:

@@ -2,20 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 from scipy import special
 
 from streamsel.data.frame import Floats
 from streamsel.inference.basis import weighted
+from streamsel.inference.channel import Channel
 from streamsel.kernels.block import Probes, aligned_lanes
 from streamsel.kernels.dense import VECTORS, DenseColumns, Vectors
 from streamsel.kernels.intrinsics import LANES
 from streamsel.kernels.sparse import SparseColumns
-
-if TYPE_CHECKING:
-    from streamsel.inference.channel import Channel
 
 _MIXTURES = VECTORS - 2
 #: A column is in doubt above this R² on the model: as estimated, and as known to float32.
@@ -26,6 +24,13 @@ _CANCELLED = 1e-3
 _LEAST, _MOST = 1e-24, 1e36
 #: The share of a column's variation below which what is left after the model is rounding.
 _ROUNDING = 1e-14
+
+
+class Screen(Protocol):
+    def scores(
+        self, columns: DenseColumns | SparseColumns, in_model: Callable[[int], bool]
+    ) -> tuple[Floats, Floats]:
+        """Each column's classical squared statistic, and a cautious one to rank it by."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +50,7 @@ class ColumnScreen:
     doubt: float
 
     @classmethod
-    def of(cls, channel: "Channel", rng: np.random.Generator, *, exact: bool) -> "ColumnScreen":
+    def of(cls, channel: Channel, rng: np.random.Generator, *, exact: bool) -> "ColumnScreen":
         """With `exact`, every column is scored exactly."""
         directions, weight = channel.basis()[:, 1:], channel.weight
         n_rows, size = directions.shape
@@ -64,10 +69,7 @@ class ColumnScreen:
     def scores(
         self, columns: DenseColumns | SparseColumns, in_model: Callable[[int], bool]
     ) -> tuple[Floats, Floats]:
-        """Each column's classical squared statistic, and a cautious one to rank it by.
-
-        Both are NaN for a column that is not finite, or whose scale does not suit float32.
-        """
+        """Both are NaN for a column that is not finite, or whose scale does not suit float32."""
         sums = columns.moments(self.vectors)
         with np.errstate(all="ignore"):
             score, raw, mixed = sums[:, 0], sums[:, VECTORS], sums[:, 2:VECTORS]
@@ -90,7 +92,7 @@ class ColumnScreen:
             return classical, classical * 2 / (1 + spread)
 
 
-def probes_for(channel: "Channel", noise: Floats, *, events: bool = False) -> Probes:
+def probes_for(channel: Channel, noise: Floats, *, events: bool = False) -> Probes:
     """Probes from `noise`, which is n × 15 with unit variance.
 
     A row's variance is halfway between the family's and its own squared residual. That ranks

@@ -7,10 +7,13 @@ import numpy as np
 
 from streamsel.inference.basis import Standardised, standardise
 from streamsel.inference.channel import Channel
+from streamsel.inference.covariance import design_effects
 from streamsel.inference.dependence.description import Dependence
 from streamsel.inference.family import Floats
 from streamsel.inference.honest import CENTRE, ClusterTest, Test
-from streamsel.inference.tails import log_normal_tail
+from streamsel.inference.screen import ColumnScreen, Screen, probe_noise, probes_for
+from streamsel.inference.tails import log_normal_tail, squared_deviate
+from streamsel.kernels.block import Probes
 
 # Candidates are copied this many entries at a time, but no fewer than eight columns.
 _CHUNK_ENTRIES = 1 << 19
@@ -32,7 +35,6 @@ class Tester:
         free_dispersion: bool,
         saturated: bool,
     ) -> None:
-        #: What screens should score candidates against.
         self.channels = channels
         self.n, self.saturated = len(channels[0].residual), saturated
         self._row_test, self._dependence = row_test, dependence
@@ -69,6 +71,30 @@ class Tester:
         if given is not None:
             log_p = np.maximum(log_p, log_normal_tail(self.classical(candidates)))
         return np.minimum(log_p + math.log(len(channels)), 0.0)
+
+    def column_screens(self, rng: np.random.Generator, *, exact: bool) -> list[Screen]:
+        """What scores source columns. A column's score is the largest of theirs."""
+        return [ColumnScreen.of(channel, rng, exact=exact) for channel in self.channels]
+
+    def probes(self, rng: np.random.Generator) -> list[Probes]:
+        """What scores generated candidates. A candidate's score is the largest of theirs."""
+        noise, events = probe_noise(self.n, rng), not self._free_dispersion
+        return [probes_for(channel, noise, events=events) for channel in self.channels]
+
+    def dropping_log_p(
+        self, wald: Floats, contrasts: Floats, coordinates: Callable[[], Floats], *, weighted: bool
+    ) -> Floats:
+        """Each term's log p-value for pruning, from its classical `wald` one.
+
+        That overstates the evidence of clustered or weighted rows, so for those its statistic is
+        divided by the design effect, where that exceeds 1 for every class.
+        """
+        members = self._dependence.members
+        if members is None and not weighted:
+            return wald
+        effects = np.min([design_effects(c, contrasts, members) for c in self.channels], 0)
+        statistics = np.array([squared_deviate(value) for value in wald.tolist()])
+        return log_normal_tail(statistics / np.maximum(effects, 1.0))
 
     def _strongest_class(
         self, channels: list[Channel], tests: dict[int, Test], columns: Standardised, enough: float
