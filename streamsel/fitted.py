@@ -10,7 +10,6 @@ import pyarrow as pa
 from streamsel.data.frame import Floats
 from streamsel.data.source import Source
 from streamsel.data.storage import PathLike
-from streamsel.inference.family import family_named
 from streamsel.inference.roles import Roles
 from streamsel.model import labelled, saving
 from streamsel.model.recipe import Recipe, frame_for, linear_scores, open_for
@@ -29,8 +28,8 @@ class Model(Recipe):
     def predict(self, data: Any) -> Floats:
         """The mean of each row: a number, P(positive), or n × K in the order of `classes`."""
         frame = frame_for(self, open_for(self, data))
-        means = family_named(self.family).mean(linear_scores(self, frame))
-        return means if self.family == "multinomial" else means[:, 0]
+        means = self.distribution.mean(linear_scores(self, frame))
+        return means if self.distribution.per_class else means[:, 0]
 
     def transform(self, data: Any) -> pa.Table:
         """One column for each term, after the key if the model and the data have one."""
@@ -46,7 +45,7 @@ class Model(Recipe):
         source = open_for(self, data, [self.key])
         frame = frame_for(self, source)
         parts = [np.multiply.outer(t.expression.evaluate(frame), t.coef) for t in self.terms]
-        if self.family == "multinomial":
+        if self.distribution.per_class:
             parts = [pa.FixedSizeListArray.from_arrays(p.ravel(), p.shape[1]) for p in parts]
         return self._table(source, parts)
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg.blas import drot
 
-from streamsel.inference.family import Floats
+from streamsel.data.frame import Floats
 
 # A column is in the span if the model leaves less than this share of its sum of squares.
 _IN_SPAN = 1e-12
@@ -48,6 +48,14 @@ def standardise(columns: Floats) -> Standardised:
 
 def weighted(values: Floats, weights: Floats | None) -> Floats:
     return values if weights is None else values * weights
+
+
+def relative(weights: Floats | None) -> Floats | None:
+    """Positive weights scaled to a mean of 1, or None if they are all equal."""
+    if weights is None:
+        return None
+    values = np.maximum(weights / np.max(weights), 1e-100)
+    return None if values.min() == 1 else values / values.mean()
 
 
 class Basis:

@@ -10,11 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from streamsel.data.frame import Floats
 from streamsel.inference.basis import weighted
 from streamsel.inference.channel import Channel
 from streamsel.inference.covariance import sandwich_variances, softmax_covariance, softmax_wald
-from streamsel.inference.family import Family, Floats, has_classes
-from streamsel.inference.likelihood import Likelihood, Optimum, bordered, curvatures
+from streamsel.inference.family import Family
+from streamsel.inference.likelihood import Likelihood, Optimum, Posterior, bordered, curvatures
 from streamsel.inference.tails import log_chi_squared_tail, log_normal_tail, log_student_tail
 
 # Deviance left to gain for each coefficient, over the dispersion: when testing, and when reporting.
@@ -92,9 +93,10 @@ class Generalised:
 
     def __init__(self, y: Floats, family: Family, weights: Floats | None, vectors: Floats) -> None:
         self._y, self._family, self._weights = y, family, weights
-        self._likelihood = Likelihood(y, family, weights)
-        start = self._likelihood.intercept_only(vectors)
-        self._state = _State(vectors, start, has_classes(family))
+        self._likelihood = family.likelihood_of(y, weights)
+        self._posterior = Posterior(self._likelihood, len(y), prior=family.per_class)
+        start = self._posterior.intercept_only(vectors)
+        self._state = _State(vectors, start, self._likelihood)
         self._first_dispersion = self._state.dispersion
         self._first_loss = start.point.loss
 
@@ -113,7 +115,7 @@ class Generalised:
     @property
     def exact(self) -> bool:
         """Whether so little variation is left that it is rounding, or the prior's doing."""
-        if has_classes(self._family):
+        if self._family.has_classes:
             return self._state.optimum.point.loss < 1e-3 * self._first_loss
         return self._state.dispersion <= 1e-9 * self._first_dispersion
 
@@ -121,7 +123,7 @@ class Generalised:
     def separated(self) -> bool:
         state = self._state
         fit = state.optimum
-        if not has_classes(self._family) or fit.point.loss > 0.6 * self._first_loss:
+        if not self._family.has_classes or fit.point.loss > 0.6 * self._first_loss:
             return False
         if self.exact:
             return True
@@ -132,7 +134,7 @@ class Generalised:
         missed = np.count_nonzero(fit.point.eta.argmax(axis=0) != self._y)
         size = fit.coordinates.size
         if 0 < missed <= 2 * size <= 2 * _DENSE_FOR_PRUNING:
-            plain = self._likelihood.without_prior()
+            plain = Posterior(self._likelihood, len(self._y), prior=False)
             fit = plain.maximise(state.vectors, fit, state.curvature, _WORKING_TOLERANCE * size)
         return bool((fit.point.eta.argmax(axis=0) == self._y).all())
 
@@ -147,7 +149,7 @@ class Generalised:
         coordinates = self._state.optimum.coordinates @ rotation.T
         start = Optimum(coordinates, self._likelihood.at(coordinates @ vectors))
         if not start.point.loss < self._first_loss:
-            start = self._likelihood.intercept_only(vectors)
+            start = self._posterior.intercept_only(vectors)
         self._refit(vectors, start, curvatures(vectors, start.point.floored_information()))
 
     def _refit(self, vectors: Floats, start: Optimum, curvature: Floats) -> None:
@@ -155,8 +157,8 @@ class Generalised:
         for _ in range(4):
             dispersion = self._state.dispersion
             tolerance = _WORKING_TOLERANCE * dispersion * start.coordinates.size
-            start = self._likelihood.maximise(vectors, start, curvature, tolerance)
-            self._state = _State(vectors, start, has_classes(self._family))
+            start = self._posterior.maximise(vectors, start, curvature, tolerance)
+            self._state = _State(vectors, start, self._likelihood)
             if self._state.dispersion > 0.1 * dispersion:
                 break
             curvature = self._state.curvature
@@ -172,7 +174,7 @@ class Generalised:
             slow = len(state.curvature) > 1 and size > _DENSE_FOR_PRUNING
             tolerance = (_WORKING_TOLERANCE / 10 if slow else _FINAL_TOLERANCE) * size
             tolerance *= state.dispersion
-            state.polished = self._likelihood.maximise(
+            state.polished = self._posterior.maximise(
                 state.vectors, state.optimum, state.curvature, tolerance
             )
         return state.polished
@@ -185,12 +187,12 @@ class Generalised:
         if it has fallen by far more than that model says.
         """
         state = self._state
-        fit, likelihood, classes = state.optimum, self._likelihood, len(state.curvature)
+        fit, posterior, classes = state.optimum, self._posterior, len(state.curvature)
         statistic, steps, log_p = self._wald(contrasts)
         for term in np.flatnonzero(log_p > _WEAK):
-            point = likelihood.at(fit.point.eta - steps[term] @ state.vectors)
-            without = likelihood.objective(Optimum(fit.coordinates - steps[term], point))
-            rise = min(2 * (without - likelihood.objective(fit)) / state.dispersion, 1e300)
+            point = self._likelihood.at(fit.point.eta - steps[term] @ state.vectors)
+            without = posterior.objective(Optimum(fit.coordinates - steps[term], point))
+            rise = min(2 * (without - posterior.objective(fit)) / state.dispersion, 1e300)
             if rise > 3 * statistic[term] + 1:
                 log_p[term] = min(log_p[term], log_chi_squared_tail(rise, max(classes - 1, 1)))
         return log_p
@@ -200,7 +202,7 @@ class Generalised:
         state = self._state
         classes = len(state.curvature)
         coefficients = contrasts @ state.optimum.coordinates.T
-        curvature = self._likelihood.penalised(state.curvature)
+        curvature = self._posterior.penalised(state.curvature)
         if classes == 2 or (1 < classes <= 6 and coefficients.size <= _DENSE_FOR_PRUNING):
             whole = softmax_covariance(state.vectors, curvature, self.mean, self._weights)
             reach = whole @ contrasts.T
@@ -245,7 +247,7 @@ class Generalised:
         """
         curvature = self._final_curvature()
         unbounded = self._unbounded(contrasts, ranges, curvature)
-        curvature = self._likelihood.penalised(curvature)
+        curvature = self._posterior.penalised(curvature)
         classical = np.vecdot(contrasts @ np.linalg.inv(curvature), contrasts)
         if (classes := len(classical)) > 1:  # A term's coefficients are given less their mean.
             classical = classical * (1 - 2 / classes) + classical.sum(axis=0) / classes**2
@@ -273,16 +275,12 @@ class Generalised:
 class _State:
     """What follows from one optimum, each part computed when it is first needed."""
 
-    def __init__(self, vectors: Floats, optimum: Optimum, unit_dispersion: bool) -> None:
+    def __init__(self, vectors: Floats, optimum: Optimum, likelihood: Likelihood) -> None:
         self.vectors = vectors
         self.optimum = optimum
         self.polished: Optimum | None = None
         self.information = optimum.point.floored_information()
-        self.dispersion = 1.0
-        if not unit_dispersion:
-            score = optimum.point.score
-            pearson = float(np.vdot(score / self.information, score))
-            self.dispersion = max(pearson / max(score.size - len(vectors), 1), 1e-300)
+        self.dispersion = likelihood.dispersion(optimum.point, len(vectors))
 
     @cached_property
     def curvature(self) -> Floats:

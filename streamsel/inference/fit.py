@@ -1,15 +1,14 @@
 """The working fit: the model so far, which tests candidates and takes terms in and out."""
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from streamsel.errors import StreamselError
-from streamsel.inference.basis import Basis
+from streamsel.data.frame import Floats
+from streamsel.inference.basis import Basis, relative
 from streamsel.inference.channel import Channel
 from streamsel.inference.covariance import design_effects
 from streamsel.inference.dependence.description import Dependence
 from streamsel.inference.estimate import Generalised, LeastSquares
-from streamsel.inference.family import Family, Floats, Gaussian, has_classes
+from streamsel.inference.family import Family
 from streamsel.inference.honest import BernoulliTest, ContinuousTest, Test
 from streamsel.inference.tails import log_normal_tail, squared_deviate
 from streamsel.inference.tester import Tester
@@ -26,18 +25,18 @@ class WorkingFit:
         y: Floats,
         family: Family,
         *,
-        weights: ArrayLike | None = None,
+        weights: Floats | None = None,
         dependence: Dependence | None = None,
     ) -> None:
         self.y = np.asarray(y, dtype=np.float64)
         self.n = len(self.y)
         self.family = family
-        self.weights = None if weights is None else _relative(weights, self.n)
+        self.weights = relative(weights)
         self.dependence = dependence or Dependence()
         self._members = self.dependence.members
         self._basis = Basis(self.n, self.weights)
         self._estimate: LeastSquares | Generalised
-        if type(family) is Gaussian:
+        if family.quadratic:
             self._estimate = LeastSquares(self.y, self.weights, self._basis.vectors)
         else:
             self._estimate = Generalised(self.y, family, self.weights, self._basis.vectors)
@@ -64,7 +63,7 @@ class WorkingFit:
             self._row_test,
             self.dependence,
             rounding=self._basis.rounding,
-            free_dispersion=not has_classes(self.family),
+            free_dispersion=not self.family.has_classes,
             saturated=self.saturated,
         )
         return self._tester
@@ -129,7 +128,7 @@ class WorkingFit:
         return log_normal_tail(statistics / np.maximum(effects, 1.0))
 
     def _row_test(self, channel: Channel, index: int) -> Test:
-        if isinstance(self._estimate, Generalised) and has_classes(self.family):
+        if isinstance(self._estimate, Generalised) and self.family.has_classes:
             mean = self._estimate.mean
             event = self.y == (index if len(mean) > 1 else 1)
             return BernoulliTest(channel, event, mean[index], self.weights)
@@ -141,18 +140,3 @@ class WorkingFit:
         self.separated: bool = self._estimate.separated
         #: Whether no variation, or no degree of freedom, is left to test a candidate with.
         self.saturated: bool = self.separated or self._estimate.exact or self.n - self.size < 3
-
-
-def _relative(weights: ArrayLike, n: int) -> Floats | None:
-    values = np.asarray(weights, dtype=np.float64)
-    if values.shape != (n,):
-        raise StreamselError(
-            f"There are {n} rows but {values.size} weights. Give one for each row."
-        )
-    if len(bad := np.flatnonzero(~(np.isfinite(values) & (values > 0)))):
-        raise StreamselError(
-            f"Weights must be positive numbers, but row {bad[0] + 1} has {values[bad[0]]}. "
-            "Correct it, or leave the row out."
-        )
-    values = np.maximum(values / values.max(), 1e-100)
-    return None if values.min() == 1 else values / values.mean()

@@ -3,13 +3,14 @@
 Coordinates are C × k arrays, and predictors, scores and means are C × n.
 """
 
-from copy import copy
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from streamsel.data.frame import Floats
 from streamsel.inference.basis import weighted
-from streamsel.inference.family import Family, Floats, Multinomial
 
 # The targets are drawn towards their mean by this many rows' worth in all. That is too little to
 # show in an ordinary fit, and gives a separated one a finite optimum.
@@ -23,6 +24,15 @@ _LEAST_INFORMATION = 1e-10
 _ROWS_PER_COEFFICIENT = 3.0
 _MAX_STEPS = 200
 _TILE_ENTRIES = 1 << 16
+
+
+class Expansion(NamedTuple):
+    """The second-order expansion of each row's negative log-likelihood in the predictor."""
+
+    loss: Floats
+    score: Floats
+    information: Floats
+    mean: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,44 +56,75 @@ class Optimum:
     point: Point
 
 
-class Likelihood:
-    def __init__(self, y: Floats, family: Family, weights: Floats | None) -> None:
-        self._family = family
-        self._weights = weights
-        observed = y[None]
-        if isinstance(family, Multinomial):
-            observed = (y == np.arange(int(y.max()) + 1)[:, None]).astype(np.float64)
-        self._has_prior = len(observed) > 1
-        self._average = weighted(observed, weights).mean(axis=1, keepdims=True)
-        self.response = observed + _PRIOR_ROWS / len(y) * (self._average - observed)
+class Likelihood(Protocol):
+    """A target's likelihood, as a function of the C × n predictor, offset and all."""
 
-    def intercept_only(self, vectors: Floats) -> Optimum:
-        coordinates = np.zeros((len(self.response), len(vectors)))
-        coordinates[:, 0] = self._family.link(self._average.T)[0] / vectors[0, 0]
-        return Optimum(coordinates, self.at(coordinates @ vectors))
+    #: The rows' weights, which have a mean of 1.
+    weights: Floats | None
+    #: The C predictors of the intercept alone.
+    start: Floats
 
-    def at(self, eta: Floats) -> Point:
-        # A trial step may leave a user's family's range; the line search then shortens it.
-        with np.errstate(all="ignore"):
-            loss, score, information, mean = self._family.expand(self.response.T, eta.T)
-            total = float(weighted(loss, self._weights).sum())
-            score, information = (weighted(x.T, self._weights) for x in (score, information))
-        return Point(eta, total if np.isfinite(total) else np.inf, score, information, mean.T)
+    def at(self, eta: Floats) -> Point: ...
 
     def observed_score(self, eta: Floats) -> Floats:
-        """The score of the targets as they were, before they were drawn towards their mean."""
-        share, observed = _PRIOR_ROWS / eta.shape[1], copy(self)
-        observed.response = (self.response - share * self._average) / (1 - share)
-        return observed.at(eta).score
+        """The score without the prior rows that keep the optimum finite."""
 
-    def without_prior(self) -> "Likelihood":
-        plain = copy(self)
-        plain._has_prior = False
-        return plain
+    def dispersion(self, point: Point, size: float) -> float:
+        """The scale of the target's variance, at a fit that took `size` degrees of freedom."""
+
+
+class RowLikelihood:
+    """A sum over rows. `expand` and `link` are a family's, and `observed` is C × n."""
+
+    def __init__(
+        self,
+        observed: Floats,
+        weights: Floats | None,
+        expand: Callable[[Floats, Floats], Expansion],
+        link: Callable[[Floats], Floats],
+        unit_dispersion: bool,
+    ) -> None:
+        self.weights, self._expand, self._unit_dispersion = weights, expand, unit_dispersion
+        self._observed = observed
+        average = weighted(observed, weights).mean(axis=1, keepdims=True)
+        self._response = observed + _PRIOR_ROWS / observed.shape[1] * (average - observed)
+        self.start = link(average.T)[0]
+
+    def at(self, eta: Floats) -> Point:
+        return self._point(self._response, eta)
+
+    def observed_score(self, eta: Floats) -> Floats:
+        return self._point(self._observed, eta).score
+
+    def dispersion(self, point: Point, size: float) -> float:
+        if self._unit_dispersion:
+            return 1.0
+        pearson = float(np.vdot(point.score / point.floored_information(), point.score))
+        return max(pearson / max(point.score.size - size, 1), 1e-300)
+
+    def _point(self, response: Floats, eta: Floats) -> Point:
+        # A trial step may leave a user's family's range; the line search then shortens it.
+        with np.errstate(all="ignore"):
+            loss, score, information, mean = self._expand(response.T, eta.T)
+            total = float(weighted(loss, self.weights).sum())
+            score, information = (weighted(x.T, self.weights) for x in (score, information))
+        return Point(eta, total if np.isfinite(total) else np.inf, score, information, mean.T)
+
+
+class Posterior:
+    """A likelihood of the coordinates in a basis, with the prior that many classes need."""
+
+    def __init__(self, likelihood: Likelihood, n_rows: int, *, prior: bool) -> None:
+        self._likelihood, self._n_rows, self._has_prior = likelihood, n_rows, prior
+
+    def intercept_only(self, vectors: Floats) -> Optimum:
+        coordinates = np.zeros((len(self._likelihood.start), len(vectors)))
+        coordinates[:, 0] = self._likelihood.start / vectors[0, 0]
+        return Optimum(coordinates, self._likelihood.at(coordinates @ vectors))
 
     def ridge(self, k: int) -> Floats:
         """The prior's precision for each of k coordinates."""
-        classes, n = self.response.shape
+        classes, n = len(self._likelihood.start), self._n_rows
         ridge = np.zeros(k)
         if self._has_prior:
             ridge[1:] = min(_ROWS_PER_COEFFICIENT * classes * k / n, 1.0) ** 2 / n
@@ -136,7 +177,8 @@ class Likelihood:
         """Backtrack to a step that lowers the objective, as far as rounding lets that be seen."""
         length, before = 1.0, self.objective(fit)
         for _ in range(40):
-            trial = Optimum(fit.coordinates + length * direction, self.at(fit.point.eta + change))
+            point = self._likelihood.at(fit.point.eta + change)
+            trial = Optimum(fit.coordinates + length * direction, point)
             if self.objective(trial) <= before - 0.1 * length * gain + 1e-14 * abs(before):
                 return length, trial
             length *= 0.4

@@ -12,6 +12,9 @@ from streamsel.inference.target import arrow_column
 
 #: The roles besides the target.
 ROLES = ("weights", "cluster")
+#: Those without which the target cannot be read, and those that say how much a row counts.
+TARGET_ROLES: tuple[str, ...] = ()
+WEIGHING_ROLES = ("weights",)
 #: For each role that is given: what messages call it, and its values.
 RoleColumns: TypeAlias = Mapping[str, tuple[str, pa.Array | pa.ChunkedArray]]
 

@@ -7,9 +7,11 @@ import numpy as np
 
 from streamsel.data.frame import Floats, as_numbers
 from streamsel.errors import StreamselError, warn
+from streamsel.inference.basis import relative
 from streamsel.inference.dependence.description import Dependence
-from streamsel.inference.family import Family, family_named
+from streamsel.inference.family import Family
 from streamsel.inference.fit import WorkingFit
+from streamsel.inference.likelihood import Likelihood
 from streamsel.inference.roles import RoleColumns, Roles
 from streamsel.inference.target import Label, Mask, encode_target, recode_target
 from streamsel.kernels.block import Indices
@@ -35,6 +37,13 @@ class Sample:
     def fit(self) -> WorkingFit:
         """The model of the intercept alone."""
         return WorkingFit(self.y, self.family, weights=self.weights, dependence=self.dependence)
+
+    def likelihood(self) -> Likelihood:
+        return self.family.likelihood_of(self.y, relative(self.weights))
+
+    def settle(self, linear: Floats) -> tuple[Family, float]:
+        """The family of the model whose n × C scores are `linear`, and its intercept's shift."""
+        return self.family, 0.0
 
     def take(self, rows: Mask | Indices) -> "Sample":
         return replace(
@@ -70,13 +79,13 @@ def first_sample(columns: RoleColumns, roles: Roles) -> Sample:
     return replace(sample, notes=target.notes, cautions=tuple(cautions))
 
 
-def later_sample(columns: RoleColumns, family: str, classes: Sequence[Label]) -> Sample:
+def later_sample(columns: RoleColumns, family: Family, classes: Sequence[Label]) -> Sample:
     """Rows for a model that has its family and its classes already."""
     name, values = columns["target"]
     y, kept = recode_target(values, name=name, family=family, classes=classes)
     if not kept.all():
         warn(f"{np.count_nonzero(~kept):,} rows have a missing target {name!r} and are left out.")
-    sample = Sample(np.flatnonzero(kept), y, family_named(family), tuple(classes))
+    sample = Sample(np.flatnonzero(kept), y, family, tuple(classes))
     return _described(sample, columns)
 
 

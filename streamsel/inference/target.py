@@ -9,20 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from streamsel.data.frame import as_numbers
+from streamsel.data.frame import Floats, as_numbers
 from streamsel.data.schema import kind_of
 from streamsel.errors import StreamselError, log, unknown, warn
-from streamsel.inference.family import (
-    Binomial,
-    Family,
-    Floats,
-    Gaussian,
-    family_named,
-    has_classes,
-    register_family,
-)
-
-__all__ = ["Target", "arrow_column", "encode_target", "present", "recode_target"]
+from streamsel.inference.family import Binomial, Family, family_named, register_family
 
 Label = str | int | float | bool
 Mask = NDArray[np.bool_]
@@ -54,7 +44,7 @@ def encode_target(
     automatic = chosen is None
     chosen = chosen or _choose(column, name)
     classes: tuple[Label, ...] = ()
-    if has_classes(chosen):
+    if chosen.has_classes:
         y, classes = _classes(column, name, chosen)
     else:
         y, kept = _numbers(column, kept, name, chosen)
@@ -81,11 +71,11 @@ def recode_target(
     values: Any, *, name: str, family: str | Family, classes: Sequence[Label]
 ) -> tuple[Floats, Mask]:
     """The target of new rows, coded as it was in training, and which rows have one."""
-    chosen = _resolve(family)
+    chosen = family_named(family) if isinstance(family, str) else family
     column, kept = present(values, name)
     if not len(column):
         raise StreamselError(f"The target {name!r} has no values. Give rows in which it is known.")
-    if not has_classes(chosen):
+    if not chosen.has_classes:
         return _numbers(column, kept, name, chosen)
     labels, codes = _distinct(column)
     positions = [_position(label, classes) for label in labels]
@@ -307,7 +297,7 @@ def _notes(
                 options.append("the poisson family if they are counts")
             if options:
                 notes.append(f"Its values are whole numbers: use {', or '.join(options)}.")
-    if isinstance(family, Gaussian):
+    if family.quadratic:
         centred = (y - y.mean()) / (y.max() - y.min())
         skew = (centred * centred) @ centred / len(y) / (centred @ centred / len(y)) ** 1.5
         if abs(skew) > 4:

@@ -39,6 +39,7 @@ def final_recipe(
         terms=tuple(terms),
         intercept=math.nan,
         family=sample.family.name,
+        distribution=sample.family,
         classes=sample.classes,
         n_rows=fit.n,
         schema=schema,

@@ -96,7 +96,7 @@ def _labelled(model: Recipe, data: Any, roles: Roles, *, fitting: bool) -> Label
     source = open_for(model, data, roles.names.values())
     if not fitting and roles.weights not in source.names:
         roles = replace(roles, weights=None)
-    sample = later_sample(roles.read(source), model.family, model.classes)
+    sample = later_sample(roles.read(source), model.distribution, model.classes)
     if fitting:
         _check_fittable(model, sample.y, roles.names.get("target", "target"))
     return Labelled(frame_for(model, source).take(sample.rows), sample)

@@ -11,6 +11,7 @@ from streamsel.data.frame import Floats, Frame
 from streamsel.data.schema import Schema
 from streamsel.data.source import Source
 from streamsel.data.trail import Trail
+from streamsel.inference.family import Family, family_named
 from streamsel.inference.roles import ROLES
 from streamsel.model.profiles import Profile
 from streamsel.model.scores import Assessment
@@ -24,6 +25,8 @@ class Recipe:
     terms: tuple[Term, ...]
     intercept: Coefficient
     family: str
+    #: The family itself, with its parameters. By default, the one that is known by that name.
+    distribution: Family = None  # type: ignore[assignment]
     #: The sorted labels; for a binomial model, the other label and then the positive one.
     classes: tuple[Any, ...]
     n_rows: int
@@ -46,6 +49,9 @@ class Recipe:
     warnings: tuple[str, ...] = ()
     #: Scores on the rows that selection never saw, if there were any.
     holdout: Assessment | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "distribution", self.distribution or family_named(self.family))
 
     @property
     def columns(self) -> list[str]:

@@ -9,7 +9,7 @@ from streamsel.data.storage import Json, PathLike, read_document, write_document
 from streamsel.data.trail import Trail
 from streamsel.errors import StreamselError
 from streamsel.features.expressions.expression import Expression
-from streamsel.inference.family import family_named
+from streamsel.inference.family import family_from_json, family_json
 from streamsel.inference.roles import ROLES
 from streamsel.model.profiles import Profile
 from streamsel.model.recipe import Recipe
@@ -37,6 +37,7 @@ def load(path: PathLike) -> Recipe:
 
 def to_json(model: Recipe) -> Json:
     return {
+        **family_json(model.distribution),
         **{name: getattr(model, name) for name in (*_PLAIN, *ROLES)},
         "terms": [_term_json(term) for term in model.terms],
         "holdout": model.holdout and asdict(model.holdout),
@@ -61,11 +62,11 @@ def _term_json(term: Term) -> Json:
 
 
 def _from_json(saved: Json) -> Recipe:
-    family_named(saved["family"])
     held = saved["holdout"]
     return Recipe(
         **{name: _frozen(saved[name]) for name in (*_PLAIN, *_LISTS)},
         **{role: saved.get(role) for role in ROLES},
+        distribution=family_from_json(saved),
         terms=tuple(_term(term) for term in saved["terms"]),
         holdout=held and Assessment(**_fields(held)),
         schema=Schema.from_json(saved["schema"]),

@@ -33,9 +33,7 @@ def summary(model: Recipe) -> str:
 
 
 def headline(model: Recipe) -> str:
-    what = model.target or "the target"
-    if model.family == "binomial":
-        what = f"P({model.target or 'target'} = {model.classes[1]})"
+    what = model.distribution.subject(model.target, model.classes)
     count = f"{len(model.terms)} term{'' if len(model.terms) == 1 else 's'}"
     return (
         f"{model.family.capitalize()} model of {what}: {count}, from {model.n_rows:,} rows and "
@@ -69,7 +67,7 @@ def printable(text: str) -> str:
 
 
 def _terms(model: Recipe) -> list[str]:
-    many = model.family == "multinomial"
+    many = model.distribution.per_class
     headings = [str(label) for label in model.classes] if many else ["coef"]
     errors = not many and model.terms[0].std_error is not None
     rows = [

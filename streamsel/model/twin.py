@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from streamsel.errors import StreamselError, require
+from streamsel.errors import require
+from streamsel.inference.basis import relative
 from streamsel.inference.roles import Roles
 from streamsel.model.labelled import fitting_rows
 from streamsel.model.recipe import Recipe
@@ -15,31 +16,10 @@ def statsmodels_fit(model: Recipe, data: Any, given: Roles) -> Any:
     """With the sandwich errors that `refit` also uses; counts get an estimated dispersion."""
     sm, pandas = require("statsmodels.api", "statsmodels"), require("pandas", "statsmodels")
     rows = fitting_rows(model, data, given)
-    names = unique_names(["const", *(term.name for term in model.terms)])
-    design = pandas.DataFrame(
-        np.column_stack([np.ones(len(rows.sample.y)), rows.design(model)]), columns=names
-    )
-    y = pandas.Series(rows.sample.y, name=model.target or "y")
+    sample, names = rows.sample, unique_names(["const", *(term.name for term in model.terms)])
+    design = pandas.DataFrame(np.c_[np.ones(len(sample)), rows.design(model)], columns=names)
+    y = pandas.Series(sample.y, name=model.target or "y")
     errors: dict[str, Any] = {"cov_type": "HC1"}
-    if rows.sample.dependence.clusters is not None:
-        errors = {"cov_type": "cluster", "cov_kwds": {"groups": rows.sample.dependence.clusters}}
-    weights = (
-        np.ones(len(y))
-        if rows.sample.weights is None
-        else rows.sample.weights / rows.sample.weights.mean()
-    )
-    if model.family == "gaussian":
-        least = (
-            sm.OLS(y, design) if rows.sample.weights is None else sm.WLS(y, design, weights=weights)
-        )
-        return least.fit(**errors)
-    if model.family in ("binomial", "poisson"):
-        family = getattr(sm.families, model.family.title())()
-        return sm.GLM(y, design, family=family, var_weights=weights).fit(**errors)
-    if model.family == "multinomial" and rows.sample.weights is None:
-        return sm.MNLogit(y, design).fit(disp=False, maxiter=200, **errors)
-    weighted = "weighted " * (rows.sample.weights is not None)
-    raise StreamselError(
-        f"statsmodels has no {weighted}{model.family} model. "
-        "Use model.refit for standard errors, or fit model.transform(data) yourself."
-    )
+    if sample.dependence.clusters is not None:
+        errors = {"cov_type": "cluster", "cov_kwds": {"groups": sample.dependence.clusters}}
+    return sample.family.twin(sm, y, design, relative(sample.weights), errors)

@@ -191,7 +191,7 @@ def test_results_ignore_scale_layout_and_company(family):
     x, y = sample(family)
     fit, z = fit_of(family, x[:, :2], y), x[:, 2]
     copies = np.column_stack([z * 1e30, z * 1e-30, -z * 1e250, z * 1e-250, 1e9 + z, x[:, 5]])
-    for method in (fit.classical, fit.log_p):
+    for method in (fit.tester.classical, fit.tester.log_p):
         alone = method(z[:, None])[0]
         np.testing.assert_allclose(method(copies)[:5], alone, rtol=1e-5)
         np.testing.assert_allclose(method(np.asfortranarray(copies)), method(copies), rtol=1e-9)
@@ -383,16 +383,6 @@ def test_a_users_family_with_its_own_link_matches_statsmodels():
     assert (fit.tester.log_p(x[:, 2:]) < np.log(1e-4)).tolist() == [True] + [False] * 5
 
 
-@pytest.mark.parametrize(
-    ("options", "message"),
-    [
-        ({"weights": [1, 1, 0, 1, 1]}, "row 3"),
-        ({"weights": [1, np.nan, 1, 1, 1]}, "row 2"),
-        ({"weights": [1, 2]}, "2 weights"),
-        ({"clusters": [4] * 5}, "one cluster"),
-        ({"clusters": [1, 2]}, "2 cluster labels"),
-    ],
-)
-def test_bad_weights_and_clusters_are_explained(options, message):
-    with pytest.raises(StreamselError, match=message):
-        WorkingFit(np.arange(5.0), family_named("gaussian"), **options)
+def test_a_single_cluster_is_refused():
+    with pytest.raises(StreamselError, match="one cluster"):
+        WorkingFit(np.arange(5.0), family_named("gaussian"), dependence=Dependence(np.full(5, 4)))
