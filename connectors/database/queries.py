@@ -20,7 +20,7 @@ from streamsel.connectors.tables.memory import MemorySource
 from streamsel.connectors.text.conversion import conformed
 from streamsel.data.dialect import Dialect
 from streamsel.data.schema import ColumnSpec, Schema
-from streamsel.data.source import LoadedShard, Shard, Source
+from streamsel.data.source import ForwardingSource, LoadedShard, Shard, Source
 from streamsel.data.storage import Json
 from streamsel.errors import StreamselError, log
 
@@ -106,28 +106,20 @@ def joining(
     return made
 
 
-class _Conformed(Source):
+class _Conformed(ForwardingSource):
     """A query, for a model trained on a file: "yes" and "NA" mean what they meant there."""
 
-    def __init__(self, source: Source, schema: Schema) -> None:
-        self._source, self._schema = source, schema
-        self.key = getattr(source, "key", None)
-
-    @property
-    def names(self) -> Sequence[str]:
-        return self._source.names
-
-    @property
-    def n_rows(self) -> int:
-        return self._source.n_rows
+    def __init__(self, inner: Source, schema: Schema) -> None:
+        self.inner, self._schema = inner, schema
+        self.key = getattr(inner, "key", None)
 
     def shards(self) -> Iterator[Shard]:
-        for shard in self._source.shards():
+        for shard in self.inner.shards():
             plain = set(self._schema.names).isdisjoint(shard.names)
             yield shard if plain else LoadedShard(self.read(shard.names))
 
     def read(self, names: Sequence[str]) -> pa.Table:
-        table = MemorySource([self._source.read(names)], "the query")
+        table = MemorySource([self.inner.read(names)], "the query")
         return conformed(table, Reading(), self._schema).read(names)
 
 

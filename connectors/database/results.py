@@ -1,6 +1,5 @@
 """The rows of a query, kept on disk, with each column settled to one plain Arrow type."""
 
-import datetime as dt
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
@@ -12,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamsel.connectors.spool import spool
+from streamsel.connectors.tables.cells import array_of
 from streamsel.data.frame import as_labels, as_numbers
 from streamsel.data.schema import Kind, kind_of
 from streamsel.errors import warn
@@ -110,37 +110,17 @@ def _array(values: Sequence[Any], earlier: pa.DataType) -> pa.Array:
     kinds = set(map(type, values)) - {type(None)}
     if not kinds:
         return pa.nulls(len(values), earlier)
-    if kinds == {int} and earlier != pa.float64():
-        with suppress(OverflowError):
-            return pa.array(values, pa.int64())
-    if kinds == {float}:
-        return pa.array(values, pa.float64())
-    numbers = {int, float, Decimal}
-    if kinds & numbers and kinds <= numbers | {str}:
+    numbers = kinds & {int, float, Decimal}
+    if numbers and kinds <= {*numbers, str} and (str in kinds or earlier == pa.float64()):
         # A text among numbers is most often an empty cell that was imported as ''.
         with suppress(ValueError):
-            floats = [None if v is None or v == "" else float(v) for v in values]
-            return pa.array(floats, pa.float64())
-    elif len(kinds) == 1 and kinds <= {
-        bool,
-        str,
-        bytes,
-        dt.date,
-        dt.datetime,
-        dt.time,
-        dt.timedelta,
-    }:
-        return pa.array(values)
-    return pa.array([None if v is None else _label(v) for v in values], pa.string())
-
-
-def _label(value: Any) -> str:
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+            return array_of([None if v is None or v == "" else float(v) for v in values])
+    return array_of(values)
 
 
 def _as_text(column: Any, name: str) -> Any:
     if kind_of(column.type) is None:
-        return pa.chunked_array([_array([repr(v) for v in column.to_pylist()], pa.string())])
+        return pa.chunked_array([[repr(v) for v in column.to_pylist()]])
     return pa.chunked_array([as_labels(column, name)])
 
 
