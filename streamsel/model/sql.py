@@ -14,11 +14,10 @@ from streamsel.connectors.text.notation import Notation
 from streamsel.data.dialect import Dialect, View, dialect_named
 from streamsel.data.schema import Schema
 from streamsel.errors import StreamselError
+from streamsel.inference.families.links import SQL_EXPONENT
 from streamsel.model.recipe import Recipe
 from streamsel.model.terms import unique_names
 
-#: The bounds that `Family.mean` puts on an exponent.
-_POISSON_EXPONENT, _LOWEST_EXPONENT = 300.0, -700.0
 #: PostgreSQL cuts a name at 63 bytes.
 _ALIAS_BYTES = 48
 
@@ -54,11 +53,11 @@ def to_sql(
     rows = inputs.table()
     if terms:
         outputs = list(zip((term.name for term in model.terms), values, strict=True))
-    elif model.family == "multinomial":
+    elif model.distribution.per_class:
         rows, outputs = _probabilities(model, values, carried, rows, made)
     else:
         predictor = _predictors(model, values, language)[0]
-        outputs = [("prediction", _mean(model.family, predictor, language))]
+        outputs = [("prediction", model.distribution.mean_sql(predictor, language))]
     outputs = [*zip(keys, carried, strict=True), *outputs]
     if not outputs:
         raise StreamselError("The model has no terms, so there is nothing to select.")
@@ -157,20 +156,6 @@ def _predictors(model: Recipe, values: Sequence[str], dialect: Dialect) -> list[
     return predictors
 
 
-def _mean(family: str, predictor: str, dialect: Dialect) -> str:
-    if family == "gaussian":
-        return predictor
-    if family == "poisson":
-        return f"exp({dialect.clip(predictor, -_POISSON_EXPONENT, _POISSON_EXPONENT)})"
-    if family == "binomial":
-        one, bounded = dialect.literal(1), dialect.clip(predictor, _LOWEST_EXPONENT, 700.0)
-        return f"{one} / ({one} + exp(-{bounded}))"
-    raise StreamselError(
-        f"{dialect.name} cannot compute the mean of the family {family!r}. "
-        "Export the terms instead, with terms=True."
-    )
-
-
 def _probabilities(
     model: Recipe, values: Sequence[str], carried: Sequence[str], rows: str, made: Joining
 ) -> tuple[str, list[tuple[str, str]]]:
@@ -187,7 +172,7 @@ def _probabilities(
         rows, values = step("term", values, rows)
     rows, etas = step("eta", _predictors(model, values, dialect), rows)
     rows, (top, *etas) = step("shift", [dialect.greatest(*etas), *etas], rows)
-    lowest = dialect.literal(_LOWEST_EXPONENT)
+    lowest = dialect.literal(-SQL_EXPONENT)
     rows, odds = step(
         "odds", [f"exp({dialect.greatest(f'{e} - {top}', lowest)})" for e in etas], rows
     )
