@@ -8,12 +8,12 @@ from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 
 from streamsel.data.frame import Floats
 from streamsel.inference.basis import weighted
 from streamsel.inference.channel import Channel
 from streamsel.inference.covariance import sandwich_variances, softmax_covariance, softmax_wald
+from streamsel.inference.dependence.description import Dependence
 from streamsel.inference.family import Family
 from streamsel.inference.likelihood import Likelihood, Optimum, Posterior, bordered, curvatures
 from streamsel.inference.tails import log_chi_squared_tail, log_normal_tail, log_student_tail
@@ -81,11 +81,11 @@ class LeastSquares:
         t = np.abs(contrasts @ self._coordinates) / errors
         return np.array([log_student_tail(value, self._freedom) for value in t.tolist()])
 
-    def variances(
-        self, contrasts: Floats, ranges: Floats, members: sparse.csr_array | None
-    ) -> Floats:
+    def variances(self, contrasts: Floats, ranges: Floats, dependence: Dependence) -> Floats:
         channel = self.channels[0]
-        return sandwich_variances(contrasts, channel.vectors, channel.residual[None], members)[None]
+        return sandwich_variances(contrasts, channel.vectors, channel.residual[None], dependence)[
+            None
+        ]
 
 
 class Generalised:
@@ -237,9 +237,7 @@ class Generalised:
         sizes = np.abs(self.coordinates() @ contrasts.T)
         return np.asarray((steps * ranges > _MOVED_EFFECT) & (steps > _MOVED_SHARE * sizes))
 
-    def variances(
-        self, contrasts: Floats, ranges: Floats, members: sparse.csr_array | None
-    ) -> Floats:
+    def variances(self, contrasts: Floats, ranges: Floats, dependence: Dependence) -> Floats:
         """The sandwich's, except for unbounded coefficients.
 
         Separated rows have no residual, so a sandwich takes the least certain coefficients for the
@@ -252,21 +250,21 @@ class Generalised:
         if (classes := len(classical)) > 1:  # A term's coefficients are given less their mean.
             classical = classical * (1 - 2 / classes) + classical.sum(axis=0) / classes**2
         least = np.where(unbounded.any(axis=0), classical * self._state.dispersion, 0.0)
-        return np.asarray(np.maximum(self._sandwich(contrasts, curvature, members), least))
+        return np.asarray(np.maximum(self._sandwich(contrasts, curvature, dependence), least))
 
-    def _sandwich(
-        self, contrasts: Floats, curvature: Floats, members: sparse.csr_array | None
-    ) -> Floats:
+    def _sandwich(self, contrasts: Floats, curvature: Floats, dependence: Dependence) -> Floats:
         vectors, point = self._state.vectors, self._polished().point
         classes = len(curvature)
         if classes > 1 and classes * len(vectors) <= _DENSE_FOR_ERRORS:
             whole = softmax_covariance(vectors, curvature, point.mean, self._weights)
             influence = contrasts @ whole.reshape(classes, len(vectors), -1)
             influence = influence.reshape(-1, classes * len(vectors))
-            return sandwich_variances(influence, vectors, point.score, members).reshape(classes, -1)
+            return sandwich_variances(influence, vectors, point.score, dependence).reshape(
+                classes, -1
+            )
         return np.array(
             [
-                sandwich_variances(contrasts @ inverse, vectors, score[None], members)
+                sandwich_variances(contrasts @ inverse, vectors, score[None], dependence)
                 for inverse, score in zip(np.linalg.inv(curvature), point.score, strict=True)
             ]
         )

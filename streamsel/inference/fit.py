@@ -5,12 +5,10 @@ import numpy as np
 from streamsel.data.frame import Floats
 from streamsel.inference.basis import Basis, relative
 from streamsel.inference.channel import Channel
-from streamsel.inference.covariance import design_effects
 from streamsel.inference.dependence.description import Dependence
 from streamsel.inference.estimate import Generalised, LeastSquares
 from streamsel.inference.family import Family
 from streamsel.inference.honest import BernoulliTest, ContinuousTest, Test
-from streamsel.inference.tails import log_normal_tail, squared_deviate
 from streamsel.inference.tester import Tester
 
 
@@ -33,7 +31,6 @@ class WorkingFit:
         self.family = family
         self.weights = relative(weights)
         self.dependence = dependence or Dependence()
-        self._members = self.dependence.members
         self._basis = Basis(self.n, self.weights)
         self._estimate: LeastSquares | Generalised
         if family.quadratic:
@@ -98,7 +95,7 @@ class WorkingFit:
         Those of `unbounded` terms are at least the classical ones, which are very large.
         """
         basis = self._basis
-        variances = self._estimate.variances(basis.contrasts()[1:], basis.ranges(), self._members)
+        variances = self._estimate.variances(basis.contrasts()[1:], basis.ranges(), self.dependence)
         return np.asarray(np.sqrt(variances.T) / basis.scales[:, None])
 
     def unbounded(self) -> list[bool]:
@@ -112,20 +109,12 @@ class WorkingFit:
         return [bool(classes.any()) for classes in found.T]
 
     def wald_log_p(self) -> Floats:
-        """The classical log p-value for dropping each term.
-
-        That overstates the evidence of clustered or weighted rows, so for those its statistic is
-        divided by the design effect, where that exceeds 1 for every class.
-        """
+        """The log p-value for dropping each term."""
         if self.size == 0:
             return np.empty(0)
-        contrasts = self._basis.contrasts()[1:]
-        log_p = self._estimate.wald_log_p(contrasts)
-        if self._members is None and self.weights is None:
-            return log_p
-        effects = np.min([design_effects(c, contrasts, self._members) for c in self.channels], 0)
-        statistics = np.array([squared_deviate(value) for value in log_p.tolist()])
-        return log_normal_tail(statistics / np.maximum(effects, 1.0))
+        contrasts, estimate = self._basis.contrasts()[1:], self._estimate
+        wald, weighted = estimate.wald_log_p(contrasts), self.weights is not None
+        return self.tester.dropping_log_p(wald, contrasts, estimate.coordinates, weighted=weighted)
 
     def _row_test(self, channel: Channel, index: int) -> Test:
         if isinstance(self._estimate, Generalised) and self.family.has_classes:

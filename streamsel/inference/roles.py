@@ -11,7 +11,7 @@ from streamsel.errors import StreamselError
 from streamsel.inference.target import arrow_column
 
 #: The roles besides the target.
-ROLES = ("weights", "cluster")
+ROLES = ("weights", "cluster", "time")
 #: Those without which the target cannot be read, and those that say how much a row counts.
 TARGET_ROLES: tuple[str, ...] = ()
 WEIGHING_ROLES = ("weights",)
@@ -28,6 +28,7 @@ class Roles:
     positive: Any = None
     weights: Any = None
     cluster: Any = None
+    time: Any = None
 
     @property
     def given(self) -> dict[str, Any]:

@@ -62,7 +62,7 @@ class Sample:
     @property
     def identity(self) -> tuple[Floats | Indices | None, ...]:
         """The arrays by whose digest a checkpoint knows these rows. Released ones have these."""
-        return self.y, self.weights, self.dependence.clusters
+        return self.y, self.weights, *self.dependence.identity
 
 
 def first_sample(columns: RoleColumns, roles: Roles) -> Sample:

@@ -384,5 +384,6 @@ def test_a_users_family_with_its_own_link_matches_statsmodels():
 
 
 def test_a_single_cluster_is_refused():
+    x, y = sample("gaussian")
     with pytest.raises(StreamselError, match="one cluster"):
-        WorkingFit(np.arange(5.0), family_named("gaussian"), dependence=Dependence(np.full(5, 4)))
+        fit_of("gaussian", x[:, :1], y, dependence=Dependence(np.full(N, 4))).tester.log_p(x)
