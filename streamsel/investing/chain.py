@@ -83,8 +83,8 @@ class _Paths:
         if not levels.min() > _LEAST_LEVEL:
             raise StreamselError(
                 f"The level of the rule {self.rule.name!r} falls to 0 by test "
-                f"{tested + int(np.argmin(levels > _LEAST_LEVEL)) + 1}, and from there its risk has no "
-                "bound. Use fewer tests, or a rule that spends more slowly."
+                f"{tested + int(np.argmin(levels > _LEAST_LEVEL)) + 1}, and from there its risk "
+                "has no bound. Use fewer tests, or a rule that spends more slowly."
             )
         return levels, wealth[:-1]
 

@@ -5,7 +5,6 @@ from unittest import mock
 
 import numpy as np
 import pyarrow as pa
-import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -29,8 +28,13 @@ class Cut(ss.Source):
 
 
 def same(first, second):
+    assert first.terms, "Two empty models would agree whatever the engine did."
     assert names(first) == names(second) and first.n_tested == second.n_tested
-    assert [t.level for t in first.terms] == pytest.approx([t.level for t in second.terms])
+    np.testing.assert_allclose(first.intercept, second.intercept, rtol=1e-6)
+    np.testing.assert_allclose(first.trail.wealth, second.trail.wealth, rtol=1e-9)
+    for member in ("coef", "level", "log_p_value"):
+        ours, theirs = ([getattr(t, member) for t in model.terms] for model in (first, second))
+        np.testing.assert_allclose(ours, theirs, rtol=1e-6, err_msg=member)
 
 
 @given(SEEDS, st.integers(1, 90))
@@ -70,10 +74,10 @@ def test_rescaling_a_column(seed, name, exponent):
         return replaced(table, name, table[name].to_numpy() * 10**exponent)
 
     train, test = mixed(600, seed=seed), mixed(100, seed=seed + 1)
-    expected = ss.select(train, "y").predict(test)
-    np.testing.assert_allclose(
-        ss.select(scaled(train), "y").predict(scaled(test)), expected, atol=1e-8
-    )
+    model, rescaled = ss.select(train, "y"), ss.select(scaled(train), "y")
+    assert name in model.columns and rescaled.n_tested == model.n_tested
+    assert [term.columns for term in rescaled.terms] == [term.columns for term in model.terms]
+    np.testing.assert_allclose(rescaled.predict(scaled(test)), model.predict(test), atol=1e-8)
 
 
 @FEW
@@ -82,7 +86,7 @@ def test_saving_and_batching_change_no_bit(tmp_path_factory, seed, family):
     table, path = mixed(800, family, seed), tmp_path_factory.mktemp("model") / "model.json"
     model = ss.select(table, "y", family=family, holdout=0.2)
     model.save(path)
-    assert ss.load(path) == model
+    assert model.terms and ss.load(path) == model
     rows = np.concatenate([ss.load(path).predict(table[i : i + 1]) for i in range(10)])
     np.testing.assert_array_equal(rows, model.predict(table)[:10])
 
