@@ -10,17 +10,19 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from streamsel.acquire import handoff
-from streamsel.acquire.agent import Method, Problem, one_thread, seeded
-from streamsel.acquire.costs import read_costs
-from streamsel.acquire.environment import Environment, Rows
-from streamsel.acquire.frontier import measure, play_all
-from streamsel.acquire.handoff import Request
-from streamsel.acquire.imputation import Indices, completed
 from streamsel.acquire.methods import method_named
-from streamsel.acquire.outcome import Outcome
-from streamsel.acquire.policy import Policy, Provenance, encode_rows, queries_of
-from streamsel.acquire.pool import Pool, view
+from streamsel.acquire.policy import Policy
+from streamsel.acquire.serving.agent import one_thread
+from streamsel.acquire.serving.costs import read_costs
+from streamsel.acquire.serving.environment import Environment, FullRows, encode_rows, queries_of
+from streamsel.acquire.serving.outcome import Outcome
+from streamsel.acquire.serving.pool import Pool, view
+from streamsel.acquire.serving.strategy import Provenance, Strategy
+from streamsel.acquire.training import handoff
+from streamsel.acquire.training.handoff import PoolRequest
+from streamsel.acquire.training.imputation import completed
+from streamsel.acquire.training.measuring import measure
+from streamsel.acquire.training.method import Lesson, Method, seeded
 from streamsel.connectors import open_source
 from streamsel.data.frame import Floats, Frame
 from streamsel.data.progress import Progress, progress_display
@@ -28,13 +30,15 @@ from streamsel.data.schema import Schema
 from streamsel.data.source import Source
 from streamsel.errors import StreamselError, log, unknown, warn
 from streamsel.inference.target import Target, encode_target
+from streamsel.kernels.block import Indices
 
 MISSING = ("result", "unavailable")
 MIN_ROWS = 20
 HELD_SHARE, MAX_HELD = 0.2, 5000
 #: Training rows beyond this many values are left out: a fit would not get round to them.
 MAX_CELLS = 20_000_000
-_COSTED_ROWS = 3000
+#: Mean costs are measured on this many rows, and nulls are filled again until there are this many.
+_COSTED_ROWS, _FILLED_ROWS = 3000, 12_000
 _PATHS_KEPT = 12
 _OTHER_COLUMNS_KEPT = 5000
 
@@ -45,7 +49,7 @@ def fit(
     *,
     pool: Any = None,
     costs: Any = None,
-    method: str | Method = "auto",
+    method: str | Method[Any] = "auto",
     family: str = "auto",
     positive: object = None,
     missing: str = "result",
@@ -68,7 +72,7 @@ def fit(
     known: columns that every case arrives with. They join the pool, free.
     add_cheap: whether cheap priced columns join a pool that came from a model.
     """
-    learner, hardware, request = method_named(method), _device(device), Request.of(pool)
+    learner, hardware, request = method_named(method), _device(device), PoolRequest.of(pool)
     if missing not in MISSING:
         raise unknown("meaning of a missing value", missing, MISSING)
     if not isinstance(seed, int | np.integer) or seed < 0:
@@ -77,7 +81,7 @@ def fit(
     present = dict.fromkeys(source.names)
     target_name = handoff.named(target, present)[0] if isinstance(target, str) else None
     key = key or next((model.key for model in request.models if model.key in present), None)
-    roles = _Roles(
+    roles = _NamedColumns(
         target_name,
         key=None if key is None else handoff.named(key, present)[0],
         drop=handoff.named(drop, present),
@@ -104,24 +108,24 @@ def fit(
     inputs = Pool.fit(frame, schema, price_list, terms)
     for note in notes:
         log.info(note)
+    keys = () if roles.key is None else source.schema([roles.key]).columns
     provenance = Provenance(
         target=name,
         missing=missing,
-        schema=_with_key(schema, source, roles.key),
+        schema=replace(schema, columns=(*schema.columns, *keys)),
         key=roles.key,
         other_columns=tuple(c for c in present if c not in inputs.index)[:_OTHER_COLUMNS_KEPT],
         n_rows=len(order),
         n_held_out=n_held,
         notes=(*encoded.notes, *notes),
     )
-    sample = _Sample(frame, encoded.y[order], n_held)
     environment = Environment(inputs, device=hardware)
     with one_thread(), torch.enable_grad(), progress_display(progress) as draw:
-        return _train(learner, environment, outcome, sample, provenance, rng, draw)
+        return _train(learner, environment, outcome, frame, encoded.y[order], provenance, rng, draw)
 
 
 @dataclass(frozen=True)
-class _Roles:
+class _NamedColumns:
     target: str | None
     key: str | None
     drop: list[str]
@@ -129,51 +133,47 @@ class _Roles:
     categorical: list[str]
 
 
-@dataclass(frozen=True)
-class _Sample:
-    """Shuffled rows, of which the first `n_held` are held out."""
-
-    frame: Frame
-    y: Floats
-    n_held: int
-
-
 def _train(
-    method: Method,
+    method: Method[Any],
     environment: Environment,
     outcome: Outcome,
-    sample: _Sample,
+    frame: Frame,
+    y: Floats,
     provenance: Provenance,
     rng: np.random.Generator,
     progress: Progress | None,
 ) -> Policy:
-    pool, device, n_held = environment.pool, environment.device, sample.n_held
-    real = encode_rows(pool, sample.frame, provenance.missing, environment)
+    """The rows are shuffled, and begin with the held-out ones."""
+    pool, device, n_held = environment.pool, environment.device, provenance.n_held_out
+    real = encode_rows(frame, provenance.missing, environment)
     parts = []
-    for rows in (np.arange(n_held, len(sample.y)), np.arange(n_held)):
-        shown, y = real[torch.from_numpy(rows).to(device)], sample.y[rows]
+    for rows in (np.arange(n_held, len(y)), np.arange(n_held)):
+        shown, labels = real[torch.from_numpy(rows).to(device)], y[rows]
         if shown.charged is not None and not shown.charged.all():
             # Each part borrows only from itself, several times over where rows are few.
-            frame = Frame({name: c.take(rows) for name, c in sample.frame.columns.items()})
-            copies = min(max(12_000 // len(sample.y), 1), 4)
-            filled = [completed(frame, pool, _strata(y, outcome), rng) for _ in range(copies)]
-            shown, y = Rows(environment.tensor(np.concatenate(filled))), np.tile(y, copies)
-        parts.append((shown, outcome.targets(y).to(device)))
+            copies = min(max(_FILLED_ROWS // len(y), 1), 4)
+            filled = [
+                completed(frame.take(rows), pool, _strata(labels, outcome), rng)
+                for _ in range(copies)
+            ]
+            shown, labels = (
+                FullRows(environment.tensor(np.concatenate(filled))),
+                np.tile(labels, copies),
+            )
+        parts.append((shown, outcome.targets(labels).to(device)))
     generator = torch.Generator(device).manual_seed(int(rng.integers(2**62)))
     report = progress or (lambda stage, done, total: None)
-    problem = Problem(
+    lesson = Lesson(
         environment, outcome, *parts[0], *parts[1], len(real) - n_held, generator, report
     )
     with seeded(int(rng.integers(2**62))):
         agent = method.build(pool, outcome).to(device)
-    method.train(agent, problem)
+    method.train(agent, lesson)
 
     with torch.no_grad():
         agent.eval()
-        frontier = measure(agent, problem, real[: max(_COSTED_ROWS, n_held)], sample.y[:n_held])
-        final = play_all(
-            agent, problem, real[:n_held], frontier.within(frontier.default_cost).effort
-        )
+        frontier = measure(agent, lesson, real[: max(_COSTED_ROWS, n_held)], y[:n_held])
+        final = lesson.play(agent, real[:n_held], frontier.within(frontier.default_cost).effort)
     paths = Counter(map(tuple, queries_of(final, pool.columns))).most_common(_PATHS_KEPT)
     provenance = replace(
         provenance,
@@ -185,10 +185,10 @@ def _train(
             f"On the {n_held:,} held-out rows no purchase improved the prediction, so without "
             "a mean_cost this policy asks for nothing. More rows or other columns may help."
         )
-    return Policy(method, agent, pool, outcome, frontier, provenance)
+    return Policy(Strategy(method.name, vars(method), agent, pool, outcome, frontier, provenance))
 
 
-def _open(data: Any, names: Sequence[str] | None, request: Request) -> Source:
+def _open(data: Any, names: Sequence[str] | None, request: PoolRequest) -> Source:
     # A file is parsed as it was for selection; a table in memory has its types already.
     schema = request.schema if isinstance(data, str | os.PathLike) else None
     source = open_source(data, names=names, schema=schema)
@@ -205,7 +205,7 @@ def _open(data: Any, names: Sequence[str] | None, request: Request) -> Source:
 
 
 def _columns(
-    source: Source, request: Request, roles: _Roles, prices: Any, notes: list[str]
+    source: Source, request: PoolRequest, roles: _NamedColumns, prices: Any, notes: list[str]
 ) -> Schema:
     """The pool's columns, and how each is read."""
     present = dict.fromkeys(source.names)
@@ -232,21 +232,14 @@ def _columns(
     return schema
 
 
-def _with_key(schema: Schema, source: Source, key: str | None) -> Schema:
-    if key is None:
-        return schema
-    return replace(schema, columns=(*schema.columns, *source.schema([key]).columns))
-
-
 def _check_values(table: pa.Table, schema: Schema) -> None:
     """Read each column before rows are shuffled, so that an error names the user's own row."""
     for spec in schema.columns:
-        frame = Frame({spec.name: table[spec.name]})
-        view(frame, spec.name, spec.kind)
+        view(Frame(table), spec.name, spec.kind)
 
 
 def _target(
-    values: Any, name: str, family: str, positive: object, request: Request, n_rows: int
+    values: Any, name: str, family: str, positive: object, request: PoolRequest, n_rows: int
 ) -> Target:
     """Where nothing else is said, the target is coded as the pool's model coded it."""
     model = next((model for model in request.models if model.target in (name, None)), None)

@@ -1,12 +1,17 @@
 """The methods of `fit`. A name gives a method's defaults, and an object sets its options."""
 
-from streamsel.acquire.agent import Method
-from streamsel.acquire.dqn import JointDQN, QOnly, Separate
-from streamsel.acquire.dwsc import DWSC
-from streamsel.acquire.fixed import FixedOrder, FixedSubset
-from streamsel.acquire.lookahead import Lookahead
-from streamsel.acquire.mlp import MLP
-from streamsel.acquire.ram import RAM, ModifiedRAM
+from typing import Any
+
+from streamsel.acquire.baselines.dqn import JointDQN, QOnly, Separate
+from streamsel.acquire.baselines.dwsc import DWSC
+from streamsel.acquire.baselines.fixed import FixedOrder, FixedSubset
+from streamsel.acquire.baselines.mlp import MLP
+from streamsel.acquire.baselines.ram import RAM, ModifiedRAM
+from streamsel.acquire.serving.agent import Agent
+from streamsel.acquire.serving.outcome import Outcome
+from streamsel.acquire.serving.pool import Pool
+from streamsel.acquire.training.lookahead import Lookahead
+from streamsel.acquire.training.method import Method, seeded
 from streamsel.data.storage import Json
 from streamsel.errors import unknown
 
@@ -23,24 +28,10 @@ __all__ = [
     "Separate",
 ]
 
-METHODS: dict[str, type[Method]] = {
-    kind.name: kind
-    for kind in (
-        Lookahead,
-        JointDQN,
-        Separate,
-        QOnly,
-        DWSC,
-        RAM,
-        ModifiedRAM,
-        MLP,
-        FixedSubset,
-        FixedOrder,
-    )
-}
+METHODS: dict[str, type[Method[Any]]] = {globals()[kind].name: globals()[kind] for kind in __all__}
 
 
-def method_named(method: str | Method) -> Method:
+def method_named(method: str | Method[Any]) -> Method[Any]:
     if isinstance(method, Method):
         return method
     if method == "auto":
@@ -50,5 +41,6 @@ def method_named(method: str | Method) -> Method:
     return METHODS[method]()
 
 
-def restore_method(name: str, options: Json) -> Method:
-    return METHODS[name](**options)
+def restore_agent(name: str, options: Json, pool: Pool, outcome: Outcome) -> Agent:
+    with seeded(0):
+        return METHODS[name](**options).build(pool, outcome)

@@ -96,9 +96,9 @@ def fit(
     models = [load(name) for name in files]
 
     from streamsel import acquire
-    from streamsel.acquire.handoff import Request
+    from streamsel.acquire.training.handoff import PoolRequest
 
-    source = flags.open(data, schema=Request.of(models).schema)
+    source = flags.open(data, schema=PoolRequest.of(models).schema)
     names = source.names
     columns = listed((item for item in pool or () if item not in files), names)
     with progress() as draw:
@@ -189,7 +189,7 @@ def ask(
         number=secrets.randbelow(1 << 20),  # Where a budget needs a lottery, each run draws anew.
     )
     tell("Type each value, or skip (also an empty line), null (the test came back empty) or stop.")
-    tell(f"  {_belief(policy, case)}")
+    tell(f"  {_belief(case)}")
     while (column := case.next()) is not None and _converse(policy, case, column):
         pass
     if as_json:
@@ -203,7 +203,7 @@ def ask(
             }
         )
     else:
-        print(f"prediction: {_belief(policy, case)}")
+        print(f"prediction: {_belief(case)}")
         print(f"cost: {case.cost:g} ({shown(', '.join(case.queries)) or 'nothing was bought'})")
 
 
@@ -255,9 +255,7 @@ def _print_policy(policy: "Policy", *, as_json: bool) -> None:
 
 def _converse(policy: "Policy", case: "Case", column: str) -> bool:
     """Ask once for `column`. False means that the person has stopped."""
-    from streamsel.acquire.case import usual_values
-
-    labels, usual = policy.levels(column), usual_values(policy, column)
+    labels, usual = policy.levels(column), policy._strategy.pool.usual_values(column)
     hint = f" [{usual}]" if usual else ""
     sys.stderr.write(shown(f"{column}{hint} (costs {case.price(column):g}): "))
     sys.stderr.flush()
@@ -277,14 +275,12 @@ def _converse(policy: "Policy", case: "Case", column: str) -> bool:
     except StreamselError as error:
         tell(f"  {error}")
         return True
-    tell(f"  {_belief(policy, case)}, spent {case.cost:g}")
+    tell(f"  {_belief(case)}, spent {case.cost:g}")
     return True
 
 
-def _belief(policy: "Policy", case: "Case") -> str:
-    from streamsel.acquire.case import describe
-
-    return shown(describe(policy, case.prediction))
+def _belief(case: "Case") -> str:
+    return shown(case._describe(case.prediction))
 
 
 def _known(policy: "Policy", item: str) -> tuple[str, Any]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from streamsel.data.storage import PathLike
+from streamsel.data.storage import Json, PathLike
 from streamsel.report.charts import Axis, Series, bars, chart
 from streamsel.report.feasible import save
 from streamsel.report.page import number, write_page
@@ -18,28 +18,10 @@ _MOST_BARS = 30
 
 
 @dataclass(frozen=True)
-class Budget:
-    """One point of the frontier."""
-
-    mean_cost: float
-    mean_columns: float
-    score: float
-    loss: float
-
-
-@dataclass(frozen=True)
-class Offer:
-    """A column of the pool. `share` of the held-out cases asked for it at the default budget."""
-
-    name: str
-    cost: float
-    group: str | None
-    group_cost: float | None
-    share: float
-
-
-@dataclass(frozen=True)
 class PolicyRecord:
+    """A budget is a row of `Policy.frontier`. An offer is a column's `name`, its price, and the
+    `share` of held-out cases that asked for it at the default budget."""
+
     target: str
     predicts: str
     method: str
@@ -48,26 +30,28 @@ class PolicyRecord:
     n_rows: int
     n_held_out: int
     full_cost: float
-    default: Budget
-    frontier: Sequence[Budget]
-    offers: Sequence[Offer]
+    default: Json
+    frontier: Sequence[Json]
+    offers: Sequence[Json]
     terms: Sequence[str]
     paths: Sequence[tuple[Sequence[str], float]]
     notes: Sequence[str]
 
 
 def write_report(policy: PolicyRecord, path: PathLike) -> None:
-    def series(points: Sequence[Budget], label: str, *, joined: bool) -> Series:
-        notes = [f"{number(p.score, 3)} at {number(p.mean_cost, 3)}" for p in points]
-        costs, scores = [p.mean_cost for p in points], [p.score for p in points]
+    def series(points: Sequence[Json], label: str, *, joined: bool) -> Series:
+        costs, scores = [p["mean_cost"] for p in points], [p["score"] for p in points]
+        notes = [f"{number(p['score'], 3)} at {number(p['mean_cost'], 3)}" for p in points]
         return Series(costs, scores, label, "joined" if joined else "points", notes=notes)
 
     lines = [
         series(policy.frontier, "held-out rows", joined=True),
         series([policy.default], "default budget", joined=False),
     ]
-    offers = sorted(policy.offers, key=lambda offer: -offer.share)
-    asked = [(offer.name, 100 * offer.share) for offer in offers[:_MOST_BARS] if offer.share]
+    offers = sorted(policy.offers, key=lambda offer: -offer["share"])
+    asked = [
+        (offer["name"], 100 * offer["share"]) for offer in offers[:_MOST_BARS] if offer["share"]
+    ]
     write_page(
         path,
         "policy.html",
@@ -83,10 +67,10 @@ def plot_frontier(policy: PolicyRecord, path: PathLike) -> None:
 
     figure = Figure(figsize=(6.4, 4), layout="constrained")
     axes = figure.subplots()
-    costs, scores = zip(*((p.mean_cost, p.score) for p in policy.frontier), strict=True)
+    costs, scores = zip(*((p["mean_cost"], p["score"]) for p in policy.frontier), strict=True)
     axes.plot(costs, scores, "o-", color=_BLUE, markersize=4, label="held-out rows")
     default = policy.default
-    axes.plot(default.mean_cost, default.score, "o", color=_ORANGE, label="default budget")
+    axes.plot(default["mean_cost"], default["score"], "o", color=_ORANGE, label="default budget")
     axes.set_xlabel(f"mean cost (everything: {number(policy.full_cost)})")
     axes.set_ylabel(policy.metric)
     axes.set_title(f"What each budget buys: {policy.target}", parse_math=False)

@@ -102,9 +102,9 @@ def test_the_set_encoder_ignores_order_and_attends_to_what_is_known(tmp_path):
 def test_q_and_the_classifier_share_the_layers_asked_for(encoder, layers):
     policy = fitted("mlp")
     method = methods.JointDQN(encoder=encoder, shared_layers=layers)
-    agent = method.build(policy._pool, policy._outcome)
+    agent = method.build(policy._strategy.pool, policy._strategy.outcome)
     assert [layer.out_features for layer in agent.shared[::2]] == [50, 30, 50][:layers]
-    values, logits = agent.double()(policy._environment.start(2))
+    values, logits = agent.double()(policy._strategy.environment.start(2))
     assert (values.shape, logits.shape) == ((2, 5), (2, 3))
 
 

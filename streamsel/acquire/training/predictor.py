@@ -14,11 +14,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from streamsel.acquire.agent import Problem, descend
-from streamsel.acquire.environment import State
-from streamsel.acquire.outcome import Outcome
-from streamsel.acquire.pool import Pool
-from streamsel.acquire.scales import Curve
+from streamsel.acquire.serving.agent import Agent
+from streamsel.acquire.serving.environment import CaseState
+from streamsel.acquire.serving.outcome import Outcome
+from streamsel.acquire.serving.pool import Pool
+from streamsel.acquire.serving.scales import NumberScale
+from streamsel.acquire.training.method import Lesson, descend
 from streamsel.data.frame import Floats
 
 #: Draws the columns to show for each of some rows; the flag says that they are held out.
@@ -45,8 +46,8 @@ class Embedding(nn.Module):
 
     def __init__(self, pool: Pool, n_additive: int, width: int) -> None:
         super().__init__()
-        curves = [i for i, scale in enumerate(pool.scales) if isinstance(scale, Curve)]
-        others = [i for i, scale in enumerate(pool.scales) if not isinstance(scale, Curve)]
+        curves = [i for i, scale in enumerate(pool.scales) if isinstance(scale, NumberScale)]
+        others = [i for i, scale in enumerate(pool.scales) if not isinstance(scale, NumberScale)]
         offsets, n_slots = [0] * len(pool.scales), 0
         for i in curves + others:
             offsets[i], n_slots = n_slots, n_slots + pool.scales[i].n_slots
@@ -122,7 +123,7 @@ class Predictor(nn.Module):
         self.register_buffer("sharpness", torch.ones(()))
         self.strength = _WEAKEST
 
-    def forward(self, state: State) -> Tensor:
+    def forward(self, state: CaseState) -> Tensor:
         return self.read(self.embedding(state.positions, state.known))[0]
 
     def read(self, sums: Tensor) -> tuple[Tensor, Tensor]:
@@ -141,53 +142,64 @@ class Predictor(nn.Module):
         return super().train(mode)
 
 
-def pretrain(predictor: Predictor, problem: Problem, steps: int | None) -> None:
+class PredictorAgent(Agent):
+    """An agent that predicts with a `Predictor`."""
+
+    def __init__(self, pool: Pool, outcome: Outcome, width: int) -> None:
+        super().__init__()
+        self.predictor = Predictor(pool, outcome, width)
+
+    def outputs(self, state: CaseState) -> Tensor:
+        return self.predictor.forward(state)
+
+
+def pretrain(predictor: Predictor, lesson: Lesson, steps: int | None) -> None:
     """Learn from random subsets, under a prior that tightens as training goes on.
 
     It starts weak, since a product such as x₁·x₂ cannot be found once its inputs are switched off.
     """
-    predictor.prior.copy_(problem.outcome.prior(problem.targets))
-    strengths = np.geomspace(_WEAKEST, _STRONGEST, steps or _usual_steps(problem))
-    _train(predictor, problem, _random_masks(problem), strengths, 6e-3, "Learning to predict")
+    predictor.prior.copy_(lesson.outcome.prior(lesson.targets))
+    strengths = np.geomspace(_WEAKEST, _STRONGEST, steps or _usual_steps(lesson))
+    _train(predictor, lesson, _random_masks(lesson), strengths, 6e-3, "Learning to predict")
 
 
-def refine(predictor: Predictor, problem: Problem, own: Masks, steps: int | None) -> None:
+def refine(predictor: Predictor, lesson: Lesson, own: Masks, steps: int | None) -> None:
     """Go on with mostly the subsets that a policy really meets."""
-    random = _random_masks(problem)
+    random = _random_masks(lesson)
 
     def mixed(rows: Tensor, held: bool) -> Tensor:
-        at_random = problem.uniform(len(rows), 1) < 0.3
+        at_random = lesson.uniform(len(rows), 1) < 0.3
         return torch.where(at_random, random(rows, held), own(rows, held))
 
-    strengths = np.full(math.ceil((steps or _usual_steps(problem)) / 2), predictor.strength)
-    _train(predictor, problem, mixed, strengths, 3e-3, "Refining the predictions")
+    strengths = np.full(math.ceil((steps or _usual_steps(lesson)) / 2), predictor.strength)
+    _train(predictor, lesson, mixed, strengths, 3e-3, "Refining the predictions")
 
 
-def _usual_steps(problem: Problem) -> int:
-    return min(max(round(22 * math.sqrt(problem.n_distinct)), 400), 4000)
+def _usual_steps(lesson: Lesson) -> int:
+    return min(max(round(22 * math.sqrt(lesson.n_distinct)), 400), 4000)
 
 
-def _random_masks(problem: Problem) -> Masks:
+def _random_masks(lesson: Lesson) -> Masks:
     """The number of columns shown is log-uniform, so that small subsets are well covered."""
-    environment = problem.environment
+    environment = lesson.environment
     n_columns, free = environment.n_columns, environment.cost == 0
 
     def draw(rows: Tensor, held: bool) -> Tensor:
-        rate = ((n_columns + 1) ** problem.uniform(len(rows), 1) - 0.5) / n_columns
-        return problem.uniform(len(rows), n_columns) < torch.where(free, rate.clamp(min=0.8), rate)
+        rate = ((n_columns + 1) ** lesson.uniform(len(rows), 1) - 0.5) / n_columns
+        return lesson.uniform(len(rows), n_columns) < torch.where(free, rate.clamp(min=0.8), rate)
 
     return draw
 
 
 def _train(
-    predictor: Predictor, problem: Problem, masks: Masks, strengths: Floats, rate: float, stage: str
+    predictor: Predictor, lesson: Lesson, masks: Masks, strengths: Floats, rate: float, stage: str
 ) -> None:
     """One update for each strength. Keep the running average at its held-out best, calibrated."""
-    environment, outcome = problem.environment, problem.outcome
-    repeats = min(max(6000 // len(problem.held), 1), 32)
-    rows = torch.arange(len(problem.held), device=environment.device).repeat(repeats)
-    held = environment.given(problem.held.positions[rows], masks(rows, True))
-    held_targets = problem.held_targets[rows]
+    environment, outcome = lesson.environment, lesson.outcome
+    repeats = min(max(6000 // len(lesson.held), 1), 32)
+    rows = torch.arange(len(lesson.held), device=environment.device).repeat(repeats)
+    held = environment.given(lesson.held.positions[rows], masks(rows, True))
+    held_targets = lesson.held_targets[rows]
 
     predictor.sharpness.fill_(1)
     learner, average = (copy.deepcopy(predictor).train() for _ in range(2))
@@ -200,15 +212,15 @@ def _train(
 
     best = held_loss()
     for step, strength in enumerate(strengths.tolist(), 1):
-        rows = problem.integers(len(problem.train), _BATCH)
-        state = environment.given(problem.train.positions[rows], masks(rows, False))
-        loss = outcome.loss(learner(state), problem.targets[rows]).mean()
-        descend(optimiser, loss + strength / problem.n_distinct * learner.embedding.penalty())
+        rows = lesson.integers(len(lesson.train), _BATCH)
+        state = environment.given(lesson.train.positions[rows], masks(rows, False))
+        loss = outcome.loss(learner(state), lesson.targets[rows]).mean()
+        descend(optimiser, loss + strength / lesson.n_distinct * learner.embedding.penalty())
         with torch.no_grad():
             for slow, fast in pairs:
                 slow.lerp_(fast, min(1, 8 / step))
         if step % _CHECK_EVERY == 0 or step == len(strengths):
-            problem.progress(stage, step, len(strengths))
+            lesson.progress(stage, step, len(strengths))
             if (found := held_loss()) < best:
                 best, predictor.strength = found, strength
                 predictor.load_state_dict(average.state_dict())

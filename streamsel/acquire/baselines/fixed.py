@@ -12,13 +12,13 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from streamsel.acquire.agent import Agent, Method, Problem
-from streamsel.acquire.costs import total_price
-from streamsel.acquire.environment import State
-from streamsel.acquire.frontier import NEGLIGIBLE_SHARE
-from streamsel.acquire.outcome import Outcome
-from streamsel.acquire.pool import Pool
-from streamsel.acquire.predictor import Predictor, pretrain, refine
+from streamsel.acquire.serving.costs import total_price
+from streamsel.acquire.serving.environment import CaseState
+from streamsel.acquire.serving.outcome import Outcome
+from streamsel.acquire.serving.pool import Pool
+from streamsel.acquire.training.measuring import NEGLIGIBLE_SHARE
+from streamsel.acquire.training.method import Lesson, Method
+from streamsel.acquire.training.predictor import Predictor, PredictorAgent, pretrain, refine
 
 Subset = frozenset[int]
 
@@ -27,26 +27,21 @@ _LONGEST_ORDER = 64
 _SEARCH_CELLS = 100_000
 
 
-class Subsets(Agent):
+class Subsets(PredictorAgent):
     """Each effort has its subset, of which the cheapest open column is asked for next."""
 
     efforts = tuple(k / (_MOST_SUBSETS - 1) for k in range(_MOST_SUBSETS))
     members: Tensor
 
     def __init__(self, pool: Pool, outcome: Outcome, width: int) -> None:
-        super().__init__()
-        self.predictor = Predictor(pool, outcome, width)
+        super().__init__(pool, outcome, width)
         self.register_buffer("members", torch.zeros(_MOST_SUBSETS, len(pool.columns)))
 
-    def advantages(self, state: State, prices: Tensor, effort: Tensor) -> Tensor:
+    def advantages(self, state: CaseState, prices: Tensor, effort: Tensor) -> Tensor:
         return self.members[(effort * (_MOST_SUBSETS - 1)).round().long()] / (1 + prices)
 
-    def outputs(self, state: State) -> Tensor:
-        outputs: Tensor = self.predictor(state)
-        return outputs
 
-
-class Order(Agent):
+class Order(PredictorAgent):
     """Asks in order of `priority` until the entropy falls below a threshold set by the effort."""
 
     efforts = tuple(k / 12 for k in range(13))
@@ -54,28 +49,23 @@ class Order(Agent):
     priority: Tensor
 
     def __init__(self, pool: Pool, outcome: Outcome, width: int) -> None:
-        super().__init__()
-        self.predictor = Predictor(pool, outcome, width)
+        super().__init__(pool, outcome, width)
         self.register_buffer("priority", torch.zeros(len(pool.columns)))
 
-    def advantages(self, state: State, prices: Tensor, effort: Tensor) -> Tensor:
+    def advantages(self, state: CaseState, prices: Tensor, effort: Tensor) -> Tensor:
         log_shares = self.outputs(state).log_softmax(1)
         entropy = -(log_shares.exp() * log_shares).sum(1)
         unsure = entropy > math.log(log_shares.shape[1]) * 10 ** (-4 * effort**2)
         return self.priority * unsure[:, None]
 
-    def outputs(self, state: State) -> Tensor:
-        outputs: Tensor = self.predictor(state)
-        return outputs
 
-
-class _Search:
+class _SubsetTrials:
     """The training loss and the price of subsets, tried one change at a time."""
 
-    def __init__(self, predictor: Predictor, problem: Problem) -> None:
-        self.predictor, self.problem, self.environment = predictor, problem, problem.environment
-        rows = problem.shuffled(len(problem.train))[: _SEARCH_CELLS // self.environment.n_inputs]
-        positions, self.targets = problem.train.positions[rows], problem.targets[rows]
+    def __init__(self, predictor: Predictor, lesson: Lesson) -> None:
+        self.predictor, self.lesson, self.environment = predictor, lesson, lesson.environment
+        rows = lesson.shuffled(len(lesson.train))[: _SEARCH_CELLS // self.environment.n_inputs]
+        positions, self.targets = lesson.train.positions[rows], lesson.targets[rows]
         inputs = torch.arange(positions.shape[1], device=rows.device).expand_as(positions)
         self.embeddings = predictor.embedding.each(positions, inputs).transpose(0, 1).contiguous()
         self.free = frozenset((self.environment.cost == 0).nonzero()[:, 0].tolist())
@@ -124,6 +114,7 @@ class _Search:
             [[j in subset for j in columns] for subset in subsets]
         ).bool()
 
+    @torch.no_grad()
     def _try(self, subsets: list[Subset]) -> None:
         if not subsets:
             return
@@ -131,20 +122,20 @@ class _Search:
         blank = self.environment.start(len(subsets)).positions
         known = self.environment.given(blank, shown).known.to(blank.dtype)
         outputs = self.predictor.read(torch.tensordot(known, self.embeddings, 1))[0]
-        losses = self.problem.outcome.loss(outputs, self.targets.expand(len(subsets), -1)).mean(1)
+        losses = self.lesson.outcome.loss(outputs, self.targets.expand(len(subsets), -1)).mean(1)
         for subset, loss in zip(subsets, losses.tolist(), strict=True):
             self.losses[subset] = loss
             self.prices[subset] = total_price(self.environment.pool.prices[j] for j in subset)
 
 
-def _refine_on(predictor: Predictor, problem: Problem, masks: Tensor, steps: int | None) -> None:
+def _refine_on(predictor: Predictor, lesson: Lesson, masks: Tensor, steps: int | None) -> None:
     refine(
-        predictor, problem, lambda rows, held: masks[problem.integers(len(masks), len(rows))], steps
+        predictor, lesson, lambda rows, held: masks[lesson.integers(len(masks), len(rows))], steps
     )
 
 
 @dataclass(frozen=True, kw_only=True)
-class FixedSubset(Method):
+class FixedSubset(Method[Subsets]):
     """The best subset for each budget: a forward search, then `expansions` of a local one.
 
     The local search adds or removes one column of each subset on, or next behind, the front of
@@ -159,30 +150,28 @@ class FixedSubset(Method):
     def build(self, pool: Pool, outcome: Outcome) -> Subsets:
         return Subsets(pool, outcome, self.width)
 
-    def train(self, agent: Agent, problem: Problem) -> None:
-        assert isinstance(agent, Subsets)
-        pretrain(agent.predictor, problem, self.steps)
-        with torch.no_grad():
-            search = _Search(agent.predictor, problem)
-            search.forward_path()
-            for done in range(1, self.expansions + 1):
-                front = search.front()
-                waiting = [
-                    s for s in front + search.front(frozenset(front)) if s not in search.expanded
-                ]
-                if waiting:
-                    search.expand(min(waiting, key=search.prices.__getitem__))
-                problem.progress("Searching subsets", done, self.expansions)
+    def train(self, agent: Subsets, lesson: Lesson) -> None:
+        pretrain(agent.predictor, lesson, self.steps)
+        search = _SubsetTrials(agent.predictor, lesson)
+        search.forward_path()
+        for done in range(1, self.expansions + 1):
+            front = search.front()
+            waiting = [
+                s for s in front + search.front(frozenset(front)) if s not in search.expanded
+            ]
+            if waiting:
+                search.expand(min(waiting, key=search.prices.__getitem__))
+            lesson.progress("Searching subsets", done, self.expansions)
         front = search.front()
         while len(front) > _MOST_SUBSETS:
             gains = [search.losses[a] - search.losses[b] for a, b in pairwise(front[:-1])]
             del front[1 + gains.index(min(gains))]
         agent.members.copy_(search.masks(front + front[-1:] * (_MOST_SUBSETS - len(front))))
-        _refine_on(agent.predictor, problem, search.masks(front), self.steps)
+        _refine_on(agent.predictor, lesson, search.masks(front), self.steps)
 
 
 @dataclass(frozen=True, kw_only=True)
-class FixedOrder(Method):
+class FixedOrder(Method[Order]):
     """The order of a forward search, and a stop as soon as the prediction is sure enough."""
 
     name: ClassVar[str] = "fixed-order"
@@ -193,11 +182,9 @@ class FixedOrder(Method):
     def build(self, pool: Pool, outcome: Outcome) -> Order:
         return Order(pool, outcome, self.width)
 
-    def train(self, agent: Agent, problem: Problem) -> None:
-        assert isinstance(agent, Order)
-        pretrain(agent.predictor, problem, self.steps)
-        with torch.no_grad():
-            search = _Search(agent.predictor, problem)
-            masks = search.masks(search.forward_path())
+    def train(self, agent: Order, lesson: Lesson) -> None:
+        pretrain(agent.predictor, lesson, self.steps)
+        search = _SubsetTrials(agent.predictor, lesson)
+        masks = search.masks(search.forward_path())
         agent.priority.copy_(masks.sum(0))
-        _refine_on(agent.predictor, problem, masks, self.steps)
+        _refine_on(agent.predictor, lesson, masks, self.steps)

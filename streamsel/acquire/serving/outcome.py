@@ -9,6 +9,7 @@ from torch import Tensor
 
 from streamsel.data.frame import Floats
 from streamsel.errors import StreamselError
+from streamsel.model.scores import auc
 
 _SCORES = {"binomial": "AUC", "multinomial": "accuracy", "gaussian": "R²", "poisson": "R²"}
 _LARGEST_LOG_MEAN = 15.0
@@ -87,11 +88,18 @@ class Outcome:
         if self.family == "multinomial":
             return float(np.mean(prediction.argmax(1) == y))
         if self.family == "binomial":
-            negatives, positives = np.sort(prediction[y == 0]), prediction[y == 1]
-            below = sum(negatives.searchsorted(positives, side).sum() for side in ("left", "right"))
-            pairs = len(negatives) * len(positives)
-            return float(below / (2 * pairs)) if pairs else 0.5
+            return auc(y, prediction) if y.var() else 0.5
         return float(1 - np.mean((y - prediction) ** 2) / (y.var() or self.scale**2))
+
+    def describe(self, target: str, prediction: float | Floats) -> str:
+        """One case's prediction in words."""
+        if self.family == "binomial":
+            return f"P({target} = {self.classes[1]}) = {prediction:.3f}"
+        if isinstance(prediction, np.ndarray):
+            likeliest = np.argsort(-prediction, kind="stable")[:3]
+            chances = (f"{self.classes[k]} ({prediction[k]:.3f})" for k in likeliest)
+            return f"{target} = {', '.join(chances)}"
+        return f"{target} = {prediction:.6g}"
 
     @staticmethod
     def _log_shares(logits: Tensor) -> Tensor:

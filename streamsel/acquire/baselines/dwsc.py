@@ -6,16 +6,17 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
-from streamsel.acquire.agent import Agent, Method, Problem
-from streamsel.acquire.dqn import ClassActionAgent
-from streamsel.acquire.environment import Rows, State
-from streamsel.acquire.objective import Objective
-from streamsel.acquire.outcome import Outcome
-from streamsel.acquire.pool import Pool
+from streamsel.acquire.baselines.dqn import ClassActionAgent
+from streamsel.acquire.baselines.objective import Objective
+from streamsel.acquire.serving.agent import Agent
+from streamsel.acquire.serving.environment import CaseState
+from streamsel.acquire.serving.outcome import Outcome
+from streamsel.acquire.serving.pool import Pool
+from streamsel.acquire.training.method import Lesson, Method
 
 
 @dataclass(frozen=True, kw_only=True)
-class DWSC(Method):
+class DWSC(Method[ClassActionAgent]):
     """A linear score for each column and each class, learnt by policy iteration with rollouts.
 
     Each of the `iterations` draws states, tries every action in each, follows the current policy
@@ -35,14 +36,12 @@ class DWSC(Method):
         return ClassActionAgent(pool, outcome, hidden=())
 
     @torch.no_grad()
-    def train(self, agent: Agent, problem: Problem) -> None:
-        assert isinstance(agent, ClassActionAgent)
-        objective = Objective(problem, self.cost_weight, balanced=self.balanced)
-        agent.shift.copy_(objective.shift)
+    def train(self, agent: ClassActionAgent, lesson: Lesson) -> None:
+        objective = Objective(agent, lesson, self.cost_weight, balanced=self.balanced)
         scores = agent.q[0]
         assert isinstance(scores, nn.Linear)
         for iteration in range(1, self.iterations + 1):
-            rows, state = self._states(agent, problem)
+            rows, state = self._states(agent, lesson)
             design = nn.functional.pad(agent.encoder(state), (0, 1), value=1)
             ridge = 10 * torch.eye(design.shape[1], device=design.device)
             returns = _returns(agent, objective, rows, state)
@@ -50,38 +49,35 @@ class DWSC(Method):
             step = self.step if iteration > 1 else 1.0
             scores.weight.lerp_(fitted[:, :-1], step)
             scores.bias.lerp_(fitted[:, -1], step)
-            objective.check(agent, iteration, self.iterations, by_errors=True)
+            objective.check(iteration, self.iterations, by_errors=True)
 
-    def _states(self, agent: Agent, problem: Problem) -> tuple[Tensor, State]:
+    def _states(self, agent: Agent, lesson: Lesson) -> tuple[Tensor, CaseState]:
         """Half are random sets of columns, and half lie on the policy's own paths."""
-        environment = problem.environment
+        environment = lesson.environment
         n = max(self.rollouts // environment.n_columns, 50)
-        rows = problem.integers(len(problem.train), n)
-        turn = _follow(agent, problem, problem.train[rows], environment.start(n)).turn
-        on_path = (turn > 0) & (turn <= 2 * problem.uniform(n, 1) * turn.amax(1, keepdim=True))
-        at_random = problem.uniform(*turn.shape) < problem.uniform(n, 1) ** 2
-        shown = torch.where(problem.uniform(n, 1) < 0.5, on_path, at_random)
-        state = environment.given(problem.train.positions[rows], shown)
+        rows = lesson.integers(len(lesson.train), n)
+        turn = lesson.play(agent, lesson.train[rows]).turn
+        on_path = (turn > 0) & (turn <= 2 * lesson.uniform(n, 1) * turn.amax(1, keepdim=True))
+        at_random = lesson.uniform(*turn.shape) < lesson.uniform(n, 1) ** 2
+        shown = torch.where(lesson.uniform(n, 1) < 0.5, on_path, at_random)
+        state = environment.given(lesson.train.positions[rows], shown)
         state.paid.copy_(shown)
         return rows, state
 
 
-def _returns(agent: ClassActionAgent, objective: Objective, rows: Tensor, state: State) -> Tensor:
+def _returns(
+    agent: ClassActionAgent, objective: Objective, rows: Tensor, state: CaseState
+) -> Tensor:
     """States × actions. Asking again for a known column wastes its price."""
-    problem = objective.problem
-    oracle, labels = problem.train[rows], problem.targets[rows]
+    lesson = objective.lesson
+    oracle, labels = lesson.train[rows], lesson.targets[rows]
     every, returns = torch.arange(len(rows), device=rows.device), []
     for column in range(agent.n_columns):
         actions = torch.full_like(rows, column)
-        after = problem.environment.step(state, actions, *oracle.reveal(every, actions))
-        final = _follow(agent, problem, oracle, after)
+        after = lesson.environment.step(state, actions, *oracle.reveal(every, actions))
+        final = lesson.play(agent, oracle, start=after)
         errors = objective.errors(agent.forward(final)[1].argmax(1), labels)
         returns.append(-errors - objective.per_money * final.spent)
-    for named in range(problem.outcome.width):
+    for named in range(lesson.outcome.width):
         returns.append(-objective.errors(torch.full_like(labels, named), labels))
     return torch.stack(returns, 1)
-
-
-def _follow(agent: Agent, problem: Problem, rows: Rows, start: State) -> State:
-    effort = problem.environment.tensor(1.0).expand(len(rows))
-    return problem.environment.play(agent.chooser(effort), rows, start)

@@ -1,29 +1,27 @@
 """The recurrent attention model (Mnih et al., 2014), with a column as its glimpse."""
 
 import math
-from abc import abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 
-from streamsel.acquire.agent import Agent, Method, Problem, descend, perceptron
-from streamsel.acquire.encoders import NaiveEncoder
-from streamsel.acquire.environment import State
-from streamsel.acquire.objective import Objective
-from streamsel.acquire.outcome import Outcome
-from streamsel.acquire.pool import Pool
+from streamsel.acquire.baselines.encoders import NaiveEncoder
+from streamsel.acquire.baselines.objective import Objective, ShiftedAgent
+from streamsel.acquire.serving.environment import CaseState
+from streamsel.acquire.serving.outcome import Outcome
+from streamsel.acquire.serving.pool import Pool
+from streamsel.acquire.training.method import Lesson, Method, descend, perceptron
 
 
-class Recurrent(Agent):
+class Recurrent(ShiftedAgent):
     """Takes `glimpses` columns, or with None may stop. The last action of `locate` is to stop."""
 
-    shift: Tensor
     needs: Tensor
 
     def __init__(self, pool: Pool, outcome: Outcome, width: int, glimpses: int | None) -> None:
-        super().__init__()
+        super().__init__(outcome)
         self.glimpses, self.width, self.encoder = glimpses, width, NaiveEncoder(pool)
         self.glimpse = perceptron(self.encoder.width, width, width)
         self.core = nn.Linear(width, width)
@@ -31,7 +29,6 @@ class Recurrent(Agent):
             self.core.weight.copy_(0.9 * torch.eye(width))
         self.locate = nn.Linear(width, len(pool.columns) + 1)
         self.classify, self.baseline = nn.Linear(width, outcome.width), nn.Linear(width, 1)
-        self.register_buffer("shift", torch.zeros(outcome.width))
         self.register_buffer("needs", torch.tensor(pool.needs), persistent=False)
 
     def advance(self, hidden: Tensor, positions: Tensor, new: Tensor) -> Tensor:
@@ -39,7 +36,7 @@ class Recurrent(Agent):
         moved = (self.core(hidden) + self.glimpse(self.encoder.of(positions, new))).relu()
         return torch.where(new.any(1, keepdim=True), moved, hidden)
 
-    def advantages(self, state: State, prices: Tensor, effort: Tensor) -> Tensor:
+    def advantages(self, state: CaseState, prices: Tensor, effort: Tensor) -> Tensor:
         logits = self.locate(self._recall(state))
         columns = logits[:, :-1].masked_fill(prices.isinf(), -1e9)
         if self.glimpses is None:
@@ -49,11 +46,11 @@ class Recurrent(Agent):
         advantages: Tensor = columns - columns.amax(1, keepdim=True) + go_on[:, None]
         return advantages
 
-    def outputs(self, state: State) -> Tensor:
+    def outputs(self, state: CaseState) -> Tensor:
         outputs: Tensor = self.classify(self._recall(state)) + self.shift
         return outputs
 
-    def _recall(self, state: State) -> Tensor:
+    def _recall(self, state: CaseState) -> Tensor:
         turns = torch.cat([state.turn, (state.turn[:, None] * self.needs).amax(2)], 1)
         hidden = state.positions.new_zeros(len(state), self.width)
         for turn in turns[state.known].unique().tolist():
@@ -62,7 +59,7 @@ class Recurrent(Agent):
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Reinforce(Method):
+class _Reinforce(Method[Recurrent]):
     """REINFORCE with a learnt baseline for the glimpses, and the loss itself for the classifier.
 
     Each of the `updates` plays `batch` episodes. `entropy` rewards trying other columns, and
@@ -76,24 +73,21 @@ class _Reinforce(Method):
     entropy: float = 0.02
     learning_rate: float = 1e-3
 
-    @abstractmethod
-    def _objective(self, problem: Problem) -> Objective: ...
-
-    def train(self, agent: Agent, problem: Problem) -> None:
-        assert isinstance(agent, Recurrent)
-        objective = self._objective(problem)
-        agent.shift.copy_(objective.shift)
+    def train(self, agent: Recurrent, lesson: Lesson) -> None:
+        objective = Objective(
+            agent, lesson, getattr(self, "cost_weight", 0.0), balanced=self.balanced
+        )
         optimiser = torch.optim.Adam(agent.parameters(), self.learning_rate, fused=True)
         for update in range(1, self.updates + 1):
             entropy = self.entropy * (1 - update / self.updates)
             descend(optimiser, self._loss(agent, objective, entropy))
-            objective.check(agent, update, self.updates)
+            objective.check(update, self.updates)
 
     def _loss(self, agent: Recurrent, objective: Objective, entropy: float) -> Tensor:
-        problem = objective.problem
-        rows = problem.integers(len(problem.train), self.batch)
-        labels = problem.targets[rows]
-        hidden, log_chances, actions, alive, spent = _unroll(agent, problem, rows)
+        lesson = objective.lesson
+        rows = lesson.integers(len(lesson.train), self.batch)
+        labels = lesson.targets[rows]
+        hidden, log_chances, actions, alive, spent = _unroll(agent, lesson, rows)
         outputs = agent.classify(hidden)
         losses = objective.loss(outputs, labels.expand(len(hidden), -1))
         if agent.glimpses is None:
@@ -102,7 +96,7 @@ class _Reinforce(Method):
             returns = -losses[-1] - objective.per_money * (spent[-1] - spent)
         else:
             fit, returns = losses[-1], -losses[-1]
-            if problem.outcome.classes:
+            if lesson.outcome.classes:
                 returns = -objective.errors(outputs[-1].argmax(1), labels)
         surprise = returns.detach() - agent.baseline(hidden.detach())[..., 0]
         chosen = log_chances.gather(2, actions[..., None])[..., 0]
@@ -112,9 +106,9 @@ class _Reinforce(Method):
         return total
 
 
-def _unroll(agent: Recurrent, problem: Problem, rows: Tensor) -> list[Tensor]:
+def _unroll(agent: Recurrent, lesson: Lesson, rows: Tensor) -> list[Tensor]:
     """Steps × episodes of: the core, the policy, its action, still playing, and money spent."""
-    environment, positions = problem.environment, problem.train.positions[rows]
+    environment, positions = lesson.environment, lesson.train.positions[rows]
     stop, free = environment.n_columns, environment.cost == 0
     state = environment.start(len(rows))
     hidden = positions.new_zeros(len(rows), agent.width)
@@ -126,7 +120,7 @@ def _unroll(agent: Recurrent, problem: Problem, rows: Tensor) -> list[Tensor]:
             forced = stop if step == last else int(free.nonzero()[step])
             barred = torch.arange(stop + 1, device=rows.device).expand_as(barred) != forced
         log_chances = agent.locate(hidden).masked_fill(barred, -1e4).log_softmax(1)
-        noise = -(-problem.uniform(*barred.shape).clamp(min=1e-20).log()).log()  # Gumbel
+        noise = -(-lesson.uniform(*barred.shape).clamp(min=1e-20).log()).log()  # Gumbel
         actions = (log_chances.detach() + noise).masked_fill(barred, -math.inf).argmax(1)
         steps.append((hidden, log_chances, actions, alive, state.spent))
         alive = alive & (actions != stop)
@@ -148,9 +142,6 @@ class RAM(_Reinforce):
     def build(self, pool: Pool, outcome: Outcome) -> Recurrent:
         return Recurrent(pool, outcome, self.width, self.glimpses)
 
-    def _objective(self, problem: Problem) -> Objective:
-        return Objective(problem, 0.0, balanced=self.balanced)
-
 
 @dataclass(frozen=True, kw_only=True)
 class ModifiedRAM(_Reinforce):
@@ -161,6 +152,3 @@ class ModifiedRAM(_Reinforce):
 
     def build(self, pool: Pool, outcome: Outcome) -> Recurrent:
         return Recurrent(pool, outcome, self.width, None)
-
-    def _objective(self, problem: Problem) -> Objective:
-        return Objective(problem, self.cost_weight, balanced=self.balanced)

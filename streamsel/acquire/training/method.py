@@ -7,32 +7,31 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import ClassVar
+from typing import ClassVar, Generic, TypeVar
 
 import torch
 from torch import Tensor, nn
 
-from streamsel.acquire.environment import STOP, Chooser, Environment, Rows, State, greedy
-from streamsel.acquire.outcome import Outcome
-from streamsel.acquire.pool import Pool
+from streamsel.acquire.serving.agent import Agent
+from streamsel.acquire.serving.environment import CaseState, Environment, FullRows, greedy
+from streamsel.acquire.serving.outcome import Outcome
+from streamsel.acquire.serving.pool import Pool
 from streamsel.data.progress import Progress
 from streamsel.errors import StreamselError
 
-#: The effort at which any agent buys nothing.
-IDLE = -1.0
-
+Trained = TypeVar("Trained", bound=Agent)
 _SEEDING = threading.RLock()
 
 
 @dataclass(frozen=True)
-class Problem:
+class Lesson:
     """Training rows with every value filled in, and held-out rows for stopping and calibration."""
 
     environment: Environment
     outcome: Outcome
-    train: Rows
+    train: FullRows
     targets: Tensor
-    held: Rows
+    held: FullRows
     held_targets: Tensor
     n_distinct: int  # Filling nulls may repeat the training rows.
     generator: torch.Generator
@@ -47,49 +46,19 @@ class Problem:
     def shuffled(self, n: int) -> Tensor:
         return torch.randperm(n, generator=self.generator, device=self.generator.device)
 
+    def play(
+        self, agent: Agent, rows: FullRows, effort: float = 1.0, start: CaseState | None = None
+    ) -> CaseState:
+        choose = agent.chooser(self.environment.tensor(effort).expand(len(rows)))
+        return self.environment.play(choose, rows, start or self.environment.start(len(rows)))
+
     def explore(self, actions: Tensor, offers: Tensor, share: float, *, stop: bool) -> Tensor:
         """Replace a `share` of the actions by valid ones drawn evenly, with or without STOP."""
         draws = self.uniform(*offers.shape) - (self.uniform(len(offers), 1) if stop else 0)
         return torch.where(self.uniform(len(actions)) < share, greedy(draws, offers), actions)
 
 
-class Agent(nn.Module, ABC):
-    """Decides what to ask and predicts, at an *effort* that grows with what it spends."""
-
-    #: The efforts at which the frontier is first measured, and whether those between are valid.
-    efforts: tuple[float, ...] = (1.0,)
-    continuous: bool = False
-
-    @abstractmethod
-    def advantages(self, state: State, prices: Tensor, effort: Tensor) -> Tensor:
-        """For each column, how much better it is to ask for it than to stop."""
-
-    @abstractmethod
-    def outputs(self, state: State) -> Tensor:
-        """The prediction, on the scale of `Outcome`."""
-
-    def attention(self, state: State) -> Tensor | None:
-        """The weight given to each input, where the method has such a thing."""
-        return None
-
-    def chooser(self, effort: Tensor, spare: float = IDLE) -> Chooser:
-        """Acts at each row's `effort`, and where that stops, goes on at the effort `spare`."""
-
-        def act(state: State, offers: Tensor, level: Tensor) -> Tensor:
-            actions = greedy(self.advantages(state, offers, level.clamp(min=0)), offers)
-            return actions.masked_fill(level == IDLE, STOP)
-
-        def choose(state: State, rows: Tensor, offers: Tensor) -> Tensor:
-            actions = act(state, offers, effort[rows])
-            if spare == IDLE:
-                return actions
-            further = act(state, offers, torch.full_like(state.spent, spare))
-            return torch.where(actions == STOP, further, actions)
-
-        return choose
-
-
-class Method(ABC):
+class Method(ABC, Generic[Trained]):
     """A frozen dataclass of hyperparameters, which builds an agent and trains it."""
 
     name: ClassVar[str]
@@ -117,11 +86,11 @@ class Method(ABC):
             )
 
     @abstractmethod
-    def build(self, pool: Pool, outcome: Outcome) -> Agent:
+    def build(self, pool: Pool, outcome: Outcome) -> Trained:
         """An untrained agent, whose tensors have the shapes of a trained one's."""
 
     @abstractmethod
-    def train(self, agent: Agent, problem: Problem) -> None: ...
+    def train(self, agent: Trained, lesson: Lesson) -> None: ...
 
 
 def perceptron(*sizes: int, last_active: bool = False) -> nn.Sequential:
@@ -143,14 +112,3 @@ def seeded(seed: int) -> Iterator[None]:
     with _SEEDING, torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         yield
-
-
-@contextmanager
-def one_thread() -> Iterator[None]:
-    """The tensors are too small for threads to pay, and sums then round alike on any machine."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)

@@ -2,41 +2,41 @@
 
 import hashlib
 import json
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import safetensors
 import safetensors.torch
 import torch
 from torch import Tensor
 
-from streamsel.acquire.agent import seeded
-from streamsel.acquire.frontier import Frontier
-from streamsel.acquire.methods import restore_method
-from streamsel.acquire.outcome import Outcome
-from streamsel.acquire.policy import Policy, Provenance
-from streamsel.acquire.pool import Pool
+from streamsel.acquire.serving.agent import Agent
+from streamsel.acquire.serving.frontier import Frontier
+from streamsel.acquire.serving.outcome import Outcome
+from streamsel.acquire.serving.pool import Pool, frozen
+from streamsel.acquire.serving.strategy import Provenance, Strategy
 from streamsel.data.schema import Schema
 from streamsel.data.storage import MAX_DOCUMENT_BYTES, Json, PathLike, atomic, seal, unseal
 from streamsel.errors import StreamselError
 
 KIND, VERSION = "policy", 1
 _HEADER_KEY = "streamsel"
+AgentBuilder = Callable[[str, Json, Pool, Outcome], Agent]
 
 
-def save(policy: Policy, path: PathLike) -> None:
+def save(strategy: Strategy, path: PathLike) -> None:
     # The weights were trained in single precision, so nothing is lost.
     tensors = {
         name: (tensor.float() if tensor.is_floating_point() else tensor).contiguous()
-        for name, tensor in policy._agent.state_dict().items()
+        for name, tensor in strategy.agent.state_dict().items()
     }
     body = {
-        "method": {"name": policy.method, "options": vars(policy._method)},
-        "outcome": asdict(policy._outcome),
-        "pool": policy._pool.to_json(),
-        "frontier": policy._frontier.to_json(),
-        "provenance": {**vars(policy._provenance), "schema": policy.schema.to_json()},
+        "method": {"name": strategy.method, "options": strategy.options},
+        "outcome": asdict(strategy.outcome),
+        "pool": strategy.pool.to_json(),
+        "frontier": asdict(strategy.frontier),
+        "provenance": {**vars(strategy.provenance), "schema": strategy.provenance.schema.to_json()},
         "tensors_sha256": _digest(tensors),
     }
     contents = safetensors.torch.save(tensors, {_HEADER_KEY: seal(KIND, VERSION, body)})
@@ -44,8 +44,7 @@ def save(policy: Policy, path: PathLike) -> None:
         scratch.write_bytes(contents)
 
 
-def load(path: PathLike) -> Policy:
-    """Open a saved policy. Nothing in the file is executed."""
+def load(path: PathLike, build: AgentBuilder) -> Strategy:
     header, tensors = _read(path)
     _, body = unseal(header, KIND, VERSION, path)
     if body.get("tensors_sha256") != _digest(tensors):
@@ -54,7 +53,7 @@ def load(path: PathLike) -> Policy:
             "not match. Restore the original file."
         )
     try:
-        return _restore(body, tensors)
+        return _restore(body, tensors, build)
     except (KeyError, TypeError, IndexError, AttributeError, RuntimeError) as error:
         raise StreamselError(
             f"{path} is not a valid policy file: its parts do not fit together. Fit it again."
@@ -81,21 +80,15 @@ def _read(path: PathLike) -> tuple[str, dict[str, Tensor]]:
     return (layout.get("__metadata__") or {}).get(_HEADER_KEY, "{}"), tensors
 
 
-def _restore(body: Json, tensors: dict[str, Tensor]) -> Policy:
-    method = restore_method(body["method"]["name"], _frozen(body["method"]["options"]))
-    pool, outcome = Pool.from_json(body["pool"]), Outcome(**_frozen(body["outcome"]))
-    with seeded(0):
-        agent = method.build(pool, outcome)
+def _restore(body: Json, tensors: dict[str, Tensor], build: AgentBuilder) -> Strategy:
+    method, options = body["method"]["name"], frozen(body["method"]["options"])
+    pool, outcome = Pool.from_json(body["pool"]), Outcome(**frozen(body["outcome"]))
+    agent = build(method, options, pool, outcome)
     agent.load_state_dict(tensors)
     schema = Schema.from_json(body["provenance"]["schema"])
-    provenance = Provenance(**{**_frozen(body["provenance"]), "schema": schema})
-    return Policy(method, agent, pool, outcome, Frontier.from_json(body["frontier"]), provenance)
-
-
-def _frozen(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _frozen(item) for key, item in value.items()}
-    return tuple(map(_frozen, value)) if isinstance(value, list) else value
+    provenance = Provenance(**{**frozen(body["provenance"]), "schema": schema})
+    frontier = Frontier.from_json(body["frontier"])
+    return Strategy(method, options, agent, pool, outcome, frontier, provenance)
 
 
 def _digest(tensors: dict[str, Tensor]) -> str:

@@ -6,12 +6,10 @@ merely by being known. So each null borrows the value of a like row with a like 
 """
 
 import numpy as np
-from numpy.typing import NDArray
 
-from streamsel.acquire.pool import Flags, Pool
+from streamsel.acquire.serving.pool import Flags, Pool
 from streamsel.data.frame import Floats, Frame
-
-Indices = NDArray[np.intp]
+from streamsel.kernels.block import Indices
 
 _NEIGHBOURS = 5  # on each side
 _PREDICTORS = 8

@@ -1,18 +1,20 @@
 """The game that every method plays: ask for a column, pay for it, or stop and predict.
 
-Episodes advance in lockstep, as rows of tensors. A `State` holds only what was asked for, so no
+Episodes advance in lockstep, as rows of tensors. A `CaseState` holds only what was asked for, so no
 agent can depend on anything else.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from typing import Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from streamsel.acquire.pool import Pool
+from streamsel.acquire.serving.pool import Pool
+from streamsel.data.frame import Frame
 
 #: Sums of money are rounded to this many places, so that 0.1 + 0.2 fits under a cap of 0.3.
 MONEY_DECIMALS = 10
@@ -21,7 +23,7 @@ STOP = -1
 
 
 @dataclass(frozen=True)
-class State:
+class CaseState:
     """What is known of some cases, one a row. Columns are P, and inputs I."""
 
     positions: Tensor  # I: the position of each known input, else 0
@@ -34,10 +36,10 @@ class State:
     def __len__(self) -> int:
         return len(self.spent)
 
-    def __getitem__(self, rows: Tensor | slice) -> "State":
-        return State(*(part[rows] for part in self.parts()))
+    def __getitem__(self, rows: Tensor | slice) -> "CaseState":
+        return CaseState(*(part[rows] for part in self.parts()))
 
-    def __setitem__(self, rows: Tensor | slice, other: "State") -> None:
+    def __setitem__(self, rows: Tensor | slice, other: "CaseState") -> None:
         for mine, theirs in zip(self.parts(), other.parts(), strict=True):
             mine[rows] = theirs
 
@@ -45,8 +47,8 @@ class State:
         return [getattr(self, field.name) for field in fields(self)]
 
     @staticmethod
-    def join(states: list["State"]) -> "State":
-        return State(*(torch.cat(p) for p in zip(*(s.parts() for s in states), strict=True)))
+    def join(states: list["CaseState"]) -> "CaseState":
+        return CaseState(*(torch.cat(p) for p in zip(*(s.parts() for s in states), strict=True)))
 
 
 class Oracle(Protocol):
@@ -55,7 +57,7 @@ class Oracle(Protocol):
 
 
 @dataclass(frozen=True)
-class Rows:
+class FullRows:
     """An oracle that holds every value already. With `charged`, a False entry costs nothing."""
 
     positions: Tensor
@@ -64,8 +66,8 @@ class Rows:
     def __len__(self) -> int:
         return len(self.positions)
 
-    def __getitem__(self, rows: Tensor | slice) -> "Rows":
-        return Rows(self.positions[rows], None if self.charged is None else self.charged[rows])
+    def __getitem__(self, rows: Tensor | slice) -> "FullRows":
+        return FullRows(self.positions[rows], None if self.charged is None else self.charged[rows])
 
     def reveal(self, rows: Tensor, columns: Tensor) -> tuple[Tensor, Tensor]:
         if self.charged is None:
@@ -74,7 +76,7 @@ class Rows:
 
 
 #: Given states, their rows, and the prices of their columns (∞ if barred), picks the actions.
-Chooser = Callable[[State, Tensor, Tensor], Tensor]
+Chooser = Callable[[CaseState, Tensor, Tensor], Tensor]
 
 
 class Environment:
@@ -94,17 +96,17 @@ class Environment:
     def tensor(self, values: object) -> Tensor:
         return torch.tensor(values, dtype=self.dtype, device=self.device)
 
-    def start(self, n: int) -> State:
+    def start(self, n: int) -> CaseState:
         return self.given(
             torch.zeros(n, self.n_inputs, dtype=self.dtype, device=self.device),
             torch.zeros(n, self.n_columns, dtype=torch.bool, device=self.device),
         )
 
-    def given(self, positions: Tensor, shown: Tensor) -> State:
+    def given(self, positions: Tensor, shown: Tensor) -> CaseState:
         """The states in which the `shown` columns are known without having been bought."""
         positions, known = self._see(positions, shown)
         turn = torch.zeros_like(shown, dtype=torch.int16)
-        return State(
+        return CaseState(
             positions, known, shown.clone(), torch.zeros_like(shown), turn, 0 * positions[:, 0]
         )
 
@@ -115,7 +117,7 @@ class Environment:
         opened = paid.to(self.dtype) @ self.panels @ self.panels.T
         return torch.where(opened > 0, self.discounted, self.cost)
 
-    def offers(self, state: State, max_cost: float = math.inf) -> Tensor:
+    def offers(self, state: CaseState, max_cost: float = math.inf) -> Tensor:
         """The price of each column, or ∞ if it is closed or would pass `max_cost`."""
         prices, barred = self.prices(state.paid), state.closed
         if max_cost < math.inf:
@@ -123,10 +125,12 @@ class Environment:
             barred = barred | (total > max_cost)
         return prices.masked_fill(barred, math.inf)
 
-    def step(self, state: State, columns: Tensor, positions: Tensor, charged: Tensor) -> State:
+    def step(
+        self, state: CaseState, columns: Tensor, positions: Tensor, charged: Tensor
+    ) -> CaseState:
         asked = torch.zeros_like(state.closed).scatter_(1, columns[:, None], True)
         price = self.prices(state.paid).gather(1, columns[:, None])[:, 0] * charged
-        return State(
+        return CaseState(
             *self._see(positions, state.known[:, : self.n_columns] | asked),
             closed=state.closed | asked,
             paid=state.paid | (asked & charged[:, None]),
@@ -138,12 +142,12 @@ class Environment:
         self,
         choose: Chooser,
         oracle: Oracle,
-        start: State,
+        start: CaseState,
         max_cost: float = math.inf,
-        watch: Callable[[State, Tensor, Tensor], None] | None = None,
-    ) -> State:
+        watch: Callable[[CaseState, Tensor, Tensor], None] | None = None,
+    ) -> CaseState:
         """The final states. `watch` sees the states, rows and actions of every step."""
-        final = State(*(part.clone() for part in start.parts()))
+        final = CaseState(*(part.clone() for part in start.parts()))
         state, rows = start, torch.arange(len(start), device=self.device)
         while len(rows):
             actions = self.decide(choose, state, rows, max_cost)
@@ -158,7 +162,7 @@ class Environment:
                 state = self.step(state, actions, *oracle.reveal(rows, actions))
         return final
 
-    def decide(self, choose: Chooser, state: State, rows: Tensor, max_cost: float) -> Tensor:
+    def decide(self, choose: Chooser, state: CaseState, rows: Tensor, max_cost: float) -> Tensor:
         """The chooser's actions, except that whatever is free is asked for first."""
         offers = self.offers(state, max_cost)
         lowest, cheapest = offers.min(1)
@@ -175,3 +179,20 @@ def greedy(advantages: Tensor, offers: Tensor) -> Tensor:
     """The open column with the largest advantage over stopping, if that is positive."""
     best, columns = advantages.masked_fill(offers.isinf(), -math.inf).max(1)
     return columns.masked_fill(best <= 0, STOP)
+
+
+def encode_rows(frame: Frame, missing: str, environment: Environment) -> FullRows:
+    """The rows as an oracle. An unavailable value is asked for in vain, and not paid for."""
+    positions, null = environment.pool.encode(frame)
+    if missing == "result":
+        return FullRows(environment.tensor(positions))
+    positions[:, : environment.n_columns][null] = np.nan
+    return FullRows(environment.tensor(positions), environment.tensor(~null).bool())
+
+
+def queries_of(final: CaseState, columns: Sequence[str]) -> list[list[str]]:
+    turns = final.turn.cpu().numpy()
+    counts = (turns > 0).sum(1)
+    order = np.argsort(np.where(turns > 0, turns, len(columns) + 1), axis=1)
+    named = np.array(columns, object)[order[:, : counts.max(initial=0)]]
+    return [row[:count] for row, count in zip(named.tolist(), counts.tolist(), strict=True)]

@@ -10,15 +10,16 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from streamsel.acquire.costs import Price
-from streamsel.acquire.scales import Curve, Levels, Scale
+from streamsel.acquire.serving.costs import Price
+from streamsel.acquire.serving.scales import LabelScale, NumberScale, Scale
 from streamsel.data.frame import Floats, Frame
 from streamsel.data.schema import Schema
 from streamsel.data.storage import Json
-from streamsel.errors import unknown
+from streamsel.errors import abridged, unknown
 from streamsel.features.expressions.expression import Expression
 
 Flags = NDArray[np.bool_]
+_LABELS_SHOWN = 8
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,9 @@ class Pool:
         n_knots = min(max(round(math.sqrt(frame.n_rows) / 2), 8), 48)
         views = [view(frame, column.name, column.kind) for column in schema.columns]
         scales = [
-            Curve.fit(values, n_knots) if isinstance(values, np.ndarray) else Levels.fit(values)
+            NumberScale.fit(values, n_knots)
+            if isinstance(values, np.ndarray)
+            else LabelScale.fit(values)
             for values in (*views, *(term.evaluate(frame) for term in terms))
         ]
         return cls(schema, tuple(prices), tuple(terms), tuple(scales))
@@ -54,6 +57,21 @@ class Pool:
         if not isinstance(column, str) or column not in self.index:
             raise unknown("pool column", column, self.columns)
         return self.index[column]
+
+    def levels(self, column: str) -> tuple[str, ...]:
+        j = self.position_of(column)
+        is_category = self.schema.columns[j].kind == "category"
+        return getattr(self.scales[j], "labels", ()) if is_category else ()
+
+    def usual_values(self, column: str) -> str:
+        """What a column held in training, as a guide to its units or its spelling. May be empty."""
+        j = self.position_of(column)
+        if (
+            isinstance(scale := self.scales[j], NumberScale)
+            and self.schema.columns[j].kind == "number"
+        ):
+            return f"{scale.knots[0]:g} to {scale.knots[-1]:g}"
+        return abridged(self.levels(column), _LABELS_SHOWN)
 
     @property
     def input_names(self) -> tuple[str, ...]:
@@ -100,15 +118,13 @@ class Pool:
 
     @classmethod
     def from_json(cls, saved: Json) -> "Pool":
-        def scale(fields: Json) -> Scale:
-            frozen: Json = {k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()}
-            return Curve(**frozen) if "knots" in fields else Levels(**frozen)
-
         return cls(
             Schema.from_json(saved["schema"]),
             tuple(Price(**price) for price in saved["prices"]),
             tuple(Expression.from_json(term) for term in saved["terms"]),
-            tuple(scale(fields) for fields in saved["scales"]),
+            tuple(
+                (NumberScale if "knots" in s else LabelScale)(**frozen(s)) for s in saved["scales"]
+            ),
         )
 
 
@@ -120,3 +136,10 @@ def view(frame: Frame, name: str, kind: str) -> Any:
         null = frame.labels(name).is_null().to_numpy(zero_copy_only=False)
         return pa.array(np.full(frame.n_rows, "text"), pa.string(), mask=null)
     return frame.seconds(name) if kind == "time" else frame.numbers(name)
+
+
+def frozen(value: Any) -> Any:
+    """Parsed JSON, with tuples for its lists."""
+    if isinstance(value, dict):
+        return {key: frozen(item) for key, item in value.items()}
+    return tuple(map(frozen, value)) if isinstance(value, list) else value

@@ -9,11 +9,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from streamsel.acquire.pool import Flags, Pool
+from streamsel.acquire.serving.pool import Flags, Pool
 from streamsel.data.frame import Frame
 from streamsel.errors import StreamselError
+from streamsel.kernels.block import Indices
 
-Indices = NDArray[np.intp]
 #: Takes a column's name and the numbers of some rows; gives one value for each, None for a null.
 Fetch = Callable[[str, Indices], Any]
 

@@ -9,12 +9,12 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
-from streamsel.acquire.agent import Agent, Method, Problem, descend, perceptron
-from streamsel.acquire.encoders import NaiveEncoder, SetEncoder
-from streamsel.acquire.environment import STOP, State
-from streamsel.acquire.objective import Objective
-from streamsel.acquire.outcome import Outcome
-from streamsel.acquire.pool import Pool
+from streamsel.acquire.baselines.encoders import NaiveEncoder, SetEncoder
+from streamsel.acquire.baselines.objective import Objective, ShiftedAgent
+from streamsel.acquire.serving.environment import STOP, CaseState
+from streamsel.acquire.serving.outcome import Outcome
+from streamsel.acquire.serving.pool import Pool
+from streamsel.acquire.training.method import Lesson, Method, descend, perceptron
 from streamsel.errors import StreamselError, unknown
 
 ENCODERS = ("set", "naive")
@@ -41,25 +41,22 @@ def q_network(*sizes: int, dueling: bool) -> nn.Sequential:
     return nn.Sequential(*perceptron(*sizes[:-1], last_active=True), last)
 
 
-class QAgent(Agent):
+class QAgent(ShiftedAgent):
     """Its actions are the P columns, and then the ways to end."""
 
-    shift: Tensor
-
     def __init__(self, pool: Pool, outcome: Outcome) -> None:
-        super().__init__()
+        super().__init__(outcome)
         self.n_columns = len(pool.columns)
-        self.register_buffer("shift", torch.zeros(outcome.width))
 
     @abstractmethod
-    def forward(self, state: State) -> tuple[Tensor, Tensor]:
+    def forward(self, state: CaseState) -> tuple[Tensor, Tensor]:
         """The value of each action, and the classifier's outputs."""
 
-    def advantages(self, state: State, prices: Tensor, effort: Tensor) -> Tensor:
+    def advantages(self, state: CaseState, prices: Tensor, effort: Tensor) -> Tensor:
         values = self.forward(state)[0]
         return values[:, : self.n_columns] - values[:, self.n_columns :].amax(1, keepdim=True)
 
-    def outputs(self, state: State) -> Tensor:
+    def outputs(self, state: CaseState) -> Tensor:
         return self.forward(state)[1] + self.shift
 
 
@@ -81,11 +78,11 @@ class JointAgent(QAgent):
         self.q = q_network(shared[-1], *own[0], self.n_columns + 1, dueling=method.dueling)
         self.c = perceptron(shared[-1], *own[1], outcome.width)
 
-    def forward(self, state: State) -> tuple[Tensor, Tensor]:
+    def forward(self, state: CaseState) -> tuple[Tensor, Tensor]:
         hidden = self.shared(self.encoder(state))
         return self.q(hidden), self.c(hidden)
 
-    def attention(self, state: State) -> Tensor | None:
+    def attention(self, state: CaseState) -> Tensor | None:
         return self.encoder.attend(state)[1] if isinstance(self.encoder, SetEncoder) else None
 
 
@@ -101,7 +98,7 @@ class ClassActionAgent(QAgent):
             self.encoder.width, *hidden, self.n_columns + outcome.width, dueling=dueling
         )
 
-    def forward(self, state: State) -> tuple[Tensor, Tensor]:
+    def forward(self, state: CaseState) -> tuple[Tensor, Tensor]:
         values = self.q(self.encoder(state))
         # Naming class k is worth P(k) − 1.
         return values, nn.functional.softplus(1 + values[:, self.n_columns :], beta=20).log()
@@ -117,13 +114,13 @@ class Replay:
         stored = zip(*([self.parts] if self.parts else []), *steps, strict=True)
         self.parts = [torch.cat(part)[-self.capacity :] for part in stored]
 
-    def sample(self, problem: Problem, size: int) -> list[Tensor]:
-        chosen = problem.integers(len(self.parts[0]), size)
+    def sample(self, lesson: Lesson, size: int) -> list[Tensor]:
+        chosen = lesson.integers(len(self.parts[0]), size)
         return [part[chosen] for part in self.parts]
 
 
 @dataclass(frozen=True, kw_only=True)
-class _DeepQ(Method):
+class _DeepQ(Method[QAgent]):
     """ε-greedy episodes into a replay memory, and minibatches against a delayed target.
 
     cost_weight: the loss that a column of the mean price is worth.
@@ -149,15 +146,13 @@ class _DeepQ(Method):
     double: bool = True
     dueling: bool = True
 
-    def train(self, agent: Agent, problem: Problem) -> None:
-        assert isinstance(agent, QAgent)
-        objective = Objective(problem, self.cost_weight, balanced=self.balanced)
-        agent.shift.copy_(objective.shift)
+    def train(self, agent: QAgent, lesson: Lesson) -> None:
+        objective = Objective(agent, lesson, self.cost_weight, balanced=self.balanced)
         optimiser = torch.optim.Adam(agent.parameters(), self.learning_rate, fused=True)
         delayed, replay = copy.deepcopy(agent), Replay(self.memory)
         waves = math.ceil(self.episodes / _EPISODES_AT_ONCE)
         for wave in range(waves):
-            replay.add(_episodes(agent, problem, epsilon=max(1 - 1.8 * wave / waves, 0.1)))
+            replay.add(_episodes(agent, lesson, epsilon=max(1 - 1.8 * wave / waves, 0.1)))
             if self.anneal:
                 optimiser.param_groups[0]["lr"] = self.learning_rate * min(1, 2 - 2 * wave / waves)
             updates = range(self.updates * wave // waves, self.updates * (wave + 1) // waves)
@@ -166,7 +161,7 @@ class _DeepQ(Method):
                 self._learn(agent, delayed, objective, optimiser, replay, len(stretch))
                 if any((update + 1) % self.delay == 0 for update in stretch):
                     delayed.load_state_dict(agent.state_dict())
-            objective.check(agent, wave + 1, waves, by_errors=self.needs_classes)
+            objective.check(wave + 1, waves, by_errors=self.needs_classes)
 
     def _learn(
         self,
@@ -178,13 +173,13 @@ class _DeepQ(Method):
         n_updates: int,
     ) -> None:
         """Some updates, whose next states are valued in one pass."""
-        problem, n_columns = objective.problem, agent.n_columns
-        rows, shown, actions, prices = replay.sample(problem, n_updates * self.batch)
-        positions, labels = problem.train.positions[rows], problem.targets[rows]
-        states = problem.environment.given(positions, shown)
+        lesson, n_columns = objective.lesson, agent.n_columns
+        rows, shown, actions, prices = replay.sample(lesson, n_updates * self.batch)
+        positions, labels = lesson.train.positions[rows], lesson.targets[rows]
+        states = lesson.environment.given(positions, shown)
         with torch.no_grad():
             after = shown.scatter(1, actions.clamp(min=0)[:, None], True)
-            following = problem.environment.given(positions, after)
+            following = lesson.environment.given(positions, after)
             ahead = delayed.forward(following)[0]
             judge = agent.forward(following)[0] if self.double else ahead.clone()
             judge[:, :n_columns].masked_fill_(after, -math.inf)
@@ -208,21 +203,21 @@ class _DeepQ(Method):
         """Which way each row would end, its reward, and the classifier's own loss."""
 
 
-def _episodes(agent: QAgent, problem: Problem, epsilon: float) -> list[tuple[Tensor, ...]]:
-    environment = problem.environment
-    rows = problem.integers(len(problem.train), _EPISODES_AT_ONCE)
+def _episodes(agent: QAgent, lesson: Lesson, epsilon: float) -> list[tuple[Tensor, ...]]:
+    environment = lesson.environment
+    rows = lesson.integers(len(lesson.train), _EPISODES_AT_ONCE)
     choose = agent.chooser(environment.tensor(1.0).expand(len(rows)))
     steps: list[tuple[Tensor, ...]] = []
 
-    def explore(state: State, episodes: Tensor, offers: Tensor) -> Tensor:
-        return problem.explore(choose(state, episodes, offers), offers, epsilon, stop=True)
+    def explore(state: CaseState, episodes: Tensor, offers: Tensor) -> Tensor:
+        return lesson.explore(choose(state, episodes, offers), offers, epsilon, stop=True)
 
-    def watch(state: State, episodes: Tensor, actions: Tensor) -> None:
+    def watch(state: CaseState, episodes: Tensor, actions: Tensor) -> None:
         prices = environment.prices(state.paid).gather(1, actions.clamp(min=0)[:, None])[:, 0]
         steps.append((rows[episodes], state.closed, actions, prices))
 
     with torch.no_grad():
-        environment.play(explore, problem.train[rows], environment.start(len(rows)), watch=watch)
+        environment.play(explore, lesson.train[rows], environment.start(len(rows)), watch=watch)
     return steps
 
 
@@ -283,6 +278,6 @@ class QOnly(_DeepQ):
         self, objective: Objective, values: Tensor, outputs: Tensor, labels: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
         # Any class's reward follows from the label, so the one named is drawn when sampled.
-        named = objective.problem.integers(values.shape[1], len(labels))
-        named = torch.where(objective.problem.uniform(len(labels)) < 0.5, values.argmax(1), named)
+        named = objective.lesson.integers(values.shape[1], len(labels))
+        named = torch.where(objective.lesson.uniform(len(labels)) < 0.5, values.argmax(1), named)
         return named, -objective.errors(named, labels), values.new_zeros(())

@@ -19,7 +19,7 @@ MIN_LEVEL_ROWS = 3
 
 
 @dataclass(frozen=True)
-class Curve:
+class NumberScale:
     """Piecewise linear through (`knots`, `places`), and flat beyond them."""
 
     knots: tuple[float, ...]
@@ -28,7 +28,7 @@ class Curve:
     has_null: bool
 
     @classmethod
-    def fit(cls, values: Floats, n_knots: int) -> "Curve":
+    def fit(cls, values: Floats, n_knots: int) -> "NumberScale":
         finite = values[np.isfinite(values)]
         quantiles = np.quantile(finite if len(finite) else np.zeros(1), _shares(n_knots))
         knots, first, ties = np.unique(quantiles, return_index=True, return_counts=True)
@@ -51,7 +51,7 @@ class Curve:
 
 
 @dataclass(frozen=True)
-class Levels:
+class LabelScale:
     """A slot for each common label, and one that the rare and the unseen share."""
 
     labels: tuple[str, ...]
@@ -60,7 +60,7 @@ class Levels:
     has_null: bool
 
     @classmethod
-    def fit(cls, labels: pa.Array) -> "Levels":
+    def fit(cls, labels: pa.Array) -> "LabelScale":
         counts = pc.value_counts(labels.drop_null()).to_pylist()
         ranked = sorted(counts, key=lambda level: (-level["counts"], level["values"]))
         common = [level for level in ranked[:MAX_LEVELS] if level["counts"] >= MIN_LEVEL_ROWS]
@@ -92,7 +92,7 @@ class Levels:
         return pa.array(self.labels, pa.string())
 
 
-Scale = Curve | Levels
+Scale = NumberScale | LabelScale
 
 
 def _shares(n_knots: int) -> Floats:

@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from streamsel.acquire.agent import perceptron
-from streamsel.acquire.environment import State
-from streamsel.acquire.pool import Pool
+from streamsel.acquire.serving.environment import CaseState
+from streamsel.acquire.serving.pool import Pool
+from streamsel.acquire.training.method import perceptron
 
 _LARGEST_Z = 5.0
 
@@ -47,7 +47,7 @@ class NaiveEncoder(nn.Module):
         self.values = Values(pool)
         self.width = len(pool.scales) * (3 if self.values.has_nulls else 2)
 
-    def forward(self, state: State) -> Tensor:
+    def forward(self, state: CaseState) -> Tensor:
         return self.of(state.positions, state.known)
 
     def of(self, positions: Tensor, known: Tensor) -> Tensor:
@@ -75,10 +75,10 @@ class SetEncoder(nn.Module):
             if isinstance(layer, nn.Linear):
                 nn.init.kaiming_normal_(layer.weight)
 
-    def forward(self, state: State) -> Tensor:
+    def forward(self, state: CaseState) -> Tensor:
         return self.attend(state)[0]
 
-    def attend(self, state: State) -> tuple[Tensor, Tensor]:
+    def attend(self, state: CaseState) -> tuple[Tensor, Tensor]:
         """The embedding of each set, and the mean attention on each input."""
         known = state.known
         rows, inputs = known.nonzero().unbind(1)

@@ -6,33 +6,30 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from streamsel.acquire.agent import Agent, Method, Problem, descend, perceptron
-from streamsel.acquire.encoders import NaiveEncoder
-from streamsel.acquire.environment import State
-from streamsel.acquire.objective import Objective
-from streamsel.acquire.outcome import Outcome
-from streamsel.acquire.pool import Pool
+from streamsel.acquire.baselines.encoders import NaiveEncoder
+from streamsel.acquire.baselines.objective import Objective, ShiftedAgent
+from streamsel.acquire.serving.environment import CaseState
+from streamsel.acquire.serving.outcome import Outcome
+from streamsel.acquire.serving.pool import Pool
+from streamsel.acquire.training.method import Lesson, Method, descend, perceptron
 
 
-class Exhaustive(Agent):
-    shift: Tensor
-
+class Exhaustive(ShiftedAgent):
     def __init__(self, pool: Pool, outcome: Outcome, width: int) -> None:
-        super().__init__()
+        super().__init__(outcome)
         self.encoder = NaiveEncoder(pool)
         self.layers = perceptron(self.encoder.width, width, width, outcome.width)
-        self.register_buffer("shift", torch.zeros(outcome.width))
 
-    def advantages(self, state: State, prices: Tensor, effort: Tensor) -> Tensor:
+    def advantages(self, state: CaseState, prices: Tensor, effort: Tensor) -> Tensor:
         return 1 / (1 + prices)  # The cheapest first, which opens each panel at its lowest price.
 
-    def outputs(self, state: State) -> Tensor:
+    def outputs(self, state: CaseState) -> Tensor:
         outputs: Tensor = self.layers(self.encoder(state)) + self.shift
         return outputs
 
 
 @dataclass(frozen=True, kw_only=True)
-class MLP(Method):
+class MLP(Method[Exhaustive]):
     """Two hidden layers of `width`, trained for `epochs` and kept at its held-out best."""
 
     name: ClassVar[str] = "mlp"
@@ -45,15 +42,13 @@ class MLP(Method):
     def build(self, pool: Pool, outcome: Outcome) -> Exhaustive:
         return Exhaustive(pool, outcome, self.width)
 
-    def train(self, agent: Agent, problem: Problem) -> None:
-        assert isinstance(agent, Exhaustive)
-        objective = Objective(problem, 0.0, balanced=self.balanced)
-        agent.shift.copy_(objective.shift)
-        positions = problem.train.positions
+    def train(self, agent: Exhaustive, lesson: Lesson) -> None:
+        objective = Objective(agent, lesson, 0.0, balanced=self.balanced)
+        positions = lesson.train.positions
         inputs = agent.encoder.of(positions, torch.ones_like(positions, dtype=torch.bool))
         optimiser = torch.optim.Adam(agent.parameters(), self.learning_rate, fused=True)
         for epoch in range(1, self.epochs + 1):
-            for rows in problem.shuffled(len(inputs)).split(self.batch):
-                loss = objective.loss(agent.layers(inputs[rows]), problem.targets[rows])
+            for rows in lesson.shuffled(len(inputs)).split(self.batch):
+                loss = objective.loss(agent.layers(inputs[rows]), lesson.targets[rows])
                 descend(optimiser, loss.mean())
-            objective.check(agent, epoch, self.epochs)
+            objective.check(epoch, self.epochs)

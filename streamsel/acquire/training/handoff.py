@@ -3,15 +3,13 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from streamsel.acquire.costs import Price
+from streamsel.acquire.serving.costs import Price
 from streamsel.data.schema import Schema
-from streamsel.errors import StreamselError, unknown
+from streamsel.errors import StreamselError, abridged, unknown
 from streamsel.features.expressions.expression import Expression
-
-if TYPE_CHECKING:
-    from streamsel.fitted import Model
+from streamsel.model.recipe import Recipe
 
 MAX_COLUMNS = 2000
 #: A column is cheap at this share of the mean price of the selected ones.
@@ -20,14 +18,14 @@ MAX_CHEAP = 50
 
 
 @dataclass(frozen=True)
-class Request:
+class PoolRequest:
     """The `pool` argument. `columns` is None for every column."""
 
-    models: tuple["Model", ...] = ()
+    models: tuple[Recipe, ...] = ()
     columns: tuple[str, ...] | None = None
 
     @classmethod
-    def of(cls, pool: Any) -> "Request":
+    def of(cls, pool: Any) -> "PoolRequest":
         if pool is None:
             return cls()
         several = isinstance(pool, Iterable) and not isinstance(pool, str)
@@ -35,7 +33,7 @@ class Request:
         for item in pool if several else [pool]:
             if isinstance(item, str):
                 columns.append(str(item))
-            elif hasattr(item, "terms") and hasattr(item, "schema"):
+            elif isinstance(item, Recipe):
                 models.append(item)
                 columns += item.columns
             else:
@@ -83,7 +81,7 @@ def cheap_columns(
     return sorted(cheap, key=lowest)[:MAX_CHEAP]
 
 
-def check_pool(columns: Sequence[str], request: Request) -> None:
+def check_pool(columns: Sequence[str], request: PoolRequest) -> None:
     if not columns:
         why = "the model selected no terms" if request.models else "no usable column is left"
         raise StreamselError(
@@ -102,7 +100,7 @@ def price_list(
     if prices is None:
         return [Price(0.0 if name in known else 1.0) for name in columns]
     if unpriced := [name for name in columns if name not in prices and name not in known]:
-        listed = ", ".join(map(repr, unpriced[:8])) + (", …" if unpriced[8:] else "")
+        listed = abridged([repr(name) for name in unpriced], 8)
         raise StreamselError(
             f"The costs give no price for {listed}. Price every column of the pool (0 if it is "
             "free), or drop it."

@@ -1,25 +1,22 @@
 """One case at a desk: the policy proposes, and a person reports what was found."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 
-from streamsel.acquire.environment import STOP, State
-from streamsel.acquire.observations import Observations, as_array
-from streamsel.acquire.scales import Curve, Levels
+from streamsel.acquire.serving.environment import STOP, CaseState
+from streamsel.acquire.serving.observations import Observations, as_array
+from streamsel.acquire.serving.scales import LabelScale
+from streamsel.acquire.serving.strategy import Strategy
 from streamsel.data.frame import Floats, as_labels
 from streamsel.data.storage import PathLike
 from streamsel.errors import StreamselError, unknown, warn
 from streamsel.report.policy import plot_attention
 
-if TYPE_CHECKING:
-    from streamsel.acquire.policy import Policy
-
 _ONLY_ROW = np.zeros(1, np.intp)
 _IMAGINED_RESULTS = 64
-_LABELS_SHOWN = 8
 
 
 @dataclass(frozen=True)
@@ -36,13 +33,13 @@ class Case:
     """Made by `Policy.start`."""
 
     def __init__(
-        self, policy: "Policy", known: dict[str, Any], effort: float, spare: float, cap: float
+        self, strategy: Strategy, known: dict[str, Any], effort: float, spare: float, cap: float
     ) -> None:
-        self._policy, self._cap = policy, cap
-        self._pool, self._environment = policy._pool, policy._environment
+        self._strategy, self._cap = strategy, cap
+        self._pool, self._environment = strategy.pool, strategy.environment
         self._effort = self._environment.tensor([effort])
-        self._choose = policy._agent.chooser(self._effort, spare)
-        self._seen = Observations(self._pool, 1, policy.missing)
+        self._choose = strategy.agent.chooser(self._effort, spare)
+        self._seen = Observations(self._pool, 1, strategy.provenance.missing)
         for name, value in known.items():
             self._record(self._pool.position_of(name), value)
         shown = torch.from_numpy(self._seen.arrived.copy())
@@ -73,8 +70,7 @@ class Case:
 
     def next(self) -> str | None:
         """The column to ask for, or None to stop. Asking again gives the same answer."""
-        with torch.no_grad():
-            action = int(self._decide(self._state))
+        action = int(self._decide(self._state))
         return None if action == STOP else self._pool.columns[action]
 
     def next_batch(self, size: int = 3) -> list[str]:
@@ -88,18 +84,18 @@ class Case:
         state = self._state[torch.zeros(_IMAGINED_RESULTS, dtype=torch.long)]
         imagined = self._pool.typical_positions(_IMAGINED_RESULTS)
         positions = torch.where(state.known, state.positions, torch.from_numpy(imagined))
-        positions[:, : len(self._pool.columns)][state.closed & ~self._known_columns(state)] = np.nan
+        columns = slice(len(self._pool.columns))
+        positions[:, columns][state.closed & ~state.known[:, columns]] = np.nan
         batch: list[str] = []
-        with torch.no_grad():
-            while len(batch) < size:
-                actions = self._decide(state)
-                going = actions[actions != STOP]
-                if 2 * len(going) < len(actions):
-                    break
-                action = going.mode().values.expand(len(state))
-                batch.append(self._pool.columns[int(action[0])])
-                charged = torch.ones(len(state), dtype=torch.bool)
-                state = self._environment.step(state, action, positions, charged)
+        while len(batch) < size:
+            actions = self._decide(state)
+            going = actions[actions != STOP]
+            if 2 * len(going) < len(actions):
+                break
+            action = going.mode().values.expand(len(state))
+            batch.append(self._pool.columns[int(action[0])])
+            charged = torch.ones(len(state), dtype=torch.bool)
+            state = self._environment.step(state, action, positions, charged)
         return batch
 
     def observe(self, column: str, value: Any) -> None:
@@ -128,8 +124,7 @@ class Case:
 
     def attention(self) -> dict[str, float]:
         """The set encoder's weight on each known input, averaged over its reading steps."""
-        with torch.no_grad():
-            weights = self._policy._agent.attention(self._state)
+        weights = self._strategy.agent.attention(self._state)
         if weights is None:
             raise StreamselError(
                 'Only method="joint-dqn" with the set encoder has attention. '
@@ -147,16 +142,16 @@ class Case:
         lines = []
         for number, step in enumerate(self._steps):
             asked = "start" if step.column is None else f"{step.column} = {step.value}"
-            lines.append(f"{number:>2}  {asked:<32} {describe(self._policy, step.prediction)}")
+            lines.append(f"{number:>2}  {asked:<32} {self._describe(step.prediction)}")
         return "\n".join([*lines, f"    cost {self.cost:g}"])
 
-    def _known_columns(self, state: State) -> torch.Tensor:
-        return state.known[:, : len(self._pool.columns)]
+    def _describe(self, prediction: float | Floats) -> str:
+        return self._strategy.outcome.describe(self._strategy.provenance.target, prediction)
 
     def _record(self, j: int, value: Any) -> Any:
         spec, scale = self._pool.schema.columns[j], self._pool.scales[j]
         values = as_array([value], spec.name)
-        if isinstance(scale, Levels) and spec.kind == "category":
+        if isinstance(scale, LabelScale) and spec.kind == "category":
             label = as_labels(values, spec.name)[0].as_py()
             if label is not None and label not in scale.labels and not scale.has_other:
                 warn(
@@ -170,32 +165,11 @@ class Case:
                 f"{spec.name!r} takes {wanted} or None, and {value!r} is not one."
             ) from error
 
-    def _decide(self, state: State) -> torch.Tensor:
+    def _decide(self, state: CaseState) -> torch.Tensor:
         rows = torch.zeros(len(state), dtype=torch.long)
         return self._environment.decide(self._choose, state, rows, self._cap)
 
     def _predict(self) -> float | Floats:
-        with torch.no_grad():
-            outputs = self._policy._agent.outputs(self._state)
-        prediction = self._policy._outcome.prediction(outputs)[0]
+        outputs = self._strategy.agent.outputs(self._state)
+        prediction = self._strategy.outcome.prediction(outputs)[0]
         return prediction if prediction.ndim else float(prediction)
-
-
-def describe(policy: "Policy", prediction: float | Floats) -> str:
-    """One case's prediction in words."""
-    if policy.family == "binomial":
-        return f"P({policy.target} = {policy.classes[1]}) = {prediction:.3f}"
-    if isinstance(prediction, np.ndarray):
-        likeliest = np.argsort(-prediction, kind="stable")[:3]
-        chances = (f"{policy.classes[k]} ({prediction[k]:.3f})" for k in likeliest)
-        return f"{policy.target} = {', '.join(chances)}"
-    return f"{policy.target} = {prediction:.6g}"
-
-
-def usual_values(policy: "Policy", column: str) -> str:
-    """What a column held in training, as a guide to its units or its spelling. May be empty."""
-    j = policy._pool.position_of(column)
-    scale, labels = policy._pool.scales[j], policy.levels(column)
-    if isinstance(scale, Curve) and policy._pool.schema.columns[j].kind == "number":
-        return f"{scale.knots[0]:g} to {scale.knots[-1]:g}"
-    return ", ".join([*labels[:_LABELS_SHOWN], *(["…"] if labels[_LABELS_SHOWN:] else [])])

@@ -17,21 +17,20 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
-from streamsel.acquire.agent import Agent, Method, Problem, descend
-from streamsel.acquire.environment import Environment, Rows, State
-from streamsel.acquire.outcome import Outcome
-from streamsel.acquire.pool import Pool
-from streamsel.acquire.predictor import Masks, Predictor, pretrain, refine
+from streamsel.acquire.serving.environment import CaseState, FullRows
+from streamsel.acquire.serving.outcome import Outcome
+from streamsel.acquire.serving.pool import Pool
+from streamsel.acquire.training.method import Lesson, Method, descend
+from streamsel.acquire.training.predictor import Masks, PredictorAgent, pretrain, refine
 
 
-class Planner(Agent):
+class Planner(PredictorAgent):
     efforts = tuple(k / 12 for k in range(13))
     continuous = True
     log_weights: Tensor
 
     def __init__(self, pool: Pool, outcome: Outcome, width: int) -> None:
-        super().__init__()
-        self.predictor = Predictor(pool, outcome, width)
+        super().__init__(pool, outcome, width)
         self.n_columns = len(pool.columns)
         self.first = nn.Linear(width + 2 * outcome.width + self.n_columns + 1, width)
         self.second = nn.Linear(width, width)
@@ -41,11 +40,7 @@ class Planner(Agent):
         #: log λ at effort 0 and at effort 1, in shares of the prior's loss for a unit of money.
         self.register_buffer("log_weights", torch.zeros(2))
 
-    def outputs(self, state: State) -> Tensor:
-        outputs: Tensor = self.predictor(state)
-        return outputs
-
-    def advantages(self, state: State, prices: Tensor, effort: Tensor) -> Tensor:
+    def advantages(self, state: CaseState, prices: Tensor, effort: Tensor) -> Tensor:
         sums = self.predictor.embedding(state.positions, state.known)
         seen = self.features(*self.predictor.read(sums), state.known, effort)
         return self.log_gains(seen).exp() - self.weight(effort)[:, None] * prices
@@ -70,7 +65,7 @@ class Planner(Agent):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Lookahead(Method):
+class Lookahead(Method[Planner]):
     """The default policy.
 
     width: the size of the embeddings and of the hidden layers.
@@ -89,19 +84,18 @@ class Lookahead(Method):
     def build(self, pool: Pool, outcome: Outcome) -> Planner:
         return Planner(pool, outcome, self.width)
 
-    def train(self, agent: Agent, problem: Problem) -> None:
-        assert isinstance(agent, Planner)
-        environment = problem.environment
+    def train(self, agent: Planner, lesson: Lesson) -> None:
+        environment = lesson.environment
         cheapest = min((p for p in environment.cost.tolist() if p > 0), default=1.0)
         dearest_weight = 0.7 / max(cheapest, environment.mean_price / 50)
         agent.log_weights.copy_(
             environment.tensor([dearest_weight, 3e-4 / environment.mean_price]).log()
         )
-        pretrain(agent.predictor, problem, self.steps)
-        rounds = self.rounds or min(max(round(math.sqrt(problem.n_distinct) / 3), 12), 48)
-        iteration = _Iteration(agent, problem, self.discount, rounds)
+        pretrain(agent.predictor, lesson, self.steps)
+        rounds = self.rounds or min(max(round(math.sqrt(lesson.n_distinct) / 3), 12), 48)
+        iteration = _Iteration(agent, lesson, self.discount, rounds)
         iteration.run(rounds // 3)
-        refine(agent.predictor, problem, iteration.masks(), self.steps)
+        refine(agent.predictor, lesson, iteration.masks(), self.steps)
         iteration.run(rounds - rounds // 3)
 
 
@@ -110,11 +104,11 @@ class _Iteration:
 
     STATES, ACTIONS, ROUNDS_KEPT, UPDATES, BATCH, RATE = 3072, 24, 3, 96, 256, 4e-3
 
-    def __init__(self, agent: Planner, problem: Problem, discount: float, rounds: int) -> None:
-        self.agent, self.problem, self.discount, self.rounds = agent, problem, discount, rounds
-        self.environment: Environment = problem.environment
-        prior = agent.predictor.prior.expand(len(problem.targets), -1)
-        self.unit = float(problem.outcome.loss(prior, problem.targets).mean())
+    def __init__(self, agent: Planner, lesson: Lesson, discount: float, rounds: int) -> None:
+        self.agent, self.lesson, self.discount, self.rounds = agent, lesson, discount, rounds
+        self.environment = lesson.environment
+        prior = agent.predictor.prior.expand(len(lesson.targets), -1)
+        self.unit = float(lesson.outcome.loss(prior, lesson.targets).mean())
         layers = nn.ModuleList([agent.first, agent.second, agent.last])
         self.optimiser = torch.optim.AdamW(
             layers.parameters(), self.RATE, weight_decay=0.05, fused=True
@@ -133,7 +127,7 @@ class _Iteration:
             self.optimiser.param_groups[0]["lr"] = self.RATE * min(
                 1, 1.6 * (1 - self.done / self.rounds)
             )
-            for rows in self.problem.integers(len(features), self.UPDATES, self.BATCH):
+            for rows in self.lesson.integers(len(features), self.UPDATES, self.BATCH):
                 log_gains = self.agent.log_gains(features[rows]).gather(1, actions[rows])
                 # Tweedie deviance with power 3/2: least at the mean, and mindful of small gains.
                 root = (log_gains.exp() + 1e-4).sqrt()
@@ -141,65 +135,65 @@ class _Iteration:
                 descend(self.optimiser, (loss * valid[rows]).mean())
             self.done += 1
             del memory[: -self.ROUNDS_KEPT]
-            self.problem.progress("Learning what to ask", self.done, self.rounds)
+            self.lesson.progress("Learning what to ask", self.done, self.rounds)
 
     def masks(self) -> Masks:
         """The sets of columns that the policy asks for in each row."""
-        problem, ends = self.problem, []
-        for rows in (problem.train, problem.held):
+        lesson, ends = self.lesson, []
+        for rows in (lesson.train, lesson.held):
             copies = min(max(16_000 // len(rows), 1), 8)
-            repeated = Rows(rows.positions.repeat(copies, 1))
+            repeated = FullRows(rows.positions.repeat(copies, 1))
             with torch.no_grad():
                 final = self._play(repeated, self.environment.start(len(repeated)), 0.05)[0]
             ends.append(torch.unflatten(final.turn, 0, (copies, -1)))
 
         def draw(rows: Tensor, held: bool) -> Tensor:
-            turns = ends[held][problem.integers(len(ends[held]), len(rows)), rows]
+            turns = ends[held][lesson.integers(len(ends[held]), len(rows)), rows]
             # A path cut short is a state on the way, where the predictor must be right too.
-            reach = turns.amax(1, keepdim=True) * 2 * problem.uniform(len(rows), 1) + 1
+            reach = turns.amax(1, keepdim=True) * 2 * lesson.uniform(len(rows), 1) + 1
             return (turns > 0) & (turns <= reach)
 
         return draw
 
     def _play(
-        self, rows: Rows, start: State, exploration: float
-    ) -> tuple[State, Tensor, list[tuple[State, Tensor]]]:
-        effort = self.problem.uniform(len(rows))
+        self, rows: FullRows, start: CaseState, exploration: float
+    ) -> tuple[CaseState, Tensor, list[tuple[CaseState, Tensor]]]:
+        effort = self.lesson.uniform(len(rows))
         choose, steps = self.agent.chooser(effort), []
 
-        def explore(state: State, episodes: Tensor, offers: Tensor) -> Tensor:
+        def explore(state: CaseState, episodes: Tensor, offers: Tensor) -> Tensor:
             actions = choose(state, episodes, offers)
-            return self.problem.explore(actions, offers, exploration, stop=False)
+            return self.lesson.explore(actions, offers, exploration, stop=False)
 
-        def watch(state: State, episodes: Tensor, actions: Tensor) -> None:
+        def watch(state: CaseState, episodes: Tensor, actions: Tensor) -> None:
             steps.append((state, episodes))
 
         return self.environment.play(explore, rows, start, watch=watch), effort, steps
 
-    def _visit(self) -> tuple[State, Tensor, Tensor]:
+    def _visit(self) -> tuple[CaseState, Tensor, Tensor]:
         """States that the policy meets, with their rows' positions and their efforts."""
-        problem, environment, n = self.problem, self.environment, self.STATES // 3
-        rows = problem.train[problem.integers(len(problem.train), n)]
+        lesson, environment, n = self.lesson, self.environment, self.STATES // 3
+        rows = lesson.train[lesson.integers(len(lesson.train), n)]
         # Some cases arrive with a few columns known, and some with columns that cannot be had.
-        draws = problem.uniform(n, environment.n_columns)
-        few = problem.uniform(n, 1) * min(0.5, 6 / environment.n_columns)
-        shown = (draws < few) & (problem.uniform(n, 1) < 0.25)
+        draws = lesson.uniform(n, environment.n_columns)
+        few = lesson.uniform(n, 1) * min(0.5, 6 / environment.n_columns)
+        shown = (draws < few) & (lesson.uniform(n, 1) < 0.25)
         start = environment.given(rows.positions, shown | (environment.cost == 0))
-        start.closed.logical_or_((draws > 0.7) & (problem.uniform(n, 1) < 0.15))
+        start.closed.logical_or_((draws > 0.7) & (lesson.uniform(n, 1) < 0.15))
         _, effort, steps = self._play(rows, start, 0.15)
         episodes = torch.cat([step[1] for step in steps])
-        states = State.join([step[0] for step in steps])
+        states = CaseState.join([step[0] for step in steps])
         # Deep states would crowd out the early ones, which every case passes through.
-        kept = (problem.uniform(len(states)) * (states.turn.amax(1) + 2)).argsort()[: self.STATES]
+        kept = (lesson.uniform(len(states)) * (states.turn.amax(1) + 2)).argsort()[: self.STATES]
         return states[kept], rows.positions[episodes[kept]], effort[episodes[kept]]
 
-    def _back_up(self, states: State, positions: Tensor, effort: Tensor) -> tuple[Tensor, ...]:
+    def _back_up(self, states: CaseState, positions: Tensor, effort: Tensor) -> tuple[Tensor, ...]:
         size = max(2**19 // (self.ACTIONS * max(self.environment.n_inputs, 96)), 8)
         chunks = (slice(start, start + size) for start in range(0, len(states), size))
         parts = [self._targets(states[c], positions[c], effort[c]) for c in chunks]
         return tuple(torch.cat(part) for part in zip(*parts, strict=True))
 
-    def _targets(self, state: State, positions: Tensor, effort: Tensor) -> tuple[Tensor, ...]:
+    def _targets(self, state: CaseState, positions: Tensor, effort: Tensor) -> tuple[Tensor, ...]:
         agent, predictor, environment = self.agent, self.agent.predictor, self.environment
         n_columns = environment.n_columns
         sums = predictor.embedding(state.positions, state.known)
@@ -220,7 +214,7 @@ class _Iteration:
                 positions[:, n_columns:], terms.expand(len(state), -1)
             )
         next_outputs, next_hidden = predictor.read(next_sums)
-        saved = self.problem.outcome.divergence(next_outputs, outputs[:, None]) / self.unit
+        saved = self.lesson.outcome.divergence(next_outputs, outputs[:, None]) / self.unit
 
         known = state.known[:, None, :n_columns] | asked
         following = agent.features(
@@ -231,12 +225,12 @@ class _Iteration:
         value = (advantages * ~(state.closed[:, None] | asked)).amax(2).clamp(min=0)
         return features, actions, saved + self.discount * value, ~state.closed.gather(1, actions)
 
-    def _actions(self, state: State, features: Tensor, effort: Tensor) -> Tensor:
+    def _actions(self, state: CaseState, features: Tensor, effort: Tensor) -> Tensor:
         """Every column, or in a large pool the most promising ones and some others at random."""
         n_columns = self.environment.n_columns
         if n_columns <= self.ACTIONS:
             return torch.arange(n_columns, device=effort.device).expand(len(state), -1)
         charges = self.agent.weight(effort)[:, None] * self.environment.offers(state)
         best = (self.agent.log_gains(features).exp() - charges).topk(self.ACTIONS // 3).indices
-        keys = self.problem.uniform(len(state), n_columns).scatter_(1, best, 2.0)
+        keys = self.lesson.uniform(len(state), n_columns).scatter_(1, best, 2.0)
         return keys.masked_fill(state.closed, -1).topk(self.ACTIONS).indices

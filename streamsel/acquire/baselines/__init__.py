@@ -1,0 +1,1 @@
+"""The published and the fixed methods, which are there to compare with."""

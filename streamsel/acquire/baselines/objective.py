@@ -1,0 +1,65 @@
+"""The paper's objective, loss + cost, for the methods that are trained at one price."""
+
+import copy
+import math
+
+import torch
+from torch import Tensor
+
+from streamsel.acquire.serving.agent import Agent
+from streamsel.acquire.serving.outcome import Outcome
+from streamsel.acquire.training.method import Lesson
+
+#: How many times in a training the agent is tried on the held-out rows.
+CHECKS = 20
+
+
+class ShiftedAgent(Agent):
+    """Training on balanced classes gives logits for an even prior. Adding `shift` undoes that."""
+
+    shift: Tensor
+
+    def __init__(self, outcome: Outcome) -> None:
+        super().__init__()
+        self.register_buffer("shift", torch.zeros(outcome.width))
+
+
+class Objective:
+    """Weighs the classes and the money, and remembers the agent at its held-out best."""
+
+    def __init__(
+        self, agent: ShiftedAgent, lesson: Lesson, cost_weight: float, *, balanced: bool
+    ) -> None:
+        self.agent, self.lesson = agent, lesson
+        self.per_money = cost_weight / lesson.environment.mean_price
+        prior = lesson.outcome.prior(lesson.targets)
+        self.balanced = balanced and bool(lesson.outcome.classes)
+        if self.balanced:
+            agent.shift.copy_(prior + math.log(len(prior)))
+        self._best, self._kept = math.inf, dict[str, Tensor]()
+
+    def weights(self, targets: Tensor) -> Tensor:
+        """One over K times the share of each row's class, or ones."""
+        return (-self.agent.shift).exp()[targets if self.balanced else 0]
+
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return self.lesson.outcome.loss(outputs, targets) * self.weights(targets)
+
+    def errors(self, choices: Tensor, targets: Tensor) -> Tensor:
+        return (choices != targets) * self.weights(targets)
+
+    def check(self, done: int, total: int, *, by_errors: bool = False) -> None:
+        """Call after each of `total` stretches of training. The last restores the best agent."""
+        agent, lesson = self.agent, self.lesson
+        lesson.progress("Learning what to ask", done, total)
+        if done * CHECKS // total == (done - 1) * CHECKS // total:
+            return
+        with torch.no_grad():
+            final = lesson.play(agent, lesson.held)
+            outputs, targets = agent.outputs(final) - agent.shift, lesson.held_targets
+        loss = self.errors(outputs.argmax(1), targets) if by_errors else self.loss(outputs, targets)
+        value = float((loss + self.per_money * final.spent).mean())
+        if value < self._best or not self._kept:
+            self._best, self._kept = value, copy.deepcopy(agent.state_dict())
+        if done == total:
+            agent.load_state_dict(self._kept)

@@ -1,0 +1,1 @@
+"""A fitted policy at work: its prices, its cases and its file."""

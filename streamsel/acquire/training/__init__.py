@@ -1,0 +1,1 @@
+"""How a policy is learnt, and the default method."""
