@@ -21,7 +21,7 @@ from streamsel.features.generators.generator import Generator
 from streamsel.fitted import Model, load, model_of
 from streamsel.inference.family import Family
 from streamsel.inference.roles import Roles
-from streamsel.investing.rules import SpendingRule, check_for_selection, rule_named
+from streamsel.investing.rules import Rule, check_for_selection
 from streamsel.model.labelled import assessment
 
 Names = str | Iterable[str]
@@ -34,7 +34,7 @@ def select(
     alpha: float = 0.05,
     family: str | Family = "auto",
     positive: Any = None,
-    rule: str | SpendingRule = "auto",
+    rule: str | Rule = "auto",
     generate: bool | Iterable[Generator] = True,
     drop: Names = (),
     force: Names = (),
@@ -97,7 +97,7 @@ def select(
     generators, generating = generators_for(generate, text=bool(uses.text))
     options = Options(
         alpha=alpha,
-        rule=_rule(rule),
+        rule=None if rule == "auto" else check_for_selection(rule),
         generators=generators,
         generating=generating,
         dialect=None if exportable is None else dialect_named(exportable),
@@ -124,13 +124,6 @@ def select(
         except StreamselError as error:  # The selection is done, and must not be lost.
             warn(f"The held-out table could not be scored. {error}")
     return model_of(model)
-
-
-def _rule(rule: str | SpendingRule) -> SpendingRule | None:
-    if rule == "auto":
-        return None
-    check_for_selection(rule)
-    return rule_named(rule)
 
 
 def _names(role: str, given: Names | None) -> tuple[str, ...]:
@@ -175,10 +168,10 @@ def _as_resumed(model: Model, alpha: float, roles: Roles, uses: Uses) -> tuple[f
     if alpha != model.trail.alpha:
         log.info(f"The resumed model keeps its alpha of {model.trail.alpha:g}.")
     kinds = [(spec.name, spec.kind) for spec in model.schema.only(model.columns).columns]
-    binomial = model.family == "binomial" and roles.positive is None
+    binomial = model.family == "binomial" and bool(model.classes) and roles.positive is None
     roles = replace(
         roles,
-        family=model.family if roles.family == "auto" else roles.family,
+        family=model.distribution if roles.family == "auto" else roles.family,
         positive=model.classes[1] if binomial else roles.positive,
     )
     uses = replace(

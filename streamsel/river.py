@@ -14,8 +14,8 @@ from streamsel.connectors.tables.frames import is_a
 from streamsel.engine.drivers.windows import Label, Window, Windows
 from streamsel.errors import StreamselError, require, warn
 from streamsel.fitted import Model, model_of
-from streamsel.inference.family import family_named, has_classes
-from streamsel.investing.rules import fraction, whole
+from streamsel.inference.family import family_named
+from streamsel.investing.spending import fraction, whole
 
 if TYPE_CHECKING:
     from river import base
@@ -144,7 +144,7 @@ class OnlineSelector(
         if len(rows.y) % self.window:
             return
         family = _family(counts) if self.family == "auto" else self.family
-        classes = len(counts) if has_classes(family_named(family)) else 0
+        classes = len(counts) if family_named(family).has_classes else 0
         events = len(rows.y) - max(counts.values())
         if events < self._windows.events_needed(classes) and len(rows.y) < _LONGEST * self.window:
             return
@@ -159,7 +159,7 @@ class OnlineSelector(
         y = y.item() if isinstance(y, np.generic) else y
         if _is_missing(y):
             return None
-        numeric = self.family != "auto" and not has_classes(family_named(self.family))
+        numeric = self.family != "auto" and not family_named(self.family).has_classes
         if isinstance(y, Real | Decimal):
             if math.isinf(y):
                 raise StreamselError("The target is infinite. Correct it, or leave the row out.")

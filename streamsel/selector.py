@@ -9,9 +9,10 @@ from streamsel.data.schema import ColumnSpec, Schema, kind_of
 from streamsel.data.source import LoadedShard, Source
 from streamsel.engine.freezing import freeze
 from streamsel.engine.options import Uses
-from streamsel.engine.problem import Store, pose
-from streamsel.engine.run import STREAM_OFFSET
+from streamsel.engine.problem import pose
 from streamsel.engine.selection import Decision, Selection
+from streamsel.engine.start import STREAM_OFFSET
+from streamsel.engine.store import Store
 from streamsel.errors import StreamselError
 from streamsel.features.expressions.variables import as_given
 from streamsel.features.generators.generator import Inputs
@@ -19,7 +20,7 @@ from streamsel.fitted import Model, model_of
 from streamsel.inference.roles import Roles, as_column
 from streamsel.investing.auction import Auction
 from streamsel.investing.investor import Investor
-from streamsel.investing.rules import SpendingRule, Universal, check_for_selection
+from streamsel.investing.rules import Rule, Universal, check_for_selection
 
 
 class Selector:
@@ -43,7 +44,7 @@ class Selector:
         alpha: float = 0.05,
         family: Any = "auto",
         positive: Any = None,
-        rule: str | SpendingRule = "auto",
+        rule: str | Rule = "auto",
         weights: Any = None,
         cluster: Any = None,
     ) -> None:
@@ -76,17 +77,15 @@ class Selector:
             raise StreamselError(
                 f"{name!r} holds labels. Offer each level as a column of 0 and 1, or use select."
             )
-        if name in store.whole:
+        if name in store:
             raise StreamselError(
                 f"{name!r} is already in the model. Give each candidate its own name."
             )
         store.hold(name, pa.concat_arrays(getattr(column, "chunks", [column])))
         try:
-            term = as_given(store.frame, name)
-            return selection.offer(term, selection.values(term))
+            return selection.offer(as_given(store.frame, name))
         finally:
-            for unused in set(store.whole) - {t.columns[0] for t in selection.expressions}:
-                store.release(unused)
+            store.release(set(store.frame.columns) - {t.columns[0] for t in selection.expressions})
 
     def model(self) -> Model:
         """The model so far. It predicts from a table with the accepted names."""
@@ -94,10 +93,9 @@ class Selector:
         stopped = "No further candidate was offered."
         trail = selection.trail(self._investor.rule.name, stopped, complete=True)
         schema = Schema(
-            tuple(ColumnSpec(name, store.kind(name) or "number") for name in store.whole)
+            tuple(ColumnSpec(name, store.kind(name) or "number") for name in store.frame.columns)
         )
-        values = [selection.values(term) for term in selection.expressions]
-        model = freeze(selection, trail, values, store.frame, problem.sample, schema)
+        model = freeze(selection, trail, store.frame, problem.sample, schema)
         notes, arrays = problem.sample.notes, problem.roles.arrays
         return model_of(
             replace(model, array_roles=arrays, notes=notes, warnings=problem.sample.cautions)

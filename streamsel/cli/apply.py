@@ -55,7 +55,7 @@ def predict(
         columns += _contributions(model, model.contributions(source), means)
     key = flags.key_column(source, model.key)
     if model.family == "binomial":
-        log.info(f"The prediction is P({model.target or 'target'} = {model.classes[1]}).")
+        log.info(f"The prediction is {model.distribution.mean_name(model.target, model.classes)}.")
     write_columns(columns, output, key=key)
 
 

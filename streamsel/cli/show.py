@@ -118,7 +118,7 @@ def _record(model: "Model") -> dict[str, Any]:
 def _print_exact(model: "Model") -> None:
     from streamsel.report.model_records import score_name
 
-    many = model.family == "multinomial"
+    many = model.distribution.per_class
     for code, label in enumerate(model.classes if many else [None]):
         coefficients: list[Any] = [model.intercept, *(term.coef for term in model.terms)]
         first, *rest = (coef[code] if many else coef for coef in coefficients)

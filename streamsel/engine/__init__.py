@@ -1,1 +1,13 @@
-"""Who is tested next, and with whose wealth."""
+"""The selection loop. Read it in this order:
+
+- `run.py` takes a `Problem` through the drivers to a model.
+- `selection.py` holds the terms and the wealth. It alone pays, tests and admits.
+- `drivers/` say who is tested next, and on which rows. `revisiting.py` is the default.
+- `column_sweep.py` and `generator_sweep.py` estimate every candidate's score, cheaply.
+- `shortlist.py` keeps the best of those, and `round.py` seeks a winner among them.
+
+A *sweep* is one pass of the screen over all the candidates. A *score* is a squared normal deviate
+from the classical test, which is never stricter than the honest one. A *round* tests every
+candidate against one model, and admits at most one. Its *price* is the share of its wealth that
+each generator then pays, which sets their levels: see `investing/auction.py`.
+"""

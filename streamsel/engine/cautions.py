@@ -9,7 +9,6 @@ import pyarrow.compute as pc
 from streamsel.data.frame import Floats, take
 from streamsel.engine.search import Search
 from streamsel.features.expressions.expression import Expression
-from streamsel.inference.family import has_classes
 from streamsel.kernels.block import Indices
 
 #: Checks look at this many leading columns and those of the model, on a sample of the rows.
@@ -20,11 +19,8 @@ _DUPLICATES = 0.1
 _SCRAMBLE = np.uint64(0x9E3779B97F4A7C15)
 
 
-def cautions(
-    search: Search, terms: Sequence[Expression], values: Sequence[Floats]
-) -> Iterator[str]:
-    """`values` are the terms on the training rows."""
-    problem, fit = search.problem, search.selection.fit
+def cautions(search: Search) -> Iterator[str]:
+    problem, fit, terms = search.problem, search.selection.fit, search.selection.expressions
     if fit.separated:
         yield (
             "The terms separate the classes perfectly. The coefficients are kept finite, but the "
@@ -37,14 +33,15 @@ def cautions(
         )
     if len(problem.sample.classes) <= 2:
         step = 1 + fit.n // _SAMPLE_ROWS
-        for term, column in zip(terms, values, strict=True):
+        for term in (term for term in terms if len(term.columns) == 1):
+            column = search.selection.values(term)
             share = _squared_correlation(column[::step], problem.sample.y[::step])
-            if share > _LEAK and len(term.columns) == 1:
+            if share > _LEAK:
                 yield (
                     f"Column {term.columns[0]!r} nearly is the target: alone it explains "
                     f"{share:.1%} of it. If it is not known beforehand, drop it."
                 )
-    elif terms and has_classes(fit.family) and not fit.separated:
+    elif terms and fit.family.has_classes and not fit.separated:
         columns = {name for term in terms for name in term.columns}
         if len(columns) == 1 and fit.deviance < (1 - _LEAK) * problem.sample.fit().deviance:
             yield f"Column {columns.pop()!r} nearly is the target. If so, drop it."

@@ -16,7 +16,7 @@ from streamsel.errors import StreamselError
 _VERSION = 1
 
 
-@dataclass
+@dataclass(frozen=True)
 class Cursor:
     """How far the drivers have come."""
 
@@ -33,12 +33,12 @@ class Checkpoint:
     def __init__(self, path: PathLike, problem: Problem, options: Options, rule: str) -> None:
         check_writable(path)
         self.path = path
-        uses, resumed = problem.uses, options.resume
+        uses, resumed, family = problem.uses, options.resume, problem.sample.family
         arrays = (*problem.sample.identity, problem.layout.rows)
         self._identity: Json = {
             "data": problem.source.fingerprint() if problem.source.repeatable else None,
             "target, weights, clusters or held-out rows": _digest(*arrays),
-            "family": [problem.sample.family.name, *problem.sample.classes],
+            "family": [family.name, *problem.sample.classes, *family.saved_parameters().values()],
             "columns dropped or given a role": dict(problem.layout.special),
             "forced columns": list(uses.force),
             "alpha": options.alpha,

@@ -9,7 +9,8 @@ from streamsel.data.progress import Progress
 from streamsel.data.storage import PathLike
 from streamsel.errors import StreamselError
 from streamsel.features.generators.generator import Generator
-from streamsel.investing.rules import SpendingRule, fraction
+from streamsel.investing.rules import Rule
+from streamsel.investing.spending import fraction
 from streamsel.model.recipe import Recipe
 
 
@@ -29,7 +30,7 @@ class Options:
     """How to search. `rule` is None for the default of the source at hand."""
 
     alpha: float
-    rule: SpendingRule | None
+    rule: Rule | None
     generators: tuple[Generator, ...]
     #: False if the generators only expand categories and text.
     generating: bool

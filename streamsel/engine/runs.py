@@ -12,6 +12,7 @@ from streamsel.data.frame import Floats, as_numbers, as_seconds
 from streamsel.data.schema import Kind, kind_of
 from streamsel.data.source import Matrix, Numbered
 from streamsel.engine.problem import Layout
+from streamsel.engine.selection import Selection
 from streamsel.features.expressions.variables import Column, time_part
 from streamsel.inference.screen import ColumnScreen
 from streamsel.kernels.dense import DenseColumns, chunks
@@ -24,6 +25,12 @@ class Screens:
 
     channels: Sequence[ColumnScreen]
     inside: frozenset[str]
+
+    @classmethod
+    def of(cls, selection: Selection, rng: np.random.Generator, exact: bool) -> "Screens":
+        channels = [ColumnScreen.of(c, rng, exact=exact) for c in selection.fit.tester.channels]
+        inside = (term.column for term in selection.expressions if isinstance(term, Column))
+        return cls(channels, frozenset(inside))
 
     def largest(self, columns: DenseColumns | SparseColumns, names: Sequence[str]) -> Floats:
         found = (c.scores(columns, lambda at: names[at] in self.inside) for c in self.channels)

@@ -1,20 +1,20 @@
-"""What the drivers of one selection share: its inputs, limits, progress and checkpoint."""
+"""What the drivers of one run work with, and the limits at which they stop."""
 
 import time
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from streamsel.data.schema import Kind
 from streamsel.engine.checkpoint import Checkpoint, Cursor
+from streamsel.engine.journal import Journal
 from streamsel.engine.options import Options
-from streamsel.engine.problem import Problem, Store
+from streamsel.engine.problem import Problem
 from streamsel.engine.runs import Screens
 from streamsel.engine.selection import Selection
-from streamsel.errors import log, warn
-from streamsel.features.expressions.variables import Column
+from streamsel.engine.store import Store
 from streamsel.features.generators.generator import Inputs
-from streamsel.inference.screen import ColumnScreen
 
 
 class Stop(Exception):
@@ -25,41 +25,27 @@ class Stop(Exception):
         self.complete = complete
 
 
+@dataclass(frozen=True)
 class Search:
-    """A selection in progress on one problem."""
+    """The parts of a run. Each keeps its own state, which only its methods change."""
 
-    def __init__(
-        self, problem: Problem, options: Options, store: Store, inputs: Inputs, selection: Selection
-    ) -> None:
-        self.problem, self.options = problem, options
-        self.store, self.inputs, self.selection = store, inputs, selection
-        self.cursor = Cursor()
-        self.checkpoint: Checkpoint | None = None
-        self.notes: list[str] = []
-        self.cautions: list[str] = []
-        self._started = time.monotonic()
-
-    def note(self, message: str) -> None:
-        """Say what was chosen for the user, and keep it with the model."""
-        log.info(message)
-        self.notes.append(message)
-
-    def caution(self, message: str) -> None:
-        """Warn once, and keep the warning with the model."""
-        if message not in self.cautions:
-            warn(message)
-            self.cautions.append(message)
+    problem: Problem
+    options: Options
+    store: Store
+    inputs: Inputs
+    selection: Selection
+    journal: Journal
+    checkpoint: Checkpoint | None
+    started: float = field(default_factory=time.monotonic)
 
     def tick(self, doing: str, done: int, total: int | None = None) -> None:
         """Report progress, and stop if the time is up."""
-        if self.options.progress is not None:
-            self.options.progress(f"{doing}; {len(self.selection.terms)} terms", done, total)
+        self.journal.progress(f"{doing}; {len(self.selection.terms)} terms", done, total)
         limit = self.options.max_seconds
-        if limit is not None and time.monotonic() - self._started >= limit:
+        if limit is not None and time.monotonic() - self.started >= limit:
             raise Stop(f"Stopped at max_seconds={limit:g}.", complete=False)
 
-    def check_room(self) -> None:
-        """Stop if the model can take no further term."""
+    def stop_if_full(self) -> None:
         fit, limit = self.selection.fit, self.options.max_terms
         if fit.separated:
             raise Stop("The terms separate the classes perfectly.", complete=True)
@@ -68,36 +54,26 @@ class Search:
         if limit is not None and len(self.selection.terms) >= limit:
             raise Stop(f"Stopped at max_terms={limit}.", complete=False)
 
-    def save(self) -> None:
+    def save(self, cursor: Cursor) -> None:
         if self.checkpoint is not None:
-            self.checkpoint.write(self.selection, self.cursor)
+            self.checkpoint.write(self.selection, cursor)
 
     def random(self, *occasion: int) -> np.random.Generator:
         """Random numbers that depend on the seed and the occasion, and on nothing before."""
         return np.random.default_rng([self.options.seed, *occasion])
 
     def screens(self, *, exact: bool) -> Screens:
-        rng = self.random(0, len(self.selection.discoveries))
-        channels = [ColumnScreen.of(c, rng, exact=exact) for c in self.selection.fit.channels]
-        terms = self.selection.expressions
-        return Screens(channels, frozenset(t.column for t in terms if isinstance(t, Column)))
+        return Screens.of(self.selection, self.random(0, len(self.selection.discoveries)), exact)
 
     def enlist(self, columns: Iterable[tuple[str, Kind | None]]) -> None:
         """Make columns inputs of the generators."""
-        inputs = self.inputs
-        known = {
-            "number": set(inputs.numbers),
-            "category": set(inputs.categories),
-            "time": set(inputs.times),
-            "text": set(inputs.texts),
-        }
-        wanted = []
+        usable = {}
         for name, kind in columns:
-            if kind is not None:
-                known[kind].add(name)
-                wanted.append(name)
+            if kind is None:
+                self.journal.caution(
+                    f"Column {name!r} holds lists, records or bytes, and is left out."
+                )
             else:
-                self.caution(f"Column {name!r} holds lists, records or bytes, and is left out.")
-        self.store.fetch(wanted)
-        ordered = (tuple(sorted(names)) for names in known.values())
-        inputs.numbers, inputs.categories, inputs.times, inputs.texts = ordered
+                usable[name] = kind
+        self.store.fetch(list(usable))
+        self.inputs.enlist(usable)

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, astuple, dataclass, replace
 
 import numpy as np
@@ -20,6 +20,7 @@ from streamsel.investing.investor import Investor
 _REDUNDANT = 1e-3
 #: A term that has been pruned this often is not admitted again, so selection cannot cycle.
 _MOST_PRUNINGS = 2
+#: How many of the nearest misses the trail lists.
 MISSES = 5
 
 
@@ -42,6 +43,18 @@ class Decision:
     @property
     def p_value(self) -> float:
         return math.exp(self.log_p_value)
+
+
+@dataclass(frozen=True)
+class Bid:
+    """A candidate in a round of the auction, with its values and its honest log p-value."""
+
+    expression: Expression
+    values: Floats
+    generator: str
+    log_p: float
+    #: The classical score, in units of deviance, so that it compares across rounds.
+    gain: float = 0.0
 
 
 class Selection:
@@ -89,60 +102,46 @@ class Selection:
     def barred(self, expression: Expression) -> bool:
         return self._pruned[expression] >= _MOST_PRUNINGS
 
-    def test(self, expression: Expression, values: Floats, level: float) -> float:
-        """The honest log p-value. One that passes `level` must also add to each of its rivals."""
-        log_p = float(self.fit.tester.log_p(values[:, None])[0])
-        return self.against_rivals(expression, values, level, log_p)
+    def test(self, candidates: Floats, level: float = 1.0) -> Floats:
+        """Honest log p-values of n × m candidates, exact for those that could pass `level`."""
+        return self.fit.tester.log_p(candidates, level=level)
 
     def against_rivals(
         self, expression: Expression, values: Floats, level: float, log_p: float
     ) -> float:
-        """The rest of `test`, given the log p-value against the model alone."""
-        column = values[:, None]
+        """A candidate that passes `level` against the model must also add to each of its rivals."""
         for rival in expression.rivals:
             if math.exp(log_p) <= level:
-                log_p = max(
-                    log_p, float(self.fit.tester.log_p(column, given=self.values(rival))[0])
-                )
+                given = self.fit.tester.log_p(values[:, None], given=self.values(rival))
+                log_p = max(log_p, float(given[0]))
         return log_p
 
-    def offer(self, expression: Expression, values: Floats) -> Decision:
-        """Test the stream's next candidate at the investor's level, and pay for it."""
+    # A stream: each candidate is tested once, at the level that the investor's rule sets.
+
+    def levels(self, count: int) -> Floats:
+        """The levels of the stream's next tests, if they all fail."""
         assert self.investor is not None
-        level = self.investor.level
-        log_p = self.test(expression, values, level)
+        return self.investor.levels(count)
+
+    def pass_over(self, count: int) -> None:
+        """Pay for the stream's next candidates, which a screen has turned away."""
+        assert self.investor is not None
+        self.investor.fail(count)
+
+    def offer(self, expression: Expression) -> Decision:
+        """Test the stream's next candidate, and pay for it."""
+        assert self.investor is not None
+        level, values = self.investor.level, self.values(expression)
+        log_p = self.against_rivals(expression, values, level, float(self.test(values[:, None])[0]))
         passes = level > 0 and math.exp(log_p) <= level and not self.barred(expression)
         if not (passes and self.fit.add(values)):
             self.investor.fail()
-            self.miss(Miss(expression.name, self.stream, log_p, level))
+            self._miss(Miss(expression.name, self.stream, log_p, level))
             return Decision(False, log_p, level)
         before = self.wealth
-        self.investor.reject()
+        self.investor.reject()  # It is the null that is rejected.
         self._admit(expression, self.stream, log_p, level, before)
         return Decision(True, log_p, level)
-
-    def settle(self, expression: Expression, values: Floats, generator: str, log_p: float) -> None:
-        """End a round of the auction: everyone pays the winner's price, and it is admitted."""
-        price = self.auction.price(generator, log_p)
-        level = max(self.auction.level(generator, price), math.exp(log_p))
-        self.auction.pay(price)
-        if self.fit.add(values):
-            before = self.wealth
-            self.auction.reward(generator)
-            self._admit(expression, generator, log_p, level, before)
-        else:
-            self._pruned[expression] = _MOST_PRUNINGS
-
-    def force(self, expressions: Sequence[Expression]) -> list[bool]:
-        """Put terms in untested, and say of each whether it adds a new direction."""
-        added = self.fit.extend(self._columns(expressions))
-        self.terms += [Held(e, None) for e, new in zip(expressions, added, strict=True) if new]
-        return added
-
-    def miss(self, miss: Miss) -> None:
-        others = [known for known in self.misses if known.name != miss.name]
-        if miss.log_p_value < 0:
-            self.misses = sorted([*others, miss], key=lambda m: (m.log_p_value, m.name))[:MISSES]
 
     def end_stream(self) -> None:
         """Close the stream's books, and pass what wealth it has left to the auction."""
@@ -150,6 +149,39 @@ class Selection:
             self.closed.append(replace(self._stream_totals(self.investor), wealth=0.0))
             self.auction.deposit(self.investor.wealth)
             self.investor = None
+
+    # An auction: in each round, every generator pays for all its candidates.
+
+    def announce(self, candidates: Mapping[str, int]) -> None:
+        """Say how many candidates each generator has in the coming rounds."""
+        self.auction.open(candidates)
+
+    def settle(self, bid: Bid) -> None:
+        """End a round with a winner: everyone pays its price, and it is admitted."""
+        price = self.auction.price(bid.generator, bid.log_p)
+        level = max(self.auction.level(bid.generator, price), math.exp(bid.log_p))
+        self.auction.pay(price)
+        if self.fit.add(bid.values):
+            before = self.wealth
+            self.auction.reward(bid.generator)
+            self._admit(bid.expression, bid.generator, bid.log_p, level, before)
+        else:
+            self._pruned[bid.expression] = _MOST_PRUNINGS
+
+    def settle_unsold(self, price: float, nearest: Iterable[Bid] = ()) -> None:
+        """End a round in which nobody passed at `price`. Everyone pays it all the same."""
+        for bid in nearest:
+            level = self.auction.level(bid.generator, price)
+            self._miss(Miss(bid.expression.name, bid.generator, bid.log_p, level))
+        self.auction.pay(price)
+
+    # Terms that come and go without a test.
+
+    def force(self, expressions: Sequence[Expression]) -> list[bool]:
+        """Put terms in untested, and say of each whether it adds a new direction."""
+        added = self.fit.extend(self._columns(expressions))
+        self.terms += [Held(e, None) for e, new in zip(expressions, added, strict=True) if new]
+        return added
 
     def rebuild(self, fit: WorkingFit) -> None:
         """Carry on with an empty `fit`, on the rows that `values` now gives.
@@ -184,6 +216,8 @@ class Selection:
         for at, discovery in enumerate(trail.discoveries):
             if at not in kept and not discovery.pruned:
                 self._withdraw(at, self.auction.alpha)
+
+    # The record.
 
     def totals(self) -> tuple[Totals, ...]:
         parts = [
@@ -249,6 +283,11 @@ class Selection:
         )
         self.terms.append(Held(expression, len(self.discoveries) - 1))
         self._prune()
+
+    def _miss(self, miss: Miss) -> None:
+        others = [known for known in self.misses if known.name != miss.name]
+        if miss.log_p_value < 0:
+            self.misses = sorted([*others, miss], key=lambda m: (m.log_p_value, m.name))[:MISSES]
 
     @property
     def _payer(self) -> Investor | Auction:

@@ -11,11 +11,10 @@ from streamsel.data.frame import Floats, Frame
 from streamsel.features.expressions.expression import Indicator
 from streamsel.features.expressions.notation import operand
 from streamsel.features.text.components import Component
-from streamsel.inference.family import family_named
 from streamsel.model.profiles import Profile
 from streamsel.model.recipe import Recipe, linear_scores
 from streamsel.model.terms import Term
-from streamsel.report.grids import Sweep, describe, settings, sweeps
+from streamsel.report.grids import Grid, describe, grids, settings
 from streamsel.report.records import Curve, Effect
 
 #: Values of the other columns, where they differ from the typical ones.
@@ -35,8 +34,8 @@ def effects(model: Recipe) -> list[Effect]:
         terms = [term for term in model.terms if name in term.columns]
         if profile.kind == "text":
             found += _words(model, name, terms)
-        for sweep in sweeps(profile, [term.expression for term in terms]):
-            found.append(varied.effect(name, sweep, terms))
+        for grid in grids(profile, [term.expression for term in terms]):
+            found.append(varied.effect(name, grid, terms))
     return [effect for _, effect in sorted(found, key=lambda pair: -pair[0])]
 
 
@@ -44,42 +43,42 @@ class _Varied:
     """The model on made-up rows, in which one column varies and the rest are typical."""
 
     def __init__(self, model: Recipe) -> None:
-        self._model, self._mean = model, family_named(model.family).mean
+        self._model, self._mean = model, model.distribution.mean
         known = {profile.column: profile for profile in model.profiles}
         self.profiles = {name: known[name] for name in model.columns if name in known}
         row = self._frame(model.columns, {}, 1)
         self._typical = {term.name: term.expression.evaluate(row) for term in model.terms}
         self._score = linear_scores(model, row)
 
-    def effect(self, name: str, sweep: Sweep, terms: Sequence[Term]) -> tuple[float, Effect]:
+    def effect(self, name: str, grid: Grid, terms: Sequence[Term]) -> tuple[float, Effect]:
         """The size of the effect, and its curves."""
         partners = [c for term in terms for c in term.columns if c != name]
-        usual = self._scores(name, sweep, {})
+        usual = self._scores(name, grid, {})
         drawn: list[tuple[Setting, Floats]] = [({}, usual)]
-        for setting in self._interactions(name, sweep, terms):
-            scores = self._scores(name, sweep, setting)
+        for setting in self._interactions(name, grid, terms):
+            scores = self._scores(name, grid, setting)
             if _size(scores - usual) > _NOTABLE * _size(usual):
                 drawn.append((setting, scores))
         sizes = [_size(scores) for _, scores in drawn]
         idle = sizes[0] <= 0.1 * max(sizes)
-        if usual.shape[1] > 1 or sweep.labels:  # There is room for one setting only.
+        if usual.shape[1] > 1 or grid.labels:  # There is room for one setting only.
             drawn = [drawn[int(np.argmax(sizes)) if idle else 0]]
         curves = [
             Curve(self._words_for(setting), self._mean(scores).T.tolist())
             for setting, scores in drawn
         ]
         effect = Effect(
-            title=sweep.title,
-            x=sweep.x,
-            labels=sweep.labels,
-            scale=sweep.scale,
+            title=grid.title,
+            x=grid.x,
+            labels=grid.labels,
+            scale=grid.scale,
             curves=curves,
             partners=list(dict.fromkeys(partners)),
         )
         # An interaction is drawn at its strongest, which most rows do not reach.
         return max(sizes[0], max(sizes) / 4), effect
 
-    def _interactions(self, name: str, sweep: Sweep, terms: Sequence[Term]) -> list[Setting]:
+    def _interactions(self, name: str, grid: Grid, terms: Sequence[Term]) -> list[Setting]:
         """The setting of one term's partners that most changes the effect, and its opposite."""
         best: tuple[float, list[Setting]] = (0.0, [])
         for term in terms:
@@ -88,11 +87,11 @@ class _Varied:
                 continue
             choices = [settings(self.profiles[column], term.expression) for column in others]
             rows = list(itertools.islice(itertools.product(*choices), _MOST_SETTINGS))
-            count = len(sweep.values)
+            count = len(grid.values)
             given = {
                 c: [row[j] for row in rows for _ in range(count)] for j, c in enumerate(others)
             }
-            given[name] = [*sweep.values] * len(rows)
+            given[name] = [*grid.values] * len(rows)
             values = term.expression.evaluate(self._frame(term.columns, given, count * len(rows)))
             shapes = values.reshape(len(rows), count) * np.abs(term.coef).max()
             changes = shapes - shapes[0]
@@ -108,10 +107,10 @@ class _Varied:
         pairs = zip(columns, values, strict=True)
         return {name: value for name, value in pairs if value != self.profiles[name].typical}
 
-    def _scores(self, name: str, sweep: Sweep, setting: Setting) -> Floats:
+    def _scores(self, name: str, grid: Grid, setting: Setting) -> Floats:
         """Only the terms that read a changed column are computed again."""
-        count = len(sweep.values)
-        given = {name: sweep.values, **{c: [value] * count for c, value in setting.items()}}
+        count = len(grid.values)
+        given = {name: grid.values, **{c: [value] * count for c, value in setting.items()}}
         terms = [term for term in self._model.terms if not given.keys().isdisjoint(term.columns)]
         frame = self._frame([c for term in terms for c in term.columns], given, count)
         scores = np.tile(self._score, (count, 1))

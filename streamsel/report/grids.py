@@ -25,7 +25,7 @@ _UNSEEN = "\0unseen"
 
 
 @dataclass(frozen=True)
-class Sweep:
+class Grid:
     """`values` of a column, drawn along `x`, or as bars named by `labels`. None is missing."""
 
     title: str
@@ -35,8 +35,8 @@ class Sweep:
     scale: Scale = "linear"
 
 
-def sweeps(profile: Profile, terms: Sequence[Expression]) -> list[Sweep]:
-    """One sweep, or for a time one for each cycle that `terms` use. A text has none."""
+def grids(profile: Profile, terms: Sequence[Expression]) -> list[Grid]:
+    """One grid, or for a time one for each cycle that `terms` use. A text has none."""
     parts = [part for term in terms for part in parts_of(term, profile.column)]
     gap = [None] if any(isinstance(part, Missing) for part in parts) else []
     if profile.kind == "text":
@@ -49,7 +49,7 @@ def sweeps(profile: Profile, terms: Sequence[Expression]) -> list[Sweep]:
     grid = _numbers(profile, parts)
     if len(grid) <= 2 or all(isinstance(part, Missing) for part in parts):
         return [_as_bars(profile, [*(grid if len(grid) <= 2 else [profile.typical]), *gap])]
-    return [Sweep(profile.column, [*grid, *gap], grid, scale="log" if _skewed(grid) else "linear")]
+    return [Grid(profile.column, [*grid, *gap], grid, scale="log" if _skewed(grid) else "linear")]
 
 
 def settings(profile: Profile, term: Expression) -> list[Any]:
@@ -101,8 +101,8 @@ def parts_of(term: Expression, column: str) -> Iterator[Expression]:
                 yield from parts_of(inner, column)
 
 
-def _as_bars(profile: Profile, values: Sequence[Any]) -> Sweep:
-    return Sweep(profile.column, values, labels=[describe(profile, value) for value in values])
+def _as_bars(profile: Profile, values: Sequence[Any]) -> Grid:
+    return Grid(profile.column, values, labels=[describe(profile, value) for value in values])
 
 
 def _levels(parts: Sequence[Expression]) -> list[str]:
@@ -146,7 +146,7 @@ def _skewed(values: Sequence[float]) -> bool:
     return values[0] > 0 and values[-1] > max(200 * values[0], 10 * float(np.median(values)))
 
 
-def _of_time(profile: Profile, parts: Sequence[Expression]) -> list[Sweep]:
+def _of_time(profile: Profile, parts: Sequence[Expression]) -> list[Grid]:
     used = {part.part for part in parts if isinstance(part, TimePart)}
     name, typical = profile.column, float(profile.typical or 0)
     gap = [None] if any(isinstance(part, Missing) for part in parts) else []
@@ -158,14 +158,14 @@ def _of_time(profile: Profile, parts: Sequence[Expression]) -> list[Sweep]:
         unit = unit if last - first > 4 * unit else 1.0
         offsets = np.unique(np.rint((np.linspace(first, last, 2 * _POINTS) - typical) / unit))
         moments = (typical + unit * offsets).tolist()
-        found.append(Sweep(name, [*moments, *gap], moments, scale="time"))
+        found.append(Grid(name, [*moments, *gap], moments, scale="time"))
     for part, seconds, count in (("hour", 3600, 24), ("minute", 60, 60)):
         if part in used:
             start = typical - typical % (seconds * count) + typical % seconds
             moments = [start + seconds * step for step in range(count)]
-            found.append(Sweep(f"{name}, by {part}", [*moments, *gap], range(count)))
+            found.append(Grid(f"{name}, by {part}", [*moments, *gap], range(count)))
     if "weekday" in used:
         today = (dt.date(1970, 1, 1).weekday() + typical // SECONDS_A_DAY) % 7
         days = [typical + SECONDS_A_DAY * (day - today) for day in range(7)]
-        found.append(Sweep(f"{name}, by weekday", days, labels=_WEEKDAYS))
+        found.append(Grid(f"{name}, by weekday", days, labels=_WEEKDAYS))
     return found

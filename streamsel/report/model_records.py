@@ -23,20 +23,11 @@ def notebook_table(model: Recipe) -> str:
 
 def score_name(model: Recipe, label: object = None) -> str:
     """What the terms add up to; for a multinomial model, those of the class `label`."""
-    mean = _mean_name(model)
-    return {
-        "gaussian": mean,
-        "binomial": f"logit {mean}",
-        "poisson": f"log({mean})",
-        "multinomial": f"score({'k' if label is None else label})",
-    }.get(model.family, f"link({mean})")
+    return model.distribution.score_name(_mean_name(model), label)
 
 
 def _mean_name(model: Recipe) -> str:
-    target = model.target or "target"
-    if model.family == "multinomial":
-        return "probability"
-    return f"P({target} = {model.classes[1]})" if model.family == "binomial" else target
+    return model.distribution.mean_name(model.target, model.classes)
 
 
 def _record(model: Recipe, held: Assessment | None, drawn: Sequence[Effect]) -> ModelRecord:
@@ -56,7 +47,7 @@ def _record(model: Recipe, held: Assessment | None, drawn: Sequence[Effect]) -> 
         target=model.target or "the target",
         mean=_mean_name(model),
         score=score_name(model),
-        classes=[str(label) for label in model.classes] if model.family == "multinomial" else [],
+        classes=[str(label) for label in model.classes] if model.distribution.per_class else [],
         n_rows=model.n_rows,
         n_columns=len(model.columns),
         intercept=_each(model.intercept),

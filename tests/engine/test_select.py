@@ -231,3 +231,15 @@ def test_pruning_many_stand_ins_leaves_wealth_for_later_signals():
     y = signals.sum(axis=1) + rng.standard_normal(1000)
     model = ss.select(np.c_[copies, signals], y, generate=False, rule="uniform")
     assert {"x36", "x37", "x38"} <= set(names(model)) and len(model.terms) <= 4
+
+
+def test_a_generator_cannot_fetch_the_target():
+    class Peeking(ss.generators.Generator):
+        def propose(self, inputs, terms):
+            assert "y" not in inputs.frame.columns
+            inputs.fetch(["y"])
+            return []
+
+    x, noise = np.random.default_rng(0).normal(size=(2, 200))
+    with pytest.raises(ss.StreamselError, match="No candidate may read the target 'y'"):
+        ss.select({"x": x, "y": x + noise}, "y", generate=[Peeking()])

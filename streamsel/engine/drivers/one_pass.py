@@ -3,6 +3,7 @@
 import hashlib
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -11,6 +12,7 @@ import pyarrow as pa
 from scipy import special
 
 from streamsel.data.source import Matrix, contents
+from streamsel.engine.checkpoint import Cursor
 from streamsel.engine.runs import Other, Run, Screens, pieces, split
 from streamsel.engine.search import Search
 from streamsel.engine.selection import MISSES
@@ -29,37 +31,43 @@ _PIECE_CELLS = 1 << 21
 _SECONDS_BETWEEN_CHECKPOINTS = 1.0
 
 
-class OnePass:
-    def __init__(self, search: Search) -> None:
-        self._search = search
+class OnePassDriver:
+    def __init__(self, search: Search, cursor: Cursor) -> None:
+        self._search, self._cursor = search, cursor
         self._screens: Screens | None = None
         self._digest = hashlib.sha256()
         self._unseen = set(search.problem.layout.special)
 
-    def run(self) -> None:
+    def run(self) -> Cursor:
         """Stream the source, or after a checkpoint the part of it that is left."""
+        search, stream = self._search, self._pieces()
+        if self._cursor.columns:
+            self._replay(stream)
+        if search.selection.investor is not None:  # Else the checkpoint is from after the pass.
+            self._stream_all(stream)
+            search.selection.end_stream()
+        if self._unseen and not search.problem.source.repeatable:
+            search.journal.caution(
+                f"No block of the iterator had the column {min(self._unseen)!r}."
+            )
+        search.enlist(self._cursor.aside.items())
+        return self._cursor
+
+    def _stream_all(self, stream: Iterator[Columns]) -> None:
         search, source = self._search, self._search.problem.source
         total = len(source.names) if source.repeatable else None
-        stream = self._pieces()
-        if search.cursor.columns:
-            self._replay(stream)
+        search.save(self._cursor)
         saved = time.monotonic()
-        if search.selection.investor is not None:
-            search.save()
-            for columns in stream:
-                search.check_room()
-                for part in split(columns, search.problem.layout):
-                    self._stream(columns, part)
-                search.cursor.columns += len(_names(columns))
-                search.cursor.digest = self._remember(columns)
-                if time.monotonic() - saved > _SECONDS_BETWEEN_CHECKPOINTS:
-                    search.save()
-                    saved = time.monotonic()
-                search.tick("streaming", search.cursor.columns, total)
-            search.selection.end_stream()
-        if self._unseen and not source.repeatable:
-            search.caution(f"No block of the iterator had the column {min(self._unseen)!r}.")
-        search.enlist(search.cursor.aside.items())
+        for columns in stream:
+            search.stop_if_full()
+            for part in split(columns, search.problem.layout):
+                self._stream(columns, part)
+            done = self._cursor.columns + len(_names(columns))
+            self._cursor = replace(self._cursor, columns=done, digest=self._remember(columns))
+            if time.monotonic() - saved > _SECONDS_BETWEEN_CHECKPOINTS:
+                search.save(self._cursor)
+                saved = time.monotonic()
+            search.tick("streaming", done, total)
 
     def _pieces(self) -> Iterator[Columns]:
         for shard in self._search.problem.source.shards():
@@ -80,35 +88,35 @@ class OnePass:
         # An endless stream cannot keep every category, only those that have proved their worth.
         kept = search.problem.source.repeatable or self._in_use(part.name)
         if part.kind in ("text", None) or (search.options.generating and kept):
-            search.cursor.aside[part.name] = part.kind
+            self._cursor.aside[part.name] = part.kind
         else:
             self._let_go(part.name)
 
     def _test(self, run: Run, expression: Callable[[int], Expression]) -> None:
-        """Pay for a run's columns in bulk, and give the exact test to those that might pass."""
-        search, selection = self._search, self._search.selection
-        investor, done, width = selection.investor, 0, len(run.names)
-        assert investor is not None
-        while done < width:
-            self._screens = self._screens or search.screens(exact=False)
-            scores, start = run.scores(self._screens)[0][done:], done
-            hopeful = special.erfc(np.sqrt(scores * OPTIMISM / 2)) <= investor.levels(width - done)
-            hopeful &= scores > 0
-            if scores.max() > self._miss_score():
-                hopeful[scores.argmax()] = True
-            for at in (start + np.flatnonzero(hopeful)).tolist():
-                investor.fail(at - done)
-                term, done = expression(at), at + 1
-                if selection.offer(term, selection.values(term)).accepted:
-                    self._screens = None
-                    search.check_room()
-                    break
-                if isinstance(run.columns, SparseColumns) and term.columns != (term.name,):
-                    continue  # The category still has levels to test.
-                self._let_go(run.names[at])
-            else:
-                investor.fail(width - done)
-                return
+        """Offer those of a run's columns that might pass, and pay for the others in bulk."""
+        selection, done, width = self._search.selection, 0, len(run.names)
+        hopeful = self._hopeful(run, done)
+        while hopeful:
+            at = hopeful.pop(0)
+            selection.pass_over(at - done)
+            term, done = expression(at), at + 1
+            if selection.offer(term).accepted:
+                self._screens = None
+                self._search.stop_if_full()
+                hopeful = self._hopeful(run, done) if done < width else []
+            elif term.columns == (term.name,) or not isinstance(run.columns, SparseColumns):
+                self._let_go(run.names[at])  # But a category still has levels to test.
+        selection.pass_over(width - done)
+
+    def _hopeful(self, run: Run, start: int) -> list[int]:
+        """The columns from `start` on that might pass, or be one of the nearest misses."""
+        self._screens = self._screens or self._search.screens(exact=False)
+        scores = run.scores(self._screens)[0][start:]
+        least_p = special.erfc(np.sqrt(scores * OPTIMISM / 2))
+        hopeful = (least_p <= self._search.selection.levels(len(scores))) & (scores > 0)
+        if scores.max() > self._miss_score():
+            hopeful[scores.argmax()] = True
+        return [start + at for at in np.flatnonzero(hopeful).tolist()]
 
     def _miss_score(self) -> float:
         """The score above which a column may be one of the nearest misses."""
@@ -122,7 +130,7 @@ class OnePass:
     def _hold(self, columns: Columns, position: int) -> None:
         """Keep a copy of a column, as the producer of a block may reuse its memory."""
         name, store = _names(columns)[position], self._search.store
-        if name not in store.whole:
+        if name not in store:
             column = columns.column(position)
             store.hold(name, pa.concat_arrays(getattr(column, "chunks", [column])))
 
@@ -130,12 +138,12 @@ class OnePass:
         return any(name in term.columns for term in self._search.selection.expressions)
 
     def _let_go(self, name: str) -> None:
-        if name in self._search.store.whole and not self._in_use(name):
-            self._search.store.release(name)
+        if not self._in_use(name):
+            self._search.store.release([name])
 
     def _replay(self, stream: Iterator[Columns]) -> None:
         """Pass over what a checkpoint has already tested, picking up the columns that it needs."""
-        search, cursor = self._search, self._search.cursor
+        search, cursor = self._search, self._cursor
         assert search.checkpoint is not None
         needed = {*cursor.aside, *(n for t in search.selection.expressions for n in t.columns)}
         passed, digest = 0, ""

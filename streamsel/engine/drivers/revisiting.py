@@ -1,20 +1,22 @@
 """Revisiting: sweep every candidate, hold rounds on the survivors, and sweep again."""
 
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import cache, partial
 from itertools import chain
 
 import numpy as np
 
 from streamsel.data.source import Matrix
-from streamsel.engine.offspring import sweep_generator
+from streamsel.engine.checkpoint import Cursor
+from streamsel.engine.column_sweep import ColumnSweeper
+from streamsel.engine.generator_sweep import sweep_generator
+from streamsel.engine.round import Round
 from streamsel.engine.runs import Run
-from streamsel.engine.scan import Scan
 from streamsel.engine.search import Search
 from streamsel.engine.shortlist import OPTIMISM, Shortlist, Survivor
 from streamsel.features.catalogue import COLUMNS
 from streamsel.features.expressions.variables import as_given
-from streamsel.inference.family import has_classes
 from streamsel.inference.screen import probe_noise, probes_for, score_needed
 from streamsel.investing.auction import CLOSING
 from streamsel.kernels.block import Probes
@@ -35,125 +37,128 @@ _RESIDENT_CELLS, _RESIDENT_COLUMNS = 50_000_000, 5000
 _DENSE_ENOUGH = 0.1
 
 
-class Revisit:
+class RevisitingDriver:
     """Runs the auction. With `columns`, the source's numeric columns bid in it too."""
 
-    def __init__(self, search: Search, *, columns: bool) -> None:
-        self._search, self._columns = search, columns
-        repeatable = search.problem.source.repeatable
-        self._scan = Scan(search.problem, search.options.executor) if repeatable else None
+    def __init__(self, search: Search, cursor: Cursor, *, columns: bool) -> None:
+        self._search, self._cursor, self._columns_bid = search, cursor, columns
+        self._selection, self._generating = search.selection, search.options.generating
+        repeatable, executor = search.problem.source.repeatable, search.options.executor
+        self._sweeper = ColumnSweeper(search.problem, executor) if repeatable else None
         #: The numeric inputs of the generators, besides the columns of accepted terms.
-        self._resident = self._choose_resident() if search.options.generating else []
+        self._resident, self._sparse = self._choose_resident()
 
     def run(self) -> str:
         """Select until a round finds no winner, and say why selection ended."""
-        search = self._search
-        wide = self._scan is not None and self._scan.width > search.selection.fit.n
+        search, selection = self._search, self._selection
+        wide = self._sweeper is not None and self._sweeper.width > selection.fit.n
         # In a wide table the sweeps are the work, and the fit's small products gain nothing.
-        with serial_blas if wide and not search.options.generating else nullcontext():
-            return self._rounds()
+        with serial_blas if wide and not self._generating else nullcontext():
+            while True:
+                search.save(self._cursor)
+                search.stop_if_full()
+                counts, survivors = self._sweep()
+                selection.announce(counts)
+                if not any(counts.values()):
+                    return "There were no more candidates."
+                if not self._hold_rounds(Shortlist(survivors, selection, search.store)):
+                    return "No remaining candidate passed at a level that the wealth could pay for."
+                self._cursor = replace(self._cursor, sweeps=self._cursor.sweeps + 1)
 
-    def _rounds(self) -> str:
-        search, selection = self._search, self._search.selection
-        while True:
-            search.save()
-            search.check_room()
-            shortlist = self._sweep()
-            if not any(purse.candidates for purse in selection.auction.purses.values()):
-                return "There were no more candidates."
-            if (bid := shortlist.winner(CLOSING, last=True)) is None:
-                for miss in shortlist.misses(CLOSING):
-                    selection.miss(miss)
-                selection.auction.pay(CLOSING)
-                return "No remaining candidate passed at a level that the wealth could pay for."
-            least_gain = _FADED * bid.gain if search.options.generating else 0.0
-            swept = selection.fit.deviance
-            while bid is not None:
-                search.store.fetch(bid.expression.columns)
-                selection.settle(bid.expression, bid.values, bid.generator, bid.log_p)
-                search.check_room()
-                search.tick("testing", selection.position)
-                fresh = not search.options.generating and selection.fit.deviance > _FRESH * swept
-                bid = shortlist.winner(CLOSING if fresh else _STALE_LIMIT, least_gain)
-            search.cursor.sweeps += 1
+    def _hold_rounds(self, shortlist: Shortlist) -> bool:
+        """Admit winners until the shortlist is stale, and say whether there was any.
 
-    def _sweep(self) -> Shortlist:
-        search, selection = self._search, self._search.selection
-        doing = f"sweep {search.cursor.sweeps + 1}"
+        A later round that finds no winner is not over, and so is not paid for yet: it goes on
+        with the next sweep's shortlist, against the same model.
+        """
+        search, selection = self._search, self._selection
+        new_round = partial(Round, shortlist, selection, search.store)
+        first = new_round(CLOSING, thorough=True)
+        if (bid := first.winner()) is None:
+            selection.settle_unsold(CLOSING, first.nearest_misses())
+            return False
+        least_gain = _FADED * bid.gain if self._generating else 0.0
+        deviance = selection.fit.deviance
+        while bid is not None:
+            search.store.fetch(bid.expression.columns)
+            selection.settle(bid)
+            search.stop_if_full()
+            search.tick("testing", selection.position)
+            fresh = not self._generating and selection.fit.deviance > _FRESH * deviance
+            bid = new_round(CLOSING if fresh else _STALE_LIMIT, least_gain=least_gain).winner()
+        return True
+
+    def _sweep(self) -> tuple[dict[str, int], list[Survivor]]:
+        """How many candidates each generator has, and the strongest of them all."""
+        search, selection = self._search, self._selection
+        doing = f"sweep {self._cursor.sweeps + 1}"
         search.tick(doing, 0)
         counts, survivors = {}, list[Survivor]()
-        if self._columns and self._scan is not None:
-            counts[COLUMNS], survivors = self._sweep_columns(self._scan, doing)
-        if search.options.generating:
-            self._enlist_numbers()
-
-        @cache
-        def probes() -> list[Probes]:
-            noise = probe_noise(selection.fit.n, search.random(1, search.cursor.sweeps))
-            events = has_classes(selection.fit.family)
-            return [probes_for(c, noise, events=events) for c in selection.fit.channels]
-
+        if self._columns_bid and self._sweeper is not None:
+            counts[COLUMNS], survivors = self._sweep_columns(self._sweeper, doing)
+        if self._generating:
+            self._focus_generators()
+        probes = cache(self._probes)
+        tick = partial(search.tick, doing, selection.position)
         for generator in search.options.generators:
-            purse = selection.auction.purses[generator.name]
+            floor = self._floor(selection.auction.purses[generator.name].candidates)
             counts[generator.name], found = sweep_generator(
-                generator,
-                search.inputs,
-                selection.expressions,
-                probes,
-                self._floor(purse.candidates),
-                partial(search.tick, doing, selection.position),
+                generator, search.inputs, selection.expressions, probes, floor, tick
             )
             survivors += found
-        selection.auction.open(counts)
-        return Shortlist(survivors, selection, search.store)
+        return counts, survivors
 
-    def _sweep_columns(self, scan: Scan, doing: str) -> tuple[int, list[Survivor]]:
+    def _sweep_columns(self, sweeper: ColumnSweeper, doing: str) -> tuple[int, list[Survivor]]:
         search = self._search
-        screens = search.screens(exact=scan.cells <= _EXACT_CELLS)
-        tick = partial(search.tick, doing, total=scan.width)
-        scores = scan.sweep(screens, self._floor(scan.width) / OPTIMISM, tick)
+        screens = search.screens(exact=sweeper.cells <= _EXACT_CELLS)
+        tick = partial(search.tick, doing, total=sweeper.width)
+        scores = sweeper.sweep(screens, self._floor(sweeper.width), tick)
         search.enlist((other.name, other.kind) for other in scores.others)
         frame = search.store.frame
         return scores.count, [
-            Survivor(COLUMNS, score, -minus_rank, partial(as_given, frame, name), name)
-            for minus_rank, name, score in scores.leads
+            Survivor(COLUMNS, score, -minus_cautious, partial(as_given, frame, name), name)
+            for minus_cautious, name, score in scores.leads
         ]
 
+    def _probes(self) -> list[Probes]:
+        fit = self._selection.fit
+        noise = probe_noise(fit.n, self._search.random(1, self._cursor.sweeps))
+        return [probes_for(c, noise, events=fit.family.has_classes) for c in fit.tester.channels]
+
     def _floor(self, candidates: int) -> float:
-        """A score below which none of this many candidates could pass, even with all the wealth."""
-        auction = self._search.selection.auction
+        """The estimate below which none of this many could pass, even with all the wealth."""
+        auction = self._selection.auction
         level = min(auction.alpha, max(auction.wealth, 1e-300) / max(candidates, 1))
-        return float(score_needed(level))
+        return float(score_needed(level)) / OPTIMISM
 
-    def _enlist_numbers(self) -> None:
-        search = self._search
-        used = {name for term in search.selection.expressions for name in term.columns}
-        used -= {name for name, kind in search.problem.layout.special.items() if kind is None}
-        used = {name for name in used if search.store.kind(name) == "number"}
-        if search.inputs.sparse:  # A word's count gains little from logs and hinges.
-            used = {n for n in used if not any(n in m.names for m in search.inputs.sparse)}
-        search.inputs.numbers = ()
-        search.enlist((name, "number") for name in sorted(used.union(self._resident)))
+    def _focus_generators(self) -> None:
+        """They work on the resident columns, and on the numeric columns of accepted terms."""
+        store, special = self._search.store, self._search.problem.layout.special
+        used = {name for term in self._selection.expressions for name in term.columns}
+        used = {name for name in used if special.get(name, True) and store.kind(name) == "number"}
+        # A sparse column, such as a word's count, gains little from logs and hinges.
+        used = {name for name in used if not any(name in m.names for m in self._sparse)}
+        store.fetch(sorted(used))
+        self._search.inputs.focus(used.union(self._resident), self._sparse)
 
-    def _choose_resident(self) -> list[str]:
-        search, scan = self._search, self._scan
-        if scan is None:
-            return []
-        small = scan.cells <= _RESIDENT_CELLS and scan.width <= _RESIDENT_COLUMNS
-        runs = chain.from_iterable(scan.parts()) if small else scan.sparse_parts()
+    def _choose_resident(self) -> tuple[list[str], list[Matrix]]:
+        search, sweeper = self._search, self._sweeper
+        if sweeper is None or not self._generating:
+            return [], []
+        small = sweeper.cells <= _RESIDENT_CELLS and sweeper.width <= _RESIDENT_COLUMNS
+        parts = chain.from_iterable(sweeper.parts()) if small else sweeper.sparse_parts()
         names, sparse = list[str](), []
-        for run in (part for part in runs if isinstance(part, Run)):
+        for run in (part for part in parts if isinstance(part, Run)):
             matrix = run.columns.matrix if isinstance(run.columns, SparseColumns) else None
-            if matrix is not None and not (small and matrix.nnz > _DENSE_ENOUGH * scan.cells):
+            if matrix is not None and not (small and matrix.nnz > _DENSE_ENOUGH * sweeper.cells):
                 if np.isfinite(matrix.data).all():
                     sparse.append(Matrix(run.names, matrix))
             elif small:
                 names += run.names
-        search.inputs.sparse = tuple(sparse)
         if not small and not sparse:
-            search.note(
+            search.journal.note(
                 "The table is too large to transform every column, so features are generated "
                 "from the columns of accepted terms."
             )
         search.store.fetch(names)
-        return [name for name in names if search.store.kind(name) == "number"]
+        return [name for name in names if search.store.kind(name) == "number"], sparse

@@ -21,7 +21,7 @@ from streamsel.data.frame import Floats, Frame
 from streamsel.data.schema import ColumnSpec, Schema
 from streamsel.data.trail import Discovery
 from streamsel.engine.freezing import freeze
-from streamsel.engine.selection import Held, Selection
+from streamsel.engine.selection import Bid, Held, Selection
 from streamsel.errors import StreamselError
 from streamsel.features.catalogue import COLUMNS
 from streamsel.features.expressions.expression import Expression
@@ -175,8 +175,7 @@ class Windows:
         stopped = f"The stream goes on; {self.count:,} windows of it have been tested."
         trail = selection.trail("windows", stopped, complete=True)
         totals = tuple(replace(totals, accepted=self._accepted) for totals in trail.totals)
-        columns = [values[feature] for feature in values if added[feature]]
-        model = freeze(selection, replace(trail, totals=totals), columns, frame, target, schema)
+        model = freeze(selection, replace(trail, totals=totals), frame, target, schema)
         notes = [
             f"{_name(feature)!r} is selected, but adds nothing on the latest {len(y):,} rows."
             for feature in values
@@ -239,7 +238,7 @@ class Windows:
                 feature, term = window.features[at], _placeholder(len(held))
                 open_[at] = testable[at] = False
                 held[term] = feature
-                selection.settle(term, window.values(feature), COLUMNS, log_p)
+                selection.settle(Bid(term, window.values(feature), COLUMNS, log_p))
                 self._quiet = [0, 0] if term in selection.expressions else self._quiet
         self._enrol(selection, held)
         if not selection.fit.saturated:

@@ -1,7 +1,7 @@
 """The generator protocol: what a generator may see, and what it yields."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamsel.data.frame import Floats, Frame
+from streamsel.data.schema import Kind
 from streamsel.data.source import Matrix
 from streamsel.errors import StreamselError
 from streamsel.features.expressions.composites import Product
@@ -30,7 +31,7 @@ class Inputs:
 
     `numbers`, `categories`, `times` and `texts` are sorted names of columns in `frame`. Where a
     table is too large to hold, `numbers` has only the columns of accepted terms. `sparse` holds
-    sparse source columns, and `fetch` brings named source columns into `frame`.
+    sparse source columns, and `fetch` brings others into `frame`, but refuses the target.
     """
 
     frame: Frame
@@ -45,6 +46,19 @@ class Inputs:
     seed: int = 0
     _made: dict[Hashable, tuple[Hashable, Any]] = field(default_factory=dict)
     _factors: dict[Expression, Floats] = field(default_factory=dict)
+
+    def enlist(self, kinds: Mapping[str, Kind]) -> None:
+        """Add columns of `frame` to the lists of their kinds."""
+
+        def grown(names: tuple[str, ...], kind: Kind) -> tuple[str, ...]:
+            return tuple(sorted({*names, *(name for name in kinds if kinds[name] == kind)}))
+
+        self.numbers, self.times = grown(self.numbers, "number"), grown(self.times, "time")
+        self.categories, self.texts = grown(self.categories, "category"), grown(self.texts, "text")
+
+    def focus(self, numbers: Iterable[str], sparse: Iterable[Matrix]) -> None:
+        """Set which numeric columns the generators work on."""
+        self.numbers, self.sparse = tuple(sorted(numbers)), tuple(sparse)
 
     def cached(self, key: Hashable, make: Callable[[], T], *, version: Hashable = None) -> T:
         """Work that is done once for a `key`, and again only if its `version` changes."""

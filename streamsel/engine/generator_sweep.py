@@ -6,8 +6,8 @@ from itertools import islice
 
 import numpy as np
 
-from streamsel.engine.scan import top
-from streamsel.engine.shortlist import OPTIMISM, Survivor
+from streamsel.engine.column_sweep import top
+from streamsel.engine.shortlist import Survivor
 from streamsel.errors import StreamselError
 from streamsel.features.expressions.expression import Expression
 from streamsel.features.generators.generator import Candidates, Generator, Inputs
@@ -29,11 +29,11 @@ def sweep_generator(
     floor: float,
     tick: Callable[[], None],
 ) -> tuple[int, list[Survivor]]:
-    """How many candidates a generator has, and those whose estimated score nears `floor`."""
+    """How many candidates a generator has, and those whose estimated score reaches `floor`."""
     count, found = 0, []
     proposed = _proposals(generator, inputs, terms)
     while blocks := list(islice(proposed, _BLOCKS_AT_ONCE)):
-        work = partial(_strongest, probes(), floor / OPTIMISM)
+        work = partial(_strongest, probes(), floor)
         for candidates, (positions, scores) in zip(blocks, in_threads(work, blocks), strict=True):
             count += candidates.count
             make = candidates.expression

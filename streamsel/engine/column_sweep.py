@@ -1,4 +1,4 @@
-"""One pass over a source's numeric columns: here, or on an executor's workers."""
+"""The sweep of a source's numeric columns: here, or on an executor's workers."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -19,10 +19,11 @@ from streamsel.kernels.block import Indices
 T = TypeVar("T")
 R = TypeVar("R")
 
-#: The most columns that one pass puts forward, and the fewest, which explain an empty model.
+#: The most columns that a sweep puts forward, and the fewest, which explain an empty model.
 MOST_LEADS, FEWEST_LEADS = 2048, 5
 #: A source of up to this many cells is read once and kept.
 _KEPT_CELLS = 1 << 24
+#: A worker's task is worth sending from this size, and this many may wait for a worker.
 _TASK_CELLS = 1 << 23
 _TASKS_IN_FLIGHT = 256
 
@@ -30,7 +31,7 @@ _TASKS_IN_FLIGHT = 256
 class Lead(NamedTuple):
     """A column that the screen lets through. Leads sort best first, and then by name."""
 
-    minus_rank: float
+    minus_cautious_score: float
     name: str
     score: float
 
@@ -73,8 +74,8 @@ def top(values: NDArray[np.floating], most: int) -> Indices:
     return chosen
 
 
-class Scan:
-    """Passes over a source that can be read again."""
+class ColumnSweeper:
+    """Sweeps a source that can be read again."""
 
     def __init__(self, problem: Problem, executor: Executor | None) -> None:
         self._source, self._layout, self._executor = problem.source, problem.layout, executor

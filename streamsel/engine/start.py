@@ -1,0 +1,138 @@
+"""The start of a run: its rule, its wealth, and the terms that it has before any test."""
+
+from streamsel.engine.checkpoint import Checkpoint, Cursor
+from streamsel.engine.journal import Journal
+from streamsel.engine.options import Options
+from streamsel.engine.problem import Problem
+from streamsel.engine.search import Search
+from streamsel.engine.selection import Held, Selection
+from streamsel.engine.store import Store
+from streamsel.errors import StreamselError
+from streamsel.features.catalogue import COLUMNS
+from streamsel.features.expressions.expression import Expression
+from streamsel.features.expressions.levels import levels_of
+from streamsel.features.expressions.variables import as_given
+from streamsel.features.generators.generator import Inputs
+from streamsel.investing.auction import Auction
+from streamsel.investing.investor import Investor
+from streamsel.investing.rules import Revisiting, Rule, Uniform, Universal
+from streamsel.model.recipe import Recipe
+
+#: The universal rule spreads its wealth better over a long stream of columns from this offset.
+STREAM_OFFSET = 20
+
+
+def rule_for(problem: Problem, options: Options) -> Rule:
+    repeatable = problem.source.repeatable
+    rule = options.rule or (Revisiting() if repeatable else Universal(offset=STREAM_OFFSET))
+    if isinstance(rule, Revisiting) and not repeatable:
+        raise StreamselError(
+            "Revisiting reads the columns again, and an iterator can be read only once. "
+            'Use rule="auto", or give a table or a file.'
+        )
+    if options.executor is not None and not isinstance(rule, Revisiting):
+        raise StreamselError(
+            "An executor's workers sweep a source that can be read again, under revisiting. "
+            'In one pass each test waits for the last. Use rule="auto" with a file or a table.'
+        )
+    return rule
+
+
+def start(problem: Problem, options: Options, rule: Rule) -> tuple[Search, Cursor]:
+    """The search as it stands before the drivers run, and how far a checkpoint had come."""
+    store, path = Store(problem), options.checkpoint
+    inputs = Inputs(
+        store.frame, fetch=store.borrow, dialect=options.dialect, seed=int(options.seed)
+    )
+    auction, investor = _wealth(problem, options, rule, store)
+    selection = Selection(problem.sample.fit(), inputs.values, auction, investor, COLUMNS)
+    checkpoint = None if path is None else Checkpoint(path, problem, options, repr(rule))
+    search = Search(
+        problem, options, store, inputs, selection, Journal(options.progress), checkpoint
+    )
+    if options.resume is not None:
+        _carry_on(search, options.resume)
+    _force(search)
+    if checkpoint is None or (saved := checkpoint.read()) is None:
+        return search, Cursor()
+    state, cursor = saved
+    selection.restore(state)
+    search.journal.note(f"Carrying on from the checkpoint, with {len(selection.terms)} terms.")
+    if problem.source.repeatable or not cursor.columns:  # Else one pass picks the columns up.
+        store.fetch([name for term in selection.expressions for name in term.columns])
+        selection.rebuild(problem.sample.fit())
+    return search, cursor
+
+
+def _wealth(
+    problem: Problem, options: Options, rule: Rule, store: Store
+) -> tuple[Auction, Investor | None]:
+    """Revisiting puts it all in the auction. One pass keeps half back, if generators follow."""
+    wealth = options.alpha if options.resume is None else options.resume.trail.wealth
+    shares = {generator.name: generator.share for generator in options.generators}
+    breeders = [generator.name for generator in options.generators if generator.breeds]
+    if isinstance(rule, Revisiting):
+        return Auction({COLUMNS: 1.0, **shares}, breeders, options.alpha, wealth), None
+    staked = wealth / 2 if options.generating or problem.uses.text else wealth
+    tests = _stream_length(problem, store) if isinstance(rule, Uniform) else None
+    investor = Investor(rule, alpha=options.alpha, wealth=staked, n_tests=tests)
+    return Auction(shares, breeders, options.alpha, wealth - staked), investor
+
+
+def _stream_length(problem: Problem, store: Store) -> int | None:
+    """The number of tests in one pass: a column counts once, and a category by its levels."""
+    source, special = problem.source, problem.layout.special
+    if not source.repeatable:
+        return None
+    columns = source.schema([name for name in source.names if special.get(name, True)]).columns
+    kinds = {column.name: special.get(column.name) or column.kind for column in columns}
+    categories = [name for name, kind in kinds.items() if kind == "category"]
+    store.fetch(categories)
+    levels = sum(len(levels_of(store.frame, name)) for name in categories if store.kind(name))
+    return levels + sum(kind in ("number", "time") for kind in kinds.values())
+
+
+def _carry_on(search: Search, model: Recipe) -> None:
+    selection, target = search.selection, search.problem.sample
+    if (model.family, model.classes) != (target.family.name, target.classes):
+        raise StreamselError(
+            f"The model to resume is {model.family}, with the classes {list(model.classes)}, and "
+            f"this target is {target.family.name}, with {list(target.classes)}. Give its target."
+        )
+    try:
+        search.store.fetch(model.columns)
+    except StreamselError as error:
+        raise StreamselError(
+            f"To resume a model, give its columns along with the new ones. {error}"
+        ) from error
+    if search.problem.held is not None:
+        search.journal.caution(
+            "The resumed terms may have been chosen on rows that are now held out, which flatters "
+            "the held-out scores. They are fair if the first run had this holdout and seed."
+        )
+    terms = [Held(term.expression.unbounded(), term.discovery) for term in model.terms]
+    selection.inherit(model.trail, terms)
+    selection.rebuild(search.problem.sample.fit())
+
+
+def _force(search: Search) -> None:
+    store = search.store
+    for name in search.problem.uses.force:
+        store.fetch([name])
+        terms: list[Expression]
+        if (kind := store.kind(name)) in ("number", "time"):
+            terms = [as_given(store.frame, name)]
+        elif kind == "category":
+            # The commonest level comes last, so it is the one left out as the baseline.
+            levels = sorted(levels_of(store.frame, name), key=lambda level: len(level[1]))
+            terms = [level for level, _ in levels[: -1 if len(levels) > 1 else None]]
+        else:
+            raise StreamselError(
+                f"Column {name!r} cannot be forced in: it is not numbers or labels."
+            )
+        present = any(term.columns == (name,) for term in search.selection.expressions)
+        if not any(search.selection.force(terms)) and not present:
+            search.journal.caution(
+                f"The forced column {name!r} is left out: it is constant, or the terms before it "
+                "already determine it."
+            )
