@@ -12,7 +12,6 @@ import numpy as np
 from streamsel.errors import StreamselError
 from streamsel.investing.chain import ORACLE, chain_of
 from streamsel.investing.investor import Investor
-from streamsel.investing.rules import Revisiting, rule_named
 from streamsel.investing.spending import SpendingRule, whole
 
 if TYPE_CHECKING:
@@ -144,7 +143,7 @@ def feasible_set(
         raise StreamselError(f"resolution must be from 0.1 to 20, not {resolution}.")
     if _is_oracle(rule):
         raise StreamselError("The oracle can only be the rival. Give it as `versus`.")
-    rules = [_one_pass_rule(each) for each in (rule, versus) if not _is_oracle(each)]
+    rules = [each for each in (rule, versus) if not _is_oracle(each)]
     investors = [
         Investor(each, alpha=alpha, wealth=wealth, n_tests=n_tests, accounting=accounting)
         for each in rules
@@ -170,8 +169,8 @@ def feasible_set(
     if progress:
         progress("Tracing the boundary", directions, directions)
     return FeasibleSet(
-        rule=rules[0].name,
-        versus=rules[1].name if rules[1:] else "oracle",
+        rule=investors[0].rule.name,
+        versus=investors[1].rule.name if investors[1:] else "oracle",
         n_tests=n_tests,
         alpha=float(alpha),
         wealth=investors[0].wealth,
@@ -195,15 +194,6 @@ def _gap(p: BoundaryPoint, q: BoundaryPoint) -> tuple[float, float]:
 
 def _neighbours(points: tuple[BoundaryPoint, ...]) -> list[tuple[BoundaryPoint, BoundaryPoint]]:
     return list(zip(points, points[1:] + points[:1], strict=True))
-
-
-def _one_pass_rule(name: str | SpendingRule) -> SpendingRule:
-    if isinstance(rule := rule_named(name), Revisiting):
-        raise StreamselError(
-            "The revisiting rule tests each candidate many times, so it has no testimator. "
-            "Choose a rule for one pass, such as 'universal'."
-        )
-    return rule
 
 
 def _is_oracle(rule: object) -> bool:

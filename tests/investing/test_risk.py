@@ -163,7 +163,7 @@ def test_a_single_test():
     ("options", "message"),
     [
         *(({"rule": r}, "past rejections") for r in ("lord++", "lond", "saffron", "addis")),
-        ({"versus": "revisiting"}, "no testimator"),
+        ({"versus": "revisiting"}, "only inside select"),
         ({"rule": "oracle"}, "only be the rival"),
         ({"rule": "uniform-10"}, "falls to 0 by test 11"),
         ({"rule": "foster-stine"}, "falls to 0"),
