@@ -1,24 +1,45 @@
-"""The manual: its examples run, and its links lead somewhere."""
+"""The manual: its examples do what it shows, and its links lead somewhere.
+
+A `text` block whose nearest block above is Python shows what that code prints. `<!-- not run -->`
+on the line above a block exempts it, and `<!-- warns: some words -->` announces a page's warning.
+"""
 
 import doctest
 import importlib
+import json
 import re
 import subprocess
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
 
 import streamsel as ss
+from tests.fixtures.surface import MODULES, RECORD, parameters
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 FENCE = re.compile(r"^(<!-- not run -->\n)?```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 
+def blocks(page):
+    found = FENCE.findall(page.read_text(encoding="utf-8"))
+    return [(None if skipped else language, text) for skipped, language, text in found]
+
+
 def examples(page):
-    blocks = FENCE.findall(page.read_text(encoding="utf-8"))
-    return [code for skipped, language, code in blocks if language == "python" and not skipped]
+    return [code for language, code in blocks(page) if language == "python"]
+
+
+def outputs(page):
+    """Each block of output, with the code that prints it."""
+    pairs = pairwise(blocks(page))
+    return {code: text for (a, code), (b, text) in pairs if (a, b) == ("python", "text")}
+
+
+def trimmed(text):
+    return "\n".join(line.rstrip() for line in text.strip("\n").splitlines())
 
 
 def prose(page):
@@ -31,10 +52,9 @@ def anchors(page):
 
 
 def modules_with_examples():
-    for folder, package in (("streamsel", ()), ("connectors", ("streamsel",))):
-        for path in sorted((ROOT / folder).rglob("*.py")):
-            if ">>> " in path.read_text(encoding="utf-8"):
-                yield ".".join([*package, *path.relative_to(ROOT).with_suffix("").parts])
+    for path in (ROOT / "streamsel").rglob("*.py"):
+        if ">>> " in path.read_text(encoding="utf-8"):
+            yield ".".join(path.relative_to(ROOT).with_suffix("").parts)
 
 
 def named(page):
@@ -42,10 +62,19 @@ def named(page):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=named)
-def test_a_pages_examples_run_in_order(page, tmp_path):
-    (tmp_path / "page.py").write_text("\n".join(examples(page)), encoding="utf-8")
+def test_a_pages_examples_run_in_order_and_print_what_it_shows(page, tmp_path):
+    script = 'print(end="\\f")\n'.join(examples(page))
+    (tmp_path / "page.py").write_text(script, encoding="utf-8")
     ran = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True)
     assert ran.returncode == 0, ran.stderr
+    shown = outputs(page)
+    for code, printed in zip(examples(page), ran.stdout.split("\f"), strict=True):
+        if code in shown:
+            assert trimmed(printed) == trimmed(shown[code])
+    announced = re.findall(r"<!-- warns: (.*) -->", prose(page))
+    warned = re.findall(r"\w*Warning: .*", ran.stderr)
+    assert [line for line in warned if not any(words in line for words in announced)] == []
+    assert [words for words in announced if not any(words in line for line in warned)] == []
 
 
 @pytest.mark.parametrize("module", sorted(set(modules_with_examples())))
@@ -64,8 +93,33 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
 
 
-def test_the_reference_names_everything_public():
-    reference = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")
-    parts = (ss, ss.connectors, ss.generators, ss.rules, ss.risk, ss.acquire)
-    names = [name for part in parts for name in part.__all__]
-    assert [name for name in names if not re.search(rf"\b{name}\b", reference)] == []
+def referenced():
+    """The dotted names in the reference's code spans. In "`module`: `a`, `b`", a is module.a."""
+    for line in prose(ROOT / "docs" / "reference.md").splitlines():
+        module = None
+        for name, colon in re.findall(r"`([\w.]*)[^`]*`(:?)", line):
+            name = re.sub(r"^ss\.", "streamsel.", name)
+            if name.startswith("streamsel."):
+                module = name if colon else None
+                yield name
+            elif module and name:
+                yield f"{module}.{name}"
+
+
+def test_the_reference_names_just_what_is_public():
+    modules = map(importlib.import_module, MODULES)
+    public = {f"{module.__name__}.{name}" for module in modules for name in module.__all__}
+    assert set(referenced()) | set(MODULES) == public | set(MODULES)
+
+
+@pytest.mark.parametrize("name", ["select", "Model", "Selector"])
+def test_the_reference_has_every_option_and_member(name):
+    sections = prose(ROOT / "docs" / "reference.md").split("\n## ")
+    section = next(text for text in sections if re.match(rf"`ss\.{name}\b", text))
+    spans = " ".join(re.findall(r"`([^`]*)`", section))
+    value = getattr(ss, name)
+    expected = [] if name == "Model" else [parameter for parameter, *_ in parameters(value)]
+    if name != "select":
+        expected += json.loads(RECORD.read_text(encoding="utf-8"))["members"][f"streamsel:{name}"]
+        expected += [member for member in vars(value) if not member.startswith("_")]
+    assert set(expected) - set(re.findall(r"\w+", spans)) == set()
