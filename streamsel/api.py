@@ -11,6 +11,7 @@ from streamsel.connectors.opening import open_source
 from streamsel.connectors.reading import Reading
 from streamsel.data.dialect import dialect_named
 from streamsel.data.progress import Progress, progress_display
+from streamsel.data.source import Source
 from streamsel.data.storage import PathLike
 from streamsel.engine.options import Options, Uses
 from streamsel.engine.problem import pose
@@ -44,6 +45,7 @@ def select(
     key: str | None = None,
     weights: Any = None,
     cluster: Any = None,
+    time: Any = None,
     holdout: Any = None,
     exportable: str | None = None,
     max_terms: int | None = None,
@@ -62,7 +64,7 @@ def select(
     Args:
         data: A path, a table or data frame, a 2-D array or sparse matrix, a `Source`, or an
             iterator of column blocks.
-        target: A column's name, or one value for each row. So are `weights` and `cluster`.
+        target: A column's name, or one value for each row. So are `weights`, `cluster` and `time`.
         family: "gaussian", "binomial", "poisson", "multinomial", "auto", or a `Family`.
         positive: The event that a binomial model predicts; by default the last sorted label.
         rule: A name or an object from `rules`. "auto" revisits where the data can be read again.
@@ -74,7 +76,9 @@ def select(
         names: The names of an array's columns, which are otherwise x0, x1, ….
         key: A column that identifies rows, and is carried to outputs.
         cluster: Rows with the same value may depend on each other.
-        holdout: A share of the rows, or a table, that selection never sees and that is scored.
+        time: Orders the rows, which may then depend on earlier ones; with `cluster`, in each.
+        holdout: A share of the rows (with `time`, the latest), or a table, that selection never
+            sees and that is scored.
         exportable: A SQL dialect; only terms that it can compute are selected.
         checkpoint: A file from which the same call carries on after a crash.
         resume: A model whose terms and wealth carry on. `data` has its columns and new ones.
@@ -91,7 +95,8 @@ def select(
     resumed = load(resume) if isinstance(resume, str | os.PathLike) else resume
     lists = {"drop": drop, "force": force, "categorical": categorical, "text": text}
     named = {role: _names(role, given) for role, given in lists.items()}
-    roles, uses = Roles(target, family, positive, weights, cluster), Uses(key=key, **named)
+    roles = Roles(target, family, positive, weights=weights, cluster=cluster, time=time)
+    uses = Uses(key=key, **named)
     if resumed is not None:
         alpha, roles, uses = _as_resumed(resumed, alpha, roles, uses)
     generators, generating = generators_for(generate, text=bool(uses.text))
@@ -114,7 +119,9 @@ def select(
         is_path = isinstance(data, str | os.PathLike)
         reading = Reading(categorical=labels) if labels and is_path else None
         source = open_source(data, names=names, reading=reading)
-        uses = replace(uses, key=key or getattr(source, "key", None))
+        roles, uses = _as_the_source_says(source, roles, uses)
+        if hasattr(source, "progress"):
+            source.progress = report
         model = run_selection(
             pose(source, roles, uses, share, seed), replace(options, progress=report)
         )
@@ -124,6 +131,16 @@ def select(
         except StreamselError as error:  # The selection is done, and must not be lost.
             warn(f"The held-out table could not be scored. {error}")
     return model_of(model)
+
+
+def _as_the_source_says(source: Source, roles: Roles, uses: Uses) -> tuple[Roles, Uses]:
+    """A database may know its key, its other identifiers, and which rows share a parent."""
+    if roles.cluster is None and (parent := getattr(source, "cluster", None)):
+        log.info(f"Rows with the same {parent!r} may depend on each other, so it is the cluster.")
+        roles = replace(roles, cluster=parent)
+    identifiers = (name for name in getattr(source, "drop", ()) if name not in uses.force)
+    key = uses.key or getattr(source, "key", None)
+    return roles, replace(uses, key=key, drop=(*uses.drop, *identifiers))
 
 
 def _names(role: str, given: Names | None) -> tuple[str, ...]:

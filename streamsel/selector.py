@@ -47,12 +47,13 @@ class Selector:
         rule: str | Rule = "auto",
         weights: Any = None,
         cluster: Any = None,
+        time: Any = None,
     ) -> None:
         rule = Universal(offset=STREAM_OFFSET) if rule == "auto" else rule
         check_for_selection(rule)
         self._investor = Investor(rule, alpha=alpha)
         target = as_column(y, "y")
-        roles = Roles(target, family, positive, weights=weights, cluster=cluster)
+        roles = Roles(target, family, positive, weights=weights, cluster=cluster, time=time)
         self._problem = pose(_Rows(len(target)), roles, Uses(), 0.0, 0)
         self._store = Store(self._problem)
         values, books = Inputs(self._store.frame).values, Auction({}, (), alpha, 0.0)

@@ -62,6 +62,9 @@ def select(
     cluster: Annotated[
         str | None, flag("COLUMN", "Rows with the same value may depend on each other.")
     ] = None,
+    time: Annotated[
+        str | None, flag("COLUMN", "Orders the rows, which may then depend on earlier ones.")
+    ] = None,
     holdout: Annotated[
         str | None, flag("SHARE|FILE", "Rows that selection never sees, and that are scored.")
     ] = None,
@@ -114,6 +117,7 @@ def select(
             key=flags.key,
             weights=weights,
             cluster=cluster,
+            time=time,
             holdout=share if held is None else held,
             exportable=exportable,
             max_terms=max_terms,

@@ -1,6 +1,7 @@
 """Checkpoints: enough of a selection to carry on after a crash with the same result."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,8 @@ class Cursor:
 
     #: Sweeps of the auction that have been used up.
     sweeps: int = 0
+    #: The columns that the source has made on request.
+    grown: Sequence[str] = ()
     #: Source columns that one pass has left behind, and for an iterator a digest of them.
     columns: int = 0
     digest: str = ""

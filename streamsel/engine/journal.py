@@ -12,8 +12,9 @@ class Journal:
 
     def note(self, message: str) -> None:
         """Say what was chosen for the user."""
-        log.info(message)
-        self.notes += (message,)
+        if message not in self.notes:
+            log.info(message)
+            self.notes += (message,)
 
     def caution(self, message: str) -> None:
         """Warn, once."""

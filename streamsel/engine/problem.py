@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import numpy as np
+
 from streamsel.data.schema import Kind
 from streamsel.data.source import Source
 from streamsel.engine.options import Uses
@@ -44,7 +46,7 @@ def pose(source: Source, roles: Roles, uses: Uses, held_share: float, seed: int)
     sample, held = first_sample(roles.read(source), roles), None
     if held_share:
         sample, held = sample.split(held_share, seed)
-    if len(sample) == source.n_rows:
+    if np.array_equal(sample.rows, np.arange(source.n_rows)):
         return Problem(source, roles, uses, Layout(None, special), sample, held)
     _check_remainder(sample, roles.names.get("target", "target"))
     return Problem(source, roles, uses, Layout(sample.rows, special), sample, held)
@@ -58,10 +60,12 @@ def _special_columns(source: Source, roles: Roles, uses: Uses) -> dict[str, Kind
             )
     if both := set(uses.text) & set(uses.categorical):
         raise StreamselError(f"Column {min(both)!r} is given as both text and categorical.")
+    # A time stays a candidate: its trend and its calendar parts are what forecasts need.
+    barred = [name for role, name in roles.names.items() if role != "time"]
     special: dict[str, Kind | None] = {
         **dict.fromkeys(uses.categorical, "category"),
         **dict.fromkeys(uses.text, "text"),
-        **dict.fromkeys([*uses.drop, *roles.names.values(), *filter(None, [uses.key])]),
+        **dict.fromkeys([*uses.drop, *barred, *filter(None, [uses.key])]),
     }
     if source.repeatable:
         source.schema([*special, *uses.force])  # Refuses an unknown name.

@@ -14,7 +14,7 @@ from streamsel.data.source import Matrix, Numbered
 from streamsel.engine.problem import Layout
 from streamsel.engine.selection import Selection
 from streamsel.features.expressions.variables import Column, time_part
-from streamsel.inference.screen import ColumnScreen
+from streamsel.inference.screen import Screen
 from streamsel.kernels.dense import DenseColumns, chunks
 from streamsel.kernels.sparse import SparseColumns
 
@@ -23,12 +23,12 @@ from streamsel.kernels.sparse import SparseColumns
 class Screens:
     """One screen for each channel of a fit, and the columns that are terms of it as they are."""
 
-    channels: Sequence[ColumnScreen]
+    channels: Sequence[Screen]
     inside: frozenset[str]
 
     @classmethod
     def of(cls, selection: Selection, rng: np.random.Generator, exact: bool) -> "Screens":
-        channels = [ColumnScreen.of(c, rng, exact=exact) for c in selection.fit.tester.channels]
+        channels = selection.fit.tester.column_screens(rng, exact=exact)
         inside = (term.column for term in selection.expressions if isinstance(term, Column))
         return cls(channels, frozenset(inside))
 

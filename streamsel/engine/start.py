@@ -57,6 +57,7 @@ def start(problem: Problem, options: Options, rule: Rule) -> tuple[Search, Curso
         return search, Cursor()
     state, cursor = saved
     selection.restore(state)
+    store.borrow(cursor.grown)  # Reading such a column makes the source take it on again.
     search.journal.note(f"Carrying on from the checkpoint, with {len(selection.terms)} terms.")
     if problem.source.repeatable or not cursor.columns:  # Else one pass picks the columns up.
         store.fetch([name for term in selection.expressions for name in term.columns])

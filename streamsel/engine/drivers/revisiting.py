@@ -4,6 +4,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache, partial
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from streamsel.engine.search import Search
 from streamsel.engine.shortlist import OPTIMISM, Shortlist, Survivor
 from streamsel.features.catalogue import COLUMNS
 from streamsel.features.expressions.variables import as_given
-from streamsel.inference.screen import probe_noise, probes_for, score_needed
+from streamsel.inference.screen import score_needed
 from streamsel.investing.auction import CLOSING
 from streamsel.kernels.block import Probes
 from streamsel.kernels.sparse import SparseColumns
@@ -25,6 +26,8 @@ from streamsel.kernels.threads import serial_blas
 
 #: A price above this is paid only on a fresh sweep, where something cheaper cannot be waiting.
 _STALE_LIMIT = 0.05
+#: While other candidates may yet come, a round without a winner ends at this price.
+_TENTATIVE = 0.2
 #: A sweep of plain columns counts as fresh while this share of its deviance remains.
 _FRESH = 0.9
 #: With generators, sweep again once the gains fall below this share of the sweep's first.
@@ -43,29 +46,52 @@ class RevisitingDriver:
     def __init__(self, search: Search, cursor: Cursor, *, columns: bool) -> None:
         self._search, self._cursor, self._columns_bid = search, cursor, columns
         self._selection, self._generating = search.selection, search.options.generating
-        repeatable, executor = search.problem.source.repeatable, search.options.executor
-        self._sweeper = ColumnSweeper(search.problem, executor) if repeatable else None
-        #: The numeric inputs of the generators, besides the columns of accepted terms.
-        self._resident, self._sparse = self._choose_resident()
+        self._survey()
 
     def run(self) -> str:
         """Select until a round finds no winner, and say why selection ended."""
-        search, selection = self._search, self._selection
-        wide = self._sweeper is not None and self._sweeper.width > selection.fit.n
+        wide = self._sweeper is not None and self._sweeper.width > self._selection.fit.n
         # In a wide table the sweeps are the work, and the fit's small products gain nothing.
         with serial_blas if wide and not self._generating else nullcontext():
-            while True:
-                search.save(self._cursor)
-                search.stop_if_full()
-                counts, survivors = self._sweep()
-                selection.announce(counts)
-                if not any(counts.values()):
-                    return "There were no more candidates."
-                if not self._hold_rounds(Shortlist(survivors, selection, search.store)):
-                    return "No remaining candidate passed at a level that the wealth could pay for."
-                self._cursor = replace(self._cursor, sweeps=self._cursor.sweeps + 1)
+            while self._grows() and (self._advance(_TENTATIVE) or self._grow(exhausted=True)):
+                self._grow(exhausted=False)
+            while self._advance(CLOSING):
+                self._grow(exhausted=False)
+        if not any(purse.candidates for purse in self._selection.auction.purses.values()):
+            return "There were no more candidates."
+        return "No remaining candidate passed at a level that the wealth could pay for."
 
-    def _hold_rounds(self, shortlist: Shortlist) -> bool:
+    def _advance(self, limit: float) -> bool:
+        """Sweep, hold rounds on the survivors, and say whether anyone passed at `limit`."""
+        self._search.save(self._cursor)
+        self._search.stop_if_full()
+        counts, survivors = self._sweep()
+        self._selection.announce(counts)
+        self._cursor = replace(self._cursor, sweeps=self._cursor.sweeps + 1)
+        return self._hold_rounds(Shortlist(survivors, self._selection, self._search.store), limit)
+
+    def _grows(self) -> bool:
+        return self._columns_bid and hasattr(self._search.problem.source, "grow")
+
+    def _grow(self, *, exhausted: bool) -> bool:
+        """Tell a source that can make columns which ones have won, and say whether it made any."""
+        if not self._grows():
+            return False
+        source: Any = self._search.problem.source
+        winners = [name for term in self._selection.expressions for name in term.columns]
+        if added := source.grow(list(dict.fromkeys(winners)), exhausted):
+            self._cursor = replace(self._cursor, grown=(*self._cursor.grown, *added))
+            self._survey()
+        return bool(added)
+
+    def _survey(self) -> None:
+        """Take stock of the source's columns."""
+        problem, executor = self._search.problem, self._search.options.executor
+        self._sweeper = ColumnSweeper(problem, executor) if problem.source.repeatable else None
+        #: The numeric inputs of the generators, besides the columns of accepted terms.
+        self._resident, self._sparse = self._choose_resident()
+
+    def _hold_rounds(self, shortlist: Shortlist, limit: float) -> bool:
         """Admit winners until the shortlist is stale, and say whether there was any.
 
         A later round that finds no winner is not over, and so is not paid for yet: it goes on
@@ -73,9 +99,9 @@ class RevisitingDriver:
         """
         search, selection = self._search, self._selection
         new_round = partial(Round, shortlist, selection, search.store)
-        first = new_round(CLOSING, thorough=True)
+        first = new_round(limit, thorough=True)
         if (bid := first.winner()) is None:
-            selection.settle_unsold(CLOSING, first.nearest_misses())
+            selection.settle_unsold(limit, first.nearest_misses())
             return False
         least_gain = _FADED * bid.gain if self._generating else 0.0
         deviance = selection.fit.deviance
@@ -85,7 +111,7 @@ class RevisitingDriver:
             search.stop_if_full()
             search.tick("testing", selection.position)
             fresh = not self._generating and selection.fit.deviance > _FRESH * deviance
-            bid = new_round(CLOSING if fresh else _STALE_LIMIT, least_gain=least_gain).winner()
+            bid = new_round(limit if fresh else _STALE_LIMIT, least_gain=least_gain).winner()
         return True
 
     def _sweep(self) -> tuple[dict[str, int], list[Survivor]]:
@@ -121,9 +147,7 @@ class RevisitingDriver:
         ]
 
     def _probes(self) -> list[Probes]:
-        fit = self._selection.fit
-        noise = probe_noise(fit.n, self._search.random(1, self._cursor.sweeps))
-        return [probes_for(c, noise, events=fit.family.has_classes) for c in fit.tester.channels]
+        return self._selection.fit.tester.probes(self._search.random(1, self._cursor.sweeps))
 
     def _floor(self, candidates: int) -> float:
         """The estimate below which none of this many could pass, even with all the wealth."""

@@ -25,6 +25,8 @@ class Expression(ABC):
     kind: ClassVar[str]
     #: True if its zero already means "does not apply", so that products take it uncentred.
     local: ClassVar[bool] = False
+    #: True if it pools many columns, and so singles out none of them.
+    pools_columns: ClassVar[bool] = False
 
     def __init_subclass__(cls, kind: str | None = None) -> None:
         if kind is None:
