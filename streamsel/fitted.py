@@ -1,6 +1,6 @@
 """The public `Model`: a recipe, with methods that call down into the parts that serve it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields
 from typing import Any
 
@@ -13,6 +13,8 @@ from streamsel.data.storage import PathLike
 from streamsel.inference.roles import Roles
 from streamsel.model import labelled, saving
 from streamsel.model.recipe import Recipe, frame_for, linear_scores, open_for
+from streamsel.model.refitting import refitted
+from streamsel.model.smoothing_options import Smoothing
 from streamsel.model.summary import summary
 from streamsel.model.terms import Term, unique_names
 from streamsel.model.twin import statsmodels_fit
@@ -22,7 +24,7 @@ class Model(Recipe):
     """A generalised linear model of selected terms. Get one from `select` or `load`.
 
     Every method that takes `data` takes whatever `select` does, and reads only the columns that
-    it needs. `target`, `weights` and `cluster` are needed only where they were given as arrays.
+    it needs. `target`, `weights` and the other roles are needed only if they were arrays.
     """
 
     def predict(self, data: Any) -> Floats:
@@ -49,31 +51,83 @@ class Model(Recipe):
             parts = [pa.FixedSizeListArray.from_arrays(p.ravel(), p.shape[1]) for p in parts]
         return self._table(source, parts)
 
-    def evaluate(self, data: Any, *, target: Any = None) -> dict[str, float]:
+    def evaluate(
+        self,
+        data: Any,
+        *,
+        target: Any = None,
+        exposure: Any = None,
+        trials: Any = None,
+        event: Any = None,
+    ) -> dict[str, float]:
         """Scores on labelled rows, such as `auc` or `r2`."""
-        return labelled.assessment(self, data, target).scores
+        return labelled.assessment(
+            self, data, target, **_given(exposure=exposure, trials=trials, event=event)
+        ).scores
 
     def refit(
         self,
         data: Any,
         *,
         without: str | Iterable[str | Term] = (),
+        smooth: bool = False,
+        monotone: Mapping[str, int] | None = None,
         target: Any = None,
         weights: Any = None,
         cluster: Any = None,
+        time: Any = None,
+        exposure: Any = None,
+        trials: Any = None,
+        frequency: Any = None,
+        event: Any = None,
     ) -> "Model":
         """The same terms fitted to `data`, less the terms or columns named in `without`.
 
-        On rows that selection never saw, each term's `std_error` is honest.
+        On rows that selection never saw, each term's `std_error` and `interval` are honest.
+        `smooth` or `monotone` gives shapes instead. A smooth model stays smooth and monotone.
         """
-        given = Roles(target, weights=weights, cluster=cluster)
-        return model_of(labelled.refit(self, data, without, given))
+        given = Roles(
+            target,
+            **_given(
+                weights=weights,
+                cluster=cluster,
+                time=time,
+                exposure=exposure,
+                trials=trials,
+                frequency=frequency,
+                event=event,
+            ),
+        )
+        smoothing = Smoothing.asked(smooth, False, monotone)
+        return model_of(refitted(self, data, without, given, smoothing))
 
     def to_statsmodels(
-        self, data: Any, *, target: Any = None, weights: Any = None, cluster: Any = None
+        self,
+        data: Any,
+        *,
+        target: Any = None,
+        weights: Any = None,
+        cluster: Any = None,
+        time: Any = None,
+        exposure: Any = None,
+        trials: Any = None,
+        frequency: Any = None,
+        event: Any = None,
     ) -> Any:
         """The terms fitted to `data` by statsmodels. Its tests are valid on fresh rows only."""
-        return statsmodels_fit(self, data, Roles(target, weights=weights, cluster=cluster))
+        given = Roles(
+            target,
+            **_given(
+                weights=weights,
+                cluster=cluster,
+                time=time,
+                exposure=exposure,
+                trials=trials,
+                frequency=frequency,
+                event=event,
+            ),
+        )
+        return statsmodels_fit(self, data, given)
 
     def to_sql(
         self,
@@ -117,6 +171,10 @@ class Model(Recipe):
         from streamsel.report.model_records import notebook_table
 
         return notebook_table(self)
+
+
+def _given(**roles: Any) -> dict[str, Any]:
+    return {role: value for role, value in roles.items() if value is not None}
 
 
 def model_of(recipe: Recipe) -> Model:

@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from streamsel.data.frame import Frame
 from streamsel.data.schema import Schema
 from streamsel.data.trail import Trail
@@ -12,7 +14,7 @@ from streamsel.features.expressions.expression import Expression
 from streamsel.inference.fit import WorkingFit
 from streamsel.inference.sample import Sample
 from streamsel.model.profiles import profile
-from streamsel.model.recipe import Recipe
+from streamsel.model.recipe import Recipe, linear_scores
 from streamsel.model.terms import Term, coefficient, unique_names
 
 
@@ -38,7 +40,6 @@ def final_recipe(
     model = Recipe(
         terms=tuple(terms),
         intercept=math.nan,
-        family=sample.family.name,
         distribution=sample.family,
         classes=sample.classes,
         n_rows=fit.n,
@@ -46,17 +47,24 @@ def final_recipe(
         trail=trail,
         profiles=tuple(profile(frame, spec) for spec in schema.columns if spec.name in used),
     )
-    return with_coefficients(model, fit)
+    return with_coefficients(model, frame, sample, fit)
 
 
-def with_coefficients(model: Recipe, fit: WorkingFit) -> Recipe:
+def with_coefficients(model: Recipe, frame: Frame, sample: Sample, fit: WorkingFit) -> Recipe:
     intercept, slopes = fit.coefficients()
     names = unique_names([term.name for term in model.terms])
     terms = tuple(
         replace(term, name=name, coef=coefficient(slope))
         for term, name, slope in zip(model.terms, names, slopes, strict=True)
     )
-    return replace(model, terms=terms, intercept=coefficient(intercept), n_rows=fit.n)
+    return settled(replace(model, terms=terms, intercept=coefficient(intercept)), frame, sample)
+
+
+def settled(model: Recipe, frame: Frame, sample: Sample) -> Recipe:
+    """With what its family learns from the fitted rows, such as a baseline hazard."""
+    distribution, shift = sample.settle(linear_scores(model, frame))
+    intercept = coefficient(np.atleast_1d(model.intercept) + shift)
+    return replace(model, distribution=distribution, intercept=intercept, n_rows=len(sample))
 
 
 def unbounded_remark(fit: WorkingFit, names: Sequence[str]) -> str | None:

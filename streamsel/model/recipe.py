@@ -11,10 +11,11 @@ from streamsel.data.frame import Floats, Frame
 from streamsel.data.schema import Schema
 from streamsel.data.source import Source
 from streamsel.data.trail import Trail
-from streamsel.inference.family import Family, family_named
+from streamsel.inference.family import Family
 from streamsel.inference.roles import ROLES
 from streamsel.model.profiles import Profile
 from streamsel.model.scores import Assessment
+from streamsel.model.smoothing_options import Smoothing
 from streamsel.model.terms import Coefficient, Term
 
 
@@ -24,9 +25,8 @@ class Recipe:
 
     terms: tuple[Term, ...]
     intercept: Coefficient
-    family: str
-    #: The family itself, with its parameters. By default, the one that is known by that name.
-    distribution: Family = None  # type: ignore[assignment]
+    #: The family, with its parameters.
+    distribution: Family
     #: The sorted labels; for a binomial model, the other label and then the positive one.
     classes: tuple[Any, ...]
     n_rows: int
@@ -49,9 +49,18 @@ class Recipe:
     warnings: tuple[str, ...] = ()
     #: Scores on the rows that selection never saw, if there were any.
     holdout: Assessment | None = None
+    #: For a smooth model: what was asked of it, and the selected terms that it was made from.
+    smoothing: Smoothing | None = None
+    plain: tuple[Term, ...] = ()
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "distribution", self.distribution or family_named(self.family))
+    @property
+    def family(self) -> str:
+        return self.distribution.name
+
+    @property
+    def selected(self) -> tuple[Term, ...]:
+        """The terms as selection admitted them, before any smoothing."""
+        return self.terms if self.smoothing is None else self.plain
 
     @property
     def columns(self) -> list[str]:

@@ -14,15 +14,23 @@ from streamsel.inference.roles import ROLES
 from streamsel.model.profiles import Profile
 from streamsel.model.recipe import Recipe
 from streamsel.model.scores import Assessment
+from streamsel.model.smoothing_options import Smoothing
 from streamsel.model.terms import Term
 
-_VERSION = 1
-_PLAIN = ("family", "classes", "target", "key", "n_rows", "intercept")
+_VERSION = 2
+_PLAIN = ("classes", "target", "key", "n_rows", "intercept")
 _LISTS = ("array_roles", "notes", "warnings")
 
 
 def save(model: Recipe, path: PathLike) -> None:
-    write_document(path, "model", _VERSION, to_json(model))
+    write_document(path, "model", _version_for(model), to_json(model))
+
+
+def _version_for(model: Recipe) -> int:
+    """The earliest version whose readers would miss nothing that the model's results rest on."""
+    roles = {*model.array_roles, *(role for role in ROLES if getattr(model, role))}
+    intervals = any(term.interval for term in model.terms)
+    return _VERSION if model.smoothing or intervals or roles - {"weights", "cluster"} else 1
 
 
 def load(path: PathLike) -> Recipe:
@@ -40,6 +48,8 @@ def to_json(model: Recipe) -> Json:
         **family_json(model.distribution),
         **{name: getattr(model, name) for name in (*_PLAIN, *ROLES)},
         "terms": [_term_json(term) for term in model.terms],
+        "smoothing": model.smoothing and asdict(model.smoothing),
+        "plain": [_term_json(term) for term in model.plain],
         "holdout": model.holdout and asdict(model.holdout),
         **{name: getattr(model, name) for name in _LISTS},
         "schema": model.schema.to_json(),
@@ -50,10 +60,12 @@ def to_json(model: Recipe) -> Json:
 
 def _term_json(term: Term) -> Json:
     tested = term.discovery is not None
+    later = {"interval": term.interval, "importance": term.importance}
     return {
         "name": term.name,
         "coef": term.coef,
         "std_error": term.std_error,
+        **{name: value for name, value in later.items() if value is not None},
         "log_p_value": term.log_p_value if tested else None,
         "level": term.level if tested else None,
         "discovery": term.discovery,
@@ -62,12 +74,15 @@ def _term_json(term: Term) -> Json:
 
 
 def _from_json(saved: Json) -> Recipe:
-    held = saved["holdout"]
+    """Version 1 lacks the keys that are read with a default."""
+    held, smoothing = saved["holdout"], saved.get("smoothing")
     return Recipe(
         **{name: _frozen(saved[name]) for name in (*_PLAIN, *_LISTS)},
         **{role: saved.get(role) for role in ROLES},
         distribution=family_from_json(saved),
         terms=tuple(_term(term) for term in saved["terms"]),
+        smoothing=smoothing and Smoothing(**smoothing),
+        plain=tuple(_term(term) for term in saved.get("plain", ())),
         holdout=held and Assessment(**_fields(held)),
         schema=Schema.from_json(saved["schema"]),
         profiles=tuple(Profile(**_fields(profile)) for profile in saved["profiles"]),

@@ -3,12 +3,24 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
+from streamsel.features.expressions.shapes import Shape
+from streamsel.model.pictures import picture
 from streamsel.model.recipe import Recipe
-from streamsel.model.terms import Coefficient
+from streamsel.model.terms import Coefficient, Term
 
 ENTRY_CAVEAT = (
     "Each p-value is from the test that admitted the term, not of its final coefficient; "
     "for that, refit on fresh rows."
+)
+_REFIT_CAVEAT = (
+    "Errors and intervals are from the refit, and hold if selection never saw its rows. "
+    "Each entry p is from selection, and says nothing of these rows."
+)
+_SHAPES_CAVEAT = (
+    "Importance is the standard deviation of a term's part of the linear score. An entry p is "
+    "from the test that admitted the first term of those columns; it is no test of the shape."
 )
 _CLASSES_SHOWN = 6
 
@@ -16,7 +28,10 @@ _CLASSES_SHOWN = 6
 def summary(model: Recipe) -> str:
     lines = [headline(model), ""]
     if model.terms:
-        lines += [*_terms(model), "", ENTRY_CAVEAT]
+        lines += [*(_shapes if model.smoothing else _terms)(model), "", caveat(model)]
+        if model.smoothing and (signs := model.smoothing.monotone):
+            ways = [f"{name} ({'rising' if s > 0 else 'falling'})" for name, s in signs.items()]
+            lines.append(f"Monotone in {', '.join(ways)}.")
         if not model.trail.complete:
             lines.append(model.trail.stopped)
     else:
@@ -39,6 +54,13 @@ def headline(model: Recipe) -> str:
         f"{model.family.capitalize()} model of {what}: {count}, from {model.n_rows:,} rows and "
         f"{model.n_tested:,} tests at alpha = {model.trail.alpha:g}."
     )
+
+
+def caveat(model: Recipe) -> str:
+    """What the figures beside the terms do and do not say."""
+    if model.smoothing:
+        return _SHAPES_CAVEAT
+    return _REFIT_CAVEAT if any(t.std_error is not None for t in model.terms) else ENTRY_CAVEAT
 
 
 def why_empty(model: Recipe) -> str:
@@ -68,16 +90,41 @@ def printable(text: str) -> str:
 
 def _terms(model: Recipe) -> list[str]:
     many = model.distribution.per_class
-    headings = [str(label) for label in model.classes] if many else ["coef"]
-    errors = not many and model.terms[0].std_error is not None
+    headings = _cut([str(label) for label in model.classes]) if many else ["coef"]
+    refitted = any(term.std_error is not None for term in model.terms)
+    errors = ["std error", "95% interval"] if refitted and not many else []
     rows = [
-        [*_cut(headings), *["std error"] * errors, "p-value", "level", "term"],
-        [*_numbers(model.intercept), *[""] * errors, "", "", "(intercept)"],
+        [*headings, *errors, "entry p" if refitted else "p-value", "level", "term"],
+        [*_numbers(model.intercept), *[""] * len(errors), "", "", "(intercept)"],
     ]
     for term in model.terms:
-        error = _numbers(term.std_error) if errors and term.std_error is not None else []
         level = "" if term.discovery is None else f"{term.level:.2g}"
-        rows.append([*_numbers(term.coef), *error, p_text(term.log_p_value), level, term.name])
+        figures = [*_numbers(term.coef), *(_errors(term) if errors else [])]
+        rows.append([*figures, p_text(term.log_p_value), level, term.name])
+    return _aligned(rows)
+
+
+def _errors(term: Term) -> list[str]:
+    error = "" if term.std_error is None else _numbers(term.std_error)[0]
+    return [error, " to ".join(_numbers(end)[0] for end in term.interval or ())]
+
+
+def _shapes(model: Recipe) -> list[str]:
+    rows = [["importance", "picture", "entry p", "term"]]
+    for term in model.terms:
+        entry, name = p_text(term.log_p_value), term.name
+        if term.is_background:
+            count = len(term.columns)
+            entry, name = "untested", f"{name}, of {count:,} column{'s' * (count > 1)}"
+        elif model.distribution.per_class:
+            ends = (model.classes[pick(term.coef)] for pick in (np.argmax, np.argmin))
+            name += ", for {} against {}".format(*ends)
+        shape = term.expression
+        if isinstance(shape, Shape):
+            drawn = picture(shape)
+        else:
+            drawn = "" if model.distribution.per_class else f"× {term.coef:.4g}"
+        rows.append([f"{term.importance:.3g}", drawn, entry, name])
     return _aligned(rows)
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from streamsel.data.frame import Floats
 from streamsel.features.expressions.expression import Expression
+from streamsel.features.expressions.shapes import Background
 
 #: A number, or for a multinomial model one number for each class.
 Coefficient = float | tuple[float, ...]
@@ -13,10 +14,10 @@ Coefficient = float | tuple[float, ...]
 
 @dataclass(frozen=True)
 class Term:
-    """`log_p_value` and `level` are those of its entry test, and NaN for a forced term.
+    """`log_p_value` and `level` are those of its entry test, and NaN if it had none.
 
     They say why it was admitted. They are not a test of its final coefficient: for that, `refit`
-    the model on fresh rows, which sets `std_error`.
+    the model on fresh rows, which sets `std_error` and `interval`.
     """
 
     expression: Expression
@@ -24,9 +25,17 @@ class Term:
     coef: Coefficient
     log_p_value: float
     level: float
-    #: Its place in `model.trail.discoveries`, or None if it was forced in.
+    #: Its place in `model.trail.discoveries`, or None if it was forced in or is the background.
     discovery: int | None
     std_error: Coefficient | None = None
+    #: The ends of the coefficient's 95% confidence interval.
+    interval: tuple[Coefficient, Coefficient] | None = None
+    #: In a smooth model, the standard deviation of its contribution over the training rows.
+    importance: float | None = None
+
+    @property
+    def is_background(self) -> bool:
+        return isinstance(self.expression, Background)
 
     @property
     def formula(self) -> str:

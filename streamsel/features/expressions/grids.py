@@ -1,0 +1,170 @@
+"""Values held at the nodes of one or two axes: a curve, a table of levels, or a surface."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamsel.data.dialect import Dialect
+from streamsel.data.frame import Floats, Frame
+from streamsel.data.storage import Json
+from streamsel.features.expressions.expression import Expression
+from streamsel.features.expressions.notation import exact, operand
+from streamsel.features.expressions.variables import Column, TimePart, Variable
+from streamsel.kernels.block import Indices
+
+
+class Places(NamedTuple):
+    """Where rows lie on an axis: at a node, and a share of the way from there to the next."""
+
+    node: Indices
+    share: Floats
+
+    @property
+    def next(self) -> Indices:
+        return self.node + (self.share > 0)
+
+
+@dataclass(frozen=True)
+class Knots:
+    """An axis of numbers. Its nodes are the knots `at`, and then one for a missing value.
+
+    A value beyond the outer knots counts as the nearer of them. `part` names a part of a time.
+    """
+
+    column: str
+    at: tuple[float, ...]
+    part: str | None = None
+
+    def __len__(self) -> int:
+        return len(self.at) + 1
+
+    @property
+    def variable(self) -> Variable:
+        limits = (self.column, self.at[0], self.at[0], self.at[-1])
+        return Column(*limits) if self.part is None else TimePart(*limits, self.part)
+
+    @property
+    def symbol(self) -> str:
+        return self.variable.symbol
+
+    @property
+    def nodes(self) -> list[str]:
+        return [*map(exact, self.at), "missing"]
+
+    def places(self, frame: Frame) -> Places:
+        values = self.variable.read(frame)
+        position = np.interp(values, self.at, np.arange(len(self.at)))
+        position[np.isnan(values)] = len(self.at)
+        node = position.astype(np.intp)
+        return Places(node, position - node)
+
+    def sql(self, values: Sequence[str], dialect: Dialect, slopes: Sequence[str]) -> str:
+        """`slopes` are those of the straight lines between neighbouring knots."""
+        x, at = self.variable.read_sql(dialect), list(map(dialect.literal, self.at))
+        cases = [f"WHEN {x} IS NULL THEN {values[-1]}", f"WHEN {x} <= {at[0]} THEN {values[0]}"]
+        for j, slope in enumerate(slopes):
+            cases.append(f"WHEN {x} < {at[j + 1]} THEN {values[j]} + {slope} * ({x} - {at[j]})")
+        return f"CASE {' '.join(cases)} ELSE {values[-2]} END"
+
+
+@dataclass(frozen=True)
+class Labels:
+    """An axis of a category. Its nodes are `labels`, then any other level, then a missing one."""
+
+    column: str
+    labels: tuple[str, ...]
+
+    def __len__(self) -> int:
+        return len(self.labels) + 2
+
+    @property
+    def symbol(self) -> str:
+        return operand(self.column)
+
+    @property
+    def nodes(self) -> list[str]:
+        return [*map(repr, self.labels), "other", "missing"]
+
+    def places(self, frame: Frame) -> Places:
+        labels = frame.labels(self.column)
+        found = pc.index_in(labels, value_set=pa.array(self.labels, labels.type))
+        node = np.asarray(found.fill_null(len(self.labels)), dtype=np.intp)
+        return Places(node + np.asarray(labels.is_null()), np.zeros(len(node)))
+
+    def sql(self, values: Sequence[str], dialect: Dialect) -> str:
+        label = dialect.label(self.column)
+        pairs = zip(map(dialect.literal, self.labels), values, strict=False)
+        cases = "".join(f" WHEN {label} = {text} THEN {value}" for text, value in pairs)
+        return f"CASE WHEN {label} IS NULL THEN {values[-1]}{cases} ELSE {values[-2]} END"
+
+
+Axis = Knots | Labels
+
+
+@dataclass(frozen=True)
+class Grid(Expression, kind="grid"):
+    """`values` at the nodes, with the last axis running fastest, and straight lines between."""
+
+    axes: tuple[Axis, ...]
+    values: tuple[float, ...]
+
+    @cached_property
+    def table(self) -> Floats:
+        return np.reshape(self.values, [len(axis) for axis in self.axes])
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(axis.column for axis in self.axes))
+
+    @property
+    def name(self) -> str:
+        return f"grid({', '.join(axis.symbol for axis in self.axes)})"
+
+    @property
+    def formula(self) -> str:
+        axes = (f"{axis.symbol} at [{', '.join(axis.nodes)}]" for axis in self.axes)
+        return f"grid({', '.join(axes)}: {self.table.tolist()})"
+
+    def evaluate(self, frame: Frame) -> Floats:
+        return _interpolated(self.table, [axis.places(frame) for axis in self.axes])
+
+    def sql(self, dialect: Dialect) -> str:
+        return _sql(self.table, self.axes, dialect)
+
+    def parameters(self) -> Json:
+        return {"axes": [asdict(axis) for axis in self.axes], "values": list(self.values)}
+
+    @classmethod
+    def restore(cls, parameters: Json) -> Self:
+        axes = tuple(
+            Labels(axis["column"], tuple(axis["labels"]))
+            if "labels" in axis
+            else Knots(axis["column"], tuple(axis["at"]), axis["part"])
+            for axis in parameters["axes"]
+        )
+        return cls(axes, tuple(parameters["values"]))
+
+
+def _interpolated(table: Floats, places: Sequence[Places], *chosen: Indices) -> Floats:
+    """As a start plus a share of a step, so that equal neighbours give exactly their value."""
+    if not places:
+        return table[chosen]
+    first, *rest = places
+    start = _interpolated(table, rest, *chosen, first.node)
+    return start + (_interpolated(table, rest, *chosen, first.next) - start) * first.share
+
+
+def _sql(table: Floats, axes: Sequence[Axis], dialect: Dialect) -> str:
+    if not axes or np.ptp(table) == 0:
+        return dialect.literal(float(table.flat[0]))
+    axis, *rest = axes
+    values = [_sql(row, rest, dialect) for row in table]
+    if isinstance(axis, Labels):
+        return axis.sql(values, dialect)
+    slopes = (np.diff(table[:-1].T) / np.diff(axis.at)).T
+    return axis.sql(values, dialect, [_sql(row, rest, dialect) for row in slopes])

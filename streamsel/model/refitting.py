@@ -1,0 +1,110 @@
+"""`refit`: a model's terms, less any that are struck, fitted to other rows."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy.special import stdtrit
+
+from streamsel.errors import StreamselError, unknown, warn
+from streamsel.features.expressions.shapes import Background, Shape
+from streamsel.inference.roles import Roles
+from streamsel.model.final import unbounded_remark, with_coefficients
+from streamsel.model.labelled import Labelled, fitting_rows
+from streamsel.model.recipe import Recipe, open_for
+from streamsel.model.smoothing.plan import plan_for, plan_of
+from streamsel.model.smoothing.shapes import shaped
+from streamsel.model.smoothing_options import Smoothing
+from streamsel.model.terms import Term, coefficient
+
+_COVERAGE = 0.95
+
+
+def refitted(
+    model: Recipe,
+    data: Any,
+    without: str | Iterable[str | Term],
+    given: Roles,
+    asked: Smoothing | None,
+) -> Recipe:
+    if asked is not None:
+        source = open_for(model, data, model.role_columns)
+        kinds = {spec.name: spec.kind for spec in model.schema.columns}
+        # A column that the model does not use is monotone as it is.
+        unused = [name for name in source.names if name not in kinds]
+        asked.check(dict.fromkeys(unused, "number") | kinds, model.distribution)
+        data = source
+    items = [without] if isinstance(without, str | Term) else without
+    names = [item.name if isinstance(item, Term) else item for item in items]
+    model = replace(_less(model, names), holdout=None)
+    if model.smoothing is not None:
+        signs = {**model.smoothing.monotone, **(asked.monotone if asked else {})}
+        asked, plan = replace(model.smoothing, monotone=signs), plan_of(model)
+    elif asked is not None:
+        model, plan = replace(model, plain=model.terms, smoothing=asked), plan_for(model, None)
+    rows = fitting_rows(model, data, given)
+    if asked is None:
+        return _with_errors(model, rows)
+    return shaped(model, rows.frame, rows.sample, asked, plan)
+
+
+def _with_errors(model: Recipe, rows: Labelled) -> Recipe:
+    fit = rows.sample.fit()
+    added = fit.extend(rows.design(model))
+    if not all(added):
+        raise StreamselError(
+            f"On these rows the term {model.terms[added.index(False)].name!r} is constant, or "
+            "follows from the terms before it. Give more rows, or name it in `without`."
+        )
+    if fit.separated:
+        warn("The terms separate the classes of these rows, so the standard errors mean little.")
+    elif remark := unbounded_remark(fit, [term.name for term in model.terms]):
+        warn(remark)
+    model = with_coefficients(model, rows.frame, rows.sample, fit)
+    members = rows.sample.dependence.members
+    freedom = fit.n - fit.size - 1 if members is None else members.shape[0] - 1
+    reach = float(stdtrit(freedom, (1 + _COVERAGE) / 2))
+    terms = []
+    for term, error in zip(model.terms, fit.std_errors(), strict=True):
+        low, high = (coefficient(np.add(term.coef, side * error)) for side in (-reach, reach))
+        terms.append(replace(term, std_error=coefficient(error), interval=(low, high)))
+    return replace(
+        model,
+        terms=tuple(terms),
+        schema=model.schema.only([*model.columns, *model.role_columns]),
+        profiles=tuple(p for p in model.profiles if p.column in model.columns),
+    )
+
+
+def _less(model: Recipe, names: Sequence[str]) -> Recipe:
+    """A term's name strikes that term; any other column's name strikes all that reads it.
+
+    With a shape go the selected terms that it was made from, and its other classes' shapes.
+    """
+    terms = {term.name: term for term in model.terms}
+    columns, used = {name for name in names if name not in terms}, model.columns
+    for name in columns.difference(used):
+        raise unknown("term or column", name, dict.fromkeys([*terms, *used]))
+    struck = [terms[name] for name in names if name in terms]
+    spans = [
+        (term.is_background, set(term.columns))
+        for term in struck
+        if isinstance(term.expression, Shape)
+    ]
+
+    def kept(term: Term) -> Iterator[Term]:
+        shape = term.expression
+        if (term.is_background, set(term.columns)) in spans:
+            return
+        if isinstance(shape, Background):
+            grids = tuple(grid for grid in shape.grids if columns.isdisjoint(grid.columns))
+            yield replace(term, expression=replace(shape, grids=grids))
+        elif columns.isdisjoint(term.columns) and all(shape != t.expression for t in struck):
+            yield term
+
+    return replace(
+        model,
+        terms=tuple(left for term in model.terms for left in kept(term)),
+        plain=tuple(left for term in model.plain for left in kept(term)),
+    )

@@ -1,0 +1,1 @@
+"""`smooth=True`: the selected terms and columns, estimated again as shrunken shapes."""

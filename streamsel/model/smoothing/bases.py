@@ -1,0 +1,106 @@
+"""An axis for each variable, and the waves along it from which shapes are built.
+
+Knots and levels come from the column alone, never from the target.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow.compute as pc
+
+from streamsel.data.frame import Floats, Frame
+from streamsel.features.expressions.grids import Axis, Knots, Labels, Places
+from streamsel.features.expressions.variables import time_part
+from streamsel.kernels.block import Indices, Singles
+
+K = dict(tie=0.5)
+
+
+class Reading(NamedTuple):
+    """A way to read a column: as a "number", as a "category", or as a part of a time."""
+
+    column: str
+    way: str
+
+
+@dataclass(frozen=True, eq=False)
+class Basis:
+    """Functions of one axis, as a functions × nodes `matrix`. Each has mean 0 over the rows.
+
+    `orders` counts each wave's half-periods from one end of the knots to the other. It is 0 for
+    the flag of a level or of a missing value.
+    """
+
+    axis: Axis
+    places: Places
+    rows: Floats
+    matrix: Floats
+    orders: Floats
+
+    @property
+    def squares(self) -> Floats:
+        return np.asarray(np.square(self.matrix) @ self.rows / self.rows.sum())
+
+    def with_constant(self) -> "Basis":
+        matrix = np.vstack([np.ones(len(self.axis)), self.matrix])
+        return replace(self, matrix=matrix, orders=np.append(0.0, self.orders))
+
+    def features(self, chosen: Indices, rows: slice) -> Singles:
+        matrix = self.matrix[chosen].astype(np.float32)
+        node = self.places.node[rows]
+        values = np.take(matrix, node, axis=1)
+        if (share := self.places.share[rows]).any():
+            steps = np.take(np.diff(matrix, axis=1, append=matrix[:, -1:]), node, axis=1)
+            steps *= share.astype(np.float32)
+            values += steps
+        return values
+
+
+def basis_of(frame: Frame, reading: Reading, most: int) -> Basis | None:
+    """With up to `most` knots or levels. None if the column does not vary."""
+    axis = (_labels if reading.way == "category" else _knots)(frame, reading, most)
+    if axis is None:
+        return None
+    places = axis.places(frame)
+    rows = np.bincount(places.node, 1 - places.share, len(axis))
+    rows += np.bincount(places.next, places.share, len(axis))
+    if np.count_nonzero(rows) < 2:
+        return None
+    if isinstance(axis, Labels):
+        matrix, orders = np.eye(len(axis))[rows > 0], np.zeros(np.count_nonzero(rows))
+    else:
+        matrix, orders = _waves(rows)
+    return Basis(axis, places, rows, matrix - (matrix @ rows / rows.sum())[:, None], orders)
+
+
+def _waves(rows: Floats) -> tuple[Floats, Floats]:
+    """Cosines over the knots' ranks, and a flag. A missing value starts from the median's."""
+    count = len(rows) - 1
+    orders = np.arange(1.0, count)
+    median = np.searchsorted(np.cumsum(rows[:-1]), rows[:-1].sum() / 2)
+    positions = (np.append(np.arange(count), median) + 0.5) / count
+    waves = np.sqrt(2) * np.cos(np.pi * np.outer(orders, positions))
+    if not rows[-1]:
+        return waves, orders
+    return np.vstack([waves, np.arange(count + 1) == count]), np.append(orders, 0.0)
+
+
+def _knots(frame: Frame, reading: Reading, most: int) -> Knots | None:
+    """Quantiles in which tied values count less than in full, so that a spike takes few knots."""
+    name, way = reading
+    values = frame.numbers(name) if way == "number" else time_part(frame.seconds(name), way)
+    distinct, counts = np.unique(values[np.abs(values) < 1e300], return_counts=True)
+    if not len(distinct):
+        return None
+    if len(distinct) > most:
+        ranks = np.cumsum(counts ** K["tie"])
+        picks = np.searchsorted(ranks, np.linspace(ranks[0], ranks[-1], most))
+        distinct = np.unique(distinct[picks])
+    return Knots(name, tuple(distinct.tolist()), None if way == "number" else way)
+
+
+def _labels(frame: Frame, reading: Reading, most: int) -> Labels:
+    counts = pc.value_counts(frame.labels(reading.column).drop_null()).to_pylist()
+    ranked = sorted((-item["counts"], item["values"]) for item in counts if item["counts"] > 2)
+    return Labels(reading.column, tuple(sorted(label for _, label in ranked[:most])))
