@@ -88,8 +88,9 @@ class NamedSource(Source):
         for name in dict.fromkeys(names):
             position = self._position(name)
             held = self._type(position)
-            form = _form(self._parsed_type(position))
-            parse = {**self._parse.get(name, {}), "position": position, "form": form}
+            written = self._parse.get(name, {})
+            form = "clock" if written.get("form") == "clock" else _form(self._parsed_type(position))
+            parse = {**written, "position": position, "form": form}
             columns.append(ColumnSpec(name, kind_of(held) or "category", parse))
         return Schema(tuple(columns), {"width": len(self._names), **self.settings})
 
@@ -108,6 +109,8 @@ class NamedSource(Source):
 def _form(held: pa.DataType) -> str:
     """How text must be parsed to give these values, even if a model then uses them as labels."""
     plain = held.value_type if pa.types.is_dictionary(held) else held
+    if pa.types.is_duration(plain):
+        return "clock"
     kind = kind_of(plain)
     return "boolean" if plain == pa.bool_() else kind if kind in ("number", "time") else "label"
 

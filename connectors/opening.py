@@ -14,11 +14,12 @@ from streamsel.connectors.reading import Reading
 from streamsel.connectors.spool import spool
 from streamsel.connectors.tables import frames as tables
 from streamsel.connectors.tables.columnar import DatasetStore, StoredSource
+from streamsel.connectors.tables.index import without_index
 from streamsel.connectors.tables.iterator import IteratorSource, collect
 from streamsel.connectors.tables.memory import MemorySource
 from streamsel.connectors.text.conversion import conformed
 from streamsel.data.schema import Schema
-from streamsel.data.source import Numbered, Source
+from streamsel.data.source import Numbered, Source, index_of
 from streamsel.data.storage import PathLike
 from streamsel.errors import StreamselError, unknown
 
@@ -42,7 +43,11 @@ def open_source(
     source = data if isinstance(data, Source) else _open_object(data, names, schema)
     if not isinstance(source, NamedSource):
         return source
-    return conformed(source, reading or Reading(), schema)
+    source = conformed(source, reading or Reading(), schema)
+    described = (
+        getattr(data, "schema", None) if type(data).__module__.startswith("pyarrow") else None
+    )
+    return source if schema or described is None else without_index(source, described)
 
 
 def file(path: PathLike, **options: Any) -> Source:
@@ -58,14 +63,20 @@ def file(path: PathLike, **options: Any) -> Source:
 
 
 def _open_object(data: Any, names: Sequence[str] | None, schema: Schema | None) -> Source:
-    wanted = None if schema is None else set(schema.names)
-    if isinstance(data, list | tuple) and data and all(map(_is_record, data)):
+    wanted = None if schema is None else {c.name: c.parse.get("form") for c in schema.columns}
+    if (
+        isinstance(data, list | tuple)
+        and data
+        and all(tables.is_record(row, wanted) for row in data)
+    ):
         keys = dict.fromkeys(key for record in data for key in record)
         data = {key: [record.get(key) for record in data] for key in keys}
     if tables.is_table(data):
-        return check_no_names(MemorySource(tables.table_parts(data, wanted)), names)
+        source = MemorySource(tables.table_parts(data, wanted))
+        source.index = _index(data)
+        return check_no_names(source, names)
     if tables.is_a(data, "pyarrow.dataset", "InMemoryDataset"):
-        return MemorySource([data.to_table()])
+        return MemorySource(tables.table_parts(data.to_table()))
     if tables.is_a(data, "pyarrow.dataset", "Dataset"):
         return StoredSource(DatasetStore(data))
     if _is_array(data):
@@ -88,8 +99,10 @@ def _open_object(data: Any, names: Sequence[str] | None, schema: Schema | None) 
     )
 
 
-def _is_record(row: Any) -> bool:
-    return isinstance(row, Mapping) and all(map(tables.is_scalar, row.values()))
+def _index(table: Any) -> Any:
+    """The labels of a pandas frame's rows, or of the first series in a dict."""
+    indexes = map(index_of, table.values() if isinstance(table, Mapping) else [table])
+    return next((index for index in indexes if index is not None), None)
 
 
 def _is_array(data: Any) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 from streamsel.errors import StreamselError, unknown
 
-FORMATS = ("csv", "jsonl", "xlsx", "svmlight", "parquet", "arrow")
+FORMATS = ("csv", "jsonl", "xlsx", "svmlight", "parquet", "arrow", "arff", "stata", "spss", "sas")
 DATE_ORDERS = ("dmy", "mdy", "ymd")
 
 _SPELT_OUT = {"tab": "\t", "\\t": "\t", "space": " ", "none": ""}

@@ -30,6 +30,8 @@ TRUE = frozenset({"true", "wahr", "vrai", "verdadero"})
 FALSE = frozenset({"false", "falsch", "faux", "falso"})
 YES = TRUE | {"yes", "y", "t", "ja", "oui", "sí", "1"}
 NO = FALSE | {"no", "n", "f", "nein", "non", "0"}
+#: A whole number among labels. pandas writes 2 as 2.0 once its column has a missing value.
+WHOLE_LABEL = r"^(0|-?[1-9]\d*)(\.0)?$"
 
 
 def pieces(column: pa.Array | pa.ChunkedArray) -> Iterator[tuple[int, pa.Array]]:
@@ -62,12 +64,21 @@ def _value_set(words: frozenset[str]) -> pa.Array:
 def label_habits(column: pa.Array | pa.ChunkedArray) -> dict[str, Any]:
     """What a text file must be read with to give these labels: is NA one, are spaces part?"""
     kept: set[str] = set()
+    endings: set[str] = set()
     for _, text in pieces(column):
         text = text.unique()
         kept.update(text.filter(among(text, MISSING)).to_pylist())
+        endings |= whole_endings(text)
         if not tidied(text).equals(text):
             return {}
-    return {"neat": True, "kept": sorted(kept)}
+    whole = {"whole": endings.pop()} if len(endings) == 1 else {}
+    return {"neat": True, "kept": sorted(kept), **whole}
+
+
+def whole_endings(text: pa.Array) -> set[str]:
+    """Which of "" and ".0" the whole numbers among these labels end in."""
+    numbers = text.filter(pc.match_substring_regex(text, WHOLE_LABEL))
+    return {".0" if ends else "" for ends in pc.ends_with(numbers, ".0").unique().to_pylist()}
 
 
 def tidied(text: pa.Array) -> pa.Array:

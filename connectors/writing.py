@@ -95,7 +95,7 @@ def _cells(column: pa.Array) -> pa.Array:
     text = column.cast(pa.string())
     if is_text(column.type):
         # A signed number is no formula, and labels such as -1 must read back as they are.
-        number = pc.match_substring_regex(text, r"^[+-]?\d+(\.\d+)?$")
+        number = pc.match_substring_regex(text, r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$")
         formula = pc.and_not(pc.match_substring_regex(text, r"^[=+\-@\t\r]"), number)
         escaped = pc.replace_substring(text, '"', '""')
         quoted = pc.binary_join_element_wise(pc.if_else(formula, "\"'", '"'), escaped, '"', "")

@@ -11,11 +11,13 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import pyarrow as pa
 
 from streamsel.connectors.limits import check_width, shard_spans
 from streamsel.connectors.named import NamedSource
+from streamsel.connectors.tables.cells import ordinary, ordinary_type
 from streamsel.data.source import Shard
 from streamsel.errors import StreamselError
 
@@ -30,13 +32,17 @@ def explained(origin: str, format: str) -> Iterator[None]:
     try:
         yield
     except (FileNotFoundError, PermissionError) as error:
-        raise StreamselError(f"Cannot read {origin}: {error.strerror}.") from error
+        raise StreamselError(
+            f"Cannot read {error.filename or origin}: {error.strerror}."
+        ) from error
     except MemoryError:
         raise
     except (OSError, pa.ArrowException) as error:
+        remedy = "If it is cut short or damaged, save it again."
+        if "more than 64 bits" in str(error):
+            remedy = "Cast its Int128 columns to Decimal or Float64, or give the polars frame."
         raise StreamselError(
-            f"Cannot read {origin} as {format}: {str(error)[:300].rstrip('. ')}. "
-            "If it is cut short or damaged, save it again."
+            f"Cannot read {origin} as {format}: {str(error)[:300].rstrip('. ')}. {remedy}"
         ) from error
 
 
@@ -52,7 +58,7 @@ class Store(ABC):
     def read(self, names: Sequence[str]) -> pa.Table:
         """The named columns, which are given in the order of the schema."""
         with explained(self.origin, self.format):
-            return self._read(names)
+            return ordinary(self._read(names))
 
     @abstractmethod
     def _read(self, names: Sequence[str]) -> pa.Table: ...
@@ -87,7 +93,7 @@ class _PathStore(Store):
     def read(self, names: Sequence[str]) -> pa.Table:
         with explained(self.origin, self.format):
             self.check_unchanged(self._stamp())
-            return self._read(names)
+            return ordinary(self._read(names))
 
     def fingerprint(self) -> str | None:
         digest = hashlib.sha256()
@@ -237,14 +243,11 @@ class FolderStore(_PathStore, DatasetStore):
     format = "a folder of Parquet files"
 
     def _files(self) -> Sequence[str]:
-        root = Path(self.path)
         files = sorted(
             (
                 str(file)
-                for file in root.rglob("*")
+                for file in _visible_files(Path(self.path))
                 if file.suffix.lower() in (".parquet", ".pq", ".parq", "")
-                and file.is_file()
-                and not any(part[0] in "._" for part in file.relative_to(root).parts)
                 and (file.suffix or _starts_as_parquet(file))
             ),
             # part-2 comes before part-10.
@@ -257,8 +260,18 @@ class FolderStore(_PathStore, DatasetStore):
     def _open(self) -> None:
         import pyarrow.dataset as ds
 
+        files = self._files()
+        folders = (os.path.relpath(os.path.dirname(file), self.path) for file in files)
+        keys = (part.partition("=") for folder in folders for part in Path(folder).parts)
+        # polars writes the keys into the files too, with their types.
+        stored = ds.dataset(files[0], format="parquet").schema.names
+        #: The columns that only the folders' names hold. They are text, so that 020 is not 20.
+        self.keys = list(
+            {unquote(k): 0 for k, mark, _ in keys if mark and unquote(k) not in stored}
+        )
+        as_text = ds.HivePartitioning(pa.schema([(key, pa.string()) for key in self.keys]))
         found = ds.dataset(
-            self._files(), format="parquet", partitioning="hive", partition_base_dir=self.path
+            files, format="parquet", partitioning=as_text, partition_base_dir=self.path
         )
         fragments = list(found.get_fragments())
         for fragment in fragments:
@@ -315,7 +328,7 @@ class StoredSource(NamedSource):
         return list(self.store.read([self.names[at] for at in positions]).columns)
 
     def _type(self, position: int) -> pa.DataType:
-        return self._fields[position].type
+        return ordinary_type(self._fields[position])
 
 
 def _fixed_bytes(arrow_type: pa.DataType) -> float:
@@ -332,6 +345,17 @@ def _mean_bytes(batches: Iterator[pa.RecordBatch], names: Sequence[str]) -> list
         totals = [total + c.nbytes for total, c in zip(totals, batch.columns, strict=True)]
         n_rows += len(batch)
     return [total / max(n_rows, 1) for total in totals]
+
+
+def _visible_files(folder: Path) -> Iterator[Path]:
+    """Unlike `rglob`, this does not pass over a folder that it may not read."""
+    for entry in folder.iterdir():
+        if entry.name[0] in "._":
+            continue
+        if entry.is_file():
+            yield entry
+        elif entry.is_dir() and not entry.is_symlink():
+            yield from _visible_files(entry)
 
 
 def _starts_as_parquet(path: Path) -> bool:

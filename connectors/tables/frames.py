@@ -3,20 +3,30 @@
 import datetime
 import sys
 from bisect import bisect_left
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import groupby
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
-from streamsel.connectors.tables.cells import array_of, as_label_array, is_number
-from streamsel.data.source import Columns, Matrix
+from streamsel.connectors.tables.cells import (
+    array_of,
+    as_label_array,
+    is_number,
+    ordinary,
+    whole_text,
+)
+from streamsel.data.source import Columns, Matrix, check_row_order, index_of
 from streamsel.errors import StreamselError, warn
 
 #: Fewer neighbouring columns of a pandas frame than this are converted one by one.
 _MATRIX_RUN = 16
+_ARROW_UNITS = ("s", "ms", "us", "ns")
+
+#: The columns that a model needs, each with its form in training; None for every column.
+Wanted: TypeAlias = Mapping[str, str | None] | None
 
 
 def is_a(data: Any, module: str, name: str) -> bool:
@@ -39,22 +49,30 @@ def is_table(data: Any) -> bool:
     )
 
 
-def table_parts(data: Any, wanted: Collection[str] | None = None) -> list[Columns]:
+def table_parts(data: Any, wanted: Wanted = None) -> list[Columns]:
     """The columns of a table. Those not `wanted` may be left unconverted, as nulls."""
     if is_a(data, "polars", "LazyFrame"):
         data = data.collect()
     if is_a(data, "polars", "DataFrame"):
-        objects = [name for name, dtype in data.schema.items() if dtype.is_object()]
-        data = {c.name: c.to_list() if c.name in objects else c.to_arrow() for c in data}
+        data = {column.name: column for column in data}
     if isinstance(data, pa.Table | pa.RecordBatch):
-        return [pa.table(data) if isinstance(data, pa.RecordBatch) else data]
+        return [ordinary(pa.table(data) if isinstance(data, pa.RecordBatch) else data)]
     if is_a(data, "pandas", "DataFrame"):
         return list(_pandas_parts(data, wanted))
     if isinstance(data, np.ndarray):
         data = {name: data[name] for name in data.dtype.names or ()}
-    if all(map(is_scalar, data.values())):
+    if is_record(data, wanted):
         data = {name: [value] for name, value in data.items()}
-    return [_table([str(name) for name in data], list(data.values()), wanted)]
+    return [_table([whole_text(name) for name in data], list(data.values()), wanted)]
+
+
+def is_record(row: Any, wanted: Wanted = None) -> bool:
+    """Whether `row` is a dict of single values. What a model does not need may be anything."""
+    if not isinstance(row, Mapping):
+        return False
+    single = [name for name, value in row.items() if is_scalar(value)]
+    others = row.keys() - single
+    return not others or bool(single and wanted is not None and wanted.keys().isdisjoint(others))
 
 
 def as_array(data: Any) -> Any:
@@ -78,7 +96,7 @@ def as_array(data: Any) -> Any:
     return _canonical(data) if is_sparse(data) else data
 
 
-def array_part(array: Any, names: Sequence[str], wanted: Collection[str] | None = None) -> Columns:
+def array_part(array: Any, names: Sequence[str], wanted: Wanted = None) -> Columns:
     """The result of `as_array`, with names."""
     if not isinstance(array, np.ndarray):
         return Matrix(names, array)
@@ -108,9 +126,12 @@ def _canonical(matrix: Any) -> Any:
     return columns
 
 
-def _pandas_parts(frame: Any, wanted: Collection[str] | None) -> Iterator[Columns]:
+def _pandas_parts(frame: Any, wanted: Wanted) -> Iterator[Columns]:
     """The index is not data, so it is left out."""
-    names = [str(name) for name in frame.columns]
+    names = [whole_text(name) for name in frame.columns]
+    if not all(getattr(dtype, "isnative", True) for dtype in set(frame.dtypes)):
+        yield _table(names, [column for _, column in frame.items()], wanted)  # pandas cannot slice.
+        return
 
     def storage(dtype: Any) -> str:
         if is_a(dtype, "pandas", "SparseDtype"):
@@ -145,35 +166,53 @@ def _pandas_parts(frame: Any, wanted: Collection[str] | None) -> Iterator[Column
     yield from loose(done, stop)
 
 
-def _table(names: list[str], columns: list[Any], wanted: Collection[str] | None) -> pa.Table:
-    for name, column in zip(names, columns, strict=True):
+def _table(names: list[str], columns: list[Any], wanted: Wanted) -> pa.Table:
+    given = list(zip(names, columns, strict=True))
+    used = [pair for pair in given if wanted is None or pair[0] in wanted] or given[:1]
+    _check_rows(used)
+    unused = pa.nulls(len(used[0][1]) if used else 0)
+    arrays = [
+        _column(column, name, wanted and wanted[name])
+        if wanted is None or name in wanted
+        else unused
+        for name, column in given
+    ]
+    return ordinary(pa.table(arrays, names=names))
+
+
+def _check_rows(columns: list[tuple[str, Any]]) -> None:
+    index = None
+    for name, column in columns:
         if is_scalar(column) or isinstance(column, Mapping) or getattr(column, "ndim", 1) != 1:
             shape = getattr(column, "shape", None) or type(column).__name__
             raise StreamselError(f"Column {name!r} must be a list or a 1-D array, not {shape}.")
-        if len(column) != len(columns[0]):
+        if len(column) != len(columns[0][1]):
             raise StreamselError(
-                f"Column {name!r} has {len(column):,} rows, but {names[0]!r} has "
-                f"{len(columns[0]):,}. Give every column one value for each row."
+                f"Column {name!r} has {len(column):,} rows, but {columns[0][0]!r} has "
+                f"{len(columns[0][1]):,}. Give every column one value for each row."
             )
-    arrays = [
-        _column(column, name) if wanted is None or name in wanted else pa.nulls(len(column))
-        for name, column in zip(names, columns, strict=True)
-    ]
-    return pa.table(arrays, names=names)
+        check_row_order(column, index, f"column {name!r}")
+        index = index_of(column) if index is None else index
 
 
-def _column(values: Any, name: str) -> pa.Array | pa.ChunkedArray:
+def _column(values: Any, name: str, form: object) -> pa.Array | pa.ChunkedArray:
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
     if is_a(values, "polars", "Series"):
-        return values.to_arrow()
+        if str(values.dtype) not in ("Object", "Int128", "UInt128"):
+            return values.to_arrow()
+        values = values.to_list()
     dtype = getattr(values, "dtype", None)
     if getattr(dtype, "kind", "") == "c":
         raise StreamselError(f"Column {name!r} holds complex numbers. Give their parts apart.")
     if is_a(dtype, "pandas", "SparseDtype"):
         values = np.asarray(values)
-    elif isinstance(dtype, np.dtype) and dtype.kind in "fiu" and not dtype.isnative:
-        values = values.astype(dtype.newbyteorder())
+    elif is_a(dtype, "pandas", "PeriodDtype") and form != "label":
+        values = getattr(values, "array", values).to_timestamp()
+    elif isinstance(dtype, np.dtype) and dtype.kind in "fiumM" and not dtype.isnative:
+        values = np.asarray(values).astype(dtype.newbyteorder())
+    if isinstance(dtype, np.dtype) and dtype.kind in "mM" and form != "label":
+        values = _in_arrow_units(values)
     try:
         column = pa.array(values, from_pandas=True)
         plain = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
@@ -184,6 +223,14 @@ def _column(values: Any, name: str) -> pa.Array | pa.ChunkedArray:
     except (pa.ArrowException, OverflowError, TypeError, ValueError):
         pass
     return _mixed(list(values), name, labels=is_a(dtype, "pandas", "CategoricalDtype"))
+
+
+def _in_arrow_units(times: Any) -> Any:
+    """Arrow counts days for dates only, and has no months, weeks, hours or minutes."""
+    kind, unit = times.dtype.kind, np.datetime_data(times.dtype)[0]
+    if unit in _ARROW_UNITS:
+        return times
+    return times.astype("M8[D]" if kind == "M" and unit in "YMWD" else f"{kind}8[us]")
 
 
 def _mixed(values: list[Any], name: str, *, labels: bool) -> pa.Array:

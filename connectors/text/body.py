@@ -145,7 +145,9 @@ class Body:
         """The number of rows above a total, or above remarks in a column of values."""
         if batch.num_columns < 2:
             return len(batch)
-        tail = batch.slice(max(0, len(batch) - 200)).select(range(min(batch.num_columns, 40)))
+        tail = batch.slice(max(0, len(batch) - 200)).select(
+            range(batch.num_columns)[self._layout.margin :][:40]
+        )
         rows = list(zip(*(trimmed(c.fill_null("")).to_pylist() for c in tail.columns), strict=True))
         footer: list[Row] = []
         end = len(rows)

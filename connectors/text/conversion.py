@@ -1,6 +1,7 @@
 """Columns of text turned into typed columns: by guessing, or as they were read in training."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,7 +15,7 @@ from streamsel.connectors.spool import spool
 from streamsel.connectors.tables.memory import MemorySource, arrow_columns
 from streamsel.connectors.text.census import Census
 from streamsel.connectors.text.guessing import Guesser
-from streamsel.connectors.text.notation import Notation
+from streamsel.connectors.text.notation import Notation, in_days
 from streamsel.data.schema import Schema, is_text
 from streamsel.data.source import Shard
 from streamsel.errors import StreamselError, unknown, warn
@@ -67,8 +68,13 @@ def typed(table: TextTable, reading: Reading, schema: Schema | None) -> NamedSou
     return source
 
 
-def conformed(source: NamedSource, reading: Reading, schema: Schema | None) -> NamedSource:
-    """Typed columns, changed only where the user's options or their training ask for it."""
+def conformed(
+    source: NamedSource, reading: Reading, schema: Schema | None, untyped: Sequence[str] = ()
+) -> NamedSource:
+    """Typed columns, changed only where the user's options or their training ask for it.
+
+    Those that are `untyped` hold text as a CSV file does.
+    """
     _check_named(source, reading)
     notations: dict[str, Notation] = {}
     notes: list[str] = []
@@ -84,7 +90,7 @@ def conformed(source: NamedSource, reading: Reading, schema: Schema | None) -> N
         for name in reading.categorical:
             if not is_text(source.type_of(name)):
                 notations[name] = Notation("label", missing)
-        text = source.read([name for name in reading.numeric if is_text(source.type_of(name))])
+        text = source.read([n for n in (*reading.numeric, *untyped) if is_text(source.type_of(n))])
         censuses = {name: Census.of(text[name], missing) for name in text.column_names}
         guesser = Guesser(censuses, reading, source.origin)
         notations.update({name: guesser.guess(name) for name in censuses})
@@ -145,7 +151,8 @@ def _followed(
         if table and trained.neat:
             trained = replace(trained, tidy=True)
         as_text = is_text(held) and (trained.tidy or table is not None)
-        if as_text or trained.pad or trained.answers or trained.missing:
+        respelt = trained.pad or trained.answers or trained.whole is not None
+        if as_text or respelt or trained.missing or in_days(trained, held):
             notations[spec.name] = trained
     text = source.read(list(unparsed))
     censuses = {n: Census.of(text[n], (*t.missing, *reading.missing)) for n, t in unparsed.items()}
@@ -157,7 +164,7 @@ def _followed(
             # Numbers that were used as labels may have words beside them: levels not seen before.
             words = censuses[spec.name].words and notation.form != "boolean"
             as_labels = spec.kind in ("category", "text") and words
-            notations[spec.name] = Notation("label", tidy=True) if as_labels else notation
+            notations[spec.name] = Notation("label", tidy=True, whole="") if as_labels else notation
     return notations, _reported(guesser)
 
 
@@ -172,6 +179,7 @@ class ConvertedSource(NamedSource):
     ) -> None:
         super().__init__(base.names, base.origin)
         self._base, self._notations, self._guess = base, dict(notations), guess
+        self.index = base.index
 
     @property
     def n_rows(self) -> int:
@@ -181,6 +189,15 @@ class ConvertedSource(NamedSource):
         for shard in self._base.shards():
             notations = {name: n for name in shard.names if (n := self._notation(name))}
             yield _ConvertedShard(shard, notations, self.origin) if notations else shard
+
+    def as_written(self, name: str) -> Any:
+        written = self._base.as_written(name)
+        if is_text(written.type):
+            with suppress(StreamselError):
+                values = self.read([name]).column(0)
+                if values.cast(pa.string()).equals(written.cast(pa.string())):
+                    return values
+        return written
 
     def _notation(self, name: str) -> Notation | None:
         if self._guess and name not in self._notations:
@@ -199,6 +216,8 @@ class ConvertedSource(NamedSource):
     def _type(self, position: int) -> pa.DataType:
         name = self.names[position]
         notation, held = self._notation(name), self._base.type_of(name)
+        if notation and in_days(notation, held):
+            return pa.float64()
         return notation.type if notation and (notation.form == "label" or is_text(held)) else held
 
     def _parsed_type(self, position: int) -> pa.DataType:

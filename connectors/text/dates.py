@@ -27,6 +27,16 @@ _DATE = (
     r"(?P<middle>\d\d?|[a-z]{3,9})(?:st|nd|rd|th)?(?:[-/. ]|[.,] )(?P<last>\d{4}|\d\d?)"
     rf"(?:(?:t|,? +){_CLOCK} ?(?:z|utc|gmt)?(?P<zone>[+-]\d\d(?::?\d\d)?)?)?$"
 )
+#: A time with dots, alone or after a date. Alone it may as well be a date: 10.11.12.
+DOTTED_CLOCK = r"^([01]?\d|2[0-4])\.[0-5]\d\.[0-5]\d$"
+#: Durations as pandas and Python print them: 2 days 01:00:00, -1 days +23:00:00, 1 day, 2:00:00.
+_DURATION = rf"^(?:(?P<minus>-)?(?P<days>\d{{1,7}}) days?(?:,? \+?|$))?(?:{_CLOCK})?$"
+#: Months and quarters, each with the date of its first day.
+_PERIODS = (
+    (r"^([12]\d{3}-\d\d)$", r"\1-01"),
+    (r"^([a-z]{3,9})[- ]([12]\d{3})$", r"1 \1 \2"),
+    *((rf"^([12]\d{{3}})[- ]?q{q + 1}$", rf"\1-{3 * q + 1}-1") for q in range(4)),
+)
 #: Years of two digits from this one on are in the 1900s, as in POSIX.
 _PIVOT = 69
 
@@ -44,10 +54,12 @@ def plain_times(text: pa.Array) -> pa.Array | None:
 
 
 def clock_seconds(text: pa.Array) -> pa.Array:
-    """Times of day as seconds since midnight, with null for any other cell."""
-    found, part = groups(pc.utf8_lower(text), f"^{_CLOCK}$")
+    """Times of day and durations in seconds, with null for any other cell."""
+    text = pc.replace_substring_regex(text, r"^(\d\d?)\.(\d\d)\.(\d\d)$", r"\1:\2:\3")
+    found, part = groups(pc.utf8_lower(text), _DURATION)
     microseconds, valid = _time_of_day(part)
-    return pa.array(microseconds / 1e6, mask=~(found & valid))
+    days = np.where(matches(part["minus"], "-"), -1, 1) * _number(part["days"])
+    return pa.array((days * 86_400_000_000 + microseconds) / 1e6, mask=~(found & valid))
 
 
 class Dates:
@@ -55,6 +67,11 @@ class Dates:
 
     def __init__(self, text: pa.Array) -> None:
         text = pc.replace_substring_regex(pc.utf8_lower(text), "[\u00a0\u202f]", " ")
+        text = pc.replace_substring_regex(text, r"(\d \d\d?)\.(\d\d)\.(\d\d)$", r"\1:\2:\3")
+        #: Where a month or a quarter stands for its first day.
+        self.periods = matches(text, "|".join(pattern for pattern, _ in _PERIODS))
+        for pattern, first_day in _PERIODS if self.periods.any() else ():
+            text = pc.replace_substring_regex(text, pattern, first_day)
         found, part = groups(text, _DATE)
         self._parts = [_number(part[key]) for key in ("first", "middle", "last")]
         self._lengths = [pc.binary_length(part[key]).to_numpy() for key in ("first", "last")]

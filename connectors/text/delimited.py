@@ -29,6 +29,7 @@ from streamsel.connectors.text.layout import (
     find_layout,
     is_value,
     name_key,
+    used_columns,
     usual_width,
 )
 from streamsel.connectors.text.unpacking import Local
@@ -49,6 +50,10 @@ _QUOTED_LINES = 3
 _TRAINED_EDGE = 1.001
 #: Each column of each batch has a fixed cost, so a wide file needs long blocks.
 _BLOCK_BYTES_A_COLUMN, _LEAST_BLOCK, _LONGEST_BLOCK = 2000, 1 << 20, 64 << 20
+#: Among spaces, a tab outside quotation marks is one more.
+_TAB = re.compile(r'("[^"]*")|\t')
+#: Three numbers apart, but not the groups of 1 234 567. A tab after them does not delimit.
+_SPACED = re.compile(r"\s*(?!\d{1,3}( \d{3})+\b(?![ .]))([-+.\d?]+ +){2,}[-+.\d?]+ *\t\"")
 #: The signs of text shielded from spreadsheets, as "'=1+1" or ="007".
 _SHIELDS = (b"\"'", b'="')
 
@@ -64,7 +69,7 @@ class _Punctuation:
         if csv.field_size_limit() < MAX_CELL_BYTES:
             csv.field_size_limit(MAX_CELL_BYTES)
         if self.delimiter == " ":
-            lines = (line.strip() + "\n" for line in lines)
+            lines = (_TAB.sub(lambda m: m[1] or " ", line.strip()) + "\n" for line in lines)
         elif self.quote and self.padded:
             spaced = re.compile(f"{self.quote} +(?={re.escape(self.delimiter)}|$)")
             lines = (spaced.sub(self.quote, line) if self.quote in line else line for line in lines)
@@ -166,6 +171,8 @@ def _find_punctuation(sample: list[str], reading: Reading, schema: Schema | None
         delimiters = [reading.delimiter]
     elif schema is not None and name_key(first) in map(name_key, schema.names):
         delimiters = []
+    elif sample and _SPACED.match(sample[-1]) and _SPACED.match(sample[0]):
+        delimiters = [" ", *delimiters]
     elif not is_value(first) and all(re.fullmatch(r"(-?\d+(,\d+)?)?\s*", v) for v in sample[1:]):
         # One name above numbers with decimal commas.
         delimiters = [mark for mark in delimiters if mark != "," or mark in first]
@@ -179,7 +186,10 @@ def _find_punctuation(sample: list[str], reading: Reading, schema: Schema | None
         marks = _punctuation_with(sample, delimiter, quote)
         guessed_spaces = delimiter == " " and reading.delimiter is None
         for tried in {marks, replace(marks, quote="") if delimiter == "\t" else marks}:
-            score = _regularity(_parse_sample(sample, tried)[0], spaces=guessed_spaces)
+            rows = _parse_sample(sample, tried)[0]
+            if guessed_spaces and "".join(sample[-1:]).rstrip().endswith('"'):
+                rows = [[*row[:-1], "0"] if row else row for row in rows]  # Quoted, so no prose.
+            score = _regularity(rows, spaces=guessed_spaces)
             score *= _TRAINED_EDGE if delimiter == trained.get("delimiter") else 1.0
             if score > best_score:
                 best, best_score = marks, score
@@ -211,7 +221,8 @@ def _is_unquoted(file: Local, marks: _Punctuation, sample: list[str], skipped: i
 
 def _regularity(rows: list[Row], *, spaces: bool) -> float:
     """The share of rows that have the usual width; 0 if the rows do not form several columns."""
-    rows = [row for row in rows if len(row) > 1 or filled(row)]
+    end = max(2, used_columns(rows).stop)  # Empty cells beyond the table may come and go.
+    rows = [row[:end] for row in rows if len(row) > 1 or filled(row)]
     width = usual_width(rows)
     if width < 2:
         return 0.0

@@ -62,8 +62,9 @@ class Guesser:
             return Notation("number", missing)
         if family is None or (family == "numbers" and self._is_code(name)):
             return self._label(name)
-        self._note_missing(name, census.missing)
-        blank = Notation("number", missing)
+        nil = family == "numbers" and census.counts["nil"] > 0
+        self._note_missing(name, census.missing - {"-"} if nil else census.missing)
+        blank = Notation("number", missing, nil=nil)
         if strays := census.present - census.total(*_FAMILIES[family]):
             self._caution_strays(name, family, strays)
             # A few words are remembered, so that any other is still an error in new data.
@@ -74,7 +75,10 @@ class Guesser:
             return self._number(name, blank)
         if family == "dates":
             return self._date(name, blank)
-        self._choose(name, "Read the times of day in \0 as seconds since midnight.")
+        if census.counts["days"]:
+            self._choose(name, "Read the durations in \0 as seconds.")
+        else:
+            self._choose(name, "Read the times of day in \0 as seconds since midnight.")
         return replace(blank, form="clock")
 
     def follow(self, name: str, trained: Notation) -> Notation:
@@ -86,6 +90,11 @@ class Guesser:
         family = "dates" if trained.form in ("date", "time") else "numbers"
         if family == "numbers" and census.counts["clock"] > census.total(*NUMBER_FORMS):
             family = "times of day"
+        # On their own, 10.11.12 would be a date and "5 days" the number 5.
+        if trained.form == "clock" and (
+            census.counts["dotted clock"] or census.units & {"day", "days"}
+        ):
+            return trained
         if trained.lenient and (strays := census.present - census.total(*_FAMILIES[family])):
             self._caution_strays(name, family, strays)
         if family == "dates":
@@ -96,7 +105,7 @@ class Guesser:
         answers = YES | NO if trained.form == "boolean" else TRUE | FALSE
         if words and words <= answers and not trained.lenient:
             return replace(trained, form="boolean")
-        return self._number(name, trained)
+        return self._number(name, replace(trained, nil=trained.nil or census.counts["nil"] > 0))
 
     def _number(self, name: str, base: Notation) -> Notation:
         census = self.censuses[name]
@@ -109,6 +118,8 @@ class Guesser:
             self._choose(name, f"Read {mark}; see {option('thousands')}.")
         if census.counts["accounting"]:
             self._choose(name, "Read numbers written as (12) or 12- in \0 as negative.")
+        if base.nil and "-" in census.missing and "-" not in base.missing:
+            self._choose(name, f"Read a dash in \0 as 0, as in accounts; see {option('missing')}.")
         if "%" in census.units:
             self._choose(name, "Read the percentages in \0 as shares: 12% is 0.12.")
         unit = base.unit or min(census.units - {"%"}, default="")
@@ -247,7 +258,9 @@ class Guesser:
             if twin != level and len(level) > 1:
                 self._choose(name, f"Kept {twin[:40]!r} and {level[:40]!r} in \0 as two labels.")
                 break
-        return Notation("label", missing, tidy=True, kept=tuple(sorted(kept)), pad=_pad(census))
+        whole = min(census.endings) if len(census.endings) == 1 else None
+        labels = Notation("label", missing, tidy=True, kept=tuple(sorted(kept)), pad=_pad(census))
+        return replace(labels, whole=whole)
 
     def _note_missing(self, name: str, spellings: Iterable[str]) -> None:
         for word in sorted(MISSING.intersection(spellings).difference(self.reading.missing)):

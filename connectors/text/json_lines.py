@@ -6,6 +6,7 @@ from contextlib import closing
 from typing import Any
 
 from streamsel.connectors.limits import MAX_CELL_BYTES, check_width
+from streamsel.connectors.tables.cells import whole_text
 from streamsel.connectors.text.body import batched, hold, text_schema
 from streamsel.connectors.text.conversion import TextTable
 from streamsel.connectors.text.unpacking import Local
@@ -98,5 +99,4 @@ def _flatten(
             raise StreamselError(
                 f"{place} has a value over the limit of {MAX_CELL_BYTES >> 20} MiB. Shorten it."
             )
-        # Half of a surrogate pair, as left by cutting text, is valid JSON but not Unicode.
-        record[prefix + key] = item if item.isascii() else item.encode(errors="replace").decode()
+        record[whole_text(prefix + key)] = whole_text(item)

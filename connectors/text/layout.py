@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from unicodedata import normalize
 
@@ -11,6 +11,7 @@ from streamsel.connectors.limits import check_width
 from streamsel.connectors.named import given_names, names_by_position
 from streamsel.connectors.reading import Reading, option
 from streamsel.connectors.spellings import MISSING
+from streamsel.connectors.text.numerals import narrow
 from streamsel.data.schema import Schema
 from streamsel.errors import StreamselError
 
@@ -32,7 +33,9 @@ _SURELY_DATA = 3
 _PHRASES = 6
 
 _VALUE = re.compile(
-    r"[-+(−$€£]*[.,]?\d[\d.,' :/\u00a0\u202f-]*(e[+-]?\d+)?[ %$€£)]*|\d{4}-\d\d-\d\d[t ].*"
+    r"[-+(−]*((US|A|C|R|HK|NZ)?[$€£¥₹] *|(?-i:USD|EUR|GBP|CHF) ?)?[-+(−]*"
+    r"[.,]?\d[\d.,' :/\u00a0\u202f-]*(e[+-]?\d+)?[ %$€£)]*|\d{4}-\d\d-\d\d[t ].*"
+    r"|-?\d+ days?,? \+?\d\d?:[\d:.]+"
     r"|\d\d?[ -][a-z]{3,9}[ -]\d{2,4}|[a-z]{3,9} \d\d?, \d{4}|true|false|-?inf",
     re.IGNORECASE,
 )
@@ -40,7 +43,7 @@ _VALUE = re.compile(
 
 def is_value(cell: str) -> bool:
     """Whether a cell looks like a number, a date or a boolean rather than a name."""
-    return len(cell) < _LONGEST_VALUE and _VALUE.fullmatch(cell.strip()) is not None
+    return len(cell) < _LONGEST_VALUE and _VALUE.fullmatch(narrow(cell).strip()) is not None
 
 
 def filled(row: Row) -> int:
@@ -51,6 +54,12 @@ def usual_width(rows: Sequence[Row]) -> int:
     """The width that accounts for the most cells."""
     counts = Counter(len(row) for row in rows if len(row) > 1 or filled(row))
     return max(counts, key=lambda width: min(width, _COUNTED_CELLS) * counts[width], default=0)
+
+
+def used_columns(rows: Sequence[Row]) -> range:
+    """From the first column in which any row has a cell to the last."""
+    used = {at for row in rows for at, cell in enumerate(row) if cell}
+    return range(min(used, default=0), max(used, default=-1) + 1)
 
 
 def name_key(name: str) -> str:
@@ -66,6 +75,8 @@ class Layout:
     #: The header's cells as written, if there is one.
     header: Row | None
     notes: tuple[str, ...]
+    #: The number of empty columns to the left of the table. They count towards the width.
+    margin: int = 0
 
 
 def find_layout(
@@ -73,10 +84,24 @@ def find_layout(
 ) -> Layout:
     """`rows` are the first of the file after any that the user skips, with the blank ones."""
     rows = [[cell.strip() for cell in row] for row in rows]
-    width = usual_width(rows)
-    check_width(width, origin)
-    if not any(map(any, rows)):
+    check_width(usual_width(rows), origin)
+    if not (used := used_columns(rows)):
         raise StreamselError(f"There is no table in {origin}: it is empty.")
+    # Spreadsheets pad a table with empty columns, which would make all its rows look sparse.
+    margin, end = used.start, used.stop
+    layout = _unpadded_layout([row[margin:end] for row in rows], reading, schema)
+    width = margin + layout.width
+    lengths = [len(row) for row in rows[layout.start :] if len(row) >= width >= end]
+    padded = min(lengths, default=width)
+    if layout.header is not None:
+        header = [*[""] * margin, *layout.header, *[""] * (padded - width)]
+        return replace(layout, width=padded, header=header, margin=margin)
+    trained = schema.reading.get("width", padded) if schema else padded
+    return replace(layout, width=trained if width <= trained <= padded else padded, margin=margin)
+
+
+def _unpadded_layout(rows: Sequence[Row], reading: Reading, schema: Schema | None) -> Layout:
+    width = usual_width(rows)
     guessing = reading.skip_rows is None
     top = next(at for at, row in enumerate(rows) if any(row))
     header = reading.header
@@ -98,9 +123,6 @@ def find_layout(
         if not header:
             notes.append(f"Took the first row as data, not as names; see {option('header', True)}.")
     if not header:
-        spare = schema is not None and schema.reading.get("width") == width - 1
-        if spare and not any(row[-1] for row in rows[top:] if len(row) == width):
-            width -= 1  # Each row ends in a separator.
         return Layout(top, width, None, tuple(notes))
     start, names, body = top + 1, list(rows[top]), [row for row in rows[top + 1 :] if any(row)]
     second = [c if c not in reading.missing else "" for row in rows[start : start + 1] for c in row]

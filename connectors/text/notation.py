@@ -9,10 +9,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamsel.connectors.reading import option
-from streamsel.connectors.spellings import MISSING, NO, YES, among, pieces, tidied, trimmed, without
+from streamsel.connectors.spellings import (
+    MISSING,
+    NO,
+    WHOLE_LABEL,
+    YES,
+    among,
+    pieces,
+    tidied,
+    trimmed,
+    without,
+)
 from streamsel.connectors.text.dates import Dates, clock_seconds, plain_times
-from streamsel.connectors.text.numerals import Numerals, plain_numbers
-from streamsel.data.frame import as_labels
+from streamsel.connectors.text.numerals import Numerals, narrowed, plain_numbers
+from streamsel.data.frame import as_labels, as_numbers
 from streamsel.data.schema import ColumnSpec, is_text
 from streamsel.errors import StreamselError
 
@@ -43,6 +53,8 @@ class Notation:
     #: Whether the other of point and comma was seen between thousands.
     grouped: bool = False
     unit: str = ""
+    #: Whether a dash alone is 0, as in accounts, and not missing.
+    nil: bool = False
     order: str | None = None
 
     #: Whether labels lose their outer spaces and the usual spellings of missing, bar `kept`.
@@ -52,6 +64,8 @@ class Notation:
     neat: bool = False
     #: The number of digits to which codes are padded with zeros. If set, 3.0 is the code 3.
     pad: int = 0
+    #: How whole numbers among labels end, if always alike: "" as in 2, or ".0".
+    whole: str | None = None
     #: The labels that stand for every spelling of no and of yes.
     answers: tuple[str, ...] = ()
 
@@ -79,16 +93,21 @@ class Notation:
             text = column if is_text(column.type) else as_labels(column, name)
             return pa.chunked_array([self._labels(piece) for _, piece in pieces(text)], self.type)
         if not is_text(column.type):
+            if in_days(self, column.type):
+                return pa.array(as_numbers(column, name) / 86_400, from_pandas=True)
             return self._blanked(column)
         chunks = []
         for start, text in pieces(column):
             values = None if self.missing else self._plain(text)
             if values is None:
-                text = without(trimmed(text), MISSING.union(self.missing))
+                text = trimmed(text)
+                if self.nil and "-" not in self.missing:
+                    text = pc.if_else(pc.equal(text, "-"), "0", text)
+                text = without(text, MISSING.union(self.missing))
                 values = self._plain(text)
             if values is None:
                 coded = text.dictionary_encode()
-                values = self._parsed(coded.dictionary).take(coded.indices)
+                values = self._parsed(narrowed(coded.dictionary)).take(coded.indices)
                 if values.null_count > text.null_count and not self.lenient:
                     row = pc.index(pc.and_(values.is_null(), text.is_valid()), True).as_py()
                     raise self._misfit(name, origin, start + row + 1, text[row].as_py())
@@ -138,10 +157,12 @@ class Notation:
         if self.tidy:
             text = tidied(text)
             missing |= MISSING.difference(self.kept)
-        text = without(text, missing)
+        text = without(text, missing) if missing else text
         if self.pad:
             digits = pc.replace_substring_regex(text, r"^(\d+)\.0+$", r"\1")
             text = pc.if_else(pc.utf8_is_decimal(digits), pc.utf8_lpad(digits, self.pad, "0"), text)
+        if self.whole is not None:
+            text = pc.replace_substring_regex(text, WHOLE_LABEL, rf"\1{self.whole}")
         if self.answers:
             text = pc.coalesce(pc.if_else(_answers(text), *self.answers[::-1]), text)
         return text
@@ -155,6 +176,11 @@ class Notation:
             f"but row {row:,} holds {cell[:60]!r}. Correct that cell, or give "
             f"{option('missing', cell[:60])} if it means that the value is missing."
         )
+
+
+def in_days(trained: Notation, held: pa.DataType) -> bool:
+    """Whether durations meet a column that was written as "5 days", and so read as 5."""
+    return trained.unit in ("day", "days") and bool(pa.types.is_duration(held))
 
 
 def _answers(text: pa.Array) -> pa.Array:

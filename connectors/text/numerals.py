@@ -2,6 +2,7 @@
 
 import re
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
@@ -9,11 +10,24 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 _PLAIN = re.compile(r"[+-]?(\d*\.?\d*(e[+-]?\d+)?|inf|infinity|nan)", re.IGNORECASE)
-_NUMERAL = (
-    r"^(?P<open>\()?(?P<sign>[+-])?(?P<currency>[$€£¥₹] ?-?)?"
-    r"(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?\.?|(?i:inf|infinity))(?P<power>[eE][+-]?\d+)?"
-    r"(?P<unit> ?[%$€£¥₹]| ?°[CF]?| [A-Za-zµ][A-Za-z/²³]{0,11})?(?P<close>[-)])?$"
+#: Letters count as a currency only from this list, since "SKU 12" is no amount.
+_CODES = (
+    "AED|ARS|AUD|BRL|CAD|CHF|CLP|CNY|COP|CZK|DKK|EGP|EUR|GBP|HKD|HUF|IDR|ILS|INR|JPY|KES|KRW|MXN|"
+    "MYR|NGN|NOK|NZD|PHP|PKR|PLN|RMB|RON|RUB|SAR|SEK|SGD|THB|TRY|TWD|UAH|USD|VND|ZAR"
 )
+CURRENCY = rf"(?:[A-Z]{{0,3}}\p{{Sc}}|{_CODES}|(?:kr|Kr|Rs|Fr|Rp)\.?|RM|zł|Kč|Ft|lei|руб\.?|円|元)"
+_NUMERAL = (
+    rf"^(?P<open>\()?(?P<sign>[+-])?(?P<currency>{CURRENCY} *-?)?"
+    r"(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?\.?|(?i:inf|infinity))(?P<power>[eE][+-]?\d+)?"
+    rf"(?P<unit> ?%| ?{CURRENCY}| ?°[CF]?| [A-Za-zµ][A-Za-z/²³]{{0,11}})?(?P<close>[-)])?$"
+)
+#: Accounts keep the currency outside the brackets of a negative amount, and write 0 as a dash.
+_ACCOUNTING = (
+    (rf"^({CURRENCY}) *\(", r"(\1"),
+    (rf"\) *(%|{CURRENCY})$", r" \1)"),
+    (rf"^({CURRENCY}) *[-–—]$|^[-–—] *({CURRENCY})$", r"0 \1\2"),
+)
+_FULL_WIDTH = "[\uff01-\uff5e\uffe0-\uffe6]+"
 # Groups of three digits, or of two before the last as in India.
 _WITH_POINT = r"^(\d*|[1-9]\d{0,2}([,' ]\d{3})+|[1-9]\d?(,\d\d)+,\d{3})(\.\d*)?$|^[iI]"
 _WITH_COMMA = r"^(\d*|[1-9]\d{0,2}([.' ]\d{3})+)(,\d+)?$|^[iI]"
@@ -32,6 +46,17 @@ def groups(text: pa.Array, pattern: str) -> tuple[NDArray[np.bool_], dict[str, p
     found = pc.extract_regex(text, pattern)
     parts = zip(found.type, found.flatten(), strict=True)
     return mask(found.is_valid()), {field.name: part.fill_null("") for field, part in parts}
+
+
+def narrow(cell: str) -> str:
+    """With ASCII for full-width characters. NFKC on the rest would turn 10² into 102."""
+    return re.sub(_FULL_WIDTH, lambda wide: normalize("NFKC", wide[0]), cell)
+
+
+def narrowed(cells: pa.Array) -> pa.Array:
+    if pc.all(pc.string_is_ascii(cells)).as_py() or not matches(cells, _FULL_WIDTH).any():
+        return cells
+    return pa.array([narrow(cell) for cell in cells.to_pylist()], pa.string())
 
 
 def plain_numbers(text: pa.Array) -> pa.Array | None:
@@ -74,10 +99,14 @@ class Numerals:
     def __init__(self, text: pa.Array) -> None:
         for written, plain in (("−", "-"), ("\u00a0", " "), ("\u202f", " "), ("’", "'")):
             text = pc.replace_substring(text, written, plain)
+        for pattern, plain in _ACCOUNTING if matches(text, r"\(|[-–—](\D|$)").any() else ():
+            text = pc.replace_substring_regex(text, pattern, plain)
         found, part = groups(text, _NUMERAL)
-        opened, closed = mask(pc.equal(part["open"], "(")), mask(pc.equal(part["close"], ")"))
+        #: Where a negative number is in brackets.
+        self.bracketed = mask(pc.equal(part["close"], ")"))
+        opened = mask(pc.equal(part["open"], "("))
         signs = pc.binary_join_element_wise(part["sign"], part["currency"], part["close"], "")
-        found &= opened == closed
+        found &= opened == self.bracketed
         self.digits, self._power = part["digits"], part["power"]
         self.negative = opened | mask(pc.match_substring(signs, "-"))
         #: Where the sign is written as accountants write it.

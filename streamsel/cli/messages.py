@@ -1,12 +1,13 @@
 """Standard error: notes, warnings, errors and progress, without passwords or terminal escapes."""
 
+import errno
 import io
 import logging
 import sys
 import time
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from contextvars import ContextVar
 
 from streamsel.data.progress import Progress, progress_display
@@ -60,6 +61,11 @@ class _Notices(logging.Handler):
             tell(f"{kind}: {shown(message)}")
 
 
+class _ClosedOutput(io.StringIO):
+    def write(self, text: str) -> int:
+        raise OSError(errno.EBADF, "Standard output is closed")
+
+
 @contextmanager
 def telling(arguments: Sequence[str]) -> Iterator[None]:
     """While a command runs, print what is logged at INFO and what is warned of."""
@@ -73,7 +79,9 @@ def telling(arguments: Sequence[str]) -> Iterator[None]:
     log.setLevel(logging.INFO)
     log.propagate = False
     try:
-        with warnings.catch_warnings():
+        # Python has None for a stream that was closed before it started.
+        output, errors = sys.stdout or _ClosedOutput(), sys.stderr or io.StringIO()
+        with warnings.catch_warnings(), redirect_stdout(output), redirect_stderr(errors):
             warnings.simplefilter("always", StreamselWarning)
             warnings.showwarning = notices.warning
             yield

@@ -45,6 +45,10 @@ class Frame:
         """The column as whole seconds since 1970 in UTC, with NaN where it is missing."""
         return self.view(("seconds", name), lambda: as_seconds(self.raw(name), name))
 
+    def instants(self, name: str) -> Floats:
+        """As `seconds`, with the parts of a second."""
+        return self.view(("instants", name), lambda: as_seconds(self.raw(name), name, whole=False))
+
     def view(self, key: Hashable, make: Callable[[], T]) -> T:
         """Something derived from the columns alone, such as a text's tokens, made once."""
         if key not in self._views:
@@ -84,6 +88,8 @@ def as_numbers(column: pa.Array | pa.ChunkedArray, name: str) -> Floats:
 def as_labels(column: pa.Array | pa.ChunkedArray, name: str) -> pa.Array:
     """Labels as text. The number 3 has the label "3" whether stored as an integer or a float."""
     column = _plain(column)
+    if pa.types.is_decimal(column.type) and not column.type.scale:
+        return column.cast(pa.string())  # A float would make one label of several long keys.
     if pa.types.is_floating(column.type) or pa.types.is_decimal(column.type):
         values, codes = np.unique(as_numbers(column, name), return_inverse=True)
         return pa.array([_number_label(v) for v in values.tolist()], pa.string()).take(codes)
@@ -94,8 +100,8 @@ def as_labels(column: pa.Array | pa.ChunkedArray, name: str) -> pa.Array:
     return column if pa.types.is_large_string(column.type) else column.cast(pa.string())
 
 
-def as_seconds(column: pa.Array | pa.ChunkedArray, name: str) -> Floats:
-    """Times as whole seconds since 1970. A time without a zone is taken as it reads."""
+def as_seconds(column: pa.Array | pa.ChunkedArray, name: str, *, whole: bool = True) -> Floats:
+    """Times as seconds since 1970. A time without a zone is taken as it reads."""
     column = _plain(column)
     if column.null_count == len(column):
         return np.full(len(column), np.nan)
@@ -110,8 +116,10 @@ def as_seconds(column: pa.Array | pa.ChunkedArray, name: str) -> Floats:
                 continue
         else:
             raise _misfit(column, name, pa.timestamp("us"), "dates or times")
-    whole = pc.floor_temporal(column.cast(pa.timestamp(column.type.unit)), unit="second")
-    return as_numbers(whole.cast(pa.timestamp("s")).view(pa.int64()), name)
+    if not whole:
+        return as_numbers(column.view(pa.int64()), name) / _TICKS_PER_SECOND[column.type.unit]
+    floored = pc.floor_temporal(column.cast(pa.timestamp(column.type.unit)), unit="second")
+    return as_numbers(floored.cast(pa.timestamp("s")).view(pa.int64()), name)
 
 
 def _plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:

@@ -1,6 +1,7 @@
 """The source protocol: typed raw columns, in shards, with the row order fixed once."""
 
 import hashlib
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamsel.data.schema import ColumnSpec, Schema, kind_of
-from streamsel.errors import unknown
+from streamsel.errors import StreamselError, unknown
 
 
 @dataclass(frozen=True)
@@ -101,6 +102,8 @@ class Source(ABC):
     #: False if `shards` can be iterated only once. Such a source may still `read` the columns
     #: of its first few shards beforehand, which it then holds until they are streamed.
     repeatable: bool = True
+    #: The labels of the rows, if the data is a pandas frame.
+    index: Any = None
 
     @abstractmethod
     def shards(self) -> Iterator[Shard]:
@@ -131,6 +134,10 @@ class Source(ABC):
             if name not in found:
                 raise unknown("column", name, self.names)
         return pa.table({name: found[name] for name in names})
+
+    def as_written(self, name: str) -> Any:
+        """A key's column, to be handed back: text stays text if its value would print otherwise."""
+        return self.read([name]).column(0)
 
     def schema(self, names: Sequence[str]) -> Schema:
         """How the named columns were obtained."""
@@ -170,11 +177,37 @@ class ForwardingSource(Source):
     def read(self, names: Sequence[str]) -> pa.Table:
         return self.inner.read(names)
 
+    def as_written(self, name: str) -> Any:
+        return self.inner.as_written(name)
+
     def schema(self, names: Sequence[str]) -> Schema:
         return self.inner.schema(names)
 
     def fingerprint(self) -> str:
         return self.inner.fingerprint()
+
+
+def index_of(values: Any) -> Any:
+    """The labels of the rows of a pandas frame or series; None for anything else."""
+    pandas = sys.modules.get("pandas")
+    return values.index if pandas and isinstance(values, pandas.Series | pandas.DataFrame) else None
+
+
+def check_row_order(values: Any, index: Any, what: str) -> None:
+    """Refuse pandas values that have the labels of `index` in another order.
+
+    Rows are matched by position. Here the labels say otherwise, and either may be what is meant:
+    a shuffled frame beside a fresh series is in order, and beside its own series it is not.
+    """
+    own = index_of(values)
+    if own is None or index is None or len(own) != len(index) or own.equals(index):
+        return
+    if own.nlevels == index.nlevels and own.isin(index).all() and index.isin(own).all():
+        raise StreamselError(
+            f"The pandas indexes of the data and of {what} differ: they have the same labels in "
+            "another order. To match rows by label, give values.loc[data.index]; to match them by "
+            "position, give values.to_numpy()."
+        )
 
 
 def contents(columns: Columns) -> Iterator[Any]:

@@ -6,7 +6,7 @@ import math
 import os
 import secrets
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -21,36 +21,70 @@ MAX_NESTING = 64
 
 @contextmanager
 def atomic(path: PathLike) -> Iterator[Path]:
-    """Yield a scratch path that replaces `path` only if the block ends without an error."""
+    """Yield a scratch path that replaces `path` only if the block ends without an error.
+
+    The new file has the owner, group and mode of the old one, and is private until then.
+    """
+    check_writable(path)
     target = Path(path)
-    if target.exists() and not target.is_file() and not target.is_dir():
+    if target.exists() and not target.is_file():
         yield target  # A device or a pipe cannot be replaced, only written to.
         return
-    check_writable(target)
     target = target.resolve()
     scratch = target.with_name(f".{secrets.token_hex(4)}.{target.name[-100:]}")
-    try:
-        yield scratch
-        with scratch.open("rb+") as written:
-            os.fsync(written.fileno())
-        if target.exists():
-            scratch.chmod(target.stat().st_mode)
-        scratch.replace(target)
-    except OSError as error:
-        raise StreamselError(f"Cannot write {path}: {error.strerror or error}.") from error
-    finally:
-        scratch.unlink(missing_ok=True)
+    with _writing(path):
+        old = target.stat() if target.exists() else None
+        scratch.touch(0o600 if old else 0o666, exist_ok=False)
+        try:
+            yield scratch
+            with scratch.open("rb+") as written:
+                os.fsync(written.fileno())
+            if old:
+                _inherit(scratch, old)
+            scratch.replace(target)
+        finally:
+            scratch.unlink(missing_ok=True)
 
 
 def check_writable(path: PathLike) -> None:
     """Refuse an output path before long work is done for it."""
     target = Path(path)
-    if target.is_dir():
-        raise StreamselError(f"Cannot write {path}: it is a folder. Give a file name.")
-    if not target.parent.is_dir():
-        raise StreamselError(f"Cannot write {path}: the folder {target.parent} does not exist.")
-    if not target.exists() and not os.access(target.parent, os.W_OK):
-        raise StreamselError(f"Cannot write {path}: the folder {target.parent} is read-only.")
+    with _writing(path):
+        if target.is_dir():
+            raise StreamselError(f"Cannot write {path}: it is a folder. Give a file name.")
+        if target.exists() and not target.is_file():
+            return
+        folder = target.resolve().parent if target.is_symlink() else target.parent
+        if not folder.is_dir():
+            raise StreamselError(f"Cannot write {path}: the folder {folder} does not exist.")
+        if not _may_write(folder):
+            raise StreamselError(f"Cannot write {path}: the folder {folder} is read-only.")
+        # The system lets root write anything, but a file that nobody may write is meant to stay.
+        if target.exists() and not (_may_write(target) and target.stat().st_mode & 0o222):
+            raise StreamselError(
+                f"Cannot write {path}: it is read-only. Give another name, or make it writable."
+            )
+
+
+def _may_write(path: Path) -> bool:
+    return os.access(path, os.W_OK, effective_ids=os.access in os.supports_effective_ids)
+
+
+@contextmanager
+def _writing(path: PathLike) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StreamselError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+def _inherit(scratch: Path, old: os.stat_result) -> None:
+    """Only root may give a file away, and only a member may give it to a group."""
+    for owner, group in ((-1, old.st_gid), (old.st_uid, -1)) if hasattr(os, "chown") else ():
+        with suppress(OSError):
+            os.chown(scratch, owner, group)
+    same_group = scratch.stat().st_gid == old.st_gid
+    scratch.chmod(old.st_mode if same_group else old.st_mode & ~0o070 | (old.st_mode & 0o007) << 3)
 
 
 def seal(kind: str, version: int, body: Mapping[str, Any], *, indent: int | None = None) -> str:

@@ -37,6 +37,7 @@ def test_a_billion_columns_are_never_listed():
     assert source.schema(["x5"]).reading == {"width": 10**9}
 
 
+@pytest.mark.skipif(pd.__version__ < "3", reason="pandas 2 copies a slice of columns")
 def test_frames_share_their_memory():
     values = np.random.default_rng(0).random((50, 200))
     frame = pd.DataFrame(values).assign(y=1.0, site="a")

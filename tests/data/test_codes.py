@@ -1,0 +1,54 @@
+"""Codes for missing are named, and ordinary extremes are not."""
+
+import numpy as np
+import pytest
+
+from streamsel.data.codes import code_warnings
+
+RNG = np.random.default_rng(0)
+AGES = RNG.integers(18, 91, 500).astype(float)
+AMOUNTS = RNG.lognormal(6, 1, 500)
+ANSWERS = RNG.integers(1, 6, 500).astype(float)
+
+
+@pytest.mark.parametrize(
+    ("values", "codes", "named"),
+    [
+        (AGES, [-999], "-999"),
+        (AGES, [-1] * 5, "-1"),
+        (AGES, [998, 999, -9, -9, -9], "-9 or 998 or 999"),
+        (AMOUNTS, [-200] * 9, "-200"),
+        (AMOUNTS, [999999999] * 600, "999999999"),
+        (AMOUNTS, [9.97e36], "9.97e+36"),
+        (ANSWERS, [99], "99"),
+        (ANSWERS, [np.float32(999.9)], "999.9"),
+    ],
+)
+def test_a_code_is_named_with_its_remedy(values, codes, named):
+    (warning,) = code_warnings("v", np.r_[values, codes, np.nan])
+    assert f"holds {named} in {len(codes)} row(s)" in warning
+    assert f"--missing {named.split()[-1]}" in warning
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        np.r_[AGES, 99, 99, 99],
+        np.r_[AMOUNTS, 9999],
+        np.r_[AMOUNTS, -200],
+        np.r_[ANSWERS, 100, 100, 100],
+        np.clip(RNG.normal(size=500), -1, 1),
+        RNG.choice([-1.0, 1.0], 500),
+        RNG.integers(-2, 9, 500).astype(float),
+        RNG.integers(-100, 100, 500).astype(float),
+        np.full(9, 999.0),
+        np.full(9, np.nan),
+    ],
+)
+def test_ordinary_ends_are_no_codes(values):
+    assert not list(code_warnings("v", values))
+
+
+def test_infinities_are_counted():
+    (warning,) = code_warnings("v", np.array([1, np.inf, 2, -np.inf]))
+    assert "infinite in 2 row(s), first row 2" in warning
