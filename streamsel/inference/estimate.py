@@ -15,12 +15,18 @@ from streamsel.inference.channel import Channel
 from streamsel.inference.covariance import sandwich_variances, softmax_covariance, softmax_wald
 from streamsel.inference.dependence.description import Dependence
 from streamsel.inference.family import Family
-from streamsel.inference.likelihood import Likelihood, Optimum, Posterior, bordered, curvatures
+from streamsel.inference.likelihood import (
+    Likelihood,
+    Observed,
+    Optimum,
+    Posterior,
+    bordered,
+    curvatures,
+)
 from streamsel.inference.tails import log_chi_squared_tail, log_normal_tail, log_student_tail
 
-# Deviance left to gain for each coefficient, over the dispersion: when testing, and when reporting.
+# Deviance left to gain for each coefficient, over the dispersion, in a fit that tests candidates.
 _WORKING_TOLERANCE = 2e-5
-_FINAL_TOLERANCE = 1e-12
 # The whole multinomial Hessian is formed up to these many coefficients.
 _DENSE_FOR_PRUNING = 200
 _DENSE_FOR_ERRORS = 3000
@@ -35,7 +41,7 @@ _MOVED_EFFECT, _MOVED_SHARE = 0.1, 0.01
 class LeastSquares:
     """The Gaussian fit. Each new basis vector updates it in one pass over the rows."""
 
-    separated = False
+    separated, free_dispersion = False, True
 
     def __init__(self, y: Floats, weights: Floats | None, vectors: Floats) -> None:
         self._weights = weights
@@ -91,10 +97,11 @@ class LeastSquares:
 class Generalised:
     """The fit of any other family, refitted from its last coefficients after each change."""
 
-    def __init__(self, y: Floats, family: Family, weights: Floats | None, vectors: Floats) -> None:
-        self._y, self._family, self._weights = y, family, weights
-        self._likelihood = family.likelihood_of(y, weights)
-        self._posterior = Posterior(self._likelihood, len(y), prior=family.per_class)
+    def __init__(self, observed: Observed, family: Family, vectors: Floats) -> None:
+        self._y, self._family, self._weights = observed.y, family, observed.weights
+        self._likelihood = family.likelihood_of(observed)
+        self.free_dispersion = self._likelihood.free_dispersion
+        self._posterior = Posterior(self._likelihood, len(self._y), prior=family.per_class)
         start = self._posterior.intercept_only(vectors)
         self._state = _State(vectors, start, self._likelihood)
         self._first_dispersion = self._state.dispersion
@@ -110,12 +117,12 @@ class Generalised:
 
     @property
     def deviance(self) -> float:
-        return float(weighted(self._family.deviance(self._y, self.mean.T), self._weights).sum())
+        return self._likelihood.deviance(self._state.optimum.point)
 
     @property
     def exact(self) -> bool:
         """Whether so little variation is left that it is rounding, or the prior's doing."""
-        if self._family.has_classes:
+        if not self.free_dispersion:
             return self._state.optimum.point.loss < 1e-3 * self._first_loss
         return self._state.dispersion <= 1e-9 * self._first_dispersion
 
@@ -172,7 +179,7 @@ class Generalised:
         if state.polished is None:
             size = state.optimum.coordinates.size
             slow = len(state.curvature) > 1 and size > _DENSE_FOR_PRUNING
-            tolerance = (_WORKING_TOLERANCE / 10 if slow else _FINAL_TOLERANCE) * size
+            tolerance = (_WORKING_TOLERANCE / 10 if slow else self._likelihood.tolerance) * size
             tolerance *= state.dispersion
             state.polished = self._posterior.maximise(
                 state.vectors, state.optimum, state.curvature, tolerance
@@ -228,7 +235,7 @@ class Generalised:
         return self._unbounded(contrasts, ranges, self._final_curvature())
 
     def _final_curvature(self) -> Floats:
-        return curvatures(self._state.vectors, self._polished().point.floored_information())
+        return self._likelihood.curvature(self._state.vectors, self._polished().point)
 
     def _unbounded(self, contrasts: Floats, ranges: Floats, curvature: Floats) -> NDArray[np.bool_]:
         gradient = self._likelihood.observed_score(self._polished().point.eta)
@@ -262,10 +269,11 @@ class Generalised:
             return sandwich_variances(influence, vectors, point.score, dependence).reshape(
                 classes, -1
             )
+        vectors, scores = self._likelihood.gradients(vectors, point)
         return np.array(
             [
                 sandwich_variances(contrasts @ inverse, vectors, score[None], dependence)
-                for inverse, score in zip(np.linalg.inv(curvature), point.score, strict=True)
+                for inverse, score in zip(np.linalg.inv(curvature), scores, strict=True)
             ]
         )
 

@@ -5,14 +5,26 @@ from streamsel.data.storage import Json
 from streamsel.errors import StreamselError, unknown
 from streamsel.inference.families.base import Family
 from streamsel.inference.families.binomial import Binomial
+from streamsel.inference.families.cox import Cox
+from streamsel.inference.families.gamma import Gamma
 from streamsel.inference.families.gaussian import Gaussian
 from streamsel.inference.families.multinomial import Multinomial
 from streamsel.inference.families.poisson import Poisson
+from streamsel.inference.families.successes import Successes
+from streamsel.inference.families.tweedie import Tweedie
 
 __all__ = ["Binomial", "Family", "Floats", "Gaussian", "Multinomial", "Poisson"]
 
-_BUILT_IN = (Gaussian(), Binomial(), Poisson(), Multinomial())
-_FAMILIES: dict[str, Family] = {family.name: family for family in _BUILT_IN}
+#: No family of a user's may have one of these names, so the name alone identifies each in a file.
+_RESERVED = {family.name: family for family in (Gaussian(), Binomial(), Poisson(), Multinomial())}
+#: A user's family may have the name of one of these, so a file says which of them it means.
+_BUILT_IN: dict[str, type[Family]] = {
+    "gamma": Gamma,
+    "tweedie": Tweedie,
+    "cox": Cox,
+    "successes": Successes,
+}
+_OWN: dict[str, Family] = {}
 
 
 def register_family(family: Family) -> Family:
@@ -23,28 +35,39 @@ def register_family(family: Family) -> Family:
             f"{family!r} is not a family. Give a name such as 'gaussian', "
             "or an instance of a subclass of Family that has a `name`."
         )
-    if name == "auto" or any(name == f.name and type(f) is not type(family) for f in _BUILT_IN):
+    if type(family) in (*map(type, _RESERVED.values()), *_BUILT_IN.values()):
+        return family
+    if name == "auto" or name in _RESERVED:
         raise StreamselError(f"The family name {name!r} is taken. Give yours another `name`.")
-    _FAMILIES[name] = family
+    _OWN[name] = family
     return family
 
 
 def family_named(name: str) -> Family:
-    if name not in _FAMILIES:
-        hint = "A family of your own must first be passed to register_family."
-        raise StreamselError(f"{unknown('family', name, _FAMILIES)} {hint}")
-    return _FAMILIES[name]
+    """A family that was registered goes before a built-in one of the same name."""
+    return _among({**{kind.name: kind() for kind in _BUILT_IN.values()}, **_RESERVED, **_OWN}, name)
 
 
 def family_json(family: Family) -> Json:
     """The fields of a model file that say what its family is."""
-    parameters = family.saved_parameters()
-    return {"family": family.name, **({"family_parameters": parameters} if parameters else {})}
+    built_in = next((key for key, kind in _BUILT_IN.items() if type(family) is kind), None)
+    saved = {"family_built_in": built_in, "family_parameters": family.saved_parameters()}
+    return {"family": family.name, **{key: value for key, value in saved.items() if value}}
 
 
 def family_from_json(saved: Json) -> Family:
-    family, parameters = family_named(saved["family"]), saved.get("family_parameters")
+    parameters = saved.get("family_parameters", {})
+    if "family_built_in" in saved:
+        return _BUILT_IN[saved["family_built_in"]](**parameters)
+    family = _among({**_RESERVED, **_OWN}, saved["family"])
     return type(family)(**parameters) if parameters else family
+
+
+def _among(families: dict[str, Family], name: str) -> Family:
+    if name not in families:
+        hint = "A family of your own must first be passed to register_family."
+        raise StreamselError(f"{unknown('family', name, families)} {hint}")
+    return families[name]
 
 
 def has_classes(family: Family) -> bool:

@@ -8,14 +8,19 @@ from streamsel.inference.channel import Channel
 from streamsel.inference.dependence.description import Dependence
 from streamsel.inference.estimate import Generalised, LeastSquares
 from streamsel.inference.family import Family
+from streamsel.inference.hazard_test import HazardTest
 from streamsel.inference.honest import BernoulliTest, ContinuousTest, Test
+from streamsel.inference.likelihood import Observed
+from streamsel.inference.overdispersion import evened, statistics
+from streamsel.inference.tails import log_normal_tail, squared_deviate
 from streamsel.inference.tester import Tester
 
 
 class WorkingFit:
     """A generalised linear model of y that starts with the intercept alone.
 
-    `weights` are relative: they are scaled to mean 1, so they never add evidence.
+    `weights` are relative: they are scaled to mean 1, so they never add evidence. They count
+    the `sizes`, if y is a rate. `events` mark the durations that ended.
     """
 
     def __init__(
@@ -24,6 +29,8 @@ class WorkingFit:
         family: Family,
         *,
         weights: Floats | None = None,
+        sizes: Floats | None = None,
+        events: Floats | None = None,
         dependence: Dependence | None = None,
     ) -> None:
         self.y = np.asarray(y, dtype=np.float64)
@@ -31,12 +38,13 @@ class WorkingFit:
         self.family = family
         self.weights = relative(weights)
         self.dependence = dependence or Dependence()
+        self._observed = Observed(self.y, self.weights, sizes, events)
         self._basis = Basis(self.n, self.weights)
         self._estimate: LeastSquares | Generalised
         if family.quadratic:
             self._estimate = LeastSquares(self.y, self.weights, self._basis.vectors)
         else:
-            self._estimate = Generalised(self.y, family, self.weights, self._basis.vectors)
+            self._estimate = Generalised(self._observed, family, self._basis.vectors)
         self._changed()
 
     @property
@@ -50,7 +58,8 @@ class WorkingFit:
 
     @property
     def channels(self) -> list[Channel]:
-        return self._estimate.channels
+        """What candidates are scored against."""
+        return self._estimate.channels if self._evened is None else [self._evened.channel]
 
     @property
     def tester(self) -> Tester:
@@ -60,7 +69,7 @@ class WorkingFit:
             self._row_test,
             self.dependence,
             rounding=self._basis.rounding,
-            free_dispersion=not self.family.has_classes,
+            free_dispersion=self._estimate.free_dispersion,
             saturated=self.saturated,
         )
         return self._tester
@@ -114,6 +123,13 @@ class WorkingFit:
             return np.empty(0)
         contrasts, estimate = self._basis.contrasts()[1:], self._estimate
         wald, weighted = estimate.wald_log_p(contrasts), self.weights is not None
+        if self._evened is not None:
+            coordinates = estimate.coordinates()[0]
+            plain = statistics(estimate.channels[0], contrasts, coordinates)
+            even = statistics(self._evened.channel, contrasts, coordinates + self._evened.step)
+            # Scaling keeps what `wald` knows of coefficients that are on their way to infinity.
+            deviates = np.array([squared_deviate(value) for value in wald.tolist()])
+            wald = log_normal_tail(deviates * even / np.maximum(plain, 1e-300))
         return self.tester.dropping_log_p(wald, contrasts, estimate.coordinates, weighted=weighted)
 
     def _row_test(self, channel: Channel, index: int) -> Test:
@@ -121,7 +137,10 @@ class WorkingFit:
             mean = self._estimate.mean
             event = self.y == (index if len(mean) > 1 else 1)
             return BernoulliTest(channel, event, mean[index], self.weights)
-        return ContinuousTest(channel, self.weights)
+        if isinstance(self._estimate, Generalised) and self.family.censored:
+            events = np.ones(self.n) if self._observed.events is None else self._observed.events
+            return HazardTest(channel, events, self._estimate.mean[0], self.weights)
+        return ContinuousTest(channel, self._observed.own_weights)
 
     def _changed(self) -> None:
         self._tester: Tester | None = None
@@ -129,3 +148,6 @@ class WorkingFit:
         self.separated: bool = self._estimate.separated
         #: Whether no variation, or no degree of freedom, is left to test a candidate with.
         self.saturated: bool = self.separated or self._estimate.exact or self.n - self.size < 3
+        self._evened = None
+        if self._observed.sizes is not None and not self.saturated:
+            self._evened = evened(self._estimate.channels[0], self._observed.own_weights)

@@ -3,18 +3,21 @@
 Coordinates are C × k arrays, and predictors, scores and means are C × n.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from streamsel.data.frame import Floats
-from streamsel.inference.basis import weighted
+from streamsel.inference.basis import relative, weighted
 
 # The targets are drawn towards their mean by this many rows' worth in all. That is too little to
 # show in an ordinary fit, and gives a separated one a finite optimum.
 _PRIOR_ROWS = 1e-3
+#: A faint prior draws them by this share instead, which moves no coefficient in its sixth digit.
+FAINT_SHARE = 1e-8
+#: The deviance that a final fit leaves to gain for each coefficient, with each of these priors.
+_TOLERANCE, FINE_TOLERANCE = 1e-12, 1e-16
 # No row's information is below this share of the average, so the curvature can be factorised.
 _LEAST_INFORMATION = 1e-10
 # With many classes and terms, some pairs of classes are always separated, and the maximum of the
@@ -24,6 +27,27 @@ _LEAST_INFORMATION = 1e-10
 _ROWS_PER_COEFFICIENT = 3.0
 _MAX_STEPS = 200
 _TILE_ENTRIES = 1 << 16
+
+
+@dataclass(frozen=True, eq=False)
+class Observed:
+    """What the rows hold. With `sizes`, y is a rate for one unit of exposure, or for one trial.
+
+    `weights` have a mean of 1, and count the sizes too. `events` mark the durations that ended.
+    """
+
+    y: Floats
+    weights: Floats | None = None
+    sizes: Floats | None = None
+    events: Floats | None = None
+
+    @property
+    def own_weights(self) -> Floats | None:
+        """The relative weights, without the sizes."""
+        if self.sizes is None:
+            return self.weights
+        weights = weighted(1 / self.sizes, self.weights)
+        return None if np.ptp(weights) <= 1e-12 * weights.max() else relative(weights)
 
 
 class Expansion(NamedTuple):
@@ -63,6 +87,9 @@ class Likelihood(Protocol):
     weights: Floats | None
     #: The C predictors of the intercept alone.
     start: Floats
+    #: Whether the scale of the target's variance is estimated, and not 1.
+    free_dispersion: bool
+    tolerance: float
 
     def at(self, eta: Floats) -> Point: ...
 
@@ -72,23 +99,39 @@ class Likelihood(Protocol):
     def dispersion(self, point: Point, size: float) -> float:
         """The scale of the target's variance, at a fit that took `size` degrees of freedom."""
 
+    def deviance(self, point: Point) -> float: ...
+
+    def curvature(self, vectors: Floats, point: Point) -> Floats:
+        """The loss's second derivatives in the coordinates of each channel, C × k × k."""
+
+    def gradients(self, vectors: Floats, point: Point) -> tuple[Floats, Floats]:
+        """Arrays of k × n and C × n, whose products are each row's part in the gradient."""
+
+
+class RowLaw(Protocol):
+    """What a likelihood that is a sum over rows needs of its family."""
+
+    has_classes: bool
+    per_class: bool
+    faint_prior: bool
+
+    def link(self, mu: Floats) -> Floats: ...
+    def deviance(self, y: Floats, mu: Floats) -> Floats: ...
+    def expand(self, response: Floats, eta: Floats) -> Expansion: ...
+    def steepness(self, response: Floats, mu: Floats) -> Floats | float: ...
+
 
 class RowLikelihood:
-    """A sum over rows. `expand` and `link` are a family's, and `observed` is C × n."""
-
-    def __init__(
-        self,
-        observed: Floats,
-        weights: Floats | None,
-        expand: Callable[[Floats, Floats], Expansion],
-        link: Callable[[Floats], Floats],
-        unit_dispersion: bool,
-    ) -> None:
-        self.weights, self._expand, self._unit_dispersion = weights, expand, unit_dispersion
-        self._observed = observed
-        average = weighted(observed, weights).mean(axis=1, keepdims=True)
-        self._response = observed + _PRIOR_ROWS / observed.shape[1] * (average - observed)
-        self.start = link(average.T)[0]
+    def __init__(self, observed: Observed, law: RowLaw) -> None:
+        y, self.weights = observed.y, observed.weights
+        self._y, self._law, self.free_dispersion = y, law, not law.has_classes
+        self._observed = y == np.arange(int(y.max()) + 1)[:, None] if law.per_class else y[None]
+        share, self.tolerance = _PRIOR_ROWS / len(y), _TOLERANCE
+        if law.faint_prior or observed.sizes is not None:
+            share, self.tolerance = min(share, FAINT_SHARE), FINE_TOLERANCE
+        average = weighted(self._observed, self.weights).mean(axis=1, keepdims=True)
+        self._response = self._observed + share * (average - self._observed)
+        self.start = law.link(average.T)[0]
 
     def at(self, eta: Floats) -> Point:
         return self._point(self._response, eta)
@@ -97,15 +140,25 @@ class RowLikelihood:
         return self._point(self._observed, eta).score
 
     def dispersion(self, point: Point, size: float) -> float:
-        if self._unit_dispersion:
+        if not self.free_dispersion:
             return 1.0
         pearson = float(np.vdot(point.score / point.floored_information(), point.score))
         return max(pearson / max(point.score.size - size, 1), 1e-300)
 
+    def deviance(self, point: Point) -> float:
+        return float(weighted(self._law.deviance(self._y, point.mean.T), self.weights).sum())
+
+    def curvature(self, vectors: Floats, point: Point) -> Floats:
+        steepness = self._law.steepness(self._response, point.mean)
+        return curvatures(vectors, point.floored_information() * steepness)
+
+    def gradients(self, vectors: Floats, point: Point) -> tuple[Floats, Floats]:
+        return vectors, point.score
+
     def _point(self, response: Floats, eta: Floats) -> Point:
         # A trial step may leave a user's family's range; the line search then shortens it.
         with np.errstate(all="ignore"):
-            loss, score, information, mean = self._expand(response.T, eta.T)
+            loss, score, information, mean = self._law.expand(response.T, eta.T)
             total = float(weighted(loss, self.weights).sum())
             score, information = (weighted(x.T, self.weights) for x in (score, information))
         return Point(eta, total if np.isfinite(total) else np.inf, score, information, mean.T)

@@ -11,10 +11,10 @@ from streamsel.errors import StreamselError
 from streamsel.inference.target import arrow_column
 
 #: The roles besides the target.
-ROLES = ("weights", "cluster", "time")
+ROLES = ("weights", "cluster", "time", "exposure", "trials", "frequency", "event")
 #: Those without which the target cannot be read, and those that say how much a row counts.
-TARGET_ROLES: tuple[str, ...] = ()
-WEIGHING_ROLES = ("weights",)
+TARGET_ROLES = ("exposure", "trials", "event")
+WEIGHING_ROLES = ("weights", "frequency")
 #: For each role that is given: what messages call it, and its values.
 RoleColumns: TypeAlias = Mapping[str, tuple[str, pa.Array | pa.ChunkedArray]]
 
@@ -29,6 +29,10 @@ class Roles:
     weights: Any = None
     cluster: Any = None
     time: Any = None
+    exposure: Any = None
+    trials: Any = None
+    frequency: Any = None
+    event: Any = None
 
     @property
     def given(self) -> dict[str, Any]:
@@ -52,6 +56,13 @@ class Roles:
             else (role, as_column(value, role, source.n_rows))
             for role, value in {"target": self.target, **self.given}.items()
         }
+
+    def read_arrays(self, name: str = "y") -> RoleColumns:
+        """The roles where there is no data to name columns of. `name` is the target's."""
+        target = as_column(self.target, name)
+        others = {role: value for role, value in self.given.items() if role != "target"}
+        read = {role: (role, as_column(value, role, len(target))) for role, value in others.items()}
+        return {"target": (name, target), **read}
 
 
 def as_column(values: Any, what: str, n_rows: int | None = None) -> pa.Array | pa.ChunkedArray:

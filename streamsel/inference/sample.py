@@ -5,21 +5,29 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from streamsel.data.frame import Floats, as_numbers
-from streamsel.errors import StreamselError, warn
-from streamsel.inference.basis import relative
+from streamsel.data.frame import Floats
+from streamsel.errors import StreamselError, log, warn
+from streamsel.inference.amounts import amounts, check_suited, chosen_family, events, noun, rates
+from streamsel.inference.basis import relative, weighted
 from streamsel.inference.dependence.description import Dependence
 from streamsel.inference.family import Family
 from streamsel.inference.fit import WorkingFit
-from streamsel.inference.likelihood import Likelihood
+from streamsel.inference.likelihood import Likelihood, Observed
 from streamsel.inference.roles import RoleColumns, Roles
-from streamsel.inference.target import Label, Mask, encode_target, recode_target
+from streamsel.inference.target import Label, Mask, encode_target, present, recode_target
 from streamsel.kernels.block import Indices
+
+# Frequencies add this many repeated rows at most, which bounds the time and the memory they take.
+_MOST_REPEATS = 1_000_000
 
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """`rows` are positions in the data. `y` holds numbers, or positions in `classes`."""
+    """`rows` are positions in the data, repeated by their frequency.
+
+    `y` holds numbers, or positions in `classes`. With `sizes`, which are exposures or trials, it
+    is the rate for one unit, and `weights` count the sizes too. `events` mark durations that ended.
+    """
 
     rows: Indices
     y: Floats
@@ -30,29 +38,38 @@ class Sample:
     #: What was chosen for the user, and what they were warned of.
     notes: tuple[str, ...] = ()
     cautions: tuple[str, ...] = ()
+    sizes: Floats | None = None
+    events: Floats | None = None
 
     def __len__(self) -> int:
         return len(self.rows)
 
+    @property
+    def observed(self) -> Observed:
+        return Observed(self.y, relative(self.weights), self.sizes, self.events)
+
     def fit(self) -> WorkingFit:
         """The model of the intercept alone."""
-        return WorkingFit(self.y, self.family, weights=self.weights, dependence=self.dependence)
+        return WorkingFit(
+            self.y,
+            self.family,
+            weights=self.weights,
+            sizes=self.sizes,
+            events=self.events,
+            dependence=self.dependence,
+        )
 
     def likelihood(self) -> Likelihood:
-        return self.family.likelihood_of(self.y, relative(self.weights))
+        return self.family.likelihood_of(self.observed)
 
     def settle(self, linear: Floats) -> tuple[Family, float]:
         """The family of the model whose n × C scores are `linear`, and its intercept's shift."""
-        return self.family, 0.0
+        return self.family.settled(self.observed, linear)
 
     def take(self, rows: Mask | Indices) -> "Sample":
-        return replace(
-            self,
-            rows=self.rows[rows],
-            y=self.y[rows],
-            weights=None if self.weights is None else self.weights[rows],
-            dependence=self.dependence.take(rows),
-        )
+        held = {name: getattr(self, name) for name in ("rows", "y", "weights", "sizes", "events")}
+        taken = {name: values[rows] for name, values in held.items() if values is not None}
+        return replace(self, **taken, dependence=self.dependence.take(rows))
 
     def split(self, share: float, seed: int) -> tuple["Sample", "Sample"]:
         """The rows to learn from, and a `share` of the rows that does not depend on them."""
@@ -61,50 +78,86 @@ class Sample:
 
     @property
     def identity(self) -> tuple[Floats | Indices | None, ...]:
-        """The arrays by whose digest a checkpoint knows these rows. Released ones have these."""
-        return self.y, self.weights, *self.dependence.identity
+        """The arrays by whose digest a checkpoint knows these rows. Released ones have no sizes."""
+        more = (values for values in (self.sizes, self.events) if values is not None)
+        return self.y, self.weights, *self.dependence.identity, *more
 
 
 def first_sample(columns: RoleColumns, roles: Roles) -> Sample:
     """The rows of a selection. The target's values settle the family and the classes."""
     name, values = columns["target"]
-    target = encode_target(values, name=name, family=roles.family, positive=roles.positive)
+    family, notes = chosen_family(roles.family, columns)
+    for note in notes:
+        log.info(note)
+    cases = None
+    if "frequency" in columns:
+        known = np.flatnonzero(present(values, name)[1])
+        cases = np.zeros(len(values))
+        cases[known] = amounts(columns, "frequency", known) if len(known) else 0
+    sized = "exposure" in columns or "trials" in columns
+    target = encode_target(
+        values, name=name, family=family or "auto", positive=roles.positive, cases=cases, rate=sized
+    )
     rows = np.flatnonzero(target.kept)
     missing = len(values) - len(rows)
     cautions = [f"Rows left out for a missing target: {missing:,}."] if missing else []
     sample = _described(Sample(rows, target.y, target.family, target.classes), columns)
-    if weightless := len(rows) - len(sample):
-        cautions.append(f"Rows left out for a weight of 0: {weightless:,}.")
-        warn(cautions[-1])
-    return replace(sample, notes=target.notes, cautions=tuple(cautions))
+    for caution in sample.cautions:
+        warn(caution)
+    if sized and np.ptp(sample.y) <= 1e-12 * np.abs(sample.y).max():
+        raise StreamselError(
+            f"The target {name!r} has the rate {sample.y[0]:g} in every row, so there is nothing "
+            "to predict. Choose another column."
+        )
+    if sample.events is not None and not sample.events.any():
+        raise StreamselError(
+            f"The event {columns['event'][0]!r} happened in no row, so there is nothing to predict."
+        )
+    return replace(sample, notes=(*notes, *target.notes), cautions=(*cautions, *sample.cautions))
 
 
 def later_sample(columns: RoleColumns, family: Family, classes: Sequence[Label]) -> Sample:
     """Rows for a model that has its family and its classes already."""
     name, values = columns["target"]
+    check_suited(family, columns)
     y, kept = recode_target(values, name=name, family=family, classes=classes)
     if not kept.all():
         warn(f"{np.count_nonzero(~kept):,} rows have a missing target {name!r} and are left out.")
-    sample = Sample(np.flatnonzero(kept), y, family, tuple(classes))
-    return _described(sample, columns)
+    return _described(Sample(np.flatnonzero(kept), y, family, tuple(classes)), columns)
 
 
 def _described(sample: Sample, columns: RoleColumns) -> Sample:
-    """With its weights and its dependence, and without the rows that weigh nothing."""
-    if "weights" in columns:
-        weights = _weights(columns, sample.rows)
-        sample = replace(sample, weights=weights).take(weights > 0)
+    """With all its roles, and without the rows that count for nothing."""
+    for role in ("weights", "exposure", "trials", "frequency"):
+        if role not in columns:
+            continue
+        values = amounts(columns, role, sample.rows)
+        if role == "frequency":
+            sample = _repeated(sample, values)
+            continue
+        if role != "weights":
+            y = rates(columns, sample.family, sample.y, values, sample.rows)
+            sample = replace(sample, y=y, sizes=values)
+        sample = replace(sample, weights=weighted(values, sample.weights)).take(values > 0)
+        if idle := len(values) - len(sample):
+            article = "an" if role == "exposure" else "a"
+            caution = f"Rows left out for {article} {noun(role)} of 0: {idle:,}."
+            sample = replace(sample, cautions=(*sample.cautions, caution))
+    if "event" in columns:
+        sample = replace(sample, events=events(columns, sample.rows))
     return replace(sample, dependence=Dependence.read(columns, sample.rows))
 
 
-def _weights(columns: RoleColumns, rows: Indices) -> Floats:
-    name, column = columns["weights"]
-    weights = as_numbers(column, name)[rows]
-    if len(bad := np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))):
-        raise StreamselError(
-            f"Weights must be numbers from 0 up, but row {rows[bad[0]] + 1} of {name!r} has "
-            f"{weights[bad[0]]}. Correct it, or give that row the weight 0."
+def _repeated(sample: Sample, cases: Floats) -> Sample:
+    """A row for each case or, where they are too many, fewer rows that weigh as much."""
+    thinning = max((cases.sum() - np.count_nonzero(cases)) / _MOST_REPEATS, 1.0)
+    copies = np.ceil(cases / thinning).astype(np.intp)
+    if thinning > 1:
+        caution = (
+            f"The frequencies add up to {cases.sum():,.0f} cases. Coefficients and scores count "
+            f"them all, but tests and standard errors count only {copies.sum():,}, so they err on "
+            "the safe side."
         )
-    if not weights.any():
-        raise StreamselError(f"Every weight in {name!r} is zero. Give some rows a positive weight.")
-    return weights
+        weights = weighted(cases / np.maximum(copies, 1), sample.weights)
+        sample = replace(sample, weights=weights, cautions=(*sample.cautions, caution))
+    return sample.take(np.arange(len(sample)).repeat(copies))

@@ -35,22 +35,34 @@ class Target:
 
 
 def encode_target(
-    values: Any, *, name: str, family: str | Family = "auto", positive: object = None
+    values: Any,
+    *,
+    name: str,
+    family: str | Family = "auto",
+    positive: object = None,
+    cases: Floats | None = None,
+    rate: bool = False,
 ) -> Target:
-    """Choose the family, code the classes, and leave out rows whose target is missing."""
+    """Choose the family, code the classes, and leave out rows whose target is missing.
+
+    Each row stands for so many `cases`. The target of a `rate` need not vary, as its sizes may.
+    """
     chosen = None if isinstance(family, str) and family == "auto" else _resolve(family)
     column, kept = present(values, name)
-    _check_rows(column, kept, name)
+    n_cases = len(column) if cases is None else int(cases[kept].sum())
+    _check_rows(column, kept, name, n_cases)
+    if not rate and pc.all(pc.equal(column, column[0])).as_py():
+        raise _constant(name, column[0].as_py())
     automatic = chosen is None
     chosen = chosen or _choose(column, name)
     classes: tuple[Label, ...] = ()
     if chosen.has_classes:
-        y, classes = _classes(column, name, chosen)
+        y, classes = _classes(column, name, chosen, n_cases)
     else:
         y, kept = _numbers(column, kept, name, chosen)
-        _check_spread(y, name)
+        _check_spread(y, name, rate)
     if positive is not None:
-        if not isinstance(chosen, Binomial):
+        if not (classes and isinstance(chosen, Binomial)):
             raise StreamselError(
                 f"`positive` names the event of a two-class target, but {name!r} is modelled "
                 f"as {chosen.name}. Leave `positive` out, or give a target with two values."
@@ -60,7 +72,7 @@ def encode_target(
             raise unknown(f"value of {name!r} called", positive, map(str, classes))
         if position == 0:
             y, classes = 1 - y, classes[::-1]
-    notes = _notes(y, name, chosen, classes, automatic)
+    notes = _notes(y, None if cases is None else cases[kept], name, chosen, classes, automatic)
     for note in notes:
         log.info(note)
     _warn_of_missing(kept, name)
@@ -141,18 +153,16 @@ def _resolve(family: str | Family) -> Family:
     return family_named(family) if isinstance(family, str) else register_family(family)
 
 
-def _check_rows(column: pa.Array, kept: Mask, name: str) -> None:
+def _check_rows(column: pa.Array, kept: Mask, name: str, n_cases: int) -> None:
     if len(kept) and not len(column):
         raise StreamselError(f"The target {name!r} is missing in every row. Choose another column.")
-    if len(column) < _FEWEST_ROWS:
+    if n_cases < _FEWEST_ROWS:
         raise StreamselError(
-            f"There are too few rows: the target {name!r} is known in {len(column)}, "
+            f"There are too few rows: the target {name!r} is known in {n_cases}, "
             f"and at least {_FEWEST_ROWS} are needed."
         )
     if pa.types.is_floating(column.type):
         _check_finite(column.to_numpy(), kept, name)
-    if pc.all(pc.equal(column, column[0])).as_py():
-        raise _constant(name, column[0].as_py())
 
 
 def _constant(name: str, value: object) -> StreamselError:
@@ -170,8 +180,8 @@ def _check_finite(y: Floats, kept: Mask, name: str) -> None:
         )
 
 
-def _check_spread(y: Floats, name: str) -> None:
-    if not len(y) or y.min() == y.max():
+def _check_spread(y: Floats, name: str, rate: bool) -> None:
+    if not y.any() or (y.min() == y.max() and not rate):
         raise _constant(name, float(y[0]) if len(y) else None)
     if not _SMALLEST < (size := max(y.max(), -y.min())) < _LARGEST:
         raise StreamselError(
@@ -202,11 +212,10 @@ def _numbers(column: pa.Array, kept: Mask, name: str, family: Family) -> tuple[F
     _check_finite(y, kept, name)
     if (impossible := family.impossible(y)).any():
         first = impossible.argmax()
-        what = "a negative count" if family.name == "poisson" else "a value"
         raise StreamselError(
             f"Row {np.flatnonzero(kept)[first] + 1} of the target {name!r} holds {y[first]:g}, "
-            f"{what} that the {family.name} family cannot have. Correct it, or use the "
-            "gaussian family."
+            f"{family.out_of_range} that the {family.name} family cannot have. Correct it, or "
+            f"{family.remedy}."
         )
     return y, kept
 
@@ -225,7 +234,9 @@ def _distinct(column: pa.Array) -> tuple[list[Label], NDArray[np.intp]]:
     return labels, codes
 
 
-def _classes(column: pa.Array, name: str, family: Family) -> tuple[Floats, tuple[Label, ...]]:
+def _classes(
+    column: pa.Array, name: str, family: Family, n_cases: int
+) -> tuple[Floats, tuple[Label, ...]]:
     labels, codes = _distinct(column)
     if len(labels) < 2:
         raise _constant(name, labels[0])
@@ -233,9 +244,9 @@ def _classes(column: pa.Array, name: str, family: Family) -> tuple[Floats, tuple
         raise StreamselError(
             f"The binomial family needs a target with two values, but {name!r} has "
             f"{len(labels)} ({_listed(labels)}). Use the multinomial family for classes, "
-            "or the gaussian for numbers."
+            "or the gaussian for numbers. For counts or shares of successes, give trials=."
         )
-    if len(labels) > min(max(len(codes) // 2, 3), _MOST_CLASSES):
+    if len(labels) > min(max(n_cases // 2, 3), _MOST_CLASSES):
         raise StreamselError(
             f"The target {name!r} has {len(labels):,} different labels in {len(codes):,} rows "
             f"({_listed(labels)}), too many to be classes. If it is an identifier, choose another "
@@ -269,16 +280,21 @@ def _listed(labels: Sequence[Label]) -> str:
 
 
 def _notes(
-    y: Floats, name: str, family: Family, classes: tuple[Label, ...], automatic: bool
+    y: Floats,
+    cases: Floats | None,
+    name: str,
+    family: Family,
+    classes: tuple[Label, ...],
+    automatic: bool,
 ) -> list[str]:
-    if isinstance(family, Binomial):
+    counts = np.bincount(y.astype(np.intp), cases).astype(np.int64) if classes else np.empty(0)
+    if classes and isinstance(family, Binomial):
         return [
             f"The target {name!r} has two values, so the family is binomial. The model predicts "
-            f"the chance of {classes[1]!r} ({int(y.sum()):,} of {len(y):,} rows)."
+            f"the chance of {classes[1]!r} ({counts[1]:,} of {counts.sum():,} rows)."
         ]
     if classes:
         notes = [f"The target {name!r} has {len(classes)} classes, so the family is multinomial."]
-        counts = np.bincount(y.astype(np.intp))
         if rare := [label for label, count in zip(classes, counts, strict=True) if count < 5]:
             notes.append(
                 f"Little can be learnt about classes with under five rows: {_listed(rare)}."
@@ -297,7 +313,7 @@ def _notes(
                 options.append("the poisson family if they are counts")
             if options:
                 notes.append(f"Its values are whole numbers: use {', or '.join(options)}.")
-    if family.quadratic:
+    if family.quadratic and np.ptp(y):
         centred = (y - y.mean()) / (y.max() - y.min())
         skew = (centred * centred) @ centred / len(y) / (centred @ centred / len(y)) ** 1.5
         if abs(skew) > 4:

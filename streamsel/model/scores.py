@@ -29,16 +29,15 @@ def assess(linear: Floats, sample: Sample) -> Assessment:
     family, y, weights = sample.family, sample.y, sample.weights
     means = family.mean(linear)
     shares = np.full(len(y), 1 / len(y)) if weights is None else weights / weights.sum()
-    predicted, observed = means[:, 0], y
-    if means.shape[1] > 1:
-        predicted, observed = means.max(axis=1), (means.argmax(axis=1) == y).astype(float)
+    predicted, observed, counts = family.calibrated(sample.observed, means)
+    counts = counts * shares
     calibration = tuple(
         (
-            *(float(np.average(v[rows], weights=shares[rows])) for v in (predicted, observed)),
+            *(float(np.average(v[rows], weights=counts[rows])) for v in (predicted, observed)),
             len(rows),
         )
         for rows in np.array_split(np.argsort(predicted, kind="stable"), _BINS)
-        if shares[rows].any()
+        if counts[rows].any()
     )
-    scores = family.held_scores(y, means, shares)
+    scores = family.held_scores(y, means, shares, sample.events)
     return Assessment(len(y), scores, calibration)  # type: ignore[arg-type]

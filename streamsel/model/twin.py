@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from streamsel.errors import require
-from streamsel.inference.basis import relative
 from streamsel.inference.roles import Roles
 from streamsel.model.labelled import fitting_rows
 from streamsel.model.recipe import Recipe
@@ -22,4 +21,4 @@ def statsmodels_fit(model: Recipe, data: Any, given: Roles) -> Any:
     errors: dict[str, Any] = {"cov_type": "HC1"}
     if sample.dependence.clusters is not None:
         errors = {"cov_type": "cluster", "cov_kwds": {"groups": sample.dependence.clusters}}
-    return sample.family.twin(sm, y, design, relative(sample.weights), errors)
+    return sample.family.twin(sm, y, design, sample.observed, errors)

@@ -146,7 +146,7 @@ def test_means_and_deviances_are_finite_at_any_predictor(name):
 
 
 def test_a_family_is_known_once_registered(monkeypatch):
-    monkeypatch.setattr(families, "_FAMILIES", dict(families._FAMILIES))
+    monkeypatch.setattr(families, "_OWN", {})
 
     class Claims(Poisson):
         pass

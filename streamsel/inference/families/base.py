@@ -10,8 +10,10 @@ from numpy.typing import NDArray
 from streamsel.data.dialect import Dialect
 from streamsel.data.frame import Floats
 from streamsel.errors import StreamselError
+from streamsel.inference.basis import weighted
 from streamsel.inference.families.links import link_of
-from streamsel.inference.likelihood import Expansion, Likelihood, RowLikelihood
+from streamsel.inference.families.twins import quasi_family
+from streamsel.inference.likelihood import Expansion, Likelihood, Observed, RowLikelihood
 
 #: A chance is kept this far from 0, so that every deviance is finite.
 SMALLEST_CHANCE = 1e-15
@@ -31,6 +33,12 @@ class Family(ABC):
     per_class = False
     #: Whether the fit is least squares.
     quadratic = False
+    #: Whether the target is a duration that may have been cut short.
+    censored = False
+    #: Whether the prior that keeps coefficients finite is faint even where rows have no sizes.
+    faint_prior = False
+    #: For the error that an impossible target raises.
+    out_of_range, remedy = "a value", "use the gaussian family"
 
     @abstractmethod
     def mean(self, eta: Floats) -> Floats:
@@ -68,9 +76,16 @@ class Family(ABC):
         loss = self.deviance(response[:, 0], mu) / 2
         return Expansion(loss, gain * (response - mu), gain * slope, mu)
 
-    def likelihood_of(self, y: Floats, weights: Floats | None) -> Likelihood:
-        observed = y == np.arange(int(y.max()) + 1)[:, None] if self.per_class else y[None]
-        return RowLikelihood(observed, weights, self.expand, self.link, self.has_classes)
+    def steepness(self, response: Floats, mu: Floats) -> Floats | float:
+        """A row's observed information over its expected, which is 1 for a canonical link."""
+        return 1.0
+
+    def likelihood_of(self, observed: Observed) -> Likelihood:
+        return RowLikelihood(observed, self)
+
+    def settled(self, observed: Observed, linear: Floats) -> "tuple[Family, float]":
+        """The family of a model with these n × C scores, and what to add to its intercept."""
+        return self, 0.0
 
     def mean_sql(self, predictor: str, dialect: Dialect) -> str:
         """`mean` in SQL. The identity, log and logit links need no override."""
@@ -94,7 +109,9 @@ class Family(ABC):
         link = link_of(self.mean)
         return f"link({mean})" if link is None else link.notation.format(mean)
 
-    def held_scores(self, y: Floats, means: Floats, shares: Floats) -> dict[str, float]:
+    def held_scores(
+        self, y: Floats, means: Floats, shares: Floats, events: Floats | None = None
+    ) -> dict[str, float]:
         """How well `means` predict rows that weigh `shares`. An undefined score is left out."""
         errors = y - means[:, 0]
         square, varies = float(shares @ errors**2), np.ptp(y[shares > 0]) > 0
@@ -104,12 +121,22 @@ class Family(ABC):
             scores["deviance"] = float(shares @ self.deviance(y, means))
         return scores
 
-    def twin(self, sm: Any, y: Any, design: Any, weights: Floats | None, errors: Any) -> Any:
+    def calibrated(self, observed: Observed, means: Floats) -> tuple[Floats, Floats, Floats]:
+        """What each row predicts, what it showed, and how much it counts besides its weight."""
+        return means[:, 0], observed.y, np.ones(len(means))
+
+    def statsmodels_family(self, families: Any) -> Any:
+        """Its twin among `families`, which is the module statsmodels.api.families."""
+        return quasi_family(families, self)
+
+    def twin(self, sm: Any, y: Any, design: Any, observed: Observed, errors: Any) -> Any:
         """The same model fitted by `sm`, which is statsmodels.api, with these `errors` options."""
-        raise StreamselError(
-            f"statsmodels has no {'weighted ' * (weights is not None)}{self.name} model. "
-            "Use model.refit for standard errors, or fit model.transform(data) yourself."
-        )
+        weights = observed.weights
+        if observed.sizes is not None:
+            weights = weighted(observed.sizes, observed.own_weights)
+        model = sm.GLM(y, design, self.statsmodels_family(sm.families), var_weights=weights)
+        return model.fit(**errors)
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}()"
+        parameters = ", ".join(f"{k}={v!r}" for k, v in self.saved_parameters().items())
+        return f"{type(self).__name__}({parameters})"

@@ -42,7 +42,9 @@ class Binomial(Family):
     def mean_name(self, target: str | None, classes: Sequence[Any]) -> str:
         return f"P({target or 'target'} = {classes[1]})"
 
-    def held_scores(self, y: Floats, means: Floats, shares: Floats) -> dict[str, float]:
+    def held_scores(
+        self, y: Floats, means: Floats, shares: Floats, events: Floats | None = None
+    ) -> dict[str, float]:
         return {
             **({"auc": auc(y, means[:, 0], shares)} if np.ptp(y[shares > 0]) else {}),
             "accuracy": float(shares @ ((means[:, 0] > 0.5) == y)),
@@ -50,8 +52,8 @@ class Binomial(Family):
             "brier": float(shares @ (y - means[:, 0]) ** 2),
         }
 
-    def twin(self, sm: Any, y: Any, design: Any, weights: Floats | None, errors: Any) -> Any:
-        return sm.GLM(y, design, sm.families.Binomial(), var_weights=weights).fit(**errors)
+    def statsmodels_family(self, families: Any) -> Any:
+        return families.Binomial()
 
 
 def auc(event: Floats, score: Floats, weights: Floats | None = None) -> float:

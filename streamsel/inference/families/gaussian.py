@@ -7,6 +7,7 @@ import numpy as np
 from streamsel.data.frame import Floats
 from streamsel.inference.families.base import Family
 from streamsel.inference.families.links import IDENTITY
+from streamsel.inference.likelihood import Observed
 
 
 class Gaussian(Family):
@@ -25,5 +26,6 @@ class Gaussian(Family):
     def deviance(self, y: Floats, mu: Floats) -> Floats:
         return np.square(y - np.ravel(mu))
 
-    def twin(self, sm: Any, y: Any, design: Any, weights: Floats | None, errors: Any) -> Any:
+    def twin(self, sm: Any, y: Any, design: Any, observed: Observed, errors: Any) -> Any:
+        weights = observed.weights
         return (sm.OLS(y, design) if weights is None else sm.WLS(y, design, weights)).fit(**errors)

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from streamsel.data.frame import Floats
+from streamsel.errors import StreamselError
 from streamsel.inference.families.base import SMALLEST_CHANCE, Family
-from streamsel.inference.likelihood import Expansion
+from streamsel.inference.likelihood import Expansion, Observed
 
 
 class Multinomial(Family):
@@ -43,11 +44,21 @@ class Multinomial(Family):
     def score_name(self, mean: str, label: object = None) -> str:
         return f"score({'k' if label is None else label})"
 
-    def held_scores(self, y: Floats, means: Floats, shares: Floats) -> dict[str, float]:
+    def held_scores(
+        self, y: Floats, means: Floats, shares: Floats, events: Floats | None = None
+    ) -> dict[str, float]:
         accuracy = float(shares @ (means.argmax(axis=1) == y))
         return {"accuracy": accuracy, "log_loss": float(shares @ self.deviance(y, means)) / 2}
 
-    def twin(self, sm: Any, y: Any, design: Any, weights: Floats | None, errors: Any) -> Any:
-        if weights is not None:
-            return super().twin(sm, y, design, weights, errors)
+    def calibrated(self, observed: Observed, means: Floats) -> tuple[Floats, Floats, Floats]:
+        """The likeliest class's probability, and whether that class is right."""
+        right = means.argmax(axis=1) == observed.y
+        return means.max(axis=1), right.astype(np.float64), np.ones(len(means))
+
+    def twin(self, sm: Any, y: Any, design: Any, observed: Observed, errors: Any) -> Any:
+        if observed.weights is not None:
+            raise StreamselError(
+                "statsmodels has no weighted multinomial model. "
+                "Use model.refit for standard errors, or fit model.transform(data) yourself."
+            )
         return sm.MNLogit(y, design).fit(disp=False, maxiter=200, **errors)

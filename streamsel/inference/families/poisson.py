@@ -14,6 +14,7 @@ from streamsel.inference.likelihood import Expansion
 
 class Poisson(Family):
     name = "poisson"
+    out_of_range = "a negative count"
 
     def mean(self, eta: Floats) -> Floats:
         return LOG.mean(eta)
@@ -35,5 +36,5 @@ class Poisson(Family):
         mu = self.mean(eta)
         return Expansion((mu - response * eta)[:, 0], response - mu, mu, mu)
 
-    def twin(self, sm: Any, y: Any, design: Any, weights: Floats | None, errors: Any) -> Any:
-        return sm.GLM(y, design, sm.families.Poisson(), var_weights=weights).fit(**errors)
+    def statsmodels_family(self, families: Any) -> Any:
+        return families.Poisson()
