@@ -10,6 +10,7 @@ import pyarrow as pa
 from streamsel.data.frame import Floats
 from streamsel.data.source import Source
 from streamsel.data.storage import PathLike
+from streamsel.inference.families.cox import survival
 from streamsel.inference.roles import Roles
 from streamsel.model import labelled, saving
 from streamsel.model.recipe import Recipe, frame_for, linear_scores, open_for
@@ -32,6 +33,11 @@ class Model(Recipe):
         frame = frame_for(self, open_for(self, data))
         means = self.distribution.mean(linear_scores(self, frame))
         return means if self.distribution.per_class else means[:, 0]
+
+    def survival(self, data: Any, times: Any) -> Floats:
+        """For a Cox model, each row's chance of lasting beyond each of `times`: n × len(times)."""
+        frame = frame_for(self, open_for(self, data))
+        return survival(self.distribution, linear_scores(self, frame), times)
 
     def transform(self, data: Any) -> pa.Table:
         """One column for each term, after the key if the model and the data have one."""
