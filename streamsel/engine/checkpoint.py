@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +11,8 @@ import numpy as np
 from streamsel.data.storage import Json, PathLike, check_writable, read_document, write_document
 from streamsel.engine.options import Options
 from streamsel.engine.problem import Problem
-from streamsel.engine.selection import Selection
 from streamsel.errors import StreamselError
+from streamsel.features.catalogue import without_pools
 
 _VERSION = 1
 
@@ -53,20 +53,16 @@ class Checkpoint:
         }
 
     def read(self) -> tuple[Json, Cursor] | None:
-        """The saved selection and cursor, or None if there is no checkpoint yet."""
+        """The saved state and cursor, or None if there is no checkpoint yet."""
         if not Path(self.path).exists():
             return None
         _, saved = read_document(self.path, "checkpoint", _VERSION)
         if differing := [k for k, v in self._identity.items() if saved["identity"].get(k) != v]:
             raise self.refusal(differing[0])
-        return saved["selection"], Cursor(**saved["cursor"])
+        return saved, Cursor(**saved["cursor"])
 
-    def write(self, selection: Selection, cursor: Cursor) -> None:
-        body = {
-            "identity": self._identity,
-            "cursor": asdict(cursor),
-            "selection": selection.state(),
-        }
+    def write(self, state: Json, cursor: Cursor) -> None:
+        body = {"identity": self._identity, "cursor": asdict(cursor), **state}
         write_document(self.path, "checkpoint", _VERSION, body)
 
     def refusal(self, what: str) -> StreamselError:
@@ -74,6 +70,16 @@ class Checkpoint:
             f"The checkpoint {self.path} is of another run: it differs in its {what}. "
             "Give the same data and settings, or delete it to start again."
         )
+
+
+def with_its_generators(options: Options) -> Options:
+    """A checkpoint from before pooled terms were among the defaults carries on without them."""
+    if options.checkpoint is None or not Path(options.checkpoint).is_file():
+        return options
+    _, saved = read_document(options.checkpoint, "checkpoint", _VERSION)
+    unpooled = without_pools(options.generators)
+    named = saved["identity"].get("generators") == list(map(_describe, unpooled))
+    return replace(options, generators=unpooled) if named else options
 
 
 def _digest(*arrays: Any) -> str:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from streamsel.data.trail import Trail
 from streamsel.engine.cautions import cautions
-from streamsel.engine.checkpoint import Cursor
+from streamsel.engine.checkpoint import Cursor, with_its_generators
 from streamsel.engine.drivers.one_pass import OnePassDriver
 from streamsel.engine.drivers.revisiting import RevisitingDriver
 from streamsel.engine.freezing import freeze
@@ -19,6 +19,7 @@ from streamsel.model.scores import assess
 
 
 def run_selection(problem: Problem, options: Options) -> Recipe:
+    options = with_its_generators(options)
     rule = rule_for(problem, options)
     search, cursor = start(problem, options, rule)
     selection = search.selection

@@ -10,6 +10,7 @@ from streamsel.data.schema import Kind
 from streamsel.engine.checkpoint import Checkpoint, Cursor
 from streamsel.engine.journal import Journal
 from streamsel.engine.options import Options
+from streamsel.engine.pools import Pools
 from streamsel.engine.problem import Problem
 from streamsel.engine.runs import Screens
 from streamsel.engine.selection import Selection
@@ -33,6 +34,7 @@ class Search:
     options: Options
     store: Store
     inputs: Inputs
+    pools: Pools
     selection: Selection
     journal: Journal
     checkpoint: Checkpoint | None
@@ -56,7 +58,8 @@ class Search:
 
     def save(self, cursor: Cursor) -> None:
         if self.checkpoint is not None:
-            self.checkpoint.write(self.selection, cursor)
+            pools = self.pools.state(self.selection.expressions)
+            self.checkpoint.write({"selection": self.selection.state(), "pools": pools}, cursor)
 
     def random(self, *occasion: int) -> np.random.Generator:
         """Random numbers that depend on the seed and the occasion, and on nothing before."""

@@ -102,8 +102,14 @@ class Selection:
     def barred(self, expression: Expression) -> bool:
         return self._pruned[expression] >= _MOST_PRUNINGS
 
-    def test(self, candidates: Floats, level: float = 1.0) -> Floats:
-        """Honest log p-values of n × m candidates, exact for those that could pass `level`."""
+    def test(self, candidates: Floats, level: float = 1.0, *, pooled: bool = False) -> Floats:
+        """Honest log p-values of n × m candidates, exact for those that could pass `level`.
+
+        The forward values of `pooled` candidates pass only if they predict the right way round.
+        """
+        if pooled:
+            helps = np.max([c.residual @ candidates for c in self.fit.channels], axis=0) > 0
+            return np.where(helps, self.fit.tester.log_p(candidates, level=level), 0.0)
         return self.fit.tester.log_p(candidates, level=level)
 
     def against_rivals(

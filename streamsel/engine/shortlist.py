@@ -46,6 +46,8 @@ class Survivor:
     make: Callable[[], Expression | None]
     #: Its name, if it is a source column.
     column: str | None = None
+    #: Its forward values, if it is pooled.
+    values: Floats | None = None
 
 
 class Shortlist:
@@ -118,7 +120,8 @@ class Shortlist:
         for at in positions:
             if at not in self._values and (expression := self._expression(at)) is not None:
                 self._store.borrow(expression.columns)
-                self._values[at] = self._selection.values(expression)
+                known = self.survivors[at].values
+                self._values[at] = self._selection.values(expression) if known is None else known
         return {at: self._values[at] for at in positions if at in self._values}
 
     def _read_ahead(self, positions: Sequence[int]) -> None:

@@ -3,6 +3,7 @@
 from streamsel.engine.checkpoint import Checkpoint, Cursor
 from streamsel.engine.journal import Journal
 from streamsel.engine.options import Options
+from streamsel.engine.pools import Pools
 from streamsel.engine.problem import Problem
 from streamsel.engine.search import Search
 from streamsel.engine.selection import Held, Selection
@@ -45,10 +46,11 @@ def start(problem: Problem, options: Options, rule: Rule) -> tuple[Search, Curso
         store.frame, fetch=store.borrow, dialect=options.dialect, seed=int(options.seed)
     )
     auction, investor = _wealth(problem, options, rule, store)
-    selection = Selection(problem.sample.fit(), inputs.values, auction, investor, COLUMNS)
+    pools = Pools(inputs, problem.sample)
+    selection = Selection(problem.sample.fit(), pools.values, auction, investor, COLUMNS)
     checkpoint = None if path is None else Checkpoint(path, problem, options, repr(rule))
     search = Search(
-        problem, options, store, inputs, selection, Journal(options.progress), checkpoint
+        problem, options, store, inputs, pools, selection, Journal(options.progress), checkpoint
     )
     if options.resume is not None:
         _carry_on(search, options.resume)
@@ -56,7 +58,8 @@ def start(problem: Problem, options: Options, rule: Rule) -> tuple[Search, Curso
     if checkpoint is None or (saved := checkpoint.read()) is None:
         return search, Cursor()
     state, cursor = saved
-    selection.restore(state)
+    selection.restore(state["selection"])
+    pools.restore(state.get("pools", ()))
     store.borrow(cursor.grown)  # Reading such a column makes the source take it on again.
     search.journal.note(f"Carrying on from the checkpoint, with {len(selection.terms)} terms.")
     if problem.source.repeatable or not cursor.columns:  # Else one pass picks the columns up.
@@ -113,6 +116,7 @@ def _carry_on(search: Search, model: Recipe) -> None:
         )
     terms = [Held(term.expression.unbounded(), term.discovery) for term in model.terms]
     selection.inherit(model.trail, terms)
+    search.pools.relearn(selection.expressions)
     selection.rebuild(search.problem.sample.fit())
 
 

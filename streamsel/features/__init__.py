@@ -2,6 +2,6 @@
 
 # Importing a kind of expression registers it, and a saved file may hold any built-in kind.
 from streamsel.features.expressions import composites, levels, transforms, variables
-from streamsel.features.text import components, phrases
+from streamsel.features.text import components, phrases, pooled
 
-__all__ = ["components", "composites", "levels", "phrases", "transforms", "variables"]
+__all__ = ["components", "composites", "levels", "phrases", "pooled", "transforms", "variables"]

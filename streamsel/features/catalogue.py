@@ -7,9 +7,11 @@ from dataclasses import replace
 from streamsel.errors import StreamselError
 from streamsel.features.generators.generator import Generator
 from streamsel.features.generators.pairs import Differences, Pairs, Ratios
+from streamsel.features.generators.pools import PooledInteractions, PooledLevels, PoolGenerator
 from streamsel.features.generators.products import Products
 from streamsel.features.generators.unary import Levels, Transforms
 from streamsel.features.text.components import Components
+from streamsel.features.text.pooled import PooledWords
 from streamsel.features.text.words import Cooccurrences, Phrases, Reader, Words
 
 #: The account of the source's own numeric columns, which the engine sweeps itself.
@@ -19,10 +21,17 @@ COLUMNS = "columns"
 def defaults(*, components: bool = True) -> list[Generator]:
     """The generators that `generate=True` stands for, as a list to add to or take from.
 
-    Without `components`, every term of a text is a word or a phrase that can be read.
+    Without `components`, a text's words are not pooled, so each of its terms is one phrase.
     """
     tabular = [Transforms(), Products(), Pairs(), Ratios(), Differences()]
-    return [*tabular, Phrases(), Cooccurrences(), *([Components()] if components else [])]
+    pooled = [*([PooledWords()] if components else []), PooledLevels(), PooledInteractions()]
+    return [*tabular, Phrases(), Cooccurrences(), *pooled]
+
+
+def without_pools(generators: Iterable[Generator]) -> tuple[Generator, ...]:
+    """The defaults that checkpoints may name: components for a text, and nothing pooled."""
+    swapped = (Components(words=g.words) if isinstance(g, PooledWords) else g for g in generators)
+    return tuple(g for g in swapped if not isinstance(g, PoolGenerator))
 
 
 def expansions() -> list[Generator]:

@@ -17,7 +17,9 @@ from streamsel.engine.runs import Run
 from streamsel.engine.search import Search
 from streamsel.engine.shortlist import OPTIMISM, Shortlist, Survivor
 from streamsel.features.catalogue import COLUMNS
+from streamsel.features.expressions.pooled import Pooled
 from streamsel.features.expressions.variables import as_given
+from streamsel.features.generators.pools import PoolGenerator
 from streamsel.inference.screen import score_needed
 from streamsel.investing.auction import CLOSING
 from streamsel.kernels.block import Probes
@@ -107,6 +109,8 @@ class RevisitingDriver:
         deviance = selection.fit.deviance
         while bid is not None:
             search.store.fetch(bid.expression.columns)
+            if isinstance(bid.expression, Pooled):
+                bid = replace(bid, values=search.pools.cross_fit(bid.expression, selection.fit))
             selection.settle(bid)
             search.stop_if_full()
             search.tick("testing", selection.position)
@@ -124,13 +128,17 @@ class RevisitingDriver:
             counts[COLUMNS], survivors = self._sweep_columns(self._sweeper, doing)
         if self._generating:
             self._focus_generators()
-        probes = cache(self._probes)
+        probes, terms = cache(self._probes), selection.expressions
+        # Nothing is bred from a pooled term, since a product could undo its cross-fitting.
+        named = [term for term in terms if not isinstance(term, Pooled)]
         tick = partial(search.tick, doing, selection.position)
         for generator in search.options.generators:
             floor = self._floor(selection.auction.purses[generator.name].candidates)
-            counts[generator.name], found = sweep_generator(
-                generator, search.inputs, selection.expressions, probes, floor, tick
-            )
+            if isinstance(generator, PoolGenerator):
+                swept = search.pools.sweep(generator, terms, selection.fit, floor, tick)
+            else:
+                swept = sweep_generator(generator, search.inputs, named, probes, floor, tick)
+            counts[generator.name], found = swept
             survivors += found
         return counts, survivors
 

@@ -1,0 +1,107 @@
+"""Pooled candidates in a selection: their sweep, and the columns that stand for them in its fit."""
+
+import base64
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from streamsel.data.frame import Floats
+from streamsel.data.storage import Json
+from streamsel.engine.shortlist import Survivor
+from streamsel.features.expressions.expression import Expression
+from streamsel.features.expressions.pooled import Pooled
+from streamsel.features.generators.generator import Inputs
+from streamsel.features.generators.pools import PoolGenerator
+from streamsel.inference.channel import Channel
+from streamsel.inference.fit import WorkingFit
+from streamsel.inference.pooling import Turns, forward
+from streamsel.inference.sample import Sample
+from streamsel.model.pooled import learn, learn_all, turns_for
+
+#: The most survivors of one generator in a sweep. Each keeps its values.
+_MOST = 40
+
+
+class Pools:
+    """A pooled term is tested by its forward values, and fitted by its cross-fitted ones."""
+
+    def __init__(self, inputs: Inputs, sample: Sample) -> None:
+        self._inputs, self._sample = inputs, sample
+        self._columns: dict[Expression, Floats] = {}
+
+    def values(self, expression: Expression) -> Floats:
+        """What stands for a term of any kind in the fit."""
+        if isinstance(expression, Pooled):
+            return self._columns[expression]
+        return self._inputs.values(expression)
+
+    def sweep(
+        self,
+        generator: PoolGenerator,
+        terms: Sequence[Expression],
+        fit: WorkingFit,
+        floor: float,
+        tick: Callable[[], None],
+    ) -> tuple[int, list[Survivor]]:
+        """How many candidates a generator has, and those whose score reaches `floor`."""
+        count, found = 0, list[Survivor]()
+        for pool in _for_each_class(generator.pools(self._inputs, terms), len(fit.channels)):
+            if pool in terms:
+                continue
+            count += 1
+            channel, frame = fit.channels[pool.channel], self._inputs.frame
+            values = forward(
+                pool.design(frame), pool.margins(frame), pool.prior_rows, channel, self._turns(pool)
+            )
+            if (score := _score(values, channel)) >= floor:
+                found.append(Survivor(generator.name, score, score, pool.unbounded, values=values))
+                found = sorted(found, key=lambda survivor: -survivor.score)[:_MOST]
+        tick()
+        return count, found
+
+    def cross_fit(self, pool: Pooled, fit: WorkingFit) -> Floats:
+        """The column for a pool that has passed, learnt from what `fit` leaves."""
+        self._columns[pool] = learn(pool, self._inputs.frame, fit, self._turns(pool)).column
+        return self._columns[pool]
+
+    def relearn(self, terms: Sequence[Expression]) -> None:
+        """Columns for the pooled terms of an earlier model, whose values have seen the target."""
+        learnt = learn_all(terms, self._inputs.frame, self._sample, self._inputs.seed)
+        pairs = zip(terms, learnt, strict=True)
+        self._columns = {term: found.column for term, found in pairs if isinstance(term, Pooled)}
+
+    def state(self, terms: Sequence[Expression]) -> list[Json]:
+        return [
+            {"term": term.to_json(), "column": base64.b64encode(column.astype("<f8").data).decode()}
+            for term, column in self._columns.items()
+            if term in terms
+        ]
+
+    def restore(self, state: Iterable[Json]) -> None:
+        for saved in state:
+            column = np.frombuffer(base64.b64decode(saved["column"]), "<f8")
+            self._columns[Expression.from_json(saved["term"])] = column
+
+    def _turns(self, pool: Pooled) -> Turns:
+        """A text that repeats is a twin, whatever the other columns hold."""
+        inputs = self._inputs
+        names = pool.columns
+        if names[0] not in inputs.texts:
+            names = (*inputs.numbers, *inputs.times, *inputs.categories, *inputs.texts)
+        make = partial(turns_for, inputs.frame, names, self._sample, inputs.seed)
+        return inputs.cached(("turns", names[0] in inputs.texts and names), make, version=names)
+
+
+def _for_each_class(pools: Iterable[Pooled], classes: int) -> Iterable[Pooled]:
+    if classes == 1:
+        return pools
+    return (replace(p, of_class=k) for p in pools for k in range(classes))  # type: ignore[type-var]
+
+
+def _score(values: Floats, channel: Channel) -> float:
+    """The squared deviate of forward values that predict, and 0 for those that mislead."""
+    weighted = values if channel.weight is None else values * channel.weight
+    variance = channel.dispersion * float(weighted @ values)
+    return max(float(values @ channel.residual), 0.0) ** 2 / variance if variance > 0 else 0.0

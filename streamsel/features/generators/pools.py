@@ -1,0 +1,96 @@
+"""Generators of pooled terms: a whole category, a slope by level, and a pair of categories."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import combinations, product
+from typing import ClassVar
+
+import numpy as np
+import pyarrow.compute as pc
+
+from streamsel.data.frame import Frame
+from streamsel.features.expressions.expression import Expression
+from streamsel.features.expressions.levels import _coded as coded
+from streamsel.features.expressions.pooled import ByLevel, Pooled
+from streamsel.features.generators.atoms import atoms_of
+from streamsel.features.generators.generator import Candidates, Generator, Inputs
+from streamsel.kernels.block import Indices
+
+#: Fewer levels or cells than this are better read as terms of their own.
+_FEWEST_LEVELS = 8
+#: With fewer rows than this for each level, it is an identifier, and has nothing to teach.
+_ROWS_A_LEVEL = 2
+#: The most interactions in a sweep, times the rows. Beyond it they need an accepted term's column.
+_MOST_CELLS = 1 << 21
+#: Rows that agree in this many numeric columns, and in all the labels, are taken to be alike.
+_TELLING_COLUMNS = 32
+
+
+class PoolGenerator(Generator):
+    """Proposes designs, which the engine turns into candidates by learning from earlier rows."""
+
+    def propose(self, inputs: Inputs, terms: Sequence[Expression]) -> Iterable[Candidates]:
+        return ()
+
+    @abstractmethod
+    def pools(self, inputs: Inputs, terms: Sequence[Expression]) -> Iterable[Pooled]: ...
+
+
+@dataclass(frozen=True)
+class PooledLevels(PoolGenerator):
+    """One term for a whole category, with a shrunken value for each level."""
+
+    share: ClassVar[float] = 0.0625
+
+    @property
+    def name(self) -> str:
+        return "pooled levels"
+
+    def pools(self, inputs: Inputs, terms: Sequence[Expression]) -> Iterator[Pooled]:
+        for name, levels in _categories(inputs).items():
+            if levels >= _FEWEST_LEVELS:
+                yield ByLevel((name,))
+
+
+@dataclass(frozen=True)
+class PooledInteractions(PoolGenerator):
+    """A shrunken slope for each level of a category, and a value for each cell of two."""
+
+    share: ClassVar[float] = 0.0625
+
+    @property
+    def name(self) -> str:
+        return "pooled interactions"
+
+    def pools(self, inputs: Inputs, terms: Sequence[Expression]) -> Iterable[Pooled]:
+        if not (levels := _categories(inputs)):
+            return []
+        atoms = atoms_of(inputs)
+        factors = [atoms.factor(j) for j in np.flatnonzero(atoms.distinct > 1)]
+        pairs = (pair for pair in combinations(levels, 2) if levels[pair[0]] * levels[pair[1]] > 4)
+        found = [ByLevel(pair) for pair in pairs]
+        found += [ByLevel((name,), factor) for name, factor in product(levels, factors)]
+        used = {name for term in terms for name in term.columns}
+        for involved in (any, all):
+            if len(found) * inputs.frame.n_rows > _MOST_CELLS:
+                found = [pool for pool in found if involved(c in used for c in pool.columns)]
+        return found
+
+
+def alike_rows(frame: Frame, numbers: Sequence[str], labels: Sequence[str]) -> Indices:
+    """A code from 0 up for each row, which rows share if they agree in all these columns."""
+    codes = np.zeros(frame.n_rows, np.intp)
+    columns = [*map(frame.raw, numbers[:_TELLING_COLUMNS]), *map(frame.labels, labels)]
+    for column in columns:
+        own = np.asarray(pc.index_in(column, value_set=column.unique()), np.intp)
+        distinct, codes = np.unique(codes * frame.n_rows + own, return_inverse=True)
+        if len(distinct) == frame.n_rows:
+            break
+    return codes
+
+
+def _categories(inputs: Inputs) -> dict[str, int]:
+    """The categories that can be pooled, with the number of their levels."""
+    counts = {name: len(coded(inputs.frame, name)[1]) for name in inputs.categories}
+    return {n: c for n, c in counts.items() if 2 <= c <= inputs.frame.n_rows / _ROWS_A_LEVEL}

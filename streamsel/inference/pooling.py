@@ -1,0 +1,141 @@
+"""Many weak effects as one column: learnt from earlier rows to test, and from other rows to fit.
+
+A row's *forward* value is the prediction of its residual from the rows before it. Under the null,
+Σ zᵢrᵢ is then a martingale whatever the learner, so z takes the usual honest test, one-sided.
+Values learnt from all rows have seen the target. So a fit takes *cross-fitted* values instead,
+each from the folds that its row is not in.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.sparse.linalg import LinearOperator, cg
+
+from streamsel.data.frame import Floats
+from streamsel.inference.channel import Channel
+from streamsel.inference.dependence.description import Dependence
+from streamsel.kernels.block import Indices
+from streamsel.kernels.forward import Design, predict_forward, remove_margin
+
+_FOLDS = 5
+#: A series takes its turns in this many stretches. Row by row, the last residual would predict
+#: the next one, whatever the design.
+_STRETCHES = 20
+#: The ridge penalties to choose from, as multiples of a design's usual one.
+_PENALTIES = 4.0 ** np.arange(-2, 3)
+#: The choice is made on as many folds as this many entries of the design allow.
+_CHOICE_ENTRIES = 1 << 20
+#: A cross-fitted value is too noisy for the digits after these to matter.
+_TOLERANCE = 1e-2
+_MARGIN_PASSES = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Turns:
+    """The order in which rows are learnt from. Rows that may depend on each other share a turn."""
+
+    turns: Indices
+    #: The rows by turn. Of a set of twins it has only one, as each would predict the others.
+    order: Indices
+    folds: Indices
+
+    @classmethod
+    def of(cls, dependence: Dependence, originals: Indices, seed: int) -> "Turns":
+        """`originals` gives each row's first twin, which for most rows is the row itself."""
+        n_rows = len(originals)
+        if dependence.clusters is not None:
+            dependence = Dependence(dependence.clusters)
+        turns = dependence.turns(n_rows, seed)
+        count = int(turns.max()) + 1
+        if dependence.times is not None and count > _STRETCHES:
+            turns, count = turns * _STRETCHES // count, _STRETCHES
+        order = np.argsort(turns, kind="stable")
+        return cls(turns, order[originals[order] == order], turns[originals] * _FOLDS // count)
+
+
+def twins(rows: Indices, y: Floats) -> Indices:
+    """Each row's first twin. Rows with one code in `rows` are alike in all their columns.
+
+    Alike rows with one target are twins if no other row has that target, or no row like them has
+    another. Rows that agree by chance are then taken for twins, which only weakens a test.
+    """
+    if rows.max() + 1 == len(rows):
+        return np.arange(len(rows))
+    _, targets, same_target = np.unique(y, return_inverse=True, return_counts=True)
+    _, first, both, size = np.unique(
+        rows * len(y) + targets, return_index=True, return_inverse=True, return_counts=True
+    )
+    whole = (size[both] == np.bincount(rows)[rows]) | (size[both] == same_target[targets])
+    return np.where(whole, first[both], np.arange(len(y)))
+
+
+def forward(
+    design: Design, margins: Sequence[Design], prior_rows: float, channel: Channel, turns: Turns
+) -> Floats:
+    """The forward values. They owe nothing to the effects in `margins`, and hold none of them."""
+    weight, residual = _weight(channel), channel.residual
+    if margins:
+        residual = _without(margins, residual / weight, weight) * weight
+    penalty = _usual_penalty(design, prior_rows, weight)
+    values = predict_forward(design, turns.order, turns.turns, residual, weight, penalty)
+    return _without(margins, values, weight)
+
+
+def cross_fit(
+    design: Design, prior_rows: float, channel: Channel, turns: Turns
+) -> tuple[Floats, Floats]:
+    """A ridge fit to the residuals: its coefficients, and each row's cross-fitted value."""
+    ridge = _Ridge(design, channel, turns.folds)
+    usual = _usual_penalty(design, prior_rows, ridge.weight)
+    folds = range(min(max(_CHOICE_ENTRIES // max(len(design.entries), 1), 1), _FOLDS))
+    penalty = max(usual * _PENALTIES, key=lambda p: ridge.merit(ridge.held_out(p, folds)))
+    return ridge.solve(penalty), ridge.held_out(penalty, range(_FOLDS))
+
+
+class _Ridge:
+    def __init__(self, design: Design, channel: Channel, folds: Indices) -> None:
+        self._matrix, self._folds = design.matrix(), folds
+        self._squares = self._matrix.power(2).T
+        self._residual, self.weight = channel.residual, _weight(channel)
+
+    def solve(self, penalty: float, without: int = -1) -> Floats:
+        """(BᵀWB + λ)⁻¹Bᵀr by conjugate gradients, which take one step for a table of levels."""
+        matrix, used = self._matrix, self._folds != without
+        weight, square = self.weight * used, (matrix.shape[1], matrix.shape[1])
+        diagonal = self._squares @ weight + penalty
+        system = LinearOperator(
+            square, lambda b: matrix.T @ (weight * (matrix @ b)) + penalty * b, dtype=float
+        )
+        scaling = LinearOperator(square, lambda b: b / diagonal, dtype=float)
+        found: Floats = cg(system, matrix.T @ (self._residual * used), rtol=_TOLERANCE, M=scaling)[
+            0
+        ]
+        return found
+
+    def held_out(self, penalty: float, folds: range) -> Floats:
+        values = np.zeros(len(self._folds))
+        for fold in folds:
+            np.copyto(values, self._matrix @ self.solve(penalty, fold), where=self._folds == fold)
+        return values
+
+    def merit(self, values: Floats) -> float:
+        """The normal deviate of their score. The term's coefficient will see to their scale."""
+        return float(values @ self._residual / np.sqrt(self.weight @ values**2 + 1e-300))
+
+
+def _weight(channel: Channel) -> Floats:
+    return np.ones(len(channel.residual)) if channel.weight is None else channel.weight
+
+
+def _usual_penalty(design: Design, prior_rows: float, weight: Floats) -> float:
+    """The information of `prior_rows` average rows."""
+    size: Any = design.entries @ design.entries / len(weight)
+    return float(prior_rows * weight.mean() * size) or 1.0
+
+
+def _without(margins: Sequence[Design], values: Floats, weight: Floats) -> Floats:
+    for margin in [*margins] * _MARGIN_PASSES:
+        remove_margin(values, weight, margin)
+    return values

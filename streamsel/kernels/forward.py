@@ -1,0 +1,80 @@
+"""Sparse designs by row, and the prediction of each row from the rows before it."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from streamsel.data.frame import Floats
+from streamsel.kernels.block import Indices
+from streamsel.kernels.jit import kernel
+
+
+class Design(NamedTuple):
+    """Rows × `width`, as the three arrays of a CSR matrix, which are far quicker to make."""
+
+    starts: Indices
+    slots: Indices
+    entries: Floats
+    width: int
+
+    @classmethod
+    def of(cls, matrix: Any) -> "Design":
+        rows = sparse.csr_array(matrix, dtype=float)
+        return cls(
+            rows.indptr.astype(np.intp), rows.indices.astype(np.intp), rows.data, rows.shape[1]
+        )
+
+    @classmethod
+    def one_a_row(cls, slots: Indices, entries: Floats, width: int) -> "Design":
+        return cls(np.arange(len(slots) + 1), slots, entries, width)
+
+    def matrix(self) -> sparse.csr_array:
+        shape = (len(self.starts) - 1, self.width)
+        return sparse.csr_array((self.entries, self.slots, self.starts), shape=shape)
+
+
+@kernel(fastmath=True)
+def predict_forward(
+    design: Any, order: Any, turns: Any, residual: Any, weight: Any, penalty: float
+) -> Any:
+    """Predict the rows of each turn, and only then learn from them: a diagonal Kalman filter.
+
+    `order` lists the rows by their `turns`. With one entry a row it is exact: a level's value is
+    the sum of its earlier residuals, over the sum of their weights plus `penalty`.
+    """
+    starts, slots, entries, width = design
+    values, doubt = np.zeros(width), np.full(width, 1 / penalty)
+    predicted, first = np.zeros(len(residual)), 0
+    for last in range(len(order)):
+        row = order[last]
+        for at in range(starts[row], starts[row + 1]):
+            predicted[row] += entries[at] * values[slots[at]]
+        if last + 1 < len(order) and turns[order[last + 1]] == turns[row]:
+            continue
+        for i in order[first : last + 1]:
+            guess = spread = 0.0
+            for at in range(starts[i], starts[i + 1]):
+                guess += entries[at] * values[slots[at]]
+                spread += entries[at] * entries[at] * doubt[slots[at]]
+            gain = 1 / (1 + weight[i] * spread)
+            step = (residual[i] - weight[i] * guess) * gain
+            for at in range(starts[i], starts[i + 1]):
+                pull = entries[at] * doubt[slots[at]]
+                values[slots[at]] += pull * step
+                doubt[slots[at]] -= pull * pull * weight[i] * gain
+        first = last + 1
+    return predicted
+
+
+@kernel(fastmath=True)
+def remove_margin(values: Any, weight: Any, margin: Any) -> None:
+    """Take from `values` their weighted least-squares fit on a design with one entry a row."""
+    _, slots, entries, width = margin
+    sums, squares = np.zeros(width), np.full(width, 1e-300)
+    for i in range(len(values)):
+        sums[slots[i]] += weight[i] * entries[i] * values[i]
+        squares[slots[i]] += weight[i] * entries[i] * entries[i]
+    sums /= squares
+    for i in range(len(values)):
+        values[i] -= entries[i] * sums[slots[i]]

@@ -1,0 +1,59 @@
+"""The fit of a model that has pooled terms, whose values are learnt along with it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from streamsel.data.frame import Floats, Frame
+from streamsel.data.schema import kind_of
+from streamsel.features.expressions.expression import Expression
+from streamsel.features.expressions.pooled import Pooled
+from streamsel.features.generators.pools import alike_rows
+from streamsel.inference.fit import WorkingFit
+from streamsel.inference.pooling import Turns, cross_fit, twins
+from streamsel.inference.sample import Sample
+
+
+class Learnt(NamedTuple):
+    """A term with its values, and the column that stands for it in a fit to the training rows."""
+
+    expression: Expression
+    column: Floats
+
+
+def turns_for(frame: Frame, names: Sequence[str], sample: Sample, seed: int) -> Turns:
+    """Rows are twins if they repeat each other in the columns `names`."""
+    kinds = {name: kind_of(frame.raw(name).type) for name in names}
+    labels = [name for name in names if kinds[name] == "category"]
+    rows = alike_rows(frame, [n for n in names if kinds[n] in ("number", "time")], labels)
+    return Turns.of(sample.dependence, twins(rows, sample.y), seed)
+
+
+def learn(pool: Pooled, frame: Frame, fit: WorkingFit, turns: Turns) -> Learnt:
+    """What the pool adds to `fit`."""
+    channel = fit.channels[pool.channel]
+    values, column = cross_fit(pool.design(frame), pool.prior_rows, channel, turns)
+    return Learnt(pool.fitted(frame, values), column)
+
+
+def learn_all(
+    expressions: Sequence[Expression], frame: Frame, sample: Sample, seed: int = 0
+) -> list[Learnt]:
+    """Each term on these rows. The pooled ones learn, in turn, what the others leave."""
+    found = {e: Learnt(e, e.evaluate(frame)) for e in expressions if not isinstance(e, Pooled)}
+    if pools := [e for e in expressions if isinstance(e, Pooled)]:
+        fit, turns = sample.fit(), turns_for(frame, sorted(frame.columns), sample, seed)
+        fit.extend(design_of(list(found.values()), len(sample)))
+        for pool in pools:
+            found[pool] = learn(pool, frame, fit, turns)
+            if pool is not pools[-1]:
+                fit.add(found[pool].column)
+    return [found[expression] for expression in expressions]
+
+
+def design_of(terms: Sequence[Learnt], n_rows: int) -> Floats:
+    columns = np.empty((n_rows, len(terms)), order="F")
+    for position, term in enumerate(terms):
+        columns[:, position] = term.column
+    return columns
