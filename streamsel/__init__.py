@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from streamsel.errors import StreamselError, StreamselWarning
 
 if TYPE_CHECKING:
-    from streamsel import connectors, generators, risk, rules
+    from streamsel import connectors, families, generators, risk, rules
     from streamsel.api import select
     from streamsel.data.source import LoadedShard, Source
     from streamsel.features.expressions.expression import Expression
@@ -32,6 +32,7 @@ __all__ = [
     "StreamselError",
     "StreamselWarning",
     "connectors",
+    "families",
     "generators",
     "load",
     "p_values",

@@ -1,7 +1,7 @@
 """`select`: open the data, check the options, and run a selection."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
 from numbers import Real
@@ -21,9 +21,10 @@ from streamsel.features.catalogue import generators_for
 from streamsel.features.generators.generator import Generator
 from streamsel.fitted import Model, load, model_of
 from streamsel.inference.family import Family
-from streamsel.inference.roles import Roles
+from streamsel.inference.roles import TARGET_ROLES, Roles
 from streamsel.investing.rules import Rule, check_for_selection
 from streamsel.model.labelled import assessment
+from streamsel.model.smoothing_options import Smoothing
 
 Names = str | Iterable[str]
 
@@ -46,6 +47,13 @@ def select(
     weights: Any = None,
     cluster: Any = None,
     time: Any = None,
+    exposure: Any = None,
+    trials: Any = None,
+    frequency: Any = None,
+    event: Any = None,
+    smooth: bool = False,
+    background: bool = True,
+    monotone: Mapping[str, int] | None = None,
     holdout: Any = None,
     exportable: str | None = None,
     max_terms: int | None = None,
@@ -58,14 +66,16 @@ def select(
 ) -> Model:
     """Select a short model of `target` from the columns of `data` and features made from them.
 
-    Every candidate gets an honest p-value and is paid for from one wealth. Of the R candidates
-    admitted, those later pruned included, V are false, and E[V]/(E[R]+1) is at most `alpha`.
+    Every candidate is paid for from one wealth, and those that a screen lets through get an honest
+    test. Of the R admitted, those later pruned included, V are false: E[V]/(E[R]+1) ≤ `alpha`.
 
     Args:
         data: A path, a table or data frame, a 2-D array or sparse matrix, a `Source`, or an
             iterator of column blocks.
-        target: A column's name, or one value for each row. So are `weights`, `cluster` and `time`.
-        family: "gaussian", "binomial", "poisson", "multinomial", "auto", or a `Family`.
+        target: A column's name, or one value for each row. So are `weights`, `cluster`, `time`,
+            `exposure`, `trials`, `frequency` and `event`.
+        family: "gaussian", "binomial", "poisson", "multinomial", "gamma", "tweedie", "cox",
+            "auto", or a `Family`.
         positive: The event that a binomial model predicts; by default the last sorted label.
         rule: A name or an object from `rules`. "auto" revisits where the data can be read again.
         generate: True for the default generators, False for the columns as given, or a list.
@@ -77,6 +87,13 @@ def select(
         key: A column that identifies rows, and is carried to outputs.
         cluster: Rows with the same value may depend on each other.
         time: Orders the rows, which may then depend on earlier ones; with `cluster`, in each.
+        exposure: The target is a count or an amount over this much; the model predicts the rate.
+        trials: The target counts successes out of this many, or is their share.
+        frequency: The row stands for this many identical cases.
+        event: The target is a duration, and this says whether it ended.
+        smooth: Fit one shrunken shape for each selected column and pair.
+        background: Whether a smooth model has one more term, which pools the other columns.
+        monotone: For some columns, 1 or -1: the only way that they move the prediction.
         holdout: A share of the rows (with `time`, the latest), or a table, that selection never
             sees and that is scored.
         exportable: A SQL dialect; only terms that it can compute are selected.
@@ -95,7 +112,18 @@ def select(
     resumed = load(resume) if isinstance(resume, str | os.PathLike) else resume
     lists = {"drop": drop, "force": force, "categorical": categorical, "text": text}
     named = {role: _names(role, given) for role, given in lists.items()}
-    roles = Roles(target, family, positive, weights=weights, cluster=cluster, time=time)
+    roles = Roles(
+        target,
+        family,
+        positive,
+        weights=weights,
+        cluster=cluster,
+        time=time,
+        exposure=exposure,
+        trials=trials,
+        frequency=frequency,
+        event=event,
+    )
     uses = Uses(key=key, **named)
     if resumed is not None:
         alpha, roles, uses = _as_resumed(resumed, alpha, roles, uses)
@@ -106,6 +134,7 @@ def select(
         generators=generators,
         generating=generating,
         dialect=None if exportable is None else dialect_named(exportable),
+        smoothing=Smoothing.asked(smooth, background, monotone),
         max_terms=max_terms,
         max_seconds=max_seconds,
         checkpoint=checkpoint,
@@ -184,12 +213,15 @@ def _as_resumed(model: Model, alpha: float, roles: Roles, uses: Uses) -> tuple[f
         raise StreamselError(f"resume must be a model or its file, not {model!r}.")
     if alpha != model.trail.alpha:
         log.info(f"The resumed model keeps its alpha of {model.trail.alpha:g}.")
-    kinds = [(spec.name, spec.kind) for spec in model.schema.only(model.columns).columns]
+    selected = model.schema.only(name for term in model.selected for name in term.columns)
+    kinds = [(spec.name, spec.kind) for spec in selected.columns]
+    meaning = {role: getattr(model, role) for role in TARGET_ROLES if role not in roles.given}
     binomial = model.family == "binomial" and bool(model.classes) and roles.positive is None
     roles = replace(
         roles,
         family=model.distribution if roles.family == "auto" else roles.family,
         positive=model.classes[1] if binomial else roles.positive,
+        **meaning,
     )
     uses = replace(
         uses,

@@ -48,12 +48,27 @@ class Selector:
         weights: Any = None,
         cluster: Any = None,
         time: Any = None,
+        exposure: Any = None,
+        trials: Any = None,
+        frequency: Any = None,
+        event: Any = None,
     ) -> None:
         rule = Universal(offset=STREAM_OFFSET) if rule == "auto" else rule
         check_for_selection(rule)
         self._investor = Investor(rule, alpha=alpha)
         target = as_column(y, "y")
-        roles = Roles(target, family, positive, weights=weights, cluster=cluster, time=time)
+        roles = Roles(
+            target,
+            family,
+            positive,
+            weights=weights,
+            cluster=cluster,
+            time=time,
+            exposure=exposure,
+            trials=trials,
+            frequency=frequency,
+            event=event,
+        )
         self._problem = pose(_Rows(len(target)), roles, Uses(), 0.0, 0)
         self._store = Store(self._problem)
         values, books = Inputs(self._store.frame).values, Auction({}, (), alpha, 0.0)

@@ -21,6 +21,7 @@ from streamsel.cli.inputs import (
 )
 from streamsel.cli.messages import INTERRUPTED, progress, tell
 from streamsel.cli.outputs import AsJson, check_outputs
+from streamsel.cli.refit import Monotone, Smooth, directions
 from streamsel.cli.show import print_model
 from streamsel.errors import StreamselError, require, warn
 
@@ -56,7 +57,8 @@ def select(
     force: Annotated[list[str] | None, flag("COLUMNS", "Columns in the model, untested.")] = None,
     text: Text = None,
     components: Annotated[
-        bool, typer.Option(help="Whether to pool a text's weak words, or keep every term readable.")
+        bool,
+        typer.Option(help="Whether to pool a text's words in one term, or keep to single phrases."),
     ] = True,
     weights: Annotated[str | None, flag("COLUMN", "Each row's weight.")] = None,
     cluster: Annotated[
@@ -65,6 +67,23 @@ def select(
     time: Annotated[
         str | None, flag("COLUMN", "Orders the rows, which may then depend on earlier ones.")
     ] = None,
+    exposure: Annotated[
+        str | None, flag("COLUMN", "The target is a count or an amount over this much exposure.")
+    ] = None,
+    trials: Annotated[
+        str | None, flag("COLUMN", "The target counts successes out of this many.")
+    ] = None,
+    frequency: Annotated[
+        str | None, flag("COLUMN", "Each row stands for this many identical cases.")
+    ] = None,
+    event: Annotated[
+        str | None, flag("COLUMN", "The target is a duration, and this says whether it ended.")
+    ] = None,
+    smooth: Smooth = False,
+    background: Annotated[
+        bool, typer.Option(help="Whether a smooth model pools the other columns in one more term.")
+    ] = True,
+    monotone: Monotone = None,
     holdout: Annotated[
         str | None, flag("SHARE|FILE", "Rows that selection never sees, and that are scored.")
     ] = None,
@@ -118,6 +137,13 @@ def select(
             weights=weights,
             cluster=cluster,
             time=time,
+            exposure=exposure,
+            trials=trials,
+            frequency=frequency,
+            event=event,
+            smooth=smooth,
+            background=background,
+            monotone=directions(monotone),
             holdout=share if held is None else held,
             exportable=exportable,
             max_terms=max_terms,

@@ -12,6 +12,7 @@ from streamsel.features.generators.generator import Generator
 from streamsel.investing.rules import Rule
 from streamsel.investing.spending import fraction
 from streamsel.model.recipe import Recipe
+from streamsel.model.smoothing_options import Smoothing
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ class Options:
     #: False if the generators only expand categories and text.
     generating: bool
     dialect: Dialect | None = None
+    #: None for a plain model.
+    smoothing: Smoothing | None = None
     max_terms: int | None = None
     max_seconds: float | None = None
     checkpoint: PathLike | None = None

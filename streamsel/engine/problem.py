@@ -9,6 +9,7 @@ from streamsel.data.schema import Kind
 from streamsel.data.source import Source
 from streamsel.engine.options import Uses
 from streamsel.errors import StreamselError
+from streamsel.inference.hints import with_hints
 from streamsel.inference.roles import Roles
 from streamsel.inference.sample import Sample, first_sample
 from streamsel.kernels.block import Indices
@@ -43,7 +44,7 @@ def pose(source: Source, roles: Roles, uses: Uses, held_share: float, seed: int)
     if not source.n_rows:
         raise StreamselError("The data has no rows. Check the file or the query.")
     special = _special_columns(source, roles, uses)
-    sample, held = first_sample(roles.read(source), roles), None
+    sample, held = with_hints(first_sample(roles.read(source), roles), source, roles), None
     if held_share:
         sample, held = sample.split(held_share, seed)
     if np.array_equal(sample.rows, np.arange(source.n_rows)):

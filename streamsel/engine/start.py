@@ -1,5 +1,6 @@
 """The start of a run: its rule, its wealth, and the terms that it has before any test."""
 
+from streamsel.data.schema import Kind
 from streamsel.engine.checkpoint import Checkpoint, Cursor
 from streamsel.engine.journal import Journal
 from streamsel.engine.options import Options
@@ -45,6 +46,7 @@ def start(problem: Problem, options: Options, rule: Rule) -> tuple[Search, Curso
     inputs = Inputs(
         store.frame, fetch=store.borrow, dialect=options.dialect, seed=int(options.seed)
     )
+    _check_monotone(problem, options)
     auction, investor = _wealth(problem, options, rule, store)
     pools = Pools(inputs, problem.sample)
     selection = Selection(problem.sample.fit(), pools.values, auction, investor, COLUMNS)
@@ -66,6 +68,18 @@ def start(problem: Problem, options: Options, rule: Rule) -> tuple[Search, Curso
         store.fetch([name for term in selection.expressions for name in term.columns])
         selection.rebuild(problem.sample.fit())
     return search, cursor
+
+
+def _check_monotone(problem: Problem, options: Options) -> None:
+    """A mistake in these names is refused before the long work."""
+    if options.smoothing is None:
+        return
+    source, special = problem.source, problem.layout.special
+    kinds: dict[str, Kind | None] = dict.fromkeys(options.smoothing.monotone, "number")
+    if source.repeatable:
+        kinds = {column.name: column.kind for column in source.schema(list(kinds)).columns}
+    usable = {name: kind for name in kinds if (kind := special.get(name, kinds[name]))}
+    options.smoothing.check(usable, problem.sample.family)
 
 
 def _wealth(
@@ -104,7 +118,7 @@ def _carry_on(search: Search, model: Recipe) -> None:
             f"this target is {target.family.name}, with {list(target.classes)}. Give its target."
         )
     try:
-        search.store.fetch(model.columns)
+        search.store.fetch([name for term in model.selected for name in term.columns])
     except StreamselError as error:
         raise StreamselError(
             f"To resume a model, give its columns along with the new ones. {error}"
@@ -114,7 +128,7 @@ def _carry_on(search: Search, model: Recipe) -> None:
             "The resumed terms may have been chosen on rows that are now held out, which flatters "
             "the held-out scores. They are fair if the first run had this holdout and seed."
         )
-    terms = [Held(term.expression.unbounded(), term.discovery) for term in model.terms]
+    terms = [Held(term.expression.unbounded(), term.discovery) for term in model.selected]
     selection.inherit(model.trail, terms)
     search.pools.relearn(selection.expressions)
     selection.rebuild(search.problem.sample.fit())
