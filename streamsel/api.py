@@ -111,7 +111,7 @@ def select(
     """
     resumed = load(resume) if isinstance(resume, str | os.PathLike) else resume
     lists = {"drop": drop, "force": force, "categorical": categorical, "text": text}
-    named = {role: _names(role, given) for role, given in lists.items()}
+    named = {role: column_names(role, given) for role, given in lists.items()}
     roles = Roles(
         target,
         family,
@@ -172,7 +172,7 @@ def _as_the_source_says(source: Source, roles: Roles, uses: Uses) -> tuple[Roles
     return roles, replace(uses, key=key, drop=(*uses.drop, *identifiers))
 
 
-def _names(role: str, given: Names | None) -> tuple[str, ...]:
+def column_names(role: str, given: Names | None) -> tuple[str, ...]:
     if given is None or isinstance(given, str):
         return () if given is None else (given,)
     names = tuple(given) if isinstance(given, Iterable) else (given,)

@@ -3,7 +3,8 @@
 - `run.py` takes a `Problem` through the drivers to a model.
 - `selection.py` holds the terms and the wealth. It alone pays, tests and admits.
 - `drivers/` say who is tested next, and on which rows. `revisiting.py` is the default.
-- `column_sweep.py` and `generator_sweep.py` estimate every candidate's score, cheaply.
+- `sweep.py` estimates every candidate's score, cheaply: the source's columns in `column_sweep.py`,
+  generated ones in `generator_sweep.py`, and pooled ones in `pools.py`.
 - `shortlist.py` keeps the best of those, and `round.py` seeks a winner among them.
 
 A *sweep* is one pass of the screen over all the candidates. A *score* is a squared normal deviate

@@ -43,7 +43,7 @@ class Problem:
 def pose(source: Source, roles: Roles, uses: Uses, held_share: float, seed: int) -> Problem:
     if not source.n_rows:
         raise StreamselError("The data has no rows. Check the file or the query.")
-    special = _special_columns(source, roles, uses)
+    special = special_columns(source, roles, uses)
     sample, held = with_hints(first_sample(roles.read(source), roles), source, roles), None
     if held_share:
         sample, held = sample.split(held_share, seed)
@@ -53,7 +53,7 @@ def pose(source: Source, roles: Roles, uses: Uses, held_share: float, seed: int)
     return Problem(source, roles, uses, Layout(sample.rows, special), sample, held)
 
 
-def _special_columns(source: Source, roles: Roles, uses: Uses) -> dict[str, Kind | None]:
+def special_columns(source: Source, roles: Roles, uses: Uses) -> dict[str, Kind | None]:
     for name in uses.force:
         if name in (roles.names.get("target"), *uses.drop):
             raise StreamselError(

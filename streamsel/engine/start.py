@@ -56,7 +56,7 @@ def start(problem: Problem, options: Options, rule: Rule) -> tuple[Search, Curso
     )
     if options.resume is not None:
         _carry_on(search, options.resume)
-    _force(search)
+    force_columns(search)
     if checkpoint is None or (saved := checkpoint.read()) is None:
         return search, Cursor()
     state, cursor = saved
@@ -134,7 +134,7 @@ def _carry_on(search: Search, model: Recipe) -> None:
     selection.rebuild(search.problem.sample.fit())
 
 
-def _force(search: Search) -> None:
+def force_columns(search: Search) -> None:
     store = search.store
     for name in search.problem.uses.force:
         store.fetch([name])

@@ -24,7 +24,7 @@ _FOLDS = 5
 #: the next one, whatever the design.
 _STRETCHES = 20
 #: The ridge penalties to choose from, as multiples of a design's usual one.
-_PENALTIES = 4.0 ** np.arange(-2, 3)
+_PENALTIES = 4.0 ** np.arange(-3, 3)
 #: The choice is made on as many folds as this many entries of the design allow.
 _CHOICE_ENTRIES = 1 << 20
 #: A cross-fitted value is too noisy for the digits after these to matter.
@@ -121,8 +121,8 @@ class _Ridge:
         return values
 
     def merit(self, values: Floats) -> float:
-        """The normal deviate of their score. The term's coefficient will see to their scale."""
-        return float(values @ self._residual / np.sqrt(self.weight @ values**2 + 1e-300))
+        """The deviance that they explain."""
+        return float(2 * values @ self._residual - self.weight @ values**2)
 
 
 def _weight(channel: Channel) -> Floats:
