@@ -9,8 +9,10 @@ import pyarrow.compute as pc
 
 from streamsel.data.frame import Floats, Frame
 from streamsel.data.schema import Kind
+from streamsel.data.storage import Json
 from streamsel.features.expressions.expression import Expression, Indicator
 from streamsel.features.expressions.notation import operand
+from streamsel.features.expressions.variables import finite_sql
 from streamsel.kernels.block import Indices
 
 if TYPE_CHECKING:
@@ -89,6 +91,8 @@ class Missing(Indicator, kind="missing"):
 
     column: str
     of: Kind
+    #: Whether an infinity is no value either.
+    infinite: bool = False
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -96,7 +100,7 @@ class Missing(Indicator, kind="missing"):
 
     @property
     def name(self) -> str:
-        return f"{operand(self.column)} is missing"
+        return f"{operand(self.column)} is missing{' or infinite' if self.infinite else ''}"
 
     @property
     def complexity(self) -> float:
@@ -106,11 +110,16 @@ class Missing(Indicator, kind="missing"):
         if self.of == "category":
             return np.asarray(_coded(frame, self.column)[0] < 0, dtype=float)
         read = frame.seconds if self.of == "time" else frame.numbers
-        return np.isnan(read(self.column)).astype(float)
+        values = read(self.column)
+        return (~np.isfinite(values) if self.infinite else np.isnan(values)).astype(float)
+
+    def parameters(self) -> Json:
+        return {name: value for name, value in super().parameters().items() if value is not False}
 
     def sql(self, dialect: "Dialect") -> str:
         read = {"category": dialect.label, "time": dialect.seconds}.get(self.of, dialect.number)
-        return dialect.indicator(f"{read(self.column)} IS NULL")
+        value = finite_sql(read(self.column), dialect) if self.infinite else read(self.column)
+        return dialect.indicator(f"{value} IS NULL")
 
 
 def levels_of(frame: Frame, column: str) -> list[tuple[Expression, Indices]]:

@@ -57,8 +57,7 @@ class Clipped(Transform, kind="clipped"):
 
     @property
     def name(self) -> str:
-        base = self.base
-        return f"clip({base.symbol}, {base.show(base.low)}, {base.show(base.high)})"
+        return self.base.written(low=True, high=True)
 
     def evaluate(self, frame: Frame) -> Floats:
         return self.base.evaluate(frame)
@@ -125,6 +124,13 @@ class Hinge(Transform, kind="hinge"):
 
     def write(self, base: str, at: str) -> str:
         return f"max({minus(base, at) if self.above else f'{at} - {base}'}, 0)"
+
+    @property
+    def name(self) -> str:
+        """The limit on the side where the hinge is 0 changes nothing."""
+        low, high = self.base.cuts
+        base = self.base.written(low and not self.above, high and self.above)
+        return self.write(base, self.base.show(self.at))
 
     @property
     def complexity(self) -> float:

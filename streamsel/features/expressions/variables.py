@@ -1,13 +1,14 @@
 """Numbers read from one source column, with a fill for nulls and limits for extremes."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from streamsel.data.frame import Floats, Frame
 from streamsel.data.schema import kind_of
+from streamsel.data.storage import Json
 from streamsel.features.expressions.expression import Expression
 from streamsel.features.expressions.notation import exact, operand, short
 
@@ -20,6 +21,7 @@ TIME_PARTS = ("days", "year", "month", "day", "weekday", "yearday", "hour", "min
 _REACH = 0.5
 #: A median of this many evenly spaced rows serves as well as the median of them all.
 _SAMPLE_ROWS = 50_000
+_LARGEST = float(np.finfo(float).max)
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,11 @@ class Variable(Expression):
     fill: float
     low: float
     high: float
+    _: KW_ONLY
+    #: The least and greatest training values, where the limits may cut some off.
+    trained: tuple[float, float] | None = field(default=None, compare=False)
+    #: Whether infinities are filled, as there were some in training. Else they go to the limits.
+    fills_infinite: bool = False
 
     @abstractmethod
     def read(self, frame: Frame) -> Floats:
@@ -40,8 +47,31 @@ class Variable(Expression):
 
     @property
     @abstractmethod
+    def bare(self) -> str:
+        """How it is written without its limits."""
+
+    @property
     def symbol(self) -> str:
-        """How it is written inside another term."""
+        """How it is written inside another term: with each limit that cuts off training values."""
+        return self.written(*self.cuts)
+
+    @property
+    def cuts(self) -> tuple[bool, bool]:
+        """Whether `low`, and whether `high`, lies inside the training range."""
+        least, most = self.trained or (self.low, self.high)
+        return self.low > least, self.high < most
+
+    def written(self, low: bool, high: bool) -> str:
+        """With the chosen limits."""
+        if low and high:
+            return f"clip({self.bare}, {self.show(self.low)}, {self.show(self.high)})"
+        if low:
+            return f"max({self.bare}, {self.show(self.low)})"
+        return f"min({self.bare}, {self.show(self.high)})" if high else self.bare
+
+    @property
+    def name(self) -> str:
+        return self.symbol
 
     def show(self, value: float) -> str:
         """One of its values, for people."""
@@ -53,9 +83,14 @@ class Variable(Expression):
 
     @property
     def formula(self) -> str:
-        return (
-            f"clip(fill({self.symbol}, {exact(self.fill)}), {exact(self.low)}, {exact(self.high)})"
-        )
+        read = f"finite({self.bare})" if self.fills_infinite else self.bare
+        return f"clip(fill({read}, {exact(self.fill)}), {exact(self.low)}, {exact(self.high)})"
+
+    def parameters(self) -> Json:
+        """Without the options that change nothing."""
+        saved = super().parameters()
+        saved["trained"] = any(self.cuts) and saved["trained"]
+        return {name: value for name, value in saved.items() if value is not False}
 
     def evaluate(self, frame: Frame) -> Floats:
         return self.limit(self.read(frame))
@@ -63,11 +98,14 @@ class Variable(Expression):
     def limit(self, raw: Floats) -> Floats:
         """A copy of `raw`, filled and clipped."""
         values: Floats = np.clip(raw, self.low, self.high)
-        np.copyto(values, min(max(self.fill, self.low), self.high), where=np.isnan(values))
+        absent = ~np.isfinite(raw) if self.fills_infinite else np.isnan(values)
+        np.copyto(values, min(max(self.fill, self.low), self.high), where=absent)
         return values
 
     def sql(self, dialect: "Dialect") -> str:
-        filled = f"COALESCE({self.read_sql(dialect)}, {dialect.literal(self.fill)})"
+        read = self.read_sql(dialect)
+        read = finite_sql(read, dialect) if self.fills_infinite else read
+        filled = f"COALESCE({read}, {dialect.literal(self.fill)})"
         return dialect.clip(filled, self.low, self.high)
 
 
@@ -78,14 +116,14 @@ class Column(Variable, kind="column"):
     @classmethod
     def learn(cls, name: str, values: Floats) -> "Column":
         """The column as given: the limits leave every finite training value as it is."""
-        return cls(name, *plain_limits(values))
+        return cls(name, *plain_limits(values), fills_infinite=bool(np.isinf(values).any()))
 
     @property
     def name(self) -> str:
-        return self.column
+        return self.symbol if any(self.cuts) else self.column
 
     @property
-    def symbol(self) -> str:
+    def bare(self) -> str:
         return operand(self.column)
 
     @property
@@ -104,17 +142,19 @@ class TimePart(Variable, kind="time-part"):
     """A calendar part of a time in UTC, or with "days" the time itself in days since 1970."""
 
     part: str
+    #: Whether "days" counts parts of a second.
+    fine: bool = False
 
     @classmethod
-    def learn(cls, name: str, seconds: Floats) -> "TimePart":
-        return cls(name, *plain_limits(time_part(seconds, "days")), "days")
+    def unlimited(cls, frame: Frame, name: str, part: str) -> "TimePart":
+        """Parts of a second count only within a day, since databases round them differently."""
+        seconds = frame.seconds(name)
+        brief = part == "days" and np.fmax.reduce(seconds) - np.fmin.reduce(seconds) < SECONDS_A_DAY
+        fine = bool(brief and (frame.instants(name) > seconds).any())
+        return cls(name, 0.0, -np.inf, np.inf, part, fine)
 
     @property
-    def name(self) -> str:
-        return self.symbol
-
-    @property
-    def symbol(self) -> str:
+    def bare(self) -> str:
         return f"{self.part}({operand(self.column)})"
 
     @property
@@ -124,24 +164,39 @@ class TimePart(Variable, kind="time-part"):
     def show(self, value: float) -> str:
         if self.part != "days":
             return super().show(value)
+        if self.fine:
+            return f"days({np.datetime64(round(value * SECONDS_A_DAY * 1e3), 'ms')})"
         moment = np.datetime64(round(value * SECONDS_A_DAY), "s")
         return f"days({np.datetime_as_string(moment, 'D' if self.high - self.low > 30 else 'm')})"
 
     def read(self, frame: Frame) -> Floats:
-        key = ("time-part", self.column, self.part)
-        return frame.view(key, lambda: time_part(frame.seconds(self.column), self.part))
+        return frame.view(
+            ("time-part", self.column, self.part, self.fine), lambda: self.compute(frame)
+        )
+
+    def compute(self, frame: Frame) -> Floats:
+        """As `read`, but the frame does not keep the values."""
+        return time_part((frame.instants if self.fine else frame.seconds)(self.column), self.part)
 
     def read_sql(self, dialect: "Dialect") -> str:
         if self.part == "days":
-            return f"({dialect.seconds(self.column)} / {dialect.literal(SECONDS_A_DAY)})"
+            seconds = dialect.instant if self.fine else dialect.seconds
+            return f"({seconds(self.column)} / {dialect.literal(SECONDS_A_DAY)})"
         return dialect.time_part(self.column, self.part)
 
 
 def as_given(frame: Frame, name: str) -> Variable:
     """A numeric or time column as a term of its own."""
     if kind_of(frame.raw(name).type) == "time":
-        return TimePart.learn(name, frame.seconds(name))
+        days = TimePart.unlimited(frame, name, "days")
+        fill, low, high = plain_limits(days.compute(frame))
+        return replace(days, fill=fill, low=low, high=high)
     return Column.learn(name, frame.numbers(name))
+
+
+def finite_sql(number: str, dialect: "Dialect") -> str:
+    """NULL in place of an infinity."""
+    return f"CASE WHEN abs({number}) <= {dialect.literal(_LARGEST)} THEN {number} END"
 
 
 def time_part(seconds: Floats, part: str) -> Floats:
@@ -164,7 +219,7 @@ def time_part(seconds: Floats, part: str) -> Floats:
 
 
 def plain_limits(values: Floats) -> tuple[float, float, float]:
-    """The fill, low and high of a column used as given. Infinities go to the limits."""
+    """The fill, low and high of a column used as given, from its finite values."""
     low, high = float(values.min()), float(values.max())
     if not np.isfinite(high - low):
         values = values[np.isfinite(values)]
@@ -173,5 +228,5 @@ def plain_limits(values: Floats) -> tuple[float, float, float]:
         low, high = float(values.min()), float(values.max())
     sample = values[:: 1 + len(values) // _SAMPLE_ROWS]
     fill = float(np.partition(sample, len(sample) // 2)[len(sample) // 2])
-    reach, most = _REACH * high - _REACH * low, float(np.finfo(float).max)
-    return fill, max(low - reach, -most), min(high + reach, most)
+    reach = _REACH * high - _REACH * low
+    return fill, max(low - reach, -_LARGEST), min(high + reach, _LARGEST)

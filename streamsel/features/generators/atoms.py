@@ -24,7 +24,6 @@ from streamsel.features.expressions.variables import (
     Column,
     TimePart,
     Variable,
-    time_part,
 )
 from streamsel.features.generators.generator import Inputs
 from streamsel.features.generators.spread import Spread, spread_of
@@ -51,9 +50,10 @@ class Atoms:
 
     def __init__(self, inputs: Inputs) -> None:
         frame, self.n_rows = inputs.frame, inputs.frame.n_rows
-        raw: list[tuple[str, str | None, Floats]]
-        raw = [(name, None, frame.numbers(name)) for name in inputs.numbers]
-        raw += [(n, p, time_part(frame.seconds(n), p)) for n in inputs.times for p in TIME_PARTS]
+        parts = [TimePart.unlimited(frame, name, p) for name in inputs.times for p in TIME_PARTS]
+        raw: list[tuple[Variable, Floats]]
+        raw = [(Column(name, 0.0, -np.inf, np.inf), frame.numbers(name)) for name in inputs.numbers]
+        raw += [(part, part.compute(frame)) for part in parts]
         self.standard = np.zeros((len(raw), self.n_rows), np.float32)
         codes = np.zeros(self.standard.shape, np.uint8)
         found: dict[int, Spread] = {}
@@ -72,7 +72,9 @@ class Atoms:
         with np.errstate(all="ignore"):
             self.block = BinnedBlock(codes, self.standard, self._lay_out())
         self.groups = self.owner * len(Shape) + self.shape
-        calendar = np.array([part not in (None, "days") for _, part, _ in raw], bool)
+        calendar = np.array(
+            [isinstance(v, TimePart) and (v.part != "days" or v.fine) for v in self.variables], bool
+        )
         unseen = self._each("fenced").astype(bool) | calendar
         #: False for the atoms that only repeat a plain column.
         self.novel = (self.shape != Shape.LINEAR) | unseen[self.owner]
@@ -169,7 +171,7 @@ class Atoms:
 
     def _piecewise(self) -> list[Any]:
         knots, below = self._each("knots", (BINS - 1,)), self._each("below", (BINS - 1,))
-        above, inside = self.n_rows - below, np.diff(below, axis=1, prepend=0)
+        above, inside = self._each("observed", (1,)) - below, np.diff(below, axis=1, prepend=0)
         low, high = self._each("variable.low", (1,)), self._each("variable.high", (1,))
         standard_knots = (knots - self._each("mean", (1,))) / self.scale[:, None]
         usable = np.isfinite(knots) & (self.distinct > 2)[:, None]

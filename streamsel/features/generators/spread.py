@@ -1,11 +1,12 @@
 """Where the values of one variable lie: what its limits, knots and bins are made from."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from streamsel.data.codes import uncoded
 from streamsel.data.frame import Floats
-from streamsel.features.expressions.variables import Column, TimePart, Variable
+from streamsel.features.expressions.variables import Variable
 from streamsel.kernels.binned import BINS
 from streamsel.kernels.block import Indices
 
@@ -19,7 +20,8 @@ class Spread:
     """A variable that does not vary has the defaults.
 
     `variable` is limited to fences one 98% range beyond that range, which leaves ordinary data
-    alone and tames wild outliers. `mean` and `scale` are those of its values within the fences.
+    alone and tames wild outliers. Codes such as -999 lie outside the fences however many they
+    are. `mean` and `scale` are those of its values once filled and fenced.
     """
 
     variable: Variable
@@ -28,9 +30,10 @@ class Spread:
     first_percentile: float = 0.0
     least_positive: float = 0.0
     most: float = 0.0
+    observed: int = 0
     mean: float = 0.0
     scale: float = 1.0
-    #: The upper ends of the bins, padded with infinity, and the number of rows up to each.
+    #: The upper ends of the bins, padded with infinity, and the observed values up to each.
     knots: Floats = field(default_factory=lambda: np.full(BINS - 1, np.inf))
     below: Indices = field(default_factory=lambda: np.zeros(BINS - 1, np.intp))
     #: Two values inside each bin, through which its chords are drawn.
@@ -38,41 +41,53 @@ class Spread:
 
     @property
     def fenced(self) -> bool:
-        return self.variable.low > self.least or self.variable.high < self.most
+        return any(self.variable.cuts)
 
 
-def spread_of(name: str, part: str | None, values: Floats) -> tuple[Spread, Floats]:
-    """The spread of a column or of a part of a time, and its values with none missing."""
-    ordered, n = np.sort(values), len(values)
+def spread_of(unlimited: Variable, values: Floats) -> tuple[Spread, Floats]:
+    """The spread of a variable's observed values, and all its values with the others filled."""
+    ordered = np.sort(values)
     first, end = np.searchsorted(ordered, -np.inf, "right"), np.searchsorted(ordered, np.inf)
-    finite = ordered[first:end] if end > first else np.zeros(1)
-    fill, least, most = float(finite[len(finite) // 2]), float(finite[0]), float(finite[-1])
-    if end - first < n:
-        values = np.nan_to_num(values, nan=fill, neginf=least, posinf=most)
-        ordered = np.sort(values)
-    bottom, top = float(ordered[n // 100]), float(ordered[-1 - n // 100])
+    seen = ordered[first:end] if end > first else np.zeros(1)
+    least, most = float(seen[0]), float(seen[-1])
+    usual = uncoded(seen)
+    fill, tail = float(usual[len(usual) // 2]), len(usual) // 100
+    bottom, top = float(usual[tail]), float(usual[-1 - tail])
     reach = top - bottom if top > bottom else np.inf
-    low, high = max(least, bottom - reach), min(most, top + reach)
-    limits = (name, fill, low, high)
-    variable = Column(*limits) if part is None else TimePart(*limits, part)
+    low, high = max(float(usual[0]), bottom - reach), min(float(usual[-1]), top + reach)
+    infinite = bool(first or (end < len(ordered) and ordered[end] == np.inf))
+    variable = replace(
+        unlimited, fill=fill, low=low, high=high, trained=(least, most), fills_infinite=infinite
+    )
     if not 0 < high - low < _WIDEST:
         return Spread(variable), values
-    changes = ordered[1:] != ordered[:-1]
-    distinct = 1 + np.count_nonzero(changes)
-    least_positive = float(ordered[min(int(np.searchsorted(ordered, 0, "right")), n - 1)])
-    spread = Spread(variable, int(distinct), least, bottom, least_positive, most)
-    knots = ordered[:-1][changes] if distinct <= BINS else _quantile_knots(ordered)
+    changes = seen[1:] != seen[:-1]
+    distinct = 1 + int(np.count_nonzero(changes))
+    least_positive = float(seen[min(int(np.searchsorted(seen, 0, "right")), len(seen) - 1)])
+    spread = Spread(variable, distinct, least, bottom, least_positive, most, observed=len(seen))
+    knots = seen[:-1][changes] if distinct <= BINS else _quantile_knots(seen, usual)
     spread.knots[: len(knots)] = knots
-    spread.below = np.searchsorted(ordered, spread.knots, "right")
-    edges = np.concatenate([[0], spread.below, [n]])
-    inside = edges[:-1, None] + np.diff(edges)[:, None] * [0.2, 0.8]
-    spread.points = ordered[np.minimum(inside.astype(int), n - 1)]
+    spread.below = np.searchsorted(seen, spread.knots, "right")
+    if len(seen) < len(values):
+        values = np.nan_to_num(values, nan=fill, neginf=fill, posinf=fill)
+        ordered = np.sort(values)
+    spread.points = _chord_points(ordered, spread.knots)
     return spread, values
 
 
-def _quantile_knots(ordered: Floats) -> Floats:
-    least, most = ordered[0], ordered[-1]
-    knots = np.append(ordered[(_QUANTILES * (len(ordered) - 1)).astype(int)], least)
-    if ordered[-2] == most:  # A pile at the top, such as a cap, gets a step of its own.
-        knots = np.append(knots, ordered[np.searchsorted(ordered, most) - 1])
-    return np.unique(knots[knots < most])
+def _chord_points(ordered: Floats, knots: Floats) -> Floats:
+    edges = np.concatenate([[0], np.searchsorted(ordered, knots, "right"), [len(ordered)]])
+    inside = edges[:-1, None] + np.diff(edges)[:, None] * [0.2, 0.8]
+    points: Floats = ordered[np.minimum(inside.astype(int), len(ordered) - 1)]
+    return points
+
+
+def _quantile_knots(seen: Floats, usual: Floats) -> Floats:
+    """Codes at either end, or a pile such as a cap, get a step of their own."""
+    below = seen[max(0, np.searchsorted(seen, usual[0]) - 1)]
+    knots = np.append(usual[(_QUANTILES * (len(usual) - 1)).astype(int)], below)
+    if usual[-1] < seen[-1]:
+        knots = np.append(knots, usual[-1])
+    elif seen[-2] == seen[-1]:
+        knots = np.append(knots, seen[np.searchsorted(seen, seen[-1]) - 1])
+    return np.unique(knots[knots < seen[-1]])
