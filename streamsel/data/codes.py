@@ -53,9 +53,8 @@ def code_warnings(name: str, values: Floats) -> Iterator[str]:
     """What the user should know of the infinities and likely codes in a column or a target."""
     if infinite := np.count_nonzero(np.isinf(values)):
         yield (
-            f"Column {name!r} is infinite in {infinite:,} row(s), first row "
-            f"{np.isinf(values).argmax() + 1:,}, and counts as missing there. To use those rows' "
-            "values, make them finite."
+            f"Column {name!r} is infinite in {infinite:,} row(s), and counts as missing there. "
+            "To use those rows' values, make them finite."
         )
     finite = values[np.isfinite(values)]
     if not len(finite) or not (looks_like_code(finite.min()) or looks_like_code(finite.max())):

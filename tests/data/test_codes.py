@@ -51,4 +51,4 @@ def test_ordinary_ends_are_no_codes(values):
 
 def test_infinities_are_counted():
     (warning,) = code_warnings("v", np.array([1, np.inf, 2, -np.inf]))
-    assert "infinite in 2 row(s), first row 2" in warning
+    assert "infinite in 2 row(s)" in warning
