@@ -23,6 +23,8 @@ class Cursor:
 
     #: Sweeps of the auction that have been used up.
     sweeps: int = 0
+    #: Once the search has gone on to bounded scores, the number of terms that it had by then.
+    for_mean: int | None = None
     #: The columns that the source has made on request.
     grown: Sequence[str] = ()
     #: Source columns that one pass has left behind, and for an iterator a digest of them.

@@ -8,6 +8,9 @@ from streamsel.data.trail import Trail
 from streamsel.engine.cautions import cautions
 from streamsel.engine.freezing import freeze
 from streamsel.engine.search import Search
+from streamsel.engine.wild_rows import bounded_note, wild_rows
+from streamsel.inference.bounded import BoundedFit
+from streamsel.inference.sample import Sample
 from streamsel.model.final import unbounded_remark
 from streamsel.model.recipe import Recipe, linear_scores
 from streamsel.model.scores import assess
@@ -19,16 +22,22 @@ _BACKGROUND_COLUMNS, _BACKGROUND_CELLS = 20_000, 1 << 25
 
 
 def finish(search: Search, trail: Trail) -> Recipe:
-    problem, journal, fit = search.problem, search.journal, search.selection.fit
+    problem, journal, selection = search.problem, search.journal, search.selection
+    for message in bounded_note(selection):
+        journal.note(message)
+    for message in wild_rows(problem, selection):
+        journal.caution(message)
+    sample = _back_to_least_squares(search)
     for message in cautions(search):
         journal.caution(message)
+    fit = selection.fit
     columns = [name for term in search.selection.expressions for name in term.columns]
     schema = _schema(search, columns)
-    model = freeze(search.selection, trail, search.store.frame, problem.sample, schema)
+    model = freeze(search.selection, trail, search.store.frame, sample, schema)
     named = {**problem.roles.names, "key": problem.uses.key}
     model = replace(model, array_roles=problem.roles.arrays, **named)  # type: ignore[arg-type]
     if search.options.smoothing is not None:
-        model = _smooth(search, model, search.options.smoothing)
+        model = _smooth(search, model, sample, search.options.smoothing)
     elif not fit.separated and (remark := unbounded_remark(fit, _names(search))):
         journal.note(remark)
     model = replace(
@@ -40,6 +49,15 @@ def finish(search: Search, trail: Trail) -> Recipe:
         return model
     linear = linear_scores(model, search.store.on_rows(model.columns, problem.held.rows))
     return replace(model, holdout=assess(linear, problem.held))
+
+
+def _back_to_least_squares(search: Search) -> Sample:
+    """The rows for the final fit. Only terms found by bounded scores keep their coefficients."""
+    selection, sample = search.selection, search.problem.sample
+    if isinstance(fit := selection.fit, BoundedFit):
+        sample = fit.final_sample() if fit.size > fit.for_mean else sample
+        selection.rebuild(sample.fit())
+    return sample
 
 
 def _names(search: Search) -> list[str]:
@@ -54,10 +72,10 @@ def _schema(search: Search, columns: list[str]) -> Schema:
     return schema.with_kinds({name: kind for name in columns if (kind := store.kind(name))})
 
 
-def _smooth(search: Search, model: Recipe, smoothing: Smoothing) -> Recipe:
+def _smooth(search: Search, model: Recipe, sample: Sample, smoothing: Smoothing) -> Recipe:
     others = _background(search) if smoothing.background else []
     schema = _schema(search, [*model.columns, *others])
-    model, sample = replace(model, schema=schema), search.problem.sample
+    model = replace(model, schema=schema)
     return smoothed(model, search.store.frame, sample, smoothing, schema.only(others).columns)
 
 

@@ -9,6 +9,7 @@ from streamsel.data.frame import Floats
 from streamsel.engine.selection import MISSES, Bid, Selection
 from streamsel.engine.shortlist import LARGEST_BATCH, Precision, Shortlist, side_by_side
 from streamsel.engine.store import Store
+from streamsel.inference.bounded import BoundedFit
 from streamsel.inference.screen import score_needed
 from streamsel.investing.auction import OPENING
 from streamsel.kernels.block import Indices
@@ -144,6 +145,9 @@ class Round:
         expression, values = self._list.expressions[at], self._list.evaluate([at])[at]
         self._store.borrow(expression.columns)
         log_p = self._selection.against_rivals(expression, values, self._level(at), log_p)
+        fit = self._selection.fit
+        if isinstance(fit, BoundedFit) and math.exp(log_p) <= self._level(at):
+            log_p = 0.0 if fit.refuses(expression.columns, values) else log_p
         generator = self._list.survivors[at].generator
         return Bid(expression, values, generator, log_p, float(self._list.gain[at]))
 

@@ -127,7 +127,7 @@ def _split_matrix(matrix: Matrix, layout: Layout) -> Iterator[Run | Other]:
 
 def _numeric(column: pa.ChunkedArray, name: str, kind: str) -> Any:
     if kind == "time":
-        return time_part(as_seconds(column, name), "days")
+        return time_part(as_seconds(column, name, whole=False), "days")
     if column.type in (pa.float64(), pa.float32()):
         return column.to_numpy()  # Arrow's own buffer, unless there are nulls or chunks.
     return as_numbers(column, name)

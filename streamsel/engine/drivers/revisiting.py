@@ -11,6 +11,7 @@ from streamsel.engine.search import Search
 from streamsel.engine.shortlist import Shortlist
 from streamsel.engine.sweep import Sweeper
 from streamsel.features.expressions.pooled import Pooled
+from streamsel.inference.bounded import BoundedFit, is_heavy_tailed
 from streamsel.investing.auction import CLOSING
 from streamsel.kernels.threads import serial_blas
 
@@ -18,6 +19,8 @@ from streamsel.kernels.threads import serial_blas
 _STALE_LIMIT = 0.05
 #: While other candidates may yet come, a round without a winner ends at this price.
 _TENTATIVE = 0.2
+#: The same where the tests of the mean give way to those of bounded scores.
+_BEFORE_BOUNDING = 0.5
 #: A sweep of plain columns counts as fresh while this share of its deviance remains.
 _FRESH = 0.9
 #: With generators, sweep again once the gains fall below this share of the sweep's first.
@@ -31,19 +34,31 @@ class RevisitingDriver:
         self._search, self._cursor, self._columns_bid = search, cursor, columns
         self._selection, self._generating = search.selection, search.options.generating
         self._sweeper = Sweeper(search, columns=columns)
+        if cursor.for_mean is not None:
+            search.selection.rebuild(BoundedFit(search.problem.sample, cursor.for_mean))
 
     def run(self, closing: float = CLOSING) -> str:
-        """Select until a round finds no winner at the price `closing`, and say why selection ended."""
+        """Select until a round has no winner at the price `closing`, and say why it ended."""
         wide = self._sweeper.width > self._selection.fit.n
         # In a wide table the sweeps are the work, and the fit's small products gain nothing.
         with serial_blas if wide and not self._generating else nullcontext():
             while self._grows() and (self._advance(_TENTATIVE) or self._grow(exhausted=True)):
                 self._grow(exhausted=False)
-            while self._advance(closing):
+            while self._next_step(closing):
                 self._grow(exhausted=False)
         if not any(purse.candidates for purse in self._selection.auction.purses.values()):
             return "There were no more candidates."
         return "No remaining candidate passed at a level that the wealth could pay for."
+
+    def _next_step(self, closing: float) -> bool:
+        """One advance. Where tails are heavy, bounded scores follow the last test of the mean."""
+        selection = self._selection
+        if isinstance(selection.fit, BoundedFit) or not is_heavy_tailed(selection.fit):
+            return self._advance(closing)
+        if not self._advance(min(closing, _BEFORE_BOUNDING)):
+            self._cursor = replace(self._cursor, for_mean=len(selection.terms))
+            selection.rebuild(BoundedFit(self._search.problem.sample, len(selection.terms)))
+        return True
 
     def _advance(self, limit: float) -> bool:
         """Sweep, hold rounds on the survivors, and say whether anyone passed at `limit`."""

@@ -41,7 +41,7 @@ class PoolGenerator(Generator):
 class PooledLevels(PoolGenerator):
     """One term for a whole category, with a shrunken value for each level."""
 
-    share: ClassVar[float] = 0.0625
+    share: ClassVar[float] = 0.25
 
     @property
     def name(self) -> str:
@@ -57,7 +57,7 @@ class PooledLevels(PoolGenerator):
 class PooledInteractions(PoolGenerator):
     """A shrunken slope for each level of a category, and a value for each cell of two."""
 
-    share: ClassVar[float] = 0.0625
+    share: ClassVar[float] = 0.25
 
     @property
     def name(self) -> str:

@@ -79,7 +79,7 @@ def _same_variable(expression: Expression, column: str, atoms: Atoms) -> list[in
     found = atoms.by_column.get(column, [])
     if len(found) < 2:
         return found
-    return [j for j in found if atoms.variables[j].symbol in expression.formula]
+    return [j for j in found if atoms.variables[j].bare in expression.formula]
 
 
 def _atom_factor(atoms: Atoms, inputs: Inputs, position: int) -> Expression:
