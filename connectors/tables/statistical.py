@@ -1,5 +1,6 @@
 """The files of statistical packages: Weka's ARFF, Stata, SPSS and SAS."""
 
+import csv
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ def read_arff(path: str, origin: str) -> MemorySource:
     """`path` holds UTF-8 text. A nominal attribute is labels, even if they are digits."""
     from scipy.io import arff
 
+    limit = csv.field_size_limit()
     try:
         with open(path, encoding="utf-8-sig") as text:
             rows, meta = arff.loadarff(text)
@@ -26,6 +28,8 @@ def read_arff(path: str, origin: str) -> MemorySource:
             f"Cannot read {origin} as ARFF ({str(error)[:200]}). Its rows must be dense, and its "
             "attributes numbers, dates or ASCII labels. Save any other table as CSV."
         ) from error
+    finally:
+        csv.field_size_limit(limit)  # SciPy lifts it for the whole process.
     columns = {name: rows[name] for name in meta.names()}
     for name in columns:
         if meta[name][0] == "nominal":

@@ -18,7 +18,11 @@ from streamsel.connectors.text.guessing import Guesser
 from streamsel.connectors.text.notation import Notation, in_days
 from streamsel.data.schema import Schema, is_text
 from streamsel.data.source import Shard
-from streamsel.errors import StreamselError, unknown, warn
+from streamsel.errors import StreamselError, abridged, unknown, warn
+
+#: The numbers that spreadsheets give to the days of 1990 to 2039. Amounts seldom stay within
+#: them for this many rows.
+_SERIAL_DATES, _FEWEST_SERIALS = range(32_874, 51_136), 10
 
 
 @dataclass(frozen=True)
@@ -120,14 +124,20 @@ def _guessed(table: TextTable, reading: Reading) -> NamedSource:
         notes.append(f"Named the columns without a header by position: {', '.join(named[:6])}.")
     guesser = Guesser(censuses, reading, cells.origin, table.settings.get("delimiter"))
     notations = {name: guesser.guess(name) for name in censuses}
-    parts = []
+    parts, serials = [], []
     for shard in cells.shards():
         kept = {name: column for name, column in _columns(shard) if name in notations}
         part = pa.table({n: notations[n].convert(c, n, cells.origin) for n, c in kept.items()})
+        serials += [repr(name) for name in kept if _may_be_serial_dates(part[name])]
         if kept and isinstance(cells, MemorySource):
             parts.append(part)
         elif kept:
             parts.append(spool(part.to_batches(PIECE_ROWS), part.schema, origin=cells.origin))
+    if serials:
+        notes.append(
+            f"Read {abridged(serials, 4)} as numbers. If they are a spreadsheet's serial dates, "
+            "format them as dates and save again."
+        )
     source = (MemorySource if isinstance(cells, MemorySource) else Adjacent)(parts, cells.origin)
     source.describe([*notes, *_reported(guesser)], _settings(table), _parse(notations))
     return source
@@ -277,6 +287,13 @@ def _counts_rows(column: Any, census: Census) -> bool:
     """Whether a column is the index that pandas and R write: distinct whole numbers."""
     whole = census.counts["whole"] == len(column) and not census.counts["padded"]
     return whole and bool(pc.count_distinct(column).as_py() == len(column))
+
+
+def _may_be_serial_dates(column: Any) -> bool:
+    if column.type != pa.int64() or len(column) - column.null_count < _FEWEST_SERIALS:
+        return False
+    ends = pc.min_max(column).as_py()
+    return ends["min"] in _SERIAL_DATES and ends["max"] in _SERIAL_DATES
 
 
 def _check_named(source: NamedSource, reading: Reading) -> None:

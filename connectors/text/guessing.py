@@ -9,6 +9,7 @@ from streamsel.connectors.reading import Reading, option
 from streamsel.connectors.spellings import FALSE, MISSING, NEVER_LABELS, NO, TRUE, YES
 from streamsel.connectors.text.census import DATE_FORMS, NUMBER_FORMS, Census
 from streamsel.connectors.text.notation import Form, Notation
+from streamsel.connectors.text.numerals import narrow
 from streamsel.errors import StreamselError, abridged
 
 #: Up to this share of the cells of a column of numbers or dates may be stray words.
@@ -254,7 +255,7 @@ class Guesser:
                 )
         alike: dict[str, str] = {}
         for level in census.levels or ():
-            twin = alike.setdefault(level.casefold().rstrip("."), level)
+            twin = alike.setdefault(narrow(level).casefold().rstrip("."), level)
             if twin != level and len(level) > 1:
                 self._choose(name, f"Kept {twin[:40]!r} and {level[:40]!r} in \0 as two labels.")
                 break

@@ -281,7 +281,9 @@ def _steps(row: Row) -> set[float]:
 
 
 def _is_units(row: Row, body: Sequence[Row]) -> bool:
-    """A row with no value of its own, and words above several columns of values."""
+    """A row with no value of its own, and words or only dashes above several columns of values."""
+    if len(row) > 1 and set(row) == {"-"} and body:
+        return True
     names, data = _votes(row, body)
     marked = all(re.fullmatch(r"[\[(].*[\])]|-?", cell) for cell in row)
     return not data and (names > 1 or (names == 1 and (marked or 2 * filled(row) <= len(row))))

@@ -1,6 +1,5 @@
 """Standard error: notes, warnings, errors and progress, without passwords or terminal escapes."""
 
-import errno
 import io
 import logging
 import sys
@@ -63,7 +62,7 @@ class _Notices(logging.Handler):
 
 class _ClosedOutput(io.StringIO):
     def write(self, text: str) -> int:
-        raise OSError(errno.EBADF, "Standard output is closed")
+        raise OSError("Standard output is closed")
 
 
 @contextmanager

@@ -211,3 +211,11 @@ def test_empty_columns_around_a_table_change_nothing(left, right, tmp_path):
         some = padded.copy()
         some[unpadded] = ["," * left + row for row in rows[unpadded]]
         assert columns(opened(tmp_path, "\n".join(some), **options)) == expected
+
+
+def test_what_may_have_been_meant_otherwise_is_noted(tmp_path):
+    rows = [f"{45_000 + i},{30_000 + i},{'Ｏｓｌｏ' if i % 2 else 'Oslo'}" for i in range(12)]
+    source = opened(tmp_path, "\n".join(["seen,pay,city", "-,-,-", *rows]))
+    assert source.n_rows == 12
+    assert noted(source, "Read 'seen' as numbers. If they are a spreadsheet's serial dates")
+    assert noted(source, "Kept 'Oslo' and 'Ｏｓｌｏ'")
