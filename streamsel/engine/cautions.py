@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streamsel.data.codes import code_warnings
 from streamsel.data.frame import Floats, take
 from streamsel.engine.search import Search
 from streamsel.features.expressions.expression import Expression
@@ -46,9 +47,17 @@ def cautions(search: Search) -> Iterator[str]:
         if len(columns) == 1 and fit.deviance < (1 - _LEAK) * problem.sample.fit().deviance:
             yield f"Column {columns.pop()!r} nearly is the target. If so, drop it."
     names = _examined(search, terms)
-    yield from _identifiers(search, names)
-    if problem.sample.dependence.clusters is None:
-        yield from _duplicates(search, names)
+    if not problem.sample.classes and problem.sample.sizes is None:
+        yield from code_warnings(problem.roles.names.get("target", "target"), problem.sample.y)
+    for name in dict.fromkeys([*names, *search.inputs.numbers]):
+        if search.store.kind(name) == "number":
+            yield from code_warnings(name, search.store.frame.numbers(name))
+    if remark := problem.sample.dependence.too_few():
+        yield remark
+    if problem.roles.frequency is None:
+        yield from _identifiers(search, names)
+        if problem.sample.dependence.clusters is None:
+            yield from _duplicates(search, names)
 
 
 def _examined(search: Search, terms: Sequence[Expression]) -> list[str]:
@@ -66,7 +75,7 @@ def _identifiers(search: Search, names: Sequence[str]) -> Iterator[str]:
     frame = search.store.frame
     if frame.n_rows < 30:
         return
-    for name in names:
+    for name in (name for name in names if name != search.problem.roles.names.get("time")):
         if search.store.kind(name) == "category":
             labels = frame.labels(name).drop_null()
             if len(labels) >= 30 and len(labels.unique()) > 0.9 * len(labels):

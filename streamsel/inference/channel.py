@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
+from streamsel.data.frame import Floats
 from streamsel.inference.basis import CANCELLATION, Standardised, weighted
-from streamsel.inference.family import Floats
 
 _TILE_ENTRIES = 1 << 17
 
@@ -43,6 +43,11 @@ class Channel:
         values -= values.mean(axis=1, keepdims=True)
         self._sweep_in_place(values)
         return values.T.reshape(np.shape(columns))
+
+    def swept_scores(self, scores: Floats) -> Floats:
+        """n × m residuals, less the part that a fit of the model would take from each."""
+        basis = self.basis()
+        return scores - weighted((basis.T @ scores).T @ basis.T, self.weight).T
 
     def swept(self, columns: Standardised) -> tuple[Floats, Floats]:
         """Each z̃, and its Σ w·z̃², which is 0 for a column in the span."""

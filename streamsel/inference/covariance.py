@@ -4,11 +4,10 @@ import math
 from itertools import combinations
 
 import numpy as np
-from scipy import sparse
 
+from streamsel.data.frame import Floats
 from streamsel.inference.channel import Channel
 from streamsel.inference.dependence.description import Dependence
-from streamsel.inference.family import Floats
 from streamsel.inference.likelihood import curvatures
 from streamsel.inference.tails import log_chi_squared_tail, log_normal_tail
 
@@ -50,33 +49,27 @@ def softmax_wald(coefficients: Floats, covariance: Floats) -> tuple[Floats, Floa
 
 
 def sandwich_variances(
-    influence: Floats,
-    vectors: Floats,
-    scores: Floats,
-    members: Dependence | sparse.csr_array | None,
+    influence: Floats, vectors: Floats, scores: Floats, dependence: Dependence
 ) -> Floats:
-    """Σ over clusters of (influence @ the cluster's gradient)², with the HC1 or CR1 correction.
+    """Σ over groups of (influence @ the group's gradient)², with the HC1 or CR1 correction.
 
-    A row's gradient is scores ⊗ vectors, of length C·k.
+    A row's gradient is scores ⊗ vectors, of length C·k. A panel's rows are grouped both by series
+    and by stretch of time, and the larger variance is taken.
     """
-    members = members.members if isinstance(members, Dependence) else members
     k, n = vectors.shape
-    correction = n / max(n - k, 1)
-    if members is None:
-        meat = _gram(vectors, scores, diagonal=True)
-    else:
-        groups = members.shape[0]
-        sums = np.array([members @ (score * vector) for score in scores for vector in vectors])
-        meat = sums @ sums.T
-        correction *= (n - 1) / n * groups / max(groups - 1, 1)
-    return np.asarray(correction * np.maximum(np.vecdot(influence @ meat, influence), 0.0))
+    meats = [] if dependence.partitions else [_gram(vectors, scores, diagonal=True)]
+    for groups in dependence.partitions:
+        sums = np.array([groups.sums(score * vector) for score in scores for vector in vectors])
+        meats.append(sums @ sums.T * ((n - 1) / n * len(groups) / (len(groups) - 1)))
+    largest = np.max([np.vecdot(influence @ meat, influence) for meat in meats], axis=0)
+    return np.asarray(n / max(n - k, 1) * np.maximum(largest, 0.0))
 
 
-def design_effects(channel: Channel, contrasts: Floats, members: sparse.csr_array | None) -> Floats:
+def design_effects(channel: Channel, contrasts: Floats, dependence: Dependence) -> Floats:
     """Each coefficient's sandwich variance over its classical one."""
     whitener = channel.whitener
     influence = contrasts if whitener is None else contrasts @ whitener.T @ whitener
-    sandwich = sandwich_variances(influence, channel.vectors, channel.residual[None], members)
+    sandwich = sandwich_variances(influence, channel.vectors, channel.residual[None], dependence)
     return np.asarray(sandwich / channel.dispersion / np.vecdot(influence, contrasts))
 
 

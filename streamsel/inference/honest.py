@@ -10,11 +10,10 @@ from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 
+from streamsel.data.frame import Floats
 from streamsel.inference.basis import weighted
 from streamsel.inference.channel import Channel
-from streamsel.inference.family import Floats
 from streamsel.inference.saddlepoint import BernoulliLaw, EmpiricalLaw
 from streamsel.inference.tails import (
     log_normal_tail,
@@ -22,8 +21,6 @@ from streamsel.inference.tails import (
     squared_deviate,
 )
 from streamsel.kernels.jit import kernel
-
-Positions = NDArray[np.integer]
 
 #: Saddlepoint tails are for the tail: a p-value above this is always `enough`.
 CENTRE = math.log(0.25)
@@ -55,7 +52,7 @@ class Residuals:
         self, multipliers: Floats, log_p: float, enough: float, most_freedom: float = math.inf
     ) -> float:
         """The larger of a skew-corrected HC2 t test, and a tail under the residuals' own law."""
-        score, variance, lean, freedom = _sandwich(multipliers, self._residuals, self._leverage)
+        score, variance, lean, freedom = sandwich(multipliers, self._residuals, self._leverage)
         if not abs(score) > 0:
             return 0.0
         t = abs(score) / math.sqrt(max(variance, 1e-30 * score * score))
@@ -134,63 +131,6 @@ class BernoulliTest:
         return max(log_p, law.tail(multipliers * stretch, score).log_p)
 
 
-class ClusterTest:
-    """The test of single rows, and then the continuous test with each cluster as one row."""
-
-    def __init__(self, rows: Test, channel: Channel, members: sparse.csr_array) -> None:
-        self._rows = rows
-        self._members = members
-        self._root = (
-            np.ones(members.shape[1]) if channel.weight is None else np.sqrt(channel.weight)
-        )
-        self._pearson = channel.residual / self._root
-        vectors = [channel.basis(), *([] if channel.extra is None else [channel.extra])]
-        self._basis = np.ascontiguousarray(np.column_stack(vectors))
-        self._basis *= self._root[:, None]
-
-    def log_p(self, swept: Floats, log_p: float, enough: float) -> float:
-        log_p = self._rows.log_p(swept, log_p, enough)
-        if log_p == 0:
-            return log_p
-        sums = np.empty((4, self._members.shape[0]))
-        starts, rows = self._members.indptr, self._members.indices
-        _cluster_sums(swept * self._root, self._pearson, self._basis, starts, rows, sums)
-        multipliers, scores, leverage, bounds = sums[
-            :, np.abs(sums[0]) > 1e-10 * np.abs(sums[0]).max()
-        ]
-        if len(scores) < 2:
-            return 0.0
-        clusters = Residuals(scores / multipliers, leverage.copy(), round(leverage.sum()))
-        # If its rows moved as one, a cluster's variance would be (Σ|aᵢ|)². A few large clusters
-        # would then hold most of the variance, and its estimate would have that few degrees.
-        return clusters.log_p(
-            multipliers.copy(), log_p, enough, bounds.sum() ** 2 / (bounds @ bounds)
-        )
-
-
-@kernel(fastmath=True)
-def _cluster_sums(
-    a: Floats, r: Floats, basis: Floats, starts: Positions, rows: Positions, sums: Floats
-) -> None:
-    """Each cluster's ±√Σa², Σar, leverage (the share of its a that the model spans) and (Σ|a|)²."""
-    imitated = np.zeros(basis.shape[1])
-    for g in range(len(starts) - 1):
-        total = size = square = score = spanned = 0.0
-        for position in range(starts[g], starts[g + 1]):
-            i = rows[position]
-            total += a[i]
-            size += abs(a[i])
-            square += a[i] * a[i]
-            score += a[i] * r[i]
-            for j in range(len(imitated)):
-                imitated[j] += a[i] * basis[i, j]
-        for j in range(len(imitated)):
-            spanned += imitated[j] * imitated[j]
-            imitated[j] = 0.0
-        sums[0, g], sums[1, g] = math.copysign(math.sqrt(square), total), score
-        sums[2, g], sums[3, g] = spanned / square, size * size
-
-
 @kernel(fastmath=True)
 def _skewness(x: Floats) -> float:
     mean = second = third = 0.0
@@ -204,7 +144,7 @@ def _skewness(x: Floats) -> float:
 
 
 @kernel(fastmath=True)
-def _sandwich(a: Floats, r: Floats, leverage: Floats) -> tuple[float, float, float, float]:
+def sandwich(a: Floats, r: Floats, leverage: Floats) -> tuple[float, float, float, float]:
     """S, its HC2 variance after fitting a, Σa³/(Σa²)^1.5, and (Σa²)²/Σa⁴."""
     score = second = third = fourth = variance = 0.0
     for i in range(len(a)):

@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from streamsel.data.frame import Floats
 from streamsel.errors import StreamselError, warn
-from streamsel.inference.dependence.description import Dependence
-from streamsel.inference.family import Family, Floats
-from streamsel.inference.fit import WorkingFit
-from streamsel.inference.target import Mask, encode_target, present
+from streamsel.inference.family import Family
+from streamsel.inference.roles import Roles
+from streamsel.inference.sample import first_sample
+from streamsel.kernels.block import Indices
 
 __all__ = ["p_values"]
 
@@ -25,36 +26,38 @@ def p_values(
     weights: Any = None,
     cluster: Any = None,
     positive: object = None,
+    time: Any = None,
+    exposure: Any = None,
+    trials: Any = None,
+    frequency: Any = None,
+    event: Any = None,
 ) -> Floats:
     """For each column of `candidates`, the p-value of "it adds nothing to the model".
 
     The model is an intercept and the columns of `given`. Both arrays are rows × columns, dense or
-    sparse. `weights` are relative row weights, and rows with the same `cluster` label may depend on
-    each other. A column that is constant, or a combination of the given ones, gets 1.
+    sparse. The other arguments are those of `select`, as arrays with one value a row. A column that
+    is constant, or a combination of the given ones, gets 1.
 
     >>> rng = np.random.default_rng(0)
     >>> x = rng.standard_normal((500, 3))
     >>> (p_values(x, x[:, 0] + rng.standard_normal(500)) < 1e-4).tolist()
     [True, False, False]
     """
-    target = encode_target(y, name="y", family=family, positive=positive)
-    kept = target.kept
-    matrix = _matrix(candidates, "candidates", len(kept))
-    fit = WorkingFit(
-        target.y,
-        target.family,
-        weights=None if weights is None else _weights(weights, kept),
-        dependence=Dependence(None if cluster is None else _clusters(cluster, kept)),
-    )
+    roles = Roles(y, family, positive, weights, cluster, time, exposure, trials, frequency, event)
+    columns = roles.read_arrays()
+    sample, n_rows = first_sample(columns, roles), len(columns["target"][1])
+    matrix, rows, fit = _matrix(candidates, "candidates", n_rows), sample.rows, sample.fit()
     if given is not None:
-        fit.extend(_columns(_matrix(given, "given", len(kept)), slice(0, None), kept, "given"))
+        fit.extend(_columns(_matrix(given, "given", n_rows), slice(0, None), rows, "given"))
+    if remark := sample.dependence.too_few():
+        warn(remark)
     if fit.saturated:
         warn("The given columns leave nothing of y to explain, so every p-value is 1.")
     log_p = np.empty(matrix.shape[1])
-    width = max(_CHUNK_ENTRIES // len(kept), 8)
+    width = max(_CHUNK_ENTRIES // len(rows), 8)
     for start in range(0, len(log_p), width):
         part = slice(start, start + width)
-        log_p[part] = fit.tester.log_p(_columns(matrix, part, kept, "candidates"))
+        log_p[part] = fit.tester.log_p(_columns(matrix, part, rows, "candidates"))
     return np.exp(log_p)
 
 
@@ -75,10 +78,11 @@ def _matrix(data: Any, name: str, n_rows: int) -> Any:
     return matrix.tocsc() if sparse.issparse(matrix) else matrix
 
 
-def _columns(matrix: Any, part: slice, kept: Mask, name: str) -> Floats:
+def _columns(matrix: Any, part: slice, rows: Indices, name: str) -> Floats:
     block = matrix[:, part].toarray() if sparse.issparse(matrix) else matrix[:, part]
+    whole = len(rows) == len(block) and (rows == np.arange(len(rows))).all()
     try:
-        values = np.asarray(block if kept.all() else block[kept], dtype=np.float64)
+        values = np.asarray(block if whole else block[rows], dtype=np.float64)
     except (TypeError, ValueError) as error:
         raise StreamselError(
             f"`{name}` must hold numbers ({error}). `select` takes categories and text."
@@ -87,35 +91,7 @@ def _columns(matrix: Any, part: slice, kept: Mask, name: str) -> Floats:
         row, column = np.argwhere(~finite)[0]
         raise StreamselError(
             f"`{name}` holds {values[row, column]} at index "
-            f"[{np.flatnonzero(kept)[row]}, {part.start + column}]. "
+            f"[{rows[row]}, {part.start + column}]. "
             "Fill it in, or use `select`, which takes missing values."
         )
     return values
-
-
-def _weights(weights: Any, kept: Mask) -> Floats:
-    matrix = _matrix(weights, "weights", len(kept))
-    if matrix.shape[1] != 1:
-        raise StreamselError(f"`weights` must be one column, but its shape is {matrix.shape}.")
-    values = np.ones(len(kept))
-    values[kept] = _columns(matrix, slice(0, 1), kept, "weights")[:, 0]
-    if values.min() <= 0:
-        raise StreamselError(
-            f"`weights` must be positive, but holds {values.min():g} at index {values.argmin()}. "
-            "Correct it, or leave the row out."
-        )
-    return values[kept]
-
-
-def _clusters(cluster: Any, kept: Mask) -> Any:
-    labels, known = present(cluster, "cluster")
-    if len(known) != len(kept):
-        raise StreamselError(
-            f"`cluster` must have one label for each of the {len(kept):,} values of y, "
-            f"but has {len(known):,}."
-        )
-    if (unlabelled := kept & ~known).any():
-        raise StreamselError(
-            f"`cluster` is missing at index {unlabelled.argmax()}. Give every row a label."
-        )
-    return labels.dictionary_encode().indices.to_numpy()[kept[known]]

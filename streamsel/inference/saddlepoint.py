@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import log_ndtr
 
-from streamsel.inference.family import Floats
+from streamsel.data.frame import Floats
 from streamsel.inference.tails import LOG_2, log_bennett_bound
 from streamsel.kernels.jit import kernel
 
@@ -38,14 +38,14 @@ class EmpiricalLaw:
     """Errors drawn with replacement from the centred residuals."""
 
     def __init__(self, residuals: Floats) -> None:
-        values, counts, _ = _atoms(residuals)
+        values, counts, _ = atoms_of(residuals)
         self._chances = counts / len(residuals)
         self._values = values - self._chances @ values
 
     def tail(self, multipliers: Floats, score: float) -> Tail:
-        atoms, counts, _ = _atoms(multipliers)
+        atoms, counts, _ = atoms_of(multipliers)
         chances = self._chances[None].repeat(len(atoms), axis=0)
-        return _both_tails(atoms[:, None] * self._values, chances, counts, score)
+        return both_tails(atoms[:, None] * self._values, chances, counts, score)
 
 
 class BernoulliLaw:
@@ -57,11 +57,11 @@ class BernoulliLaw:
         self._groups = np.minimum(np.minimum(halves, halves // 2 + 2), _GROUPS - 1)
 
     def tail(self, multipliers: Floats, score: float) -> Tail:
-        atoms, counts, mu = _atoms(multipliers, self._chances, self._groups)
+        atoms, counts, mu = atoms_of(multipliers, self._chances, self._groups)
         outcomes, chances = np.empty((2, len(atoms), 2))
         chances[:, 0], chances[:, 1] = 1 - mu, mu
         outcomes[:, 0], outcomes[:, 1] = -atoms * mu, atoms * (1 - mu)
-        tail = _both_tails(outcomes, chances, counts, score)
+        tail = both_tails(outcomes, chances, counts, score)
         return tail if tail.has_root else tail._replace(log_p=self._bound(multipliers, score))
 
     def _bound(self, multipliers: Floats, score: float) -> float:
@@ -71,19 +71,19 @@ class BernoulliLaw:
         return min(LOG_2 + log_bennett_bound(abs(score) / spread, reach / spread), 0.0)
 
 
-def _both_tails(outcomes: Floats, chances: Floats, counts: Floats, score: float) -> Tail:
+def both_tails(outcomes: Floats, chances: Floats, counts: Floats, score: float) -> Tail:
     """S is the sum, over i, of `counts[i]` draws from `outcomes[i]` with `chances[i]`."""
     sign, size = math.copysign(1.0, score), abs(score)
     near = _solve(sign * outcomes, chances, counts, size)
     far = _solve(-sign * outcomes, chances, counts, size)
-    log_p = _upper_tail(*near[:3])
+    log_p = upper_tail(*near[:3])
     # Beyond the end of the range the far tail is empty. The near one is not: it was observed.
     if size <= far[3] * (1 + 1e-9):
-        log_p = float(np.logaddexp(log_p, _upper_tail(*far[:3])))
+        log_p = float(np.logaddexp(log_p, upper_tail(*far[:3])))
     return Tail(min(log_p, 0.0), sign * near[0], size < near[3])
 
 
-def _upper_tail(tilt: float, exponent: float, curvature: float) -> float:
+def upper_tail(tilt: float, exponent: float, curvature: float) -> float:
     """Barndorff-Nielsen's r*, or Chernoff's bound at the end of the range, where r* fails."""
     w, u = math.sqrt(max(-2 * exponent, 0.0)), tilt * math.sqrt(curvature)
     if not (w > 1e-4 and u > 0):
@@ -142,7 +142,7 @@ def _solve(
     return t, exponent, curvature if curvature > 0 else 0.0, end
 
 
-def _atoms(
+def atoms_of(
     x: Floats, chances: Floats = _NO_CHANCES, groups: NDArray[np.int32] = _NO_GROUPS
 ) -> tuple[Floats, Floats, Floats]:
     """The atoms that stand for x, their counts, and their bins' |x|-weighted mean chances."""

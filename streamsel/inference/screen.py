@@ -1,6 +1,6 @@
 """Screens: cheap scores that pick which candidates get the exact test. A screen only says no."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -8,10 +8,9 @@ import numpy as np
 from scipy import special
 
 from streamsel.data.frame import Floats
-from streamsel.inference.basis import weighted
 from streamsel.inference.channel import Channel
 from streamsel.kernels.block import Probes, aligned_lanes
-from streamsel.kernels.dense import VECTORS, DenseColumns, Vectors
+from streamsel.kernels.dense import VECTORS, DenseColumns, Vectors, chunks
 from streamsel.kernels.intrinsics import LANES
 from streamsel.kernels.sparse import SparseColumns
 
@@ -24,6 +23,8 @@ _CANCELLED = 1e-3
 _LEAST, _MOST = 1e-24, 1e36
 #: The share of a column's variation below which what is left after the model is rounding.
 _ROUNDING = 1e-14
+#: Six probes put a statistic of 15, about the least that can pass, below this once in 1,000 times.
+_PLAINLY_WEAK = 4.0
 
 
 class Screen(Protocol):
@@ -92,6 +93,41 @@ class ColumnScreen:
             return classical, classical * 2 / (1 + spread)
 
 
+@dataclass(frozen=True)
+class ProbedScreen:
+    """Scores source columns by a `statistic` of n × m values that is too costly for them all.
+
+    Each of the `vectors` holds a residual, ones, and six probes. A column that is plainly weak
+    against every one of them keeps that estimate. Without any, all columns are scored.
+    """
+
+    vectors: Sequence[Vectors]
+    statistic: Callable[[Floats], Floats]
+
+    @classmethod
+    def of(cls, probes: Sequence[Probes], statistic: Callable[[Floats], Floats]) -> "ProbedScreen":
+        lanes = [one.lanes.T.astype(float) for one in probes]
+        return cls(
+            [Vectors([v[0], np.ones(v.shape[1]), *v[1 : 1 + _MIXTURES]]) for v in lanes], statistic
+        )
+
+    def scores(
+        self, columns: DenseColumns | SparseColumns, in_model: Callable[[int], bool]
+    ) -> tuple[Floats, Floats]:
+        """Both are NaN for a column that is not finite."""
+        scores = np.full(columns.width, 0.0 if self.vectors else np.nan)
+        for vectors in self.vectors:
+            sums = columns.moments(vectors)
+            with np.errstate(all="ignore"):
+                estimates = sums[:, 0] ** 2 / np.mean(sums[:, 2:VECTORS] ** 2 + 1e-300, axis=1)
+            scores = np.maximum(scores, estimates)
+        for part in chunks(np.flatnonzero(~(scores < _PLAINLY_WEAK)), columns.height):
+            values = columns.take(part)
+            finite = np.isfinite(values).all(axis=0)
+            scores[part] = np.where(finite, self.statistic(np.where(finite, values, 0.0)), np.nan)
+        return scores, scores
+
+
 def probes_for(channel: Channel, noise: Floats, *, events: bool = False) -> Probes:
     """Probes from `noise`, which is n × 15 with unit variance.
 
@@ -104,9 +140,10 @@ def probes_for(channel: Channel, noise: Floats, *, events: bool = False) -> Prob
     weight = np.ones(len(residual)) if channel.weight is None else channel.weight
     own = 1 / max(2.0, -2 * np.log(weight.mean())) if events else 0.5
     variance = (1 - own) * weight + own * residual**2
-    nulls = noise * np.sqrt(variance)[:, None]
-    basis = channel.basis()
-    nulls -= weighted((basis.T @ nulls).T @ basis.T, channel.weight).T
+    return as_probes(residual, channel.swept_scores(noise * np.sqrt(variance)[:, None]), variance)
+
+
+def as_probes(residual: Floats, nulls: Floats, variance: Floats) -> Probes:
     lanes = aligned_lanes(len(residual))
     lanes[:, 0], lanes[:, 1:] = residual, nulls
     return Probes(lanes, variance.astype(np.float32))

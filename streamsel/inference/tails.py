@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy import special
 
-from streamsel.inference.family import Floats
+from streamsel.data.frame import Floats
 
 LOG_2 = math.log(2)
 _UNDERFLOW = 1e-290

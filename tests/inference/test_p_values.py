@@ -77,9 +77,12 @@ def test_a_model_that_explains_everything_says_so():
         ({"candidates": np.full((400, 2), "a")}, "must hold numbers"),
         ({"candidates": X * 1j}, "real numbers"),
         ({"given": np.full(400, np.inf)}, "`given` holds inf"),
-        ({"weights": np.arange(400)}, "holds 0 at index 0"),
-        ({"cluster": [1, None] * 200}, "missing at index 1"),
-        ({"cluster": [1, 2]}, "one label for each"),
+        ({"weights": np.arange(400) - 1}, "row 1 of 'weights' has -1"),
+        ({"cluster": [1, None] * 200}, "Row 2 has no cluster"),
+        ({"cluster": [1, 2]}, "400 rows, but cluster has 2"),
+        ({"time": [1.0, np.nan] * 200}, "Row 2 has no time"),
+        ({"time": ["soon"] * 400}, "should hold dates or times"),
+        ({"time": np.ones(400)}, "the same time"),
     ],
 )
 def test_bad_input_is_explained(options, message):

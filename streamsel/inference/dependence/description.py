@@ -11,9 +11,13 @@ from scipy import sparse
 from streamsel.data.frame import Floats, as_labels, as_numbers, as_seconds
 from streamsel.data.schema import kind_of
 from streamsel.errors import StreamselError
+from streamsel.inference.dependence.timeline import FEW_GROUPS, Groups, Timeline
 from streamsel.inference.roles import RoleColumns
 from streamsel.inference.target import Mask
 from streamsel.kernels.block import Indices
+
+#: With this few clusters, a p-value of 0.001 needs a t statistic above 12.
+_HOPELESS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,17 +47,60 @@ class Dependence:
         return (self.clusters,) if self.times is None else (self.clusters, self.times)
 
     @cached_property
-    def members(self) -> sparse.csr_array | None:
-        """The clusters × rows indicator matrix."""
-        if self.clusters is None:
+    def grouping(self) -> Groups | None:
+        return None if self.clusters is None else Groups.of(self.clusters)
+
+    @cached_property
+    def timeline(self) -> Timeline | None:
+        if self.times is None:
             return None
-        distinct, codes = np.unique(self.clusters, return_inverse=True)
-        if len(distinct) < 2:
+        several = self.grouping is not None and len(self.grouping) > 1
+        return Timeline.of(self.times, self.grouping if several else None)
+
+    @cached_property
+    def partitions(self) -> list[Groups]:
+        """Each way of putting the rows in nearly independent groups: none, if all are so."""
+        if self.timeline is not None:
+            found = [groups for groups in self.timeline.partitions if len(groups) > 1]
+            if not found:
+                raise StreamselError(
+                    "All rows have the same time, so it does not order them. "
+                    "Give a time column that varies, or none."
+                )
+            return found
+        if self.grouping is not None and len(self.grouping) < 2:
             raise StreamselError(
                 "All rows are in one cluster, so nothing can be tested. "
                 "Give a cluster column that tells independent groups of rows apart."
             )
-        return sparse.csr_array((np.ones(len(codes)), (codes, np.arange(len(codes)))))
+        return [] if self.grouping is None else [self.grouping]
+
+    @property
+    def groups(self) -> Indices | None:
+        """The codes of the partition with the most groups."""
+        return max(self.partitions, key=len).codes if self.partitions else None
+
+    @property
+    def members(self) -> sparse.csr_array | None:
+        """The groups × rows indicator matrix of that partition."""
+        return max(self.partitions, key=len).members if self.partitions else None
+
+    def too_few(self) -> str | None:
+        """A warning, if there are too few clusters or times for some or all tests."""
+        count = max(map(len, self.partitions), default=FEW_GROUPS)
+        if count >= FEW_GROUPS:
+            return None
+        unit = "cluster" if self.times is None else "time"
+        if self.times is None and count <= _HOPELESS:
+            return (
+                f"There are only {count} clusters, too few to test anything: even a strong effect "
+                "is unlikely to pass. Name smaller independent groups as the cluster or, if only "
+                "these groups are of interest, give the column as a category instead."
+            )
+        return (
+            f"There are only {count} {unit}s, too few to test a column that is constant within "
+            f"each {unit}. Only effects within them can be found."
+        )
 
     def take(self, rows: Mask | Indices) -> "Dependence":
         return Dependence(
@@ -67,10 +114,10 @@ class Dependence:
         With times, it is their order. Otherwise it is random, and a cluster's rows share one.
         """
         if self.times is not None:
-            return _ranks(self.times)
+            return Groups.of(self.times).codes
         units = np.arange(n_rows) if self.clusters is None else self.clusters
         ranks = np.random.default_rng(seed).permutation(int(units.max()) + 1)[units]
-        return ranks if self.clusters is None else _ranks(ranks)
+        return ranks if self.clusters is None else Groups.of(ranks).codes
 
     def held_out(self, n_rows: int, share: float, seed: int) -> Mask:
         """A share of the rows: the latest, or else at random. No time or cluster is split."""
@@ -109,7 +156,3 @@ def _times(name: str, column: pa.Array | pa.ChunkedArray, rows: Indices) -> Floa
             f"Row {unknown[0] + 1} has no time in {name!r}. Give every row a date or a number."
         )
     return times[rows]
-
-
-def _ranks(values: Floats | Indices) -> Indices:
-    return np.unique(values, return_inverse=True)[1]

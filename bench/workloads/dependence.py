@@ -1,0 +1,194 @@
+"""The level and the power of tests on series, panels and uneven clusters, and whole selections."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from numpy.random import Generator
+from scipy.signal import lfilter
+from scipy.special import expit
+
+from streamsel.data.frame import Floats
+from streamsel.inference.dependence.description import Dependence
+from streamsel.inference.family import family_named
+from streamsel.inference.fit import WorkingFit
+from streamsel.inference.screen import score_needed
+
+ROWS = 1000
+LEVELS = np.array([1e-2, 1e-3, 1e-4])
+FAMILIES = ("gaussian", "binomial", "poisson")
+TERMS = 3
+CANDIDATES_A_DRAW = 250
+
+# A process gives m independent series of n rows each.
+Process = Callable[[Generator, int, int], Floats]
+
+
+def autoregressive(rng: Generator, m: int, n: int, rho: float, lag: int = 1) -> Floats:
+    shocks = rng.standard_normal((m, n))
+    shocks[:, lag:] *= np.sqrt(1 - rho**2)
+    return lfilter([1.0], np.r_[1.0, np.zeros(lag - 1), -rho], shocks)
+
+
+def walks(rng: Generator, m: int, n: int, drift: float = 0.0) -> Floats:
+    steps = rng.standard_normal((m, n)) + drift * rng.standard_normal((m, 1))
+    return np.cumsum(steps, axis=1)
+
+
+def noisy(rng: Generator, m: int, n: int) -> Floats:
+    return autoregressive(rng, m, n, 0.98) + rng.standard_normal((m, n))
+
+
+def seasons(rng: Generator, m: int, n: int) -> Floats:
+    angle, mix = np.arange(n) * 2 * np.pi / 24, 1.5 * rng.standard_normal((m, 2))
+    return mix @ [np.sin(angle), np.cos(angle)] + rng.standard_normal((m, n))
+
+
+def trends(rng: Generator, m: int, n: int) -> Floats:
+    return rng.normal(0, 2, (m, 1)) * np.linspace(-1, 1, n) + autoregressive(rng, m, n, 0.5)
+
+
+def changing_variance(rng: Generator, m: int, n: int) -> Floats:
+    return autoregressive(rng, m, n, 0.8) * np.exp(np.sin(np.linspace(0, 9, n)))
+
+
+def runs(rng: Generator, m: int, n: int, noise: float) -> Floats:
+    levels = np.repeat(rng.standard_normal((m, n // 10)), 10, axis=1)
+    return levels + noise * rng.standard_normal((m, n))
+
+
+def panel(rng: Generator, m: int, n: int, length: int, shared: float) -> Floats:
+    """Each series has a level and an AR(0.8) of its own. All share another AR(0.8)."""
+    count = n // length
+    own = autoregressive(rng, m * count, length, 0.8) + rng.standard_normal((m * count, 1))
+    return own.reshape(m, n) + shared * np.tile(autoregressive(rng, m, length, 0.8), count)
+
+
+def tied(rng: Generator, m: int, n: int, times: Floats) -> Floats:
+    steps = times.astype(int)
+    return autoregressive(rng, m, steps.max() + 1, 0.9)[:, steps] + rng.standard_normal((m, n))
+
+
+def gapped(rng: Generator, m: int, n: int, times: Floats) -> Floats:
+    steps = times.astype(int)
+    length = steps.max() + 1
+    return (seasons(rng, m, length) + 2 * autoregressive(rng, m, length, 0.9))[:, steps]
+
+
+def clustered(rng: Generator, m: int, n: int, clusters: Floats, noise: float) -> Floats:
+    shared = rng.standard_normal((m, clusters.max() + 1))[:, clusters]
+    return shared + noise * rng.standard_normal((m, n))
+
+
+def independent(rng: Generator, m: int, n: int) -> Floats:
+    return rng.standard_normal((m, n))
+
+
+@dataclass(frozen=True)
+class Null:
+    """The errors, the model's terms and the candidates are all independent draws of a process."""
+
+    process: Process
+    dependence: Dependence
+    #: The candidates' process, if it is another.
+    candidates: Process | None = None
+
+
+def series_nulls(n: int) -> dict[str, Null]:
+    rng, rows = np.random.default_rng(0), np.arange(n)
+    ordered = Dependence(times=rows.astype(float))
+    days = np.sort(rng.integers(0, n // 10, n)).astype(float)
+    kept = np.sort(rng.permutation(n * 5 // 4)[:n]).astype(float)
+
+    def panels(length: int, shared: float) -> Null:
+        dependence = Dependence(rows // length, (rows % length).astype(float))
+        return Null(partial(panel, length=length, shared=shared), dependence)
+
+    persistent = partial(autoregressive, rho=0.95)
+    return {
+        "independent": Null(independent, ordered),
+        "AR(0.1), z AR(0.95)": Null(partial(autoregressive, rho=0.1), ordered, persistent),
+        "AR(0.5)": Null(partial(autoregressive, rho=0.5), ordered),
+        "AR(0.95)": Null(persistent, ordered),
+        "random walks": Null(walks, ordered),
+        "random walks with drift": Null(partial(walks, drift=0.3), ordered),
+        "AR(0.98) plus noise": Null(noisy, ordered),
+        "a fixed season of 24": Null(seasons, ordered),
+        "AR(0.9) at lag 24": Null(partial(autoregressive, rho=0.9, lag=24), ordered),
+        "trends plus AR(0.5)": Null(trends, ordered),
+        "changing variance": Null(changing_variance, ordered),
+        "runs of 10 equal values": Null(partial(runs, noise=0.0), ordered),
+        "runs of 10, plus noise": Null(partial(runs, noise=0.5), ordered),
+        "ties, 10 rows a time": Null(partial(tied, times=days), Dependence(times=days)),
+        "gaps in a season": Null(partial(gapped, times=kept), Dependence(times=kept)),
+        "panel, series of 5": panels(5, 0.0),
+        "panel, series of 50, common shocks": panels(50, 1.0),
+        "panel, series of 250": panels(250, 0.0),
+    }
+
+
+def cluster_designs() -> dict[str, Floats]:
+    zipf = 1 / np.arange(1, 51)
+    sizes = {
+        "50 Zipf clusters": np.rint(ROWS * zipf / zipf.sum()).astype(int),
+        "one of 300 and 200 of 5": [300, *[5] * 200],
+        "5 of 200": [200] * 5,
+    }
+    return {name: np.repeat(np.arange(len(some)), some) for name, some in sizes.items()}
+
+
+def cluster_nulls() -> dict[str, Null]:
+    nulls = {}
+    for name, clusters in cluster_designs().items():
+        errors = partial(clustered, clusters=clusters, noise=1.0)
+        for kind, process in [
+            ("by row", independent),
+            ("by cluster", partial(clustered, clusters=clusters, noise=0.0)),
+            ("by both", partial(clustered, clusters=clusters, noise=2.0)),
+        ]:
+            nulls[f"{name}, z {kind}"] = Null(errors, Dependence(clusters), process)
+    return nulls
+
+
+def n_rows(null: Null) -> int:
+    dependence = null.dependence
+    return len(dependence.clusters if dependence.times is None else dependence.times)
+
+
+def standard(series: Floats) -> Floats:
+    return (series - series.mean(axis=1, keepdims=True)) / series.std(axis=1, keepdims=True)
+
+
+def target(rng: Generator, family: str, signal: Floats, errors: Floats) -> Floats:
+    """The errors of events and counts are a hidden part of their linear predictor."""
+    if family == "binomial":
+        return (rng.random(len(signal)) < expit(signal + 1.5 * errors - 1)).astype(float)
+    if family == "poisson":
+        return rng.poisson(3 * np.exp(signal + 0.6 * errors)).astype(float)
+    return signal + errors
+
+
+def null_fit(rng: Generator, null: Null, family: str) -> WorkingFit:
+    errors, *terms = standard(null.process(rng, 1 + TERMS, n_rows(null)))
+    y = target(rng, family, 0.3 * np.sum(terms, axis=0), errors)
+    fit = WorkingFit(y, family_named(family), dependence=null.dependence)
+    fit.extend(np.transpose(terms))
+    return fit
+
+
+def p_values(fit: WorkingFit, z: Floats, level: float) -> Floats:
+    """Exact up to `level`. An honest p-value is never below the classical one."""
+    p, close = np.ones(z.shape[1]), fit.tester.classical(z) >= score_needed(level)
+    p[close] = np.exp(fit.tester.log_p(z[:, close], level=level))
+    return p
+
+
+def sizes(null: Null, draws: int, families: tuple[str, ...] = FAMILIES) -> Floats:
+    """Rejection rate ÷ level, families × levels. The families share their candidates."""
+    rng, rejected = np.random.default_rng(0), np.zeros((len(families), len(LEVELS)))
+    for _ in range(draws):
+        z = (null.candidates or null.process)(rng, CANDIDATES_A_DRAW, n_rows(null)).T
+        for row, family in zip(rejected, families, strict=True):
+            row += (p_values(null_fit(rng, null, family), z, LEVELS[0])[:, None] <= LEVELS).sum(0)
+    return rejected / (draws * CANDIDATES_A_DRAW) / LEVELS

@@ -1,0 +1,165 @@
+"""The test of rows in clusters, of any number and any sizes."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special
+
+from streamsel.data.frame import Floats
+from streamsel.inference.basis import Standardised
+from streamsel.inference.channel import Channel
+from streamsel.inference.dependence.filtered import Filtered, row_scales
+from streamsel.inference.dependence.filters import Filter, shrinkage, within_variance
+from streamsel.inference.dependence.timeline import FEW_GROUPS, Groups
+from streamsel.inference.honest import Residuals, Test, sandwich
+from streamsel.inference.tails import log_student_tail
+from streamsel.kernels.block import Indices
+from streamsel.kernels.jit import kernel
+
+Positions = NDArray[np.integer]
+
+#: With this many degrees of freedom, balancing the clusters would gain little.
+_PLENTY = 50
+#: A candidate is judged within clusters if their means hold less than this share of its variance.
+_BETWEEN = 0.25
+#: The level for whose power the clusters are balanced.
+_TYPICAL_LEVEL = 1e-4
+
+
+class ClusterTest:
+    """The test of single rows, and then the continuous test with each cluster as one row.
+
+    Where a few large clusters would leave that test few degrees of freedom, they are weighted down.
+    A candidate that varies mostly within clusters is then also freed of what their rows share.
+    """
+
+    def __init__(self, rows: Test, channel: Channel, clusters: Groups) -> None:
+        self._rows, self._channel, self._clusters = rows, channel, clusters
+        self._scales = row_scales(channel)
+        self._residuals = channel.residual / self._scales
+        self._plenty = _freedom(clusters.sizes) >= _PLENTY
+
+    def log_p(self, swept: Floats, log_p: float, enough: float) -> float:
+        log_p = self._rows.log_p(swept, log_p, enough)
+        if log_p == 0:
+            return log_p
+        if self._plenty:
+            return self._plain.log_p(swept, log_p, enough)
+        clusters, column = self._clusters, swept * self._scales
+        between = clusters.sums(column) @ clusters.means(column) / (column @ column)
+        within = between < (1 - _BETWEEN if len(clusters) < FEW_GROUPS else _BETWEEN)
+        filtered, test = self._within if within else self._between
+        none = np.zeros(1)
+        entered = filtered.enter(Standardised(swept[None], none, none, none + 1e-12))
+        (balanced,), (left,) = filtered.channel.swept(entered)
+        agrees = (balanced @ filtered.channel.residual) * (swept @ self._channel.residual) > 0
+        return test.log_p(balanced, log_p, enough) if left and agrees else 0.0
+
+    @cached_property
+    def _plain(self) -> "_Summed":
+        return _Summed(self._channel, self._clusters, signed=True)
+
+    @cached_property
+    def _within(self) -> tuple[Filtered, "_Summed"]:
+        clusters = self._clusters
+        variance = within_variance(clusters, self._residuals)
+        means, every = clusters.means(self._residuals), np.ones(len(clusters))
+        roots = np.sqrt(_balance(clusters.sizes, 0.0))
+        between = roots * shrinkage(clusters.sizes, means, variance, every)
+        return self._through(Filter(clusters, roots, between), signed=False)
+
+    @cached_property
+    def _between(self) -> tuple[Filtered, "_Summed"]:
+        total = float(np.mean(np.square(self._residuals)))
+        variance = within_variance(self._clusters, self._residuals) or total
+        roots = np.sqrt(_balance(self._clusters.sizes, max(1 - variance / total, 0.0)))
+        return self._through(Filter(self._clusters, roots, roots), signed=True)
+
+    def _through(self, balance: Filter, *, signed: bool) -> tuple[Filtered, "_Summed"]:
+        filtered = Filtered.of(self._channel, [balance])
+        return filtered, _Summed(filtered.channel, self._clusters, signed=signed)
+
+
+class _Summed:
+    """The continuous test with each cluster as one row.
+
+    With `signed`, a cluster's multiplier has the sign of its sum. That sign means nothing for a
+    candidate that varies within clusters.
+    """
+
+    def __init__(self, channel: Channel, clusters: Groups, *, signed: bool) -> None:
+        self._members, self._signed = clusters.members, signed
+        weight = np.ones(len(channel.residual)) if channel.weight is None else channel.weight
+        self._root = np.sqrt(weight)
+        self._pearson = channel.residual / self._root
+        vectors = [channel.basis(), *([] if channel.extra is None else [channel.extra])]
+        self._basis = np.ascontiguousarray(np.column_stack(vectors))
+        self._basis *= self._root[:, None]
+
+    def log_p(self, swept: Floats, log_p: float, enough: float) -> float:
+        sums = np.empty((4, self._members.shape[0]))
+        starts, rows = self._members.indptr, self._members.indices
+        _cluster_sums(swept * self._root, self._pearson, self._basis, starts, rows, sums)
+        multipliers, scores, leverage, bounds = np.ascontiguousarray(
+            sums[:, np.abs(sums[0]) > 1e-10 * np.abs(sums[0]).max()]
+        )
+        if len(scores) < 2:
+            return 0.0
+        # If its rows moved as one, a cluster's variance would be (Σ|aᵢ|)². A few large clusters
+        # would then hold most of the variance, and its estimate would have that few degrees.
+        freedom = bounds.sum() ** 2 / (bounds @ bounds)
+        if not self._signed:
+            multipliers = np.abs(multipliers)
+            if len(scores) < FEW_GROUPS:
+                score, variance, *_ = sandwich(multipliers, scores / multipliers, leverage)
+                t = abs(score) / math.sqrt(max(variance, 1e-30 * score**2, 1e-300))
+                return max(log_p, log_student_tail(t, min(freedom, len(scores) - 1)))
+        clusters = Residuals(scores / multipliers, leverage, round(leverage.sum()))
+        return clusters.log_p(multipliers, log_p, enough, freedom)
+
+
+def _freedom(sizes: Indices | Floats) -> float:
+    """The degrees of freedom of a variance to which each cluster adds the square of its size."""
+    squares = np.square(sizes, dtype=float)
+    return float(squares.sum() ** 2 / (squares @ squares))
+
+
+def _balance(sizes: Indices, correlation: float) -> Floats:
+    """Weights under which no cluster counts for more than some number of rows.
+
+    That cap is the one that gives the most power, if rows of a cluster have this `correlation`.
+    """
+
+    def power(cap: float) -> float:
+        counted = np.minimum(sizes, cap)
+        variance = np.square(counted) @ (correlation + (1 - correlation) / sizes)
+        needed = -special.stdtrit(min(_freedom(counted), len(sizes) - 1), _TYPICAL_LEVEL / 2)
+        return float(counted.sum() / math.sqrt(variance) / needed)
+
+    caps = np.geomspace(sizes.max(), sizes.min(), 24).tolist()
+    return np.asarray(np.minimum(max(caps, key=power) / sizes, 1.0))
+
+
+@kernel(fastmath=True)
+def _cluster_sums(
+    a: Floats, r: Floats, basis: Floats, starts: Positions, rows: Positions, sums: Floats
+) -> None:
+    """Each cluster's ±√Σa², Σar, leverage (the share of its a that the model spans) and (Σ|a|)²."""
+    imitated = np.zeros(basis.shape[1])
+    for g in range(len(starts) - 1):
+        total = size = square = score = spanned = 0.0
+        for position in range(starts[g], starts[g + 1]):
+            i = rows[position]
+            total += a[i]
+            size += abs(a[i])
+            square += a[i] * a[i]
+            score += a[i] * r[i]
+            for j in range(len(imitated)):
+                imitated[j] += a[i] * basis[i, j]
+        for j in range(len(imitated)):
+            spanned += imitated[j] * imitated[j]
+            imitated[j] = 0.0
+        sums[0, g], sums[1, g] = math.copysign(math.sqrt(square), total), score
+        sums[2, g], sums[3, g] = spanned / square, size * size

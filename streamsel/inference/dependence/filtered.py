@@ -1,0 +1,85 @@
+"""A channel seen through filters: generalised least squares on its Pearson residuals."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from streamsel.data.frame import Floats
+from streamsel.inference.basis import Standardised, weighted
+from streamsel.inference.channel import Channel
+from streamsel.inference.dependence.filters import Filter
+
+#: A row's variance is taken to be at least this share of the average. Otherwise one surprise,
+#: where the model is sure, would swamp every row that is predicted from it.
+_LEAST_VARIANCE = 0.05
+#: A direction of the model is lost if the filters leave less than this share of it.
+_LOST = 1e-12
+
+
+def row_scales(channel: Channel) -> Floats:
+    """What each residual is divided by, for all to have about one variance."""
+    if channel.weight is None:
+        return np.ones(len(channel.residual))
+    return np.sqrt(np.maximum(channel.weight, _LEAST_VARIANCE * channel.weight.mean()))
+
+
+@dataclass(frozen=True, eq=False)
+class Filtered:
+    """`channel` has the filtered residuals and model. Candidates reach it by `enter`."""
+
+    channel: Channel
+    filters: Sequence[Filter]
+    #: What puts a column on the scale of the Pearson residuals.
+    factor: Floats
+    #: The map from the new channel's coordinates to those of the old channel's `vectors`.
+    back: Floats
+    #: How far the filters move the fit, in the new coordinates.
+    step: Floats
+
+    @classmethod
+    def of(
+        cls, channel: Channel, filters: Sequence[Filter], nuisance: Floats | None = None
+    ) -> "Filtered":
+        """A `nuisance` column is swept out with the model."""
+        scales = row_scales(channel)
+        residual, factor = channel.residual / scales, weighted(1 / scales, channel.weight)
+        others = [column for column in (channel.extra, nuisance) if column is not None]
+        columns = np.column_stack([channel.vectors.T, *others, residual / factor])
+        columns *= factor[:, None]
+        for one in filters:
+            columns = one(columns)
+        model, residual = columns[:, :-1], columns[:, -1]
+        gram = model.T @ model
+        lengths = np.sqrt(np.maximum(np.diag(gram), 1e-300))
+        sizes, axes = np.linalg.eigh(gram / np.outer(lengths, lengths))
+        kept = sizes > _LOST * sizes[-1]
+        back = axes[:, kept] / np.sqrt(sizes[kept]) / lengths[:, None]
+        vectors = back.T @ model.T
+        step = vectors @ residual
+        residual = residual - step @ vectors
+        dispersion = max(float(residual @ residual) / max(len(residual) - len(vectors), 1), 1e-300)
+        filtered = Channel(residual, None, dispersion, vectors)
+        return cls(filtered, filters, factor, back[: len(channel.vectors)], step)
+
+    def enter(self, columns: Standardised) -> Standardised:
+        values = np.multiply(columns.values.T, self.factor[:, None], order="C")
+        for one in self.filters:
+            values = one(values)
+        return columns._replace(values=np.ascontiguousarray(values.T))
+
+    def leave(self, columns: Floats) -> Floats:
+        """For n × m filtered residuals e, the vectors g for which z·g = enter(z)·e."""
+        for one in reversed(self.filters):
+            columns = one.transposed(columns)
+        return np.asarray(columns * self.factor[:, None])
+
+    def given(self, column: Standardised) -> "Filtered":
+        channel = self.channel.given(self.enter(column), estimate_dispersion=True)
+        return replace(self, channel=channel)
+
+    def wald(self, contrasts: Floats, coordinates: Floats) -> Floats:
+        """Each term's squared t statistic, one filtered step on from the fit's `coordinates`."""
+        influence, step = contrasts @ self.back, self.back @ self.step
+        variances = self.channel.dispersion * np.vecdot(influence, influence)
+        return np.asarray(np.square(contrasts @ (coordinates + step)) / (variances + 1e-300))

@@ -1,0 +1,191 @@
+"""Linear maps of the rows that leave dependent residuals nearly independent.
+
+A filter keeps each row's difference from the mean of its cell, and replaces that mean by a
+multiple of its innovation: the part that earlier cells of the series do not predict.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from streamsel.data.frame import Floats
+from streamsel.inference.dependence.timeline import Groups, Series
+from streamsel.kernels.block import Indices
+
+#: The squared t statistic at which a first window of lags is taken, and a later one. The first is
+#: high so that independent rows are nearly always left as they are.
+_FIRST_WINDOW, _LATER_WINDOW = 9.0, 4.0
+#: The same for a season, which is the best of many lags, and the most seasons that are taken.
+_SEASON, _MOST_SEASONS = 20.0, 5
+#: No lag is longer than this share of all cells, so that few cells lack it.
+_LONGEST = 1 / 8
+#: With fewer degrees of freedom within cells than this, their variance is not estimated.
+_FEWEST_TIES = 10
+#: Rows that agree exactly within their cells are taken to differ by this share of their variance.
+_LEAST_WITHIN = 1e-3
+
+
+@dataclass(frozen=True, eq=False)
+class Filter:
+    """Rows become `within`·(x − x̄) + `between`·(x̄ − prediction), with a factor for each cell.
+
+    The prediction is `weights` times the running totals of the cells' means, from 0.
+    """
+
+    cells: Groups
+    within: Floats
+    between: Floats
+    weights: sparse.csr_array | None = None
+
+    def __call__(self, columns: Floats) -> Floats:
+        """The filtered columns of an n × m array."""
+        means = self.cells.means(columns)
+        change = (self.between - self.within)[:, None] * means
+        if self.weights is not None:
+            totals = np.zeros((len(means) + 1, means.shape[1]))
+            np.cumsum(means, axis=0, out=totals[1:])
+            change -= self.between[:, None] * (self.weights @ totals)
+        return self._spread(columns, change)
+
+    def transposed(self, columns: Floats) -> Floats:
+        sums = self.cells.sums(columns)
+        change = (self.between - self.within)[:, None] * sums
+        if self.weights is not None:
+            pulls = self.weights.T @ (self.between[:, None] * sums)
+            change -= np.cumsum(pulls[:0:-1], axis=0)[::-1]
+        return self._spread(columns, change / self.cells.sizes[:, None])
+
+    def _spread(self, columns: Floats, change: Floats) -> Floats:
+        rows = change.take(self.cells.codes, axis=0)
+        rows += self.within[self.cells.codes, None] * columns
+        return rows
+
+
+def serial_filter(series: Series, residuals: Floats) -> Filter | None:
+    """The filter that whitens these residuals, or None if they look independent already."""
+    cells = series.cells
+    means = cells.means(residuals)
+    lags = _Autoregression(series, means)
+    innovations = means - lags.prediction()
+    known = lags.known & (series.ages > 0) if lags.chosen else lags.known
+    within = within_variance(cells, residuals)
+    between = known * shrinkage(cells.sizes, innovations, within, known)
+    if not lags.chosen:
+        return None if (between == 1).all() else Filter(cells, np.ones(len(cells)), between)
+    # The first cell of a series has no past, so it varies more, and counts for less.
+    firsts = lags.known & ~known
+    variance = np.mean(np.square(between * innovations)[known] * cells.sizes[known])
+    if firsts.any():
+        unpredicted = np.mean(np.square(means)) * cells.sizes[firsts]
+        between[firsts] = np.sqrt(np.minimum(variance / unpredicted, 1.0))
+    return Filter(cells, np.ones(len(cells)), between, lags.weights())
+
+
+def within_variance(groups: Groups, residuals: Floats) -> float | None:
+    """The variance of rows about their group's mean, if enough rows share a group."""
+    freedom = len(residuals) - len(groups)
+    if freedom < _FEWEST_TIES:
+        return None
+    differences = residuals - groups.means(residuals)[groups.codes]
+    least = _LEAST_WITHIN * float(np.mean(np.square(residuals)))
+    return max(float(differences @ differences) / freedom, least, 1e-300)
+
+
+def shrinkage(sizes: Indices, means: Floats, within: float | None, known: Floats) -> Floats:
+    """σ/√(σ² + nτ²) for each group of n rows, where τ² is the variance of what its rows share.
+
+    That scales a group's mean to count as one row. It is 1 unless τ² is plainly above 0.
+    """
+    if within is None:
+        return np.ones(len(sizes))
+    count, excess = known.sum(), float(known @ (sizes * np.square(means) / within - 1))
+    if excess < math.sqrt(_FIRST_WINDOW * 2 * count):
+        return np.ones(len(sizes))
+    return np.asarray(1 / np.sqrt(1 + sizes * excess / (known @ sizes)))
+
+
+class _Autoregression:
+    """A stepwise regression of each cell on the means of the last 1, 2, 4, … cells, and seasons.
+
+    Every predictor is the mean of a range of earlier cells, from `low` up to `high`.
+    """
+
+    def __init__(self, series: Series, values: Floats) -> None:
+        self._series, self._values = series, values
+        self._totals = np.concatenate([[0.0], np.cumsum(values)])
+        #: The cells that have every chosen season behind them.
+        self.known = np.ones(len(values), bool)
+        self.chosen: list[tuple[Indices, Indices]] = []
+        self._coefficients = np.empty(0)
+        cells = np.arange(len(values))
+        longest = int(min(_LONGEST * len(values), series.ages.max()))
+        self._windows = [
+            (np.maximum(cells - 2**power, series.firsts), cells)
+            for power in range(longest.bit_length())
+        ]
+        self._seasons: list[tuple[Indices, Indices]] = []
+        if self._windows:
+            self._choose()
+            while len(self._seasons) < _MOST_SEASONS and self._add_season():
+                self._choose()
+
+    def prediction(self) -> Floats:
+        return self._coefficients @ self._predictors(self.chosen)
+
+    def weights(self) -> sparse.csr_array:
+        """The prediction, as a map of the running totals."""
+        low, high = np.transpose(self.chosen, (1, 2, 0))
+        entries = self._coefficients / np.maximum(high - low, 1)
+        n, width = entries.shape
+        starts = np.arange(n + 1) * 2 * width
+        entries, positions = np.hstack([entries, -entries]), np.hstack([high, low])
+        weights = sparse.csr_array((entries.ravel(), positions.ravel(), starts), (n, n + 1))
+        weights.sum_duplicates()
+        return weights
+
+    def _predictors(self, ranges: list[tuple[Indices, Indices]]) -> Floats:
+        totals = self._totals
+        means = [(totals[high] - totals[low]) / np.maximum(high - low, 1) for low, high in ranges]
+        return np.reshape(means, (len(ranges), len(self._values)))
+
+    def _choose(self) -> None:
+        """Take the seasons, and then each window that helps, by sweeping the Gram matrix."""
+        ranges, rows = [*self._seasons, *self._windows], self.known & (self._series.ages > 0)
+        columns = np.vstack([self._predictors(ranges), self._values])[:, rows]
+        columns -= columns.mean(axis=1, keepdims=True)
+        gram = columns @ columns.T
+        left, chosen = gram.copy(), list[int]()
+        while len(chosen) < min(len(ranges), rows.sum() // 8):
+            variances = np.diag(left)[:-1]
+            free = variances > 1e-9 * np.diag(gram)[:-1]
+            gains = np.square(left[-1, :-1]) / np.where(free, variances, np.inf)
+            season = len(chosen) < len(self._seasons)
+            best = len(chosen) if season else int(gains.argmax())
+            needed = 0.0 if season else _LATER_WINDOW if chosen else _FIRST_WINDOW
+            if not gains[best] * rows.sum() > needed * max(left[-1, -1], 1e-12 * gram[-1, -1]):
+                break
+            chosen.append(best)
+            left -= np.outer(left[best], left[best] / left[best, best])
+        self.chosen = [ranges[at] for at in chosen]
+        self._coefficients = np.linalg.solve(gram[np.ix_(chosen, chosen)], gram[chosen, -1])
+
+    def _add_season(self) -> bool:
+        """Add the lag at which the innovations are most alike, if that is beyond chance."""
+        series = self._series
+        spans = series.slots - series.slots[series.firsts]
+        longest = int(min(_LONGEST * series.slots[-1], np.median(spans) / 2))
+        if longest < 2:
+            return False
+        innovations = self._values - self.prediction()
+        innovations = self.known * (innovations - innovations[self.known].mean())
+        alike = np.square(series.autocorrelations(innovations)[2 : longest + 1])
+        # Multiples of a season are as alike as the season itself, and cost more cells.
+        lag = 2 + int(np.argmax(alike >= 0.6 * alike.max()))
+        if alike.max() * self.known.sum() < _SEASON:
+            return False
+        earlier = series.before(lag)
+        self.known &= earlier >= 0
+        self._seasons.append((np.maximum(earlier, 0), earlier + 1))
+        return True

@@ -1,0 +1,189 @@
+"""Tests of rows in time order.
+
+A candidate is tested on the innovations of the residuals, which is the most powerful test of an
+effect that acts at once. It is also tested on their levels, which finds what a filter removes: a
+trend, a slow cause that is measured with noise, or the target's own past. The two share the level.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Self
+
+import numpy as np
+
+from streamsel.data.frame import Floats
+from streamsel.inference.basis import Standardised, standardise
+from streamsel.inference.channel import Channel
+from streamsel.inference.dependence.calendar import SlowTest, clock_patterns, is_cyclic, is_slow
+from streamsel.inference.dependence.filtered import Filtered, row_scales
+from streamsel.inference.dependence.filters import serial_filter
+from streamsel.inference.dependence.guards import Guards
+from streamsel.inference.dependence.timeline import Groups, Timeline
+from streamsel.inference.honest import ContinuousTest, Test
+from streamsel.inference.screen import ProbedScreen, Screen, as_probes, probe_noise, probes_for
+from streamsel.inference.tails import log_normal_tail
+from streamsel.inference.view import PlainView, View
+from streamsel.kernels.block import Probes
+
+#: The share of the level that goes to the test on levels.
+_LEVELS_SHARE = 0.2
+
+
+def serial_view(channel: Channel, row_test: Callable[[Channel], Test], timeline: Timeline) -> View:
+    residuals, filters = channel.residual / row_scales(channel), []
+    for series in timeline.series:
+        if (found := serial_filter(series, residuals)) is not None:
+            filters.append(found)
+            residuals = found(residuals[:, None])[:, 0]
+    if not filters:
+        return GuardedView(channel, row_test, timeline)
+    # Differencing turns a drift into a constant, which two unrelated series would have in common.
+    innovations = Filtered.of(channel, filters, nuisance=timeline.trend)
+    return SerialView(_Levels(channel, row_test, timeline), innovations)
+
+
+class GuardedView(PlainView):
+    """The test of single rows, weakened for any dependence left in residuals that look white."""
+
+    #: Whether the rows are known to depend on each other, so that the guards give no credit.
+    _strict = False
+
+    def __init__(
+        self, channel: Channel, make_test: Callable[[Channel], Test], timeline: Timeline
+    ) -> None:
+        super().__init__(channel, make_test)
+        self.timeline = timeline
+
+    def given(self, column: Standardised, *, estimate_dispersion: bool) -> Self:
+        channel = self.channel.given(column, estimate_dispersion=estimate_dispersion)
+        return type(self)(channel, self._make_test, self.timeline)
+
+    @cached_property
+    def _guards(self) -> Guards:
+        return Guards(self.channel, self.timeline, strict=self._strict)
+
+    def _honest(self, column: Floats, swept: Floats, log_p: float, enough: float) -> float:
+        log_p = super()._honest(column, swept, log_p, enough)
+        if log_p > enough:
+            return log_p
+        if is_slow(self.timeline, column):
+            return self._slow(swept, log_p)
+        if (grouped := self._guards.grouped(swept, log_p)) > enough or self._exempt(column):
+            return grouped
+        if (log_p := max(grouped, self._guards.shifted(swept, log_p))) > enough:
+            return log_p
+        patterns = self._swept(standardise(clock_patterns(self.timeline, column)))
+        return self._guards.beyond(swept, log_p, *patterns)
+
+    def _slow(self, swept: Floats, log_p: float) -> float:
+        return self._guards.grouped(swept, log_p)
+
+    def _exempt(self, column: Floats) -> bool:
+        """An exact cycle is no chance likeness of the residuals, if those are white."""
+        return is_cyclic(self.timeline, column)
+
+
+class _Levels(GuardedView):
+    """The same for residuals that are far from white. Slow candidates have a test of their own."""
+
+    _strict = True
+
+    @cached_property
+    def _slow_test(self) -> SlowTest:
+        return SlowTest(self.channel, self.timeline)
+
+    def _slow(self, swept: Floats, log_p: float) -> float:
+        return max(log_p, self._slow_test.log_p(swept))
+
+    def _exempt(self, column: Floats) -> bool:
+        return False
+
+
+class _Innovations(GuardedView):
+    """The test for numbers on filtered rows, whatever the family."""
+
+    _strict = True
+
+    def __init__(self, filtered: Filtered, timeline: Timeline) -> None:
+        super().__init__(filtered.channel, partial(ContinuousTest, weights=None), timeline)
+        self._filtered = filtered
+
+    def _swept(self, columns: Standardised) -> tuple[Floats, Floats]:
+        return self.channel.swept(self._filtered.enter(columns))
+
+
+class SerialView:
+    """Both tests, for residuals that plainly depend on each other."""
+
+    def __init__(self, levels: _Levels, innovations: Filtered) -> None:
+        self._levels, self.innovations = levels, innovations
+        self._filtered = _Innovations(innovations, levels.timeline)
+        self._scorer = _Scorer(levels.channel, innovations, levels.timeline.pieces)
+
+    def quick_statistic(self, columns: Floats) -> Floats:
+        return np.full(columns.shape[1], np.nan)
+
+    def statistic(self, columns: Standardised) -> Floats:
+        return self._scorer.statistic(columns)
+
+    def log_p(self, columns: Standardised, enough: float, *, upper: bool) -> Floats:
+        log_p = self._filtered.log_p(columns, enough, upper=upper) - math.log(1 - _LEVELS_SHARE)
+        bound = log_normal_tail(self._scorer.on_levels(columns)) - math.log(_LEVELS_SHARE)
+        bound -= math.log(2) * upper
+        if (open_ := bound < np.minimum(log_p, enough)).any():
+            some = Standardised._make(part[open_] for part in columns)
+            found = self._levels.log_p(some, enough, upper=upper)
+            found = np.maximum(found - math.log(_LEVELS_SHARE), bound[open_])
+            log_p[open_] = np.minimum(log_p[open_], found)
+        return np.minimum(log_p, 0.0)
+
+    def given(self, column: Standardised, *, estimate_dispersion: bool) -> "SerialView":
+        levels = self._levels.given(column, estimate_dispersion=estimate_dispersion)
+        return SerialView(levels, self.innovations.given(column))
+
+    def screen(self, rng: np.random.Generator, *, exact: bool) -> Screen:
+        n = len(self._levels.channel.residual)
+        probes = [] if exact else self.probes(probe_noise(n, rng), events=False)
+        return ProbedScreen.of(probes, self._scorer)
+
+    def probes(self, noise: Floats, *, events: bool) -> list[Probes]:
+        return [self._innovation_probes(noise), self._level_probes(noise)]
+
+    def _innovation_probes(self, noise: Floats) -> Probes:
+        lanes = self.innovations.leave(probes_for(self.innovations.channel, noise).lanes)
+        return as_probes(lanes[:, 0], lanes[:, 1:], np.square(lanes[:, 1:]).mean(axis=1))
+
+    def _level_probes(self, noise: Floats) -> Probes:
+        """The residuals themselves, with a random sign for each piece."""
+        channel, pieces = self._levels.channel, self._scorer.pieces
+        residual = channel.residual / math.sqrt(channel.dispersion)
+        signs = np.sign(pieces.sums(noise * np.abs(residual)[:, None]))
+        nulls = channel.swept_scores(signs[pieces.codes] * residual[:, None])
+        # Pairs are scored by this variance alone, so it is that of a persistent candidate.
+        variance = np.square(pieces.sums(residual)).sum() / len(residual)
+        return as_probes(residual, nulls, np.full(len(residual), variance))
+
+
+@dataclass(frozen=True, eq=False)
+class _Scorer:
+    """The classical statistics of both tests. It holds no test, so it can be sent to a worker."""
+
+    channel: Channel
+    innovations: Filtered
+    pieces: Groups
+
+    def __call__(self, columns: Floats) -> Floats:
+        return self.statistic(standardise(columns))
+
+    def statistic(self, columns: Standardised) -> Floats:
+        filtered = self.innovations.channel.statistic(self.innovations.enter(columns))
+        return np.maximum(filtered, self.on_levels(columns))
+
+    def on_levels(self, columns: Standardised) -> Floats:
+        """At most that of the sums over pieces, so that persistent noise crowds no screen."""
+        swept, left = self.channel.swept(columns)
+        sums = self.pieces.sums((swept * self.channel.residual).T)
+        by_pieces = np.square(sums).sum(axis=0) / self.channel.dispersion
+        return self.channel.ratio(sums.sum(axis=0), np.maximum(left, by_pieces) * (left > 0))

@@ -1,0 +1,147 @@
+"""Where rows lie in time. Nothing here has seen the target."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from streamsel.data.frame import Floats
+from streamsel.kernels.block import Indices
+
+#: Stretches of time that stand in for independent clusters. More would be too short to be
+#: independent, and fewer would leave a variance too few degrees of freedom.
+STRETCHES = 40
+#: Shorter runs of each series, which show dependence at short lags with less error.
+_PIECES = 96
+#: Fewer groups than this show nothing of the shape of their law, little of its variance, and next
+#: to nothing of a candidate that is constant within each.
+FEW_GROUPS = 10
+#: Times that fill less than this share of an even grid are taken in their order alone.
+_FILLED = 0.25
+
+
+@dataclass(frozen=True, eq=False)
+class Groups:
+    """A partition of the rows, as `codes` from 0 up with none unused."""
+
+    codes: Indices
+
+    @classmethod
+    def of(cls, values: Floats | Indices) -> "Groups":
+        """Rows with equal values, in the order of the values."""
+        return cls(np.unique(values, return_inverse=True)[1])
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    @cached_property
+    def sizes(self) -> Indices:
+        return np.bincount(self.codes)
+
+    @cached_property
+    def members(self) -> sparse.csr_array:
+        """The groups × rows indicator matrix."""
+        n = len(self.codes)
+        return sparse.csr_array((np.ones(n), (self.codes, np.arange(n))))
+
+    def sums(self, values: Floats) -> Floats:
+        """Each group's sum of one column, or of each column of an n × m array."""
+        return np.asarray(self.members @ values)
+
+    def means(self, values: Floats) -> Floats:
+        return np.asarray((self.sums(values).T / self.sizes).T)
+
+    def merged(self, count: int) -> "Groups":
+        """Runs of neighbouring groups, at most `count` of them."""
+        return Groups(self.codes * min(count, len(self)) // len(self))
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """One or more series, end to end. A cell is the rows of one series that share a time."""
+
+    cells: Groups
+    #: For each cell, the first cell of its series.
+    firsts: Indices
+    #: Each cell's place on an even grid, on which a gap in time leaves places empty.
+    slots: Indices
+
+    @classmethod
+    def of(cls, times: Floats, clusters: Indices | None = None) -> "Series":
+        distinct, steps = np.unique(times, return_inverse=True)
+        keys = steps if clusters is None else clusters * len(distinct) + steps
+        keys, codes = np.unique(keys, return_inverse=True)
+        owners, steps = np.divmod(keys, len(distinct))
+        strides = np.ones(len(keys), np.intp)
+        if (continues := np.flatnonzero(np.diff(owners) == 0)).size:
+            gaps = np.diff(distinct[steps] / 2)[continues]  # Halved, so that none overflows.
+            gaps = np.maximum(np.rint(gaps / np.median(gaps)), 1)
+            if _FILLED * gaps.sum() <= len(gaps):
+                strides[continues + 1] = gaps
+        return cls(Groups(codes), np.searchsorted(owners, owners), np.cumsum(strides) - 1)
+
+    def __len__(self) -> int:
+        return len(self.slots)
+
+    @cached_property
+    def ages(self) -> Indices:
+        """How many cells of its series come before each cell."""
+        return np.arange(len(self)) - self.firsts
+
+    def before(self, lag: int) -> Indices:
+        """Each cell's latest that is `lag` slots back or more; −1 if its series began since."""
+        found = np.searchsorted(self.slots, self.slots - lag, side="right") - 1
+        return np.where(found >= self.firsts, found, -1)
+
+    def spectrum(self, values: Floats, padding: int = 1) -> Floats:
+        """The periodogram of a value for each cell, with zeros in the gaps."""
+        from scipy import fft
+
+        grid = np.zeros(fft.next_fast_len(padding * (int(self.slots[-1]) + 1), real=True))
+        grid[self.slots] = values
+        half = np.square(np.abs(fft.rfft(grid)))
+        return np.concatenate([half, half[(len(grid) - 1) // 2 : 0 : -1]])
+
+    def autocorrelations(self, values: Floats) -> Floats:
+        """At each lag in slots, from 0 up, round the circle of the grid."""
+        spectrum = self.spectrum(values - values.mean())
+        products = np.fft.irfft(spectrum[: len(spectrum) // 2 + 1], len(spectrum))
+        return np.asarray(products / max(products[0], 1e-300))
+
+
+@dataclass(frozen=True, eq=False)
+class Timeline:
+    """The `clock` is one series of all the rows. In a panel, each cluster has its `own` too."""
+
+    clock: Series
+    own: Series | None
+    clusters: Groups | None
+
+    @classmethod
+    def of(cls, times: Floats, clusters: Groups | None) -> "Timeline":
+        own = None if clusters is None else Series.of(times, clusters.codes)
+        return cls(Series.of(times), own, clusters)
+
+    @property
+    def series(self) -> list[Series]:
+        return [self.clock] if self.own is None else [self.own, self.clock]
+
+    @cached_property
+    def stretches(self) -> Groups:
+        return self.clock.cells.merged(STRETCHES)
+
+    @cached_property
+    def pieces(self) -> Groups:
+        return self.series[0].cells.merged(_PIECES)
+
+    @property
+    def partitions(self) -> list[Groups]:
+        """The ways of grouping the rows under which the groups are nearly independent."""
+        return [self.stretches] if self.clusters is None else [self.stretches, self.clusters]
+
+    @cached_property
+    def trend(self) -> Floats:
+        """Each row's place in time, centred."""
+        slots = self.clock.slots[self.clock.cells.codes]
+        return np.asarray(slots - slots.mean())
