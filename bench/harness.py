@@ -12,6 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from streamsel.compare import measuring
+
 T = TypeVar("T")
 
 
@@ -68,8 +70,6 @@ def in_fresh_process(work: Callable[..., T], *arguments: Any) -> T:
 
 def peak_megabytes() -> float:
     """The most memory that this process has had resident, interpreter and libraries included."""
-    status = Path("/proc/self/status")
-    if not status.exists():
+    if (peak := measuring.peak_megabytes()) is None:
         raise Skipped("reads peak memory from /proc, which this system lacks")
-    line = next(line for line in status.read_text().splitlines() if line.startswith("VmHWM"))
-    return int(line.split()[1]) * 1024 / 1e6
+    return peak

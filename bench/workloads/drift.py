@@ -1,8 +1,7 @@
 """River pipelines on streams of rows: a change of concept among 500 noise features, and SMS."""
 
 import sys
-import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +9,10 @@ import numpy as np
 from scipy.special import expit
 
 from bench.harness import Setting, Skipped, Table
+from streamsel.compare.progressive import validate
+from streamsel.compare.streams import ACTIVE, drifting
 
-NOISE, K = 500, 5
+NOISE, K = 500, ACTIVE
 #: Selections are counted from this row on, as SelectKBest's first are close to random.
 _SETTLED = 250
 OURS = "streamsel OnlineSelector"
@@ -29,16 +30,10 @@ class Stream:
         return range(K) if row < self.n_rows // 2 else range(K, 2 * K)
 
     def __iter__(self) -> Iterator[tuple[dict[int, float], Any]]:
-        rng = np.random.default_rng(self.seed)
-        slopes = rng.uniform(0.5, 1.5, 2 * K) * rng.choice([-1, 1], 2 * K)
-        for row in range(self.n_rows):
-            x, real = rng.normal(size=2 * K + NOISE), list(self.truth(row))
-            signal = float(x[real] @ slopes[real])
-            if self.task == "classification":
-                y: Any = bool(rng.random() < expit(signal))
-            else:
-                y = signal + 2 * float(rng.normal())
-            yield dict(enumerate(x.tolist())), y
+        binary = self.task == "classification"
+        table = drifting(self.n_rows, 2 * K + NOISE, binary=binary, seed=self.seed)
+        for x, y in zip(table.X, table.y.tolist(), strict=True):
+            yield dict(enumerate(x.tolist())), bool(y) if binary else y
 
 
 def pipelines(task: str) -> dict[str, Callable[[], tuple[Any, Any]]]:
@@ -60,33 +55,6 @@ def pipelines(task: str) -> dict[str, Callable[[], tuple[Any, Any]]]:
     return makers | ({"no selection": lambda: (None, learner())} if classifying else {})
 
 
-def progressive(
-    selector: Any,
-    learner: Any,
-    rows: Iterable[tuple[Any, Any]],
-    watch: Callable[[int, Any], None] = lambda row, kept: None,
-) -> tuple[Any, Any, float]:
-    """Each row's target and the prediction made before it was learnt from, and the CPU seconds.
-
-    The steps are chained here because River 0.27's Pipeline trains the learner behind SelectKBest
-    on every feature, selected or not, which would handicap it.
-    """
-    classifying = hasattr(learner, "predict_proba_one")
-    targets, predictions, seconds = [], [], 0.0
-    for row, (x, y) in enumerate(rows):
-        start = time.process_time()
-        kept = x if selector is None else selector.transform_one(x)
-        guess = learner.predict_proba_one(kept)[True] if classifying else learner.predict_one(kept)
-        learner.learn_one(kept, y)
-        if selector is not None:
-            selector.learn_one(x, y)
-        seconds += time.process_time() - start
-        targets.append(y)
-        predictions.append(guess)
-        watch(row, kept)
-    return np.array(targets), np.array(predictions), seconds
-
-
 def on_stream(stream: Stream, selector: Any, learner: Any) -> dict[str, Any]:
     half, seen = stream.n_rows // 2, []
 
@@ -94,7 +62,9 @@ def on_stream(stream: Stream, selector: Any, learner: Any) -> dict[str, Any]:
         if row >= _SETTLED and selector is not None:
             seen.append(set(kept))
 
-    y, guess, seconds = progressive(selector, learner, stream, watch)
+    rows, n_classes = list(stream), 2 * (stream.task == "classification")
+    y = np.array([target for _, target in rows])
+    guess, seconds = validate(selector, learner, rows, n_classes, watch)
 
     def score(rows: slice) -> float:
         if stream.task == "classification":
@@ -177,11 +147,12 @@ def sms(setting: Setting) -> Table:
     table, words = setting.table("sms_spam"), feature_extraction.BagOfWords()
     labelled = zip(table["text"].to_pylist(), table["label"].to_pylist(), strict=True)
     stream = [(words.transform_one(text), label == "spam") for text, label in labelled]
+    y = np.array([spam for _, spam in stream])
     rows = []
     for rate in (0.01, 0.1):
         for name, selector in ((OURS, OnlineSelector()), ("no selection", None)):
             learner = linear_model.LogisticRegression(optim.SGD(rate))
-            y, guess, _ = progressive(selector, learner, stream)
+            guess, _ = validate(selector, learner, stream, 2)
             half = len(y) // 2
             rows.append(
                 {

@@ -1,34 +1,42 @@
-"""`streamsel bench`: spending rules and installed peers, on one split of the user's own table."""
+"""`streamsel bench`: `compare` on the user's table, or on a built-in stream."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from streamsel.cli.inputs import (
-    Data,
-    DataFlags,
-    Drop,
-    Family,
-    Positive,
-    Seed,
-    Target,
-    flag,
-    listed,
-    reads_data,
-)
-from streamsel.cli.messages import INTERRUPTED, progress, shown, tell
-from streamsel.cli.outputs import AsJson, print_json, print_table
+from streamsel.cli.inputs import DataFlags, Drop, Family, Positive, Seed, flag, listed, reads_data
+from streamsel.cli.messages import INTERRUPTED, progress, tell
+from streamsel.cli.outputs import AsJson, check_outputs
 from streamsel.cli.select import Alpha, Generate, Text
-from streamsel.errors import log, unknown
+from streamsel.errors import StreamselError, unknown
 
 _RULES = ("revisiting", "universal-20", "geometric", "uniform")
+_STEPS = 4
 
 
 @reads_data
 def bench(
-    data: Data,
-    target: Target,
+    data: Annotated[
+        str | None, typer.Argument(metavar="[DATA]", help="A file or a database, as for select.")
+    ] = None,
+    target: Annotated[
+        str | None, flag("COLUMN", "The column to predict.", "--target", "-t")
+    ] = None,
     *,
+    stream: Annotated[
+        str | None,
+        flag("NAME", "For DATA: independent, correlated, early, late, interactions or drift."),
+    ] = None,
+    methods: Annotated[
+        list[str] | None,
+        flag(
+            "NAMES",
+            "streamsel, smooth, plain, alpha-investing, osfs, fast-osfs, saola, grafting, a rule, "
+            "a peer, or your own as module:name.",
+            "--methods",
+            "--method",
+        ),
+    ] = None,
     rule: Annotated[
         list[str] | None, flag("NAMES", f"Spending rules; by default {', '.join(_RULES)}.")
     ] = None,
@@ -36,7 +44,28 @@ def bench(
         list[str] | None,
         flag("NAMES", "lasso, lightgbm, abess, skglm or none; by default those installed."),
     ] = None,
+    repeats: Annotated[int, flag("N", "The number of splits, each in an order of its own.")] = 5,
+    decoys: Annotated[
+        bool, typer.Option(help="Whether to add a shuffled copy of each column.")
+    ] = True,
     holdout: Annotated[float, flag("SHARE", "The share of rows to score on.")] = 0.25,
+    learner: Annotated[
+        str, flag("NAME", "What is fitted to every selection: ridge, forest or module:name.")
+    ] = "ridge",
+    max_seconds: Annotated[float | None, flag("SECONDS", "The time limit of one run.")] = None,
+    progressive: Annotated[
+        bool, typer.Option("--progressive", help="Stream the rows through River selectors.")
+    ] = False,
+    truth: Annotated[list[str] | None, flag("COLUMNS", "The columns known to matter.")] = None,
+    time: Annotated[str | None, flag("COLUMN", "Orders the rows; the latest are scored.")] = None,
+    cluster: Annotated[str | None, flag("COLUMN", "Rows with one value stay together.")] = None,
+    steps: Annotated[
+        int | None, flag("N", f"Points scored along the stream; {_STEPS} with --plot, or else 1.")
+    ] = None,
+    plot: Annotated[str | None, flag("FILE", "Draw the plots in this .png, .svg or .pdf.")] = None,
+    output: Annotated[
+        list[str] | None, flag("FILE", "Write this .csv or .json. Repeatable.", "--output", "-o")
+    ] = None,
     as_json: AsJson = False,
     alpha: Alpha = 0.05,
     family: Family = "auto",
@@ -47,67 +76,77 @@ def bench(
     seed: Seed = 0,
     flags: DataFlags,
 ) -> None:
-    """Compare rules and other packages on your table.
+    """Compare methods of selection on your table, or on a built-in stream.
 
-    Every method is fitted to the same random rows, held in memory, and scored on the rest.
+    Every method is fitted to the same rows, held in memory, and scored on the rest.
     """
-    from dataclasses import asdict
+    from streamsel.compare import compare
+    from streamsel.compare.contest import check_result_path
+    from streamsel.report.feasible import check_plot_path
 
-    from streamsel.compare import contest, peers
-    from streamsel.investing.rules import check_for_selection
-
-    rules = listed(rule, ()) or list(_RULES)
-    for name in rules:
-        check_for_selection(name)
-    asked = [name.lower() for name in listed(peer, ())]
-    known = [*dict.fromkeys(one.flag for one in peers.PEERS), "none"]
-    for name in asked:
-        if name not in known:
-            raise unknown("peer", name, known)
-    entries: list[contest.Entry] = []
-    stopped = False
+    outputs = output or []
+    check_outputs(*outputs, plot, inputs=[data])
+    for path in outputs:
+        check_result_path(path)
+    if plot is not None:
+        check_plot_path(plot)
+    if stream is None and (data is None or target is None):
+        raise StreamselError("Give DATA and --target, or a --stream such as independent.")
+    lists = listed(methods, ()), listed(rule, ()), [name.lower() for name in listed(peer, ())]
+    chosen = _chosen(*lists) if any(lists) or not (stream or progressive) else None
     with progress() as draw:
         draw("reading", 0, None)
-        source = flags.open(data, labels=text or ())
-        names = source.names
-        split = contest.split(
+        source = None if data is None else flags.open(data, labels=text or ())
+        names = () if source is None else source.names
+        contest = compare(
             source,
             target,
-            holdout,
+            methods=chosen,
+            repeats=repeats,
+            decoys=decoys,
+            stream=stream,
+            truth=listed(truth, names) or None,
+            progressive=progressive,
+            holdout=holdout,
+            steps=(_STEPS if plot else 1) if steps is None else steps,
+            learner=learner,
+            max_seconds=max_seconds,
+            alpha=alpha,
+            generate=generate,
             family=family,
             positive=positive,
             drop=[*listed(drop, names), *filter(None, [flags.key])],
             categorical=listed(flags.categorical, names),
             text=listed(text, names),
+            time=time,
+            cluster=cluster,
+            progress=draw,
             seed=seed,
         )
-        rivals = [one for one in peers.peers_for(split.family) if not asked or one.flag in asked]
-        if absent := [one.name for one in rivals if not one.installed]:
-            log.info(f'Not installed: {", ".join(absent)}. Add them with: pip install ".[peers]"')
-        if unfit := set(asked) - {one.flag for one in rivals} - {"none"}:
-            log.info(f"Left out, for having no {split.family} model: {', '.join(sorted(unfit))}.")
-        rivals = [one for one in rivals if one.installed]
-        try:
-            for name in rules:
-                draw(f"streamsel, {name}", len(entries), len(rules) + len(rivals))
-                entries.append(contest.by_rule(split, name, alpha=alpha, generate=generate))
-            for one in rivals:
-                draw(one.name, len(entries), len(rules) + len(rivals))
-                entries.append(contest.by_peer(split, one))
-        except KeyboardInterrupt:
-            stopped = True
-    metric, n_train, n_test = peers.metric(split.family), len(split.y_train), len(split.y_test)
-    if as_json:
-        setting = {"target": target, "family": split.family, "metric": metric}
-        results = [asdict(entry) for entry in entries]
-        print_json({**setting, "n_train": n_train, "n_test": n_test, "results": results})
-    else:
-        print(
-            shown(f"{target} ({split.family}): fitted to {n_train:,} rows, scored on {n_test:,}.")
-        )
-        print()
-        rows = [entry.cells() for entry in entries]
-        print_table([("method", metric, "terms", "seconds"), *rows], align="<>>>")
-    if stopped:
-        tell("Interrupted; these methods had finished.")
+    print(contest.to_json() if as_json else contest)
+    for path in outputs:
+        contest.save(path)
+        tell(f"Wrote {path}")
+    if plot is not None:
+        contest.plot(plot)
+        tell(f"Wrote {plot}")
+    if "interrupted" in contest.statuses.values():
         raise typer.Exit(INTERRUPTED)
+
+
+def _chosen(methods: list[str], rules: list[str], asked: list[str]) -> list[Any]:
+    """Without --methods, the rules and the peers each have their default."""
+    from streamsel.compare.lineup import FIELD
+    from streamsel.compare.peers import PEERS
+    from streamsel.investing.rules import check_for_selection
+
+    known = list(dict.fromkeys(peer.flag for peer in PEERS))
+    if strangers := set(asked) - {*known, "none"}:
+        raise unknown("peer", min(strangers), [*known, "none"])
+    for name in rules:
+        if ":" not in name:
+            check_for_selection(name)
+    peers = [name for name in known if name in asked or not (asked or methods)]
+    if methods:
+        return [*methods, *rules, *peers]
+    return [*(rules or _RULES), *(() if rules or asked else ("smooth", *FIELD)), *peers]

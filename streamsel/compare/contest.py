@@ -1,140 +1,187 @@
-"""One split of a table, and each method's score, size and time on it."""
+"""The result of a contest: a row for each method, the runs behind it, and its files."""
 
+import json
 import math
-import time
-import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass
 from functools import cached_property
+from itertools import combinations
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from streamsel import api
-from streamsel.compare import peers
-from streamsel.data.frame import Floats, take
-from streamsel.data.source import Source
-from streamsel.errors import StreamselError, log, warn
-from streamsel.inference.target import encode_target
+from streamsel.compare import plots
+from streamsel.compare.judging import Run, jaccard
+from streamsel.connectors.writing import check_output, write_table
+from streamsel.data.storage import Json, PathLike, atomic, check_writable
+from streamsel.model.summary import printable
+from streamsel.report.feasible import save as save_figure
 
-_WARM_UP_ROWS = 200
+#: The figures of the table, each with its heading and its format in print. None is not printed.
+_FIGURES = {
+    "score": ("", ".4f"),
+    "score_se": ("±", ".4f"),
+    "difference": ("diff", "+.4f"),
+    "difference_se": ("±", ".4f"),
+    "common": ("common", ".4f"),
+    "common_se": None,
+    "terms": ("terms", ",.1f"),
+    "columns": ("columns", ",.1f"),
+    "reads": None,
+    "decoys": ("decoys", ",.1f"),
+    "power": ("power", ".2f"),
+    "fdr": ("FDR", ".2f"),
+    "stability": ("stability", ".2f"),
+    "overlap": None,
+    "seconds": ("seconds", ".2f"),
+    "megabytes": ("MB", ",.0f"),
+}
+_MEANS = ("common", "terms", "reads", "decoys", "power", "fdr", "stability", "seconds")
+_SCHEMA = pa.schema(
+    [
+        ("method", pa.string()),
+        *((name, pa.float64()) for name in _FIGURES),
+        ("repeats", pa.int64()),
+        ("status", pa.string()),
+    ]
+)
+FINISHED = "ok"
 
 
-@dataclass(frozen=True)
-class Split:
-    """The candidate columns and the coded target, of the rows to fit and the rows to score."""
+@dataclass(frozen=True, repr=False)
+class Contest:
+    """What `compare` found. `table` has a row for each method, and `runs` one for each repeat.
 
-    train: pa.Table
-    test: pa.Table
-    y_train: Floats
-    y_test: Floats
-    family: str
-    categorical: Sequence[str]
-    text: Sequence[str]
-    seed: int
+    `setting` holds the target, the protocol, the seeds and the versions of the packages.
+    """
+
+    setting: Json
+    #: "ok", "interrupted" or why it gave up, for each method in the order given.
+    statuses: Mapping[str, str]
+    _runs: Sequence[Run]
 
     @cached_property
-    def prepared(self) -> tuple[Floats, Floats]:
-        if self.text:
-            log.info("The other packages do not read text, so they get the remaining columns.")
-        train, test = (table.drop_columns(list(self.text)) for table in (self.train, self.test))
-        return peers.prepare(train, test, categorical=self.categorical)
+    def table(self) -> pa.Table:
+        return pa.Table.from_pylist([self._row(method) for method in self.statuses], _SCHEMA)
+
+    @property
+    def runs(self) -> pa.Table:
+        return pa.Table.from_pylist([_strict(asdict(run)) for run in self._runs])
+
+    def plot(self, path: PathLike) -> None:
+        """Draw score against columns picked and against the share of the stream seen."""
+        curves = {method: self._curve(method) for method in self.statuses}
+        figure = plots.draw(self.table.to_pylist(), curves, self.setting, self._title())
+        save_figure(figure, path)
+
+    def save(self, path: PathLike) -> None:
+        """Write everything to a .json file, or the table with seed and versions to a .csv."""
+        if _is_json(path):
+            with atomic(path) as scratch:
+                scratch.write_text(self.to_json() + "\n", encoding="utf-8")
+            return
+        versions = " ".join(f"{name}=={at}" for name, at in self.setting["versions"].items())
+        table = self.table
+        for name, value in (("seed", self.setting["seed"]), ("versions", versions)):
+            table = table.append_column(name, pa.array([value] * len(table)))
+        write_table(table, path)
+
+    def to_json(self) -> str:
+        record = {**self.setting, "results": self.table.to_pylist(), "runs": self.runs.to_pylist()}
+        return json.dumps(record, indent=1, allow_nan=False)
+
+    def __repr__(self) -> str:
+        from rich.cells import cell_len
+
+        rows = self.table.to_pylist()
+        labels = ["method", *(printable(row["method"]) for row in rows)]
+        width = max(map(cell_len, labels))
+        lines = [label + " " * (width - cell_len(label)) for label in labels]
+        notes = ["", *(printable(row["status"]) * (row["status"] != FINISHED) for row in rows)]
+        for name, printed in _FIGURES.items():
+            if printed and any(row[name] is not None for row in rows):
+                cells = [printed[0] or self.setting["metric"]]
+                cells += [
+                    "-" if row[name] is None else format(row[name], printed[1]) for row in rows
+                ]
+                width = max(map(len, cells))
+                lines = [
+                    f"{line}  {cell:>{width}}" if row == 0 or rows[row - 1]["repeats"] else line
+                    for row, (line, cell) in enumerate(zip(lines, cells, strict=True))
+                ]
+        lines = [f"{line}  {note}".rstrip() for line, note in zip(lines, notes, strict=True)]
+        return "\n".join([printable(self._title()), "", *lines])
+
+    def _title(self) -> str:
+        setting = self.setting
+        rows = f"fitted to {setting['n_train']:,} rows, scored on {setting['n_test']:,}"
+        if setting["progressive"]:
+            rows = f"{setting['n_train']:,} rows, each predicted before it is learnt from"
+        columns = f"{setting['n_columns']:,} columns{' and as many decoys' * setting['decoys']}"
+        repeats = f"{setting['repeats']} repeat{'s' * (setting['repeats'] > 1)}"
+        subject = setting["stream"] or setting["target"] or "target"
+        return f"{subject} ({setting['family']}): {rows}; {columns}; {repeats}."
+
+    def _counted(self, method: str) -> list[Run]:
+        """The runs of a method that gave up would be a selected few, so none of them counts."""
+        if self.statuses[method] not in (FINISHED, "interrupted"):
+            return []
+        return [run for run in self._runs if run.method == method]
+
+    def _row(self, method: str) -> dict[str, Any]:
+        runs = self._counted(method)
+        first = next(filter(None, map(self._counted, self.statuses)), [])
+        differences = [run.score - other.score for run, other in zip(runs, first, strict=False)]
+        pairs = () if self.setting["stream"] else combinations(runs, 2)
+        memory = _known(run.megabytes for run in runs)
+        return {
+            "method": method,
+            "score": _mean(run.score for run in runs),
+            "score_se": self._standard_error(run.score for run in runs),
+            "difference": _mean(differences),
+            "difference_se": self._standard_error(differences),
+            "common_se": self._standard_error(run.common for run in runs),
+            **{name: _mean(getattr(run, name) for run in runs) for name in _MEANS},
+            "columns": _mean(len(run.picked) for run in runs),
+            "overlap": _mean(jaccard(one.picked, other.picked) for one, other in pairs),
+            "megabytes": max(memory, default=None),
+            "repeats": len(runs),
+            "status": self.statuses[method],
+        }
+
+    def _standard_error(self, values: Iterable[float | None]) -> float | None:
+        """Splits of one table share rows, so the variance gains Nadeau and Bengio's n₂/n₁."""
+        known, setting = _known(values), self.setting
+        if len(known) < 2 or (setting["progressive"] and not setting["stream"]):
+            return None  # Repeats on the very same rows say nothing of other rows.
+        shared = 0.0 if setting["stream"] else setting["n_test"] / setting["n_train"]
+        return math.sqrt(np.var(known, ddof=1) * (1 / len(known) + shared))
+
+    def _curve(self, method: str) -> list[tuple[float, float | None]]:
+        steps = zip(*(run.curve for run in self._counted(method)), strict=True)
+        return [(points[0][0], _mean(score for _, score in points)) for points in steps]
 
 
-@dataclass(frozen=True)
-class Entry:
-    method: str
-    score: float = math.nan
-    terms: int | None = None
-    seconds: float = math.nan
-
-    def cells(self) -> tuple[str, ...]:
-        if math.isnan(self.seconds):
-            return self.method, "failed", "", ""
-        terms = "-" if self.terms is None else f"{self.terms:,}"
-        return self.method, f"{self.score:.4f}", terms, f"{self.seconds:.2f}"
+def check_result_path(path: PathLike) -> None:
+    """Refuse a path that `Contest.save` cannot write, before the contest is held."""
+    (check_writable if _is_json(path) else check_output)(path)
 
 
-def split(
-    source: Source,
-    target: str,
-    share: float,
-    *,
-    family: str,
-    positive: str | None,
-    drop: Sequence[str],
-    categorical: Sequence[str],
-    text: Sequence[str],
-    seed: int,
-) -> Split:
-    if not 0 < share < 1:
-        raise StreamselError(f"--holdout must be a share between 0 and 1, not {share:g}.")
-    source.schema([*drop, *categorical, *text])  # Refuses an unknown name.
-    coded = encode_target(source.read([target])[0], name=target, family=family, positive=positive)
-    barred = {target, *drop}
-    columns = source.read([name for name in source.names if name not in barred])
-    if not columns.num_columns:
-        raise StreamselError(f"The data has no column besides {target!r} to compare methods on.")
-    order = np.random.default_rng(seed).permutation(len(coded.y))
-    scored, fitted = map(np.sort, np.split(order, [round(share * len(order))]))
-    if len(scored) < 2 or len(np.unique(coded.y[fitted])) < max(2, len(coded.classes)):
-        raise StreamselError(
-            f"{len(order):,} rows are too few to split: both parts need rows, and the part that is "
-            f"fitted needs every class of {target!r}. Give more rows, or another --holdout."
-        )
-    rows = np.flatnonzero(coded.kept)
-    train, test = (
-        pa.table([take(c, rows[part]) for c in columns.columns], names=columns.column_names)
-        for part in (fitted, scored)
-    )
-    labels, words = (
-        [name for name in given if name not in barred] for given in (categorical, text)
-    )
-    y = coded.y
-    return Split(train, test, y[fitted], y[scored], coded.family.name, labels, words, seed)
+def _is_json(path: PathLike) -> bool:
+    return Path(path).suffix.lower() == ".json"
 
 
-def by_rule(split: Split, rule: str, *, alpha: float, generate: bool) -> Entry:
-    """The time is that of a second run, as the first may have kernels to load or compile."""
-    options: dict[str, Any] = {
-        "rule": rule,
-        "alpha": alpha,
-        "generate": generate,
-        "family": split.family,
-        "categorical": split.categorical,
-        "text": split.text,
-        "seed": split.seed,
-    }
-    # The classes are codes here, so notes on them would only mislead.
-    level = log.level
-    log.setLevel("WARNING")
-    try:
-        for limit in (1.0, None):
-            started = time.perf_counter()
-            with warnings.catch_warnings(action=None if limit is None else "ignore"):
-                model = api.select(split.train, split.y_train, max_seconds=limit, **options)
-            seconds = time.perf_counter() - started
-            if model.trail.stopped.startswith("Interrupted"):
-                raise KeyboardInterrupt
-    finally:
-        log.setLevel(level)
-    score = peers.score(split.family, split.y_test, model.predict(split.test))
-    return Entry(f"streamsel, {rule}", score, len(model.terms), seconds)
+def _known(values: Iterable[float | None]) -> list[float]:
+    return [value for value in values if value is not None and math.isfinite(value)]
 
 
-def by_peer(split: Split, peer: peers.Peer) -> Entry:
-    """The time leaves out preparing the columns, importing the package and compiling it."""
-    x_train, x_test = split.prepared
-    rng = np.random.default_rng(0)
-    toy_x, toy_y = rng.normal(size=(_WARM_UP_ROWS, 3)), np.resize([0.0, 1.0], _WARM_UP_ROWS)
-    try:
-        peer.fit(toy_x + toy_y[:, None], toy_y, split.family)
-        started = time.perf_counter()
-        fitted = peer.fit(x_train, split.y_train, split.family, seed=split.seed)
-        seconds = time.perf_counter() - started
-        score = peers.score(split.family, split.y_test, fitted.predict(x_test))
-    except Exception as error:  # One package's failure must not lose the others' results.
-        warn(f"{peer.name} failed: {' '.join(str(error).split())[:300] or type(error).__name__}")
-        return Entry(peer.name)
-    return Entry(peer.name, score, fitted.terms, seconds)
+def _mean(values: Iterable[float | None]) -> float | None:
+    return float(np.mean(known)) if (known := _known(values)) else None
+
+
+def _strict(run: Json) -> Json:
+    """A run in which a score that is not a number is None."""
+    curve = [{"share": share, "score": _mean([score])} for share, score in run["curve"]]
+    return {**run, "score": _mean([run["score"]]), "common": _mean([run["common"]]), "curve": curve}

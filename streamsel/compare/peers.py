@@ -1,37 +1,55 @@
-"""Other packages' methods on the same rows, for comparison. None is imported until it is fitted.
-
->>> import pyarrow as pa
->>> train = pa.table({"age": [20, None, 40], "town": ["Ayr", "Ely", "Ayr"]})
->>> prepare(train, pa.table({"age": [None], "town": ["Rye"]}))[1].tolist()
-[[30.0, 1.0, 0.0, 0.0]]
-"""
+"""Other packages' batch methods, for comparison. None is imported until it is fitted."""
 
 import importlib.util
 import warnings
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from streamsel.data.frame import Floats, Frame
-from streamsel.data.schema import kind_of
-from streamsel.model.scores import auc
+from streamsel.compare.encoding import encode
+from streamsel.compare.field.grafting import Folds
+from streamsel.compare.field.linear import Predictor, standardiser
+from streamsel.data.frame import Floats
+from streamsel.inference.families.binomial import auc
+from streamsel.kernels.block import Indices
 
-#: A category gets an indicator for at most this many of its commonest levels.
-MOST_LEVELS = 200
 _FOLDS = 5
 _CLASSES = ("binomial", "multinomial")
 
 
 @dataclass(frozen=True)
 class Fitted:
-    """`predict` gives means as `Model.predict` does. Trees have no count of `terms`."""
+    """A model, and the positions of the features that it uses."""
 
-    predict: Callable[[Floats], Floats]
-    terms: int | None
+    predict: Predictor
+    kept: Indices
+    #: False for trees, which have no terms to count.
+    linear: bool = True
+
+    @property
+    def terms(self) -> int | None:
+        return len(self.kept) if self.linear else None
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """How a method may choose its penalty. Rows that depend on each other come with `folds`."""
+
+    seed: int = 0
+    folds: Folds | None = None
+
+    def folds_for(self, y: Floats, family: str) -> Folds:
+        from sklearn.model_selection import KFold, StratifiedKFold
+
+        if self.folds is not None:
+            return self.folds
+        if family not in _CLASSES:
+            return list(KFold(_FOLDS, shuffle=True, random_state=self.seed).split(y))
+        count = int(np.clip(np.bincount(y.astype(int)).min(), 2, _FOLDS))
+        return list(StratifiedKFold(count, shuffle=True, random_state=self.seed).split(y, y))
 
 
 @dataclass(frozen=True)
@@ -41,46 +59,34 @@ class Peer:
     flag: str
     packages: tuple[str, ...]
     families: tuple[str, ...]
-    method: Callable[[Floats, Floats, str, int], Fitted]
+    method: Callable[[Floats, Floats, str, Tuning], Fitted]
 
     @property
     def installed(self) -> bool:
         return all(importlib.util.find_spec(package) for package in self.packages)
 
-    def fit(self, x: Floats, y: Floats, family: str, *, seed: int = 0) -> Fitted:
+    def fit(
+        self, x: Floats, y: Floats, family: str, *, seed: int = 0, folds: Folds | None = None
+    ) -> Fitted:
         """`y` holds numbers, or for a family of classes their codes from 0 up."""
+        y = y.astype(int) if family in _CLASSES else y
         # A peer's warnings are about settings that the user did not choose, and cannot change.
         with warnings.catch_warnings(action="ignore"):
-            fitted = self.method(x, y.astype(int) if family in _CLASSES else y, family, seed)
+            fitted = self.method(x, y, family, Tuning(seed, folds))
 
         def predict(rows: Floats) -> Floats:
             with warnings.catch_warnings(action="ignore"):
                 return np.asarray(fitted.predict(rows), float)
 
-        return Fitted(predict, fitted.terms)
+        return replace(fitted, predict=predict)
 
 
 def prepare(
     train: pa.Table, test: pa.Table, *, categorical: Collection[str] = ()
 ) -> tuple[Floats, Floats]:
-    """Both tables as numbers: levels one-hot, gaps filled with the median and flagged.
-
-    Levels and medians come from `train` alone. A time counts as its seconds.
-    """
-    frames = Frame(train), Frame(test)
-    made: list[list[Any]] = []
-    for name, field in zip(train.column_names, train.schema, strict=True):
-        kind = "category" if name in categorical else kind_of(field.type)
-        if kind == "category":
-            made += _indicators([frame.labels(name) for frame in frames])
-        elif kind is not None:
-            made += _filled(
-                [f.seconds(name) if kind == "time" else f.numbers(name) for f in frames]
-            )
-    x_train, x_test = (np.empty((frame.n_rows, len(made)), order="F") for frame in frames)
-    for position, pair in enumerate(made):
-        x_train[:, position], x_test[:, position] = pair
-    return x_train, x_test
+    """The two matrices that `encode` makes."""
+    encoded = encode(train, test, categorical=categorical)
+    return encoded.train, encoded.test
 
 
 def metric(family: str) -> str:
@@ -104,55 +110,24 @@ def peers_for(family: str) -> list[Peer]:
     return [peer for peer in PEERS if family in peer.families]
 
 
-def _indicators(columns: list[pa.Array]) -> list[list[Any]]:
-    counts = pc.value_counts(columns[0].drop_null()).to_pylist()
-    ranked = sorted((-item["counts"], item["values"]) for item in counts)[:MOST_LEVELS]
-    levels = pa.array([label for _, label in ranked], pa.string())
-    codes = [np.asarray(pc.index_in(c, levels.cast(c.type)).fill_null(-1)) for c in columns]
-    flags = [[np.asarray(c.is_null()) for c in columns]] if columns[0].null_count else []
-    return [*([rows == code for rows in codes] for code in range(len(levels))), *flags]
-
-
-def _filled(columns: list[Floats]) -> list[list[Any]]:
-    gaps = [~np.isfinite(values) for values in columns]
-    if gaps[0].all():
-        return []
-    median = np.median(columns[0][~gaps[0]])
-    filled = [np.where(gap, median, values) for gap, values in zip(gaps, columns, strict=True)]
-    return [filled, gaps] if gaps[0].any() else [filled]
-
-
-def _standardiser(x: Floats) -> Callable[[Floats], Floats]:
-    mean, spread = x.mean(axis=0), np.where(np.ptp(x, axis=0) > 0, x.std(axis=0), 1.0)
-    return lambda rows: (rows - mean) / spread
-
-
-def _means(estimator: Any, family: str, rows: Floats) -> Any:
+def means_of(estimator: Any, family: str, rows: Floats) -> Any:
+    """The predictions of an estimator in the style of scikit-learn, shaped as a `Model`'s."""
     if family not in _CLASSES:
         return estimator.predict(rows)
     chances = estimator.predict_proba(rows)
     return chances[:, 1] if family == "binomial" else chances
 
 
-def _folds(y: Floats, family: str, seed: int) -> Any:
-    from sklearn.model_selection import KFold, StratifiedKFold
-
-    if family not in _CLASSES:
-        return KFold(_FOLDS, shuffle=True, random_state=seed)
-    folds = int(np.clip(np.bincount(y.astype(int)).min(), 2, _FOLDS))
-    return StratifiedKFold(folds, shuffle=True, random_state=seed)
-
-
-def _lasso(x: Floats, y: Floats, family: str, seed: int) -> Fitted:
+def _lasso(x: Floats, y: Floats, family: str, tuning: Tuning) -> Fitted:
     """Least squares with an L1 penalty chosen by cross-validation."""
     from sklearn.linear_model import LassoCV
 
-    scaled = _standardiser(x)
-    lasso = LassoCV(cv=_folds(y, family, seed)).fit(scaled(x), y)
-    return Fitted(lambda rows: lasso.predict(scaled(rows)), int(np.count_nonzero(lasso.coef_)))
+    scaled = standardiser(x)
+    lasso = LassoCV(cv=tuning.folds_for(y, family)).fit(scaled(x), y)
+    return Fitted(lambda rows: lasso.predict(scaled(rows)), np.flatnonzero(lasso.coef_))
 
 
-def _l1_logistic(x: Floats, y: Floats, family: str, seed: int) -> Fitted:
+def _l1_logistic(x: Floats, y: Floats, family: str, tuning: Tuning) -> Fitted:
     """With the penalty chosen by cross-validation; several classes are each fitted to the rest."""
     from sklearn.linear_model import LogisticRegression
     from sklearn.model_selection import GridSearchCV
@@ -163,28 +138,29 @@ def _l1_logistic(x: Floats, y: Floats, family: str, seed: int) -> Fitted:
     penalty = {"penalty": "l1"} if by_name else {"l1_ratio": 1.0}
     # liblinear penalises the intercept too, unless its column is scaled up.
     one = LogisticRegression(
-        solver="liblinear", tol=1e-3, intercept_scaling=10, random_state=seed, **penalty
+        solver="liblinear", tol=1e-3, intercept_scaling=10, random_state=tuning.seed, **penalty
     )
     grid = {"estimator__C": np.geomspace(4, 4000, 7) / len(y)}
     search = GridSearchCV(
-        OneVsRestClassifier(one), grid, scoring="neg_log_loss", cv=_folds(y, family, seed)
+        OneVsRestClassifier(one), grid, scoring="neg_log_loss", cv=tuning.folds_for(y, family)
     )
-    scaled = _standardiser(x)
+    scaled = standardiser(x)
     best = search.fit(scaled(x), y).best_estimator_
     used = np.vstack([fitted.coef_ for fitted in best.estimators_]).any(axis=0)
-    return Fitted(lambda rows: _means(best, family, scaled(rows)), int(used.sum()))
+    return Fitted(lambda rows: means_of(best, family, scaled(rows)), np.flatnonzero(used))
 
 
-def _lightgbm(x: Floats, y: Floats, family: str, seed: int) -> Fitted:
+def _lightgbm(x: Floats, y: Floats, family: str, tuning: Tuning) -> Fitted:
     """Boosted trees at their defaults."""
     import lightgbm
 
     learner = lightgbm.LGBMClassifier if family in _CLASSES else lightgbm.LGBMRegressor
-    trees = learner(random_state=seed, verbose=-1).fit(x, y)
-    return Fitted(lambda rows: _means(trees, family, rows), None)
+    trees = learner(random_state=tuning.seed, verbose=-1).fit(x, y)
+    used = np.flatnonzero(trees.feature_importances_)
+    return Fitted(lambda rows: means_of(trees, family, rows), used, linear=False)
 
 
-def _abess(x: Floats, y: Floats, family: str, seed: int) -> Fitted:
+def _abess(x: Floats, y: Floats, family: str, tuning: Tuning) -> Fitted:
     """Best subsets by splicing, with the size chosen by its default information criterion."""
     from abess import linear
 
@@ -195,37 +171,37 @@ def _abess(x: Floats, y: Floats, family: str, seed: int) -> Fitted:
         "multinomial": linear.MultinomialRegression,
     }[family]
     varies = np.ptp(x, axis=0) > 0
-    scaled = _standardiser(x[:, varies])
+    scaled = standardiser(x[:, varies])
     best = learner().fit(scaled(x[:, varies]), y)
     used = np.reshape(best.coef_, (int(varies.sum()), -1)).any(axis=1)
-    return Fitted(lambda rows: _means(best, family, scaled(rows[:, varies])), int(used.sum()))
+    return Fitted(
+        lambda rows: means_of(best, family, scaled(rows[:, varies])), np.flatnonzero(varies)[used]
+    )
 
 
-def _skglm(x: Floats, y: Floats, family: str, seed: int) -> Fitted:
+def _skglm(x: Floats, y: Floats, family: str, tuning: Tuning) -> Fitted:
     """The minimax concave penalty, or L1 for two classes, chosen on a fifth of the rows."""
     import skglm
 
-    scaled = _standardiser(x)
+    scaled = standardiser(x)
     x = np.asfortranarray(scaled(x))
     learner = skglm.SparseLogisticRegression if family == "binomial" else skglm.MCPRegression
-    kept, left = next(_folds(y, family, seed).split(x, y))
+    kept, left = tuning.folds_for(y, family)[0]
     x_kept = np.asfortranarray(x[kept])
     largest = np.abs(x.T @ (y - y.mean())).max() / len(y)
     estimator, losses = learner(warm_start=True, tol=1e-3 * largest), {}
     for alpha in largest * np.geomspace(1, 3e-3, 16):
         estimator.set_params(alpha=alpha).fit(x_kept, y[kept])
-        losses[alpha] = np.mean((y[left] - _means(estimator, family, x[left])) ** 2)
+        losses[alpha] = np.mean((y[left] - means_of(estimator, family, x[left])) ** 2)
     best = learner(alpha=min(losses, key=losses.__getitem__), tol=1e-3 * largest).fit(x, y)
-    return Fitted(
-        lambda rows: _means(best, family, scaled(rows)), int(np.count_nonzero(best.coef_))
-    )
+    return Fitted(lambda rows: means_of(best, family, scaled(rows)), np.flatnonzero(best.coef_))
 
 
-_ALL = ("gaussian", "poisson", *_CLASSES)
+_AMOUNTS = ("gaussian", "poisson", "gamma", "tweedie")
 PEERS = (
-    Peer("lasso", "lasso", ("sklearn",), ("gaussian", "poisson"), _lasso),
+    Peer("lasso", "lasso", ("sklearn",), _AMOUNTS, _lasso),
     Peer("L1 logistic", "lasso", ("sklearn",), _CLASSES, _l1_logistic),
-    Peer("LightGBM", "lightgbm", ("lightgbm", "sklearn"), _ALL, _lightgbm),
-    Peer("abess", "abess", ("abess",), _ALL, _abess),
+    Peer("LightGBM", "lightgbm", ("lightgbm", "sklearn"), (*_AMOUNTS, *_CLASSES), _lightgbm),
+    Peer("abess", "abess", ("abess",), ("gaussian", "poisson", *_CLASSES), _abess),
     Peer("skglm", "skglm", ("skglm",), ("gaussian", "binomial"), _skglm),
 )

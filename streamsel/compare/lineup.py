@@ -1,0 +1,182 @@
+"""From the names and objects that the user gives to the methods that run, each with its label."""
+
+import importlib
+import os
+import re
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import partial, reduce
+from typing import Any
+
+from streamsel.compare import peers
+from streamsel.compare.field.alpha_investing import alpha_investing
+from streamsel.compare.field.fast_osfs import fast_osfs
+from streamsel.compare.field.osfs import osfs
+from streamsel.compare.field.saola import saola
+from streamsel.compare.methods import Batch, Estimator, Function, Grafting, Method, Ours, Published
+from streamsel.compare.progressive import Online
+from streamsel.errors import StreamselError, log, require, unknown
+from streamsel.inference.sample import Sample
+from streamsel.investing.rules import Rule, built_in, check_for_selection
+from streamsel.investing.spending import fraction
+from streamsel.model.terms import unique_names
+
+FIELD = ("alpha-investing", "osfs", "fast-osfs", "saola", "grafting")
+_OF_COLUMNS = ("streamsel", "smooth", "universal-20", *FIELD, "lasso")
+_OF_ROWS = ("streamsel", "k-best", "all")
+#: Our variants, by the options of `select` that make them.
+_OURS: dict[str, dict[str, Any]] = {
+    "streamsel": {},
+    "smooth": {"smooth": True},
+    "plain": {"generate": False},
+}
+_AT_A_LEVEL: dict[str, Callable[..., list[int]]] = {
+    "osfs": osfs,
+    "fast-osfs": fast_osfs,
+    "saola": saola,
+}
+
+#: A method's label, and the method. None stands for a peer that cannot run here.
+Entry = tuple[str, Method] | None
+
+
+@dataclass(frozen=True)
+class Lineup:
+    """Makes methods for the target of `sample`. `options` go to each of streamsel's."""
+
+    sample: Sample
+    options: Mapping[str, Any]
+    progressive: bool
+
+    def methods(self, given: Any) -> dict[str, Method]:
+        if given is None:
+            given = _OF_ROWS if self.progressive else _OF_COLUMNS
+        if isinstance(given, str) or not isinstance(given, Iterable) or hasattr(given, "fit"):
+            given = [given]
+        items = given.items() if isinstance(given, Mapping) else ((None, item) for item in given)
+        labels, methods = [], []
+        for label, item in items:
+            if (entry := self._entry(item)) is not None:
+                labels.append(entry[0] if label is None else str(label))
+                methods.append(entry[1])
+        if not methods:
+            raise StreamselError("There is no method to compare. Name one, such as 'streamsel'.")
+        return dict(zip(unique_names(labels), methods, strict=True))
+
+    def _entry(self, item: Any) -> Entry:
+        item = imported(item) if isinstance(item, str) and ":" in item else item
+        item = _made(item) if isinstance(item, type) else item
+        if isinstance(item, str):
+            name = item.strip().lower().replace("_", "-")
+            return self._of_rows(name) if self.progressive else self._of_columns(name)
+        if self.progressive:
+            if not hasattr(item, "transform_one"):
+                raise StreamselError(f"A stream of rows needs a River selector, not {item!r:.60}.")
+            return type(item).__name__, Online(item)
+        if isinstance(item, Rule):
+            return f"streamsel, {item.name}", Ours(
+                {**self.options, "rule": check_for_selection(item)}
+            )
+        if hasattr(item, "fit"):
+            return type(item).__name__, Estimator(item)
+        if callable(item):
+            function = getattr(item, "func", item)  # A partial has no name of its own.
+            return getattr(function, "__name__", type(item).__name__), Function(item)
+        raise StreamselError(
+            "A method is a name, a function of (X, y), a scikit-learn selector or a spending "
+            f"rule, not {item!r:.60}. A River selector needs progressive=True."
+        )
+
+    def _of_columns(self, name: str) -> Entry:
+        stem, number = _with_number(name)
+        if name in _OURS:
+            label = name if name == "streamsel" else f"streamsel, {name}"
+            return label, Ours({**self.options, **_OURS[name]})
+        if name == "alpha-investing":
+            return name, Published(alpha_investing)
+        if stem in _AT_A_LEVEL:
+            level = {} if number is None else {"level": fraction(f"The level of {stem}", number)}
+            return name, Published(partial(_AT_A_LEVEL[stem], **level))
+        if stem == "grafting" and number != 0:
+            return name, Grafting(number)
+        flags = dict.fromkeys(peer.flag for peer in peers.PEERS)
+        if name in flags:
+            return self._peer(name)
+        if name not in built_in() and stem not in built_in():
+            raise unknown("method", name, [*_OURS, *FIELD, *flags, *built_in()])
+        return f"streamsel, {name}", Ours({**self.options, "rule": check_for_selection(name)})
+
+    def _peer(self, flag: str) -> Entry:
+        family = self.sample.family.name
+        peer = next((peer for peer in peers.peers_for(family) if peer.flag == flag), None)
+        if peer is None:
+            log.info(f"Left out, for having no {family} model: {flag}.")
+        elif not peer.installed:
+            log.info(f'Not installed: {peer.name}. Add it with: pip install ".[peers]"')
+        else:
+            return peer.name, Batch(peer)
+        return None
+
+    def _of_rows(self, name: str) -> Entry:
+        selection = require("river.feature_selection", "river")
+        stem, number = _with_number(name)
+        if name == "streamsel":
+            from streamsel.river import OnlineSelector
+
+            family = self.sample.family.name
+            return name, Online(OnlineSelector(alpha=self.options["alpha"], family=family))
+        if stem == "k-best":
+            similarity = require("river.stats", "river").PearsonCorr()
+            k = {} if number is None else {"k": int(number)}
+            return name, Online(selection.SelectKBest(similarity, use_abs=True, **k))
+        if name == "all":
+            return name, Online(None)
+        raise unknown("method for a stream of rows", name, _OF_ROWS)
+
+
+def learner_for(learner: Any, sample: Sample) -> Any:
+    """The common learner as a scikit-learn estimator, or None for ridge."""
+    if isinstance(learner, str) and ":" not in learner:
+        if learner not in ("ridge", "forest"):
+            raise unknown("learner", learner, ["ridge", "forest"])
+        if learner == "ridge":
+            return None
+        trees = require("sklearn.ensemble", "sklearn")
+        return (trees.ExtraTreesClassifier if sample.classes else trees.ExtraTreesRegressor)()
+    learner = imported(learner) if isinstance(learner, str) else learner
+    learner = _made(learner) if isinstance(learner, type) else learner
+    if not hasattr(learner, needed := "predict_proba" if sample.classes else "predict"):
+        raise StreamselError(
+            f"The learner must be 'ridge', 'forest' or an estimator with {needed}, "
+            f"not {learner!r:.60}."
+        )
+    return learner
+
+
+def imported(path: str) -> Any:
+    """What `module:name` stands for. The module may be in the working folder."""
+    module, _, name = path.strip().rpartition(":")
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    try:
+        found = importlib.import_module(module.removesuffix(".py"))
+        return reduce(getattr, name.split("."), found)
+    except Exception as error:  # The user's module may raise anything.
+        raise StreamselError(
+            f"Cannot load {path!r}. {type(error).__name__}: {error}. Give module:name, with the "
+            "module installed or in the working folder."
+        ) from error
+
+
+def _made(kind: type) -> Any:
+    try:
+        return kind()
+    except TypeError as error:
+        raise StreamselError(f"{kind.__name__} needs arguments. Give an instance of it.") from error
+
+
+def _with_number(name: str) -> tuple[str, float | None]:
+    """A name such as osfs-0.05, as its stem and its number."""
+    found = re.fullmatch(r"(.+?)-(\d*\.?\d+(?:e-?\d+)?)", name)
+    return (found[1], float(found[2])) if found else (name, None)

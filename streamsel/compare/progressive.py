@@ -1,0 +1,97 @@
+"""Streams of rows: each row is predicted, and only then learnt from. The selectors are River's."""
+
+import time
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from streamsel.compare.measuring import Outcome, measured
+from streamsel.compare.protocol import Trial
+from streamsel.data.frame import Floats, Frame
+from streamsel.data.schema import kind_of
+
+#: A feature's key is its column's name, or for a level of a category (name, label).
+Row = dict[Hashable, float]
+
+
+@dataclass(frozen=True)
+class Online:
+    """A River selector, or None to keep every feature, before River's scaled linear model."""
+
+    selector: Any
+    needs_warming = True
+
+    def run(self, trial: Trial) -> Outcome:
+        from river import linear_model, preprocessing
+
+        sample = trial.sample
+        selector = None if self.selector is None else self.selector.clone()
+        models = {0: linear_model.LinearRegression, 2: linear_model.LogisticRegression}
+        model = models.get(len(sample.classes), linear_model.SoftmaxRegression)()
+        y = sample.y.astype({0: float, 2: bool}.get(len(sample.classes), int))
+        seen: Row = {}
+
+        def rows() -> Iterator[tuple[Row, Any]]:
+            for row, target in zip(_rows(trial), y.tolist(), strict=True):
+                seen.update(row)
+                yield row, target
+
+        with measured() as cost:
+            learner = preprocessing.StandardScaler() | model
+            means, seconds = validate(selector, learner, rows(), len(sample.classes))
+        cost.seconds = seconds  # Making the rows is no part of the method.
+        kept = seen if selector is None else selector.transform_one(seen)
+        names = dict.fromkeys(key[0] if isinstance(key, tuple) else key for key in kept)
+        picked = tuple(name for name in trial.columns if name in names)
+        return Outcome(picked, len(picked), len(kept), means, cost)
+
+
+def validate(
+    selector: Any,
+    learner: Any,
+    rows: Iterable[tuple[Any, Any]],
+    n_classes: int,
+    watch: Callable[[int, Any], None] = lambda row, kept: None,
+) -> tuple[Floats, float]:
+    """The prediction made for each row before it was learnt from, and the CPU seconds.
+
+    The steps are chained here because River 0.27's Pipeline trains the learner behind SelectKBest
+    on every feature, selected or not, which would handicap it.
+    """
+    means, seconds = [], 0.0
+    for number, (x, y) in enumerate(rows):
+        started = time.process_time()
+        kept = x if selector is None else selector.transform_one(x)
+        if n_classes:
+            chances = learner.predict_proba_one(kept)
+            means.append([chances.get(code, 0.0) for code in range(n_classes)])
+        else:
+            means.append(learner.predict_one(kept))
+        learner.learn_one(kept, y)
+        if selector is not None:
+            selector.learn_one(*((x, y) if selector._supervised else (x,)))
+        seconds += time.process_time() - started
+        watch(number, kept)
+    return np.array(means)[:, 1] if n_classes == 2 else np.array(means), seconds
+
+
+def _rows(trial: Trial) -> Iterator[Row]:
+    """Nothing is learnt from later rows: a gap is an absent key, and a level a key of its own."""
+    train = trial.rows.train
+    frame, columns = Frame(train.table), {}
+    for name in trial.columns:
+        kind = "category" if name in train.categorical else kind_of(frame.raw(name).type)
+        if kind is None or name in train.text:
+            continue
+        view = {"category": frame.labels, "time": frame.seconds}.get(kind, frame.numbers)(name)
+        columns[name] = view.to_pylist() if kind == "category" else view
+    for position in range(frame.n_rows):
+        row: Row = {}
+        for name, values in columns.items():
+            if isinstance(value := values[position], str):
+                row[name, value] = 1.0
+            elif value is not None and abs(value) < np.inf:
+                row[name] = float(value)
+        yield row
