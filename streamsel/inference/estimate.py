@@ -19,6 +19,7 @@ from streamsel.inference.likelihood import (
     Likelihood,
     Observed,
     Optimum,
+    Point,
     Posterior,
     bordered,
     curvatures,
@@ -112,12 +113,12 @@ class Generalised:
         return self._state.channels
 
     @property
-    def mean(self) -> Floats:
-        return self._state.optimum.point.mean
+    def point(self) -> Point:
+        return self._state.optimum.point
 
     @property
     def deviance(self) -> float:
-        return self._likelihood.deviance(self._state.optimum.point)
+        return self._likelihood.deviance(self.point)
 
     @property
     def exact(self) -> bool:
@@ -211,7 +212,7 @@ class Generalised:
         coefficients = contrasts @ state.optimum.coordinates.T
         curvature = self._posterior.penalised(state.curvature)
         if classes == 2 or (1 < classes <= 6 and coefficients.size <= _DENSE_FOR_PRUNING):
-            whole = softmax_covariance(state.vectors, curvature, self.mean, self._weights)
+            whole = softmax_covariance(state.vectors, curvature, self.point.mean, self._weights)
             reach = whole @ contrasts.T
             statistic, pull, log_p = softmax_wald(
                 coefficients, np.einsum("tk,ckdt->tcd", contrasts, reach)

@@ -12,6 +12,7 @@ from streamsel.inference.hazard_test import HazardTest
 from streamsel.inference.honest import BernoulliTest, ContinuousTest, Test
 from streamsel.inference.likelihood import Observed
 from streamsel.inference.overdispersion import evened, statistics
+from streamsel.inference.strata import SizedTest
 from streamsel.inference.tails import log_normal_tail, squared_deviate
 from streamsel.inference.tester import Tester
 
@@ -134,13 +135,15 @@ class WorkingFit:
 
     def _row_test(self, channel: Channel, index: int) -> Test:
         if isinstance(self._estimate, Generalised) and self.family.has_classes:
-            mean = self._estimate.mean
+            mean = self._estimate.point.mean
             event = self.y == (index if len(mean) > 1 else 1)
             return BernoulliTest(channel, event, mean[index], self.weights)
         if isinstance(self._estimate, Generalised) and self.family.censored:
             events = np.ones(self.n) if self._observed.events is None else self._observed.events
-            return HazardTest(channel, events, self._estimate.mean[0], self.weights)
-        return ContinuousTest(channel, self._observed.own_weights)
+            return HazardTest(channel, events, self._estimate.point, self.weights)
+        if self._observed.sizes is not None:
+            return SizedTest(channel, self._observed.own_weights)
+        return ContinuousTest(channel, self.weights)
 
     def _changed(self) -> None:
         self._tester: Tester | None = None

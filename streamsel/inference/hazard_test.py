@@ -7,14 +7,18 @@ indicator's rows are few.
 """
 
 import math
+from functools import cached_property
 
 import numpy as np
-from scipy.special import log_ndtr
 
 from streamsel.data.frame import Floats
 from streamsel.inference.basis import weighted
 from streamsel.inference.channel import Channel
-from streamsel.inference.tails import log_normal_tail, squared_deviate
+from streamsel.inference.families.links import LARGEST_EXPONENT
+from streamsel.inference.likelihood import Point
+from streamsel.inference.saddlepoint import upper_tail
+from streamsel.inference.strata import StratifiedLaw
+from streamsel.inference.tails import LOG_2, log_normal_tail, squared_deviate
 from streamsel.kernels.jit import kernel
 
 # As for classes, fitted hazards are trusted down to this share of the average.
@@ -22,43 +26,38 @@ _TRUSTED_SHARE = 0.1
 
 
 class HazardTest:
-    """The Poisson tail, widened if the rows vary more than it says, and doubting tiny hazards."""
+    """The Poisson tail, widened if the rows vary more than it says, and doubting tiny hazards.
+
+    Hazards may not be proportional, so it is checked against a tail under the residuals' own law
+    among rows of like risk.
+    """
 
     def __init__(
-        self, channel: Channel, events: Floats, expected: Floats, weights: Floats | None
+        self, channel: Channel, events: Floats, point: Point, weights: Floats | None
     ) -> None:
         self._residual, self._events, self._weights = channel.residual, events, weights
-        self._expected = expected
-        self._doubted = np.maximum(expected, _TRUSTED_SHARE * expected.mean())
+        self._expected, self._predictor = point.mean[0], point.eta[0]
+        self._doubted = np.maximum(self._expected, _TRUSTED_SHARE * self._expected.mean())
         self._shrinkage = math.sqrt(max(1 - channel.rank / len(events), 0.0))
+
+    @cached_property
+    def _seen(self) -> StratifiedLaw:
+        return StratifiedLaw(self._residual, self._predictor)
 
     def log_p(self, swept: Floats, log_p: float, enough: float) -> float:
         if log_p > enough:
             return log_p
         multipliers = weighted(swept, self._weights)
         score = float(swept @ self._residual) * self._shrinkage
-        if score < 0:
-            multipliers, score = -multipliers, -score
-        upper, tilt = _log_upper_tail(multipliers, self._doubted, score)
-        lower, _ = _log_upper_tail(-multipliers, self._doubted, score)
-        tail = min(float(np.logaddexp(upper, lower)), 0.0)
-        fitted = self._expected * np.exp(np.minimum(tilt * multipliers, 300))
+        multipliers = multipliers * math.copysign(1.0, score)
+        tilt, exponent, curvature = _saddlepoint(multipliers, self._doubted, abs(score))
+        tail = min(LOG_2 + upper_tail(tilt, exponent, curvature), 0.0)
+        # The variance is compared at the hazards of the model that includes the candidate.
+        fitted = self._expected * np.exp(np.minimum(tilt * multipliers, LARGEST_EXPONENT))
         squares = np.square(multipliers)
-        excess = _seen_variance(squares, self._events, fitted) / float(squares @ fitted)
-        return max(log_p, float(log_normal_tail(squared_deviate(tail) / max(excess, 1.0))))
-
-
-def _seen_variance(squares: Floats, events: Floats, fitted: Floats) -> float:
-    return float(squares @ np.square(events - fitted))
-
-
-def _log_upper_tail(multipliers: Floats, means: Floats, score: float) -> tuple[float, float]:
-    """ln P(S ≥ score) by Barndorff-Nielsen's r*, at most Chernoff's bound, and the tilt."""
-    tilt, exponent, curvature = _saddlepoint(multipliers, means, score)
-    w, u = math.sqrt(max(-2 * exponent, 0.0)), tilt * math.sqrt(curvature)
-    if not (w > 1e-4 and u > 0):
-        return min(exponent, 0.0), tilt
-    return min(float(log_ndtr(-w - math.log(u / w) / w)), exponent), tilt
+        excess = float(squares @ np.square(self._events - fitted)) / float(squares @ fitted)
+        log_p = max(log_p, float(log_normal_tail(squared_deviate(tail) / max(excess, 1.0))))
+        return log_p if log_p > enough else max(log_p, self._seen.log_p(swept, score))
 
 
 @kernel(fastmath=True)

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from streamsel.data.frame import Floats
+from streamsel.data.source import index_of
 from streamsel.errors import StreamselError, warn
 from streamsel.inference.family import Family
 from streamsel.inference.roles import Roles
@@ -44,7 +45,7 @@ def p_values(
     [True, False, False]
     """
     roles = Roles(y, family, positive, weights, cluster, time, exposure, trials, frequency, event)
-    columns = roles.read_arrays()
+    columns = roles.read_arrays(index=index_of(candidates))
     sample, n_rows = first_sample(columns, roles), len(columns["target"][1])
     matrix, rows, fit = _matrix(candidates, "candidates", n_rows), sample.rows, sample.fit()
     if given is not None:

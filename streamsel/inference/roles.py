@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import pyarrow as pa
 
-from streamsel.data.source import Source
+from streamsel.data.source import Source, check_row_order, index_of
 from streamsel.errors import StreamselError
 from streamsel.inference.target import arrow_column
 
@@ -50,6 +50,7 @@ class Roles:
         return tuple(role for role in ROLES if role in self.given and role not in self.names)
 
     def read(self, source: Source) -> RoleColumns:
+        self._check_order(source.index)
         return {
             role: (value, source.read([value]).column(0))
             if isinstance(value, str)
@@ -57,12 +58,22 @@ class Roles:
             for role, value in {"target": self.target, **self.given}.items()
         }
 
-    def read_arrays(self, name: str = "y") -> RoleColumns:
-        """The roles where there is no data to name columns of. `name` is the target's."""
+    def read_arrays(self, name: str = "y", *, index: Any = None) -> RoleColumns:
+        """The roles where there is no data to name columns of. `name` is the target's.
+
+        `index` holds the pandas labels of the rows that they go with, if those have any.
+        """
+        self._check_order(index)
         target = as_column(self.target, name)
         others = {role: value for role, value in self.given.items() if role != "target"}
         read = {role: (role, as_column(value, role, len(target))) for role, value in others.items()}
         return {"target": (name, target), **read}
+
+    def _check_order(self, index: Any) -> None:
+        """Where the data has no pandas index, the first role that has one stands in."""
+        for role, values in self.given.items():
+            index = index_of(values) if index is None else index
+            check_row_order(values, index, "the target" if role == "target" else role)
 
 
 def as_column(values: Any, what: str, n_rows: int | None = None) -> pa.Array | pa.ChunkedArray:

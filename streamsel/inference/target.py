@@ -67,7 +67,7 @@ def encode_target(
                 f"`positive` names the event of a two-class target, but {name!r} is modelled "
                 f"as {chosen.name}. Leave `positive` out, or give a target with two values."
             )
-        position = _position(positive, classes)
+        position = class_position(positive, classes)
         if position is None:
             raise unknown(f"value of {name!r} called", positive, map(str, classes))
         if position == 0:
@@ -90,7 +90,7 @@ def recode_target(
     if not chosen.has_classes:
         return _numbers(column, kept, name, chosen)
     labels, codes = _distinct(column)
-    positions = [_position(label, classes) for label in labels]
+    positions = [class_position(label, classes) for label in labels]
     if None in positions:
         stranger = positions.index(None)
         row = np.flatnonzero(kept)[np.argmax(codes == stranger)] + 1
@@ -255,7 +255,7 @@ def _classes(
     return codes.astype(np.float64), tuple(labels)
 
 
-def _position(label: object, classes: Sequence[Label]) -> int | None:
+def class_position(label: object, classes: Sequence[Label]) -> int | None:
     """Where a label is among the classes: as it is spelt, or else as 1, 1.0, "1" or True."""
     label = label.item() if isinstance(label, np.generic) else label
     if label in classes:

@@ -19,6 +19,6 @@ def statsmodels_fit(model: Recipe, data: Any, given: Roles) -> Any:
     design = pandas.DataFrame(np.c_[np.ones(len(sample)), rows.design(model)], columns=names)
     y = pandas.Series(sample.y, name=model.target or "y")
     errors: dict[str, Any] = {"cov_type": "HC1"}
-    if sample.dependence.clusters is not None:
-        errors = {"cov_type": "cluster", "cov_kwds": {"groups": sample.dependence.clusters}}
+    if sample.dependence.groups is not None:
+        errors = {"cov_type": "cluster", "cov_kwds": {"groups": sample.dependence.groups}}
     return sample.family.twin(sm, y, design, sample.observed, errors)

@@ -35,6 +35,8 @@ def quasi_family(families: Any, own: Any) -> Any:
             return _derivative(self, mu)
 
     class OwnFamily(families.Family):  # type: ignore[misc]
+        safe_links = (OwnLink,)
+
         def _resid_dev(self, endog: Floats, mu: Floats) -> Floats:
             return np.asarray(own.deviance(endog, np.broadcast_to(mu, endog.shape)[:, None]))
 
