@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamsel.data.frame import Floats
 
@@ -71,7 +72,7 @@ def code_warnings(name: str, values: Floats) -> Iterator[str]:
         )
 
 
-def _suspects(values: Floats, counts: Floats) -> int:
+def _suspects(values: Floats, counts: NDArray[np.intp]) -> int:
     """How many of the first distinct values could be codes."""
     for at, value in enumerate(values[:_MOST_CODES]):
         lone = counts[at] < _REPEATS and abs(value) < _HUGE
