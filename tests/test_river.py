@@ -1,3 +1,4 @@
+import datetime as dt
 import pickle
 
 import numpy as np
@@ -5,10 +6,10 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from river import checks, feature_extraction, linear_model, optim, preprocessing
+from river import checks, datasets, feature_extraction, linear_model, optim, preprocessing
 
 import streamsel as ss
-from streamsel.river import OnlineSelector
+from streamsel.river import OnlineClassifier, OnlineRegressor, OnlineSelector
 
 
 @pytest.fixture
@@ -158,7 +159,8 @@ def test_batches_give_what_single_rows_do(rng, frame):
 def test_it_composes_with_bigrams_and_a_learner(rng):
     selector = OnlineSelector()
     words = feature_extraction.BagOfWords(ngram_range=(1, 2))
-    pipeline = words | selector | linear_model.LogisticRegression(optim.SGD(0.1))
+    # The two bigrams are each other's complement, so the one that is passed on needs an intercept.
+    pipeline = words | selector | linear_model.LogisticRegression(optim.SGD(0.1), intercept_lr=0.1)
     right = []
     for text, spam in messages(rng, 1000):
         right.append(pipeline.predict_one(text) == spam)
@@ -255,3 +257,60 @@ def test_a_row_without_a_target_is_left_out():
     with pytest.warns(ss.StreamselWarning, match="missing"):
         selector.learn_one({"a": 1}, None)
     assert pickle.dumps(selector) == pickle.dumps(OnlineSelector())
+
+
+def test_everything_may_pass_until_the_first_window_is_tested(rng):
+    rows = normal_rows(rng, 250)
+    selector = learnt(rows[:-1], lambda x: x[3] + rng.normal(), passthrough=True)
+    assert selector.transform_one(rows[0]) == rows[0]
+    assert selector.transform_many(pd.DataFrame(rows)).shape == (250, 20)
+    selector.learn_one(rows[-1], 0.0)
+    assert list(selector.transform_one(rows[0])) == [3]
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_generated_terms_are_passed_on_under_their_names(rng, frame):
+    rows = [dict(zip("abcd", row, strict=True)) for row in rng.normal(size=(250, 4)).tolist()]
+    selector = learnt(rows, lambda x: x["a"] + x["b"] * x["c"] + rng.normal(), generate=True)
+    out = selector.transform_one({"a": 0.5, "b": 2.0, "c": -1.0, "d": 0.0})
+    assert list(out) == selector.selected
+    assert list(out.values()) == pytest.approx([0.5, -2], abs=0.3)
+    many = selector.transform_many(frame({"a": [0.5], "b": [2.0], "c": [-1.0], "d": [0.0]}))
+    assert pa.table(many).to_pylist() == [out]
+
+
+@pytest.mark.parametrize("learner", [OnlineClassifier, OnlineRegressor])
+def test_the_learners_pass_rivers_checks(learner):
+    assert not learner()._unit_test_skips()
+    checks.check_estimator(learner())
+
+
+def progressive_accuracy(learner, rows):
+    right = []
+    for x, y in rows:
+        right.append(learner.predict_one(x) == y)
+        learner.learn_one(x, y)
+    return np.mean(right)
+
+
+def test_the_classifier_is_useful_before_any_test():
+    classifier = OnlineClassifier(window=1000)
+    assert progressive_accuracy(classifier, datasets.Phishing().take(200)) > 0.8
+    assert classifier.selected == []
+
+
+def test_the_classifier_learns_a_rule_that_is_not_linear():
+    classifier, rows = OnlineClassifier(), iter(datasets.synth.Agrawal(seed=0).take(1200))
+    progressive_accuracy(classifier, (next(rows) for _ in range(700)))
+    assert progressive_accuracy(classifier, rows) > 0.93
+    assert classifier.selected[0] == "age"
+
+
+def test_the_regressor_takes_dates_in_any_units_of_the_target(rng):
+    regressor, start = OnlineRegressor(), dt.datetime(2024, 1, 1)
+    for hours in rng.integers(24 * 300, size=600).tolist():
+        when = start + dt.timedelta(hours=hours)
+        regressor.learn_one({"when": when}, 1e9 + 1e6 * rng.normal(5 * (when.hour > 17)))
+    assert regressor.selected == ["when"]
+    predicted = [regressor.predict_one({"when": start.replace(hour=hour)}) for hour in (9, 21)]
+    assert predicted == pytest.approx([1e9, 1.005e9], abs=5e5)

@@ -103,10 +103,17 @@ def drift(task: str, n_rows: int, seeds: int) -> Table:
 
 def false_selections(seeds: int) -> Table:
     """Many streams, fed to the windows directly because dicts of 510 keys would take the time."""
-    from scipy import sparse
+    import pyarrow as pa
 
-    from streamsel.engine.drivers.windows import Window, Windows
+    from streamsel.data.source import Matrix, Numbered
+    from streamsel.engine.drivers.windows import WindowDriver
+    from streamsel.engine.options import Options, Uses
+    from streamsel.engine.window import Window
+    from streamsel.features.catalogue import generators_for
+    from streamsel.inference.family import family_named
+    from streamsel.inference.roles import Roles
 
+    options = Options(0.05, None, *generators_for(False, text=False))
     rows = []
     for name, slope, count, family in (
         ("no signal", 0.0, 24, "binomial"),
@@ -115,18 +122,20 @@ def false_selections(seeds: int) -> Table:
     ):
         false = total = 0
         for seed in range(seeds):
-            rng, windows = np.random.default_rng(1000 + seed), Windows(0.05)
+            rng = np.random.default_rng(1000 + seed)
+            windows = WindowDriver(Roles("y"), Uses(), options, serial=False)
             for number in range(count):
                 real = range(K) if number < count // 2 else range(K, 2 * K)
                 X = rng.standard_normal((250, 2 * K + NOISE))
                 signal = slope * X[:, real].sum(axis=1)
                 binary = family == "binomial"
                 y = rng.random(250) < expit(signal) if binary else rng.normal(signal, 2)
-                before = set(windows.terms)
-                windows.advance(Window(range(X.shape[1]), sparse.csc_array(X), y.tolist(), family))
-                entered = set(windows.terms) - before
+                before = len(windows.selection.discoveries)
+                parts = [Matrix(Numbered(range(X.shape[1])), X), pa.table({"y": y})]
+                windows.advance(Window(parts, family_named(family)))
+                entered = [int(d.name[1:]) for d in windows.selection.discoveries[before:]]
                 total += len(entered)
-                false += len(entered - set(real if slope else ()))
+                false += sum(not slope or column not in real for column in entered)
         rows.append(
             {
                 "stream": f"{name}, {family}",

@@ -1,6 +1,7 @@
 """The state of a selection: its terms, wealth and trail. Only it pays, tests and admits."""
 
 import math
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, astuple, dataclass, replace
@@ -60,37 +61,54 @@ class Bid:
 class Selection:
     """Wealth is held by an `investor`, which tests a `stream` once in order, or by an `auction`.
 
-    `values` evaluates an expression on the rows of `fit`.
+    `values` evaluates an expression on the rows of `fit`. Both are None for a selection that
+    will `move` to its first rows later.
     """
 
     def __init__(
         self,
-        fit: WorkingFit,
-        values: Callable[[Expression], Floats],
+        fit: WorkingFit | None,
+        values: Callable[[Expression], Floats] | None,
         auction: Auction,
         investor: Investor | None = None,
         stream: str = "columns",
     ) -> None:
-        self.fit = fit
-        self.values = values
+        if fit is not None and values is not None:
+            self.fit, self.values = fit, values
         self.auction = auction
+        #: The wealth that is not at stake in the present round.
+        self._reserve = 0.0
         self.investor = investor
         self.stream = stream
         self.initial_wealth = self.wealth
         self.terms: list[Held] = []
+        #: Terms from earlier rows that add no direction on these, and so are not in the fit.
+        self.idle: list[Held] = []
         self.discoveries: list[Discovery] = []
         self.misses: list[Miss] = []
         #: The totals of a stream that has ended, and of a model that this selection resumes.
         self.closed: list[Totals] = []
         self._pruned: Counter[Expression] = Counter()
+        #: How many of the discoveries were made on earlier rows.
+        self._earlier = 0
+        #: By generator, the discoveries that the trail has ceased to list.
+        self._forgotten: Counter[str] = Counter()
 
     @property
     def expressions(self) -> list[Expression]:
         return [held.expression for held in self.terms]
 
     @property
+    def held(self) -> list[Held]:
+        """The terms, idle ones too, in their order of entry."""
+        every = [*self.terms, *self.idle]
+        return sorted(every, key=lambda held: -1 if held.discovery is None else held.discovery)
+
+    @property
     def wealth(self) -> float:
-        return self.auction.wealth + (self.investor.wealth if self.investor else 0.0)
+        return (
+            self._reserve + self.auction.wealth + (self.investor.wealth if self.investor else 0.0)
+        )
 
     @property
     def position(self) -> int:
@@ -109,7 +127,7 @@ class Selection:
         """
         if pooled:
             helps = np.max([c.residual @ candidates for c in self.fit.channels], axis=0) > 0
-            return np.where(helps, self.fit.tester.log_p(candidates, level=level), 0.0)
+            return np.where(helps, self.fit.tester.log_p(candidates, level=level, upper=True), 0.0)
         return self.fit.tester.log_p(candidates, level=level)
 
     def against_rivals(
@@ -158,15 +176,25 @@ class Selection:
 
     # An auction: in each round, every generator pays for all its candidates.
 
-    def announce(self, candidates: Mapping[str, int]) -> None:
-        """Say how many candidates each generator has in the coming rounds."""
+    def announce(self, candidates: Mapping[str, int], stake: float | None = None) -> None:
+        """Say how many candidates each generator has in the coming rounds.
+
+        With `stake`, the next round is played for that share of the wealth, divided anew. In an
+        endless stream, a generator that once had no candidates may come to have some.
+        """
+        if stake is not None:
+            wealth = self._reserve + self.auction.wealth
+            for purse in self.auction.purses.values():
+                purse.wealth = 0.0
+            self._reserve = (1 - stake) * wealth
+            self.auction.deposit(wealth - self._reserve)
         self.auction.open(candidates)
 
     def settle(self, bid: Bid) -> None:
         """End a round with a winner: everyone pays its price, and it is admitted."""
         price = self.auction.price(bid.generator, bid.log_p)
         level = max(self.auction.level(bid.generator, price), math.exp(bid.log_p))
-        self.auction.pay(price)
+        self._pay(price)
         if self.fit.add(bid.values):
             before = self.wealth
             self.auction.reward(bid.generator)
@@ -179,7 +207,16 @@ class Selection:
         for bid in nearest:
             level = self.auction.level(bid.generator, price)
             self._miss(Miss(bid.expression.name, bid.generator, bid.log_p, level))
-        self.auction.pay(price)
+        self._pay(price)
+
+    def consult(self, name: str, forward_values: Floats, price: float) -> Decision:
+        """Pay for one test of a pooled candidate that is not admitted, whatever comes of it."""
+        cost = price * self.auction.wealth
+        level = min(cost / (1 + cost), self.auction.alpha)
+        self.auction.forfeit(cost)
+        self.closed.append(Totals(name, 1, 1, 0, 0.0, 0.0, 0.0))
+        log_p = float(self.test(forward_values[:, None], pooled=True)[0])
+        return Decision(math.exp(log_p) <= level, log_p, level)
 
     # Terms that come and go without a test.
 
@@ -223,6 +260,47 @@ class Selection:
             if at not in kept and not discovery.pruned:
                 self._withdraw(at, self.auction.alpha)
 
+    # New rows.
+
+    def move(
+        self,
+        fit: WorkingFit,
+        values: Callable[[Expression], Floats],
+        renewed: Callable[[Expression], Expression],
+    ) -> None:
+        """Carry on with an empty `fit` of other rows, and with each term as it is `renewed` there.
+
+        A few rows have too little power to prune the terms so far, so only `retire` removes them.
+        """
+        held = [replace(one, expression=renewed(one.expression)) for one in self.held]
+        self.fit, self.values, self._earlier = fit, values, len(self.discoveries)
+        added = fit.extend(self._columns([one.expression for one in held]))
+        self.terms = [one for one, new in zip(held, added, strict=True) if new]
+        self.idle = [one for one, new in zip(held, added, strict=True) if not new]
+
+    def retire(self, held: Held) -> None:
+        """Take out a term that was real until the concept changed. It keeps its payout."""
+        if held in self.idle:
+            self.idle.remove(held)
+        else:
+            self.fit.remove(self.terms.index(held))
+            self.terms.remove(held)
+        assert held.discovery is not None
+        self._withdraw(held.discovery, 0.0)
+
+    def leave(self, *, remembered: int) -> None:
+        """Let go of the rows, and of the records of all but the latest dropped terms."""
+        del self.fit, self.values
+        self._pruned.clear()
+        forgotten = [at for at, found in enumerate(self.discoveries) if found.pruned][:-remembered]
+        for at in reversed(forgotten):
+            self._forgotten[self.discoveries.pop(at).generator] += 1
+        for terms in (self.terms, self.idle):
+            for position, held in enumerate(terms):
+                if (at_entry := held.discovery) is not None:
+                    shift = bisect_left(forgotten, at_entry)
+                    terms[position] = replace(held, discovery=at_entry - shift)
+
     # The record.
 
     def totals(self) -> tuple[Totals, ...]:
@@ -235,7 +313,7 @@ class Selection:
                 if p.tested or p.wealth or p.spent
             ),
         ]
-        accepted = Counter(discovery.generator for discovery in self.discoveries)
+        accepted = self._forgotten + Counter(found.generator for found in self.discoveries)
         merged = []
         for name in dict.fromkeys(part.generator for part in parts):
             fields = zip(*(astuple(p)[1:] for p in parts if p.generator == name), strict=True)
@@ -256,12 +334,14 @@ class Selection:
         )
 
     def state(self) -> Json:
+        every = [*self.terms, *self.idle]
         return {
-            "terms": [[held.expression.to_json(), held.discovery] for held in self.terms],
+            "terms": [[held.expression.to_json(), held.discovery] for held in every],
             "pruned": [[term.to_json(), times] for term, times in self._pruned.items()],
             "discoveries": [asdict(discovery) for discovery in self.discoveries],
             "misses": [asdict(miss) for miss in self.misses],
             "closed": [asdict(totals) for totals in self.closed],
+            "forgotten": dict(self._forgotten),
             "auction": self.auction.state(),
             "investor": self.investor.state() if self.investor else None,
         }
@@ -273,6 +353,7 @@ class Selection:
         self.discoveries = [Discovery(**discovery) for discovery in state["discoveries"]]
         self.misses = [Miss(**miss) for miss in state["misses"]]
         self.closed = [Totals(**totals) for totals in state["closed"]]
+        self._forgotten = Counter(state.get("forgotten", {}))
         self.auction.restore(state["auction"])
         if state["investor"] is None:
             self.investor = None
@@ -280,6 +361,12 @@ class Selection:
             raise StreamselError("The saved state is of a selection with another rule.")
         else:
             self.investor.restore(state["investor"])
+
+    def _pay(self, price: float) -> None:
+        self.auction.pay(price)
+        if self._reserve:
+            self.auction.deposit(self._reserve)
+            self._reserve = 0.0
 
     def _admit(
         self, expression: Expression, generator: str, log_p: float, level: float, before: float
@@ -307,8 +394,8 @@ class Selection:
         """Drop the terms that later ones have made redundant, the weakest first."""
         while len(self.terms) > 1 and not self.fit.separated:
             levels = [
-                math.inf if held.discovery is None else self.discoveries[held.discovery].level
-                for held in self.terms[:-1]
+                math.inf if at is None or at < self._earlier else self.discoveries[at].level
+                for at in (held.discovery for held in self.terms[:-1])
             ]
             log_p = self.fit.wald_log_p()[:-1]
             redundant = log_p > np.log(np.maximum(levels, _REDUNDANT))

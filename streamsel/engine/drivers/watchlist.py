@@ -1,0 +1,136 @@
+"""Candidates that have failed their tests, and the evidence that later windows add for them.
+
+A *lead* is one that has shown more than the best of its generator would by chance. Leads are
+tested first and apart, so at far higher levels. The evidence only steers the bids of later
+windows, whose rows are fresh, so nothing is paid for it.
+"""
+
+import heapq
+import math
+from collections import Counter
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from streamsel.data.frame import Floats, Frame
+from streamsel.data.storage import Json
+from streamsel.engine.search import Search
+from streamsel.engine.shortlist import Shortlist, Survivor, side_by_side
+from streamsel.features.expressions.expression import Expression
+from streamsel.features.expressions.variables import Column, TimePart, as_given
+from streamsel.inference.screen import score_needed
+
+#: Evidence for a candidate is an even mixture of these effects, in standard errors of one window.
+_EFFECTS = np.array([1.5, 3.0])
+#: Evidence stops this far above what makes a lead, so that a lead fades soon after its effect.
+_SURPLUS = 3.0
+#: Each window nominates this many of its strongest failures, and this many are watched in all.
+_NOMINEES, _WATCHED = 8, 32
+#: A classical score above this may be the work of a few rows, so the honest one is taken.
+_SUSPECT = 12.0
+
+
+@dataclass(frozen=True)
+class _Watched:
+    expression: Expression
+    generator: str
+    #: The log of its Bayes factor, and the value that makes it a lead.
+    evidence: float = 0.0
+    enough: float = math.inf
+
+
+class Watchlist:
+    def __init__(self) -> None:
+        self._watched: list[_Watched] = []
+
+    @property
+    def columns(self) -> list[str]:
+        return [name for one in self._watched for name in one.expression.columns]
+
+    def leads(self, search: Search) -> tuple[dict[str, int], list[Survivor]]:
+        """How many leads each generator has, and all of them."""
+        leads = [one for one in self._watched if one.evidence >= one.enough]
+        if not leads:
+            return {}, []
+        scores = search.selection.fit.tester.classical(_values(leads, search))
+        return Counter(one.generator for one in leads), [
+            Survivor(
+                one.generator, score, score, partial(renewed, one.expression, search.store.frame)
+            )
+            for one, score in zip(leads, scores.tolist(), strict=True)
+            if score > 0
+        ]
+
+    def update(
+        self, search: Search, failed: Shortlist, counts: Mapping[str, int], stake: float
+    ) -> None:
+        """Add a window's evidence, for those watched and for the best of its last shortlist."""
+        enough = {name: math.log(max(count, 1) / stake) for name, count in counts.items()}
+        known = {identity(one.expression): one for one in self._watched}
+        for nominee in _nominees(failed, enough):
+            known.setdefault(identity(nominee.expression), nominee)
+        for term in search.selection.expressions:
+            known.pop(identity(term), None)
+        watched = list(known.values())
+        for at, gain in enumerate(_log_factors(watched, search)):
+            bar = enough[watched[at].generator]
+            evidence = min(watched[at].evidence + gain, bar + _SURPLUS)
+            watched[at] = replace(watched[at], evidence=evidence, enough=bar)
+        hopeful = (one for one in watched if one.evidence > 0)
+        self._watched = heapq.nlargest(_WATCHED, hopeful, lambda one: one.evidence - one.enough)
+
+    def state(self) -> list[Json]:
+        return [vars(one) | {"expression": one.expression.to_json()} for one in self._watched]
+
+    def restore(self, state: Iterable[Json]) -> None:
+        self._watched = [
+            _Watched(**saved | {"expression": Expression.from_json(saved["expression"])})
+            for saved in state
+        ]
+
+
+def is_plain(expression: Expression) -> bool:
+    """Whether it is a column as given, whose fill and limits each window learns anew."""
+    return isinstance(expression, Column) or (
+        isinstance(expression, TimePart) and expression.part == "days"
+    )
+
+
+def identity(expression: Expression) -> Hashable:
+    return expression.columns if is_plain(expression) else expression
+
+
+def renewed(expression: Expression, frame: Frame) -> Expression:
+    return as_given(frame, expression.columns[0]) if is_plain(expression) else expression
+
+
+def _nominees(failed: Shortlist, enough: Mapping[str, float]) -> list[_Watched]:
+    hurdles = np.array([enough[survivor.generator] for survivor in failed.survivors])
+    order = np.argsort(2 * hurdles - failed.merits, kind="stable")
+    best = failed.evaluate(order[failed.alive[order]][:_NOMINEES].tolist())
+    return [_Watched(failed.expressions[at], failed.survivors[at].generator) for at in best]
+
+
+def _values(watched: Sequence[_Watched], search: Search) -> Floats:
+    store = search.store
+    store.borrow([name for one in watched for name in one.expression.columns])
+    return side_by_side(
+        search.selection.values(renewed(one.expression, store.frame)) for one in watched
+    )
+
+
+def _log_factors(watched: Sequence[_Watched], search: Search) -> list[float]:
+    """Each one's log Bayes factor in this window: the mean of e^(−μ²/2)·cosh(μz) over effects μ."""
+    if not watched:
+        return []
+    selection, values = search.selection, _values(watched, search)
+    # With several classes the score is the largest of theirs, which is that much larger by chance.
+    scores = selection.fit.tester.classical(values) - 2 * math.log(len(selection.fit.channels))
+    if (suspect := scores > _SUSPECT).any():
+        scores[suspect] = score_needed(np.exp(selection.test(values[:, suspect])) + 1e-300)
+    shifts = np.outer(np.sqrt(np.maximum(scores, 0.0)), _EFFECTS)
+    log_cosh = np.logaddexp(shifts, -shifts) - math.log(2)
+    factors = np.logaddexp.reduce(log_cosh - _EFFECTS**2 / 2, axis=1) - math.log(len(_EFFECTS))
+    return list(factors.tolist())
