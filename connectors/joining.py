@@ -1,8 +1,10 @@
 """`join`: sources of any kind, side by side."""
 
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-from streamsel.connectors.database.additions import Opened, Queried
+from streamsel.connectors.database.additions import Addition, Opened, Queried
 from streamsel.connectors.database.join import Joined
 from streamsel.connectors.database.keys import Key, key_columns
 from streamsel.connectors.database.part import Lookup
@@ -11,34 +13,79 @@ from streamsel.connectors.opening import open_source
 from streamsel.data.source import Source
 from streamsel.errors import StreamselError
 
+Columns = tuple[str, ...]
 
-def join(first: Any, *others: Any, key: Key | None = None) -> Joined:
+
+def join(
+    first: Any,
+    *others: Any,
+    key: Key | None = None,
+    on: Sequence[Key | Mapping[str, str] | None] | None = None,
+    prefixes: Sequence[str | None] | None = None,
+) -> Joined:
     """One source with the rows of `first`, and the columns of `others` beside its own.
 
     Each of `others` is a `sql`, `long` or `aggregate` source, or any other table. It is matched
-    on its own key, or else on the join's, which must name columns of `first` too. `key`
-    identifies the rows, and is by default that of `first`.
+    on its own key, or else on the join's. `key` identifies the rows, and is by default that of
+    `first`.
+
+    `on` and `prefixes` have an entry, or None, for each of `others`. One of `on` names the
+    columns of `first` that match its key, or maps them to its columns. With a prefix, its
+    columns are called "prefix.column".
 
     Queries on one URL share a snapshot. It ends when all have run, when the source is closed
     (it is a context manager), or when nothing refers to it.
     """
     first, *sources = (s if isinstance(s, Source) else open_source(s) for s in (first, *others))
-    added = []
-    if isinstance(first, Joined):
+    added: list[Addition] = []
+    if type(first) is Joined:
         key, added, first = key or first.key_columns, list(first.added), first.first
     columns = key_columns(key) or getattr(first, "key_columns", ())
-    for position, source in enumerate(sources, 2):
-        if isinstance(source, Joined) and source.stands_alone:
-            added += source.added
-            continue
-        on = getattr(source, "key_columns", ()) or columns
-        if not on:
-            raise StreamselError(
-                f"Source {position} of the join has no key, and rows are never matched by "
-                "position. Give key= to the join, or to that source."
-            )
-        if isinstance(source, QuerySource):
-            added.append(Queried(Lookup(source.query, on), source.session))
-        else:
-            added.append(Opened(source, on, f"source {position} of the join"))
+    entries = zip(
+        sources, _each("on", on, others), _each("prefixes", prefixes, others), strict=True
+    )
+    for position, (source, matched, prefix) in enumerate(entries, 2):
+        title = f"source {position} of the join"
+        own = getattr(source, "key_columns", ()) or columns
+        added.append(_addition(source, *_keys(own, matched, title), prefix, title))
     return Joined(first, added, columns)
+
+
+def _each(option: str, entries: Any, others: Sequence[Any]) -> Sequence[Any]:
+    if entries is None:
+        return [None] * len(others)
+    entries = [entries] if isinstance(entries, str | Mapping) else list(entries)
+    if len(entries) != len(others):
+        raise StreamselError(
+            f"{option}= needs one entry, or None, for each of the {len(others)} sources after the "
+            f"first, and has {len(entries)}."
+        )
+    return list(entries)
+
+
+def _keys(own: Columns, matched: Any, title: str) -> tuple[Columns, Columns]:
+    """The columns of the first source, and those of another that they match."""
+    if isinstance(matched, Mapping):
+        ours, theirs = key_columns(list(matched)), key_columns(list(matched.values()))
+    else:
+        ours = key_columns(matched) or own
+        theirs = own or ours
+    if not theirs:
+        raise StreamselError(
+            f"There is no key for {title}, and rows are never matched by position. Give key= to "
+            "the join, or to that source."
+        )
+    if len(ours) != len(theirs):
+        raise StreamselError(f"on= matches {list(ours)} with {list(theirs)} in {title}.")
+    return ours, theirs
+
+
+def _addition(source: Source, ours: Columns, theirs: Columns, prefix: Any, title: str) -> Addition:
+    prefix, on = f"{prefix}." if prefix else "", () if ours == theirs else ours
+    if isinstance(source, QuerySource):
+        return Queried(Lookup(source.query, theirs, on=on), source.session, prefix=prefix)
+    if isinstance(source, Joined) and source.stands_alone:
+        (one,) = source.added
+        if isinstance(one, Queried):
+            return replace(one, part=replace(one.part, key=theirs, on=on), prefix=prefix)
+    return Opened(source, theirs, ours, title, prefix)

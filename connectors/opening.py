@@ -32,7 +32,7 @@ def open_source(
     reading: Reading | None = None,
 ) -> Source:
     """`data` as a source. With a model's `schema`, columns are read as they were in training."""
-    if is_database(data):
+    if is_database(data, schema):
         return reopen(data, schema)
     if isinstance(data, FileSource):
         if schema is None and names is None and reading in (None, Reading()):

@@ -152,6 +152,24 @@ class Model(Recipe):
 
         return to_sql(self, table, dialect=dialect, schema=schema, key=key, terms=terms)
 
+    def check_sql(
+        self,
+        url: Any,
+        query: str | None = None,
+        *,
+        table: str | None = None,
+        dialect: str | None = None,
+        key: str | None = None,
+        data: Any = None,
+    ) -> float:
+        """Run an exported query on a database, and raise an error unless it agrees with `predict`.
+
+        Returns the largest difference. `data` has the same rows, for `predict` to read elsewhere.
+        """
+        from streamsel.model.agreement import largest_gap
+
+        return largest_gap(self, url, query, table=table, dialect=dialect, key=key, data=data)
+
     def report(self, path: PathLike, *, data: Any = None, target: Any = None) -> None:
         """Write a self-contained HTML page. With held-out `data` it shows fit and calibration."""
         from streamsel.report.model_records import write_report

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from streamsel.connectors.database.drivers import Session
 from streamsel.connectors.database.kept import slabs
-from streamsel.connectors.database.part import Fetching, Part, Recipes, looked_up
+from streamsel.connectors.database.part import Fetching, Part, Recipes, looked_up, own_names
 from streamsel.connectors.database.rows import check_columns
 from streamsel.data.source import Matrix, Source
 from streamsel.data.storage import Json
@@ -20,6 +20,7 @@ class Queried:
     part: Part
     session: Session
     recipes: Recipes | None = None
+    prefix: str = ""
 
     @property
     def title(self) -> str:
@@ -30,7 +31,9 @@ class Queried:
         return self.part.needs
 
     def offered(self) -> Recipes:
-        return self.part.recipes(self.session) if self.recipes is None else self.recipes
+        if self.recipes is not None:
+            return self.recipes
+        return _prefixed(self.part.recipes(self.session), self.prefix)
 
     def group(self, recipe: Json) -> Hashable:
         return self.part.group(recipe)
@@ -41,25 +44,34 @@ class Queried:
 
 @dataclass(frozen=True, eq=False)
 class Opened:
-    """A table that is not a query, such as a file. It is matched on the columns in `needs`."""
+    """A table that is not a query, such as a file. Its `key` matches the columns in `needs`."""
 
     source: Source
+    key: tuple[str, ...]
     needs: tuple[str, ...]
     title: str
+    prefix: str = ""
 
     def offered(self) -> Recipes:
-        check_columns(self.needs, self.source.names, self.title)
-        return {name: {} for name in self.source.names if name not in self.needs}
+        check_columns(self.key, self.source.names, self.title)
+        return _prefixed({n: {} for n in self.source.names if n not in self.key}, self.prefix)
 
     def group(self, recipe: Json) -> Hashable:
         return None
 
     def fetch(self, recipes: Recipes, fetching: Fetching) -> Iterator[pa.Table]:
-        ours, theirs = fetching.first.read(self.needs), self.source.read(self.needs)
+        ours, theirs = fetching.first.read(self.needs), self.source.read(self.key)
         rows = looked_up(ours, theirs, self.title, fetching)
         fetching.notes += self.source.notes
+        own = own_names(recipes)
         for slab in slabs(list(recipes), max(len(ours), len(theirs))):
-            yield self.source.read(slab).take(rows)
+            yield self.source.read([own[name] for name in slab]).rename_columns(slab).take(rows)
 
 
 Addition = Queried | Opened
+
+
+def _prefixed(recipes: Recipes, prefix: str) -> Recipes:
+    if not prefix:
+        return recipes
+    return {prefix + name: recipe or {"column": name} for name, recipe in recipes.items()}

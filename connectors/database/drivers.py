@@ -1,58 +1,32 @@
-"""Connections to databases: opened read-only, held to one snapshot, and read in batches."""
+"""A session on a database: statements in, batches out, and each failure as one message."""
 
+import json
 import os
 import re
 import weakref
 from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
-from pathlib import Path
+from contextlib import ExitStack, closing, contextmanager
 from typing import Any
-from urllib.parse import unquote
 
 import pyarrow as pa
 
-from streamsel.connectors.database import credentials
-from streamsel.connectors.database.query import Query, bound, listed
+from streamsel.connectors.database import addresses, credentials
+from streamsel.connectors.database.connecting import Folder, close_quietly, connect
+from streamsel.connectors.database.query import Query, bound
 from streamsel.connectors.database.results import ResultSet, batches_of_rows
+from streamsel.connectors.tables.frames import is_a
 from streamsel.data.dialect import Dialect, dialect_named
 from streamsel.errors import StreamselError, require
 
 _BATCH_ROWS = 65_536
-_CONNECT_SECONDS = 15
-
-_SCHEME = re.compile(r"(sqlite3?|duckdb|postgres(?:ql)?)(?:\+\w+)?:(?=/)", re.IGNORECASE)
-_OTHER_SCHEME = re.compile(
-    r"(mysql|mariadb|mssql|oracle|snowflake|redshift|bigquery|clickhouse|trino|jdbc)[\w+:]*://",
-    re.IGNORECASE,
-)
-_KEYWORDS = re.compile(r"\s*(host|hostaddr|dbname|user|password|service)\s*=[^/]*?(\s\w+\s*=|\Z)")
-_DIALECT_OF_MODULE = {
-    "sqlite3": "sqlite",
-    "duckdb": "duckdb",
-    "_duckdb": "duckdb",
-    "psycopg": "postgres",
-    "psycopg2": "postgres",
-    "pg8000": "postgres",
-}
+#: PostgreSQL's types that drivers send as cents, as an amount with its sign, or as bytes.
+_CASTS = {"money": "numeric", "citext": "text"}
 _LOST = re.compile(
     "terminating connection|closed the connection|no connection to|connection .*closed"
     "|closed (database|connection)|could not (receive|send) data|EOF detected",
     re.IGNORECASE,
 )
-
-
-def is_address(data: object) -> bool:
-    """Whether `data` is a database's URL or file. Any URL with a password counts as one."""
-    if not isinstance(data, str | os.PathLike):
-        return False
-    text = os.fspath(data)
-    has_password = ":/" in text and credentials.masked(text) != text
-    return bool(_dialect_of_address(text) or _OTHER_SCHEME.match(text) or has_password)
-
-
-def is_connection(data: object) -> bool:
-    return callable(getattr(type(data), "cursor", None))
 
 
 class Session:
@@ -65,25 +39,30 @@ class Session:
     def __init__(self, database: Any) -> None:
         self._stack = ExitStack()
         weakref.finalize(self, self._stack.close)
-        self.database = os.fspath(database) if isinstance(database, os.PathLike) else database
-        self.owned = isinstance(self.database, str)
-        self._connection = None if self.owned else database
-        if self.owned:
+        self.database = _unwrapped(database)
+        #: Whether it is an address, so that any thread may use the connection.
+        self.is_address = isinstance(self.database, str)
+        self._owned = self.is_address or is_a(self.database, "sqlalchemy", "Engine")
+        self._connection = None if self._owned else self.database
+        path = addresses.folder_of(self.database)
+        self.folder = None if path is None else Folder(path)
+        self._described: dict[str, ResultSet] = {}
+        if self.is_address:
             self.title = credentials.masked(self.database)
-            name = _dialect_of_address(self.database)
-            if name is None:
+            name = "duckdb" if path else addresses.dialect_of_address(self.database)
+            if name is None and "://" not in self.database:
                 raise StreamselError(
-                    f"Cannot connect to {self.title}. Give sqlite:///file, duckdb:///file or "
-                    "postgresql://user@host/database, or pass an open DB-API connection."
+                    f"Cannot connect to {self.title}. Give a URL such as sqlite:///file or "
+                    "postgresql://user@host/database, a folder of tables, or an open connection."
                 )
-        elif is_connection(database):
-            self.title = "the open connection"
+        elif addresses.is_connection(self.database):
+            self.title = "the engine" if self._owned else "the open connection"
             with self._explained("use"):
-                name = _dialect_of_connection(database)
+                name = addresses.dialect_of_connection(self.database)
         else:
             raise StreamselError(
-                f"A {type(database).__name__} is not a database. Give a URL or a DB-API "
-                "connection; a SQLAlchemy engine gives one with raw_connection()."
+                f"A {type(database).__name__} is not a database. Give a URL, a DB-API "
+                "connection or a SQLAlchemy engine."
             )
         self.known_dialect = None if name is None else dialect_named(name)
 
@@ -91,20 +70,22 @@ class Session:
     def dialect(self) -> Dialect:
         if self.known_dialect is None:
             raise StreamselError(
-                "Aggregates and long tables are computed in SQLite, DuckDB or PostgreSQL, and "
-                "this connection is to none of them. Compute the columns in a query of your own."
+                "Aggregates and long tables are computed in SQLite, DuckDB, PostgreSQL or MySQL, "
+                "and this is none of them. Compute the columns in a query of your own."
             )
         return self.known_dialect
 
     def close(self) -> None:
-        if self.owned:
+        if self._owned and self.folder is None:  # A folder holds no lock.
             self._connection = None
             self._stack.close()
 
     def names(self, query: Query) -> list[str]:
         """The columns of a query. No row is computed, if the dialect is known."""
         if self.known_dialect is None:
-            names = self._first_names(*query.as_given(), query.title)
+            # Only running the query tells them, so its rows are kept for `select`.
+            rows = self._described[json.dumps(query.to_json())] = self.select(query, ())
+            names = rows.names
         else:
             statement = f"SELECT * FROM {query.relation(self.dialect)} AS q LIMIT 0"
             names = self._first_names(*self._bound(statement), query.title)
@@ -117,21 +98,41 @@ class Session:
             )
         return names
 
-    def select(self, query: Query, columns: Sequence[str]) -> ResultSet:
+    def select(self, query: Query, columns: Sequence[str], limit: int | None = None) -> ResultSet:
         """Some columns of a query."""
         if self.known_dialect is None:
-            return ResultSet(self._batches(*query.as_given(), query.title), loose=True)
-        rows = query.relation(self.dialect)
-        return self.run(f"SELECT {listed(columns, self.dialect)} FROM {rows} AS q", query.title)
+            kept = self._described.pop(json.dumps(query.to_json()), None)
+            return kept or ResultSet(self._batches(*query.as_given(), query.title), loose=True)
+        pairs = zip(self.readable(query, columns), columns, strict=True)
+        listing = ", ".join(f"{sql} AS {self.dialect.identifier(name)}" for sql, name in pairs)
+        rows = f"{query.relation(self.dialect)} AS q{f' LIMIT {limit}' if limit else ''}"
+        return self.run(f"SELECT {listing} FROM {rows}", query.title)
+
+    def readable(self, query: Query, columns: Sequence[str]) -> list[str]:
+        """Columns of the query, which goes by the alias `q`, cast where a driver needs it."""
+        plain = [f"q.{self.dialect.identifier(name)}" for name in columns]
+        if self.dialect.name != "postgres":
+            return plain
+        listing = ", ".join(f"pg_typeof({sql})::text AS t{i}" for i, sql in enumerate(plain))
+        no_rows = f"(SELECT * FROM {query.relation(self.dialect)} AS q LIMIT 0) AS q"
+        found = self.run(
+            f"SELECT {listing} FROM (SELECT 1) AS one LEFT JOIN {no_rows} ON TRUE", query.title
+        )
+        casts = [_CASTS.get(held.rpartition(".")[2]) for held in found.records()[0]]
+        return [f"{sql}::{to}" if to else sql for sql, to in zip(plain, casts, strict=True)]
 
     def run(self, statement: str, title: str) -> ResultSet:
-        batches = self._batches(*self._bound(statement), title)
-        return ResultSet(batches, loose=self.dialect.name == "sqlite")
+        loose = self.known_dialect is None or self.dialect.name == "sqlite"
+        return ResultSet(self._batches(*self._bound(statement), title), loose=loose)
 
     def _bound(self, statement: str) -> tuple[str, list[Any]]:
-        placeholder = "?"
-        if self.dialect.name == "postgres":
-            placeholder = "${}" if self.owned or _is_adbc(self._connection) else "%s"
+        if self.known_dialect is None:
+            return statement, []
+        placeholder = "%s" if self.dialect.name in ("postgres", "mysql") else "?"
+        if self.dialect.name == "postgres" and (
+            self.is_address or addresses.is_adbc(self.database)
+        ):
+            placeholder = "${}"
         return bound(statement, self.dialect, placeholder)
 
     def _first_names(self, statement: str, values: Any, title: str) -> list[str]:
@@ -143,7 +144,7 @@ class Session:
 
         Left so, a second copy of the target would be a candidate for predicting the first.
         """
-        if query.text is None or query.distinct or self.dialect.name == "postgres":
+        if query.text is None or query.distinct or self.dialect.name in ("postgres", "mysql"):
             return names
         lowered = {name.lower() for name in names}
         stems = [re.sub(r"[:_]\d+$", "", name) for name in names]
@@ -165,7 +166,9 @@ class Session:
         name = self.known_dialect and self.known_dialect.name
         arguments = (statement, values) if values else (statement,)
         with self._explained(f"read {title} from"), ExitStack() as stack:
-            if name == "duckdb" and not _is_adbc(connection):
+            if name == "duckdb" and not addresses.is_adbc(connection):
+                if self.folder:
+                    self.folder.provide(statement, connection)
                 # DuckDB runs every statement in a text, and its cursors are new sessions.
                 if len(connection.extract_statements(statement)) != 1:
                     raise StreamselError(f"Only a single SELECT can be read, unlike {title}.")
@@ -173,12 +176,12 @@ class Session:
                 fetch = getattr(result, "to_arrow_reader", None) or result.fetch_arrow_reader
                 reader = fetch(_BATCH_ROWS)
             else:
-                cursor = connection.cursor()
-                stack.callback(_close_quietly, cursor)
+                cursor = _cursor(connection)
+                stack.callback(close_quietly, cursor)
                 if name == "sqlite" and hasattr(cursor, "row_factory"):
                     cursor.row_factory = None
                 cursor.execute(*arguments)
-                if not _is_adbc(connection):
+                if not addresses.is_adbc(connection):
                     yield from batches_of_rows(cursor)
                     return
                 reader = cursor.fetch_record_batch()
@@ -189,9 +192,9 @@ class Session:
 
     def _connect(self) -> Any:
         if self._connection is None:
-            opener = {"sqlite": _sqlite, "duckdb": _duckdb, "postgres": _postgres}
+            name = self.known_dialect.name if self.known_dialect else None
             with self._explained("connect to"):
-                self._connection = opener[self.dialect.name](self.database, self._stack)
+                self._connection = connect(self.database, name, self._stack)
         return self._connection
 
     @contextmanager
@@ -205,7 +208,7 @@ class Session:
             self.close()
             if "Query interrupted" in str(error):  # DuckDB's answer to Ctrl-C.
                 raise KeyboardInterrupt from None
-            reason = credentials.scrubbed(str(error), self.database if self.owned else "")
+            reason = credentials.scrubbed(str(error), self.database if self.is_address else "")
             reason = _first_sentences(reason) or type(error).__name__
             # The driver's own error is not chained, as it may quote the address.
             raise StreamselError(
@@ -231,93 +234,21 @@ class Snapshot:
             session.close()
 
 
-def _sqlite(address: str, stack: ExitStack) -> Any:
-    import sqlite3
-
-    uri = f"{_file(address).as_uri()}?mode=ro"
-    connection = sqlite3.connect(uri, uri=True, isolation_level=None, check_same_thread=False)
-    stack.callback(_close_quietly, connection)
-    connection.execute("PRAGMA query_only = ON")
-    connection.execute("BEGIN")
-    connection.execute("SELECT count(*) FROM sqlite_master").fetchall()  # Starts the snapshot.
-    return connection
-
-
-def _duckdb(address: str, stack: ExitStack) -> Any:
-    duckdb = require("duckdb", "sql")
-    path = ":memory:" if re.fullmatch("duckdb:/+(:memory:)?", address) else str(_file(address))
-    try:
-        offline = {"autoinstall_known_extensions": False}
-        connection = duckdb.connect(path, read_only=path != ":memory:", config=offline)
-    except duckdb.ConnectionException:
-        # This process has the file open already, and DuckDB shares it only on the same terms.
-        try:
-            connection = duckdb.connect(path)
-        except duckdb.ConnectionException:
-            connection = duckdb.connect(path, read_only=True)
-    stack.callback(_close_quietly, connection)
-    connection.execute("SET enable_progress_bar = false")
-    connection.execute("BEGIN TRANSACTION READ ONLY")
-    return connection
+def _unwrapped(database: Any) -> Any:
+    """An address as text, an engine, or the driver's own connection."""
+    if is_a(database, "sqlalchemy", "URL"):
+        return database.render_as_string(hide_password=False)
+    if is_a(database, "sqlalchemy", "Connection"):
+        database = database.connection
+    if is_a(database, "sqlalchemy", "PoolProxiedConnection"):
+        return database.driver_connection
+    return os.fspath(database) if isinstance(database, os.PathLike) else database
 
 
-def _postgres(address: str, stack: ExitStack) -> Any:
-    driver = require("adbc_driver_postgresql.dbapi", "sql")
-    address = credentials.escaped(re.sub(r"^[\w+]+://", "postgresql://", address))
-    if "connect_timeout" not in address and "PGCONNECT_TIMEOUT" not in os.environ:
-        joiner = " " if "://" not in address else "&" if "?" in address else "?"
-        address += f"{joiner}connect_timeout={_CONNECT_SECONDS}"
-    connection = driver.connect(address, autocommit=True)
-    stack.callback(_close_quietly, connection)
-    with connection.cursor() as cursor:
-        cursor.execute("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY")
-        cursor.execute("SET LOCAL extra_float_digits = 3")  # Doubles pass through text exactly.
-    return connection
-
-
-def _file(address: str) -> Path:
-    """Three slashes start a relative path and four an absolute one, as in SQLAlchemy."""
-    text = re.sub(r"^[\w+]+:///?", "", address) if _SCHEME.match(address) else address
-    readings = (text, unquote(text), f"/{text}")
-    for reading in readings:
-        if (path := Path(reading).expanduser()).is_file():
-            return path.resolve()
-    raise StreamselError(
-        f"There is no database file {credentials.masked(address)}. "
-        "A relative path follows three slashes, and an absolute one four."
-    )
-
-
-def _dialect_of_address(address: str) -> str | None:
-    if scheme := _SCHEME.match(address):
-        return dialect_named(scheme[1]).name
-    with suppress(OSError, ValueError):
-        if Path(address).is_file():
-            with open(address, "rb") as file:
-                head = file.read(16)
-            if head == b"SQLite format 3\0":
-                return "sqlite"
-            return "duckdb" if head[8:12] == b"DUCK" and b"\0" in head[12:] else None
-        if Path(address).exists():
-            return None
-    return "postgres" if _KEYWORDS.match(address) else None
-
-
-def _dialect_of_connection(connection: Any) -> str | None:
-    if _is_adbc(connection):
-        vendor = str(connection.adbc_get_info().get("vendor_name")).lower()
-        return {"postgresql": "postgres", "sqlite": "sqlite", "duckdb": "duckdb"}.get(vendor)
-    modules = (kind.__module__.partition(".")[0] for kind in type(connection).__mro__)
-    return next(filter(None, map(_DIALECT_OF_MODULE.get, modules)), None)
-
-
-def _is_adbc(connection: Any) -> bool:
-    return hasattr(connection, "adbc_get_info")
-
-
-def _close_quietly(resource: Any) -> None:
-    with suppress(Exception):  # A lost connection has been reported already.
-        resource.close()
+def _cursor(connection: Any) -> Any:
+    if is_a(connection, "pymysql", "Connection"):  # Its usual cursor holds every row in memory.
+        return connection.cursor(require("pymysql.cursors", "sql").SSCursor)
+    return connection.cursor()
 
 
 def _first_sentences(message: str) -> str:
@@ -333,6 +264,10 @@ def _first_sentences(message: str) -> str:
 
 
 def _remedy(action: str, reason: str) -> str:
+    if "Access denied" in reason:
+        return "Check the user and the password."
+    if re.search("No module named|Can't load plugin", reason):
+        return "Install the driver that SQLAlchemy needs for this database."
     if re.search("authentication failed|no password supplied", reason):
         return "Check the user and the password, which PGPASSWORD or ~/.pgpass may also give."
     if re.search(r"\block(ed)?\b|different configuration", reason):

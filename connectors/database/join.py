@@ -98,7 +98,7 @@ class Joined(Source):
         for column in lacking:
             kind, recipe = column.origin["part"]["kind"], column.origin["recipe"]
             alike = [q for q in self.added if isinstance(q, Queried) and q.part.kind == kind]
-            makers = [q for q in alike if q.part.would_name(recipe) == column.name]
+            makers = [q for q in alike if f"{q.prefix}{q.part.would_name(recipe)}" == column.name]
             makers = [q for q in makers if q.part.to_json() == column.origin["part"]] or makers
             if len(makers) == 1 and column.name not in self.first.names:
                 offered[makers[0]][column.name] = recipe
@@ -127,10 +127,10 @@ class Joined(Source):
                 self.fetch(names)
                 yield LoadedShard(self._kept.matrix(names))
                 continue
-            if isinstance(one, Queried) and not one.session.owned:
+            if isinstance(one, Queried) and not one.session.is_address:
                 self.fetch(names)  # Another thread may load the shard, but not use the connection.
             for slab in slabs(names, self.n_rows):
-                yield _LateShard(self, names, slab)
+                yield LateShard(self, names, slab)
 
     def read(self, names: Sequence[str]) -> pa.Table:
         own = [name for name in names if name not in self._offers]
@@ -200,8 +200,8 @@ class Joined(Source):
                 for name, recipe in one.offered().items():
                     if name in own or name in offers:
                         raise StreamselError(
-                            f"The column {name!r} of {one.title} is already in the join. Rename "
-                            "it with AS, or give name= to a long table or an aggregate."
+                            f"The column {name!r} of {one.title} is already in the join. Give "
+                            "prefixes= to the join, or rename it with AS."
                         )
                     offers[name] = one, recipe
         finally:
@@ -224,7 +224,7 @@ class Joined(Source):
 
 
 @dataclass(frozen=True)
-class _LateShard:
+class LateShard:
     """Loading it runs its group's query, once. A worker gets the columns, never the connection."""
 
     source: Joined

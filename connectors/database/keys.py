@@ -109,6 +109,6 @@ def _comparable_rows(keys: pa.Table, position: str) -> pa.Table:
 
 
 def _ranks(column: Any) -> Any:
-    if pa.types.is_nested(column.type):
+    if not len(column) or pa.types.is_nested(column.type):
         return np.zeros(len(column))
     return pc.rank(column, tiebreaker="dense").to_numpy()

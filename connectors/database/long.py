@@ -73,14 +73,14 @@ class Long(Part):
 
         dialect, title = session.dialect, self.query.title
         features = [recipe["feature"] for recipe in recipes.values()]
-        named = numbered("k", list(map(dialect.identifier, self.key)))
-        value = dialect.identifier(self.value) if self.value else "1"
+        cells = session.readable(self.query, [*self.key, *filter(None, [self.value])])
+        named, value = numbered("k", cells[: len(self.key)]), cells[-1] if self.value else "1"
         result = session.run(
             f"SELECT {', '.join(named)}, {dialect.label(self.feature)} AS feature, {value} AS v "
             f"FROM {self.query.relation(dialect)} AS q {self._only(features, dialect)}",
             title,
         )
-        ours = fetching.first.read(self.key)
+        ours = fetching.first.read(self.ours)
         aliases = keys.aliases(len(self.key))
         theirs = result.read(aliases, keys.kinds_like(ours, aliases)).rename_columns(self.key)
         labels = as_labels(result.read(["feature"], {"feature": "category"})[0], self.feature)
@@ -106,7 +106,7 @@ class Long(Part):
         dialect = joining.dialect
         features = [recipe["feature"] for recipe in recipes.values()]
         value = dialect.number(self.value) if self.value else dialect.literal(1)
-        key = numbered("k", joining.key(self.key, "q"))
+        key = numbered("k", joining.key(self.key, "q", self.ours))
         entries = joining.table(
             "entries",
             select([*key, f"{dialect.label(self.feature)} AS feature", f"{value} AS v"]),
@@ -115,14 +115,17 @@ class Long(Part):
             materialized=True,
         )
         aliases = keys.aliases(len(key))
-        filters = [f"FILTER (WHERE feature = {dialect.literal(one)})" for one in features]
-        cells = [f"CASE count(*) {only} WHEN 0 THEN 0 ELSE max(v) {only} END" for only in filters]
+        cells = [
+            f"CASE count(CASE WHEN {test} THEN 1 END) WHEN 0 THEN 0 "
+            f"ELSE max(CASE WHEN {test} THEN v END) END"
+            for test in (f"feature = {dialect.literal(one)}" for one in features)
+        ]
         table = joining.table(
             "long",
             select([*aliases, *numbered("v", cells)]),
             f"FROM {entries} GROUP BY {', '.join(aliases)}",
         )
-        joining.join(table, joining.key(self.key, "f"))
+        joining.join(table, joining.key(self.ours, "f"))
         for i, name in enumerate(recipes, 1):
             joining.columns[name] = f"(CASE WHEN {table}.k1 IS NULL THEN 0 ELSE {table}.v{i} END)"
 

@@ -14,7 +14,8 @@ from streamsel.connectors.database.kept import slabs
 from streamsel.connectors.database.query import Query
 from streamsel.connectors.database.rows import check_columns
 from streamsel.data.dialect import Dialect
-from streamsel.data.schema import Kind
+from streamsel.data.frame import as_seconds
+from streamsel.data.schema import Kind, kind_of
 from streamsel.data.source import Matrix, Source
 from streamsel.data.storage import Json
 from streamsel.errors import StreamselError, warn
@@ -33,6 +34,24 @@ class Fetching:
     report: bool
     notes: list[str] = field(default_factory=list)
 
+    def key_kinds(self, names: Sequence[str]) -> dict[str, Kind]:
+        """The kinds by which columns of the first source are compared. Bytes are as numbers."""
+        columns = self.first.read(list(dict.fromkeys(names)))
+        return {
+            name: self.kinds[name]
+            if name in self.kinds and column.null_count == len(column)
+            else kind_of(column.type) or "number"
+            for name, column in zip(columns.column_names, columns.columns, strict=True)
+        }
+
+    def key(self, names: Sequence[str]) -> pa.Table:
+        """Columns of the first source with the values that `Joining.key` gives them."""
+        kinds, columns = self.key_kinds(names), self.first.read(names)
+        times = {n: as_seconds(columns[n], n) for n in names if kinds[n] == "time"}
+        return pa.table(
+            {n: pa.array(times[n], from_pandas=True) if n in times else columns[n] for n in names}
+        )
+
 
 @dataclass
 class Joining:
@@ -50,14 +69,34 @@ class Joining:
         """Add a common table, and return its name."""
         name = f"ss_{stem}_{len(self.tables) + 1}"
         body = "\n  ".join(filter(None, clauses))
-        self.tables.append(f"{name} AS {'MATERIALIZED ' * materialized}(\n  {body}\n)")
+        rows = self.dialect.indexable(body) if materialized else f"(\n  {body}\n)"
+        self.tables.append(f"{name} AS {rows}")
         return name
 
-    def key(self, columns: Sequence[str], alias: str) -> list[str]:
-        """Key columns as they are compared. Equal times may differ in type or spelling."""
-        plain = {name: f"{alias}.{self.dialect.identifier(name)}" for name in columns}
-        times = {name for name in columns if self.kinds.get(name) == "time"}
-        return [self.dialect.as_seconds(s) if n in times else s for n, s in plain.items()]
+    def key(self, columns: Sequence[str], alias: str, like: Sequence[str] = ()) -> list[str]:
+        """Key columns as they are compared. `like` are their matches in the first source."""
+        return [
+            comparable(
+                f"{alias}.{self.dialect.identifier(name)}", self.kinds.get(ours), self.dialect
+            )
+            for name, ours in zip(columns, like or columns, strict=True)
+        ]
+
+    def clock(self, sql: str, cutoff: Json) -> str:
+        """A time as a number that can be compared with the cut-off."""
+        return (self.dialect.as_seconds if self.in_seconds(cutoff) else self.dialect.as_number)(sql)
+
+    def in_seconds(self, cutoff: Json) -> bool:
+        """Whether a cut-off is a moment, rather than a plain number such as a day's."""
+        return (
+            self.kinds[cutoff["column"]] != "number" if "column" in cutoff else "seconds" in cutoff
+        )
+
+    def end(self, cutoff: Json) -> str:
+        """The cut-off of a row of the first source."""
+        if "column" in cutoff:
+            return self.clock(f"f.{self.dialect.identifier(cutoff['column'])}", cutoff)
+        return self.dialect.literal(*cutoff.values())
 
     def start(self, columns: Sequence[str]) -> None:
         """Name the first source's rows. Aggregates read them too, and must see the same ones."""
@@ -76,6 +115,13 @@ class Joining:
         self.joins.append(f"{words} {table} ON {equal}")
 
 
+def comparable(sql: str, kind: Kind | None, dialect: Dialect) -> str:
+    """Equal times may differ in type or spelling, and a database may take "a" and "A" as equal."""
+    if kind == "time":
+        return dialect.as_seconds(sql)
+    return dialect.as_key(sql) if kind == "category" else sql
+
+
 def numbered(letter: str, expressions: Sequence[str]) -> list[str]:
     return [f"{sql} AS {letter}{i}" for i, sql in enumerate(expressions, 1)]
 
@@ -87,7 +133,7 @@ def select(items: Sequence[str], word: str = "SELECT") -> str:
 
 @dataclass(frozen=True)
 class Part(ABC):
-    """Columns for the first source's rows, matched on its columns named in `key`."""
+    """Columns for the first source's rows, matched on `key`."""
 
     kind: ClassVar[str]
     #: Whether `fetch` gives sparse matrices.
@@ -95,11 +141,17 @@ class Part(ABC):
 
     query: Query
     key: tuple[str, ...]
+    #: The first source's columns that match `key`, if they have other names.
+    on: tuple[str, ...] = field(default=(), kw_only=True)
+
+    @property
+    def ours(self) -> tuple[str, ...]:
+        return self.on or self.key
 
     @property
     def needs(self) -> tuple[str, ...]:
         """The columns of the first source on which it depends."""
-        return self.key
+        return self.ours
 
     @abstractmethod
     def recipes(self, session: Session) -> Recipes:
@@ -124,12 +176,15 @@ class Part(ABC):
         """Add the SQL for columns of one group."""
 
     def to_json(self) -> Json:
-        return {**vars(self), "kind": self.kind, "query": self.query.to_json(), "key": [*self.key]}
+        saved = {**vars(self), "kind": self.kind, "query": self.query.to_json(), "key": [*self.key]}
+        del saved["on"]
+        return {**saved, "on": [*self.on]} if self.on else saved
 
     @classmethod
     def from_json(cls, saved: Json) -> Self:
         options = {name: value for name, value in saved.items() if name != "kind"}
-        return cls(**{**options, "query": Query.from_json(saved["query"]), "key": (*saved["key"],)})
+        options |= {name: tuple(saved.get(name, ())) for name in ("key", "on")}
+        return cls(**{**options, "query": Query.from_json(saved["query"])})
 
     def report_sparse(self, matched: int, fetching: Fetching) -> None:
         """Report the unmatched rows of a part for which it is usual to have some."""
@@ -139,7 +194,7 @@ class Part(ABC):
         if matched or fetching.kinds:
             fetching.notes.append(
                 f"{total - matched:,} of {total:,} rows have nothing in {title} for their "
-                f"{' and '.join(self.key)}."
+                f"{' and '.join(self.ours)}."
             )
         else:
             warn(f"None of the {total:,} rows has anything in {title}. Check its key and times.")
@@ -147,7 +202,7 @@ class Part(ABC):
 
 @dataclass(frozen=True)
 class Lookup(Part):
-    """A query with at most one row for each key."""
+    """A query with at most one row for each key. A recipe names its column if that was renamed."""
 
     kind = "lookup"
 
@@ -157,26 +212,33 @@ class Lookup(Part):
         return {name: {} for name in names if name not in self.key}
 
     def fetch(self, recipes: Recipes, session: Session, fetching: Fetching) -> Iterator[pa.Table]:
-        result = session.select(self.query, [*self.key, *recipes])
-        ours = fetching.first.read(self.key)
+        own = own_names(recipes)
+        result = session.select(self.query, [*self.key, *own.values()])
+        ours = fetching.first.read(self.ours)
         theirs = result.read(self.key, keys.kinds_like(ours, self.key))
         rows = looked_up(ours, theirs, self.query.title, fetching)
+        kinds = {own[name]: kind for name, kind in fetching.kinds.items() if name in own}
         for slab in slabs(list(recipes), max(result.n_rows, len(rows))):
-            yield result.read(slab, fetching.kinds).take(rows)
+            yield result.read([own[name] for name in slab], kinds).rename_columns(slab).take(rows)
         fetching.notes += result.notes
 
     def write(self, recipes: Recipes, joining: Joining) -> None:
         dialect = joining.dialect
-        values = [f"q.{dialect.identifier(name)}" for name in recipes]
-        computed = any(joining.kinds.get(name) == "time" for name in self.key)
+        values = [f"q.{dialect.identifier(name)}" for name in own_names(recipes).values()]
+        computed = any(joining.kinds.get(name) in ("time", "category") for name in self.ours)
         table = joining.table(
             "lookup",
-            select([*numbered("k", joining.key(self.key, "q")), *numbered("v", values)]),
+            select([*numbered("k", joining.key(self.key, "q", self.ours)), *numbered("v", values)]),
             f"FROM {self.query.relation(dialect)} AS q",
-            materialized=computed,  # So that SQLite can index the key for the join.
+            materialized=computed,  # So that the database can index the key for the join.
         )
-        joining.join(table, joining.key(self.key, "f"), indexed=not computed)
+        joining.join(table, joining.key(self.ours, "f"), indexed=not computed)
         joining.columns.update({name: f"{table}.v{i}" for i, name in enumerate(recipes, 1)})
+
+
+def own_names(recipes: Recipes) -> dict[str, str]:
+    """What each looked-up column is called in its own table."""
+    return {name: recipe.get("column", name) for name, recipe in recipes.items()}
 
 
 def looked_up(ours: pa.Table, theirs: pa.Table, title: str, fetching: Fetching) -> pa.Array:

@@ -8,12 +8,15 @@ import pyarrow as pa
 
 from streamsel.connectors.database import keys
 from streamsel.connectors.database.additions import Queried
+from streamsel.connectors.database.addresses import folder_of, is_address, is_connection
 from streamsel.connectors.database.aggregate import Aggregate
-from streamsel.connectors.database.drivers import Session, is_address, is_connection
+from streamsel.connectors.database.drivers import Session
 from streamsel.connectors.database.join import Joined
 from streamsel.connectors.database.long import Long
 from streamsel.connectors.database.part import Joining, Lookup, Part
 from streamsel.connectors.database.query import Parameters, Query, TableName
+from streamsel.connectors.database.related.parts import PathLookup, PathSummary
+from streamsel.connectors.database.related.source import Related
 from streamsel.connectors.database.rows import QuerySource, trained_kinds
 from streamsel.connectors.reading import Reading
 from streamsel.connectors.tables.memory import MemorySource
@@ -24,7 +27,9 @@ from streamsel.data.source import ForwardingSource, LoadedShard, Shard, Source
 from streamsel.data.storage import Json
 from streamsel.errors import StreamselError, log
 
-_PARTS: dict[str, type[Part]] = {"lookup": Lookup, "long": Long, "aggregate": Aggregate}
+_PARTS: dict[str, type[Part]] = {
+    part.kind: part for part in (Lookup, Long, Aggregate, PathLookup, PathSummary)
+}
 
 
 def sql(
@@ -37,8 +42,10 @@ def sql(
 ) -> QuerySource:
     """The rows of a SELECT, or of a table, as a source.
 
-    `url` is sqlite:///file, duckdb:///file, postgresql://…, or an open DB-API or ADBC
-    connection. `table` is a name, "schema.name", or those parts as a tuple. `parameters` is a list
+    `url` is sqlite:///file, duckdb:///file, postgresql://…, any URL or engine of SQLAlchemy's, a
+    folder of Parquet or CSV tables, or an open DB-API or ADBC connection.
+
+    `table` is a name, "schema.name", or those parts as a tuple. `parameters` is a list
     for ? or $1, or a dict for :name. With `key`, one or more columns, rows come in its order.
 
     The query runs once, when its rows are first needed.
@@ -46,8 +53,13 @@ def sql(
     return QuerySource(Session(url), Query.given(query, table, parameters), keys.key_columns(key))
 
 
-def is_database(data: object) -> bool:
-    """Whether `data` is a database's URL or file, an open connection, or a query on one."""
+def is_database(data: object, schema: Schema | None = None) -> bool:
+    """Whether `data` is a database's URL or file, an open connection, or a query on one.
+
+    For a model that was selected on a folder of tables, so is a folder.
+    """
+    if schema and schema.reading.get("database", {}).get("folder") and folder_of(data):
+        return True
     return isinstance(data, QuerySource | Joined) or is_address(data) or is_connection(data)
 
 
@@ -59,7 +71,7 @@ def reopen(data: Any, schema: Schema | None) -> Source:
     """
     if isinstance(data, QuerySource | Joined):
         if schema is None:
-            return data
+            return data.rewound() if isinstance(data, Related) else data
         source = _narrowed(data, schema)
         from_text = any("form" in column.parse for column in schema.columns)
         return _Conformed(source, schema) if from_text else source
@@ -125,6 +137,8 @@ class _Conformed(ForwardingSource):
 
 def _narrowed(source: QuerySource | Joined, schema: Schema) -> Source:
     """`source`, set to fetch only what the schema needs, unless it has its rows already."""
+    if isinstance(source, Related):
+        return source.with_parts(_parts(_joined(schema.columns)), trained_kinds(schema))
     if isinstance(source, Joined):
         return source.for_model(schema)
     present = set(source.names)

@@ -20,16 +20,37 @@ TableName = str | Sequence[str]
 # Only quoting, comments and placeholders matter here; the database parses the rest.
 _TOKEN = r"""
     (?P<comment>--[^\n]*|/\*.*?\*/)
-  | (?P<name>"(?:[^"]|"")*")
   | (?P<text>{quoted}|'(?:[^']|'')*')
+  | (?P<name>"(?:[^"]|"")*")
   | (?P<next>\?(?!\d))
   | (?<![\w$])[$?](?P<number>\d+)
   | (?<![\w$:])[:$](?P<word>[^\W\d]\w*)
   | (?P<end>;)
 """
-_SQLITE_QUOTED = r"`(?:[^`]|``)*`|\[[^\]]*\]"
+_BACKTICKS = r"`(?:[^`]|``)*`"
+_BRACKETS = r"\[[^\]]*\]"
+_BACKSLASHED = rf"""{_BACKTICKS}|'(?:[^'\\]|\\.|'')*'|"(?:[^"\\]|\\.|"")*\""""
+_QUOTED = {
+    "sqlite": f"{_BACKTICKS}|{_BRACKETS}",
+    "sqlserver": _BRACKETS,
+    "mysql": rf"{_BACKSLASHED}|\#[^\n]*",
+    **dict.fromkeys(["spark", "bigquery", "snowflake"], _BACKSLASHED),
+}
 _POSTGRES_QUOTED = r"(?<!\w)[eE]'(?:[^'\\]|\\.|'')*'|(?<!\w)(?P<tag>\$[^\W\d]*\$).*?(?P=tag)"
 _READS = re.compile(r"[\s(]*(select|with|values|from|table|pivot|unpivot)\b", re.IGNORECASE)
+
+# A marked parameter that is a time, and a column or a call that stands by itself beside one.
+_TIME = r'\0{"(?:timestamp|date)":\s"[^"]*"}\0'
+_OPERAND = rf"(?:\w+\s*\((?:[^()]|\([^()]*\))*\)|(?:{_BACKTICKS}|{_BRACKETS}|[\w.])+)"
+_SIGN = r"\s*(?:[<>]=?|==?|<>|!=)\s*"
+_COMPARISON = re.compile(
+    rf"""(?P<before>(?:\b(?:where|and|or|not|on|when|then|else|having|select)\b|[(,])\s*)
+    (?: (?P<left>{_OPERAND}) (?P<times>{_SIGN}{_TIME}
+          | \s+(?:not\s+)?(?:between\s*{_TIME}\s*and\s*{_TIME}|in\s*\((?:\s*{_TIME}\s*,?)+\)))
+      | (?P<time>{_TIME}{_SIGN}) (?P<right>{_OPERAND})
+    ) (?=\s*(?:\Z|[),])|\s+\w)""",
+    re.IGNORECASE | re.VERBOSE,
+)
 
 _DECODERS: dict[str, Callable[[str], Any]] = {
     "timestamp": dt.datetime.fromisoformat,
@@ -82,7 +103,7 @@ class Query:
         if self.text is None:
             rows = ".".join(map(dialect.identifier, self.table))
         else:
-            rows = f"(\n{self._marked(self.text, dialect)}\n)"
+            rows = dialect.verbatim(self._marked(self.text, dialect))
         if not self.distinct:
             return rows
         return f"(SELECT DISTINCT {listed(self.distinct, dialect)} FROM {rows} AS q)"
@@ -116,7 +137,7 @@ class Query:
     def _marked(self, text: str, dialect: Dialect) -> str:
         """The text without comments, and with each placeholder replaced by its marked value."""
         sqlite = dialect.name == "sqlite"
-        pattern = _TOKEN.format(quoted=_SQLITE_QUOTED if sqlite else _POSTGRES_QUOTED)
+        pattern = _TOKEN.format(quoted=_QUOTED.get(dialect.name, _POSTGRES_QUOTED))
         tokens = re.compile(pattern, re.VERBOSE | re.DOTALL)
         named = isinstance(self.parameters, dict)
         values = self.parameters if named else dict(enumerate(self.parameters or (), 1))
@@ -151,13 +172,24 @@ class Query:
                 f"Parameter {spare[0]!r} is not used in {self.title}. "
                 "Write ? for each value of a list, or :name for each value of a dict."
             )
-        return marked
+        return _comparing_times(marked) if sqlite else marked
 
     def _not_one_select(self) -> StreamselError:
         return StreamselError(
             f"Only a single SELECT can be read, and {self.title} is not one. "
             "To read a whole table, give its name as table= (--table)."
         )
+
+
+def _comparing_times(marked: str) -> str:
+    """SQLite compares times as text, in which "T09:00" follows " 12:00". This compares moments."""
+
+    def rewrite(found: re.Match[str]) -> str:
+        times = re.sub(_TIME, r"julianday(\g<0>)", found["times"] or found["time"])
+        other = f"julianday({found['left'] or found['right']})"
+        return found["before"] + (other + times if found["left"] else times + other)
+
+    return _COMPARISON.sub(rewrite, marked)
 
 
 def table_parts(table: TableName) -> tuple[str, ...]:
@@ -217,8 +249,9 @@ def bound(statement: str, dialect: Dialect, placeholder: str) -> tuple[str, list
 
 def written_out(statement: str, dialect: Dialect) -> str:
     """The statement with its parameters as literals."""
-    pieces = statement.split("\0")
-    pieces[1::2] = [_literal(decode(json.loads(piece)), dialect) for piece in pieces[1::2]]
+    pieces = dialect.finished(statement).split("\0")
+    literals = [_literal(decode(json.loads(piece)), dialect) for piece in pieces[1::2]]
+    pieces[1::2] = map(dialect.finished, literals)
     return "".join(pieces)
 
 
@@ -233,4 +266,9 @@ def _literal(value: Any, dialect: Dialect) -> str:
     if isinstance(value, dt.datetime):
         kind = "TIMESTAMPTZ" if value.tzinfo else "TIMESTAMP"
     text = dialect.literal(str(value))
+    if dialect.name == "mysql":  # It has no cast to a timestamp, and its driver ignores a zone.
+        plain = value.replace(tzinfo=None) if isinstance(value, dt.datetime) else value
+        return f"{kind.removesuffix('TZ')} {dialect.literal(str(plain))}"
+    if dialect.name == "spark":
+        kind = {"TIMESTAMP": "TIMESTAMP_NTZ", "TIMESTAMPTZ": "TIMESTAMP"}.get(kind, kind)
     return text if dialect.name == "sqlite" else f"CAST({text} AS {kind})"

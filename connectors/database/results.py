@@ -22,6 +22,8 @@ _DATE = r"^\d{4}-\d\d-\d\d"
 _CLOCK = r"[ T]\d\d:\d\d(:\d\d(\.\d+)?)?"
 _ZONE = r"(Z|[+-]\d\d:\d\d)"
 _NUMBER = r"^\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*$"
+#: Whole numbers are kept exact, since they may be keys of 20 digits.
+_WHOLE, _LONG_WHOLE = r"^-?\d{1,38}$", pa.decimal128(38, 0)
 #: Microseconds since 1970 at the start of the years 1 and 10000.
 _FINITE_TIMES = (-62_135_596_800e6, 253_402_300_800e6)
 
@@ -33,6 +35,7 @@ class ResultSet:
         self._loose = loose
         self.notes: list[str] = []
         # Positions stand for names, which may repeat or look like something else to a store.
+        self.names: list[str] = []
         self._positions: dict[str, str] = {}
         plain = map(self._plain_batch, batches)
         self._runs = [spool(run, schema) for schema, run in groupby(plain, lambda b: b.schema)]
@@ -47,13 +50,21 @@ class ResultSet:
             columns[name] = self._settled(name, pieces, (kinds or {}).get(name))
         return pa.table(columns)
 
+    def records(self) -> list[tuple[Any, ...]]:
+        """A small result as Python's values, with text left as text."""
+        table = self.read(self.names, dict.fromkeys(self.names, "category"))
+        return list(zip(*table.to_pydict().values(), strict=True))
+
     def _plain_batch(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        self.names = batch.schema.names
         self._positions = {name: str(at) for at, name in enumerate(batch.schema.names)}
         columns = list(map(_plain, batch.columns, batch.schema))
         return pa.record_batch(columns, names=[str(at) for at in range(len(columns))])
 
     def _settled(self, name: str, pieces: list[Any], kind: Kind | None) -> Any:
         types = {piece.type for piece in pieces} - {pa.null()}
+        if types == {pa.int64(), _LONG_WHOLE}:
+            types = {_LONG_WHOLE}
         if len(types) > 1 and all(kind_of(one) == "number" for one in types):
             return pa.chunked_array(
                 [pa.array(as_numbers(p, name), from_pandas=True) for p in pieces]
@@ -157,10 +168,10 @@ def _plain(column: pa.Array, field: pa.Field) -> pa.Array:
             values = column.to_pylist()
             return pa.array([v and str(UUID(bytes=v)) for v in values], pa.string())
         if getattr(kind, "type_name", None) == "numeric":
-            # The low 16 bits of the type's modifier are 4 more than its scale.
-            if int((field.metadata or {}).get(b"POSTGRESQL:typmod", 0)) & 0xFFFF == 4:
-                with suppress(pa.ArrowInvalid):  # Whole numbers may be keys of 20 digits.
-                    return column.cast(pa.decimal128(38, 0))
+            if column.null_count == len(column):
+                return pa.nulls(len(column))
+            if pc.all(pc.match_substring_regex(column, _WHOLE)).as_py():
+                return column.cast(_LONG_WHOLE)
             return column.cast(pa.float64())
     if pa.types.is_dictionary(kind):
         return as_labels(column, field.name)

@@ -15,6 +15,7 @@ from streamsel.connectors.database.kept import Kept, slabs
 from streamsel.connectors.database.query import Query
 from streamsel.data.schema import ColumnSpec, Kind, Schema, kind_of
 from streamsel.data.source import Shard, Source
+from streamsel.data.storage import Json
 from streamsel.errors import StreamselError, unknown, warn
 
 
@@ -89,7 +90,8 @@ class QuerySource(Source):
         if not is_savable(self.query):
             return Schema(columns)
         dialect = self.session.known_dialect
-        rows = {"query": self.query.to_json(), "key": list(self.key_columns)}
+        rows: Json = {"query": self.query.to_json(), "key": list(self.key_columns)}
+        rows |= {"folder": True} if self.session.folder else {}
         return Schema(columns, {"database": {"dialect": dialect and dialect.name, **rows}})
 
     def _described(self) -> Sequence[str]:

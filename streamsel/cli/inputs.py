@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, fields, replace
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, get_args
 
 import typer
 
@@ -24,7 +24,7 @@ Data = Annotated[
     str,
     typer.Argument(
         metavar="DATA",
-        help="A file, a folder of Parquet files, - for standard input, or a database's URL.",
+        help="A file, a folder of Parquet files or tables, - for standard input, or a URL.",
     ),
 ]
 ModelFile = Annotated[str, typer.Argument(metavar="MODEL", help="A model saved by select.")]
@@ -36,17 +36,22 @@ def flag(metavar: str, help: str, *names: str) -> Any:
 
 
 Target = Annotated[str, flag("COLUMN", "The column to predict.", "--target", "-t")]
-Family = Annotated[str, flag("NAME", "gaussian, binomial, poisson, multinomial or auto.")]
+Family = Annotated[
+    str, flag("NAME", "gaussian, binomial, poisson, multinomial, gamma, tweedie, cox or auto.")
+]
 Positive = Annotated[
     str | None, flag("LABEL", "The event of a binomial model; by default the last sorted label.")
 ]
 Drop = Annotated[list[str] | None, flag("COLUMNS", "Columns that are not candidates.")]
 Seed = Annotated[int, flag("N", "The seed of every random choice.")]
 
+_FOR_RELATED = {"cutoff", "time_of", "static", "link", "ignore", "depth"}
+_ONLY_ONCE = ("query", "table", "key", "cutoff")
+
 
 @dataclass(frozen=True, kw_only=True)
 class DataFlags:
-    """Where DATA's rows come from, and after `key` each field of `Reading`."""
+    """Where DATA's rows come from, and from `format` on each field of `Reading`."""
 
     query: Annotated[str | None, flag("SQL", "The SELECT to run, if DATA is a database.")] = None
     table: Annotated[str | None, flag("NAME", "The table to read, if DATA is a database.")] = None
@@ -56,6 +61,28 @@ class DataFlags:
     ] = None
     key: Annotated[
         str | None, flag("COLUMN", "A column that identifies rows, and is carried to outputs.")
+    ] = None
+    related: Annotated[
+        bool | None,
+        typer.Option("--related", help="Find features in the tables linked with --table."),
+    ] = None
+    cutoff: Annotated[
+        str | None, flag("COLUMN|TIME", "With --related: when each prediction is made.")
+    ] = None
+    time_of: Annotated[
+        list[str] | None, flag("TABLE.COLUMN", "When a table's rows became known. Repeatable.")
+    ] = None
+    static: Annotated[list[str] | None, flag("TABLES", "Tables whose rows were always known.")] = (
+        None
+    )
+    link: Annotated[
+        list[str] | None, flag("A.X=B.Y", "A link beside the declared foreign keys. Repeatable.")
+    ] = None
+    ignore: Annotated[
+        list[str] | None, flag("NAMES", "Tables and TABLE.COLUMN names for --related to leave out.")
+    ] = None
+    depth: Annotated[
+        int | None, flag("N", "The most one-to-many steps to follow; by default 2.")
     ] = None
     format: Annotated[
         str | None, flag("NAME", "The file's format: csv, jsonl, xlsx, svmlight, parquet, arrow.")
@@ -96,12 +123,15 @@ class DataFlags:
             from streamsel.data.schema import ColumnSpec
 
             schema = replace(schema, columns=(*schema.columns, ColumnSpec(self.key, "category")))
-        if is_database(data):
+        if not self.related and (stray := self.given() & _FOR_RELATED):
+            raise StreamselError(f"--{min(stray).replace('_', '-')} goes with --related.")
+        asks = bool(self.given() & {"query", "table", "param", "related"})
+        if is_database(data, schema) or (asks and os.path.isdir(os.path.expanduser(data))):
             source = self._open_database(data, schema)
-        elif self.query is not None or self.table is not None or self.param:
+        elif asks:
             raise StreamselError(
-                f"--query, --table and --param are for a database, and {data} is not one. "
-                "Give sqlite:///file, duckdb:///file or postgresql://user@host/database."
+                f"--query, --table, --param and --related are for a database, and {data} is not "
+                "one. Give a URL such as sqlite:///file, or a folder of tables."
             )
         else:
             source = self._open_file(data, schema, list(labels))
@@ -109,15 +139,32 @@ class DataFlags:
             log.info(note)
         return source
 
+    def export(self, model: "Model", data: str, path: str) -> None:
+        """Write the model's query in the dialect of the database DATA, and check it there."""
+        from streamsel.cli.messages import tell
+        from streamsel.connectors.database.drivers import Session
+        from streamsel.data.storage import atomic
+
+        if "database" not in model.schema.reading:
+            raise StreamselError(
+                "--sql needs DATA to be a database. Use `streamsel show --sql` with --table."
+            )
+        query = model.to_sql(dialect=Session(data).dialect.name)
+        with atomic(path) as scratch:
+            scratch.write_bytes(f"{query}\n".encode())
+        gap = model.check_sql(data, query)
+        tell(f"Wrote {path}, which agrees with predict: the largest difference is {gap:.2g}")
+
     def given(self) -> set[str]:
         """The names of the fields that were set."""
         return {name for name, value in vars(self).items() if value not in (None, [])}
 
     def key_column(self, source: "Source", trained: str | None = None) -> "pa.Table | None":
         """The column named by --key, or else the key from training if the data has it."""
-        if self.key is not None:
-            return source.read([self.key])
-        return source.read([trained]) if trained is not None and trained in source.names else None
+        import pyarrow as pa
+
+        key = self.key or (trained if trained is not None and trained in source.names else None)
+        return None if key is None else pa.table({key: source.as_written(key)})
 
     def reading(self, names: Collection[str] = (), labels: Iterable[str] = ()) -> "Reading":
         """The file flags. `names` are the columns whose commas do not separate a list."""
@@ -162,6 +209,8 @@ class DataFlags:
                 f"--{min(unused).replace('_', '-')} says how to read a file, and DATA is a "
                 "database. Convert the values in the query."
             )
+        if self.related:
+            return reopen(self._open_related(url), schema)
         if self.query is None and self.table is None:
             if self.param:
                 raise StreamselError("--param belongs to a query. Give --query as well.")
@@ -169,14 +218,43 @@ class DataFlags:
         values = _parameters(self.param or [], self.query or "")
         return reopen(sql(url, self.query, self.key, table=self.table, parameters=values), schema)
 
+    def _open_related(self, url: str) -> "Source":
+        from streamsel.connectors import related
+
+        if self.table is None:
+            raise StreamselError(
+                "--related needs --table: the table to predict, or a name for the rows of --query."
+            )
+        pairs = [item.rpartition(".") for item in listed(self.time_of, ())]
+        times = {table: column for table, _, column in pairs}
+        if "" in times or len(times) < len(pairs):
+            raise StreamselError("Give --time-of as TABLE.COLUMN, once for each table.")
+        return related(
+            url,
+            self.table,
+            self.key,
+            None if self.cutoff is None else _typed(self.cutoff),
+            times,
+            listed(self.static, ()),
+            self.link or (),
+            listed(self.ignore, ()),
+            2 if self.depth is None else self.depth,
+            query=self.query,
+            parameters=_parameters(self.param or [], self.query or ""),
+        )
+
 
 def reads_data(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command every field of `DataFlags` as a flag, in place of its parameter `flags`."""
     own = [p for p in inspect.signature(command).parameters.values() if p.name != "flags"]
-    shared = inspect.signature(DataFlags).parameters
+    shared = dict(inspect.signature(DataFlags).parameters)
+    for name in _ONLY_ONCE:  # Parsed as lists, or the last would silently win.
+        option = get_args(shared[name].annotation)[1]
+        shared[name] = shared[name].replace(annotation=Annotated[list[str] | None, option])
 
     @functools.wraps(command)
     def expanded(**given: Any) -> None:
+        given |= {name: _single(name, given[name]) for name in _ONLY_ONCE}
         flags = DataFlags(**{name: given.pop(name) for name in shared})
         command(**given, flags=flags)
 
@@ -184,6 +262,13 @@ def reads_data(command: Callable[..., None]) -> Callable[..., None]:
     expanded.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     expanded.__annotations__ = {p.name: p.annotation for p in parameters}
     return expanded
+
+
+def _single(name: str, values: list[str] | None) -> str | None:
+    if len(set(values or ())) > 1:
+        remedy = " To use several tables, add --related." if name == "table" else ""
+        raise StreamselError(f"--{name} takes one value, and was given several.{remedy}")
+    return values[0] if values else None
 
 
 def open_for(model: "Model", data: str, flags: DataFlags, *roles: str | None) -> "Source":

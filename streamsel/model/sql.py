@@ -13,13 +13,13 @@ from streamsel.connectors.spellings import MISSING, NO, YES
 from streamsel.connectors.text.notation import Notation
 from streamsel.data.dialect import Dialect, View, dialect_named
 from streamsel.data.schema import Schema
-from streamsel.errors import StreamselError
+from streamsel.errors import StreamselError, log
 from streamsel.inference.families.links import SQL_EXPONENT
 from streamsel.model.recipe import Recipe
 from streamsel.model.terms import unique_names
 
-#: PostgreSQL cuts a name at 63 bytes.
-_ALIAS_BYTES = 48
+#: Bytes kept free in a name, for the number that tells it from an equal one.
+_SUFFIX_BYTES = 6
 
 
 def to_sql(
@@ -42,9 +42,7 @@ def to_sql(
     parts = None if table is None else table_parts(table)
     if parts and schema is not None:
         parts = (schema, *([table] if isinstance(table, str) else parts))
-    if key is None:
-        key = model.key or model.schema.reading.get("database", {}).get("key")
-    keys = key_columns(key)
+    keys = carried_key(model, key)
     made = joining(model.schema, list(dict.fromkeys([*keys, *model.columns])), parts, language)
     inputs = _Inputs(made, model.schema)
     carried = [inputs.alias("raw", name) for name in keys]
@@ -62,10 +60,39 @@ def to_sql(
     if not outputs:
         raise StreamselError("The model has no terms, so there is nothing to select.")
     _check_width(len(outputs), language)
-    names = map(language.identifier, unique_names([name for name, _ in outputs]))
+    names = _output_names(unique_names([name for name, _ in outputs]), language)
     listing = ",\n  ".join(f"{sql} AS {n}" for n, (_, sql) in zip(names, outputs, strict=True))
     tables = ",\n".join(made.tables)
     return written_out(f"WITH {tables}\nSELECT\n  {listing}\nFROM {rows}", language)
+
+
+def carried_key(model: Recipe, key: Key | None) -> tuple[str, ...]:
+    """The columns that a query selects before the predictions."""
+    recorded = model.key or model.schema.reading.get("database", {}).get("key")
+    return key_columns(recorded if key is None else key)
+
+
+def _free_name(wanted: str, taken: set[str], dialect: Dialect) -> str:
+    """An identifier as like `wanted` as the dialect allows. It is added to `taken`."""
+    name, count = dialect.column_name(wanted), 1
+    while name.lower() in taken:  # Most databases ignore case.
+        count += 1
+        name = f"{dialect.column_name(wanted, _SUFFIX_BYTES)}_{count}"
+    taken.add(name.lower())
+    return dialect.identifier(name)
+
+
+def _output_names(wanted: Sequence[str], dialect: Dialect) -> list[str]:
+    changed = [name for name in wanted if dialect.column_name(name) != name]
+    if changed:
+        log.info(
+            f"{dialect.name} cannot have a column named {changed[0]!r}, so {len(changed)} of the "
+            "query's columns have shorter or plainer names. Their order is the same."
+        )
+    taken = {name.lower() for name in wanted if name not in changed}
+    return [
+        _free_name(n, taken, dialect) if n in changed else dialect.identifier(n) for n in wanted
+    ]
 
 
 class _Inputs:
@@ -79,13 +106,7 @@ class _Inputs:
 
     def alias(self, view: View, column: str) -> str:
         if (view, column) not in self._aliases:
-            stem = column.encode()[:_ALIAS_BYTES].decode(errors="ignore")
-            alias, count = stem, 1
-            while alias.lower() in self._taken:  # SQLite and DuckDB ignore case.
-                count += 1
-                alias = f"{stem} {count}"
-            self._taken.add(alias.lower())
-            self._aliases[view, column] = self._made.dialect.identifier(alias)
+            self._aliases[view, column] = _free_name(column, self._taken, self._made.dialect)
         return self._aliases[view, column]
 
     def table(self) -> str:
@@ -102,6 +123,8 @@ class _Inputs:
             return dialect.as_number(sql) if notation is None else _number(sql, notation, dialect)
         if view == "label":
             return dialect.as_label(sql) if notation is None else _label(sql, notation, dialect)
+        if view == "instant":
+            return dialect.as_instant(sql)
         return dialect.as_seconds(sql) if view == "seconds" else sql
 
 
@@ -125,9 +148,8 @@ def _label(sql: str, notation: Notation, dialect: Dialect) -> str:
         missing |= MISSING.difference(notation.kept)
     tidied = label
     if notation.pad:
-        zeros = f"substr('{'0' * notation.pad}', length({label}) + 1)"
-        digits = f"ltrim({label}, '0123456789') = ''"
-        tidied = f"CASE WHEN {digits} THEN {zeros} || {label} ELSE {label} END"
+        padded = dialect.zero_padded(label, notation.pad)
+        tidied = f"CASE WHEN {dialect.all_digits(label)} THEN {padded} ELSE {label} END"
     if notation.answers:
         no, yes = map(dialect.literal, notation.answers)
         tidied = f"COALESCE({_answer(label, no, yes, dialect)}, {tidied})"
@@ -151,7 +173,9 @@ def _predictors(model: Recipe, values: Sequence[str], dialect: Dialect) -> list[
     predictors = []
     for intercept, *slopes in coefs.T.tolist():
         pairs = zip(slopes, values, strict=True)
-        addends = [f"{dialect.literal(slope)} * ({value})" for slope, value in pairs]
+        addends = [
+            f"{dialect.literal(slope)} * {dialect.factor(value, slope)}" for slope, value in pairs
+        ]
         predictors.append(dialect.total([dialect.literal(intercept), *addends], "\n    + "))
     return predictors
 

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pytest
 
 from streamsel.data.dialect import dialect_named
-from tests.connectors import postgres
+from tests.connectors import mariadb, postgres
 
 DIALECTS = ("sqlite", "duckdb", "postgres")
 
@@ -35,6 +35,8 @@ class Database:
             connection = duckdb.connect(path)
             connection.execute("SET TimeZone = 'America/Denver'")
             return connection
+        if self.dialect == "mysql":
+            return mariadb.connect(self.url)
         from adbc_driver_postgresql import dbapi
 
         return dbapi.connect(self.url, autocommit=True)
@@ -62,6 +64,8 @@ class Database:
             cursor.execute(f"DROP TABLE IF EXISTS {quote(name)}")
             if self.dialect == "postgres":
                 cursor.adbc_ingest(name, table)
+            elif self.dialect == "mysql":
+                mariadb.store(cursor, quote, name, table)
             elif self.dialect == "duckdb":
                 cursor.register("incoming", table)
                 cursor.execute(f"CREATE TABLE {quote(name)} AS FROM incoming")
@@ -86,10 +90,14 @@ class Database:
 
 def create(dialect, folder):
     if dialect == "postgres":
-        server, name = _server(), f"test_{secrets.token_hex(6)}"
+        server, name = _server(postgres), f"test_{secrets.token_hex(6)}"
         # A schema of its own is as separate as a database, and far quicker to make.
         Database(dialect, server.url()).execute(f"CREATE SCHEMA {name}")
         return Database(dialect, f"{server.url()}?options=-csearch_path%3D{name}")
+    if dialect == "mysql":
+        server, name = _server(mariadb), f"test_{secrets.token_hex(6)}"
+        Database(dialect, server).execute(f"CREATE DATABASE {name} CHARACTER SET utf8mb4")
+        return Database(dialect, server.replace("/?", f"/{name}?"))
     made = Database(dialect, f"{dialect}:///{folder / f'test.{dialect}'}")
     made.execute("CREATE TABLE placeholder (x INTEGER)", "DROP TABLE placeholder")
     return made
@@ -100,6 +108,11 @@ def database(request, tmp_path):
     return create(request.param, tmp_path)
 
 
+@pytest.fixture(params=[*DIALECTS, "mysql"])
+def any_database(request, tmp_path):
+    return create(request.param, tmp_path)
+
+
 @pytest.fixture
 def make_database(tmp_path_factory):
     return lambda dialect: create(dialect, tmp_path_factory.mktemp(dialect))
@@ -107,18 +120,19 @@ def make_database(tmp_path_factory):
 
 @pytest.fixture
 def postgres_server():
-    return _server()
+    return _server(postgres)
 
 
 @functools.cache
-def _server():
-    """One server for the whole process, whichever test folders use it."""
-    if postgres.programs() is None:
-        if os.environ.get("STREAMSEL_REQUIRE_POSTGRES") == "1":
-            pytest.fail("STREAMSEL_REQUIRE_POSTGRES is set, but PostgreSQL is not installed.")
-        pytest.skip("PostgreSQL is not installed.")
+def _server(kind):
+    """One server of a kind for the whole process, whichever test folders use it."""
+    name = kind.__name__.rpartition(".")[2]
+    if kind.programs() is None:
+        if os.environ.get(f"STREAMSEL_REQUIRE_{name.upper()}") == "1":
+            pytest.fail(f"STREAMSEL_REQUIRE_{name.upper()} is set, but {name} is not installed.")
+        pytest.skip(f"{name} is not installed.")
     stack = ExitStack()
-    server = stack.enter_context(postgres.serve())
+    server = stack.enter_context(kind.serve())
     atexit.register(stack.close)
     return server
 

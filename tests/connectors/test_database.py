@@ -257,7 +257,7 @@ def test_no_password_reaches_a_message_a_log_or_a_schema(postgres_server, caplog
         message, printed = failure(url)
         assert "password authentication failed" in message
         assert "sesame" not in printed + repr(sql(url, "SELECT 1"))
-    for url in [postgres_server.url("absent"), f"mysql://analyst:{PASSWORD}@{host}/db"]:
+    for url in [postgres_server.url("absent"), f"oracle://analyst:{PASSWORD}@{host}/db"]:
         assert is_database(url)
         assert "sesame" not in failure(url)[1]
     assert "sesame" not in failure(postgres_server.url(), "SELECT nothing")[1]

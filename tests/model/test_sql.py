@@ -29,12 +29,14 @@ from streamsel.features.expressions.transforms import (
 from streamsel.features.expressions.variables import TIME_PARTS, Column, TimePart
 from streamsel.features.text.phrases import Fragment, Phrase
 from streamsel.features.text.tokenizers import PORTABLE, Tokenizer
+from streamsel.inference.family import family_named
 from streamsel.model.terms import Term
-from tests.connectors.databases import database, make_database
+from tests.connectors.databases import any_database, database, make_database
 
-__all__ = ["database", "make_database"]
+__all__ = ["any_database", "database", "make_database"]
 
 SIZE, SHIFT, KIND, WHEN = "g/L", 'a"b', "x'); --", "when " + "é" * 25
+FITTED_KINDS = {"by-level", "word-score", "shape", "grid", "background"}
 CLASSES = {"gaussian": (), "binomial": (0, 1), "poisson": (), "multinomial": ("a", "b'", 3)}
 
 
@@ -103,7 +105,11 @@ def built(expressions, family="gaussian", scale=1.0):
         for i, one in enumerate(expressions)
     )
     return replace(
-        blank(), terms=terms, intercept=coefficient(1), family=family, classes=CLASSES[family]
+        blank(),
+        terms=terms,
+        intercept=coefficient(1),
+        distribution=family_named(family),
+        classes=CLASSES[family],
     )
 
 
@@ -126,7 +132,27 @@ def test_every_kind_of_term_that_has_sql_is_tried_here():
         if cls.__module__.startswith("streamsel.") and cls.sql is not Expression.sql
     }
     # A component has `sql` only to word its refusal.
-    assert exportable - {"component"} == {one.kind for one in every_kind()}
+    assert exportable - {"component"} == {one.kind for one in every_kind()} | FITTED_KINDS
+
+
+@cache
+def fitted():
+    """Rows, and two models with the kinds of term whose values come from a fit."""
+    random, n = np.random.default_rng(0), 900
+    x, z, other = random.normal(size=(3, n))
+    town, effect = random.integers(40, size=n), random.normal(size=40)
+    y = np.sin(2 * x) + x * z + 0.3 * effect[town] + 0.05 * other + 0.3 * random.normal(size=n)
+    towns = [f"t'{i}" for i in town]
+    rows = pa.table({"id": range(n), "x": x, "z": z, "other": other, "town": towns, "y": y})
+    plain = ss.select(rows, "y", key="id")
+    return rows.slice(0, 40), plain, plain.refit(rows, smooth=True)
+
+
+def test_pooled_terms_and_shapes_agree(any_database):
+    rows, *models = fitted()
+    any_database.put("t", rows)
+    for model in models:
+        assert model.check_sql(any_database.url, table="t") < 1e-9
 
 
 @pytest.mark.parametrize("family", CLASSES)

@@ -1,17 +1,15 @@
 """The portable tokenizer, and the SQL that finds exactly the same words.
 
 It is defined by fixed ranges of code points and one-to-one case folding, because those are what
-SQLite's GLOB and the regular expressions of DuckDB and PostgreSQL have in common. No database's
+SQLite's GLOB and the regular expressions of the other databases have in common. No database's
 own idea of a letter or of lower case is used, as those vary with its version and locale.
 """
 
 import re
 from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from streamsel.data.dialect import Dialect
+from streamsel.data.dialect import Dialect
 
 #: Scripts written without spaces: Thai and Lao, Myanmar, Khmer, kana and Han.
 UNSPACED = (
@@ -41,7 +39,7 @@ def split(text: str, fold: bool) -> list[str]:
 
 
 def match_sql(
-    dialect: "Dialect",
+    dialect: Dialect,
     column: str,
     tokens: Sequence[str],
     *,
@@ -57,12 +55,13 @@ def match_sql(
     pattern = _join(tokens, spelt, edges, f"[^{_LETTERS}]", _GAP)
     if dialect.name == "sqlite":
         return f"printf(' %s ', {text}) GLOB {dialect.literal(f'*{pattern}*')}"
-    padded = f"' ' || split_part({text}, chr(0), 1) || ' '"
-    return f"regexp_matches({padded}, {dialect.literal(pattern)})"
+    if dialect.name == "duckdb":
+        text = f"split_part({text}, chr(0), 1)"
+    return dialect.matches(dialect.concat("' '", text, "' '"), pattern)
 
 
 def _match_postgres(
-    dialect: "Dialect",
+    dialect: Dialect,
     text: str,
     tokens: Sequence[str],
     cases: Mapping[str, str],

@@ -1,0 +1,206 @@
+"""The summaries of one route: the first few, and those that refine a winner."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import islice, product
+
+from streamsel.connectors.database.keys import aliases
+from streamsel.connectors.database.measures import UNITS, name_of, window_of
+from streamsel.connectors.database.part import Joining, comparable, numbered, select
+from streamsel.connectors.database.query import Query
+from streamsel.connectors.database.related.parts import PathSummary, Step
+from streamsel.connectors.database.related.survey import Route, Survey, route_name
+from streamsel.connectors.database.related.tables import LinkedTable
+from streamsel.data.storage import Json
+
+_DAY, _HOUR = UNITS["d"], UNITS["h"]
+_USUAL_DAYS = (1, 7, 30, 90, 365)
+#: These are tried only where rows come so fast that each would hold several.
+_SHORT_SECONDS, _SEVERAL = (60, 600, _HOUR, 3 * _HOUR), 3.0
+#: A window that is expected to hold fewer rows is nearly always empty.
+_FEWEST_ROWS = 0.02
+#: Plain numbers over a longer span are not days or years, so their windows are scaled to it.
+_LONGEST_SPAN = 5000
+#: A query may pair anchors with this many rows, or with its largest table this many times over.
+_MOST_PAIRS, _PAIRS_PER_ROW = 10_000_000, 20
+_MOST_LOOKUPS = 12
+_OF_VALUE = ("sum", "mean", "max", "min", "last", "std", "trend")
+_OF_ROWS = ("count", "recency", "age", "share")
+_NEED_TIME = ("last", "trend", "recency", "age")
+
+
+class Space:
+    """The recipes for a route that ends in a one-to-many hop."""
+
+    def __init__(self, survey: Survey, route: Route) -> None:
+        self.route, self.name, self._survey = route, route_name(route), survey
+        self._table = survey.table(route[-1].end.table)
+        self._closed = survey.is_closed(route[-1])
+        steps = survey.steps(route)
+        self._timed = [
+            survey.table(hop.end.table) for hop, s in zip(route, steps, strict=True) if s.time
+        ]
+        onward = (longer[len(route) :] for longer in islice(survey.walk(route, 0), _MOST_LOOKUPS))
+        self._lookups = {route_name(hops): hops for hops in onward}
+        lookups = {name: survey.steps(hops) for name, hops in self._lookups.items()}
+        cutoff = survey.cutoff if any(s.time for s in sum(lookups.values(), steps)) else {}
+        self.part = PathSummary(
+            self._table.query, steps[0].key, cutoff, steps, lookups, on=steps[0].on
+        )
+
+    def opening(self) -> list[Json]:
+        """Cheap summaries over the widest window, which is all of the past if affordable."""
+        return [{**one, **window} for window in self.windows[-1:] for one in self._plain()]
+
+    def explorations(self) -> Iterator[list[Json]]:
+        """Ever finer summaries, for when no winner points the way."""
+        yield self.opening()
+        sums = [one for one in self._plain() if one["function"] in ("count", "sum")]
+        further = [{**one, **self.windows[-1]} for one in self._further()]
+        yield [{**one, **window} for one in sums for window in self.windows] + further
+        windows = [*self.windows[-1:], *self.windows[:-1][len(self.windows) // 2 :][:1]]
+        yield [{**m, **f, **w} for m in sums for w in windows for f in self._filters]
+
+    def refinements(self, winner: Json) -> list[Json]:
+        """Recipes that differ from a winner's in one respect, the likeliest first."""
+        window, only = window_of(winner), {k: winner[k] for k in ("by", "level") if k in winner}
+        measure = {k: winner[k] for k in ("function", "value", "of") if k in winner}
+        value = {"value": winner["value"]} if "value" in winner else {}
+        alike = [{"function": f, **value} for f in (_OF_VALUE if value else _OF_ROWS)]
+        others = [*alike, *self._plain(), *([] if only else self._further())]
+        recipes = [{**measure, **only, **other} for other in self.windows]
+        recipes += [{**other, **only, **window} for other in others]
+        filters = [{}] if only else self._filters
+        recipes += [{**measure, **other, **window} for other in filters]
+        return [recipe for recipe in recipes if self._makes_sense(recipe)]
+
+    def recipe(self, name: str) -> Json | None:
+        """The recipe of a name, if the search could ever propose it."""
+        measures = [{"function": f} for f in _OF_ROWS]
+        measures += [{"function": f, "value": v} for f in _OF_VALUE for v in self._values]
+        measures += [{"function": "distinct", "of": label} for label in self._labels]
+        measures = [m for m in measures if name.startswith(name_of(self.name, m)[:-1])]
+        filters = [{}, *self._filters] if measures and "=" in name[len(self.name) :] else [{}]
+        recipes = ({**m, **f, **w} for m in measures for f, w in product(filters, self.windows))
+        return next((r for r in recipes if name_of(self.name, r) == name), None)
+
+    @cached_property
+    def windows(self) -> list[Json]:
+        """The windows that suit the times and that the database can afford, narrowest first."""
+        anchors, keys, rows = self._size()
+        largest = max(self._survey.table(hop.end.table).n_rows for hop in self.route)
+        budget = max(_MOST_PAIRS, _PAIRS_PER_ROW * largest)
+        if not rows or keys * rows > budget:
+            return []
+        span = self._timed[-1].span if self._timed else 0
+        unit = "seconds" if self._survey.in_seconds else "span"
+        widths = [
+            w for w in self._widths(span, rows) if w < span and rows * w / span >= _FEWEST_ROWS
+        ]
+        if anchors * rows <= budget:
+            return [*({unit: width} for width in widths), {}]
+        # A window's events are looked for in two slots as wide as it.
+        return [{unit: width} for width in widths if anchors * rows * 2 * width / span <= budget]
+
+    def _widths(self, span: float, rows: float) -> Sequence[float]:
+        if not span:
+            return []
+        if not self._survey.in_seconds:
+            scale = 1.0 if 3 < span <= _LONGEST_SPAN else 10.0 ** round(math.log10(span / 365))
+            return [scale * width for width in sorted((3, *_USUAL_DAYS))]
+        has_clock = span % _DAY != 0
+        short = [
+            s
+            for s in _SHORT_SECONDS
+            if has_clock and (rows * s / span >= _SEVERAL or span < 7 * _DAY)
+        ]
+        return [*short, *(days * _DAY for days in _USUAL_DAYS)]
+
+    def _size(self) -> tuple[float, float, float]:
+        """The number of anchors, that of their keys, and the mean rows that the route gives one."""
+        survey, (step, *later) = self._survey, self.part.steps
+        columns = dict.fromkeys(self.part.needs)
+        distinct = survey.first.read(list(columns)).group_by(list(columns)).aggregate([])
+        keys = len(distinct.group_by(list(step.on)).aggregate([]))
+        rows = self._fan_out(survey.rows, step, distinct=list(columns))
+        if self.route[0].start == self.route[0].end:  # One of them is the row itself.
+            rows = max(rows - 1, 0)
+        for hop, following in zip(self.route[1:], later, strict=True):
+            rows *= self._fan_out(survey.table(hop.start.table), following) if hop.many else 1
+        return len(distinct), keys, rows
+
+    def _fan_out(self, table: LinkedTable, step: Step, distinct: Sequence[str] = ()) -> float:
+        """The mean number of rows that a step reaches from one of the table's."""
+        session = self._survey.session
+        dialect = session.dialect
+        joining, counts = Joining(dialect, "", {}), []
+        listed = ", ".join(aliases(len(step.key)))
+        before = replace(table.query, distinct=tuple(distinct))
+        for query, names in ((before, step.on), (Query(table=step.table), step.key)):
+            pairs = zip(map(dialect.identifier, names), step.kinds, strict=True)
+            key = [comparable(f"q.{name}", kind, dialect) for name, kind in pairs]
+            rows = f"FROM {query.relation(dialect)} AS q"
+            rows = joining.table("keys", select(numbered("k", key)), rows)
+            counted = f"SELECT {listed}, count(*) AS n FROM {rows} GROUP BY {listed}"
+            counts.append(joining.table("counts", counted, materialized=True))
+        equal = " AND ".join(f"a.k{i} = b.k{i}" for i in range(1, len(step.key) + 1))
+        mean = f"sum({dialect.double('a.n')} * b.n) / sum(a.n)"
+        result = session.run(
+            f"WITH {', '.join(joining.tables)} SELECT {mean} AS n "
+            f"FROM {counts[0]} AS a LEFT JOIN {counts[1]} AS b ON {equal}",
+            self._table.query.title,
+        )
+        return float(result.records()[0][0] or 0)
+
+    def _plain(self) -> list[Json]:
+        measures: list[Json] = [
+            {"function": f} for f in ("count", "recency")[: 1 + bool(self._timed)]
+        ]
+        values = [] if self._closed else self._table.values
+        return measures + [{"function": f, "value": v} for v in values for f in ("sum", "mean")]
+
+    def _further(self) -> list[Json]:
+        """Distinct counts, and the means of looked-up values."""
+        measures: list[Json] = [{"function": "distinct", "of": name} for name in self._labels]
+        looked_up = [name for name in self._values if name not in self._table.values]
+        return measures + [{"function": "mean", "value": name} for name in looked_up]
+
+    def _makes_sense(self, recipe: Json) -> bool:
+        function = recipe["function"]
+        if function in _NEED_TIME and not self._timed:
+            return False
+        if "by" in recipe and recipe["by"] in (recipe.get("value"), recipe.get("of")):
+            return False
+        return function != "share" or "by" in recipe
+
+    @cached_property
+    def _tables(self) -> dict[str, LinkedTable]:
+        """The tables whose columns a row has, by the prefix of their names."""
+        tables = {
+            f"{n}.": self._survey.table(hops[-1].end.table) for n, hops in self._lookups.items()
+        }
+        return {} if self._closed else {"": self._table, **tables}
+
+    @cached_property
+    def _values(self) -> list[str]:
+        return [prefix + name for prefix, table in self._tables.items() for name in table.values]
+
+    @cached_property
+    def _labels(self) -> dict[str, tuple[LinkedTable, str]]:
+        """Without the key by which a table is reached, which another column repeats."""
+        keys = {"": self.route[-1], **{f"{n}.": hops[-1] for n, hops in self._lookups.items()}}
+        return {
+            prefix + name: (table, name)
+            for prefix, table in self._tables.items()
+            for name in table.labels
+            if name not in keys[prefix].end.columns
+        }
+
+    @cached_property
+    def _filters(self) -> list[Json]:
+        """Those of columns with few levels come first."""
+        levels = {label: table.levels(name) for label, (table, name) in self._labels.items()}
+        ordered = sorted(levels, key=lambda label: len(levels[label]))
+        return [{"by": label, "level": level} for label in ordered for level in levels[label]]

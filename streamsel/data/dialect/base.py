@@ -1,0 +1,214 @@
+"""The protocol: how a database spells the views of `streamsel.data.frame` and their arithmetic.
+
+A model may be scored on a table whose column types it never saw, so the views ask the database
+for the type. Methods take a column's name where the argument is `column`, and SQL where it is
+`sql`. What they return can be an operand without further brackets.
+"""
+
+import math
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import ClassVar, Literal, Self
+
+from streamsel.errors import StreamselError, unknown
+
+View = Literal["raw", "number", "label", "seconds", "instant"]
+
+TIME_PARTS = ("year", "month", "day", "weekday", "yearday", "hour", "minute")
+FUNCTIONS = ("ln", "sqrt", "exp", "sin", "cos")
+
+#: Matches the text of a time that ends in an offset from UTC.
+ZONED = ":[0-9.]+ ?(Z|[+-][0-9:]+)$"
+
+# A sum nests one level a term, and SQLite and DuckDB stop at 1,000 levels.
+_TERMS_PER_BRACKET = 32
+
+
+class Dialect(ABC):
+    name: ClassVar[str]
+    #: The most columns that one SELECT may have.
+    max_columns: ClassVar[int]
+    #: Ends a subquery whose expressions must not be copied into each place that uses them.
+    fence: ClassVar[str] = ""
+    #: The most bytes of a result column's name that are kept.
+    max_name: ClassVar[int] = 100_000
+
+    def __init__(self, alias: Callable[[View, str], str] | None = None) -> None:
+        self._alias = alias
+
+    def through(self, alias: Callable[[View, str], str]) -> Self:
+        """The same dialect, for a query in which `alias` names each view of a column."""
+        return type(self)(alias)
+
+    def identifier(self, name: str) -> str:
+        if self._alias:
+            return self._alias("raw", name)
+        if not name or "\0" in name:
+            raise StreamselError(f"{self.name} cannot have a column or table named {name!r}.")
+        return self._quoted(name)
+
+    def column_name(self, wanted: str, room: int = 0) -> str:
+        """As much of a name as a result's column can have, with `room` for that many more bytes."""
+        return wanted.encode()[: self.max_name - room].decode(errors="ignore")
+
+    def literal(self, value: float | str) -> str:
+        """A text, or the very same double. NaN is NULL."""
+        if isinstance(value, str):
+            return self._text(value)
+        value = float(value)
+        if math.isnan(value):
+            return self.double("NULL")
+        return f"(-{self._magnitude(-value)})" if value < 0 else self._magnitude(abs(value))
+
+    def number(self, column: str) -> str:
+        """The column as a double: NULL for null and NaN, 0 and 1 for booleans."""
+        if self._alias:
+            return self._alias("number", column)
+        return self.as_number(self.identifier(column))
+
+    def label(self, column: str) -> str:
+        """The column as text that compares exactly: 3.0 is '3', and true is '1'."""
+        if self._alias:
+            return self._alias("label", column)
+        return self.as_label(self.identifier(column))
+
+    def seconds(self, column: str) -> str:
+        """The column as whole seconds since 1970. A time without a zone is taken as it reads."""
+        if self._alias:
+            return self._alias("seconds", column)
+        return self.as_seconds(self.identifier(column))
+
+    def instant(self, column: str) -> str:
+        """As `seconds`, but with their fraction."""
+        if self._alias:
+            return self._alias("instant", column)
+        return self.as_instant(self.identifier(column))
+
+    def time_part(self, column: str, part: str) -> str:
+        """One of `TIME_PARTS` in UTC. Weekdays run from Monday, 0; days and months from 1."""
+        if part not in TIME_PARTS:
+            raise unknown("part of a time", part, TIME_PARTS)
+        return self.double(self._time_part(self.seconds(column), part))
+
+    def clip(self, sql: str, low: float, high: float) -> str:
+        """`sql`, which must not be NULL, held between two bounds that may be infinite."""
+        sql = sql if low == -math.inf else self.greatest(sql, self.literal(low))
+        return f"({sql})" if high == math.inf else self.least(sql, self.literal(high))
+
+    def greatest(self, *sql: str) -> str:
+        return f"GREATEST({', '.join(sql)})"
+
+    def least(self, *sql: str) -> str:
+        return f"LEAST({', '.join(sql)})"
+
+    def call(self, function: str, sql: str) -> str:
+        """One of `FUNCTIONS`, of a value inside its domain."""
+        if function not in FUNCTIONS:
+            raise StreamselError(f"{self.name} cannot compute the function {function!r}.")
+        return f"{function}({sql})"
+
+    def indicator(self, condition: str) -> str:
+        """1 where the condition holds, and 0 where it fails or is NULL."""
+        return f"CASE WHEN {condition} THEN {self.literal(1)} ELSE {self.literal(0)} END"
+
+    def total(self, addends: Sequence[str], separator: str = " + ") -> str:
+        """The sum of any number of addends."""
+        if len(addends) <= _TERMS_PER_BRACKET:
+            return f"({separator.join(addends)})" if addends else self.literal(0)
+        starts = range(0, len(addends), _TERMS_PER_BRACKET)
+        groups = [self.total(addends[i : i + _TERMS_PER_BRACKET], separator) for i in starts]
+        return self.total(groups, separator)
+
+    def factor(self, sql: str, beside: float | None = None) -> str:
+        """`sql`, made safe to multiply: by the number `beside`, or else by other such factors."""
+        return f"({sql})"
+
+    def concat(self, *sql: str) -> str:
+        return f"({' || '.join(sql)})"
+
+    def all_digits(self, sql: str) -> str:
+        return f"ltrim({sql}, '0123456789') = ''"
+
+    def zero_padded(self, sql: str, width: int) -> str:
+        """A text of digits, with as many zeros before it as make it that wide."""
+        return self.concat(f"substr('{'0' * width}', length({sql}) + 1, {width})", sql)
+
+    def matches(self, sql: str, pattern: str) -> str:
+        """The condition that a regular expression is found in a text."""
+        raise StreamselError(
+            f"{self.name} cannot look for words in a text. Select with exportable={self.name!r}."
+        )
+
+    def indexable(self, select: str) -> str:
+        """What follows AS for a common table that is joined on computed columns."""
+        return f"(\n  {select}\n)"
+
+    def verbatim(self, query: str) -> str:
+        """A user's query, as what follows FROM."""
+        return f"(\n{query}\n)"
+
+    def finished(self, statement: str) -> str:
+        """A whole statement, as it is sent to the database."""
+        return statement
+
+    def outer_join(self, present: str) -> tuple[str, str]:
+        """The words that left-join a table without an index, and any WHERE clause that they need.
+
+        `present` is a column of the left side that is NULL only in rows that may be dropped.
+        """
+        return "LEFT JOIN", ""
+
+    @abstractmethod
+    def double(self, sql: str) -> str:
+        """A numeric value, cast to a double."""
+
+    def rounded(self, sql: str) -> str:
+        """A finite double to twelve significant digits."""
+        size = self.greatest(f"abs({sql})", self.literal(1e-280))
+        scale = f"power({self.literal(10)}, 11 - floor(log10({size})))"
+        return f"(round({sql} * {scale}, 0) / {scale})"
+
+    def as_key(self, sql: str) -> str:
+        """A key that holds text, so that it equals only the very same text."""
+        return self.as_label(sql)
+
+    @abstractmethod
+    def as_number(self, sql: str) -> str: ...
+
+    @abstractmethod
+    def as_label(self, sql: str) -> str: ...
+
+    @abstractmethod
+    def as_instant(self, sql: str) -> str: ...
+
+    def as_seconds(self, sql: str) -> str:
+        return f"floor({self.as_instant(sql)})"
+
+    @abstractmethod
+    def _time_part(self, seconds: str, part: str) -> str: ...
+
+    @abstractmethod
+    def _magnitude(self, value: float) -> str: ...
+
+    def _quoted(self, name: str) -> str:
+        return quoted(name, '"')
+
+    def _text(self, value: str) -> str:
+        return quoted(value, "'")
+
+
+def quoted(text: str, mark: str) -> str:
+    return mark + text.replace(mark, mark * 2) + mark
+
+
+def date_part(moment: str, part: str) -> str:
+    if part == "weekday":
+        return f"date_part('isodow', {moment}) - 1"
+    return f"date_part('{'doy' if part == 'yearday' else part}', {moment})"
+
+
+def exponent_form(value: float) -> str:
+    """A number that no database takes for an integer or a decimal. Infinity is the largest."""
+    digits = repr(min(value, sys.float_info.max))
+    return digits if "e" in digits else f"{digits}e0"

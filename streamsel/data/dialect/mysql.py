@@ -1,0 +1,75 @@
+"""MySQL, 8.0.17 or later, and MariaDB, 10.4 or later."""
+
+import re
+
+from streamsel.data.dialect.base import Dialect, exponent_form, quoted
+
+#: The collation that minds case and trailing spaces. Each server reads only its own comment.
+_EXACT = "COLLATE /*!80017 utf8mb4_0900_bin */ /*M! utf8mb4_nopad_bin */"
+_EPOCH = "TIMESTAMP '1970-01-01 00:00:00'"
+_FUNCTION_OF_PART = {"yearday": "dayofyear", "day": "dayofmonth"}
+
+
+class MySQL(Dialect):
+    name = "mysql"
+    max_columns = 2500
+    max_name = 64
+    fence = "LIMIT 18446744073709551615"
+
+    def column_name(self, wanted: str, room: int = 0) -> str:
+        return super().column_name(re.sub("[^\0-\uffff]", "_", wanted), room).strip() or "_"
+
+    def greatest(self, *sql: str) -> str:
+        return super().greatest(*sql) if sql[1:] else f"({sql[0]})"
+
+    def least(self, *sql: str) -> str:
+        return super().least(*sql) if sql[1:] else f"({sql[0]})"
+
+    def concat(self, *sql: str) -> str:
+        return f"concat({', '.join(sql)})"
+
+    def all_digits(self, sql: str) -> str:
+        return self.matches(sql, "^[0-9]*$")
+
+    def matches(self, sql: str, pattern: str) -> str:
+        return f"{sql} REGEXP {self.literal(pattern)}"
+
+    def indexable(self, select: str) -> str:
+        return super().indexable(f"{select}\n  {self.fence}")
+
+    def double(self, sql: str) -> str:
+        return f"CAST({sql} AS DOUBLE)"
+
+    def as_key(self, sql: str) -> str:
+        return f"(CONVERT({sql} USING utf8mb4) {_EXACT})"
+
+    def as_number(self, sql: str) -> str:
+        # By way of its digits, which are what a driver is sent. Only a TIME has colons.
+        digits = f"CAST({sql} AS CHAR)"
+        return self.double(f"IF(instr({digits}, ':'), time_to_sec({sql}), {digits})")
+
+    def as_label(self, sql: str) -> str:
+        number = self.double(f"CAST({sql} AS CHAR)")
+        is_fraction = f"charset({sql}) = 'binary' AND CAST({sql} AS CHAR) REGEXP '^[-0-9]+[.e]'"
+        return self.as_key(
+            f"CASE WHEN NOT ({is_fraction}) THEN CONVERT({sql} USING utf8mb4) "
+            f"WHEN {number} = floor({number}) THEN CAST({number} AS DECIMAL(65)) "
+            f"ELSE {number} END"
+        )
+
+    def as_instant(self, sql: str) -> str:
+        return f"(timestampdiff(MICROSECOND, {_EPOCH}, {sql}) / 1e6)"
+
+    def _time_part(self, seconds: str, part: str) -> str:
+        return f"{_FUNCTION_OF_PART.get(part, part)}(timestampadd(SECOND, {seconds}, {_EPOCH}))"
+
+    def _magnitude(self, value: float) -> str:
+        return exponent_form(value)
+
+    def _quoted(self, name: str) -> str:
+        return quoted(name, "`")
+
+    def _text(self, value: str) -> str:
+        if "\\" in value or "\0" in value:  # What a backslash means depends on sql_mode.
+            return f"_utf8mb4 X'{value.encode().hex()}'"
+        return super()._text(value)

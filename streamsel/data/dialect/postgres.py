@@ -1,0 +1,98 @@
+"""PostgreSQL, 12 or later."""
+
+import math
+
+from streamsel.data.dialect.base import ZONED, Dialect, date_part
+from streamsel.errors import StreamselError
+
+#: The smallest magnitude that a product may have, a little above that of the smallest double.
+_LEAST_PRODUCT = 1e-280
+#: The same for each of up to four factors, whose sizes are not known.
+_LEAST_FACTOR = 1e-60
+
+
+class Postgres(Dialect):
+    name = "postgres"
+    max_columns = 1664
+    max_name = 63
+    fence = "OFFSET 0"
+
+    def call(self, function: str, sql: str) -> str:
+        if function == "exp":  # Underflow is an error here, not 0.
+            return f"CASE WHEN {sql} < -700 THEN 0 ELSE exp({sql}) END"
+        return super().call(function, sql)
+
+    def indexable(self, select: str) -> str:
+        return f"MATERIALIZED {super().indexable(select)}"
+
+    def factor(self, sql: str, beside: float | None = None) -> str:
+        # Underflow is an error here. Adding a small number and taking it away again turns far
+        # smaller ones into 0, and changes no number that is far larger.
+        least = _LEAST_PRODUCT / min(abs(beside), 1) if beside else _LEAST_FACTOR
+        return f"({sql} + {self.literal(least)} - {self.literal(least)})"
+
+    def outer_join(self, present: str) -> tuple[str, str]:
+        # Expecting few rows, the planner would compare every pair. It cannot run a full join so,
+        # and COALESCE keeps it from seeing that this one is a left join.
+        return "FULL JOIN", f"WHERE COALESCE({present} IS NOT NULL, FALSE)"
+
+    def double(self, sql: str) -> str:
+        return f"CAST({sql} AS float8)"
+
+    def rounded(self, sql: str) -> str:
+        return self.double(f"to_char({sql}, '9.99999999999EEEE')")
+
+    def as_key(self, sql: str) -> str:
+        return f'({sql}::text COLLATE "C")'
+
+    def as_number(self, sql: str) -> str:
+        # Every branch must be valid for every type, and only the cast to text always is.
+        return (
+            f"CASE {sql}::text WHEN 'true' THEN 1 WHEN 'false' THEN 0 WHEN 'NaN' THEN NULL "
+            f"ELSE CASE WHEN pg_typeof({sql}) = 'real'::regtype THEN {sql}::text::real::float8 "
+            f"WHEN pg_typeof({sql}) = 'money'::regtype THEN {_amount(sql)} "
+            f"WHEN pg_typeof({sql}) IN ('interval'::regtype, 'time'::regtype) "
+            f"THEN date_part('epoch', {sql}::text::interval) ELSE {sql}::text::float8 END END"
+        )
+
+    def as_label(self, sql: str) -> str:
+        # The outer CASE keeps the planner from folding casts of a constant text.
+        digits = f"({self.as_number(sql)} + 0)::text"
+        return (
+            f"(CASE WHEN pg_typeof({sql}) = 'date'::regtype THEN {_iso(sql)} "
+            f"WHEN pg_typeof({sql}) = 'money'::regtype THEN {_amount(sql)}::text "
+            f"WHEN {sql}::text !~ '^(true|false|NaN|[-0-9.e+]*[0-9])$' THEN {sql}::text "
+            f"WHEN pg_typeof({sql}) <> ALL ('{{bool,real,float8,numeric}}'::regtype[]) "
+            f"THEN {sql}::text WHEN {digits} LIKE '%e+%' THEN {digits}::numeric::text "
+            f'ELSE {digits} END COLLATE "C")'
+        )
+
+    def as_instant(self, sql: str) -> str:
+        return (
+            f"(CASE WHEN {sql}::text LIKE '%infinity' THEN NULL "
+            f"WHEN pg_typeof({sql}) = 'timestamptz'::regtype OR {sql}::text ~ "
+            f"'{ZONED}' THEN date_part('epoch', {_iso(sql)}::timestamptz) "
+            f"ELSE date_part('epoch', {_iso(sql)}::timestamp) END)"
+        )
+
+    def _time_part(self, seconds: str, part: str) -> str:
+        return date_part(f"to_timestamp({seconds}) AT TIME ZONE 'UTC'", part)
+
+    def _magnitude(self, value: float) -> str:
+        return "'Infinity'::float8" if value == math.inf else f"{value!r}::float8"
+
+    def _text(self, value: str) -> str:
+        if "\0" in value:
+            raise StreamselError(f"postgres cannot hold the text {value!r}: it has a NUL.")
+        # The E form means the same whatever standard_conforming_strings is set to.
+        text = super()._text(value)
+        return "E" + text.replace("\\", "\\\\") if "\\" in value else text
+
+
+def _amount(sql: str) -> str:
+    return f"{sql}::text::money::numeric::float8"
+
+
+def _iso(sql: str) -> str:
+    """A time as text that means the same under every DateStyle. A plain cast may write IST."""
+    return f"(to_json({sql}) #>> '{{}}')"

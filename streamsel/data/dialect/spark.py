@@ -1,0 +1,85 @@
+"""Spark SQL, 3.4 or later."""
+
+import math
+import re
+
+from streamsel.data.dialect.base import ZONED, Dialect, exponent_form, quoted
+from streamsel.errors import StreamselError
+
+_FUNCTION_OF_PART = {"yearday": "dayofyear", "day": "dayofmonth"}
+
+
+class Spark(Dialect):
+    name = "spark"
+    max_columns = 100_000
+
+    def greatest(self, *sql: str) -> str:
+        return super().greatest(*sql) if sql[1:] else f"({sql[0]})"
+
+    def least(self, *sql: str) -> str:
+        return super().least(*sql) if sql[1:] else f"({sql[0]})"
+
+    def all_digits(self, sql: str) -> str:
+        return self.matches(sql, "^[0-9]*$")
+
+    def matches(self, sql: str, pattern: str) -> str:
+        return f"{sql} RLIKE {self.literal(pattern)}"
+
+    def double(self, sql: str) -> str:
+        return f"CAST({sql} AS DOUBLE)"
+
+    def as_key(self, sql: str) -> str:
+        return f"CAST({sql} AS STRING)"
+
+    def as_number(self, sql: str) -> str:
+        # Every branch must be valid for every type, and only the cast to text always is.
+        text = self.as_key(sql)
+        return self.double(
+            f"CASE WHEN {text} = 'true' THEN 1 WHEN {text} = 'false' THEN 0 "
+            f"WHEN {text} = 'NaN' THEN NULL WHEN typeof({sql}) = 'float' "
+            f"THEN CAST({text} AS FLOAT) ELSE {self.double(text)} END"
+        )
+
+    def as_label(self, sql: str) -> str:
+        number = self.as_number(sql)
+        return (
+            f"CASE WHEN typeof({sql}) NOT RLIKE '^(boolean|float|double|decimal)' "
+            f"THEN {self.as_key(sql)} WHEN {number} % 1 = 0 "
+            f"THEN {self.as_key(f'CAST({number} AS DECIMAL(38, 0))')} "
+            f"ELSE {self.as_key(number)} END"
+        )
+
+    def as_seconds(self, sql: str) -> str:
+        return self.double(super().as_seconds(sql))
+
+    def as_instant(self, sql: str) -> str:
+        text = self.as_key(sql)
+        in_utc = f"CAST(CAST({text} AS TIMESTAMP_NTZ) AS STRING) || 'Z'"
+        return (
+            f"(unix_micros(CASE WHEN typeof({sql}) = 'timestamp' OR {self.matches(text, ZONED)} "
+            f"THEN CAST({sql} AS TIMESTAMP) ELSE CAST({in_utc} AS TIMESTAMP) END) / 1e6)"
+        )
+
+    def _time_part(self, seconds: str, part: str) -> str:
+        # Dates and arithmetic, since the functions of a timestamp use the session's zone.
+        if part == "hour":
+            return f"floor(pmod({seconds}, 86400) / 3600)"
+        if part == "minute":
+            return f"floor(pmod({seconds}, 3600) / 60)"
+        day = f"date_from_unix_date(CAST(floor({seconds} / 86400) AS INT))"
+        return f"{_FUNCTION_OF_PART.get(part, part)}({day})"
+
+    def _magnitude(self, value: float) -> str:
+        return self.double("'Infinity'") if value == math.inf else exponent_form(value)
+
+    def _quoted(self, name: str) -> str:
+        if "${" in name:
+            raise StreamselError(f"spark would take part of the name {name!r} for a variable.")
+        return quoted(name, "`")
+
+    def column_name(self, wanted: str, room: int = 0) -> str:
+        return wanted.replace("${", "$_{")
+
+    def _text(self, value: str) -> str:
+        # Spark fills in ${name} even between quotes.
+        return "'" + re.sub(r"['\\\0]|\$(?={)", lambda c: f"\\u{ord(c[0]):04x}", value) + "'"

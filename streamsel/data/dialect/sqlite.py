@@ -1,0 +1,89 @@
+"""SQLite, 3.35 or later, with its math functions."""
+
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+
+from streamsel.data.dialect.base import TIME_PARTS, Dialect, quoted
+
+
+class SQLite(Dialect):
+    name = "sqlite"
+    max_columns = 2000
+    fence = "LIMIT -1 OFFSET 0"
+
+    def greatest(self, *sql: str) -> str:
+        return self._extreme("max", sql)
+
+    def least(self, *sql: str) -> str:
+        return self._extreme("min", sql)
+
+    def double(self, sql: str) -> str:
+        return f"CAST({sql} AS REAL)"
+
+    def rounded(self, sql: str) -> str:
+        return self.double(f"printf('%.11e', {sql})")
+
+    def indexable(self, select: str) -> str:
+        return f"MATERIALIZED {super().indexable(select)}"
+
+    def as_key(self, sql: str) -> str:
+        return f"{sql} COLLATE BINARY"
+
+    def as_number(self, sql: str) -> str:
+        # An imported '' or 'NA' stays text, which a bare cast would turn into 0.
+        return f"CASE WHEN CAST({sql} AS NUMERIC) = {sql} THEN {self.double(sql)} END"
+
+    def as_label(self, sql: str) -> str:
+        shortest = " ".join(
+            f"WHEN {sql} = CAST(printf('%!.{n}g', {sql}) AS REAL) "
+            f"THEN replace(printf('%!.{n}g', {sql}), '.0e', 'e')"
+            for n in (15, 16)
+        )
+        return (
+            f"CASE WHEN typeof({sql}) <> 'real' THEN CAST({sql} AS TEXT) "
+            f"WHEN {sql} = CAST({sql} AS INTEGER) THEN CAST(CAST({sql} AS INTEGER) AS TEXT) "
+            f"{shortest} ELSE printf('%!.17g', {sql}) END"
+        )
+
+    def as_instant(self, sql: str) -> str:
+        fraction = self.double(f"substr({sql}, 20, 7)")  # A cast stops at the zone.
+        return f"({self.as_seconds(sql)} + iif(substr({sql}, 20, 1) = '.', {fraction}, 0))"
+
+    def as_seconds(self, sql: str) -> str:
+        # The fraction is cut out of the text, because SQLite would round it.
+        whole = (
+            f"CASE substr({sql}, 20, 1) WHEN '.' THEN substr({sql}, 1, 19) || "
+            f"ltrim(substr({sql}, 21), '0123456789') ELSE {sql} END"
+        )
+        return self.double(f"strftime('%s', {whole})")
+
+    def _time_part(self, seconds: str, part: str) -> str:
+        field = f"strftime('%{'YmdwjHM'[TIME_PARTS.index(part)]}', {seconds}, 'unixepoch')"
+        return f"({field} + 6) % 7" if part == "weekday" else field
+
+    def _magnitude(self, value: float) -> str:
+        if value == math.inf:
+            return "9e999"
+        # SQLite's parser is not correctly rounded: it slips on tiny numbers, and on digits
+        # that lie nearly halfway between two doubles.
+        if 0 < value < 1e-250:
+            return f"({self._magnitude(value * 2.0**500)} / {self._magnitude(2.0**500)})"
+        gap = Fraction(value - math.nextafter(value, 0))
+        if abs(Fraction(repr(value)) - Fraction(value)) > gap * Fraction(49, 100):
+            return f"{value:.17e}"
+        return repr(value)
+
+    def _quoted(self, name: str) -> str:
+        # In double quotes, a name that the table lacks would be taken for a constant text.
+        return quoted(name, "`")
+
+    def _text(self, value: str) -> str:
+        parts = list(map(super()._text, value.split("\0")))
+        return f"({' || char(0) || '.join(parts)})" if parts[1:] else parts[0]
+
+    def _extreme(self, function: str, sql: Sequence[str]) -> str:
+        # With one argument these are aggregates, and they take at most 127.
+        if len(sql) > 100:
+            sql = [self._extreme(function, sql[:100]), self._extreme(function, sql[100:])]
+        return f"{function}({', '.join(sql)})" if sql[1:] else f"({sql[0]})"

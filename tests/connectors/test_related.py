@@ -1,0 +1,286 @@
+"""Features found in linked tables, against the same sums done in Python."""
+
+import datetime as dt
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import streamsel as ss
+from streamsel import connectors
+from streamsel.cli import main
+from streamsel.features.expressions.variables import Column
+from streamsel.model.terms import Term
+
+START = dt.datetime(2024, 1, 1)
+LINKS = [
+    "loans.who = people.id",
+    "orders.buyer = people.id",
+    "items.order_no = orders.no",
+    "items.sku = goods.sku",
+]
+TIMES = {"people": "joined", "orders": "placed", "items": "packed", "goods": "listed"}
+PLANTED = "orders.items.sum(price, goods.aisle=toys, 30d)"
+
+
+def days(numbers):
+    return [START + dt.timedelta(days=int(number)) for number in numbers]
+
+
+def shop(seed=0, loans=30, people=8, orders=60, items=150, late=True):
+    """Everything happens on whole days, so that many rows fall on a cut-off or a window's edge.
+
+    With `late`, some people, items and goods become known after the rows that refer to them.
+    """
+    draw = np.random.default_rng(seed).integers
+    placed, order, asked = draw(120, size=orders), draw(orders, size=items), draw(40, 120, loans)
+    return {
+        "loans": {
+            "id": np.arange(loans),
+            "who": [f"p{i}" for i in draw(people, size=loans)],
+            "asked": days(asked),
+            "closed": days(asked + draw(20, size=loans)),
+            "loss": draw(100, size=loans) / 10,
+        },
+        "people": {
+            "id": [f"p{i}" for i in range(people)],
+            "joined": days(draw(80, size=people) * late),
+            "income": draw(10, 90, people),
+        },
+        "orders": {
+            "no": np.arange(orders),
+            "buyer": [f"p{i}" for i in draw(people, size=orders)],
+            "placed": days(placed),
+            "tip": draw(50, size=orders) / 10,
+        },
+        "items": {
+            "order_no": order,
+            "sku": draw(12, size=items),
+            "packed": days(placed[order] + draw(-3, 9, items) * late),
+            "price": draw(1, 99, items) / 10,
+        },
+        "goods": {
+            "sku": np.arange(12),
+            "aisle": ["toys", "food", "o'dds"] * 4,
+            "listed": days(draw(90, size=12) * late),
+        },
+    }
+
+
+def stored(database, tables):
+    for name, columns in tables.items():
+        database.put(name, columns)
+    return database.url
+
+
+def in_folder(folder, tables):
+    for name, columns in tables.items():
+        pyarrow.parquet.write_table(pa.table(columns), folder / f"{name}.parquet")
+    return folder
+
+
+def related(url, **options):
+    options = {"key": "id", "cutoff": "asked", "times": TIMES, "links": LINKS, **options}
+    return connectors.related(url, "loans", **options)
+
+
+def records(tables, name):
+    return pa.table(tables[name]).to_pylist()
+
+
+def bought(tables, window=9999, aisle=None):
+    """For each loan, the (days before its cut-off, price, sku) of the items that count."""
+    orders, goods, by_buyer = records(tables, "orders"), records(tables, "goods"), {}
+    for item in records(tables, "items"):
+        order = orders[item["order_no"]]
+        by_buyer.setdefault(order["buyer"], []).append((max(order["placed"], item["packed"]), item))
+    return [
+        [
+            ((loan["asked"] - known).days, item["price"], item["sku"])
+            for known, item in by_buyer.get(loan["who"], ())
+            if 0 < (loan["asked"] - known).days <= window
+            for good in [goods[item["sku"]]]
+            if aisle is None or (good["aisle"] == aisle and good["listed"] < loan["asked"])
+        ]
+        for loan in records(tables, "loans")
+    ]
+
+
+def of_terms(source, names):
+    """A model with one term for each of these columns."""
+    x = np.random.default_rng(0).normal(size=(2, 50))
+    terms = tuple(Term(Column(n, -1.0, -1e9, 1e9), n, 1.0, 0, 0, None) for n in names)
+    blank = ss.select({"x": x[0]}, x[1], generate=False)
+    return replace(blank, schema=source.schema(names), terms=terms, key="id")
+
+
+def test_each_function_two_hops_away_is_fetched_and_exported(any_database):
+    tables = shop()
+    source = related(stored(any_database, tables))
+    recent, toys = bought(tables, 30), bought(tables, 30, "toys")
+
+    def each(function, lists=recent, empty=np.nan):
+        return [
+            function(*map(np.array, zip(*rows, strict=True))) if rows else empty for rows in lists
+        ]
+
+    wanted = {
+        "sum(price, goods.aisle=toys, 30d)": each(lambda t, x, s: x.sum(), toys, 0),
+        "share(goods.aisle=toys, 30d)": np.divide(
+            each(lambda t, x, s: len(t), toys, 0), each(lambda t, x, s: len(t))
+        ),
+        "distinct(sku, 30d)": each(lambda t, x, s: len(set(s)), empty=0),
+        "recency(30d)": each(lambda t, x, s: t.min()),
+        "age()": each(lambda t, x, s: t.max(), bought(tables)),
+        "std(price, 30d)": each(lambda t, x, s: x.std()),
+        "last(price, 30d)": each(lambda t, x, s: x[t == t.min()].max()),
+        "trend(price, 30d)": each(lambda t, x, s: np.polyfit(-t, x, 1)[0] if np.ptp(t) else np.nan),
+    }
+    wanted = {f"orders.items.{name}": values for name, values in wanted.items()}
+    people = {row["id"]: row for row in records(tables, "people")}
+    known = [(people[r["who"]], r["asked"]) for r in records(tables, "loans")]
+    wanted["people.income"] = [p["income"] if p["joined"] < t else np.nan for p, t in known]
+    wanted["people.days_since(joined)"] = [
+        (t - p["joined"]).days if p["joined"] < t else np.nan for p, t in known
+    ]
+    assert np.isnan(wanted["people.income"]).any()
+    found = source.read(list(wanted))
+    for name, values in wanted.items():
+        np.testing.assert_allclose(found[name].to_numpy(), values, atol=1e-8, err_msg=name)
+    model = of_terms(source, list(wanted))
+    assert model.check_sql(any_database.url) < 1e-9
+    np.testing.assert_array_equal(model.predict(any_database.url), model.predict(source))
+
+
+def test_declared_keys_are_followed_through_cycles_and_printed(any_database):
+    any_database.execute(
+        "CREATE TABLE staff (id INT PRIMARY KEY, boss INT, pay INT, "
+        "FOREIGN KEY (boss) REFERENCES staff (id))",
+        "CREATE TABLE desks (site INT, room INT, noise INT, PRIMARY KEY (site, room))",
+        "CREATE TABLE jobs (no INT PRIMARY KEY, lead_by INT, done_by INT, a INT, b INT, y INT, "
+        "FOREIGN KEY (lead_by) REFERENCES staff (id), FOREIGN KEY (done_by) REFERENCES staff (id), "
+        "FOREIGN KEY (a, b) REFERENCES desks (site, room))",
+        "INSERT INTO staff VALUES (1, NULL, 90)",
+        "INSERT INTO staff VALUES (2, 1, 50), (3, 1, 40)",
+        "INSERT INTO desks VALUES (1, 1, 5), (1, 2, 6)",
+        "INSERT INTO jobs VALUES (2, 1, 3, 1, 2, 7), (1, 1, 2, 1, 1, 8)",
+    )
+    source = connectors.related(any_database.url, "jobs")
+    names = ["staff[done_by].pay", "desks.noise", "staff[boss=lead_by].sum(pay)"]
+    assert list(source.read(names).to_pydict().values()) == [[50, 40], [5, 6], [90, 90]]
+    assert "Link jobs.(a, b) → desks.(site, room): one row." in repr(source)
+    assert source.key == "no" and {"lead_by", "a"} <= set(source.drop)
+    assert "jobs[lead_by].count()" in source.names
+    assert not [name for name in source.names if "(y" in name or name.endswith(".y")]
+
+
+def grown(source):
+    """Its columns after every summary has won, twice."""
+    for _ in range(2):
+        source.grow(sorted(source.costly), True)
+    return [name for name in source.names if "." in name]
+
+
+@pytest.fixture(scope="module")
+def before(tmp_path_factory):
+    source = related(
+        in_folder(tmp_path_factory.mktemp("before"), shop()), times={**TIMES, "loans": "closed"}
+    )
+    names = [*grown(source), PLANTED, "orders.items.distinct(goods.aisle)"]
+    assert {"loans[who].mean(loss)", "people.income", "orders.items.count()"} < set(names)
+    return source.schema([*names[:5], *names[5:-2:6], *names[-2:]]), source
+
+
+@settings(max_examples=6, deadline=None, derandomize=True, database=None)
+@given(day=st.integers(50, 110), seed=st.integers(1, 99))
+def test_no_row_at_or_after_a_cutoff_changes_a_feature(before, tmp_path_factory, day, seed):
+    """Every cell of such rows is drawn again, but for identifiers. Times stay late enough."""
+    (schema, source), tables, other = before, shop(), shop(seed)
+    (moment,), random = days([day]), np.random.default_rng(seed)
+    for name, time in {**TIMES, "loans": "closed"}.items():
+        late = np.array(tables[name][time]) >= moment
+        other[name][time] = days(day + random.integers(3, size=len(late)))
+        other[name] |= {"aisle": ["toys"] * 12} if name == "goods" else {}
+        for column in tables[name].keys() - {"id", "no", "asked", "who"}:
+            if (name, column) != ("goods", "sku"):
+                tables[name][column] = np.where(late, other[name][column], tables[name][column])
+    folder = in_folder(tmp_path_factory.mktemp("after"), tables)
+    old, new = (
+        s.read(schema.names) for s in (source, connectors.open_source(folder, schema=schema))
+    )
+    early = np.array(tables["loans"]["asked"]) <= moment
+    assert early.any() and old.filter(early) == new.filter(early)
+    assert old.filter(~early) != new.filter(~early)
+
+
+def test_what_could_leak_is_refused_or_left_out(tmp_path):
+    folder = in_folder(tmp_path, shop())
+    for options, cause in [
+        ({"times": {"people": "joined"}, "static": ["goods", "orders"]}, "perhaps items.packed"),
+        ({"cutoff": None}, "future would leak"),
+        ({"static": "goods"}, "both have a time and be static"),
+        ({"times": {**TIMES, "items": "price"}}, "both be times"),
+        ({"ignore": "people.incom"}, "Did you mean 'income'"),
+        ({"links": ["loans.who = peple.id"]}, "Did you mean 'people'"),
+        ({"links": ["loans.who = orders.no"]}, "cannot be linked"),
+        ({"links": ["loans.who"]}, "not a link"),
+        ({"links": []}, "No table is linked"),
+    ]:
+        with pytest.raises(ss.StreamselError, match=cause):
+            related(folder, **options)
+    closed = related(folder, ignore=["items", "orders.tip"])
+    assert "loans[who].recency()" in closed.names
+    assert not [n for n in grown(closed) if any(w in n for w in ("loss", "tip", "items"))]
+    assert "closed" in related(folder, times={**TIMES, "loans": "closed"}).drop
+    with pytest.warns(ss.StreamselWarning, match="before the row's own cut-off"):
+        early = related(folder, cutoff="closed", times={**TIMES, "loans": "asked"})
+    assert not [name for name in early.names if "(loss" in name]
+
+
+def planted():
+    tables = shop(loans=500, people=200, orders=1500, items=5000, late=False)
+    spent = np.array([sum(row[1] for row in rows) for rows in bought(tables, 30, "toys")])
+    tables["loans"]["loss"] = spent / spent.std() + np.random.default_rng(1).normal(size=500)
+    del tables["loans"]["closed"]
+    return tables
+
+
+def test_a_summary_with_a_filter_and_a_window_is_found_and_stands_alone(tmp_path):
+    source = related(in_folder(tmp_path, planted()))
+    opening = len(source.names)
+    model = ss.select(source, "loss", generate=False, checkpoint=tmp_path / "run.json")
+    assert PLANTED in model.columns and model.cluster == "who"
+    assert opening < 20 < len(source.names) < 400
+    resumed = ss.select(related(tmp_path), "loss", generate=False, checkpoint=tmp_path / "run.json")
+    assert resumed.columns == model.columns
+    alone = model.refit(tmp_path, without=set(model.columns) - {PLANTED})
+    (tmp_path / "people.parquet").unlink()
+    assert "people" not in alone.to_sql() and alone.check_sql(tmp_path) < 1e-9
+
+
+def test_one_command_goes_from_a_folder_to_a_model_and_its_query(tmp_path, capsys):
+    tables = planted()
+    for name in ("loans", "people"):
+        pyarrow.csv.write_csv(pa.table(tables[name]), tmp_path / f"{name}.csv")
+    model, query = str(tmp_path / "model.json"), tmp_path / "score.sql"
+    rows = "SELECT id, who, asked, loss + income AS y FROM loans JOIN "
+    rows += "(SELECT id AS who, income FROM people) USING (who)"
+    command = ["select", str(tmp_path), "--table", "rows", "--query", rows, "--target", "y"]
+    command += ["--related", "--link", "rows.who = people.id", "--cutoff", "asked", "--key", "id"]
+    assert main([*command, "--no-generate"]) == 2
+    assert "perhaps people.joined" in capsys.readouterr().err
+    command += ["--static", "people", "--no-generate", "-o", model, "--sql", str(query)]
+    assert main(command) == 0
+    out, err = capsys.readouterr()
+    assert "people.income" in out and "Link rows.who → people.id" in err and "agrees" in err
+    assert main(["predict", model, str(tmp_path), "-o", str(tmp_path / "out.txt")]) == 0
+    query.write_text(query.read_text().replace('"people"', "(SELECT id, 1 AS income FROM people)"))
+    assert main(["check", model, str(tmp_path), "--sql", str(query)]) == 2
+    assert "disagrees with predict on 500 of 500 rows" in capsys.readouterr().err
+    assert main([*command, "--table", "loans"]) == 2
+    assert "--table takes one value" in capsys.readouterr().err
