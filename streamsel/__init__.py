@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from streamsel.inference.p_values import p_values
     from streamsel.investing.investor import Investor
     from streamsel.selector import Selector
+    from streamsel.streaming import stream
 
 __version__ = "0.1.0"
 
@@ -40,6 +41,7 @@ __all__ = [
     "risk",
     "rules",
     "select",
+    "stream",
 ]
 
 _HOMES = {
@@ -54,6 +56,7 @@ _HOMES = {
     "p_values": "inference.p_values",
     "register_family": "inference.family",
     "select": "api",
+    "stream": "streaming",
 }
 
 

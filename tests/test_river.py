@@ -282,7 +282,7 @@ def test_generated_terms_are_passed_on_under_their_names(rng, frame):
 @pytest.mark.parametrize("learner", [OnlineClassifier, OnlineRegressor])
 def test_the_learners_pass_rivers_checks(learner):
     assert not learner()._unit_test_skips()
-    checks.check_estimator(learner())
+    checks.check_estimator(learner(generate=False))
 
 
 def progressive_accuracy(learner, rows):

@@ -5,10 +5,12 @@ import mmap
 import os
 import re
 from abc import ABC, abstractmethod
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -127,28 +129,33 @@ class ParquetStore(_PathStore):
     format = "Parquet"
 
     def _open(self) -> None:
-        self._metadata: Any = None
+        self.metadata: Any = None
         self._idle: list[Any] = []
         with self._reader() as reader:
-            self._metadata = reader.metadata
+            self.metadata = reader.metadata
             self.schema = reader.schema_arrow
-        self.n_rows = self._metadata.num_rows
+        self.n_rows = self.metadata.num_rows
+
+    def open(self, buffer_size: int = 0) -> Any:
+        import pyarrow.parquet as pq
+
+        self.check_unchanged(self._stamp())
+        return pq.ParquetFile(
+            self.path,
+            metadata=self.metadata,
+            buffer_size=buffer_size,
+            pre_buffer=False,
+            thrift_string_size_limit=2**31 - 1,
+            thrift_container_size_limit=2**31 - 1,
+        )
 
     @contextmanager
     def _reader(self) -> Iterator[Any]:
         """A reader that no other thread is using."""
-        import pyarrow.parquet as pq
-
         try:
             reader = self._idle.pop()
         except IndexError:
-            reader = pq.ParquetFile(
-                self.path,
-                metadata=self._metadata,
-                pre_buffer=False,
-                thrift_string_size_limit=2**31 - 1,
-                thrift_container_size_limit=2**31 - 1,
-            )
+            reader = self.open()
         yield reader
         if reader.metadata.num_columns > _WIDE:
             self._idle.append(reader)
@@ -162,9 +169,9 @@ class ParquetStore(_PathStore):
     def row_bytes(self, names: Sequence[str]) -> list[float]:
         # A sample misses long values further down, and the footer misses repeated ones.
         stored = dict.fromkeys(names, 0)
-        layout = self._metadata.schema
+        layout = self.metadata.schema
         leaves = [i for i in range(len(layout)) if layout.column(i).path in stored]
-        for group in map(self._metadata.row_group, range(self._metadata.num_row_groups)):
+        for group in map(self.metadata.row_group, range(self.metadata.num_row_groups)):
             for chunk in map(group.column, leaves):
                 stored[chunk.path_in_schema] += chunk.total_uncompressed_size
         sizes = []
@@ -184,16 +191,27 @@ class IpcStore(_PathStore):
         with pa.OSFile(self.path) as file:
             self.schema = pa.ipc.open_file(file).schema
         self._positions = {name: at for at, name in enumerate(self.schema.names)}
-        self.n_rows = sum(map(len, self._batches(self.schema.names[:1])))
+        self._starts = [0, *accumulate(map(len, self._batches(self.schema.names[:1])))]
+        self.n_rows = self._starts[-1]
 
-    def _batches(self, names: Sequence[str], at_most: int = 2**31) -> Iterator[pa.RecordBatch]:
+    def rows(self, names: Sequence[str], start: int, stop: int) -> Iterator[pa.RecordBatch]:
+        """Views of the named columns, in a range of rows."""
+        first = bisect_right(self._starts, start) - 1
+        for before, batch in zip(self._starts[first:], self._batches(names, first), strict=False):
+            if before >= stop:
+                return
+            yield batch[max(start - before, 0) : stop - before]
+
+    def _batches(
+        self, names: Sequence[str], first: int = 0, at_most: int = 2**31
+    ) -> Iterator[pa.RecordBatch]:
         """Views of the file. Their pages are let go as it is read, to keep memory flat."""
         options = pa.ipc.IpcReadOptions(included_fields=[self._positions[n] for n in names])
         with open(self.path, "rb") as file:
             mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         reader = pa.ipc.open_file(pa.py_buffer(mapped), options=options)
         count = reader.num_record_batches
-        for index in range(0, count, max(1, count // at_most)):
+        for index in range(first, count, max(1, count // at_most)):
             yield reader.get_batch(index)
             if hasattr(mmap, "MADV_DONTNEED"):
                 mapped.madvise(mmap.MADV_DONTNEED)
@@ -222,15 +240,15 @@ class DatasetStore(Store):
         self.dataset, self.schema, self.n_rows = dataset, dataset.schema, dataset.count_rows()
 
     def _read(self, names: Sequence[str]) -> pa.Table:
-        return self.dataset.to_table(columns=self._fields(names))
+        return self.dataset.to_table(columns=self.fields(names))
 
     def row_bytes(self, names: Sequence[str]) -> list[float]:
         with explained(self.origin, self.format):
-            sample = self.dataset.head(_SAMPLE_ROWS, columns=self._fields(names), batch_size=1024)
+            sample = self.dataset.head(_SAMPLE_ROWS, columns=self.fields(names), batch_size=1024)
         return _mean_bytes(iter(sample.to_batches()), names)
 
     @staticmethod
-    def _fields(names: Sequence[str]) -> dict[str, Any]:
+    def fields(names: Sequence[str]) -> dict[str, Any]:
         """Arrow would take a plain name with a dot in it for a path into a struct."""
         import pyarrow.compute as pc
 

@@ -188,20 +188,20 @@ class ConvertedSource(NamedSource):
         guess: Callable[[str, Any], Notation] | None = None,
     ) -> None:
         super().__init__(base.names, base.origin)
-        self._base, self._notations, self._guess = base, dict(notations), guess
+        self.base, self._notations, self._guess = base, dict(notations), guess
         self.index = base.index
 
     @property
     def n_rows(self) -> int:
-        return self._base.n_rows
+        return self.base.n_rows
 
     def shards(self) -> Iterator[Shard]:
-        for shard in self._base.shards():
-            notations = {name: n for name in shard.names if (n := self._notation(name))}
+        for shard in self.base.shards():
+            notations = {name: n for name in shard.names if (n := self.notation(name))}
             yield _ConvertedShard(shard, notations, self.origin) if notations else shard
 
     def as_written(self, name: str) -> Any:
-        written = self._base.as_written(name)
+        written = self.base.as_written(name)
         if is_text(written.type):
             with suppress(StreamselError):
                 values = self.read([name]).column(0)
@@ -209,29 +209,29 @@ class ConvertedSource(NamedSource):
                     return values
         return written
 
-    def _notation(self, name: str) -> Notation | None:
+    def notation(self, name: str) -> Notation | None:
         if self._guess and name not in self._notations:
-            self._notations[name] = self._guess(name, self._base.read([name])[0])
+            self._notations[name] = self._guess(name, self.base.read([name])[0])
         return self._notations.get(name)
 
     def _take(self, positions: Sequence[int]) -> list[Any]:
-        table = self._base.read([self.names[at] for at in positions])
+        table = self.base.read([self.names[at] for at in positions])
         return [
             notation.convert(column, name, self.origin)
-            if (notation := self._notation(name))
+            if (notation := self.notation(name))
             else column
             for name, column in zip(table.column_names, table.columns, strict=True)
         ]
 
     def _type(self, position: int) -> pa.DataType:
         name = self.names[position]
-        notation, held = self._notation(name), self._base.type_of(name)
+        notation, held = self.notation(name), self.base.type_of(name)
         if notation and in_days(notation, held):
             return pa.float64()
         return notation.type if notation and (notation.form == "label" or is_text(held)) else held
 
     def _parsed_type(self, position: int) -> pa.DataType:
-        held = self._base.type_of(self.names[position])
+        held = self.base.type_of(self.names[position])
         return self._type(position) if is_text(held) else held
 
 
@@ -257,20 +257,20 @@ class Adjacent(NamedSource):
 
     def __init__(self, parts: Sequence[NamedSource], origin: str) -> None:
         super().__init__([name for part in parts for name in part.names], origin)
-        self._parts = parts
+        self.parts = parts
         self._owners = [part for part in parts for _ in part.names]
 
     @property
     def n_rows(self) -> int:
-        return self._parts[0].n_rows if self._parts else 0
+        return self.parts[0].n_rows if self.parts else 0
 
     def shards(self) -> Iterator[Shard]:
-        for part in self._parts:
+        for part in self.parts:
             yield from part.shards()
 
     def _take(self, positions: Sequence[int]) -> list[Any]:
         columns: list[Any] = []
-        for part in self._parts:
+        for part in self.parts:
             names = [self.names[at] for at in positions if self._owners[at] is part]
             columns += part.read(names).columns
         return columns

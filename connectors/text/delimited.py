@@ -59,7 +59,7 @@ _SHIELDS = (b"\"'", b'="')
 
 
 @dataclass(frozen=True)
-class _Punctuation:
+class Punctuation:
     delimiter: str
     quote: str
     #: Whether spaces follow the delimiter.
@@ -96,7 +96,7 @@ def read_delimited(
     if sample and (declared := re.fullmatch(r'"?sep=(.)"?\s*', sample[0], re.IGNORECASE)):
         reading = replace(reading, delimiter=reading.delimiter or declared[1])
         sample, skipped = sample[1:], skipped + 1
-    marks = _find_punctuation(sample, reading, schema)
+    marks = find_punctuation(sample, reading, schema)
     if reading.quote is None and marks.delimiter in ("\t", _NO_DELIMITER):
         trained = [schema.reading.get(key) for key in ("delimiter", "quote")] if schema else []
         as_trained = trained == [marks.delimiter, ""] and not "".join(sample[:1]).startswith('"')
@@ -120,7 +120,7 @@ def read_delimited(
         else:
             batches = _arrow_batches(file, marks, skipped, types)
         cells = hold(
-            body.cleaned(map(_unshielded, batches) if shielded else batches), types, file.origin
+            body.cleaned(map(unshielded, batches) if shielded else batches), types, file.origin
         )
         notes = [*_punctuation_notes(marks, reading), *layout.notes, *name_notes, *body.notes]
         settings = {"format": "csv", "delimiter": marks.delimiter, "quote": marks.quote}
@@ -145,7 +145,7 @@ def _sample(lines: Iterable[str]) -> list[str]:
     return sample
 
 
-def _parse_sample(sample: list[str], marks: _Punctuation) -> tuple[list[Row], list[int]]:
+def _parse_sample(sample: list[str], marks: Punctuation) -> tuple[list[Row], list[int]]:
     """The rows, and the line on which each ends. A row cut by the sample's end is left out."""
     rows: list[Row] = []
     ends: list[int] = []
@@ -163,7 +163,7 @@ def _parse_sample(sample: list[str], marks: _Punctuation) -> tuple[list[Row], li
     return rows, ends
 
 
-def _find_punctuation(sample: list[str], reading: Reading, schema: Schema | None) -> _Punctuation:
+def find_punctuation(sample: list[str], reading: Reading, schema: Schema | None) -> Punctuation:
     trained = schema.reading if schema else {}
     delimiters = [*_DELIMITERS, trained.get("delimiter"), " "]
     first = next((line.strip().strip('"') for line in sample if line.strip()), "")
@@ -193,18 +193,18 @@ def _find_punctuation(sample: list[str], reading: Reading, schema: Schema | None
             score *= _TRAINED_EDGE if delimiter == trained.get("delimiter") else 1.0
             if score > best_score:
                 best, best_score = marks, score
-    return best or _Punctuation(_NO_DELIMITER, quote)
+    return best or Punctuation(_NO_DELIMITER, quote)
 
 
-def _punctuation_with(sample: list[str], delimiter: str, quote: str) -> _Punctuation:
-    marks = _Punctuation(delimiter, quote)
+def _punctuation_with(sample: list[str], delimiter: str, quote: str) -> Punctuation:
+    marks = Punctuation(delimiter, quote)
     spaced = any(delimiter + " " in line for line in sample[:_GLANCE_LINES])
     rows = _parse_sample(sample[:_GLANCE_LINES], marks)[0] if spaced else []
     later = [cell for row in rows for cell in row[1:] if cell]
     return replace(marks, padded=2 * sum(cell[0] == " " for cell in later) > len(later))
 
 
-def _is_unquoted(file: Local, marks: _Punctuation, sample: list[str], skipped: int) -> bool:
+def _is_unquoted(file: Local, marks: Punctuation, sample: list[str], skipped: int) -> bool:
     """Whether the quotation marks of a file with tabs, or with one column, are only text.
 
     Such files are commonly written without quoting, and then a mark may first appear anywhere.
@@ -236,7 +236,7 @@ def _regularity(rows: list[Row], *, spaces: bool) -> float:
     return widths.count(width) / len(widths)
 
 
-def _punctuation_notes(marks: _Punctuation, reading: Reading) -> Iterator[str]:
+def _punctuation_notes(marks: Punctuation, reading: Reading) -> Iterator[str]:
     if reading.delimiter is None and marks.delimiter not in (",", _NO_DELIMITER):
         mark = {"\t": "tabs", " ": "spaces"}.get(marks.delimiter, repr(marks.delimiter))
         yield f"Split the rows at {mark}; see {option('delimiter')}."
@@ -245,7 +245,7 @@ def _punctuation_notes(marks: _Punctuation, reading: Reading) -> Iterator[str]:
 
 
 def _arrow_batches(
-    file: Local, marks: _Punctuation, skipped: int, types: pa.Schema
+    file: Local, marks: Punctuation, skipped: int, types: pa.Schema
 ) -> Iterator[pa.RecordBatch]:
     import pyarrow.csv as arrow_csv
 
@@ -274,7 +274,7 @@ def _has_line_break(text: pa.Array) -> bool:
     return bool(((characters == ord("\n")) | (characters == ord("\r"))).any())
 
 
-def _numbered_rows(file: Local, marks: _Punctuation, skipped: int) -> Iterator[tuple[int, Row]]:
+def _numbered_rows(file: Local, marks: Punctuation, skipped: int) -> Iterator[tuple[int, Row]]:
     with closing(file.lines()) as lines:
         reader = marks.reader(islice(lines, skipped, None))
         line = skipped + 1
@@ -295,7 +295,7 @@ def _numbered_rows(file: Local, marks: _Punctuation, skipped: int) -> Iterator[t
             ) from error
 
 
-def _unshielded(batch: pa.RecordBatch) -> pa.RecordBatch:
+def unshielded(batch: pa.RecordBatch) -> pa.RecordBatch:
     shield = r"(?s)^'([=+\-@\t\r].*)$|^=\"(\d+)\"$"
     columns = [pc.replace_substring_regex(column, shield, r"\1\2") for column in batch.columns]
     return pa.RecordBatch.from_arrays(columns, schema=batch.schema)

@@ -44,19 +44,31 @@ def read_json_lines(file: Local, schema: Schema | None) -> TextTable:
 
 def _records(file: Local) -> Iterator[dict[str, str]]:
     for place, value in _values(file):
-        if not isinstance(value, dict):
-            raise StreamselError(
-                f'{place} of {file.origin} is not an object such as {{"age": 54}}. '
-                "Write one object for each row."
-            )
+        record = _record(value, f"{place} of {file.origin}")
         if place == "Line 1" and _holds_columns(value) and sum(1 for _ in _values(file)) == 1:
             raise StreamselError(
                 f"{file.origin} is one object of whole columns or tables. Write one object for "
                 "each row; in pandas, use to_json(orient='records')."
             )
-        record: dict[str, str] = {}
-        _flatten(value, "", record, f"{place} of {file.origin}", MAX_NESTING)
         yield record
+
+
+def record_of(line: str, place: str) -> dict[str, str]:
+    """The cells of one line, which messages call `place`."""
+    try:
+        return _record(_DECODER.decode(line), place)
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise StreamselError(f"{place} is not one whole object of JSON.") from error
+
+
+def _record(value: Any, place: str) -> dict[str, str]:
+    if not isinstance(value, dict):
+        raise StreamselError(
+            f'{place} is not an object such as {{"age": 54}}. Write one object for each row.'
+        )
+    record: dict[str, str] = {}
+    _flatten(value, "", record, place, MAX_NESTING)
+    return record
 
 
 def _holds_columns(value: dict[str, Any]) -> bool:

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from streamsel import __version__
-from streamsel.cli import acquire, apply, bench, demo, refit, risk, select, show
+from streamsel.cli import acquire, apply, bench, demo, refit, risk, select, show, stream
 from streamsel.cli.messages import INTERRUPTED, tell, telling
 from streamsel.errors import StreamselError
 
@@ -23,6 +23,7 @@ app = typer.Typer(add_completion=False, rich_markup_mode=None)
 for _command in (
     demo.demo,
     select.select,
+    stream.stream,
     show.show,
     apply.predict,
     apply.transform,

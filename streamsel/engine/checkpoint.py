@@ -48,7 +48,7 @@ class Checkpoint:
             "forced columns": list(uses.force),
             "alpha": options.alpha,
             "rule": rule,
-            "generators": [_describe(generator) for generator in options.generators],
+            "generators": [describe_generator(generator) for generator in options.generators],
             "exportable": options.dialect.name if options.dialect else None,
             "resumed model": resumed and [resumed.n_tested, *(t.formula for t in resumed.terms)],
             "seed": int(options.seed),
@@ -80,7 +80,7 @@ def with_its_generators(options: Options) -> Options:
         return options
     _, saved = read_document(options.checkpoint, "checkpoint", _VERSION)
     unpooled = without_pools(options.generators)
-    named = saved["identity"].get("generators") == list(map(_describe, unpooled))
+    named = saved["identity"].get("generators") == list(map(describe_generator, unpooled))
     return replace(options, generators=unpooled) if named else options
 
 
@@ -91,7 +91,7 @@ def _digest(*arrays: Any) -> str:
     return digest.hexdigest()
 
 
-def _describe(generator: Any) -> list[Any]:
+def describe_generator(generator: Any) -> list[Any]:
     """A generator's name and plain settings. A `repr` may hold an address, which changes."""
     plain = (bool, int, float, str, tuple)
     settings = {k: repr(v) for k, v in vars(generator).items() if isinstance(v, plain)}

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamsel.connectors.tables.memory import MemorySource
-from streamsel.data.frame import as_labels, as_numbers
-from streamsel.data.schema import Kind, kind_of
+from streamsel.connectors.tables.stacking import stack
+from streamsel.data.schema import Kind
 from streamsel.data.source import Columns
 from streamsel.inference.family import Family, family_named
 from streamsel.inference.roles import RoleColumns
@@ -76,18 +76,7 @@ class Window:
 
 def stacked(windows: Iterable[Window], kinds: Mapping[str, Kind | None]) -> pa.Table:
     """Some columns of several windows, one below the other."""
-    read = [window.read(kinds) for window in windows]
-    return pa.table({name: stacked_column([one[name] for one in read], name) for name in kinds})
-
-
-def stacked_column(pieces: Sequence[Any], name: str) -> pa.ChunkedArray:
-    """Pieces of several types become numbers if they all are, and otherwise labels."""
-    if len(types := {piece.type for piece in pieces}) > 1:
-        if {kind_of(one) for one in types} == {"number"}:
-            pieces = [pa.array(as_numbers(piece, name), from_pandas=True) for piece in pieces]
-        else:
-            pieces = [as_labels(piece, name).cast(pa.string()) for piece in pieces]
-    return pa.chunked_array([chunk for piece in pieces for chunk in pa.chunked_array(piece).chunks])
+    return stack([pa.table(window.read(kinds)) for window in windows])
 
 
 def in_order_of_arrival(sample: Sample) -> Sample:

@@ -37,8 +37,8 @@ from streamsel.inference.roles import Roles
 from streamsel.investing.auction import Auction
 from streamsel.model.recipe import Recipe
 
-#: A model is fitted on at most this many of the latest windows. Beyond the first, they hold at
-#: most this many rows.
+#: A model is fitted on at most this many of the latest windows. The oldest is let go if the
+#: others have this many rows.
 _FITTED_WINDOWS, _FITTED_ROWS = 8, 1 << 16
 #: The trail lists this many dropped terms.
 _REMEMBERED = 200
@@ -87,8 +87,19 @@ class WindowDriver:
         self._enrol(search)
         selection.leave(remembered=_REMEMBERED)
         self.count += 1
+        self.remember(window)
+
+    @property
+    def fitted(self) -> bool:
+        return bool(self._recent)
+
+    def remember(self, window: Window) -> None:
+        """Add to the rows that the model is fitted on."""
         self._recent.append(window)
-        while len(self._recent) > 1 and sum(map(len, self._recent)) > _FITTED_ROWS:
+        while (
+            len(self._recent) > 1
+            and sum(map(len, self._recent)) - len(self._recent[0]) >= _FITTED_ROWS
+        ):
             self._recent.popleft()
 
     def model(self) -> Recipe:

@@ -1,0 +1,132 @@
+"""`streamsel stream`: from rows that may never end to a model that keeps up with them."""
+
+import json
+import os
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated, Any
+
+from streamsel.cli.inputs import (
+    Data,
+    DataFlags,
+    Drop,
+    Family,
+    Positive,
+    Seed,
+    Target,
+    flag,
+    listed,
+    reads_data,
+)
+from streamsel.cli.messages import tell
+from streamsel.cli.outputs import check_outputs, counted
+from streamsel.cli.select import Alpha, Generate, Text
+from streamsel.data.storage import finite
+from streamsel.errors import StreamselError
+
+if TYPE_CHECKING:
+    from streamsel.model.terms import Term
+
+
+def _column(help: str) -> Any:
+    return flag("COLUMN", help)
+
+
+@reads_data
+def stream(
+    data: Data,
+    target: Target,
+    *,
+    output: Annotated[
+        str | None, flag("FILE", "Rewrite the model here after each window.", "--output", "-o")
+    ] = None,
+    window: Annotated[
+        int | None, flag("ROWS", "The rows in a window. By default they grow from 250 to 65,536.")
+    ] = None,
+    checkpoint: Annotated[
+        str | None, flag("FILE", "Keep the state here; the same command then carries on from it.")
+    ] = None,
+    alpha: Alpha = 0.05,
+    family: Family = "auto",
+    positive: Positive = None,
+    generate: Generate = True,
+    drop: Drop = None,
+    force: Annotated[list[str] | None, flag("COLUMNS", "Columns that never leave.")] = None,
+    text: Text = None,
+    weights: Annotated[str | None, _column("How much each row counts.")] = None,
+    cluster: Annotated[str | None, _column("Which series each row belongs to.")] = None,
+    time: Annotated[str | None, _column("The rows' order, if not that of arrival.")] = None,
+    exposure: Annotated[str | None, _column("What the target is a count or amount over.")] = None,
+    trials: Annotated[str | None, _column("What the target counts successes out of.")] = None,
+    frequency: Annotated[str | None, _column("How many cases each row stands for.")] = None,
+    event: Annotated[str | None, _column("Whether the target, a duration, ended.")] = None,
+    exportable: Annotated[str | None, flag("DIALECT", "Keep to terms that it can compute.")] = None,
+    max_terms: Annotated[int | None, flag("N", "Hold at most this many terms.")] = None,
+    seed: Seed = 0,
+    flags: DataFlags,
+) -> None:
+    """Learn from CSV, JSON lines or Arrow batches that may never end.
+
+    Each term that enters or leaves the model is one line of JSON on standard output.
+    """
+    from streamsel import streaming
+
+    check_outputs(output, checkpoint, inputs=[data])
+    known = _terms_saved(output) if checkpoint and os.path.exists(checkpoint) else {}
+    models = streaming.stream(
+        _rows(data, flags),
+        target,
+        window=window,
+        alpha=alpha,
+        family=family,
+        positive=positive,
+        generate=generate,
+        drop=listed(drop, ()),
+        force=listed(force, ()),
+        categorical=listed(flags.categorical, ()),
+        text=listed(text, ()),
+        key=flags.key,
+        weights=weights,
+        cluster=cluster,
+        time=time,
+        exposure=exposure,
+        trials=trials,
+        frequency=frequency,
+        event=event,
+        exportable=exportable,
+        max_terms=max_terms,
+        checkpoint=checkpoint,
+        seed=seed,
+    )
+    for model in models:
+        if output is not None:
+            model.save(output)
+        terms = {term.name: term for term in model.terms}
+        counts = {"rows": models.rows, "malformed": models.malformed, "terms": len(terms)}
+        _print_changes("dropped", [known[name] for name in known if name not in terms], counts)
+        _print_changes("added", [terms[name] for name in terms if name not in known], counts)
+        known = terms
+    tell(f"The stream ended: {counted(models.rows, 'row')} used, {models.malformed:,} left out.")
+
+
+def _rows(data: str, flags: DataFlags) -> Any:
+    from streamsel.connectors.database.queries import is_database
+    from streamsel.connectors.files import FileSource
+
+    if is_database(data) or flags.given() & {"query", "table", "param"}:
+        return flags.open(data)
+    return FileSource(data, flags.reading())
+
+
+def _terms_saved(output: str | None) -> "dict[str, Term]":
+    """Those that an earlier run has announced."""
+    from streamsel.fitted import load
+
+    with suppress(StreamselError):
+        return {term.name: term for term in load(output).terms} if output else {}
+    return {}
+
+
+def _print_changes(change: str, terms: "list[Term]", counts: dict[str, int]) -> None:
+    for term in terms:
+        facts = {"term": term.name, "coef": term.coef, "p_value": term.p_value}
+        print(json.dumps(finite({"change": change, **facts, **counts})), flush=True)

@@ -1,0 +1,103 @@
+"""`stream`: a model after each window of an endless stream of rows."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from streamsel.api import Names, column_names
+from streamsel.connectors.feed import Feed
+from streamsel.connectors.files import FileSource
+from streamsel.connectors.reading import Reading
+from streamsel.data.dialect import dialect_named
+from streamsel.data.storage import PathLike
+from streamsel.engine.options import Options, Uses
+from streamsel.engine.stream import StreamRun
+from streamsel.features.catalogue import generators_for
+from streamsel.features.generators.generator import Generator
+from streamsel.fitted import Model, model_of
+from streamsel.inference.family import Family
+from streamsel.inference.roles import Roles
+
+
+class Models(Iterator[Model]):
+    """The models of a stream, with how many `rows` they have used and how many were `malformed`."""
+
+    def __init__(self, run: StreamRun) -> None:
+        self._run, self._recipes = run, run.models()
+
+    def __next__(self) -> Model:
+        return model_of(next(self._recipes))
+
+    @property
+    def rows(self) -> int:
+        return self._run.rows
+
+    @property
+    def malformed(self) -> int:
+        return self._run.feed.malformed
+
+
+def stream(
+    batches: Any,
+    target: str,
+    *,
+    window: int | None = None,
+    alpha: float = 0.05,
+    family: str | Family = "auto",
+    positive: Any = None,
+    generate: bool | Iterable[Generator] = True,
+    drop: Names = (),
+    force: Names = (),
+    categorical: Names = (),
+    text: Names = (),
+    key: str | None = None,
+    weights: str | None = None,
+    cluster: str | None = None,
+    time: str | None = None,
+    exposure: str | None = None,
+    trials: str | None = None,
+    frequency: str | None = None,
+    event: str | None = None,
+    exportable: str | None = None,
+    max_terms: int | None = None,
+    checkpoint: PathLike | None = None,
+    seed: int = 0,
+) -> Models:
+    """Learn from rows that may never end, and give the model after each window of them.
+
+    Terms are generated and tested on each window's fresh rows, under one wealth for the whole
+    stream, and are dropped when they stop helping. Rows may depend on those before them, columns
+    may appear late, and a malformed row is counted and left out. Memory does not grow.
+
+    Args:
+        batches: An iterator of tables, Arrow batches or dicts, however long each is. Or a table,
+            a `Source`, a path, or "-" for standard input.
+        target: A column's name. So are the other roles.
+        window: The rows in a window. By default they grow with the stream, from 250 to 65,536.
+        checkpoint: A file from which the same call carries on after a crash.
+
+    The other options are those of `select`.
+
+    >>> import numpy as np
+    >>> rng = np.random.default_rng(0)
+    >>> columns = (dict(zip("abc", rng.normal(size=(3, 100)))) for _ in range(10))
+    >>> batches = ({**x, "y": rng.normal(x["b"])} for x in columns)
+    >>> [model.columns for model in stream(batches, "y", window=500)]
+    [['b'], ['b']]
+    """
+    lists = {"drop": drop, "force": force, "categorical": categorical, "text": text}
+    uses = Uses(key=key, **{role: column_names(role, given) for role, given in lists.items()})
+    amounts = {"exposure": exposure, "trials": trials, "frequency": frequency, "event": event}
+    roles = Roles(target, family, positive, weights, cluster, time, **amounts)
+    options = Options(
+        alpha,
+        None,
+        *generators_for(generate, text=bool(uses.text)),
+        dialect=None if exportable is None else dialect_named(exportable),
+        max_terms=max_terms,
+        checkpoint=checkpoint,
+        seed=seed,
+    )
+    reading = Reading(categorical=(*uses.categorical, *uses.text))
+    if isinstance(batches, FileSource):
+        batches, reading = batches.path, batches.reading.overridden(reading)
+    return Models(StreamRun(Feed(batches, reading), roles, uses, options, window))
