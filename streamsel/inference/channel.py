@@ -37,6 +37,15 @@ class Channel:
         """B, n × (terms + 1), with Bᵀ·diag(w)·B = I and a constant first column."""
         return self._orthonormal.T
 
+    def whole_basis(self) -> Floats:
+        """`basis`, and then the `extra` vector if there is one."""
+        return self.basis() if self.extra is None else np.column_stack([self.basis(), self.extra])
+
+    def coordinates(self, heavy: Floats) -> Floats:
+        """Those in the whole basis of m × n columns, which are given times the weights."""
+        found = self._coordinates(heavy)
+        return found if self.extra is None else np.column_stack([found, heavy @ self.extra])
+
     def sweep(self, columns: Floats) -> Floats:
         """The w-weighted residuals, on the model, of one column or of an n × m array of them."""
         values = np.array(np.atleast_2d(np.transpose(columns)), dtype=np.float64, order="C")

@@ -74,8 +74,8 @@ class BernoulliLaw:
 def both_tails(outcomes: Floats, chances: Floats, counts: Floats, score: float) -> Tail:
     """S is the sum, over i, of `counts[i]` draws from `outcomes[i]` with `chances[i]`."""
     sign, size = math.copysign(1.0, score), abs(score)
-    near = _solve(sign * outcomes, chances, counts, size)
-    far = _solve(-sign * outcomes, chances, counts, size)
+    near = solve(sign * outcomes, chances, counts, size)
+    far = solve(-sign * outcomes, chances, counts, size)
     log_p = upper_tail(*near[:3])
     # Beyond the end of the range the far tail is empty. The near one is not: it was observed.
     if size <= far[3] * (1 + 1e-9):
@@ -92,7 +92,7 @@ def upper_tail(tilt: float, exponent: float, curvature: float) -> float:
 
 
 @kernel(fastmath=True)
-def _solve(
+def solve(
     outcomes: Floats, chances: Floats, counts: Floats, s: float
 ) -> tuple[float, float, float, float]:
     """The root t of K′(t) = s by bracketed Newton steps, K(t) − ts, K″(t), and the largest S."""

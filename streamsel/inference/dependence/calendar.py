@@ -7,6 +7,7 @@ along in time gives much the same candidate. It is recognised from its own value
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamsel.data.frame import Floats
 from streamsel.inference.channel import Channel
@@ -18,12 +19,23 @@ from streamsel.inference.tails import log_student_tail
 _DETERMINED = 0.7
 #: A slow candidate turns from rising to falling, or back, at most this often.
 _MOST_TURNS = STRETCHES // 4
-#: Standard errors added to an autocorrelation, besides its bias, before it is trusted.
-_CAUTION = 1.0
+#: Standard errors added to an autocorrelation, besides its bias, to allow for a random walk.
+_CAUTION = 2.5
+#: The same for the straight trend. A few years of growth look too like a walk to pass otherwise,
+#: and it is one candidate among the many curves and steps.
+_CAUTION_FOR_TREND = 1.0
+#: The squared correlation with time from which a candidate is the trend.
+_STRAIGHT = 0.999
 #: A cycle is sharp if its power is this many times the median of so many frequencies each side.
 _SHARP, _NEIGHBOURS, _MOST_CYCLES = 25.0, 12, 3
 #: The periodogram is this many times finer than the series alone gives, to place a cycle exactly.
 _PADDING = 3
+
+
+def is_trend(timeline: Timeline, columns: Floats) -> NDArray[np.bool_]:
+    """Whether each standardised column is a straight line in time."""
+    trend = timeline.trend
+    return np.asarray(np.square(columns @ trend) > _STRAIGHT * (trend @ trend))
 
 
 def is_slow(timeline: Timeline, column: Floats) -> bool:
@@ -87,19 +99,21 @@ class SlowTest:
         spanned = np.square(stretches.sums(channel.basis() * self._weight[:, None])).sum(axis=1)
         self._freedom = len(stretches) - 2 - float(spanned @ (1 / self._mass))
 
-    def log_p(self, swept: Floats) -> float:
+    def log_p(self, swept: Floats, *, trend: bool) -> float:
         x, y = self._stretches.sums(swept * self._weight) / self._mass, self._means
         errors = _regress(x, y)[1]
         if self._freedom < 2 or not errors.any():
             return 0.0
         rho = float(errors[1:] @ errors[:-1] / (errors @ errors))
-        rho += (2 + 4 * rho) / self._freedom + _CAUTION / math.sqrt(self._freedom)
+        caution = _CAUTION_FOR_TREND if trend else _CAUTION
+        rho += (2 + 4 * rho) / self._freedom + caution / math.sqrt(self._freedom)
         rho = min(max(rho, 0.0), 1.0)
         score, errors = _regress(x[1:] - rho * x[:-1], y[1:] - rho * y[:-1], centre=rho < 1)
         if not score * (x @ y) > 0:
             return 0.0
-        spread = math.sqrt(max(errors @ errors, 1e-30 * score**2) / self._freedom)
-        return log_student_tail(abs(score) / spread, self._freedom)
+        variance = max(errors @ errors, 1e-30 * score**2) / self._freedom
+        # The steps between a walk's means are correlated by ¼, which adds half to their variance.
+        return log_student_tail(abs(score) / math.sqrt(variance * (1 + rho**4 / 2)), self._freedom)
 
 
 def _determined(groups: Groups, column: Floats) -> bool:

@@ -94,9 +94,7 @@ class _Summed:
         weight = np.ones(len(channel.residual)) if channel.weight is None else channel.weight
         self._root = np.sqrt(weight)
         self._pearson = channel.residual / self._root
-        vectors = [channel.basis(), *([] if channel.extra is None else [channel.extra])]
-        self._basis = np.ascontiguousarray(np.column_stack(vectors))
-        self._basis *= self._root[:, None]
+        self._basis = np.multiply(channel.whole_basis(), self._root[:, None], order="C")
 
     def log_p(self, swept: Floats, log_p: float, enough: float) -> float:
         sums = np.empty((4, self._members.shape[0]))

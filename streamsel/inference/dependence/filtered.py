@@ -63,13 +63,17 @@ class Filtered:
         return cls(filtered, filters, factor, back[: len(channel.vectors)], step)
 
     def enter(self, columns: Standardised) -> Standardised:
-        values = np.multiply(columns.values.T, self.factor[:, None], order="C")
+        return columns._replace(values=np.ascontiguousarray(self.apply(columns.values.T).T))
+
+    def apply(self, columns: Floats) -> Floats:
+        """The filtered columns of an n × m array."""
+        columns = np.multiply(columns, self.factor[:, None], order="C")
         for one in self.filters:
-            values = one(values)
-        return columns._replace(values=np.ascontiguousarray(values.T))
+            columns = one(columns)
+        return columns
 
     def leave(self, columns: Floats) -> Floats:
-        """For n × m filtered residuals e, the vectors g for which z·g = enter(z)·e."""
+        """For n × m filtered residuals e, the vectors g for which z·g = apply(z)·e."""
         for one in reversed(self.filters):
             columns = one.transposed(columns)
         return np.asarray(columns * self.factor[:, None])

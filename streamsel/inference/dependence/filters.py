@@ -6,6 +6,7 @@ multiple of its innovation: the part that earlier cells of the series do not pre
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -13,6 +14,7 @@ from scipy import sparse
 from streamsel.data.frame import Floats
 from streamsel.inference.dependence.timeline import Groups, Series
 from streamsel.kernels.block import Indices
+from streamsel.kernels.jit import kernel
 
 #: The squared t statistic at which a first window of lags is taken, and a later one. The first is
 #: high so that independent rows are nearly always left as they are.
@@ -41,26 +43,28 @@ class Filter:
 
     def __call__(self, columns: Floats) -> Floats:
         """The filtered columns of an n × m array."""
-        means = self.cells.means(columns)
-        change = (self.between - self.within)[:, None] * means
-        if self.weights is not None:
-            totals = np.zeros((len(means) + 1, means.shape[1]))
-            np.cumsum(means, axis=0, out=totals[1:])
-            change -= self.between[:, None] * (self.weights @ totals)
-        return self._spread(columns, change)
+        cells, columns = self.cells, np.ascontiguousarray(columns)
+        totals = np.zeros((len(cells) + 1, columns.shape[1]))
+        _running_totals(columns, cells.codes, cells.sizes, totals)
+        filtered = np.empty_like(columns)
+        _combine(columns, cells.codes, self.within, self._change @ totals, filtered)
+        return filtered
 
     def transposed(self, columns: Floats) -> Floats:
-        sums = self.cells.sums(columns)
-        change = (self.between - self.within)[:, None] * sums
-        if self.weights is not None:
-            pulls = self.weights.T @ (self.between[:, None] * sums)
-            change -= np.cumsum(pulls[:0:-1], axis=0)[::-1]
-        return self._spread(columns, change / self.cells.sizes[:, None])
+        cells, filtered = self.cells, np.empty(columns.shape)
+        change = np.cumsum((self._change.T @ cells.sums(columns))[:0:-1], axis=0)[::-1]
+        change = change / cells.sizes[:, None]
+        _combine(np.ascontiguousarray(columns, float), cells.codes, self.within, change, filtered)
+        return filtered
 
-    def _spread(self, columns: Floats, change: Floats) -> Floats:
-        rows = change.take(self.cells.codes, axis=0)
-        rows += self.within[self.cells.codes, None] * columns
-        return rows
+    @cached_property
+    def _change(self) -> sparse.csr_array:
+        """What is added to each cell's `within`·x, as a map of the running totals."""
+        gain, shape = self.between - self.within, (len(self.cells), len(self.cells) + 1)
+        change = sparse.diags_array([-gain, gain], offsets=[0, 1], shape=shape, format="csr")
+        if self.weights is None:
+            return change
+        return change - sparse.diags_array(self.between) @ self.weights
 
 
 def serial_filter(series: Series, residuals: Floats) -> Filter | None:
@@ -68,7 +72,7 @@ def serial_filter(series: Series, residuals: Floats) -> Filter | None:
     cells = series.cells
     means = cells.means(residuals)
     lags = _Autoregression(series, means)
-    innovations = means - lags.prediction()
+    innovations = means - lags.prediction
     known = lags.known & (series.ages > 0) if lags.chosen else lags.known
     within = within_variance(cells, residuals)
     between = known * shrinkage(cells.sizes, innovations, within, known)
@@ -118,7 +122,7 @@ class _Autoregression:
         #: The cells that have every chosen season behind them.
         self.known = np.ones(len(values), bool)
         self.chosen: list[tuple[Indices, Indices]] = []
-        self._coefficients = np.empty(0)
+        self._coefficients, self.prediction = np.empty(0), np.zeros(len(values))
         cells = np.arange(len(values))
         longest = int(min(_LONGEST * len(values), series.ages.max()))
         self._windows = [
@@ -126,13 +130,11 @@ class _Autoregression:
             for power in range(longest.bit_length())
         ]
         self._seasons: list[tuple[Indices, Indices]] = []
+        self._columns = np.array([*(self._means(*window) for window in self._windows), values])
         if self._windows:
             self._choose()
             while len(self._seasons) < _MOST_SEASONS and self._add_season():
                 self._choose()
-
-    def prediction(self) -> Floats:
-        return self._coefficients @ self._predictors(self.chosen)
 
     def weights(self) -> sparse.csr_array:
         """The prediction, as a map of the running totals."""
@@ -141,19 +143,15 @@ class _Autoregression:
         n, width = entries.shape
         starts = np.arange(n + 1) * 2 * width
         entries, positions = np.hstack([entries, -entries]), np.hstack([high, low])
-        weights = sparse.csr_array((entries.ravel(), positions.ravel(), starts), (n, n + 1))
-        weights.sum_duplicates()
-        return weights
+        return sparse.csr_array((entries.ravel(), positions.ravel(), starts), (n, n + 1))
 
-    def _predictors(self, ranges: list[tuple[Indices, Indices]]) -> Floats:
-        totals = self._totals
-        means = [(totals[high] - totals[low]) / np.maximum(high - low, 1) for low, high in ranges]
-        return np.reshape(means, (len(ranges), len(self._values)))
+    def _means(self, low: Indices, high: Indices) -> Floats:
+        return np.asarray((self._totals[high] - self._totals[low]) / np.maximum(high - low, 1))
 
     def _choose(self) -> None:
         """Take the seasons, and then each window that helps, by sweeping the Gram matrix."""
         ranges, rows = [*self._seasons, *self._windows], self.known & (self._series.ages > 0)
-        columns = np.vstack([self._predictors(ranges), self._values])[:, rows]
+        columns = self._columns.compress(rows, axis=1)
         columns -= columns.mean(axis=1, keepdims=True)
         gram = columns @ columns.T
         left, chosen = gram.copy(), list[int]()
@@ -170,6 +168,7 @@ class _Autoregression:
             left -= np.outer(left[best], left[best] / left[best, best])
         self.chosen = [ranges[at] for at in chosen]
         self._coefficients = np.linalg.solve(gram[np.ix_(chosen, chosen)], gram[chosen, -1])
+        self.prediction = self._coefficients @ self._columns[chosen]
 
     def _add_season(self) -> bool:
         """Add the lag at which the innovations are most alike, if that is beyond chance."""
@@ -178,7 +177,7 @@ class _Autoregression:
         longest = int(min(_LONGEST * series.slots[-1], np.median(spans) / 2))
         if longest < 2:
             return False
-        innovations = self._values - self.prediction()
+        innovations = self._values - self.prediction
         innovations = self.known * (innovations - innovations[self.known].mean())
         alike = np.square(series.autocorrelations(innovations)[2 : longest + 1])
         # Multiples of a season are as alike as the season itself, and cost more cells.
@@ -187,5 +186,26 @@ class _Autoregression:
             return False
         earlier = series.before(lag)
         self.known &= earlier >= 0
-        self._seasons.append((np.maximum(earlier, 0), earlier + 1))
+        season = np.maximum(earlier, 0), earlier + 1
+        self._columns = np.insert(self._columns, len(self._seasons), self._means(*season), axis=0)
+        self._seasons.append(season)
         return True
+
+
+@kernel(fastmath=True)
+def _running_totals(columns: Floats, codes: Indices, sizes: Indices, totals: Floats) -> None:
+    for i in range(len(codes)):
+        share, total = 1 / sizes[codes[i]], totals[codes[i] + 1]
+        for j in range(len(total)):
+            total[j] += share * columns[i, j]
+    for cell in range(1, len(totals)):
+        for j in range(totals.shape[1]):
+            totals[cell, j] += totals[cell - 1, j]
+
+
+@kernel(fastmath=True)
+def _combine(columns: Floats, codes: Indices, within: Floats, change: Floats, out: Floats) -> None:
+    for i in range(len(codes)):
+        cell = codes[i]
+        for j in range(columns.shape[1]):
+            out[i, j] = within[cell] * columns[i, j] + change[cell, j]

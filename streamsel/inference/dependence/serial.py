@@ -12,11 +12,18 @@ from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
+from scipy import sparse
 
 from streamsel.data.frame import Floats
-from streamsel.inference.basis import Standardised, standardise
+from streamsel.inference.basis import Standardised, standardise, weighted
 from streamsel.inference.channel import Channel
-from streamsel.inference.dependence.calendar import SlowTest, clock_patterns, is_cyclic, is_slow
+from streamsel.inference.dependence.calendar import (
+    SlowTest,
+    clock_patterns,
+    is_cyclic,
+    is_slow,
+    is_trend,
+)
 from streamsel.inference.dependence.filtered import Filtered, row_scales
 from streamsel.inference.dependence.filters import serial_filter
 from streamsel.inference.dependence.guards import Guards
@@ -29,6 +36,8 @@ from streamsel.kernels.block import Probes
 
 #: The share of the level that goes to the test on levels.
 _LEVELS_SHARE = 0.2
+#: One projection on a filtered model is good to this share of a sum of squares.
+_ROUNDING = 1e-9
 
 
 def serial_view(channel: Channel, row_test: Callable[[Channel], Test], timeline: Timeline) -> View:
@@ -69,15 +78,18 @@ class GuardedView(PlainView):
         if log_p > enough:
             return log_p
         if is_slow(self.timeline, column):
-            return self._slow(swept, log_p)
-        if (grouped := self._guards.grouped(swept, log_p)) > enough or self._exempt(column):
+            return self._slow(column, swept, log_p)
+        shifted = self._guards.shifted(swept, log_p)
+        if shifted > enough and not self._exempt(column):
+            return shifted
+        grouped = self._guards.grouped(swept, log_p)
+        if grouped > enough or shifted > enough or self._exempt(column):
             return grouped
-        if (log_p := max(grouped, self._guards.shifted(swept, log_p))) > enough:
-            return log_p
+        log_p = max(grouped, shifted)
         patterns = self._swept(standardise(clock_patterns(self.timeline, column)))
         return self._guards.beyond(swept, log_p, *patterns)
 
-    def _slow(self, swept: Floats, log_p: float) -> float:
+    def _slow(self, column: Floats, swept: Floats, log_p: float) -> float:
         return self._guards.grouped(swept, log_p)
 
     def _exempt(self, column: Floats) -> bool:
@@ -94,8 +106,9 @@ class _Levels(GuardedView):
     def _slow_test(self) -> SlowTest:
         return SlowTest(self.channel, self.timeline)
 
-    def _slow(self, swept: Floats, log_p: float) -> float:
-        return max(log_p, self._slow_test.log_p(swept))
+    def _slow(self, column: Floats, swept: Floats, log_p: float) -> float:
+        trend = bool(is_trend(self.timeline, column))
+        return max(log_p, self._slow_test.log_p(swept, trend=trend))
 
     def _exempt(self, column: Floats) -> bool:
         return False
@@ -129,13 +142,15 @@ class SerialView:
         return self._scorer.statistic(columns)
 
     def log_p(self, columns: Standardised, enough: float, *, upper: bool) -> Floats:
+        trend = is_trend(self._levels.timeline, columns.values)  # It has no innovations to test.
         log_p = self._filtered.log_p(columns, enough, upper=upper) - math.log(1 - _LEVELS_SHARE)
-        bound = log_normal_tail(self._scorer.on_levels(columns)) - math.log(_LEVELS_SHARE)
+        log_p[trend], share = 0.0, np.where(trend, 0.0, math.log(_LEVELS_SHARE))
+        bound = log_normal_tail(self._scorer.on_levels(columns)) - share
         bound -= math.log(2) * upper
         if (open_ := bound < np.minimum(log_p, enough)).any():
             some = Standardised._make(part[open_] for part in columns)
             found = self._levels.log_p(some, enough, upper=upper)
-            found = np.maximum(found - math.log(_LEVELS_SHARE), bound[open_])
+            found = np.maximum(found - share[open_], bound[open_])
             log_p[open_] = np.minimum(log_p[open_], found)
         return np.minimum(log_p, 0.0)
 
@@ -178,12 +193,29 @@ class _Scorer:
         return self.statistic(standardise(columns))
 
     def statistic(self, columns: Standardised) -> Floats:
-        filtered = self.innovations.channel.statistic(self.innovations.enter(columns))
-        return np.maximum(filtered, self.on_levels(columns))
+        channel, values = self.innovations.channel, self.innovations.apply(columns.values.T)
+        total, coordinates = np.einsum("ij,ij->j", values, values), channel.coordinates(values.T)
+        left = _remainder(total, coordinates, columns)
+        return np.maximum(channel.ratio(channel.residual @ values, left), self.on_levels(columns))
 
     def on_levels(self, columns: Standardised) -> Floats:
         """At most that of the sums over pieces, so that persistent noise crowds no screen."""
-        swept, left = self.channel.swept(columns)
-        sums = self.pieces.sums((swept * self.channel.residual).T)
-        by_pieces = np.square(sums).sum(axis=0) / self.channel.dispersion
-        return self.channel.ratio(sums.sum(axis=0), np.maximum(left, by_pieces) * (left > 0))
+        channel, (summing, spanned) = self.channel, self._sums
+        heavy = weighted(columns.values, channel.weight)
+        coordinates = channel.coordinates(heavy)
+        left = _remainder(np.vecdot(heavy, columns.values), coordinates, columns)
+        sums = summing @ columns.values.T - spanned @ coordinates.T
+        by_pieces = np.square(sums).sum(axis=0) / channel.dispersion
+        return channel.ratio(sums.sum(axis=0), np.maximum(left, by_pieces) * (left > 0))
+
+    @cached_property
+    def _sums(self) -> tuple[sparse.csr_array, Floats]:
+        """The map from a column to each piece's score, and those scores for the model's basis."""
+        summing = sparse.csr_array(self.pieces.members * self.channel.residual)
+        return summing, summing @ self.channel.whole_basis()
+
+
+def _remainder(total: Floats, coordinates: Floats, columns: Standardised) -> Floats:
+    """What the model leaves of each sum of squares, or 0 if that may be rounding."""
+    left = total - np.vecdot(coordinates, coordinates)
+    return np.where(left > np.maximum(columns.rounding, _ROUNDING) * total, left, 0.0)

@@ -50,7 +50,8 @@ class Groups:
         return np.asarray(self.members @ values)
 
     def means(self, values: Floats) -> Floats:
-        return np.asarray((self.sums(values).T / self.sizes).T)
+        sums = self.sums(values)
+        return sums if len(sums) == len(values) else np.asarray((sums.T / self.sizes).T)
 
     def merged(self, count: int) -> "Groups":
         """Runs of neighbouring groups, at most `count` of them."""
