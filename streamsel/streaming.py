@@ -72,7 +72,7 @@ def stream(
         batches: An iterator of tables, Arrow batches or dicts, however long each is. Or a table,
             a `Source`, a path, or "-" for standard input.
         target: A column's name. So are the other roles.
-        window: The rows in a window. By default they grow with the stream, from 250 to 65,536.
+        window: The rows in a window. By default they grow with the stream, from 250 to 32,768.
         checkpoint: A file from which the same call carries on after a crash.
 
     The other options are those of `select`.

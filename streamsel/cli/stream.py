@@ -40,7 +40,7 @@ def stream(
         str | None, flag("FILE", "Rewrite the model here after each window.", "--output", "-o")
     ] = None,
     window: Annotated[
-        int | None, flag("ROWS", "The rows in a window. By default they grow from 250 to 65,536.")
+        int | None, flag("ROWS", "The rows in a window. By default they grow from 250 to 32,768.")
     ] = None,
     checkpoint: Annotated[
         str | None, flag("FILE", "Keep the state here; the same command then carries on from it.")

@@ -26,7 +26,7 @@ from streamsel.inference.target import Label, Mask
 from streamsel.model.recipe import Recipe
 
 _CHECKPOINT, _VERSION = "stream-checkpoint", 1
-_SCHEDULE = Schedule(shortest=250, longest=1 << 16)
+_SCHEDULE = Schedule(shortest=250, longest=1 << 15)
 #: A window that grows by itself stops at this many cells.
 _MOST_CELLS = 1 << 22
 #: A label that the stream has not had is a slip, until it has this many rows in one window.

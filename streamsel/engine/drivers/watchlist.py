@@ -28,6 +28,8 @@ _EFFECTS = np.array([1.5, 3.0])
 _SURPLUS = 3.0
 #: Each window nominates this many of its strongest failures, and this many are watched in all.
 _NOMINEES, _WATCHED = 8, 32
+#: In long windows, which have power enough of their own, fewer are watched: this many cells.
+_WATCHED_CELLS = 1 << 17
 #: A classical score above this may be the work of a few rows, so the honest one is taken.
 _SUSPECT = 12.0
 
@@ -69,17 +71,18 @@ class Watchlist:
         """Add a window's evidence, for those watched and for the best of its last shortlist."""
         enough = {name: math.log(max(count, 1) / stake) for name, count in counts.items()}
         known = {identity(one.expression): one for one in self._watched}
-        for nominee in _nominees(failed, enough):
+        room = min(_WATCHED_CELLS // search.selection.fit.n + 1, _WATCHED)
+        for nominee in _nominees(failed, enough, min(_NOMINEES, room)):
             known.setdefault(identity(nominee.expression), nominee)
         for term in search.selection.expressions:
             known.pop(identity(term), None)
         watched = list(known.values())
         for at, gain in enumerate(_log_factors(watched, search)):
-            bar = enough[watched[at].generator]
+            bar = enough.get(watched[at].generator, watched[at].enough)
             evidence = min(watched[at].evidence + gain, bar + _SURPLUS)
             watched[at] = replace(watched[at], evidence=evidence, enough=bar)
         hopeful = (one for one in watched if one.evidence > 0)
-        self._watched = heapq.nlargest(_WATCHED, hopeful, lambda one: one.evidence - one.enough)
+        self._watched = heapq.nlargest(room, hopeful, lambda one: one.evidence - one.enough)
 
     def state(self) -> list[Json]:
         return [vars(one) | {"expression": one.expression.to_json()} for one in self._watched]
@@ -106,10 +109,10 @@ def renewed(expression: Expression, frame: Frame) -> Expression:
     return as_given(frame, expression.columns[0]) if is_plain(expression) else expression
 
 
-def _nominees(failed: Shortlist, enough: Mapping[str, float]) -> list[_Watched]:
+def _nominees(failed: Shortlist, enough: Mapping[str, float], most: int) -> list[_Watched]:
     hurdles = np.array([enough[survivor.generator] for survivor in failed.survivors])
     order = np.argsort(2 * hurdles - failed.merits, kind="stable")
-    best = failed.evaluate(order[failed.alive[order]][:_NOMINEES].tolist())
+    best = failed.evaluate(order[failed.alive[order]][:most].tolist())
     return [_Watched(failed.expressions[at], failed.survivors[at].generator) for at in best]
 
 

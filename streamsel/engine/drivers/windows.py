@@ -30,7 +30,7 @@ from streamsel.engine.store import Store
 from streamsel.engine.sweep import Sweeper
 from streamsel.engine.window import Window, in_order_of_arrival, stacked
 from streamsel.errors import StreamselError
-from streamsel.features.catalogue import COLUMNS
+from streamsel.features.catalogue import COLUMNS, generators_for
 from streamsel.features.generators.generator import Inputs
 from streamsel.features.generators.pools import PoolGenerator
 from streamsel.inference.roles import Roles
@@ -39,13 +39,16 @@ from streamsel.model.recipe import Recipe
 
 #: A model is fitted on at most this many of the latest windows. The oldest is let go if the
 #: others have this many rows.
-_FITTED_WINDOWS, _FITTED_ROWS = 8, 1 << 16
+_FITTED_WINDOWS, _FITTED_ROWS = 8, 1 << 15
 #: The trail lists this many dropped terms.
 _REMEMBERED = 200
 #: The first round after a discovery is the k-th of the series 1/(k·ln k), and stakes an eighth.
 _FIRST_STAKE = 5
 #: With generators, sweep again once the gains fall below this share of the sweep's first.
 _FADED = 0.4
+#: In windows of this many rows the generators are most of the work. Once they have failed so many
+#: times running, they sweep only one window in so many. Columns, levels and words bid in all.
+_LONG_ROWS, _PATIENCE, _ONE_IN = 1 << 14, 2, 16
 _LEADS, _ALL = "leads", "all"
 
 
@@ -68,6 +71,8 @@ class WindowDriver:
         self._watchlist = Watchlist()
         #: The failed rounds since the last discovery, of the leads and of all.
         self._quiet = {_LEADS: 0, _ALL: 0}
+        #: The windows since a term entered or left.
+        self._calm = 0
         self._recent: deque[Window] = deque(maxlen=_FITTED_WINDOWS)
 
     def advance(self, window: Window) -> None:
@@ -133,6 +138,7 @@ class WindowDriver:
             "tenures": {str(at): asdict(tenure) for at, tenure in self._tenures.items()},
             "watchlist": self._watchlist.state(),
             "quiet": self._quiet,
+            "calm": self._calm,
         }
 
     def restore(self, state: Json) -> None:
@@ -140,6 +146,7 @@ class WindowDriver:
         self.selection.restore(state["selection"])
         self.count, self.kinds, self._quiet = state["count"], state["kinds"], state["quiet"]
         self._tenures = {int(at): Tenure(**saved) for at, saved in state["tenures"].items()}
+        self._calm = state["calm"]
         self._watchlist.restore(state["watchlist"])
 
     def _move_to(self, window: Window) -> Search:
@@ -175,6 +182,7 @@ class WindowDriver:
             del self._tenures[self._entry(worst)]
             selection.retire(worst)
             self._recent.clear()
+            self._calm = 0
 
     def _test_leads(self, search: Search) -> None:
         search.stop_if_full()
@@ -186,6 +194,9 @@ class WindowDriver:
 
     def _test_all(self, search: Search) -> None:
         """A round that finds no winner on a stale shortlist goes on with the next sweep's."""
+        self._calm += 1
+        if self.selection.fit.n >= _LONG_ROWS and self._calm > _PATIENCE and self._calm % _ONE_IN:
+            search = replace(search, options=_expanding_only(self.options))
         sweeper = Sweeper(search, columns=True)
         while True:
             counts, survivors = sweeper.sweep(self.count)
@@ -209,7 +220,7 @@ class WindowDriver:
                 break
             search.store.fetch(bid.expression.columns)
             selection.settle(bid)
-            self._quiet, won = dict.fromkeys(self._quiet, 0), won + 1
+            self._quiet, self._calm, won = dict.fromkeys(self._quiet, 0), 0, won + 1
             search.stop_if_full()
             if tier == _ALL and self.options.generating:
                 least_gain = least_gain or _FADED * bid.gain
@@ -234,6 +245,12 @@ class WindowDriver:
     def _entry(self, held: Held) -> int:
         assert held.discovery is not None
         return self.selection.discoveries[held.discovery].position
+
+
+def _expanding_only(options: Options) -> Options:
+    names = {generator.name for generator in generators_for(False)[0]}
+    generators = tuple(generator for generator in options.generators if generator.name in names)
+    return replace(options, generators=generators, generating=False)
 
 
 def _stake(quiet: int) -> float:
