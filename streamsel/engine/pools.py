@@ -1,13 +1,13 @@
 """Pooled candidates in a selection: their sweep, and the columns that stand for them in its fit."""
 
 import base64
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
 from streamsel.data.frame import Floats
+from streamsel.data.row_keys import row_keys
 from streamsel.data.storage import Json
 from streamsel.engine.shortlist import Survivor
 from streamsel.features.expressions.expression import Expression
@@ -37,29 +37,28 @@ class Pools:
             return self._columns[expression]
         return self._inputs.values(expression)
 
-    def sweep(
-        self,
-        generator: PoolGenerator,
-        terms: Sequence[Expression],
-        fit: WorkingFit,
-        floor: float,
-        tick: Callable[[], None],
-    ) -> tuple[int, list[Survivor]]:
-        """How many candidates a generator has, and those whose score reaches `floor`."""
-        count, found = 0, list[Survivor]()
-        for pool in _for_each_class(generator.pools(self._inputs, terms), len(fit.channels)):
-            if pool in terms:
-                continue
-            count += 1
-            channel, frame = fit.channels[pool.channel], self._inputs.frame
+    def proposed(
+        self, generator: PoolGenerator, terms: Sequence[Expression], fit: WorkingFit
+    ) -> list[Pooled]:
+        """A generator's candidates: its pools, for each class, but for those in the model."""
+        inside = set(terms)
+        pools = _for_each_class(generator.pools(self._inputs, terms), len(fit.channels))
+        return [pool for pool in pools if pool not in inside]
+
+    def strongest(
+        self, generator: str, pools: Iterable[Pooled], fit: WorkingFit, floor: float
+    ) -> list[Survivor]:
+        """Those whose score reaches `floor`."""
+        found, frame = list[Survivor](), self._inputs.frame
+        for pool in pools:
+            channel, turns = fit.channels[pool.channel], self._turns(pool)
             values = forward(
-                pool.design(frame), pool.margins(frame), pool.prior_rows, channel, self._turns(pool)
+                pool.design(frame), pool.margins(frame), pool.prior_rows, channel, turns
             )
             if (score := _score(values, channel)) >= floor:
-                found.append(Survivor(generator.name, score, score, pool.unbounded, values=values))
+                found.append(Survivor(generator, score, score, pool.unbounded, values=values))
                 found = sorted(found, key=lambda survivor: -survivor.score)[:_MOST]
-        tick()
-        return count, found
+        return found
 
     def cross_fit(self, pool: Pooled, fit: WorkingFit) -> Floats:
         """The column for a pool that has passed, learnt from what `fit` leaves."""
@@ -89,9 +88,11 @@ class Pools:
         inputs = self._inputs
         names = pool.columns
         if names[0] not in inputs.texts:
-            names = (*inputs.numbers, *inputs.times, *inputs.categories, *inputs.texts)
-        make = partial(turns_for, inputs.frame, names, self._sample, inputs.seed)
-        return inputs.cached(("turns", names[0] in inputs.texts and names), make, version=names)
+            names = inputs.names
+        return inputs.cached(
+            ("turns", names),
+            lambda: turns_for(row_keys(inputs.frame, names), self._sample, inputs.seed),
+        )
 
 
 def _for_each_class(pools: Iterable[Pooled], classes: int) -> Iterable[Pooled]:

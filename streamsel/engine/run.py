@@ -4,6 +4,7 @@ from streamsel.engine.checkpoint import Cursor, with_its_generators
 from streamsel.engine.drivers.one_pass import OnePassDriver
 from streamsel.engine.drivers.revisiting import RevisitingDriver
 from streamsel.engine.finish import finish
+from streamsel.engine.leftovers import consult_on_leftovers
 from streamsel.engine.options import Options
 from streamsel.engine.problem import Problem
 from streamsel.engine.search import Search, Stop
@@ -19,6 +20,8 @@ def run_selection(problem: Problem, options: Options) -> Recipe:
     selection = search.selection
     try:
         stopped, complete = _drive(search, cursor), True
+        if options.generating:
+            consult_on_leftovers(search)
     except Stop as stop:
         stopped, complete = str(stop), stop.complete
     except KeyboardInterrupt:

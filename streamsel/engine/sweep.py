@@ -1,10 +1,12 @@
 """One sweep: the screen estimates the score of every candidate, and keeps the strongest."""
 
+from collections.abc import Callable
 from functools import cache, partial
 from itertools import chain
 
 import numpy as np
 
+from streamsel.data.row_keys import row_keys, row_ranks
 from streamsel.data.source import Matrix
 from streamsel.engine.column_sweep import ColumnSweeper
 from streamsel.engine.generator_sweep import sweep_generator
@@ -16,7 +18,7 @@ from streamsel.features.expressions.pooled import Pooled
 from streamsel.features.expressions.variables import as_given
 from streamsel.features.generators.pools import PoolGenerator
 from streamsel.inference.screen import score_needed
-from streamsel.kernels.block import Probes
+from streamsel.kernels.block import Indices, Probes
 from streamsel.kernels.sparse import SparseColumns
 
 #: Up to this many cells, every column gets its exact variance on every sweep.
@@ -36,6 +38,8 @@ class Sweeper:
         problem, executor = search.problem, search.options.executor
         self._columns = ColumnSweeper(problem, executor) if problem.source.repeatable else None
         self.width = 0 if self._columns is None else self._columns.width
+        self._ranks: Indices | None = None
+        self._put_off: list[Callable[[], list[Survivor]]] = []
         #: The numeric inputs of the generators, besides the columns of accepted terms.
         self._resident, self._sparse = self._choose_resident()
 
@@ -49,7 +53,7 @@ class Sweeper:
         search, selection = self._search, self._selection
         doing = f"sweep {number + 1}"
         search.tick(doing, 0)
-        counts, survivors = {}, list[Survivor]()
+        counts, survivors, self._put_off = {}, list[Survivor](), []
         if self._columns_bid and self._columns is not None:
             counts[COLUMNS], survivors = self._sweep_columns(self._columns, doing, floor)
         if self._generating:
@@ -61,12 +65,19 @@ class Sweeper:
         for generator in search.options.generators:
             least = floor or self._floor(selection.auction.purses[generator.name].candidates)
             if isinstance(generator, PoolGenerator):
-                swept = search.pools.sweep(generator, terms, selection.fit, least, tick)
+                pools = search.pools.proposed(generator, terms, selection.fit)
+                score = partial(search.pools.strongest, generator.name, pools, selection.fit, least)
+                counts[generator.name], due = len(pools), number % generator.period == 0
+                survivors += score() if due else []
+                self._put_off += [] if due else [score]
             else:
                 swept = sweep_generator(generator, search.inputs, named, probes, least, tick)
-            counts[generator.name], found = swept
-            survivors += found
+                counts[generator.name], survivors = swept[0], survivors + swept[1]
         return counts, survivors
+
+    def catch_up(self) -> list[Survivor]:
+        """The strongest of the candidates that the last sweep counted, and did not score."""
+        return [survivor for score in self._put_off for survivor in score()]
 
     def _sweep_columns(
         self, sweeper: ColumnSweeper, doing: str, floor: float | None
@@ -83,7 +94,13 @@ class Sweeper:
         ]
 
     def _probes(self, number: int) -> list[Probes]:
-        return self._selection.fit.tester.probes(self._search.random(1, number))
+        """Rows draw their noise by their values, so that their order does not change the result."""
+        inputs = self._search.inputs
+        # Not the columns of accepted terms, as a run from a checkpoint must find the same ranks.
+        names = {*self._resident, *inputs.times, *inputs.categories, *inputs.texts}
+        if self._ranks is None:
+            self._ranks = row_ranks(row_keys(inputs.frame, sorted(names)))
+        return self._selection.fit.tester.probes(self._search.random(1, number), self._ranks)
 
     def _floor(self, candidates: int) -> float:
         """The estimate below which none of this many could pass, even with all the wealth."""

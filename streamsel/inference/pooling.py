@@ -17,7 +17,7 @@ from streamsel.data.frame import Floats
 from streamsel.inference.channel import Channel
 from streamsel.inference.dependence.description import Dependence
 from streamsel.kernels.block import Indices
-from streamsel.kernels.forward import Design, predict_forward, remove_margin
+from streamsel.kernels.forward import Design, predict_forward, predict_levels_forward, remove_margin
 
 _FOLDS = 5
 #: A series takes its turns in this many stretches. Row by row, the last residual would predict
@@ -42,12 +42,16 @@ class Turns:
     folds: Indices
 
     @classmethod
-    def of(cls, dependence: Dependence, originals: Indices, seed: int) -> "Turns":
-        """`originals` gives each row's first twin, which for most rows is the row itself."""
+    def of(cls, dependence: Dependence, originals: Indices, ranks: Indices, seed: int) -> "Turns":
+        """`originals` gives each row's first twin, which for most rows is the row itself.
+
+        Independent rows draw their turns by `ranks`, so that their order in a file does not count.
+        """
         n_rows = len(originals)
         if dependence.clusters is not None:
             dependence = Dependence(dependence.clusters)
         turns = dependence.turns(n_rows, seed)
+        turns = turns[ranks] if dependence.independent else turns
         count = int(turns.max()) + 1
         if dependence.times is not None and count > _STRETCHES:
             turns, count = turns * _STRETCHES // count, _STRETCHES
@@ -79,7 +83,8 @@ def forward(
     if margins:
         residual = _without(margins, residual / weight, weight) * weight
     penalty = _usual_penalty(design, prior_rows, weight)
-    values = predict_forward(design, turns.order, turns.turns, residual, weight, penalty)
+    learner = predict_levels_forward if design.is_table else predict_forward
+    values = learner(design, turns.order, turns.turns, residual, weight, penalty)
     return _without(margins, values, weight)
 
 

@@ -29,6 +29,11 @@ class Design(NamedTuple):
     def one_a_row(cls, slots: Indices, entries: Floats, width: int) -> "Design":
         return cls(np.arange(len(slots) + 1), slots, entries, width)
 
+    @property
+    def is_table(self) -> bool:
+        """Whether every row has one entry."""
+        return len(self.entries) + 1 == len(self.starts) and bool(np.diff(self.starts).all())
+
     def matrix(self) -> sparse.csr_array:
         shape = (len(self.starts) - 1, self.width)
         return sparse.csr_array((self.entries, self.slots, self.starts), shape=shape)
@@ -40,8 +45,7 @@ def predict_forward(
 ) -> Any:
     """Predict the rows of each turn, and only then learn from them: a diagonal Kalman filter.
 
-    `order` lists the rows by their `turns`. With one entry a row it is exact: a level's value is
-    the sum of its earlier residuals, over the sum of their weights plus `penalty`.
+    `order` lists the rows by their `turns`, and `penalty` is the prior's precision.
     """
     starts, slots, entries, width = design
     values, doubt = np.zeros(width), np.full(width, 1 / penalty)
@@ -52,8 +56,8 @@ def predict_forward(
             predicted[row] += entries[at] * values[slots[at]]
         if last + 1 < len(order) and turns[order[last + 1]] == turns[row]:
             continue
-        for i in order[first : last + 1]:
-            guess = spread = 0.0
+        for place in range(first, last + 1):
+            i, guess, spread = order[place], 0.0, 0.0
             for at in range(starts[i], starts[i + 1]):
                 guess += entries[at] * values[slots[at]]
                 spread += entries[at] * entries[at] * doubt[slots[at]]
@@ -64,6 +68,29 @@ def predict_forward(
                 values[slots[at]] += pull * step
                 doubt[slots[at]] -= pull * pull * weight[i] * gain
         first = last + 1
+    return predicted
+
+
+@kernel(fastmath=True)
+def predict_levels_forward(
+    design: Any, order: Any, turns: Any, residual: Any, weight: Any, penalty: float
+) -> Any:
+    """`predict_forward` for one entry a row, where it comes to two running sums for each level.
+
+    A level's value is the sum of its earlier residuals, over their weights plus `penalty`.
+    """
+    _, slots, entries, width = design
+    sums, information = np.zeros(width), np.full(width, penalty)
+    predicted, first = np.zeros(len(residual)), 0
+    for last in range(len(order)):
+        row = order[last]
+        predicted[row] = entries[row] * sums[slots[row]] / information[slots[row]]
+        if last + 1 == len(order) or turns[order[last + 1]] != turns[row]:
+            for place in range(first, last + 1):
+                i = order[place]
+                sums[slots[i]] += entries[i] * residual[i]
+                information[slots[i]] += entries[i] * entries[i] * weight[i]
+            first = last + 1
     return predicted
 
 

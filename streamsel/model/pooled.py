@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamsel.data.frame import Floats, Frame
+from streamsel.data.row_keys import row_keys, row_ranks
 from streamsel.data.schema import kind_of
 from streamsel.features.expressions.expression import Expression
 from streamsel.features.expressions.pooled import Pooled
-from streamsel.features.generators.pools import alike_rows
 from streamsel.inference.fit import WorkingFit
 from streamsel.inference.pooling import Turns, cross_fit, twins
 from streamsel.inference.sample import Sample
@@ -22,12 +23,10 @@ class Learnt(NamedTuple):
     column: Floats
 
 
-def turns_for(frame: Frame, names: Sequence[str], sample: Sample, seed: int) -> Turns:
-    """Rows are twins if they repeat each other in the columns `names`."""
-    kinds = {name: kind_of(frame.raw(name).type) for name in names}
-    labels = [name for name in names if kinds[name] == "category"]
-    rows = alike_rows(frame, [n for n in names if kinds[n] in ("number", "time")], labels)
-    return Turns.of(sample.dependence, twins(rows, sample.y), seed)
+def turns_for(keys: NDArray[np.uint64], sample: Sample, seed: int) -> Turns:
+    """Rows are twins only if their `keys`, which come from the columns alone, are equal."""
+    alike = np.unique(keys, return_inverse=True)[1]
+    return Turns.of(sample.dependence, twins(alike, sample.y), row_ranks(keys), seed)
 
 
 def learn(pool: Pooled, frame: Frame, fit: WorkingFit, turns: Turns) -> Learnt:
@@ -43,7 +42,8 @@ def learn_all(
     """Each term on these rows. The pooled ones learn, in turn, what the others leave."""
     found = {e: Learnt(e, e.evaluate(frame)) for e in expressions if not isinstance(e, Pooled)}
     if pools := [e for e in expressions if isinstance(e, Pooled)]:
-        fit, turns = sample.fit(), turns_for(frame, sorted(frame.columns), sample, seed)
+        names = [name for name in frame.columns if kind_of(frame.raw(name).type)]
+        fit, turns = sample.fit(), turns_for(row_keys(frame, sorted(names)), sample, seed)
         fit.extend(design_of(list(found.values()), len(sample)))
         for pool in pools:
             found[pool] = learn(pool, frame, fit, turns)

@@ -90,11 +90,14 @@ class RevisitingDriver:
         with the next sweep's shortlist, against the same model.
         """
         search, selection = self._search, self._selection
-        new_round = partial(Round, shortlist, selection, search.store)
-        first = new_round(limit, thorough=True)
-        if (bid := first.winner()) is None:
+        first = Round(shortlist, selection, search.store, limit, thorough=True)
+        if (bid := first.winner()) is None and (late := self._sweeper.catch_up()):
+            shortlist = Shortlist(late, selection, search.store)
+            bid = Round(shortlist, selection, search.store, limit, thorough=True).winner()
+        if bid is None:
             selection.settle_unsold(limit, first.nearest_misses())
             return False
+        new_round = partial(Round, shortlist, selection, search.store)
         least_gain = _FADED * bid.gain if self._generating else 0.0
         deviance = selection.fit.deviance
         while bid is not None:

@@ -47,6 +47,10 @@ class Inputs:
     _made: dict[Hashable, tuple[Hashable, Any]] = field(default_factory=dict)
     _factors: dict[Expression, Floats] = field(default_factory=dict)
 
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (*self.numbers, *self.times, *self.categories, *self.texts)
+
     def enlist(self, kinds: Mapping[str, Kind]) -> None:
         """Add columns of `frame` to the lists of their kinds."""
 

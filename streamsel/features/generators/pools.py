@@ -7,15 +7,12 @@ from itertools import combinations, product
 from typing import ClassVar
 
 import numpy as np
-import pyarrow.compute as pc
 
-from streamsel.data.frame import Frame
 from streamsel.features.expressions.expression import Expression
 from streamsel.features.expressions.levels import _coded as coded
 from streamsel.features.expressions.pooled import ByLevel, Pooled
 from streamsel.features.generators.atoms import atoms_of
 from streamsel.features.generators.generator import Candidates, Generator, Inputs
-from streamsel.kernels.block import Indices
 
 #: Fewer levels or cells than this are better read as terms of their own.
 _FEWEST_LEVELS = 8
@@ -23,12 +20,13 @@ _FEWEST_LEVELS = 8
 _ROWS_A_LEVEL = 2
 #: The most interactions in a sweep, times the rows. Beyond it they need an accepted term's column.
 _MOST_CELLS = 1 << 21
-#: Rows that agree in this many numeric columns, and in all the labels, are taken to be alike.
-_TELLING_COLUMNS = 32
 
 
 class PoolGenerator(Generator):
     """Proposes designs, which the engine turns into candidates by learning from earlier rows."""
+
+    #: Its pools are scored in one sweep out of this many, and before selection ends.
+    period: ClassVar[int] = 1
 
     def propose(self, inputs: Inputs, terms: Sequence[Expression]) -> Iterable[Candidates]:
         return ()
@@ -58,6 +56,7 @@ class PooledInteractions(PoolGenerator):
     """A shrunken slope for each level of a category, and a value for each cell of two."""
 
     share: ClassVar[float] = 0.25
+    period: ClassVar[int] = 8
 
     @property
     def name(self) -> str:
@@ -76,18 +75,6 @@ class PooledInteractions(PoolGenerator):
             if len(found) * inputs.frame.n_rows > _MOST_CELLS:
                 found = [pool for pool in found if involved(c in used for c in pool.columns)]
         return found
-
-
-def alike_rows(frame: Frame, numbers: Sequence[str], labels: Sequence[str]) -> Indices:
-    """A code from 0 up for each row, which rows share if they agree in all these columns."""
-    codes = np.zeros(frame.n_rows, np.intp)
-    columns = [*map(frame.raw, numbers[:_TELLING_COLUMNS]), *map(frame.labels, labels)]
-    for column in columns:
-        own = np.asarray(pc.index_in(column, value_set=column.unique()), np.intp)
-        distinct, codes = np.unique(codes * frame.n_rows + own, return_inverse=True)
-        if len(distinct) == frame.n_rows:
-            break
-    return codes
 
 
 def _categories(inputs: Inputs) -> dict[str, int]:

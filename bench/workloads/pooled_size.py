@@ -1,0 +1,122 @@
+"""The level of the pooled tests in the far tail, with a model of three columns in place."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from scipy.signal import lfilter
+from scipy.special import expit
+
+from bench.harness import Setting, Table
+from streamsel.data.frame import Frame
+from streamsel.data.row_keys import row_keys
+from streamsel.features.expressions.composites import Centred
+from streamsel.features.expressions.pooled import ByLevel
+from streamsel.features.expressions.variables import Column
+from streamsel.features.text.pooled import WordScore
+from streamsel.features.text.tokenizers import UNICODE, Tokenizer
+from streamsel.inference.dependence.description import Dependence
+from streamsel.inference.family import family_named
+from streamsel.inference.pooling import forward
+from streamsel.inference.sample import Sample
+from streamsel.inference.screen import score_needed
+from streamsel.model.pooled import turns_for
+
+ROWS, BANK, FINE_LEVELS, LEVELS = 1000, 200, 150, (1e-3, 1e-4)
+Rng = np.random.Generator
+
+
+@dataclass(frozen=True)
+class Null:
+    """`noise` gives the target from the model's part of it, and each row's finest level."""
+
+    noise: Callable[[Rng, np.ndarray, np.ndarray], np.ndarray]
+    family: str = "gaussian"
+    copies: int = 1
+    dependence: str | None = None
+
+
+def normal(rng, eta, fine):
+    return eta + rng.standard_normal(len(eta))
+
+
+def by_level(rng, eta, fine):
+    return eta + rng.lognormal(0, 1, FINE_LEVELS)[fine] * rng.standard_normal(len(eta))
+
+
+def shared(rng, eta, fine):
+    return normal(rng, eta, fine) + rng.standard_normal(ROWS // 10).repeat(10)
+
+
+def serial(rng, eta, fine):
+    return eta + lfilter([1], [1, -0.9], rng.standard_normal(len(eta)))
+
+
+NULLS = {
+    "lognormal errors": Null(lambda rng, eta, _: eta + rng.lognormal(0, 1, len(eta))),
+    "3% events": Null(lambda rng, eta, _: rng.random(len(eta)) < expit(eta - 3.8), "binomial"),
+    "variance by level": Null(by_level),
+    "every row twice": Null(normal, copies=2),
+    "clusters of 10": Null(shared, dependence="cluster"),
+    "AR(0.9) in time": Null(serial, dependence="time"),
+}
+
+
+def zipf(rng: Rng, levels: int, size: int | tuple[int, int]) -> np.ndarray:
+    chances = 1 / np.arange(1, levels + 1)
+    return rng.choice(levels, size, p=chances / chances.sum())
+
+
+def candidate(kind: str, rng: Rng, fine: np.ndarray, rows: np.ndarray):
+    """A design, its margins and its prior. Its category merges the finest levels at random."""
+    columns = {"a": rng.integers(0, 100, FINE_LEVELS)[fine], "x": rng.standard_normal(len(fine))}
+    pool = ByLevel(("a",))
+    if kind == "a slope by level":
+        pool = ByLevel(("a",), Centred(Column("x", 0.0, -9.0, 9.0), 0.0, 1.0))
+    elif kind == "a pair of categories":
+        columns |= {"a": columns["a"] % 12, "b": zipf(rng, 8, len(fine))}
+        pool = ByLevel(("a", "b"))
+    elif kind == "a text":
+        words = np.column_stack([columns["a"] + 1000, zipf(rng, 1000, (len(fine), 5))])
+        columns["text"] = np.array([" ".join(f"w{w}" for w in row) for row in words])
+        pool = WordScore("text", Tokenizer.of(UNICODE, True), 1, 2, exportable=False)
+    frame = Frame({name: pa.array(values[rows]) for name, values in columns.items()})
+    return pool.design(frame), pool.margins(frame), pool.prior_rows
+
+
+def rejections(kind: str, null: Null, fits: int) -> np.ndarray:
+    rng, distinct = np.random.default_rng(0), ROWS // null.copies
+    rows, fine = np.arange(distinct).repeat(null.copies), zipf(rng, FINE_LEVELS, distinct)
+    if null.dependence:  # A level lasts for ten rows, so that it lines up with the dependence.
+        fine = fine[::10].repeat(10)
+    bank = [candidate(kind, rng, fine, rows) for _ in range(BANK)]
+    dependence = Dependence(
+        clusters=rows // 10 if null.dependence == "cluster" else None,
+        times=rows.astype(float) if null.dependence == "time" else None,
+    )
+    counts = np.zeros(len(LEVELS), int)
+    for seed in range(fits):
+        given = rng.standard_normal((distinct, 3))
+        y = null.noise(rng, given.sum(axis=1) * 0.4, fine)[rows].astype(float)
+        sample = Sample(rows, y, family_named(null.family), dependence=dependence)
+        fit = sample.fit()
+        fit.extend(given[rows])
+        turns = turns_for(row_keys(Frame({"x": pa.array(given[rows, 0])}), ["x"]), sample, seed)
+        values = np.array([forward(*parts, fit.channels[0], turns) for parts in bank]).T
+        hopeful = fit.tester.classical(values) >= score_needed(2 * max(LEVELS))
+        log_p = fit.tester.log_p(values[:, hopeful], upper=True)
+        counts += (log_p[:, None] <= np.log(LEVELS)).sum(axis=0)
+    return counts
+
+
+def run(setting: Setting) -> list[Table]:
+    fits, rows = 50 if setting.quick else 500, []
+    for kind in ("a category", "a slope by level", "a pair of categories", "a text"):
+        for name, null in NULLS.items():
+            ratios = rejections(kind, null, fits) / (fits * BANK * np.array(LEVELS))
+            sizes = {
+                f"size at {level:g}": float(r) for level, r in zip(LEVELS, ratios, strict=True)
+            }
+            rows.append({"pool": kind, "null": name, "tests": fits * BANK, **sizes})
+    return [Table("Pooled tests: rejections over the nominal rate", rows)]

@@ -1,0 +1,63 @@
+"""One last test, of all the numeric columns that the model leaves out, as a pool."""
+
+from itertools import chain
+
+import numpy as np
+
+from streamsel.data.frame import Floats
+from streamsel.engine.column_sweep import ColumnSweeper
+from streamsel.engine.runs import Run
+from streamsel.engine.search import Search
+from streamsel.inference.pooling import forward
+from streamsel.kernels.forward import Design
+from streamsel.model.pooled import turns_for
+
+#: Its share of the wealth that selection has left.
+_PRICE = 0.25
+#: It is made where this many columns are left out, in a table of at most this many cells.
+_FEWEST_COLUMNS, _MOST_CELLS = 10, 1 << 22
+#: The prior expects the columns together to explain about half of the residuals.
+_PRIOR_ROWS = 1.0
+#: A standardised value is held within this, so that no outlier swamps the learner.
+_WIDEST = 4.0
+
+
+def consult_on_leftovers(search: Search) -> None:
+    """Say so if many weak effects remain, which only the background of a smooth model can use."""
+    problem, selection = search.problem, search.selection
+    source, fit = problem.source, selection.fit
+    if not source.repeatable or fit.saturated or len(source.names) * fit.n > _MOST_CELLS:
+        return
+    if (values := _standardised(search)).shape[1] < _FEWEST_COLUMNS:
+        return
+    n_rows, width = values.shape
+    slots = np.tile(np.arange(width), n_rows)
+    design = Design(np.arange(n_rows + 1) * width, slots, values.ravel(), width)
+    keys = (
+        (values * np.sqrt(np.arange(2, width + 2))).sum(axis=1).astype(np.float32).view(np.uint32)
+    )
+    turns = turns_for(keys.astype(np.uint64), problem.sample, search.options.seed)
+    channel = max(fit.channels, key=lambda c: 1.0 if c.weight is None else float(c.weight.sum()))
+    predicted = forward(design, (), _PRIOR_ROWS, channel, turns)
+    decision = selection.consult("remaining columns", predicted, _PRICE)
+    if decision.accepted:
+        smoothing = search.options.smoothing
+        pooled = smoothing is not None and smoothing.background
+        use = "The background pools them." if pooled else "smooth=True would predict better."
+        search.journal.note(
+            f"Together, the {width:,} numeric columns outside the selected terms add to them "
+            f"(p = {decision.p_value:.2g}), though none passes alone. {use}"
+        )
+
+
+def _standardised(search: Search) -> Floats:
+    """Rows × the columns that vary and are in no term, with 0 for what is missing."""
+    used = {name for term in search.selection.expressions for name in term.columns}
+    parts = chain.from_iterable(ColumnSweeper(search.problem, None).parts())
+    blocks = [np.empty((search.selection.fit.n, 0))]
+    for run in (part for part in parts if isinstance(part, Run)):
+        blocks.append(run.columns.take(np.flatnonzero([name not in used for name in run.names])))
+    values = np.ma.masked_invalid(np.hstack(blocks))
+    with np.errstate(all="ignore"):
+        standard = ((values - values.mean(axis=0)) / values.std(axis=0)).filled(0.0)
+    return np.ascontiguousarray(np.clip(standard[:, standard.any(axis=0)], -_WIDEST, _WIDEST))
