@@ -6,6 +6,7 @@ Names are imported when first used, so that importing the package costs next to 
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from streamsel.compare import compare
 from streamsel.errors import StreamselError, StreamselWarning
 
 if TYPE_CHECKING:
@@ -32,6 +33,7 @@ __all__ = [
     "Source",
     "StreamselError",
     "StreamselWarning",
+    "compare",
     "connectors",
     "families",
     "generators",

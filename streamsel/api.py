@@ -167,7 +167,9 @@ def _as_the_source_says(source: Source, roles: Roles, uses: Uses) -> tuple[Roles
     if roles.cluster is None and (parent := getattr(source, "cluster", None)):
         log.info(f"Rows with the same {parent!r} may depend on each other, so it is the cluster.")
         roles = replace(roles, cluster=parent)
-    identifiers = (name for name in getattr(source, "drop", ()) if name not in uses.force)
+    identifiers = (
+        name for name in getattr(source, "drop", ()) if name not in (*uses.force, *uses.categorical)
+    )
     key = uses.key or getattr(source, "key", None)
     return roles, replace(uses, key=key, drop=(*uses.drop, *identifiers))
 

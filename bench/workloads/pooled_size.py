@@ -111,7 +111,7 @@ def rejections(kind: str, null: Null, fits: int) -> np.ndarray:
 
 
 def run(setting: Setting) -> list[Table]:
-    fits, rows = 50 if setting.quick else 500, []
+    fits, rows = 10 if setting.quick else 200, []
     for kind in ("a category", "a slope by level", "a pair of categories", "a text"):
         for name, null in NULLS.items():
             ratios = rejections(kind, null, fits) / (fits * BANK * np.array(LEVELS))

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from streamsel import __version__
-from streamsel.cli import acquire, apply, bench, demo, refit, risk, select, show, stream
+from streamsel.cli import acquire, apply, bench, check, demo, refit, risk, select, show, stream
 from streamsel.cli.messages import INTERRUPTED, tell, telling
 from streamsel.errors import StreamselError
 
@@ -29,6 +29,7 @@ for _command in (
     apply.transform,
     apply.evaluate,
     refit.refit,
+    check.check,
     bench.bench,
     risk.risk,
 ):

@@ -45,6 +45,10 @@ def select(
     *,
     output: Annotated[str | None, flag("FILE", "Save the model here.", "--output", "-o")] = None,
     report: Annotated[str | None, flag("FILE", "Write the HTML report here.")] = None,
+    sql: Annotated[
+        str | None,
+        flag("FILE", "Write the scoring query for the database DATA, and check it there."),
+    ] = None,
     as_json: AsJson = False,
     alpha: Alpha = 0.05,
     family: Family = "auto",
@@ -88,7 +92,8 @@ def select(
         str | None, flag("SHARE|FILE", "Rows that selection never sees, and that are scored.")
     ] = None,
     exportable: Annotated[
-        str | None, flag("DIALECT", "Keep to terms that duckdb, sqlite or postgres can compute.")
+        str | None,
+        flag("DIALECT", "Keep to terms that this dialect of SQL, such as duckdb, can compute."),
     ] = None,
     max_terms: Annotated[int | None, flag("N", "Stop at this many terms.")] = None,
     max_seconds: Annotated[float | None, flag("SECONDS", "Stop after this long.")] = None,
@@ -114,7 +119,7 @@ def select(
 
     share = _share(holdout)
     held_path = holdout if share is None else None
-    check_outputs(output, report, checkpoint, inputs=[data, held_path, resume])
+    check_outputs(output, report, sql, checkpoint, inputs=[data, held_path, resume])
     resumed = None if resume is None else load(resume)
     with _cluster(scheduler) as executor, progress() as draw:
         draw("reading", 0, None)
@@ -156,6 +161,8 @@ def select(
         )
     try:
         _write(model, output, report)
+        if sql is not None:
+            flags.export(model, data, sql)
     finally:  # A full disk must not lose the result of a long search.
         print_model(model, as_json=as_json)
     if interrupted(model):

@@ -122,7 +122,9 @@ class Product(_Limited, kind="product"):
         return self._clip(values)
 
     def sql(self, dialect: "Dialect") -> str:
-        return self._clip_sql(" * ".join(f"({p.sql(dialect)})" for p in self.parts), dialect)
+        return self._clip_sql(
+            " * ".join(dialect.factor(p.sql(dialect)) for p in self.parts), dialect
+        )
 
 
 @dataclass(frozen=True)
@@ -165,7 +167,7 @@ class Ratio(_Contrast, kind="ratio"):
         return self._clip(np.log(ratio) if self.logged else ratio)
 
     def sql(self, dialect: "Dialect") -> str:
-        ratio = f"{self.left.sql(dialect)} / {self.right.sql(dialect)}"
+        ratio = f"{dialect.factor(self.left.sql(dialect))} / {self.right.sql(dialect)}"
         return self._clip_sql(dialect.call("ln", ratio) if self.logged else ratio, dialect)
 
     def _write(self, left: str, right: str) -> str:
@@ -196,7 +198,8 @@ class Difference(_Contrast, kind="difference"):
         return self._clip(self.left.evaluate(frame) - self.rate * self.right.evaluate(frame))
 
     def sql(self, dialect: "Dialect") -> str:
-        scaled = f"{dialect.literal(self.rate)} * {self.right.sql(dialect)}"
+        right = dialect.factor(self.right.sql(dialect), self.rate)
+        scaled = f"{dialect.literal(self.rate)} * {right}"
         return self._clip_sql(f"{self.left.sql(dialect)} - {scaled}", dialect)
 
 

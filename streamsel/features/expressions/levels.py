@@ -49,7 +49,7 @@ class Level(Indicator, kind="level"):
         return 0.0
 
     def evaluate(self, frame: Frame) -> Floats:
-        codes, numbering = _coded(frame, self.column)
+        codes, numbering = coded(frame, self.column)
         return np.asarray(codes == numbering.get(self.label, -2), dtype=float)
 
     def sql(self, dialect: "Dialect") -> str:
@@ -76,7 +76,7 @@ class Rare(Indicator, kind="rare"):
         return f"{operand(self.column)} not in ({', '.join(map(repr, self.common))})"
 
     def evaluate(self, frame: Frame) -> Floats:
-        codes, numbering = _coded(frame, self.column)
+        codes, numbering = coded(frame, self.column)
         common = [numbering[label] for label in self.common if label in numbering]
         return np.asarray(~np.isin(codes, [-1, *common]), dtype=float)
 
@@ -108,7 +108,7 @@ class Missing(Indicator, kind="missing"):
 
     def evaluate(self, frame: Frame) -> Floats:
         if self.of == "category":
-            return np.asarray(_coded(frame, self.column)[0] < 0, dtype=float)
+            return np.asarray(coded(frame, self.column)[0] < 0, dtype=float)
         read = frame.seconds if self.of == "time" else frame.numbers
         values = read(self.column)
         return (~np.isfinite(values) if self.infinite else np.isnan(values)).astype(float)
@@ -124,7 +124,7 @@ class Missing(Indicator, kind="missing"):
 
 def levels_of(frame: Frame, column: str) -> list[tuple[Expression, Indices]]:
     """The indicators of a category's levels and nulls, each with its rows."""
-    codes, numbering = _coded(frame, column)
+    codes, numbering = coded(frame, column)
     order = np.argsort(codes, kind="stable")
     ends = np.cumsum(np.bincount(codes + 1, minlength=len(numbering) + 1))
     counts, labels = np.diff(ends), list(numbering)
@@ -140,7 +140,7 @@ def levels_of(frame: Frame, column: str) -> list[tuple[Expression, Indices]]:
 
 def rare_group(frame: Frame, column: str) -> Rare | None:
     """One indicator for all of a category's rare levels, if it has several."""
-    codes, numbering = _coded(frame, column)
+    codes, numbering = coded(frame, column)
     counts = np.bincount(codes + 1, minlength=len(numbering) + 1)[1:]
     common = counts >= max(LEAST_ROWS, min(_RARE_ROWS, _RARE_SHARE * len(codes)))
     if not 0 < common.sum() <= min(_MOST_COMMON_LEVELS, len(counts) - 2):
@@ -148,7 +148,7 @@ def rare_group(frame: Frame, column: str) -> Rare | None:
     return Rare(column, tuple(sorted(label for label, code in numbering.items() if common[code])))
 
 
-def _coded(frame: Frame, column: str) -> tuple[Indices, dict[str, int]]:
+def coded(frame: Frame, column: str) -> tuple[Indices, dict[str, int]]:
     """Each row's code, with -1 for null, and each label's code."""
 
     def encode() -> tuple[Indices, dict[str, int]]:

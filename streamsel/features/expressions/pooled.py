@@ -10,7 +10,7 @@ import numpy as np
 
 from streamsel.data.frame import Floats, Frame
 from streamsel.features.expressions.expression import Expression
-from streamsel.features.expressions.levels import _coded as coded
+from streamsel.features.expressions.levels import coded
 from streamsel.features.expressions.notation import operand, short
 from streamsel.kernels.block import Indices
 from streamsel.kernels.forward import Design
@@ -136,7 +136,9 @@ class ByLevel(Pooled, kind="by-level"):
 
     def sql(self, dialect: "Dialect") -> str:
         value = _look_up(dialect, self.categories, list(zip(self.cells, self.values, strict=True)))
-        return value if self.factor is None else f"({value} * {self.factor.sql(dialect)})"
+        if self.factor is None:
+            return value
+        return f"({value} * {dialect.factor(self.factor.sql(dialect))})"
 
     def _what(self, factor: Any) -> str:
         by = " & ".join(map(operand, self.categories))

@@ -99,7 +99,7 @@ class Square(Transform, kind="square"):
         return np.square(self._shifted(frame))
 
     def sql(self, dialect: "Dialect") -> str:
-        shifted = self._shifted_sql(dialect)
+        shifted = dialect.factor(self._shifted_sql(dialect))
         return f"({shifted} * {shifted})"
 
 
@@ -201,5 +201,7 @@ class Cycle(Transform, kind="cycle"):
         return np.cos(angle) if self.cosine else np.sin(angle)
 
     def sql(self, dialect: "Dialect") -> str:
-        angle = f"({self.base.sql(dialect)} * {dialect.literal(math.tau / self.at)})"
+        angle = (
+            f"({dialect.factor(self.base.sql(dialect))} * {dialect.literal(math.tau / self.at)})"
+        )
         return dialect.call("cos" if self.cosine else "sin", angle)

@@ -9,7 +9,7 @@ from typing import ClassVar
 import numpy as np
 
 from streamsel.features.expressions.expression import Expression
-from streamsel.features.expressions.levels import _coded as coded
+from streamsel.features.expressions.levels import coded
 from streamsel.features.expressions.pooled import ByLevel, Pooled
 from streamsel.features.generators.atoms import atoms_of
 from streamsel.features.generators.generator import Candidates, Generator, Inputs
