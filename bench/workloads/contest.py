@@ -6,13 +6,13 @@ it again. A repeat does not depend on who else runs, so kept runs pair with new 
 
 import pickle
 import warnings
-from dataclasses import replace
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 import streamsel as ss
-from bench.harness import Setting, Table
+from bench.harness import Setting, Skipped, Table
 from bench.tasks import Task
 from streamsel.compare.contest import Contest
 from streamsel.compare.lineup import FIELD
@@ -38,25 +38,24 @@ def run(setting: Setting) -> list[Table]:
     ]
 
 
-def contest(task: Task, setting: Setting, methods: tuple[str, ...] = METHODS) -> Contest:
-    parts = [_kept(task, setting, method) for method in methods]
-    statuses = {label: status for part in parts for label, status in part.statuses.items()}
-    return replace(parts[0], statuses=statuses, _runs=[r for part in parts for r in part._runs])
-
-
-def _kept(task: Task, setting: Setting, method: str) -> Contest:
-    repeats = 2 if setting.quick else 10
-    path = setting.out / "contest-runs" / f"{task.name}-{method}-{repeats}.pickle"
-    if not path.exists():
+def contest(task: Task, setting: Setting, methods: Sequence[str] = METHODS) -> Contest:
+    repeats, folder = 2 if setting.quick else 10, setting.out / "contest-runs"
+    paths = {method: folder / f"{task.name}-{method}-{repeats}.pickle" for method in methods}
+    if lacking := [method for method, path in paths.items() if not path.exists()]:
         options = {"repeats": repeats, "steps": 1, "learner": "forest", "family": task.family}
         with warnings.catch_warnings(action="ignore", category=ss.StreamselWarning):
-            held = ss.compare(setting.table(task.name), task.target, methods=method, **options)
+            held = ss.compare(setting.table(task.name), task.target, methods=lacking, **options)
         if "interrupted" in held.statuses.values():
             raise KeyboardInterrupt
-        path.parent.mkdir(exist_ok=True)
-        path.write_bytes(pickle.dumps(held))
-    kept: Contest = pickle.loads(path.read_bytes())
-    return kept
+        if len(held.statuses) < len(lacking):
+            raise Skipped("needs scikit-learn and LightGBM")
+        folder.mkdir(exist_ok=True)
+        for method, (label, status) in zip(lacking, held.statuses.items(), strict=True):
+            runs = [run for run in held._runs if run.method == label]
+            paths[method].write_bytes(pickle.dumps(Contest(held.setting, {label: status}, runs)))
+    parts = [pickle.loads(path.read_bytes()) for path in paths.values()]
+    statuses = {label: status for part in parts for label, status in part.statuses.items()}
+    return Contest(parts[0].setting, statuses, [run for part in parts for run in part._runs])
 
 
 def _by_table(
