@@ -109,7 +109,7 @@ class Judge:
         )
 
     def _common(self, repeat: Repeat, outcome: Outcome) -> float | None:
-        if self.protocol.progressive:  # There, every selector has the same learner already.
+        if self.protocol.progressive:  # Its selectors have one learner already.
             return None
         try:
             with hushed():

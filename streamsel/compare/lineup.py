@@ -19,12 +19,12 @@ from streamsel.compare.progressive import Online
 from streamsel.errors import StreamselError, log, require, unknown
 from streamsel.inference.sample import Sample
 from streamsel.investing.rules import Rule, built_in, check_for_selection
-from streamsel.investing.spending import fraction
+from streamsel.investing.spending import fraction, whole
 from streamsel.model.terms import unique_names
 
 FIELD = ("alpha-investing", "osfs", "fast-osfs", "saola", "grafting")
 _OF_COLUMNS = ("streamsel", "smooth", "universal-20", *FIELD, "lasso")
-_OF_ROWS = ("streamsel", "k-best", "all")
+_OF_ROWS = ("streamsel", "selector", "k-best", "all")
 #: Our variants, by the options of `select` that make them.
 _OURS: dict[str, dict[str, Any]] = {
     "streamsel": {},
@@ -71,9 +71,10 @@ class Lineup:
             name = item.strip().lower().replace("_", "-")
             return self._of_rows(name) if self.progressive else self._of_columns(name)
         if self.progressive:
-            if not hasattr(item, "transform_one"):
-                raise StreamselError(f"A stream of rows needs a River selector, not {item!r:.60}.")
-            return type(item).__name__, Online(item)
+            if not hasattr(item, "learn_one"):
+                raise StreamselError(f"A stream of rows needs a River estimator, not {item!r:.60}.")
+            online = Online(learner=item) if hasattr(item, "predict_one") else Online(item)
+            return type(item).__name__, online
         if isinstance(item, Rule):
             return f"streamsel, {item.name}", Ours(
                 {**self.options, "rule": check_for_selection(item)}
@@ -85,7 +86,7 @@ class Lineup:
             return getattr(function, "__name__", type(item).__name__), Function(item)
         raise StreamselError(
             "A method is a name, a function of (X, y), a scikit-learn selector or a spending "
-            f"rule, not {item!r:.60}. A River selector needs progressive=True."
+            f"rule, not {item!r:.60}. A River estimator needs progressive=True."
         )
 
     def _of_columns(self, name: str) -> Entry:
@@ -119,19 +120,24 @@ class Lineup:
         return None
 
     def _of_rows(self, name: str) -> Entry:
+        from streamsel import river
+
         selection = require("river.feature_selection", "river")
         stem, number = _with_number(name)
         if name == "streamsel":
-            from streamsel.river import OnlineSelector
-
-            family = self.sample.family.name
-            return name, Online(OnlineSelector(alpha=self.options["alpha"], family=family))
+            learner = river.OnlineClassifier if self.sample.classes else river.OnlineRegressor
+            return name, Online(learner=learner(**self.options))
+        if name == "selector":
+            selector = river.OnlineSelector(
+                alpha=self.options["alpha"], family=self.sample.family.name
+            )
+            return "streamsel, selector", Online(selector)
         if stem == "k-best":
             similarity = require("river.stats", "river").PearsonCorr()
-            k = {} if number is None else {"k": int(number)}
+            k = {} if number is None else {"k": whole("The k of k-best", int(number), 1)}
             return name, Online(selection.SelectKBest(similarity, use_abs=True, **k))
         if name == "all":
-            return name, Online(None)
+            return name, Online()
         raise unknown("method for a stream of rows", name, _OF_ROWS)
 
 

@@ -1,4 +1,4 @@
-"""Streams of rows: each row is predicted, and only then learnt from. The selectors are River's."""
+"""Streams of rows: each row is predicted, and only then learnt from."""
 
 import time
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -18,19 +18,20 @@ Row = dict[Hashable, float]
 
 @dataclass(frozen=True)
 class Online:
-    """A River selector, or None to keep every feature, before River's scaled linear model."""
+    """A River selector, or None to pass every feature, in front of a River learner.
 
-    selector: Any
+    The learner is by default a scaled linear model. One that selects has its keys in `selected`.
+    """
+
+    selector: Any = None
+    learner: Any = None
     needs_warming = True
 
     def run(self, trial: Trial) -> Outcome:
-        from river import linear_model, preprocessing
-
-        sample = trial.sample
+        n_classes = len(trial.sample.classes)
         selector = None if self.selector is None else self.selector.clone()
-        models = {0: linear_model.LinearRegression, 2: linear_model.LogisticRegression}
-        model = models.get(len(sample.classes), linear_model.SoftmaxRegression)()
-        y = sample.y.astype({0: float, 2: bool}.get(len(sample.classes), int))
+        learner = _linear_model(n_classes) if self.learner is None else self.learner.clone()
+        y = trial.sample.y.astype({0: float, 2: bool}.get(n_classes, int))
         seen: Row = {}
 
         def rows() -> Iterator[tuple[Row, Any]]:
@@ -39,13 +40,22 @@ class Online:
                 yield row, target
 
         with measured() as cost:
-            learner = preprocessing.StandardScaler() | model
-            means, seconds = validate(selector, learner, rows(), len(sample.classes))
+            means, seconds = validate(selector, learner, rows(), n_classes)
         cost.seconds = seconds  # Making the rows is no part of the method.
-        kept = seen if selector is None else selector.transform_one(seen)
-        names = dict.fromkeys(key[0] if isinstance(key, tuple) else key for key in kept)
-        picked = tuple(name for name in trial.columns if name in names)
-        return Outcome(picked, len(picked), len(kept), means, cost)
+        passed = seen if selector is None else selector.transform_one(seen)
+        kept = getattr(learner, "selected", passed)
+        return Outcome(_columns(kept), len(_columns(passed)), len(kept), means, cost)
+
+
+def _linear_model(n_classes: int) -> Any:
+    from river import linear_model, preprocessing
+
+    models = {0: linear_model.LinearRegression, 2: linear_model.LogisticRegression}
+    return preprocessing.StandardScaler() | models.get(n_classes, linear_model.SoftmaxRegression)()
+
+
+def _columns(keys: Iterable[Any]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(key[0] if isinstance(key, tuple) else key for key in keys))
 
 
 def validate(

@@ -14,8 +14,9 @@ from streamsel.compare.field.grafting import Folds
 from streamsel.compare.streams import ANYWHERE, Stream
 from streamsel.connectors.opening import open_source
 from streamsel.data.frame import Floats, take
-from streamsel.data.source import Source
+from streamsel.data.source import Numbered, Source
 from streamsel.errors import StreamselError, unknown
+from streamsel.inference.family import family_named
 from streamsel.inference.roles import Roles
 from streamsel.inference.sample import Sample, first_sample
 from streamsel.investing.spending import fraction, whole
@@ -107,10 +108,12 @@ def dataset_of(
 
 
 def drawn_from(stream: Stream, seed: int) -> Dataset:
-    table = stream.draw(seed=seed)
-    truth = [f"x{position}" for position in table.signals]
-    dataset = dataset_of(open_source(table.X), Roles(table.y, stream.family), truth=truth)
-    return replace(dataset, arrival=stream.arrival)
+    drawn, family = stream.draw(seed=seed), family_named(stream.family)
+    names = tuple(Numbered(range(drawn.X.shape[1])))
+    sample = Sample(np.arange(len(drawn.y)), drawn.y, family, (0, 1) if family.has_classes else ())
+    truth = frozenset(names[position] for position in drawn.signals)
+    table = pa.table(list(drawn.X.T), names=list(names))
+    return Dataset(table, names, sample, {}, truth=truth, arrival=stream.arrival)
 
 
 @dataclass(frozen=True, eq=False)

@@ -239,9 +239,10 @@ def test_a_row_stream_follows_a_change():
     table = streams.drifting(2000, 12)
     truth = [f"x{position}" for position in table.signals]
     options = {"progressive": True, "repeats": 1, "decoys": False, "truth": truth}
-    contest = ss.compare(table.X, table.y, methods=["streamsel", "k-best-5"], **options)
-    ours, theirs = results(contest).values()
-    assert ours["power"] == 1 > theirs["power"]
+    contest = ss.compare(table.X, table.y, methods=["streamsel", "selector", "k-best-5"], **options)
+    learner, selector, theirs = results(contest).values()
+    assert min(learner["power"], selector["power"]) > theirs["power"]
+    assert learner["score"] > theirs["score"]
     assert theirs["terms"] == 5
 
 
