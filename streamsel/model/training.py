@@ -1,0 +1,110 @@
+"""What a model keeps of its training rows: enough to notice drift, and to be reviewed."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from streamsel.data.frame import Floats, Frame
+from streamsel.data.schema import Kind, Schema
+from streamsel.data.storage import Json
+from streamsel.inference.family import Family
+from streamsel.inference.sample import Sample
+from streamsel.model.marginals import Marginal, marginal, values_of
+from streamsel.model.sketches import Sketch, sketch
+from streamsel.model.terms import Term
+
+PREDICTION = "(prediction)"
+#: The quantiles kept of a column: enough to draw it or, with very many columns, to find drift.
+_STEPS, _FEWER_STEPS, _MANY_COLUMNS = 50, 10, 200
+
+
+@dataclass(frozen=True, kw_only=True)
+class Training:
+    """Counts are of the data's rows, whatever their weights and frequencies."""
+
+    scores: dict[str, float]
+    columns: tuple[Marginal, ...]
+    prediction: Marginal
+    #: For each text, the standard deviation of what its terms add to the linear score.
+    text_sizes: dict[str, float]
+    sketch: Sketch
+    #: Whether the terms were chosen on other rows than these.
+    refitted: bool
+
+    def to_json(self) -> Json:
+        return {
+            **vars(self),
+            "columns": [_fields(column) for column in self.columns],
+            "prediction": _fields(self.prediction),
+            "sketch": asdict(self.sketch),
+        }
+
+    @classmethod
+    def from_json(cls, saved: Json) -> "Training":
+        parts: Json = {
+            "columns": tuple(Marginal(**_tuples(column)) for column in saved["columns"]),
+            "prediction": Marginal(**_tuples(saved["prediction"])),
+            "sketch": Sketch(**_tuples(saved["sketch"])),
+        }
+        return cls(**saved | parts)
+
+
+def training_of(
+    terms: Sequence[Term],
+    schema: Schema,
+    frame: Frame,
+    sample: Sample,
+    linear: Floats,
+    earlier: Training | None,
+) -> Training:
+    """`linear` holds the final scores of the rows. `earlier` is the record of an earlier fit."""
+    rows, used = once_each(sample), {name for term in terms for name in term.columns}
+    steps = _STEPS if len(used) <= _MANY_COLUMNS else _FEWER_STEPS
+    specs = schema.only(used).columns
+    columns = [(spec.name, spec.kind, values_of(frame, spec.name, spec.kind)) for spec in specs]
+    predicted = (PREDICTION, *predictions(sample.family, sample.classes, linear))
+    *marginals, prediction = (
+        marginal(name, kind, values if len(rows) == len(sample) else values.take(rows), steps)
+        for name, kind, values in (*columns, predicted)
+    )
+    weights = np.ones(len(sample)) if sample.weights is None else sample.weights
+    means, hashes = sample.family.mean(linear), sketch(linear[rows], sample.y[rows])
+    return Training(
+        scores=sample.family.held_scores(sample.y, means, weights / weights.sum(), sample.events),
+        columns=tuple(marginals),
+        prediction=prediction,
+        text_sizes={s.name: _size(s.name, terms, frame) for s in specs if s.kind == "text"},
+        sketch=hashes,
+        refitted=earlier is not None
+        and (earlier.refitted or earlier.sketch.targets != hashes.targets),
+    )
+
+
+def once_each(sample: Sample) -> Any:
+    """The places in `sample` of its distinct rows. A frequency repeats a row in a run."""
+    return np.flatnonzero(np.diff(sample.rows, prepend=-1))
+
+
+def predictions(family: Family, classes: Sequence[Any], linear: Floats) -> tuple[Kind, Any]:
+    """The predictions as a column and its kind: the means, or else the likeliest classes."""
+    if family.per_class:
+        return "category", pa.array(list(map(str, classes))).take(linear.argmax(axis=1))
+    return "number", family.mean(linear)[:, 0]
+
+
+def _size(name: str, terms: Sequence[Term], frame: Frame) -> float:
+    own = (term for term in terms if name in term.columns)
+    added = sum(np.multiply.outer(term.expression.evaluate(frame), term.coef) for term in own)
+    return float(np.std(added, axis=0).max())
+
+
+def _fields(one: Marginal) -> Json:
+    """`asdict` would copy every number of what may be thousands of columns."""
+    return {name: getattr(one, name) for name in one.__dataclass_fields__}
+
+
+def _tuples(saved: Json) -> Json:
+    return {name: tuple(v) if isinstance(v, list) else v for name, v in saved.items()}
