@@ -26,7 +26,8 @@ _COLUMNS_NAMED = 4
 
 
 class DriftWarning(StreamselWarning):
-    """A command shows only the first, however many batches it predicts."""
+    #: A command shows one warning of a topic, however many batches it predicts.
+    topic = "drift"
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,10 @@
 """A model as the plain records that its report and its notebook table are drawn from."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from streamsel.data.storage import PathLike, check_writable
+from streamsel.model.labelled import assessment
 from streamsel.model.recipe import Recipe
 from streamsel.model.scores import Assessment
 from streamsel.model.summary import headline, why_empty
@@ -15,6 +17,13 @@ from streamsel.report.records import Effect, HeldOut, ModelRecord, TermRecord
 def write_report(model: Recipe, path: PathLike, held: Assessment | None) -> None:
     check_writable(path)
     model_page.write(_record(model, held, effects(model)), path)
+
+
+def write_review(
+    model: Recipe, path: PathLike, data: Any, by: str | None, target: Any, **given: Any
+) -> None:
+    held = model.holdout if data is None else assessment(model, data, target, **given)
+    write_report(model, path, held)
 
 
 def notebook_table(model: Recipe) -> str:
