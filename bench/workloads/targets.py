@@ -40,7 +40,8 @@ def full_cox(train: pd.DataFrame, test: pd.DataFrame, duration: str, event: str)
 
     coded = pd.get_dummies(pd.concat([train, test]), drop_first=True, dtype=float)
     coded = coded.fillna(coded.loc[train.index].median())
-    fit = CoxPHFitter().fit(coded.loc[train.index], duration, event)
+    # Its full Newton steps can diverge on the outliers of flchain.
+    fit = CoxPHFitter().fit(coded.loc[train.index], duration, event, fit_options={"step_size": 0.2})
     return float(fit.score(coded.loc[test.index], "concordance_index"))
 
 
