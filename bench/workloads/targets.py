@@ -89,7 +89,7 @@ def glm_rates(train: pd.DataFrame, test: pd.DataFrame) -> Any:
 def lightgbm_rates(train: pd.DataFrame, test: pd.DataFrame) -> Any:
     from lightgbm import LGBMRegressor
 
-    trees = LGBMRegressor(objective="poisson", verbose=-1)
+    trees = LGBMRegressor(objective="poisson", n_jobs=1, verbose=-1)
     trees.fit(train[POLICY_COLUMNS], train.ClaimNb / train.Exposure, sample_weight=train.Exposure)
     return trees.predict(test[POLICY_COLUMNS])
 
