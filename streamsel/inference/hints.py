@@ -22,6 +22,8 @@ _EVENT = re.compile(r"event|status|censor|death|dead|died|churn|fail", re.I)
 _DURATION = re.compile(r"time|dur|surv|tenure|follow|day|week|month|year", re.I)
 # A table of groups is small, so any of its columns may be read. Of others, only those named so.
 _GROUPED_ROWS, _GROUPED_COLUMNS = 1000, 20
+# With fewer groups than this, only the strongest effects can be told from overdispersion.
+_FEW_GROUPS = 30
 # Wider data is measurements, whose names are not worth a search.
 _SEARCHED_COLUMNS = 1000
 # Counts that follow a column this closely are probably counted over it.
@@ -34,17 +36,27 @@ _LARGE_COUNT = 50
 
 def with_hints(sample: Sample, source: Source, roles: Roles) -> Sample:
     """With a note on each option that the data suggests, unless the user has described it."""
-    described = any(role in roles.given for role in (*TARGET_ROLES, "frequency"))
-    if described or roles.family not in ("auto", "poisson"):
-        return sample
-    target = roles.names.get("target", "")
-    what = repr(target) if target else "the target"
-    hints = list(_from_columns(sample, _Columns(source, sample, roles), target, what))
-    if roles.family == "auto" and not sample.classes:
-        hints += _from_values(sample.y, what)
+    hints = list(_hints(sample, source, roles))
     for hint in hints:
         log.info(hint)
     return replace(sample, notes=(*sample.notes, *hints))
+
+
+def _hints(sample: Sample, source: Source, roles: Roles) -> Iterator[str]:
+    if roles.trials is not None and len(sample) < _FEW_GROUPS:
+        yield (
+            f"Tests allow for groups that differ by more than chance, so {len(sample)} rows are "
+            "little evidence. If all trials are independent, try a row for each outcome of each "
+            "group, with frequency=."
+        )
+    described = any(role in roles.given for role in (*TARGET_ROLES, "frequency"))
+    if described or roles.family not in ("auto", "poisson"):
+        return
+    target = roles.names.get("target", "")
+    what = repr(target) if target else "the target"
+    yield from _from_columns(sample, _Columns(source, sample, roles), target, what)
+    if roles.family == "auto" and not sample.classes:
+        yield from _from_values(sample.y, what)
 
 
 class _Columns:

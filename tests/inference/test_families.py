@@ -98,6 +98,12 @@ def test_refitted_errors_are_the_sandwich(kind):
     np.testing.assert_allclose(errors, ORACLES[kind]().bse[1:] * (N / (N - 3)) ** 0.5, rtol=1e-5)
 
 
+def test_the_twin_has_the_clustered_errors_of_a_refit():
+    model, shops = fixed("exposure"), np.arange(N) // 5
+    errors = [term.std_error for term in model.refit(DATA, cluster=shops).terms]
+    np.testing.assert_allclose(model.to_statsmodels(DATA, cluster=shops).bse[1:], errors, rtol=1e-6)
+
+
 def test_cox_errors_are_the_infinitesimal_jackknife():
     data = table(40)
     options = {"event": "died", "force": ["a", "b"], "generate": False, "max_terms": 2}
@@ -272,6 +278,11 @@ def test_auto_says_which_option_to_try(columns, hint):
     model = ss.select(pd.DataFrame({**columns, "x": DATA.noise}), next(iter(columns)), max_terms=1)
     hints = [note for note in model.notes if ", try " in note]
     assert any(hint in note for note in hints) if hint else not hints
+
+
+def test_a_few_groups_of_trials_get_a_hint():
+    assert "with frequency=" in selected("trials", DATA[:12]).notes[-1]
+    assert "with frequency=" not in selected("trials").notes[-1]
 
 
 @pytest.mark.parametrize("role", ["target", "weights", "cluster", "exposure"])

@@ -1,5 +1,6 @@
 """A family: how the mean of the target depends on the model, and how the target varies about it."""
 
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
@@ -135,7 +136,10 @@ class Family(ABC):
         if observed.sizes is not None:
             weights = weighted(observed.sizes, observed.own_weights)
         model = sm.GLM(y, design, self.statsmodels_family(sm.families), var_weights=weights)
-        return model.fit(**errors)
+        with warnings.catch_warnings():
+            # Its caution is needless: a cluster's weighted scores are summed as they should be.
+            warnings.filterwarnings("ignore", "cov_type not fully supported with var_weights")
+            return model.fit(**errors)
 
     def __repr__(self) -> str:
         parameters = ", ".join(f"{k}={v!r}" for k, v in self.saved_parameters().items())
