@@ -1,12 +1,13 @@
 """How well a model does on labelled rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from streamsel.data.frame import Floats
 from streamsel.inference.families.binomial import auc as auc
 from streamsel.inference.sample import Sample
+from streamsel.model.ranking import Gains, gains
 
 _BINS = 10
 
@@ -16,12 +17,13 @@ class Assessment:
     """`calibration` holds (mean predicted, mean observed, rows) by tenths of the prediction.
 
     For a multinomial model it compares the likeliest class's probability with how often that
-    class is right.
+    class is right. For a Cox model both are relative hazards.
     """
 
     n_rows: int
     scores: dict[str, float]
     calibration: tuple[tuple[float, float, int], ...]
+    gains: Gains = field(default=(), repr=False)
 
 
 def assess(linear: Floats, sample: Sample) -> Assessment:
@@ -40,4 +42,5 @@ def assess(linear: Floats, sample: Sample) -> Assessment:
         if counts[rows].any()
     )
     scores = family.held_scores(y, means, shares, sample.events)
-    return Assessment(len(y), scores, calibration)  # type: ignore[arg-type]
+    ranking = gains(predicted, observed, counts)
+    return Assessment(len(y), scores, calibration, ranking)  # type: ignore[arg-type]
