@@ -2,7 +2,7 @@
 
 import platform
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
 from importlib import metadata
@@ -69,7 +69,7 @@ def hold(
 ) -> Contest:
     """`options` go to streamsel's methods, and `about` goes into the record."""
     options = {**options, "alpha": fraction("alpha", options["alpha"])}
-    if not isinstance(options["generate"], bool):  # Every run needs the generators again.
+    if isinstance(options["generate"], Iterator):  # Every run needs the generators again.
         options["generate"] = list(options["generate"])
     if isinstance(data, Stream) and data.of_rows:
         protocol = replace(protocol, progressive=True)

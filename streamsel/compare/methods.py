@@ -130,16 +130,28 @@ class Estimator(_OnMatrix):
     def fit(self, x: Floats, y: Floats, rows: Rows) -> peers.Fitted | Indices:
         fitted = fresh(self.estimator, rows.seed)
         fitted.fit(x, _as_given(y, rows))
-        if hasattr(fitted, "get_support"):
-            kept = positions(fitted.get_support(), x.shape[1])
-        elif hasattr(fitted, "coef_"):
-            kept = positions(np.atleast_2d(fitted.coef_).any(axis=0), x.shape[1])
-        else:
-            raise StreamselError("It has neither get_support nor coef_, so its choice is unknown.")
+        kept = _support(fitted, x.shape[1])
         sample = rows.train.sample
         if not hasattr(fitted, "predict_proba" if sample.classes else "predict"):
             return kept
         return peers.Fitted(lambda test: peers.means_of(fitted, sample.family.name, test), kept)
+
+
+def _support(fitted: Any, n_features: int) -> Indices:
+    """The features that reach the end of an estimator, or of a pipeline of them."""
+    kept, selects = np.arange(n_features), False
+    for _, step in getattr(fitted, "steps", [("", fitted)]):
+        if hasattr(step, "get_support"):
+            kept, selects = kept[positions(step.get_support(), len(kept))], True
+        elif hasattr(step, "coef_"):
+            kept, selects = kept[np.atleast_2d(step.coef_).any(axis=0)], True
+        elif hasattr(step, "transform"):
+            names = [f"x{position}" for position in range(len(kept))]
+            if list(step.get_feature_names_out(names)) != names:
+                raise StreamselError(f"{step!r:.60} makes new features, so its choice is unknown.")
+    if not selects:
+        raise StreamselError("It has neither get_support nor coef_, so its choice is unknown.")
+    return kept
 
 
 def fresh(estimator: Any, seed: int) -> Any:

@@ -11,10 +11,13 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 import pytest
+from sklearn.decomposition import PCA
 from sklearn.feature_selection import SelectKBest, f_regression
 from sklearn.linear_model import Lasso
 from sklearn.metrics import r2_score, roc_auc_score
 from sklearn.neighbors import KNeighborsRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import streamsel as ss
 from streamsel.compare import peers, streams
@@ -148,7 +151,13 @@ def test_selectors_rules_and_the_common_learner(table):
         def levels(self, account, m):
             return account.stake * 0.5 ** (account.since + 1 + np.arange(m))
 
-    methods = {"k": SelectKBest(f_regression, k=2), "l1": Lasso(0.6), "rule": Halving}
+    methods = {
+        "k": make_pipeline(
+            StandardScaler(), SelectKBest(f_regression, k=5), SelectKBest(f_regression, k=2)
+        ),
+        "l1": Lasso(0.6),
+        "rule": Halving,
+    }
     options = {"repeats": 2, "steps": 1, "generate": False, "learner": KNeighborsRegressor()}
     k, l1, rule = results(ss.compare(table, "y", methods=methods, **options)).values()
     assert k["terms"] == l1["terms"] == rule["terms"] == 2
@@ -165,6 +174,7 @@ def test_selectors_rules_and_the_common_learner(table):
         (lambda X, y: [12], "positions below 12"),
         (lambda X, y: X[0], "It returned array"),
         (KNeighborsRegressor(), "neither get_support nor coef_"),
+        (make_pipeline(PCA(), Lasso()), "makes new features"),
     ],
 )
 def test_a_method_that_fails_gets_a_row(table, method, reason):
