@@ -8,16 +8,13 @@ from streamsel.data.frame import Floats
 from streamsel.engine.column_sweep import ColumnSweeper
 from streamsel.engine.runs import Run
 from streamsel.engine.search import Search
-from streamsel.inference.pooling import forward
-from streamsel.kernels.forward import Design
+from streamsel.inference.pooling import forward_ridge
 from streamsel.model.pooled import turns_for
 
 #: Its share of the wealth that selection has left.
 _PRICE = 0.25
 #: It is made where this many columns are left out, in a table of at most this many cells.
-_FEWEST_COLUMNS, _MOST_CELLS = 10, 1 << 22
-#: The prior expects the columns together to explain about half of the residuals.
-_PRIOR_ROWS = 1.0
+_FEWEST_COLUMNS, _MOST_CELLS = 10, 1 << 21
 #: A standardised value is held within this, so that no outlier swamps the learner.
 _WIDEST = 4.0
 
@@ -30,15 +27,14 @@ def consult_on_leftovers(search: Search) -> None:
         return
     if (values := _standardised(search)).shape[1] < _FEWEST_COLUMNS:
         return
-    n_rows, width = values.shape
-    slots = np.tile(np.arange(width), n_rows)
-    design = Design(np.arange(n_rows + 1) * width, slots, values.ravel(), width)
+    width = values.shape[1]
     keys = (
         (values * np.sqrt(np.arange(2, width + 2))).sum(axis=1).astype(np.float32).view(np.uint32)
     )
     turns = turns_for(keys.astype(np.uint64), problem.sample, search.options.seed)
+    # Of several classes, the one with the most information stands for all.
     channel = max(fit.channels, key=lambda c: 1.0 if c.weight is None else float(c.weight.sum()))
-    predicted = forward(design, (), _PRIOR_ROWS, channel, turns)
+    predicted = forward_ridge(values, channel, turns)
     decision = selection.consult("remaining columns", predicted, _PRICE)
     if decision.accepted:
         smoothing = search.options.smoothing

@@ -30,6 +30,8 @@ _CHOICE_ENTRIES = 1 << 20
 #: A cross-fitted value is too noisy for the digits after these to matter.
 _TOLERANCE = 1e-2
 _MARGIN_PASSES = 2
+#: The prior of dense columns expects them to explain, together, twice as much as is noise.
+_DENSE_PRIOR_ROWS = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +88,22 @@ def forward(
     learner = predict_levels_forward if design.is_table else predict_forward
     values = learner(design, turns.order, turns.turns, residual, weight, penalty)
     return _without(margins, values, weight)
+
+
+def forward_ridge(columns: Floats, channel: Channel, turns: Turns) -> Floats:
+    """The forward values of standardised dense columns, by an exact ridge fit to each prefix."""
+    weight, width = _weight(channel), columns.shape[1]
+    if width > len(columns):  # Only the rows' products with each other count.
+        variances, directions = np.linalg.eigh(columns @ columns.T)
+        columns = directions * np.sqrt(np.maximum(variances, 0.0))
+    gram = np.eye(columns.shape[1]) * _DENSE_PRIOR_ROWS * width * weight.mean()
+    score, values = np.zeros(len(gram)), np.zeros(len(columns))
+    stretches = turns.turns[turns.order] * _STRETCHES // (turns.turns.max() + 1)
+    for rows in np.split(turns.order, np.flatnonzero(np.diff(stretches)) + 1):
+        values[rows] = columns[rows] @ np.linalg.solve(gram, score)
+        gram += (columns[rows].T * weight[rows]) @ columns[rows]
+        score += channel.residual[rows] @ columns[rows]
+    return values
 
 
 def cross_fit(
