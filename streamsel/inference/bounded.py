@@ -86,9 +86,11 @@ class BoundedFit(WorkingFit):
         for _ in range(_STEPS):
             shift += np.mean(z * np.clip(errors - shift * z, -self._bound, self._bound))
         errors = errors - shift * z
-        size = np.minimum(np.abs(errors), self._bound)
-        pulls = z * (size - size.mean())
-        stretch = pulls.mean() / np.mean(size * (size < self._bound))
+        clipped = np.clip(errors, -self._bound, self._bound)
+        size, inside = np.abs(clipped), clipped == errors
+        # With skewed errors, the error in the shift shows as a change of size too.
+        pulls = z * (size - size.mean() - np.sign(errors[inside]).mean() * clipped)
+        stretch = pulls.mean() / np.mean(size * inside)
         mean = np.clip(errors, *np.quantile(errors, [_TRIMMED, 1 - _TRIMMED])).mean()
         cancelled = -mean * stretch / shift > _CANCELLED
         return bool(cancelled and abs(pulls.sum()) > _MOVES_SPREAD * np.linalg.norm(pulls))
