@@ -13,6 +13,7 @@ from streamsel.data.storage import PathLike
 from streamsel.inference.families.cox import survival
 from streamsel.inference.roles import Roles
 from streamsel.model import labelled, saving
+from streamsel.model.drift import drift_table, warn_of_drift
 from streamsel.model.recipe import Recipe, frame_for, linear_scores, open_for
 from streamsel.model.refitting import refitted
 from streamsel.model.smoothing_options import Smoothing
@@ -31,12 +32,14 @@ class Model(Recipe):
     def predict(self, data: Any) -> Floats:
         """The mean of each row: a number, P(positive), or n × K in the order of `classes`."""
         frame = frame_for(self, open_for(self, data))
+        warn_of_drift(self, frame)
         means = self.distribution.mean(linear_scores(self, frame))
         return means if self.distribution.per_class else means[:, 0]
 
     def survival(self, data: Any, times: Any) -> Floats:
         """For a Cox model, each row's chance of lasting beyond each of `times`: n × len(times)."""
         frame = frame_for(self, open_for(self, data))
+        warn_of_drift(self, frame)
         return survival(self.distribution, linear_scores(self, frame), times)
 
     def transform(self, data: Any) -> pa.Table:
@@ -68,7 +71,7 @@ class Model(Recipe):
     ) -> dict[str, float]:
         """Scores on labelled rows, such as `auc` or `r2`."""
         return labelled.assessment(
-            self, data, target, **_given(exposure=exposure, trials=trials, event=event)
+            self, data, target, exposure=exposure, trials=trials, event=event
         ).scores
 
     def refit(
@@ -94,15 +97,13 @@ class Model(Recipe):
         """
         given = Roles(
             target,
-            **_given(
-                weights=weights,
-                cluster=cluster,
-                time=time,
-                exposure=exposure,
-                trials=trials,
-                frequency=frequency,
-                event=event,
-            ),
+            weights=weights,
+            cluster=cluster,
+            time=time,
+            exposure=exposure,
+            trials=trials,
+            frequency=frequency,
+            event=event,
         )
         smoothing = Smoothing.asked(smooth, False, monotone)
         return model_of(refitted(self, data, without, given, smoothing))
@@ -123,15 +124,13 @@ class Model(Recipe):
         """The terms fitted to `data` by statsmodels. Its tests are valid on fresh rows only."""
         given = Roles(
             target,
-            **_given(
-                weights=weights,
-                cluster=cluster,
-                time=time,
-                exposure=exposure,
-                trials=trials,
-                frequency=frequency,
-                event=event,
-            ),
+            weights=weights,
+            cluster=cluster,
+            time=time,
+            exposure=exposure,
+            trials=trials,
+            frequency=frequency,
+            event=event,
         )
         return statsmodels_fit(self, data, given)
 
@@ -170,12 +169,25 @@ class Model(Recipe):
 
         return largest_gap(self, url, query, table=table, dialect=dialect, key=key, data=data)
 
-    def report(self, path: PathLike, *, data: Any = None, target: Any = None) -> None:
-        """Write a self-contained HTML page. With held-out `data` it shows fit and calibration."""
-        from streamsel.report.model_records import write_report
+    def drift(self, data: Any) -> pa.Table:
+        """A row for each column used and for the prediction: its `psi`, and if it `drifted`."""
+        return drift_table(self, data)
 
-        held = self.holdout if data is None else labelled.assessment(self, data, target)
-        write_report(self, path, held)
+    def report(
+        self,
+        path: PathLike,
+        *,
+        data: Any = None,
+        by: str | None = None,
+        target: Any = None,
+        exposure: Any = None,
+        trials: Any = None,
+        event: Any = None,
+    ) -> None:
+        """Write a self-contained HTML page. It shows the fit on `data`, also `by` a column."""
+        from streamsel.report.model_records import write_review
+
+        write_review(self, path, data, by, target, exposure=exposure, trials=trials, event=event)
 
     def save(self, path: PathLike) -> None:
         saving.save(self, path)
@@ -183,7 +195,7 @@ class Model(Recipe):
     def _table(self, source: Source, columns: Sequence[Any]) -> pa.Table:
         names = [term.name for term in self.terms]
         if self.key is not None and self.key in source.names:
-            names, columns = [self.key, *names], [source.read([self.key]).column(0), *columns]
+            names, columns = [self.key, *names], [source.as_written(self.key), *columns]
         if not columns:  # A table without columns still has rows.
             return pa.table({"": pa.nulls(source.n_rows)}).select([])
         return pa.table(list(columns), names=unique_names(names))
@@ -195,10 +207,6 @@ class Model(Recipe):
         from streamsel.report.model_records import notebook_table
 
         return notebook_table(self)
-
-
-def _given(**roles: Any) -> dict[str, Any]:
-    return {role: value for role, value in roles.items() if value is not None}
 
 
 def model_of(recipe: Recipe) -> Model:

@@ -11,11 +11,14 @@ from streamsel.data.schema import Schema
 from streamsel.data.trail import Trail
 from streamsel.errors import abridged
 from streamsel.features.expressions.expression import Expression
+from streamsel.features.expressions.pooled import Pooled
 from streamsel.inference.fit import WorkingFit
 from streamsel.inference.sample import Sample
+from streamsel.model.pooled import Learnt
 from streamsel.model.profiles import profile
 from streamsel.model.recipe import Recipe, linear_scores
 from streamsel.model.terms import Term, coefficient, unique_names
+from streamsel.model.training import training_of
 
 
 def entered(expression: Expression, discovery: int | None, trail: Trail) -> Term:
@@ -24,6 +27,13 @@ def entered(expression: Expression, discovery: int | None, trail: Trail) -> Term
         return Term(expression, expression.name, math.nan, math.nan, math.nan, None)
     entry = trail.discoveries[discovery]
     return Term(expression, expression.name, math.nan, entry.log_p_value, entry.level, discovery)
+
+
+def relearnt(term: Term, learnt: Learnt) -> Term:
+    """A pooled term's values, and so its name, are those of the rows that it was last fitted to."""
+    if not isinstance(learnt.expression, Pooled):
+        return term
+    return replace(term, expression=learnt.expression, name=learnt.expression.name)
 
 
 def final_recipe(
@@ -61,10 +71,14 @@ def with_coefficients(model: Recipe, frame: Frame, sample: Sample, fit: WorkingF
 
 
 def settled(model: Recipe, frame: Frame, sample: Sample) -> Recipe:
-    """With what its family learns from the fitted rows, such as a baseline hazard."""
-    distribution, shift = sample.settle(linear_scores(model, frame))
+    """With what is kept of the fitted rows, such as a family's baseline hazard."""
+    linear = linear_scores(model, frame)
+    distribution, shift = sample.settle(linear)
     intercept = coefficient(np.atleast_1d(model.intercept) + shift)
-    return replace(model, distribution=distribution, intercept=intercept, n_rows=len(sample))
+    training = training_of(model.terms, model.schema, frame, sample, linear + shift, model.training)
+    return replace(
+        model, distribution=distribution, intercept=intercept, n_rows=len(sample), training=training
+    )
 
 
 def unbounded_remark(fit: WorkingFit, names: Sequence[str]) -> str | None:

@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from streamsel.data.frame import Floats, Frame
 from streamsel.errors import StreamselError
 from streamsel.inference.roles import ROLES, TARGET_ROLES, WEIGHING_ROLES, Roles
 from streamsel.inference.sample import Sample, later_sample
+from streamsel.model.pooled import design_of, learn_all
 from streamsel.model.recipe import Recipe, frame_for, linear_scores, open_for
 from streamsel.model.scores import Assessment, assess
 
@@ -22,17 +21,20 @@ class Labelled:
     sample: Sample
 
     def design(self, model: Recipe) -> Floats:
-        columns = np.empty((len(self.sample), len(model.terms)), order="F")
-        for position, term in enumerate(model.terms):
-            columns[:, position] = term.expression.evaluate(self.frame)
-        return columns
+        """The columns that a fit of the terms takes. A pooled term's is cross-fitted."""
+        learnt = learn_all([term.expression for term in model.terms], self.frame, self.sample)
+        return design_of(learnt, len(self.sample))
 
 
 def assessment(model: Recipe, data: Any, target: Any, **given: Any) -> Assessment:
-    """Scores are weighted if the data has the model's column of weights, or of frequencies."""
-    roles = _completed(model, Roles(target, **given), TARGET_ROLES)
-    rows = _labelled(model, data, roles, optional=WEIGHING_ROLES)
+    rows = scoring_rows(model, data, target, **given)
     return assess(linear_scores(model, rows.frame), rows.sample)
+
+
+def scoring_rows(model: Recipe, data: Any, target: Any, **given: Any) -> Labelled:
+    """Rows are weighted if the data has the model's column of weights, or of frequencies."""
+    roles = _completed(model, Roles(target, **given), TARGET_ROLES)
+    return _labelled(model, data, roles, optional=WEIGHING_ROLES)
 
 
 def fitting_rows(model: Recipe, data: Any, given: Roles) -> Labelled:

@@ -1,7 +1,7 @@
 """The frozen recipe: a few terms, their coefficients, and the record of how they were chosen."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,12 @@ from streamsel.data.source import Source
 from streamsel.data.trail import Trail
 from streamsel.inference.family import Family
 from streamsel.inference.roles import ROLES
+from streamsel.model.origin import Origin
 from streamsel.model.profiles import Profile
 from streamsel.model.scores import Assessment
 from streamsel.model.smoothing_options import Smoothing
 from streamsel.model.terms import Coefficient, Term
+from streamsel.model.training import Training
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -52,6 +54,9 @@ class Recipe:
     #: For a smooth model: what was asked of it, and the selected terms that it was made from.
     smoothing: Smoothing | None = None
     plain: tuple[Term, ...] = ()
+    #: What made it, and what it keeps of its training rows. A released model has neither.
+    origin: Origin | None = field(default=None, compare=False)
+    training: Training | None = field(default=None, compare=False)
 
     @property
     def family(self) -> str:

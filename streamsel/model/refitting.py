@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtrit
 
+from streamsel.data.schema import Kind
 from streamsel.errors import StreamselError, unknown, warn
 from streamsel.features.expressions.shapes import Background, Shape
 from streamsel.inference.roles import Roles
-from streamsel.model.final import unbounded_remark, with_coefficients
+from streamsel.model.final import relearnt, unbounded_remark, with_coefficients
 from streamsel.model.labelled import Labelled, fitting_rows
+from streamsel.model.pooled import design_of, learn_all
 from streamsel.model.recipe import Recipe, open_for
 from streamsel.model.smoothing.plan import plan_for, plan_of
 from streamsel.model.smoothing.shapes import shaped
@@ -30,28 +32,31 @@ def refitted(
 ) -> Recipe:
     if asked is not None:
         source = open_for(model, data, model.role_columns)
-        kinds = {spec.name: spec.kind for spec in model.schema.columns}
         # A column that the model does not use is monotone as it is.
-        unused = [name for name in source.names if name not in kinds]
-        asked.check(dict.fromkeys(unused, "number") | kinds, model.distribution)
+        kinds: dict[str, Kind] = {name: "number" for name in source.names if name != model.target}
+        kinds |= {spec.name: spec.kind for spec in model.schema.only(model.columns).columns}
+        asked.check(kinds, model.distribution)
         data = source
     items = [without] if isinstance(without, str | Term) else without
     names = [item.name if isinstance(item, Term) else item for item in items]
     model = replace(_less(model, names), holdout=None)
     if model.smoothing is not None:
         signs = {**model.smoothing.monotone, **(asked.monotone if asked else {})}
-        asked, plan = replace(model.smoothing, monotone=signs), plan_of(model)
+        model = replace(model, smoothing=replace(model.smoothing, monotone=signs))
+        plan = plan_of(model)
     elif asked is not None:
         model, plan = replace(model, plain=model.terms, smoothing=asked), plan_for(model, None)
     rows = fitting_rows(model, data, given)
-    if asked is None:
+    if model.smoothing is None:
         return _with_errors(model, rows)
-    return shaped(model, rows.frame, rows.sample, asked, plan)
+    return shaped(model, rows.frame, rows.sample, plan)
 
 
 def _with_errors(model: Recipe, rows: Labelled) -> Recipe:
+    learnt = learn_all([term.expression for term in model.terms], rows.frame, rows.sample)
+    model = replace(model, terms=tuple(map(relearnt, model.terms, learnt)))
     fit = rows.sample.fit()
-    added = fit.extend(rows.design(model))
+    added = fit.extend(design_of(learnt, fit.n))
     if not all(added):
         raise StreamselError(
             f"On these rows the term {model.terms[added.index(False)].name!r} is constant, or "

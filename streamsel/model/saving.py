@@ -11,14 +11,17 @@ from streamsel.errors import StreamselError
 from streamsel.features.expressions.expression import Expression
 from streamsel.inference.family import family_from_json, family_json
 from streamsel.inference.roles import ROLES
+from streamsel.model.origin import Origin
 from streamsel.model.profiles import Profile
 from streamsel.model.recipe import Recipe
 from streamsel.model.scores import Assessment
 from streamsel.model.smoothing_options import Smoothing
 from streamsel.model.terms import Term
+from streamsel.model.training import Training
 
 _VERSION = 2
 _PLAIN = ("classes", "target", "key", "n_rows", "intercept")
+_HELD = ("n_rows", "scores", "calibration")
 _LISTS = ("array_roles", "notes", "warnings")
 
 
@@ -44,13 +47,17 @@ def load(path: PathLike) -> Recipe:
 
 
 def to_json(model: Recipe) -> Json:
+    held = model.holdout
     return {
         **family_json(model.distribution),
         **{name: getattr(model, name) for name in (*_PLAIN, *ROLES)},
         "terms": [_term_json(term) for term in model.terms],
         "smoothing": model.smoothing and asdict(model.smoothing),
         "plain": [_term_json(term) for term in model.plain],
-        "holdout": model.holdout and asdict(model.holdout),
+        "holdout": held and {name: getattr(held, name) for name in _HELD},
+        "gains": held and held.gains,
+        "origin": model.origin and asdict(model.origin),
+        "training": model.training and model.training.to_json(),
         **{name: getattr(model, name) for name in _LISTS},
         "schema": model.schema.to_json(),
         "profiles": [asdict(profile) for profile in model.profiles],
@@ -76,6 +83,7 @@ def _term_json(term: Term) -> Json:
 def _from_json(saved: Json) -> Recipe:
     """Version 1 lacks the keys that are read with a default."""
     held, smoothing = saved["holdout"], saved.get("smoothing")
+    origin, training = saved.get("origin"), saved.get("training")
     return Recipe(
         **{name: _frozen(saved[name]) for name in (*_PLAIN, *_LISTS)},
         **{role: saved.get(role) for role in ROLES},
@@ -83,7 +91,9 @@ def _from_json(saved: Json) -> Recipe:
         terms=tuple(_term(term) for term in saved["terms"]),
         smoothing=smoothing and Smoothing(**smoothing),
         plain=tuple(_term(term) for term in saved.get("plain", ())),
-        holdout=held and Assessment(**_fields(held)),
+        holdout=held and Assessment(**_fields(held), gains=_frozen(saved.get("gains", []))),
+        origin=origin and Origin(**origin),
+        training=training and Training.from_json(training),
         schema=Schema.from_json(saved["schema"]),
         profiles=tuple(Profile(**_fields(profile)) for profile in saved["profiles"]),
         trail=Trail.from_json(saved["trail"]),

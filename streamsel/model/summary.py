@@ -38,6 +38,7 @@ def summary(model: Recipe) -> str:
         lines.append(
             f"No term was selected, so every row gets the same prediction. {why_empty(model)}"
         )
+        lines += [note for note in model.notes if ", try " in note]
         if misses := model.trail.misses:
             rows = [[p_text(miss.log_p_value), f"{miss.level:.2g}", miss.name] for miss in misses]
             lines += ["", *_aligned([["p-value", "needed", "nearest misses"], *rows])]

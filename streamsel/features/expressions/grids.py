@@ -14,8 +14,11 @@ from streamsel.data.frame import Floats, Frame
 from streamsel.data.storage import Json
 from streamsel.features.expressions.expression import Expression
 from streamsel.features.expressions.notation import exact, operand
-from streamsel.features.expressions.variables import Column, TimePart, Variable
+from streamsel.features.expressions.variables import Column, TimePart, Variable, finite_sql
 from streamsel.kernels.block import Indices
+
+#: A singular value below this share of the largest is rounding.
+_ROUNDING = 1e-13
 
 
 class Places(NamedTuple):
@@ -34,11 +37,13 @@ class Knots:
     """An axis of numbers. Its nodes are the knots `at`, and then one for a missing value.
 
     A value beyond the outer knots counts as the nearer of them. `part` names a part of a time.
+    With `finite`, an infinity counts as missing, as there were some in training.
     """
 
     column: str
     at: tuple[float, ...]
     part: str | None = None
+    finite: bool = False
 
     def __len__(self) -> int:
         return len(self.at) + 1
@@ -50,7 +55,7 @@ class Knots:
 
     @property
     def symbol(self) -> str:
-        return self.variable.symbol
+        return self.variable.bare
 
     @property
     def nodes(self) -> list[str]:
@@ -59,17 +64,20 @@ class Knots:
     def places(self, frame: Frame) -> Places:
         values = self.variable.read(frame)
         position = np.interp(values, self.at, np.arange(len(self.at)))
-        position[np.isnan(values)] = len(self.at)
+        position[~np.isfinite(values) if self.finite else np.isnan(values)] = len(self.at)
         node = position.astype(np.intp)
         return Places(node, position - node)
 
-    def sql(self, values: Sequence[str], dialect: Dialect, slopes: Sequence[str]) -> str:
-        """`slopes` are those of the straight lines between neighbouring knots."""
-        x, at = self.variable.read_sql(dialect), list(map(dialect.literal, self.at))
-        cases = [f"WHEN {x} IS NULL THEN {values[-1]}", f"WHEN {x} <= {at[0]} THEN {values[0]}"]
-        for j, slope in enumerate(slopes):
-            cases.append(f"WHEN {x} < {at[j + 1]} THEN {values[j]} + {slope} * ({x} - {at[j]})")
-        return f"CASE {' '.join(cases)} ELSE {values[-2]} END"
+    def sql(self, values: Floats, dialect: Dialect) -> str:
+        x, slopes = self.variable.read_sql(dialect), np.diff(values[:-1]) / np.diff(self.at)
+        at, heights = (list(map(dialect.literal, numbers)) for numbers in (self.at, values))
+        cases = [
+            f"WHEN {finite_sql(x, dialect) if self.finite else x} IS NULL THEN {heights[-1]}",
+            f"WHEN {x} <= {at[0]} THEN {heights[0]}",
+        ]
+        for j, slope in enumerate(map(dialect.literal, slopes)):
+            cases.append(f"WHEN {x} < {at[j + 1]} THEN {heights[j]} + {slope} * ({x} - {at[j]})")
+        return f"CASE {' '.join(cases)} ELSE {heights[-2]} END"
 
 
 @dataclass(frozen=True)
@@ -96,11 +104,11 @@ class Labels:
         node = np.asarray(found.fill_null(len(self.labels)), dtype=np.intp)
         return Places(node + np.asarray(labels.is_null()), np.zeros(len(node)))
 
-    def sql(self, values: Sequence[str], dialect: Dialect) -> str:
-        label = dialect.label(self.column)
-        pairs = zip(map(dialect.literal, self.labels), values, strict=False)
-        cases = "".join(f" WHEN {label} = {text} THEN {value}" for text, value in pairs)
-        return f"CASE WHEN {label} IS NULL THEN {values[-1]}{cases} ELSE {values[-2]} END"
+    def sql(self, values: Floats, dialect: Dialect) -> str:
+        label, heights = dialect.label(self.column), list(map(dialect.literal, values))
+        pairs = zip(map(dialect.literal, self.labels), heights, strict=False)
+        cases = "".join(f" WHEN {label} = {text} THEN {height}" for text, height in pairs)
+        return f"CASE WHEN {label} IS NULL THEN {heights[-1]}{cases} ELSE {heights[-2]} END"
 
 
 Axis = Knots | Labels
@@ -134,7 +142,17 @@ class Grid(Expression, kind="grid"):
         return _interpolated(self.table, [axis.places(frame) for axis in self.axes])
 
     def sql(self, dialect: Dialect) -> str:
-        return _sql(self.table, self.axes, dialect)
+        """A surface is written as a sum of products of curves, since a few of those make most."""
+        if len(self.axes) == 1:
+            return self.axes[0].sql(self.table, dialect)
+        left, sizes, right = np.linalg.svd(self.table, full_matrices=False)
+        first, second = self.axes
+        products = (
+            f"{first.sql(size * u, dialect)} * {second.sql(v, dialect)}"
+            for u, size, v in zip(left.T, sizes, right, strict=True)
+            if size > _ROUNDING * sizes[0]
+        )
+        return dialect.total(list(products))
 
     def parameters(self) -> Json:
         return {"axes": [asdict(axis) for axis in self.axes], "values": list(self.values)}
@@ -144,7 +162,7 @@ class Grid(Expression, kind="grid"):
         axes = tuple(
             Labels(axis["column"], tuple(axis["labels"]))
             if "labels" in axis
-            else Knots(axis["column"], tuple(axis["at"]), axis["part"])
+            else Knots(**axis | {"at": tuple(axis["at"])})
             for axis in parameters["axes"]
         )
         return cls(axes, tuple(parameters["values"]))
@@ -157,14 +175,3 @@ def _interpolated(table: Floats, places: Sequence[Places], *chosen: Indices) -> 
     first, *rest = places
     start = _interpolated(table, rest, *chosen, first.node)
     return start + (_interpolated(table, rest, *chosen, first.next) - start) * first.share
-
-
-def _sql(table: Floats, axes: Sequence[Axis], dialect: Dialect) -> str:
-    if not axes or np.ptp(table) == 0:
-        return dialect.literal(float(table.flat[0]))
-    axis, *rest = axes
-    values = [_sql(row, rest, dialect) for row in table]
-    if isinstance(axis, Labels):
-        return axis.sql(values, dialect)
-    slopes = (np.diff(table[:-1].T) / np.diff(axis.at)).T
-    return axis.sql(values, dialect, [_sql(row, rest, dialect) for row in slopes])

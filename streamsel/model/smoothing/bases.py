@@ -9,12 +9,16 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 
+from streamsel.data.codes import uncoded
 from streamsel.data.frame import Floats, Frame
 from streamsel.features.expressions.grids import Axis, Knots, Labels, Places
 from streamsel.features.expressions.variables import time_part
 from streamsel.kernels.block import Indices, Singles
 
-K = dict(tie=0.5)
+#: A level of fewer rows counts as "other", as its value would only repeat their targets.
+_LEVEL_ROWS = 3
+#: Beyond this size, the distance between two knots could overflow.
+_LARGEST = 1e300
 
 
 class Reading(NamedTuple):
@@ -22,6 +26,10 @@ class Reading(NamedTuple):
 
     column: str
     way: str
+
+    @classmethod
+    def of(cls, axis: Axis) -> "Reading":
+        return cls(axis.column, "category" if isinstance(axis, Labels) else axis.part or "number")
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +54,7 @@ class Basis:
         matrix = np.vstack([np.ones(len(self.axis)), self.matrix])
         return replace(self, matrix=matrix, orders=np.append(0.0, self.orders))
 
-    def features(self, chosen: Indices, rows: slice) -> Singles:
+    def features(self, chosen: Indices | slice, rows: slice) -> Singles:
         matrix = self.matrix[chosen].astype(np.float32)
         node = self.places.node[rows]
         values = np.take(matrix, node, axis=1)
@@ -86,21 +94,30 @@ def _waves(rows: Floats) -> tuple[Floats, Floats]:
     return np.vstack([waves, np.arange(count + 1) == count]), np.append(orders, 0.0)
 
 
-def _knots(frame: Frame, reading: Reading, most: int) -> Knots | None:
-    """Quantiles in which tied values count less than in full, so that a spike takes few knots."""
-    name, way = reading
-    values = frame.numbers(name) if way == "number" else time_part(frame.seconds(name), way)
-    distinct, counts = np.unique(values[np.abs(values) < 1e300], return_counts=True)
-    if not len(distinct):
-        return None
-    if len(distinct) > most:
-        ranks = np.cumsum(counts ** K["tie"])
-        picks = np.searchsorted(ranks, np.linspace(ranks[0], ranks[-1], most))
-        distinct = np.unique(distinct[picks])
-    return Knots(name, tuple(distinct.tolist()), None if way == "number" else way)
+def common_levels(frame: Frame, column: str) -> list[str]:
+    """The levels that may have a value of their own, commonest first."""
+    counts = pc.value_counts(frame.labels(column).drop_null()).to_pylist()
+    ranked = sorted((-item["counts"], item["values"]) for item in counts)
+    return [label for count, label in ranked if -count >= _LEVEL_ROWS]
 
 
 def _labels(frame: Frame, reading: Reading, most: int) -> Labels:
-    counts = pc.value_counts(frame.labels(reading.column).drop_null()).to_pylist()
-    ranked = sorted((-item["counts"], item["values"]) for item in counts if item["counts"] > 2)
-    return Labels(reading.column, tuple(sorted(label for _, label in ranked[:most])))
+    return Labels(reading.column, tuple(sorted(common_levels(frame, reading.column)[:most])))
+
+
+def _knots(frame: Frame, reading: Reading, most: int) -> Knots | None:
+    """Quantiles in which ties count by the root of their number, so that a spike takes few."""
+    name, way = reading
+    values = frame.numbers(name) if way == "number" else time_part(frame.seconds(name), way)
+    knots, counts = np.unique(values[np.abs(values) < _LARGEST], return_counts=True)
+    if not len(knots):
+        return None
+    if most == 2 < len(knots):
+        knots = knots[[0, -1]]
+    elif most < len(knots):
+        ranks = np.cumsum(np.sqrt(counts))
+        quantiles = knots[np.searchsorted(ranks, np.linspace(ranks[0], ranks[-1], most))]
+        # Knots at the ends of the true values keep a code, such as -999, apart from them.
+        knots = np.union1d(quantiles, uncoded(np.repeat(knots, counts))[[0, -1]])
+    part = None if way == "number" else way
+    return Knots(name, tuple(knots.tolist()), part, bool(np.isinf(values).any()))

@@ -3,126 +3,194 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from streamsel.data.frame import Floats
+from streamsel.features.expressions.grids import Grid
 from streamsel.features.expressions.shapes import Background, Outline, Shape
-from streamsel.inference.penalised import Estimate, Part
+from streamsel.inference.penalised.design import Part
+from streamsel.inference.penalised.fit import PenalisedFit
+from streamsel.kernels.block import Indices, Singles
 from streamsel.model.smoothing.blocks import Formula, Lattice
 from streamsel.model.terms import Coefficient, Term, coefficient, unique_names
 
 #: A shape, or a direction of one among the classes, is left out if its standard deviation is
-#: below this share of the whole model's.
-_NEGLIGIBLE = 0.01
+#: below this share of the noise in one row, and of the whole model's.
+_NEGLIGIBLE = 0.005
+#: The background leaves out its faintest parts, up to this share of the same all together, and
+#: all but this many surfaces. They would lengthen the SQL, and call for more columns.
+_FAINT, _BACKGROUND_SURFACES = 0.02, 60
+_BATCH_ROWS = 1 << 15
+#: A pair's term gives up what its columns explain singly, judged on this many rows, with a ridge
+#: on each wave of this share of them, times its order.
+_JUDGED_ROWS, _RIDGE = 10_000, 0.001
 
 
 def folded(
-    estimate: Estimate, n_named: int, selected: Sequence[Term]
+    fit: PenalisedFit, n_named: int, entered: Sequence[Term]
 ) -> tuple[tuple[Term, ...], Coefficient]:
     """The terms, most important first and the background last, and the intercept.
 
-    The blocks after the first `n_named` make up the background.
+    The blocks after the first `n_named` make up the background. `entered` has the entry records.
     """
-    named, rest = estimate.design.parts[:n_named], estimate.design.parts[n_named:]
-    shapes = {part.block.columns for part in named if isinstance(part.block, Lattice)}
-    groups: dict[Any, list[Part]] = {}
-    for part in sorted(named, key=lambda part: isinstance(part.block, Formula)):
-        columns = part.block.columns
-        groups.setdefault(columns if columns in shapes else part.block, []).append(part)
-    folds = [_Fold(parts, estimate) for parts in groups.values()]
-    terms = [term for fold in folds for term in fold.terms(selected)]
+    folds = [_Fold(parts, fit) for parts in _grouped(fit.design.parts[:n_named], fit.design.n_rows)]
+    terms = [term for fold in folds for term in fold.named(entered)]
     terms.sort(key=lambda term: -(term.importance or 0.0))
-    if rest := [part for part in rest if len(part.chosen)]:
-        folds.append(_Fold(rest, estimate))
-        terms += folds[-1].terms(None)
-    names = unique_names([term.name for term in terms])
-    intercept = estimate.intercept + sum(fold.constant for fold in folds)
+    rest, faint = _strongest([part for part in fit.design.parts[n_named:] if len(part.chosen)], fit)
+    folds += [_Fold(parts, fit) for parts in (faint, rest) if parts]
+    if rest:
+        terms += folds[-1].background()
+    intercept = fit.intercept + sum(fold.constant for fold in folds)
     if len(intercept) > 1:
         intercept -= intercept.mean()
-    return tuple(replace(t, name=n) for t, n in zip(terms, names, strict=True)), coefficient(
-        intercept
-    )
+    names = unique_names([term.name for term in terms])
+    named = tuple(replace(term, name=name) for term, name in zip(terms, names, strict=True))
+    return named, coefficient(intercept)
+
+
+def _strongest(parts: Sequence[Part], fit: PenalisedFit) -> tuple[list[Part], list[Part]]:
+    """The parts that the background keeps, and the faint ones that it leaves out."""
+    spreads = np.array([fit.spread_of(part) for part in parts])
+    order = np.argsort(spreads, kind="stable")
+    surfaces = np.array([len(getattr(parts[at].block, "bases", ())) == 2 for at in order], bool)
+    faint = np.empty(len(parts), bool)
+    faint[order] = np.hypot.accumulate(spreads[order]) < _FAINT * fit.resolution
+    faint[order[surfaces][:-_BACKGROUND_SURFACES]] = True
+    return list(compress(parts, ~faint)), list(compress(parts, faint))
+
+
+def _grouped(parts: Sequence[Part], n_rows: int) -> list[list[Part]]:
+    """By their columns, with a lattice first. A term that has no lattice stays by itself."""
+    groups: dict[Any, list[Part]] = {}
+    for part in parts:
+        if isinstance(part.block, Lattice):
+            groups.setdefault(part.block.columns, []).append(part)
+    curves = [p.block for p in parts if isinstance(p.block, Lattice) and len(p.block.bases) == 1]
+    for part in parts:
+        if isinstance(block := part.block, Formula):
+            groups.setdefault(block.columns if block.columns in groups else block, []).append(part)
+        if len(block.columns) != 2 or block.columns not in groups or not len(part.chosen):
+            continue
+        # What a pair's columns do singly moves to their own shapes, or those could lie flat.
+        own = [curve for curve in curves if curve.columns < block.columns]
+        singly = _explained(part, own, n_rows) if isinstance(block, Formula) else _constant(part)
+        for curve, places in singly:
+            if curve.columns in groups:
+                chosen = np.arange(len(places))
+                groups[curve.columns].append(Part(curve, chosen, places))
+                groups[block.columns].append(Part(curve.negated(), chosen, places))
+    return list(groups.values())
+
+
+def _constant(surface: Part) -> Iterator[tuple[Lattice, Indices]]:
+    """The curve in a surface along each monotone axis, and the places of its features."""
+    lattice = surface.block
+    factors = lattice.factors(surface.chosen)
+    for sign, (basis, picks), (_, other) in zip(lattice.signs, factors, factors[::-1], strict=True):
+        if sign and (alone := other == 0).any():
+            curve = replace(basis, matrix=basis.matrix[picks[alone]])
+            yield Lattice([curve], [sign], {}), surface.places[alone]
+
+
+def _explained(
+    term: Part, curves: Sequence[Lattice], n_rows: int
+) -> Iterator[tuple[Lattice, Indices]]:
+    """The curves whose sum comes nearest to a selected term, each as one feature in its place."""
+    if not curves:
+        return
+    rows, bases = slice(None, None, 1 + n_rows // _JUDGED_ROWS), [c.bases[0] for c in curves]
+    waves = np.vstack([basis.features(slice(None), rows) for basis in bases], dtype=np.float64)
+    orders = np.concatenate([np.maximum(basis.orders, 1) for basis in bases])
+    gram = waves @ waves.T + np.diag(_RIDGE * waves.shape[1] * orders)
+    slopes = np.linalg.solve(gram, waves @ term.block.features(term.chosen, rows)[0])
+    edges = np.cumsum([len(basis.matrix) for basis in bases])[:-1]
+    for basis, own in zip(bases, np.split(slopes, edges), strict=True):
+        yield Lattice([replace(basis, matrix=own[None] @ basis.matrix)], [0], {}), term.places
 
 
 class _Fold:
-    """Some parts of the design, and the C × n `values` that they add to the predictor."""
+    """Some parts of the design, and the C × n values that they add to the predictor."""
 
-    def __init__(self, parts: Sequence[Part], estimate: Estimate) -> None:
-        self._parts, self._estimate = parts, estimate
+    def __init__(self, parts: Sequence[Part], fit: PenalisedFit) -> None:
+        self._parts, self._fit = parts, fit
         self._places = np.concatenate([part.places for part in parts])
-        values = estimate.design.predictor(estimate.coefficients[:, self._places], self._places)
+        self._slopes = fit.coefficients[:, self._places]
+        values = np.hstack([self._slopes @ features for _, features in self._batches()])
         #: What the terms leave for the intercept.
         self.constant = values.mean(axis=1)
         self._values = values - self.constant[:, None]
 
-    def terms(self, selected: Sequence[Term] | None) -> Iterator[Term]:
-        """The background, if no terms were `selected` for it."""
+    def named(self, entered: Sequence[Term]) -> Iterator[Term]:
         first = self._parts[0].block
         if isinstance(first, Formula):
-            yield self._as_it_is(first)
+            slopes = self._slopes.sum(axis=1) / first.scale
+            self.constant = -slopes * first.centre
+            yield _estimated(first.term, slopes, float(np.linalg.norm(self._slopes)))
             return
-        entry = None if selected is None else _entry(first.columns, selected)
-        for rank, (direction, spread) in enumerate(self._directions()):
-            # A selected column keeps a term, however flat. Nothing else does.
-            needed = entry is not None and not rank and set(entry.columns) == first.columns
-            if needed or spread > _NEGLIGIBLE * self._estimate.spread:
-                shape = self._shape(direction, Background if entry is None else Shape)
-                term = entry or Term(shape, shape.name, 1.0, math.nan, math.nan, None)
-                yield replace(
-                    term,
-                    expression=shape,
-                    name=shape.name,
-                    coef=coefficient(direction),
-                    std_error=None,
-                    interval=None,
-                    importance=spread,
-                )
+        having = [t for t in entered if not t.is_background and first.columns.issubset(t.columns)]
+        entry = min(having, key=lambda term: len(term.columns) > len(first.columns))
+        # What was selected keeps its term, however flat. So does a curve that surfaces rest on.
+        needed = len(entry.columns) == len(first.columns) or first.signs in ([1], [-1])
+        for direction, spread in self._directions(int(needed)):
+            shape = self._shape(direction, Shape, self._outline(direction))
+            yield _estimated(replace(entry, expression=shape, name=shape.name), direction, spread)
 
-    def _as_it_is(self, block: Formula) -> Term:
-        slopes = self._estimate.coefficients[:, self._places].sum(axis=1) / block.scale
-        self.constant = -slopes * block.centre
-        spread = float(np.linalg.norm(slopes)) * block.scale
-        return replace(
-            block.term, coef=coefficient(slopes), std_error=None, interval=None, importance=spread
-        )
+    def background(self) -> Iterator[Term]:
+        for direction, spread in self._directions(0):
+            shape = self._shape(direction, Background, Outline())
+            yield _estimated(
+                Term(shape, shape.name, 1, math.nan, math.nan, None), direction, spread
+            )
 
-    def _directions(self) -> list[tuple[Floats, float]]:
+    def _batches(self) -> Iterator[tuple[slice, Singles]]:
+        n_rows = self._fit.design.n_rows
+        for first in range(0, n_rows, _BATCH_ROWS):
+            rows = slice(first, min(first + _BATCH_ROWS, n_rows))
+            made = [p.block.features(p.chosen, rows) for p in self._parts if len(p.chosen)]
+            yield rows, np.vstack([np.empty((0, rows.stop - first), np.float32), *made])
+
+    def _directions(self, fewest: int) -> list[tuple[Floats, float]]:
         """The principal directions among the classes, each with the spread of the values on it."""
-        if len(self._values) == 1:
-            return [(np.ones(1), float(self._values.std()))]
-        variances, vectors = np.linalg.eigh(np.cov(self._values, bias=True))
-        vectors *= np.sign(vectors[np.abs(vectors).argmax(axis=0), np.arange(len(vectors))])
-        return [(v, math.sqrt(max(s, 0))) for s, v in zip(variances, vectors.T, strict=True)][:0:-1]
+        largest = float(np.abs(self._values).max()) or 1.0
+        scaled = self._values / largest
+        variances, vectors = np.linalg.eigh(scaled @ scaled.T / scaled.shape[1])
+        spreads, vectors = largest * np.sqrt(np.maximum(variances[::-1], 0)), vectors.T[::-1]
+        count = max(fewest, np.count_nonzero(spreads > _NEGLIGIBLE * self._fit.resolution))
+        signed = [vector * np.sign(vector[np.abs(vector).argmax()]) for vector in vectors[:count]]
+        return list(zip(signed, spreads.tolist(), strict=False))
 
-    def _shape(self, direction: Floats, kind: type[Shape]) -> Shape:
-        coefficients = direction @ self._estimate.coefficients
-        grids, parts, weights, centre = [], [], [], float(direction @ self.constant)
+    def _shape(self, direction: Floats, kind: type[Shape], outline: Outline) -> Shape:
+        coefficients = direction @ self._fit.coefficients
+        tables: dict[Any, Any] = {}
+        parts, weights, centre = [], [], float(direction @ self.constant)
         for block, chosen, places in self._parts:
             if not isinstance(block, Formula):
-                grids += block.grids(chosen, coefficients[places])
+                for grid in block.grids(chosen, coefficients[places]):
+                    tables[grid.axes] = np.add(tables.get(grid.axes, 0.0), grid.values)
             elif len(chosen):
                 parts.append(block.term.expression)
                 weights.append(float(coefficients[places[0]]) / block.scale)
                 centre += weights[-1] * block.centre
-        outline = Outline() if kind is Background else self._outline(direction @ self._values)
-        return kind(tuple(grids), tuple(parts), tuple(weights), centre, outline)
+        grids = tuple(Grid(axes, tuple(values.tolist())) for axes, values in tables.items())
+        return kind(grids, tuple(parts), tuple(weights), centre, outline)
 
-    def _outline(self, values: Floats) -> Outline:
-        shares = self._parts[0].block.shares()
-        rows = shares.sum(axis=0)
-        averages = sparse.csr_array(shares / np.maximum(rows, 1e-300))
+    def _outline(self, direction: Floats) -> Outline:
+        first = self._parts[0].block
+        shares = first.shares()
+        counts = shares.sum(axis=0)
+        averages = sparse.csr_array(shares / np.maximum(counts, 1e-300))
         errors = np.empty(0)
-        if len(self._parts[0].block.bases) == 1:
-            errors = self._estimate.errors(averages, self._places)
-        return Outline(*(tuple(v.tolist()) for v in (rows, values @ averages, errors)))
+        if len(first.bases) == 1:
+            means = sum(features @ averages[rows] for rows, features in self._batches())
+            means -= (means @ counts / counts.sum())[:, None]
+            errors = np.linalg.norm(self._fit.root[:, self._places] @ means, axis=0)
+        found = (counts, direction @ self._values @ averages, errors)
+        return Outline(*(tuple(values.tolist()) for values in found))
 
 
-def _entry(columns: frozenset[str], selected: Sequence[Term]) -> Term:
-    """The first term of just these columns, or failing that the first that has them."""
-    having = [
-        term for term in selected if not term.is_background and columns.issubset(term.columns)
-    ]
-    return min(having, key=lambda term: len(term.columns) > len(columns))
+def _estimated(term: Term, slopes: Floats, spread: float) -> Term:
+    return replace(term, coef=coefficient(slopes), std_error=None, interval=None, importance=spread)

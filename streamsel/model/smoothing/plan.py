@@ -1,12 +1,11 @@
 """Which curves and surfaces a smooth fit has, and which of them belong to the background."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, fields, is_dataclass, replace
 from itertools import combinations
 from typing import Any
 
 from streamsel.data.schema import ColumnSpec
-from streamsel.features.expressions.grids import Grid, Labels
 from streamsel.features.expressions.shapes import Shape
 from streamsel.features.expressions.variables import TimePart
 from streamsel.model.recipe import Recipe
@@ -15,53 +14,49 @@ from streamsel.model.smoothing.bases import Reading
 #: The readings of a curve's axis, or of a surface's two.
 Span = tuple[Reading, ...]
 
-K = dict(paired=16, bgp=0)
+#: How the background reads a time.
 _CALENDAR = ("days", "month", "weekday", "hour")
 
 
 @dataclass(frozen=True)
 class Plan:
+    """The background of an `open` plan also gets surfaces, for pairs that are yet to be chosen."""
+
     named: tuple[Span, ...]
     background: tuple[Span, ...] = ()
+    open: bool = False
+
+    def without(self, taken: Sequence[frozenset[str]]) -> "Plan":
+        """Less the spans that read just one of these sets of columns."""
+        named = (span for span in self.named if {r.column for r in span} not in taken)
+        return replace(self, named=tuple(named))
+
+    def further_pairs(self, readings: Iterable[Reading]) -> list[Span]:
+        return [pair for pair in combinations(sorted(readings), 2) if pair not in self.named]
 
 
 def plan_for(model: Recipe, others: Sequence[ColumnSpec] | None) -> Plan:
     """A curve for whatever the terms read, and a surface for each two things that one term reads.
 
-    Unless `others` is None, the background has a curve for each of those, and a surface for each
-    further pair of the columns that entered first.
+    Unless `others` is None there is a background, with a curve for each of those.
     """
     read = [sorted(_readings(term.expression, model)) for term in model.terms]
-    singles = list(dict.fromkeys(reading for readings in read for reading in readings))
-    pairs = dict.fromkeys(pair for readings in read for pair in combinations(readings, 2))
-    named = (*((reading,) for reading in singles), *pairs)
-    if others is None:
-        return Plan(named)
+    curves = dict.fromkeys((reading,) for readings in read for reading in readings)
+    surfaces = dict.fromkeys(pair for readings in read for pair in combinations(readings, 2))
     used = set(model.columns)
-    curves = [(r,) for spec in others if spec.name not in used for r in _ways(spec, _CALENDAR)]
-    leading = sorted(
-        [
-            *singles,
-            *(r for (r,) in curves if K.get("bgp") and len(curves) + len(singles) <= K["bgp"]),
-        ][: K["paired"]]
-    )
-    return Plan(named, (*curves, *(p for p in combinations(leading, 2) if p not in pairs)))
+    rest = [(r,) for spec in others or () if spec.name not in used for r in _ways(spec, _CALENDAR)]
+    return Plan((*curves, *surfaces), tuple(rest), open=others is not None)
 
 
 def plan_of(model: Recipe) -> Plan:
     """The curves and surfaces that a smooth model has."""
     spans: dict[bool, dict[Span, None]] = {False: {}, True: {}}
     for term in model.terms:
-        if isinstance(term.expression, Shape):
-            spans[term.is_background] |= dict.fromkeys(map(_span, term.expression.grids))
+        if isinstance(shape := term.expression, Shape):
+            # A pair's shape also has curves, which only take out what its columns do singly.
+            own = [g for g in shape.grids if term.is_background or g.columns == shape.columns]
+            spans[term.is_background] |= {tuple(map(Reading.of, g.axes)): None for g in own}
     return Plan(tuple(spans[False]), tuple(spans[True]))
-
-
-def _span(grid: Grid) -> Span:
-    return tuple(
-        Reading(axis.column, "category" if isinstance(axis, Labels) else axis.part or "number")
-        for axis in grid.axes
-    )
 
 
 def _readings(expression: Any, model: Recipe) -> Iterator[Reading]:

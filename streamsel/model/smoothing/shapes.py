@@ -9,19 +9,29 @@ import numpy as np
 
 from streamsel.data.frame import Frame
 from streamsel.data.schema import ColumnSpec
-from streamsel.inference.penalised import penalised_fit
+from streamsel.features.expressions.pooled import ByLevel, Pooled
+from streamsel.inference.penalised.checking import penalised_fit
+from streamsel.inference.penalised.fit import PenalisedFit
 from streamsel.inference.sample import Sample
-from streamsel.model.final import settled
+from streamsel.model.final import relearnt, settled
+from streamsel.model.pooled import learn_all
 from streamsel.model.profiles import profile
 from streamsel.model.recipe import Recipe
-from streamsel.model.smoothing import blocks
-from streamsel.model.smoothing.bases import Basis, Reading, basis_of
+from streamsel.model.smoothing.bases import Basis, Reading, basis_of, common_levels
+from streamsel.model.smoothing.blocks import Formula, Lattice, Principal
 from streamsel.model.smoothing.folding import folded
 from streamsel.model.smoothing.plan import Plan, Span, plan_for
 from streamsel.model.smoothing_options import Smoothing
+from streamsel.model.terms import Term
 
-K = dict(ck=2.0, sk=16, bk=12, bsk=8, wk=5, many=300)
-_MOST_LEVELS, _MOST_KNOTS = 200, 100
+#: The most knots on an axis, by the number of axes. A shape's curve also has no more than twice
+#: the cube root of the rows. Finer ones gain little, and lengthen the file and the SQL.
+_KNOTS, _BACKGROUND_KNOTS = {1: 100, 2: 24}, {1: 12, 2: 8}
+_LEVELS, _BACKGROUND_LEVELS = {1: 300, 2: 40}, {1: 300, 2: 8}
+#: The background tries a surface for each pair of this many columns, found by a fit this rough.
+_PAIRED, _SCOUTING = 24, ((400, 4),)
+#: More background columns than this, or than rows, get straight lines with one variance.
+_MANY_COLUMNS = 300
 
 
 def smoothed(
@@ -36,25 +46,33 @@ def smoothed(
     `frame` holds all of those columns on the rows of `sample`, and `model.schema` describes them.
     """
     plan = plan_for(model, others if smoothing.background else None)
-    return shaped(
-        replace(model, plain=model.terms, smoothing=smoothing), frame, sample, smoothing, plan
-    )
+    return shaped(replace(model, plain=model.terms, smoothing=smoothing), frame, sample, plan)
 
 
-def shaped(model: Recipe, frame: Frame, sample: Sample, smoothing: Smoothing, plan: Plan) -> Recipe:
+def shaped(model: Recipe, frame: Frame, sample: Sample, plan: Plan) -> Recipe:
     """The model's selected terms and the plan's curves and surfaces, fitted together."""
-    signs = _signs(smoothing.monotone, sample)
+    assert model.smoothing is not None
+    signs = _signs(model.smoothing.monotone, sample)
     # No bound on a term's coefficient makes it monotone, so curves and surfaces stand in for it.
     free = [term for term in model.selected if signs.keys().isdisjoint(term.columns)]
+    formulas = _formulas(free, plan, frame, sample)
+    # A cross-fitted column would reveal each row's target beside a fit of its own levels.
+    plan = plan.without([f.columns for f in formulas if isinstance(f.term.expression, Pooled)])
     lattices = _Lattices(frame, signs)
-    named = [*(blocks.Formula(term, frame) for term in free), *lattices.named(plan.named)]
-    rest = list(lattices.background(plan.background))
-    estimate = penalised_fit([*named, *rest], sample)
-    terms, intercept = folded(estimate, len(named), (*model.selected, *model.terms))
-    model = replace(model, terms=terms, intercept=intercept, smoothing=smoothing)
+    named = [*formulas, *lattices.of(plan.named, background=False)]
+    rest = lattices.background(plan.background)
+    if plan.open:
+        pairs = plan.further_pairs(_leading([*named, *rest], sample))
+        rest += lattices.of(pairs, background=True)
+    width, toll = len(plan.background), None
+    if any(isinstance(block, Principal) for block in rest) and width > len(sample):
+        toll = 2 * math.log(width) * sum(term.discovery is not None for term in free)
+    fit = penalised_fit(named, rest, sample, toll)
+    shapes, intercept = folded(fit, len(named), (*model.selected, *model.terms))
+    model = settled(replace(model, terms=shapes, intercept=intercept), frame, sample)
     selected = [name for term in model.selected for name in term.columns]
     return replace(
-        settled(model, frame, sample),
+        model,
         schema=model.schema.only([*model.columns, *selected, *model.role_columns]),
         profiles=tuple(profile(frame, spec) for spec in model.schema.only(model.columns).columns),
     )
@@ -70,6 +88,35 @@ def _signs(monotone: Mapping[str, int], sample: Sample) -> dict[str, int]:
     return {name: sign if high >= low else -sign for name, sign in monotone.items()}
 
 
+def _formulas(terms: Sequence[Term], plan: Plan, frame: Frame, sample: Sample) -> list[Formula]:
+    """A block for each term that the plan does not replace. A pooled one is cross-fitted."""
+    own = [term for term in terms if not _fits(term, plan, frame)]
+    # Beside a pooled term, the replaced ones still take their part of the target.
+    fitted = terms if any(isinstance(term.expression, Pooled) for term in own) else own
+    learnt = zip(fitted, learn_all([t.expression for t in fitted], frame, sample), strict=True)
+    return [Formula(relearnt(term, new), new.column) for term, new in learnt if term in own]
+
+
+def _fits(term: Term, plan: Plan, frame: Frame) -> bool:
+    """Whether it is a table by levels for which a curve or a surface of the plan has room."""
+    table, columns = term.expression, set(term.columns)
+    return (
+        isinstance(table, ByLevel)
+        and any({reading.column for reading in span} == columns for span in plan.named)
+        and all(len(common_levels(frame, c)) <= _LEVELS[len(columns)] for c in table.categories)
+    )
+
+
+def _leading(blocks: Sequence[Formula | Lattice | Principal], sample: Sample) -> list[Reading]:
+    """What the largest curves read. Where there are many, a rough fit of them finds out."""
+    curves = [b for b in blocks if isinstance(b, Lattice) and len(b.bases) == 1]
+    if len(curves) > _PAIRED:
+        fit = PenalisedFit(curves, sample.likelihood(), len(sample)).run(_SCOUTING)
+        sizes = [fit.spread_of(part) for part in fit.design.parts]
+        curves = [curves[at] for at in np.argsort(sizes, kind="stable")[-_PAIRED:]]
+    return [Reading.of(curve.bases[0].axis) for curve in curves]
+
+
 class _Lattices:
     """The blocks of a plan's spans. Spans that read a column alike share its basis."""
 
@@ -77,35 +124,33 @@ class _Lattices:
         self._signs, self._n_rows = signs, frame.n_rows
         self._basis = cache(lambda reading, most: basis_of(frame, reading, most))
 
-    def named(self, spans: Sequence[Span]) -> Iterator[blocks.Lattice]:
-        knots = min(math.ceil(K["ck"] * self._n_rows ** (1 / 3)), _MOST_KNOTS)
-        for span in spans:
-            if bases := self._bases(span, knots if len(span) == 1 else K["sk"]):
-                yield blocks.lattice(bases, self._directions(span), background=False)
+    def of(self, spans: Sequence[Span], *, background: bool) -> Iterator[Lattice]:
+        knots, levels = _BACKGROUND_KNOTS, _BACKGROUND_LEVELS
+        if not background:
+            knots = _KNOTS | {1: min(math.ceil(2 * self._n_rows ** (1 / 3)), _KNOTS[1])}
+            levels = _LEVELS
+        for span in dict.fromkeys(map(self._orderly, spans)):
+            if bases := self._bases(span, knots[len(span)], levels[len(span)]):
+                signs = [self._signs.get(reading.column, 0) for reading in span]
+                yield Lattice.of(bases, signs, background=background)
 
-    def background(self, spans: Sequence[Span]) -> Iterator[blocks.Lattice | blocks.Principal]:
-        free = [span for span in spans if len(span) == 1 and not any(self._directions(span))]
-        if len(free) > min(K["many"], self._n_rows):
-            curves = [bases[0] for span in free if (bases := self._bases(span, K["wk"]))]
-            yield from [blocks.Principal(curves, self._n_rows)] if curves else []
-            spans = [span for span in spans if len(span) > 1 or any(self._directions(span))]
-        for span in spans:
-            if bases := self._bases(span, K["bk"] if len(span) == 1 else K["bsk"]):
-                yield blocks.lattice(bases, self._directions(span), background=True)
+    def background(self, spans: Sequence[Span]) -> list[Lattice | Principal]:
+        free = dict.fromkeys(s for s in spans if len(s) == 1 and s[0].column not in self._signs)
+        if len(free) <= min(_MANY_COLUMNS, self._n_rows):
+            return list(self.of(spans, background=True))
+        lines = [basis for span in free for basis in self._bases(span, 2, _LEVELS[2])]
+        others = self.of([span for span in spans if span not in free], background=True)
+        return [*others, Principal(lines, self._n_rows)] if lines else list(others)
 
-    def _directions(self, span: Span) -> list[int]:
-        return [self._signs.get(reading.column, 0) for reading in span]
+    def _orderly(self, span: Span) -> Span:
+        """A monotone time is read as its days, since its calendar parts go round."""
+        days = (r._replace(way="days") if self._cyclic(r) else r for r in span)
+        return tuple(dict.fromkeys(days))
 
-    def _bases(self, span: Span, knots: int) -> list[Basis]:
-        """None at all if an axis is constant, or if the span is a monotone time's calendar part."""
-        bases = []
-        for reading in span:
-            if reading.column in self._signs and reading.way not in ("number", "days"):
-                if len(span) > 1:
-                    return []
-                reading = Reading(reading.column, "days")
-            alone = reading.way == "category" and len(span) == 1
-            if (basis := self._basis(reading, _MOST_LEVELS if alone else knots)) is None:
-                return []
-            bases.append(basis)
-        return bases
+    def _cyclic(self, reading: Reading) -> bool:
+        return reading.column in self._signs and reading.way != "number"
+
+    def _bases(self, span: Span, knots: int, levels: int) -> list[Basis]:
+        """None at all if an axis is constant."""
+        bases = [self._basis(r, levels if r.way == "category" else knots) for r in span]
+        return [basis for basis in bases if basis is not None and all(bases)]

@@ -1,0 +1,95 @@
+"""Where the marginal likelihood cannot be believed, the priors are checked on rows left out.
+
+It takes rows to be independent, knows nothing of how terms were selected, and shrinks too much
+where few rows can be fitted exactly.
+"""
+
+import math
+from collections.abc import Sequence
+from copy import copy
+from typing import cast
+
+import numpy as np
+
+from streamsel.data.frame import Floats
+from streamsel.inference.likelihood import Likelihood, Point
+from streamsel.inference.penalised.design import Block
+from streamsel.inference.penalised.fit import PenalisedFit
+from streamsel.inference.sample import Sample
+from streamsel.inference.target import Mask
+
+#: Each try multiplies the doubt, or the priors, by this.
+_STRIDE, _MOST_TRIES = 4.0, 5
+_HELD_SHARE, _TRIAL_STAGES = 0.25, ((200, 2), (500, 5))
+
+
+def penalised_fit(
+    named: Sequence[Block], rest: Sequence[Block], sample: Sample, toll: float | None = None
+) -> PenalisedFit:
+    """With more columns than rows, give the `toll`: the deviance that selection gains by luck."""
+    blocks, likelihood, n_rows = [*named, *rest], sample.likelihood(), len(sample)
+    if not sample.dependence.independent:
+        fit = PenalisedFit(blocks, likelihood, n_rows, doubt=_doubt(blocks, sample)).run()
+    elif toll is None:
+        fit = PenalisedFit(blocks, likelihood, n_rows).run()
+    else:
+        # Among many columns that all tell a little, some pass by luck, and are no better.
+        muted = {component for block in named for component in block.prior}
+        fit, deviance = _loosened(PenalisedFit(blocks, likelihood, n_rows), likelihood, n_rows)
+        if muted:
+            rival = PenalisedFit(blocks, likelihood, n_rows, muted=muted)
+            rival, rivals_deviance = _loosened(rival, likelihood, n_rows)
+            fit = rival if rivals_deviance < deviance + toll else fit
+    fit.constrain()
+    return fit
+
+
+def _loosened(fit: PenalisedFit, likelihood: Likelihood, n_rows: int) -> tuple[PenalisedFit, float]:
+    """With priors as wide as suits rows that are left out singly, and their −2 log likelihood."""
+    best = fit.run().left_out_deviance()
+    for _ in range(_MOST_TRIES):
+        looser = copy(fit)
+        looser.loosen(_STRIDE)
+        if not (deviance := looser.left_out_deviance()) < best:
+            break
+        fit, best = looser, deviance
+    return fit, n_rows * math.log(max(best, 1e-300)) if likelihood.free_dispersion else best
+
+
+def _doubt(blocks: Sequence[Block], sample: Sample) -> float:
+    """How many dependent rows are worth one, by how well other clusters or later times are met."""
+    turns = sample.dependence.turns(len(sample), seed=0)
+    kept = turns < round((1 - _HELD_SHARE) * (turns.max() + 1))
+    seen = sample.take(kept)
+    eventless = seen.events is not None and not seen.events.any()
+    if kept.all() or eventless or len(np.unique(seen.y)) < max(len(sample.classes), 2):
+        return 1.0
+    whole, part = sample.likelihood(), cast(Likelihood, _OnSomeRows(seen.likelihood(), kept))
+
+    def loss(doubt: float) -> float:
+        """With the seen rows' predictor held still, only the other rows' loss can differ."""
+        fit = PenalisedFit(blocks, part, len(sample), doubt=doubt).run(_TRIAL_STAGES)
+        return whole.at(np.where(kept, whole.start[:, None], fit.point.eta)).loss
+
+    return min((_STRIDE**power for power in range(_MOST_TRIES)), key=loss)
+
+
+class _OnSomeRows:
+    """A likelihood of the `kept` rows, in which the other rows are there but count for nothing."""
+
+    def __init__(self, likelihood: Likelihood, kept: Mask) -> None:
+        self._likelihood, self._kept, self.start = likelihood, kept, likelihood.start
+        self.weights = None if likelihood.weights is None else self._spread(likelihood.weights)
+
+    def at(self, eta: Floats) -> Point:
+        point = self._likelihood.at(eta[:, self._kept])
+        spread = (self._spread(x) for x in (point.score, point.information, point.mean))
+        return Point(eta, point.loss, *spread)
+
+    def dispersion(self, point: Point, size: float) -> float:
+        return self._likelihood.dispersion(self._likelihood.at(point.eta[:, self._kept]), size)
+
+    def _spread(self, values: Floats) -> Floats:
+        every = np.zeros((*values.shape[:-1], len(self._kept)))
+        every[..., self._kept] = values
+        return every
