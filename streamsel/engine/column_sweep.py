@@ -1,11 +1,10 @@
 """The sweep of a source's numeric columns: here, or on an executor's workers."""
 
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,11 +12,8 @@ from numpy.typing import NDArray
 from streamsel.data.source import LoadedShard, Matrix, Shard
 from streamsel.engine.problem import Layout, Problem
 from streamsel.engine.runs import Other, Run, Screens, pieces, split
-from streamsel.errors import StreamselError
+from streamsel.engine.workers import in_order
 from streamsel.kernels.block import Indices
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 #: The most columns that a sweep puts forward, and the fewest, which explain an empty model.
 MOST_LEADS, FEWEST_LEADS = 2048, 5
@@ -125,25 +121,3 @@ class ColumnSweeper:
                 yield from map(LoadedShard, pieces(shard.columns, _TASK_CELLS))
             else:
                 yield shard
-
-
-def in_order(
-    executor: Executor, work: Callable[[T], R], items: Iterable[T], ahead: int
-) -> Iterator[R]:
-    """Like `Executor.map`, with at most `ahead` tasks unfinished or unclaimed."""
-    waiting: deque[Future[R]] = deque()
-    try:
-        for item in items:
-            waiting.append(executor.submit(work, item))
-            if len(waiting) >= ahead:
-                yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()
-    except BrokenExecutor as error:
-        raise StreamselError(
-            f"The executor has failed ({error}). Start it again; with a checkpoint, selection "
-            "carries on from its last pass."
-        ) from error
-    finally:
-        for future in waiting:
-            future.cancel()

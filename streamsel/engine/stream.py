@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -13,10 +12,9 @@ from streamsel.connectors.feed import Feed
 from streamsel.connectors.tables.stacking import stack
 from streamsel.data.frame import as_numbers
 from streamsel.data.schema import kind_of
-from streamsel.data.storage import Json, check_writable, read_document, write_document
-from streamsel.engine.checkpoint import describe_generator
 from streamsel.engine.drivers.windows import WindowDriver
 from streamsel.engine.options import Options, Uses
+from streamsel.engine.saved_state import SavedState
 from streamsel.engine.window import FEWEST_ROWS, Schedule, Window, ready
 from streamsel.errors import StreamselError, log, unknown, warn
 from streamsel.inference.family import Family, family_from_json, family_json
@@ -25,7 +23,6 @@ from streamsel.inference.sample import first_sample
 from streamsel.inference.target import Label, Mask
 from streamsel.model.recipe import Recipe
 
-_CHECKPOINT, _VERSION = "stream-checkpoint", 1
 _SCHEDULE = Schedule(shortest=250, longest=1 << 15)
 #: A window that grows by itself stops at this many cells.
 _MOST_CELLS = 1 << 22
@@ -50,9 +47,7 @@ class StreamRun:
         self._order: list[Label] = []
         self._known: list[Label] = []
         self._notes: list[str] = []
-        self._path = options.checkpoint
-        if self._path is not None:
-            check_writable(self._path)
+        self._checkpoint = SavedState("stream", roles, uses, self._driver.options, {})
 
     def models(self) -> Iterator[Recipe]:
         digest = self.feed.digest()
@@ -61,7 +56,7 @@ class StreamRun:
             table, whole = gathered
             if self._advance(table, whole=whole):
                 model = self._model()
-                if whole:
+                if whole and self._driver.options.checkpoint is not None:
                     self._save(digest)
                 yield model
         if not self._driver.count:
@@ -179,39 +174,21 @@ class StreamRun:
             **named,  # type: ignore[arg-type]
         )
 
-    def _identity(self) -> Json:
-        options, asked = self._driver.options, self._roles.family
-        return {
-            "target or other roles": self._roles.names,
-            "family": [getattr(asked, "name", asked), str(self._roles.positive)],
-            "columns dropped or given a role": repr(self._uses),
-            "alpha": options.alpha,
-            "generators": [describe_generator(generator) for generator in options.generators],
-            "exportable": options.dialect.name if options.dialect else None,
-        }
-
     def _save(self, digest: str) -> None:
-        if self._path is None or self._family is None:
-            return
-        body = {
-            "identity": self._identity(),
-            "digest": digest,
-            "feed": self.feed.state(),
-            "driver": self._driver.state(),
-            "run": [self.rows, self._width, self._order, self._known, self._notes],
-            "family": family_json(self._family),
-        }
-        write_document(self._path, _CHECKPOINT, _VERSION, body)
+        assert self._family is not None
+        self._checkpoint.write(
+            {
+                "digest": digest,
+                "feed": self.feed.state(),
+                "driver": self._driver.state(),
+                "run": [self.rows, self._width, self._order, self._known, self._notes],
+                "family": family_json(self._family),
+            }
+        )
 
     def _restore(self, digest: str) -> None:
-        if self._path is None or not Path(self._path).exists():
+        if (saved := self._checkpoint.read()) is None:
             return
-        _, saved = read_document(self._path, _CHECKPOINT, _VERSION)
-        if differing := [k for k, v in self._identity().items() if saved["identity"][k] != v]:
-            raise StreamselError(
-                f"The checkpoint {self._path} is of another stream: it differs in its "
-                f"{differing[0]}. Give the same settings, or delete it to start again."
-            )
         self.rows, self._width, self._order, self._known, self._notes = saved["run"]
         self._family = family_from_json(saved["family"])
         self._driver.restore(saved["driver"])
