@@ -32,13 +32,14 @@ def window_of(recipe: Json) -> Json:
 
 
 class Measures:
-    """SQL for summaries, as formulas of `totals`: plain aggregates, each computed once.
+    """SQL for summaries, as formulas of `totals`, which are plain aggregates, and rounded `sums`.
 
     The rows have a time `t`. `end` is their cut-off, and `day` the unit of lengths of time.
     """
 
     def __init__(self, dialect: Dialect, end: str, day: float) -> None:
         self.totals: dict[str, str] = {}
+        self.sums: dict[str, str] = {}
         #: For `last`: the times of the rows that count, whose latest the rows must come with.
         self.latest: dict[str, str] = {}
         self._dialect, self._end, self._day = dialect, end, dialect.literal(day)
@@ -78,10 +79,11 @@ class Measures:
         # The last bits of a sum depend on the order of its rows, which no database fixes. Left in,
         # they would put a row on one side of a step in training and on the other when scored.
         exact, size = self._total("sum", sql), self._total("sum", f"abs({sql})")
-        return (
+        steady = (
             f"CASE WHEN abs({exact}) * 1e13 < {size} THEN 0 "
             f"WHEN abs({exact}) < 1e290 THEN {self._dialect.rounded(exact)} ELSE {exact} END"
         )
+        return self.sums.setdefault(steady, f"s{len(self.sums) + 1}")
 
     def _mean(self, sql: str) -> str:
         return f"({self._dialect.factor(self._sum(sql), 1)} / {self._count(sql)})"

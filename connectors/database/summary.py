@@ -19,7 +19,7 @@ from streamsel.data.frame import as_numbers, as_seconds
 from streamsel.data.storage import Json
 from streamsel.errors import StreamselError
 
-#: A summary needs up to eight totals, and PostgreSQL allows 1,664 columns.
+#: A summary needs several totals, and PostgreSQL allows 1,664 columns.
 _COLUMNS_PER_QUERY = 200
 #: Slots are this much wider than a window, so that rounding cannot put it in three of them.
 _SLOT_MARGIN = 1 + 2**-7
@@ -149,6 +149,9 @@ class Summary(Part):
             select([*anchor, "count(t) AS n", *numbered("a", list(measures.totals))]),
             f"FROM {rows} GROUP BY {listed}",
         )
+        if measures.sums:
+            sums = select(["*", *numbered("s", list(measures.sums))])
+            totals = joining.table("sums", sums, f"FROM {totals}")
         listing = select([*anchor, "n", *numbered("v", cells)])
         return joining.table("aggregate", listing, f"FROM {totals}", materialized=True)
 

@@ -27,10 +27,10 @@ from streamsel.data.source import Shard
 from streamsel.data.storage import Json
 from streamsel.errors import StreamselError, abridged
 
-#: Selection pays for every column in every round, so summaries come this many at a time,
-_GROWTH = 150
-#: and stop at this many in all, or sooner if they would hold this many cells.
-_MOST_SUMMARIES, _MOST_CELLS = 1200, 40_000_000
+#: Selection pays for every column in every round, so summaries come this many at a time.
+_GROWTH = 100
+#: They stop when they hold this many cells, but not before or after these counts.
+_MOST_CELLS, _FEWEST_SUMMARIES, _MOST_SUMMARIES = 5_000_000, 300, 1200
 #: How many times routes without a winner are refined. Each time costs a round's wealth.
 _EXPLORATIONS = 2
 #: With fewer parents than this, tests by cluster have too little to go on.
@@ -111,7 +111,7 @@ class Related(Joined):
             if not any(hop.many for hop in route):
                 self._look_up(route)
         nearest = [s for s in self._spaces if sum(hop.many for hop in s.route) == 1]
-        self._list(_in_turn([(s, r) for r in s.opening()] for s in nearest), _MOST_SUMMARIES // 2)
+        self._list(_in_turn([(s, r) for r in s.opening()] for s in nearest), 2 * _GROWTH)
         # Only an opening says whether a route has rows: a narrow window may well have none.
         self._reported |= {self._makers[s] for s in self._spaces if s not in nearest}
         self._opening, self._explored = list(self._listed), 0
@@ -136,12 +136,12 @@ class Related(Joined):
         When the last round was `exhausted` and they have none left, other routes get their turn.
         """
         try:
-            room = min(_MOST_SUMMARIES, max(3 * _GROWTH, _MOST_CELLS // self.n_rows))
-            room = min(_GROWTH, room - sum(name in self._space_of for name in self._listed))
+            room = min(_MOST_SUMMARIES, max(_FEWEST_SUMMARIES, _MOST_CELLS // self.n_rows))
+            room -= sum(name in self._space_of for name in self._listed)
             won = [name for name in winners if name in self._space_of]
-            added = self._list(_in_turn(map(self._refinements, won)), room)
+            added = self._list(_in_turn(map(self._refinements, won)), min(room, _GROWTH))
             while exhausted and not added and self._explored < _EXPLORATIONS:
-                added = self._list(self._explorations(won), 2 * room)
+                added = self._list(self._explorations(won), min(room, 3 * _GROWTH))
             self.fetch(list(self._listed))
             return added
         finally:
@@ -224,10 +224,13 @@ class Related(Joined):
         return added
 
     def _refinements(self, winner: str) -> list[Proposal]:
+        """Its other windows, and then each other kind of refinement in turn."""
         space = self._space_of[winner]
-        proposals = [(space, recipe) for recipe in space.refinements(self._offers[winner][1])]
+        windows, *others = space.refinements(self._offers[winner][1])
         further = [s for s in self._spaces if s.route[: len(space.route)] == space.route]
-        return [*_in_turn([proposals, [(s, recipe) for s in further for recipe in s.opening()]])]
+        lists = [[(space, recipe) for recipe in recipes] for recipes in others]
+        lists.append([(s, recipe) for s in further for recipe in s.opening()])
+        return [*((space, recipe) for recipe in windows), *_in_turn(lists)]
 
     def _explorations(self, won: Sequence[str]) -> Iterator[Proposal]:
         """The next finer summaries of each route that has no winner."""

@@ -26,7 +26,7 @@ _LONGEST_SPAN = 5000
 #: A query may pair anchors with this many rows, or with its largest table this many times over.
 _MOST_PAIRS, _PAIRS_PER_ROW = 10_000_000, 20
 _MOST_LOOKUPS = 12
-_OF_VALUE = ("sum", "mean", "max", "min", "last", "std", "trend")
+_OF_VALUE = ("sum", "mean", "last", "max", "trend", "std", "min")
 _OF_ROWS = ("count", "recency", "age", "share")
 _NEED_TIME = ("last", "trend", "recency", "age")
 
@@ -63,18 +63,20 @@ class Space:
         windows = [*self.windows[-1:], *self.windows[:-1][len(self.windows) // 2 :][:1]]
         yield [{**m, **f, **w} for m in sums for w in windows for f in self._filters]
 
-    def refinements(self, winner: Json) -> list[Json]:
-        """Recipes that differ from a winner's in one respect, the likeliest first."""
+    def refinements(self, winner: Json) -> list[list[Json]]:
+        """Recipes that differ from a winner's in its window, function, filter or column."""
         window, only = window_of(winner), {k: winner[k] for k in ("by", "level") if k in winner}
         measure = {k: winner[k] for k in ("function", "value", "of") if k in winner}
         value = {"value": winner["value"]} if "value" in winner else {}
         alike = [{"function": f, **value} for f in (_OF_VALUE if value else _OF_ROWS)]
-        others = [*alike, *self._plain(), *([] if only else self._further())]
-        recipes = [{**measure, **only, **other} for other in self.windows]
-        recipes += [{**other, **only, **window} for other in others]
-        filters = [{}] if only else self._filters
-        recipes += [{**measure, **other, **window} for other in filters]
-        return [recipe for recipe in recipes if self._makes_sense(recipe)]
+        kinds = [
+            [{**measure, **only, **other} for other in self.windows],
+            [{**other, **only, **window} for other in alike],
+            [{**measure, **other, **window} for other in ([{}] if only else self._filters)],
+            [{**other, **only, **window} for other in self._plain()],
+            [{**other, **window} for other in self._further()],
+        ]
+        return [list(filter(self._makes_sense, recipes)) for recipes in kinds]
 
     def recipe(self, name: str) -> Json | None:
         """The recipe of a name, if the search could ever propose it."""

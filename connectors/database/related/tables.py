@@ -17,8 +17,8 @@ from streamsel.errors import unknown
 _IDENTIFIER = re.compile(r"(^|[\W_])(?i:id|uuid|key)$|[a-z0-9]I[dD]$")
 #: A column is a filter by this many of its levels, if they hold this share of its rows.
 _MOST_LEVELS, _LEVELS_COVER = 24, 0.5
-#: A level with a smaller share of the rows is seldom in any window.
-_RAREST_LEVEL = 0.002
+#: A level with a smaller share of the rows is seldom in a window; a larger one filters little.
+_RAREST, _COMMONEST = 0.002, 0.9
 #: Whole numbers with up to this many values may be codes, so they are filters too.
 _MOST_CODES = 8
 
@@ -77,7 +77,7 @@ class LinkedTable:
             counts = commonest(self.query, name, _MOST_LEVELS, self._session, self.in_time)
             total = self._known_cells[name]
             covers = len(counts) > 1 and sum(counts.values()) >= _LEVELS_COVER * total
-            common = [level for level, n in counts.items() if n >= _RAREST_LEVEL * total]
+            common = [level for level, n in counts.items() if _RAREST <= n / total <= _COMMONEST]
             self._levels[name] = common if covers else []
         return self._levels[name]
 

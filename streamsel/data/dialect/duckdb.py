@@ -12,9 +12,6 @@ class DuckDB(Dialect):
     def double(self, sql: str) -> str:
         return f"CAST({sql} AS DOUBLE)"
 
-    def rounded(self, sql: str) -> str:
-        return self.double(f"printf('%.11e', {sql})")
-
     def matches(self, sql: str, pattern: str) -> str:
         return f"regexp_matches({sql}, {self.literal(pattern)})"
 
