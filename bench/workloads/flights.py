@@ -62,6 +62,41 @@ def source(url: str, period: tuple[dt.datetime, dt.datetime], step: int, stage: 
     return connectors.join(flights, *[[], lookups, lookups + history][stage])
 
 
+def related(url: str, step: int) -> ss.Source:
+    """The same tables, with only the links given. An arrival is not known at the departure."""
+    return connectors.related(
+        url, "flights", "id", "asked", {"flights": "departed", "weather": "observed"},
+        static="planes", ignore="flights.arr_delay",
+        links=[
+            "flights.(origin, observed) = weather.(origin, observed)",
+            "flights.tailnum = planes.tailnum",
+            *(f"flights.{key} = flights.{key}" for key in ("origin", "carrier", "dest")),
+        ],
+        query=FLIGHTS, parameters={"step": step, "start": TRAIN[0], "end": TRAIN[1]},
+    )  # fmt: skip
+
+
+def searched(url: str, step: int) -> dict[str, object]:
+    """A row of the scores, for `related`."""
+    train = related(url, step)
+    seconds, model = timed(lambda: selected(train, smooth=True))
+    return {
+        "columns": "found by related, smooth",
+        "candidate columns": len(train.names) - len(NOT_FEATURES) - 2,
+        "terms": len(model.terms),
+        "AUC": model.evaluate(source(url, TEST, step, 0))["auc"],
+        "LightGBM AUC": None,
+        "seconds": seconds,
+    }
+
+
+def selected(train: ss.Source, smooth: bool = False) -> ss.Model:
+    """Flights of one day share its weather and its congestion, so the day is the cluster."""
+    days = train.read(["asked"])["asked"].to_numpy() - np.timedelta64(7, "h")
+    days = days.astype("datetime64[D]").astype(int)
+    return ss.select(train, "late", drop=NOT_FEATURES, cluster=days, smooth=smooth)
+
+
 def load(setting: Setting, path: Path) -> str:
     import duckdb
 
@@ -162,12 +197,7 @@ def run(setting: Setting) -> list[Table]:
         url = load(setting, path := Path(folder) / "flights.duckdb")
         for stage, label in enumerate(STAGES):
             train, test = (source(url, period, step, stage) for period in (TRAIN, TEST))
-            # Flights of one day share its weather and its congestion.
-            days = train.read(["asked"])["asked"].to_numpy() - np.timedelta64(7, "h")
-            days = days.astype("datetime64[D]").astype(int)
-            seconds, model = timed(
-                lambda t=train, d=days: ss.select(t, "late", drop=NOT_FEATURES, cluster=d)
-            )
+            seconds, model = timed(lambda t=train: selected(t))
             scores.append(
                 {
                     "columns": label,
@@ -178,6 +208,7 @@ def run(setting: Setting) -> list[Table]:
                     "seconds": seconds,
                 }
             )
+        scores.append(searched(url, step))
         terms = [{"term": t.name, "coefficient": t.coef, "p-value": t.p_value} for t in model.terms]
         sizes = f"{train.n_rows:,} flights to September, scored on {test.n_rows:,} later ones"
         return [

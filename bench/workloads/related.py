@@ -1,6 +1,6 @@
 """Features found in related tables, scored on later cut-offs beside featuretools and LightGBM.
 
-featuretools runs in the Python named by FEATURETOOLS_PYTHON, and is left out without it.
+featuretools runs in the Python named by PEER_PYTHON, and is left out without it.
 """
 
 import json
@@ -132,7 +132,7 @@ def theirs(name: str, folder: Path, python: str) -> dict[str, Any]:
 
 
 def run(setting: Setting) -> list[Table]:
-    folder, python = setting.path("berka_loan.parquet").parent, os.getenv("FEATURETOOLS_PYTHON")
+    folder, python = setting.path("berka_loan.parquet").parent, os.getenv("PEER_PYTHON")
     scores, gaps = [], []
     for name in ["berka"] if setting.quick else TASKS:
         with warnings.catch_warnings():

@@ -31,6 +31,10 @@ def window_of(recipe: Json) -> Json:
     return {unit: recipe[unit] for unit in ("seconds", "span") if unit in recipe}
 
 
+def width_of(recipe: Json) -> float | None:
+    return next(iter(window_of(recipe).values()), None)
+
+
 class Measures:
     """SQL for summaries, as formulas of `totals`, which are plain aggregates, and rounded `sums`.
 

@@ -5,14 +5,14 @@ Each anchor is paired with its past events, and the pairs are grouped by anchor.
 """
 
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import pyarrow as pa
 
 from streamsel.connectors.database import keys
 from streamsel.connectors.database.drivers import Session
-from streamsel.connectors.database.measures import START_AT_ZERO, UNITS, Measures
+from streamsel.connectors.database.measures import START_AT_ZERO, UNITS, Measures, width_of
 from streamsel.connectors.database.part import Fetching, Joining, Part, Recipes, numbered, select
 from streamsel.connectors.database.rows import QuerySource
 from streamsel.data.frame import as_numbers, as_seconds
@@ -53,10 +53,8 @@ class Summary(Part):
     def needs(self) -> tuple[str, ...]:
         return (*self.ours, *filter(None, [self.cutoff.get("column")]))
 
-    def group(self, recipe: Json) -> float | None:
-        """The width of its window."""
-        width: float | None = recipe.get("seconds") or recipe.get("span")
-        return width
+    def group(self, recipe: Json) -> Hashable:
+        return width_of(recipe)
 
     def fetch(self, recipes: Recipes, session: Session, fetching: Fetching) -> Iterator[pa.Table]:
         title, names = self.query.title, list(recipes)
@@ -130,7 +128,7 @@ class Summary(Part):
         numbers = {name: f"x{i}" for i, name in enumerate(mentioned(recipes, "value"), 1)}
         labels = {name: f"b{i}" for i, name in enumerate(mentioned(recipes, "by", "of"), 1)}
         end = self._end(joining, "")
-        rows = self._past(numbers, labels, self.group(next(iter(recipes.values()))), joining)
+        rows = self._past(numbers, labels, width_of(next(iter(recipes.values()))), joining)
         measures = Measures(dialect, end, UNITS["d"] if joining.in_seconds(self.cutoff) else 1)
         cells = []
         for recipe in recipes.values():

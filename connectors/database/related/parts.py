@@ -1,6 +1,6 @@
 """Look-ups and summaries along a route of tables, as a model records them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import pairwise
 from typing import Self
@@ -137,6 +137,10 @@ class PathSummary(Summary):
 
     def recipes(self, session: Session) -> Recipes:
         return {}  # A search proposes them.
+
+    def group(self, recipe: Json) -> Hashable:
+        """`last` sorts the rows, which is far quicker without the columns of other summaries."""
+        return super().group(recipe), recipe["function"] == "last"
 
     def events(self, columns: Sequence[str], joining: Joining) -> Events:
         dialect = joining.dialect

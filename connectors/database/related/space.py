@@ -58,9 +58,8 @@ class Space:
         """Ever finer summaries, for when no winner points the way."""
         yield self.opening()
         sums = [one for one in self._plain() if one["function"] in ("count", "sum")]
-        further = [{**one, **self.windows[-1]} for one in self._further()]
-        yield [{**one, **window} for one in sums for window in self.windows] + further
-        windows = [*self.windows[-1:], *self.windows[:-1][len(self.windows) // 2 :][:1]]
+        yield [{**one, **window} for one in sums for window in self.windows] + self._further()
+        windows = [self.windows[-1], self._middle]
         yield [{**m, **f, **w} for m in sums for w in windows for f in self._filters]
 
     def refinements(self, winner: Json) -> list[list[Json]]:
@@ -74,7 +73,7 @@ class Space:
             [{**other, **only, **window} for other in alike],
             [{**measure, **other, **window} for other in ([{}] if only else self._filters)],
             [{**other, **only, **window} for other in self._plain()],
-            [{**other, **window} for other in self._further()],
+            self._further(),
         ]
         return [list(filter(self._makes_sense, recipes)) for recipes in kinds]
 
@@ -165,9 +164,15 @@ class Space:
 
     def _further(self) -> list[Json]:
         """Distinct counts, and the means of looked-up values."""
-        measures: list[Json] = [{"function": "distinct", "of": name} for name in self._labels]
+        counted = [n for n, (t, own) in self._labels.items() if n == own or t.levels(own)]
         looked_up = [name for name in self._values if name not in self._table.values]
-        return measures + [{"function": "mean", "value": name} for name in looked_up]
+        measures: list[Json] = [{"function": "distinct", "of": name} for name in counted]
+        measures += [{"function": "mean", "value": name} for name in looked_up]
+        return [{**measure, **self._middle} for measure in measures]
+
+    @property
+    def _middle(self) -> Json:
+        return self.windows[len(self.windows) // 2]
 
     def _makes_sense(self, recipe: Json) -> bool:
         function = recipe["function"]

@@ -242,7 +242,9 @@ class Survey:
         if time not in rows.names:
             if self.cutoff.get("column", time) not in root.names:
                 return True  # The first query makes its own cut-offs, so they cannot be compared.
-            rows = QuerySource(self.session, root.query, needed=[time])
+            rows = QuerySource(
+                self.session, root.query, needed=[time, self.cutoff.get("column", time)]
+            )
         if early := int((self._clock(rows, time) < self._ends(rows)).sum()):
             warn(
                 f"In {early:,} rows of {self.root!r}, {time!r} comes before the row's own cut-off, "

@@ -76,7 +76,8 @@ class LinkedTable:
         if name not in self._levels:
             counts = commonest(self.query, name, _MOST_LEVELS, self._session, self.in_time)
             total = self._known_cells[name]
-            covers = len(counts) > 1 and sum(counts.values()) >= _LEVELS_COVER * total
+            most = _MOST_CODES if name in self.values else _MOST_LEVELS
+            covers = 1 < len(counts) <= most and sum(counts.values()) >= _LEVELS_COVER * total
             common = [level for level, n in counts.items() if _RAREST <= n / total <= _COMMONEST]
             self._levels[name] = common if covers else []
         return self._levels[name]
