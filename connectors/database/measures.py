@@ -62,6 +62,10 @@ class Measures:
                 return self._mean(cell)
             case "share":
                 return f"{self._dialect.double(self._total('count', cell))} / {self._count(value)}"
+            case "rate":
+                age = f"{self._end} - {self._total('min', 't')}"
+                amount = self._total("count", cell) if value == "t" else self._sum(cell)
+                return f"{self._dialect.factor(amount)} / (({age}) / {self._day})"
             case "std":
                 return f"sqrt({self._variance(cell, '0')})"
             case "recency" | "age":

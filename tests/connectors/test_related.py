@@ -137,6 +137,7 @@ def test_each_function_two_hops_away_is_fetched_and_exported(any_database):
         "distinct(sku, 30d)": each(lambda t, x, s: len(set(s)), empty=0),
         "recency(30d)": each(lambda t, x, s: t.min()),
         "age()": each(lambda t, x, s: t.max(), bought(tables)),
+        "rate(price)": each(lambda t, x, s: x.sum() / t.max(), bought(tables)),
         "std(price, 30d)": each(lambda t, x, s: x.std()),
         "last(price, 30d)": each(lambda t, x, s: x[t == t.min()].max()),
         "trend(price, 30d)": each(lambda t, x, s: np.polyfit(-t, x, 1)[0] if np.ptp(t) else np.nan),

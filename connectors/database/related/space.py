@@ -26,9 +26,9 @@ _LONGEST_SPAN = 5000
 #: A query may pair anchors with this many rows, or with its largest table this many times over.
 _MOST_PAIRS, _PAIRS_PER_ROW = 10_000_000, 20
 _MOST_LOOKUPS = 12
-_OF_VALUE = ("sum", "mean", "last", "max", "trend", "std", "min")
-_OF_ROWS = ("count", "recency", "age", "share")
-_NEED_TIME = ("last", "trend", "recency", "age")
+_OF_VALUE = ("sum", "mean", "rate", "last", "max", "trend", "std", "min")
+_OF_ROWS = ("count", "rate", "recency", "age", "share")
+_NEED_TIME = ("rate", "last", "trend", "recency", "age")
 
 
 class Space:
@@ -177,6 +177,8 @@ class Space:
     def _makes_sense(self, recipe: Json) -> bool:
         function = recipe["function"]
         if function in _NEED_TIME and not self._timed:
+            return False
+        if function == "rate" and window_of(recipe):  # There a sum says as much.
             return False
         if "by" in recipe and recipe["by"] in (recipe.get("value"), recipe.get("of")):
             return False

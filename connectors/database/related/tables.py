@@ -15,6 +15,8 @@ from streamsel.data.schema import Kind, kind_of
 from streamsel.errors import unknown
 
 _IDENTIFIER = re.compile(r"(^|[\W_])(?i:id|uuid|key)$|[a-z0-9]I[dD]$")
+#: Such a column repeats its table's time, so training never sees its later values.
+_CALENDAR = re.compile(r"(year|week|date)_?(no|number)?", re.IGNORECASE)
 #: A column is a filter by this many of its levels, if they hold this share of its rows.
 _MOST_LEVELS, _LEVELS_COVER = 24, 0.5
 #: A level with a smaller share of the rows is seldom in a window; a larger one filters little.
@@ -63,7 +65,9 @@ class LinkedTable:
     def values(self) -> list[str]:
         """The columns that hold quantities."""
         numbers = (name for name in self.usable if self.kind(name) == "number")
-        return [name for name in numbers if name != self.time and not self.is_identifier(name)]
+        return [
+            name for name in numbers if not self._is_time(name) and not self.is_identifier(name)
+        ]
 
     @cached_property
     def labels(self) -> list[str]:
@@ -73,6 +77,8 @@ class LinkedTable:
 
     def levels(self, name: str) -> list[str]:
         """The labels by which it is worth filtering."""
+        if self._is_time(name):
+            return []
         if name not in self._levels:
             counts = commonest(self.query, name, _MOST_LEVELS, self._session, self.in_time)
             total = self._known_cells[name]
@@ -105,6 +111,9 @@ class LinkedTable:
     def _known_cells(self) -> dict[str, float]:
         counts = [f"count({self._session.dialect.identifier(name)})" for name in self.labels]
         return dict(zip(self.labels, self._totals(counts, self.in_time), strict=True))
+
+    def _is_time(self, name: str) -> bool:
+        return name == self.time or bool(self.time and _CALENDAR.fullmatch(name))
 
     def _holds_codes(self, name: str) -> bool:
         column = self.sample[name]
