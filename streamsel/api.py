@@ -16,6 +16,7 @@ from streamsel.data.storage import PathLike
 from streamsel.engine.options import Options, Uses
 from streamsel.engine.problem import pose
 from streamsel.engine.run import run_selection
+from streamsel.engine.tall.run import run_within
 from streamsel.errors import StreamselError, log, warn
 from streamsel.features.catalogue import generators_for
 from streamsel.features.generators.generator import Generator
@@ -58,6 +59,7 @@ def select(
     exportable: str | None = None,
     max_terms: int | None = None,
     max_seconds: float | None = None,
+    max_memory: str | float | None = None,
     checkpoint: PathLike | None = None,
     resume: Model | PathLike | None = None,
     executor: Any = None,
@@ -97,6 +99,8 @@ def select(
         holdout: A share of the rows (with `time`, the latest), or a table, that selection never
             sees and that is scored.
         exportable: A SQL dialect; only terms that it can compute are selected.
+        max_memory: A bound, such as "1GB", on what the run adds to the process; by default half
+            of what it may use. Rows that do not fit are read in batches.
         checkpoint: A file from which the same call carries on after a crash.
         resume: A model whose terms and wealth carry on. `data` has its columns and new ones.
         executor: A Dask client or a `concurrent.futures.Executor` that sweeps the columns.
@@ -151,9 +155,9 @@ def select(
         roles, uses = _as_the_source_says(source, roles, uses)
         if hasattr(source, "progress"):
             source.progress = report
-        model = run_selection(
-            pose(source, roles, uses, share, seed), replace(options, progress=report)
-        )
+        options = replace(options, progress=report)
+        model = run_within(source, roles, uses, share, options, max_memory)
+        model = model or run_selection(pose(source, roles, uses, share, seed), options)
     if held is not None:
         try:
             model = replace(model, holdout=assessment(model, held, None))

@@ -97,6 +97,9 @@ def select(
     ] = None,
     max_terms: Annotated[int | None, flag("N", "Stop at this many terms.")] = None,
     max_seconds: Annotated[float | None, flag("SECONDS", "Stop after this long.")] = None,
+    max_memory: Annotated[
+        str | None, flag("SIZE", "Add at most this much memory, such as 1GB.")
+    ] = None,
     checkpoint: Annotated[
         str | None, flag("FILE", "Keep progress here; the same command then carries on from it.")
     ] = None,
@@ -153,6 +156,7 @@ def select(
             exportable=exportable,
             max_terms=max_terms,
             max_seconds=max_seconds,
+            max_memory=max_memory,
             checkpoint=checkpoint,
             resume=resumed,
             executor=executor,
