@@ -12,7 +12,7 @@ from sklearn import config_context
 from sklearn.base import clone
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LinearRegression, LogisticRegression
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, GroupKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
@@ -257,3 +257,65 @@ def test_a_grid_search_in_two_processes(linear):
 def test_the_regressor_refuses_a_family_for_classes(linear):
     with pytest.raises(ss.StreamselError, match="StreamClassifier"):
         StreamRegressor(family="binomial").fit(*linear)
+
+
+@pytest.fixture
+def grouped_noise(rng):
+    groups = np.repeat(np.arange(60), 10)
+    values = rng.normal(size=(60, 41))[groups] + 0.3 * rng.normal(size=(600, 41))
+    return values[:, 1:], values[:, 0], groups
+
+
+@pytest.mark.filterwarnings("ignore::streamsel.StreamselWarning")
+def test_groups_keep_grouped_noise_out(grouped_noise):
+    X, y, groups = grouped_noise
+    assert StreamSelector().fit(X, y).get_support().sum() > 5
+    assert not StreamSelector().fit(X, y, groups=groups).get_support().any()
+    kept = np.arange(600) % 7 > 0
+    weighted = StreamSelector().fit(X, y + X[:, 0], kept, groups=groups).model_
+    assert (
+        weighted.terms
+        == StreamSelector().fit(X[kept], (y + X[:, 0])[kept], groups=groups[kept]).model_.terms
+    )
+
+
+def test_routing_passes_groups_to_the_splitter_and_the_estimator(grouped_noise):
+    X, y, groups = grouped_noise
+    search = GridSearchCV(StreamRegressor(generate=False), {"alpha": [0.05]}, cv=GroupKFold(2))
+    with config_context(enable_metadata_routing=True):
+        model = search.fit(X, y, groups=groups).best_estimator_.model_
+    assert model.array_roles == ("cluster",) and not model.terms
+
+
+def test_time_may_be_an_array_or_a_column(rng):
+    y, *walks = np.cumsum(rng.normal(size=(9, 400)), axis=1)
+    X, y = pd.DataFrame(np.transpose(walks)).add_prefix("w"), y + walks[3]
+    assert StreamSelector().fit(X, y, time=np.arange(400)).get_feature_names_out() == ["w3"]
+    assert StreamSelector().fit(X.assign(t=range(400)), y, time="t").model_.time == "t"
+    with pytest.raises(ss.StreamselError, match="400 rows, but time has 3"):
+        StreamSelector().fit(X, y, time=[1, 2, 3])
+
+
+def test_class_weights_multiply_sample_weights(linear, rng):
+    X, y = linear[0], linear[1] > 2
+    weights = rng.uniform(1, 2, len(y))
+    own = StreamClassifier(generate=False, class_weight={True: 5, False: 1}).fit(X, y, weights)
+    same = StreamClassifier(generate=False).fit(X, y, weights * np.where(y, 5, 1))
+    np.testing.assert_allclose(own.predict_proba(X), same.predict_proba(X))
+
+
+def test_the_regressor_takes_exposure(linear, rng):
+    X, exposure = linear[0], rng.uniform(1, 9, 400)
+    y = rng.poisson(exposure * np.exp(0.5 * X[:, 7]))
+    fitted = StreamRegressor(family="auto", generate=False).fit(X, y, exposure=exposure)
+    np.testing.assert_allclose(fitted.predict(X), np.exp(0.5 * X[:, 7]), rtol=0.2)
+
+
+def test_monotone_takes_positions_and_exportable_is_passed_on(linear):
+    X, y = linear
+    fitted = StreamRegressor(monotone={7: 1}, background=False, exportable="sqlite").fit(X, y)
+    grid = np.zeros((50, 12))
+    grid[:, 7] = np.linspace(-3, 3, 50)
+    assert np.diff(fitted.predict(grid)).min() >= 0 < np.ptp(fitted.predict(grid))
+    with pytest.raises(ss.StreamselError, match="dialect"):
+        StreamRegressor(exportable="abacus").fit(X, y)

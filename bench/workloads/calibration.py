@@ -10,8 +10,9 @@ from numpy.random import Generator
 from scipy.special import expit, ndtr
 
 from bench.harness import Setting, Skipped, Table
+from streamsel.data.frame import Floats
 from streamsel.inference.dependence.description import Dependence
-from streamsel.inference.family import Floats, family_named
+from streamsel.inference.family import family_named
 from streamsel.inference.fit import WorkingFit
 
 ROWS = 1000

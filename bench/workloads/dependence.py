@@ -1,4 +1,4 @@
-"""The level and the power of tests on series, panels and uneven clusters, and whole selections."""
+"""The level and the power of tests on series, panels and uneven clusters."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,8 +7,9 @@ from functools import partial
 import numpy as np
 from numpy.random import Generator
 from scipy.signal import lfilter
-from scipy.special import expit
+from scipy.special import expit, stdtr
 
+from bench.harness import Setting, Table
 from streamsel.data.frame import Floats
 from streamsel.inference.dependence.description import Dependence
 from streamsel.inference.family import family_named
@@ -16,7 +17,7 @@ from streamsel.inference.fit import WorkingFit
 from streamsel.inference.screen import score_needed
 
 ROWS = 1000
-LEVELS = np.array([1e-2, 1e-3, 1e-4])
+LEVELS = np.array([1e-3, 1e-4])
 FAMILIES = ("gaussian", "binomial", "poisson")
 TERMS = 3
 CANDIDATES_A_DRAW = 250
@@ -124,7 +125,7 @@ def series_nulls(n: int) -> dict[str, Null]:
         "gaps in a season": Null(partial(gapped, times=kept), Dependence(times=kept)),
         "panel, series of 5": panels(5, 0.0),
         "panel, series of 50, common shocks": panels(50, 1.0),
-        "panel, series of 250": panels(250, 0.0),
+        "panel, series of 200": panels(200, 0.0),
     }
 
 
@@ -192,3 +193,76 @@ def sizes(null: Null, draws: int, families: tuple[str, ...] = FAMILIES) -> Float
         for row, family in zip(rejected, families, strict=True):
             row += (p_values(null_fit(rng, null, family), z, LEVELS[0])[:, None] <= LEVELS).sum(0)
     return rejected / (draws * CANDIDATES_A_DRAW) / LEVELS
+
+
+def passes(y: Floats, z: Floats, dependence: Dependence) -> bool:
+    fit = WorkingFit(y, family_named("gaussian"), dependence=dependence)
+    return bool(p_values(fit, z[:, None], LEVELS[0])[0] <= LEVELS[0])
+
+
+def exact_gls(y: Floats, z: Floats, rho: float) -> bool:
+    """The t test after the Prais–Winsten transform with the true ρ."""
+    rows = np.array([np.ones(len(y)), z, y])
+    rows = np.c_[rows[:, 0] * np.sqrt(1 - rho**2), rows[:, 1:] - rho * rows[:, :-1]]
+    one, *rest = rows
+    z, y = rest - np.outer(np.dot(rest, one) / (one @ one), one)
+    r, freedom = z @ y / np.sqrt((z @ z) * (y @ y)), len(y) - 2
+    return bool(2 * stdtr(freedom, -abs(r) * np.sqrt(freedom / (1 - r * r))) <= LEVELS[0])
+
+
+def series_power(rho: float, rho_z: float, deviate: float, runs: int) -> tuple[float, float]:
+    """With `time`, and for a peer: exact GLS or, on independent rows, the test without `time`.
+
+    The slope is that for which GLS expects this normal deviate.
+    """
+    rng, ordered = np.random.default_rng(0), Dependence(times=np.arange(ROWS, dtype=float))
+    slope = deviate * np.sqrt((1 - rho**2) / (1 + rho**2 - 2 * rho * rho_z) / ROWS)
+    found = []
+    for z in autoregressive(rng, runs, ROWS, rho_z):
+        y = slope * z + autoregressive(rng, 1, ROWS, rho)[0]
+        peer = exact_gls(y, z, rho) if rho else passes(y, z, Dependence())
+        found.append((passes(y, z, ordered), peer))
+    return tuple(np.mean(found, axis=0))
+
+
+def cluster_power(clusters: Floats, runs: int) -> float:
+    """For y = 0.3 z + a cluster's effect + N, where z is N in each row."""
+    rng, dependence = np.random.default_rng(0), Dependence(clusters)
+    z, errors = (
+        independent(rng, runs, len(clusters)),
+        clustered(rng, runs, len(clusters), clusters, 1),
+    )
+    return float(
+        np.mean([passes(0.3 * a + e, a, dependence) for a, e in zip(z, errors, strict=True)])
+    )
+
+
+def run(setting: Setting) -> list[Table]:
+    draws, runs = (4, 50) if setting.quick else (160, 500)
+    tables = []
+    for kind, nulls in (("Series", series_nulls(ROWS)), ("Clusters", cluster_nulls())):
+        rows = [
+            {"null": name}
+            | {
+                f: f"{a:.2f} / {b:.2f}"
+                for f, (a, b) in zip(FAMILIES, sizes(null, draws), strict=True)
+            }
+            for name, null in nulls.items()
+        ]
+        nulls_each = f"{draws * CANDIDATES_A_DRAW:,} nulls"
+        tables.append(Table(f"{kind}: rejection rate ÷ level at 1e-3 / 1e-4, {nulls_each}", rows))
+    return [*tables, *power_tables(runs)]
+
+
+def power_tables(runs: int) -> list[Table]:
+    series = []
+    for rho, rho_z in [(0.9, 0.9), (0.9, 0.0), (0.0, 0.0), (0.0, 0.9)]:
+        for deviate in (4, 5):
+            ours, peer = series_power(rho, rho_z, deviate, runs)
+            row = {"ρ of errors": rho, "ρ of z": rho_z, "deviate": deviate}
+            series.append(row | {"with time": ours, "peer": peer, "ratio": ours / peer})
+    clusters = [
+        {"clusters": k, "power": cluster_power(v, runs)} for k, v in cluster_designs().items()
+    ]
+    title = f"power at 1e-3 over {runs} runs"
+    return [Table(f"Series: {title}", series), Table(f"Clusters: {title}", clusters)]

@@ -1,5 +1,6 @@
 """The warnings that a statistician would give. None of them affects what is selected."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -9,13 +10,17 @@ import pyarrow.compute as pc
 from streamsel.data.codes import code_warnings
 from streamsel.data.frame import Floats, take
 from streamsel.engine.search import Search
+from streamsel.engine.undeclared import undeclared
 from streamsel.features.expressions.expression import Expression
 from streamsel.kernels.block import Indices
 
 #: Checks look at this many leading columns and those of the model, on a sample of the rows.
 _LEADING, _SAMPLE_ROWS = 24, 20_000
 _LEAK = 0.98
-_DUPLICATES = 0.1
+#: Repeats matter as this share of the rows, or as this many copies of one row.
+_DUPLICATES, _COPIES = 0.1, 10
+#: They are no accident if chance would give this share as many.
+_BY_CHANCE = 1e-3
 #: 2⁶⁴ over the golden ratio, the multiplier of Fibonacci hashing.
 _SCRAMBLE = np.uint64(0x9E3779B97F4A7C15)
 
@@ -56,8 +61,8 @@ def cautions(search: Search) -> Iterator[str]:
         yield remark
     if problem.roles.frequency is None:
         yield from _identifiers(search, names)
-        if problem.sample.dependence.clusters is None:
-            yield from _duplicates(search, names)
+        if problem.sample.dependence.independent:
+            yield from list(_duplicates(search, names)) or undeclared(search, names)
 
 
 def _examined(search: Search, terms: Sequence[Expression]) -> list[str]:
@@ -119,15 +124,31 @@ def _duplicates(search: Search, names: Sequence[str]) -> Iterator[str]:
     groups, chance = np.zeros(size, np.int64), 1.0
     for column in columns():
         groups = _codes(pa.array(groups * size + _codes(take(column, rows))))
-        if (repeated := 1 - (groups.max() + 1) / size) <= _DUPLICATES:
+        repeated, copies = 1 - (groups.max() + 1) / size, np.bincount(groups)
+        if repeated <= _DUPLICATES and copies.max() < _COPIES:
             return
         counts = np.bincount(_codes(column[:: 1 + frame.n_rows // _SAMPLE_ROWS]))
         chance *= float(np.square(counts / counts.sum()).sum())
-    if names and chance * frame.n_rows < 1e-3 * repeated:
-        yield (
-            f"About {repeated:.0%} of the rows repeat another row. Repeats overstate the evidence: "
-            "remove them, or name what they share as the cluster."
-        )
+    if not names:
+        return
+    remedy = (
+        "Repeats overstate the evidence: remove them, or add cluster= (--cluster) with a column "
+        "that names what they share."
+    )
+    row = int(rows[np.argmax(groups == copies.argmax())])
+    if repeated > _DUPLICATES and chance * frame.n_rows < _BY_CHANCE * repeated:
+        yield f"About {repeated:.0%} of the rows repeat another row. {remedy}"
+    elif (
+        copies.max() >= _COPIES and _chance_of(row, columns()) * frame.n_rows < _BY_CHANCE * _COPIES
+    ):
+        number = search.problem.sample.rows[row] + 1
+        yield f"Row {number:,} is repeated: there are {copies.max():,} copies. {remedy}"
+
+
+def _chance_of(row: int, columns: Iterator[pa.Array | pa.ChunkedArray]) -> float:
+    """That of a row's values, if columns were independent. Zeros and nulls often come together."""
+    codes = (_codes(column) for column in columns if column[row].as_py())
+    return math.prod(float(np.mean(some == some[row])) for some in codes)
 
 
 def _sample(columns: Iterator[pa.Array | pa.ChunkedArray], n_rows: int) -> Indices:

@@ -33,7 +33,9 @@ class Dependence:
     @classmethod
     def read(cls, columns: RoleColumns, rows: Indices) -> "Dependence":
         return cls(
-            _clusters(*columns["cluster"], rows) if "cluster" in columns else None,
+            _clusters(*columns["cluster"], rows, ranked="time" in columns)
+            if "cluster" in columns
+            else None,
             _times(*columns["time"], rows) if "time" in columns else None,
         )
 
@@ -134,13 +136,17 @@ class Dependence:
         return out
 
 
-def _clusters(name: str, column: pa.Array | pa.ChunkedArray, rows: Indices) -> Indices:
-    """Codes from 0 up, in the order of first appearance."""
+def _clusters(
+    name: str, column: pa.Array | pa.ChunkedArray, rows: Indices, *, ranked: bool
+) -> Indices:
+    """Codes from 0 up, in the order of first appearance or, if `ranked`, of the labels."""
     labels = as_labels(column, name).take(rows)
     if labels.null_count:
         row = rows[pc.index(labels.is_null(), True).as_py()] + 1
         raise StreamselError(f"Row {row} has no cluster in {name!r}. Give every row a cluster.")
-    return np.asarray(pc.dictionary_encode(labels).indices, dtype=np.intp)
+    encoded = pc.dictionary_encode(labels)
+    codes = np.asarray(encoded.indices, dtype=np.intp)
+    return np.argsort(pc.sort_indices(encoded.dictionary).to_numpy())[codes] if ranked else codes
 
 
 def _times(name: str, column: pa.Array | pa.ChunkedArray, rows: Indices) -> Floats:

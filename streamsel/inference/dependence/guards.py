@@ -12,6 +12,12 @@ from streamsel.inference.dependence.filtered import row_scales
 from streamsel.inference.dependence.timeline import FEW_GROUPS, Groups, Series, Timeline
 from streamsel.inference.tails import log_normal_tail, log_student_tail, squared_deviate
 
+#: Standard errors by which groups must vary more than their rows, where the residuals are known
+#: to be dependent and where they look white. Chance gives that about 7% and 2% of the time.
+_DOUBT, _DOUBT_IF_WHITE = 1.0, 2.0
+#: A sandwich variance over the classical one has a standard error of 2/√n. This is two of them.
+_ALIGNED = 4.0
+
 
 class Guards:
     """Weakens a p-value by as much as the dependence of these residuals widens the score."""
@@ -42,14 +48,21 @@ class Guards:
         squares, scores = np.square(multipliers), multipliers * self._residuals
         scores -= squares * (scores.sum() / squares.sum())
         by_rows, deviate = float(scores @ scores), math.sqrt(squared_deviate(log_p))
-        timeline = self._timeline
-        for groups in [*timeline.partitions, *[timeline.pieces] * self._strict]:
+        timeline, partitions = self._timeline, self._timeline.partitions
+        if self._strict and len(cells := timeline.clock.cells) < len(swept):
+            # The rows of one time share a shock, so a few times may hold all of the evidence.
+            shared = np.square(cells.sums(multipliers)) / cells.sizes / squares.sum()
+            log_p = max(log_p, log_student_tail(deviate, 1 / max(float(shared @ shared), 1e-9)))
+        # A candidate that is large where the residuals are, as when both jump at the same times,
+        # has a likeness to them that sliding it along would miss.
+        aligned = by_rows / (self._variance * squares.sum()) > 1 + _ALIGNED / math.sqrt(len(swept))
+        for groups in [*partitions, timeline.pieces] if self._strict and aligned else partitions:
             shares = groups.sums(squares) / squares.sum()
             if (freedom := 1 / float(shares @ shares) - 1) < 1 or not by_rows > 0:
                 continue
             ratio = float(np.square(groups.sums(scores)) @ (1 / (1 - shares))) / by_rows
-            spread = math.sqrt(2 / freedom)
-            chance = spread + 2 * spread**2  # Independent rows pass this 3 to 8% of the time.
+            doubt = _DOUBT if self._strict else _DOUBT_IF_WHITE
+            chance = doubt * math.sqrt(2 / freedom) + 4 / freedom
             if ratio > 1 + chance * (groups is not timeline.pieces or freedom < FEW_GROUPS):
                 log_p = max(log_p, log_student_tail(deviate / math.sqrt(ratio), freedom))
         return log_p

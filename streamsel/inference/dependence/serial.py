@@ -35,7 +35,7 @@ from streamsel.inference.view import PlainView, View
 from streamsel.kernels.block import Probes
 
 #: The share of the level that goes to the test on levels.
-_LEVELS_SHARE = 0.2
+_LEVELS_SHARE = 0.1
 #: One projection on a filtered model is good to this share of a sum of squares.
 _ROUNDING = 1e-9
 
@@ -56,7 +56,7 @@ def serial_view(channel: Channel, row_test: Callable[[Channel], Test], timeline:
 class GuardedView(PlainView):
     """The test of single rows, weakened for any dependence left in residuals that look white."""
 
-    #: Whether the rows are known to depend on each other, so that the guards give no credit.
+    #: Whether the rows are known to depend on each other, which makes the guards stricter.
     _strict = False
 
     def __init__(

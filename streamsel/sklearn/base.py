@@ -1,0 +1,239 @@
+"""What the estimators share: their options, their checks of X, and the call of `select`."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from sklearn.utils import check_array, check_random_state, column_or_1d
+from sklearn.utils.class_weight import compute_sample_weight
+from sklearn.utils.validation import (
+    _check_sample_weight,
+    check_consistent_length,
+    check_is_fitted,
+    validate_data,
+)
+
+from streamsel.api import select
+from streamsel.connectors.tables.frames import is_a
+from streamsel.data.frame import Floats, take
+from streamsel.data.source import Numbered
+from streamsel.errors import StreamselError
+from streamsel.fitted import Model
+from streamsel.inference.family import Family
+from streamsel.inference.roles import TARGET_ROLES, as_column
+
+if TYPE_CHECKING:  # scikit-learn has no types, and a checker refuses to derive from Any.
+
+    class BaseEstimator:
+        n_features_in_: int
+
+        def __sklearn_tags__(self) -> Any: ...
+else:
+    from sklearn.base import BaseEstimator
+
+_FEWEST_ROWS = 5
+
+Columns = str | int | Sequence[str | int]
+
+
+@dataclass(frozen=True)
+class Training:
+    """What `fit` was given. Each of the `roles` is one value a row, or a column's name."""
+
+    X: Any
+    y: Any
+    weights: Floats | None
+    roles: Mapping[str, Any]
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether y is the whole target, and not a count over a size or a duration."""
+        return self.roles.keys().isdisjoint(TARGET_ROLES)
+
+    def by_class(self, class_weight: Any) -> "Training":
+        if class_weight is None:
+            return self
+        weights = compute_sample_weight(class_weight, self.y)
+        return replace(self, weights=weights if self.weights is None else weights * self.weights)
+
+    def weighty(self) -> "Training":
+        """Without the rows of weight 0."""
+        if self.weights is None or self.weights.all():
+            return self
+        if not len(rows := np.flatnonzero(self.weights)):
+            raise StreamselError("Every sample weight is zero. Give some a positive weight.")
+        X = self.X
+        taken = is_a(X, "pandas", "DataFrame") or is_a(X, "pyarrow", "Table")
+        roles = {r: v if isinstance(v, str) else take(v, rows) for r, v in self.roles.items()}
+        return Training(X.take(rows) if taken else X[rows], self.y[rows], self.weights[rows], roles)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Estimator(BaseEstimator):
+    """What the four estimators share. A dataclass's constructor only stores, as it must here."""
+
+    alpha: float = 0.05
+    rule: Any = "auto"
+    force: Columns = ()
+    categorical: Columns = ()
+    text: Columns = ()
+    exportable: str | None = None
+    max_terms: int | None = None
+    max_seconds: float | None = None
+    random_state: Any = 0
+
+    # Tests that ignored these would find false terms, so routing passes them unasked.
+    __metadata_request__fit = dict.fromkeys(
+        ("groups", "time", "exposure", "trials", "frequency", "event"), True
+    )
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        inputs = tags.input_tags
+        inputs.sparse = inputs.allow_nan = inputs.string = True
+        tags.target_tags.required = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "model_")
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        groups: Any = None,
+        time: Any = None,
+        exposure: Any = None,
+        trials: Any = None,
+        frequency: Any = None,
+        event: Any = None,
+    ) -> Self:
+        """`groups` is the `cluster` of `streamsel.select`, and the other keywords are its own.
+
+        Each is one value a row, or the name of a column of X.
+        """
+        vars(self).pop("model_", None)  # A refit that fails must not leave the last model.
+        if y is None:
+            raise StreamselError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        X = self._checked(X, reset=True)
+        y = column_or_1d(check_array(y, input_name="y", ensure_2d=False, dtype=None), warn=True)
+        check_consistent_length(X, y)
+        if sample_weight is not None:
+            sample_weight = _check_sample_weight(
+                sample_weight, y, dtype=float, ensure_non_negative=True
+            )
+        given = {"groups": groups, "time": time, "exposure": exposure, "trials": trials}
+        given |= {"frequency": frequency, "event": event}
+        roles = {
+            "cluster" if name == "groups" else name: (
+                values if isinstance(values, str) else as_column(values, name, len(y))
+            )
+            for name, values in given.items()
+            if values is not None
+        }
+        self._fit(Training(X, y, sample_weight, roles))
+        return self
+
+    def _fit(self, training: Training) -> None:
+        raise NotImplementedError
+
+    def _select(self, training: Training, family: str | Family) -> None:
+        training = training.weighty()
+        X, y = training.X, training.y
+        if len(y) < _FEWEST_ROWS:
+            raise StreamselError(
+                f"There are {len(y)} sample(s), and at least {_FEWEST_ROWS} are needed."
+            )
+        self.model_: Model = select(
+            self._with_names(X),
+            y,
+            names=None if is_frame(X) else self._names(),
+            family=family,
+            weights=training.weights,
+            **training.roles,
+            **self._options(),
+        )
+
+    def _options(self) -> dict[str, Any]:
+        seed = self.random_state
+        if not isinstance(seed, Integral):
+            seed = check_random_state(seed).randint(np.iinfo(np.int32).max)
+        plain = ("alpha", "rule", "exportable", "max_terms", "max_seconds")
+        return {
+            **{name: getattr(self, name) for name in plain},
+            **{name: self._named(name) for name in ("force", "categorical", "text")},
+            "generate": False,
+            "seed": int(seed),
+        }
+
+    def _checked(self, X: Any, *, reset: bool = False) -> Any:
+        """Data frames stay as they are, so that each column keeps its type."""
+        if not reset:
+            check_is_fitted(self)
+        if is_frame(X):
+            return validate_data(self, X, reset=reset, skip_check_array=True)
+        if isinstance(X, list | tuple) and np.asarray(X).dtype.kind in "US":
+            X = np.array(X, dtype=object)  # NumPy would turn the numbers beside a text into text.
+        forms = ("csr", "csc")
+        return validate_data(
+            self, X, reset=reset, accept_sparse=forms, dtype=None, ensure_all_finite=False
+        )
+
+    def _names(self) -> Sequence[str]:
+        if hasattr(self, "feature_names_in_"):
+            return list(map(str, self.feature_names_in_))
+        return Numbered(range(self.n_features_in_))
+
+    def _with_names(self, X: Any) -> Any:
+        """A frame under the names that the model has for its positions."""
+        if is_a(X, "pandas", "DataFrame"):
+            return X.set_axis(list(self._names()), axis=1)
+        if is_a(X, "polars", "DataFrame"):
+            return X.rename(dict(zip(X.columns, self._names(), strict=True)))
+        return X.rename_columns(list(self._names())) if is_frame(X) else X
+
+    def _named(self, role: str) -> list[Any]:
+        """The columns of an option, which may give them by position."""
+        given, names = getattr(self, role), self._names()
+        columns = [given] if isinstance(given, str | Integral) else [] if given is None else given
+        for column in columns:
+            if isinstance(column, bool | np.bool_) or (
+                isinstance(column, Integral) and not -len(names) <= int(column) < len(names)
+            ):
+                raise StreamselError(
+                    f"{role} takes names, or positions among the {len(names):,} columns, "
+                    f"not {column!r}."
+                )
+        return [names[int(c)] if isinstance(c, Integral) else c for c in columns]
+
+    def _terms(self, X: Any) -> Iterator[Floats]:
+        table = self.model_.transform(self._with_names(X))
+        return (column.to_numpy() for column in table.columns)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Modeller(Estimator):
+    """An estimator that generates features, and may smooth them."""
+
+    generate: Any = True
+    smooth: bool = False
+    background: bool = True
+    monotone: Mapping[str | int, int] | None = None
+
+    def _options(self) -> dict[str, Any]:
+        monotone = self.monotone
+        if isinstance(monotone, Mapping):
+            monotone = dict(zip(self._named("monotone"), monotone.values(), strict=True))
+        own = {"generate": self.generate, "smooth": self.smooth, "background": self.background}
+        return {**super()._options(), **own, "monotone": monotone}
+
+
+def is_frame(X: Any) -> bool:
+    tables = (("pandas", "DataFrame"), ("polars", "DataFrame"), ("pyarrow", "Table"))
+    return any(is_a(X, *table) for table in tables)

@@ -1,0 +1,109 @@
+"""The estimators that predict."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from sklearn.utils.multiclass import check_classification_targets
+
+from streamsel.data.frame import Floats
+from streamsel.errors import StreamselError
+from streamsel.inference.family import Family, family_named
+from streamsel.sklearn.base import Modeller, Training
+
+if TYPE_CHECKING:  # scikit-learn has no types, and a checker refuses to derive from Any.
+
+    class ClassifierMixin: ...
+
+    class RegressorMixin: ...
+else:
+    from sklearn.base import ClassifierMixin, RegressorMixin
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class StreamRegressor(RegressorMixin, Modeller):
+    """A short linear model of selected and generated features.
+
+    The options are those of `streamsel.select`, with `random_state` for its seed. `force`,
+    `categorical` and `text` take names or positions. If nothing is selected it predicts the mean.
+
+    >>> from sklearn.datasets import make_friedman1
+    >>> X, y = make_friedman1(1000, n_features=30, random_state=0)
+    >>> StreamRegressor().fit(X[:750], y[:750]).score(X[750:], y[750:]) > 0.9
+    True
+    """
+
+    family: str | Family = "gaussian"
+
+    def _fit(self, training: Training) -> None:
+        family = self.family
+        if training.is_plain:
+            family = "gaussian" if family == "auto" else family
+            if (family_named(family) if isinstance(family, str) else family).has_classes:
+                raise StreamselError(f"The family {family!r} is for classes. Use StreamClassifier.")
+        self._select(training, family)
+
+    def predict(self, X: Any) -> Floats:
+        X = self._checked(X)
+        return self.model_.predict(self._with_names(X))
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class StreamClassifier(ClassifierMixin, Modeller):
+    """A short logistic or multinomial model of selected and generated features.
+
+    The options are those of `streamsel.select`, with `random_state` for its seed. `force`,
+    `categorical` and `text` take names or positions. If nothing is selected it predicts the
+    shares of the classes.
+
+    >>> from sklearn.datasets import make_moons
+    >>> X, y = make_moons(1000, noise=0.3, random_state=0)
+    >>> StreamClassifier().fit(X[:750], y[:750]).score(X[750:], y[750:]) > 0.85
+    True
+    """
+
+    class_weight: Any = None
+
+    def _fit(self, training: Training) -> None:
+        check_classification_targets(training.y)
+        training = training.by_class(self.class_weight)
+        self.classes_, codes = np.unique(training.y, return_inverse=True)
+        #: The places in `classes_` of the model's classes, which lacks those without any weight.
+        self._fitted = np.flatnonzero(np.bincount(codes, training.weights))
+        if len(self._fitted) == 1:
+            raise StreamselError(
+                f"Only one class, {self.classes_.tolist()[self._fitted[0]]!r}, is among the "
+                "samples with a positive weight. Give samples of at least two."
+            )
+        self._select(training, "binomial" if len(self._fitted) == 2 else "multinomial")
+
+    def predict(self, X: Any) -> Any:
+        scores = self.decision_function(X)
+        return self.classes_[scores.argmax(axis=1) if scores.ndim == 2 else (scores > 0) * 1]
+
+    def predict_proba(self, X: Any) -> Floats:
+        """The chance of each class, in the order of `classes_`."""
+        X = self._checked(X)
+        means = self.model_.predict(self._with_names(X))
+        chances = np.zeros((len(means), len(self.classes_)))
+        chances[:, self._fitted] = means if means.ndim == 2 else np.stack([1 - means, means], 1)
+        return chances
+
+    def predict_log_proba(self, X: Any) -> Floats:
+        scores = self._scores(X)
+        return np.asarray(scores - np.logaddexp.reduce(scores, axis=1, keepdims=True))
+
+    def decision_function(self, X: Any) -> Floats:
+        """The log odds of `classes_[1]`, or with more classes the linear score of each."""
+        scores = self._scores(X)
+        return scores[:, 1] if len(self.classes_) == 2 else scores
+
+    def _scores(self, X: Any) -> Floats:
+        X, model = self._checked(X), self.model_
+        linear = np.tile(np.atleast_1d(model.intercept), (X.shape[0], 1))
+        for term, values in zip(model.terms, self._terms(X), strict=True):
+            linear += values[:, None] * term.coef
+        scores = np.full((len(linear), len(self.classes_)), -np.inf)
+        binomial = model.family == "binomial"
+        scores[:, self._fitted] = np.pad(linear, ((0, 0), (1, 0))) if binomial else linear
+        return scores

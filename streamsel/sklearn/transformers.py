@@ -1,0 +1,177 @@
+"""The estimators that give columns: selected ones, or the terms of a model."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy import sparse
+from sklearn import get_config
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import (
+    _check_feature_names_in,
+    check_is_fitted,
+)
+
+from streamsel.connectors.tables.frames import is_a
+from streamsel.errors import warn
+from streamsel.features.expressions.expression import Expression
+from streamsel.inference.family import Family
+from streamsel.model.terms import unique_names
+from streamsel.sklearn.base import Estimator, Modeller, Training, is_frame
+
+if TYPE_CHECKING:  # scikit-learn has no types, and a checker refuses to derive from Any.
+
+    class TransformerMixin: ...
+
+    class SelectorMixin:
+        def inverse_transform(self, X: Any) -> Any: ...
+else:
+    from sklearn.base import TransformerMixin
+    from sklearn.feature_selection import SelectorMixin
+
+#: A transformer takes an integer target with at most this many values as classes.
+_MOST_CLASSES = 30
+_PLACEHOLDER = "constant"
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class _Transformer(Estimator):
+    family: str | Family = "auto"
+    class_weight: Any = None
+    placeholder: bool = True
+
+    def _fit(self, training: Training) -> None:
+        family, y = self.family, training.y
+        if self.class_weight is not None:
+            check_classification_targets(y)
+        few = min(_MOST_CLASSES, len(y) // 3)
+        whole = training.is_plain and y.dtype.kind in "iu"
+        if family == "auto" and whole and 2 < len(np.unique(y)) <= few:
+            family = "multinomial"
+        self._select(training.by_class(self.class_weight), family)
+        if not self.model_.terms:
+            output = f"one column of zeros, {_PLACEHOLDER!r}" if self.placeholder else "empty"
+            warn(f"No feature was selected, so the output is {output}.")
+
+    def _is_placeholder(self) -> bool:
+        check_is_fitted(self)
+        return self.placeholder and not self.model_.terms
+
+    def _wants_frame(self) -> bool:
+        """Whether `set_output` or the global setting asks for a data frame, which is dense."""
+        own = getattr(self, "_sklearn_output_config", {})
+        return bool(own.get("transform", get_config()["transform_output"]) != "default")
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class StreamSelector(SelectorMixin, _Transformer):
+    """Keeps the columns that help to predict the target, and need not be told how many.
+
+    The options are those of `streamsel.select`, with `random_state` for its seed. `force`,
+    `categorical` and `text` take names or positions. With `family="auto"`, an integer target with
+    up to 30 values is taken as classes. A category or a text is kept whole if any part of it helps.
+
+    If nothing is selected, `get_support` says so, and the output is one column of zeros, so the
+    next step of a pipeline can fit a constant. With `placeholder=False` it has no columns.
+
+    >>> import numpy as np
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(500, 100))
+    >>> y = 2 * X[:, 7] - X[:, 42] + rng.normal(size=500)
+    >>> StreamSelector().fit(X, y).get_support(indices=True).tolist()
+    [7, 42]
+    """
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    def transform(self, X: Any) -> Any:
+        """The selected columns as they are, in their order in X."""
+        X, kept = self._checked(X), np.flatnonzero(self._get_support_mask())
+        as_frame = self._wants_frame()
+        if self._is_placeholder():
+            dtype = X.dtype if not is_frame(X) and X.dtype.kind == "f" else float
+            zeros = np.zeros((X.shape[0], 1), dtype)
+            return type(X)(zeros) if sparse.issparse(X) and not as_frame else zeros
+        if not is_frame(X):
+            return X[:, kept].toarray() if sparse.issparse(X) and as_frame else X[:, kept]
+        if is_a(X, "pandas", "DataFrame"):
+            columns = X.iloc[:, kept]
+        elif is_a(X, "polars", "DataFrame"):
+            columns = X[:, kept.tolist()]
+        else:
+            columns, as_frame = X.select(kept.tolist()), False
+        if not len(kept):
+            return np.empty((X.shape[0], 0))
+        return columns if as_frame else np.asarray(columns)
+
+    def inverse_transform(self, X: Any) -> Any:
+        """X with columns of zeros where the others were."""
+        check_is_fitted(self)
+        if self.model_.terms:
+            return super().inverse_transform(X)
+        shape = (np.shape(X)[0], self.n_features_in_)
+        return type(X)(shape) if sparse.issparse(X) else np.zeros(shape)
+
+    def get_feature_names_out(self, input_features: Any = None) -> Any:
+        placeholder, names = self._is_placeholder(), _check_feature_names_in(self, input_features)
+        return np.array([_PLACEHOLDER], object) if placeholder else names[self._get_support_mask()]
+
+    def _get_support_mask(self) -> Any:
+        check_is_fitted(self)
+        names, mask = self._names(), np.zeros(self.n_features_in_, bool)
+        # A forced column that adds nothing is not in the model, but was asked for.
+        mask[[names.index(name) for name in (*self.model_.columns, *self._named("force"))]] = True
+        return mask
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class StreamTransformer(TransformerMixin, _Transformer, Modeller):
+    """Generates features, such as logs, hinges, levels and products, and keeps those that help.
+
+    Its output has one column for each term of `model_`, with no missing values, and is sparse if X
+    is. It has the options of `StreamSelector`, and those of `streamsel.select` for generating
+    and smoothing.
+
+    >>> import numpy as np
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(1000, 20))
+    >>> y = X[:, 3] * X[:, 8] + rng.normal(size=1000) / 2
+    >>> StreamTransformer().fit(X, y).model_.terms[0].columns
+    ('x3', 'x8')
+    """
+
+    def transform(self, X: Any) -> Any:
+        X = self._checked(X)
+        terms = [np.zeros(X.shape[0])] if self._is_placeholder() else list(self._terms(X))
+        values = np.array(terms).reshape(len(terms), X.shape[0]).T
+        return type(X)(values) if sparse.issparse(X) and not self._wants_frame() else values
+
+    def get_feature_names_out(self, input_features: Any = None) -> Any:
+        """The terms' names, written with `input_features`, such as a vectorizer's words."""
+        placeholder, given = self._is_placeholder(), _check_feature_names_in(self, input_features)
+        if placeholder:
+            return np.array([_PLACEHOLDER], object)
+        names = self._names()
+        renamed = {name: str(given[names.index(name)]) for name in self.model_.columns}
+        terms = [term.expression for term in self.model_.terms]
+        if any(old != new for old, new in renamed.items()):
+            terms = [Expression.from_json(_renamed(term.to_json(), renamed)) for term in terms]
+        return np.array(unique_names([term.name for term in terms]), object)
+
+
+def _renamed(saved: Any, names: Mapping[str, str]) -> Any:
+    """An expression's JSON with other names for its columns."""
+    if isinstance(saved, list):
+        return [_renamed(item, names) for item in saved]
+    if not isinstance(saved, dict):
+        return saved
+    return {
+        key: names.get(item, item)
+        if key == "column" and isinstance(item, str)
+        else _renamed(item, names)
+        for key, item in saved.items()
+    }
