@@ -27,7 +27,10 @@ def show(
     as_json: AsJson = False,
     html: Annotated[str | None, flag("FILE", "Write the HTML report here.")] = None,
     data: Annotated[
-        str | None, flag("DATA", "Held-out rows, on which to show the fit.", "--data")
+        str | None, flag("DATA", "Labelled rows, on which to show the fit.", "--data")
+    ] = None,
+    by: Annotated[
+        str | None, flag("COLUMN", "With --html and --data: score each period or level of this.")
     ] = None,
     sql: Annotated[
         str | None,
@@ -47,7 +50,8 @@ def show(
     from dataclasses import replace
 
     from streamsel.fitted import load
-    from streamsel.model.labelled import assessment
+    from streamsel.report.fits import fit_on
+    from streamsel.report.model_records import write_report
 
     if sql is not None and (exact or trail or as_json or data is not None):
         raise StreamselError(
@@ -55,30 +59,38 @@ def show(
         )
     if sql is None and (terms or schema is not None):
         raise StreamselError("--terms and --schema go with --sql. Add --sql DIALECT.")
+    if by is not None and (html is None or data is None):
+        raise StreamselError("--by goes with --html FILE and --data DATA.")
     unused = flags.given() - ({"table", "key"} if sql is not None else set())
     if data is None and unused:
         other = " or --sql DIALECT" if unused <= {"table", "key"} else ""
         raise StreamselError(f"--{min(unused).replace('_', '-')} goes with --data DATA{other}.")
     check_outputs(html, inputs=[model_file, data])
-    model = load(model_file)
+    model, fit = load(model_file), None
     if data is not None:
-        source = open_for(model, data, flags, model.target, model.weights)
-        model = replace(model, holdout=assessment(model, source, None))
+        fit = fit_on(model, open_for(model, data, flags, *model.role_columns, by), by)
+        model = replace(model, holdout=fit.assessment)
     query = None
     if sql is not None:
         query = model.to_sql(flags.table, dialect=sql, schema=schema, key=flags.key, terms=terms)
     if html is not None:
-        model.report(html)
+        write_report(model, html, fit)
         tell(f"Wrote {html}")
     if query is not None:
         _print_query(query)
-    elif as_json or not (exact or trail or html):
+    elif as_json or not (exact or trail or html or fit):
         print_model(model, as_json=as_json)
+    elif fit and not (exact or trail or html):
+        print(replace(model, holdout=None))
+        scores = ", ".join(f"{name} {value:.4g}" for name, value in fit.assessment.scores.items())
+        print(f"On {fit.assessment.n_rows:,} {fit.rows} rows: {scores}.")
     else:
         for wanted, section in ((exact, _print_exact), (trail, _print_trail)):
             if wanted:
                 section(model)
                 print(end="\n" * (trail and section is _print_exact))
+    if fit and fit.remark:
+        tell(f"note: {fit.remark}")
     if not as_json:
         for warning in model.warnings:
             tell(f"warning, from selection: {shown(warning)}")
@@ -104,11 +116,14 @@ def _print_query(query: str) -> None:
 
 def _record(model: "Model") -> dict[str, Any]:
     term_fields = ("name", "formula", "columns", "coef", "std_error", "p_value", "log_p_value")
+    later, held = ("level", "interval", "importance"), model.holdout
     plain = ("family", "target", "classes", "key", "n_rows", "n_tested", "columns", "intercept")
     return {
         **{name: getattr(model, name) for name in plain},
-        "terms": [{f: getattr(term, f) for f in (*term_fields, "level")} for term in model.terms],
-        "holdout": model.holdout and asdict(model.holdout),
+        "terms": [{f: getattr(term, f) for f in (*term_fields, *later)} for term in model.terms],
+        "holdout": held and {f: getattr(held, f) for f in ("n_rows", "scores", "calibration")},
+        "training": model.training and model.training.scores,
+        "origin": model.origin and asdict(model.origin),
         "notes": model.notes,
         "warnings": model.warnings,
         "trail": model.trail.to_json(),

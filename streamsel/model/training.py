@@ -13,12 +13,15 @@ from streamsel.data.storage import Json
 from streamsel.inference.family import Family
 from streamsel.inference.sample import Sample
 from streamsel.model.marginals import Marginal, marginal, values_of
+from streamsel.model.ranking import Gains, gains
 from streamsel.model.sketches import Sketch, sketch
 from streamsel.model.terms import Term
 
 PREDICTION = "(prediction)"
 #: The quantiles kept of a column: enough to draw it or, with very many columns, to find drift.
 _STEPS, _FEWER_STEPS, _MANY_COLUMNS = 50, 10, 200
+#: Ranking more training rows than this would take time, and change no curve that can be seen.
+_RANKED_ROWS = 250_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +29,7 @@ class Training:
     """Counts are of the data's rows, whatever their weights and frequencies."""
 
     scores: dict[str, float]
+    gains: Gains
     columns: tuple[Marginal, ...]
     prediction: Marginal
     #: For each text, the standard deviation of what its terms add to the linear score.
@@ -47,6 +51,7 @@ class Training:
         parts: Json = {
             "columns": tuple(Marginal(**_tuples(column)) for column in saved["columns"]),
             "prediction": Marginal(**_tuples(saved["prediction"])),
+            "gains": tuple(map(tuple, saved["gains"])),
             "sketch": Sketch(**_tuples(saved["sketch"])),
         }
         return cls(**saved | parts)
@@ -70,10 +75,10 @@ def training_of(
         marginal(name, kind, values if len(rows) == len(sample) else values.take(rows), steps)
         for name, kind, values in (*columns, predicted)
     )
-    weights = np.ones(len(sample)) if sample.weights is None else sample.weights
     means, hashes = sample.family.mean(linear), sketch(linear[rows], sample.y[rows])
     return Training(
-        scores=sample.family.held_scores(sample.y, means, weights / weights.sum(), sample.events),
+        scores=sample.family.held_scores(sample.y, means, _shares(sample), sample.events),
+        gains=_gains(sample, means),
         columns=tuple(marginals),
         prediction=prediction,
         text_sizes={s.name: _size(s.name, terms, frame) for s in specs if s.kind == "text"},
@@ -93,6 +98,18 @@ def predictions(family: Family, classes: Sequence[Any], linear: Floats) -> tuple
     if family.per_class:
         return "category", pa.array(list(map(str, classes))).take(linear.argmax(axis=1))
     return "number", family.mean(linear)[:, 0]
+
+
+def _shares(sample: Sample) -> Floats:
+    weights = np.ones(len(sample)) if sample.weights is None else sample.weights
+    return np.asarray(weights / weights.sum())
+
+
+def _gains(sample: Sample, means: Floats) -> Gains:
+    rows = np.arange(0, len(sample), 1 + len(sample) // _RANKED_ROWS)
+    some = sample.take(rows)
+    predicted, observed, counts = some.family.calibrated(some.observed, means[rows])
+    return gains(predicted, observed, counts * _shares(some))
 
 
 def _size(name: str, terms: Sequence[Term], frame: Frame) -> float:

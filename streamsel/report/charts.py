@@ -7,12 +7,15 @@ import datetime as dt
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Literal
 
 from streamsel.report.page import number
 
 Scale = Literal["linear", "log", "time"]
 Style = Literal["line", "dashed", "points", "joined"]
+#: The bins of a histogram: where each starts and ends, and its rows.
+Counts = Sequence[tuple[float, float, int]]
 
 #: The stylesheet has this many colours, from 0 up.
 COLOURS = 8
@@ -21,11 +24,13 @@ GREY = -1
 
 _MARGIN = 0.04
 _DAY = 86_400
+#: The width of the bar of a single value, and the least height of a bar that has any rows.
+_SPIKE, _STUB = 1.6, 6.0
 
 
 @dataclass(frozen=True)
 class Series:
-    """A "joined" series is a line with points. `notes` are the points' tooltips."""
+    """A "joined" series is a line with points. `notes` are tooltips, and `band` two edges."""
 
     x: Sequence[float]
     y: Sequence[float]
@@ -33,6 +38,7 @@ class Series:
     style: Style = "line"
     colour: int | None = None
     notes: Sequence[str] = ()
+    band: Sequence[Sequence[float]] = ()
 
 
 @dataclass(frozen=True)
@@ -51,6 +57,7 @@ class Drawn:
     colour: str
     path: str
     points: tuple[tuple[float, float, str], ...]
+    band: str
 
 
 @dataclass(frozen=True)
@@ -60,6 +67,8 @@ class Chart:
     x_ticks: tuple[tuple[float, str], ...]
     y_ticks: tuple[tuple[float, str], ...]
     series: tuple[Drawn, ...]
+    #: A histogram under the chart: each bar's start, width, height and rows.
+    counts: tuple[tuple[float, float, float, int], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -69,12 +78,15 @@ class Bar:
     start: float
     width: float
     negative: bool
+    #: How far its interval reaches either way, and its rows, in words.
+    margin: str = ""
+    rows: str = ""
 
 
-def chart(series: Sequence[Series], x: Axis, y: Axis) -> Chart:
+def chart(series: Sequence[Series], x: Axis, y: Axis, counts: Counts = ()) -> Chart:
     """Lay out series on shared axes, the first line uppermost. A point such as NaN is left out."""
     across = _Ruler(x, [value for one in series for value in one.x])
-    up = _Ruler(y, [value for one in series for value in one.y])
+    up = _Ruler(y, [value for one in series for value in chain(one.y, *one.band)])
     drawn = []
     for position, one in enumerate(series):
         notes = one.notes or [""] * len(one.x)
@@ -91,10 +103,29 @@ def chart(series: Sequence[Series], x: Axis, y: Axis) -> Chart:
                 "grey" if colour == GREY else f"c{colour % COLOURS}",
                 "" if one.style == "points" else " ".join(f"{a:g},{b:g}" for a, b, _ in points),
                 points if one.style in ("points", "joined") else (),
+                _outline(one, across, up),
             )
         )
     y_ticks = tuple((round(100 - place, 2), text) for place, text in up.ticks())
-    return Chart(x.title, y.title, across.ticks(), y_ticks, tuple(drawn))
+    return Chart(x.title, y.title, across.ticks(), y_ticks, tuple(drawn), _bins(counts, across))
+
+
+def _outline(one: Series, across: "_Ruler", up: "_Ruler") -> str:
+    """Along the band's lower edge, and back along its upper one."""
+    edges = [list(zip(one.x, edge, strict=True)) for edge in one.band]
+    corners = [*edges[0], *reversed(edges[1])] if edges else []
+    shown = ((a, b) for a, b in corners if across.shows(a) and up.shows(b))
+    return " ".join(f"{across.place(a):g},{100 - up.place(b):.2f}" for a, b in shown)
+
+
+def _bins(counts: Counts, across: "_Ruler") -> tuple[tuple[float, float, float, int], ...]:
+    most, made = max((rows for *_, rows in counts), default=0), []
+    for low, high, rows in counts:
+        start, end = across.place(low), across.place(high)
+        start, width = (start, end - start) if high > low else (start - _SPIKE / 2, _SPIKE)
+        if rows:
+            made.append((round(start, 2), round(width, 2), max(100 * rows // most, _STUB), rows))
+    return tuple(made)
 
 
 def bars(items: Sequence[tuple[str, float]], *, span: Sequence[float] = ()) -> tuple[Bar, ...]:

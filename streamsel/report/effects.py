@@ -1,82 +1,155 @@
 """Each column's effect: the model's prediction as it varies, with the others held still."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from streamsel.data.frame import Floats, Frame
-from streamsel.features.expressions.expression import Indicator
-from streamsel.features.expressions.notation import operand
-from streamsel.features.text.components import Component
+from streamsel.features.expressions.grids import Knots
+from streamsel.features.expressions.pooled import ByLevel
+from streamsel.features.expressions.shapes import Background, Shape
 from streamsel.model.profiles import Profile
 from streamsel.model.recipe import Recipe, linear_scores
 from streamsel.model.terms import Term
-from streamsel.report.grids import Grid, describe, grids, settings
+from streamsel.report import counts
+from streamsel.report.grids import Grid, describe, extremes, grids, parts_of, settings, skewed
+from streamsel.report.page import number
 from streamsel.report.records import Curve, Effect
+from streamsel.report.surfaces import surface_effect
+from streamsel.report.weights import cell_effect, word_effects
 
 #: Values of the other columns, where they differ from the typical ones.
 Setting = Mapping[str, Any]
 
 _MOST_SETTINGS = 400
-_MOST_WORDS = 20
-#: An interaction gets a curve of its own if it changes the shape by this share of the effect.
+#: A table has the commonest levels and the most unusual ones, and at least and at most so many.
+_COMMONEST, _FEWEST_LEVELS, _MOST_LEVELS = 4, 12, 24
+#: An interaction gets a curve of its own, and a curve goes on into a tail, if that changes the
+#: linear score by this share of the effect.
 _NOTABLE = 0.15
+#: A tail this many times as long as the rest of a curve would squash it, and is put in words.
+_LONG_TAIL = 3
+#: The half-width of a 95% band, in standard deviations.
+_BAND = 1.96
 
 
 def effects(model: Recipe) -> list[Effect]:
-    """The effects, from the largest change in the linear score to the smallest."""
-    varied = _Varied(model)
-    found = []
+    """By the standard deviation of the linear score over the training rows, the largest first.
+
+    A column that only the background reads has none.
+    """
+    varied, found = _Varied(model), []
+    named = [term for term in model.terms if not term.is_background]
     for name, profile in varied.profiles.items():
-        terms = [term for term in model.terms if name in term.columns]
-        if profile.kind == "text":
-            found += _words(model, name, terms)
-        for grid in grids(profile, [term.expression for term in terms]):
-            found.append(varied.effect(name, grid, terms))
-    return [effect for _, effect in sorted(found, key=lambda pair: -pair[0])]
+        if terms := [term for term in named if name in term.columns]:
+            texts = profile.kind == "text"
+            found += word_effects(model, name, terms) if texts else varied.effects(name, terms)
+    for term in named:
+        shape = term.expression
+        if isinstance(shape, Shape) and len(shape.columns) == 2 and shape.outline.rows:
+            found.append(surface_effect(model, term, shape))
+        elif isinstance(shape, ByLevel) and len(shape.columns) > 1 and shape.cells:
+            sizes = (effect.size for effect in found if effect.title in shape.categories)
+            found.append(cell_effect(model, term, shape, min(sizes, default=0.0)))
+    return sorted(found, key=lambda effect: -effect.size)
 
 
 class _Varied:
     """The model on made-up rows, in which one column varies and the rest are typical."""
 
     def __init__(self, model: Recipe) -> None:
-        self._model, self._mean = model, model.distribution.mean
+        self._mean = model.distribution.mean
         known = {profile.column: profile for profile in model.profiles}
         self.profiles = {name: known[name] for name in model.columns if name in known}
+        self._marginals = {m.column: m for m in model.training.columns} if model.training else {}
         row = self._frame(model.columns, {}, 1)
-        self._typical = {term.name: term.expression.evaluate(row) for term in model.terms}
+        self._pieces = [(piece, piece.expression.evaluate(row)) for piece in _pieces(model)]
         self._score = linear_scores(model, row)
 
-    def effect(self, name: str, grid: Grid, terms: Sequence[Term]) -> tuple[float, Effect]:
-        """The size of the effect, and its curves."""
-        partners = [c for term in terms for c in term.columns if c != name]
-        usual = self._scores(name, grid, {})
+    def effects(self, name: str, terms: Sequence[Term]) -> Iterator[Effect]:
+        profile, known = self.profiles[name], self._marginals.get(name)
+        expressions = [term.expression for term in terms]
+        for grid in grids(profile, known, expressions):
+            near, beyond = self._tails(name, grid, terms)
+            grid = grids(profile, known, expressions, near)[0] if near else grid
+            yield replace(self._effect(name, grid, terms), remarks=beyond)
+
+    def _effect(self, name: str, grid: Grid, terms: Sequence[Term]) -> Effect:
+        profile, known = self.profiles[name], self._marginals.get(name)
+        rows, usual = counts.rows_at(profile, known, grid), self._scores(name, grid.values, {})
+        size, n_labels = _spread(usual, rows), len(grid.labels)
+        if grid.labels and profile.kind == "category":
+            kept = _telling_levels(usual, rows)
+            values, labels = ([every[k] for k in kept] for every in (grid.values, grid.labels))
+            grid, rows, usual = replace(grid, values=values, labels=labels), rows[kept], usual[kept]
         drawn: list[tuple[Setting, Floats]] = [({}, usual)]
         for setting in self._interactions(name, grid, terms):
-            scores = self._scores(name, grid, setting)
+            scores = self._scores(name, grid.values, setting)
             if _size(scores - usual) > _NOTABLE * _size(usual):
                 drawn.append((setting, scores))
-        sizes = [_size(scores) for _, scores in drawn]
-        idle = sizes[0] <= 0.1 * max(sizes)
+        # An interaction is drawn at its strongest, which most rows do not reach.
+        size = max(size, *(_spread(scores, rows) / 4 for _, scores in drawn))
         if usual.shape[1] > 1 or grid.labels:  # There is room for one setting only.
-            drawn = [drawn[int(np.argmax(sizes)) if idle else 0]]
-        curves = [
-            Curve(self._words_for(setting), self._mean(scores).T.tolist())
-            for setting, scores in drawn
-        ]
-        effect = Effect(
+            sizes = [_size(scores) for _, scores in drawn]
+            drawn = [drawn[int(np.argmax(sizes)) if sizes[0] <= 0.1 * max(sizes) else 0]]
+        reach = self._errors(name, grid, terms) if usual.shape[1] == 1 else None
+        edges = [] if reach is None else [drawn[0][1] + side * reach for side in (-_BAND, _BAND)]
+        counted = known is not None and profile.kind != "time"
+        return Effect(
             title=grid.title,
+            size=size,
             x=grid.x,
             labels=grid.labels,
             scale=grid.scale,
-            curves=curves,
-            partners=list(dict.fromkeys(partners)),
+            curves=[Curve(self._words_for(s), self._mean(eta).T.tolist()) for s, eta in drawn],
+            band=[self._mean(edge)[:, 0].tolist() for edge in edges],
+            partners=list(dict.fromkeys(c for t in terms for c in t.columns if c != name)),
+            n_labels=n_labels,
+            rows=np.rint(rows).astype(int).tolist() if counted else (),
+            counts=counts.histogram(known, grid) if known else (),
         )
-        # An interaction is drawn at its strongest, which most rows do not reach.
-        return max(sizes[0], max(sizes) / 4), effect
+
+    def _tails(self, name: str, grid: Grid, terms: Sequence[Term]) -> tuple[list[float], list[str]]:
+        """The extremes that the model treats unlike the curve's ends: to draw, and in words."""
+        profile, known = self.profiles[name], self._marginals.get(name)
+        if profile.kind != "number" or not grid.x:
+            return [], []
+        parts = [part for term in terms for part in parts_of(term.expression, name)]
+        ends = zip((0, -1), extremes(known, parts), ("least", "greatest"), strict=True)
+        curve, near, said = self._scores(name, grid.x, {}), [], []
+        for side, value, which in ends:
+            if not np.isfinite(value):
+                continue
+            there = self._scores(name, [value], {})
+            if np.abs(there - curve[side]).max() <= _NOTABLE * _size(curve):
+                continue
+            short = abs(value - grid.x[side]) <= _LONG_TAIL * (grid.x[-1] - grid.x[0])
+            if short or there.shape[1] > 1 or skewed(sorted([value, *grid.x])):
+                near.append(value)
+            else:
+                what = f"the {which} training value" if known else "the model's limit"
+                mean = number(self._mean(there)[0, 0], 3)
+                said.append(f"Off the chart, it reaches {mean} at {what}, {number(value)}.")
+        return near, said
+
+    def _errors(self, name: str, grid: Grid, terms: Sequence[Term]) -> Floats | None:
+        """The posterior standard deviation of the column's own shape along the grid, as n × 1."""
+        for term in terms:
+            shape = term.expression
+            if isinstance(shape, Shape) and len(shape.grids) == 1 and shape.outline.errors:
+                axis, errors = shape.grids[0].axes[0], np.array(shape.outline.errors)
+                errors[np.array(shape.outline.rows) == 0] = np.nan
+                if isinstance(axis, Knots) and np.isfinite(errors[:-1]).any():
+                    met = np.flatnonzero(np.isfinite(errors[:-1]))
+                    errors[:-1] = np.interp(np.arange(len(axis.at)), met, errors[met])
+                frame = self._frame([name], {name: grid.values}, len(grid.values))
+                along = replace(shape.grids[0], values=tuple(errors)).evaluate(frame)
+                return np.asarray(along[:, None] * np.abs(term.coef))
+        return None
 
     def _interactions(self, name: str, grid: Grid, terms: Sequence[Term]) -> list[Setting]:
         """The setting of one term's partners that most changes the effect, and its opposite."""
@@ -107,16 +180,15 @@ class _Varied:
         pairs = zip(columns, values, strict=True)
         return {name: value for name, value in pairs if value != self.profiles[name].typical}
 
-    def _scores(self, name: str, grid: Grid, setting: Setting) -> Floats:
-        """Only the terms that read a changed column are computed again."""
-        count = len(grid.values)
-        given = {name: grid.values, **{c: [value] * count for c, value in setting.items()}}
-        terms = [term for term in self._model.terms if not given.keys().isdisjoint(term.columns)]
-        frame = self._frame([c for term in terms for c in term.columns], given, count)
+    def _scores(self, name: str, values: Sequence[Any], setting: Setting) -> Floats:
+        """Only the pieces that read a changed column are computed again."""
+        count = len(values)
+        given = {name: values, **{c: [value] * count for c, value in setting.items()}}
+        changed = [pair for pair in self._pieces if not given.keys().isdisjoint(pair[0].columns)]
+        frame = self._frame([c for piece, _ in changed for c in piece.columns], given, count)
         scores = np.tile(self._score, (count, 1))
-        for term in terms:
-            change = term.expression.evaluate(frame) - self._typical[term.name]
-            scores += change[:, None] * term.coef
+        for piece, typical in changed:
+            scores += (piece.expression.evaluate(frame) - typical)[:, None] * piece.coef
         return scores
 
     def _frame(self, names: Sequence[str], given: Mapping[str, Sequence[Any]], count: int) -> Frame:
@@ -135,6 +207,25 @@ class _Varied:
         return ", ".join(said)
 
 
+def _pieces(model: Recipe) -> Iterator[Term]:
+    """The terms, with a background taken apart, as one column changes little of it."""
+    for term in model.terms:
+        if isinstance(whole := term.expression, Background):
+            yield from (replace(term, expression=grid) for grid in whole.grids)
+            yield replace(term, expression=replace(whole, grids=()))
+        else:
+            yield term
+
+
+def _telling_levels(scores: Floats, rows: Floats) -> list[int]:
+    """The commonest levels, and those furthest from the average. One class's are put in order."""
+    distances = np.abs(scores - np.average(scores, axis=0, weights=rows + 1e-9)).max(axis=1)
+    distances[np.argsort(-rows, kind="stable")[:_COMMONEST]] = np.inf
+    room = np.clip(len(np.unique(scores, axis=0)) + _COMMONEST, _FEWEST_LEVELS, _MOST_LEVELS)
+    kept = np.sort(np.argsort(-distances, kind="stable")[:room]).tolist()
+    return kept if scores.shape[1] > 1 else sorted(kept, key=lambda level: -scores[level, 0])
+
+
 def _column(profile: Profile, values: Sequence[Any]) -> pa.Array:
     if profile.kind == "time":
         return pa.array([v if v is None else int(v) for v in values], pa.timestamp("s"))
@@ -145,40 +236,7 @@ def _size(scores: Floats) -> float:
     return float(np.ptp(scores, axis=0).max())
 
 
-def _words(model: Recipe, name: str, terms: Sequence[Term]) -> list[tuple[float, Effect]]:
-    """The words that are terms, and apart from them the words that components pool."""
-    own: dict[str, Floats] = {}
-    pooled: dict[str, Floats] = {}
-    for term in terms:
-        coef, expression = np.atleast_1d(term.coef), term.expression
-        if isinstance(expression, Component):
-            for word, weight in expression.word_weights().items():
-                pooled[f'"{word}"'] = pooled.get(f'"{word}"', 0.0) + weight * coef
-        elif all(isinstance(factor, Indicator) for factor in expression.factors):
-            own[term.name.replace(f"{operand(name)} has ", "")] = coef
-    partners = list(dict.fromkeys(c for term in terms for c in term.columns if c != name))
-    found = []
-    for words, weights in (("terms", own), ("pooled", pooled)):
-        if weights:
-            labels, added = zip(*_strongest(weights, model.classes), strict=True)
-            effect = Effect(
-                title=name if words == "terms" else f"{name}, through its components",
-                labels=labels,
-                curves=[Curve("", [added])],
-                partners=partners,
-                words=words,
-                n_words=len(weights),
-            )
-            found.append((float(np.ptp([0.0, *added])), effect))
-    return found
-
-
-def _strongest(weights: Mapping[str, Floats], classes: Sequence[Any]) -> list[tuple[str, float]]:
-    """From both ends alike; with several classes, each word for the class that it favours."""
-    if len(next(iter(weights.values()))) > 1:
-        favoured = [(f"{w} → {classes[int(k.argmax())]}", k.max()) for w, k in weights.items()]
-        return sorted(favoured, key=lambda pair: -pair[1])[:_MOST_WORDS]
-    ranked = sorted(((word, float(k[0])) for word, k in weights.items()), key=lambda p: -p[1])
-    raising = sum(weight > 0 for _, weight in ranked)
-    top = min(raising, max(_MOST_WORDS // 2, _MOST_WORDS - (len(ranked) - raising)))
-    return ranked[:top] + ranked[max(raising, len(ranked) - _MOST_WORDS + top) :]
+def _spread(scores: Floats, rows: Floats) -> float:
+    """The standard deviation over the rows, in the class in which it is largest."""
+    shares = (rows + 1e-9) / (rows + 1e-9).sum()
+    return float(np.sqrt(shares @ (scores - shares @ scores) ** 2).max())

@@ -2,37 +2,15 @@
 
 import math
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 from streamsel.data.storage import PathLike
 from streamsel.data.trail import Trail
-from streamsel.errors import abridged
-from streamsel.report.charts import COLOURS, GREY, Axis, Bar, Chart, Series, bars, chart
-from streamsel.report.page import number, render, write_page
-from streamsel.report.records import Effect, HeldOut, ModelRecord
-
-_SCORES = {
-    "auc": "AUC",
-    "r2": "R²",
-    "rmse": "RMSE",
-    "mae": "mean absolute error",
-    "log_loss": "log loss",
-    "brier": "Brier score",
-}
-#: With more classes than there are colours, a chart names only those that move most.
-_CLASSES_NAMED = 5
-
-
-@dataclass(frozen=True)
-class _Card:
-    """One effect: a chart, or groups of bars under their headings."""
-
-    title: str
-    plot: Chart | None = None
-    groups: Sequence[tuple[str, Sequence[Bar]]] = ()
-    remarks: list[str] = field(default_factory=list)
+from streamsel.report.cards import card
+from streamsel.report.charts import GREY, Axis, Chart, Series, chart
+from streamsel.report.fit_section import fit_section, named_scores
+from streamsel.report.page import render, write_page
+from streamsel.report.records import ModelRecord
 
 
 def write(model: ModelRecord, path: PathLike) -> None:
@@ -42,8 +20,8 @@ def write(model: ModelRecord, path: PathLike) -> None:
         path,
         "model.html",
         **_shared(model),
-        cards=[_card(model, effect) for effect in model.effects],
-        calibration=model.held and _calibration(model, model.held),
+        cards=[card(model, effect) for effect in model.effects],
+        section=fit_section(model),
         wealth=_wealth(trail) if trail.n_tested else None,
         most_wealth=most or 1.0,
         needs_brackets=_needs_brackets,
@@ -80,115 +58,12 @@ def _level(level: float) -> str:
 
 
 def _shared(model: ModelRecord) -> dict[str, Any]:
-    scores = model.held.scores.items() if model.held else ()
     return {
         "model": model,
-        "scores": [(_SCORES.get(name, name), _score(name, value)) for name, value in scores],
+        "scores": named_scores(model.fit.assessment.scores) if model.fit else [],
         "chance": chance,
         "level": _level,
     }
-
-
-def _score(name: str, value: float) -> str:
-    if name == "accuracy":
-        return f"{value:.1%}"
-    return f"{value:.3f}".replace("-", "−") if name in ("auc", "r2") else number(value, 3)
-
-
-def _card(model: ModelRecord, effect: Effect) -> _Card:
-    remarks = []
-    if effect.n_words > len(effect.labels):
-        remarks.append(f"The strongest {len(effect.labels)} of {effect.n_words:,} words.")
-    if effect.words == "pooled":
-        remarks.append(
-            "A text's weights are added up, and divided by the root of its number of distinct "
-            "words. No word was tested by itself."
-        )
-    if effect.partners:
-        remarks.append(f"Shares terms with {abridged(effect.partners, 4)}.")
-    first = effect.curves[0]
-    if first.setting:
-        remarks.insert(0, f"Drawn at {first.setting}; at typical values it has little effect.")
-    if effect.words:
-        added = "its class's score" if model.classes else model.score
-        words = bars(list(zip(effect.labels, first.means[0], strict=True)))
-        groups = [(f"each word's weight in {added}", words)]
-        return _Card(effect.title, groups=groups, remarks=remarks)
-    if effect.labels:
-        return _Card(effect.title, groups=_groups(model, effect), remarks=remarks)
-    series = _by_class(model, effect) if model.classes else _by_setting(effect)
-    floor = [0.0] if model.family in ("binomial", "multinomial", "poisson") else []
-    across = Axis("log scale" if effect.scale == "log" else "", effect.scale)
-    plot = chart(series, across, Axis(model.mean, span=floor))
-    return _Card(effect.title, plot, remarks=remarks)
-
-
-def _by_setting(effect: Effect) -> list[Series]:
-    count, several = len(effect.x), len(effect.curves) > 1
-    series = [
-        Series(
-            effect.x,
-            curve.means[0][:count],
-            curve.setting or ("others typical" if several else ""),
-            "joined" if count <= 12 else "line",
-            colour,
-        )
-        for colour, curve in enumerate(effect.curves)
-    ]
-    for mean in effect.curves[0].means[0][count:]:
-        series.append(Series([effect.x[0], effect.x[-1]], [mean] * 2, "if missing", "dashed", 0))
-    return series
-
-
-def _by_class(model: ModelRecord, effect: Effect) -> list[Series]:
-    count = len(effect.x)
-    means = [row[:count] for row in effect.curves[0].means]
-    if len(means) <= COLOURS:
-        return [Series(effect.x, *pair) for pair in zip(means, model.classes, strict=True)]
-    moving = _by_movement(means)
-    named = enumerate(moving[:_CLASSES_NAMED])
-    rest = (k for k in moving[_CLASSES_NAMED : 2 * _CLASSES_NAMED] if max(means[k]) > 0.02)
-    return [
-        *(Series(effect.x, means[k], model.classes[k], colour=place) for place, k in named),
-        *(Series(effect.x, means[k], colour=GREY) for k in rest),
-    ]
-
-
-def _groups(model: ModelRecord, effect: Effect) -> list[tuple[str, Sequence[Bar]]]:
-    means = effect.curves[0].means
-    if not model.classes:
-        return [(model.mean, bars(list(zip(effect.labels, means[0], strict=True))))]
-    shown = _by_movement(means)[: 3 if len(effect.labels) <= 6 else 1]
-    top = [max(means[k]) for k in shown]
-    return [
-        (f"P({model.classes[k]})", bars(list(zip(effect.labels, means[k], strict=True)), span=top))
-        for k in shown
-    ]
-
-
-def _by_movement(means: Sequence[Sequence[float]]) -> list[int]:
-    return sorted(range(len(means)), key=lambda k: min(means[k]) - max(means[k]))
-
-
-def _calibration(model: ModelRecord, held: HeldOut) -> Chart | None:
-    if not held.calibration or not model.terms:  # With one prediction, the groups are arbitrary.
-        return None
-    predicted, observed, _ = zip(*held.calibration, strict=True)
-    ends = [min(*predicted, *observed), max(*predicted, *observed)]
-    notes = [
-        f"{rows:,} rows: predicted {number(guess, 3)}, observed {number(truth, 3)}"
-        for guess, truth, rows in held.calibration
-    ]
-    titles = f"mean predicted {model.mean}", "mean observed"
-    if model.classes:
-        titles = "probability given to the likeliest class", "share in which it is right"
-    elif model.family == "binomial":
-        titles = f"mean predicted {model.mean}", "observed share"
-    series = [
-        Series(ends, ends, "perfect calibration", "dashed", GREY),
-        Series(predicted, observed, "held-out rows, in tenths", "joined", 0, notes),
-    ]
-    return chart(series, Axis(titles[0]), Axis(titles[1]))
 
 
 def _wealth(trail: Trail) -> Chart:

@@ -4,30 +4,34 @@ from collections.abc import Sequence
 from typing import Any
 
 from streamsel.data.storage import PathLike, check_writable
-from streamsel.model.labelled import assessment
+from streamsel.errors import StreamselError
+from streamsel.features.expressions.shapes import Shape
+from streamsel.inference.roles import ROLES
 from streamsel.model.recipe import Recipe
-from streamsel.model.scores import Assessment
-from streamsel.model.summary import headline, why_empty
-from streamsel.model.terms import Coefficient
+from streamsel.model.summary import ENTRY_CAVEAT, caveat, headline, why_empty
+from streamsel.model.terms import Coefficient, Term
 from streamsel.report import model_page
 from streamsel.report.effects import effects
-from streamsel.report.records import Effect, HeldOut, ModelRecord, TermRecord
-
-
-def write_report(model: Recipe, path: PathLike, held: Assessment | None) -> None:
-    check_writable(path)
-    model_page.write(_record(model, held, effects(model)), path)
+from streamsel.report.fits import fit_on
+from streamsel.report.records import Effect, Fit, ModelRecord, TermRecord
 
 
 def write_review(
     model: Recipe, path: PathLike, data: Any, by: str | None, target: Any, **given: Any
 ) -> None:
-    held = model.holdout if data is None else assessment(model, data, target, **given)
-    write_report(model, path, held)
+    check_writable(path)
+    if data is None and by is not None:
+        raise StreamselError("by= parts the rows of data= into segments. Give data= too.")
+    write_report(model, path, None if data is None else fit_on(model, data, by, target, **given))
+
+
+def write_report(model: Recipe, path: PathLike, fit: Fit | None) -> None:
+    """Without `fit`, the page shows that on the rows which selection held out."""
+    model_page.write(_record(model, fit, effects(model)), path)
 
 
 def notebook_table(model: Recipe) -> str:
-    return model_page.notebook(_record(model, model.holdout, ()), headline(model))
+    return model_page.notebook(_record(model, None, ()), headline(model))
 
 
 def score_name(model: Recipe, label: object = None) -> str:
@@ -39,18 +43,24 @@ def _mean_name(model: Recipe) -> str:
     return model.distribution.mean_name(model.target, model.classes)
 
 
-def _record(model: Recipe, held: Assessment | None, drawn: Sequence[Effect]) -> ModelRecord:
-    terms = [
-        TermRecord(
-            term.name,
-            term.formula,
-            _each(term.coef),
-            None if term.std_error is None else _each(term.std_error),
-            term.log_p_value,
-            term.level,
-        )
-        for term in model.terms
-    ]
+def _term_record(term: Term) -> TermRecord:
+    return TermRecord(
+        term.name,
+        term.formula,
+        _each(term.coef),
+        None if term.std_error is None else _each(term.std_error),
+        list(zip(*map(_each, term.interval or ()), strict=True)),
+        term.importance,
+        term.log_p_value,
+        term.level,
+        isinstance(term.expression, Shape),
+        len(term.columns) if term.is_background else 0,
+    )
+
+
+def _record(model: Recipe, fit: Fit | None, drawn: Sequence[Effect]) -> ModelRecord:
+    terms, said = list(map(_term_record, model.terms)), caveat(model)
+    roles = {role: getattr(model, role) for role in ROLES if getattr(model, role)}
     return ModelRecord(
         family=model.family,
         target=model.target or "the target",
@@ -66,7 +76,13 @@ def _record(model: Recipe, held: Assessment | None, drawn: Sequence[Effect]) -> 
         why_empty="" if terms else why_empty(model),
         notes=model.notes,
         warnings=model.warnings,
-        held=None if held is None else HeldOut(held.n_rows, held.scores, held.calibration),
+        caveat="" if said == ENTRY_CAVEAT else said,
+        smooth=model.smoothing is not None,
+        monotone=model.smoothing.monotone if model.smoothing else {},
+        roles=roles | dict.fromkeys(model.array_roles, "an array"),
+        fit=fit or (Fit(model.holdout) if model.holdout else None),
+        training=model.training,
+        origin=model.origin,
     )
 
 

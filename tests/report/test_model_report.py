@@ -9,6 +9,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import streamsel as ss
+from streamsel.generators import Components
+from streamsel.inference.families.multinomial import Multinomial
 from streamsel.report.charts import Axis, Series, bars, chart
 from streamsel.report.effects import effects
 from streamsel.report.model_page import chance
@@ -115,7 +117,7 @@ def test_two_hundred_terms_of_26_classes_are_all_there_in_a_modest_file(page_of,
     model = ss.select(x, rng.normal(size=400), force=[f"x{j}" for j in range(200)], generate=False)
     model = replace(
         model,
-        family="multinomial",
+        distribution=Multinomial(),
         classes=tuple("ABCDEFGHIJKLMNOPQRSTUVWXYZ"),
         intercept=(0.0,) * 26,
         terms=tuple(replace(t, coef=tuple(rng.normal(size=26) / 4)) for t in model.terms),
@@ -159,7 +161,10 @@ def test_levels_rare_flags_and_words_are_bars(rng):
         assert effect.curves[0].means[0][top] == pytest.approx(size, abs=0.2)
 
 
-def test_words_that_components_pool_are_ranked_by_their_weight_in_the_score(page_of, rng):
+@pytest.mark.parametrize(
+    ("generate", "title"), [(True, "all its words"), ([Components()], "through its components")]
+)
+def test_pooled_words_are_ranked_by_their_weight_in_the_score(page_of, rng, generate, title):
     happy = rng.random(1200) < 0.5
     moods = [
         [f"{mood}{letter}" for letter in "abcdefghijklmnopqrstuvwxyz"] for mood in ("sad", "glad")
@@ -168,8 +173,9 @@ def test_words_that_components_pool_are_ranked_by_their_weight_in_the_score(page
         " ".join([*rng.choice(moods[int(h)], 3), *rng.choice(moods[0] + moods[1], 3)])
         for h in happy
     ]
-    model = ss.select({"said": said}, happy + rng.normal(size=1200) / 2, text="said")
-    effect = effect_of(model, "said, through its components")
+    y = happy + rng.normal(size=1200) / 2
+    model = ss.select({"said": said}, y, text="said", generate=generate)
+    effect = effect_of(model, f"said, {title}")
     assert all("glad" in label for label in effect.labels[:10])
     assert all("sad" in label for label in effect.labels[10:])
     assert "The strongest 20 of" in page_of(model).text
