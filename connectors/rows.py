@@ -46,6 +46,7 @@ class RowShard:
 
 def row_shards(source: Source, names: Sequence[str], least_rows: int) -> list[RowShard]:
     """All the rows in order, cut where the storage allows. They can read the columns `names`."""
+    source.schema([name for name in names if name not in source.names])  # Refuses an unknown name.
     source = _by_rows(source, names, least_rows)
     cuts = [0]
     for cut in _cuts(source) or range(source.n_rows)[::least_rows]:
@@ -56,11 +57,20 @@ def row_shards(source: Source, names: Sequence[str], least_rows: int) -> list[Ro
 
 
 def row_batches(source: Source, names: Sequence[str], size: int) -> Iterator[pa.Table]:
-    if source.n_rows <= size:
-        yield source.read(names)
+    """A source that can give only whole columns is read whole."""
+    if source.n_rows <= size or not _has_rows(source):
+        whole = source.read(names)
+        yield from (whole.slice(start, size) for start in range(0, max(len(whole), 1), size))
         return
     for shard in row_shards(source, names, source.n_rows):
         yield from shard.batches(names, size)
+
+
+def unconverted(source: Source) -> Source:
+    """The source whose cells are as they were written."""
+    while isinstance(source, ForwardingSource | ConvertedSource):
+        source = source.inner if isinstance(source, ForwardingSource) else source.base
+    return source
 
 
 def rebatched(tables: Iterable[pa.Table], size: int) -> Iterator[pa.Table]:
@@ -77,12 +87,18 @@ def rebatched(tables: Iterable[pa.Table], size: int) -> Iterator[pa.Table]:
         yield pa.concat_tables(waiting)
 
 
+def _inner(source: Source) -> Source:
+    return _inner(source.inner) if isinstance(source, ForwardingSource) else source
+
+
+def _has_rows(source: Source) -> bool:
+    return isinstance(unconverted(source), MemorySource | StoredSource | Adjacent)
+
+
 def _by_rows(source: Source, names: Sequence[str], size: int) -> Source:
     """A source that can give only whole columns, such as a join, is copied one at a time."""
-    while isinstance(source, ForwardingSource):
-        source = source.inner
-    if isinstance(source, MemorySource | StoredSource | ConvertedSource | Adjacent):
-        return source
+    if _has_rows(source):
+        return _inner(source)
     columns = (source.read([name]) for name in names)
     return Adjacent(
         [spool(c.to_batches(min(size, 1 << 16)), c.schema) for c in columns], "the data"

@@ -2,7 +2,8 @@
 
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -36,26 +37,34 @@ def write_table(table: pa.Table, path: PathLike | None) -> None:
     With no path, or "-", CSV goes to standard output. Floats read back exactly. In CSV and TSV,
     text that a spreadsheet would run as a formula gets a leading apostrophe.
     """
+    write_tables([table], path)
+
+
+def write_tables(tables: Iterable[pa.Table], path: PathLike | None) -> None:
+    """As `write_table`, for one or more batches. Standard output gets each as soon as it comes."""
+    rest = iter(tables)
+    first = next(rest)
+    tables = chain([first], (table.cast(first.schema) for table in rest))
     if path is None or path == "-":
-        sys.stdout.flush()
         binary = getattr(sys.stdout, "buffer", None)
-        for text in _delimited(table, ","):
-            binary.write(text.encode()) if binary else sys.stdout.write(text)
         sys.stdout.flush()
+        for text in _delimited(tables, ","):
+            binary.write(text.encode()) if binary else sys.stdout.write(text)
+            sys.stdout.flush()
         return
     form, compressed = _format(path)
     with atomic(path) as scratch, scratch.open("wb") as file:
-        if form == "parquet":
+        if form in ("parquet", "arrow"):
             import pyarrow.parquet as pq
 
-            pq.write_table(table, file)
-        elif form == "arrow":
-            with pa.ipc.new_file(file, table.schema) as writer:
-                writer.write_table(table.unify_dictionaries())
+            opened = pq.ParquetWriter if form == "parquet" else pa.ipc.new_file
+            with opened(file, first.schema) as writer:
+                for table in tables:
+                    writer.write_table(table.unify_dictionaries())
         else:
             mark = "," if form == "csv" else "\t"
             with pa.output_stream(file, "gzip" if compressed else None) as stream:
-                for text in _json_lines(table) if form == "jsonl" else _delimited(table, mark):
+                for text in _json_lines(tables) if form == "jsonl" else _delimited(tables, mark):
                     stream.write(text.encode())
 
 
@@ -70,14 +79,16 @@ def _format(path: PathLike) -> tuple[str, bool]:
     return form, name.endswith(".gz")
 
 
-def _batches(table: pa.Table) -> list[pa.RecordBatch]:
-    return list(table.to_batches(max(1, _BATCH_CELLS // max(1, table.num_columns))))
+def _batches(tables: Iterable[pa.Table]) -> Iterator[pa.RecordBatch]:
+    for table in tables:
+        yield from table.to_batches(max(1, _BATCH_CELLS // max(1, table.num_columns)))
 
 
-def _delimited(table: pa.Table, delimiter: str) -> Iterator[str]:
-    names = _cells(pa.array(table.column_names, pa.string()))
+def _delimited(tables: Iterator[pa.Table], delimiter: str) -> Iterator[str]:
+    first = next(tables)
+    names = _cells(pa.array(first.column_names, pa.string()))
     yield delimiter.join(names.to_pylist()) + "\n"
-    for batch in _batches(table):
+    for batch in _batches(chain([first], tables)):
         lines = pc.binary_join_element_wise(*map(_cells, batch.columns), delimiter)
         # Many readers skip an empty line, which would shift the rows after it.
         yield "".join((line or '""') + "\n" for line in lines.to_pylist())
@@ -104,8 +115,8 @@ def _cells(column: pa.Array) -> pa.Array:
     return text.fill_null("")
 
 
-def _json_lines(table: pa.Table) -> Iterator[str]:
-    for batch in _batches(table):
+def _json_lines(tables: Iterable[pa.Table]) -> Iterator[str]:
+    for batch in _batches(tables):
         yield "".join(_json(row) + "\n" for row in batch.to_pylist())
 
 

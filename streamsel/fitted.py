@@ -12,7 +12,7 @@ from streamsel.data.source import Source
 from streamsel.data.storage import PathLike
 from streamsel.inference.families.cox import survival
 from streamsel.inference.roles import Roles
-from streamsel.model import labelled, saving
+from streamsel.model import batches, labelled, saving
 from streamsel.model.drift import drift_table, warn_of_drift
 from streamsel.model.recipe import Recipe, frame_for, linear_scores, open_for
 from streamsel.model.refitting import refitted
@@ -31,10 +31,8 @@ class Model(Recipe):
 
     def predict(self, data: Any) -> Floats:
         """The mean of each row: a number, P(positive), or n × K in the order of `classes`."""
-        frame = frame_for(self, open_for(self, data))
-        warn_of_drift(self, frame)
-        means = self.distribution.mean(linear_scores(self, frame))
-        return means if self.distribution.per_class else means[:, 0]
+        frames = batches.frames_for(self, open_for(self, data))
+        return np.concatenate(list(batches.predictions(self, frames)))
 
     def survival(self, data: Any, times: Any) -> Floats:
         """For a Cox model, each row's chance of lasting beyond each of `times`: n × len(times)."""
@@ -45,8 +43,9 @@ class Model(Recipe):
     def transform(self, data: Any) -> pa.Table:
         """One column for each term, after the key if the model and the data have one."""
         source = open_for(self, data, [self.key])
-        frame = frame_for(self, source)
-        return self._table(source, [term.expression.evaluate(frame) for term in self.terms])
+        frames = batches.frames_for(self, source)
+        values = [[term.expression.evaluate(frame) for term in self.terms] for frame in frames]
+        return self._table(source, list(map(pa.chunked_array, zip(*values, strict=True))))
 
     def contributions(self, data: Any) -> pa.Table:
         """Each term times its coefficient. With the intercept they add up to the linear score.
@@ -70,6 +69,9 @@ class Model(Recipe):
         event: Any = None,
     ) -> dict[str, float]:
         """Scores on labelled rows, such as `auc` or `r2`."""
+        if batches.can_tally(self) and all(v is None for v in (target, exposure, trials, event)):
+            source = open_for(self, data, batches.scoring_roles(self).values())
+            return batches.assessed(self, [source]).scores
         return labelled.assessment(
             self, data, target, exposure=exposure, trials=trials, event=event
         ).scores

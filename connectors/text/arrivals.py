@@ -17,11 +17,14 @@ from streamsel.connectors.limits import MAX_ROW_BYTES
 from streamsel.connectors.reading import Reading, option
 from streamsel.connectors.spool import Scratch, scratch_space
 from streamsel.connectors.tables.columnar import explained
+from streamsel.connectors.tables.memory import MemorySource
 from streamsel.connectors.text.body import batched, text_schema
+from streamsel.connectors.text.conversion import TextTable, conformed, typed
 from streamsel.connectors.text.delimited import find_punctuation, unshielded
 from streamsel.connectors.text.json_lines import record_of
 from streamsel.connectors.text.layout import SAMPLE_ROWS, Row, column_names, find_layout
 from streamsel.data.schema import Schema
+from streamsel.data.source import Source
 from streamsel.errors import StreamselError
 
 _BLOCK_BYTES = 1 << 20
@@ -48,6 +51,8 @@ class Pipe(io.RawIOBase):
         self._file: IO[bytes]
         try:
             if path == "-":
+                if sys.stdin is None or sys.stdin.isatty():
+                    raise StreamselError("Nothing is piped to standard input. Give a file's path.")
                 self._file = sys.stdin.buffer
             elif path.endswith(_COMPRESSED):
                 self._file = pa.input_stream(os.path.expanduser(path))
@@ -135,6 +140,17 @@ class Arrivals:
         readers = {"arrow": self._arrow, "jsonl": self._json_lines, "csv": self._delimited}
         with self._pipe:
             yield from filter(len, readers[self.settings["format"]]())
+
+    def sources(self) -> Iterator[Source]:
+        """Each table, with its columns read as the schema's were."""
+        for table in self:
+            cells, header = MemorySource([table], self.origin), self.header or table.column_names
+            if self.text:
+                yield typed(
+                    TextTable(cells, [], self.settings, header), self._reading, self._schema
+                )
+            else:
+                yield conformed(cells, self._reading, self._schema)
 
     def _arrow(self) -> Iterator[pa.Table]:
         with explained(self.origin, "Arrow IPC"):

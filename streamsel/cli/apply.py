@@ -1,5 +1,6 @@
 """A saved model on other rows: `predict`, `transform` and `evaluate`."""
 
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -12,8 +13,9 @@ from streamsel.cli.outputs import (
     prediction_columns,
     print_json,
     print_table,
-    write_columns,
+    write_batches,
 )
+from streamsel.cli.pieces import Piece, arriving, pieces
 from streamsel.errors import StreamselError, log
 
 if TYPE_CHECKING:
@@ -42,21 +44,15 @@ def predict(
     """Write a prediction for each row.
 
     It is a mean, or the probability of the positive class. With more than two classes it is the
-    likeliest, and each class has a column of probabilities.
+    likeliest, and each class has a column of probabilities. Piped rows are answered as they arrive.
     """
     from streamsel.fitted import load
 
     check_table_output(output, inputs=[model_file, data])
     model = load(model_file)
-    source = open_for(model, data, flags, model.key)
-    means = model.predict(source)
-    columns = prediction_columns(means, model.classes)
-    if contributions:
-        columns += _contributions(model, model.contributions(source), means)
-    key = flags.key_column(source, model.key)
     if model.family == "binomial":
         log.info(f"The prediction is {model.distribution.mean_name(model.target, model.classes)}.")
-    write_columns(columns, output, key=key)
+    write_batches(_predicted(model, pieces(model, data, flags), contributions), output)
 
 
 @reads_data
@@ -70,9 +66,8 @@ def transform(
     model = load(model_file)
     if not model.terms:
         raise StreamselError(f"{model_file} has no terms to write. `streamsel show` says why.")
-    source = open_for(model, data, flags, model.key)
-    values = _of_terms(model, model.transform(source))
-    write_columns(values, output, key=flags.key_column(source, model.key))
+    every = pieces(model, data, flags)
+    write_batches(((_of_terms(model, model.transform(rows)), key) for rows, key in every), output)
 
 
 @reads_data
@@ -86,10 +81,15 @@ def evaluate(
 ) -> None:
     """Score a model on labelled rows."""
     from streamsel.fitted import load
+    from streamsel.model.batches import assessed, can_tally, scoring_roles
     from streamsel.model.labelled import assessment
 
     model = labelled_by(load(model_file), target)
-    held = assessment(model, open_for(model, data, flags, model.target, model.weights), None)
+    roles = scoring_roles(model).values()
+    if can_tally(model):
+        held = assessed(model, arriving(model, data, flags, *roles))
+    else:
+        held = assessment(model, open_for(model, data, flags, *roles), None)
     if as_json:
         print_json({"n_rows": held.n_rows, **held.scores})
     else:
@@ -109,6 +109,27 @@ def labelled_by(model: "Model", target: str | None) -> "Model":
         raise StreamselError(f"The model predicts from {target!r}, so that is not its target.")
     specs = (replace(c, name=target) if c.name == model.target else c for c in model.schema.columns)
     return replace(model, target=target, schema=replace(model.schema, columns=tuple(specs)))
+
+
+def _predicted(
+    model: "Model", every: Iterable[Piece], contributions: bool
+) -> "Iterator[tuple[list[tuple[str, Any]], pa.Table | None]]":
+    from streamsel.data.frame import Frame
+    from streamsel.model.batches import predictions
+    from streamsel.model.recipe import frame_for
+
+    latest: list[Piece] = []
+
+    def frames() -> Iterator[Frame]:
+        for piece in every:
+            latest[:] = [piece]
+            yield frame_for(model, piece.rows)
+
+    for means in predictions(model, frames()):
+        columns, (rows, key) = prediction_columns(means, model.classes), latest[0]
+        if contributions:
+            columns += _contributions(model, model.contributions(rows), means)
+        yield columns, key
 
 
 def _of_terms(model: "Model", table: "pa.Table") -> list[tuple[str, Any]]:

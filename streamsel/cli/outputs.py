@@ -55,20 +55,32 @@ def check_table_output(output: str | None, *, inputs: Iterable[str | None]) -> N
 def write_columns(
     columns: Sequence[tuple[str, Any]], output: str | None, *, key: "pa.Table | None" = None
 ) -> None:
-    """Write named columns, after those of `key`. A repeated name is numbered, never dropped."""
+    write_batches([(columns, key)], output)
+
+
+def write_batches(
+    batches: "Iterable[tuple[Sequence[tuple[str, Any]], pa.Table | None]]", output: str | None
+) -> None:
+    """Write named columns, after those of a key. A repeated name is numbered, never dropped."""
     import pyarrow as pa
 
-    from streamsel.connectors.writing import write_table
+    from streamsel.connectors.writing import write_tables
     from streamsel.model.terms import unique_names
 
-    first = [] if key is None else list(zip(key.column_names, key.columns, strict=True))
-    # The results claim their names first, so that `prediction` always holds the prediction.
-    names = unique_names([name for name, _ in (*columns, *first)])
-    names = [*names[len(columns) :], *names[: len(columns)]]
-    table = pa.table([values for _, values in (*first, *columns)], names=names)
-    write_table(table, output)
+    rows = 0
+
+    def table(columns: Sequence[tuple[str, Any]], key: pa.Table | None) -> pa.Table:
+        nonlocal rows
+        first = [] if key is None else list(zip(key.column_names, key.columns, strict=True))
+        # The results claim their names first, so that `prediction` always holds the prediction.
+        names = unique_names([name for name, _ in (*columns, *first)])
+        names = [*names[len(columns) :], *names[: len(columns)]]
+        rows += len(columns[0][1])
+        return pa.table([values for _, values in (*first, *columns)], names=names)
+
+    write_tables((table(*batch) for batch in batches), output)
     if output not in (None, "-"):
-        tell(f"Wrote {counted(table.num_rows, 'row')} to {output}")
+        tell(f"Wrote {counted(rows, 'row')} to {output}")
 
 
 def prediction_columns(means: "NDArray[Any]", classes: Sequence[Any]) -> list[tuple[str, Any]]:

@@ -1,25 +1,35 @@
 """A model on a long table, one batch of rows at a time."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain, islice
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
 from streamsel.connectors.rows import row_batches
+from streamsel.connectors.tables.stacking import stack
 from streamsel.data.frame import Floats, Frame, as_numbers
 from streamsel.data.source import Source
+from streamsel.errors import StreamselError, warn
 from streamsel.inference.families.binomial import auc
 from streamsel.inference.family import Family
+from streamsel.inference.roles import TARGET_ROLES, WEIGHING_ROLES
 from streamsel.inference.sample import Sample, later_sample
 from streamsel.inference.target import Label, Mask, present
-from streamsel.model.recipe import Recipe, linear_scores
+from streamsel.model.drift import warn_of_drift
+from streamsel.model.labelled import assessment
+from streamsel.model.recipe import Recipe, frame_for, linear_scores
 from streamsel.model.scores import Assessment, assess
 
 #: A batch has about this many cells, and at least this many rows.
 _BATCH_CELLS, _FEWEST_ROWS = 1 << 21, 1 << 12
-#: Predictions are ranked in up to this many groups, which gives an AUC to about four decimals.
+#: Drift is judged on at most this many rows, which are kept in at most this many pieces.
+_DRIFT_ROWS, _MOST_KEPT = 1 << 15, 64
+#: Up to this many rows are scored all at once.
+_EXACT_ROWS = 1 << 20
+#: Beyond that, predictions are ranked in up to this many groups: an AUC to about four decimals.
 _GROUPS, _TENTHS = 1 << 13, 10
 
 
@@ -29,8 +39,69 @@ def batch_rows(model: Recipe) -> int:
 
 def frames_for(model: Recipe, source: Source) -> Iterator[Frame]:
     if source.n_rows <= batch_rows(model) or not model.columns:
-        return iter([Frame(source.read(model.columns), source.n_rows)])
+        return iter([frame_for(model, source)])
     return map(Frame, row_batches(source, model.columns, batch_rows(model)))
+
+
+def predictions(model: Recipe, frames: Iterable[Frame]) -> Iterator[Floats]:
+    """The means of each batch. At the end, evenly spaced rows of them all are checked for drift."""
+    kept: list[Frame] = []
+    stride, before = 1, 0
+    for frame in frames:
+        means = model.distribution.mean(linear_scores(model, frame))
+        yield means if model.distribution.per_class else means[:, 0]
+        kept.append(
+            frame.take(np.arange(-before % stride, frame.n_rows, stride)) if before else frame
+        )
+        before += frame.n_rows
+        if len(kept) >= _MOST_KEPT or (len(kept) > 1 and before > stride * _DRIFT_ROWS):
+            kept = [_joined(kept)]
+            while before > stride * _DRIFT_ROWS:
+                kept, stride = [kept[0].take(np.arange(0, kept[0].n_rows, 2))], 2 * stride
+    if kept:
+        warn_of_drift(model, kept[0] if len(kept) == 1 else _joined(kept))
+
+
+def _joined(frames: Sequence[Frame]) -> Frame:
+    table = stack([pa.table(frame.columns) for frame in frames]).combine_chunks()
+    return Frame(table, sum(frame.n_rows for frame in frames))
+
+
+def can_tally(model: Recipe) -> bool:
+    """Whether the target and its roles are columns, and the scores add up over batches."""
+    return bool(model.target) and not model.array_roles and not model.distribution.censored
+
+
+def scoring_roles(model: Recipe) -> dict[str, str]:
+    named = {role: getattr(model, role) for role in ("target", *TARGET_ROLES, *WEIGHING_ROLES)}
+    return {role: name for role, name in named.items() if name is not None}
+
+
+def assessed(model: Recipe, sources: Iterable[Source]) -> Assessment:
+    """Scores on the rows of all the sources. One that is not long is scored whole, and exactly."""
+    sources = iter(sources)
+    first = list(islice(sources, 2))
+    if len(first) == 1 and first[0].n_rows <= _EXACT_ROWS:
+        return assessment(model, first[0], None)
+    total, lost = None, 0
+    for source in chain(first, sources):
+        every = scoring_roles(model).items()
+        roles = {r: name for r, name in every if r not in WEIGHING_ROLES or name in source.names}
+        names = list(dict.fromkeys([*model.columns, *roles.values()]))
+        for table in row_batches(source, names, batch_rows(model)):
+            counted = table.filter(counted_rows(table, roles))
+            lost += len(table) - len(counted)
+            if len(counted):
+                batch = labelled_batch(counted, roles, model.distribution, model.classes)
+                tally = Tally.of(model, *batch)
+                total = tally if total is None else total + tally
+    if total is None:
+        raise StreamselError(f"The target {model.target!r} has no values. Give labelled rows.")
+    if lost:
+        warn(
+            f"{lost:,} rows have a missing target {model.target!r}, or no weight, and are left out."
+        )
+    return total.assessment()
 
 
 def counted_rows(table: pa.Table, roles: Mapping[str, str]) -> Mask:

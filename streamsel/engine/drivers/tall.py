@@ -23,7 +23,7 @@ from streamsel.engine.drivers.watchlist import is_plain
 from streamsel.engine.options import Options
 from streamsel.engine.round import Round
 from streamsel.engine.search import Stop
-from streamsel.engine.selection import Selection
+from streamsel.engine.selection import Held, Selection
 from streamsel.engine.shortlist import Shortlist, Survivor
 from streamsel.engine.tall.passes import Labelling, Passes
 from streamsel.engine.tall.subset import Nominee, Opening, Subset
@@ -92,6 +92,12 @@ class TallDriver:
     def fit(self) -> Sums:
         """Bring the coefficients to rest on all the rows, and give the terms' sums."""
         return self._settle(_AT_REST)
+
+    def refit(self, expressions: Sequence[Expression], coefficients: Floats) -> Sums:
+        """`fit`, for other terms in place of the selected ones."""
+        self.selection.terms = [Held(expression, None) for expression in expressions]
+        self.coefficients = coefficients
+        return self.fit()
 
     def state(self) -> Json:
         return {

@@ -24,6 +24,7 @@ from streamsel.engine.saved_state import SavedState
 from streamsel.engine.search import Stop
 from streamsel.engine.selection import Selection
 from streamsel.engine.tall.passes import Labelling, Passes, Reader, Task
+from streamsel.engine.tall.rescaling import rescaled
 from streamsel.engine.tall.subset import Opening, Subset
 from streamsel.errors import StreamselError, log
 from streamsel.features.catalogue import COLUMNS, without_pools
@@ -34,6 +35,7 @@ from streamsel.investing.rules import Revisiting
 from streamsel.model.batches import Tally
 from streamsel.model.final import entered
 from streamsel.model.recipe import Recipe
+from streamsel.model.smoothing_options import Smoothing
 from streamsel.model.terms import coefficient, unique_names
 
 #: A shard has at least this many batches, so that it is worth sending to a worker.
@@ -102,6 +104,8 @@ class _TallRun:
         self._journal, self._started = Journal(options.progress), time.monotonic()
         special = special_columns(source, roles, uses)
         self._columns = [name for name in source.names if special.get(name, True)]
+        if options.smoothing is not None:  # A mistaken name is refused before the long work.
+            source.schema(list(options.smoothing.monotone))
         self._columns += [name for name in uses.force if name not in self._columns]
         given = {role: value for role, value in roles.given.items() if role not in roles.names}
         self._arrays = {f"({r})": as_column(value, r, source.n_rows) for r, value in given.items()}
@@ -121,6 +125,8 @@ class _TallRun:
             self._journal.progress("selecting on a subset of the rows", 0, None)
             opening = self._passes.once(partial(subset.open, saved and saved["selection"]))
             labelling = Labelling(self._reader, opening.family, opening.classes)
+            if (smoothing := self._options.smoothing) is not None:
+                smoothing.check(opening.kinds, opening.family)
             selection = self._selection(opening)
             driver = TallDriver(selection, self._passes, labelling, subset, opening, self._options)
             if saved is not None:
@@ -129,6 +135,8 @@ class _TallRun:
                     f"Carrying on from the checkpoint, with {len(selection.terms)} terms."
                 )
             model = self._frozen(driver, self._drive(driver, checkpoint.write), opening)
+            if smoothing is not None:
+                model = self._smooth(model, smoothing, driver, subset, opening)
             model = replace(model, profiles=self._passes.once(partial(subset.profiles, model)))
         finally:
             subset.release()
@@ -222,6 +230,27 @@ class _TallRun:
             array_roles=self._roles.arrays,
             **named,  # type: ignore[arg-type]
         )
+
+    def _smooth(
+        self,
+        model: Recipe,
+        smoothing: Smoothing,
+        driver: TallDriver,
+        subset: Subset,
+        opening: Opening,
+    ) -> Recipe:
+        self._journal.progress("smoothing", 0, None)
+        self._journal.note(
+            "The shapes come from the subset, and the size of each from all the rows."
+        )
+        others = list(opening.kinds) * smoothing.background
+        schema = self._schema([*model.columns, *others], opening)
+        work = partial(
+            subset.smooth, replace(model, schema=schema), smoothing, schema.only(others).columns
+        )
+        model = rescaled(self._passes.once(work), driver)
+        used = [name for term in (*model.terms, *model.selected) for name in term.columns]
+        return replace(model, schema=self._schema(used, opening))
 
     def _schema(self, columns: list[str], opening: Opening) -> Schema:
         roles = filter(None, [*self._roles.names.values(), self._uses.key])

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 
 from streamsel.connectors.tables.memory import MemorySource
 from streamsel.data.frame import Floats, Frame
-from streamsel.data.schema import Kind
+from streamsel.data.schema import ColumnSpec, Kind
 from streamsel.data.storage import Json
 from streamsel.engine.cautions import cautions
 from streamsel.engine.checkpoint import Cursor
@@ -37,6 +37,9 @@ from streamsel.inference.target import Label, present
 from streamsel.investing.rules import Revisiting
 from streamsel.model.profiles import Profile, profile
 from streamsel.model.recipe import Recipe
+from streamsel.model.smoothing.shapes import smoothed
+from streamsel.model.smoothing_options import Smoothing
+from streamsel.model.terms import coefficient
 
 #: The subset is drawn from at most this many shards, evenly spaced, so that one worker can read it.
 _MOST_SHARDS = 64
@@ -168,6 +171,15 @@ class Subset:
         specs = model.schema.only(model.columns).columns
         frame = Frame(self.problem().source.read(model.columns))
         return tuple(profile(frame, spec) for spec in specs)
+
+    def smooth(self, model: Recipe, smoothing: Smoothing, others: Sequence[ColumnSpec]) -> Recipe:
+        """Its intercept suits all the rows, though their classes were drawn at different rates."""
+        source, sample = self.problem().source, self.problem().sample
+        frame = Frame(source.read(list(dict.fromkeys([*model.columns, *(c.name for c in others)]))))
+        seen = tuple(term for term in model.terms if np.ptp(term.expression.evaluate(frame)))
+        found = smoothed(replace(model, terms=seen), frame, sample, smoothing, others)
+        intercept = coefficient(np.atleast_1d(found.intercept) - self._shifts(sample.classes))
+        return replace(found, intercept=intercept, plain=model.terms)
 
     def problem(self) -> Problem:
         if (problem := _held.get(self.token)) is None:
