@@ -82,6 +82,7 @@ class Estimator(BaseEstimator):
     exportable: str | None = None
     max_terms: int | None = None
     max_seconds: float | None = None
+    max_memory: str | int | None = None
     random_state: Any = 0
 
     # Tests that ignored these would find false terms, so routing passes them unasked.
@@ -164,7 +165,7 @@ class Estimator(BaseEstimator):
         seed = self.random_state
         if not isinstance(seed, Integral):
             seed = check_random_state(seed).randint(np.iinfo(np.int32).max)
-        plain = ("alpha", "rule", "exportable", "max_terms", "max_seconds")
+        plain = ("alpha", "rule", "exportable", "max_terms", "max_seconds", "max_memory")
         return {
             **{name: getattr(self, name) for name in plain},
             **{name: self._named(name) for name in ("force", "categorical", "text")},

@@ -70,7 +70,7 @@ def test_generated_features_of_a_series_are_found_and_the_future_is_held_out(rng
     table = table_of([y, *x], date=DAYS)
     model = ss.select(table.take(rng.permutation(N)), "y", time="date", holdout=0.25)
     assert set(model.columns) == {"x0", "x1"} and model.n_rows == 600
-    assert model.holdout.scores == pytest.approx(model.evaluate(table[600:]).scores)
+    assert model.holdout.scores == pytest.approx(model.evaluate(table[600:]))
 
 
 @pytest.mark.parametrize("family", ["multinomial", "gamma", "cox"])
