@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 HEAVY = {"torch", "sklearn", "river", "statsmodels", "matplotlib", "duckdb", "dask"}
 
@@ -20,3 +21,9 @@ def test_selecting_loads_no_optional_library():
         "ss.select(X, X[:, 0] + np.sin(np.arange(99))).predict(X)"
     )
     assert "numba" in modules and not modules & HEAVY
+
+
+def test_scoring_loads_no_compiler():
+    fixtures = Path(__file__).parent / "fixtures"
+    model, rows = (str(fixtures / name) for name in ("model-v1.json", "model-v1-rows.csv"))
+    assert "numba" not in loaded_by(f"ss.load({model!r}).predict({rows!r})")

@@ -11,7 +11,7 @@ from streamsel.data.frame import Floats
 from streamsel.inference.channel import Channel
 from streamsel.kernels.block import Probes, aligned_lanes
 from streamsel.kernels.dense import VECTORS, DenseColumns, Vectors, chunks
-from streamsel.kernels.intrinsics import LANES
+from streamsel.kernels.lanes import LANES
 from streamsel.kernels.sparse import SparseColumns
 
 _MIXTURES = VECTORS - 2

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from streamsel.kernels.block import LinearBlock, Singles, aligned_lanes
-from streamsel.kernels.intrinsics import add_lanes
 from streamsel.kernels.jit import kernel
+from streamsel.kernels.lanes import add_lanes
 
 BINS = 32
 

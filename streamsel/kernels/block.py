@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from streamsel.kernels.intrinsics import LANES
+from streamsel.kernels.lanes import LANES
 
 Singles = NDArray[np.float32]
 Indices = NDArray[np.intp]

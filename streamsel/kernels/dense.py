@@ -9,12 +9,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numba import carray
 
 from streamsel.data.frame import Floats
 from streamsel.kernels.block import Indices, aligned_lanes
-from streamsel.kernels.intrinsics import STRIP, pointer_like, sweep_strips
 from streamsel.kernels.jit import kernel
+from streamsel.kernels.lanes import STRIP, carray, pointer_like, sweep_strips
 from streamsel.kernels.threads import in_threads, spans
 
 VECTORS = 8

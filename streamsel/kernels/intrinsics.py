@@ -7,10 +7,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-#: float32 values updated together: one AVX-512 register, two AVX2 or four NEON.
-LANES = 16
-#: Rows of a column that a sweep takes at once: one cache line of float64.
-STRIP = 8
+from streamsel.kernels.lanes import LANES, STRIP
+
 _WORD, _BYTES = ir.IntType(32), ir.IntType(8).as_pointer()
 
 

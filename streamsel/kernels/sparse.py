@@ -8,8 +8,8 @@ from scipy import sparse
 from streamsel.data.frame import Floats
 from streamsel.kernels.block import Indices, LinearBlock, Singles, aligned_lanes
 from streamsel.kernels.dense import VECTORS, Vectors
-from streamsel.kernels.intrinsics import add_lanes
 from streamsel.kernels.jit import kernel
+from streamsel.kernels.lanes import add_lanes
 from streamsel.kernels.threads import in_threads, spans
 
 
