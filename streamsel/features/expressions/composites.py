@@ -65,7 +65,7 @@ class _Limited(Expression):
         return replace(self, limits=None)  # type: ignore[type-var]
 
     def _clip(self, values: Floats) -> Floats:
-        return values if self.limits is None else np.clip(values, *self.limits)
+        return values if self.limits is None else values.clip(*self.limits)
 
     def _clip_text(self, text: str) -> str:
         if self.limits is None:

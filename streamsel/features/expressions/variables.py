@@ -97,7 +97,7 @@ class Variable(Expression):
 
     def limit(self, raw: Floats) -> Floats:
         """A copy of `raw`, filled and clipped."""
-        values: Floats = np.clip(raw, self.low, self.high)
+        values: Floats = raw.clip(self.low, self.high)
         absent = ~np.isfinite(raw) if self.fills_infinite else np.isnan(values)
         np.copyto(values, min(max(self.fill, self.low), self.high), where=absent)
         return values
