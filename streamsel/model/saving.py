@@ -20,20 +20,31 @@ from streamsel.model.terms import Term
 from streamsel.model.training import Training
 
 _VERSION = 2
+#: What the terms of version 1 never hold.
+_LATER_KINDS = ("by-level", "word-score")
+_LATER_KEYS = {"interval", "trained", "fills_infinite", "fine"}
 _PLAIN = ("classes", "target", "key", "n_rows", "intercept")
 _HELD = ("n_rows", "scores", "calibration")
 _LISTS = ("array_roles", "notes", "warnings")
 
 
 def save(model: Recipe, path: PathLike) -> None:
-    write_document(path, "model", _version_for(model), to_json(model))
+    saved = to_json(model)
+    write_document(path, "model", _version_for(saved), saved)
 
 
-def _version_for(model: Recipe) -> int:
-    """The earliest version whose readers would miss nothing that the model's results rest on."""
-    roles = {*model.array_roles, *(role for role in ROLES if getattr(model, role))}
-    intervals = any(term.interval for term in model.terms)
-    return _VERSION if model.smoothing or intervals or roles - {"weights", "cluster"} else 1
+def _version_for(saved: Json) -> int:
+    """A model that holds nothing of version 2 keeps version 1, whose readers can then open it."""
+    roles = {*saved["array_roles"], *filter(saved.get, ROLES)} - {"weights", "cluster"}
+    family = saved.get("family_built_in") or saved.get("family_parameters")
+    return _VERSION if roles or family or saved["smoothing"] or _is_later(saved["terms"]) else 1
+
+
+def _is_later(value: Any) -> bool:
+    if isinstance(value, dict):
+        later = value.get("kind") in _LATER_KINDS or not _LATER_KEYS.isdisjoint(value)
+        return later or _is_later(list(value.values()))
+    return isinstance(value, list) and any(map(_is_later, value))
 
 
 def load(path: PathLike) -> Recipe:
