@@ -42,7 +42,7 @@ def uncoded(ordered: Floats) -> Floats:
         if len(rest) < 2:
             continue
         far = near = _RANGES * rest[-1] - _RANGES * rest[0]
-        if len(rest) > _NEIGHBOURS and counts[:low].sum() >= _REPEATS:
+        if len(rest) > _NEIGHBOURS and counts[:low].max(initial=0) >= _REPEATS:
             near = min(far, rest[_NEIGHBOURS] - rest[0])
         below = not low or rest[0] - values[low - 1] > (near if values[low - 1] < 0 else far)
         if below and (not high or values[-high] - rest[-1] > far):

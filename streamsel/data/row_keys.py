@@ -1,8 +1,9 @@
-"""A key for each row that follows from its values alone, wherever it stands in the table."""
+"""An order of the rows that follows from their values alone, whatever their places and units."""
 
 from collections.abc import Sequence
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
@@ -11,32 +12,37 @@ from streamsel.data.schema import kind_of
 
 #: Rows that agree in this many numeric columns, and in all the others, are taken to be alike.
 _TELLING_COLUMNS = 32
-#: 2⁶⁴ over the golden ratio, the multiplier of Fibonacci hashing.
-_SCRAMBLE = np.uint64(0x9E3779B97F4A7C15)
 
 
-def row_keys(frame: Frame, names: Sequence[str]) -> NDArray[np.uint64]:
-    """A hash of the columns `names`."""
-    numbers = [name for name in names if kind_of(frame.raw(name).type) == "number"]
-    keys = np.zeros(frame.n_rows, np.uint64)
-    for name in sorted(set(names).difference(numbers[_TELLING_COLUMNS:])):
-        keys ^= _numbers(frame, name).view(np.uint64)
-        keys ^= keys >> np.uint64(32)
-        keys *= _SCRAMBLE
+def row_keys(frame: Frame, names: Sequence[str]) -> NDArray[np.intp]:
+    """How many rows come before each, when they are sorted by the columns `names`."""
+    numbers = sorted(name for name in names if kind_of(frame.raw(name).type) == "number")
+    keys, tied = np.zeros(frame.n_rows, np.intp), np.arange(frame.n_rows)
+    for name in [*numbers[:_TELLING_COLUMNS], *sorted(set(names).difference(numbers))]:
+        if not len(tied):
+            break
+        groups = keys[tied]
+        refined = groups * (frame.n_rows + 1) + _before(_values(frame, name).take(tied))
+        keys[tied] += _before(pa.array(refined)) - _before(pa.array(groups))
+        tied = tied[np.bincount(keys[tied])[keys[tied]] > 1]
     return keys
 
 
-def row_ranks(keys: NDArray[np.uint64]) -> NDArray[np.intp]:
-    """Each row's place in the order of the keys."""
+def row_ranks(keys: NDArray[np.intp]) -> NDArray[np.intp]:
+    """Each row's place in the order of the keys. Rows with one key keep their order."""
     ranks = np.empty(len(keys), np.intp)
     ranks[np.argsort(keys, kind="stable")] = np.arange(len(keys))
     return ranks
 
 
-def _numbers(frame: Frame, name: str) -> NDArray[np.float64]:
+def _before(values: pa.Array) -> NDArray[np.intp]:
+    return np.asarray(pc.rank(values, tiebreaker="min"), np.intp) - 1
+
+
+def _values(frame: Frame, name: str) -> pa.Array:
     kind = kind_of(frame.raw(name).type)
-    if kind in ("number", "time"):
-        values = frame.numbers(name) if kind == "number" else frame.seconds(name)
-        return np.where(np.isnan(values), np.nan, values + 0.0)  # One NaN, and one zero.
-    labels = frame.labels(name)
-    return np.asarray(pc.index_in(labels, value_set=labels.unique().sort()), float)
+    if kind not in ("number", "time"):
+        return frame.labels(name)
+    return pa.array(
+        frame.numbers(name) if kind == "number" else frame.seconds(name), from_pandas=True
+    )

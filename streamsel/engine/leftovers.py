@@ -28,10 +28,10 @@ def consult_on_leftovers(search: Search) -> None:
     if (values := _standardised(search)).shape[1] < _FEWEST_COLUMNS:
         return
     width = values.shape[1]
-    keys = (
-        (values * np.sqrt(np.arange(2, width + 2))).sum(axis=1).astype(np.float32).view(np.uint32)
+    mixture = (values * np.sqrt(np.arange(2, width + 2))).sum(axis=1).astype(np.float32)
+    turns = turns_for(
+        np.unique(mixture, return_inverse=True)[1], problem.sample, search.options.seed
     )
-    turns = turns_for(keys.astype(np.uint64), problem.sample, search.options.seed)
     # Of several classes, the one with the most information stands for all.
     channel = max(fit.channels, key=lambda c: 1.0 if c.weight is None else float(c.weight.sum()))
     predicted = forward_ridge(values, channel, turns)

@@ -11,6 +11,8 @@ from streamsel.inference.bounded import BoundedFit, errors_of
 
 #: Rows are named if this few of them, among at least this many, hold this share of the errors.
 _FEW, _AMONG, _SHARE = 5, 200, 0.5
+#: The worst of them lies this many times as far out as the other rows do.
+_FAR = 20.0
 
 
 def wild_rows(problem: Problem, selection: Selection) -> Iterator[str]:
@@ -21,7 +23,8 @@ def wild_rows(problem: Problem, selection: Selection) -> Iterator[str]:
     worst = np.argpartition(-squares, _FEW)[:_FEW]
     worst = worst[np.argsort(-squares[worst], kind="stable")]
     shares = np.cumsum(squares[worst]) / squares.sum()
-    if shares[-1] > _SHARE:
+    usual = squares.mean() * (1 - shares[-1])
+    if shares[-1] > _SHARE and squares[worst[0]] > _FAR**2 * usual:
         worst = worst[: np.searchsorted(shares, 0.9 * shares[-1]) + 1]
         rows = ", ".join(f"row {sample.rows[at] + 1} ({sample.y[at]:.6g})" for at in worst)
         yield (

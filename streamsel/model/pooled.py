@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from streamsel.data.frame import Floats, Frame
 from streamsel.data.row_keys import row_keys, row_ranks
@@ -14,6 +13,7 @@ from streamsel.features.expressions.pooled import Pooled
 from streamsel.inference.fit import WorkingFit
 from streamsel.inference.pooling import Turns, cross_fit, twins
 from streamsel.inference.sample import Sample
+from streamsel.kernels.block import Indices
 
 
 class Learnt(NamedTuple):
@@ -23,7 +23,7 @@ class Learnt(NamedTuple):
     column: Floats
 
 
-def turns_for(keys: NDArray[np.uint64], sample: Sample, seed: int) -> Turns:
+def turns_for(keys: Indices, sample: Sample, seed: int) -> Turns:
     """Rows are twins only if their `keys`, which come from the columns alone, are equal."""
     alike = np.unique(keys, return_inverse=True)[1]
     return Turns.of(sample.dependence, twins(alike, sample.y), row_ranks(keys), seed)

@@ -42,10 +42,11 @@ def test_duplicated_rows_with_more_columns_than_rows():
 
 
 @BOTH
-def test_infinities_are_extreme_values(rule):
+def test_infinities_count_as_missing(rule):
     wild = X.copy()
     wild[Y.argmax(), 3], wild[Y.argmin(), 3], wild[:, 5] = np.inf, -np.inf, np.inf
-    model = ss.select(wild, Y, rule=rule)
+    with pytest.warns(ss.StreamselWarning, match="is infinite in"):
+        model = ss.select(wild, Y, rule=rule)
     assert model.columns == ["x3", "x11", "x20"] and np.isfinite(model.predict(wild)).all()
 
 

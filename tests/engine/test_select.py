@@ -66,7 +66,7 @@ def test_a_ratio_and_a_difference():
     v = u + 0.02 * rng.standard_normal(1500)
     y = 2 * a / b + 20 * (u - v) + 0.3 * rng.standard_normal(1500)
     model = ss.select({"a": a, "b": b, "noise": noise, "u": u, "v": v}, y)
-    assert names(model)[0] == "a / b" and model.terms[1].columns == ("u", "v")
+    assert names(model)[0] == "a / max(b, 1.039)" and model.terms[1].columns == ("u", "v")
     assert "noise" not in model.columns
 
 

@@ -36,9 +36,12 @@ def names(model):
     return {term.name for term in model.terms}
 
 
+COMPONENTS = [*defaults(components=False), Components()]
+
+
 @pytest.fixture(scope="module")
 def pooled():
-    return select(topics(600, 0))
+    return select(topics(600, 0), generate=COMPONENTS)
 
 
 @pytest.mark.parametrize("generate", [True, False])
@@ -75,7 +78,7 @@ def test_words_meet_other_words_and_columns():
 
 
 def test_noise_words_are_rarely_selected():
-    everything = [Words(characters=(2, 3)), *defaults()]
+    everything = [Words(characters=(2, 3)), Components(), *defaults()]
     models = [select(corpus({}, rows=200, seed=seed), generate=everything) for seed in range(30)]
     assert min(model.n_tested for model in models) > 100
     assert sum(len(model.terms) for model in models) <= 4  # At most 1.6 are expected.
@@ -129,7 +132,9 @@ def test_singular_vectors_agree_with_lapack():
 
 def test_components_depend_on_the_texts_and_the_seed_alone(pooled):
     table = topics(600, 0)
-    flipped = select(table.set_column(1, "y", pa.array(1 - table["y"].to_numpy())))
+    flipped = select(
+        table.set_column(1, "y", pa.array(1 - table["y"].to_numpy())), generate=COMPONENTS
+    )
     assert flipped.terms[0].expression == pooled.terms[0].expression
 
     def fourth(seed):
@@ -163,8 +168,8 @@ def test_a_file_holds_only_the_words_that_are_needed(pooled, tmp_path):
 
 def test_a_checkpoint_carries_components_on(pooled, tmp_path):
     path, table = tmp_path / "checkpoint.json", topics(600, 0)
-    select(table, checkpoint=path)
-    again = select(table, checkpoint=path)
+    select(table, checkpoint=path, generate=COMPONENTS)
+    again = select(table, checkpoint=path, generate=COMPONENTS)
     assert isinstance(again.terms[0].expression, Component)
     assert [t.formula for t in again.terms] == [t.formula for t in pooled.terms]
     with pytest.raises(ss.StreamselError, match="differs in its generators"):

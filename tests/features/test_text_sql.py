@@ -73,6 +73,8 @@ def test_a_refusal_names_the_term():
     with pytest.raises(ss.StreamselError, match=r"body has \"prize\".*exportable='sqlite'"):
         select(corpus({"prize": 2})).to_sql("texts", dialect="sqlite")
     with pytest.raises(ss.StreamselError, match=r"body component 1 .*exportable='duckdb'"):
+        select(topics(300, 0), generate=[ss.generators.Components()]).to_sql("texts")
+    with pytest.raises(ss.StreamselError, match=r"words of body .*exportable='duckdb'"):
         select(topics(300, 0)).to_sql("texts")
 
 
