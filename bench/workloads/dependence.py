@@ -238,7 +238,7 @@ def cluster_power(clusters: Floats, runs: int) -> float:
 
 
 def run(setting: Setting) -> list[Table]:
-    draws, runs = (4, 50) if setting.quick else (160, 500)
+    draws, runs = (4, 50) if setting.quick else (60, 400)
     tables = []
     for kind, nulls in (("Series", series_nulls(ROWS)), ("Clusters", cluster_nulls())):
         rows = [

@@ -178,9 +178,9 @@ def real_series(setting: Setting, runs: int) -> list[Table]:
 
 
 def run(setting: Setting) -> list[Table]:
-    runs = 3 if setting.quick else 30
-    tables = [false_discoveries(runs), warning_rates(runs if setting.quick else 100), check_costs()]
+    runs = 3 if setting.quick else 15
+    tables = [false_discoveries(runs), warning_rates(runs if setting.quick else 50), check_costs()]
     try:
-        return tables if setting.quick else tables + real_series(setting, 2)
+        return tables if setting.quick else tables + real_series(setting, 1)
     except Skipped as reason:
         return [*tables, Table("Real series", [{"skipped": str(reason)}])]

@@ -82,7 +82,7 @@ class Estimator(BaseEstimator):
     exportable: str | None = None
     max_terms: int | None = None
     max_seconds: float | None = None
-    max_memory: str | int | None = None
+    max_memory: str | float | None = None
     random_state: Any = 0
 
     # Tests that ignored these would find false terms, so routing passes them unasked.

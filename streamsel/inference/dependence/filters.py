@@ -16,9 +16,9 @@ from streamsel.inference.dependence.timeline import Groups, Series
 from streamsel.kernels.block import Indices
 from streamsel.kernels.jit import kernel
 
-#: The squared t statistic at which a first window of lags is taken, and a later one. The first is
-#: high so that independent rows are nearly always left as they are.
-_FIRST_WINDOW, _LATER_WINDOW = 9.0, 4.0
+#: The squared t statistic at which a window of lags is taken. It is high so that independent rows
+#: are nearly always left as they are, and an AR(1) is known for one.
+_WINDOW = 9.0
 #: The same for a season, which is the best of many lags, and the most seasons that are taken.
 _SEASON, _MOST_SEASONS = 20.0, 5
 #: No lag is longer than this share of all cells, so that few cells lack it.
@@ -40,6 +40,8 @@ class Filter:
     within: Floats
     between: Floats
     weights: sparse.csr_array | None = None
+    #: Whether the prediction uses more than the cell just before.
+    intricate: bool = False
 
     def __call__(self, columns: Floats) -> Floats:
         """The filtered columns of an n × m array."""
@@ -84,7 +86,7 @@ def serial_filter(series: Series, residuals: Floats) -> Filter | None:
     if firsts.any():
         unpredicted = np.mean(np.square(means)) * cells.sizes[firsts]
         between[firsts] = np.sqrt(np.minimum(variance / unpredicted, 1.0))
-    return Filter(cells, np.ones(len(cells)), between, lags.weights())
+    return Filter(cells, np.ones(len(cells)), between, lags.weights(), lags.intricate)
 
 
 def within_variance(groups: Groups, residuals: Floats) -> float | None:
@@ -105,7 +107,7 @@ def shrinkage(sizes: Indices, means: Floats, within: float | None, known: Floats
     if within is None:
         return np.ones(len(sizes))
     count, excess = known.sum(), float(known @ (sizes * np.square(means) / within - 1))
-    if excess < math.sqrt(_FIRST_WINDOW * 2 * count):
+    if excess < math.sqrt(_WINDOW * 2 * count):
         return np.ones(len(sizes))
     return np.asarray(1 / np.sqrt(1 + sizes * excess / (known @ sizes)))
 
@@ -136,6 +138,10 @@ class _Autoregression:
             while len(self._seasons) < _MOST_SEASONS and self._add_season():
                 self._choose()
 
+    @property
+    def intricate(self) -> bool:
+        return any(ranges is not self._windows[0] for ranges in self.chosen)
+
     def weights(self) -> sparse.csr_array:
         """The prediction, as a map of the running totals."""
         low, high = np.transpose(self.chosen, (1, 2, 0))
@@ -161,7 +167,7 @@ class _Autoregression:
             gains = np.square(left[-1, :-1]) / np.where(free, variances, np.inf)
             season = len(chosen) < len(self._seasons)
             best = len(chosen) if season else int(gains.argmax())
-            needed = 0.0 if season else _LATER_WINDOW if chosen else _FIRST_WINDOW
+            needed = 0.0 if season else _WINDOW
             if not gains[best] * rows.sum() > needed * max(left[-1, -1], 1e-12 * gram[-1, -1]):
                 break
             chosen.append(best)

@@ -12,18 +12,29 @@ from streamsel.inference.dependence.filtered import row_scales
 from streamsel.inference.dependence.timeline import FEW_GROUPS, Groups, Series, Timeline
 from streamsel.inference.tails import log_normal_tail, log_student_tail, squared_deviate
 
-#: Standard errors by which groups must vary more than their rows, where the residuals are known
-#: to be dependent and where they look white. Chance gives that about 7% and 2% of the time.
-_DOUBT, _DOUBT_IF_WHITE = 1.0, 2.0
+#: Standard errors by which groups must vary more than their rows, where there is no other sign of
+#: trouble. Chance gives that about 2% of the time.
+_DOUBT = 2.0
+#: Stretches of time miss the dependence across their borders, about this share of what they show.
+_MISSED = 0.3
+#: With fewer degrees of freedom no candidate would pass, so groups count only if they plainly vary.
+_LEAST_FREEDOM = 4
 #: A sandwich variance over the classical one has a standard error of 2/√n. This is two of them.
 _ALIGNED = 4.0
 
 
 class Guards:
-    """Weakens a p-value by as much as the dependence of these residuals widens the score."""
+    """Weakens a p-value by as much as the dependence of these residuals widens the score.
 
-    def __init__(self, channel: Channel, timeline: Timeline, *, strict: bool) -> None:
-        self._channel, self._timeline, self._strict = channel, timeline, strict
+    They are `dependent` if they needed a filter, and `intricate` if that was more than an AR(1),
+    and so no more than an approximation.
+    """
+
+    def __init__(
+        self, channel: Channel, timeline: Timeline, *, dependent: bool, intricate: bool
+    ) -> None:
+        self._channel, self._timeline = channel, timeline
+        self._dependent, self._intricate = dependent, intricate
         self._scales = row_scales(channel)
         self._residuals = channel.residual / self._scales
         self._variance = float(np.mean(np.square(self._residuals)))
@@ -42,29 +53,30 @@ class Guards:
     def grouped(self, swept: Floats, log_p: float) -> float:
         """Allow for a slope that differs between stretches of time, or between series.
 
-        Where the sums of S over groups vary more than chance explains, a t test on them is used.
+        A t test on the sums of S over groups is used if they vary more than chance explains, and
+        always if there is other cause for doubt.
         """
         multipliers = swept * self._scales
         squares, scores = np.square(multipliers), multipliers * self._residuals
         scores -= squares * (scores.sum() / squares.sum())
         by_rows, deviate = float(scores @ scores), math.sqrt(squared_deviate(log_p))
-        timeline, partitions = self._timeline, self._timeline.partitions
-        if self._strict and len(cells := timeline.clock.cells) < len(swept):
+        if self._dependent and len(cells := self._timeline.clock.cells) < len(swept):
             # The rows of one time share a shock, so a few times may hold all of the evidence.
             shared = np.square(cells.sums(multipliers)) / cells.sizes / squares.sum()
             log_p = max(log_p, log_student_tail(deviate, 1 / max(float(shared @ shared), 1e-9)))
         # A candidate that is large where the residuals are, as when both jump at the same times,
         # has a likeness to them that sliding it along would miss.
         aligned = by_rows / (self._variance * squares.sum()) > 1 + _ALIGNED / math.sqrt(len(swept))
-        for groups in [*partitions, timeline.pieces] if self._strict and aligned else partitions:
+        wary = self._intricate or (self._dependent and aligned)
+        for groups in self._timeline.partitions:
             shares = groups.sums(squares) / squares.sum()
             if (freedom := 1 / float(shares @ shares) - 1) < 1 or not by_rows > 0:
                 continue
             ratio = float(np.square(groups.sums(scores)) @ (1 / (1 - shares))) / by_rows
-            doubt = _DOUBT if self._strict else _DOUBT_IF_WHITE
-            chance = doubt * math.sqrt(2 / freedom) + 4 / freedom
-            if ratio > 1 + chance * (groups is not timeline.pieces or freedom < FEW_GROUPS):
-                log_p = max(log_p, log_student_tail(deviate / math.sqrt(ratio), freedom))
+            plainly = ratio > 1 + _DOUBT * math.sqrt(2 / freedom) + 4 / freedom
+            if plainly or (wary and len(groups) >= FEW_GROUPS and freedom >= _LEAST_FREEDOM):
+                ratio += _MISSED * max(ratio - 1, 0.0) * (groups is not self._timeline.clusters)
+                log_p = max(log_p, log_student_tail(deviate / math.sqrt(ratio + 1e-9), freedom))
         return log_p
 
     def beyond(self, swept: Floats, log_p: float, patterns: Floats, left: Floats) -> float:

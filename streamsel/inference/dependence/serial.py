@@ -6,7 +6,7 @@ trend, a slow cause that is measured with noise, or the target's own past. The t
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Self
@@ -25,7 +25,7 @@ from streamsel.inference.dependence.calendar import (
     is_trend,
 )
 from streamsel.inference.dependence.filtered import Filtered, row_scales
-from streamsel.inference.dependence.filters import serial_filter
+from streamsel.inference.dependence.filters import Filter, serial_filter
 from streamsel.inference.dependence.guards import Guards
 from streamsel.inference.dependence.timeline import Groups, Timeline
 from streamsel.inference.honest import ContinuousTest, Test
@@ -50,28 +50,33 @@ def serial_view(channel: Channel, row_test: Callable[[Channel], Test], timeline:
         return GuardedView(channel, row_test, timeline)
     # Differencing turns a drift into a constant, which two unrelated series would have in common.
     innovations = Filtered.of(channel, filters, nuisance=timeline.trend)
-    return SerialView(_Levels(channel, row_test, timeline), innovations)
+    return SerialView(_Levels(channel, row_test, timeline, filters), innovations)
 
 
 class GuardedView(PlainView):
     """The test of single rows, weakened for any dependence left in residuals that look white."""
 
-    #: Whether the rows are known to depend on each other, which makes the guards stricter.
-    _strict = False
-
     def __init__(
-        self, channel: Channel, make_test: Callable[[Channel], Test], timeline: Timeline
+        self,
+        channel: Channel,
+        make_test: Callable[[Channel], Test],
+        timeline: Timeline,
+        filters: Sequence[Filter] = (),
     ) -> None:
+        """`filters` are those that the fit's residuals were found to need."""
         super().__init__(channel, make_test)
-        self.timeline = timeline
+        self.timeline, self._filters = timeline, filters
 
     def given(self, column: Standardised, *, estimate_dispersion: bool) -> Self:
         channel = self.channel.given(column, estimate_dispersion=estimate_dispersion)
-        return type(self)(channel, self._make_test, self.timeline)
+        return type(self)(channel, self._make_test, self.timeline, self._filters)
 
     @cached_property
     def _guards(self) -> Guards:
-        return Guards(self.channel, self.timeline, strict=self._strict)
+        intricate = any(one.intricate for one in self._filters)
+        return Guards(
+            self.channel, self.timeline, dependent=bool(self._filters), intricate=intricate
+        )
 
     def _honest(self, column: Floats, swept: Floats, log_p: float, enough: float) -> float:
         log_p = super()._honest(column, swept, log_p, enough)
@@ -100,8 +105,6 @@ class GuardedView(PlainView):
 class _Levels(GuardedView):
     """The same for residuals that are far from white. Slow candidates have a test of their own."""
 
-    _strict = True
-
     @cached_property
     def _slow_test(self) -> SlowTest:
         return SlowTest(self.channel, self.timeline)
@@ -117,10 +120,10 @@ class _Levels(GuardedView):
 class _Innovations(GuardedView):
     """The test for numbers on filtered rows, whatever the family."""
 
-    _strict = True
-
     def __init__(self, filtered: Filtered, timeline: Timeline) -> None:
-        super().__init__(filtered.channel, partial(ContinuousTest, weights=None), timeline)
+        super().__init__(
+            filtered.channel, partial(ContinuousTest, weights=None), timeline, filtered.filters
+        )
         self._filtered = filtered
 
     def _swept(self, columns: Standardised) -> tuple[Floats, Floats]:

@@ -12,7 +12,9 @@ from streamsel.kernels.block import Indices
 #: Stretches of time that stand in for independent clusters. More would be too short to be
 #: independent, and fewer would leave a variance too few degrees of freedom.
 STRETCHES = 40
-#: Shorter runs of each series, which show dependence at short lags with less error.
+#: A short table has fewer, of this many rows each, down to this number.
+_STRETCH_ROWS, _FEWEST_STRETCHES = 25, 16
+#: The runs into which the series are cut for screening.
 _PIECES = 96
 #: Fewer groups than this show nothing of the shape of their law, little of its variance, and next
 #: to nothing of a candidate that is constant within each.
@@ -136,10 +138,12 @@ class Timeline:
     def pieces(self) -> Groups:
         return self.series[0].cells.merged(_PIECES)
 
-    @property
+    @cached_property
     def partitions(self) -> list[Groups]:
         """The ways of grouping the rows under which the groups are nearly independent."""
-        return [self.stretches] if self.clusters is None else [self.stretches, self.clusters]
+        count = np.clip(len(self.clock.cells.codes) // _STRETCH_ROWS, _FEWEST_STRETCHES, STRETCHES)
+        stretches = self.clock.cells.merged(int(count))
+        return [stretches] if self.clusters is None else [stretches, self.clusters]
 
     @cached_property
     def trend(self) -> Floats:
