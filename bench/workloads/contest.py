@@ -7,6 +7,7 @@ it again. A repeat does not depend on who else runs, so kept runs pair with new 
 import pickle
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -25,17 +26,34 @@ TASKS = (
     Task("riboflavin", "y", "gaussian"),
     Task("spambase", "spam", "binomial"),
 )
-METHODS = ("streamsel", "smooth", *FIELD, "lasso", "lightgbm")
-#: The figures that are shown for each table, with their decimals.
-_SHOWN = {"score": 3, "common": 3, "columns": 1, "decoys": 1, "stability": 2, "seconds": 2}
+METHODS = ("streamsel", "smooth", *FIELD)
+#: The figures that are shown, with their titles and decimals.
+_SHOWN = {
+    "score": ("Score of the method's own model", 3),
+    "decoys": ("Decoys picked", 1),
+    "columns": ("Columns picked", 1),
+    "common": ("Score of a forest on the columns picked", 3),
+    "stability": ("Stability across orders", 2),
+}
 
 
-def run(setting: Setting) -> list[Table]:
+def run(setting: Setting, methods: Sequence[str] = METHODS) -> list[Table]:
     tasks = TASKS[3:5] if setting.quick else TASKS
-    found = {task.name: contest(task, setting).table.to_pylist() for task in tasks}
-    return [_by_table(found, figure, decimals) for figure, decimals in _SHOWN.items()] + [
-        _by_table(found, "difference", 3, "score minus streamsel's")
-    ]
+    contests = {task.name: contest(task, setting, methods) for task in tasks}
+    found = {name: held.table.to_pylist() for name, held in contests.items()}
+    tables = [_by_table(found, figure, *shown) for figure, shown in _SHOWN.items()]
+    leads = [{"table": name, **_leads(held)} for name, held in contests.items()]
+    return [tables[0], Table("Lead over the best rival", leads), *tables[1:]]
+
+
+def _leads(held: Contest) -> dict[str, str]:
+    """Each of our methods' score minus that of the rival with the best mean, repeat by repeat."""
+    rows = [row for row in held.table.to_pylist() if row["score"] is not None]
+    ours = [row["method"] for row in rows if row["method"].startswith("streamsel")]
+    best = max((row for row in rows if row["method"] not in ours), key=lambda row: row["score"])
+    paired = replace(held, statuses=dict.fromkeys([best["method"], *ours], "ok")).table.to_pylist()
+    leads = {r["method"]: f"{r['difference']:+.3f} ± {r['difference_se']:.3f}" for r in paired[1:]}
+    return {"best rival": best["method"], **leads}
 
 
 def contest(task: Task, setting: Setting, methods: Sequence[str] = METHODS) -> Contest:
@@ -59,7 +77,7 @@ def contest(task: Task, setting: Setting, methods: Sequence[str] = METHODS) -> C
 
 
 def _by_table(
-    found: dict[str, list[dict[str, Any]]], figure: str, decimals: int, title: str = ""
+    found: dict[str, list[dict[str, Any]]], figure: str, title: str, decimals: int
 ) -> Table:
     def cell(row: dict[str, Any]) -> str:
         if row[figure] is None:
@@ -73,4 +91,4 @@ def _by_table(
         mean = None if None in values else f"{np.mean(values):.{decimals}f}"
         cells = dict(zip(found, map(cell, results), strict=True))
         rows.append({"method": results[-1]["method"], **cells, "mean": mean})
-    return Table(title or figure, rows)
+    return Table(title, rows)

@@ -38,7 +38,8 @@ class Runner:
             return _attempt(self.method, trial)
         self._worker = self._worker or self._loky.ProcessPoolExecutor(1)
         try:
-            # Starting the worker and sending it the rows do not count against the limit.
+            # Encoding the rows, starting the worker and sending them do not count as its time.
+            _ = trial.rows.encoded
             with tempfile.TemporaryDirectory() as folder:
                 started = Path(folder, "started")
                 future = self._worker.submit(_signal_and_attempt, started, self.method, trial)

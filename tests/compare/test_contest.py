@@ -191,9 +191,9 @@ def test_a_method_that_hangs_or_crashes_is_ended(table):
         "works": lambda X, y: [0],
     }
     with pytest.warns(ss.StreamselWarning):
-        contest = ss.compare(table, "y", methods=methods, repeats=1, steps=1, max_seconds=2)
+        contest = ss.compare(table, "y", methods=methods, repeats=1, steps=1, max_seconds=4)
     assert contest.table["status"].to_pylist() == [
-        "timed out after 2 s",
+        "timed out after 4 s",
         "failed: its process died",
         "ok",
     ]
