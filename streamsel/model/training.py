@@ -10,6 +10,7 @@ import pyarrow as pa
 from streamsel.data.frame import Floats, Frame
 from streamsel.data.schema import Kind, Schema
 from streamsel.data.storage import Json
+from streamsel.features.expressions.pooled import Pooled
 from streamsel.inference.family import Family
 from streamsel.inference.sample import Sample
 from streamsel.model.marginals import Marginal, marginal, values_of
@@ -64,13 +65,20 @@ def training_of(
     sample: Sample,
     linear: Floats,
     earlier: Training | None,
+    fitted: Floats | None = None,
 ) -> Training:
-    """`linear` holds the final scores of the rows. `earlier` is the record of an earlier fit."""
+    """`linear` holds the final scores of the rows. `earlier` is the record of an earlier fit.
+
+    `fitted` holds the fit's own scores, in which pooled terms are cross-fitted. A pooled term is
+    surer of the rows that it learnt from than of fresh ones, so fresh predictions look like these.
+    """
+    pooled = any(isinstance(term.expression, Pooled) for term in terms)
+    typical = fitted if pooled and fitted is not None else linear
     rows, used = once_each(sample), {name for term in terms for name in term.columns}
     steps = _STEPS if len(used) <= _MANY_COLUMNS else _FEWER_STEPS
     specs = schema.only(used).columns
     columns = [(spec.name, spec.kind, values_of(frame, spec.name, spec.kind)) for spec in specs]
-    predicted = (PREDICTION, *predictions(sample.family, sample.classes, linear))
+    predicted = (PREDICTION, *predictions(sample.family, sample.classes, typical))
     *marginals, prediction = (
         marginal(name, kind, values if len(rows) == len(sample) else values.take(rows), steps)
         for name, kind, values in (*columns, predicted)

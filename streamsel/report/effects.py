@@ -69,6 +69,9 @@ class _Varied:
         row = self._frame(model.columns, {}, 1)
         self._pieces = [(piece, piece.expression.evaluate(row)) for piece in _pieces(model)]
         self._score = linear_scores(model, row)
+        # A column with a shape is drawn by that alone, since its pairs have their surfaces.
+        shapes = (t for t in model.terms if isinstance(t.expression, Shape) and not t.is_background)
+        self._shaped = {term.columns[0] for term in shapes if len(term.columns) == 1}
 
     def effects(self, name: str, terms: Sequence[Term]) -> Iterator[Effect]:
         profile, known = self.profiles[name], self._marginals.get(name)
@@ -87,7 +90,7 @@ class _Varied:
             values, labels = ([every[k] for k in kept] for every in (grid.values, grid.labels))
             grid, rows, usual = replace(grid, values=values, labels=labels), rows[kept], usual[kept]
         drawn: list[tuple[Setting, Floats]] = [({}, usual)]
-        for setting in self._interactions(name, grid, terms):
+        for setting in [] if name in self._shaped else self._interactions(name, grid, terms):
             scores = self._scores(name, grid.values, setting)
             if _size(scores - usual) > _NOTABLE * _size(usual):
                 drawn.append((setting, scores))
@@ -185,6 +188,8 @@ class _Varied:
         count = len(values)
         given = {name: values, **{c: [value] * count for c, value in setting.items()}}
         changed = [pair for pair in self._pieces if not given.keys().isdisjoint(pair[0].columns)]
+        if name in self._shaped:
+            changed = [pair for pair in changed if pair[0].columns == (name,)]
         frame = self._frame([c for piece, _ in changed for c in piece.columns], given, count)
         scores = np.tile(self._score, (count, 1))
         for piece, typical in changed:
@@ -218,12 +223,18 @@ def _pieces(model: Recipe) -> Iterator[Term]:
 
 
 def _telling_levels(scores: Floats, rows: Floats) -> list[int]:
-    """The commonest levels, and those furthest from the average. One class's are put in order."""
-    distances = np.abs(scores - np.average(scores, axis=0, weights=rows + 1e-9)).max(axis=1)
-    distances[np.argsort(-rows, kind="stable")[:_COMMONEST]] = np.inf
-    room = np.clip(len(np.unique(scores, axis=0)) + _COMMONEST, _FEWEST_LEVELS, _MOST_LEVELS)
-    kept = np.sort(np.argsort(-distances, kind="stable")[:room]).tolist()
-    return kept if scores.shape[1] > 1 else sorted(kept, key=lambda level: -scores[level, 0])
+    """The commonest levels, and then the highest and the lowest by turns; in order of score.
+
+    With several classes, the score is that of the class which varies most.
+    """
+    score = scores[:, np.ptp(scores, axis=0).argmax()]
+    ends = np.column_stack([np.argsort(side * score, kind="stable") for side in (-1, 1)]).ravel()
+    wanted = dict.fromkeys(
+        [*np.argsort(-rows, kind="stable")[:_COMMONEST].tolist(), *ends.tolist()]
+    )
+    # Levels that share the commonest score fill up a short table, and make no long one.
+    room = np.clip(2 * len(np.unique(score)) + _COMMONEST, _FEWEST_LEVELS, _MOST_LEVELS)
+    return sorted(list(wanted)[:room], key=lambda level: (-score[level], -rows[level]))
 
 
 def _column(profile: Profile, values: Sequence[Any]) -> pa.Array:

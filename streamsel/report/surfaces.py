@@ -1,5 +1,7 @@
 """The shape of a pair of columns, as a heat map of what it adds to the linear score."""
 
+import math
+
 import numpy as np
 
 from streamsel.data.frame import Floats
@@ -14,6 +16,7 @@ from streamsel.report.records import Effect, Surface
 _DARKEST = 0.99
 #: A node with less than this share of one row was not met.
 _MET = 0.5
+_TICKS = 8
 
 
 def surface_effect(model: Recipe, term: Term, shape: Shape) -> Effect:
@@ -54,9 +57,12 @@ def _reach(sizes: Floats, rows: Floats) -> float:
 def _labels(axis: Axis) -> list[str]:
     if isinstance(axis, Labels):
         return [*axis.labels, "(other)", "(missing)"]
+    shown = range(0, len(axis.at), math.ceil(len(axis.at) / _TICKS))
     if axis.part == "days":
-        return [*(str(np.datetime64(int(day), "D")) for day in axis.at), "(missing)"]
-    digits = next(
-        (d for d in range(3, 17) if len({number(x, d) for x in axis.at}) == len(axis.at)), 17
-    )
-    return [*(number(x, digits) for x in axis.at), "(missing)"]
+        ticks = {place: str(np.datetime64(int(axis.at[place]), "D")) for place in shown}
+    else:
+        for digits in range(3, 18):
+            ticks = {place: number(axis.at[place], digits) for place in shown}
+            if len(set(ticks.values())) == len(ticks):
+                break
+    return [*(ticks.get(place, "") for place in range(len(axis.at))), "(missing)"]

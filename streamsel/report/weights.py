@@ -64,7 +64,7 @@ def cell_effect(model: Recipe, term: Term, pooled: ByLevel, size: float) -> Effe
     labels, added = zip(*_strongest(table, model.classes), strict=True)
     by = " & ".join(pooled.categories)
     return Effect(
-        title=f"slope of {pooled.factor.name} by {by}" if pooled.factor else by,
+        title=f"slope of ({pooled.factor.name}) by {by}" if pooled.factor else by,
         size=size,
         labels=labels,
         curves=[Curve("", [added])],

@@ -107,6 +107,16 @@ def test_the_prediction_of_several_classes_drifts_by_its_likeliest():
     assert "(prediction)" in drifted(model, rows(600, 1) | {"heat": np.full(600, 35.0)})
 
 
+def test_a_pooled_text_is_not_held_to_its_scores_on_the_rows_that_it_learnt():
+    rng = np.random.default_rng(0)
+    words, values = rng.integers(3000, size=(3000, 12)), rng.normal(size=3000)
+    said = [" ".join(f"w{word}" for word in row) for row in words]
+    model = ss.select({"said": said[:2000]}, values[words[:2000]].sum(axis=1), text="said")
+    assert model.terms
+    assert not drifted(model, {"said": said[2000:]})
+    assert "(prediction)" in drifted(model, {"said": [s.replace("w", "v") for s in said[2000:]]})
+
+
 def test_the_record_is_saved_whole_and_a_refit_renews_it(model, tmp_path):
     model.save(tmp_path / "model.json")
     loaded = ss.load(tmp_path / "model.json")
