@@ -77,6 +77,8 @@ class TallDriver:
         self._passes, self._labelling, self._subset = passes, labelling, subset
         self._opening, self._options = opening, options
         self._n_rows, self._sweeps = passes.tasks[-1].shard.stop, 0
+        #: How many of the discoveries were made on the subset.
+        self.opened = len(selection.discoveries)
         #: The share of its classical score that each candidate kept in its last honest test.
         self._kept: dict[Expression, float] = {}
 
@@ -104,12 +106,14 @@ class TallDriver:
             "selection": self.selection.state(),
             "coefficients": self.coefficients.tolist(),
             "sweeps": self._sweeps,
+            "opened": self.opened,
             "kept": [[expression.to_json(), share] for expression, share in self._kept.items()],
         }
 
     def restore(self, state: Json) -> None:
         self.selection.restore(state["selection"])
         self.coefficients, self._sweeps = np.array(state["coefficients"]), state["sweeps"]
+        self.opened = state["opened"]
         self._kept = {Expression.from_json(saved): share for saved, share in state["kept"]}
 
     def _screen(self) -> dict[Nominee, float]:

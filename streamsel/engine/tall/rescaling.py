@@ -1,5 +1,6 @@
 """A smooth model whose shapes were estimated on a subset, with the size of each from all rows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -30,14 +31,12 @@ class _Together(Expression):
         return sum(parts, np.zeros(frame.n_rows))
 
 
-def rescaled(model: Recipe, driver: TallDriver) -> Recipe:
-    """A selected term that was too rare or too faint for a shape stays as it is."""
+def rescaled(model: Recipe, late: Sequence[Term], driver: TallDriver) -> Recipe:
+    """The `late` terms are too rare or too faint for the subset to shape, and stay as they are."""
     assert model.smoothing is not None
     monotone = model.smoothing.monotone.keys()
     bound = _Together(tuple(t for t in model.terms if not monotone.isdisjoint(t.columns)))
-    shaped = {frozenset(term.columns) for term in model.terms if not term.is_background}
-    unshaped = [term for term in model.selected if frozenset(term.columns) not in shaped]
-    every = sorted([*model.terms, *unshaped], key=lambda term: term.is_background)
+    every = sorted([*model.terms, *late], key=lambda term: term.is_background)
     free = [term for term in every if monotone.isdisjoint(term.columns)]
     start = [np.atleast_1d(value) for value in (model.intercept, *(term.coef for term in free))]
     expressions = [term.expression for term in free]

@@ -245,10 +245,13 @@ class _TallRun:
         )
         others = list(opening.kinds) * smoothing.background
         schema = self._schema([*model.columns, *others], opening)
-        work = partial(
-            subset.smooth, replace(model, schema=schema), smoothing, schema.only(others).columns
+        early = tuple(
+            term for term in model.terms if term.discovery in (None, *range(driver.opened))
         )
-        model = rescaled(self._passes.once(work), driver)
+        start = replace(model, terms=early, schema=schema)
+        work = partial(subset.smooth, start, smoothing, schema.only(others).columns)
+        late = [term for term in model.terms if term not in early]
+        model = rescaled(replace(self._passes.once(work), plain=model.terms), late, driver)
         used = [name for term in (*model.terms, *model.selected) for name in term.columns]
         return replace(model, schema=self._schema(used, opening))
 

@@ -176,10 +176,9 @@ class Subset:
         """Its intercept suits all the rows, though their classes were drawn at different rates."""
         source, sample = self.problem().source, self.problem().sample
         frame = Frame(source.read(list(dict.fromkeys([*model.columns, *(c.name for c in others)]))))
-        seen = tuple(term for term in model.terms if np.ptp(term.expression.evaluate(frame)))
-        found = smoothed(replace(model, terms=seen), frame, sample, smoothing, others)
+        found = smoothed(model, frame, sample, smoothing, others)
         intercept = coefficient(np.atleast_1d(found.intercept) - self._shifts(sample.classes))
-        return replace(found, intercept=intercept, plain=model.terms)
+        return replace(found, intercept=intercept)
 
     def problem(self) -> Problem:
         if (problem := _held.get(self.token)) is None:
