@@ -55,8 +55,15 @@ def fit_section(model: ModelRecord) -> FitSection:
     return FitSection(scores, charts, _lift(model, fit.assessment.gains), _segments(model, fit))
 
 
-def named_scores(scores: Mapping[str, float]) -> list[tuple[str, str]]:
+def named_scores(model: ModelRecord) -> list[tuple[str, str]]:
+    scores = _in_order(model, model.fit.assessment.scores) if model.fit else {}
     return [(_name(name), _score(name, value)) for name, value in scores.items()]
+
+
+def _in_order(model: ModelRecord, scores: Mapping[str, float]) -> dict[str, float]:
+    """The most telling first. The R² of a rate mostly measures the noise of short exposures."""
+    first = ["deviance"] if "exposure" in model.roles and "deviance" in scores else []
+    return {name: scores[name] for name in (*first, *scores)}
 
 
 def _name(score: str) -> str:
@@ -76,7 +83,8 @@ def _with_ranking(
 ) -> dict[str, float]:
     if "auc" not in scores:
         accrues = _accrues(model, gains) and model.family != "binomial"
-        return {**scores, **({"lorenz": ranking.concentration(gains)} if accrues else {})}
+        lorenz = {"lorenz": ranking.concentration(gains)} if accrues else {}
+        return _in_order(model, scores) | lorenz
     ks = {"ks": ranking.kolmogorov_smirnov(gains)} if gains else {}
     return {"auc": scores["auc"], "gini": 2 * scores["auc"] - 1, **ks, **scores}
 
@@ -144,7 +152,7 @@ def _lift(model: ModelRecord, gains: Gains) -> Table:
 def _segments(model: ModelRecord, fit: Fit) -> Table:
     if fit.by is None:
         return []
-    names = list(fit.assessment.scores)[:3]
+    names = list(_in_order(model, fit.assessment.scores))[:3]
     means = ["mean top probability"] if model.classes else ["mean predicted", "mean observed"]
     lines = [
         [

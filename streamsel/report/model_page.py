@@ -60,7 +60,7 @@ def _level(level: float) -> str:
 def _shared(model: ModelRecord) -> dict[str, Any]:
     return {
         "model": model,
-        "scores": named_scores(model.fit.assessment.scores) if model.fit else [],
+        "scores": named_scores(model),
         "chance": chance,
         "level": _level,
     }

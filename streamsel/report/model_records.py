@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from streamsel.data.storage import PathLike, check_writable
-from streamsel.errors import StreamselError
+from streamsel.errors import StreamselError, abridged
 from streamsel.features.expressions.shapes import Shape
 from streamsel.inference.roles import ROLES
 from streamsel.model.recipe import Recipe
@@ -14,6 +14,8 @@ from streamsel.report import model_page
 from streamsel.report.effects import effects
 from streamsel.report.fits import fit_on
 from streamsel.report.records import Effect, Fit, ModelRecord, TermRecord
+
+_COLUMNS_NAMED = 30
 
 
 def write_review(
@@ -40,7 +42,10 @@ def score_name(model: Recipe, label: object = None) -> str:
 
 
 def _mean_name(model: Recipe) -> str:
-    return model.distribution.mean_name(model.target, model.classes)
+    name = model.distribution.mean_name(model.target, model.classes)
+    if model.exposure or "exposure" in model.array_roles:
+        return f"{name} per unit of {model.exposure or 'exposure'}"
+    return name
 
 
 def _term_record(term: Term) -> TermRecord:
@@ -54,7 +59,7 @@ def _term_record(term: Term) -> TermRecord:
         term.log_p_value,
         term.level,
         isinstance(term.expression, Shape),
-        len(term.columns) if term.is_background else 0,
+        abridged(term.columns, _COLUMNS_NAMED) if term.is_background else "",
     )
 
 

@@ -25,9 +25,9 @@ class TermRecord:
     importance: float | None
     log_p_value: float
     level: float
-    #: Whether it is a shape, and if it is the background, how many columns it pools.
+    #: Whether it is a shape, and if it is the background, which columns it pools.
     shape: bool
-    pools: int
+    pools: str
 
 
 @dataclass(frozen=True)
