@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from streamsel.data.frame import Frame
+from streamsel.data.frame import Floats, Frame
 from streamsel.data.schema import Schema
 from streamsel.data.trail import Trail
 from streamsel.errors import abridged
@@ -67,15 +67,18 @@ def with_coefficients(model: Recipe, frame: Frame, sample: Sample, fit: WorkingF
         replace(term, name=name, coef=coefficient(slope))
         for term, name, slope in zip(model.terms, names, slopes, strict=True)
     )
-    return settled(replace(model, terms=terms, intercept=coefficient(intercept)), frame, sample)
+    model = replace(model, terms=terms, intercept=coefficient(intercept))
+    return settled(model, frame, sample, linear_scores(model, frame))
 
 
-def settled(model: Recipe, frame: Frame, sample: Sample) -> Recipe:
+def settled(model: Recipe, frame: Frame, sample: Sample, fitted: Floats) -> Recipe:
     """With what is kept of the fitted rows, such as a family's baseline hazard."""
     linear = linear_scores(model, frame)
     distribution, shift = sample.settle(linear)
     intercept = coefficient(np.atleast_1d(model.intercept) + shift)
-    training = training_of(model.terms, model.schema, frame, sample, linear + shift, model.training)
+    training = training_of(
+        model.terms, model.schema, frame, sample, linear + shift, model.training, fitted + shift
+    )
     return replace(
         model, distribution=distribution, intercept=intercept, n_rows=len(sample), training=training
     )

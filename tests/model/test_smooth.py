@@ -10,6 +10,7 @@ import pytest
 import streamsel as ss
 from streamsel.cli.refit import directions
 from streamsel.data.frame import Frame
+from streamsel.inference.penalised import design
 
 pytestmark = pytest.mark.filterwarnings("ignore::streamsel.StreamselWarning")
 WEAK = [f"weak{j}" for j in range(12)]
@@ -263,3 +264,11 @@ def test_a_refit_gives_intervals_and_labels_the_old_p_value(train):
     np.testing.assert_allclose([t.interval for t in refitted.terms], twin.conf_int()[1:], atol=3e-3)
     assert "entry p" in repr(refitted)
     assert "95% interval" in repr(refitted)
+
+
+def test_tall_data_needs_only_a_sample_for_its_gram_matrix(model, monkeypatch):
+    table = labelled(6000, 4)
+    expected = model.refit(table).predict(table)
+    monkeypatch.setattr(design, "_GRAM_ROWS", 3000)
+    found = model.refit(table).predict(table)
+    assert 0 < np.std(found - expected) < 0.02

@@ -3,7 +3,7 @@
 Coefficients are C × k arrays, and predictors C × n. Features are held in single precision.
 """
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -12,8 +12,15 @@ from scipy import sparse
 from streamsel.data.frame import Floats
 from streamsel.kernels.block import Indices, Singles
 
-#: The size of a batch, and of all the batches that are kept instead of being computed again.
+#: The size of a batch of features, and of the largest design that is kept in memory.
 _BATCH_CELLS, _KEPT_CELLS = 1 << 22, 1 << 26
+#: The Gram matrix of more rows is estimated from this many. It steers the steps and counts the
+#: degrees of freedom, but the optimum is where the score of all the rows says.
+_GRAM_ROWS = 60_000
+#: A sample may miss a rare feature, whose diagonal is then this share of what is expected.
+_LEAST_SHARE = 0.25
+
+Rows = slice | Indices
 
 
 class Component(NamedTuple):
@@ -33,8 +40,14 @@ class Block(Protocol):
     #: Each component's share in the prior variance of each feature.
     prior: Mapping[Component, Floats]
 
-    def features(self, chosen: Indices, rows: slice) -> Singles:
+    def features(self, chosen: Indices, rows: Rows) -> Singles:
         """The chosen features × these rows."""
+
+    def add_to(self, predictor: Floats, chosen: Indices, coefficients: Floats) -> None:
+        """Add Xβ, without forming the features."""
+
+    def score(self, chosen: Indices, residuals: Floats) -> Floats:
+        """Xᵀr, likewise."""
 
     def constraints(self, chosen: Indices) -> Floats | None:
         """A matrix A for which the chosen features' coefficients must have Aβ ≥ 0."""
@@ -59,47 +72,60 @@ class Design:
             Part(block, active[first:last] - edge, np.arange(first, last))
             for block, edge, first, last in zip(blocks, edges, cuts, cuts[1:], strict=False)
         ]
+        self._used = [part for part in self.parts if len(part.chosen)]
         self._step = _BATCH_CELLS // len(active)
-        self._kept: dict[int, Singles] = {}
+        small = n_rows <= _GRAM_ROWS and n_rows * len(active) <= _KEPT_CELLS
+        self._kept: Singles | None = None
+        if small:
+            self._kept = self.features(slice(0, n_rows))
 
-    def batches(self) -> Iterator[tuple[slice, Singles]]:
-        for first in range(0, self.n_rows, self._step):
-            rows = slice(first, min(first + self._step, self.n_rows))
-            if (features := self._kept.get(first)) is None:
-                features = np.empty((len(self.active), rows.stop - first), np.float32)
-                features[0] = 1
-                for block, chosen, places in self.parts:
-                    if len(chosen):
-                        features[places] = block.features(chosen, rows)
-                if rows.stop * len(self.active) <= _KEPT_CELLS:
-                    self._kept[first] = features
-            yield rows, features
+    def features(self, rows: Rows) -> Singles:
+        if self._kept is not None:
+            return self._kept[:, rows]
+        features = np.empty((len(self.active), len(np.empty(self.n_rows, bool)[rows])), np.float32)
+        features[0] = 1
+        for block, chosen, places in self._used:
+            features[places] = block.features(chosen, rows)
+        return features
 
     def gram(self, weights: Floats) -> Floats:
         """XᵀWX."""
-        roots, scale = _single(np.sqrt(weights))
+        rows, own = _sampled(weights) if self.n_rows > _GRAM_ROWS else (None, weights)
+        roots, scale = _single(np.sqrt(own))
         total = np.zeros((len(self.active),) * 2)
-        for rows, features in self.batches():
-            weighted = features * roots[rows]
+        for first in range(0, len(own), self._step):
+            batch = slice(first, first + self._step)
+            weighted = self.features(batch if rows is None else rows[batch]) * roots[batch]
             total += weighted @ weighted.T
-        return total * scale**2
+        total *= scale**2
+        if rows is not None:
+            squares = np.concatenate([[1.0], *(p.block.squares[p.chosen] for p in self._used)])
+            least = _LEAST_SHARE * weights.sum() * squares
+            np.fill_diagonal(total, np.maximum(total.diagonal(), least))
+        return total
 
     def score(self, residuals: Floats) -> Floats:
         """Xᵀr."""
-        single, scale = _single(residuals)
-        total = np.zeros((len(residuals), len(self.active)))
-        for rows, features in self.batches():
-            total += np.ascontiguousarray(single[:, rows]) @ features.T
-        return total * scale
+        if self._kept is not None:
+            single, scale = _single(residuals)
+            return (single @ self._kept.T).astype(np.float64) * scale
+        residuals = np.ascontiguousarray(residuals)
+        sums = (part.block.score(part.chosen, residuals) for part in self._used)
+        return np.hstack([residuals.sum(axis=1, keepdims=True), *sums])
 
     def predictor(self, coefficients: Floats) -> Floats:
         """Xβ."""
-        single, scale = _single(coefficients)
-        return np.hstack([single @ features for _, features in self.batches()]) * np.float64(scale)
+        if self._kept is not None:
+            single, scale = _single(coefficients)
+            return (single @ self._kept).astype(np.float64) * scale
+        values = np.repeat(coefficients[:, :1], self.n_rows, axis=1)
+        for block, chosen, places in self._used:
+            block.add_to(values, chosen, coefficients[:, places])
+        return values
 
     def constraints(self) -> list[tuple[Floats, Indices]]:
         """The matrix A of each block that has one, and the positions of its features."""
-        found = ((p.block.constraints(p.chosen), p.places) for p in self.parts if len(p.chosen))
+        found = ((p.block.constraints(p.chosen), p.places) for p in self._used)
         return [(rules, places) for rules, places in found if rules is not None and rules.any()]
 
 
@@ -115,6 +141,17 @@ def prior_shares(blocks: Sequence[Block]) -> tuple[sparse.csr_array, list[Compon
         first += len(block.squares)
     entries = np.concatenate(shares), (np.concatenate(rows), np.concatenate(columns))
     return sparse.csr_array(entries, shape=(first, len(numbers))), list(numbers)
+
+
+def _sampled(weights: Floats) -> tuple[Indices, Floats]:
+    """Evenly spaced rows, with heavy ones more often, and the weights that stand for all rows."""
+    chances = weights / weights.mean() + 1
+    ends = np.cumsum(chances)
+    stride = ends[-1] / _GRAM_ROWS
+    # One draw in each stride, at a place that never falls in step with a pattern in the rows.
+    places = np.arange(_GRAM_ROWS) + np.random.default_rng(0).random(_GRAM_ROWS)
+    rows = np.minimum(np.searchsorted(ends, places * stride), len(ends) - 1)
+    return rows, weights[rows] * stride / chances[rows]
 
 
 def _single(values: Floats) -> tuple[Singles, float]:

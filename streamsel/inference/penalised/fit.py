@@ -92,8 +92,8 @@ class PenalisedFit:
 
     def left_out_deviance(self) -> float:
         """The deviance of each row under the fit to the others, which one Newton step finds."""
-        spreads = [np.square(self.root @ x).sum(axis=0) for _, x in self.design.batches()]
-        reach = np.concatenate(spreads) / self._dispersion
+        reach = np.square(self.root @ self.design.features(slice(None))).sum(axis=0)
+        reach /= self._dispersion
         rest = np.maximum(1 - reach * _row_information(self.point), 1e-3)
         without = self._likelihood.at(self.point.eta - self.point.score * reach / rest)
         return self._likelihood.deviance(without)
@@ -120,6 +120,7 @@ class PenalisedFit:
         active = np.sort(ranked[signal[ranked] > _FAINT])
         coefficients = np.zeros((len(self._start), len(signal)))
         coefficients[:, self.design.active] = self.coefficients
+        del self.design  # Its features may be large.
         self.design = Design(self._blocks, active, len(weights))
         self._move_to(coefficients[:, active])
         self._gram = self.design.gram(weights)

@@ -54,7 +54,7 @@ class Basis:
         matrix = np.vstack([np.ones(len(self.axis)), self.matrix])
         return replace(self, matrix=matrix, orders=np.append(0.0, self.orders))
 
-    def features(self, chosen: Indices | slice, rows: slice) -> Singles:
+    def features(self, chosen: Indices | slice, rows: slice | Indices) -> Singles:
         matrix = self.matrix[chosen].astype(np.float32)
         node = self.places.node[rows]
         values = np.take(matrix, node, axis=1)

@@ -8,8 +8,9 @@ from scipy import sparse
 
 from streamsel.data.frame import Floats
 from streamsel.features.expressions.grids import Grid
-from streamsel.inference.penalised.design import Component
+from streamsel.inference.penalised.design import Component, Rows
 from streamsel.kernels.block import Indices, Singles
+from streamsel.kernels.lattice import add_rows, add_table
 from streamsel.model.smoothing import priors
 from streamsel.model.smoothing.bases import Basis
 from streamsel.model.terms import Term
@@ -20,21 +21,33 @@ _LANDMARKS = 1000
 _ROUNDING = 1e-6
 
 
-class Formula:
+class _Stored:
+    """A block that holds its features × rows, and asks nothing of its coefficients."""
+
+    _values: Singles
+
+    def features(self, chosen: Indices, rows: Rows) -> Singles:
+        return self._values[:, rows][chosen]
+
+    def add_to(self, predictor: Floats, chosen: Indices, coefficients: Floats) -> None:
+        predictor += np.dot(coefficients, self._values[chosen])
+
+    def score(self, chosen: Indices, residuals: Floats) -> Floats:
+        return residuals @ self._values[chosen].T
+
+    def constraints(self, chosen: Indices) -> None:
+        return None
+
+
+class Formula(_Stored):
     """A selected term, whose `values` on the rows are standardised."""
 
     def __init__(self, term: Term, values: Floats) -> None:
         self.term, self.columns = term, frozenset(term.columns)
         self.centre, extent = float(values.mean()), float(np.ptp(values))
         self.scale = float(((values - self.centre) / extent).std()) * extent if extent else np.inf
-        self._values = ((values - self.centre) / self.scale).astype(np.float32)
+        self._values = ((values - self.centre) / self.scale).astype(np.float32)[None]
         self.squares, self.prior = np.ones(1), priors.of_term(term)
-
-    def features(self, chosen: Indices, rows: slice) -> Singles:
-        return self._values[None, rows]
-
-    def constraints(self, chosen: Indices) -> None:
-        return None
 
 
 class Lattice:
@@ -59,7 +72,7 @@ class Lattice:
         bases = [b.with_constant() if s else b for b, s in zip(bases, signs[::-1], strict=True)]
         return cls(bases, signs, priors.of_surface(bases, background=background))
 
-    def features(self, chosen: Indices, rows: slice) -> Singles:
+    def features(self, chosen: Indices, rows: Rows) -> Singles:
         if len(self.bases) == 1:
             return self.bases[0].features(chosen, rows)
         factors = []
@@ -67,6 +80,18 @@ class Lattice:
             needed, order = np.unique(picks, return_inverse=True)
             factors.append(basis.features(needed, rows)[order])
         return np.multiply(factors[0], factors[1], out=factors[0])
+
+    def add_to(self, predictor: Floats, chosen: Indices, coefficients: Floats) -> None:
+        tables = np.tensordot(coefficients, self._padded(chosen), 1)
+        for table, values in zip(tables, predictor, strict=True):
+            add_table(table, *self._places(), values)
+
+    def score(self, chosen: Indices, residuals: Floats) -> Floats:
+        features = self._padded(chosen)
+        tables = np.zeros((len(residuals), *features.shape[1:]))
+        for table, values in zip(tables, residuals, strict=True):
+            add_rows(values, *self._places(), table)
+        return np.tensordot(tables, features, ((1, 2), (1, 2)))
 
     def constraints(self, chosen: Indices) -> Floats | None:
         """Each step between the knots of a monotone axis, at every node of the other axis."""
@@ -107,13 +132,22 @@ class Lattice:
         picks = np.unravel_index(chosen, [len(basis.matrix) for basis in self.bases])
         return list(zip(self.bases, picks, strict=True))
 
+    def _places(self) -> tuple[Indices, Floats, Indices, Floats]:
+        """On two axes. A curve's second one has a single node."""
+        first, *second = (basis.places for basis in self.bases)
+        other = second[0] if second else (np.zeros_like(first.node), np.zeros_like(first.share))
+        return *first, *other
+
+    def _padded(self, chosen: Indices) -> Floats:
+        return np.pad(np.atleast_3d(self._at_nodes(chosen)), ((0, 0), (0, 1), (0, 1)))
+
     def _at_nodes(self, chosen: Indices) -> Floats:
         """The chosen features × the nodes of each axis."""
         first, *second = (basis.matrix[picks] for basis, picks in self.factors(chosen))
         return first[:, :, None] * second[0][:, None, :] if second else first
 
 
-class Principal:
+class Principal(_Stored):
     """A ridge on very many curves, in the directions along which some rows of them lie.
 
     A ridge estimate is a combination of the rows, so with every row a landmark nothing is lost.
@@ -138,18 +172,12 @@ class Principal:
         self.squares = np.square(self._values).mean(axis=1, dtype=np.float64)
         self.prior = priors.of_ridge(len(self.squares))
 
-    def features(self, chosen: Indices, rows: slice) -> Singles:
-        return self._values[chosen, rows]
-
-    def constraints(self, chosen: Indices) -> None:
-        return None
-
     def grids(self, chosen: Indices, coefficients: Floats) -> list[Grid]:
         weights = self._scales * (self._directions[:, chosen] @ coefficients)
         pieces = np.split(weights, np.cumsum([len(basis.matrix) for basis in self._bases])[:-1])
         pairs = zip(self._bases, pieces, strict=True)
         return [Grid((b.axis,), tuple((piece @ b.matrix).tolist())) for b, piece in pairs]
 
-    def _stacked(self, rows: slice) -> Singles:
+    def _stacked(self, rows: Rows) -> Singles:
         stacked = np.vstack([basis.features(slice(None), rows) for basis in self._bases])
         return np.multiply(stacked, self._scales[:, None], dtype=np.float32)

@@ -119,7 +119,10 @@ class _Fold:
         self._parts, self._fit = parts, fit
         self._places = np.concatenate([part.places for part in parts])
         self._slopes = fit.coefficients[:, self._places]
-        values = np.hstack([self._slopes @ features for _, features in self._batches()])
+        values = np.zeros(fit.point.eta.shape)
+        for block, chosen, places in parts:
+            if len(chosen):
+                block.add_to(values, chosen, fit.coefficients[:, places])
         #: What the terms leave for the intercept.
         self.constant = values.mean(axis=1)
         self._values = values - self.constant[:, None]

@@ -69,7 +69,8 @@ def shaped(model: Recipe, frame: Frame, sample: Sample, plan: Plan) -> Recipe:
         toll = 2 * math.log(width) * sum(term.discovery is not None for term in free)
     fit = penalised_fit(named, rest, sample, toll)
     shapes, intercept = folded(fit, len(named), (*model.selected, *model.terms))
-    model = settled(replace(model, terms=shapes, intercept=intercept), frame, sample)
+    model = replace(model, terms=shapes, intercept=intercept)
+    model = settled(model, frame, sample, fit.point.eta.T)
     selected = [name for term in model.selected for name in term.columns]
     return replace(
         model,
