@@ -99,6 +99,10 @@ class WorkingFit:
         slopes = standard[1:] / self._basis.scales[:, None]
         return standard[0] - self._basis.centres @ slopes, slopes
 
+    def linear(self) -> Floats:
+        """The n × C linear scores of the rows."""
+        return np.asarray((self._estimate.coordinates() @ self._basis.vectors).T)
+
     def std_errors(self) -> Floats:
         """Sandwich standard errors of the coefficients: HC1, or CR1 with clusters.
 
