@@ -13,6 +13,7 @@ from streamsel.data.dialect import dialect_named
 from streamsel.data.progress import Progress, progress_display
 from streamsel.data.source import Source
 from streamsel.data.storage import PathLike
+from streamsel.engine.cluster import ClusterExecutor
 from streamsel.engine.options import Options, Uses
 from streamsel.engine.problem import pose
 from streamsel.engine.run import run_selection
@@ -190,7 +191,7 @@ def column_names(role: str, given: Names | None) -> tuple[str, ...]:
 
 
 def _executor(executor: Any) -> Executor | None:
-    executor = executor.get_executor(pure=False) if hasattr(executor, "get_executor") else executor
+    executor = ClusterExecutor(executor) if hasattr(executor, "get_executor") else executor
     if executor is not None and not isinstance(executor, Executor):
         raise StreamselError(
             f"executor must be a Dask client or a concurrent.futures.Executor, not {executor!r}."

@@ -2,6 +2,7 @@
 
 import pickle
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,8 @@ import streamsel as ss
 from bench.harness import Setting, Table, in_fresh_process, peak_megabytes, timed
 from bench.simulated import Planted, planted, positions
 from streamsel.connectors.opening import open_source
+from streamsel.engine.cluster import ClusterExecutor
+from streamsel.engine.workers import in_order
 
 _ROWS, _COLUMNS_A_READ = 20_000, 400
 
@@ -74,30 +77,30 @@ def _local(path: Path, truth: Planted) -> dict[str, Any]:
     }
 
 
+def _idle(payload: np.ndarray, shard: Any) -> int:
+    return len(payload)
+
+
 def _cluster(path: Path, truth: Planted) -> dict[str, Any]:
     """With the costs that limit a larger cluster: the size of a task, and its overhead."""
     from dask.distributed import Client, LocalCluster
 
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
     with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
-        executor, sizes = client.get_executor(pure=False), []
-        submit = executor.submit
-        _select(path, executor)
-        seconds, passes, model = _select(path, executor)
-        payload = np.zeros((_ROWS, 26))  # What a task carries once the model has 20 terms.
-
-        def measuring(work: Any, *arguments: Any) -> Any:
-            sizes.append(len(pickle.dumps((work, arguments))))
-            return submit(work, *arguments)
-
-        idle, _ = timed(lambda: [f.result() for f in [submit(len, payload) for _ in range(100)]])
-        executor.submit = measuring
-        _select(path, executor)
+        _select(path, client)
+        seconds, passes, model = _select(path, client)
+        executor, shard = ClusterExecutor(client), next(open_source(path).shards())
+        payload = np.zeros((_ROWS, 26))  # What a pass sends once the model has 20 terms.
+        idle, _ = timed(
+            lambda: list(in_order(executor, partial(_idle, payload), [shard] * 500, 256)), 3
+        )
+    tasks = sum(1 for _ in open_source(path).shards())
     return {
         "seconds": seconds,
         "passes": passes,
-        "tasks a pass": sum(1 for _ in open_source(path).shards()),
-        "largest task MB": max(sizes) / 1e6,
-        "ms to send a task": idle * 10,
+        "tasks a pass": tasks,
+        "kB a task": len(pickle.dumps(shard)) / 1e3,
+        "ms to send a task": idle * 2,
+        "workers kept busy": 2 * seconds / passes / tasks / (idle / 500),
         **truth.tally(positions(model)),
     }
