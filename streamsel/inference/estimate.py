@@ -83,6 +83,8 @@ class LeastSquares:
         coordinates[0] += self._offset * np.sqrt(len(self._errors))
         return coordinates[None]
 
+    working_coordinates = coordinates
+
     def wald_log_p(self, contrasts: Floats) -> Floats:
         errors = np.sqrt(np.vecdot(contrasts, contrasts)) * self.channels[0].dispersion ** 0.5
         t = np.abs(contrasts @ self._coordinates) / errors
@@ -174,6 +176,10 @@ class Generalised:
     def coordinates(self) -> Floats:
         coordinates = self._polished().coordinates
         return coordinates - coordinates.mean(axis=0) if len(coordinates) > 1 else coordinates
+
+    def working_coordinates(self) -> Floats:
+        """Those that the channels are of, which need no polishing."""
+        return self._state.optimum.coordinates + self._state.step
 
     def _polished(self) -> Optimum:
         state = self._state
@@ -302,11 +308,14 @@ class _State:
         return self.whiteners.transpose(0, 2, 1) @ self.whiteners
 
     @cached_property
+    def step(self) -> Floats:
+        """One linearised Newton step, which makes each residual exactly orthogonal to the model."""
+        return (self.inverse @ (self.optimum.point.score @ self.vectors.T)[:, :, None])[:, :, 0]
+
+    @cached_property
     def channels(self) -> list[Channel]:
-        # One linearised Newton step makes each residual exactly orthogonal to the model.
         score = self.optimum.point.score
-        step = (self.inverse @ (score @ self.vectors.T)[:, :, None])[:, :, 0]
-        residuals = np.ascontiguousarray(score - self.information * (step @ self.vectors))
+        residuals = np.ascontiguousarray(score - self.information * (self.step @ self.vectors))
         return [
             Channel(residual, np.ascontiguousarray(weight), self.dispersion, self.vectors, whitener)
             for residual, weight, whitener in zip(

@@ -1,6 +1,5 @@
 """The families that are known by name, and how a model file records one."""
 
-from streamsel.data.frame import Floats
 from streamsel.data.storage import Json
 from streamsel.errors import StreamselError, unknown
 from streamsel.inference.families.base import Family
@@ -13,7 +12,7 @@ from streamsel.inference.families.poisson import Poisson
 from streamsel.inference.families.successes import Successes
 from streamsel.inference.families.tweedie import Tweedie
 
-__all__ = ["Binomial", "Family", "Floats", "Gaussian", "Multinomial", "Poisson"]
+__all__ = ["Family", "family_from_json", "family_json", "family_named", "register_family"]
 
 #: No family of a user's may have one of these names, so the name alone identifies each in a file.
 _RESERVED = {family.name: family for family in (Gaussian(), Binomial(), Poisson(), Multinomial())}
@@ -68,7 +67,3 @@ def _among(families: dict[str, Family], name: str) -> Family:
         hint = "A family of your own must first be passed to register_family."
         raise StreamselError(f"{unknown('family', name, families)} {hint}")
     return families[name]
-
-
-def has_classes(family: Family) -> bool:
-    return family.has_classes

@@ -129,7 +129,7 @@ class WorkingFit:
         contrasts, estimate = self._basis.contrasts()[1:], self._estimate
         wald, weighted = estimate.wald_log_p(contrasts), self.weights is not None
         if self._evened is not None:
-            coordinates = estimate.coordinates()[0]
+            coordinates = estimate.working_coordinates()[0]
             plain = statistics(estimate.channels[0], contrasts, coordinates)
             even = statistics(self._evened.channel, contrasts, coordinates + self._evened.step)
             # Scaling keeps what `wald` knows of coefficients that are on their way to infinity.

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from streamsel.data.frame import Floats, as_numbers
 from streamsel.data.schema import kind_of
 from streamsel.errors import StreamselError, log, unknown, warn
-from streamsel.inference.family import Binomial, Family, family_named, register_family
+from streamsel.inference.families.binomial import Binomial
+from streamsel.inference.family import Family, family_named, register_family
 
 Label = str | int | float | bool
 Mask = NDArray[np.bool_]

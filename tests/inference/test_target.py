@@ -9,7 +9,8 @@ import pytest
 
 from streamsel.errors import StreamselError, StreamselWarning
 from streamsel.inference import family as families
-from streamsel.inference.family import Poisson, family_named, register_family
+from streamsel.inference.families.poisson import Poisson
+from streamsel.inference.family import family_named, register_family
 from streamsel.inference.target import encode_target, recode_target
 
 WORDS = ["no", "yes", "no", "no", "yes", "no"]
