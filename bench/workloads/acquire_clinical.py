@@ -1,4 +1,4 @@
-"""The default policy on PhysioNet, and against the best fixed subset at real prices."""
+"""The default policy on PhysioNet, and on the thyroid data at its real prices."""
 
 from functools import partial
 from typing import Any
@@ -7,115 +7,102 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-import streamsel as ss
-from bench.harness import Setting, Table, split
-from bench.policies import NOT_INPUTS, codes, fitted, score, spread, tested, worst_miss
+from bench.harness import Setting, Table
+from bench.policies import NOT_INPUTS, fitted, spread, tested
 from streamsel import acquire
 
-#: Just under 5.3 columns, so that sampling error does not carry the mean over it.
-PHYSIONET_BUDGET = 5.15
-PRICED = {
-    "thyroid_ann": ("class", "multinomial", ["split", "FTI"], (10, 24, 27, 35, 50)),
-    "heart_disease": ("disease", "binomial", ["site", "num"], (2, 4, 20, 100, 200, 300)),
-}
-RESAMPLES = 200
+PHYSIONET_BUDGETS = (3, 5, 10)
+THYROID_BUDGETS = (10, 24, 27)
+#: Classes 1 and 2 are hypothyroid, and class 3 is well.
+WELL = 3
+ERROR_COSTS = {(1, WELL): 2000, (2, WELL): 2000, (WELL, 1): 100, (WELL, 2): 100}
+#: Each price is moved by a factor up to this, either way.
+LARGEST_MOVE = 3
 
 
-def fit(
-    train: pa.Table, target: str, *, select: bool, method: str = "auto", **options: Any
-) -> acquire.Policy:
-    shared = {name: options[name] for name in ("family", "drop", "seed")}
-    pool = ss.select(train, target, **shared) if select else None
-    return acquire.fit(train, target, pool=pool, method=method, **options)
+def at_budgets(policies: list[acquire.Policy], test: pa.Table, budget: float, digits: int) -> dict:
+    outcomes = [tested(policy, test, budget) for policy in policies]
+    return {
+        "mean_cost": budget,
+        policies[0].metric: spread([outcome.score for outcome in outcomes], digits),
+        "spent": spread([outcome.cost for outcome in outcomes], 2),
+    }
 
 
-def physionet(setting: Setting, seeds: range) -> Table:
+def physionet(setting: Setting, seeds: range, missing: str) -> list[dict]:
     train, test = (setting.table(f"physionet2012_set_{part}") for part in "ab")
-    rows = []
-    for missing in ("result", "unavailable"):
-        for select in (False, True):
-            work = partial(fit, train, NOT_INPUTS[-1], select=select, family="binomial")
-            fits = [
-                fitted(
-                    setting,
-                    f"physionet {missing} select={select} seed {seed}",
-                    partial(work, drop=NOT_INPUTS[:-1], missing=missing, seed=seed),
-                )
-                for seed in seeds
-            ]
-            outcomes = [tested(made.policy, test, PHYSIONET_BUDGET) for made in fits]
-            rows.append(
-                {
-                    "missing": missing,
-                    "pool": f"{'selected' if select else 'all'} {len(fits[0].policy.columns)}",
-                    "AUC": spread([outcome.score for outcome in outcomes], 3),
-                    "columns paid for": spread([outcome.cost for outcome in outcomes], 2),
-                    "CPU s": spread([made.cpu_seconds for made in fits], 0),
-                }
-            )
-    return Table("PhysioNet mortality, set a → set b", rows)
+    fit = partial(acquire.fit, train, NOT_INPUTS[-1], drop=NOT_INPUTS[:-1], missing=missing)
+    policies = [
+        fitted(setting, f"physionet {missing} seed {seed}", partial(fit, seed=seed)).policy
+        for seed in seeds
+    ]
+    return [{"missing": missing, **at_budgets(policies, test, b, 3)} for b in PHYSIONET_BUDGETS]
 
 
-def prices(setting: Setting, name: str) -> pa.Table:
-    table = setting.table("feature_costs").filter(pc.field("dataset") == name)
-    fields = ("feature", "cost", "cost_group", "discounted_cost")
-    return table.select(fields).rename_columns(["column", "cost", "group", "group_cost"])
+def thyroid_rows(setting: Setting, part: str) -> pa.Table:
+    return setting.table("thyroid_ann").filter(pc.field("split") == part)
 
 
-def parts(table: pa.Table, seed: int) -> tuple[pa.Table, pa.Table]:
-    """The thyroid data has a split of its own."""
-    if "split" in table.column_names:
-        return tuple(table.filter(pc.field("split") == part) for part in ("train", "test"))
-    return split(table, seed)
+def thyroid_prices(setting: Setting, moved: int | None = None) -> pa.Table:
+    """The real prices, or those moved at random by the seed `moved`."""
+    table = setting.table("feature_costs").filter(pc.field("dataset") == "thyroid_ann")
+    powers = np.random.default_rng(moved).uniform(-1, 1, table.num_rows)
+    factors = 1.0 if moved is None else LARGEST_MOVE**powers
+    return pa.table(
+        {
+            "column": table["feature"],
+            "cost": table["cost"].to_numpy() * factors,
+            "group": table["cost_group"],
+            "group_cost": table["discounted_cost"].to_numpy() * factors,
+        }
+    )
 
 
-def paired_error(ours: np.ndarray, theirs: np.ndarray, y: np.ndarray) -> float:
-    """The bootstrap standard error of the difference in score on these test rows."""
-    draws = np.random.default_rng(0).integers(len(y), size=(RESAMPLES, len(y)))
-    return float(np.std([score(ours[d], y[d]) - score(theirs[d], y[d]) for d in draws]))
+def thyroid_policy(setting: Setting, label: str, seed: int, **options: Any) -> acquire.Policy:
+    options = {"family": "multinomial", "drop": ["split", "FTI"], "seed": seed, **options}
+    options.setdefault("costs", thyroid_prices(setting))
+    fit = partial(acquire.fit, thyroid_rows(setting, "train"), "class", **options)
+    return fitted(setting, f"thyroid {label} seed {seed}", fit).policy
 
 
-def priced(setting: Setting, name: str, seeds: range) -> Table:
-    target, family, drop, budgets = PRICED[name]
-    splits = [parts(setting.table(name), seed) for seed in seeds]
-    options = {"family": family, "drop": drop, "costs": prices(setting, name)}
-    rows = []
-    for select in (False, True):
-        policies = [
-            [
-                fitted(
-                    setting,
-                    f"{name} {method} select={select} seed {seed}",
-                    partial(fit, train, target, select=select, method=method, seed=seed, **options),
-                ).policy
-                for method in ("auto", "fixed-subset")
-            ]
-            for seed, (train, _) in zip(seeds, splits, strict=True)
-        ]
-        for budget in budgets:
-            pairs, errors = [], []
-            for both, (_, test) in zip(policies, splits, strict=True):
-                ours, theirs = (tested(policy, test, budget) for policy in both)
-                pairs.append((ours, theirs))
-                errors.append(
-                    paired_error(ours.prediction, theirs.prediction, codes(both[0], test))
-                )
-            rows.append(
-                {
-                    "pool": "selected" if select else "all",
-                    "mean_cost": budget,
-                    "streamsel": spread([ours.score for ours, _ in pairs], 3),
-                    "its cost": spread([ours.cost for ours, _ in pairs], 1),
-                    "worst miss %": worst_miss([ours for ours, _ in pairs], budget),
-                    "fixed subset": spread([theirs.score for _, theirs in pairs], 3),
-                    "subset's cost": spread([theirs.cost for _, theirs in pairs], 1),
-                    "difference": f"{np.mean([a.score - b.score for a, b in pairs]):+.3f}",
-                    "standard error": f"{np.mean(errors):.3f}",
-                }
-            )
-    return Table(f"{name} at its real prices: {policies[0][0].metric}", rows)
+def thyroid(setting: Setting, seeds: range) -> Table:
+    policies = [thyroid_policy(setting, "default", seed) for seed in seeds]
+    test = thyroid_rows(setting, "test")
+    return Table("Thyroid", [at_budgets(policies, test, b, 4) for b in THYROID_BUDGETS])
+
+
+def account(policy: acquire.Policy, test: pa.Table, costs: pa.Table | None = None) -> dict:
+    result = policy.run(test, costs=costs)
+    pairs = list(zip(test["class"].to_pylist(), result.decision.tolist(), strict=True))
+    return {
+        "missed": sum(truth != WELL == decision for truth, decision in pairs),
+        "false alarms": sum(truth == WELL != decision for truth, decision in pairs),
+        "spent": result.cost.mean(),
+        "total": result.cost.mean() + np.mean([ERROR_COSTS.get(pair, 0) for pair in pairs]),
+    }
+
+
+def error_costs(setting: Setting, seeds: range) -> Table:
+    test, rows = thyroid_rows(setting, "test"), []
+    for seed in seeds:
+        today = thyroid_prices(setting, moved=seed)
+        policy = thyroid_policy(setting, "errors", seed, error_costs=ERROR_COSTS)
+        refitted = thyroid_policy(setting, "moved", seed, error_costs=ERROR_COSTS, costs=today)
+        moved, again = account(policy, test, today)["total"], account(refitted, test)["total"]
+        rows.append(
+            {
+                "seed": seed,
+                **account(policy, test),
+                "total at moved prices": moved,
+                "refitted": again,
+                "excess %": 100 * (moved / again - 1),
+            }
+        )
+    return Table("Thyroid with error costs", rows)
 
 
 def run(setting: Setting) -> list[Table]:
     seeds = range(1 if setting.quick else 3)
-    return [physionet(setting, seeds), *(priced(setting, name, seeds) for name in PRICED)]
+    rows = [row for how in ("unavailable", "result") for row in physionet(setting, seeds, how)]
+    mortality = Table("PhysioNet mortality, set a → set b", rows)
+    return [mortality, thyroid(setting, seeds), error_costs(setting, seeds)]

@@ -1,45 +1,40 @@
 """`fit`: from a table to a policy."""
 
 import os
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
-import torch
 
-from streamsel.acquire.methods import method_named
-from streamsel.acquire.policy import Policy
-from streamsel.acquire.serving.agent import one_thread
-from streamsel.acquire.serving.costs import read_costs
-from streamsel.acquire.serving.environment import Environment, FullRows, encode_rows, queries_of
+from streamsel.acquire import handoff, holding_out
+from streamsel.acquire.handoff import PoolRequest
+from streamsel.acquire.policy import Policy, served_agent
+from streamsel.acquire.serving import policy_file
+from streamsel.acquire.serving.costs import read_costs, read_error_costs
 from streamsel.acquire.serving.outcome import Outcome
 from streamsel.acquire.serving.pool import Pool, view
 from streamsel.acquire.serving.strategy import Provenance, Strategy
-from streamsel.acquire.training import handoff
-from streamsel.acquire.training.handoff import PoolRequest
-from streamsel.acquire.training.imputation import completed
-from streamsel.acquire.training.measuring import measure
-from streamsel.acquire.training.method import Lesson, Method, seeded
 from streamsel.connectors import open_source
-from streamsel.data.frame import Floats, Frame
+from streamsel.data.frame import Frame
 from streamsel.data.progress import Progress, progress_display
 from streamsel.data.schema import Schema
-from streamsel.data.source import Source
+from streamsel.data.source import Source, check_row_order
 from streamsel.errors import StreamselError, log, unknown, warn
+from streamsel.inference.sample import Sample
 from streamsel.inference.target import Target, encode_target
-from streamsel.kernels.block import Indices
+
+if TYPE_CHECKING:
+    import torch
+
+    from streamsel.acquire.training.method import Method
 
 MISSING = ("result", "unavailable")
+FAMILIES = ("gaussian", "binomial", "multinomial", "poisson", "gamma", "tweedie")
 MIN_ROWS = 20
-HELD_SHARE, MAX_HELD = 0.2, 5000
 #: Training rows beyond this many values are left out: a fit would not get round to them.
 MAX_CELLS = 20_000_000
-#: Mean costs are measured on this many rows, and nulls are filled again until there are this many.
-_COSTED_ROWS, _FILLED_ROWS = 3000, 12_000
-_PATHS_KEPT = 12
 _OTHER_COLUMNS_KEPT = 5000
 
 
@@ -49,7 +44,8 @@ def fit(
     *,
     pool: Any = None,
     costs: Any = None,
-    method: str | Method[Any] = "auto",
+    error_costs: Any = None,
+    method: "str | Method[Any]" = "auto",
     family: str = "auto",
     positive: object = None,
     missing: str = "result",
@@ -59,7 +55,7 @@ def fit(
     add_cheap: bool = True,
     names: Sequence[str] | None = None,
     key: str | None = None,
-    device: str | torch.device = "cpu",
+    device: "str | torch.device" = "cpu",
     progress: bool | Progress | None = None,
     seed: int = 0,
 ) -> Policy:
@@ -68,11 +64,17 @@ def fit(
     pool: a model, a list of models and column names, or None for every column.
     costs: a dict, or a table or file with `column`, `cost` and optionally `group` and
         `group_cost`. Without it each column costs 1.
+    error_costs: what each wrong decision costs, in the same money: a dict keyed by pairs of the
+        truth and the decision, or a table or file with `truth`, `decision` and `cost`.
     missing: "result" if a null is a paid answer, or "unavailable" if nobody ran the test.
     known: columns that every case arrives with. They join the pool, free.
     add_cheap: whether cheap priced columns join a pool that came from a model.
     """
-    learner, hardware, request = method_named(method), _device(device), PoolRequest.of(pool)
+    from streamsel.acquire.methods import method_named
+    from streamsel.acquire.training import course, thresholds
+
+    learner, hardware = method_named(method), course.device_named(device)
+    request = PoolRequest.of(pool)
     if missing not in MISSING:
         raise unknown("meaning of a missing value", missing, MISSING)
     if not isinstance(seed, int | np.integer) or seed < 0:
@@ -94,18 +96,33 @@ def fit(
     price_list = handoff.price_list(schema.names, prices, roles.known)
 
     values = target if target_name is None else source.read([target_name])[0]
+    check_row_order(values, source.index, "the target")
     name = target_name or next((m.target for m in request.models if m.target), "y")
     encoded = _target(values, name, family, positive, request, source.n_rows)
-    outcome = Outcome.of(encoded.family.name, encoded.classes, encoded.y)
+    outcome = _outcome(encoded, name, error_costs)
     learner.check(outcome)
 
     rng = np.random.default_rng(seed)
     terms = request.terms(schema.names)
-    order, n_held = _split(encoded, MAX_CELLS // (len(schema.names) + len(terms)), rng, notes)
+    dependence = holding_out.dependence_of(request, source, encoded)
+    most = MAX_CELLS // (len(schema.names) + len(terms))
+    order, n_held = holding_out.split(encoded, dependence, most, rng, notes)
     table = source.read(schema.names)
     _check_values(table, schema)
-    frame = Frame(table.take(np.flatnonzero(encoded.kept)[order]))
-    inputs = Pool.fit(frame, schema, price_list, terms)
+    frame, y = Frame(table).take(np.flatnonzero(encoded.kept)[order]), encoded.y[order]
+    model = request.model_of(name)
+    if model is not None and (model.family, model.classes) == (outcome.family, outcome.classes):
+        sample = Sample(order, y, encoded.family, outcome.classes, None, dependence.take(order))
+        own = {term.expression for term in model.selected}
+        terms, frame = handoff.cross_fitted(terms, own, frame, sample)
+    responses = thresholds.responses(y[n_held:], outcome.classes)
+    inputs = Pool.fit(
+        frame,
+        schema,
+        price_list,
+        terms,
+        lambda values: thresholds.jumps(values[n_held:], responses) if learner.finds_jumps else (),
+    )
     for note in notes:
         log.info(note)
     keys = () if roles.key is None else source.schema([roles.key]).columns
@@ -118,10 +135,19 @@ def fit(
         n_rows=len(order),
         n_held_out=n_held,
         notes=(*encoded.notes, *notes),
+        known=tuple(name for name in roles.known if name in inputs.index),
+        lots_by_key=True,
     )
-    environment = Environment(inputs, device=hardware)
-    with one_thread(), torch.enable_grad(), progress_display(progress) as draw:
-        return _train(learner, environment, outcome, frame, encoded.y[order], provenance, rng, draw)
+    examples = course.Examples(frame, y, inputs, outcome, provenance)
+    with progress_display(progress) as draw:
+        tensors, frontier, provenance = course.train(learner, examples, hardware, rng, draw)
+    options = vars(learner)
+    agent = served_agent(learner.name, options, policy_file.weights(tensors), inputs, outcome)
+    strategy = Strategy(
+        learner.name, options, tensors, agent, inputs, outcome, frontier, provenance
+    )
+    _warn_if_idle(strategy)
+    return Policy(strategy)
 
 
 @dataclass(frozen=True)
@@ -133,59 +159,24 @@ class _NamedColumns:
     categorical: list[str]
 
 
-def _train(
-    method: Method[Any],
-    environment: Environment,
-    outcome: Outcome,
-    frame: Frame,
-    y: Floats,
-    provenance: Provenance,
-    rng: np.random.Generator,
-    progress: Progress | None,
-) -> Policy:
-    """The rows are shuffled, and begin with the held-out ones."""
-    pool, device, n_held = environment.pool, environment.device, provenance.n_held_out
-    real = encode_rows(frame, provenance.missing, environment)
-    parts = []
-    for rows in (np.arange(n_held, len(y)), np.arange(n_held)):
-        shown, labels = real[torch.from_numpy(rows).to(device)], y[rows]
-        if shown.charged is not None and not shown.charged.all():
-            # Each part borrows only from itself, several times over where rows are few.
-            copies = min(max(_FILLED_ROWS // len(y), 1), 4)
-            filled = [
-                completed(frame.take(rows), pool, _strata(labels, outcome), rng)
-                for _ in range(copies)
-            ]
-            shown, labels = (
-                FullRows(environment.tensor(np.concatenate(filled))),
-                np.tile(labels, copies),
-            )
-        parts.append((shown, outcome.targets(labels).to(device)))
-    generator = torch.Generator(device).manual_seed(int(rng.integers(2**62)))
-    report = progress or (lambda stage, done, total: None)
-    lesson = Lesson(
-        environment, outcome, *parts[0], *parts[1], len(real) - n_held, generator, report
-    )
-    with seeded(int(rng.integers(2**62))):
-        agent = method.build(pool, outcome).to(device)
-    method.train(agent, lesson)
-
-    with torch.no_grad():
-        agent.eval()
-        frontier = measure(agent, lesson, real[: max(_COSTED_ROWS, n_held)], y[:n_held])
-        final = lesson.play(agent, real[:n_held], frontier.within(frontier.default_cost).effort)
-    paths = Counter(map(tuple, queries_of(final, pool.columns))).most_common(_PATHS_KEPT)
-    provenance = replace(
-        provenance,
-        paths=tuple((path, count / n_held) for path, count in paths),
-        usage=tuple(count / n_held for count in (final.turn > 0).sum(0).tolist()),
-    )
-    if frontier.points[-1].cost > 0 and frontier.default_cost == 0 and environment.cost.all():
+def _warn_if_idle(strategy: Strategy) -> None:
+    frontier, n_held = strategy.frontier, strategy.provenance.n_held_out
+    if (
+        frontier.points[-1].cost == 0
+        or frontier.default_cost
+        or not strategy.environment.cost.all()
+    ):
+        return
+    if strategy.outcome.error_costs:
+        warn(
+            "No purchase saves as much in errors as it costs, so without a mean_cost this policy "
+            "asks for nothing. Check that error_costs are in the same money as the prices."
+        )
+    else:
         warn(
             f"On the {n_held:,} held-out rows no purchase improved the prediction, so without "
             "a mean_cost this policy asks for nothing. More rows or other columns may help."
         )
-    return Policy(Strategy(method.name, vars(method), agent, pool, outcome, frontier, provenance))
 
 
 def _open(data: Any, names: Sequence[str] | None, request: PoolRequest) -> Source:
@@ -213,6 +204,7 @@ def _columns(
     if roles.target in asked:
         raise StreamselError(f"The target {roles.target!r} cannot be in the pool. Take it out.")
     barred = {roles.target, roles.key, *roles.drop}
+    barred |= {name for model in request.models for name in model.role_columns} - set(asked)
     wanted = present if request.columns is None else dict.fromkeys(asked)
     columns = [name for name in wanted if name not in barred]
     if prices and request.models:
@@ -239,14 +231,21 @@ def _check_values(table: pa.Table, schema: Schema) -> None:
 
 
 def _target(
-    values: Any, name: str, family: str, positive: object, request: PoolRequest, n_rows: int
+    values: Any, name: str, family: Any, positive: object, request: PoolRequest, n_rows: int
 ) -> Target:
     """Where nothing else is said, the target is coded as the pool's model coded it."""
-    model = next((model for model in request.models if model.target in (name, None)), None)
+    model = request.model_of(name)
     if model is not None and family in ("auto", model.family):
-        family = model.family
-        if positive is None and family == "binomial":
+        family = model.distribution
+        if positive is None and model.family == "binomial":
             positive = model.classes[1]
+    if (called := getattr(family, "name", family)) not in ("auto", *FAMILIES):
+        raise StreamselError(
+            f"A policy cannot predict a target of the family {called!r}. It takes "
+            f"{', '.join(FAMILIES)}. For a duration, predict whether the event comes by some time."
+        )
+    if model is not None:
+        handoff.check_target(model, name)
     target = encode_target(values, name=name, family=family, positive=positive)
     if len(target.kept) != n_rows:
         raise StreamselError(
@@ -261,42 +260,17 @@ def _target(
     return target
 
 
-def _split(
-    target: Target, most: int, rng: np.random.Generator, notes: list[str]
-) -> tuple[Indices, int]:
-    """An order of the rows in which every stretch holds each class in proportion."""
-    n = len(target.y)
-    strata = target.y if target.classes else np.zeros(n)
-    keys = np.empty(n)
-    for stratum in np.unique(strata):
-        members = rng.permutation(np.flatnonzero(strata == stratum))
-        keys[members] = (np.arange(len(members)) + 0.5) / len(members)
-    order = np.argsort(keys, kind="stable")[:most]
-    if len(order) < n:
-        notes.append(f"The policy learns from {len(order):,} of the {n:,} rows, drawn at random.")
-    n_held = min(round(HELD_SHARE * len(order)), MAX_HELD)
-    notes.append(
-        f"{n_held:,} of {len(order):,} rows are held out, to stop training, calibrate, and "
-        "score the frontier."
-    )
-    return order, n_held
-
-
-def _strata(y: Floats, outcome: Outcome) -> Indices:
-    if outcome.classes:
-        return y.astype(np.intp)
-    n_bins = min(max(len(y) // 100, 2), 20)
-    return np.searchsorted(np.quantile(y, np.linspace(0, 1, n_bins + 1)[1:-1]), y)
-
-
-def _device(device: str | torch.device) -> torch.device:
-    try:
-        chosen = torch.device(device)
-        torch.Generator(chosen)
-        torch.zeros(1, device=chosen).cpu()
-    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
+def _outcome(target: Target, name: str, error_costs: Any) -> Outcome:
+    family, y = target.family.name, target.y
+    if target.classes:
+        matrix = () if error_costs is None else read_error_costs(error_costs, target.classes)
+        return Outcome(family, target.classes, error_costs=matrix)
+    if error_costs is not None:
         raise StreamselError(
-            f"The device {device!r} is not available to this build of torch. "
-            'Leave device out to train on the CPU, or name another, such as "cuda:0".'
-        ) from error
-    return chosen
+            f"error_costs price decisions among classes, and {name!r} is modelled as {family}. "
+            'Leave them out, or give family="multinomial" if its values are classes.'
+        )
+    if family == "gaussian":
+        return Outcome(family, centre=float(y.mean()), scale=float(y.std()))
+    power = {"poisson": 1.0, "gamma": 2.0}.get(family) or vars(target.family)["power"]
+    return Outcome(family, scale=float(y.mean()), power=power)

@@ -7,8 +7,10 @@ from streamsel.acquire.baselines.dwsc import DWSC
 from streamsel.acquire.baselines.fixed import FixedOrder, FixedSubset
 from streamsel.acquire.baselines.mlp import MLP
 from streamsel.acquire.baselines.ram import RAM, ModifiedRAM
+from streamsel.acquire.baselines.served import ServedAgent
 from streamsel.acquire.serving.agent import Agent
 from streamsel.acquire.serving.outcome import Outcome
+from streamsel.acquire.serving.planner import Tensors
 from streamsel.acquire.serving.pool import Pool
 from streamsel.acquire.training.lookahead import Lookahead
 from streamsel.acquire.training.method import Method, seeded
@@ -41,6 +43,9 @@ def method_named(method: str | Method[Any]) -> Method[Any]:
     return METHODS[method]()
 
 
-def restore_agent(name: str, options: Json, pool: Pool, outcome: Outcome) -> Agent:
+def restore_agent(
+    name: str, options: Json, weights: Tensors, pool: Pool, outcome: Outcome
+) -> Agent:
+    method = METHODS[name](**METHODS[name].in_format_1 | options)
     with seeded(0):
-        return METHODS[name](**options).build(pool, outcome)
+        return ServedAgent(method.build(pool, outcome), weights)

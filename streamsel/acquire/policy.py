@@ -1,53 +1,30 @@
 """A fitted policy: which column to ask for next, when to stop, and what to predict."""
 
-import itertools
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from numbers import Number
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import torch
 
-from streamsel.acquire.methods import restore_agent
-from streamsel.acquire.serving import policy_file
-from streamsel.acquire.serving.agent import one_thread
-from streamsel.acquire.serving.case import Case
-from streamsel.acquire.serving.costs import total_price
-from streamsel.acquire.serving.environment import Oracle, encode_rows, queries_of
-from streamsel.acquire.serving.frontier import Plan
-from streamsel.acquire.serving.observations import Fetch, Fetcher, Observations
+from streamsel.acquire.serving import batch, planner, policy_file
+from streamsel.acquire.serving.agent import Agent
+from streamsel.acquire.serving.budget import allowance
+from streamsel.acquire.serving.case import NO_LOT, Case, resume
+from streamsel.acquire.serving.costs import ReadOnlyCosts, total_price
+from streamsel.acquire.serving.frontier import Plan, keyed_lots, numbered_lots
+from streamsel.acquire.serving.observations import Fetch, as_array
+from streamsel.acquire.serving.outcome import Outcome
+from streamsel.acquire.serving.pool import Pool
 from streamsel.acquire.serving.strategy import Strategy
-from streamsel.connectors import open_source
-from streamsel.data.frame import Floats, Frame
+from streamsel.data.frame import Floats
 from streamsel.data.progress import Progress, progress_display
-from streamsel.data.storage import PathLike
+from streamsel.data.storage import Json, PathLike
 from streamsel.errors import StreamselError, log
 from streamsel.report.policy import PolicyRecord, plot_frontier, write_report
 
-_CELLS_AT_ONCE = 1 << 20
-
-
-@dataclass(frozen=True, eq=False)
-class Result:
-    """For each row: its prediction, what was spent on it, and its columns in the order asked."""
-
-    prediction: Floats
-    cost: Floats
-    queries: list[list[str]] = field(repr=False)
-    classes: tuple[Any, ...] = ()
-    key: pa.Table | None = field(default=None, repr=False)
-
-    def to_table(self) -> pa.Table:
-        """With several classes, `prediction` is the likeliest, and each has a probability."""
-        columns: dict[str, Any] = {"prediction": self.prediction}
-        if self.prediction.ndim == 2:
-            columns["prediction"] = pa.array(self.classes).take(self.prediction.argmax(1))
-            columns |= {f"p_{c}": p for c, p in zip(self.classes, self.prediction.T, strict=True)}
-        columns |= {"cost": self.cost, "queries": pa.array(self.queries, pa.list_(pa.string()))}
-        table = pa.table(columns)
-        return table if self.key is None else table.add_column(0, self.key.field(0), self.key[0])
+_POINTS_DRAWN = 30
 
 
 class Policy:
@@ -55,22 +32,36 @@ class Policy:
 
     def __init__(self, strategy: Strategy) -> None:
         self._strategy = strategy
-        pool, outcome, provenance = strategy.pool, strategy.outcome, strategy.provenance
-        strategy.agent.cpu().double().requires_grad_(False).eval()
-        self._case_numbers: dict[Plan, Iterator[int]] = defaultdict(itertools.count)
-
-        #: The columns that it may ask for, and their prices before any discount.
-        self.columns = pool.columns
-        self.costs = {
-            name: price.cost for name, price in zip(pool.columns, pool.prices, strict=True)
-        }
+        outcome, provenance = strategy.outcome, strategy.provenance
+        #: The columns that it may ask for.
+        self.columns = strategy.pool.columns
         self.method, self.family, self.classes = strategy.method, outcome.family, outcome.classes
         #: What the frontier's `score` is: AUC, accuracy or R².
         self.metric = outcome.metric
-        #: The `mean_cost` when none is given: the cheapest that loses almost nothing.
+        #: The mean cost when no budget is given.
         self.default_cost = strategy.frontier.default_cost
         self.target, self.key, self.missing = provenance.target, provenance.key, provenance.missing
         self.schema, self.notes = provenance.schema, provenance.notes
+
+    @property
+    def costs(self) -> dict[str, float]:
+        """The prices that it was fitted with, before any discount. They are read-only."""
+        prices = self._strategy.pool.prices
+        return ReadOnlyCosts(zip(self.columns, (price.cost for price in prices), strict=True))
+
+    @costs.setter
+    def costs(self, prices: Any) -> None:
+        raise AttributeError(ReadOnlyCosts.REMEDY)
+
+    @property
+    def error_costs(self) -> dict[tuple[Any, Any], float]:
+        """The cost of each pair of a truth and a decision that has one."""
+        return {
+            (truth, decision): cost
+            for truth, row in zip(self.classes, self._strategy.outcome.error_costs, strict=False)
+            for decision, cost in zip(self.classes, row, strict=True)
+            if cost
+        }
 
     @property
     def full_cost(self) -> float:
@@ -83,55 +74,20 @@ class Policy:
         *,
         mean_cost: float | None = None,
         max_cost: float | None = None,
+        costs: Any = None,
         fetch: Fetch | None = None,
         names: Sequence[str] | None = None,
         progress: bool | Progress | None = None,
-    ) -> Result:
+    ) -> batch.Result:
         """Play every row of `data`, at `mean_cost` on average and never over `max_cost`.
 
+        `costs` holds the prices that differ today, with None for a column that cannot be had.
         With `fetch`, every priced value comes from `fetch(column, rows)` when it is asked for.
         `data` then holds only the key and any free columns, or is just the number of rows.
         """
-        plan, spare, cap = self._strategy.budget(mean_cost, max_cost)
-        if plan.share:
-            log.info(
-                "No one way of asking costs that much on average, so %.0f%% of the rows, spread "
-                "evenly by position, get a dearer one than the rest.",
-                100 * plan.share,
-            )
-        if fetch is not None and not callable(fetch):
-            raise StreamselError("fetch must be a function of a column's name and row numbers.")
-        frame = self._read(data, names, fetching=fetch is not None)
-        pool, agent, environment = (
-            self._strategy.pool,
-            self._strategy.agent,
-            self._strategy.environment,
-        )
-        rows = None if fetch else encode_rows(frame, self.missing, environment)
-        size = max(_CELLS_AT_ONCE // max(len(pool.scales), 64), 256)
-        predictions, costs, queries = [], [], []
-        with one_thread(), progress_display(progress) as draw:
-            for first in range(0, max(frame.n_rows, 1), size):
-                numbers = torch.arange(first, min(first + size, frame.n_rows))
-                oracle: Oracle
-                if fetch is None:
-                    assert rows is not None
-                    oracle = rows[numbers]
-                else:
-                    seen = Observations(pool, len(numbers), self.missing)
-                    oracle = Fetcher(seen, fetch, frame.columns, first)
-                choose = agent.chooser(plan.efforts(numbers), spare)
-                start = environment.start(len(numbers))
-                final = environment.play(choose, oracle, start, cap)
-                predictions.append(self._strategy.outcome.prediction(agent.outputs(final)))
-                costs.append(final.spent.numpy())
-                queries += queries_of(final, self.columns)
-                if draw:
-                    draw("Asking", len(queries), frame.n_rows)
-        key = pa.table({self.key: frame.columns[self.key]}) if self.key in frame.columns else None
-        return Result(
-            np.concatenate(predictions), np.concatenate(costs), queries, self.classes, key
-        )
+        allowed = allowance(self._strategy, mean_cost, max_cost, costs)
+        with progress_display(progress) as draw:
+            return batch.run(allowed, data, names, fetch, draw)
 
     def start(
         self,
@@ -139,27 +95,44 @@ class Policy:
         *,
         mean_cost: float | None = None,
         max_cost: float | None = None,
+        costs: Any = None,
+        key: Any = None,
         number: int | None = None,
     ) -> Case:
         """Begin one case. The `known` values cost nothing; those outside the pool are unused.
 
-        Where only a lottery meets `mean_cost`, the case draws the lot of row `number` of a run.
-        By default the cases at each such budget are numbered as they start.
+        Where only a lottery meets `mean_cost`, the case draws the lot that a run gives to its
+        `key`, or to row `number` of a table without keys. With neither, it spends less.
         """
-        plan, spare, cap = self._strategy.budget(mean_cost, max_cost)
+        allowed = allowance(self._strategy, mean_cost, max_cost, costs)
         if known is not None and not hasattr(known, "items"):
             raise StreamselError('known must map columns to values, as in {"age": 54}.')
+        values = {} if known is None else dict(known.items())
+        if key is not None and number is not None:
+            raise StreamselError("Both key and number would set this case's lot. Give one.")
+        if number is not None and not isinstance(number, int | np.integer):
+            raise StreamselError(f"number is {number!r}. Give a whole number, or a key.")
+        if allowed.plan.share:
+            lots = _lots(values.get(str(self.key)) if key is None else key, number)
+            if np.isnan(lots[0]):
+                log.info(NO_LOT)
+            else:
+                effort = float(allowed.plan.efforts(lots)[0])
+                allowed = replace(allowed, plan=Plan(effort, effort))
         unused = {*self._strategy.provenance.other_columns, self.key} - set(self.columns)
-        values = {} if known is None else {k: v for k, v in known.items() if k not in unused}
-        if number is None and plan.share:
-            number = next(self._case_numbers[plan])
-        return Case(
-            self._strategy, values, float(plan.efforts(torch.tensor(number or 0))), spare, cap
-        )
+        return Case(allowed, {name: v for name, v in values.items() if name not in unused})
+
+    def resume(self, saved: str | bytes | Json) -> Case:
+        """Go on with a case from its `to_json()`, at the budget and prices that it began with."""
+        return resume(self._strategy, saved)
 
     def frontier(self, *, points: int = 20) -> pa.Table:
-        """Cost against score on held-out rows: `mean_cost`, `mean_columns`, `score` and `loss`."""
-        return pa.Table.from_pylist([p.row() for p in self._strategy.frontier.shown(points)])
+        """Cost against score on held-out rows: `mean_cost`, `mean_columns`, `score` and `loss`.
+
+        With `error_costs` it also has each class's recall, `error_cost` and `total_cost`.
+        """
+        shown = self._strategy.frontier.shown(points)
+        return pa.Table.from_pylist([point.row(self.classes) for point in shown])
 
     def plot_frontier(self, path: PathLike) -> None:
         plot_frontier(self._record(), path)
@@ -182,9 +155,9 @@ class Policy:
         )
 
     def _record(self) -> PolicyRecord:
-        facts, frontier = self._strategy.provenance, self._strategy.frontier
+        facts, pool = self._strategy.provenance, self._strategy.pool
         event = f"P({self.target} = {self.classes[1]})" if self.family == "binomial" else None
-        offers = zip(self.columns, self._strategy.pool.prices, facts.usage, strict=True)
+        offers = zip(self.columns, pool.prices, facts.usage, strict=True)
         return PolicyRecord(
             target=self.target,
             predicts=event or self.target,
@@ -194,25 +167,36 @@ class Policy:
             n_rows=facts.n_rows,
             n_held_out=facts.n_held_out,
             full_cost=self.full_cost,
-            default=frontier.within(self.default_cost).row(),
-            frontier=[point.row() for point in frontier.shown(30)],
+            classes=self.classes,
+            error_costs=self.error_costs,
+            default=self._strategy.frontier.default.row(self.classes),
+            frontier=self.frontier(points=_POINTS_DRAWN).to_pylist(),
             offers=[{"name": name, "share": share, **vars(p)} for name, p, share in offers],
-            terms=[term.name for term in self._strategy.pool.terms],
+            terms=[term.name for term in pool.terms],
             paths=facts.paths,
             notes=self.notes,
         )
 
-    def _read(self, data: Any, names: Sequence[str] | None, *, fetching: bool) -> Frame:
-        if fetching and isinstance(data, int | np.integer) and data >= 0:
-            return Frame({}, int(data))
-        source = open_source(data, names=names, schema=self.schema)
-        present = source.names
-        wanted = [c for c in self.columns if not fetching or (not self.costs[c] and c in present)]
-        if self.key is not None and self.key in present:
-            wanted.append(self.key)
-        return Frame(source.read(wanted) if wanted else {}, source.n_rows)
-
 
 def load(path: PathLike) -> Policy:
-    """Open a saved policy. Nothing in the file is executed."""
-    return Policy(policy_file.load(path, restore_agent))
+    """Open a saved policy. Nothing in the file is executed. The default method needs no torch."""
+    return Policy(policy_file.load(path, served_agent))
+
+
+def served_agent(
+    method: str, options: Json, weights: planner.Tensors, pool: Pool, outcome: Outcome
+) -> Agent:
+    if method == planner.METHOD:
+        return planner.Planner(weights, pool, outcome)
+    from streamsel.acquire.methods import restore_agent
+
+    return restore_agent(method, options, weights, pool, outcome)
+
+
+def _lots(key: Any, number: int | None) -> Floats:
+    """One case's lot, which is NaN with neither a key nor a number."""
+    if number is not None:
+        return numbered_lots([number])
+    return keyed_lots(
+        as_array([key if key is None or isinstance(key, Number) else str(key)], "key")
+    )

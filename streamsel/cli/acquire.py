@@ -3,6 +3,7 @@
 import os
 import sys
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -31,6 +32,7 @@ from streamsel.cli.outputs import (
     print_table,
     write_columns,
 )
+from streamsel.data.storage import atomic
 from streamsel.errors import StreamselError, log
 
 if TYPE_CHECKING:
@@ -47,6 +49,10 @@ MeanCost = Annotated[
     float | None, flag("COST", "The mean spent on a case; by default the least that loses little.")
 ]
 MaxCost = Annotated[float | None, flag("COST", "The most spent on any one case.")]
+TodaysCosts = Annotated[
+    str | None,
+    flag("FILE", "Today's prices, where they differ. A cost may be the word unavailable."),
+]
 
 _NULL_MEANINGS = ("result", "unavailable")
 
@@ -64,6 +70,9 @@ def fit(
     ] = None,
     costs: Annotated[
         str | None, flag("FILE", "A table of column and cost, and maybe group and group_cost.")
+    ] = None,
+    error_costs: Annotated[
+        str | None, flag("FILE", "A table of truth, decision and cost, in the prices' money.")
     ] = None,
     known: Annotated[
         list[str] | None, flag("COLUMNS", "Columns that every case arrives with, free.")
@@ -86,7 +95,7 @@ def fit(
     """Learn a policy that serves every budget, and print its frontier."""
     from streamsel.fitted import load
 
-    check_outputs(output, inputs=[data, costs, *(pool or ())])
+    check_outputs(output, inputs=[data, costs, error_costs, *(pool or ())])
     if meanings := [word for word in flags.missing or () if word in _NULL_MEANINGS]:
         # This is how Python's `missing=` reads, so it is not taken as a spelling of a null.
         nulls = meanings[-1]
@@ -96,7 +105,7 @@ def fit(
     models = [load(name) for name in files]
 
     from streamsel import acquire
-    from streamsel.acquire.training.handoff import PoolRequest
+    from streamsel.acquire.handoff import PoolRequest
 
     source = flags.open(data, schema=PoolRequest.of(models).schema)
     names = source.names
@@ -107,6 +116,7 @@ def fit(
             target,
             pool=[*models, *columns] if pool else None,
             costs=costs,
+            error_costs=error_costs,
             method=method,
             family=family,
             positive=positive,
@@ -133,11 +143,12 @@ def run(
     *,
     mean_cost: MeanCost = None,
     max_cost: MaxCost = None,
+    costs: TodaysCosts = None,
     output: TableOutput = None,
     flags: DataFlags,
 ) -> None:
     """Write each row's prediction, its cost, and the columns that it asked for, in order."""
-    check_table_output(output, inputs=[policy_file, data])
+    check_table_output(output, inputs=[policy_file, data, costs])
     import pyarrow as pa
 
     from streamsel import acquire
@@ -145,16 +156,20 @@ def run(
     policy = acquire.load(policy_file)
     source = flags.open(data, schema=policy.schema)
     with progress() as draw:
-        result = policy.run(source, mean_cost=mean_cost, max_cost=max_cost, progress=draw)
+        result = policy.run(
+            source, mean_cost=mean_cost, max_cost=max_cost, costs=costs, progress=draw
+        )
     if policy.family == "binomial":
         log.info(f"The prediction is P({policy.target} = {policy.classes[1]}).")
     if len(result.cost):
+        everything = "" if costs else f"; asking for everything costs {policy.full_cost:.4g}"
         log.info(
-            f"The mean cost is {result.cost.mean():.4g} and the largest {result.cost.max():.4g}; "
-            f"asking for everything costs {policy.full_cost:.4g}."
+            f"The mean cost is {result.cost.mean():.4g} and the largest "
+            f"{result.cost.max():.4g}{everything}."
         )
     columns = [
         *prediction_columns(result.prediction, policy.classes),
+        *([("decision", pa.array(result.decision))] if policy.error_costs else []),
         ("cost", result.cost),
         ("queries", pa.array(result.queries, pa.list_(pa.string()))),
     ]
@@ -170,6 +185,13 @@ def ask(
     ] = None,
     mean_cost: MeanCost = None,
     max_cost: MaxCost = None,
+    costs: TodaysCosts = None,
+    key: Annotated[
+        str | None, flag("VALUE", "The case's key, which sets its lot where a budget needs one.")
+    ] = None,
+    number: Annotated[int | None, flag("N", "Or its row's number in a run, from 0.")] = None,
+    save: Annotated[str | None, flag("FILE", "Store the case here after each answer.")] = None,
+    resume: Annotated[str | None, flag("FILE", "Go on with a stored case.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Ask for one case's values in the terminal, until the policy is sure enough.
@@ -177,34 +199,27 @@ def ask(
     Type a value; nothing or "skip" if it cannot be had; "null" if the test came back empty; or
     "stop" to predict from what is known. Answers may also come from a pipe, one a line.
     """
-    import secrets
-
+    check_outputs(save, inputs=[policy_file, costs])
     from streamsel import acquire
 
     policy = acquire.load(policy_file)
-    case = policy.start(
-        dict(_known(policy, item) for item in known or ()),
-        mean_cost=mean_cost,
-        max_cost=max_cost,
-        number=secrets.randbelow(1 << 20),  # Where a budget needs a lottery, each run draws anew.
-    )
-    tell("Type each value, or skip (also an empty line), null (the test came back empty) or stop.")
-    tell(f"  {_belief(case)}")
-    while (column := case.next()) is not None and _converse(policy, case, column):
-        pass
-    if as_json:
-        prediction = case.prediction
-        print_json(
-            {
-                "prediction": prediction if isinstance(prediction, float) else prediction.tolist(),
-                "classes": policy.classes,
-                "cost": case.cost,
-                "queries": case.queries,
-            }
+    options: dict[str, Any] = {"mean_cost": mean_cost, "max_cost": max_cost, "costs": costs}
+    options |= {"key": key, "number": number}
+    if resume is None:
+        case = policy.start(dict(_known(policy, item) for item in known or ()), **options)
+    elif known or any(value is not None for value in options.values()):
+        raise StreamselError(
+            "A resumed case keeps the values, budget, prices and lot that it began with. "
+            "Leave those flags out, or start a new case."
         )
     else:
-        print(f"prediction: {_belief(case)}")
-        print(f"cost: {case.cost:g} ({shown(', '.join(case.queries)) or 'nothing was bought'})")
+        case = policy.resume(_read(resume))
+    tell("Type each value, or skip (also an empty line), null (the test came back empty) or stop.")
+    tell(f"  {_belief(case)}")
+    _store(case, save)
+    while (column := case.next()) is not None and _converse(policy, case, column):
+        _store(case, save)
+    _print_case(policy, case, as_json=as_json)
 
 
 @app.command()
@@ -231,33 +246,83 @@ def show(
     _print_policy(policy, as_json=as_json)
 
 
+def _read(path: str) -> bytes:
+    try:
+        return Path(path).read_bytes()
+    except OSError as error:
+        raise StreamselError(f"Cannot read {path}: {error.strerror or error}.") from error
+
+
+def _store(case: "Case", path: str | None) -> None:
+    if path is not None:
+        with atomic(path) as scratch:
+            scratch.write_text(case.to_json() + "\n", encoding="utf-8")
+
+
+def _print_case(policy: "Policy", case: "Case", *, as_json: bool) -> None:
+    if as_json:
+        prediction = case.prediction
+        print_json(
+            {
+                "prediction": prediction if isinstance(prediction, float) else prediction.tolist(),
+                "classes": policy.classes,
+                "decision": case.decision,
+                "cost": case.cost,
+                "queries": case.queries,
+                "steps": [
+                    {"column": step.column, "price": step.price, "gain": step.gain}
+                    for step in case.steps[1:]
+                ],
+                "next": case.next(),
+            }
+        )
+        return
+    print(f"prediction: {_belief(case)}")
+    if policy.error_costs:
+        print(f"decision: {shown(str(case.decision))}")
+    print(f"cost: {case.cost:g} ({shown(', '.join(case.queries)) or 'nothing was bought'})")
+
+
 def _print_policy(policy: "Policy", *, as_json: bool) -> None:
     frontier = policy.frontier().to_pylist()
     if as_json:
         facts = ("target", "family", "classes", "method", "metric", "missing", "costs")
         record = {name: getattr(policy, name) for name in (*facts, "full_cost", "default_cost")}
+        record["error_costs"] = [
+            {"truth": truth, "decision": decision, "cost": cost}
+            for (truth, decision), cost in policy.error_costs.items()
+        ]
         print_json({**record, "frontier": frontier})
         return
     print(
         f"A policy for {shown(policy.target)} over {counted(len(policy.columns), 'column')}, "
         f"which together cost {policy.full_cost:.4g}. On held-out rows:\n"
     )
+    columns = [
+        ("mean cost", "mean_cost", ".4g"),
+        ("columns", "mean_columns", ".4g"),
+        (policy.metric, "score", ".3f"),
+    ]
+    if policy.error_costs:
+        columns += [(shown(f"recall {c}"), f"recall_{c}", ".3f") for c in policy.classes]
+        columns += [("errors", "error_cost", ".4g"), ("total", "total_cost", ".4g")]
     rows = [
         (
-            *(f"{point[name]:.4g}" for name in ("mean_cost", "mean_columns")),
-            f"{point['score']:.3f}",
+            *("" if point[key] is None else format(point[key], spec) for _, key, spec in columns),
             "default" if point["mean_cost"] == policy.default_cost else "",
         )
         for point in frontier
     ]
-    print_table([("mean cost", "columns", policy.metric, ""), *rows], align=">>><")
+    header = (*(title for title, _, _ in columns), "")
+    print_table([header, *rows], align=">" * len(columns) + "<")
 
 
 def _converse(policy: "Policy", case: "Case", column: str) -> bool:
     """Ask once for `column`. False means that the person has stopped."""
     labels, usual = policy.levels(column), policy._strategy.pool.usual_values(column)
     hint = f" [{usual}]" if usual else ""
-    sys.stderr.write(shown(f"{column}{hint} (costs {case.price(column):g}): "))
+    worth = "" if (gain := case.gain(column)) is None else f", worth {gain:.3g}"
+    sys.stderr.write(shown(f"{column}{hint} (costs {case.price(column):g}{worth}): "))
     sys.stderr.flush()
     line = sys.stdin.readline()
     answer = line.strip()

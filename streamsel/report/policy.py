@@ -3,17 +3,18 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from streamsel.data.storage import Json, PathLike
-from streamsel.report.charts import Axis, Series, bars, chart
+from streamsel.report.charts import COLOURS, Axis, Chart, Series, Style, bars, chart
 from streamsel.report.feasible import save
 from streamsel.report.page import number, write_page
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_BLUE, _ORANGE = "#1f6fb2", "#d9661f"
+_BLUE = "#1f6fb2"
+_TOTALS = {"total_cost": "prices and errors", "error_cost": "errors alone"}
 _MOST_BARS = 30
 
 
@@ -30,6 +31,8 @@ class PolicyRecord:
     n_rows: int
     n_held_out: int
     full_cost: float
+    classes: Sequence[Any]
+    error_costs: Mapping[tuple[Any, Any], float]
     default: Json
     frontier: Sequence[Json]
     offers: Sequence[Json]
@@ -39,44 +42,57 @@ class PolicyRecord:
 
 
 def write_report(policy: PolicyRecord, path: PathLike) -> None:
-    def series(points: Sequence[Json], label: str, *, joined: bool) -> Series:
-        costs, scores = [p["mean_cost"] for p in points], [p["score"] for p in points]
-        notes = [f"{number(p['score'], 3)} at {number(p['mean_cost'], 3)}" for p in points]
-        return Series(costs, scores, label, "joined" if joined else "points", notes=notes)
+    def series(points: Sequence[Json], figure: str, label: str, style: Style) -> Series:
+        costs, values = _curve(points, figure)
+        notes = [f"{number(y, 3)} at {number(x, 3)}" for x, y in zip(costs, values, strict=True)]
+        return Series(costs, values, label, style, notes=notes)
 
-    lines = [
-        series(policy.frontier, "held-out rows", joined=True),
-        series([policy.default], "default budget", joined=False),
-    ]
+    def against_cost(figures: Mapping[str, str], marked: str | None, axis: Axis) -> Chart:
+        lines = [series(policy.frontier, name, label, "joined") for name, label in figures.items()]
+        if marked:
+            lines.append(series([policy.default], marked, "default budget", "points"))
+        return chart(lines, Axis("mean cost", span=[0]), axis)
+
+    charts = {"frontier": against_cost({"score": "held-out rows"}, "score", Axis(policy.metric))}
+    if policy.error_costs:
+        charts["totals"] = against_cost(_TOTALS, "total_cost", Axis("cost a case", span=[0]))
+        charts["recalls"] = against_cost(_recalls(policy), None, Axis("recall", span=[0, 1]))
     offers = sorted(policy.offers, key=lambda offer: -offer["share"])
-    asked = [
-        (offer["name"], 100 * offer["share"]) for offer in offers[:_MOST_BARS] if offer["share"]
-    ]
-    write_page(
-        path,
-        "policy.html",
-        policy=policy,
-        frontier=chart(lines, Axis("mean cost", span=[0]), Axis(policy.metric)),
-        usage=bars(asked, span=[100]),
-        offers=offers,
-    )
+    asked = [(o["name"], 100 * o["share"]) for o in offers[:_MOST_BARS] if o["share"]]
+    usage = bars(asked, span=[100])
+    write_page(path, "policy.html", policy=policy, charts=charts, usage=usage, offers=offers)
 
 
 def plot_frontier(policy: PolicyRecord, path: PathLike) -> None:
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(6.4, 4), layout="constrained")
-    axes = figure.subplots()
-    costs, scores = zip(*((p["mean_cost"], p["score"]) for p in policy.frontier), strict=True)
-    axes.plot(costs, scores, "o-", color=_BLUE, markersize=4, label="held-out rows")
-    default = policy.default
-    axes.plot(default["mean_cost"], default["score"], "o", color=_ORANGE, label="default budget")
-    axes.set_xlabel(f"mean cost (everything: {number(policy.full_cost)})")
-    axes.set_ylabel(policy.metric)
-    axes.set_title(f"What each budget buys: {policy.target}", parse_math=False)
-    axes.grid(alpha=0.3)
-    axes.legend(loc="lower right")
+    panels = [(policy.metric, {"score": "held-out rows"})]
+    if policy.error_costs:
+        panels += [("cost a case", _TOTALS), ("recall", _recalls(policy))]
+    figure = Figure(figsize=(6.4, 2 + 2 * len(panels)), layout="constrained")
+    rows = figure.subplots(len(panels), sharex=True, squeeze=False)[:, 0]
+    for axes, (title, figures) in zip(rows, panels, strict=True):
+        lines = [axes.plot(*_curve(policy.frontier, f), "o-", markersize=4)[0] for f in figures]
+        lines.append(axes.axvline(policy.default["mean_cost"], color="grey", linestyle="--"))
+        legend = axes.legend(lines, [*figures.values(), "default budget"])
+        for text in legend.get_texts():
+            text.set_parse_math(False)
+        axes.set_ylabel(title)
+        axes.grid(alpha=0.3)
+    rows[-1].set_xlabel(f"mean cost (everything: {number(policy.full_cost)})")
+    rows[0].set_title(f"What each budget buys: {policy.target}", parse_math=False)
     _save(figure, path)
+
+
+def _curve(points: Sequence[Json], figure: str) -> tuple[list[float], list[float]]:
+    measured = [point for point in points if point[figure] is not None]
+    return [point["mean_cost"] for point in measured], [point[figure] for point in measured]
+
+
+def _recalls(policy: PolicyRecord) -> dict[str, str]:
+    """The first classes that held-out rows had, as many as there are colours."""
+    seen = [c for c in policy.classes if policy.default[f"recall_{c}"] is not None]
+    return {f"recall_{c}": f"{policy.target} = {c}" for c in seen[:COLOURS]}
 
 
 def plot_attention(weights: Mapping[str, float], path: PathLike) -> None:

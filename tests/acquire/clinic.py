@@ -6,6 +6,7 @@ import pyarrow as pa
 from streamsel.acquire.methods import Lookahead
 
 QUICK = Lookahead(width=32, steps=150, rounds=6)
+TINY = Lookahead(width=8, steps=30, rounds=1)
 PRICES = {
     "column": ["ward", "left", "right", "noise", "dear"],
     "cost": [1.0, 3.0, 3.0, 2.0, 40.0],

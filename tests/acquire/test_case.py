@@ -6,16 +6,11 @@ from tests.acquire.clinic import play
 
 @pytest.mark.parametrize("mean_cost", [0.4, 6])
 def test_a_live_case_is_a_row_of_a_run(policy, patients, mean_cost):
-    result = policy.run(patients[:25], mean_cost=mean_cost)
+    result = policy.run(patients[:25].drop_columns("id"), mean_cost=mean_cost)
     for number, row in enumerate(patients[:25].to_pylist()):
         case = play(policy.start(mean_cost=mean_cost, number=number), row)
         assert (case.queries, case.cost) == (result.queries[number], result.cost[number])
         assert case.prediction == pytest.approx(result.prediction[number], rel=1e-12)
-
-
-def test_live_cases_share_a_lottery(policy, patients):
-    costs = [play(policy.start(mean_cost=0.5), row).cost for row in patients[:100].to_pylist()]
-    assert sum(costs) == pytest.approx(50, abs=8)
 
 
 def test_known_values_are_free_and_steer_the_questions(policy):

@@ -58,6 +58,22 @@ def test_ask(folder, policy, monkeypatch, capsys, typed, queries):
     assert (answer["prediction"] > 0.9) == ("2.5" in typed)
 
 
+def test_ask_stores_a_case_and_goes_on_with_it(folder, monkeypatch, capsys):
+    answers = []
+    for typed, flags in (("east\nstop\n", ["--max-cost", "4"]), ("2.5\n", ["--resume", "case"])):
+        monkeypatch.setattr("sys.stdin", io.StringIO(typed))
+        assert (
+            main(["acquire", "ask", "policy.safetensors", *flags, "--save", "case", "--json"]) == 0
+        )
+        answers.append(json.loads(capsys.readouterr().out))
+    assert [(a["queries"], a["next"]) for a in answers] == [
+        (["ward"], "left"),
+        (["ward", "left"], None),
+    ]
+    assert answers[1]["decision"] == "yes"
+    assert all(step["gain"] > step["price"] for step in answers[1]["steps"])
+
+
 def test_show_writes_the_plot_and_the_report(folder, policy, capsys):
     options = ["--plot", "f.png", "--html", "r.html", "--json"]
     assert main(["acquire", "show", "policy.safetensors", *options]) == 0
@@ -74,6 +90,8 @@ def test_show_writes_the_plot_and_the_report(folder, policy, capsys):
         ["run", "patients.csv", "patients.csv", "-o", "out.csv"],
         ["run", "policy.safetensors", "patients.csv", "--mean-cost", "-1", "-o", "out.csv"],
         ["ask", "policy.safetensors", "--known", "ward"],
+        ["ask", "policy.safetensors", "--resume", "patients.csv", "--save", "out.csv"],
+        ["ask", "policy.safetensors", "--resume", "absent", "--max-cost", "3"],
     ],
 )
 def test_bad_input_exits_with_2_and_writes_nothing(folder, capsys, arguments):

@@ -1,8 +1,8 @@
 import pytest
 
 from streamsel import StreamselError
+from streamsel.acquire.handoff import cheap_columns, price_list
 from streamsel.acquire.serving.costs import Price, read_costs, total_price
-from streamsel.acquire.training.handoff import cheap_columns, price_list
 
 COLUMNS = ["a", "b", "glucose"]
 

@@ -4,14 +4,19 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import torch
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import mean_tweedie_deviance, r2_score, roc_auc_score
 
 import streamsel as ss
 from streamsel import StreamselError, StreamselWarning, acquire
+from streamsel.acquire.handoff import PoolRequest
+from streamsel.acquire.holding_out import dependence_of, split
 from streamsel.acquire.methods import MLP, JointDQN, Lookahead
-from tests.acquire.clinic import QUICK, clinic, play, scrambled, with_column
-
-TINY = Lookahead(width=8, steps=30, rounds=1)
+from streamsel.acquire.serving.outcome import Outcome
+from streamsel.acquire.training.loss import Loss
+from streamsel.acquire.training.thresholds import jumps, responses
+from streamsel.connectors import open_source
+from streamsel.inference.target import encode_target
+from tests.acquire.clinic import QUICK, TINY, clinic, play, scrambled, with_column
 
 
 def products(n, seed):
@@ -90,6 +95,100 @@ def test_counts_times_and_free_columns():
     assert np.median(np.abs(np.log(paid.prediction / mean))) < 0.15
     live = policy.start(known={"day": dates[0].isoformat()})
     assert live.prediction == pytest.approx(free.prediction[0])
+    assert policy.resume(live.to_json()).prediction == live.prediction
+    assert policy.run(table, mean_cost=0, costs={"day": 5}).cost.max() == 0
+
+
+@pytest.mark.parametrize("family", ["gamma", "tweedie", ss.families.Tweedie(1.2)])
+def test_amounts(family, tmp_path):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(1000, 2))
+    mean = 300 * np.exp(0.7 * x[:, 0])
+    claims = 4 if family == "gamma" else rng.poisson(4, 1000)
+    acquire.fit(x, rng.gamma(claims, mean / 4), family=family, method=TINY).save(tmp_path / "p")
+    policy = acquire.load(tmp_path / "p")
+    assert policy.family == getattr(family, "name", family)
+    told = [policy.start({"x0": value}).prediction for value in x[:100, 0]]
+    assert np.median(np.abs(np.log(told / mean[:100]))) < 0.12
+
+
+@pytest.mark.parametrize("power", [1, 1.3, 2])
+def test_the_loss_is_half_the_deviance(power):
+    y, mean = np.random.default_rng(0).gamma(2, size=(2, 50))
+    found = Loss(Outcome("tweedie", power=power))(
+        torch.tensor(mean).log()[:, None], torch.tensor(y)
+    )
+    assert 2 * float(found.mean()) == pytest.approx(mean_tweedie_deviance(y, mean, power=power))
+
+
+@pytest.mark.parametrize(
+    ("roles", "message"),
+    [({"exposure": "years"}, "exposure="), ({"family": "cox", "event": "ended"}, "'cox'")],
+)
+def test_a_target_that_needs_another_column_is_refused(roles, message):
+    rng = np.random.default_rng(0)
+    x, years = rng.normal(size=300), rng.uniform(1, 2, 300)
+    y = 1 + rng.poisson(3 * years * np.exp(x / 2))
+    table = pa.table({"x": x, "years": years, "ended": rng.random(300) < 0.9, "y": y})
+    model = ss.select(table, "y", **roles)
+    with pytest.raises(StreamselError, match=message):
+        acquire.fit(table, "y", pool=model)
+
+
+def test_a_threshold_is_found_exactly_and_noise_has_none():
+    rng = np.random.default_rng(0)
+    x = rng.lognormal(size=(3000, 20))
+    ill = (x[:, 0] > 3.3) & (rng.random(3000) < 0.8)
+    policy = acquire.fit(x, ill, pool=["x0"], method=TINY)
+    below, above = (policy.start({"x0": value}).prediction for value in (3.25, 3.35))
+    assert below < 0.05 < 0.6 < above
+    assert not any(jumps(column, responses(ill, (0, 1))) for column in x.T[1:])
+
+
+@pytest.mark.parametrize("role", ["time", "cluster"])
+def test_rows_are_held_out_as_the_pools_model_would(role):
+    rng = np.random.default_rng(0)
+    unit, x = rng.permutation(600) // 10, rng.normal(size=600)
+    table = pa.table({"unit": unit, "x": x, "y": x + rng.normal(size=600)})
+    model = ss.select(table, "y", **{role: "unit"})
+    target = encode_target(table["y"], name="y")
+    dependence = dependence_of(PoolRequest.of(model), open_source(table), target)
+    order, n_held = split(target, dependence, 600, rng, [])
+    held, kept = set(unit[order[:n_held]]), set(unit[order[n_held:]])
+    assert (len(held), len(kept)) == (12, 48)
+    assert (min(held) > max(kept)) == (role == "time")
+
+    policy = acquire.fit(table, "y", pool=model, costs={"x": 9, "unit": 0}, method=TINY)
+    assert policy.columns == ("x",)
+    assert ("the latest" if role == "time" else "whole clusters") in policy.notes[-1]
+    with pytest.warns(StreamselWarning, match="no column 'unit'"):
+        acquire.fit(table.drop_columns("unit"), "y", pool=model, method=TINY)
+
+
+def shops(n, seed):
+    """Many levels of a few rows each, whose effects a fit can only partly learn."""
+    rng = np.random.default_rng(seed)
+    shop, noise = rng.integers(300, size=n), rng.normal(size=(n, 31))
+    effect = np.random.default_rng(0).normal(size=300)[shop]
+    weak = {f"w{j}": noise[:, j] for j in range(30)}
+    y = effect + noise[:, 0] + 0.07 * noise[:, 1:30].sum(1) + 1.2 * noise[:, 30]
+    return pa.table({"shop": [f"s{k}" for k in shop], **weak, "y": y})
+
+
+def test_a_smooth_model_with_a_pooled_term_gives_an_honest_pool(tmp_path):
+    train, test = shops(1500, 1), shops(1500, 2)
+    model = ss.select(train, "y", smooth=True)
+    assert any(term.is_background for term in model.terms)
+    acquire.fit(train, "y", pool=model, method=QUICK).save(tmp_path / "policy")
+    policy = acquire.load(tmp_path / "policy")
+    assert {"shop", "w0"} <= set(policy.columns)
+    assert len(policy.columns) < 10
+    result = policy.run(test)
+    fresh = r2_score(test["y"], result.prediction)
+    assert fresh > 0.35
+    assert max(policy.frontier()["score"].to_pylist()) == pytest.approx(fresh, abs=0.08)
+    case = play(policy.start(number=0), test.to_pylist()[0])
+    assert case.prediction == pytest.approx(result.prediction[0])
 
 
 def test_a_seed_fixes_the_fit_and_torch_is_left_as_it_was():

@@ -8,14 +8,15 @@ import pytest
 
 from streamsel import StreamselError, acquire
 from streamsel.acquire import methods
+from streamsel.acquire.training.method import TorchEnvironment
 from tests.acquire.clinic import QUICK, play, scrambled
 
 DEEP_Q = {"episodes": 1000, "updates": 300, "batch": 48, "delay": 20, "learning_rate": 0.005}
 REINFORCE = {"updates": 120, "batch": 64, "width": 24, "learning_rate": 0.01}
 BRIEF = {
     "lookahead": QUICK,
-    "joint-dqn": methods.JointDQN(reads=2, **DEEP_Q),
-    "separate": methods.Separate(**DEEP_Q),
+    "joint-dqn": methods.JointDQN(reads=2, pretraining=50, **DEEP_Q),
+    "separate": methods.Separate(pretraining=50, **DEEP_Q),
     "q-only": methods.QOnly(**DEEP_Q),
     "dwsc": methods.DWSC(iterations=4, rollouts=4000),
     "ram": methods.RAM(glimpses=2, **REINFORCE),
@@ -69,6 +70,9 @@ def test_the_contract(name, tmp_path):
     policy.save(tmp_path / "policy")
     loaded = acquire.load(tmp_path / "policy")
     np.testing.assert_array_equal(loaded.run(TEST).prediction, result.prediction)
+    today = loaded.run(TEST, mean_cost=2, costs={"first": 2, "second": None})
+    assert not any("second" in queries for queries in today.queries)
+    assert today.cost.mean() < 2.3
     case = play(loaded.start(), TEST.to_pylist()[0])
     assert case.queries == result.queries[0]
     np.testing.assert_allclose(case.prediction, result.prediction[0], atol=1e-12)
@@ -104,7 +108,7 @@ def test_q_and_the_classifier_share_the_layers_asked_for(encoder, layers):
     method = methods.JointDQN(encoder=encoder, shared_layers=layers)
     agent = method.build(policy._strategy.pool, policy._strategy.outcome)
     assert [layer.out_features for layer in agent.shared[::2]] == [50, 30, 50][:layers]
-    values, logits = agent.double()(policy._strategy.environment.start(2))
+    values, logits = agent(TorchEnvironment(policy._strategy.pool).start(2))
     assert (values.shape, logits.shape) == ((2, 5), (2, 3))
 
 

@@ -58,7 +58,7 @@ def test_an_edited_weight_is_refused(saved):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"version": 2}, "Upgrade streamsel"), ({"outcome": {}}, "edited or damaged")],
+    [({"version": 3}, "Upgrade streamsel"), ({"outcome": {}}, "edited or damaged")],
 )
 def test_an_edited_or_newer_header_is_refused(saved, change, message):
     header, tensors = parts(saved)

@@ -15,6 +15,7 @@ from streamsel.acquire.serving.environment import STOP, CaseState
 from streamsel.acquire.serving.outcome import Outcome
 from streamsel.acquire.serving.pool import Pool
 from streamsel.acquire.training.method import Lesson, Method, descend, perceptron
+from streamsel.data.storage import Json
 from streamsel.errors import StreamselError, unknown
 
 ENCODERS = ("set", "naive")
@@ -66,7 +67,7 @@ class JointAgent(QAgent):
     def __init__(self, pool: Pool, outcome: Outcome, method: "JointDQN") -> None:
         super().__init__(pool, outcome)
         self.encoder = (
-            SetEncoder(pool, method.set_size, method.reads)
+            SetEncoder(pool, method.set_size, method.reads, slopes=method.slopes)
             if method.encoder == "set"
             else NaiveEncoder(pool)
         )
@@ -149,6 +150,7 @@ class _DeepQ(Method[QAgent]):
     def train(self, agent: QAgent, lesson: Lesson) -> None:
         objective = Objective(agent, lesson, self.cost_weight, balanced=self.balanced)
         optimiser = torch.optim.Adam(agent.parameters(), self.learning_rate, fused=True)
+        self._prepare(agent, objective)
         delayed, replay = copy.deepcopy(agent), Replay(self.memory)
         waves = math.ceil(self.episodes / _EPISODES_AT_ONCE)
         for wave in range(waves):
@@ -196,6 +198,9 @@ class _DeepQ(Method[QAgent]):
             errors = taken[:, 0] - torch.where(ending, reward, going_on[part])
             descend(optimiser, (errors**2 + own_loss).mean())
 
+    def _prepare(self, agent: QAgent, objective: Objective) -> None:
+        """Whatever comes before the first episode."""
+
     @abstractmethod
     def _ending(
         self, objective: Objective, values: Tensor, outputs: Tensor, labels: Tensor
@@ -206,14 +211,14 @@ class _DeepQ(Method[QAgent]):
 def _episodes(agent: QAgent, lesson: Lesson, epsilon: float) -> list[tuple[Tensor, ...]]:
     environment = lesson.environment
     rows = lesson.integers(len(lesson.train), _EPISODES_AT_ONCE)
-    choose = agent.chooser(environment.tensor(1.0).expand(len(rows)))
+    choose = agent.chooser(environment, environment.numbers(1.0).expand(len(rows)))
     steps: list[tuple[Tensor, ...]] = []
 
     def explore(state: CaseState, episodes: Tensor, offers: Tensor) -> Tensor:
         return lesson.explore(choose(state, episodes, offers), offers, epsilon, stop=True)
 
     def watch(state: CaseState, episodes: Tensor, actions: Tensor) -> None:
-        prices = environment.prices(state.paid).gather(1, actions.clamp(min=0)[:, None])[:, 0]
+        prices = environment.price(state.paid, actions)
         steps.append((rows[episodes], state.closed, actions, prices))
 
     with torch.no_grad():
@@ -228,13 +233,23 @@ class JointDQN(_DeepQ):
     encoder: "set", with memories of `set_size` numbers read `reads` times; or "naive".
     shared_layers: how many of three hidden layers Q and C share above the encoder. With the set
         encoder and 0, Q and C have the sizes of the paper's CUBE experiment.
+    slopes: whether the set encoder's first layer weighs each input's value by weights of its own.
+        In the paper all share them, and effects of opposite sign cancel as it learns.
+    pretraining: updates on random subsets before any episode, in which the classifier learns to
+        predict and Q learns what stopping earns.
+    expected: whether stopping earns the loss that the classifier expects. The paper's reward is
+        the row's own loss, which for a rare class has far more noise than a column costs.
     """
 
     name: ClassVar[str] = "joint-dqn"
+    in_format_1: ClassVar[Json] = {"slopes": False}
     encoder: str = "set"
     shared_layers: int = 0
     set_size: int = 20
     reads: int = 3
+    slopes: bool = True
+    pretraining: int = 800
+    expected: bool = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -250,8 +265,25 @@ class JointDQN(_DeepQ):
         self, objective: Objective, values: Tensor, outputs: Tensor, labels: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
         # The reward for stopping is not stored: today's classifier judges the sampled state.
-        loss = objective.loss(outputs, labels)
-        return torch.zeros_like(labels, dtype=torch.long), -loss.detach(), loss
+        way, loss = torch.zeros_like(labels, dtype=torch.long), objective.loss(outputs, labels)
+        if not (self.expected and objective.lesson.outcome.classes):
+            return way, -loss.detach(), loss
+        # This reward is known without stopping, so every sampled state teaches it.
+        reward = -objective.expected_loss(outputs.detach())
+        return way, reward, loss + (values[:, 0] - reward) ** 2
+
+    def _prepare(self, agent: QAgent, objective: Objective) -> None:
+        lesson, environment = objective.lesson, objective.lesson.environment
+        optimiser = torch.optim.Adam(agent.parameters(), self.learning_rate, fused=True)
+        for update in range(1, self.pretraining + 1):
+            rows = lesson.integers(len(lesson.train), self.batch)
+            state = environment.given(lesson.train.positions[rows], lesson.subsets(self.batch))
+            values, outputs = agent.forward(state)
+            _, reward, loss = self._ending(objective, values[:, -1:], outputs, lesson.targets[rows])
+            asking = reward[:, None] - objective.per_money * environment.cost
+            errors = values - torch.cat([asking, reward[:, None]], 1)
+            descend(optimiser, (loss + errors.square().mean(1)).mean())
+            lesson.progress("Learning to predict", update, self.pretraining)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -63,11 +63,12 @@ class SetEncoder(nn.Module):
     input then repeats: qₜ = LSTM([qₜ₋₁, rₜ₋₁]), aⱼ = softmax(mⱼ·qₜ), rₜ = Σ aⱼ mⱼ.
     """
 
-    def __init__(self, pool: Pool, size: int, reads: int) -> None:
+    def __init__(self, pool: Pool, size: int, reads: int, *, slopes: bool) -> None:
         super().__init__()
         self.values, self.reads, self.size, self.width = Values(pool), reads, size, 2 * size
         # A linear layer on (value, null, one-hot), with the one-hot product done by look-up.
         self.of_value, self.of_index = nn.Linear(2, 40), nn.Embedding(len(pool.scales), 40)
+        self.of_slope = nn.Embedding(len(pool.scales), 40) if slopes else None
         self.reading = nn.Sequential(nn.ReLU(), *perceptron(40, 30, size))
         self.process = nn.LSTMCell(2 * size, size)
         # Under torch's smaller weights the index drowns the value, and attention starts flat.
@@ -83,7 +84,10 @@ class SetEncoder(nn.Module):
         known = state.known
         rows, inputs = known.nonzero().unbind(1)
         elements = torch.stack(self.values(state.positions[rows, inputs], inputs), 1)
-        memories = self.reading(self.of_value(elements) + self.of_index(inputs))
+        first = self.of_value(elements) + self.of_index(inputs)
+        if self.of_slope is not None:
+            first = first + self.of_slope(inputs) * elements[:, :1]
+        memories = self.reading(first)
         query = cell = memories.new_zeros(len(state), self.size)
         embedding, total = query.repeat(1, 2), memories.new_zeros(len(rows))
         for _ in range(self.reads):

@@ -18,7 +18,8 @@ from streamsel.acquire.serving.outcome import Outcome
 from streamsel.acquire.serving.pool import Pool
 from streamsel.acquire.training.measuring import NEGLIGIBLE_SHARE
 from streamsel.acquire.training.method import Lesson, Method
-from streamsel.acquire.training.predictor import Predictor, PredictorAgent, pretrain, refine
+from streamsel.acquire.training.predictor import Predictor, PredictorAgent
+from streamsel.acquire.training.teaching import Teaching
 
 Subset = frozenset[int]
 
@@ -110,7 +111,7 @@ class _SubsetTrials:
 
     def masks(self, subsets: list[Subset]) -> Tensor:
         columns = range(self.environment.n_columns)
-        return self.environment.tensor(
+        return self.environment.numbers(
             [[j in subset for j in columns] for subset in subsets]
         ).bool()
 
@@ -122,16 +123,14 @@ class _SubsetTrials:
         blank = self.environment.start(len(subsets)).positions
         known = self.environment.given(blank, shown).known.to(blank.dtype)
         outputs = self.predictor.read(torch.tensordot(known, self.embeddings, 1))[0]
-        losses = self.lesson.outcome.loss(outputs, self.targets.expand(len(subsets), -1)).mean(1)
+        losses = self.lesson.loss(outputs, self.targets.expand(len(subsets), -1)).mean(1)
         for subset, loss in zip(subsets, losses.tolist(), strict=True):
             self.losses[subset] = loss
             self.prices[subset] = total_price(self.environment.pool.prices[j] for j in subset)
 
 
-def _refine_on(predictor: Predictor, lesson: Lesson, masks: Tensor, steps: int | None) -> None:
-    refine(
-        predictor, lesson, lambda rows, held: masks[lesson.integers(len(masks), len(rows))], steps
-    )
+def _refine_on(teaching: Teaching, masks: Tensor) -> None:
+    teaching.refine(lambda rows, held: masks[teaching.lesson.integers(len(masks), len(rows))])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -143,6 +142,7 @@ class FixedSubset(Method[Subsets]):
     """
 
     name: ClassVar[str] = "fixed-subset"
+    finds_jumps: ClassVar[bool] = True
     width: int = 64
     steps: int | None = None
     expansions: int = 100
@@ -151,7 +151,7 @@ class FixedSubset(Method[Subsets]):
         return Subsets(pool, outcome, self.width)
 
     def train(self, agent: Subsets, lesson: Lesson) -> None:
-        pretrain(agent.predictor, lesson, self.steps)
+        teaching = Teaching(agent.predictor, lesson, self.steps)
         search = _SubsetTrials(agent.predictor, lesson)
         search.forward_path()
         for done in range(1, self.expansions + 1):
@@ -167,7 +167,7 @@ class FixedSubset(Method[Subsets]):
             gains = [search.losses[a] - search.losses[b] for a, b in pairwise(front[:-1])]
             del front[1 + gains.index(min(gains))]
         agent.members.copy_(search.masks(front + front[-1:] * (_MOST_SUBSETS - len(front))))
-        _refine_on(agent.predictor, lesson, search.masks(front), self.steps)
+        _refine_on(teaching, search.masks(front))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -176,6 +176,7 @@ class FixedOrder(Method[Order]):
 
     name: ClassVar[str] = "fixed-order"
     needs_classes: ClassVar[bool] = True
+    finds_jumps: ClassVar[bool] = True
     width: int = 64
     steps: int | None = None
 
@@ -183,8 +184,8 @@ class FixedOrder(Method[Order]):
         return Order(pool, outcome, self.width)
 
     def train(self, agent: Order, lesson: Lesson) -> None:
-        pretrain(agent.predictor, lesson, self.steps)
+        teaching = Teaching(agent.predictor, lesson, self.steps)
         search = _SubsetTrials(agent.predictor, lesson)
         masks = search.masks(search.forward_path())
         agent.priority.copy_(masks.sum(0))
-        _refine_on(agent.predictor, lesson, masks, self.steps)
+        _refine_on(teaching, masks)

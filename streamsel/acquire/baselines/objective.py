@@ -6,15 +6,15 @@ import math
 import torch
 from torch import Tensor
 
-from streamsel.acquire.serving.agent import Agent
 from streamsel.acquire.serving.outcome import Outcome
-from streamsel.acquire.training.method import Lesson
+from streamsel.acquire.training.loss import log_shares
+from streamsel.acquire.training.method import Lesson, TorchAgent
 
 #: How many times in a training the agent is tried on the held-out rows.
 CHECKS = 20
 
 
-class ShiftedAgent(Agent):
+class ShiftedAgent(TorchAgent):
     """Training on balanced classes gives logits for an even prior. Adding `shift` undoes that."""
 
     shift: Tensor
@@ -32,7 +32,7 @@ class Objective:
     ) -> None:
         self.agent, self.lesson = agent, lesson
         self.per_money = cost_weight / lesson.environment.mean_price
-        prior = lesson.outcome.prior(lesson.targets)
+        prior = lesson.loss.prior(lesson.targets)
         self.balanced = balanced and bool(lesson.outcome.classes)
         if self.balanced:
             agent.shift.copy_(prior + math.log(len(prior)))
@@ -43,7 +43,12 @@ class Objective:
         return (-self.agent.shift).exp()[targets if self.balanced else 0]
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        return self.lesson.outcome.loss(outputs, targets) * self.weights(targets)
+        return self.lesson.loss(outputs, targets) * self.weights(targets)
+
+    def expected_loss(self, outputs: Tensor) -> Tensor:
+        """The mean of `loss` over the classes, at the chances that `outputs` give them."""
+        chances, shift = self.lesson.loss.means(outputs + self.agent.shift), self.agent.shift
+        return -(chances * log_shares(outputs)) @ (-shift).exp()
 
     def errors(self, choices: Tensor, targets: Tensor) -> Tensor:
         return (choices != targets) * self.weights(targets)

@@ -1,1 +1,1 @@
-"""A fitted policy at work: its prices, its cases and its file."""
+"""A fitted policy at work: its prices, its cases and its file. Nothing here imports torch."""

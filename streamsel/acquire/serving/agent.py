@@ -1,19 +1,15 @@
 """What every method learns: an agent that decides what to ask, and predicts."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager
 
-import torch
-from torch import Tensor, nn
-
-from streamsel.acquire.serving.environment import STOP, CaseState, Chooser, greedy
+from streamsel.acquire.serving.environment import STOP, Array, CaseState, Chooser, Environment
+from streamsel.data.frame import Floats
 
 #: The effort at which any agent buys nothing.
 IDLE = -1.0
 
 
-class Agent(nn.Module, ABC):
+class Agent(ABC):
     """Decides what to ask and predicts, at an *effort* that grows with what it spends."""
 
     #: The efforts at which the frontier is first measured, and whether those between are valid.
@@ -21,40 +17,37 @@ class Agent(nn.Module, ABC):
     continuous: bool = False
 
     @abstractmethod
-    def advantages(self, state: CaseState, prices: Tensor, effort: Tensor) -> Tensor:
+    def advantages(self, state: CaseState, prices: Array, effort: Array) -> Array:
         """For each column, how much better it is to ask for it than to stop."""
 
     @abstractmethod
-    def outputs(self, state: CaseState) -> Tensor:
+    def outputs(self, state: CaseState) -> Array:
         """The prediction, on the scale of `Outcome`."""
 
-    def attention(self, state: CaseState) -> Tensor | None:
+    def attention(self, state: CaseState) -> Array | None:
         """The weight given to each input, where the method has such a thing."""
         return None
 
-    def chooser(self, effort: Tensor, spare: float = IDLE) -> Chooser:
+    def gains(self, state: CaseState, effort: Array) -> Array | None:
+        """The most that it would pay for each column, where the method has such a thing."""
+        return None
+
+    def repriced(self, ratios: Floats, level: float) -> "Agent":
+        """The agent for prices that are `ratios` times the training ones, in units of `level`."""
+        return self
+
+    def chooser(self, environment: Environment, effort: Array, spare: float = IDLE) -> Chooser:
         """Acts at each row's `effort`, and where that stops, goes on at the effort `spare`."""
+        xp, working = environment.xp, effort.clip(min=0)
+        some_idle = bool((effort == IDLE).any())
 
-        def act(state: CaseState, offers: Tensor, level: Tensor) -> Tensor:
-            actions = greedy(self.advantages(state, offers, level.clamp(min=0)), offers)
-            return actions.masked_fill(level == IDLE, STOP)
-
-        def choose(state: CaseState, rows: Tensor, offers: Tensor) -> Tensor:
-            actions = act(state, offers, effort[rows])
-            if spare == IDLE:
+        def choose(state: CaseState, rows: Array, offers: Array) -> Array:
+            actions = environment.greedy(self.advantages(state, offers, working[rows]), offers)
+            if some_idle:
+                actions = xp.where(effort[rows] == IDLE, STOP, actions)
+            if spare == IDLE or (actions != STOP).all():
                 return actions
-            further = act(state, offers, torch.full_like(state.spent, spare))
-            return torch.where(actions == STOP, further, actions)
+            further = self.advantages(state, offers, xp.full_like(state.spent, spare))
+            return xp.where(actions == STOP, environment.greedy(further, offers), actions)
 
         return choose
-
-
-@contextmanager
-def one_thread() -> Iterator[None]:
-    """The tensors are too small for threads to pay, and sums then round alike on any machine."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)

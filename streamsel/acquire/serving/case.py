@@ -1,49 +1,73 @@
 """One case at a desk: the policy proposes, and a person reports what was found."""
 
-from dataclasses import dataclass, replace
+import datetime as dt
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import astuple, dataclass, replace
 from typing import Any
 
 import numpy as np
-import torch
 
-from streamsel.acquire.serving.environment import STOP, CaseState
-from streamsel.acquire.serving.observations import Observations, as_array
+from streamsel.acquire.serving.agent import IDLE
+from streamsel.acquire.serving.budget import Allowance, Market
+from streamsel.acquire.serving.costs import Price
+from streamsel.acquire.serving.environment import MONEY_DECIMALS, STOP, CaseState
+from streamsel.acquire.serving.frontier import Plan
+from streamsel.acquire.serving.observations import Findings
 from streamsel.acquire.serving.scales import LabelScale
 from streamsel.acquire.serving.strategy import Strategy
-from streamsel.data.frame import Floats, as_labels
-from streamsel.data.storage import PathLike
+from streamsel.data.frame import Floats
+from streamsel.data.storage import Json, PathLike, seal, unseal
 from streamsel.errors import StreamselError, unknown, warn
+from streamsel.kernels.block import Indices
 from streamsel.report.policy import plot_attention
 
-_ONLY_ROW = np.zeros(1, np.intp)
+KIND, VERSION = "case", 1
+NO_LOT = (
+    "Only a lottery would spend all of this mean_cost, and the case has no key or number to draw "
+    "its lot from, so it takes the best way within the budget."
+)
 _IMAGINED_RESULTS = 64
+_EPOCH = dt.datetime(1970, 1, 1)
 
 
 @dataclass(frozen=True)
 class Step:
-    """A value that arrived, its price, and the prediction after it. Step 0 has no column."""
+    """A value that arrived, its price, and the prediction after it. Step 0 has no column.
+
+    `gain` is what the policy expected the value to be worth, in the same money as `price`.
+    """
 
     column: str | None
     value: Any
     price: float
     prediction: float | Floats
+    gain: float | None = None
 
 
 class Case:
-    """Made by `Policy.start`."""
+    """Made by `Policy.start` or `Policy.resume`.
 
-    def __init__(
-        self, strategy: Strategy, known: dict[str, Any], effort: float, spare: float, cap: float
-    ) -> None:
-        self._strategy, self._cap = strategy, cap
-        self._pool, self._environment = strategy.pool, strategy.environment
-        self._effort = self._environment.tensor([effort])
-        self._choose = strategy.agent.chooser(self._effort, spare)
-        self._seen = Observations(self._pool, 1, strategy.provenance.missing)
+    It makes its plan's `low` effort. A plan that still has a share to draw for had no lot to draw.
+    """
+
+    def __init__(self, allowance: Allowance, known: Mapping[str, Any]) -> None:
+        self._allowance, self._strategy = allowance, allowance.market.strategy
+        self._agent, self._environment = allowance.market.agent, allowance.market.environment
+        self._pool, self._cap = self._strategy.pool, allowance.cap
+        effort = np.array([allowance.plan.low])
+        self._choose = self._agent.chooser(self._environment, effort, allowance.spare)
+        self._findings = Findings(self._pool, self._strategy.provenance.missing)
+        self._shown = np.zeros((1, len(self._pool.columns)), bool)
+        #: What was reported, in order: "known", "observed" or "skipped", a column, and a value.
+        self._events: list[tuple[str, str, Any]] = []
         for name, value in known.items():
-            self._record(self._pool.position_of(name), value)
-        shown = torch.from_numpy(self._seen.arrived.copy())
-        self._state = self._environment.given(torch.from_numpy(self._seen.positions), shown)
+            j = self._pool.position_of(name)
+            self._record("known", j, value)
+            self._shown[0, j] = True
+        self._state = self._environment.given(self._findings.positions, self._shown)
+        self._states = [self._state]
         self._steps = [Step(None, None, 0.0, self._predict())]
 
     @property
@@ -52,8 +76,16 @@ class Case:
         return self._steps[-1].prediction
 
     @property
+    def decision(self) -> Any:
+        """The class whose expected cost of error is least. None where there are no classes."""
+        outcome = self._strategy.outcome
+        if not outcome.classes:
+            return None
+        return outcome.classes[outcome.decide(np.array([self.prediction]))[0]]
+
+    @property
     def cost(self) -> float:
-        return float(self._state.spent)
+        return float(self._state.spent[0])
 
     @property
     def queries(self) -> list[str]:
@@ -62,15 +94,24 @@ class Case:
 
     @property
     def steps(self) -> tuple[Step, ...]:
-        return tuple(self._steps)
+        first, *later = self._steps
+        pairs = zip(later, self._states, strict=False)
+        return (first, *(replace(s, gain=self._gain(was, str(s.column))) for s, was in pairs))
 
     def price(self, column: str) -> float:
         """What `column` would cost now, after any discount."""
         return float(self._environment.prices(self._state.paid)[0, self._pool.position_of(column)])
 
+    def gain(self, column: str) -> float | None:
+        """What `column` is expected to be worth now. It is asked for only above its price.
+
+        None for a column that is known, or was free in training, and for the other methods.
+        """
+        return self._gain(self._state, column)
+
     def next(self) -> str | None:
         """The column to ask for, or None to stop. Asking again gives the same answer."""
-        action = int(self._decide(self._state))
+        action = self._decide(self._state)[0]
         return None if action == STOP else self._pool.columns[action]
 
     def next_batch(self, size: int = 3) -> list[str]:
@@ -81,9 +122,9 @@ class Case:
         """
         if not isinstance(size, int | np.integer) or size < 1:
             raise StreamselError(f"size is {size!r}. Give a whole number, 1 or more.")
-        state = self._state[torch.zeros(_IMAGINED_RESULTS, dtype=torch.long)]
+        state = self._state[np.zeros(_IMAGINED_RESULTS, np.intp)]
         imagined = self._pool.typical_positions(_IMAGINED_RESULTS)
-        positions = torch.where(state.known, state.positions, torch.from_numpy(imagined))
+        positions = np.where(state.known, state.positions, imagined)
         columns = slice(len(self._pool.columns))
         positions[:, columns][state.closed & ~state.known[:, columns]] = np.nan
         batch: list[str] = []
@@ -92,39 +133,57 @@ class Case:
             going = actions[actions != STOP]
             if 2 * len(going) < len(actions):
                 break
-            action = going.mode().values.expand(len(state))
-            batch.append(self._pool.columns[int(action[0])])
-            charged = torch.ones(len(state), dtype=torch.bool)
-            state = self._environment.step(state, action, positions, charged)
+            action = np.full(len(state), np.bincount(going).argmax())
+            batch.append(self._pool.columns[action[0]])
+            state = self._environment.step(state, action, positions, np.ones(len(state), bool))
         return batch
 
     def observe(self, column: str, value: Any) -> None:
         """Report a value, asked for or not; None is a null. Reporting it again corrects it."""
         j, before = self._pool.position_of(column), self._state
-        correction = bool(
-            self._seen.arrived[0, j] and (before.turn[0, j] == 0 or before.paid[0, j])
-        )
-        reopened = replace(before, closed=torch.zeros_like(before.closed))
-        if not correction and self._environment.offers(reopened, self._cap)[0, j].isinf():
-            raise StreamselError(
-                f"{column!r} costs {self.price(column):g}, and {self.cost:g} of the max_cost of "
-                f"{self._cap:g} is spent. Start a case with a higher max_cost, or with it known."
-            )
-        charged = torch.from_numpy(self._record(j, value)) & (not correction)
-        positions = torch.from_numpy(self._seen.positions)
-        self._state = self._environment.step(before, torch.tensor([j]), positions, charged)
+        correction = bool(self._shown[0, j] or before.paid[0, j])
+        price = 0.0 if correction else self.price(column)
+        self._check_affordable(column, price)
+        charged = self._record("observed", j, value) and not correction
         if correction:
-            self._state = replace(self._state, turn=before.turn)
-        price = self._environment.prices(before.paid)[0, j] * charged
-        self._steps.append(Step(column, value, float(price), self._predict()))
+            known = before.known[:, : len(self._pool.columns)].copy()
+            known[0, j] = True
+            seen = self._environment.given(self._findings.positions, known)
+            self._state = replace(before, positions=seen.positions, known=seen.known)
+        else:
+            self._state = self._environment.step(
+                before, np.array([j]), self._findings.positions, np.array([charged])
+            )
+        self._states.append(self._state)
+        self._steps.append(Step(column, value, price * charged, self._predict()))
 
     def skip(self, column: str) -> None:
         """The column cannot be had: nothing is paid or learnt, and it is not asked for again."""
         self._state.closed[0, self._pool.position_of(column)] = True
+        self._events.append(("skipped", column, None))
+
+    def to_json(self) -> str:
+        """The case as JSON text, from which `Policy.resume` goes on. It holds the values."""
+        allowance, market = self._allowance, self._allowance.market
+        kinds = self._pool.kinds
+        body = {
+            "policy": self._strategy.fingerprint,
+            "plan": astuple(allowance.plan),
+            "spare": allowance.spare,
+            "max_cost": _finite(allowance.cap),
+            "level": market.level,
+            "prices": {
+                name: [_finite(today.cost), today.group, today.group_cost]
+                for name, today, usual in zip(kinds, market.prices, self._pool.prices, strict=True)
+                if today != usual
+            },
+            "events": [[what, name, _stored(v, kinds[name])] for what, name, v in self._events],
+        }
+        return seal(KIND, VERSION, body)
 
     def attention(self) -> dict[str, float]:
         """The set encoder's weight on each known input, averaged over its reading steps."""
-        weights = self._strategy.agent.attention(self._state)
+        weights = self._agent.attention(self._state)
         if weights is None:
             raise StreamselError(
                 'Only method="joint-dqn" with the set encoder has attention. '
@@ -140,36 +199,103 @@ class Case:
 
     def __str__(self) -> str:
         lines = []
-        for number, step in enumerate(self._steps):
+        for number, step in enumerate(self.steps):
             asked = "start" if step.column is None else f"{step.column} = {step.value}"
-            lines.append(f"{number:>2}  {asked:<32} {self._describe(step.prediction)}")
-        return "\n".join([*lines, f"    cost {self.cost:g}"])
+            why = "" if step.gain is None else f"  (worth {step.gain:.3g}, cost {step.price:g})"
+            lines.append(f"{number:>2}  {asked:<32} {self._describe(step.prediction)}{why}")
+        decided = f", decision {self.decision}" if self._strategy.outcome.error_costs else ""
+        lines.append(f"    cost {self.cost:g}{decided}")
+        return "\n".join([*lines, f"    {NO_LOT}"] if self._allowance.plan.share else lines)
 
     def _describe(self, prediction: float | Floats) -> str:
         return self._strategy.outcome.describe(self._strategy.provenance.target, prediction)
 
-    def _record(self, j: int, value: Any) -> Any:
-        spec, scale = self._pool.schema.columns[j], self._pool.scales[j]
-        values = as_array([value], spec.name)
-        if isinstance(scale, LabelScale) and spec.kind == "category":
-            label = as_labels(values, spec.name)[0].as_py()
-            if label is not None and label not in scale.labels and not scale.has_other:
-                warn(
-                    f"{unknown('level', label, scale.labels)} It tells nothing about {spec.name!r}."
-                )
-        try:
-            return self._seen.record(j, _ONLY_ROW, values)
-        except StreamselError as error:
-            wanted = {"number": "a number", "time": "a date or time"}.get(spec.kind, "a label")
+    def _check_affordable(self, column: str, price: float) -> None:
+        if price == math.inf:
             raise StreamselError(
-                f"{spec.name!r} takes {wanted} or None, and {value!r} is not one."
-            ) from error
+                f"{column!r} is unavailable at this case's prices. Start a case with a price for "
+                "it, or with it known."
+            )
+        if round(self.cost + price, MONEY_DECIMALS) > self._cap:
+            raise StreamselError(
+                f"{column!r} costs {price:g}, and {self.cost:g} of the max_cost of "
+                f"{self._cap:g} is spent. Start a case with a higher max_cost, or with it known."
+            )
 
-    def _decide(self, state: CaseState) -> torch.Tensor:
-        rows = torch.zeros(len(state), dtype=torch.long)
-        return self._environment.decide(self._choose, state, rows, self._cap)
+    def _record(self, event: str, j: int, value: Any) -> bool:
+        name, scale = self._pool.columns[j], self._pool.scales[j]
+        plain = self._findings.plain(name, value)
+        closed_set = isinstance(scale, LabelScale) and not scale.has_other
+        if closed_set and self._pool.kinds[name] == "category":
+            labels = self._pool.levels(name)
+            if plain is not None and plain not in labels:
+                warn(f"{unknown('level', plain, labels)} It tells nothing about {name!r}.")
+        charged = self._findings.record(j, plain)
+        self._events.append((event, name, plain))
+        return charged
+
+    def _decide(self, state: CaseState) -> Indices:
+        rows = np.zeros(len(state), np.intp)
+        actions: Indices = self._environment.decide(self._choose, state, rows, self._cap)
+        return actions
+
+    def _gain(self, state: CaseState, column: str) -> float | None:
+        """At the plan's effort, or at the spare one where the plan would stop."""
+        j, allowance = self._pool.position_of(column), self._allowance
+        if state.known[0, j] or not self._pool.prices[j].cost:
+            return None
+        effort = np.array([allowance.plan.low])
+        if allowance.spare != IDLE:
+            thrifty = self._agent.chooser(self._environment, effort)
+            if thrifty(state, [0], self._environment.offers(state, self._cap))[0] == STOP:
+                effort = np.array([allowance.spare])
+        if (gains := self._agent.gains(state, effort.clip(min=0))) is None:
+            return None
+        return 0.0 if effort[0] == IDLE else float(gains[0, j])
 
     def _predict(self) -> float | Floats:
-        outputs = self._strategy.agent.outputs(self._state)
-        prediction = self._strategy.outcome.prediction(outputs)[0]
+        prediction = self._strategy.outcome.prediction(self._agent.outputs(self._state))[0]
         return prediction if prediction.ndim else float(prediction)
+
+
+def resume(strategy: Strategy, saved: str | bytes | Json) -> Case:
+    """Replay what a case was told."""
+    if not isinstance(saved, str | bytes | dict):
+        raise StreamselError("resume takes the text that a case's to_json gave.")
+    text = json.dumps(saved) if isinstance(saved, dict) else saved
+    _, body = unseal(text, KIND, VERSION, "The saved case")
+    if body["policy"] != strategy.fingerprint:
+        raise StreamselError(
+            "This case was started on another policy. Resume it on that one, or start a case on "
+            "this one with the values that it has as known."
+        )
+    pool = strategy.pool
+    today = {name: Price(float(cost), *panel) for name, (cost, *panel) in body["prices"].items()}
+    prices = tuple(today.get(*usual) for usual in zip(pool.columns, pool.prices, strict=True))
+    market = Market(strategy, prices, body["level"])
+    allowance = Allowance(market, Plan(*body["plan"]), float(body["max_cost"]), body["spare"])
+    events = [(what, name, _restored(v, pool.kinds[name])) for what, name, v in body["events"]]
+    case = Case(allowance, {name: value for what, name, value in events if what == "known"})
+    for what, name, value in events:
+        if what == "observed":
+            case.observe(name, value)
+        elif what == "skipped":
+            case.skip(name)
+    return case
+
+
+def _finite(number: float) -> float | str:
+    """JSON has no infinity."""
+    return number if math.isfinite(number) else str(number)
+
+
+def _stored(plain: Any, kind: str) -> Any:
+    if plain is None or isinstance(plain, str):
+        return plain
+    return (_EPOCH + dt.timedelta(seconds=plain)).isoformat() if kind == "time" else _finite(plain)
+
+
+def _restored(stored: Any, kind: str) -> Any:
+    if stored is None or kind not in ("number", "time"):
+        return stored
+    return dt.datetime.fromisoformat(stored) if kind == "time" else float(stored)

@@ -1,14 +1,18 @@
-"""What each column costs, alone and once another test of its panel is paid for."""
+"""What each column costs, alone and once its panel is opened, and what errors do."""
 
 import math
 import os
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
+
+import pyarrow as pa
 
 from streamsel.connectors import open_source
 from streamsel.data.frame import as_labels
+from streamsel.data.storage import Json
 from streamsel.errors import StreamselError, unknown
+from streamsel.inference.target import class_position
 
 
 @dataclass(frozen=True)
@@ -24,9 +28,26 @@ class Price:
         return self.cost if self.group_cost is None else self.group_cost
 
 
+UNAVAILABLE = Price(math.inf)
+
+
+class ReadOnlyCosts(dict[str, float]):
+    """A dict that refuses changes, which the policy would never see."""
+
+    REMEDY = "A policy's costs are read-only. Give today's prices to run or start, as costs=."
+
+    def _refuse(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise TypeError(self.REMEDY)
+
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+
 def total_price(prices: Iterable[Price]) -> float:
     """What some columns cost together, with each panel opened by its smallest surcharge."""
-    listed = list(prices)
+    listed = [price for price in prices if price != UNAVAILABLE]
     surcharges: dict[str | None, float] = {}
     for price in listed:
         extra = price.cost - price.discounted
@@ -36,19 +57,64 @@ def total_price(prices: Iterable[Price]) -> float:
 
 def read_costs(costs: Any, columns: Collection[str]) -> dict[str, Price]:
     """The prices in a dict, a table or a file, for data that has these `columns`."""
-    prices: dict[str, Price] = {}
-    for where, row in _rows(costs):
-        name = row["column"]
-        if _blank(name):
-            raise StreamselError(f"{where} names no column. Name one, or remove the row.")
-        if name not in columns:
-            raise StreamselError(f"{where}: {unknown('column', name, columns)}")
-        if name in prices:
-            raise StreamselError(f"{where} prices {name!r} a second time. Keep one of its rows.")
-        prices[name] = _price(row, f"{where} ({name!r})")
+    prices = {name: _price(row, where) for name, where, row in _priced_rows(costs, columns)}
     if not prices:
         raise StreamselError("The cost table is empty. Give it a row for each column.")
     return prices
+
+
+def changed_prices(
+    costs: Any, prices: Mapping[str, Price], others: Collection[str]
+) -> dict[str, Price]:
+    """`prices` with the changes in `costs`, which may also price `others` to no effect."""
+    today = dict(prices)
+    for name, where, row in _priced_rows(costs, {**prices, **dict.fromkeys(others)}):
+        if name not in prices:
+            continue
+        usual, cost = prices[name], row["cost"]
+        if cost is None or str(cost).strip().lower() in ("inf", "unavailable"):
+            today[name] = UNAVAILABLE
+            continue
+        price = _price(row, where)
+        if "group" not in row and price.cost != usual.cost:
+            # The column stays in its panel, with the same discount in percent.
+            share = None if usual.group_cost is None else usual.group_cost / (usual.cost or 1)
+            price = Price(price.cost, usual.group, None if share is None else share * price.cost)
+        elif "group" not in row:
+            price = usual
+        today[name] = price
+    return today
+
+
+def read_error_costs(costs: Any, classes: Sequence[Any]) -> tuple[tuple[float, ...], ...]:
+    """Truths × decisions, from a dict keyed by such pairs, a table or a file."""
+    if isinstance(costs, Mapping) and not hasattr(costs.get("cost"), "__len__"):
+        if odd := [pair for pair in costs if not (isinstance(pair, tuple) and len(pair) == 2)]:
+            raise StreamselError(
+                f"error_costs has the key {odd[0]!r}. Each key is a pair of the truth and the "
+                'decision, as in {("sick", "well"): 500, ("well", "sick"): 50}.'
+            )
+        entries = [("An entry of error_costs", *pair, cost) for pair, cost in costs.items()]
+    else:
+        fields = ("truth", "decision", "cost")
+        rows = _table_rows(costs, "the table of error costs", fields, ())
+        entries = [(where, *(row[field] for field in fields)) for where, row in rows]
+    priced: dict[tuple[int, int], float] = {}
+    for where, truth, decision, cost in entries:
+        pair = _class_of(truth, classes, where), _class_of(decision, classes, where)
+        what = f"deciding {decision!r} when the truth is {truth!r}"
+        if pair in priced:
+            raise StreamselError(f"{where} prices {what} a second time. Keep one.")
+        priced[pair] = amount(cost, f"{where}: the cost of {what}")
+    every = range(len(classes))
+    matrix = tuple(tuple(priced.get((t, d), 0.0) for d in every) for t in every)
+    for d, label in enumerate(classes):
+        if all(row[d] == min(row) for row in matrix):
+            raise StreamselError(
+                f"With these error_costs, deciding {label!r} never costs more than another "
+                f"decision, so nothing is worth asking. Give a cost for deciding {label!r} wrongly."
+            )
+    return matrix
 
 
 def amount(value: Any, what: str) -> float:
@@ -79,27 +145,50 @@ def _price(row: Mapping[str, Any], where: str) -> Price:
     return Price(cost, group, None if group is None else discounted)
 
 
-def _rows(costs: Any) -> Iterator[tuple[str, Mapping[str, Any]]]:
+def _class_of(label: Any, classes: Sequence[Any], where: str) -> int:
+    if (position := class_position(label, classes)) is None:
+        raise StreamselError(f"{where}: {unknown('class', label, map(str, classes))}")
+    return position
+
+
+def _priced_rows(costs: Any, columns: Collection[str]) -> Iterator[tuple[str, str, Json]]:
+    """Each entry's column, its place in words, and its fields."""
     if isinstance(costs, Mapping) and not hasattr(costs.get("cost"), "__len__"):
-        for name, cost in costs.items():
-            yield "An entry of costs", {"column": name, "cost": cost}
-        return
-    origin = os.fspath(costs) if isinstance(costs, str | os.PathLike) else "the cost table"
-    source = open_source(costs)
+        rows = [("An entry of costs", {"column": c, "cost": cost}) for c, cost in costs.items()]
+    else:
+        rows = _table_rows(costs, "the cost table", ("column", "cost"), ("group", "group_cost"))
+    seen = set()
+    for where, row in rows:
+        name = row["column"]
+        if _blank(name):
+            raise StreamselError(f"{where} names no column. Name one, or remove the row.")
+        if name not in columns:
+            raise StreamselError(f"{where}: {unknown('column', name, columns)}")
+        if name in seen:
+            raise StreamselError(f"{where} prices {name!r} a second time. Keep one of its rows.")
+        seen.add(name)
+        yield name, f"{where} ({name!r})", row
+
+
+def _table_rows(
+    data: Any, what: str, needed: Sequence[str], optional: Sequence[str]
+) -> list[tuple[str, Json]]:
+    origin = os.fspath(data) if isinstance(data, str | os.PathLike) else what
+    source = open_source(data)
     names = list(source.names)
-    for needed in ("column", "cost"):
-        if needed not in names:
-            raise StreamselError(
-                f"The header of {origin} has no {needed!r}, only {', '.join(map(repr, names))}. "
-                "It needs column and cost, and for panels also group and group_cost."
-            )
-    table = source.read([n for n in ("column", "cost", "group", "group_cost") if n in names])
+    if lacking := [name for name in needed if name not in names]:
+        panels = f", and for panels also {' and '.join(optional)}" if optional else ""
+        raise StreamselError(
+            f"The header of {origin} has no {lacking[0]!r}, only {', '.join(map(repr, names))}. "
+            f"It needs {', '.join(needed[:-1])} and {needed[-1]}{panels}."
+        )
+    table = source.read([name for name in (*needed, *optional) if name in names])
     fields = {
-        name: (as_labels(table[name], name) if name in ("column", "group") else table[name])
+        name: table[name] if name.endswith("cost") else as_labels(table[name], name)
         for name in table.column_names
     }
-    for number, values in enumerate(zip(*(f.to_pylist() for f in fields.values()), strict=True), 1):
-        yield f"Row {number} of {origin}", dict(zip(fields, values, strict=True))
+    rows = pa.table(fields).to_pylist()
+    return [(f"Row {number} of {origin}", row) for number, row in enumerate(rows, 1)]
 
 
 def _blank(value: Any) -> bool:

@@ -1,20 +1,23 @@
 """The game that every method plays: ask for a column, pay for it, or stop and predict.
 
-Episodes advance in lockstep, as rows of tensors. A `CaseState` holds only what was asked for, so no
-agent can depend on anything else.
+Episodes advance in lockstep, as rows of arrays. A `CaseState` holds only what was asked for, so no
+agent can depend on anything else. The rules use only functions that numpy and torch share, so a
+policy is served by the same code that it was trained against.
 """
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
-from typing import Protocol
+from dataclasses import dataclass
+from typing import Any, ClassVar, Protocol, TypeAlias
 
 import numpy as np
-import torch
-from torch import Tensor
 
+from streamsel.acquire.serving.costs import Price
 from streamsel.acquire.serving.pool import Pool
 from streamsel.data.frame import Frame
+
+#: A numpy array in serving, and a tensor in training.
+Array: TypeAlias = Any
 
 #: Sums of money are rounded to this many places, so that 0.1 + 0.2 fits under a cap of 0.3.
 MONEY_DECIMALS = 10
@@ -26,33 +29,29 @@ STOP = -1
 class CaseState:
     """What is known of some cases, one a row. Columns are P, and inputs I."""
 
-    positions: Tensor  # I: the position of each known input, else 0
-    known: Tensor  # I: the input is known
-    closed: Tensor  # P: the column cannot be asked for (again)
-    paid: Tensor  # P: the column was bought
-    turn: Tensor  # P: 1 for the first column asked for, 2 for the next, …; else 0
-    spent: Tensor
+    positions: Array  # I: the position of each known input, else 0
+    known: Array  # I: the input is known
+    closed: Array  # P: the column cannot be asked for (again)
+    paid: Array  # P: the column was bought
+    turn: Array  # P: 1 for the first column asked for, 2 for the next, …; else 0
+    spent: Array
 
     def __len__(self) -> int:
         return len(self.spent)
 
-    def __getitem__(self, rows: Tensor | slice) -> "CaseState":
+    def __getitem__(self, rows: Array | slice) -> "CaseState":
         return CaseState(*(part[rows] for part in self.parts()))
 
-    def __setitem__(self, rows: Tensor | slice, other: "CaseState") -> None:
+    def __setitem__(self, rows: Array | slice, other: "CaseState") -> None:
         for mine, theirs in zip(self.parts(), other.parts(), strict=True):
             mine[rows] = theirs
 
-    def parts(self) -> list[Tensor]:
-        return [getattr(self, field.name) for field in fields(self)]
-
-    @staticmethod
-    def join(states: list["CaseState"]) -> "CaseState":
-        return CaseState(*(torch.cat(p) for p in zip(*(s.parts() for s in states), strict=True)))
+    def parts(self) -> list[Array]:
+        return list(vars(self).values())
 
 
 class Oracle(Protocol):
-    def reveal(self, rows: Tensor, columns: Tensor) -> tuple[Tensor, Tensor]:
+    def reveal(self, rows: Array, columns: Array) -> tuple[Array, Array]:
         """For each row, the positions of its inputs and whether its column is to be paid for."""
 
 
@@ -60,82 +59,97 @@ class Oracle(Protocol):
 class FullRows:
     """An oracle that holds every value already. With `charged`, a False entry costs nothing."""
 
-    positions: Tensor
-    charged: Tensor | None = None
+    positions: Array
+    charged: Array | None = None
 
     def __len__(self) -> int:
         return len(self.positions)
 
-    def __getitem__(self, rows: Tensor | slice) -> "FullRows":
+    def __getitem__(self, rows: Array | slice) -> "FullRows":
         return FullRows(self.positions[rows], None if self.charged is None else self.charged[rows])
 
-    def reveal(self, rows: Tensor, columns: Tensor) -> tuple[Tensor, Tensor]:
-        if self.charged is None:
-            return self.positions[rows], torch.ones_like(rows, dtype=torch.bool)
-        return self.positions[rows], self.charged[rows, columns]
+    def reveal(self, rows: Array, columns: Array) -> tuple[Array, Array]:
+        charged = columns != STOP if self.charged is None else self.charged[rows, columns]
+        return self.positions[rows], charged
 
 
 #: Given states, their rows, and the prices of their columns (∞ if barred), picks the actions.
-Chooser = Callable[[CaseState, Tensor, Tensor], Tensor]
+Chooser = Callable[[CaseState, Array, Array], Array]
 
 
 class Environment:
-    def __init__(
-        self, pool: Pool, dtype: torch.dtype = torch.float32, device: torch.device | str = "cpu"
-    ) -> None:
-        self.pool, self.dtype, self.device = pool, dtype, torch.device(device)
-        self.n_columns, self.n_inputs = len(pool.columns), len(pool.scales)
-        groups = sorted({price.group for price in pool.prices if price.group is not None})
-        self.panels = self.tensor([[price.group == g for g in groups] for price in pool.prices])
-        self.cost = self.tensor([price.cost for price in pool.prices])
-        self.discounted = self.tensor([price.discounted for price in pool.prices])
-        self.needs = self.tensor(pool.needs)
-        self.n_needed = self.needs.sum(1)
-        self.mean_price = float(self.cost[self.cost > 0].mean()) if self.cost.any() else 1.0
+    """The game at the pool's prices, or at others."""
 
-    def tensor(self, values: object) -> Tensor:
-        return torch.tensor(values, dtype=self.dtype, device=self.device)
+    xp: ClassVar[Any] = np
+    dtype: ClassVar[Any] = np.float64
+
+    def __init__(
+        self, pool: Pool, prices: Sequence[Price] | None = None, device: Any = "cpu"
+    ) -> None:
+        self.pool, self.device, prices = pool, device, prices or pool.prices
+        self.n_columns, self.n_inputs = len(pool.columns), len(pool.scales)
+        groups = sorted({price.group for price in prices if price.group is not None})
+        self.panels = self.numbers([[price.group == g for g in groups] for price in prices])
+        self.cost = self.numbers([price.cost for price in prices])
+        self.discounted = self.numbers([price.discounted for price in prices])
+        self.needs = self.numbers(pool.needs)
+        self.n_needed = self.needs.sum(1)
+        self._columns = self.xp.arange(self.n_columns, device=device)
+        #: A column that was free in training was always known there, so it is never done without.
+        self._assumed = self.numbers([price.cost for price in pool.prices]) == 0
+        self._any_first = any(p.cost == 0 or p.discounted == 0 for p in (*prices, *pool.prices))
+
+    def numbers(self, values: object) -> Array:
+        return self.xp.asarray(values, dtype=self.dtype, device=self.device)
+
+    def encode(self, frame: Frame, missing: str) -> FullRows:
+        """The rows as an oracle. An unavailable value is asked for in vain, and not paid for."""
+        positions, null = self.pool.encode(frame)
+        if missing == "result":
+            return FullRows(self.numbers(positions))
+        positions[:, : self.n_columns][null] = np.nan
+        return FullRows(self.numbers(positions), self.numbers(null) == 0)
 
     def start(self, n: int) -> CaseState:
-        return self.given(
-            torch.zeros(n, self.n_inputs, dtype=self.dtype, device=self.device),
-            torch.zeros(n, self.n_columns, dtype=torch.bool, device=self.device),
-        )
+        blank = self.xp.zeros((n, self.n_inputs), dtype=self.dtype, device=self.device)
+        return self.given(blank, blank[:, : self.n_columns] != 0)
 
-    def given(self, positions: Tensor, shown: Tensor) -> CaseState:
+    def given(self, positions: Array, shown: Array) -> CaseState:
         """The states in which the `shown` columns are known without having been bought."""
+        xp = self.xp
         positions, known = self._see(positions, shown)
-        turn = torch.zeros_like(shown, dtype=torch.int16)
-        return CaseState(
-            positions, known, shown.clone(), torch.zeros_like(shown), turn, 0 * positions[:, 0]
-        )
+        closed, paid = xp.asarray(shown, copy=True), xp.zeros_like(shown)
+        turn = xp.zeros_like(shown, dtype=xp.int16)
+        return CaseState(positions, known, closed, paid, turn, 0 * positions[:, 0])
 
-    def prices(self, paid: Tensor) -> Tensor:
-        """The price of each column, once the `paid` ones are bought."""
-        if not self.panels.numel():
-            return self.cost.expand_as(paid)
-        opened = paid.to(self.dtype) @ self.panels @ self.panels.T
-        return torch.where(opened > 0, self.discounted, self.cost)
+    def prices(self, paid: Array) -> Array:
+        """The price of each column, once the `paid` ones are bought. Without panels, one row."""
+        if not self.panels.shape[1]:
+            return self.cost[None]
+        opened = self.numbers(paid) @ self.panels @ self.panels.T
+        return self.xp.where(opened > 0, self.discounted, self.cost)
 
-    def offers(self, state: CaseState, max_cost: float = math.inf) -> Tensor:
+    def price(self, paid: Array, columns: Array) -> Array:
+        """The price of one column in each row."""
+        return self.xp.where(columns[:, None] == self._columns, self.prices(paid), 0).sum(1)
+
+    def offers(self, state: CaseState, max_cost: float = math.inf) -> Array:
         """The price of each column, or ∞ if it is closed or would pass `max_cost`."""
         prices, barred = self.prices(state.paid), state.closed
         if max_cost < math.inf:
             total = (state.spent[:, None] + prices).round(decimals=MONEY_DECIMALS)
             barred = barred | (total > max_cost)
-        return prices.masked_fill(barred, math.inf)
+        return self.xp.where(barred, math.inf, prices)
 
-    def step(
-        self, state: CaseState, columns: Tensor, positions: Tensor, charged: Tensor
-    ) -> CaseState:
-        asked = torch.zeros_like(state.closed).scatter_(1, columns[:, None], True)
-        price = self.prices(state.paid).gather(1, columns[:, None])[:, 0] * charged
+    def step(self, state: CaseState, columns: Array, positions: Array, charged: Array) -> CaseState:
+        asked = columns[:, None] == self._columns
+        spent = state.spent + self.price(state.paid, columns) * charged
         return CaseState(
             *self._see(positions, state.known[:, : self.n_columns] | asked),
             closed=state.closed | asked,
             paid=state.paid | (asked & charged[:, None]),
-            turn=state.turn + asked * (state.turn.amax(1, keepdim=True) + 1),
-            spent=(state.spent + price).round(decimals=MONEY_DECIMALS),
+            turn=state.turn + asked * (self.xp.amax(state.turn, 1)[:, None] + 1),
+            spent=spent.round(decimals=MONEY_DECIMALS),
         )
 
     def play(
@@ -144,54 +158,48 @@ class Environment:
         oracle: Oracle,
         start: CaseState,
         max_cost: float = math.inf,
-        watch: Callable[[CaseState, Tensor, Tensor], None] | None = None,
+        watch: Callable[[CaseState, Array, Array], None] | None = None,
     ) -> CaseState:
         """The final states. `watch` sees the states, rows and actions of every step."""
-        final = CaseState(*(part.clone() for part in start.parts()))
-        state, rows = start, torch.arange(len(start), device=self.device)
+        final = CaseState(*(self.xp.asarray(part, copy=True) for part in start.parts()))
+        state, rows = start, self.xp.arange(len(start), device=self.device)
         while len(rows):
             actions = self.decide(choose, state, rows, max_cost)
             if watch:
                 watch(state, rows, actions)
             stopping = actions == STOP
             if stopping.any():
-                done, going = stopping.nonzero()[:, 0], (~stopping).nonzero()[:, 0]
+                (done,), (going,) = self.xp.where(stopping), self.xp.where(~stopping)
                 final[rows[done]] = state[done]
                 state, rows, actions = state[going], rows[going], actions[going]
             if len(rows):
                 state = self.step(state, actions, *oracle.reveal(rows, actions))
         return final
 
-    def decide(self, choose: Chooser, state: CaseState, rows: Tensor, max_cost: float) -> Tensor:
-        """The chooser's actions, except that whatever is free is asked for first."""
+    def decide(self, choose: Chooser, state: CaseState, rows: Array, max_cost: float) -> Array:
+        """The chooser's actions, except that whatever is or was free is asked for first."""
         offers = self.offers(state, max_cost)
-        lowest, cheapest = offers.min(1)
-        return torch.where(lowest == 0, cheapest, choose(state, rows, offers))
+        actions = choose(state, rows, offers)
+        if not self._any_first:
+            return actions
+        first = (offers == 0) | (self._assumed & (offers < math.inf))
+        return self.xp.where(first.any(1), self.numbers(first).argmax(1), actions)
 
-    def _see(self, positions: Tensor, shown: Tensor) -> tuple[Tensor, Tensor]:
-        known = shown & ~positions[:, : self.n_columns].isnan()
+    def greedy(self, advantages: Array, offers: Array) -> Array:
+        """The open column with the largest advantage over stopping, if that is positive."""
+        advantages = self.xp.where(offers < math.inf, advantages, -math.inf)
+        return self.xp.where(self.xp.amax(advantages, 1) > 0, advantages.argmax(1), STOP)
+
+    def _see(self, positions: Array, shown: Array) -> tuple[Array, Array]:
+        known = shown & ~self.xp.isnan(positions[:, : self.n_columns])
         if len(self.needs):
-            known = torch.cat([known, known.to(self.dtype) @ self.needs.T == self.n_needed], 1)
-        return torch.where(known, positions, 0), known
+            complete = self.numbers(known) @ self.needs.T == self.n_needed
+            known = self.xp.concatenate([known, complete], 1)
+        return self.xp.where(known, positions, 0), known
 
 
-def greedy(advantages: Tensor, offers: Tensor) -> Tensor:
-    """The open column with the largest advantage over stopping, if that is positive."""
-    best, columns = advantages.masked_fill(offers.isinf(), -math.inf).max(1)
-    return columns.masked_fill(best <= 0, STOP)
-
-
-def encode_rows(frame: Frame, missing: str, environment: Environment) -> FullRows:
-    """The rows as an oracle. An unavailable value is asked for in vain, and not paid for."""
-    positions, null = environment.pool.encode(frame)
-    if missing == "result":
-        return FullRows(environment.tensor(positions))
-    positions[:, : environment.n_columns][null] = np.nan
-    return FullRows(environment.tensor(positions), environment.tensor(~null).bool())
-
-
-def queries_of(final: CaseState, columns: Sequence[str]) -> list[list[str]]:
-    turns = final.turn.cpu().numpy()
+def queries_of(turns: Array, columns: Sequence[str]) -> list[list[str]]:
+    """Each row's columns, in the order asked."""
     counts = (turns > 0).sum(1)
     order = np.argsort(np.where(turns > 0, turns, len(columns) + 1), axis=1)
     named = np.array(columns, object)[order[:, : counts.max(initial=0)]]

@@ -1,65 +1,103 @@
 """Cost against score at each effort, and the effort that meets a budget."""
 
+import hashlib
 import math
+import string
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
+import pyarrow as pa
 
+from streamsel.acquire.serving.pool import frozen
+from streamsel.data.frame import Floats, as_labels
 from streamsel.data.storage import Json
 
+#: Interpolation joins efforts whose costs are within this ratio. A lottery joins the others.
+SMOOTH_RATIO = 1.05
+#: The search for a jump in cost ends at this step in effort.
+FINEST_STEP = 1 / 1500
+#: The default budget gives up at most this share of the loss that can be saved.
+MODEST_SHARE = 0.03
 #: A point this near to a budget meets it.
 NEAR_SHARE = 0.02
 #: Costs this close would print alike, so one of them is shown.
 _ALIKE_SHARE = 0.002
+#: With more digits, a multiple of the golden ratio would have no fraction left.
+_COUNTED_DIGITS = 8
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
 @dataclass(frozen=True)
 class FrontierPoint:
-    """`cost` and `columns` are means over rows; `loss` and `score` are of held-out rows.
+    """`cost` and `columns` are means over rows; the other figures are of held-out rows.
 
-    `smooth` says that cost is near enough linear in effort from the point before.
+    `smooth` says that cost is near enough linear in effort from the point before. With error
+    costs, `error_cost` is their mean, and a recall is None for a class that no such row had.
     """
 
     effort: float
     cost: float
-    columns: float
-    loss: float
-    score: float
+    columns: float = 0.0
+    loss: float = 0.0
+    score: float = 0.0
     smooth: bool = False
+    error_cost: float | None = None
+    recalls: tuple[float | None, ...] = ()
 
-    def row(self) -> Json:
-        return {
-            "mean_cost": self.cost,
-            "mean_columns": self.columns,
-            "score": self.score,
-            "loss": self.loss,
-        }
+    def row(self, classes: Sequence[Any]) -> Json:
+        row: Json = {"mean_cost": self.cost, "mean_columns": self.columns}
+        row |= {"score": self.score, "loss": self.loss}
+        if self.error_cost is not None:
+            row |= {f"recall_{c}": recall for c, recall in zip(classes, self.recalls, strict=True)}
+            row |= {"error_cost": self.error_cost, "total_cost": self.cost + self.error_cost}
+        return row
 
 
 @dataclass(frozen=True)
 class Plan:
-    """A `share` of the cases get the effort `high`, and the others `low`."""
+    """The cases whose lot is under `share` get the effort `high`, and the others `low`."""
 
     low: float
     high: float
     share: float = 0.0
 
-    def efforts(self, case_numbers: Tensor) -> Tensor:
-        # Multiples of the golden ratio spread evenly, so any run of cases has nearly that share.
-        lots = (case_numbers.double() * _GOLDEN + 0.5) % 1
-        return torch.full_like(lots, self.low).masked_fill(lots < self.share, self.high)
+    def efforts(self, lots: Floats) -> Floats:
+        return np.where(lots < self.share, self.high, self.low)
+
+
+def numbered_lots(numbers: Any) -> Floats:
+    """Multiples of the golden ratio spread evenly, so any run of cases has nearly each share."""
+    return (np.asarray(numbers, np.float64) * _GOLDEN + 0.5) % 1
+
+
+def keyed_lots(keys: pa.Array | pa.ChunkedArray) -> Floats:
+    """Lots that follow from each key's text alone, on any machine. A null key has NaN.
+
+    Keys that count up, as "p1" and "p2" do, share the lots out as evenly as numbers.
+    """
+
+    def lot(label: str) -> float:
+        count = label[len(label.rstrip(string.digits)) :][-_COUNTED_DIGITS:]
+        stem = hashlib.sha256(label.removesuffix(count).encode()).digest()
+        return (int.from_bytes(stem[:6]) / 2**48 + int(count or 0) * _GOLDEN) % 1
+
+    labels = as_labels(keys, "key").to_pylist()
+    return np.array([math.nan if label is None else lot(label) for label in labels])
 
 
 @dataclass(frozen=True)
 class Frontier:
-    """Points of rising effort and cost. The first buys nothing."""
+    """Points of rising effort and cost. The first buys nothing.
+
+    With error costs, `default_effort` is the one at which prices and errors cost least together.
+    """
 
     points: tuple[FrontierPoint, ...]
     default_cost: float
+    default_effort: float | None = None
 
     def plan(self, mean_cost: float) -> Plan:
         nearest = min(self.points, key=lambda point: abs(point.cost - mean_cost))
@@ -74,6 +112,11 @@ class Frontier:
                 return Plan(low.effort, high.effort, share)
         return Plan(nearest.effort, nearest.effort)
 
+    @property
+    def default(self) -> FrontierPoint:
+        chosen = (point for point in self.points if point.effort == self.default_effort)
+        return next(chosen, None) or self.within(self.default_cost)
+
     def within(self, cost: float) -> FrontierPoint:
         """The point of greatest effort whose mean cost is at most `cost`."""
         return [point for point in self.points if point.cost <= cost][-1]
@@ -84,14 +127,13 @@ class Frontier:
         if len(costs) > most:
             goals = np.linspace(np.sqrt(costs[0]), np.sqrt(costs[-1]), max(most, 2))
             costs = costs[np.abs(np.sqrt(costs) - goals[:, None]).argmin(1)]
-        kept = [self.default_cost]
+        kept = [self.default]
         for cost in costs[::-1].tolist():
-            if not any(math.isclose(cost, other, rel_tol=_ALIKE_SHARE) for other in kept):
-                kept.append(cost)
-        return [self.within(cost) for cost in sorted(kept)]
+            if not any(math.isclose(cost, other.cost, rel_tol=_ALIKE_SHARE) for other in kept):
+                kept.append(self.within(cost))
+        return sorted(kept, key=lambda point: point.cost)
 
     @classmethod
     def from_json(cls, saved: Json) -> "Frontier":
-        return cls(
-            **{**saved, "points": tuple(FrontierPoint(**point) for point in saved["points"])}
-        )
+        points = tuple(FrontierPoint(**frozen(point)) for point in saved["points"])
+        return cls(**{**saved, "points": points})

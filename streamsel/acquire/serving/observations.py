@@ -5,12 +5,10 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from streamsel.acquire.serving.pool import Flags, Pool
-from streamsel.data.frame import Frame
+from streamsel.data.frame import Floats, Frame
 from streamsel.errors import StreamselError
 from streamsel.kernels.block import Indices
 
@@ -25,7 +23,7 @@ class Observations:
         self.pool, self.nulls_are_results = pool, missing == "result"
         self.positions = np.full((n_rows, len(pool.scales)), np.nan)
         self.arrived = np.zeros((n_rows, len(pool.columns)), bool)
-        self._raw: dict[str, NDArray[Any]] = {}
+        self._kept: dict[str, NDArray[Any]] = {}
 
     def record(self, j: int, rows: Indices, values: pa.Array) -> Flags:
         """Take column j's values for `rows`, and say which of them are to be paid for."""
@@ -35,33 +33,16 @@ class Observations:
         charged = ~null | self.nulls_are_results
         self.positions[rows, j] = np.where(charged, positions, np.nan)
         self.arrived[rows, j] = True
-        terms = np.flatnonzero(pool.needs[:, j]).tolist()
-        if terms:
-            self._keep(frame, j, rows)
-        for t in terms:
+        if pool.terms_of[j]:
+            plain = plain_values(frame, name, pool.kinds[name])
+            self._kept.setdefault(name, np.empty(len(self.arrived), plain.dtype))[rows] = plain
+        for t in pool.terms_of[j]:
             ready = rows[self.arrived[rows][:, pool.needs[t]].all(1)]
             if len(ready):
-                inputs = Frame({c: self._column(c, ready) for c in pool.terms[t].columns})
+                columns = pool.terms[t].columns
+                inputs = Frame({c: as_column(self._kept[c][ready], pool.kinds[c]) for c in columns})
                 self.positions[ready, len(pool.columns) + t] = pool.encode_term(inputs, t)
         return charged
-
-    def _keep(self, frame: Frame, j: int, rows: Indices) -> None:
-        """Hold values in one type for each kind, whatever types they arrive in."""
-        name, kind = self.pool.columns[j], self.pool.schema.columns[j].kind
-        if kind in ("number", "time"):
-            values = frame.numbers(name) if kind == "number" else frame.seconds(name)
-        else:
-            values = frame.labels(name).to_numpy(zero_copy_only=False)
-        if name not in self._raw:
-            self._raw[name] = np.empty(len(self.arrived), values.dtype)
-        self._raw[name][rows] = values
-
-    def _column(self, name: str, rows: Indices) -> pa.Array:
-        kind, values = self.pool.schema.columns[self.pool.index[name]].kind, self._raw[name][rows]
-        if values.dtype == object:
-            return pa.array(values, pa.string())
-        numbers = pa.array(values, from_pandas=True)
-        return numbers if kind == "number" else numbers.cast(pa.int64()).view(pa.timestamp("s"))
 
 
 class Fetcher:
@@ -72,14 +53,13 @@ class Fetcher:
     ) -> None:
         self.seen, self.fetch, self.in_hand, self.first_row = seen, fetch, in_hand, first_row
 
-    def reveal(self, rows: Tensor, columns: Tensor) -> tuple[Tensor, Tensor]:
-        numbers, wanted = rows.numpy(), columns.numpy()
-        charged = np.empty(len(numbers), bool)
-        for j in np.unique(wanted):
-            asking = numbers[wanted == j]
+    def reveal(self, rows: Indices, columns: Indices) -> tuple[Floats, Flags]:
+        charged = np.empty(len(rows), bool)
+        for j in np.unique(columns):
+            asking = rows[columns == j]
             values = self._values(self.seen.pool.columns[j], asking + self.first_row)
-            charged[wanted == j] = self.seen.record(j, asking, values)
-        return torch.from_numpy(self.seen.positions[numbers]), torch.from_numpy(charged)
+            charged[columns == j] = self.seen.record(j, asking, values)
+        return self.seen.positions[rows], charged
 
     def _values(self, name: str, rows: Indices) -> pa.Array:
         if name in self.in_hand:
@@ -91,6 +71,66 @@ class Fetcher:
                 "Return one for each row, in order, with None where there is none."
             )
         return values
+
+
+class Findings:
+    """`Observations` for one live case, where a pass through Arrow would be most of a step."""
+
+    def __init__(self, pool: Pool, missing: str) -> None:
+        self.pool, self.nulls_are_results = pool, missing == "result"
+        self.positions = np.full((1, len(pool.scales)), np.nan)
+        self._frame = Frame({}, 1)
+
+    def plain(self, name: str, value: Any) -> float | str | None:
+        """A value as a number, as seconds or as a label, by the kind of its column."""
+        kind = self.pool.kinds[name]
+        if value is None or (isinstance(value, str) and kind in ("category", "text")):
+            return value
+        try:
+            if not (isinstance(value, float | int) and kind == "number"):
+                value = plain_values(Frame({name: as_array([value], name)}), name, kind)[0]
+            if value is None or isinstance(value, str):
+                return value
+            return None if value != value else float(value)
+        except (StreamselError, OverflowError) as error:
+            wanted = {"number": "a number", "time": "a date or time"}.get(kind, "a label")
+            raise StreamselError(
+                f"{name!r} takes {wanted} or None, and {value!r} is not one."
+            ) from error
+
+    def record(self, j: int, plain: Any) -> bool:
+        """Take column j's plain value, and say whether it is to be paid for."""
+        pool, frame, name = self.pool, self._frame, self.pool.columns[j]
+        charged = plain is not None or self.nulls_are_results
+        self.positions[0, j] = pool.position(j, plain) if charged else np.nan
+        if pool.terms_of[j]:
+            if name in frame.columns:  # A correction, which outdates what was derived.
+                frame = self._frame = Frame(frame.columns, 1)
+            is_label = pool.kinds[name] in ("category", "text")
+            values = np.array([plain], object if is_label else float)
+            frame.columns[name] = as_column(values, pool.kinds[name])
+            if pool.kinds[name] == "number":
+                frame.view(("numbers", name), lambda: values)
+        for t in pool.terms_of[j]:
+            if all(column in frame.columns for column in pool.terms[t].columns):
+                i = len(pool.columns) + t
+                self.positions[0, i] = pool.scales[i].position(pool.terms[t].evaluate(frame)[0])
+        return charged
+
+
+def plain_values(frame: Frame, name: str, kind: str) -> NDArray[Any]:
+    """One type for each kind of column, whatever types its values arrive in."""
+    if kind in ("number", "time"):
+        return frame.numbers(name) if kind == "number" else frame.seconds(name)
+    labels: NDArray[Any] = frame.labels(name).to_numpy(zero_copy_only=False)
+    return labels
+
+
+def as_column(plain: NDArray[Any], kind: str) -> pa.Array:
+    if plain.dtype == object:
+        return pa.array(plain, pa.string())
+    numbers = pa.array(plain, from_pandas=True)
+    return numbers if kind == "number" else numbers.cast(pa.int64()).view(pa.timestamp("s"))
 
 
 def as_array(values: Any, name: str) -> pa.Array:

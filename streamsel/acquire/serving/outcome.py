@@ -1,36 +1,33 @@
-"""What is predicted: its link, its loss, and how much a change of belief is worth."""
+"""What is predicted: its link, its score, and the decision that a prediction leads to."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from streamsel.data.frame import Floats
-from streamsel.errors import StreamselError
-from streamsel.model.scores import auc
+from streamsel.inference.families.binomial import auc
+from streamsel.kernels.block import Indices
 
-_SCORES = {"binomial": "AUC", "multinomial": "accuracy", "gaussian": "R²", "poisson": "R²"}
-_LARGEST_LOG_MEAN = 15.0
+LARGEST_LOG_MEAN = 15.0
+_CLASSES_SHOWN = 3
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """A network's outputs are K logits, a standardised mean, or the log of a relative mean."""
+    """A network's outputs are K logits, a standardised mean, or the log of a relative mean.
+
+    For the last, the variance is the mean to the `power`. `error_costs[t][d]` is the cost of
+    deciding on class d when the truth is t.
+    """
 
     family: str
     classes: tuple[Any, ...] = ()
     centre: float = 0.0
     scale: float = 1.0
-
-    @classmethod
-    def of(cls, family: str, classes: tuple[Any, ...], y: Floats) -> "Outcome":
-        if family not in _SCORES:
-            raise StreamselError(f"A policy needs one of the families {', '.join(_SCORES)}.")
-        if family == "gaussian":
-            return cls(family, (), float(y.mean()), float(y.std()))
-        return cls(family, classes, 0.0, float(y.mean()) if family == "poisson" else 1.0)
+    power: float = 1.0
+    error_costs: tuple[tuple[float, ...], ...] = ()
 
     @property
     def width(self) -> int:
@@ -38,51 +35,34 @@ class Outcome:
 
     @property
     def metric(self) -> str:
-        return _SCORES[self.family]
+        return {"binomial": "AUC", "multinomial": "accuracy"}.get(self.family, "R²")
 
-    def targets(self, y: Floats) -> Tensor:
+    @cached_property
+    def penalties(self) -> Floats:
+        """The error costs, or 1 for every error."""
+        return np.array(self.error_costs) if self.error_costs else 1 - np.eye(self.width)
+
+    def means(self, outputs: Floats) -> Floats:
         if self.classes:
-            return torch.tensor(y, dtype=torch.long)
-        return torch.tensor((y - self.centre) / self.scale, dtype=torch.float32)
+            odds: Floats = np.exp(outputs - outputs.max(1, keepdims=True))
+            odds /= odds.sum(1, keepdims=True)
+            return odds
+        return outputs if self.family == "gaussian" else np.exp(outputs.clip(max=LARGEST_LOG_MEAN))
 
-    def prior(self, targets: Tensor) -> Tensor:
-        """The outputs for a case of which nothing is known."""
-        if not self.classes:
-            return torch.zeros(1, device=targets.device)
-        counts = targets.bincount(minlength=self.width) + 0.5
-        return (counts / counts.sum()).log()
-
-    def means(self, outputs: Tensor) -> Tensor:
-        if self.classes:
-            return self._log_shares(outputs).exp()
-        return outputs if self.family == "gaussian" else outputs.clamp(max=_LARGEST_LOG_MEAN).exp()
-
-    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        """Half the deviance of each row."""
-        if self.classes:
-            return -self._log_shares(outputs).gather(-1, targets[..., None])[..., 0]
-        means = self.means(outputs)[..., 0]
-        if self.family == "gaussian":
-            return (means - targets) ** 2 / 2
-        return torch.xlogy(targets, targets) - targets * outputs[..., 0] - targets + means
-
-    def divergence(self, after: Tensor, before: Tensor) -> Tensor:
-        """The loss saved by moving from `before` to `after`, if `after` is calibrated.
-
-        Its mean is that of the loss really saved, but it is never negative and has none of the
-        label's noise: KL(after ‖ before) for classes, (μ′ − μ)²/2 for numbers.
-        """
-        if self.classes:
-            new, old = self._log_shares(after), self._log_shares(before)
-            return (new.exp() * (new - old)).sum(-1).clamp(min=0)
-        return self.loss(before, self.means(after)[..., 0]).clamp(min=0)
-
-    def prediction(self, outputs: Tensor) -> Floats:
+    def prediction(self, outputs: Floats) -> Floats:
         """Numbers, P(positive), or one probability for each class."""
-        means: Floats = self.means(outputs.cpu().double()).numpy()
-        if self.family == "multinomial":
-            return means
-        return means[:, -1] * self.scale + self.centre
+        means = self.means(outputs)
+        return means if self.family == "multinomial" else means[:, -1] * self.scale + self.centre
+
+    def chances(self, prediction: Floats) -> Floats:
+        return prediction if prediction.ndim == 2 else np.column_stack([1 - prediction, prediction])
+
+    def decide(self, prediction: Floats) -> Indices:
+        """The class with the least expected cost of error, and of several the likeliest."""
+        chances = self.chances(prediction)
+        risks = chances @ self.penalties
+        tied = np.isclose(risks, risks.min(1, keepdims=True), rtol=1e-12, atol=0)
+        return np.where(tied, chances, -1).argmax(1)
 
     def score(self, prediction: Floats, y: Floats) -> float:
         if self.family == "multinomial":
@@ -96,12 +76,7 @@ class Outcome:
         if self.family == "binomial":
             return f"P({target} = {self.classes[1]}) = {prediction:.3f}"
         if isinstance(prediction, np.ndarray):
-            likeliest = np.argsort(-prediction, kind="stable")[:3]
+            likeliest = np.argsort(-prediction, kind="stable")[:_CLASSES_SHOWN]
             chances = (f"{self.classes[k]} ({prediction[k]:.3f})" for k in likeliest)
             return f"{target} = {', '.join(chances)}"
         return f"{target} = {prediction:.6g}"
-
-    @staticmethod
-    def _log_shares(logits: Tensor) -> Tensor:
-        # log_softmax over a short last axis is not vectorised; over the first it is.
-        return logits.movedim(-1, 0).log_softmax(0).movedim(0, -1)

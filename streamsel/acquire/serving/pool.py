@@ -1,7 +1,7 @@
 """The columns that a policy may ask for, and the derived terms that come free with them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
@@ -20,6 +20,7 @@ from streamsel.features.expressions.expression import Expression
 
 Flags = NDArray[np.bool_]
 _LABELS_SHOWN = 8
+_ANY_TEXT = "text"
 
 
 @dataclass(frozen=True)
@@ -33,15 +34,21 @@ class Pool:
 
     @classmethod
     def fit(
-        cls, frame: Frame, schema: Schema, prices: Sequence[Price], terms: Sequence[Expression]
+        cls,
+        frame: Frame,
+        schema: Schema,
+        prices: Sequence[Price],
+        terms: Sequence[Expression],
+        gaps: Callable[[Floats], Sequence[tuple[float, float]]],
     ) -> "Pool":
+        """`gaps` finds the pairs of a numeric input's values between which the target jumps."""
         n_knots = min(max(round(math.sqrt(frame.n_rows) / 2), 8), 48)
         views = [view(frame, column.name, column.kind) for column in schema.columns]
         scales = [
-            NumberScale.fit(values, n_knots)
+            NumberScale.fit(values, n_knots, gaps(values))
             if isinstance(values, np.ndarray)
             else LabelScale.fit(values)
-            for values in (*views, *(term.evaluate(frame) for term in terms))
+            for values in (*views, *(_term_values(frame, t, term) for t, term in enumerate(terms)))
         ]
         return cls(schema, tuple(prices), tuple(terms), tuple(scales))
 
@@ -52,6 +59,23 @@ class Pool:
     @cached_property
     def index(self) -> dict[str, int]:
         return {name: j for j, name in enumerate(self.columns)}
+
+    @cached_property
+    def kinds(self) -> dict[str, str]:
+        return {spec.name: spec.kind for spec in self.schema.columns}
+
+    @cached_property
+    def terms_of(self) -> list[list[int]]:
+        """For each column, the terms that need it."""
+        return [np.flatnonzero(needed).tolist() for needed in self.needs.T]
+
+    @cached_property
+    def offsets(self) -> list[int]:
+        """Where each input's slots begin in a table that holds the numeric inputs first."""
+        order = np.argsort([isinstance(s, LabelScale) for s in self.scales], kind="stable")
+        sizes = np.array([scale.n_slots for scale in self.scales])[order]
+        offsets: list[int] = (sizes.cumsum() - sizes)[order.argsort()].tolist()
+        return offsets
 
     def position_of(self, column: str) -> int:
         if not isinstance(column, str) or column not in self.index:
@@ -99,8 +123,13 @@ class Pool:
             return self.scales[j].positions(values), np.isnan(values)
         return self.scales[j].positions(values), values.is_null().to_numpy(zero_copy_only=False)
 
+    def position(self, j: int, plain: Any) -> float:
+        """The position of one number or label of column j."""
+        is_text = plain is not None and self.schema.columns[j].kind == "text"
+        return self.scales[j].position(_ANY_TEXT if is_text else plain)
+
     def encode_term(self, frame: Frame, t: int) -> Floats:
-        return self.scales[len(self.columns) + t].positions(self.terms[t].evaluate(frame))
+        return self.scales[len(self.columns) + t].positions(_term_values(frame, t, self.terms[t]))
 
     def typical_positions(self, n: int) -> Floats:
         """A Latin hypercube of n made-up rows, in which each input is spread as in training."""
@@ -128,13 +157,23 @@ class Pool:
         )
 
 
+def cross_fitted_name(t: int) -> str:
+    """In training, a column of this name stands for term t. No table has such a name."""
+    return f"\0{t}"
+
+
+def _term_values(frame: Frame, t: int, term: Expression) -> Floats:
+    name = cross_fitted_name(t)
+    return frame.numbers(name) if name in frame.columns else term.evaluate(frame)
+
+
 def view(frame: Frame, name: str, kind: str) -> Any:
     """A column as its scale takes it: numbers, or labels."""
     if kind == "category":
         return frame.labels(name)
     if kind == "text":  # Text speaks through its terms; the column says only whether it is there.
         null = frame.labels(name).is_null().to_numpy(zero_copy_only=False)
-        return pa.array(np.full(frame.n_rows, "text"), pa.string(), mask=null)
+        return pa.array(np.full(frame.n_rows, _ANY_TEXT), pa.string(), mask=null)
     return frame.seconds(name) if kind == "time" else frame.numbers(name)
 
 

@@ -5,8 +5,11 @@ itself. The last slot of each scale stands for a null. A position of NaN says th
 nothing like this value, which then tells the policy nothing.
 """
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -20,24 +23,43 @@ MIN_LEVEL_ROWS = 3
 
 @dataclass(frozen=True)
 class NumberScale:
-    """Piecewise linear through (`knots`, `places`), and flat beyond them."""
+    """Piecewise linear through (`knots`, `places`), and flat beyond them.
+
+    Between each slot in `jumps` and the next, the target was seen to jump.
+    """
 
     knots: tuple[float, ...]
     places: tuple[float, ...]
     n_slots: int
     has_null: bool
+    jumps: tuple[int, ...] = ()
 
     @classmethod
-    def fit(cls, values: Floats, n_knots: int) -> "NumberScale":
+    def fit(
+        cls, values: Floats, n_knots: int, gaps: Sequence[tuple[float, float]] = ()
+    ) -> "NumberScale":
+        """Two knots move to the ends of each of the `gaps`, unless an earlier gap has one."""
         finite = values[np.isfinite(values)]
         quantiles = np.quantile(finite if len(finite) else np.zeros(1), _shares(n_knots))
+        jumps: list[int] = []
+        for low, high in gaps:
+            slot = int(np.clip(quantiles.searchsorted(low, "right") - 1, 1, n_knots - 3))
+            if all(abs(slot - other) > 1 for other in jumps):
+                quantiles[:slot], quantiles[slot] = quantiles[:slot].clip(max=low), low
+                quantiles[slot + 1 :], quantiles[slot + 1] = quantiles[slot + 1 :].clip(high), high
+                jumps.append(slot)
         knots, first, ties = np.unique(quantiles, return_index=True, return_counts=True)
         places = (first + ties // 2).astype(float)
         has_null = bool(np.isnan(values).any())
-        return cls(tuple(knots.tolist()), tuple(places.tolist()), n_knots + 1, has_null)
+        return cls(tuple(knots.tolist()), tuple(places.tolist()), n_knots + 1, has_null, (*jumps,))
+
+    def position(self, value: float | None) -> float:
+        if value is None:
+            return self.n_slots - 1 if self.has_null else math.nan
+        return float(np.interp(value, *self._line))
 
     def positions(self, values: Floats) -> Floats:
-        found = np.interp(values, self.knots, self.places)
+        found = np.interp(values, *self._line)
         return np.where(np.isnan(values), self.n_slots - 1 if self.has_null else np.nan, found)
 
     def quantiles(self, shares: Floats) -> Floats:
@@ -48,6 +70,10 @@ class NumberScale:
     def slot_values(self) -> Floats:
         """The number that each slot but the null's stands for."""
         return np.interp(np.arange(self.n_slots - 1), self.places, self.knots)
+
+    @cached_property
+    def _line(self) -> tuple[Floats, Floats]:
+        return np.array(self.knots), np.array(self.places)
 
 
 @dataclass(frozen=True)
@@ -74,6 +100,13 @@ class LabelScale:
     @property
     def n_slots(self) -> int:
         return len(self.labels) + 2
+
+    def position(self, label: Any) -> float:
+        if label is None:
+            return self.n_slots - 1 if self.has_null else math.nan
+        if label in self.labels:
+            return self.labels.index(label)
+        return len(self.labels) if self.has_other else math.nan
 
     def positions(self, labels: pa.Array) -> Floats:
         found = pc.index_in(labels, self._labels).to_numpy(zero_copy_only=False).astype(float)

@@ -1,16 +1,18 @@
 """All that a fitted policy knows. The public `Policy` adds the methods."""
 
-import math
-from dataclasses import dataclass
+import hashlib
+import json
+from dataclasses import astuple, dataclass, field
 from functools import cached_property
+from typing import Any
 
-import torch
+import numpy as np
 
-from streamsel.acquire.serving.agent import IDLE, Agent
-from streamsel.acquire.serving.costs import amount, total_price
+from streamsel.acquire.serving.agent import Agent
 from streamsel.acquire.serving.environment import Environment
 from streamsel.acquire.serving.frontier import Frontier, Plan
 from streamsel.acquire.serving.outcome import Outcome
+from streamsel.acquire.serving.planner import Tensors
 from streamsel.acquire.serving.pool import Pool
 from streamsel.data.schema import Schema
 from streamsel.data.storage import Json
@@ -30,35 +32,43 @@ class Provenance:
     notes: tuple[str, ...] = ()
     paths: tuple[tuple[tuple[str, ...], float], ...] = ()
     usage: tuple[float, ...] = ()
+    #: The columns that every case arrives with.
+    known: tuple[str, ...] = ()
+    #: Whether a run's lots follow its keys. In format 1 they go by position.
+    lots_by_key: bool = False
 
 
 @dataclass(frozen=True, eq=False)
 class Strategy:
+    """`tensors` are as the file holds them, and `agent` is made from them."""
+
     method: str
     options: Json
+    tensors: Tensors
     agent: Agent
     pool: Pool
     outcome: Outcome
     frontier: Frontier
     provenance: Provenance
+    #: The plans that were worked out for other prices.
+    plans: dict[Any, Plan] = field(default_factory=dict)
 
     @cached_property
     def environment(self) -> Environment:
-        return Environment(self.pool, torch.float64)
+        return Environment(self.pool)
 
-    def budget(self, mean_cost: float | None, max_cost: float | None) -> tuple[Plan, float, float]:
-        """The plan, the effort at which to spend what is left under the cap, and the cap."""
-        cap = math.inf if max_cost in (None, math.inf) else amount(max_cost, "max_cost")
-        if mean_cost is None:
-            budget = self.frontier.default_cost if cap == math.inf else cap
-        else:
-            budget = (
-                total_price(self.pool.prices)
-                if mean_cost == math.inf
-                else amount(mean_cost, "mean_cost")
-            )
-        if budget < cap:
-            return self.frontier.plan(budget), IDLE, cap
-        # Where only the cap binds, saving gains nothing. The thrifty plan still sets the order.
-        thrifty = self.frontier.within(cap).effort
-        return Plan(thrifty, thrifty), self.frontier.points[-1].effort, cap
+    @cached_property
+    def fingerprint(self) -> str:
+        """The same for a policy and for its file, and for no other policy."""
+        prices, outcome = [astuple(price) for price in self.pool.prices], self.outcome
+        facts = [self.pool.columns, prices, outcome.classes, outcome.error_costs]
+        return hashlib.sha256(json.dumps([checksum(self.tensors), facts]).encode()).hexdigest()
+
+
+def checksum(tensors: Tensors) -> str:
+    digest = hashlib.sha256()
+    for name, tensor in sorted(tensors.items()):
+        # Files name a type as torch does.
+        digest.update(f"{name} torch.{tensor.dtype} {list(tensor.shape)}".encode())
+        digest.update(np.ascontiguousarray(tensor).tobytes())
+    return digest.hexdigest()

@@ -7,8 +7,8 @@ merely by being known. So each null borrows the value of a like row with a like 
 
 import numpy as np
 
-from streamsel.acquire.serving.pool import Flags, Pool
-from streamsel.data.frame import Floats, Frame
+from streamsel.acquire.serving.pool import Flags, Pool, cross_fitted_name
+from streamsel.data.frame import Floats, Frame, take
 from streamsel.kernels.block import Indices
 
 _NEIGHBOURS = 5  # on each side
@@ -27,9 +27,13 @@ def completed(frame: Frame, pool: Pool, strata: Indices, rng: np.random.Generato
         donors = np.arange(frame.n_rows)
         if null[:, j].any() and not null[:, j].all():
             donors = _donors(_expected(standard, j, ~null[:, j]), null[:, j], strata, rng)
-        filled[name] = frame.raw(name).take(donors)
+        filled[name] = take(frame.raw(name), donors)
+        for t in pool.terms_of[j]:
+            # A cross-fitted term goes with the first of its columns that is filled.
+            if (term := cross_fitted_name(t)) in frame.columns and null[:, j].any():
+                filled.setdefault(term, take(frame.raw(term), donors))
     # A column that is null in all of these rows stays at the first slot, where it says nothing.
-    return np.nan_to_num(pool.encode(Frame(filled))[0])
+    return np.nan_to_num(pool.encode(Frame(frame.columns | filled))[0])
 
 
 def _standardised(ranks: Floats) -> Floats:

@@ -4,57 +4,59 @@ import math
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from streamsel.acquire.serving.agent import IDLE, Agent
+import numpy as np
+
+from streamsel.acquire.serving.agent import IDLE
 from streamsel.acquire.serving.environment import FullRows
-from streamsel.acquire.serving.frontier import NEAR_SHARE, Frontier, FrontierPoint
-from streamsel.acquire.training.method import Lesson
+from streamsel.acquire.serving.frontier import (
+    FINEST_STEP,
+    MODEST_SHARE,
+    NEAR_SHARE,
+    SMOOTH_RATIO,
+    Frontier,
+    FrontierPoint,
+)
+from streamsel.acquire.training.method import Lesson, TorchAgent
 from streamsel.data.frame import Floats
 
-#: Interpolation joins neighbours this near in cost, and those within the second ratio where
-#: the curve was seen to be straight. A lottery joins the others.
-SMOOTH_RATIO, STRAIGHT_RATIO = 1.05, 1.2
+#: Interpolation also joins neighbours within this ratio, where the curve was seen to be straight.
+STRAIGHT_RATIO = 1.2
 #: More spending "would not help" once it could add only this share to the loss saved.
 NEGLIGIBLE_SHARE = 0.003
-#: The default budget gives up at most this share of the loss that can be saved.
-MODEST_SHARE = 0.03
-#: The search for jumps in cost ends at this step in effort, or at this many plays of the rows.
-_FINEST_STEP, _MOST_POINTS = 1 / 1500, 110
+#: Held-out rows cannot tell apart totals of prices and errors that are this close.
+_TIED_SHARE = 0.02
+#: The search for jumps in cost ends at this many plays of the rows.
+_MOST_POINTS = 110
 
 
 @dataclass(frozen=True)
 class _Trial:
+    """The loss saved and the cost of errors by the predictor's own account, without label noise."""
+
     point: FrontierPoint
-    believed: float  # The loss saved, by the predictor's own account, which has no label noise.
+    believed: float
+    risk: float = 0.0
 
 
-def measure(agent: Agent, lesson: Lesson, rows: FullRows, held_y: Floats) -> Frontier:
+def measure(agent: TorchAgent, lesson: Lesson, rows: FullRows, held_y: Floats) -> Frontier:
     """The frontier of a trained agent. `rows` begin with the held-out ones.
 
     Cost needs no label, so the training rows among them make its mean more exact.
     """
-    outcome, n_held = lesson.outcome, len(held_y)
-    targets = outcome.targets(held_y).to(lesson.environment.device)
-    prior = outcome.prior(lesson.targets)
     trials: dict[float, _Trial] = {}
 
     def attempt(effort: float) -> None:
-        final = lesson.play(agent, rows, effort)
-        outputs = agent.outputs(final)
-        point = FrontierPoint(
-            effort,
-            cost=float(final.spent.cpu().double().mean()),
-            columns=float((final.turn > 0).sum()) / len(rows),
-            loss=float(outcome.loss(outputs[:n_held], targets).mean()),
-            score=outcome.score(outcome.prediction(outputs[:n_held]), held_y),
-        )
-        trials[effort] = _Trial(point, float(outcome.divergence(outputs, prior[None]).mean()))
+        trials[effort] = _trial(agent, lesson, rows, held_y, effort)
         lesson.progress("Pricing the budgets", len(trials), None)
 
     for effort in (IDLE, *agent.efforts):
         attempt(effort)
     enough = (1 - NEGLIGIBLE_SHARE) * max(trial.believed for trial in trials.values())
-    if len(agent.efforts) == 1:
-        enough = math.inf  # An agent trained for one price is left as it was trained.
+    if agent.fair_effort is not None:
+        attempt(agent.fair_effort)
+    # An agent trained for one price is left as it was trained, and error costs say what helps.
+    if len(agent.efforts) == 1 or lesson.outcome.error_costs:
+        enough = math.inf
     straight: set[tuple[float, float]] = set()
 
     def smooth(low: FrontierPoint, high: FrontierPoint) -> bool:
@@ -66,7 +68,7 @@ def measure(agent: Agent, lesson: Lesson, rows: FullRows, held_y: Floats) -> Fro
             (low, high)
             for low, high in pairwise(trial.point for trial in _rising(trials, enough)[1:])
             if not smooth(low, high)
-            and high.effort - low.effort > _FINEST_STEP
+            and high.effort - low.effort > FINEST_STEP
             and (low.effort + high.effort) / 2 not in trials
         ]
         if not gaps:
@@ -78,13 +80,60 @@ def measure(agent: Agent, lesson: Lesson, rows: FullRows, held_y: Floats) -> Fro
     lesson.progress("Pricing the budgets", len(trials), len(trials))
 
     kept = _rising(trials, enough)
-    gain = kept[-1].believed - kept[0].believed
-    modest = next(t for t in kept if kept[-1].believed - t.believed <= MODEST_SHARE * abs(gain))
-    # The predictor may believe in gains that held-out rows do not bear out.
-    best = min(kept, key=lambda trial: trial.point.loss)
-    default = kept[-1] if len(agent.efforts) == 1 else min(modest, best, key=lambda t: t.point.cost)
     joined = (replace(b.point, smooth=smooth(a.point, b.point)) for a, b in pairwise(kept))
-    return Frontier((kept[0].point, *joined), default.point.cost)
+    points = (kept[0].point, *joined)
+    if lesson.outcome.error_costs:
+        best = _least_total(kept, agent.fair_effort)
+        return Frontier(points, best.cost, best.effort)
+    return Frontier(points, (points[-1] if len(agent.efforts) == 1 else _modest(kept)).cost)
+
+
+def _trial(
+    agent: TorchAgent, lesson: Lesson, rows: FullRows, held_y: Floats, effort: float
+) -> _Trial:
+    outcome, loss, n_held = lesson.outcome, lesson.loss, len(held_y)
+    final = lesson.play(agent, rows, effort)
+    outputs = agent.outputs(final)
+    prediction = outcome.prediction(outputs.cpu().double().numpy())
+    point = FrontierPoint(
+        effort,
+        cost=float(final.spent.cpu().double().mean()),
+        columns=float((final.turn > 0).sum()) / len(rows),
+        loss=float(loss(outputs[:n_held], loss.targets(held_y).to(outputs.device)).mean()),
+        score=outcome.score(prediction[:n_held], held_y),
+    )
+    believed = float(lesson.worth(outputs, loss.prior(lesson.targets)[None]).mean())
+    if not outcome.error_costs:
+        return _Trial(point, believed)
+    truth, decided = held_y.astype(np.intp), outcome.decide(prediction[:n_held])
+    hits = [decided[truth == k] == k for k in range(outcome.width)]
+    point = replace(
+        point,
+        error_cost=float(outcome.penalties[truth, decided].mean()),
+        recalls=tuple(float(hit.mean()) if len(hit) else None for hit in hits),
+    )
+    risk = (outcome.chances(prediction) @ outcome.penalties).min(1).mean()
+    return _Trial(point, believed, float(risk))
+
+
+def _modest(trials: list[_Trial]) -> FrontierPoint:
+    gain = trials[-1].believed - trials[0].believed
+    modest = next(t for t in trials if trials[-1].believed - t.believed <= MODEST_SHARE * abs(gain))
+    # The predictor may believe in gains that held-out rows do not bear out.
+    best = min(trials, key=lambda trial: trial.point.loss)
+    return min(modest.point, best.point, key=lambda point: point.cost)
+
+
+def _least_total(trials: list[_Trial], fair_effort: float | None) -> FrontierPoint:
+    """Errors count half as believed and half as found, since a few dear ones are a noisy guide.
+
+    Of near ties, the effort nearest the fair one wins: it is the one that holds at other prices.
+    """
+    totals = {t.point: t.point.cost + (t.risk + (t.point.error_cost or 0)) / 2 for t in trials}
+    if fair_effort is None:
+        return min(totals, key=totals.__getitem__)
+    tied = (p for p, total in totals.items() if total <= (1 + _TIED_SHARE) * min(totals.values()))
+    return min(tied, key=lambda point: abs(point.effort - fair_effort))
 
 
 def _rising(trials: dict[float, _Trial], enough: float) -> list[_Trial]:

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import ClassVar, Generic, TypeVar
 
@@ -13,29 +14,54 @@ import torch
 from torch import Tensor, nn
 
 from streamsel.acquire.serving.agent import Agent
-from streamsel.acquire.serving.environment import CaseState, Environment, FullRows, greedy
+from streamsel.acquire.serving.environment import CaseState, Environment, FullRows
 from streamsel.acquire.serving.outcome import Outcome
 from streamsel.acquire.serving.pool import Pool
+from streamsel.acquire.training.loss import Loss, Worth
 from streamsel.data.progress import Progress
+from streamsel.data.storage import Json
 from streamsel.errors import StreamselError
 
-Trained = TypeVar("Trained", bound=Agent)
+#: A free column is nearly always known.
+_FREE_SHOWN = 0.8
 _SEEDING = threading.RLock()
+
+
+class TorchEnvironment(Environment):
+    xp, dtype = torch, torch.float32
+
+    @cached_property
+    def mean_price(self) -> float:
+        return float(self.cost[self.cost > 0].mean()) if self.cost.any() else 1.0
+
+
+class TorchAgent(nn.Module, Agent):
+    #: With error costs, the effort at which it values money as they do, if it has one.
+    fair_effort: float | None = None
+
+
+Trained = TypeVar("Trained", bound=TorchAgent)
 
 
 @dataclass(frozen=True)
 class Lesson:
     """Training rows with every value filled in, and held-out rows for stopping and calibration."""
 
-    environment: Environment
-    outcome: Outcome
+    environment: TorchEnvironment
+    loss: Loss
+    worth: Worth
     train: FullRows
     targets: Tensor
     held: FullRows
     held_targets: Tensor
     n_distinct: int  # Filling nulls may repeat the training rows.
+    observed: Tensor  # The share of each input's values that were not filled in.
     generator: torch.Generator
     progress: Progress
+
+    @property
+    def outcome(self) -> Outcome:
+        return self.loss.outcome
 
     def uniform(self, *shape: int) -> Tensor:
         return torch.rand(shape, generator=self.generator, device=self.generator.device)
@@ -46,16 +72,25 @@ class Lesson:
     def shuffled(self, n: int) -> Tensor:
         return torch.randperm(n, generator=self.generator, device=self.generator.device)
 
+    def subsets(self, n: int) -> Tensor:
+        """Random sets of columns. Their size is log-uniform, so small ones are well covered."""
+        n_columns = self.environment.n_columns
+        rate = ((n_columns + 1) ** self.uniform(n, 1) - 0.5) / n_columns
+        rates = torch.where(self.environment.cost == 0, rate.clamp(min=_FREE_SHOWN), rate)
+        return self.uniform(n, n_columns) < rates
+
     def play(
         self, agent: Agent, rows: FullRows, effort: float = 1.0, start: CaseState | None = None
     ) -> CaseState:
-        choose = agent.chooser(self.environment.tensor(effort).expand(len(rows)))
+        choose = agent.chooser(self.environment, self.environment.numbers(effort).expand(len(rows)))
         return self.environment.play(choose, rows, start or self.environment.start(len(rows)))
 
     def explore(self, actions: Tensor, offers: Tensor, share: float, *, stop: bool) -> Tensor:
         """Replace a `share` of the actions by valid ones drawn evenly, with or without STOP."""
         draws = self.uniform(*offers.shape) - (self.uniform(len(offers), 1) if stop else 0)
-        return torch.where(self.uniform(len(actions)) < share, greedy(draws, offers), actions)
+        return torch.where(
+            self.uniform(len(actions)) < share, self.environment.greedy(draws, offers), actions
+        )
 
 
 class Method(ABC, Generic[Trained]):
@@ -63,7 +98,16 @@ class Method(ABC, Generic[Trained]):
 
     name: ClassVar[str]
     needs_classes: ClassVar[bool] = False
-    may_be_zero: ClassVar[tuple[str, ...]] = ("cost_weight", "discount", "shared_layers")
+    #: Whether its scales put knots at the thresholds where the target jumps.
+    finds_jumps: ClassVar[bool] = False
+    #: The values of options that a file of format 1 does not name, where they shape its tensors.
+    in_format_1: ClassVar[Json] = {}
+    may_be_zero: ClassVar[tuple[str, ...]] = (
+        "cost_weight",
+        "discount",
+        "pretraining",
+        "shared_layers",
+    )
 
     def __post_init__(self) -> None:
         for option, value in vars(self).items():
@@ -112,3 +156,14 @@ def seeded(seed: int) -> Iterator[None]:
     with _SEEDING, torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         yield
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """The tensors are too small for threads to pay, and sums then round alike on any machine."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

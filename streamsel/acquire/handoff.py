@@ -5,16 +5,29 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
+import pyarrow as pa
+
 from streamsel.acquire.serving.costs import Price
+from streamsel.acquire.serving.pool import cross_fitted_name
+from streamsel.data.frame import Frame
 from streamsel.data.schema import Schema
 from streamsel.errors import StreamselError, abridged, unknown
 from streamsel.features.expressions.expression import Expression
+from streamsel.features.expressions.pooled import Pooled
+from streamsel.inference.sample import Sample
+from streamsel.model.pooled import learn_all
 from streamsel.model.recipe import Recipe
+from streamsel.model.terms import Term
 
 MAX_COLUMNS = 2000
 #: A column is cheap at this share of the mean price of the selected ones.
 CHEAP_SHARE = 0.5
 MAX_CHEAP = 50
+_REFUSED_ROLES = {
+    "exposure": "Make the rate the target",
+    "trials": "Give a row to each trial",
+    "frequency": "Repeat each row that often",
+}
 
 
 @dataclass(frozen=True)
@@ -35,7 +48,7 @@ class PoolRequest:
                 columns.append(str(item))
             elif isinstance(item, Recipe):
                 models.append(item)
-                columns += item.columns
+                columns += (name for term in _asked_terms(item) for name in term.columns)
             else:
                 raise StreamselError(
                     f"pool holds a value of type {type(item).__name__}. Give a model, or a list "
@@ -51,9 +64,13 @@ class PoolRequest:
         specs = {c.name: c for model in reversed(self.models) for c in model.schema.columns}
         return Schema(tuple(specs.values()), self.models[0].schema.reading)
 
+    def model_of(self, target: str) -> Recipe | None:
+        """The first model that was selected for this target, or for one without a name."""
+        return next((model for model in self.models if model.target in (target, None)), None)
+
     def terms(self, columns: Collection[str]) -> list[Expression]:
         """The models' terms over `columns`, but for those that only restate a column."""
-        every = (term.expression for model in self.models for term in model.terms)
+        every = (term.expression for model in self.models for term in _asked_terms(model))
         return [
             term
             for term in dict.fromkeys(every)
@@ -64,6 +81,43 @@ class PoolRequest:
     def _is_coarse(self, column: str) -> bool:
         spec = self.schema.get(column) if self.schema else None
         return spec is not None and spec.kind in ("text", "time")
+
+
+def _asked_terms(model: Recipe) -> list[Term]:
+    """The terms as selected. A policy smooths for itself, and no case could afford the columns
+    of a background term."""
+    return [term for term in model.selected if not term.is_background]
+
+
+def cross_fitted(
+    terms: Sequence[Expression], own: Collection[Expression], frame: Frame, sample: Sample
+) -> tuple[list[Expression], Frame]:
+    """The terms, with the pooled ones among a model's `own` learnt again, and their columns.
+
+    A pooled term has seen the target of the rows that it was learnt from, so a policy would trust
+    it too much. It is trained instead on values that were learnt without each row.
+    """
+    shared = [term for term in terms if term in own]
+    if not any(isinstance(term, Pooled) for term in shared):
+        return list(terms), frame
+    learnt = dict(zip(shared, learn_all(shared, frame, sample), strict=True))
+    columns = {
+        cross_fitted_name(t): pa.array(learnt[term].column)
+        for t, term in enumerate(terms)
+        if term in learnt and isinstance(term, Pooled)
+    }
+    again = [learnt[term].expression if term in learnt else term for term in terms]
+    return again, Frame(frame.columns | columns)
+
+
+def check_target(model: Recipe, target: str) -> None:
+    """Refuse a model whose target means something only beside another column."""
+    for role, remedy in _REFUSED_ROLES.items():
+        if getattr(model, role) or role in model.array_roles:
+            raise StreamselError(
+                f"The pool's model reads {target!r} with {role}=, which a policy does not take. "
+                f"{remedy}, and give the model's columns as the pool."
+            )
 
 
 def cheap_columns(

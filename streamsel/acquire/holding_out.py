@@ -1,0 +1,73 @@
+"""Which rows a fit learns from, and which it holds out."""
+
+import numpy as np
+
+from streamsel.acquire.handoff import PoolRequest
+from streamsel.data.source import Source
+from streamsel.errors import StreamselError, warn
+from streamsel.inference.dependence.description import Dependence
+from streamsel.inference.target import Mask, Target
+from streamsel.kernels.block import Indices
+
+HELD_SHARE, MAX_HELD = 0.2, 5000
+#: A part of fewer rows can neither teach nor score anything.
+_FEWEST_ROWS = 2
+
+
+def dependence_of(request: PoolRequest, source: Source, target: Target) -> Dependence:
+    """How the rows depend on each other, by what the pool's models were told."""
+    columns, present = {}, set(source.names)
+    for role in ("cluster", "time"):
+        names = [name for model in request.models if (name := getattr(model, role))]
+        if name := next((name for name in names if name in present), None):
+            columns[role] = (name, source.read([name]).column(0))
+        elif names or any(role in model.array_roles for model in request.models):
+            why = f"the data has no column {names[0]!r}" if names else "it was given as an array"
+            warn(
+                f"The pool's model was selected with {role}=, but {why}. Rows are held out "
+                f"without it, so the frontier may flatter. Name the {role} as a column of the data."
+            )
+    return Dependence.read(columns, np.flatnonzero(target.kept))
+
+
+def split(
+    target: Target, dependence: Dependence, most: int, rng: np.random.Generator, notes: list[str]
+) -> tuple[Indices, int]:
+    """At most `most` rows, shuffled but for the held-out ones coming first, and their number."""
+    order = _stratified(target, rng)[:most]
+    if len(order) < len(target.y):
+        notes.append(
+            f"The policy learns from {len(order):,} of the {len(target.y):,} rows, drawn at random."
+        )
+    n_held, which = min(round(HELD_SHARE * len(order)), MAX_HELD), ""
+    if not dependence.independent:
+        out = _held_out(dependence.take(order), len(order), n_held, int(rng.integers(2**32)))
+        order, n_held = order[np.argsort(~out, kind="stable")], int(out.sum())
+        which = " They are whole clusters." if dependence.times is None else " They are the latest."
+    notes.append(
+        f"{n_held:,} of {len(order):,} rows are held out, to stop training, calibrate, and "
+        f"score the frontier.{which}"
+    )
+    return order, n_held
+
+
+def _held_out(dependence: Dependence, n_rows: int, wanted: int, seed: int) -> Mask:
+    n_units = len(np.unique(dependence.turns(n_rows, seed)))
+    share = wanted / n_rows if dependence.times is not None else max(wanted / n_rows, 1 / n_units)
+    out = dependence.held_out(n_rows, share, seed)
+    if min(out.sum(), (~out).sum()) < _FEWEST_ROWS:
+        raise StreamselError(
+            "The pool's model has too few times or clusters in these rows to hold some out and "
+            "learn from the others. Give more of them, or give the model's columns as the pool."
+        )
+    return out
+
+
+def _stratified(target: Target, rng: np.random.Generator) -> Indices:
+    """An order of the rows in which every stretch holds each class in proportion."""
+    strata = target.y if target.classes else np.zeros(len(target.y))
+    keys = np.empty(len(strata))
+    for stratum in np.unique(strata):
+        members = rng.permutation(np.flatnonzero(strata == stratum))
+        keys[members] = (np.arange(len(members)) + 0.5) / len(members)
+    return np.argsort(keys, kind="stable")

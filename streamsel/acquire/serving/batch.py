@@ -1,0 +1,132 @@
+"""A policy played on many rows at once."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
+
+from streamsel.acquire.serving.budget import Allowance
+from streamsel.acquire.serving.environment import Oracle, queries_of
+from streamsel.acquire.serving.frontier import keyed_lots, numbered_lots
+from streamsel.acquire.serving.observations import Fetch, Fetcher, Observations
+from streamsel.connectors import open_source
+from streamsel.data.frame import Floats, Frame
+from streamsel.data.progress import Progress
+from streamsel.errors import StreamselError, log
+
+_CELLS_AT_ONCE = 1 << 20
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """For each row: its prediction, what was spent on it, and its columns in the order asked.
+
+    With classes, `decision` is the one whose expected cost of error is least: without
+    `error_costs`, the likeliest.
+    """
+
+    prediction: Floats
+    cost: Floats
+    queries: list[list[str]] = field(repr=False)
+    classes: tuple[Any, ...] = ()
+    key: pa.Table | None = field(default=None, repr=False)
+    decision: NDArray[Any] | None = field(default=None, repr=False)
+    _errors_priced: bool = field(default=False, repr=False)
+
+    def to_table(self) -> pa.Table:
+        """With several classes, `prediction` is the likeliest, and each has a probability."""
+        columns: dict[str, Any] = {"prediction": self.prediction}
+        if self.prediction.ndim == 2:
+            columns["prediction"] = pa.array(self.classes).take(self.prediction.argmax(1))
+            columns |= {f"p_{c}": p for c, p in zip(self.classes, self.prediction.T, strict=True)}
+        if self._errors_priced:
+            columns["decision"] = self.decision
+        columns |= {"cost": self.cost, "queries": pa.array(self.queries, pa.list_(pa.string()))}
+        table = pa.table(columns)
+        return table if self.key is None else table.add_column(0, self.key.field(0), self.key[0])
+
+
+def run(
+    allowance: Allowance,
+    data: Any,
+    names: Sequence[str] | None,
+    fetch: Fetch | None,
+    progress: Progress | None,
+) -> Result:
+    if fetch is not None and not callable(fetch):
+        raise StreamselError("fetch must be a function of a column's name and row numbers.")
+    market, strategy = allowance.market, allowance.market.strategy
+    pool, outcome, facts = strategy.pool, strategy.outcome, strategy.provenance
+    agent, environment = market.agent, market.environment
+    frame = _read(allowance, data, names, fetching=fetch is not None)
+    efforts = _efforts(allowance, frame)
+    rows = None if fetch else environment.encode(frame, facts.missing)
+
+    def oracle(first: int, n_rows: int) -> Oracle:
+        if rows is not None:
+            return rows[first : first + n_rows]
+        assert fetch is not None
+        return Fetcher(Observations(pool, n_rows, facts.missing), fetch, frame.columns, first)
+
+    size = max(_CELLS_AT_ONCE // max(len(pool.scales), 256), 256)
+    predictions, costs, queries = [], [], []
+    # The matrices are too small for threads to pay.
+    with threadpool_limits(1, "blas"):
+        for first in range(0, max(frame.n_rows, 1), size):
+            effort = efforts[first : first + size]
+            choose = agent.chooser(environment, effort, allowance.spare)
+            start = environment.start(len(effort))
+            final = environment.play(choose, oracle(first, len(effort)), start, allowance.cap)
+            predictions.append(outcome.prediction(agent.outputs(final)))
+            costs.append(final.spent)
+            queries += queries_of(final.turn, pool.columns)
+            if progress:
+                progress("Asking", len(queries), frame.n_rows)
+    prediction = np.concatenate(predictions)
+    return Result(
+        prediction,
+        np.concatenate(costs),
+        queries,
+        outcome.classes,
+        pa.table({facts.key: frame.columns[facts.key]}) if facts.key in frame.columns else None,
+        np.array(outcome.classes)[outcome.decide(prediction)] if outcome.classes else None,
+        bool(outcome.error_costs),
+    )
+
+
+def _read(allowance: Allowance, data: Any, names: Sequence[str] | None, *, fetching: bool) -> Frame:
+    """The key, and the columns that do not come from `fetch`."""
+    if fetching and isinstance(data, int | np.integer) and data >= 0:
+        return Frame({}, int(data))
+    market, facts = allowance.market, allowance.market.strategy.provenance
+    source = open_source(data, names=names, schema=facts.schema)
+    present = set(source.names)
+    costs = dict(zip(market.strategy.pool.columns, market.environment.cost.tolist(), strict=True))
+    gone = {name: pa.nulls(source.n_rows) for name, cost in costs.items() if cost == np.inf}
+    wanted = [
+        name
+        for name, cost in costs.items()
+        if name not in gone and (not fetching or (cost == 0 and name in present))
+    ]
+    read = Frame(source.read(wanted)).columns if wanted else {}
+    if facts.key is not None and facts.key in present:
+        read[facts.key] = source.as_written(facts.key)
+    return Frame(read | gone, source.n_rows)
+
+
+def _efforts(allowance: Allowance, frame: Frame) -> Floats:
+    plan, facts = allowance.plan, allowance.market.strategy.provenance
+    lots, basis = numbered_lots(np.arange(frame.n_rows)), "position"
+    if plan.share:
+        if facts.lots_by_key and facts.key in frame.columns:
+            by_key, basis = keyed_lots(frame.raw(str(facts.key))), repr(facts.key)
+            lots = np.where(np.isnan(by_key), lots, by_key)
+        log.info(
+            f"No one way of asking costs that much on average, so {plan.share:.0%} of the rows, "
+            f"drawn by their {basis}, get a dearer one than the rest."
+        )
+    return plan.efforts(lots)

@@ -1,0 +1,171 @@
+"""From a budget and the day's prices to the effort that each case makes."""
+
+import math
+from bisect import bisect_left, bisect_right
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+
+from streamsel.acquire.serving.agent import IDLE, Agent
+from streamsel.acquire.serving.costs import UNAVAILABLE, Price, amount, changed_prices, total_price
+from streamsel.acquire.serving.environment import Environment, FullRows
+from streamsel.acquire.serving.frontier import (
+    FINEST_STEP,
+    MODEST_SHARE,
+    Frontier,
+    FrontierPoint,
+    Plan,
+)
+from streamsel.acquire.serving.stand_ins import stand_ins
+from streamsel.acquire.serving.strategy import Strategy
+
+_PLANS_KEPT = 256
+#: The default at other prices is found to this step in effort.
+_DEFAULT_STEP = 1 / 64
+#: A column whose price has risen past the others' needs this much more effort than the frontier's.
+_HEADROOM = 0.2
+#: In the level of prices, a column that is never bought counts as one that this share buys.
+_LEAST_USAGE = 0.01
+
+
+@dataclass(frozen=True, eq=False)
+class Market:
+    """A policy at some `prices`. An effort values a unit of its training money at `level`."""
+
+    strategy: Strategy
+    prices: tuple[Price, ...]
+    level: float = 1.0
+
+    @cached_property
+    def changed(self) -> bool:
+        return self.prices != self.strategy.pool.prices
+
+    @cached_property
+    def environment(self) -> Environment:
+        strategy = self.strategy
+        return Environment(strategy.pool, self.prices) if self.changed else strategy.environment
+
+    @cached_property
+    def agent(self) -> Agent:
+        if not self.changed:
+            return self.strategy.agent
+        today, before = self.environment.cost, self.strategy.environment.cost
+        ratios = np.divide(today, before, out=np.full_like(today, self.level), where=before > 0)
+        return self.strategy.agent.repriced(ratios, self.level)
+
+    def play(self, rows: FullRows, effort: float) -> tuple[float, float]:
+        """The mean cost, and the variance of the predictions, which grows with what they know."""
+        choose = self.agent.chooser(self.environment, np.full(len(rows), effort))
+        final = self.environment.play(choose, rows, self.environment.start(len(rows)))
+        means = self.strategy.outcome.means(self.agent.outputs(final))
+        return float(final.spent.mean()), float(means.var(0).sum())
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """A plan, a cap on each case, and the effort at which to spend what is left under the cap."""
+
+    market: Market
+    plan: Plan
+    cap: float
+    spare: float = IDLE
+
+
+def allowance(
+    strategy: Strategy, mean_cost: float | None, max_cost: float | None, costs: Any
+) -> Allowance:
+    pool, frontier = strategy.pool, strategy.frontier
+    market = Market(strategy, pool.prices)
+    if costs is not None:
+        facts, usual = strategy.provenance, dict(zip(pool.columns, pool.prices, strict=True))
+        today = changed_prices(costs, usual, facts.other_columns)
+        # What every case arrives with stays free, whatever a price list says.
+        today |= {name: usual[name] for name in facts.known if today[name] != UNAVAILABLE}
+        market = Market(strategy, tuple(today.values()))
+    cap = math.inf if max_cost in (None, math.inf) else amount(max_cost, "max_cost")
+    if mean_cost is None and frontier.default_effort is not None:
+        # Errors cost what they did, so money keeps its worth whatever the prices do.
+        return Allowance(market, Plan(frontier.default_effort, frontier.default_effort), cap)
+    if market.changed:
+        market = replace(market, level=_level(market))
+    if mean_cost is None and cap == math.inf:
+        return Allowance(market, _plan(market, None), cap)
+    if mean_cost == math.inf:
+        mean_cost = total_price(market.prices)
+    if mean_cost is not None and (budget := amount(mean_cost, "mean_cost")) < cap:
+        return Allowance(market, _plan(market, budget), cap)
+    # Where only the cap binds, saving gains nothing. The thrifty plan still sets the order.
+    thrifty = frontier.within(cap / market.level).effort
+    spare = _efforts(strategy, _DEFAULT_STEP)[-1] if market.changed else frontier.points[-1].effort
+    return Allowance(market, Plan(thrifty, thrifty), cap, spare)
+
+
+def _level(market: Market) -> float:
+    """A price index: today's cost of what the policy usually buys, over its cost in training."""
+    today, before = market.environment.cost, market.strategy.environment.cost
+    priced = np.isfinite(today) & (before > 0)
+    basket = (np.array(market.strategy.provenance.usage) + _LEAST_USAGE)[priced]
+    spent = basket @ today[priced]
+    return float(spent / (basket @ before[priced])) if spent else 1.0
+
+
+def _plan(market: Market, mean_cost: float | None) -> Plan:
+    """For a mean cost, or for the default. At other prices the measured costs do not hold."""
+    strategy, frontier = market.strategy, market.strategy.frontier
+    if not market.changed or _only_rescaled(market):
+        return frontier.plan(
+            frontier.default_cost if mean_cost is None else mean_cost / market.level
+        )
+    question = (market.prices, mean_cost)
+    if (plan := strategy.plans.get(question)) is None:
+        if len(strategy.plans) >= _PLANS_KEPT:
+            strategy.plans.clear()
+        plan = _simulated_default(market) if mean_cost is None else _simulated(market, mean_cost)
+        strategy.plans[question] = plan
+    return plan
+
+
+def _only_rescaled(market: Market) -> bool:
+    today, before = market.environment, market.strategy.environment
+    return (
+        np.array_equal(today.panels, before.panels)
+        and np.allclose(today.cost, market.level * before.cost, atol=0)
+        and np.allclose(today.discounted, market.level * before.discounted, atol=0)
+    )
+
+
+def _simulated_default(market: Market) -> Plan:
+    """The least effort that gives up as much as the default did or may, of what can be learnt."""
+    strategy, efforts = market.strategy, _efforts(market.strategy, _DEFAULT_STEP)
+    rows, trained = stand_ins(strategy), Market(strategy, strategy.pool.prices)
+    usual, most = (
+        trained.play(rows, e)[1] for e in (strategy.frontier.default.effort, efforts[-1])
+    )
+    goal = min(usual / most if most else 0, 1 - MODEST_SHARE) * market.play(rows, efforts[-1])[1]
+    least = bisect_left(efforts, goal, hi=len(efforts) - 1, key=lambda e: market.play(rows, e)[1])
+    return Plan(efforts[least], efforts[least])
+
+
+def _simulated(market: Market, mean_cost: float) -> Plan:
+    strategy, efforts = market.strategy, _efforts(market.strategy, FINEST_STEP)
+    rows, points = stand_ins(strategy), strategy.frontier.points
+    # Stand-ins are easier or harder than real rows. At the training prices, it is known how much.
+    like = next((p for p in points if p.cost > mean_cost / market.level), points[-1])
+    simulated = Market(strategy, strategy.pool.prices).play(rows, like.effort)[0]
+    correction = like.cost / simulated if simulated else 1.0
+    cost = cache(lambda effort: correction * market.play(rows, effort)[0])
+    above = bisect_right(efforts, mean_cost, lo=1, key=cost)
+    low, high = efforts[above - 1], efforts[min(above, len(efforts) - 1)]
+    return Frontier((FrontierPoint(low, cost(low)), FrontierPoint(high, cost(high))), 0).plan(
+        mean_cost
+    )
+
+
+def _efforts(strategy: Strategy, step: float) -> list[float]:
+    """The efforts to choose among, in rising order."""
+    measured = [point.effort for point in strategy.frontier.points]
+    if not strategy.agent.continuous:
+        return measured
+    return [IDLE, *np.arange(0, min(max(measured[-1], 0) + _HEADROOM, 1), step).tolist()]

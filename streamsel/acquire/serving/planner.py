@@ -1,0 +1,116 @@
+"""The default method's two networks in numpy: a twin of those that `training` learns in torch."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from streamsel.acquire.serving.agent import Agent
+from streamsel.acquire.serving.environment import CaseState
+from streamsel.acquire.serving.outcome import Outcome
+from streamsel.acquire.serving.pool import Pool
+from streamsel.data.frame import Floats
+
+Tensors: TypeAlias = Mapping[str, NDArray[Any]]
+
+METHOD = "lookahead"
+#: The additive coordinates of an embedding are multiplied by this.
+ADDITIVE_SCALE = 5.0
+#: The network is told how far each price has moved, as a log ratio up to this; beyond it means
+#: that the column cannot be had.
+LARGEST_SHIFT = 1.5
+LARGEST_LOG_GAIN = 3.0
+#: Keeps the logarithm of a probability finite.
+TINY = 1e-4
+
+
+class Planner(Agent):
+    continuous = True
+
+    def __init__(self, tensors: Tensors, pool: Pool, outcome: Outcome) -> None:
+        weights = {name: tensor.astype(np.float64) for name, tensor in tensors.items()}
+
+        def layer(name: str) -> tuple[Floats, Floats]:
+            return np.ascontiguousarray(weights[f"{name}.weight"].T), weights[f"{name}.bias"]
+
+        self._outcome, self._n_columns = outcome, len(pool.columns)
+        curves, levels = (
+            weights["predictor.embedding.curves"],
+            weights["predictor.embedding.levels"],
+        )
+        self._table = np.concatenate([curves.reshape(-1, levels.shape[1]), levels])
+        self._offsets = np.array(pool.offsets)
+        self._middle, self._read = layer("predictor.middle"), layer("predictor.last")
+        self._prior, self._sharpness = weights["predictor.prior"], weights["predictor.sharpness"]
+        self._first, self._second, self._last = layer("first"), layer("second"), layer("last")
+        self._repricing = weights.get("repricing.weight")
+        self._log_weight, high = weights["log_weights"].tolist()
+        self._log_range = high - self._log_weight
+        # A live case predicts from each state, and then decides from it.
+        self._latest: tuple[CaseState | None, tuple[Floats, Floats]] = (None, (levels, levels))
+
+    def outputs(self, state: CaseState) -> Floats:
+        return self._believe(state)[0]
+
+    def advantages(self, state: CaseState, prices: Floats, effort: Floats) -> Floats:
+        return self.gains(state, effort) - prices
+
+    def gains(self, state: CaseState, effort: Floats) -> Floats:
+        """G/λ: the loss that each column would save, in money."""
+        outputs, hidden = self._believe(state)
+        if self._outcome.classes:
+            means = self._outcome.means(outputs)
+            belief = [2 * means, np.log(means + TINY) / 3]
+        else:
+            belief = [outputs, np.tanh(outputs)]
+        effort = effort[:, None]
+        known = state.known[:, : self._n_columns]
+        hidden = _active(np.concatenate([hidden, *belief, known, 4 * effort - 2], 1), self._first)
+        last = (hidden + _active(hidden, self._second)) @ self._last[0] + self._last[1]
+        log_gains = np.minimum(last[:, :1] + last[:, 1:], LARGEST_LOG_GAIN)
+        gains: Floats = np.exp(log_gains - (self._log_weight + self._log_range * effort))
+        return gains
+
+    def repriced(self, ratios: Floats, level: float) -> "Planner":
+        twin = copy.copy(self)
+        twin._log_weight -= np.log(level)
+        if self._repricing is not None:
+            relative = np.log(ratios.clip(min=TINY * level) / level)
+            shifts = np.where(
+                np.isinf(ratios), 2 * LARGEST_SHIFT, relative.clip(-LARGEST_SHIFT, LARGEST_SHIFT)
+            )
+            twin._first = (self._first[0], self._first[1] + self._repricing @ shifts)
+        return twin
+
+    def _believe(self, state: CaseState) -> tuple[Floats, Floats]:
+        """The outputs, and the hidden units behind them."""
+        latest, belief = self._latest
+        if latest is not state:
+            sums = self._embed(state)
+            hidden = _active(np.maximum(sums, 0), self._middle)
+            last = hidden @ self._read[0] + self._read[1]
+            gate = ADDITIVE_SCALE * (1 + np.tanh(last[:, :1] / 2))
+            evidence = sums[:, : len(self._prior)] * gate + last[:, 1:]
+            belief = self._prior + self._sharpness * evidence, hidden
+            if len(state) == 1:
+                self._latest = state, belief
+        return belief
+
+    def _embed(self, state: CaseState) -> Floats:
+        """The sum of each row's known embeddings, each read between two slots of the table."""
+        rows, inputs = state.known.nonzero()
+        above, low = np.modf(state.positions[rows, inputs])
+        slots = low.astype(np.intp) + self._offsets[inputs]
+        slots, shares = np.concatenate([slots, slots + 1]), np.concatenate([1 - above, above])
+        if len(state) == 1:
+            return shares[None] @ self._table[slots]
+        shape = (len(state), len(self._table))
+        sums: Floats = sparse.coo_array((shares, (np.tile(rows, 2), slots)), shape) @ self._table
+        return sums
+
+
+def _active(inputs: Floats, layer: tuple[Floats, Floats]) -> Floats:
+    return np.maximum(inputs @ layer[0] + layer[1], 0)

@@ -1,0 +1,155 @@
+"""Each input as a few smooth features, and the additive model that shrinks them input by input."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from streamsel.acquire.serving.scales import LabelScale, Scale
+from streamsel.acquire.training.method import Lesson
+from streamsel.data.frame import Floats
+
+#: Features come in blocks of this many, so that one look-up reads inputs of any rank.
+_BLOCK = 8
+#: A wide pool's numbers get fewer features each, to keep to about this many.
+_MOST_FEATURES = 12_000
+#: The additive model is fitted to at most this many values of features.
+_MOST_CELLS = 40_000_000
+#: A jump has passed a test, so its prior is this much wider than a smooth feature's.
+_JUMP_AMPLITUDE = 3.0
+_LARGEST_Z = 5.0
+_ROUNDS, _ITERATIONS = 6, 20
+_FIRST_VARIANCE = 0.1
+
+
+class Features:
+    """A constant for each input, and the principal components of a prior for its shape.
+
+    They are uncorrelated within an input, and scaled so that the prior's weights are alike.
+    """
+
+    def __init__(self, lesson: Lesson) -> None:
+        scales, numbers = lesson.environment.pool.scales, lesson.environment.numbers
+        slots = lesson.train.positions.round().long().cpu().numpy()
+        most = max(_MOST_FEATURES // len(scales), _BLOCK)
+        self.bases = [
+            numbers(_basis(scale, np.bincount(slots[:, i], minlength=scale.n_slots), most))
+            for i, scale in enumerate(scales)
+        ]
+        blocks = [(i, b) for i, basis in enumerate(self.bases) for b in basis.split(_BLOCK, 1)]
+        sizes = numbers([len(block) for _, block in blocks]).long()
+        self._inputs = numbers([i for i, _ in blocks]).long()
+        self._offsets = sizes.cumsum(0) - sizes
+        self._table = functional.pad(torch.cat([block for _, block in blocks]), (0, 0, 0, 1))
+        self._steps = self._table.diff(dim=0)
+        #: The input of each feature, and its place among that input's.
+        self.owners = self._inputs.repeat_interleave(_BLOCK)
+        self.ranks = torch.cat([numbers(range(basis.shape[1])) for basis in self.bases])
+
+    def __call__(self, positions: Tensor, known: Tensor | None = None) -> Tensor:
+        at = positions.index_select(1, self._inputs)
+        low = at.long()
+        slots = low + self._offsets
+        if known is not None:  # An unknown input is at 0, and reads the row of zeros instead.
+            slots.masked_fill_(~known.index_select(1, self._inputs), len(self._table) - 1)
+        above = functional.embedding(slots.clamp(max=len(self._steps) - 1), self._steps)
+        return (
+            functional.embedding(slots, self._table)
+            .addcmul_(above, (at - low)[..., None])
+            .flatten(1)
+        )
+
+    def tables(self, weights: Tensor) -> list[Tensor]:
+        """For each input, what the `weights` of the features come to in each of its slots."""
+        parts = weights.split([basis.shape[1] for basis in self.bases])
+        return [basis @ part for basis, part in zip(self.bases, parts, strict=True)]
+
+    def total(self, values: Tensor) -> Tensor:
+        """Sums over each input's features."""
+        return values.new_zeros(len(self.bases), values.shape[1]).index_add_(0, self.owners, values)
+
+
+def _basis(scale: Scale, counts: Floats, most: int) -> Floats:
+    """Slots × features, in whole blocks."""
+    shares, prior = counts / counts.sum(), np.eye(scale.n_slots)
+    rank = scale.n_slots
+    if not isinstance(scale, LabelScale):
+        # Cosines that fade with their frequency, the number itself, each jump, and the null.
+        slots, values = np.arange(scale.n_slots - 1), scale.slot_values()
+        values = values / (np.abs(values).max() or 1)
+        values -= shares[:-1] @ values / (shares[:-1].sum() or 1)
+        waves = np.cos(np.pi * np.outer((slots + 0.5) / len(slots), slots[1:]))
+        shapes = [
+            waves / np.sqrt(1 + (slots[1:] / 2) ** 2),
+            (values / (np.sqrt(shares[:-1] @ values**2) or 1)).clip(-_LARGEST_Z, _LARGEST_Z) / 2,
+            _JUMP_AMPLITUDE * (slots[:, None] > np.array(scale.jumps)),
+        ]
+        prior = np.column_stack([np.pad(np.column_stack(shapes), ((0, 1), (0, 0))), prior[:, -1]])
+        rank = min(max(scale.n_slots // 2, _BLOCK), most) // _BLOCK * _BLOCK - 1
+    centred = prior - shares @ prior
+    spreads, axes = np.linalg.eigh((centred.T * shares) @ centred)
+    kept = axes[:, spreads > 1e-9][:, ::-1][:, :rank]
+    basis = np.column_stack([np.ones(len(prior)), centred @ kept])
+    return np.pad(basis, ((0, 0), (0, -basis.shape[1] % _BLOCK)))
+
+
+def additive_model(features: Features, lesson: Lesson) -> tuple[Tensor, Tensor]:
+    """The weights of a ridge fit to whole rows, and their penalties. Both are features × outputs.
+
+    Each input's prior variance is estimated by MacKay's rule, v = Σw² / Σγ, in which γ is the
+    share of a weight that the data determine. So an idle input's shape shrinks away, and a strong
+    one's keeps its detail. Filled-in nulls repeat the observed values, and count for nothing.
+    """
+    rows = lesson.shuffled(len(lesson.train))[: _MOST_CELLS // len(features.owners)]
+    design, targets = features(lesson.train.positions[rows]), lesson.targets[rows]
+    squares, loss, width = design.square(), lesson.loss, lesson.outcome.width
+    n_rows, prior = min(len(rows), lesson.n_distinct), loss.prior(lesson.targets)
+    evidence = n_rows * lesson.observed[features.owners, None]
+    varying = (features.ranks > 0)[:, None]
+    # Only the differences between logits count, so K of them share K − 1 degrees of freedom.
+    sharing = width / max(width - 1, 1)
+    weights = design.new_zeros(design.shape[1], width)
+    variances = design.new_full((len(features.bases), width), _FIRST_VARIANCE)
+    dispersion = 1.0 if lesson.outcome.classes else 2 * lesson.worth.unit
+    for _ in range(_ROUNDS):
+        penalties = dispersion / (variances[features.owners] * evidence)
+        # One constant is the intercept. The others stay at 0.
+        penalties[0] = 0
+        curvatures = squares.T @ loss.curvature(prior + design @ weights) / len(rows)
+        reach = varying * (sharing * curvatures + penalties).rsqrt()
+        reach[0] = (sharing * curvatures[0] + 1 / n_rows).rsqrt()
+        weights = _ridge(
+            lambda w: loss(prior + design @ w, targets).mean(), weights, penalties, reach
+        )
+        determined = varying * curvatures / (sharing * curvatures + penalties)
+        # Each variance leans on the typical one, with the weight of one more feature.
+        typical = variances.log().mean().exp()
+        variances = (features.total(varying * weights**2) + typical) / (
+            features.total(determined) + 1
+        )
+        if not lesson.outcome.classes:
+            freedom = max(1 - float(determined.sum()) / n_rows, 0.2)
+            found = 2 * float(loss(prior + design @ weights, targets).mean()) / freedom
+            dispersion = max(found, 1e-4 * lesson.worth.unit)
+    penalties = dispersion / (variances[features.owners] * lesson.n_distinct)
+    return weights, varying * penalties / lesson.observed[features.owners, None]
+
+
+def _ridge(
+    loss: Callable[[Tensor], Tensor], start: Tensor, penalties: Tensor, reach: Tensor
+) -> Tensor:
+    """Some steps of L-BFGS, in units in which the objective is about equally curved."""
+    move = torch.zeros_like(start, requires_grad=True)
+    optimiser = torch.optim.LBFGS([move], max_iter=_ITERATIONS, line_search_fn="strong_wolfe")
+
+    def objective() -> Tensor:
+        optimiser.zero_grad()
+        weights = start + reach * move
+        value = loss(weights) + (penalties * weights**2).sum() / 2
+        value.backward()
+        return value.detach()
+
+    optimiser.step(objective)
+    return start + reach * move.detach()

@@ -1,0 +1,55 @@
+"""Where a number acts through a threshold, such as the upper limit of a test's normal range.
+
+Between two quantile knots a curve is straight, so it would blur a jump over a few percent of the
+rows. A scale therefore moves two of its knots to the values on either side of each jump.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from streamsel.data.frame import Floats
+from streamsel.kernels.block import Indices
+
+#: A jump must reach this chi-squared. The best of thousands of cuts in noise stays near 15.
+_CONVINCING = 24.0
+_MOST_JUMPS, _MOST_CLASSES = 4, 32
+#: The rows on each side of a cut that are compared, as a multiple of the root of all the rows.
+_WINDOW = 1.5
+
+
+def responses(y: Floats, classes: Sequence[Any]) -> Floats:
+    """Whether each row is of each common class; or its rank, so that an outlier is no jump."""
+    if not classes:
+        return (np.sort(y).searchsorted(y) / len(y))[:, None]
+    commonest = np.argsort(-np.bincount(y.astype(np.intp)))[:_MOST_CLASSES]
+    return (y[:, None] == commonest).astype(float)
+
+
+def jumps(values: Floats, responses: Floats) -> list[tuple[float, float]]:
+    """The pairs of neighbouring values between which a response jumps, the clearest first."""
+    finite = np.flatnonzero(np.isfinite(values))
+    order = finite[np.argsort(values[finite], kind="stable")]
+    values, width = values[order], round(_WINDOW * np.sqrt(len(order)))
+    cuts = np.flatnonzero(np.diff(values) > 0) + 1
+    evidence = _evidence(responses[order], cuts, width)
+    found = []
+    while len(found) < _MOST_JUMPS and evidence.max(initial=0) > _CONVINCING:
+        cut = cuts[evidence.argmax()]
+        found.append((float(values[cut - 1]), float(values[cut])))
+        evidence[np.abs(cuts - cut) <= width] = 0
+    return found
+
+
+def _evidence(responses: Floats, cuts: Indices, width: int) -> Floats:
+    """For each cut, the largest n·r² of a response with the side of the cut, in its window."""
+    sums, squares = (np.pad(r.cumsum(0), ((1, 0), (0, 0))) for r in (responses, responses**2))
+    low, high = np.maximum(cuts - width, 0), np.minimum(cuts + width, len(responses))
+    left, right = (cuts - low)[:, None], (high - cuts)[:, None]
+    n = left + right
+    gap = (sums[high] - sums[cuts]) / right - (sums[cuts] - sums[low]) / left
+    variance = (squares[high] - squares[low]) / n - ((sums[high] - sums[low]) / n) ** 2
+    chi = gap**2 * left * right / n / (variance + 1e-3 * responses.var(0) + 1e-300)
+    evidence: Floats = np.where(np.minimum(left, right) >= width // 4, chi, 0).max(1, initial=0)
+    return evidence
