@@ -83,7 +83,8 @@ class Marginal:
         """The training rows with a value of at most each limit; between points, an estimate."""
         totals = np.cumsum(self.rows, dtype=float)
         if self.exact:
-            return np.append(0.0, totals)[np.searchsorted(self.points, limits, side="right")]
+            places = np.searchsorted(self.points, limits, side="right")
+            return np.asarray(np.append(0.0, totals)[places])
         return np.asarray(np.interp(limits, self.points, totals, left=0.0))
 
     @cached_property

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
+import numpy as np
+
 from streamsel.connectors.files import FileSource
 
 #: These say how the work was done, and do not change its result, or have a field of their own.
@@ -34,6 +36,8 @@ def origin_of(
 def _source(data: Any) -> str:
     """A file's name without its folder, or else the type of the object."""
     path = data.path if isinstance(data, FileSource) else data
+    if type(data).__module__.startswith("streamsel.connectors.database"):
+        return "a database"
     if not isinstance(path, str | os.PathLike):
         package, kind = type(data).__module__.partition(".")[0], type(data).__name__
         return kind if package == "builtins" else f"{package} {kind}"
@@ -46,11 +50,11 @@ def _written(name: str, value: Any) -> str:
     if name in ("holdout", "resume") and value is not None and not isinstance(value, Real):
         return _source(value)
     if value is None or isinstance(value, str | Real | Mapping):
-        return repr(value.item() if hasattr(value, "item") else value)
+        return repr(value.item() if isinstance(value, np.generic) else value)
     if name in ("force", "categorical", "text") and isinstance(value, Iterable):
         return repr(names) if (names := list(map(str, value))) else "()"
     if name == "generate" and isinstance(value, Iterable):
         return f"[{', '.join(type(generator).__name__ for generator in value)}]"
     if name in ("family", "rule", "positive"):
-        return type(value).__name__ if type(value).__repr__ is object.__repr__ else repr(value)
+        return type(value).__name__ if repr(value) == object.__repr__(value) else repr(value)
     return "an array"

@@ -31,7 +31,7 @@ def rows_at(profile: Profile, known: Marginal | None, grid: Grid) -> Floats:
         found = np.append(np.diff(shares, prepend=0), 0) + _UNCOMMON / len(values)
     else:
         found = np.append(np.diff(known.rows_up_to(edges), prepend=0), known.missing)
-    return found[: len(grid.values)]
+    return np.asarray(found[: len(grid.values)])
 
 
 def histogram(known: Marginal, grid: Grid) -> Counts:

@@ -42,7 +42,8 @@ def effects(model: Recipe) -> list[Effect]:
 
     A column that only the background reads has none.
     """
-    varied, found = _Varied(model), []
+    varied = _Varied(model)
+    found: list[Effect] = []
     named = [term for term in model.terms if not term.is_background]
     for name, profile in varied.profiles.items():
         if terms := [term for term in named if name in term.columns]:
