@@ -68,7 +68,7 @@ def with_coefficients(model: Recipe, frame: Frame, sample: Sample, fit: WorkingF
         for term, name, slope in zip(model.terms, names, slopes, strict=True)
     )
     model = replace(model, terms=terms, intercept=coefficient(intercept))
-    return settled(model, frame, sample, linear_scores(model, frame))
+    return settled(model, frame, sample, fit.linear())
 
 
 def settled(model: Recipe, frame: Frame, sample: Sample, fitted: Floats) -> Recipe:
