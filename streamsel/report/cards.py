@@ -38,7 +38,12 @@ def card(model: ModelRecord, effect: Effect) -> Card:
     series = _by_class(model, effect) if model.classes else _by_setting(effect)
     floor = [] if model.score == model.mean else [0.0]  # Only an identity link has no natural 0.
     across = Axis("log scale" if effect.scale == "log" else "", effect.scale)
-    plot = chart(series, across, Axis(model.mean, span=floor), effect.counts)
+    plot = chart(
+        series,
+        across,
+        Axis("change in score" if effect.as_scores else model.mean, span=floor),
+        effect.counts,
+    )
     return Card(effect.title, plot, remarks=remarks)
 
 
@@ -46,6 +51,8 @@ def _remarks(effect: Effect) -> list[str]:
     remarks = []
     if effect.curves and (setting := effect.curves[0].setting):
         remarks.append(f"Drawn at {setting}; at typical values it has little effect.")
+    if effect.as_scores:
+        remarks.append("A typical row's probabilities barely move, so the scores are drawn.")
     if effect.n_labels > len(effect.labels):
         which = "strongest" if effect.weights else "commonest or most unusual"
         remarks.append(f"The {which} {len(effect.labels)} of {effect.n_labels:,} {effect.noun}s.")
@@ -93,8 +100,9 @@ def _groups(model: ModelRecord, effect: Effect) -> list[tuple[str, Sequence[Bar]
     if not model.classes:
         return [(model.mean, _levels(effect, means[0]))]
     shown = _by_movement(means)[: 3 if len(effect.labels) <= 6 else 1]
-    top = [max(means[k]) for k in shown]
-    return [(f"P({model.classes[k]})", _levels(effect, means[k], top)) for k in shown]
+    top = [pick(means[k]) for k in shown for pick in (min, max)]
+    heading = "change in score({})" if effect.as_scores else "P({})"
+    return [(heading.format(model.classes[k]), _levels(effect, means[k], top)) for k in shown]
 
 
 def _levels(effect: Effect, means: Sequence[float], span: Sequence[float] = ()) -> list[Bar]:

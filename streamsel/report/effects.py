@@ -33,6 +33,8 @@ _COMMONEST, _FEWEST_LEVELS, _MOST_LEVELS = 4, 12, 24
 _NOTABLE = 0.15
 #: A tail this many times as long as the rest of a curve would squash it, and is put in words.
 _LONG_TAIL = 3
+#: A change of probability that a chart from 0 to 1 would not show.
+_FLAT = 0.02
 #: The half-width of a 95% band, in standard deviations.
 _BAND = 1.96
 
@@ -102,6 +104,8 @@ class _Varied:
             drawn = [drawn[int(np.argmax(sizes)) if sizes[0] <= 0.1 * max(sizes) else 0]]
         reach = self._errors(name, grid, terms) if usual.shape[1] == 1 else None
         edges = [] if reach is None else [drawn[0][1] + side * reach for side in (-_BAND, _BAND)]
+        as_scores = usual.shape[1] > 1 and _size(self._mean(drawn[0][1])) < _FLAT
+        shown = (lambda scores: scores - self._score) if as_scores else self._mean
         counted = known is not None and profile.kind != "time"
         return Effect(
             title=grid.title,
@@ -109,7 +113,8 @@ class _Varied:
             x=grid.x,
             labels=grid.labels,
             scale=grid.scale,
-            curves=[Curve(self._words_for(s), self._mean(eta).T.tolist()) for s, eta in drawn],
+            curves=[Curve(self._words_for(s), shown(eta).T.tolist()) for s, eta in drawn],
+            as_scores=as_scores,
             band=[self._mean(edge)[:, 0].tolist() for edge in edges],
             partners=list(dict.fromkeys(c for t in terms for c in t.columns if c != name)),
             n_labels=n_labels,

@@ -68,6 +68,8 @@ class Effect:
     surface: Surface | None = None
     partners: Sequence[str] = ()
     weights: bool = False
+    #: Whether the curves hold changes in each class's score, as its probability would barely move.
+    as_scores: bool = False
     #: What a label is, and how many there are, shown or not.
     noun: str = "level"
     n_labels: int = 0
