@@ -11,7 +11,7 @@ from streamsel.inference.family import Family
 from streamsel.inference.hazard_test import HazardTest
 from streamsel.inference.honest import BernoulliTest, ContinuousTest, Test
 from streamsel.inference.likelihood import Observed
-from streamsel.inference.overdispersion import evened, statistics
+from streamsel.inference.overdispersion import Evened, evened, statistics
 from streamsel.inference.strata import SizedTest
 from streamsel.inference.tails import log_normal_tail, squared_deviate
 from streamsel.inference.tester import Tester
@@ -41,6 +41,8 @@ class WorkingFit:
         self.dependence = dependence or Dependence()
         self._observed = Observed(self.y, self.weights, sizes, events)
         self._basis = Basis(self.n, self.weights)
+        self._tester: Tester | None
+        self._evened: Evened | None
         self._estimate: LeastSquares | Generalised
         if family.quadratic:
             self._estimate = LeastSquares(self.y, self.weights, self._basis.vectors)
@@ -150,7 +152,7 @@ class WorkingFit:
         return ContinuousTest(channel, self.weights)
 
     def _changed(self) -> None:
-        self._tester: Tester | None = None
+        self._tester = None
         #: Whether the terms tell the classes apart without error. The coefficients stay finite.
         self.separated: bool = self._estimate.separated
         #: Whether no variation, or no degree of freedom, is left to test a candidate with.

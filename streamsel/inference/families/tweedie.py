@@ -29,7 +29,7 @@ class Tweedie(Family):
                 f"A Tweedie power lies between 1 and 2, not {power!r}. "
                 "For 1 use the poisson family, and for 2 the gamma."
             )
-        self.power = float(power)
+        self.power: float = float(power)
 
     def mean(self, eta: Floats) -> Floats:
         return LOG.mean(eta)
