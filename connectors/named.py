@@ -75,6 +75,11 @@ class NamedSource(Source):
         found = dict(zip(positions, self._take(positions) if wanted else [], strict=True))
         return pa.table([found[position] for position in wanted.values()], names=list(wanted))
 
+    def survey(self, name: str, labels: Any) -> None:
+        """Take the habits of a column of labels from these, unless they are known."""
+        if name not in self._parse:
+            self._parse[name] = label_habits(labels)
+
     def schema(self, names: Sequence[str]) -> Schema:
         """The positions and the width let data without names stand in for this source.
 
@@ -84,7 +89,7 @@ class NamedSource(Source):
         columns = []
         labels = [n for n in names if n not in self._parse and is_text(self.type_of(n))]
         for name in labels if len(labels) <= _MAX_SURVEYED else ():
-            self._parse[name] = label_habits(self.read([name])[0])
+            self.survey(name, self.read([name])[0])
         for name in dict.fromkeys(names):
             position = self._position(name)
             held = self._type(position)

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 import pyarrow as pa
 
+from streamsel.connectors.named import NamedSource
 from streamsel.connectors.spool import spool
 from streamsel.connectors.tables.cells import ordinary
 from streamsel.connectors.tables.columnar import (
@@ -20,10 +21,12 @@ from streamsel.connectors.tables.columnar import (
 from streamsel.connectors.tables.memory import MemorySource, arrow_columns
 from streamsel.connectors.text.conversion import Adjacent, ConvertedSource
 from streamsel.connectors.text.notation import Notation
+from streamsel.data.schema import is_text
 from streamsel.data.source import Columns, ForwardingSource, Matrix, Source
 
 #: Each column of a Parquet file is read this many bytes at a time, and not a row group at a time.
 _BUFFER_BYTES = 1 << 16
+_SURVEYED_ROWS = 1 << 13
 
 
 class Rows(Protocol):
@@ -64,6 +67,16 @@ def row_batches(source: Source, names: Sequence[str], size: int) -> Iterator[pa.
         return
     for shard in row_shards(source, names, source.n_rows):
         yield from shard.batches(names, size)
+
+
+def survey_first_rows(source: Source) -> None:
+    """Let the first rows speak for each column of labels, or a schema would read it whole."""
+    if not (_has_rows(source) and isinstance(inner := _inner(source), NamedSource)):
+        return
+    if names := [name for name in inner.names if is_text(inner.type_of(name))]:
+        first = next(row_batches(inner, names, _SURVEYED_ROWS))
+        for name in names:
+            inner.survey(name, first[name])
 
 
 def unconverted(source: Source) -> Source:

@@ -20,6 +20,8 @@ from streamsel.inference.sample import Sample
 _MOST_JOINT = 3000
 #: No row's information is below this, so that a separated row still has a variance.
 _LEAST_INFORMATION = 1e-12
+#: A centre need only be near the mean, so it is that of about this many rows.
+_CENTRE_ROWS = 64
 
 
 class RowScores(NamedTuple):
@@ -77,8 +79,10 @@ class Sums:
         Both are overwritten.
         """
         r, w = rows.scores, rows.informations
-        parts = [_moments(inner, inner, r, w, constant=True)]
-        parts += [_moments(block, inner, r, w, constant=False) for block in outer]
+        # Least squares without weights needs no product with them.
+        heavy = None if w.min() == 1 == w.max() else w
+        parts = [_moments(inner, inner, r, heavy, constant=True)]
+        parts += [_moments(block, inner, r, heavy, constant=False) for block in outer]
         *plain, products = zip(*parts, strict=True)
         spreads = joint = None
         if testing:
@@ -132,17 +136,17 @@ class Sums:
 
 
 def _moments(
-    block: Floats, inner: Floats, r: Floats, w: Floats, *, constant: bool
+    block: Floats, inner: Floats, r: Floats, w: Floats | None, *, constant: bool
 ) -> tuple[Floats, ...]:
-    lows, highs, centres = block.min(axis=1), block.max(axis=1), block.mean(axis=1)
+    lows, highs = block.min(axis=1), block.max(axis=1)
+    centres = block[:, :: 1 + block.shape[1] // _CENTRE_ROWS].mean(axis=1)
     centres[0] *= not constant
     block -= centres[:, None]
     squares, products = [], []
-    for row in w:
-        level = row[0] if row[0] == row[-1] and not np.ptp(row) else None
-        heavy = block * row if level is None else block
-        squares.append(np.vecdot(heavy, block) * (level or 1.0))
-        products.append(heavy @ inner.T * (level or 1.0))
+    for row in [None] if w is None else w:
+        heavy = weighted(block, row)
+        squares.append(np.vecdot(heavy, block))
+        products.append(heavy @ inner.T)
     return centres, lows, highs, r @ block.T, np.array(squares), np.array(products)
 
 

@@ -39,7 +39,7 @@ from streamsel.investing.auction import CLOSING
 #: A pass evaluates about this many cells of nominees, and sums this many products of hopefuls.
 _NOMINATED_CELLS, _PRODUCTS = 1 << 28, 1 << 35
 #: But their numbers stay within these bounds.
-_NOMINEES, _HOPEFULS = (24, 1500), (24, 256)
+_NOMINEES, _HOPEFULS = (16, 1500), (24, 256)
 #: A candidate is hopeful from this share of the score that it needs, since others may raise it.
 _NEARLY = 0.8
 #: A Newton step is taken on trust if it moves no predictor by more than the first, when testing,
@@ -50,6 +50,9 @@ _MOST_STEPS = 10
 #: Where there are fewer rows than this, passes are cheap. The generators then nominate again once
 #: the gains fall below this share of the first, as they do in memory.
 _FEW_ROWS, _FADED = 1 << 20, 0.2
+#: Where there are more, a candidate with less than this score on all rows is not screened again.
+#: The terms that enter later are too faint to raise it far.
+_DISMISSED = 4.0
 _LEVELS, _FLAGS = "levels", "transforms"
 
 
@@ -81,6 +84,9 @@ class TallDriver:
         self.opened = len(selection.discoveries)
         #: The share of its classical score that each candidate kept in its last honest test.
         self._kept: dict[Expression, float] = {}
+        self._dismissed: dict[Expression, None] = {}
+        #: The terms of the latest screen, and its sums.
+        self._latest: tuple[list[Expression], Sums] | None = None
 
     def run(self, save: Callable[[], None]) -> str:
         while True:
@@ -92,14 +98,17 @@ class TallDriver:
                 return "No remaining candidate passed at a level that the wealth could pay for."
 
     def fit(self) -> Sums:
-        """Bring the coefficients to rest on all the rows, and give the terms' sums."""
+        """Bring the coefficients to rest on all the rows, and give sums that start with them."""
+        exact = self._opening.family.quadratic
+        if exact and self._latest is not None and self._latest[0] == self.selection.expressions:
+            return self._latest[1]
         return self._settle(_AT_REST)
 
     def refit(self, expressions: Sequence[Expression], coefficients: Floats) -> Sums:
         """`fit`, for other terms in place of the selected ones."""
         self.selection.terms = [Held(expression, None) for expression in expressions]
         self.coefficients = coefficients
-        return self.fit()
+        return self._settle(_AT_REST)
 
     def state(self) -> Json:
         return {
@@ -107,13 +116,15 @@ class TallDriver:
             "coefficients": self.coefficients.tolist(),
             "sweeps": self._sweeps,
             "opened": self.opened,
+            "dismissed": [expression.to_json() for expression in self._dismissed],
             "kept": [[expression.to_json(), share] for expression, share in self._kept.items()],
         }
 
     def restore(self, state: Json) -> None:
         self.selection.restore(state["selection"])
         self.coefficients, self._sweeps = np.array(state["coefficients"]), state["sweeps"]
-        self.opened = state["opened"]
+        self.opened, self._latest = state["opened"], None
+        self._dismissed = dict.fromkeys(map(Expression.from_json, state["dismissed"]))
         self._kept = {Expression.from_json(saved): share for saved, share in state["kept"]}
 
     def _screen(self) -> dict[Nominee, float]:
@@ -127,15 +138,21 @@ class TallDriver:
         terms = selection.expressions
         inside = {(type(t), t.column) for t in terms if is_plain(t) and isinstance(t, Variable)}
         plain = [v for v in opening.plain if (type(v), v.column) not in inside]
+        plain = [variable for variable in plain if variable not in self._dismissed]
+        nominees = [nominee for nominee in nominees if nominee.expression not in self._dismissed]
         made = [nominee.expression for nominee in nominees]
         summed = self._sum(Summing(terms, self.coefficients, plain, made, opening.categories))
         fit, sums = self._move_to(summed.sums, terms), summed.sums
-        self.coefficients = fit.step()[0]
+        self.coefficients, screened = fit.step()[0], fit.screened().tolist()
+        self._latest = terms, sums
+        if self._n_rows >= _FEW_ROWS:
+            pairs = zip([*plain, *made], screened, strict=True)
+            self._dismissed |= {expression: None for expression, s in pairs if s < _DISMISSED}
         ranges = list(zip(sums.lows, sums.highs, strict=True))[fit.n :]
         columns = [
             Nominee(COLUMNS, _widened(v, *span)) for v, span in zip(plain, ranges, strict=False)
         ]
-        scores = dict(zip([*columns, *nominees], fit.screened().tolist(), strict=True))
+        scores = dict(zip([*columns, *nominees], screened, strict=True))
         scores = self._levels(summed, counts) | scores
         selection.announce(counts)
         return self._hopefuls(scores)

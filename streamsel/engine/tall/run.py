@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from streamsel.connectors.rows import row_shards
+from streamsel.connectors.rows import row_shards, survey_first_rows
 from streamsel.connectors.tables.memory import MemorySource
 from streamsel.data.schema import Schema
 from streamsel.data.source import Source
@@ -102,6 +102,7 @@ class _TallRun:
         self._source, self._roles, self._uses, self._budget = source, roles, uses, budget
         self._options = replace(options, generators=without_pools(options.generators))
         self._journal, self._started = Journal(options.progress), time.monotonic()
+        survey_first_rows(source)
         special = special_columns(source, roles, uses)
         self._columns = [name for name in source.names if special.get(name, True)]
         if options.smoothing is not None:  # A mistaken name is refused before the long work.
@@ -208,7 +209,7 @@ class _TallRun:
         if opening.family.per_class:
             coefficients = coefficients - coefficients.mean(axis=0)
         names = unique_names([one.expression.name for one in held])
-        ranges = np.transpose([sums.lows, sums.highs])[1:]
+        ranges = np.transpose([sums.lows, sums.highs])[1 : 1 + len(held)]
         terms = tuple(
             replace(
                 entered(one.expression.bounded(span), one.discovery, trail),

@@ -42,7 +42,9 @@ from streamsel.model.smoothing_options import Smoothing
 from streamsel.model.terms import coefficient
 
 #: The subset is drawn from at most this many shards, evenly spaced, so that one worker can read it.
-_MOST_SHARDS = 64
+_MOST_SHARDS = 24
+#: Rows of which the subset expects this many are sure to be in it.
+_SURELY_DRAWN = 20
 #: A target with more values than this has no classes.
 _MOST_CLASSES = 1000
 #: Together the classes have at least this share of the subset, each alike if it has the rows.
@@ -122,7 +124,7 @@ class Subset:
             and len(counts) > 2
         ):
             top_two = sum(count for _, count in counts.most_common(2))
-            if None not in counts and (counts.total() - top_two) * rate < _MOST_SHARDS:
+            if None not in counts and (counts.total() - top_two) * rate < _SURELY_DRAWN:
                 roles = replace(roles, family="gaussian")  # The subset may hold only two values.
         tasks = [passes.tasks[at] for at in sorted(chosen)]
         subset = cls(tasks, reader, columns, roles, uses, options, rate, rates)

@@ -1,0 +1,78 @@
+"""What a small `max_memory` costs in accuracy, and what a run on Dask workers sends."""
+
+import pickle
+import threading
+from concurrent.futures import Executor
+from typing import Any
+
+import streamsel as ss
+from bench.harness import Setting, Table, split
+from bench.workloads.long_table import written
+
+#: Each table's target and dropped columns, and a bound under which its subset has about 2,000 rows.
+TABLES = {
+    "california_housing": ("median_house_value", (), "5MB"),
+    "adult": ("income", ("split",), "6MB"),
+    "bank_marketing": ("y", ("duration",), "6MB"),
+    "taiwan_credit_default": ("default.payment.next.month", ("ID",), "8MB"),
+}
+
+
+def accuracy(setting: Setting) -> Table:
+    rows = []
+    for name, (target, drop, size) in list(TABLES.items())[: 1 if setting.quick else None]:
+        train, test = split(setting.table(name))
+        row: dict[str, Any] = {"table": name, "rows": len(train), "max_memory": size}
+        for label, limit in (("in memory", None), ("in batches", size)):
+            model = ss.select(train, target, drop=drop, max_memory=limit)
+            score = "auc" if model.classes else "r2"
+            row |= {label: model.evaluate(test)[score], f"terms {label}": len(model.terms)}
+        rows.append(row)
+    return Table("Held-out R² or AUC, on one split", rows)
+
+
+class Metered(Executor):
+    """Measures each message, and kills one of the cluster's workers after so many tasks."""
+
+    def __init__(self, client: Any, victim: Any, after: int) -> None:
+        self._inner, self._victim, self._after = client.get_executor(pure=False), victim, after
+        self.sent: list[int] = []
+        self.received: list[int] = []
+
+    def submit(self, work: Any, /, *arguments: Any, **named: Any) -> Any:
+        self.sent.append(len(pickle.dumps((work, arguments))))
+        future = self._inner.submit(work, *arguments)
+        future.add_done_callback(
+            lambda done: self.received.append(len(pickle.dumps(done.result())))
+        )
+        if len(self.sent) == self._after:
+            threading.Timer(0.05, self._victim.kill).start()
+        return future
+
+
+def on_dask(setting: Setting) -> Table:
+    import psutil
+    from distributed import Client, LocalCluster
+
+    path = written(setting.out, 400_000, group_rows=50_000)
+    alone = ss.select(path, "y", max_memory="100MB")
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
+        victim = psutil.Process(cluster.workers[0].pid)
+        metered = Metered(client, victim, after=14)
+        model = ss.select(path, "y", max_memory="100MB", executor=metered)
+        killed = not victim.is_running()
+    row = {
+        "a worker was killed": killed,
+        "same terms": [t.name for t in model.terms] == [t.name for t in alone.terms],
+        "tasks": len(metered.sent),
+        "largest task, kB": max(metered.sent) / 1e3,
+        "largest result, kB": max(metered.received) / 1e3,
+        "all messages, kB": (sum(metered.sent) + sum(metered.received)) / 1e3,
+        "the file, kB": path.stat().st_size / 1e3,
+    }
+    return Table("Two Dask workers on 400,000 rows × 50 columns in 8 row groups", [row])
+
+
+def run(setting: Setting) -> list[Table]:
+    return [on_dask(setting), accuracy(setting)]
