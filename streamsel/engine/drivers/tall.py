@@ -1,6 +1,6 @@
 """Tall data: one selection opens on a subset of the rows, and goes on with sums over them all.
 
-The subset finds the strong terms, by ordinary revisiting. Then, until a round has no winner:
+The subset finds the strong terms, by ordinary revisiting. Then, until rounds have no winner:
 
 1. The generators sweep the subset, and nominate their strongest candidates.
 2. One pass screens those, every column and every level, on all the rows.
@@ -49,7 +49,10 @@ _NEAR, _AT_REST, _LONGEST_STEP = 0.3, 0.02, 4.0
 _MOST_STEPS = 10
 #: Where there are fewer rows than this, passes are cheap. The generators then nominate again once
 #: the gains fall below this share of the first, as they do in memory.
-_FEW_ROWS, _FADED = 1 << 20, 0.2
+_FEW_ROWS, _FADED = 1 << 20, 0.3
+#: Each time they do so on another subset, and selection ends when this many in a row bring no
+#: winner. The rounds before the last stop at this price.
+_TRIES, _TENTATIVE = 3, 0.1
 #: Where there are more, a candidate with less than this score on all rows is not screened again.
 #: The terms that enter later are too faint to raise it far.
 _DISMISSED = 4.0
@@ -79,7 +82,7 @@ class TallDriver:
         self.selection, self.coefficients = selection, opening.coefficients
         self._passes, self._labelling, self._subset = passes, labelling, subset
         self._opening, self._options = opening, options
-        self._n_rows, self._sweeps = passes.tasks[-1].shard.stop, 0
+        self._n_rows, self._sweeps, self._failures = passes.tasks[-1].shard.stop, 0, 0
         #: How many of the discoveries were made on the subset.
         self.opened = len(selection.discoveries)
         #: The share of its classical score that each candidate kept in its last honest test.
@@ -94,7 +97,10 @@ class TallDriver:
             self._stop_if_full()
             hopefuls = self._screen()
             self._sweeps += 1
-            if not self._hold_rounds(hopefuls):
+            last = self._failures + 1 >= (_TRIES if self._n_rows < _FEW_ROWS else 1)
+            won = self._hold_rounds(hopefuls, CLOSING if last else _TENTATIVE)
+            self._failures = 0 if won else self._failures + 1
+            if last and not won:
                 return "No remaining candidate passed at a level that the wealth could pay for."
 
     def fit(self) -> Sums:
@@ -115,6 +121,7 @@ class TallDriver:
             "selection": self.selection.state(),
             "coefficients": self.coefficients.tolist(),
             "sweeps": self._sweeps,
+            "failures": self._failures,
             "opened": self.opened,
             "dismissed": [expression.to_json() for expression in self._dismissed],
             "kept": [[expression.to_json(), share] for expression, share in self._kept.items()],
@@ -123,6 +130,7 @@ class TallDriver:
     def restore(self, state: Json) -> None:
         self.selection.restore(state["selection"])
         self.coefficients, self._sweeps = np.array(state["coefficients"]), state["sweeps"]
+        self._failures = state["failures"]
         self.opened, self._latest = state["opened"], None
         self._dismissed = dict.fromkeys(map(Expression.from_json, state["dismissed"]))
         self._kept = {Expression.from_json(saved): share for saved, share in state["kept"]}
@@ -131,7 +139,11 @@ class TallDriver:
         """Announce how many candidates each generator has, and give the hopeful ones' scores."""
         selection, opening = self.selection, self._opening
         most = int(np.clip(_NOMINATED_CELLS // self._n_rows, *_NOMINEES))
-        work = partial(self._subset.nominate, selection.state(), self._sweeps, most)
+        subset = self._subset
+        if self._n_rows < _FEW_ROWS:
+            roles = replace(subset.roles, family=opening.family)
+            subset = replace(subset, roles=roles, turn=self._sweeps)
+        work = partial(subset.nominate, selection.state(), self._sweeps, most)
         counts, nominees = self._passes.once(work)
         if not opening.family.quadratic:
             self._settle(_NEAR)
@@ -186,11 +198,11 @@ class TallDriver:
         best = heapq.nlargest(most, margins, key=margins.__getitem__)
         return {one: scores[one] for one in best if margins[one] > 0}
 
-    def _hold_rounds(self, hopefuls: Mapping[Nominee, float]) -> bool:
+    def _hold_rounds(self, hopefuls: Mapping[Nominee, float], limit: float) -> bool:
         """Say whether anyone won. A later round without a winner goes on after the next screen."""
         selection = self.selection
         if not hopefuls:
-            selection.settle_unsold(CLOSING)
+            selection.settle_unsold(limit)
             return False
         terms, made = selection.expressions, [one.expression for one in hopefuls]
         inner = list(dict.fromkeys([*terms, *made, *(r for one in made for r in one.rivals)]))
@@ -202,16 +214,16 @@ class TallDriver:
         ]
         store = cast(Any, _NoColumns())
         new_round = partial(Round, Shortlist(survivors, selection, store), selection, store)
-        first = new_round(CLOSING, thorough=True)
+        first = new_round(limit, thorough=True)
         if (bid := first.winner()) is None:
-            selection.settle_unsold(CLOSING, first.nearest_misses())
+            selection.settle_unsold(limit, first.nearest_misses())
             return False
         least_gain = _FADED * bid.gain * (self._n_rows < _FEW_ROWS)
         while bid is not None:
             selection.settle(bid)
             self.coefficients = self._limited(fit, coefficients, inner)
             self._stop_if_full()
-            bid = new_round(CLOSING, least_gain=least_gain).winner()
+            bid = new_round(limit, least_gain=least_gain).winner()
         values = np.transpose([selection.values(one) for one in made])
         honest, classical = score_needed(np.exp(selection.test(values))), fit.classical(values)
         self._kept |= zip(

@@ -56,8 +56,8 @@ _FLOOR = 2.0
 #: A column with more labels than this share of the rows identifies them, and has no levels to find.
 _IDENTIFYING = 0.9
 
-#: The subset that this process holds, under its token.
-_held: dict[str, Problem] = {}
+#: The subset that this process holds, under its token and turn.
+_held: dict[tuple[str, int], Problem] = {}
 
 
 class Opening(NamedTuple):
@@ -93,6 +93,8 @@ class Subset:
     rate: float
     class_rates: Mapping[Any, float]
     token: str = field(default_factory=lambda: uuid4().hex)
+    #: Successive turns take other rows, until all have been taken.
+    turn: int = 0
 
     @classmethod
     def draw(
@@ -183,16 +185,17 @@ class Subset:
         return replace(found, intercept=intercept)
 
     def problem(self) -> Problem:
-        if (problem := _held.get(self.token)) is None:
+        if (problem := _held.get((self.token, self.turn))) is None:
             _held.clear()
             tables = [table for tables in here(self._drawn, self.tasks) for table in tables]
             source = MemorySource([pa.concat_tables(tables).combine_chunks()])
             del tables
-            problem = _held[self.token] = pose(source, self.roles, self.uses, 0.0, 0)
+            problem = _held[self.token, self.turn] = pose(source, self.roles, self.uses, 0.0, 0)
         return problem
 
     def release(self) -> None:
-        _held.pop(self.token, None)
+        for key in [key for key in _held if key[0] == self.token]:
+            del _held[key]
 
     def rates_of(self, classes: Sequence[Label]) -> Floats:
         spelt = {str(label): rate for label, rate in self.class_rates.items()}
@@ -217,7 +220,8 @@ class Subset:
                 labels = pa.array(list(self.class_rates), target.type)
                 codes = pc.index_in(target, labels).to_numpy()
                 rates = np.array(list(self.class_rates.values()))[codes]
-            kept = np.flatnonzero(1 - drawn <= rates * (1 - self.reader.held_share))
+            places = (1 - drawn) / (1 - self.reader.held_share)
+            kept = np.flatnonzero((places <= 1) & ((places - self.turn * rates) % 1 <= rates))
             tables.append(table.take(kept))
         return tables
 
