@@ -190,16 +190,19 @@ class Selection:
             self.auction.deposit(wealth - self._reserve)
         self.auction.open(candidates)
 
-    def settle(self, bid: Bid) -> None:
-        """End a round with a winner: everyone pays its price, and it is admitted."""
-        price = self.auction.price(bid.generator, bid.log_p)
+    def settle(self, bid: Bid, at_least: float = 0.0) -> None:
+        """End a round with a winner: everyone pays its price, and it is admitted.
+
+        A round that has already failed at some price, on another shortlist, costs `at_least` that.
+        """
+        price = max(at_least, self.auction.price(bid.generator, bid.log_p))
         level = max(self.auction.level(bid.generator, price), math.exp(bid.log_p))
         self._pay(price)
         if self.fit.add(bid.values):
             before = self.wealth
             self.auction.reward(bid.generator)
             self._admit(bid.expression, bid.generator, bid.log_p, level, before)
-        else:
+        else:  # It repeats the model, so it has paid for nothing, and may not bid again.
             self._pruned[bid.expression] = _MOST_PRUNINGS
 
     def settle_unsold(self, price: float, nearest: Iterable[Bid] = ()) -> None:

@@ -56,6 +56,8 @@ _TRIES, _TENTATIVE = 3, 0.1
 #: Where there are more, a candidate with less than this score on all rows is not screened again.
 #: The terms that enter later are too faint to raise it far.
 _DISMISSED = 4.0
+#: A price above this is paid only on a fresh screen, where something cheaper cannot be waiting.
+_STALE_LIMIT = 0.05
 _LEVELS, _FLAGS = "levels", "transforms"
 
 
@@ -218,12 +220,15 @@ class TallDriver:
         if (bid := first.winner()) is None:
             selection.settle_unsold(limit, first.nearest_misses())
             return False
+        # After a screen with a winner, the next round has failed on its shortlist already.
+        owed = _STALE_LIMIT if self._sweeps > 1 and not self._failures else 0.0
         least_gain = _FADED * bid.gain * (self._n_rows < _FEW_ROWS)
         while bid is not None:
-            selection.settle(bid)
+            selection.settle(bid, owed)
+            owed = 0.0
             self.coefficients = self._limited(fit, coefficients, inner)
             self._stop_if_full()
-            bid = new_round(limit, least_gain=least_gain).winner()
+            bid = new_round(_STALE_LIMIT, least_gain=least_gain).winner()
         values = np.transpose([selection.values(one) for one in made])
         honest, classical = score_needed(np.exp(selection.test(values))), fit.classical(values)
         self._kept |= zip(

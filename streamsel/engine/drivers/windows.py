@@ -49,6 +49,8 @@ _FADED = 0.4
 #: In windows of this many rows the generators are most of the work. Once they have failed so many
 #: times running, they sweep only one window in so many. Columns, levels and words bid in all.
 _LONG_ROWS, _PATIENCE, _ONE_IN = 1 << 14, 2, 16
+#: A round's price is a share of its stake, and may rise to all of it.
+_WHOLE_STAKE = 1.0
 _LEADS, _ALL = "leads", "all"
 
 
@@ -197,29 +199,38 @@ class WindowDriver:
         self._calm += 1
         if self.selection.fit.n >= _LONG_ROWS and self._calm > _PATIENCE and self._calm % _ONE_IN:
             search = replace(search, options=_expanding_only(self.options))
-        sweeper = Sweeper(search, columns=True)
+        sweeper, owed = Sweeper(search, columns=True), 0.0
         while True:
             counts, survivors = sweeper.sweep(self.count)
             if not any(counts.values()):
                 return
             shortlist = Shortlist(survivors, self.selection, search.store)
-            if not self._hold_rounds(search, shortlist, counts, _ALL):
+            if not self._hold_rounds(search, shortlist, counts, _ALL, owed):
                 break
+            owed = _WHOLE_STAKE
         self._watchlist.update(search, shortlist, counts, _stake(self._quiet[_ALL]))
         self._settle_unsold(counts, _ALL)
 
     def _hold_rounds(
-        self, search: Search, shortlist: Shortlist, counts: Mapping[str, int], tier: str
+        self,
+        search: Search,
+        shortlist: Shortlist,
+        counts: Mapping[str, int],
+        tier: str,
+        owed: float = 0.0,
     ) -> int:
-        """Admit winners and say how many. The round that finds none is left to be settled."""
+        """Admit winners and say how many. The round that finds none is left to be settled.
+
+        The first costs at least `owed`, the price at which it failed on an earlier shortlist.
+        """
         selection, won, least_gain = self.selection, 0, 0.0
         while shortlist.alive.any():
             selection.announce(counts, _stake(self._quiet[tier]))
-            bid = Round(shortlist, selection, search.store, 1.0, least_gain=least_gain).winner()
-            if bid is None:
+            round_ = Round(shortlist, selection, search.store, _WHOLE_STAKE, least_gain=least_gain)
+            if (bid := round_.winner()) is None:
                 break
             search.store.fetch(bid.expression.columns)
-            selection.settle(bid)
+            selection.settle(bid, 0.0 if won else owed)
             self._quiet, self._calm, won = dict.fromkeys(self._quiet, 0), 0, won + 1
             search.stop_if_full()
             if tier == _ALL and self.options.generating:
@@ -228,7 +239,7 @@ class WindowDriver:
 
     def _settle_unsold(self, counts: Mapping[str, int], tier: str) -> None:
         self.selection.announce(counts, _stake(self._quiet[tier]))
-        self.selection.settle_unsold(1.0)
+        self.selection.settle_unsold(_WHOLE_STAKE)
         self._quiet[tier] += 1
 
     def _enrol(self, search: Search) -> None:
