@@ -10,7 +10,6 @@ from scipy.special import expit
 
 from bench.harness import Setting, Table
 from streamsel.data.frame import Frame
-from streamsel.data.row_keys import row_keys
 from streamsel.features.expressions.composites import Centred
 from streamsel.features.expressions.pooled import ByLevel
 from streamsel.features.expressions.variables import Column
@@ -69,7 +68,7 @@ def zipf(rng: Rng, levels: int, size: int | tuple[int, int]) -> np.ndarray:
 
 
 def candidate(kind: str, rng: Rng, fine: np.ndarray, rows: np.ndarray):
-    """A design, its margins and its prior. Its category merges the finest levels at random."""
+    """A pool. Its category merges the finest levels at random."""
     columns = {"a": rng.integers(0, 100, FINE_LEVELS)[fine], "x": rng.standard_normal(len(fine))}
     pool = ByLevel(("a",))
     if kind == "a slope by level":
@@ -82,7 +81,7 @@ def candidate(kind: str, rng: Rng, fine: np.ndarray, rows: np.ndarray):
         columns["text"] = np.array([" ".join(f"w{w}" for w in row) for row in words])
         pool = WordScore("text", Tokenizer.of(UNICODE, True), 1, 2, exportable=False)
     frame = Frame({name: pa.array(values[rows]) for name, values in columns.items()})
-    return pool.design(frame), pool.margins(frame), pool.prior_rows
+    return pool.pool(frame)
 
 
 def rejections(kind: str, null: Null, fits: int) -> np.ndarray:
@@ -102,8 +101,9 @@ def rejections(kind: str, null: Null, fits: int) -> np.ndarray:
         sample = Sample(rows, y, family_named(null.family), dependence=dependence)
         fit = sample.fit()
         fit.extend(given[rows])
-        turns = turns_for(row_keys(Frame({"x": pa.array(given[rows, 0])}), ["x"]), sample, seed)
-        values = np.array([forward(*parts, fit.channels[0], turns) for parts in bank]).T
+        known = Frame({"x": pa.array(given[rows, 0]), "fine": pa.array(fine[rows])})
+        turns = turns_for(known, ["x", "fine"], sample, seed)
+        values = np.array([forward(pool, fit.channels[0], turns) for pool in bank]).T
         hopeful = fit.tester.classical(values) >= score_needed(2 * max(LEVELS))
         log_p = fit.tester.log_p(values[:, hopeful], upper=True)
         counts += (log_p[:, None] <= np.log(LEVELS)).sum(axis=0)

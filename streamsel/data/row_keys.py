@@ -12,6 +12,7 @@ from streamsel.data.schema import kind_of
 
 #: Rows that agree in this many numeric columns, and in all the others, are taken to be alike.
 _TELLING_COLUMNS = 32
+_FAR_MORE = 5
 
 
 def row_keys(frame: Frame, names: Sequence[str]) -> NDArray[np.intp]:
@@ -26,6 +27,21 @@ def row_keys(frame: Frame, names: Sequence[str]) -> NDArray[np.intp]:
         keys[tied] += _before(pa.array(refined)) - _before(pa.array(groups))
         tied = tied[np.bincount(keys[tied])[keys[tied]] > 1]
     return keys
+
+
+def repeated_rows(frame: Frame, names: Sequence[str], keys: NDArray[np.intp]) -> NDArray[np.bool_]:
+    """Which rows have far more rows like them than independent columns would give.
+
+    None has, in a table of few distinct rows: its columns then describe groups, and not cases.
+    """
+    sizes = np.bincount(keys)
+    if np.count_nonzero(sizes) * _FAR_MORE < len(keys) or sizes.max() == 1:
+        return np.zeros(len(keys), bool)
+    expected = np.full(len(keys), float(len(keys)))
+    for name in names[:_TELLING_COLUMNS]:
+        own = _before(_values(frame, name))
+        expected *= (np.bincount(own)[own] - 1) / len(keys)
+    return np.asarray(sizes[keys] - 1 > _FAR_MORE * expected)
 
 
 def row_ranks(keys: NDArray[np.intp]) -> NDArray[np.intp]:

@@ -8,7 +8,10 @@
 - `shortlist.py` keeps the best of those, and `round.py` seeks a winner among them.
 
 A *sweep* is one pass of the screen over all the candidates. A *score* is a squared normal deviate
-from the classical test, which is never stricter than the honest one. A *round* tests every
-candidate against one model, and admits at most one. Its *price* is the share of its wealth that
-each generator then pays, which sets their levels: see `investing/auction.py`.
+from the classical test. The *honest* test is never more lenient, and holds its level far in the
+tail. A pooled candidate is tested by its *forward values*: each row predicted from earlier rows.
+
+The wealth lies in one *purse* for each generator. A *round* tests every candidate against one
+model, and admits at most one. Its *price*, from 0.002 to 0.9, is the share of its purse that each
+generator then pays, which sets their levels. A winner earns alpha: see `investing/auction.py`.
 """

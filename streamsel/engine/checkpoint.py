@@ -25,6 +25,10 @@ class Cursor:
     sweeps: int = 0
     #: Once the search has gone on to bounded scores, the number of terms that it had by then.
     for_mean: int | None = None
+    #: The columns that those scores have refused.
+    spreaders: Sequence[str] = ()
+    #: The price up to which the open round has been searched already.
+    risked: float = 0.0
     #: The columns that the source has made on request.
     grown: Sequence[str] = ()
     #: Source columns that one pass has left behind, and for an iterator a digest of them.

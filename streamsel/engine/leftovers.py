@@ -3,8 +3,9 @@
 from itertools import chain
 
 import numpy as np
+import pyarrow as pa
 
-from streamsel.data.frame import Floats
+from streamsel.data.frame import Floats, Frame
 from streamsel.engine.column_sweep import ColumnSweeper
 from streamsel.engine.runs import Run
 from streamsel.engine.search import Search
@@ -29,9 +30,8 @@ def consult_on_leftovers(search: Search) -> None:
         return
     width = values.shape[1]
     mixture = (values * np.sqrt(np.arange(2, width + 2))).sum(axis=1).astype(np.float32)
-    turns = turns_for(
-        np.unique(mixture, return_inverse=True)[1], problem.sample, search.options.seed
-    )
+    frame = Frame({"mixture": pa.array(mixture)})
+    turns = turns_for(frame, ["mixture"], problem.sample, search.options.seed, identifying=True)
     # Of several classes, the one with the most information stands for all.
     channel = max(fit.channels, key=lambda c: 1.0 if c.weight is None else float(c.weight.sum()))
     predicted = forward_ridge(values, channel, turns)

@@ -3,17 +3,18 @@
 import base64
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from streamsel.data.frame import Floats
-from streamsel.data.row_keys import row_keys
 from streamsel.data.storage import Json
 from streamsel.engine.shortlist import Survivor
 from streamsel.features.expressions.expression import Expression
 from streamsel.features.expressions.pooled import Pooled
 from streamsel.features.generators.generator import Inputs
 from streamsel.features.generators.pools import PoolGenerator
+from streamsel.features.text.phrases import TextTerm
 from streamsel.inference.channel import Channel
 from streamsel.inference.fit import WorkingFit
 from streamsel.inference.pooling import Turns, forward
@@ -52,9 +53,7 @@ class Pools:
         found, frame = list[Survivor](), self._inputs.frame
         for pool in pools:
             channel, turns = fit.channels[pool.channel], self._turns(pool)
-            values = forward(
-                pool.design(frame), pool.margins(frame), pool.prior_rows, channel, turns
-            )
+            values = forward(pool.pool(frame), channel, turns)
             if (score := _score(values, channel)) >= floor:
                 found.append(Survivor(generator, score, score, pool.unbounded, values=values))
                 found = sorted(found, key=lambda survivor: -survivor.score)[:_MOST]
@@ -85,14 +84,10 @@ class Pools:
 
     def _turns(self, pool: Pooled) -> Turns:
         """A text that repeats is a twin, whatever the other columns hold."""
-        inputs = self._inputs
-        names = pool.columns
-        if names[0] not in inputs.texts:
-            names = inputs.names
-        return inputs.cached(
-            ("turns", names),
-            lambda: turns_for(row_keys(inputs.frame, names), self._sample, inputs.seed),
-        )
+        inputs, text = self._inputs, isinstance(pool, TextTerm)
+        names = pool.columns if text else inputs.names
+        make = partial(turns_for, inputs.frame, names, self._sample, inputs.seed, identifying=text)
+        return inputs.cached(("turns", names), make)
 
 
 def _for_each_class(pools: Iterable[Pooled], classes: int) -> Iterable[Pooled]:

@@ -77,7 +77,10 @@ class Round:
         nearest = self._nearest(self._list.precision == Precision.EXACT, MISSES + 2)
         return [
             self._bid(
-                at, float(self._selection.test(values[:, None], pooled=self._is_pooled(at))[0])
+                at,
+                float(
+                    self._selection.test(values[:, None], pooled=self._list.survivors[at].pooled)[0]
+                ),
             )
             for at, values in self._list.evaluate(nearest.tolist()).items()
         ]
@@ -133,13 +136,10 @@ class Round:
     def _test(self, positions: list[int]) -> None:
         values, level = self._list.evaluate(positions), max(map(self._level, positions))
         for pooled in (False, True):
-            if some := [at for at in values if self._is_pooled(at) == pooled]:
+            if some := [at for at in values if self._list.survivors[at].pooled == pooled]:
                 columns = side_by_side(values[at] for at in some)
                 log_p = self._selection.test(columns, level, pooled=pooled)
                 self._log_p.update(zip(some, log_p.tolist(), strict=True))
-
-    def _is_pooled(self, at: int) -> bool:
-        return self._list.survivors[at].values is not None
 
     def _bid(self, at: int, log_p: float) -> Bid:
         expression, values = self._list.expressions[at], self._list.evaluate([at])[at]

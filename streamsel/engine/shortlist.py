@@ -49,6 +49,10 @@ class Survivor:
     #: Its forward values, if it is pooled.
     values: Floats | None = None
 
+    @property
+    def pooled(self) -> bool:
+        return self.values is not None
+
 
 class Shortlist:
     """Survivors are known by their positions. Each array has one entry for each."""

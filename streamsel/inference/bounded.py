@@ -4,7 +4,7 @@ The fit is least squares on ỹ = fitted + clip(y − fitted, ±c), iterated unt
 ask whether a candidate moves the bulk of the target, which is another null than that of the mean.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -52,9 +52,10 @@ def errors_of(fit: WorkingFit) -> Floats:
 class BoundedFit(WorkingFit):
     """The first `for_mean` terms passed a test of the mean, and are never pruned."""
 
-    def __init__(self, sample: Sample, for_mean: int) -> None:
+    def __init__(self, sample: Sample, for_mean: int, spreaders: Iterable[str] = ()) -> None:
         self._sample, self.for_mean = sample, for_mean
-        self._spreaders: set[str] = set()
+        #: The columns that were seen to move only the spread.
+        self.spreaders = set(spreaders)
         super().__init__(
             sample.y, sample.family, weights=sample.weights, dependence=sample.dependence
         )
@@ -69,10 +70,10 @@ class BoundedFit(WorkingFit):
 
         Among a column's many transforms, one would otherwise get past the check by chance.
         """
-        if self._spreaders.isdisjoint(columns) and not self._moves_only_spread(values):
+        if self.spreaders.isdisjoint(columns) and not self._moves_only_spread(values):
             return False
         if len(columns) == 1:
-            self._spreaders.update(columns)
+            self.spreaders.update(columns)
         return True
 
     def _moves_only_spread(self, values: Floats) -> bool:

@@ -16,8 +16,16 @@ from scipy.sparse.linalg import LinearOperator, cg
 from streamsel.data.frame import Floats
 from streamsel.inference.channel import Channel
 from streamsel.inference.dependence.description import Dependence
+from streamsel.inference.target import Mask
 from streamsel.kernels.block import Indices
-from streamsel.kernels.forward import Design, predict_forward, predict_levels_forward, remove_margin
+from streamsel.kernels.forward import (
+    Design,
+    Pool,
+    predict_forward,
+    predict_levels_forward,
+    predict_slopes_forward,
+    remove_margin,
+)
 
 _FOLDS = 5
 #: A series takes its turns in this many stretches. Row by row, the last residual would predict
@@ -61,33 +69,42 @@ class Turns:
         return cls(turns, order[originals[order] == order], turns[originals] * _FOLDS // count)
 
 
-def twins(rows: Indices, y: Floats) -> Indices:
-    """Each row's first twin. Rows with one code in `rows` are alike in all their columns.
+def twins(keys: Indices, repeated: Mask, y: Floats) -> Indices:
+    """Each row's first twin. Rows with one key are alike in all their columns.
 
-    Alike rows with one target are twins if no other row has that target, or no row like them has
-    another. Rows that agree by chance are then taken for twins, which only weakens a test.
+    They are twins where the columns alone say that they are `repeated`. A target must not choose
+    among many rows, or the choice would give it away. So it counts only where alike rows have a
+    value that no other row has.
     """
-    if rows.max() + 1 == len(rows):
-        return np.arange(len(rows))
+    if len(np.unique(keys)) == len(keys):
+        return np.arange(len(keys))
     _, targets, same_target = np.unique(y, return_inverse=True, return_counts=True)
-    _, first, both, size = np.unique(
-        rows * len(y) + targets, return_index=True, return_inverse=True, return_counts=True
+    groups = np.where(repeated, 0, targets + 1) * len(y) + keys
+    _, first, group, size = np.unique(
+        groups, return_index=True, return_inverse=True, return_counts=True
     )
-    whole = (size[both] == np.bincount(rows)[rows]) | (size[both] == same_target[targets])
-    return np.where(whole, first[both], np.arange(len(y)))
+    return np.where(
+        repeated | (size[group] == same_target[targets]), first[group], np.arange(len(y))
+    )
 
 
-def forward(
-    design: Design, margins: Sequence[Design], prior_rows: float, channel: Channel, turns: Turns
-) -> Floats:
-    """The forward values. They owe nothing to the effects in `margins`, and hold none of them."""
-    weight, residual = _weight(channel), channel.residual
-    if margins:
-        residual = _without(margins, residual / weight, weight) * weight
-    penalty = _usual_penalty(design, prior_rows, weight)
+def forward(pool: Pool, channel: Channel, turns: Turns) -> Floats:
+    """The forward values, cleared of the pool's margins.
+
+    A margin is fitted to all rows, which makes the residuals of one cell correlate negatively.
+    That lowers the score, and so only weakens the test.
+    """
+    design, weight, residual = pool.design, _weight(channel), channel.residual
+    if pool.margins:
+        residual = _without(pool.margins, residual / weight, weight) * weight
     learner = predict_levels_forward if design.is_table else predict_forward
+    if pool.slopes:
+        levels = design._replace(entries=np.ones(len(weight)))
+        design = design._replace(entries=_without([levels], design.entries.copy(), weight))
+        learner = predict_slopes_forward
+    penalty = _usual_penalty(design, pool.prior_rows, weight)
     values = learner(design, turns.order, turns.turns, residual, weight, penalty)
-    return _without(margins, values, weight)
+    return _without(pool.margins, values, weight)
 
 
 def forward_ridge(columns: Floats, channel: Channel, turns: Turns) -> Floats:
@@ -106,12 +123,11 @@ def forward_ridge(columns: Floats, channel: Channel, turns: Turns) -> Floats:
     return values
 
 
-def cross_fit(
-    design: Design, prior_rows: float, channel: Channel, turns: Turns
-) -> tuple[Floats, Floats]:
+def cross_fit(pool: Pool, channel: Channel, turns: Turns) -> tuple[Floats, Floats]:
     """A ridge fit to the residuals: its coefficients, and each row's cross-fitted value."""
+    design = pool.design
     ridge = _Ridge(design, channel, turns.folds)
-    usual = _usual_penalty(design, prior_rows, ridge.weight)
+    usual = _usual_penalty(design, pool.prior_rows, ridge.weight)
     folds = range(min(max(_CHOICE_ENTRIES // max(len(design.entries), 1), 1), _FOLDS))
     penalty = max(usual * _PENALTIES, key=lambda p: ridge.merit(ridge.held_out(p, folds)))
     return ridge.solve(penalty), ridge.held_out(penalty, range(_FOLDS))

@@ -39,6 +39,18 @@ class Design(NamedTuple):
         return sparse.csr_array((self.entries, self.slots, self.starts), shape=shape)
 
 
+class Pool(NamedTuple):
+    """All that a learner needs of a pooled term."""
+
+    design: Design
+    #: A value is drawn towards 0 as if by this many rows without an effect.
+    prior_rows: float
+    #: Simpler effects, on which it must not pass.
+    margins: tuple[Design, ...] = ()
+    #: Whether the design holds a slope for each level.
+    slopes: bool = False
+
+
 @kernel(fastmath=True)
 def predict_forward(
     design: Any, order: Any, turns: Any, residual: Any, weight: Any, penalty: float
@@ -90,6 +102,36 @@ def predict_levels_forward(
                 i = order[place]
                 sums[slots[i]] += entries[i] * residual[i]
                 information[slots[i]] += entries[i] * entries[i] * weight[i]
+            first = last + 1
+    return predicted
+
+
+@kernel(fastmath=True)
+def predict_slopes_forward(
+    design: Any, order: Any, turns: Any, residual: Any, weight: Any, penalty: float
+) -> Any:
+    """The same for a slope in each level, which is fitted beside an intercept of that level.
+
+    The slope is then a contrast of earlier rows, and owes nothing to what a level's rows share.
+    """
+    _, slots, entries, width = design
+    slopes, sums = np.zeros(width), np.zeros((width, 5))
+    predicted, first = np.zeros(len(residual)), 0
+    for last in range(len(order)):
+        row = order[last]
+        predicted[row] = entries[row] * slopes[slots[row]]
+        if last + 1 == len(order) or turns[order[last + 1]] != turns[row]:
+            for place in range(first, last + 1):
+                i = order[place]
+                at, x = slots[i], entries[i]
+                sums[at, 0] += weight[i]
+                sums[at, 1] += weight[i] * x
+                sums[at, 2] += weight[i] * x * x
+                sums[at, 3] += residual[i]
+                sums[at, 4] += residual[i] * x
+                mean = sums[at, 1] / (sums[at, 0] + 1e-300)
+                spread = sums[at, 2] - mean * sums[at, 1]
+                slopes[at] = (sums[at, 4] - mean * sums[at, 3]) / (spread + penalty)
             first = last + 1
     return predicted
 

@@ -137,9 +137,34 @@ def test_a_forward_value_is_the_shrunken_sum_of_earlier_turns(learner):
     np.testing.assert_allclose(found, earlier @ residual / (earlier @ weight + 3), atol=1e-12)
 
 
-def test_rows_that_agree_only_in_a_common_target_are_no_twins():
-    alike, y = np.array([0, 0, 0, 1, 1, 2, 2, 2]), np.array([1, 1, 0, 1, 1, 7, 7, 0.0])
-    assert twins(alike, y).tolist() == [0, 1, 2, 3, 3, 5, 5, 7]
+def test_a_common_target_makes_no_twins():
+    keys, y = np.array([0, 0, 0, 3, 3, 5, 5, 5]), np.array([1, 1, 0, 1, 0, 7, 7, 0.0])
+    assert twins(keys, keys == 3, y).tolist() == [0, 1, 2, 3, 3, 5, 5, 7]
+
+
+def test_rows_that_are_alike_by_chance_do_not_give_a_rare_target_away():
+    rng = np.random.default_rng(0)
+    table = {f"c{count}": rng.integers(0, count, 10_000).astype(str) for count in (10, 20, 25)}
+    assert not ss.select(table, rng.random(10_000) < 0.1).trail.discoveries
+
+
+@pytest.mark.parametrize("spread", [0.0, 2.0])
+def test_a_balanced_panel_has_no_slope_by_chance(spread):
+    rng, person = np.random.default_rng(0), np.arange(300).repeat(3)
+    y = spread * rng.normal(size=300)[person] + rng.normal(size=900)
+    found = ss.select({"person": person.astype(str), "wave": np.tile([1, 2, 3], 300)}, y)
+    assert found.columns == (["person"] if spread else [])
+
+
+def test_levels_with_one_outcome_keep_their_values_on_resuming():
+    rng = np.random.default_rng(0)
+    shop = rng.integers(0, 200, ROWS)
+    y = np.where(shop < 150, shop % 2, rng.integers(0, 2, ROWS))
+    table = {"shop": shop.astype(str), "x": rng.normal(size=ROWS), "y": y}
+    first = ss.select(table, "y", max_terms=1)
+    again = ss.select(table, "y", resume=first, max_terms=1)
+    assert names(first)[0].startswith("level of shop")
+    assert again.evaluate(table)["auc"] == pytest.approx(first.evaluate(table)["auc"], abs=0.01)
 
 
 @pytest.mark.parametrize(

@@ -35,23 +35,29 @@ class RevisitingDriver:
         self._selection, self._generating = search.selection, search.options.generating
         self._sweeper = Sweeper(search, columns=columns)
         if cursor.for_mean is not None:
-            search.selection.rebuild(BoundedFit(search.problem.sample, cursor.for_mean))
+            search.selection.rebuild(
+                BoundedFit(search.problem.sample, cursor.for_mean, cursor.spreaders)
+            )
 
     def run(self, closing: float = CLOSING) -> str:
         """Select until a round has no winner at the price `closing`, and say why it ended."""
         wide = self._sweeper.width > self._selection.fit.n
         # In a wide table the sweeps are the work, and the fit's small products gain nothing.
         with serial_blas if wide and not self._generating else nullcontext():
-            while self._grows() and (self._advance(_TENTATIVE) or self._grow(exhausted=True)):
-                self._grow(exhausted=False)
+            self._grow_while_possible()
             while self._next_step(closing):
                 self._grow(exhausted=False)
         if not any(purse.candidates for purse in self._selection.auction.purses.values()):
             return "There were no more candidates."
         return "No remaining candidate passed at a level that the wealth could pay for."
 
+    def _grow_while_possible(self) -> None:
+        """With a source that makes columns on request, keep wealth back until it has no more."""
+        while self._grows() and (self._advance(_TENTATIVE) or self._grow(exhausted=True)):
+            self._grow(exhausted=False)
+
     def _next_step(self, closing: float) -> bool:
-        """One advance. Where tails are heavy, bounded scores follow the last test of the mean."""
+        """Advance, and say whether to go on. Under heavy tails, bounded scores come next."""
         selection = self._selection
         if isinstance(selection.fit, BoundedFit) or not is_heavy_tailed(selection.fit):
             return self._advance(closing)
@@ -62,6 +68,8 @@ class RevisitingDriver:
 
     def _advance(self, limit: float) -> bool:
         """Sweep, hold rounds on the survivors, and say whether anyone passed at `limit`."""
+        if isinstance(fit := self._selection.fit, BoundedFit):
+            self._cursor = replace(self._cursor, spreaders=sorted(fit.spreaders))
         self._search.save(self._cursor)
         self._search.stop_if_full()
         counts, survivors = self._sweeper.sweep(self._cursor.sweeps)
@@ -87,15 +95,17 @@ class RevisitingDriver:
         """Admit winners until the shortlist is stale, and say whether there was any.
 
         A later round that finds no winner is not over, and so is not paid for yet: it goes on
-        with the next sweep's shortlist, against the same model.
+        with the next sweep's shortlist, against the same model. Whoever wins it then, it costs
+        at least the price that was searched.
         """
         search, selection = self._search, self._selection
         first = Round(shortlist, selection, search.store, limit, thorough=True)
         if (bid := first.winner()) is None and (late := self._sweeper.catch_up()):
             shortlist = Shortlist(late, selection, search.store)
             bid = Round(shortlist, selection, search.store, limit, thorough=True).winner()
+        risked, self._cursor = self._cursor.risked, replace(self._cursor, risked=0.0)
         if bid is None:
-            selection.settle_unsold(limit, first.nearest_misses())
+            selection.settle_unsold(max(limit, risked), first.nearest_misses())
             return False
         new_round = partial(Round, shortlist, selection, search.store)
         least_gain = _FADED * bid.gain if self._generating else 0.0
@@ -104,9 +114,11 @@ class RevisitingDriver:
             search.store.fetch(bid.expression.columns)
             if isinstance(bid.expression, Pooled):
                 bid = replace(bid, values=search.pools.cross_fit(bid.expression, selection.fit))
-            selection.settle(bid)
+            selection.settle(bid, at_least=risked)
             search.stop_if_full()
             search.tick("testing", selection.position)
-            fresh = not self._generating and selection.fit.deviance > _FRESH * deviance
-            bid = new_round(limit if fresh else _STALE_LIMIT, least_gain=least_gain).winner()
+            little_changed = not self._generating and selection.fit.deviance > _FRESH * deviance
+            price, risked = limit if little_changed else _STALE_LIMIT, 0.0
+            bid = new_round(price, least_gain=least_gain).winner()
+        self._cursor = replace(self._cursor, risked=price)
         return True

@@ -4,7 +4,7 @@ import hashlib
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from streamsel.features.expressions.expression import Expression
 from streamsel.features.expressions.levels import coded
 from streamsel.features.expressions.notation import operand, short
 from streamsel.kernels.block import Indices
-from streamsel.kernels.forward import Design
+from streamsel.kernels.forward import Design, Pool
 
 if TYPE_CHECKING:
     from streamsel.data.dialect import Dialect
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 _CELL_ROWS = 2
 #: A name shows this many of the largest values on each side.
 _SHOWN = 3
+#: The prior expects a level's effect to be about a third of the noise.
+_PRIOR_ROWS = 10.0
 Cell = tuple[str | None, ...]
 
 
@@ -30,9 +32,6 @@ class Pooled(Expression):
 
     Its design comes from the columns alone. The engine learns the values, and tests the whole.
     """
-
-    #: A value is drawn towards 0 as if by this many rows without an effect.
-    prior_rows: ClassVar[float] = 10.0
 
     @property
     def channel(self) -> int:
@@ -46,9 +45,9 @@ class Pooled(Expression):
     @abstractmethod
     def design(self, frame: Frame) -> Design: ...
 
-    def margins(self, frame: Frame) -> Sequence[Design]:
-        """Simpler effects on which it must not pass."""
-        return ()
+    @abstractmethod
+    def pool(self, frame: Frame) -> Pool:
+        """Its design, with how that is learnt."""
 
     @abstractmethod
     def fitted(self, frame: Frame, values: Floats) -> "Pooled":
@@ -105,13 +104,13 @@ class ByLevel(Pooled, kind="by-level"):
         slots, cells = self._slots(frame)
         return Design.one_a_row(slots, self._entries(frame), len(cells))
 
-    def margins(self, frame: Frame) -> Sequence[Design]:
-        if self.factor is None and len(self.categories) == 1:
-            return ()
-        found = [ByLevel((name,)).design(frame) for name in self.categories]
+    def pool(self, frame: Frame) -> Pool:
+        design = self.design(frame)
         if self.factor is not None:
-            found.append(Design.one_a_row(np.zeros(frame.n_rows, np.intp), self._entries(frame), 1))
-        return found
+            overall = design._replace(slots=np.zeros(frame.n_rows, np.intp), width=1)
+            return Pool(design, _PRIOR_ROWS, (overall,), slopes=True)
+        alone = [ByLevel((name,)) for name in self.categories if len(self.categories) > 1]
+        return Pool(design, _PRIOR_ROWS, tuple(main.design(frame) for main in alone))
 
     def fitted(self, frame: Frame, values: Floats) -> "ByLevel":
         slots, cells = self._slots(frame)

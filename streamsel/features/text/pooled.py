@@ -24,7 +24,7 @@ from streamsel.features.text.phrases import TextTerm
 from streamsel.features.text.tokenizers import written
 from streamsel.features.text.tokens import Tokens, row_counts, tokens_of
 from streamsel.features.text.words import MIN_ROWS, Reader
-from streamsel.kernels.forward import Design
+from streamsel.kernels.forward import Design, Pool
 
 if TYPE_CHECKING:
     from streamsel.data.dialect import Dialect
@@ -33,6 +33,8 @@ if TYPE_CHECKING:
 _MOST_PHRASES, _MOST_IN_SQL = 200_000, 1000
 #: Unless the user has set `min_rows`, a phrase in this many texts has a weight.
 _FEWEST_ROWS = 2
+#: The prior expects the words together to say about half as much as is noise.
+_PRIOR_ROWS = 2.0
 _LARGEST_WEIGHT = 127
 _JOINT = "\t"
 
@@ -53,7 +55,6 @@ class WordScore(TextTerm, Pooled, kind="word-score"):
     phrases: str = field(default="", repr=False)
     weights: str = field(default="", repr=False)
     unit: float = 0.0
-    prior_rows: ClassVar[float] = 2.0
 
     @property
     def name(self) -> str:
@@ -65,6 +66,9 @@ class WordScore(TextTerm, Pooled, kind="word-score"):
 
     def design(self, frame: Frame) -> Design:
         return self._vocabulary(frame).design
+
+    def pool(self, frame: Frame) -> Pool:
+        return Pool(self.design(frame), _PRIOR_ROWS)
 
     def fitted(self, frame: Frame, values: Floats) -> "WordScore":
         vocabulary = self._vocabulary(frame)
