@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from streamsel.inference.p_values import p_values
     from streamsel.investing.investor import Investor
     from streamsel.selector import Selector
+    from streamsel.stable import stability
     from streamsel.streaming import stream
 
 __version__ = "0.1.0"
@@ -43,6 +44,7 @@ __all__ = [
     "risk",
     "rules",
     "select",
+    "stability",
     "stream",
 ]
 
@@ -58,6 +60,7 @@ _HOMES = {
     "p_values": "inference.p_values",
     "register_family": "inference.family",
     "select": "api",
+    "stability": "stable",
     "stream": "streaming",
 }
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from numbers import Real
 from typing import Any
 
+from streamsel import __version__
 from streamsel.connectors.opening import open_source
 from streamsel.connectors.reading import Reading
 from streamsel.data.dialect import dialect_named
@@ -26,6 +27,7 @@ from streamsel.inference.family import Family
 from streamsel.inference.roles import TARGET_ROLES, Roles
 from streamsel.investing.rules import Rule, check_for_selection
 from streamsel.model.labelled import assessment
+from streamsel.model.origin import origin_of
 from streamsel.model.smoothing_options import Smoothing
 
 Names = str | Iterable[str]
@@ -114,6 +116,7 @@ def select(
     >>> [term.name for term in model.terms]
     ['x7', 'x42']
     """
+    arguments = dict(locals())
     resumed = load(resume) if isinstance(resume, str | os.PathLike) else resume
     lists = {"drop": drop, "force": force, "categorical": categorical, "text": text}
     named = {role: column_names(role, given) for role, given in lists.items()}
@@ -164,7 +167,8 @@ def select(
             model = replace(model, holdout=assessment(model, held, None))
         except StreamselError as error:  # The selection is done, and must not be lost.
             warn(f"The held-out table could not be scored. {error}")
-    return model_of(model)
+    origin = origin_of(__version__, arguments, select.__kwdefaults__ or {}, uses.drop)
+    return model_of(replace(model, origin=origin))
 
 
 def _as_the_source_says(source: Source, roles: Roles, uses: Uses) -> tuple[Roles, Uses]:

@@ -9,7 +9,19 @@ from typing import Annotated
 import typer
 
 from streamsel import __version__
-from streamsel.cli import acquire, apply, bench, check, demo, refit, risk, select, show, stream
+from streamsel.cli import (
+    acquire,
+    apply,
+    bench,
+    check,
+    demo,
+    drift,
+    refit,
+    risk,
+    select,
+    show,
+    stream,
+)
 from streamsel.cli.messages import INTERRUPTED, tell, telling
 from streamsel.errors import StreamselError
 
@@ -28,6 +40,7 @@ for _command in (
     apply.predict,
     apply.transform,
     apply.evaluate,
+    drift.drift,
     refit.refit,
     check.check,
     bench.bench,

@@ -51,11 +51,11 @@ class _Notices(logging.Handler):
         self._once("note", record.getMessage())
 
     def warning(self, message: Warning | str, *_: object, **__: object) -> None:
-        self._once("warning", str(message))
+        self._once("warning", str(message), getattr(message, "topic", ""))
 
-    def _once(self, kind: str, message: str) -> None:
-        if message not in self._said:
-            self._said.add(message)
+    def _once(self, kind: str, message: str, topic: str = "") -> None:
+        if (topic or message) not in self._said:
+            self._said.add(topic or message)
             _addresses.set(self._addresses)  # A reading thread starts without them.
             tell(f"{kind}: {shown(message)}")
 
