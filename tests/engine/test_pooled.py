@@ -153,7 +153,8 @@ def test_a_balanced_panel_has_no_slope_by_chance(spread):
     rng, person = np.random.default_rng(0), np.arange(300).repeat(3)
     y = spread * rng.normal(size=300)[person] + rng.normal(size=900)
     found = ss.select({"person": person.astype(str), "wave": np.tile([1, 2, 3], 300)}, y)
-    assert found.columns == (["person"] if spread else [])
+    assert ("person" in found.columns) == bool(spread)
+    assert not [d for d in found.trail.discoveries if d.name.startswith("slope")]
 
 
 def test_levels_with_one_outcome_keep_their_values_on_resuming():
