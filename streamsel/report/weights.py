@@ -16,8 +16,6 @@ from streamsel.model.terms import Term
 from streamsel.report.records import Curve, Effect
 
 _MOST_WORDS = 20
-#: A pooled text lists its phrases by weight and use together. The strongest come from these first.
-_LEADING = 100
 #: Without a record of training, a list is ranked as if its spread were this share of its range.
 _SPREAD = 0.1
 
@@ -38,7 +36,7 @@ def word_effects(model: Recipe, name: str, terms: Sequence[Term]) -> Iterator[Ef
     for term in terms:
         kind, weights = _words_of(name, term)
         counts[kind] = max(counts[kind], len(weights))
-        for word, weight in islice(weights.items(), _LEADING if kind == "pooled" else None):
+        for word, weight in _leading(weights) if kind == "pooled" else weights.items():
             found[kind][word] = found[kind].get(word, 0.0) + weight * np.atleast_1d(term.coef)
     partners = list(dict.fromkeys(c for term in terms for c in term.columns if c != name))
     for kind, table in found.items():
@@ -72,6 +70,12 @@ def cell_effect(model: Recipe, term: Term, pooled: ByLevel, size: float) -> Effe
         n_labels=len(table),
         remarks=["Shrunken values, tested together. An unseen level gets 0."],
     )
+
+
+def _leading(weights: Mapping[str, float]) -> Iterator[tuple[str, float]]:
+    """The first of each sign. A pooled text lists its phrases by weight and use together."""
+    for side in (1, -1):
+        yield from islice((p for p in weights.items() if side * p[1] > 0), _MOST_WORDS // 2)
 
 
 def _words_of(name: str, term: Term) -> tuple[str, Mapping[str, float]]:
