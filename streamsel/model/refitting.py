@@ -92,6 +92,7 @@ def _less(model: Recipe, names: Sequence[str]) -> Recipe:
     for name in columns.difference(used):
         raise unknown("term or column", name, dict.fromkeys([*terms, *used]))
     struck = [terms[name] for name in names if name in terms]
+    proposed = [term.expression.unbounded() for term in struck]
     spans = [
         (term.is_background, set(term.columns))
         for term in struck
@@ -105,7 +106,7 @@ def _less(model: Recipe, names: Sequence[str]) -> Recipe:
         if isinstance(shape, Background):
             grids = tuple(grid for grid in shape.grids if columns.isdisjoint(grid.columns))
             yield replace(term, expression=replace(shape, grids=grids))
-        elif columns.isdisjoint(term.columns) and all(shape != t.expression for t in struck):
+        elif columns.isdisjoint(term.columns) and shape.unbounded() not in proposed:
             yield term
 
     return replace(

@@ -238,6 +238,8 @@ def test_a_table_of_levels_keeps_its_size(levels):
     for fitted in (plain.refit(table), plain.refit(table, smooth=True)):
         assert np.polyfit(fitted.predict(every), effects, 1)[0] == pytest.approx(1, abs=0.2)
         assert np.corrcoef(fitted.predict(every), effects)[0, 1] > 0.75
+    smooth = plain.refit(table[100:], smooth=True)
+    assert smooth.refit(table, without=smooth.terms).terms == ()
 
 
 def test_units_and_the_order_of_rows_do_not_matter(train):

@@ -1,7 +1,7 @@
 """Which curves and surfaces a smooth fit has, and which of them belong to the background."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, fields, is_dataclass, replace
+from dataclasses import dataclass, fields, is_dataclass
 from itertools import combinations
 from typing import Any
 
@@ -26,13 +26,13 @@ class Plan:
     background: tuple[Span, ...] = ()
     open: bool = False
 
-    def without(self, taken: Sequence[frozenset[str]]) -> "Plan":
-        """Less the spans that read just one of these sets of columns."""
-        named = (span for span in self.named if {r.column for r in span} not in taken)
-        return replace(self, named=tuple(named))
-
     def further_pairs(self, readings: Iterable[Reading]) -> list[Span]:
         return [pair for pair in combinations(sorted(readings), 2) if pair not in self.named]
+
+
+def apart_from(spans: Iterable[Span], taken: Sequence[frozenset[str]]) -> list[Span]:
+    """Less those that read just one of these sets of columns."""
+    return [span for span in spans if {reading.column for reading in span} not in taken]
 
 
 def plan_for(model: Recipe, others: Sequence[ColumnSpec] | None) -> Plan:

@@ -20,7 +20,7 @@ from streamsel.model.recipe import Recipe
 from streamsel.model.smoothing.bases import Basis, Reading, basis_of, common_levels
 from streamsel.model.smoothing.blocks import Formula, Lattice, Principal
 from streamsel.model.smoothing.folding import folded
-from streamsel.model.smoothing.plan import Plan, Span, plan_for
+from streamsel.model.smoothing.plan import Plan, Span, apart_from, plan_for
 from streamsel.model.smoothing_options import Smoothing
 from streamsel.model.terms import Term
 
@@ -57,13 +57,13 @@ def shaped(model: Recipe, frame: Frame, sample: Sample, plan: Plan) -> Recipe:
     free = [term for term in model.selected if signs.keys().isdisjoint(term.columns)]
     formulas = _formulas(free, plan, frame, sample)
     # A cross-fitted column would reveal each row's target beside a fit of its own levels.
-    plan = plan.without([f.columns for f in formulas if isinstance(f.term.expression, Pooled)])
+    pooled = [f.columns for f in formulas if isinstance(f.term.expression, Pooled)]
     lattices = _Lattices(frame, signs)
-    named = [*formulas, *lattices.of(plan.named, background=False)]
+    named = [*formulas, *lattices.of(apart_from(plan.named, pooled), background=False)]
     rest = lattices.background(plan.background)
     if plan.open:
         pairs = plan.further_pairs(_leading([*named, *rest], sample))
-        rest += lattices.of(pairs, background=True)
+        rest += lattices.of(apart_from(pairs, pooled), background=True)
     width, toll = len(plan.background), None
     if any(isinstance(block, Principal) for block in rest) and width > len(sample):
         toll = 2 * math.log(width) * sum(term.discovery is not None for term in free)
