@@ -195,6 +195,20 @@ def sizes(null: Null, draws: int, families: tuple[str, ...] = FAMILIES) -> Float
     return rejected / (draws * CANDIDATES_A_DRAW) / LEVELS
 
 
+def slow_sizes(draws: int) -> Table:
+    """The straight trend, and four hinges, four steps and two waves, against an empty model."""
+    t, knots = np.linspace(0, 1, ROWS), np.linspace(0.15, 0.85, 4)[:, None]
+    z = np.vstack([t, np.maximum(t - knots, 0), t > knots, np.sin(9 * t), np.cos(15 * t)]).T
+    rng, nulls, rows = np.random.default_rng(0), series_nulls(ROWS), []
+    for name in ("AR(0.95)", "AR(0.98) plus noise", "random walks"):
+        null, gaussian = nulls[name], family_named("gaussian")
+        targets = null.process(rng, draws, ROWS)
+        fits = (WorkingFit(y, gaussian, dependence=null.dependence) for y in targets)
+        passed = np.array([p_values(fit, z, LEVELS[0]) <= LEVELS[0] for fit in fits])
+        rows.append({"target": name, "trend": passed[:, 0].mean(), "others": passed[:, 1:].mean()})
+    return Table(f"Functions of time: share that pass at 1e-3, {draws} targets", rows)
+
+
 def passes(y: Floats, z: Floats, dependence: Dependence) -> bool:
     fit = WorkingFit(y, family_named("gaussian"), dependence=dependence)
     return bool(p_values(fit, z[:, None], LEVELS[0])[0] <= LEVELS[0])
@@ -251,7 +265,7 @@ def run(setting: Setting) -> list[Table]:
         ]
         nulls_each = f"{draws * CANDIDATES_A_DRAW:,} nulls"
         tables.append(Table(f"{kind}: rejection rate ÷ level at 1e-3 / 1e-4, {nulls_each}", rows))
-    return [*tables, *power_tables(runs)]
+    return [*tables, slow_sizes(runs), *power_tables(runs)]
 
 
 def power_tables(runs: int) -> list[Table]:
