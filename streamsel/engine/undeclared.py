@@ -31,8 +31,9 @@ _RUNS = (4, 32)
 #: A column is like an ID if it has this many values. One that the model uses may have taken its
 #: groups' effects out of the residuals, and must have more, and a column that mostly follows it.
 _FEWEST_IDS, _FEWEST_USED_IDS, _FOLLOWS = 15, 50, 0.4
-#: Whole numbers are amounts, not IDs, if neighbouring values' residuals are this alike.
+#: Whole numbers are amounts, not IDs, if the rows of neighbouring values are this alike.
 _SMOOTH = 0.4
+_ID_NAME = re.compile(r"(?i:(.*[_. ])?(id|key|code|no))|.*[a-z](Id|ID)")
 _TIME_NAME = re.compile(r"(.*[_. ])?(t|ts|time|timestamp|date|day|week|year|step|period)", re.I)
 
 
@@ -121,10 +122,15 @@ class _Rows:
         pieces = np.count_nonzero(np.diff(groups.codes)) + 1
         scale = len(self._search.problem.sample) / self._n if pieces > len(groups) else 1.0
         found = self._harm(groups, residuals, name, scale=scale, least=_FOLLOWS * used)
-        if found is not None and self._kinds[name] == "number":
-            means = _standard(groups.means(residuals))
-            return None if means[1:] @ means[:-1] > _SMOOTH * len(means) else found
-        return found
+        if found is None or self._kinds[name] != "number" or _ID_NAME.fullmatch(name):
+            return found
+        # An amount groups rows too, and what the model misses of its effect is no dependence.
+        alike = (residuals, _standard(self._values(found.witness)))
+        means = (_standard(groups.means(values)) for values in alike)
+        amount = name in self._used or any(m[1:] @ m[:-1] > _SMOOTH * len(m) for m in means)
+        # Nor is a spike, such as many zeros, that holds most of the pairs of rows.
+        spike = name in self._names and 2 * groups.sizes.max() ** 2 > groups.sizes @ groups.sizes
+        return None if amount or spike else found
 
     def along(self, name: str) -> _Finding | None:
         """Dependence among rows that are close in this column."""
@@ -217,7 +223,6 @@ class _Rows:
             if ((values := self._values(name)) != np.rint(values)).any():
                 return None
             groups = Groups.of(values)
-        # Most rows share a zero in a column of counts, and never an ID.
         spread = groups.sizes.max() < self._n / 2
         return groups if spread and _FEWEST_IDS <= len(groups) < self._n else None
 

@@ -62,6 +62,8 @@ def test_dependence_that_cannot_harm_is_not_warned_of(rng):
     ages = rng.integers(18, 80, N)
     values[0], values[1] = np.square(ages - 50) / 100 + values[2], ages + values[3]
     assert not advice(table_of(values, age=ages))
+    values[0] = np.cos(2.0 * ages) + values[2]
+    assert not advice(table_of(values, age=ages))
 
 
 def test_generated_features_of_a_series_are_found_and_the_future_is_held_out(rng):
