@@ -52,7 +52,7 @@ class Training:
         parts: Json = {
             "columns": tuple(Marginal(**_tuples(column)) for column in saved["columns"]),
             "prediction": Marginal(**_tuples(saved["prediction"])),
-            "gains": tuple(map(tuple, saved["gains"])),
+            "gains": tuple(map(tuple, saved.get("gains", ()))),
             "sketch": Sketch(**_tuples(saved["sketch"])),
         }
         return cls(**saved | parts)

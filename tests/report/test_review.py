@@ -89,6 +89,15 @@ def test_each_period_has_the_scores_of_its_rows(loans):
         fit_on(model, table, "askd")
 
 
+@pytest.mark.parametrize("form", ["to_pandas", "to_pydict", "to_pylist"])
+def test_segments_and_target_may_be_columns_that_the_model_never_saw(loans, form):
+    table, model = loans
+    rows = getattr(table[2000:].rename_columns(["debt", "asked", "overdue"]), form)()
+    fit = fit_on(model, rows, "asked", "overdue")
+    assert len(fit.segments) == 12
+    assert fit.assessment.scores == model.evaluate(table[2000:])
+
+
 def test_the_page_has_what_a_review_asks_for(loans, page_of):
     table, model = loans
     text = " ".join(page_of(model, data=table[2000:]).text.split())
