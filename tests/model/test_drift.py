@@ -127,5 +127,5 @@ def test_the_record_is_saved_whole_and_a_refit_renews_it(model, tmp_path):
 
 
 def test_a_released_model_says_what_it_lacks():
-    with pytest.raises(ss.StreamselError, match="saved without .* Refit it"):
+    with pytest.raises(ss.StreamselError, match=r"saved without .* Refit it"):
         ss.load(FIXTURES / "model-v1.json").drift(FIXTURES / "model-v1-rows.csv")
