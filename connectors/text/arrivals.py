@@ -174,7 +174,7 @@ class Arrivals:
         lines = next(blocks, [])
         sample = lines[skipped : skipped + SAMPLE_ROWS]
         self._marks = find_punctuation(sample, self._reading, self._schema)
-        rows = [next(self._marks.reader([line], strict=False), []) for line in sample]
+        rows: list[Row] = [next(self._marks.reader([line], strict=False), []) for line in sample]
         layout = find_layout(rows, self._reading, self._schema, self.origin)
         names, _ = column_names(layout, None, self._schema, self.origin)
         self.header = layout.header

@@ -64,7 +64,7 @@ class SummedFit:
 
     def unit(self, position: int) -> Floats:
         """The coordinates of an inner column."""
-        return (np.arange(self.n) == position).astype(float)
+        return np.asarray(np.arange(self.n) == position, float)
 
     def add(self, column: Floats) -> bool:
         at = int(column.argmax())
@@ -137,7 +137,7 @@ class SummedFit:
         return found, max(moved, float(self._effects(change).max()))
 
     def _root(self) -> Floats:
-        return np.linalg.cholesky(self._curvature(self._inside))
+        return np.asarray(np.linalg.cholesky(self._curvature(self._inside)), float)
 
     def _effects(self, slopes: Floats) -> Floats:
         """How far each slope moves the predictor over its column's range, given the others."""
@@ -162,7 +162,7 @@ class SummedFit:
         return np.asarray(self._gram[:, inside][:, :, inside] + _RIDGE * np.eye(len(inside)))
 
     def _inverted(self, inside: Sequence[int]) -> Floats:
-        return np.linalg.inv(self._curvature(inside))
+        return np.asarray(np.linalg.inv(self._curvature(inside)), float)
 
     def _swept(
         self, chosen: list[int], inside: list[int], inverse: Floats

@@ -83,7 +83,7 @@ class Sums:
         heavy = None if w.min() == 1 == w.max() else w
         parts = [_moments(inner, inner, r, heavy, constant=True)]
         parts += [_moments(block, inner, r, heavy, constant=False) for block in outer]
-        *plain, products = zip(*parts, strict=True)
+        *plain, blocks = zip(*parts, strict=True)
         spreads = joint = None
         if testing:
             spreads = np.array([(scaled := inner * row) @ scaled.T for row in r])
@@ -91,7 +91,7 @@ class Sums:
             joint = _joint(inner, rows.means)
         centres, lows, highs, scores, squares = (np.concatenate(part, axis=-1) for part in plain)
         totals = inner.shape[1], rows.loss, rows.scatter
-        products = np.concatenate(products, axis=1)
+        products = np.concatenate(blocks, axis=1)
         return cls(*totals, centres, lows, highs, scores, squares, products, spreads, joint)
 
     def __add__(self, other: Self) -> Self:
@@ -151,7 +151,8 @@ def _moments(
 
 
 def _joint(inner: Floats, means: Floats) -> Floats:
-    size, total = len(means) * len(inner), 0.0
+    size = len(means) * len(inner)
+    total = np.zeros((size, size))
     step = max((1 << 20) // size, 256)
     for start in range(0, inner.shape[1], step):
         rows = slice(start, start + step)
