@@ -2,17 +2,20 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from streamsel.connectors.opening import open_source
+from streamsel.connectors.tables.frames import is_table
 from streamsel.data.frame import Floats, Frame
 from streamsel.data.schema import Schema
 from streamsel.data.source import Source
 from streamsel.data.trail import Trail
 from streamsel.inference.family import Family
 from streamsel.inference.roles import ROLES
+from streamsel.model.one_row import RowReader
 from streamsel.model.origin import Origin
 from streamsel.model.profiles import Profile
 from streamsel.model.scores import Assessment
@@ -76,6 +79,10 @@ class Recipe:
     def role_columns(self) -> list[str]:
         return list(filter(None, (getattr(self, role) for role in ("target", "key", *ROLES))))
 
+    @cached_property
+    def row_reader(self) -> RowReader:
+        return RowReader(self.schema.only(self.columns))
+
     @property
     def n_tested(self) -> int:
         """The tests paid for. Under revisiting, a candidate counts once in every round."""
@@ -84,7 +91,11 @@ class Recipe:
 
 def open_for(recipe: Recipe, data: Any, extra: Iterable[str | None] = ()) -> Source:
     """`data` as a source whose columns are read as they were in training."""
-    return open_source(data, schema=recipe.schema.only([*recipe.columns, *filter(None, extra)]))
+    named = list(filter(None, extra))
+    unknown = named and not set(named).issubset(recipe.schema.names)
+    if unknown and (is_table(data) or isinstance(data, list)):
+        data = open_source(data)  # Opened for the model, it would keep only the model's columns.
+    return open_source(data, schema=recipe.schema.only([*recipe.columns, *named]))
 
 
 def frame_for(recipe: Recipe, source: Source) -> Frame:
@@ -93,7 +104,8 @@ def frame_for(recipe: Recipe, source: Source) -> Frame:
 
 def linear_scores(recipe: Recipe, frame: Frame) -> Floats:
     """The linear scores, n × C. Summing term by term keeps each row's rounding its own."""
-    scores = np.tile(np.atleast_1d(recipe.intercept), (frame.n_rows, 1))
+    scores = np.empty((frame.n_rows, np.size(recipe.intercept)))
+    scores[:] = recipe.intercept
     for term in recipe.terms:
         scores += term.expression.evaluate(frame)[:, None] * term.coef
     return scores

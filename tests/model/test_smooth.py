@@ -274,3 +274,16 @@ def test_tall_data_needs_only_a_sample_for_its_gram_matrix(model, monkeypatch):
     monkeypatch.setattr(design, "_GRAM_ROWS", 3000)
     found = model.refit(table).predict(table)
     assert 0 < np.std(found - expected) < 0.02
+
+
+def test_a_role_may_have_a_name_that_training_lacked(train):
+    frame = train.to_pandas().assign(w=np.arange(len(train)) % 3 + 1, later=train["y"].to_numpy())
+    plain = ss.select(frame[["b", "shop", "y"]], "y", generate=False)
+    assert plain.evaluate(frame, target="later") == plain.evaluate(frame)
+    by_name, by_array = (plain.refit(frame, weights=w) for w in ("w", frame["w"].to_numpy()))
+    assert by_name.intercept == by_array.intercept != plain.intercept
+
+
+def test_one_row_is_predicted_as_in_a_table(model, odd):
+    found = [model.predict(row)[0] for row in odd[:8].to_pylist()]
+    assert found == model.predict(odd[:8]).tolist()
