@@ -1,6 +1,5 @@
 """Shim, Hwang and Yang (2018) rerun: its CUBE result, Tables 2 and 3, and Figures 2a and 5."""
 
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,7 +8,7 @@ import pyarrow.compute as pc
 import pyarrow.dataset as ds
 
 from bench.harness import Setting, Table
-from bench.policies import NOT_INPUTS, accuracy_row, cube_fit, cube_rows, fitted, tested
+from bench.policies import NOT_INPUTS, accuracy_row, cube_fit, cube_rows, fitted, spread, tested
 from streamsel import acquire
 from streamsel.acquire.methods import (
     DWSC,
@@ -18,16 +17,24 @@ from streamsel.acquire.methods import (
     JointDQN,
     ModifiedRAM,
     QOnly,
-    Separate,
 )
 
+#: The paper's encoder, reward and exploration, without what `JointDQN` adds for clinical data.
+AS_PUBLISHED = {
+    "slopes": False,
+    "pretraining": 0,
+    "shaped": False,
+    "early_stops": 0,
+    "steady": False,
+}
+published_joint = partial(JointDQN, **AS_PUBLISHED)
 #: Each entry is a method, and the paper's accuracy and number of features.
 CUBE_TENTH = {
-    "set encoding": (JointDQN(), "95.8 at 4.87"),
+    "set encoding": (published_joint(), "95.8 at 4.87"),
     "MLP": (MLP(), "96.98 at 20"),
 }
 #: The paper gives no price for CUBE-0.3. This one buys about as many features as it did.
-priced_joint = partial(JointDQN, cost_weight=0.035)
+priced_joint = partial(published_joint, cost_weight=0.035)
 #: The paper's optimiser and Q-learning, without what `JointDQN` adds by default.
 PLAIN = {"learning_rate": 1e-3, "anneal": False, "double": False, "dueling": False}
 TABLE_2 = {
@@ -41,16 +48,17 @@ TABLE_2 = {
 #: Methods that the paper names without giving a CUBE figure.
 UNREPORTED = {"Q-only": QOnly(), "DWSC": DWSC()}
 
-#: Chosen on the held-out rows of set a, for mortality. Random episodes over 42 columns are long,
-#: and a larger memory stays so full of their late states that the policy never learns to stop.
+#: Chosen on the held-out rows of set a.
+ON_MORTALITY = JointDQN(
+    cost_weight=0.01, episodes=8000, updates=1200, memory=10_000, delay=50, pretraining=600
+)
+#: Random episodes over 42 columns are long, and a larger memory stays full of their late states.
 BRIEF = {"episodes": 40_000, "updates": 2000, "memory": 5000, "delay": 20, "cost_weight": 0.02}
 TABLE_3 = {
     "MLP": MLP(epochs=20),
     "RAM, n = 5": RAM(glimpses=5, updates=400),
     "RAM, n = 10": RAM(glimpses=10, updates=300),
     "RAM, n = 20": RAM(glimpses=20, updates=200),
-    "no encoding": Separate(**BRIEF),
-    "set encoding": JointDQN(**BRIEF),
     "modified RAM": ModifiedRAM(cost_weight=0.01, updates=400),
     "Q-only": QOnly(**BRIEF),
     "DWSC": DWSC(cost_weight=0.01, iterations=8, rollouts=30_000),
@@ -67,16 +75,16 @@ PUBLISHED = {
     "RAM, n = 5": ("0.68", "0.69", "0.81", "0.61"),
     "RAM, n = 10": ("0.74", "0.77", "0.86", "0.68"),
     "RAM, n = 20": ("0.80", "0.78", "0.91", "0.75"),
-    "no encoding": ("0.74 at 1.01", "0.70 at 3.23", "0.82 at 6.02", "0.63 at 1.01"),
-    "set encoding": ("0.81 at 5.30", "0.74 at 3.90", "0.87 at 5.78", "0.67 at 5.07"),
     "modified RAM": ("0.81 at 2.07", "0.70 at 1.14", "0.90 at 2.32", "0.68 at 3.28"),
 }
 
 
 def sized(setting: Setting, method: Any) -> Any:
     """A quick run trains for a tenth as long."""
-    lengths = ("episodes", "updates", "epochs", "iterations") if setting.quick else ()
-    cut = {name: max(value // 10, 1) for name, value in vars(method).items() if name in lengths}
+    lengths = (
+        ("episodes", "updates", "pretraining", "epochs", "iterations") if setting.quick else ()
+    )
+    cut = {name: -(-value // 10) for name, value in vars(method).items() if name in lengths}
     return type(method)(**{**vars(method), **cut})
 
 
@@ -134,24 +142,29 @@ def labelled(table: pa.Table, task: str) -> pa.Table:
     return ds.dataset(table).to_table({**{n: pc.field(n) for n in inputs}, "y": EVENTS[task]})
 
 
-def on_physionet(setting: Setting, label: str, train: pa.Table, method: Any) -> acquire.Policy:
-    """A joint Q-learner that asks for nothing is fitted once more, at half the price."""
-    policy = fitted(setting, label, partial(acquire.fit, train, "y", method=method)).policy
-    if policy.default_cost or not isinstance(method, JointDQN):
-        return policy
-    cheaper = replace(method, cost_weight=method.cost_weight / 2)
-    fit = partial(acquire.fit, train, "y", method=cheaper)
-    return fitted(setting, f"{label} at half price", fit).policy
+def mortality(setting: Setting, n_seeds: int = 3) -> Table:
+    train, test = (labelled(setting.table(f"physionet2012_set_{p}"), "mortality") for p in "ab")
+    fit = partial(acquire.fit, train, "y", method=sized(setting, ON_MORTALITY))
+    outcomes = [
+        tested(fitted(setting, f"mortality joint {seed}", partial(fit, seed=seed)).policy, test)
+        for seed in range(1 if setting.quick else n_seeds)
+    ]
+    row = {
+        "AUC": spread([outcome.score for outcome in outcomes], 3),
+        "features": spread([outcome.cost for outcome in outcomes], 2),
+        "paper": "0.81 at 5.30",
+    }
+    return Table("The joint method on mortality, set a → set b", [row])
 
 
 def table_3(setting: Setting) -> Table:
-    rows = [{"method": name} for name in [*TABLE_3, "streamsel's default"]]
+    rows = [{"method": name} for name in TABLE_3]
     for k, task in enumerate(EVENTS):
         train, test = (labelled(setting.table(f"physionet2012_set_{p}"), task) for p in "ab")
-        methods = [*(sized(setting, method) for method in TABLE_3.values()), "auto"]
+        methods = [sized(setting, method) for method in TABLE_3.values()]
         for row, method in zip(rows, methods, strict=True):
-            policy = on_physionet(setting, f"physionet {task} {row['method']}", train, method)
-            outcome = tested(policy, test, 5.0 if method == "auto" else None)
+            fit = partial(acquire.fit, train, "y", method=method)
+            outcome = tested(fitted(setting, f"physionet {task} {row['method']}", fit).policy, test)
             theirs = f" ({PUBLISHED[row['method']][k]})" if row["method"] in PUBLISHED else ""
             row[task] = f"{outcome.score:.3f} at {outcome.cost:.3g}{theirs}"
     return Table("Table 3: AUC at mean features, set a → set b (the paper's in brackets)", rows)
@@ -159,4 +172,4 @@ def table_3(setting: Setting) -> Table:
 
 def run(setting: Setting) -> list[Table]:
     tables = [cube_tenth(setting), table_2(setting), figure_2a(setting), figure_5(setting)]
-    return tables if setting.data is None else [*tables, table_3(setting)]
+    return tables if setting.data is None else [*tables, mortality(setting), table_3(setting)]

@@ -21,6 +21,11 @@ from streamsel.errors import StreamselError, unknown
 ENCODERS = ("set", "naive")
 #: The hidden layers of the paper's sharing experiment; and of Q and C above the set encoder.
 PLAIN_LAYERS, Q_LAYERS, C_LAYERS = (50, 30, 50), (100, 50), (20, 20)
+#: Below this `cost_weight`, the joint method learns from its episodes more slowly, down to
+#: this share of its rate.
+_STEADY_WEIGHT, _SLOWEST = 0.08, 0.1
+#: Undiscounted, an idle column is within one price of the best, since that can still follow it.
+_DISCOUNT = 0.5
 _EPISODES_AT_ONCE, _UPDATES_AT_ONCE = 500, 10
 
 
@@ -149,14 +154,16 @@ class _DeepQ(Method[QAgent]):
 
     def train(self, agent: QAgent, lesson: Lesson) -> None:
         objective = Objective(agent, lesson, self.cost_weight, balanced=self.balanced)
-        optimiser = torch.optim.Adam(agent.parameters(), self.learning_rate, fused=True)
+        rate = self._rate()
+        optimiser = torch.optim.Adam(agent.parameters(), rate, fused=True)
         self._prepare(agent, objective)
         delayed, replay = copy.deepcopy(agent), Replay(self.memory)
         waves = math.ceil(self.episodes / _EPISODES_AT_ONCE)
         for wave in range(waves):
-            replay.add(_episodes(agent, lesson, epsilon=max(1 - 1.8 * wave / waves, 0.1)))
+            epsilon = max(1 - 1.8 * wave / waves, 0.1)
+            replay.add(_episodes(agent, lesson, epsilon, self._early_stops()))
             if self.anneal:
-                optimiser.param_groups[0]["lr"] = self.learning_rate * min(1, 2 - 2 * wave / waves)
+                optimiser.param_groups[0]["lr"] = rate * min(1, 2 - 2 * wave / waves)
             updates = range(self.updates * wave // waves, self.updates * (wave + 1) // waves)
             for first in range(0, len(updates), _UPDATES_AT_ONCE):
                 stretch = updates[first : first + _UPDATES_AT_ONCE]
@@ -183,10 +190,13 @@ class _DeepQ(Method[QAgent]):
             after = shown.scatter(1, actions.clamp(min=0)[:, None], True)
             following = lesson.environment.given(positions, after)
             ahead = delayed.forward(following)[0]
-            judge = agent.forward(following)[0] if self.double else ahead.clone()
+            judge, believed = agent.forward(following)
+            judge = judge if self.double else ahead.clone()
             judge[:, :n_columns].masked_fill_(after, -math.inf)
             best = ahead.gather(1, judge.argmax(1, keepdim=True))[:, 0]
-            going_on = best - objective.per_money * prices
+            going_on = (
+                self._going_on(objective, states, believed, best) - objective.per_money * prices
+            )
         for first in range(0, len(rows), self.batch):
             part = slice(first, first + self.batch)
             values, outputs = agent.forward(states[part])
@@ -198,6 +208,18 @@ class _DeepQ(Method[QAgent]):
             errors = taken[:, 0] - torch.where(ending, reward, going_on[part])
             descend(optimiser, (errors**2 + own_loss).mean())
 
+    def _rate(self) -> float:
+        return self.learning_rate
+
+    def _early_stops(self) -> float:
+        return 0.0
+
+    def _going_on(
+        self, objective: Objective, states: CaseState, after: Tensor, best: Tensor
+    ) -> Tensor:
+        """What asking earns before its price, given the next state's outputs and its value."""
+        return best
+
     def _prepare(self, agent: QAgent, objective: Objective) -> None:
         """Whatever comes before the first episode."""
 
@@ -208,14 +230,19 @@ class _DeepQ(Method[QAgent]):
         """Which way each row would end, its reward, and the classifier's own loss."""
 
 
-def _episodes(agent: QAgent, lesson: Lesson, epsilon: float) -> list[tuple[Tensor, ...]]:
+def _episodes(
+    agent: QAgent, lesson: Lesson, epsilon: float, early_stops: float
+) -> list[tuple[Tensor, ...]]:
     environment = lesson.environment
     rows = lesson.integers(len(lesson.train), _EPISODES_AT_ONCE)
     choose = agent.chooser(environment, environment.numbers(1.0).expand(len(rows)))
     steps: list[tuple[Tensor, ...]] = []
 
     def explore(state: CaseState, episodes: Tensor, offers: Tensor) -> Tensor:
-        return lesson.explore(choose(state, episodes, offers), offers, epsilon, stop=True)
+        actions = lesson.explore(choose(state, episodes, offers), offers, epsilon, stop=True)
+        if early_stops:
+            actions[lesson.uniform(len(actions)) < epsilon * early_stops] = STOP
+        return actions
 
     def watch(state: CaseState, episodes: Tensor, actions: Tensor) -> None:
         prices = environment.price(state.paid, actions)
@@ -237,8 +264,13 @@ class JointDQN(_DeepQ):
         In the paper all share them, and effects of opposite sign cancel as it learns.
     pretraining: updates on random subsets before any episode, in which the classifier learns to
         predict and Q learns what stopping earns.
-    expected: whether stopping earns the loss that the classifier expects. The paper's reward is
-        the row's own loss, which for a rare class has far more noise than a column costs.
+    shaped: whether each purchase earns the loss that the classifier expects it to have saved, with
+        later ones discounted, and stopping earns 0. In the paper only stopping earns: minus the
+        row's own loss, which for a rare class has far more noise than a column costs.
+    early_stops: the share of random actions that end the episode. Even draws would take half of
+        the columns, and fill the memory with states that a thrifty policy never meets.
+    steady: whether a low `cost_weight` lowers the learning rate after pretraining. Adam leaves
+        noise in Q in proportion to its rate, and that noise must stay below a column's price.
     """
 
     name: ClassVar[str] = "joint-dqn"
@@ -249,7 +281,9 @@ class JointDQN(_DeepQ):
     reads: int = 3
     slopes: bool = True
     pretraining: int = 800
-    expected: bool = True
+    shaped: bool = True
+    early_stops: float = 0.15
+    steady: bool = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -257,6 +291,21 @@ class JointDQN(_DeepQ):
             raise unknown("encoder", self.encoder, ENCODERS)
         if self.shared_layers not in range(len(PLAIN_LAYERS) + 1):
             raise StreamselError(f"shared_layers is {self.shared_layers!r}. Give 0, 1, 2 or 3.")
+
+    def _rate(self) -> float:
+        slowing = min(max(self.cost_weight / _STEADY_WEIGHT, _SLOWEST), 1)
+        return self.learning_rate * (slowing if self.steady else 1)
+
+    def _early_stops(self) -> float:
+        return self.early_stops
+
+    def _going_on(
+        self, objective: Objective, states: CaseState, after: Tensor, best: Tensor
+    ) -> Tensor:
+        if not self.shaped:
+            return best
+        before = objective.agent.outputs(states) - objective.agent.shift
+        return objective.saved(after, before) + _DISCOUNT * best
 
     def build(self, pool: Pool, outcome: Outcome) -> JointAgent:
         return JointAgent(pool, outcome, self)
@@ -266,11 +315,10 @@ class JointDQN(_DeepQ):
     ) -> tuple[Tensor, Tensor, Tensor]:
         # The reward for stopping is not stored: today's classifier judges the sampled state.
         way, loss = torch.zeros_like(labels, dtype=torch.long), objective.loss(outputs, labels)
-        if not (self.expected and objective.lesson.outcome.classes):
+        if not self.shaped:
             return way, -loss.detach(), loss
         # This reward is known without stopping, so every sampled state teaches it.
-        reward = -objective.expected_loss(outputs.detach())
-        return way, reward, loss + (values[:, 0] - reward) ** 2
+        return way, torch.zeros_like(loss), loss + values[:, 0] ** 2
 
     def _prepare(self, agent: QAgent, objective: Objective) -> None:
         lesson, environment = objective.lesson, objective.lesson.environment

@@ -45,10 +45,14 @@ class Objective:
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return self.lesson.loss(outputs, targets) * self.weights(targets)
 
-    def expected_loss(self, outputs: Tensor) -> Tensor:
-        """The mean of `loss` over the classes, at the chances that `outputs` give them."""
-        chances, shift = self.lesson.loss.means(outputs + self.agent.shift), self.agent.shift
-        return -(chances * log_shares(outputs)) @ (-shift).exp()
+    def saved(self, after: Tensor, before: Tensor) -> Tensor:
+        """The mean of the `loss` saved by a change of outputs, if those `after` are calibrated."""
+        loss, shift = self.lesson.loss, self.agent.shift
+        if not self.lesson.outcome.classes:
+            return loss(before, loss.means(after)[:, 0])
+        return (loss.means(after + shift) * (log_shares(after) - log_shares(before))) @ (
+            -shift
+        ).exp()
 
     def errors(self, choices: Tensor, targets: Tensor) -> Tensor:
         return (choices != targets) * self.weights(targets)

@@ -105,6 +105,7 @@ class Method(ABC, Generic[Trained]):
     may_be_zero: ClassVar[tuple[str, ...]] = (
         "cost_weight",
         "discount",
+        "early_stops",
         "pretraining",
         "shared_layers",
     )
