@@ -78,6 +78,11 @@ def test_curves_and_steps_in_time_do_not_explain_walks(rng):
     assert min(ss.p_values(z, y, time=TIME).min() for y in walks(rng, 20, N)) > 3e-4
 
 
+def test_a_walk_in_the_model_does_not_make_a_trend_pass(rng):
+    pairs = walks(rng, 60, N).reshape(30, 2, N)
+    assert sum(ss.p_values(TIME, y, given=x, time=TIME)[0] < 1e-3 for y, x in pairs) <= 2
+
+
 @pytest.mark.parametrize("name", ["AR(0.95)", "ties, 10 rows a time", "panel, series of 5"])
 def test_the_order_of_rows_and_the_unit_of_time_do_not_matter(name, rng):
     null, order = NULLS[name], rng.permutation(N)

@@ -24,6 +24,8 @@ _CAUTION = 2.5
 #: The same for the straight trend. A few years of growth look too like a walk to pass otherwise,
 #: and it is one candidate among the many curves and steps.
 _CAUTION_FOR_TREND = 1.0
+#: A direction of the model is slow if its means over stretches keep this share of its variance.
+_SLOW_SHARE = 0.2
 #: The squared correlation with time from which a candidate is the trend.
 _STRAIGHT = 0.999
 #: A cycle is sharp if its power is this many times the median of so many frequencies each side.
@@ -95,20 +97,26 @@ class SlowTest:
         self._weight = np.ones(len(channel.residual)) if channel.weight is None else channel.weight
         self._mass = stretches.sums(self._weight)
         self._means = stretches.sums(channel.residual) / self._mass
-        # The slow terms of the model have each used up about one of the means.
-        spanned = np.square(stretches.sums(channel.basis() * self._weight[:, None])).sum(axis=1)
-        self._freedom = len(stretches) - 2 - float(spanned @ (1 / self._mass))
+        # The model's slow directions are fitted again with the candidate. Otherwise the steps of a
+        # term that stood in for it would be found in both the candidate and the residuals.
+        roots = np.sqrt(self._mass)[:, None]
+        sums = stretches.sums(channel.whole_basis() * self._weight[:, None])
+        directions, sizes, _ = np.linalg.svd(sums[:, 1:] / roots, full_matrices=False)
+        shares = np.square(sizes)
+        self._model = (directions / roots)[:, shares > _SLOW_SHARE].T
+        self._freedom = len(stretches) - 3 - float(np.where(shares > _SLOW_SHARE, 1, shares).sum())
 
     def log_p(self, swept: Floats, *, trend: bool) -> float:
         x, y = self._stretches.sums(swept * self._weight) / self._mass, self._means
-        errors = _regress(x, y)[1]
+        errors = _regress(np.vstack([self._model, x, y]))[1]
         if self._freedom < 2 or not errors.any():
             return 0.0
         rho = float(errors[1:] @ errors[:-1] / (errors @ errors))
         caution = _CAUTION_FOR_TREND if trend else _CAUTION
         rho += (2 + 4 * rho) / self._freedom + caution / math.sqrt(self._freedom)
         rho = min(max(rho, 0.0), 1.0)
-        score, errors = _regress(x[1:] - rho * x[:-1], y[1:] - rho * y[:-1], centre=rho < 1)
+        rows = np.vstack([self._model, x, y])
+        score, errors = _regress(rows[:, 1:] - rho * rows[:, :-1], centre=rho < 1)
         if not score * (x @ y) > 0:
             return 0.0
         variance = max(errors @ errors, 1e-30 * score**2) / self._freedom
@@ -120,9 +128,11 @@ def _determined(groups: Groups, column: Floats) -> bool:
     return bool(groups.sums(column) @ groups.means(column) >= _DETERMINED * (column @ column))
 
 
-def _regress(x: Floats, y: Floats, *, centre: bool = True) -> tuple[float, Floats]:
-    """The length of y along x, and the rest of y."""
+def _regress(rows: Floats, *, centre: bool = True) -> tuple[float, Floats]:
+    """The length of the last row along the one before, and its rest, given the other rows."""
     if centre:
-        x, y = x - x.mean(), y - y.mean()
+        rows = rows - rows.mean(axis=1, keepdims=True)
+    others = np.linalg.qr(rows[:-2].T)[0]
+    x, y = rows[-2:] - rows[-2:] @ others @ others.T
     x = x / max(float(np.linalg.norm(x)), 1e-300)
     return float(x @ y), y - (x @ y) * x
