@@ -78,13 +78,13 @@ def related(url: str, step: int) -> ss.Source:
 
 def searched(url: str, step: int) -> dict[str, object]:
     """A row of the scores, for `related`."""
-    train = related(url, step)
+    train, later = related(url, step), {"step": step, "start": TEST[0], "end": TEST[1]}
     seconds, model = timed(lambda: selected(train, smooth=True))
     return {
         "columns": "found by related, smooth",
         "candidate columns": len(train.names) - len(NOT_FEATURES) - 2,
         "terms": len(model.terms),
-        "AUC": model.evaluate(source(url, TEST, step, 0))["auc"],
+        "AUC": model.evaluate(connectors.sql(url, FLIGHTS, "id", parameters=later))["auc"],
         "LightGBM AUC": None,
         "seconds": seconds,
     }

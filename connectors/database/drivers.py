@@ -125,6 +125,11 @@ class Session:
         loose = self.known_dialect is None or self.dialect.name == "sqlite"
         return ResultSet(self._batches(*self._bound(statement), title), loose=loose)
 
+    def lend(self, rows: pa.Table) -> str:
+        """Let queries on a folder read a table that is in memory, and return its name."""
+        self._connect().register("ss_lent", rows)
+        return "ss_lent"
+
     def _bound(self, statement: str) -> tuple[str, list[Any]]:
         if self.known_dialect is None:
             return statement, []

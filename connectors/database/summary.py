@@ -93,6 +93,8 @@ class Summary(Part):
     def _first_rows(self, session: Session, fetching: Fetching) -> str:
         first = fetching.first
         if isinstance(first, QuerySource) and first.session is session:
+            if session.folder:  # Its query may be costly, and need not run again.
+                return session.lend(first.read(list(dict.fromkeys(self.needs))))
             return first.query.relation(session.dialect)
         if cutoff := self.cutoff.get("column"):
             raise StreamselError(

@@ -112,8 +112,10 @@ class Related(Joined):
                 self._look_up(route)
         nearest = [s for s in self._spaces if sum(hop.many for hop in s.route) == 1]
         self._list(_in_turn([(s, r) for r in s.opening()] for s in nearest), 2 * _GROWTH)
-        # Only an opening says whether a route has rows: a narrow window may well have none.
-        self._reported |= {self._makers[s] for s in self._spaces if s not in nearest}
+        # Only a child table's opening tells of a bad link. A narrow window may well have no rows,
+        # and so may a history.
+        children = [s for s in nearest if s.route[-1].end.table != survey.root]
+        self._reported |= {self._makers[s] for s in self._spaces if s not in children}
         self._opening, self._explored = list(self._listed), 0
         self._notes += self._described()
         self.cluster = self._parent()
