@@ -99,8 +99,8 @@ class Long(Part):
         self.report_sparse(len(np.unique(rows)), fetching)
         if fetching.report and (spare := len(distinct) - len(np.unique(matched))):
             fetching.notes.append(f"{spare:,} rows of {title} match no row.")
-        cells = (values[distinct[matched]], (rows, positions.take(distinct[matched]).to_numpy()))
-        yield Matrix(list(recipes), sparse.csc_matrix(cells, shape=(len(ours), len(features))))
+        stored = (values[distinct[matched]], (rows, positions.take(distinct[matched]).to_numpy()))
+        yield Matrix(list(recipes), sparse.csc_matrix(stored, shape=(len(ours), len(features))))
 
     def write(self, recipes: Recipes, joining: Joining) -> None:
         dialect = joining.dialect

@@ -151,7 +151,7 @@ class PathSummary(Summary):
             wanted.setdefault(via, {})[name] = f"q.{dialect.identifier(own)}"
         cells = list(wanted[""].values())
         found = {name: f"r.v{i}" for i, name in enumerate(wanted.pop(""), 1)}
-        joins, known = [], {}
+        joins, known = [], dict[str, str]()
         for via, some in wanted.items():
             steps = self.lookups[via]
             table = _joined(steps, list(some.values()), self.cutoff, joining, materialized=True)

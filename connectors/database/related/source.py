@@ -83,8 +83,8 @@ def related(
         primary = () if query else catalogue.primary.get(root, ())
         first = QuerySource(session, rows, keys.key_columns(key) or primary)
         survey = Survey(first, root, catalogue, cutoff_of(cutoff), in_database=found is not None)
-        lists = (keys.key_columns(given) for given in (static, links, ignore))
-        survey.plan(times or {}, *lists, depth=depth)
+        static, links, ignore = map(keys.key_columns, (static, links, ignore))
+        survey.plan(times or {}, static, links, ignore, depth)
         return Related(survey)
     finally:
         session.close()
@@ -284,7 +284,7 @@ class Related(Joined):
         counts = {name: count for name, count in counts.items() if count < self.n_rows}
         if not counts:
             return None
-        finest = max(counts, key=lambda name: counts[name])
+        finest: str = max(counts, key=lambda name: counts[name])
         if counts[finest] >= _FEWEST_CLUSTERS and not shared[finest].null_count:
             return finest
         self._notes.append(

@@ -118,7 +118,7 @@ class LinkedTable:
     def _holds_codes(self, name: str) -> bool:
         column = self.sample[name]
         whole = pa.types.is_integer(column.type) or pa.types.is_boolean(column.type)
-        return whole and pc.count_distinct(column).as_py() <= _MOST_CODES
+        return bool(whole and len(pc.unique(column.drop_null())) <= _MOST_CODES)
 
     def _totals(self, totals: Sequence[str], only: str = "") -> list[float]:
         listing = ", ".join(f"{sql} AS v{i}" for i, sql in enumerate(totals))
