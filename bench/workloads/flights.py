@@ -213,7 +213,7 @@ def run(setting: Setting) -> list[Table]:
         sizes = f"{train.n_rows:,} flights to September, scored on {test.n_rows:,} later ones"
         return [
             Table(f"Arrival more than 15 minutes late: {sizes}", scores, ("columns", "AUC")),
-            Table("The terms of the last model", terms),
+            Table("The terms of the model with past departures", terms),
             Table("Exported SQL against predict", exports(model, path)),
             Table("With the future erased", erased_future(path)),
         ]
