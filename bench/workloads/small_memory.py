@@ -50,19 +50,20 @@ class Metered(Executor):
         return future
 
 
-def on_dask(setting: Setting) -> Table:
+def on_dask(setting: Setting, *, generate: bool) -> dict[str, Any]:
     import psutil
     from distributed import Client, LocalCluster
 
     path = written(setting.out, 400_000, group_rows=50_000)
-    alone = ss.select(path, "y", max_memory="100MB")
+    alone = ss.select(path, "y", generate=generate, max_memory="100MB")
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
         victim = psutil.Process(cluster.workers[0].pid)
         metered = Metered(client, victim, after=14)
-        model = ss.select(path, "y", max_memory="100MB", executor=metered)
+        model = ss.select(path, "y", generate=generate, max_memory="100MB", executor=metered)
         killed = not victim.is_running()
-    row = {
+    return {
+        "generate": generate,
         "a worker was killed": killed,
         "same terms": [t.name for t in model.terms] == [t.name for t in alone.terms],
         "tasks": len(metered.sent),
@@ -71,8 +72,8 @@ def on_dask(setting: Setting) -> Table:
         "all messages, kB": (sum(metered.sent) + sum(metered.received)) / 1e3,
         "the file, kB": path.stat().st_size / 1e3,
     }
-    return Table("Two Dask workers on 400,000 rows × 50 columns in 8 row groups", [row])
 
 
 def run(setting: Setting) -> list[Table]:
-    return [on_dask(setting), accuracy(setting)]
+    runs = [on_dask(setting, generate=generate) for generate in (False, True)]
+    return [Table("Two Dask workers, 400,000 rows × 50 columns", runs), accuracy(setting)]

@@ -175,7 +175,7 @@ class Tally:
 def _grouped(groups: Floats) -> Floats:
     """In order, with ties as one group, which single precision keeps together despite rounding."""
     ranks = np.unique((groups[2] / groups[1]).astype(np.float32), return_inverse=True)[1]
-    tied = np.array([np.bincount(ranks, row) for row in groups])
+    tied: Floats = np.array([np.bincount(ranks, row) for row in groups], float)
     return tied if tied.shape[1] <= _GROUPS else _merged(tied, _GROUPS)
 
 

@@ -53,7 +53,7 @@ class _Classes:
     def curvatures(self, means: Floats) -> Floats:
         """Each class steps on its own, while the others step the opposite way."""
         together = means.shape[-1] / max(means.shape[-1] - 1, 1)
-        return together * np.maximum(means * (1 - means), _LEAST_CURVATURE)
+        return np.asarray(together * np.maximum(means * (1 - means), _LEAST_CURVATURE))
 
     def losses(self, means: Floats, observed: Floats) -> Floats:
         return np.asarray(-np.log(means @ observed + _TINY))

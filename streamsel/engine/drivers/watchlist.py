@@ -89,7 +89,7 @@ class Watchlist:
 
     def restore(self, state: Iterable[Json]) -> None:
         self._watched = [
-            _Watched(**saved | {"expression": Expression.from_json(saved["expression"])})
+            replace(_Watched(**saved), expression=Expression.from_json(saved["expression"]))
             for saved in state
         ]
 

@@ -141,6 +141,8 @@ def here(work: Callable[[Task], R], tasks: Sequence[Task]) -> Iterator[R]:
         yield from in_order(pool, work, tasks, 2 * threads)
 
 
-def added(parts: Iterable[Any]) -> Any:
+def added(parts: Iterable[R | None]) -> R | None:
     """The sum of those that are not None; None if all are."""
-    return reduce(lambda a, b: b if a is None else a if b is None else a + b, parts, None)
+    present = (part for part in parts if part is not None)
+    first = next(present, None)
+    return None if first is None else reduce(operator.add, present, first)

@@ -158,11 +158,10 @@ class _TallRun:
             role: tuple(set(getattr(uses, role)) & set(self._columns))
             for role in ("categorical", "text")
         }
-        local = {"checkpoint": None, "executor": None, "progress": None, "smoothing": None}
         settings = (
             replace(self._roles, **self._reader.roles),
             Uses(force=uses.force, key=None, **kept),
-            replace(self._options, **local),
+            replace(self._options, checkpoint=None, executor=None, progress=None, smoothing=None),
         )
         subset, counted = Subset.draw(self._passes, self._reader, self._columns, settings, size)
         if not self._reader.held_share and (lost := self._source.n_rows - counted):
