@@ -7,6 +7,8 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from streamsel import StreamselError
+from streamsel.acquire.serving.frontier import FrontierPoint
+from streamsel.acquire.training.measuring import _rising, _Trial
 from tests.acquire.clinic import scrambled, with_column
 
 
@@ -148,3 +150,9 @@ def test_the_report_and_the_plot(policy, tmp_path):
     assert "http" not in page.replace("http-equiv", "")
     policy.plot_frontier(tmp_path / "frontier.svg")
     assert "mean cost" in (tmp_path / "frontier.svg").read_text(encoding="utf-8")
+
+
+def test_dithering_at_a_low_effort_does_not_hide_the_cheaper_ways_above_it():
+    found = {-1: (0, 0), 0.3: (43, 0.9), 0.4: (24, 0.89), 0.5: (27, 0.91), 0.6: (26.9, 0.91)}
+    trials = {e: _Trial(FrontierPoint(e, cost), saved) for e, (cost, saved) in found.items()}
+    assert [trial.point.cost for trial in _rising(trials, enough=1)] == [0, 24, 27]

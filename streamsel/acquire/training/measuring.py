@@ -137,11 +137,21 @@ def _least_total(trials: list[_Trial], fair_effort: float | None) -> FrontierPoi
 
 
 def _rising(trials: dict[float, _Trial], enough: float) -> list[_Trial]:
-    """The trials in order of effort along which cost never falls, until `enough` is saved."""
+    """The trials in order of effort along which cost never falls, until `enough` is saved.
+
+    Where the first purchase is barely worth its price, an agent may dither at a high cost. A
+    later trial that does about as well for clearly less takes the place of such ones.
+    """
     kept: list[_Trial] = []
     for _, trial in sorted(trials.items()):
+        while len(kept) > 1 and _outdoes(trial, kept[-1]):
+            kept.pop()
         if not kept or trial.point.cost >= kept[-1].point.cost:
             kept.append(trial)
-            if trial.believed >= enough:
-                break
-    return kept
+    last = next((k for k, trial in enumerate(kept) if trial.believed >= enough), len(kept))
+    return kept[: last + 1]
+
+
+def _outdoes(later: _Trial, earlier: _Trial) -> bool:
+    cheaper = later.point.cost < (1 - NEAR_SHARE) * earlier.point.cost
+    return cheaper and later.believed >= (1 - MODEST_SHARE) * earlier.believed
