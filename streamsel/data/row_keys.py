@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from streamsel.data.frame import Frame
+from streamsel.data.frame import Floats, Frame
 from streamsel.data.schema import kind_of
 
 #: Rows that agree in this many numeric columns, and in all the others, are taken to be alike.
@@ -44,10 +44,13 @@ def repeated_rows(frame: Frame, names: Sequence[str], keys: NDArray[np.intp]) ->
     return np.asarray(sizes[keys] - 1 > _FAR_MORE * expected)
 
 
-def row_ranks(keys: NDArray[np.intp]) -> NDArray[np.intp]:
-    """Each row's place in the order of the keys. Rows with one key keep their order."""
+def row_ranks(keys: NDArray[np.intp], y: Floats) -> NDArray[np.intp]:
+    """Each row's place in the order of the keys, and then of the target.
+
+    Independent random numbers that are dealt out by these ranks are still independent of both.
+    """
     ranks = np.empty(len(keys), np.intp)
-    ranks[np.argsort(keys, kind="stable")] = np.arange(len(keys))
+    ranks[np.lexsort((y, keys))] = np.arange(len(keys))
     return ranks
 
 

@@ -99,7 +99,9 @@ class Sweeper:
         # Not the columns of accepted terms, as a run from a checkpoint must find the same ranks.
         names = {*self._resident, *inputs.times, *inputs.categories, *inputs.texts}
         if self._ranks is None:
-            self._ranks = row_ranks(row_keys(inputs.frame, sorted(names)))
+            self._ranks = row_ranks(
+                row_keys(inputs.frame, sorted(names)), self._search.problem.sample.y
+            )
         return self._selection.fit.tester.probes(self._search.random(1, number), self._ranks)
 
     def _floor(self, candidates: int) -> float:

@@ -29,7 +29,9 @@ def turns_for(
     """Rows may be twins if they agree in the columns `names`. In `identifying` ones, they are."""
     keys = row_keys(frame, names)
     repeated = np.ones(len(keys), bool) if identifying else repeated_rows(frame, names, keys)
-    return Turns.of(sample.dependence, twins(keys, repeated, sample.y), row_ranks(keys), seed)
+    return Turns.of(
+        sample.dependence, twins(keys, repeated, sample.y), row_ranks(keys, sample.y), seed
+    )
 
 
 def learn(pool: Pooled, frame: Frame, fit: WorkingFit, turns: Turns) -> Learnt:
