@@ -6,8 +6,6 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from streamsel.connectors.opening import open_source
-from streamsel.connectors.tables.frames import is_table
 from streamsel.data.frame import Floats, Frame
 from streamsel.data.schema import kind_of
 from streamsel.data.source import Source
@@ -33,9 +31,7 @@ def fit_on(model: Recipe, data: Any, by: str | None, target: Any = None, **given
     if by is not None and not isinstance(by, str):
         raise StreamselError(f"by takes the name of one column of the data, not {by!r:.60}.")
     named = [name for name in (by, target, *given.values()) if isinstance(name, str)]
-    if not set(named).issubset(model.schema.names) and (is_table(data) or isinstance(data, list)):
-        data = open_source(data)  # Opened for the model, it would keep only the model's columns.
-    source = open_for(model, data, model.role_columns)
+    source = open_for(model, data, [*model.role_columns, *named])
     rows = scoring_rows(model, source, target, **given)
     linear, by = linear_scores(model, rows.frame), by or _default_segments(model, source)
     segments = [] if by is None else list(_segments(source, by, linear, rows.sample))

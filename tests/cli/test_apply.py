@@ -103,7 +103,7 @@ def test_show_gives_exact_formulas_the_trail_and_held_out_fit(bank):
     assert streamsel("show", "grade.json", "--exact").out.count("score(") == 3
     assert "On 120 held-out rows" in streamsel("show", "amount.json", "--data", "fresh.csv").out
     streamsel("show", "amount.json", "--html", "r.html", "--data", "fresh.csv")
-    assert "Measured on 120 rows" in (bank / "r.html").read_text(encoding="utf-8")
+    assert "Measured on 120 held-out rows" in (bank / "r.html").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize(
