@@ -36,7 +36,7 @@ from tests.connectors.databases import any_database, database, make_database
 __all__ = ["any_database", "database", "make_database"]
 
 SIZE, SHIFT, KIND, WHEN = "g/L", 'a"b', "x'); --", "when " + "é" * 25
-FITTED_KINDS = {"by-level", "word-score", "shape", "grid", "background"}
+FITTED_KINDS = {"by-level", "shape", "grid", "background"}
 CLASSES = {"gaussian": (), "binomial": (0, 1), "poisson": (), "multinomial": ("a", "b'", 3)}
 
 
@@ -131,25 +131,31 @@ def test_every_kind_of_term_that_has_sql_is_tried_here():
         for kind, cls in expression._KINDS.items()
         if cls.__module__.startswith("streamsel.") and cls.sql is not Expression.sql
     }
-    # A component has `sql` only to word its refusal.
-    assert exportable - {"component"} == {one.kind for one in every_kind()} | FITTED_KINDS
+    # A component has `sql` only to word its refusal. A word score is a sum of phrases.
+    assert (
+        exportable - {"component", "word-score"}
+        == {one.kind for one in every_kind()} | FITTED_KINDS
+    )
 
 
 @cache
 def fitted():
     """Rows, and two models with the kinds of term whose values come from a fit."""
     random, n = np.random.default_rng(0), 900
-    x, z, other = random.normal(size=(3, n))
+    x, z, *weak = random.normal(size=(22, n))
     town, effect = random.integers(40, size=n), random.normal(size=40)
-    y = np.sin(2 * x) + x * z + 0.3 * effect[town] + 0.05 * other + 0.3 * random.normal(size=n)
+    y = np.sin(2 * x) + x * z + 0.3 * effect[town] + 0.025 * sum(weak) + 0.3 * random.normal(size=n)
+    others = {f"w{i}": column for i, column in enumerate(weak)}
     towns = [f"t'{i}" for i in town]
-    rows = pa.table({"id": range(n), "x": x, "z": z, "other": other, "town": towns, "y": y})
+    rows = pa.table({"id": range(n), "x": x, "z": z, **others, "town": towns, "y": y})
     plain = ss.select(rows, "y", key="id")
-    return rows.slice(0, 40), plain, plain.refit(rows, smooth=True)
+    return rows.slice(0, 40), plain, ss.select(rows, "y", key="id", smooth=True)
 
 
 def test_pooled_terms_and_shapes_agree(any_database):
     rows, *models = fitted()
+    kinds = {term.expression.kind for model in models for term in model.terms}
+    assert kinds >= FITTED_KINDS - {"grid"}  # Grids are the parts of shapes.
     any_database.put("t", rows)
     for model in models:
         assert model.check_sql(any_database.url, table="t") < 1e-9
