@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from streamsel.data.frame import Floats
-from streamsel.inference.families.binomial import auc as auc
 from streamsel.inference.sample import Sample
 from streamsel.model.ranking import Gains, gains
 
