@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from streamsel.compare import compare
 from streamsel.errors import StreamselError, StreamselWarning
+from streamsel.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from streamsel import connectors, families, generators, risk, rules
@@ -21,8 +22,6 @@ if TYPE_CHECKING:
     from streamsel.selector import Selector
     from streamsel.stable import stability
     from streamsel.streaming import stream
-
-__version__ = "0.1.0"
 
 __all__ = [
     "Expression",

@@ -7,7 +7,6 @@ from dataclasses import replace
 from numbers import Real
 from typing import Any
 
-from streamsel import __version__
 from streamsel.connectors.opening import open_source
 from streamsel.connectors.reading import Reading
 from streamsel.data.dialect import dialect_named
@@ -29,6 +28,7 @@ from streamsel.investing.rules import Rule, check_for_selection
 from streamsel.model.labelled import assessment
 from streamsel.model.origin import origin_of
 from streamsel.model.smoothing_options import Smoothing
+from streamsel.version import __version__
 
 Names = str | Iterable[str]
 

@@ -3,6 +3,7 @@
 - `run.py` takes a `Problem` through the drivers to a model.
 - `selection.py` holds the terms and the wealth. It alone pays, tests and admits.
 - `drivers/` say who is tested next, and on which rows. `revisiting.py` is the default.
+  `tall/` drives a table that exceeds memory, and `stream.py` rows that never end.
 - `sweep.py` estimates every candidate's score, cheaply: the source's columns in `column_sweep.py`,
   generated ones in `generator_sweep.py`, and pooled ones in `pools.py`.
 - `shortlist.py` keeps the best of those, and `round.py` seeks a winner among them.

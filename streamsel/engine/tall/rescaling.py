@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from streamsel.data.frame import Floats, Frame
-from streamsel.engine.drivers.tall import TallDriver
+from streamsel.engine.tall.driver import TallDriver
 from streamsel.features.expressions.expression import Expression
 from streamsel.model.recipe import Recipe
 from streamsel.model.terms import Term, coefficient, unique_names

@@ -15,7 +15,6 @@ from streamsel.data.schema import Schema
 from streamsel.data.source import Source
 from streamsel.data.storage import Json
 from streamsel.data.trail import Trail
-from streamsel.engine.drivers.tall import TallDriver
 from streamsel.engine.journal import Journal
 from streamsel.engine.memory import FEWEST_SUBSET_ROWS, Budget, allowed_bytes
 from streamsel.engine.options import Options, Uses
@@ -23,6 +22,7 @@ from streamsel.engine.problem import special_columns
 from streamsel.engine.saved_state import SavedState
 from streamsel.engine.search import Stop
 from streamsel.engine.selection import Selection
+from streamsel.engine.tall.driver import TallDriver
 from streamsel.engine.tall.passes import Labelling, Passes, Reader, Task
 from streamsel.engine.tall.rescaling import rescaled
 from streamsel.engine.tall.subset import Opening, Subset

@@ -1,0 +1,3 @@
+"""The release, which a model records."""
+
+__version__ = "0.1.0"
