@@ -13,8 +13,7 @@ import numpy as np
 from streamsel.data.frame import Floats
 from streamsel.inference.channel import Channel
 from streamsel.inference.honest import sandwich
-from streamsel.inference.saddlepoint import solve
-from streamsel.inference.saddlepoint import atoms_of, upper_tail
+from streamsel.inference.saddlepoint import atoms_of, solve, upper_tail
 from streamsel.inference.tails import LOG_2, log_student_tail
 
 # A stratum has about this many rows or more, so that its residuals can stand for a law.

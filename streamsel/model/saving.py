@@ -97,7 +97,7 @@ def _from_json(saved: Json) -> Recipe:
     origin, training = saved.get("origin"), saved.get("training")
     return Recipe(
         **{name: _frozen(saved[name]) for name in (*_PLAIN, *_LISTS)},
-        **{role: saved.get(role) for role in ROLES},
+        **{role: _frozen(saved.get(role)) for role in ROLES},
         distribution=family_from_json(saved),
         terms=tuple(_term(term) for term in saved["terms"]),
         smoothing=smoothing and Smoothing(**smoothing),

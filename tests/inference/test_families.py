@@ -32,10 +32,10 @@ def table(n=N, seed=0):
     ends, leaves = rng.exponential(np.exp(-eta)), rng.exponential(2, n)
     return pd.DataFrame(
         {
-            **{"a": a, "b": b, "noise": noise, "years": years, "tries": tries},
-            **{"claims": claims, "hits": hits, "share": hits / tries},
-            **{"size": rng.gamma(3, 500 * np.exp(eta)), "cost": rng.gamma(2 * claims, 100)},
-            **{"months": np.ceil(12 * np.minimum(ends, leaves)), "died": ends <= leaves},
+            "a": a, "b": b, "noise": noise, "years": years, "tries": tries,
+            "claims": claims, "hits": hits, "share": hits / tries,
+            "size": rng.gamma(3, 500 * np.exp(eta)), "cost": rng.gamma(2 * claims, 100),
+            "months": np.ceil(12 * np.minimum(ends, leaves)), "died": ends <= leaves,
         }
     )
 

@@ -111,9 +111,10 @@ class _SubsetTrials:
 
     def masks(self, subsets: list[Subset]) -> Tensor:
         columns = range(self.environment.n_columns)
-        return self.environment.numbers(
+        masks: Tensor = self.environment.numbers(
             [[j in subset for j in columns] for subset in subsets]
         ).bool()
+        return masks
 
     @torch.no_grad()
     def _try(self, subsets: list[Subset]) -> None:

@@ -52,7 +52,7 @@ class Recurrent(ShiftedAgent):
 
     def _recall(self, state: CaseState) -> Tensor:
         turns = torch.cat([state.turn, (state.turn[:, None] * self.needs).amax(2)], 1)
-        hidden = state.positions.new_zeros(len(state), self.width)
+        hidden: Tensor = state.positions.new_zeros(len(state), self.width)
         for turn in turns[state.known].unique().tolist():
             hidden = self.advance(hidden, state.positions, state.known & (turns == turn))
         return hidden

@@ -62,7 +62,7 @@ class Outcome:
         chances = self.chances(prediction)
         risks = chances @ self.penalties
         tied = np.isclose(risks, risks.min(1, keepdims=True), rtol=1e-12, atol=0)
-        return np.where(tied, chances, -1).argmax(1)
+        return np.asarray(np.where(tied, chances, -1).argmax(1))
 
     def score(self, prediction: Floats, y: Floats) -> float:
         if self.family == "multinomial":

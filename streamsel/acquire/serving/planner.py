@@ -106,7 +106,7 @@ class Planner(Agent):
         slots = low.astype(np.intp) + self._offsets[inputs]
         slots, shares = np.concatenate([slots, slots + 1]), np.concatenate([1 - above, above])
         if len(state) == 1:
-            return shares[None] @ self._table[slots]
+            return np.asarray(shares[None] @ self._table[slots])
         shape = (len(state), len(self._table))
         sums: Floats = sparse.coo_array((shares, (np.tile(rows, 2), slots)), shape) @ self._table
         return sums

@@ -97,6 +97,6 @@ def weights(tensors: Tensors) -> Tensors:
     """The agent's tensors. Format 1 holds the curves of an embedding as series in a basis."""
     found = {name: tensor for name, tensor in tensors.items() if name != TENSOR}
     basis, series = (found.pop(f"predictor.embedding.{name}", None) for name in ("basis", "series"))
-    if basis is not None:
+    if basis is not None and series is not None:
         found["predictor.embedding.curves"] = basis.astype(np.float64) @ series
     return found

@@ -126,7 +126,8 @@ class Pool:
     def position(self, j: int, plain: Any) -> float:
         """The position of one number or label of column j."""
         is_text = plain is not None and self.schema.columns[j].kind == "text"
-        return self.scales[j].position(_ANY_TEXT if is_text else plain)
+        plain = _ANY_TEXT if is_text else plain
+        return self.scales[j].position(plain)
 
     def encode_term(self, frame: Frame, t: int) -> Floats:
         return self.scales[len(self.columns) + t].positions(_term_values(frame, t, self.terms[t]))

@@ -28,7 +28,8 @@ _SEEDING = threading.RLock()
 
 
 class TorchEnvironment(Environment):
-    xp, dtype = torch, torch.float32
+    xp = torch
+    dtype = torch.float32
 
     @cached_property
     def mean_price(self) -> float:

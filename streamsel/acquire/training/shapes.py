@@ -35,7 +35,9 @@ class Features:
         slots = lesson.train.positions.round().long().cpu().numpy()
         most = max(_MOST_FEATURES // len(scales), _BLOCK)
         self.bases = [
-            numbers(_basis(scale, np.bincount(slots[:, i], minlength=scale.n_slots), most))
+            numbers(
+                _basis(scale, np.bincount(slots[:, i], minlength=scale.n_slots).astype(float), most)
+            )
             for i, scale in enumerate(scales)
         ]
         blocks = [(i, b) for i, basis in enumerate(self.bases) for b in basis.split(_BLOCK, 1)]

@@ -22,7 +22,7 @@ _WINDOW = 1.5
 def responses(y: Floats, classes: Sequence[Any]) -> Floats:
     """Whether each row is of each common class; or its rank, so that an outlier is no jump."""
     if not classes:
-        return (np.sort(y).searchsorted(y) / len(y))[:, None]
+        return np.asarray(np.sort(y).searchsorted(y) / len(y))[:, None]
     commonest = np.argsort(-np.bincount(y.astype(np.intp)))[:_MOST_CLASSES]
     return (y[:, None] == commonest).astype(float)
 
@@ -34,7 +34,7 @@ def jumps(values: Floats, responses: Floats) -> list[tuple[float, float]]:
     values, width = values[order], round(_WINDOW * np.sqrt(len(order)))
     cuts = np.flatnonzero(np.diff(values) > 0) + 1
     evidence = _evidence(responses[order], cuts, width)
-    found = []
+    found: list[Any] = []
     while len(found) < _MOST_JUMPS and evidence.max(initial=0) > _CONVINCING:
         cut = cuts[evidence.argmax()]
         found.append((float(values[cut - 1]), float(values[cut])))

@@ -65,7 +65,9 @@ class Shape(Expression, kind="shape"):
 
     def sql(self, dialect: Dialect) -> str:
         weighted = zip(self.weights, self.parts, strict=True)
-        parts = [f"{dialect.literal(weight)} * ({part.sql(dialect)})" for weight, part in weighted]
+        parts = [
+            f"{dialect.literal(w)} * {dialect.factor(part.sql(dialect), w)}" for w, part in weighted
+        ]
         grids = [grid.sql(dialect) for grid in self.grids]
         return dialect.total([dialect.literal(-self.centre), *grids, *parts])
 

@@ -66,7 +66,7 @@ class PooledInteractions(PoolGenerator):
         if not (levels := _categories(inputs)):
             return []
         atoms = atoms_of(inputs)
-        factors = [atoms.factor(j) for j in np.flatnonzero(atoms.distinct > 1)]
+        factors = [atoms.factor(j) for j in np.flatnonzero(atoms.distinct > 1).tolist()]
         pairs = (pair for pair in combinations(levels, 2) if levels[pair[0]] * levels[pair[1]] > 4)
         found = [ByLevel(pair) for pair in pairs]
         found += [ByLevel((name,), factor) for name, factor in product(levels, factors)]

@@ -119,7 +119,7 @@ class SlowTest:
         score, errors = _regress(rows[:, 1:] - rho * rows[:, :-1], centre=rho < 1)
         if not score * (x @ y) > 0:
             return 0.0
-        variance = max(errors @ errors, 1e-30 * score**2) / self._freedom
+        variance = max(float(errors @ errors), 1e-30 * score**2) / self._freedom
         # The steps between a walk's means are correlated by ¼, which adds half to their variance.
         return log_student_tail(abs(score) / math.sqrt(variance * (1 + rho**4 / 2)), self._freedom)
 

@@ -21,7 +21,8 @@ def row_scales(channel: Channel) -> Floats:
     """What each residual is divided by, for all to have about one variance."""
     if channel.weight is None:
         return np.ones(len(channel.residual))
-    return np.sqrt(np.maximum(channel.weight, _LEAST_VARIANCE * channel.weight.mean()))
+    least = _LEAST_VARIANCE * float(channel.weight.mean())
+    return np.asarray(np.sqrt(np.maximum(channel.weight, least)))
 
 
 @dataclass(frozen=True, eq=False)

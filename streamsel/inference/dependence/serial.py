@@ -170,7 +170,9 @@ class SerialView:
         return [self._innovation_probes(noise), self._level_probes(noise)]
 
     def _innovation_probes(self, noise: Floats) -> Probes:
-        lanes = self.innovations.leave(probes_for(self.innovations.channel, noise).lanes)
+        lanes = self.innovations.leave(
+            probes_for(self.innovations.channel, noise).lanes.astype(float)
+        )
         return as_probes(lanes[:, 0], lanes[:, 1:], np.square(lanes[:, 1:]).mean(axis=1))
 
     def _level_probes(self, noise: Floats) -> Probes:

@@ -35,10 +35,13 @@ class Component(NamedTuple):
 class Block(Protocol):
     """Features, of which only those that the rows can tell something about are ever computed."""
 
-    #: Each feature's mean square over the rows, roughly.
-    squares: Floats
-    #: Each component's share in the prior variance of each feature.
-    prior: Mapping[Component, Floats]
+    @property
+    def squares(self) -> Floats:
+        """Each feature's mean square over the rows, roughly."""
+
+    @property
+    def prior(self) -> Mapping[Component, Floats]:
+        """Each component's share in the prior variance of each feature."""
 
     def features(self, chosen: Indices, rows: Rows) -> Singles:
         """The chosen features × these rows."""

@@ -168,7 +168,7 @@ class PenalisedFit:
 
     def _gradient(self) -> Floats:
         score = self.design.score(self.point.score) / self._dispersion
-        return score - self.coefficients / self._variances
+        return np.asarray(score - self.coefficients / self._variances)
 
     def _newton(self, gradient: Floats) -> Floats:
         return gradient @ self.root.T @ self.root

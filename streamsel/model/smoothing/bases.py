@@ -71,7 +71,7 @@ def basis_of(frame: Frame, reading: Reading, most: int) -> Basis | None:
     if axis is None:
         return None
     places = axis.places(frame)
-    rows = np.bincount(places.node, 1 - places.share, len(axis))
+    rows = np.bincount(places.node, 1 - places.share, len(axis)).astype(float)
     rows += np.bincount(places.next, places.share, len(axis))
     if np.count_nonzero(rows) < 2:
         return None

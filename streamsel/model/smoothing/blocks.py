@@ -180,4 +180,4 @@ class Principal(_Stored):
 
     def _stacked(self, rows: Rows) -> Singles:
         stacked = np.vstack([basis.features(slice(None), rows) for basis in self._bases])
-        return np.multiply(stacked, self._scales[:, None], dtype=np.float32)
+        return np.asarray(np.multiply(stacked, self._scales[:, None], dtype=np.float32))
