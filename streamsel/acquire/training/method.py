@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -28,8 +28,8 @@ _SEEDING = threading.RLock()
 
 
 class TorchEnvironment(Environment):
-    xp = torch
-    dtype = torch.float32
+    xp: ClassVar[Any] = torch
+    dtype: ClassVar[Any] = torch.float32
 
     @cached_property
     def mean_price(self) -> float:

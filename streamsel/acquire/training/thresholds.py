@@ -22,7 +22,8 @@ _WINDOW = 1.5
 def responses(y: Floats, classes: Sequence[Any]) -> Floats:
     """Whether each row is of each common class; or its rank, so that an outlier is no jump."""
     if not classes:
-        return np.asarray(np.sort(y).searchsorted(y) / len(y))[:, None]
+        ranks: Floats = np.sort(y).searchsorted(y) / len(y)
+        return ranks[:, None]
     commonest = np.argsort(-np.bincount(y.astype(np.intp)))[:_MOST_CLASSES]
     return (y[:, None] == commonest).astype(float)
 

@@ -77,7 +77,7 @@ def serial_filter(series: Series, residuals: Floats) -> Filter | None:
     innovations = means - lags.prediction
     known = lags.known & (series.ages > 0) if lags.chosen else lags.known
     within = within_variance(cells, residuals)
-    between = known * shrinkage(cells.sizes, innovations, within, known)
+    between = known * shrinkage(cells.sizes, innovations, within, known.astype(float))
     if not lags.chosen:
         return None if (between == 1).all() else Filter(cells, np.ones(len(cells)), between)
     # The first cell of a series has no past, so it varies more, and counts for less.

@@ -59,7 +59,7 @@ def shaped(model: Recipe, frame: Frame, sample: Sample, plan: Plan) -> Recipe:
     # A cross-fitted column would reveal each row's target beside a fit of its own levels.
     pooled = [f.columns for f in formulas if isinstance(f.term.expression, Pooled)]
     lattices = _Lattices(frame, signs)
-    named: list[blocks.Formula | blocks.Lattice]
+    named: list[Formula | Lattice]
     named = [*formulas, *lattices.of(apart_from(plan.named, pooled), background=False)]
     rest = lattices.background(plan.background)
     if plan.open:
