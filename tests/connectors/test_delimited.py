@@ -60,7 +60,7 @@ RESAVED = {
     "trailing separator in header": (HEADER.replace("\n", ",\n") + ROWS, None),
     "pandas index": (",age,city,dose\n0,31,Köln,1.5\n5,47,Oslo,2.25\n2,52,Köln,0.5", "numbers"),
     "R row names": (HEADER + "1,31,Köln,1.5\n2,47,Oslo,2.25\n3,52,Köln,0.5", "one short"),
-    "gzip": (gzip.compress(CLEAN.encode()), None),
+    "gzip": (gzip.compress(CLEAN.encode(), mtime=0), None),
     "bzip2": (bz2.compress(CLEAN.encode()), None),
     "xz": (lzma.compress(CLEAN.encode()), None),
     "zip": (zipped(CLEAN), None),
@@ -157,7 +157,7 @@ def test_names_for_a_file_without_a_header(tmp_path):
         ("a,b\n" + "1,x\n" * 300 + '2,"open\n3,y\n4,"z"\n', "quotation mark on line 302.*--quote"),
         (b"a,b\n1,\x81\xff\n", "Line 2 .* --encoding|Line 2 .*--encoding"),
         (CLEAN.encode("utf-16-le"), "utf-16-le"),
-        (gzip.compress(CLEAN.encode())[:-12], "cut short"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "cut short"),
         (b"SQLite format 3\0" + bytes(100), "sqlite:///|--query"),
     ],
 )
