@@ -8,7 +8,6 @@ import numpy as np
 
 import streamsel as ss
 from bench.harness import Setting, Table
-from bench.tasks import SUITE
 
 ROWS, NOISE = 2000, 10
 Columns = dict[str, Any]
@@ -83,22 +82,4 @@ def run(setting: Setting) -> list[Table]:
     for name, case in CASES.items():
         found, false = np.sum([outcome(case, seed) for seed in range(runs)], axis=0)
         rows.append({"planted": name, "runs": runs, "found": int(found), "false terms": int(false)})
-    tables = [Table("Spread-out and drowned signal", rows)]
-    return tables if setting.data is None else [*tables, steadiness(setting)]
-
-
-def steadiness(setting: Setting) -> Table:
-    (task,) = (task for task in SUITE if task.name == "taiwan_credit_default")
-    train, test = task.tables(setting, 0)
-    orders = [np.random.default_rng(seed).permutation(len(train)) for seed in range(5)]
-    runs = {
-        "five orders of the rows": [task.select(train.take(order)) for order in orders],
-        "five seeds": [task.select(train, seed=seed) for seed in range(5)],
-    }
-    rows = []
-    for name, models in runs.items():
-        moved = np.ptp([model.predict(test) for model in models], axis=0) > 0.05
-        terms = [{term.name for term in model.terms} for model in models]
-        counts = {"terms": len(set.union(*terms)), "in all": len(set.intersection(*terms))}
-        rows.append({"runs": name, "moved by over 0.05": float(moved.mean()), **counts})
-    return Table("taiwan_credit_default: predictions of the plain model", rows)
+    return [Table("Spread-out and drowned signal", rows)]
