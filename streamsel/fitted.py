@@ -31,7 +31,7 @@ class Model(Recipe):
 
     def predict(self, data: Any) -> Floats:
         """The mean of each row: a number, P(positive), or n × K in the order of `classes`."""
-        row = self.row_reader.frame(data)
+        row = self._row_reader.frame(data)
         frames = batches.frames_for(self, open_for(self, data)) if row is None else iter([row])
         return np.concatenate(list(batches.predictions(self, frames)))
 

@@ -80,7 +80,7 @@ class Recipe:
         return list(filter(None, (getattr(self, role) for role in ("target", "key", *ROLES))))
 
     @cached_property
-    def row_reader(self) -> RowReader:
+    def _row_reader(self) -> RowReader:
         return RowReader(self.schema.only(self.columns))
 
     @property

@@ -32,10 +32,18 @@ def table(n=N, seed=0):
     ends, leaves = rng.exponential(np.exp(-eta)), rng.exponential(2, n)
     return pd.DataFrame(
         {
-            "a": a, "b": b, "noise": noise, "years": years, "tries": tries,
-            "claims": claims, "hits": hits, "share": hits / tries,
-            "size": rng.gamma(3, 500 * np.exp(eta)), "cost": rng.gamma(2 * claims, 100),
-            "months": np.ceil(12 * np.minimum(ends, leaves)), "died": ends <= leaves,
+            "a": a,
+            "b": b,
+            "noise": noise,
+            "years": years,
+            "tries": tries,
+            "claims": claims,
+            "hits": hits,
+            "share": hits / tries,
+            "size": rng.gamma(3, 500 * np.exp(eta)),
+            "cost": rng.gamma(2 * claims, 100),
+            "months": np.ceil(12 * np.minimum(ends, leaves)),
+            "died": ends <= leaves,
         }
     )
 
@@ -157,6 +165,7 @@ def test_trials_score_as_the_single_trials_do():
     model = fixed("trials")
     single = DATA.loc[DATA.index.repeat(DATA.tries)]
     single = single.assign(hits=(single.groupby(level=0).cumcount() < single.hits) * 1, tries=1)
+    single = single.sample(frac=1, random_state=0)  # Else they look like a series.
     plain = ss.select(single[["a", "b", "hits"]], "hits", force=["a", "b"], generate=False)
     assert model.evaluate(DATA) == pytest.approx(plain.evaluate(single), rel=1e-5)
 

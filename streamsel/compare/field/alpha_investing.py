@@ -4,8 +4,9 @@ Column i is tested at the level w/(2i), which is paid from the wealth w. The wea
 and gains ½ whenever a column is accepted. No column ever leaves.
 
 >>> x = np.random.default_rng(0).normal(size=(200, 30))
->>> alpha_investing(x, x[:, 3] - x[:, 20] + 0.1 * x[:, 0] * x[:, 1], classes=False)[:1]
-[3]
+>>> chosen = alpha_investing(x, x[:, 3] - x[:, 20] + 0.1 * x[:, 0] * x[:, 1], classes=False)
+>>> {3, 20} <= set(chosen) and len(chosen) < 8
+True
 """
 
 import numpy as np
