@@ -178,5 +178,5 @@ def test_a_scheduler_gives_the_local_result():
 def test_text_is_pooled_unless_components_are_turned_off():
     pyarrow.csv.write_csv(topics(600, 0), "texts.csv")
     command = ("texts.csv", "--target", "y", "--text", "body")
-    assert "component" in names(selected(*command))[0]
-    assert not any("component" in name for name in names(selected(*command, "--no-components")))
+    assert "words of body" in names(selected(*command))[0]
+    assert not any("words of" in name for name in names(selected(*command, "--no-components")))
