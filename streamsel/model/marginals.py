@@ -129,9 +129,10 @@ def marginal(name: str, kind: Kind, values: Any, steps: int) -> Marginal:
         others = len(values) - missing - sum(rows)
         return Marginal(name, kind, levels, rows, missing, others, exact=not others)
     ordered = np.sort(values[np.isfinite(values)] if missing else values)
-    points = ordered[np.diff(ordered, prepend=-np.inf) > 0]
-    exact = len(points) <= steps
-    if not exact:
+    exact = int(np.count_nonzero(ordered[1:] != ordered[:-1])) < steps
+    if exact:
+        points = np.unique(ordered)
+    else:
         shares = np.array([_TAIL, 1 - _TAIL, *np.linspace(0, 1, steps + 1)])
         ranks = np.maximum(np.ceil(shares * len(ordered)).astype(np.intp) - 1, 0)
         points = np.unique(ordered[ranks])

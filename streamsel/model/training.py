@@ -13,6 +13,7 @@ from streamsel.data.storage import Json
 from streamsel.features.expressions.pooled import Pooled
 from streamsel.inference.family import Family
 from streamsel.inference.sample import Sample
+from streamsel.kernels.threads import in_threads
 from streamsel.model.marginals import Marginal, marginal, values_of
 from streamsel.model.ranking import Gains, gains
 from streamsel.model.sketches import Sketch, sketch
@@ -22,7 +23,9 @@ PREDICTION = "(prediction)"
 #: The quantiles kept of a column: enough to draw it or, with very many columns, to find drift.
 _STEPS, _FEWER_STEPS, _MANY_COLUMNS = 50, 10, 200
 #: Ranking more training rows than this would take time, and change no curve that can be seen.
-_RANKED_ROWS = 250_000
+_RANKED_ROWS = 50_000
+#: Sorting a column of more rows than this is worth a thread.
+_THREADED_ROWS = 50_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,10 +82,15 @@ def training_of(
     specs = schema.only(used).columns
     columns = [(spec.name, spec.kind, values_of(frame, spec.name, spec.kind)) for spec in specs]
     predicted = (PREDICTION, *predictions(sample.family, sample.classes, typical))
-    *marginals, prediction = (
-        marginal(name, kind, values if len(rows) == len(sample) else values.take(rows), steps)
-        for name, kind, values in (*columns, predicted)
-    )
+
+    def summary(column: tuple[str, Kind, Any]) -> Marginal:
+        name, kind, values = column
+        return marginal(
+            name, kind, values if len(rows) == len(sample) else values.take(rows), steps
+        )
+
+    every, long = [*columns, predicted], len(rows) > _THREADED_ROWS
+    *marginals, prediction = in_threads(summary, every) if long else map(summary, every)
     means, hashes = sample.family.mean(linear), sketch(linear[rows], sample.y[rows])
     return Training(
         scores=sample.family.held_scores(sample.y, means, _shares(sample), sample.events),

@@ -18,6 +18,7 @@ from streamsel.acquire.serving.frontier import (
     FrontierPoint,
     Plan,
 )
+from streamsel.acquire.serving.planner import LARGEST_SHIFT
 from streamsel.acquire.serving.stand_ins import stand_ins
 from streamsel.acquire.serving.strategy import Strategy
 
@@ -91,6 +92,7 @@ def allowance(
     if market.changed:
         market = replace(market, level=_level(market))
     if mean_cost is None and cap == math.inf:
+        market = _without_the_dearest(market)
         return Allowance(market, _plan(market, None), cap)
     if mean_cost == math.inf:
         mean_cost = total_price(market.prices)
@@ -103,12 +105,27 @@ def allowance(
 
 
 def _level(market: Market) -> float:
-    """A price index: today's cost of what the policy usually buys, over its cost in training."""
+    """A price index: the median change of price, by what the policy usually spends on each column.
+
+    A mean would let one very dear column make all the others, and itself, look cheap.
+    """
     today, before = market.environment.cost, market.strategy.environment.cost
     priced = np.isfinite(today) & (before > 0)
     basket = (np.array(market.strategy.provenance.usage) + _LEAST_USAGE)[priced]
-    spent = basket @ today[priced]
-    return float(spent / (basket @ before[priced])) if spent else 1.0
+    if not priced.any():
+        return 1.0
+    ratios, spending = today[priced] / before[priced], basket * before[priced]
+    return float(np.quantile(ratios, 0.5, weights=spending, method="inverted_cdf")) or 1.0
+
+
+def _without_the_dearest(market: Market) -> Market:
+    """The default seeks its usual accuracy, and would pay any price beyond the trained range."""
+    if not market.changed or not market.strategy.agent.continuous:
+        return market
+    today, before = market.environment.cost, market.strategy.environment.cost
+    beyond = (before > 0) & (today > math.exp(LARGEST_SHIFT) * market.level * before)
+    pairs = zip(market.prices, beyond, strict=True)
+    return replace(market, prices=tuple(UNAVAILABLE if dear else price for price, dear in pairs))
 
 
 def _plan(market: Market, mean_cost: float | None) -> Plan:
