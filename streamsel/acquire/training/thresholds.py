@@ -25,7 +25,7 @@ def responses(y: Floats, classes: Sequence[Any]) -> Floats:
         ranks: Floats = np.sort(y).searchsorted(y) / len(y)
         return ranks[:, None]
     commonest = np.argsort(-np.bincount(y.astype(np.intp)))[:_MOST_CLASSES]
-    return (y[:, None] == commonest).astype(float)
+    return np.asarray(y[:, None] == commonest, dtype=float)
 
 
 def jumps(values: Floats, responses: Floats) -> list[tuple[float, float]]:
