@@ -205,6 +205,9 @@ class Revisiting:
     name = "revisiting"
 
 
+# Users' programs may check any of the built-in rules with `isinstance(rule, SpendingRule)`.
+SpendingRule.register(Revisiting)
+
 Rule = SpendingRule | Revisiting
 
 
@@ -239,7 +242,7 @@ def rule_named(rule: str | Rule) -> Rule:
 def check_for_selection(rule: str | Rule) -> Rule:
     """The rule that is named, unless it cannot run inside `select`."""
     rule = rule_named(rule)
-    if isinstance(rule, SpendingRule) and rule.needs_p_values:
+    if not isinstance(rule, Revisiting) and rule.needs_p_values:
         raise StreamselError(
             f"The rule {rule.name!r} needs the exact p-value of every test, and select computes "
             "only those that are small enough to pass. Use it through Investor, or select with "
