@@ -28,6 +28,8 @@ _SCHEDULE = Schedule(shortest=250, longest=1 << 15)
 _MOST_CELLS = 1 << 22
 #: A label that the stream has not had is a slip, until it has this many rows in one window.
 _NEW_CLASS_ROWS = 5
+#: This many rows mostly show that a target varies, and spare a count of all its values.
+_GLANCE = 1000
 
 
 class StreamRun:
@@ -86,9 +88,11 @@ class StreamRun:
 
     def _ready(self, table: pa.Table, steps: int) -> bool:
         target = table[self._roles.target]
-        counts = pc.value_counts(target).field("counts").to_numpy()
         labels = self._family.has_classes if self._family else kind_of(target.type) != "number"
         n_terms = len(self._driver.selection.held)
+        if not labels and ready(steps, _distinct(target[:_GLANCE]) - 1, n_terms, 0):
+            return True
+        counts = pc.value_counts(target).field("counts").to_numpy()
         return ready(steps, len(table) - counts.max(), n_terms, len(counts) * labels)
 
     def _sound(self, table: pa.Table) -> pa.Table:
@@ -120,9 +124,7 @@ class StreamRun:
         self._width = table.num_columns
         if self._family is not None and self._family.has_classes:
             table = self._of_known_classes(table, self._family)
-        if pc.count_distinct(table[self._roles.target]).as_py() < 2 or not (
-            whole or self._driver.fitted
-        ):
+        if not _varies(table[self._roles.target]) or not (whole or self._driver.fitted):
             return False
         self._family = self._family or self._settle(table)
         window = Window([table.combine_chunks()], self._family, self._order)
@@ -196,3 +198,11 @@ class StreamRun:
         passed = " The stream has started again, so those are passed over." * again
         log.info(f"Carrying on from the checkpoint, after {self.rows:,} rows.{passed}")
         self.feed.restore(saved["feed"], again=again)
+
+
+def _distinct(values: pa.ChunkedArray) -> int:
+    return int(pc.count_distinct(values).as_py())
+
+
+def _varies(values: pa.ChunkedArray) -> bool:
+    return _distinct(values[:_GLANCE]) > 1 or _distinct(values) > 1
