@@ -75,6 +75,10 @@ class NamedSource(Source):
         found = dict(zip(positions, self._take(positions) if wanted else [], strict=True))
         return pa.table([found[position] for position in wanted.values()], names=list(wanted))
 
+    def columns_to_scan(self, names: Sequence[str]) -> dict[str, Any]:
+        """Columns to look through in pieces. In a long file, each is a `LongColumn`."""
+        return dict(zip(dict.fromkeys(names), self.read(names).columns, strict=True))
+
     def survey(self, name: str, labels: Any) -> None:
         """Take the habits of a column of labels from these, unless they are known."""
         if name not in self._parse:
@@ -89,7 +93,7 @@ class NamedSource(Source):
         columns = []
         labels = [n for n in names if n not in self._parse and is_text(self.type_of(n))]
         for name in labels if len(labels) <= _MAX_SURVEYED else ():
-            self.survey(name, self.read([name])[0])
+            self.survey(name, self.columns_to_scan([name])[name])
         for name in dict.fromkeys(names):
             position = self._position(name)
             held = self._type(position)

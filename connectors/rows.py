@@ -1,9 +1,10 @@
 """Any source read by ranges of rows, for tables that are too long to hold a column of."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import pyarrow as pa
 
@@ -19,14 +20,16 @@ from streamsel.connectors.tables.columnar import (
     explained,
 )
 from streamsel.connectors.tables.memory import MemorySource, arrow_columns
+from streamsel.connectors.tables.stacking import rebatched
 from streamsel.connectors.text.conversion import Adjacent, ConvertedSource
 from streamsel.connectors.text.notation import Notation
 from streamsel.data.schema import is_text
-from streamsel.data.source import Columns, ForwardingSource, Matrix, Source
+from streamsel.data.source import Columns, ForwardingSource, Matrix, Source, contents
 
 #: Each column of a Parquet file is read this many bytes at a time, and not a row group at a time.
 _BUFFER_BYTES = 1 << 16
 _SURVEYED_ROWS = 1 << 13
+_DIGESTED_CELLS = 1 << 20
 
 
 class Rows(Protocol):
@@ -34,6 +37,13 @@ class Rows(Protocol):
 
     def tables(self, names: Sequence[str], size: int) -> Iterator[pa.Table]:
         """The named columns, in pieces of about `size` rows."""
+
+
+@runtime_checkable
+class Fetched(Protocol):
+    """A source, such as a query, whose rows are copied to files when they are first needed."""
+
+    def on_disk(self, names: Sequence[str]) -> Source: ...
 
 
 @dataclass(frozen=True)
@@ -79,6 +89,19 @@ def survey_first_rows(source: Source) -> None:
             inner.survey(name, first[name])
 
 
+def fingerprint_by_rows(source: Source) -> str:
+    """A digest that changes when the data does, for which no column is held whole."""
+    inner = _inner(source)
+    if isinstance(inner, StoredSource) and (stored := inner.store.fingerprint()):
+        return stored
+    names = list(source.names)
+    digest = hashlib.sha256("\0".join(names).encode())
+    for table in row_batches(source, names, _DIGESTED_CELLS // len(names) + 1):
+        for part in contents(table):
+            digest.update(part)
+    return digest.hexdigest()
+
+
 def unconverted(source: Source) -> Source:
     """The source whose cells are as they were written."""
     while isinstance(source, ForwardingSource | ConvertedSource):
@@ -86,32 +109,22 @@ def unconverted(source: Source) -> Source:
     return source
 
 
-def rebatched(tables: Iterable[pa.Table], size: int) -> Iterator[pa.Table]:
-    waiting: list[pa.Table] = []
-    room = size
-    for table in tables:
-        while len(table) >= room:
-            yield pa.concat_tables([*waiting, table.slice(0, room)])
-            table, waiting, room = table.slice(room), [], size
-        if len(table):
-            waiting.append(table)
-            room -= len(table)
-    if waiting:
-        yield pa.concat_tables(waiting)
-
-
 def _inner(source: Source) -> Source:
-    return _inner(source.inner) if isinstance(source, ForwardingSource) else source
+    while isinstance(source, ForwardingSource) and not isinstance(source, Fetched):
+        source = source.inner
+    return source
 
 
 def _has_rows(source: Source) -> bool:
-    return isinstance(unconverted(source), MemorySource | StoredSource | Adjacent)
+    return isinstance(unconverted(source), MemorySource | StoredSource | Adjacent | Fetched)
 
 
 def _by_rows(source: Source, names: Sequence[str], size: int) -> Source:
     """A source that can give only whole columns, such as a join, is copied one at a time."""
+    if isinstance(inner := _inner(source), Fetched):
+        return inner.on_disk(names)
     if _has_rows(source):
-        return _inner(source)
+        return inner
     columns = (source.read([name]) for name in names)
     return Adjacent(
         [spool(c.to_batches(min(size, 1 << 16)), c.schema) for c in columns], "the data"

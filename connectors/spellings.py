@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator
 from functools import cache
+from itertools import count
 from typing import Any
 from unicodedata import normalize
 
 import pyarrow as pa
 import pyarrow.compute as pc
+
+from streamsel.connectors.tables.long_column import LongColumn, stretches
 
 #: Rows of text that are worked on at once.
 PIECE_ROWS = 1 << 18
@@ -34,10 +37,9 @@ NO = FALSE | {"no", "n", "f", "nein", "non", "0"}
 WHOLE_LABEL = r"^(0|-?[1-9]\d*)(\.0)?$"
 
 
-def pieces(column: pa.Array | pa.ChunkedArray) -> Iterator[tuple[int, pa.Array]]:
+def pieces(column: pa.Array | pa.ChunkedArray | LongColumn) -> Iterator[tuple[int, pa.Array]]:
     """Stretches of a column as plain strings, with the row at which each starts."""
-    for start in range(0, len(column), PIECE_ROWS):
-        piece = column.slice(start, PIECE_ROWS)
+    for start, piece in zip(count(0, PIECE_ROWS), stretches(column, PIECE_ROWS)):
         if isinstance(piece, pa.ChunkedArray):
             piece = piece.chunk(0) if piece.num_chunks == 1 else piece.combine_chunks()
         yield start, piece if piece.type == pa.string() else piece.cast(pa.string())

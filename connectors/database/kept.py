@@ -1,11 +1,13 @@
 """Columns that have been fetched, kept so that no query runs twice."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
 
 from streamsel.connectors.limits import shard_spans
+from streamsel.connectors.named import NamedSource
 from streamsel.connectors.spool import spool
 from streamsel.data.source import Matrix, Source
 
@@ -14,7 +16,7 @@ class Kept:
     """Columns of equal length, found by name: tables in temporary files, matrices in memory."""
 
     def __init__(self) -> None:
-        self.sources: list[Source] = []
+        self.sources: list[NamedSource] = []
         self.types: dict[str, pa.DataType] = {}
         self._holder: dict[str, Source] = {}
         self._sparse: dict[str, tuple[Matrix, int]] = {}
@@ -24,9 +26,16 @@ class Kept:
             self.types |= dict.fromkeys(columns.names, pa.float64())
             self._sparse |= {name: (columns, at) for at, name in enumerate(columns.names)}
             return
-        self.sources.append(spool(columns.to_batches(), columns.schema))
-        self._holder |= dict.fromkeys(columns.column_names, self.sources[-1])
-        self.types.update(zip(columns.column_names, columns.schema.types, strict=True))
+        self.add_rows([columns])
+
+    def add_rows(self, tables: Iterable[pa.Table]) -> None:
+        """Columns that come some rows at a time, in at least one table."""
+        rest = iter(tables)
+        first = next(rest)
+        batches = (batch for table in chain([first], rest) for batch in table.to_batches())
+        self.sources.append(spool(batches, first.schema))
+        self._holder |= dict.fromkeys(first.column_names, self.sources[-1])
+        self.types.update(zip(first.column_names, first.schema.types, strict=True))
 
     def read(self, names: Sequence[str]) -> pa.Table:
         found: dict[str, Any] = {}

@@ -74,7 +74,8 @@ def reopen(data: Any, schema: Schema | None) -> Source:
             return data.rewound() if isinstance(data, Related) else data
         source = _narrowed(data, schema)
         from_text = any("form" in column.parse for column in schema.columns)
-        return _Conformed(source, schema) if from_text else source
+        conforming = _ConformedQuery if isinstance(source, QuerySource) else _Conformed
+        return conforming(source, schema) if from_text else source
     session = Session(data)
     if schema is None:
         raise StreamselError(
@@ -133,6 +134,13 @@ class _Conformed(ForwardingSource):
     def read(self, names: Sequence[str]) -> pa.Table:
         table = MemorySource([self.inner.read(names)], "the query")
         return conformed(table, Reading(), self._schema).read(names)
+
+
+class _ConformedQuery(_Conformed):
+    inner: QuerySource
+
+    def on_disk(self, names: Sequence[str]) -> Source:
+        return conformed(self.inner.on_disk(names), Reading(), self._schema.only(names))
 
 
 def _narrowed(source: QuerySource | Joined, schema: Schema) -> Source:

@@ -10,18 +10,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streamsel.connectors.database.loose_text import LooseText, Settler
 from streamsel.connectors.spool import spool
 from streamsel.connectors.tables.cells import array_of
 from streamsel.data.frame import as_labels, as_numbers
 from streamsel.data.schema import Kind, kind_of
-from streamsel.errors import warn
 
 _CELLS_PER_BATCH = 500_000
-#: The forms of a time that SQLite's own functions read.
-_DATE = r"^\d{4}-\d\d-\d\d"
-_CLOCK = r"[ T]\d\d:\d\d(:\d\d(\.\d+)?)?"
-_ZONE = r"(Z|[+-]\d\d:\d\d)"
-_NUMBER = r"^\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*$"
 #: Whole numbers are kept exact, since they may be keys of 20 digits.
 _WHOLE, _LONG_WHOLE = r"^-?\d{1,38}$", pa.decimal128(38, 0)
 #: Microseconds since 1970 at the start of the years 1 and 10000.
@@ -43,12 +38,18 @@ class ResultSet:
 
     def read(self, names: Sequence[str], kinds: Mapping[str, Kind] | None = None) -> pa.Table:
         """The named columns. `kinds` says what some of them were in training."""
-        tables = [run.read([self._positions[name] for name in names]) for run in self._runs]
-        columns = {}
-        for position, name in enumerate(names):
-            pieces = [table.column(position) for table in tables]
-            columns[name] = self._settled(name, pieces, (kinds or {}).get(name))
-        return pa.table(columns)
+        return pa.concat_tables(self.scan(names, kinds))
+
+    def scan(
+        self, names: Sequence[str], kinds: Mapping[str, Kind] | None = None
+    ) -> Iterator[pa.Table]:
+        """As `read`, some rows at a time. A result without rows gives one empty table."""
+        settlers = {name: self._settler(name, (kinds or {}).get(name)) for name in names}
+        positions = [self._positions[name] for name in settlers]
+        stored = self._stored(positions) if self.n_rows else [self._runs[0].read(positions)]
+        for table in stored:
+            pairs = zip(settlers.items(), positions, strict=True)
+            yield pa.table({name: settle(table[at]) for (name, settle), at in pairs})
 
     def records(self) -> list[tuple[Any, ...]]:
         """A small result as Python's values, with text left as text."""
@@ -61,46 +62,28 @@ class ResultSet:
         columns = list(map(_plain, batch.columns, batch.schema))
         return pa.record_batch(columns, names=[str(at) for at in range(len(columns))])
 
-    def _settled(self, name: str, pieces: list[Any], kind: Kind | None) -> Any:
-        types = {piece.type for piece in pieces} - {pa.null()}
+    def _stored(self, positions: Sequence[str]) -> Iterator[pa.Table]:
+        return (table for run in self._runs for table in run.store.scan(positions))
+
+    def _settler(self, name: str, kind: Kind | None) -> Settler:
+        """How each piece of a column comes to the one type that suits them all."""
+        position = self._positions[name]
+        types = {run.type_of(position) for run in self._runs} - {pa.null()}
         if types == {pa.int64(), _LONG_WHOLE}:
             types = {_LONG_WHOLE}
         if len(types) > 1 and all(kind_of(one) == "number" for one in types):
-            return pa.chunked_array(
-                [pa.array(as_numbers(p, name), from_pandas=True) for p in pieces]
-            )
-        if mixed := len(types) > 1:
-            pieces = [_as_text(piece, name) for piece in pieces]
-            types = {pa.string()}
-        settled = types.pop() if types else pa.float64()
-        column = pa.chunked_array([c for p in pieces for c in p.cast(settled).chunks], settled)
-        if self._loose and settled == pa.string() and kind in (None, "number", "time"):
-            return self._typed_text(name, column, kind, mixed)
-        return column
+            return lambda piece: pa.array(as_numbers(piece, name), from_pandas=True)
+        mixed = len(types) > 1
+        settled = pa.string() if mixed else min(types, default=pa.float64())
 
-    def _typed_text(self, name: str, column: Any, kind: Kind | None, mixed: bool) -> Any:
-        filled = pc.if_else(pc.equal(column, ""), None, column)
-        if filled.null_count == len(filled):
-            return filled if kind else column
-        if (times := _times(filled)) is not None:
-            return times
-        numeric = pc.match_substring_regex(filled, _NUMBER)
-        share = pc.mean(numeric.cast(pa.int8())).as_py()
-        if share == 1 and (kind == "number" or mixed):
-            return pc.utf8_trim_whitespace(filled).cast(pa.float64())
-        if kind is None and share > 0.9 and pc.count_distinct(filled).as_py() > 20:
-            if share == 1:
-                self.notes.append(
-                    f"Column {name!r} holds numbers stored as text, and is read as labels. "
-                    "If they are quantities, CAST it to REAL in the query."
-                )
-            else:
-                stray = filled[pc.index(numeric, False).as_py()].as_py()
-                warn(
-                    f"Column {name!r} holds numbers but also {stray[:40]!r}, so it is read as "
-                    "labels. To read numbers, turn such values into NULL in the query."
-                )
-        return column
+        def alike(piece: Any) -> Any:
+            return (_as_text(piece, name) if mixed else piece).cast(settled)
+
+        if not (self._loose and settled == pa.string() and kind in (None, "number", "time")):
+            return alike
+        text = LooseText(name, (alike(table[0]) for table in self._stored([position])))
+        typed = text.settler(kind, mixed=mixed, notes=self.notes)
+        return lambda piece: typed(alike(piece))
 
 
 def batches_of_rows(cursor: Any) -> Iterator[pa.RecordBatch]:
@@ -133,28 +116,6 @@ def _as_text(column: Any, name: str) -> Any:
     if kind_of(column.type) is None:
         return pa.chunked_array([[repr(v) for v in column.to_pylist()]])
     return pa.chunked_array([as_labels(column, name)])
-
-
-def _times(text: Any) -> Any:
-    """The column as dates or times, if every value is one."""
-
-    def matching(pattern: str) -> Any:
-        return pc.match_substring_regex(text, pattern)
-
-    if not pc.all(matching(f"{_DATE}({_CLOCK}{_ZONE}?)?$")).as_py():
-        return None
-    try:
-        if pc.all(matching(f"{_DATE}$")).as_py():
-            return text.cast(pa.date32())
-        zoned = matching(f"{_CLOCK}{_ZONE}$")
-        text = pc.replace_substring_regex(text, r"(\.\d{6})\d+", r"\1")
-        naive = pc.if_else(zoned, None, text).cast(pa.timestamp("us"))
-        if not pc.any(zoned).as_py():
-            return naive
-        utc = pa.timestamp("us", "UTC")
-        return pc.coalesce(pc.if_else(zoned, text, None).cast(utc), naive.cast(utc))
-    except pa.ArrowInvalid:  # A thirteenth month, say.
-        return None
 
 
 def _plain(column: pa.Array, field: pa.Field) -> pa.Array:

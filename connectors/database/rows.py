@@ -13,6 +13,8 @@ from streamsel.connectors.database.credentials import holds_password
 from streamsel.connectors.database.drivers import Session
 from streamsel.connectors.database.kept import Kept, slabs
 from streamsel.connectors.database.query import Query
+from streamsel.connectors.named import NamedSource
+from streamsel.connectors.text.conversion import Adjacent
 from streamsel.data.schema import ColumnSpec, Kind, Schema, kind_of
 from streamsel.data.source import Shard, Source
 from streamsel.data.storage import Json
@@ -83,6 +85,11 @@ class QuerySource(Source):
         self._fetch(names)
         return self._kept.read(names)
 
+    def on_disk(self, names: Sequence[str]) -> NamedSource:
+        """The temporary files that hold these columns, which can be read by rows."""
+        self._fetch(names)
+        return Adjacent(self._kept.sources, self.query.title)
+
     def schema(self, names: Sequence[str]) -> Schema:
         self._fetch(names)
         kinds = {name: kind_of(self._kept.types[name]) or "category" for name in names}
@@ -136,8 +143,10 @@ class QuerySource(Source):
                 self._report_key(key)
         kept = Kept()
         for slab in slabs(names, result.n_rows):
-            table = result.read(slab, self._kinds)
-            kept.add(table if order is None else table.take(order))
+            if order is None:
+                kept.add_rows(result.scan(slab, self._kinds))
+            else:
+                kept.add(result.read(slab, self._kinds).take(order))
         for name in self._kept.types:
             before, now = self._kept.read([name])[0], kept.read([name])[0]
             if not before.equals(now) and not _equal_but_for_nan(before, now):

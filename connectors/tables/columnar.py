@@ -9,7 +9,7 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ import pyarrow as pa
 from streamsel.connectors.limits import check_width, shard_spans
 from streamsel.connectors.named import NamedSource
 from streamsel.connectors.tables.cells import ordinary, ordinary_type
+from streamsel.connectors.tables.long_column import LongColumn
 from streamsel.data.source import Shard
 from streamsel.errors import StreamselError
 
@@ -27,6 +28,8 @@ from streamsel.errors import StreamselError
 _SAMPLE_ROWS = 1024
 #: Above this many columns, setting up a Parquet reader costs enough to keep it open.
 _WIDE = 500
+#: A column with more rows than this is looked through without being held, so many at a time.
+_LONG_ROWS, _SCANNED_ROWS = 1 << 20, 1 << 16
 
 
 @contextmanager
@@ -62,8 +65,17 @@ class Store(ABC):
         with explained(self.origin, self.format):
             return ordinary(self._read(names))
 
+    def scan(self, names: Sequence[str]) -> Iterator[pa.Table]:
+        """The same columns, some rows at a time."""
+        with explained(self.origin, self.format):
+            for batch in self._scan(names):
+                yield ordinary(pa.table(batch).select(names))
+
     @abstractmethod
     def _read(self, names: Sequence[str]) -> pa.Table: ...
+
+    @abstractmethod
+    def _scan(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]: ...
 
     @abstractmethod
     def row_bytes(self, names: Sequence[str]) -> list[float]:
@@ -166,6 +178,10 @@ class ParquetStore(_PathStore):
         with self._reader() as reader:
             return reader.read(columns=names).select(names)
 
+    def _scan(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        with self._reader() as reader:
+            yield from reader.iter_batches(_SCANNED_ROWS, columns=names)
+
     def row_bytes(self, names: Sequence[str]) -> list[float]:
         # A sample misses long values further down, and the footer misses repeated ones.
         stored = dict.fromkeys(names, 0)
@@ -218,8 +234,10 @@ class IpcStore(_PathStore):
 
     def _read(self, names: Sequence[str]) -> pa.Table:
         schema = pa.schema([self.schema.field(self._positions[name]) for name in names])
-        copies = [pa.concat_batches([batch]) for batch in self._batches(names)]
-        return pa.Table.from_batches(copies, schema)
+        return pa.Table.from_batches(self._scan(names), schema)
+
+    def _scan(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        return (pa.concat_batches([batch]) for batch in self._batches(names))
 
     def row_bytes(self, names: Sequence[str]) -> list[float]:
         sizes: list[float] = []
@@ -241,6 +259,10 @@ class DatasetStore(Store):
 
     def _read(self, names: Sequence[str]) -> pa.Table:
         return self.dataset.to_table(columns=self.fields(names))
+
+    def _scan(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        options = {"batch_size": _SCANNED_ROWS, "batch_readahead": 0, "fragment_readahead": 0}
+        yield from self.dataset.to_batches(columns=self.fields(names), use_threads=False, **options)
 
     def row_bytes(self, names: Sequence[str]) -> list[float]:
         with explained(self.origin, self.format):
@@ -330,6 +352,14 @@ class StoredSource(NamedSource):
     def shards(self) -> Iterator[Shard]:
         for span in self._spans:
             yield StoredShard(self.store, self.names[span.start : span.stop])
+
+    def columns_to_scan(self, names: Sequence[str]) -> dict[str, Any]:
+        if self.n_rows <= _LONG_ROWS:
+            return super().columns_to_scan(names)
+        return {
+            name: LongColumn(self.type_of(name), self.n_rows, partial(self.store.scan, [name]))
+            for name in names
+        }
 
     def fingerprint(self) -> str:
         return self.store.fingerprint() or super().fingerprint()

@@ -1,6 +1,6 @@
-"""Tables put one below the other, though their columns and types may differ."""
+"""Tables put one below the other, though their columns and types may differ, and cut again."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -17,6 +17,21 @@ def stack(tables: Sequence[pa.Table]) -> pa.Table:
     held = [dict(zip(table.column_names, table.columns, strict=True)) for table in tables]
     lengths = [len(table) for table in tables]
     return pa.table({n: _column([one.get(n) for one in held], lengths, n) for n in names})
+
+
+def rebatched(tables: Iterable[pa.Table], size: int) -> Iterator[pa.Table]:
+    """The same rows in tables of `size`. The last may be shorter."""
+    waiting: list[pa.Table] = []
+    room = size
+    for table in tables:
+        while len(table) >= room:
+            yield pa.concat_tables([*waiting, table.slice(0, room)])
+            table, waiting, room = table.slice(room), [], size
+        if len(table):
+            waiting.append(table)
+            room -= len(table)
+    if waiting:
+        yield pa.concat_tables(waiting)
 
 
 def _column(pieces: list[Any], lengths: list[int], name: str) -> pa.ChunkedArray:

@@ -1,5 +1,6 @@
 """Columns of text turned into typed columns: by guessing, or as they were read in training."""
 
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -12,6 +13,7 @@ from streamsel.connectors.named import NamedSource
 from streamsel.connectors.reading import Reading
 from streamsel.connectors.spellings import PIECE_ROWS
 from streamsel.connectors.spool import spool
+from streamsel.connectors.tables.long_column import LongColumn, stretches
 from streamsel.connectors.tables.memory import MemorySource, arrow_columns
 from streamsel.connectors.text.census import Census
 from streamsel.connectors.text.guessing import Guesser
@@ -62,7 +64,7 @@ def typed(table: TextTable, reading: Reading, schema: Schema | None) -> NamedSou
         )
         try:
             notation = guesser.guess(name)
-            notation.convert(column, name, cells.origin)
+            deque(notation.converted(column, name, cells.origin), maxlen=0)
         except StreamselError:
             return Notation("label")
         return Notation("label") if guesser.cautions else notation
@@ -94,8 +96,8 @@ def conformed(
         for name in reading.categorical:
             if not is_text(source.type_of(name)):
                 notations[name] = Notation("label", missing)
-        text = source.read([n for n in (*reading.numeric, *untyped) if is_text(source.type_of(n))])
-        censuses = {name: Census.of(text[name], missing) for name in text.column_names}
+        texts = [n for n in (*reading.numeric, *untyped) if is_text(source.type_of(n))]
+        censuses = {n: Census.of(c, missing) for n, c in source.columns_to_scan(texts).items()}
         guesser = Guesser(censuses, reading, source.origin)
         notations.update({name: guesser.guess(name) for name in censuses})
         notes = _reported(guesser)
@@ -114,7 +116,7 @@ def _guessed(table: TextTable, reading: Reading) -> NamedSource:
     unnamed = [] if table.renamed else [at for at, h in enumerate(table.header or ()) if not h]
     spare = {cells.names[at] for at in unnamed}
     for shard in cells.shards():
-        for name, column in _columns(shard):
+        for name, column in _cells_of(shard, cells).items():
             census = Census.of(column, reading.missing)
             if name in spare and name == cells.names[0] and _counts_rows(column, census):
                 notes.append("Left out the first column, which has no name and numbers the rows.")
@@ -126,21 +128,41 @@ def _guessed(table: TextTable, reading: Reading) -> NamedSource:
     notations = {name: guesser.guess(name) for name in censuses}
     parts, serials = [], []
     for shard in cells.shards():
-        kept = {name: column for name, column in _columns(shard) if name in notations}
-        part = pa.table({n: notations[n].convert(c, n, cells.origin) for n, c in kept.items()})
-        serials += [repr(name) for name in kept if _may_be_serial_dates(part[name])]
-        if kept and isinstance(cells, MemorySource):
-            parts.append(part)
-        elif kept:
-            parts.append(spool(part.to_batches(PIECE_ROWS), part.schema, origin=cells.origin))
+        if kept := {n: c for n, c in _cells_of(shard, cells).items() if n in notations}:
+            parts.append(part := _converted(kept, notations, cells))
+            serials += [repr(name) for name in kept if _may_be_serial_dates(part, name)]
     if serials:
         notes.append(
             f"Read {abridged(serials, 4)} as numbers. If they are a spreadsheet's serial dates, "
             "format them as dates and save again."
         )
-    source = (MemorySource if isinstance(cells, MemorySource) else Adjacent)(parts, cells.origin)
+    source = _side_by_side(parts, cells.origin)
     source.describe([*notes, *_reported(guesser)], _settings(table), _parse(notations))
     return source
+
+
+def _cells_of(shard: Shard, cells: NamedSource) -> dict[str, Any]:
+    """A column that is alone in its shard may be of any length, and so is not loaded."""
+    return cells.columns_to_scan(shard.names) if len(shard.names) == 1 else dict(_columns(shard))
+
+
+def _converted(
+    columns: Mapping[str, Any], notations: Mapping[str, Notation], cells: NamedSource
+) -> NamedSource:
+    """The values of some columns of `cells`: in memory if those are, or else on disk."""
+    origin = cells.origin
+    if isinstance(cells, MemorySource):
+        values = {name: notations[name].convert(c, name, origin) for name, c in columns.items()}
+        return MemorySource([pa.table(values)], origin)
+    schema = pa.schema([(name, notations[name].type) for name in columns])
+    pieces = (notations[name].converted(c, name, origin) for name, c in columns.items())
+    batches = (pa.record_batch(list(some), schema=schema) for some in zip(*pieces, strict=True))
+    return spool(batches, schema, origin=origin)
+
+
+def _side_by_side(parts: Sequence[NamedSource], origin: str) -> NamedSource:
+    held = [part.parts[0] for part in parts if isinstance(part, MemorySource)]
+    return MemorySource(held, origin) if len(held) == len(parts) else Adjacent(parts, origin)
 
 
 def _followed(
@@ -164,7 +186,7 @@ def _followed(
         respelt = trained.pad or trained.answers or trained.whole is not None
         if as_text or respelt or trained.missing or in_days(trained, held):
             notations[spec.name] = trained
-    text = source.read(list(unparsed))
+    text = source.columns_to_scan(list(unparsed))
     censuses = {n: Census.of(text[n], (*t.missing, *reading.missing)) for n, t in unparsed.items()}
     alike = delimiter == schema.reading.get("delimiter") or delimiter is None
     guesser = Guesser(censuses, reading, source.origin, delimiter, as_trained=alike)
@@ -211,7 +233,7 @@ class ConvertedSource(NamedSource):
 
     def notation(self, name: str) -> Notation | None:
         if self._guess and name not in self._notations:
-            self._notations[name] = self._guess(name, self.base.read([name])[0])
+            self._notations[name] = self._guess(name, self.base.columns_to_scan([name])[name])
         return self._notations.get(name)
 
     def _take(self, positions: Sequence[int]) -> list[Any]:
@@ -268,6 +290,12 @@ class Adjacent(NamedSource):
         for part in self.parts:
             yield from part.shards()
 
+    def columns_to_scan(self, names: Sequence[str]) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for part in self.parts:
+            found |= part.columns_to_scan([name for name in names if part.has(name)])
+        return {name: found[name] for name in names}
+
     def _take(self, positions: Sequence[int]) -> list[Any]:
         columns: list[Any] = []
         for part in self.parts:
@@ -285,15 +313,22 @@ def _columns(shard: Shard) -> Iterator[tuple[str, Any]]:
 
 def _counts_rows(column: Any, census: Census) -> bool:
     """Whether a column is the index that pandas and R write: distinct whole numbers."""
-    whole = census.counts["whole"] == len(column) and not census.counts["padded"]
-    return whole and bool(pc.count_distinct(column).as_py() == len(column))
-
-
-def _may_be_serial_dates(column: Any) -> bool:
-    if column.type != pa.int64() or len(column) - column.null_count < _FEWEST_SERIALS:
+    if census.counts["whole"] != len(column) or census.counts["padded"]:
         return False
-    ends = pc.min_max(column).as_py()
-    return ends["min"] in _SERIAL_DATES and ends["max"] in _SERIAL_DATES
+    judged = next(column.stretches(PIECE_ROWS)) if isinstance(column, LongColumn) else column
+    return bool(pc.count_distinct(judged).as_py() == len(judged))
+
+
+def _may_be_serial_dates(source: NamedSource, name: str) -> bool:
+    if source.type_of(name) != pa.int64():
+        return False
+    present = 0
+    for piece in stretches(source.columns_to_scan([name])[name], PIECE_ROWS):
+        ends = pc.min_max(piece).as_py().values()
+        if any(end is not None and end not in _SERIAL_DATES for end in ends):
+            return False
+        present += len(piece) - piece.null_count
+    return present >= _FEWEST_SERIALS
 
 
 def _check_named(source: NamedSource, reading: Reading) -> None:

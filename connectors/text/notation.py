@@ -1,5 +1,6 @@
 """How one column is written, and the conversion of its text into values."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, fields
 from typing import Any, Literal
@@ -89,30 +90,37 @@ class Notation:
         return cls(**settings)
 
     def convert(self, column: pa.Array | pa.ChunkedArray, name: str, origin: str) -> Any:
-        if self.form == "label":
-            text = column if is_text(column.type) else as_labels(column, name)
-            return pa.chunked_array([self._labels(piece) for _, piece in pieces(text)], self.type)
-        if not is_text(column.type):
-            if in_days(self, column.type):
-                return pa.array(as_numbers(column, name) / 86_400, from_pandas=True)
-            return self._blanked(column)
-        chunks = []
+        if self.form == "label" and not is_text(column.type):
+            column = as_labels(column, name)
+        if is_text(column.type):
+            return pa.chunked_array(list(self.converted(column, name, origin)), self.type)
+        if in_days(self, column.type):
+            return pa.array(as_numbers(column, name) / 86_400, from_pandas=True)
+        return self._blanked(column)
+
+    def converted(self, column: Any, name: str, origin: str) -> Iterator[pa.Array]:
+        """A column of text, which may be a `LongColumn`, one piece at a time."""
         for start, text in pieces(column):
-            values = None if self.missing else self._plain(text)
-            if values is None:
-                text = trimmed(text)
-                if self.nil and "-" not in self.missing:
-                    text = pc.if_else(pc.equal(text, "-"), "0", text)
-                text = without(text, MISSING.union(self.missing))
-                values = self._plain(text)
-            if values is None:
-                coded = text.dictionary_encode()
-                values = self._parsed(narrowed(coded.dictionary)).take(coded.indices)
-                if values.null_count > text.null_count and not self.lenient:
-                    row = pc.index(pc.and_(values.is_null(), text.is_valid()), True).as_py()
-                    raise self._misfit(name, origin, start + row + 1, text[row].as_py())
-            chunks.append(self._blanked(values))
-        return pa.chunked_array(chunks, self.type)
+            if self.form == "label":
+                yield self._labels(text)
+            else:
+                yield self._blanked(self._values(text, name, origin, start))
+
+    def _values(self, text: pa.Array, name: str, origin: str, start: int) -> pa.Array:
+        values = None if self.missing else self._plain(text)
+        if values is None:
+            text = trimmed(text)
+            if self.nil and "-" not in self.missing:
+                text = pc.if_else(pc.equal(text, "-"), "0", text)
+            text = without(text, MISSING.union(self.missing))
+            values = self._plain(text)
+        if values is None:
+            coded = text.dictionary_encode()
+            values = self._parsed(narrowed(coded.dictionary)).take(coded.indices)
+            if values.null_count > text.null_count and not self.lenient:
+                row = pc.index(pc.and_(values.is_null(), text.is_valid()), True).as_py()
+                raise self._misfit(name, origin, start + row + 1, text[row].as_py())
+        return values
 
     def _plain(self, text: pa.Array) -> pa.Array | None:
         if text.null_count == len(text):

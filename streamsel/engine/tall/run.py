@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from streamsel.connectors.rows import row_shards, survey_first_rows
+from streamsel.connectors.rows import fingerprint_by_rows, row_shards, survey_first_rows
 from streamsel.connectors.tables.memory import MemorySource
 from streamsel.data.schema import Schema
 from streamsel.data.source import Source
@@ -271,7 +271,7 @@ class _TallRun:
         if options.checkpoint is not None:
             arrays = MemorySource([pa.table(self._arrays)])
             identity = {
-                "data": [self._source.fingerprint(), arrays.fingerprint()],
+                "data": [fingerprint_by_rows(self._source), arrays.fingerprint()],
                 "held-out rows": self._reader.held_share,
                 "resumed model": options.resume and options.resume.n_tested,
             }
