@@ -2,6 +2,7 @@
 
 import pickle
 import tempfile
+import time
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from streamsel.connectors.opening import open_source
 from streamsel.engine.cluster import ClusterExecutor
 from streamsel.engine.workers import in_order
 
-_ROWS, _COLUMNS_A_READ = 20_000, 400
+_ROWS, _COLUMNS_A_READ, _IDLE_TASKS = 20_000, 400, 500
 
 
 def run(setting: Setting) -> list[Table]:
@@ -29,10 +30,7 @@ def run(setting: Setting) -> list[Table]:
             f"Parquet: {_ROWS:,} × {width:,}, {path.stat().st_size / 1e9:.2g} GB, in the page cache"
         )
         local = in_fresh_process(_local, path, truth)
-        return [
-            Table(title, [local]),
-            Table("The same on two Dask workers", [_cluster(path, truth)]),
-        ]
+        return [Table(title, [local]), *_cluster(path, truth)]
 
 
 def _write(path: Path, width: int) -> Planted:
@@ -77,30 +75,45 @@ def _local(path: Path, truth: Planted) -> dict[str, Any]:
     }
 
 
-def _idle(payload: np.ndarray, shard: Any) -> int:
+def _idle(payload: np.ndarray, shards: Any) -> int:
     return len(payload)
 
 
-def _cluster(path: Path, truth: Planted) -> dict[str, Any]:
-    """With the costs that limit a larger cluster: the size of a task, and its overhead."""
+def _cluster(path: Path, truth: Planted) -> list[Table]:
     from dask.distributed import Client, LocalCluster
 
+    shards = list(open_source(path).shards())
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
     with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
         _select(path, client)
         seconds, passes, model = _select(path, client)
-        executor, shard = ClusterExecutor(client), next(open_source(path).shards())
-        payload = np.zeros((_ROWS, 26))  # What a pass sends once the model has 20 terms.
-        idle, _ = timed(
-            lambda: list(in_order(executor, partial(_idle, payload), [shard] * 500, 256)), 3
-        )
-    tasks = sum(1 for _ in open_source(path).shards())
+        reading = _seconds_a_shard(shards)
+        costs = [_costs(client, shards[:n], reading) for n in (1, 4, 16) if n <= len(shards)]
+    whole = {"seconds": seconds, "passes": passes, "shards": len(shards)}
+    return [
+        Table("The same on two Dask workers", [whole | truth.tally(positions(model))]),
+        Table("What limits a larger cluster, in processor time", costs),
+    ]
+
+
+def _seconds_a_shard(shards: list[Any]) -> float:
+    """Only to read it, which is the least that a worker with one core does."""
+    start = time.process_time()
+    for shard in shards:
+        shard.load()
+    return (time.process_time() - start) / len(shards)
+
+
+def _costs(client: Any, shards: list[Any], reading: float) -> dict[str, Any]:
+    """This process is both the caller and the scheduler, and its tasks do nothing."""
+    payload = np.zeros((_ROWS, 26))  # What a pass sends once the model has 20 terms.
+    start = time.process_time()
+    list(in_order(ClusterExecutor(client), partial(_idle, payload), [shards] * _IDLE_TASKS, 256))
+    sending = (time.process_time() - start) / _IDLE_TASKS
     return {
-        "seconds": seconds,
-        "passes": passes,
-        "tasks a pass": tasks,
-        "kB a task": len(pickle.dumps(shard)) / 1e3,
-        "ms to send a task": idle * 2,
-        "workers kept busy": 2 * seconds / passes / tasks / (idle / 500),
-        **truth.tally(positions(model)),
+        "shards a task": len(shards),
+        "kB a task": len(pickle.dumps(shards)) / 1e3,
+        "ms for the caller and the scheduler": 1e3 * sending,
+        "ms for a worker": 1e3 * reading * len(shards),
+        "workers kept busy": reading * len(shards) / sending,
     }

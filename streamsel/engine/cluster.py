@@ -23,6 +23,11 @@ class ClusterExecutor(Executor):
         future: Future[Any] = self._executor.submit(_call, self._sent, *arguments, **named)
         return future
 
+    @property
+    def threads(self) -> int:
+        """How many tasks its workers can run at once."""
+        return int(sum(self._client.nthreads().values()))
+
 
 class _Sealed:
     """Gives back what it holds. Dask would search a bare argument for futures and keys."""

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import groupby, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 from streamsel.data.source import LoadedShard, Matrix, Shard
 from streamsel.engine.problem import Layout, Problem
 from streamsel.engine.runs import Other, Run, Screens, pieces, split
-from streamsel.engine.workers import in_order
+from streamsel.engine.workers import in_order, shards_a_task
 from streamsel.kernels.block import Indices
 
 #: The most columns that a sweep puts forward, and the fewest, which explain an empty model.
@@ -41,8 +42,8 @@ class Scores:
     others: list[Other] = field(default_factory=list)
 
 
-def score_shard(layout: Layout, screens: Screens, floor: float, shard: Shard) -> Scores:
-    return score_parts(split(shard.load(), layout), screens, floor)
+def score_shards(layout: Layout, screens: Screens, floor: float, shards: list[Shard]) -> Scores:
+    return score_parts((part for s in shards for part in split(s.load(), layout)), screens, floor)
 
 
 def score_parts(parts: Iterable[Run | Other], screens: Screens, floor: float) -> Scores:
@@ -103,8 +104,9 @@ class ColumnSweeper:
         if self._executor is None:
             results = (score_parts(parts, screens, floor) for parts in self.parts())
         else:
-            work = partial(score_shard, self._layout, screens, floor)
-            results = in_order(self._executor, work, self._tasks(), _TASKS_IN_FLIGHT)
+            tasks = self._tasks(shards_a_task(self._executor, self.cells // _TASK_CELLS))
+            work = partial(score_shards, self._layout, screens, floor)
+            results = in_order(self._executor, work, tasks, _TASKS_IN_FLIGHT)
         total = Scores()
         for scores in results:
             total.count += scores.count
@@ -115,9 +117,11 @@ class ColumnSweeper:
             tick(total.count)
         return total
 
-    def _tasks(self) -> Iterator[Shard]:
-        for shard in self._source.shards():
-            if isinstance(shard, LoadedShard):
-                yield from map(LoadedShard, pieces(shard.columns, _TASK_CELLS))
+    def _tasks(self, size: int) -> Iterator[list[Shard]]:
+        """Shards that a worker reads itself go `size` at a time."""
+        for loaded, shards in groupby(self._source.shards(), lambda s: isinstance(s, LoadedShard)):
+            if loaded:
+                yield from ([LoadedShard(p)] for s in shards for p in pieces(s.load(), _TASK_CELLS))
             else:
-                yield shard
+                while some := list(islice(shards, size)):
+                    yield some

@@ -6,6 +6,7 @@ from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future
 from contextlib import suppress
 from typing import TypeVar
 
+from streamsel.engine.cluster import ClusterExecutor
 from streamsel.errors import StreamselError
 
 T = TypeVar("T")
@@ -21,6 +22,21 @@ _LOST_IN_DASK = (
     "NoWorkerError",
     "NoValidWorkerError",
 )
+#: A pass has this many tasks for each worker, so that none waits long for the last.
+_TASKS_EACH = 2
+#: With more shards in a task, progress would be heard of seldom, and a lost worker cost much.
+_MOST_SHARDS = 16
+
+
+def shards_a_task(executor: Executor, shards: int) -> int:
+    """Each task costs Dask's one scheduler some milliseconds, so a long pass has few of them."""
+    if not isinstance(executor, ClusterExecutor):
+        return 1
+    try:
+        threads = executor.threads
+    except Exception as error:
+        raise _lost(error) from error
+    return min(max(shards // (_TASKS_EACH * threads), 1), _MOST_SHARDS) if threads else 1
 
 
 def in_order(
