@@ -12,19 +12,20 @@ import pyarrow as pa
 
 from streamsel.connectors.database import keys
 from streamsel.connectors.database.drivers import Session
+from streamsel.connectors.database.events import Events, mentioned
 from streamsel.connectors.database.join import Joined, alone
 from streamsel.connectors.database.measures import UNITS, name_of
 from streamsel.connectors.database.part import Joining, Recipes
 from streamsel.connectors.database.query import Parameters, Query, TableName
 from streamsel.connectors.database.rows import check_columns
-from streamsel.connectors.database.summary import Events, Summary, mentioned
+from streamsel.connectors.database.summary import Summary
 from streamsel.data.frame import as_numbers, as_seconds
 from streamsel.data.schema import kind_of
 from streamsel.data.storage import Json
 from streamsel.errors import StreamselError, unknown
 
 FUNCTIONS = ("count", "sum", "mean", "min", "max", "last")
-_SAMPLE_ROWS = 1000
+SAMPLE_ROWS = 1000
 
 Length = str | dt.timedelta | float | None
 
@@ -159,7 +160,7 @@ class Aggregate(Summary):
 
 def sample_of(query: Query, names: Sequence[str], session: Session) -> pa.Table:
     """The first rows, from which the kinds of columns are judged."""
-    return session.select(query, names, _SAMPLE_ROWS).read(names) if names else pa.table({})
+    return session.select(query, names, SAMPLE_ROWS).read(names) if names else pa.table({})
 
 
 def commonest(query: Query, by: str, most: int, session: Session, only: str = "") -> dict[str, int]:

@@ -39,81 +39,102 @@ class Measures:
     """SQL for summaries, as formulas of `totals`, which are plain aggregates, and rounded `sums`.
 
     The rows have a time `t`. `end` is their cut-off, and `day` the unit of lengths of time.
+
+    With `in_parts`, the totals are those of `parts`: aggregates of the rows that share their
+    labels. A filter is then tested once for each part, and not for each row.
     """
 
-    def __init__(self, dialect: Dialect, end: str, day: float) -> None:
+    def __init__(self, dialect: Dialect, end: str, day: float, *, in_parts: bool) -> None:
+        self.parts: dict[str, str] = {}
         self.totals: dict[str, str] = {}
         self.sums: dict[str, str] = {}
         #: For `last`: the times of the rows that count, whose latest the rows must come with.
         self.latest: dict[str, str] = {}
         self._dialect, self._end, self._day = dialect, end, dialect.literal(day)
+        self._in_parts = in_parts
 
     def sql(self, function: str, value: str, test: str) -> str:
         """A function of `value`, over the rows in which `test` holds, if there is one."""
-        cell = _where(value, test)
         match function:
             case "count" | "min" | "max":
-                return self._total(function, cell)
+                return self._total(function, value, test)
             case "distinct":
-                return self._total("count", f"DISTINCT {cell}")
+                return _named(f"count(DISTINCT {_where(value, test)})", self.totals, "a")
             case "sum":
-                return self._sum(cell)
+                return self._sum(value, test)
             case "mean":
-                return self._mean(cell)
+                return self._mean(value, value, test)
             case "share":
-                return f"{self._dialect.double(self._total('count', cell))} / {self._count(value)}"
+                passed = self._dialect.double(self._total("count", value, test))
+                return f"{passed} / {self._count(value, '')}"
             case "rate":
-                age = f"{self._end} - {self._total('min', 't')}"
-                amount = self._total("count", cell) if value == "t" else self._sum(cell)
+                age = f"{self._end} - {self._total('min', 't', '')}"
+                amount = self.sql("count" if value == "t" else "sum", value, test)
                 return f"{self._dialect.factor(amount)} / (({age}) / {self._day})"
             case "std":
-                return f"sqrt({self._variance(cell, '0')})"
+                return f"sqrt({self._variance(value, value, test, '0')})"
             case "recency" | "age":
-                moment = self._total("max" if function == "recency" else "min", cell)
+                moment = self._total("max" if function == "recency" else "min", value, test)
                 return f"({self._end} - {moment}) / {self._day}"
-        times = _where("t", " AND ".join(filter(None, [test, f"{value} IS NOT NULL"])))
-        if function == "trend":
-            return self._slope(f"(({times}) - {self._end}) / {self._day}", cell)
-        latest = self.latest.setdefault(times, f"latest{len(self.latest) + 1}")
-        return self._total("max", _where(cell, f"t = {latest}"))
+        return self._slope(value, test) if function == "trend" else self._last(value, test)
 
-    def _total(self, function: str, sql: str) -> str:
-        return self.totals.setdefault(f"{function}({sql})", f"a{len(self.totals) + 1}")
+    def _total(self, function: str, sql: str, test: str) -> str:
+        if not self._in_parts:
+            return _named(f"{function}({_where(sql, test)})", self.totals, "a")
+        part = _where(_named(f"{function}({sql})", self.parts, "p"), test)
+        counted = self._dialect.double(f"COALESCE(sum({part}), 0)")
+        return _named(counted if function == "count" else f"{function}({part})", self.totals, "a")
 
-    def _count(self, sql: str) -> str:
-        return f"NULLIF({self._total('count', sql)}, 0)"
+    def _count(self, sql: str, test: str) -> str:
+        return f"NULLIF({self._total('count', sql, test)}, 0)"
 
-    def _sum(self, sql: str) -> str:
+    def _sum(self, sql: str, test: str, *, signed: bool = True) -> str:
         # The last bits of a sum depend on the order of its rows, which no database fixes. Left in,
         # they would put a row on one side of a step in training and on the other when scored.
-        exact, size = self._total("sum", sql), self._total("sum", f"abs({sql})")
-        steady = (
-            f"CASE WHEN abs({exact}) * 1e13 < {size} THEN 0 "
-            f"WHEN abs({exact}) < 1e290 THEN {self._dialect.rounded(exact)} ELSE {exact} END"
-        )
-        return self.sums.setdefault(steady, f"s{len(self.sums) + 1}")
+        exact, cases = self._total("sum", sql, test), ""
+        if signed:
+            size = self._total("sum", f"abs({sql})", test)
+            cases = f"WHEN abs({exact}) * 1e13 < {size} THEN 0 "
+        cases += f"WHEN abs({exact}) < 1e290 THEN {self._dialect.rounded(exact)}"
+        return _named(f"CASE {cases} ELSE {exact} END", self.sums, "s")
 
-    def _mean(self, sql: str) -> str:
-        return f"({self._dialect.factor(self._sum(sql), 1)} / {self._count(sql)})"
+    def _mean(self, sql: str, value: str, test: str, *, signed: bool = True) -> str:
+        """Of `sql`, which is null just where `value` is. Only if `signed` may its terms cancel."""
+        total = self._dialect.factor(self._sum(sql, test, signed=signed), 1)
+        return f"({total} / {self._count(value, test)})"
 
-    def _mean_product(self, x: str, y: str) -> tuple[str, str]:
-        """E[xy], and E[x] E[y]."""
+    def _mean_product(self, x: str, y: str, value: str, test: str) -> tuple[str, str]:
+        """E[xy], and E[x] E[y]. Each of the two is the `value` or a time before the cut-off."""
         factor = self._dialect.factor
-        means = f"{factor(self._mean(x))} * {factor(self._mean(y))}"
-        return self._mean(f"{factor(x)} * {factor(y)}"), means
+        means = (factor(self._mean(one, value, test, signed=one == value)) for one in (x, y))
+        product = self._mean(f"{factor(x)} * {factor(y)}", value, test, signed=x != y)
+        return product, " * ".join(means)
 
-    def _variance(self, sql: str, if_constant: str) -> str:
-        square, squared = self._mean_product(sql, sql)
+    def _variance(self, sql: str, value: str, test: str, if_constant: str) -> str:
+        square, squared = self._mean_product(sql, sql, value, test)
         kept = self._dialect.literal(1 - _LEAST_VARIANCE)
         return (
             f"CASE WHEN {square} * {kept} <= {squared} THEN {if_constant} "
             f"ELSE {square} - {squared} END"
         )
 
-    def _slope(self, x: str, y: str) -> str:
+    def _slope(self, value: str, test: str) -> str:
         """Of the least-squares line. It is missing where the rows have only one time."""
-        product, means = self._mean_product(x, y)
-        return f"({product} - {means}) / {self._variance(x, 'NULL')}"
+        time = _where(f"(t - {self._end}) / {self._day}", f"{value} IS NOT NULL")
+        product, means = self._mean_product(time, value, value, test)
+        return f"({product} - {means}) / {self._variance(time, value, test, 'NULL')}"
+
+    def _last(self, value: str, test: str) -> str:
+        known = f"{value} IS NOT NULL"
+        if pair := self._dialect.pair("t", value):
+            return self._dialect.second(self._total("max", _where(pair, known), test))
+        times = _where("t", " AND ".join(filter(None, [test, known])))
+        latest = _named(times, self.latest, "latest")
+        return self._total("max", _where(value, f"t = {latest}"), test)
+
+
+def _named(sql: str, names: dict[str, str], stem: str) -> str:
+    return names.setdefault(sql, f"{stem}{len(names) + 1}")
 
 
 def _where(sql: str, test: str) -> str:

@@ -6,15 +6,17 @@ Each anchor is paired with its past events, and the pairs are grouped by anchor.
 
 from abc import abstractmethod
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import pyarrow as pa
 
 from streamsel.connectors.database import keys
 from streamsel.connectors.database.drivers import Session
+from streamsel.connectors.database.events import Columns, Events
 from streamsel.connectors.database.measures import START_AT_ZERO, UNITS, Measures, width_of
 from streamsel.connectors.database.part import Fetching, Joining, Part, Recipes, numbered, select
 from streamsel.connectors.database.rows import QuerySource
+from streamsel.data.dialect import Dialect
 from streamsel.data.frame import as_numbers, as_seconds
 from streamsel.data.storage import Json
 from streamsel.errors import StreamselError
@@ -23,18 +25,6 @@ from streamsel.errors import StreamselError
 _COLUMNS_PER_QUERY = 200
 #: Slots are this much wider than a window, so that rounding cannot put it in three of them.
 _SLOT_MARGIN = 1 + 2**-7
-
-
-@dataclass(frozen=True)
-class Events:
-    """SQL for the rows to summarise: a FROM clause, and their key, time and columns."""
-
-    source: str
-    key: Sequence[str]
-    time: str
-    columns: Mapping[str, str]
-    #: For columns that may become known after their row does, the time when they do.
-    known: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -57,14 +47,13 @@ class Summary(Part):
         return width_of(recipe)
 
     def fetch(self, recipes: Recipes, session: Session, fetching: Fetching) -> Iterator[pa.Table]:
-        title, names = self.query.title, list(recipes)
+        title = self.query.title
         rows, kinds = self._first_rows(session, fetching), fetching.key_kinds(self.needs)
         joining = Joining(session.dialect, rows, kinds)
         self.check(recipes, session, joining.in_seconds(self.cutoff))
         anchors = self._anchors(joining, fetching)
         aliases = keys.aliases(anchors.num_columns)
-        for start in range(0, len(names), _COLUMNS_PER_QUERY):
-            some = {name: recipes[name] for name in names[start : start + _COLUMNS_PER_QUERY]}
+        for done, some in enumerate(_batches(recipes, session.dialect)):
             joining = Joining(session.dialect, rows, kinds)
             summary = self._summary(some, joining)
             result = session.run(f"WITH {', '.join(joining.tables)} SELECT * FROM {summary}", title)
@@ -75,7 +64,7 @@ class Summary(Part):
                     f"The first source gave other rows when it was run again for {title}. "
                     "Make its query repeatable: no random(), now() or LIMIT without ORDER BY."
                 )
-            if not start:
+            if not done:
                 counts = as_numbers(result.read(["n"])[0].take(taken), "n")
                 self.report_sparse(int((counts > 0).sum()), fetching)
             cells = [f"v{i}" for i in range(1, len(some) + 1)]
@@ -127,80 +116,62 @@ class Summary(Part):
     def _summary(self, recipes: Recipes, joining: Joining) -> str:
         """Add a table of k1, k2, … (the anchor), n (its rows) and v1, v2, … and name it."""
         dialect, anchor = joining.dialect, keys.aliases(len(self.needs))
-        numbers = {name: f"x{i}" for i, name in enumerate(mentioned(recipes, "value"), 1)}
-        labels = {name: f"b{i}" for i, name in enumerate(mentioned(recipes, "by", "of"), 1)}
-        end = self._end(joining, "")
-        rows = self._past(numbers, labels, width_of(next(iter(recipes.values()))), joining)
-        measures = Measures(dialect, end, UNITS["d"] if joining.in_seconds(self.cutoff) else 1)
-        cells = []
-        for recipe in recipes.values():
-            value = numbers.get(recipe.get("value", "")) or labels.get(recipe.get("of", ""), "t")
-            by = labels.get(recipe.get("by", ""))
-            test = f"{by} = {dialect.literal(recipe['level'])}" if by else ""
-            cells.append(measures.sql(recipe["function"], value, test))
-        listed = ", ".join(anchor)
+        columns, end = Columns.of(recipes), self._end(joining, "")
+        rows = self._past(columns, width_of(next(iter(recipes.values()))), joining)
+        day = UNITS["d"] if joining.in_seconds(self.cutoff) else 1
+        measures = Measures(dialect, end, day, in_parts=bool(columns.coded))
+        cells = [
+            measures.sql(recipe["function"], columns.value(recipe), columns.test(recipe, dialect))
+            for recipe in recipes.values()
+        ]
+        count, listed = measures.sql("count", "t", ""), ", ".join(anchor)
         if measures.latest:
             latest = [f"max({t}) OVER (PARTITION BY {listed})" for t in measures.latest]
             rows = joining.table(
                 "timed", select(["*", *numbered("latest", latest)]), f"FROM {rows}"
             )
-        totals = joining.table(
-            "totals",
-            select([*anchor, "count(t) AS n", *numbered("a", list(measures.totals))]),
-            f"FROM {rows} GROUP BY {listed}",
-        )
+        if columns.coded:
+            rows = _grouped("parts", rows, [*anchor, *columns.parting], measures.parts, joining)
+        totals = _grouped("totals", rows, anchor, measures.totals, joining)
         if measures.sums:
             sums = select(["*", *numbered("s", list(measures.sums))])
             totals = joining.table("sums", sums, f"FROM {totals}")
-        listing = select([*anchor, "n", *numbered("v", cells)])
+        listing = select([*anchor, f"{count} AS n", *numbered("v", cells)])
         return joining.table("aggregate", listing, f"FROM {totals}", materialized=True)
 
-    def _past(
-        self,
-        numbers: Mapping[str, str],
-        labels: Mapping[str, str],
-        width: float | None,
-        joining: Joining,
-    ) -> str:
+    def _past(self, columns: Columns, width: float | None, joining: Joining) -> str:
         """Add a table that pairs each anchor with the events that count, and name it."""
         dialect, key = joining.dialect, keys.aliases(len(self.key))
-        events = self.events([*numbers, *labels], joining)
+        events = self.events([*columns.numbers, *columns.labels], joining)
         end = self._end(joining, "a.")
-        items, carried = [*numbered("k", events.key), f"{events.time} AS t"], ["e.t"]
-        for view, aliases in ((dialect.as_number, numbers), (dialect.as_label, labels)):
-            for name, alias in aliases.items():
-                items.append(f"{view(events.columns[name])} AS {alias}")
-                cell = f"e.{alias}"
-                if name in events.known:
-                    items.append(f"{events.known[name]} AS known_{alias}")
-                    cell = f"CASE WHEN e.known_{alias} < {end} THEN {cell} END AS {alias}"
-                carried.append(cell)
+        items = [*numbered("k", events.key), f"{events.time} AS t", *columns.read(events, dialect)]
+        carried = ["e.t", *columns.carried(events, end)]
         tests = [f"e.t < {end}"] if end else []
         tests += [f"e.t >= {end} - {dialect.literal(width)}"] if width else []
-        if "column" in self.cutoff:
-            return self._paired(select(items), events, carried, tests, width, joining)
-        rows = joining.table("events", select(items), events.source, materialized=True)
+        anchors = self._distinct_anchors(joining) if "column" in self.cutoff else ""
+        wanted = anchors and f"WHERE {events.key[0]} IN (SELECT k1 FROM {anchors})"
+        rows = joining.table("events", select(items), events.source, wanted, materialized=True)
+        if codes := columns.codes(dialect):
+            rows = joining.table("coded", select(["*", *codes]), f"FROM {rows}", materialized=True)
+        if anchors:
+            return self._paired(anchors, rows, carried, tests, width, joining)
         only = f"WHERE {' AND '.join(tests)}" if tests else ""
         return joining.table("past", select([*key, *carried]), f"FROM {rows} AS e", only)
 
+    def _distinct_anchors(self, joining: Joining) -> str:
+        listing = select(numbered("k", self._anchor(joining)), "SELECT DISTINCT")
+        return joining.table("anchors", listing, f"FROM {joining.rows} AS f", materialized=True)
+
     def _paired(
         self,
-        listing: str,
-        events: Events,
+        anchors: str,
+        rows: str,
         carried: Sequence[str],
         tests: Sequence[str],
         width: float | None,
         joining: Joining,
     ) -> str:
         *key, end = keys.aliases(len(self.needs))
-        anchors = joining.table(
-            "anchors",
-            select(numbered("k", self._anchor(joining)), "SELECT DISTINCT"),
-            f"FROM {joining.rows} AS f",
-            materialized=True,
-        )
-        wanted = f"WHERE {events.key[0]} IN (SELECT k1 FROM {anchors})"
-        rows = joining.table("events", listing, events.source, wanted, materialized=True)
         tests = [*(f"e.{k} = a.{k}" for k in key), *tests]
         if width:
             # A window lies within two neighbouring slots that are a little wider than it. Joining
@@ -226,9 +197,21 @@ class Summary(Part):
         )
 
 
-def mentioned(recipes: Recipes, *roles: str) -> list[str]:
-    """The columns that have any of these roles in any recipe."""
-    return list(dict.fromkeys(r[role] for r in recipes.values() for role in roles if role in r))
+def _grouped(
+    stem: str, rows: str, by: Sequence[str], aggregates: Mapping[str, str], joining: Joining
+) -> str:
+    items = [*by, *(f"{sql} AS {name}" for sql, name in aggregates.items())]
+    return joining.table(stem, select(items), f"FROM {rows} GROUP BY {', '.join(by)}")
+
+
+def _batches(recipes: Recipes, dialect: Dialect) -> Iterator[Recipes]:
+    """Where `last` has to sort the rows, that is far quicker without the other columns."""
+    sorts = dialect.pair("t", "x") is None
+    apart = {name: sorts and recipe["function"] == "last" for name, recipe in recipes.items()}
+    for kind in (False, True):
+        names = [name for name in recipes if apart[name] == kind]
+        for start in range(0, len(names), _COLUMNS_PER_QUERY):
+            yield {name: recipes[name] for name in names[start : start + _COLUMNS_PER_QUERY]}
 
 
 def _filled(column: pa.ChunkedArray, recipe: Json, name: str) -> pa.Array:

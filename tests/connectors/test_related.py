@@ -158,6 +158,23 @@ def test_each_function_two_hops_away_is_fetched_and_exported(any_database):
     np.testing.assert_array_equal(model.predict(any_database.url), model.predict(source))
 
 
+def test_many_filters_in_one_query_give_what_each_gives_alone(any_database):
+    url = stored(any_database, shop())
+    measures = ["count(", "share(", "recency(", "distinct(sku, "]
+    measures += [f"{f}(price, " for f in ("sum", "mean", "min", "last", "std", "trend")]
+    aisles = [f"orders.items.{m}goods.aisle={a}, 30d)" for m in measures for a in ("toys", "o'dds")]
+    skus = [f"orders.items.{m}sku={sku}, 30d)" for m in measures for sku in (1, 7)]
+    names = [*aisles, *skus, "orders.items.mean(price, 30d)"]
+    source = related(url)
+    together = source.read(names)
+    assert "_code" in of_terms(source, names).to_sql(dialect=any_database.dialect)
+    for some in (aisles, names[len(aisles) :]):
+        alone = related(url).read(some)
+        for name in some:
+            np.testing.assert_allclose(together[name], alone[name], atol=1e-9, err_msg=name)
+    assert np.nanmax(together["orders.items.std(price, goods.aisle=toys, 30d)"]) > 0
+
+
 def test_declared_keys_are_followed_through_cycles_and_printed(any_database):
     any_database.execute(
         "CREATE TABLE staff (id INT PRIMARY KEY, boss INT, pay INT, "

@@ -1,6 +1,6 @@
 """Look-ups and summaries along a route of tables, as a model records them."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import pairwise
 from typing import Self
@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from streamsel.connectors.database import keys
 from streamsel.connectors.database.drivers import Session
+from streamsel.connectors.database.events import Events
 from streamsel.connectors.database.measures import UNITS
 from streamsel.connectors.database.part import (
     Fetching,
@@ -23,7 +24,7 @@ from streamsel.connectors.database.part import (
     select,
 )
 from streamsel.connectors.database.query import Query
-from streamsel.connectors.database.summary import Events, Summary
+from streamsel.connectors.database.summary import Summary
 from streamsel.data.frame import Floats, as_numbers, as_seconds
 from streamsel.data.schema import Kind
 from streamsel.data.storage import Json
@@ -137,10 +138,6 @@ class PathSummary(Summary):
 
     def recipes(self, session: Session) -> Recipes:
         return {}  # A search proposes them.
-
-    def group(self, recipe: Json) -> Hashable:
-        """`last` sorts the rows, which is far quicker without the columns of other summaries."""
-        return super().group(recipe), recipe["function"] == "last"
 
     def events(self, columns: Sequence[str], joining: Joining) -> Events:
         dialect = joining.dialect

@@ -122,23 +122,25 @@ class Space:
     def _size(self) -> tuple[float, float, float]:
         """The number of anchors, that of their keys, and the mean rows that the route gives one."""
         survey, (step, *later) = self._survey, self.part.steps
-        columns = dict.fromkeys(self.part.needs)
-        distinct = survey.first.read(list(columns)).group_by(list(columns)).aggregate([])
-        keys = len(distinct.group_by(list(step.on)).aggregate([]))
-        rows = self._fan_out(survey.rows, step, distinct=list(columns))
+        columns = list(dict.fromkeys(self.part.needs))
+        anchors = survey.first.read(columns).group_by(columns).aggregate([])
+        keys = len(anchors.group_by(list(step.on)).aggregate([]))
+        before = replace(survey.first.query, distinct=tuple(columns))
+        if survey.session.folder:  # The first query may be costly, and need not run again.
+            before = Query(table=(survey.session.lend(anchors),))
+        rows = self._fan_out(before, step)
         if self.route[0].start == self.route[0].end:  # One of them is the row itself.
             rows = max(rows - 1, 0)
         for hop, following in zip(self.route[1:], later, strict=True):
-            rows *= self._fan_out(survey.table(hop.start.table), following) if hop.many else 1
-        return len(distinct), keys, rows
+            rows *= self._fan_out(survey.table(hop.start.table).query, following) if hop.many else 1
+        return len(anchors), keys, rows
 
-    def _fan_out(self, table: LinkedTable, step: Step, distinct: Sequence[str] = ()) -> float:
-        """The mean number of rows that a step reaches from one of the table's."""
+    def _fan_out(self, before: Query, step: Step) -> float:
+        """The mean number of rows that a step reaches from one of those `before` it."""
         session = self._survey.session
         dialect = session.dialect
         joining, counts = Joining(dialect, "", {}), []
         listed = ", ".join(aliases(len(step.key)))
-        before = replace(table.query, distinct=tuple(distinct))
         for query, names in ((before, step.on), (Query(table=step.table), step.key)):
             pairs = zip(map(dialect.identifier, names), step.kinds, strict=True)
             key = [comparable(f"q.{name}", kind, dialect) for name, kind in pairs]

@@ -13,7 +13,7 @@ from itertools import islice
 
 import numpy as np
 
-from streamsel.connectors.database.aggregate import check_clock
+from streamsel.connectors.database.aggregate import SAMPLE_ROWS, check_clock
 from streamsel.connectors.database.query import Query
 from streamsel.connectors.database.related.catalogue import Catalogue, End, Link, spelling
 from streamsel.connectors.database.related.parts import Step, Steps
@@ -54,6 +54,7 @@ class Survey:
         self.first, self.root, self.cutoff, self.session = first, root, cutoff, first.session
         self._catalogue, self._in_database = catalogue, in_database
         self.rows = LinkedTable(root, first.query, self.session)
+        self.rows.sample = first.read(first.names)[:SAMPLE_ROWS]  # Its query need not run again.
         self._tables = {} if in_database else {root: self.rows}
         self._domains: dict[End, frozenset[End]] = {}
         self._parents: set[End] = set()

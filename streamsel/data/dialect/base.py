@@ -169,6 +169,13 @@ class Dialect(ABC):
         scale = f"power({self.literal(10)}, 11 - floor(log10({size})))"
         return f"(round({sql} * {scale}, 0) / {scale})"
 
+    def pair(self, first: str, second: str) -> str | None:
+        """Two numbers as one value that `max` orders by each in turn, if the database has such."""
+        return None
+
+    def second(self, pair: str) -> str:
+        return f"({pair}).b"
+
     def as_key(self, sql: str) -> str:
         """A key that holds text, so that it equals only the very same text."""
         return self.as_label(sql)

@@ -15,6 +15,9 @@ class DuckDB(Dialect):
     def matches(self, sql: str, pattern: str) -> str:
         return f"regexp_matches({sql}, {self.literal(pattern)})"
 
+    def pair(self, first: str, second: str) -> str:
+        return f"struct_pack(a := {first}, b := {second})"
+
     def as_key(self, sql: str) -> str:
         return f'({sql}::VARCHAR COLLATE "binary")'
 
