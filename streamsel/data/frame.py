@@ -74,6 +74,8 @@ def take(column: pa.Array | pa.ChunkedArray, rows: NDArray[np.intp]) -> pa.Array
 def as_numbers(column: pa.Array | pa.ChunkedArray, name: str) -> Floats:
     """Numbers as they are, booleans as 0 and 1, durations and times of day as seconds."""
     column = _plain(column)
+    if pa.types.is_float64(column.type):
+        return np.asarray(column.to_numpy(zero_copy_only=False))
     if pa.types.is_duration(column.type) or pa.types.is_time(column.type):
         ticks = column.view(pa.int32() if column.type.bit_width == 32 else pa.int64())
         return as_numbers(ticks, name) / _TICKS_PER_SECOND[column.type.unit]

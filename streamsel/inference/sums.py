@@ -8,6 +8,7 @@ a centre near its mean, so that no digits are lost.
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -15,6 +16,7 @@ import numpy as np
 from streamsel.data.frame import Floats
 from streamsel.inference.basis import weighted
 from streamsel.inference.sample import Sample
+from streamsel.kernels.outer import WIDTH, outer_sums
 
 #: The classes' joint curvature is summed for up to this many coefficients.
 _MOST_JOINT = 3000
@@ -22,6 +24,7 @@ _MOST_JOINT = 3000
 _LEAST_INFORMATION = 1e-12
 #: A centre need only be near the mean, so it is that of about this many rows.
 _CENTRE_ROWS = 64
+_TILE_CELLS = 1 << 15
 
 
 class RowScores(NamedTuple):
@@ -74,19 +77,16 @@ class Sums:
 
     @classmethod
     def of(cls, rows: RowScores, inner: Floats, outer: Iterable[Floats], *, testing: bool) -> Self:
-        """`inner` is p × n with a first row of ones, and `outer` has blocks of m × n.
-
-        Both are overwritten.
-        """
-        r, w = rows.scores, rows.informations
-        # Least squares without weights needs no product with them.
-        heavy = None if w.min() == 1 == w.max() else w
-        parts = [_moments(inner, inner, r, heavy, constant=True)]
-        parts += [_moments(block, inner, r, heavy, constant=False) for block in outer]
+        """`inner` is p × n with a first row of ones, and is overwritten. `outer` are columns."""
+        r, w, rest = rows.scores, rows.informations, iter(outer)
+        parts = [_inner_moments(inner, r, w)]
+        while some := list(islice(rest, WIDTH)):
+            centres = np.array(list(map(_centre, some)))
+            parts.append((centres, *outer_sums(some, centres, inner, r, w)))
         *plain, blocks = zip(*parts, strict=True)
         spreads = joint = None
         if testing:
-            spreads = np.array([(scaled := inner * row) @ scaled.T for row in r])
+            spreads = np.array([_gram(inner, row) for row in r])
         elif 1 < len(r) <= _MOST_JOINT // len(inner):
             joint = _joint(inner, rows.means)
         centres, lows, highs, scores, squares = (np.concatenate(part, axis=-1) for part in plain)
@@ -135,19 +135,31 @@ class Sums:
         return max(self.scatter / self.n_rows, 1e-300)
 
 
-def _moments(
-    block: Floats, inner: Floats, r: Floats, w: Floats | None, *, constant: bool
-) -> tuple[Floats, ...]:
-    lows, highs = block.min(axis=1), block.max(axis=1)
-    centres = block[:, :: 1 + block.shape[1] // _CENTRE_ROWS].mean(axis=1)
-    centres[0] *= not constant
-    block -= centres[:, None]
-    squares, products = [], []
-    for row in [None] if w is None else w:
-        heavy = weighted(block, row)
-        squares.append(np.vecdot(heavy, block))
-        products.append(heavy @ inner.T)
-    return centres, lows, highs, r @ block.T, np.array(squares), np.array(products)
+def _centre(values: Floats) -> float:
+    sample = values[:: 1 + len(values) // _CENTRE_ROWS]
+    return float(sample.sum() / len(sample))
+
+
+def _inner_moments(inner: Floats, r: Floats, w: Floats) -> tuple[Floats, ...]:
+    """As `outer_sums` gives them, after the centres. The columns are centred in place."""
+    lows, highs = inner.min(axis=1), inner.max(axis=1)
+    centres = np.array([0.0, *map(_centre, inner[1:])])
+    inner -= centres[:, None]
+    # Least squares without weights needs no product with them.
+    roots = [None] if w.min() == 1 == w.max() and len(w) == 1 else np.sqrt(w)
+    products = np.array([_gram(inner, root) for root in roots])
+    return centres, lows, highs, r @ inner.T, products.diagonal(axis1=1, axis2=2), products
+
+
+def _gram(columns: Floats, factors: Floats | None) -> Floats:
+    """Σ f²·x·xᵀ, over so few rows at a time that they stay in the processor's cache."""
+    total = np.zeros((len(columns),) * 2)
+    step = max(_TILE_CELLS // len(columns), 512)
+    for start in range(0, columns.shape[1], step):
+        tile = columns[:, start : start + step]
+        tile = tile if factors is None else tile * factors[start : start + step]
+        total += tile @ tile.T
+    return total
 
 
 def _joint(inner: Floats, means: Floats) -> Floats:

@@ -119,8 +119,9 @@ def present(values: Any, name: str) -> tuple[pa.Array, Mask]:
     elif kind_of(column.type) == "number" and not (
         pa.types.is_integer(column.type) or pa.types.is_boolean(column.type)
     ):
-        column = pa.array(as_numbers(column, name))
-    kept = ~pc.is_null(column, nan_is_null=True).to_numpy(zero_copy_only=False)
+        kept = ~np.isnan(numbers := as_numbers(column, name))
+        return pa.array(numbers if kept.all() else numbers[kept]), kept
+    kept = ~pc.is_null(column).to_numpy(zero_copy_only=False)
     return column if kept.all() else column.filter(kept), kept
 
 

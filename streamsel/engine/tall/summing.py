@@ -17,8 +17,6 @@ from streamsel.features.generators.generator import Inputs
 from streamsel.inference.sample import Sample
 from streamsel.inference.sums import Sums, row_scores
 
-#: Outer columns are summed this many at a time, so that they stay in the processor's cache.
-_BLOCK = 4
 #: A category keeps the sums of this many of its commonest levels.
 _MOST_LEVELS = 1 << 15
 
@@ -91,12 +89,13 @@ class Summing:
 
     def __call__(self, frame: Frame, sample: Sample) -> Summed:
         inputs = Inputs(frame)
-        inner = np.ones((1 + len(self.inner), len(sample)))
+        inner = np.empty((1 + len(self.inner), len(sample)))
+        inner[0] = 1.0
         for row, expression in zip(inner[1:], self.inner, strict=True):
             row[:] = inputs.values(expression)
         scored = row_scores(sample, self.coefficients @ inner)
         gaps: dict[str, Floats] = {}
-        sums = Sums.of(scored, inner, self._blocks(inputs, gaps), testing=self.testing)
+        sums = Sums.of(scored, inner, self._outer(inputs, gaps), testing=self.testing)
         if not (gaps or self.categories):
             return Summed(sums, {})
         rows = np.concatenate([np.ones((1, len(sample))), scored.scores, scored.informations])
@@ -105,15 +104,12 @@ class Summing:
             levels[name] = Levels(pa.nulls(1, pa.string()), rows @ missing[:, None])
         return Summed(sums, levels)
 
-    def _blocks(self, inputs: Inputs, gaps: dict[str, Floats]) -> Iterator[Floats]:
+    def _outer(self, inputs: Inputs, gaps: dict[str, Floats]) -> Iterator[Floats]:
         """Where a plain column has missing values, their indicator is put among the `gaps`."""
-        for start in range(0, len(self.plain), _BLOCK):
-            variables = self.plain[start : start + _BLOCK]
-            block = np.array([variable.read(inputs.frame) for variable in variables])
-            for at in np.flatnonzero(~np.isfinite(block.sum(axis=1))).tolist():
-                row = block[at]
-                gaps[variables[at].column] = np.isnan(row).astype(float)
-                np.copyto(row, variables[at].limit(row), where=~np.isfinite(row))
-            yield block
-        for start in range(0, len(self.nominees), _BLOCK):
-            yield np.array(list(map(inputs.values, self.nominees[start : start + _BLOCK])))
+        for variable in self.plain:
+            values = variable.read(inputs.frame)
+            if not (finite := np.isfinite(values)).all():
+                gaps[variable.column] = np.isnan(values).astype(float)
+                values = np.where(finite, values, variable.limit(values))
+            yield values
+        yield from map(inputs.values, self.nominees)
