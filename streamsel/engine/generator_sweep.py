@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import islice
+from itertools import islice, repeat
+from operator import itemgetter
 
 import numpy as np
 
@@ -30,22 +31,23 @@ def sweep_generator(
     tick: Callable[[], None],
 ) -> tuple[int, list[Survivor]]:
     """How many candidates a generator has, and those whose estimated score reaches `floor`."""
-    count, found = 0, []
+    count, found = 0, list[tuple[float, Candidates, int]]()
     proposed = _proposals(generator, inputs, terms)
     while blocks := list(islice(proposed, _BLOCKS_AT_ONCE)):
         work = partial(_strongest, probes(), floor)
         for candidates, (positions, scores) in zip(blocks, in_threads(work, blocks), strict=True):
             count += candidates.count
-            make = candidates.expression
-            found += [
-                (s, make, at) for s, at in zip(scores.tolist(), positions.tolist(), strict=True)
-            ]
-        found = sorted(found, key=lambda item: -item[0])[:_MOST]
+            found += zip(scores.tolist(), repeat(candidates), positions.tolist())
+        found = sorted(found, key=itemgetter(0), reverse=True)[:_MOST]
         tick()
-    return count, [
-        Survivor(generator.name, score, score, partial(_wanted, inputs, make, at))
-        for score, make, at in found
-    ]
+    name = generator.name
+    return count, [_survivor(name, inputs, *one) for one in found]
+
+
+def _survivor(name: str, inputs: Inputs, score: float, among: Candidates, at: int) -> Survivor:
+    sketch = partial(among.block.sketch, at) if among.block.sketches else None
+    make = partial(_wanted, inputs, among.expression, at)
+    return Survivor(name, score, score, make, sketch=sketch)
 
 
 def _proposals(

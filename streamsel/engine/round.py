@@ -16,14 +16,16 @@ from streamsel.kernels.block import Indices
 
 #: Scores are made exact in batches that double from the first size, up to this many cells.
 _FIRST_BATCH, _BATCH_CELLS = 4, 1 << 20
-#: A round takes what it has after honest tests of this many cells, or candidates, have failed.
-_FAILED_CELLS, _FAILURES = 1 << 21, 32
-#: On a shortlist of more cells than that, the failures allowed in search of a lower price.
-_HAGGLES = 8
+#: This many survivors are sketched at once.
+_SKETCHES = 24
+#: The honest tests that may fail before a round leaves its search to the next sweep.
+_FAILURES = 12
+#: Those that may fail, once one has passed, in search of a lower price.
+_HAGGLES = 4
 #: By `Precision`: a close score is made exact just before its turn, and a rough one well before.
 _HEAD_START = np.array([1.0, 1.01, 1.25])
-#: Merits within this share of each other differ by rounding, and the first name goes first.
-_TIE = 1e-7
+#: Merits within this share of each other may differ by rounding, and the first name goes first.
+_TIE = 1e-3
 
 
 class Round:
@@ -51,10 +53,9 @@ class Round:
         self._needed = self._needed_at(limit)
         #: A generator with many candidates, or little wealth, needs this much more of a score.
         self._hurdle = self._needed_at(1.0)
-        n_rows = selection.fit.n
-        self._batch, self._affordable = _FIRST_BATCH, min(_BATCH_CELLS // n_rows, LARGEST_BATCH)
-        self._patience = max(_FAILURES, _FAILED_CELLS // n_rows)
-        self._costly = n_rows * len(shortlist.survivors) > _FAILED_CELLS
+        self._batch = _FIRST_BATCH
+        self._affordable = min(_BATCH_CELLS // selection.fit.n, LARGEST_BATCH)
+        self._patience = _FAILURES
         self._waiting = shortlist.alive.copy()
         self._log_p: dict[int, float] = {}
         self._best: tuple[int, Bid] | None = None
@@ -63,7 +64,7 @@ class Round:
         """The caller settles it with the selection, which admits it."""
         self._search()
         if self._best is None and self._thorough:
-            turned_away = self._nearest(self._list.precision != Precision.EXACT, LARGEST_BATCH)
+            turned_away = self._nearest(self._list.precision != Precision.FRESH, LARGEST_BATCH)
             self._list.rescore(turned_away)
             self._waiting[turned_away] = True
             self._search()
@@ -74,7 +75,7 @@ class Round:
 
     def nearest_misses(self) -> list[Bid]:
         """The strongest survivors of a round that nobody won."""
-        nearest = self._nearest(self._list.precision == Precision.EXACT, MISSES + 2)
+        nearest = self._nearest(self._list.precision == Precision.FRESH, MISSES + 2)
         return [
             self._bid(
                 at,
@@ -90,20 +91,26 @@ class Round:
             if not len(hopeful := self._hopeful()):
                 return
             queue, tied = self._queue(hopeful)
-            exact = self._list.precision[queue] == Precision.EXACT
-            if not exact[0]:
-                self._list.rescore(queue[~exact][: max(1, min(self._batch, self._affordable))])
-                self._batch *= 2
-                continue
-            leader = min(queue[exact & tied].tolist(), key=lambda i: self._list.expressions[i].name)
-            if self._try(leader, queue[exact]) <= OPENING:
-                return
+            fresh = self._list.precision[queue] == Precision.FRESH
+            if not fresh[tied].all():
+                self._rescore(queue[~fresh])
+            elif not self._list.make(queue[tied]):
+                leader = min(queue[tied].tolist(), key=lambda i: self._list.expressions[i].name)
+                if self._try(leader, queue[fresh]) <= OPENING:
+                    return
+
+    def _rescore(self, stale: Indices) -> None:
+        """The first of these, and some more that are scored in the same way."""
+        sketches = self._list.sketches[stale]
+        most = _SKETCHES if sketches[0] else self._batch
+        self._list.rescore(stale[sketches == sketches[0]][: max(1, min(most, self._affordable))])
+        self._batch *= 1 if sketches[0] else 2
 
     def _hopeful(self) -> Indices:
         """The untested survivors that might pass at the limit."""
         headroom = self._list.headroom
-        if self._best is not None and self._costly:
-            # A lower price is not worth a search of many long columns that only might offer it.
+        if self._best is not None:
+            # A lower price is not worth a search of many columns that only might offer it.
             headroom, self._patience = np.minimum(headroom, 1.0), min(self._patience, _HAGGLES)
         self._waiting &= self._list.alive & (self._list.gain >= self._least_gain)
         self._waiting &= self._list.scores * headroom >= self._needed

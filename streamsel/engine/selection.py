@@ -12,7 +12,8 @@ from streamsel.data.frame import Floats
 from streamsel.data.storage import Json
 from streamsel.data.trail import Discovery, Miss, Totals, Trail
 from streamsel.errors import StreamselError
-from streamsel.features.expressions.expression import Expression
+from streamsel.features.expressions.composites import Centred
+from streamsel.features.expressions.expression import Expression, Not
 from streamsel.inference.fit import WorkingFit
 from streamsel.investing.auction import Auction
 from streamsel.investing.investor import Investor
@@ -135,7 +136,7 @@ class Selection:
     ) -> float:
         """A candidate that passes `level` against the model must also add to each of its rivals."""
         for rival in expression.rivals:
-            if math.exp(log_p) <= level:
+            if math.exp(log_p) <= level and not self._holds(rival):
                 given = self.fit.tester.log_p(values[:, None], given=self.values(rival))
                 log_p = max(log_p, float(given[0]))
         return log_p
@@ -364,6 +365,11 @@ class Selection:
             raise StreamselError("The saved state is of a selection with another rule.")
         else:
             self.investor.restore(state["investor"])
+
+    def _holds(self, factor: Expression) -> bool:
+        """Whether the factor is a term, or one that is shifted or negated."""
+        inner = factor.inner if isinstance(factor, Centred | Not) else factor
+        return any(held.expression == inner for held in self.terms)
 
     def _pay(self, price: float) -> None:
         self.auction.pay(price)

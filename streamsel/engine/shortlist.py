@@ -14,7 +14,7 @@ from streamsel.data.frame import Floats
 from streamsel.engine.selection import Selection
 from streamsel.engine.store import Store
 from streamsel.features.expressions.expression import Expression
-from streamsel.kernels.block import Indices
+from streamsel.kernels.block import Indices, Singles
 
 #: An exact score is taken to be at most this many times a rough one, or a close one.
 OPTIMISM, _SLACK = 2.0, 1.4
@@ -28,7 +28,7 @@ class Precision(IntEnum):
     """How well a survivor's score is known."""
 
     #: Computed against the present model.
-    EXACT = 0
+    FRESH = 0
     #: Computed against an earlier model, or by the sweep of source columns.
     CLOSE = 1
     #: Estimated from probes.
@@ -48,6 +48,8 @@ class Survivor:
     column: str | None = None
     #: Its forward values, if it is pooled.
     values: Floats | None = None
+    #: Writes roughly its values, at far less cost than making and evaluating it.
+    sketch: Callable[[Singles], None] | None = None
 
     @property
     def pooled(self) -> bool:
@@ -70,6 +72,7 @@ class Shortlist:
         self.expressions: dict[int, Expression] = {}
         #: The share of its classical score that it is thought to keep in an honest test.
         self._kept: Floats = np.array([s.cautious_score / s.score for s in survivors], float)
+        self.sketches = np.array([s.sketch is not None for s in survivors], bool)
         self._tested = np.zeros(len(survivors), bool)
         self._handicap = np.ones(len(survivors))
         self._values: dict[int, Floats] = {}
@@ -98,13 +101,21 @@ class Shortlist:
         """Take note that the model has changed."""
         np.maximum(self.precision, Precision.CLOSE, out=self.precision)
 
+    def make(self, positions: Indices) -> bool:
+        """Make the expressions of some survivors, and say whether any was new, and so re-ranked."""
+        new = [at for at in positions.tolist() if at not in self.expressions]
+        for at in new:
+            self._expression(at)
+        return bool(new)
+
     def rescore(self, positions: Indices) -> None:
-        """Make some scores exact."""
-        if values := self.evaluate(positions.tolist()):
-            chosen, tester = np.array(list(values)), self._selection.fit.tester
-            self.gain[chosen] = tester.classical(side_by_side(values.values())) * self._dispersion
-            self._kept[chosen] = np.where(self._tested[chosen], self._kept[chosen], 1.0)
-            self.precision[chosen] = Precision.EXACT
+        """Score some survivors against the present model, from their sketches if they have any."""
+        sketches = self.sketches[positions]
+        if sketches.any():
+            self._resketch(positions[sketches])
+        if values := self.evaluate(positions[~sketches].tolist()):
+            scores = self._selection.fit.tester.classical(side_by_side(values.values()))
+            self._learn(np.array(list(values)), scores)
 
     def remember(self, at: int, honest_score: float) -> None:
         """Take note of an honest test, so that a weak survivor is not tried first again."""
@@ -127,6 +138,17 @@ class Shortlist:
                 known = self.survivors[at].values
                 self._values[at] = self._selection.values(expression) if known is None else known
         return {at: self._values[at] for at in positions if at in self._values}
+
+    def _resketch(self, positions: Indices) -> None:
+        fit = self._selection.fit
+        sketches = np.empty((len(positions), fit.n), np.float32)
+        for at, out in zip(positions.tolist(), sketches, strict=True):
+            self.survivors[at].sketch(out)  # type: ignore[misc]
+        self._learn(positions, fit.tester.rough(sketches))
+
+    def _learn(self, positions: Indices, scores: Floats) -> None:
+        self.gain[positions], self.precision[positions] = scores * self._dispersion, Precision.FRESH
+        self._kept[positions] = np.where(self._tested[positions], self._kept[positions], 1.0)
 
     def _read_ahead(self, positions: Sequence[int]) -> None:
         """A read has a fixed cost, so the next source columns in line come with these."""

@@ -7,8 +7,11 @@ import numpy as np
 
 from streamsel.data.frame import Floats
 from streamsel.inference.basis import CANCELLATION, Standardised, weighted
+from streamsel.kernels.block import Singles
 
 _TILE_ENTRIES = 1 << 17
+#: Below this share of a column's sum of squares, what float32 leaves of it is rounding.
+_SINGLE_CANCELLATION = 2e-5
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,6 +94,21 @@ class Channel:
             statistic = self.ratio(score, left)
             return np.where((left > least) & np.isfinite(statistic), statistic, np.nan)
 
+    def rough_statistic(self, sketches: Singles) -> Floats:
+        """`statistic` of m × n values on a scale near 1, in float32.
+
+        It understates that of a column which is all but in the model's span.
+        """
+        vectors, residual, weight, unit = self._singles
+        heavy = sketches if weight is None else sketches * weight
+        coordinates = (vectors @ heavy.T).astype(float)
+        if self.whitener is not None:
+            coordinates = self.whitener @ coordinates
+        total = np.vecdot(heavy, sketches).astype(float)
+        left = total - unit * np.square(coordinates).sum(axis=0)
+        score = (sketches @ residual).astype(float)
+        return np.asarray(score**2 / np.maximum(left, _SINGLE_CANCELLATION * total + 1e-300))
+
     def ratio(self, score: Floats, left: Floats) -> Floats:
         """The classical statistic, from the score and Σ w·z̃²."""
         deviate = score / np.sqrt(np.where(left > 0, left, np.inf)) / np.sqrt(self.dispersion)
@@ -123,6 +141,14 @@ class Channel:
         if self.extra is None:
             return leverage
         return leverage + weighted(np.square(self.extra), self.weight)
+
+    @cached_property
+    def _singles(self) -> tuple[Singles, Singles, Singles | None, float]:
+        """The vectors, residual and weights, scaled to suit float32, and the weights' unit."""
+        unit = 1.0 if self.weight is None else float(self.weight.mean())
+        residual = (self.residual / np.sqrt(self.dispersion * unit)).astype(np.float32)
+        weight = None if self.weight is None else (self.weight / unit).astype(np.float32)
+        return self.vectors.astype(np.float32), residual, weight, unit
 
     @cached_property
     def _orthonormal(self) -> Floats:

@@ -17,7 +17,7 @@ from streamsel.inference.honest import CENTRE, Test
 from streamsel.inference.screen import Screen, probe_noise
 from streamsel.inference.tails import LOG_2, log_normal_tail, squared_deviate
 from streamsel.inference.view import PlainView, View
-from streamsel.kernels.block import Indices, Probes
+from streamsel.kernels.block import Indices, Probes, Singles
 
 # Candidates are copied this many entries at a time, but no fewer than eight columns.
 _CHUNK_ENTRIES = 1 << 19
@@ -49,6 +49,12 @@ class Tester:
         if self.saturated or candidates.shape[1] == 0:
             return np.zeros(candidates.shape[1])
         return np.asarray(self._statistics(candidates).max(axis=0))
+
+    def rough(self, sketches: Singles) -> Floats:
+        """About what `classical` gives, for m × n values on a scale near 1, and sooner."""
+        if self.saturated or self._dependence.timeline is not None:
+            return self.classical(sketches.T)
+        return np.asarray(np.max([c.rough_statistic(sketches) for c in self.channels], axis=0))
 
     def log_p(
         self,

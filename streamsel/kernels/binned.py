@@ -15,6 +15,7 @@ from streamsel.kernels.jit import kernel
 from streamsel.kernels.lanes import add_lanes
 
 BINS = 32
+_TILE = 4096
 
 
 class BinnedBlock(LinearBlock):
@@ -23,6 +24,8 @@ class BinnedBlock(LinearBlock):
     `pieces` has one row a candidate, and columns indexed by (variable, bin, {a, b}). It holds
     the change in a and b on entering each bin, so a hinge has two entries and a step has one.
     """
+
+    sketches = True
 
     def __init__(self, codes: NDArray[np.uint8], values: Singles, pieces: sparse.csr_array) -> None:
         self.width = pieces.shape[0]
@@ -33,11 +36,15 @@ class BinnedBlock(LinearBlock):
     def project(self, lanes: Singles, scale: Singles | None = None) -> Singles:
         pieces, sums = self._pieces, aligned_lanes(self.width)
         scale = np.ones(len(lanes), np.float32) if scale is None else scale
-        rows = np.flatnonzero(scale).astype(np.uint32)
         tails = aligned_lanes(len(self._codes) * BINS * 2)
-        _tail_sums(self._codes, self._values, rows, scale, lanes, tails)
+        _tail_sums(self._codes, self._values, scale, lanes, tails)
         _combine(pieces.indptr, pieces.indices, pieces.data, tails, sums)
         return sums
+
+    def sketch(self, position: int, out: Singles) -> None:
+        pieces = self._pieces
+        entries = slice(pieces.indptr[position], pieces.indptr[position + 1])
+        _draw(pieces.indices[entries], pieces.data[entries], self._codes, self._values, out)
 
 
 @kernel
@@ -53,11 +60,16 @@ def bin_codes(values: Any, knots: Any, codes: Any) -> None:
 
 
 @kernel(fastmath=True)
-def _tail_sums(codes: Any, values: Any, rows: Any, scale: Any, lanes: Any, tails: Any) -> None:
+def _tail_sums(codes: Any, values: Any, scale: Any, lanes: Any, tails: Any) -> None:
     """Σv and Σv·x over each bin and all the bins above it."""
     # Rows go in tiles, so that their lanes stay in cache from one variable to the next.
-    for top in range(0, len(rows), 4096):
-        tile = rows[top : top + 4096]
+    rows = np.empty(_TILE, np.uint32)
+    for top in range(0, len(scale), _TILE):
+        count = 0
+        for i in range(top, min(top + _TILE, len(scale))):
+            rows[count] = i
+            count += scale[i] != 0
+        tile = rows[:count]
         for j in range(len(codes)):
             code, x, first = codes[j], values[j], j * BINS * 2
             for i in tile:
@@ -75,3 +87,15 @@ def _combine(starts: Any, slots: Any, changes: Any, tails: Any, sums: Any) -> No
     for j in range(len(starts) - 1):
         for entry in range(starts[j], starts[j + 1]):
             add_lanes(sums, j, tails, slots[entry], changes[entry])
+
+
+@kernel(fastmath=True)
+def _draw(slots: Any, changes: Any, codes: Any, values: Any, out: Any) -> None:
+    lines, j = np.zeros(BINS * 2, np.float32), slots[0] // (BINS * 2) if len(slots) else 0
+    for entry in range(len(slots)):
+        lines[slots[entry] % (BINS * 2)] = changes[entry]
+    for slot in range(2, BINS * 2):
+        lines[slot] += lines[slot - 2]
+    code, x, intercepts, slopes = codes[j], values[j], lines[::2].copy(), lines[1::2].copy()
+    for i in range(len(out)):
+        out[i] = intercepts[code[i]] + slopes[code[i]] * x[i]

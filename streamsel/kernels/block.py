@@ -31,10 +31,16 @@ class Block(ABC):
     """Many numeric candidates that can be scored together."""
 
     width: int
+    #: Whether it has `sketch`.
+    sketches = False
 
     @abstractmethod
     def scores(self, probes: Probes) -> Singles:
         """An estimate of each candidate's squared score statistic."""
+
+    def sketch(self, position: int, out: Singles) -> None:
+        """Write one candidate's values as they are screened: roughly, and on a scale near 1."""
+        raise NotImplementedError
 
 
 class LinearBlock(Block):
@@ -49,19 +55,25 @@ class LinearBlock(Block):
 
 
 class ProductBlock(Block):
-    """One column times each candidate of another block. No product is ever built."""
+    """One column, on a scale near 1, times each candidate of another block."""
 
-    def __init__(self, parent: NDArray[np.floating], block: LinearBlock) -> None:
-        self.width = block.width
-        self._parent = unit(parent)
+    def __init__(self, parent: Singles, block: LinearBlock) -> None:
+        self.width, self.sketches = block.width, block.sketches
+        self._parent = parent
         self._block = block
 
     def scores(self, probes: Probes) -> Singles:
         return statistics(self._block.project(probes.lanes, self._parent))
 
+    def sketch(self, position: int, out: Singles) -> None:
+        self._block.sketch(position, out)
+        out *= self._parent
+
 
 class ArrayBlock(LinearBlock):
     """Candidates given as the columns of an n × m array, on a scale near 1."""
+
+    sketches = True
 
     def __init__(self, values: Singles) -> None:
         self.width = values.shape[1]
@@ -70,9 +82,14 @@ class ArrayBlock(LinearBlock):
     def project(self, lanes: Singles, scale: Singles | None = None) -> Singles:
         return self._values.T @ (lanes if scale is None else lanes * scale[:, None])
 
+    def sketch(self, position: int, out: Singles) -> None:
+        out[:] = self._values[:, position]
+
 
 class ContrastBlock(Block):
     """Column `left[i]` of an array less `rate[i]` times its column `right[i]`, for each i."""
+
+    sketches = True
 
     def __init__(
         self, block: ArrayBlock, left: Indices, right: Indices, rate: NDArray[np.floating]
@@ -84,6 +101,12 @@ class ContrastBlock(Block):
     def scores(self, probes: Probes) -> Singles:
         projected = self._block.project(probes.lanes)
         return statistics(projected[self._left] - self._rate * projected[self._right])
+
+    def sketch(self, position: int, out: Singles) -> None:
+        right = np.empty_like(out)
+        self._block.sketch(self._left[position], out)
+        self._block.sketch(self._right[position], right)
+        out -= self._rate[position] * right
 
 
 def statistics(projected: Singles) -> Singles:

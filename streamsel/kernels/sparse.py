@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from streamsel.data.frame import Floats
-from streamsel.kernels.block import Indices, LinearBlock, Singles, aligned_lanes
+from streamsel.kernels.block import Indices, LinearBlock, Singles, aligned_lanes, unit
 from streamsel.kernels.dense import VECTORS, Vectors
 from streamsel.kernels.jit import kernel
 from streamsel.kernels.lanes import add_lanes
@@ -15,6 +15,8 @@ from streamsel.kernels.threads import in_threads, spans
 
 class SparseBlock(LinearBlock):
     """The columns of a CSC matrix of finite values."""
+
+    sketches = True
 
     def __init__(self, matrix: Any) -> None:
         self.matrix = matrix
@@ -25,6 +27,11 @@ class SparseBlock(LinearBlock):
         scale = np.ones(len(lanes), np.float32) if scale is None else scale
         _project(matrix.indptr, matrix.indices, matrix.data, lanes, scale, sums)
         return sums
+
+    def sketch(self, position: int, out: Singles) -> None:
+        entries = slice(*self.matrix.indptr[position : position + 2])
+        out[:] = 0
+        out[self.matrix.indices[entries]] = unit(self.matrix.data[entries])
 
     def times(self, parent: Floats, least: int) -> tuple["SparseBlock", Indices]:
         """The products with `parent` that are non-zero on `least` rows, and their positions."""

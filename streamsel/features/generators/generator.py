@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import reduce
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import numpy as np
@@ -13,16 +12,15 @@ from streamsel.data.frame import Floats, Frame
 from streamsel.data.schema import Kind
 from streamsel.data.source import Matrix
 from streamsel.errors import StreamselError
-from streamsel.features.expressions.composites import Product
 from streamsel.features.expressions.expression import Expression
-from streamsel.kernels.block import ArrayBlock, Block, Indices, unit
+from streamsel.kernels.block import ArrayBlock, Block, Indices, Singles, unit
 
 if TYPE_CHECKING:
     from streamsel.data.dialect import Dialect
 
 T = TypeVar("T")
 
-_FACTOR_CELLS = 1 << 23
+_SCALED_CELLS = 1 << 23
 
 
 @dataclass
@@ -45,7 +43,7 @@ class Inputs:
     dialect: "Dialect | None" = None
     seed: int = 0
     _made: dict[Hashable, tuple[Hashable, Any]] = field(default_factory=dict)
-    _factors: dict[Expression, Floats] = field(default_factory=dict)
+    _scaled: dict[Expression, Singles] = field(default_factory=dict)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -75,10 +73,7 @@ class Inputs:
     def values(self, expression: Expression) -> Floats:
         """An expression on the training rows; all zero if it overflows there."""
         with np.errstate(over="ignore", invalid="ignore"):
-            if isinstance(expression, Product) and expression.limits is None:
-                values = reduce(np.multiply, map(self._factor, expression.parts))
-            else:
-                values = np.asarray(expression.evaluate(self.frame), dtype=float)
+            values = np.asarray(expression.evaluate(self.frame), dtype=float)
             finite = np.isfinite(values.sum())
         if values.shape != (self.frame.n_rows,):
             raise StreamselError(
@@ -92,14 +87,12 @@ class Inputs:
             )
         return values if finite else np.zeros(len(values))
 
-    def _factor(self, factor: Expression) -> Floats:
-        """Many products share a factor, so the latest ones' values are kept."""
-        values = self._factors.pop(factor, None)
-        if values is None:
-            values = np.asarray(factor.evaluate(self.frame), dtype=float)
-            if self._factors and len(self._factors) * self.frame.n_rows > _FACTOR_CELLS:
-                del self._factors[next(iter(self._factors))]
-        self._factors[factor] = values
+    def scaled(self, expression: Expression) -> Singles:
+        """Its values over their largest magnitude. Each sweep asks again, so they are kept."""
+        if (values := self._scaled.get(expression)) is None:
+            values = unit(self.values(expression))
+            if len(self._scaled) * self.frame.n_rows < _SCALED_CELLS:
+                self._scaled[expression] = values
         return values
 
 

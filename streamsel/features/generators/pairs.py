@@ -61,7 +61,7 @@ class Ratios(Generator):
         for j in tops:
             top = atoms.variables[j]
             make = partial(_ratio, top, divisors)
-            yield Candidates(ProductBlock(inputs.values(top), inverses), make, positive != j)
+            yield Candidates(ProductBlock(inputs.scaled(top), inverses), make, positive != j)
         left, right = _pairs_with(np.flatnonzero(np.isin(positive, tops)), len(positive))
         yield Candidates(
             ContrastBlock(logs, left, right, np.ones(len(left))),

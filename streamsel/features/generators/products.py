@@ -44,18 +44,19 @@ class Products(Generator):
         atoms = atoms_of(inputs)
         parents = [parent for term in fertile for parent in _parents(term, atoms, inputs)]
         for parent in dict.fromkeys(parents):
-            values = inputs.values(parent)
-            own = [j for name in parent.columns for j in _same_variable(parent, name, atoms)]
+            values, columns = inputs.scaled(parent), parent.columns
+            foreign = np.ones(len(atoms.variables), bool)
+            foreign[[j for name in columns for j in _same_variable(parent, name, atoms)]] = False
             partner = partial(_atom_factor, atoms, inputs)
             yield Candidates(
                 ProductBlock(values, atoms.block),
                 partial(_product, parent, partner),
-                ~np.isin(atoms.owner, own),
+                foreign[atoms.owner],
                 atoms.groups,
             )
             for block, levels in (level_indicators(inputs), flag_indicators(inputs)):
                 if levels:
-                    others = np.array([level.columns[0] not in parent.columns for level in levels])
+                    others = np.array([level.columns[0] not in columns for level in levels])
                     make = partial(_product, parent, levels.__getitem__)
                     yield Candidates(ProductBlock(values, block), make, others)
         for term in fertile:
