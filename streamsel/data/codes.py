@@ -52,6 +52,9 @@ def uncoded(ordered: Floats) -> Floats:
 
 def code_warnings(name: str, values: Floats) -> Iterator[str]:
     """What the user should know of the infinities and likely codes in a column or a target."""
+    ends = np.fmin.reduce(values, initial=np.nan), np.fmax.reduce(values, initial=np.nan)
+    if not any(map(looks_like_code, ends)):
+        return
     if infinite := np.count_nonzero(np.isinf(values)):
         yield (
             f"Column {name!r} is infinite in {infinite:,} row(s), and counts as missing there. "

@@ -1,9 +1,10 @@
 """An order of the rows that follows from their values alone, whatever their places and units."""
 
 from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
@@ -17,14 +18,19 @@ _FAR_MORE = 5
 
 def row_keys(frame: Frame, names: Sequence[str]) -> NDArray[np.intp]:
     """How many rows come before each, when they are sorted by the columns `names`."""
+    return frame.view(("row keys", frozenset(names)), partial(_row_keys, frame, names))
+
+
+def _row_keys(frame: Frame, names: Sequence[str]) -> NDArray[np.intp]:
     numbers = sorted(name for name in names if kind_of(frame.raw(name).type) == "number")
     keys, tied = np.zeros(frame.n_rows, np.intp), np.arange(frame.n_rows)
     for name in [*numbers[:_TELLING_COLUMNS], *sorted(set(names).difference(numbers))]:
         if not len(tied):
             break
         groups = keys[tied]
-        refined = groups * (frame.n_rows + 1) + _before(_values(frame, name).take(tied))
-        keys[tied] += _before(pa.array(refined)) - _before(pa.array(groups))
+        refined = groups * (frame.n_rows + 1) + _before(_values(frame, name)[tied])
+        sizes = np.bincount(groups)
+        keys[tied] += _before(refined) - (np.cumsum(sizes) - sizes)[groups]
         tied = tied[np.bincount(keys[tied])[keys[tied]] > 1]
     return keys
 
@@ -49,19 +55,23 @@ def row_ranks(keys: NDArray[np.intp], y: Floats) -> NDArray[np.intp]:
 
     Independent random numbers that are dealt out by these ranks are still independent of both.
     """
+    if np.bincount(keys).max() == 1:
+        return keys
     ranks = np.empty(len(keys), np.intp)
     ranks[np.lexsort((y, keys))] = np.arange(len(keys))
     return ranks
 
 
-def _before(values: pa.Array) -> NDArray[np.intp]:
-    return np.asarray(pc.rank(values, tiebreaker="min"), np.intp) - 1
+def _before(values: NDArray[Any]) -> NDArray[np.intp]:
+    """How many of the values are less than each."""
+    _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return np.asarray((np.cumsum(counts) - counts)[places])
 
 
-def _values(frame: Frame, name: str) -> pa.Array:
+def _values(frame: Frame, name: str) -> NDArray[Any]:
+    """Numbers in the order of the column's values, with missing ones last."""
     kind = kind_of(frame.raw(name).type)
     if kind not in ("number", "time"):
-        return frame.labels(name)
-    return pa.array(
-        frame.numbers(name) if kind == "number" else frame.seconds(name), from_pandas=True
-    )
+        encoded = pc.dictionary_encode(frame.labels(name), null_encoding="encode")
+        return np.asarray(pc.rank(encoded.dictionary).take(encoded.indices))
+    return frame.numbers(name) if kind == "number" else frame.seconds(name)

@@ -8,10 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamsel.data.codes import code_warnings
-from streamsel.data.frame import Floats, take
+from streamsel.data.frame import Floats, Frame, take
 from streamsel.engine.search import Search
 from streamsel.engine.undeclared import undeclared
 from streamsel.features.expressions.expression import Expression
+from streamsel.features.expressions.pooled import Pooled
 from streamsel.kernels.block import Indices
 
 #: Checks look at this many leading columns and those of the model, on a sample of the rows.
@@ -39,9 +40,13 @@ def cautions(search: Search) -> Iterator[str]:
         )
     if len(problem.sample.classes) <= 2:
         step = 1 + fit.n // _SAMPLE_ROWS
-        for term in (term for term in terms if len(term.columns) == 1):
-            column = search.selection.values(term)
-            share = _squared_correlation(column[::step], problem.sample.y[::step])
+        singles = [term for term in terms if len(term.columns) == 1]
+        some = Frame({term.columns[0]: search.store.frame.raw(term.columns[0]) for term in singles})
+        some = some.take(np.arange(0, fit.n, step))
+        for term in singles:
+            pooled = isinstance(term, Pooled)
+            column = search.selection.values(term)[::step] if pooled else term.evaluate(some)
+            share = _squared_correlation(column, problem.sample.y[::step])
             if share > _LEAK:
                 yield (
                     f"Column {term.columns[0]!r} nearly is the target: alone it explains "

@@ -6,10 +6,12 @@ from streamsel.data.frame import Frame
 from streamsel.data.schema import Schema
 from streamsel.data.trail import Trail
 from streamsel.engine.selection import Selection
+from streamsel.features.expressions.expression import Expression
 from streamsel.features.expressions.pooled import Pooled
+from streamsel.features.expressions.variables import Variable
 from streamsel.inference.sample import Sample
 from streamsel.model.final import entered, final_recipe
-from streamsel.model.pooled import Learnt, design_of, learn_all
+from streamsel.model.pooled import design_of, learn_all
 from streamsel.model.recipe import Recipe
 
 
@@ -22,11 +24,18 @@ def freeze(
         # A pooled term learnt its column on entry. It learns again, from what all the rest leave.
         learnt, fit = learn_all(expressions, frame, sample), sample.fit()
         added = fit.extend(design_of(learnt, len(sample)))
+        kept = [term.expression.bounded(term.column) for term in learnt]
     else:
-        learnt = [Learnt(expression, selection.values(expression)) for expression in expressions]
-        added = [True] * len(learnt)
+        kept = [_bounded(expression, selection) for expression in expressions]
+        added = [True] * len(kept)
     terms = [
-        entered(term.expression.bounded(term.column), held.discovery, trail)
-        for held, term in compress(zip(selection.terms, learnt, strict=True), added)
+        entered(expression, held.discovery, trail)
+        for held, expression in compress(zip(selection.terms, kept, strict=True), added)
     ]
     return final_recipe(terms, frame, sample, schema=schema, trail=trail, fit=fit)
+
+
+def _bounded(expression: Expression, selection: Selection) -> Expression:
+    if isinstance(expression, Variable):  # It has its limits already.
+        return expression
+    return expression.bounded(selection.values(expression))

@@ -1,6 +1,7 @@
 """One round of the auction: the search of a shortlist for a winner, against one model."""
 
 import math
+from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
@@ -128,15 +129,15 @@ class Round:
         self._waiting[at] = False
         if at not in self._log_p:
             # After failures more are likely, and one product with the basis serves several.
-            untested = [i for i in queue.tolist() if i not in self._log_p]
-            ahead = untested[: min(len(self._log_p), max(self._affordable, 1))]
+            untested = (i for i in queue.tolist() if i not in self._log_p)
+            ahead = islice(untested, min(len(self._log_p), self._affordable, _FAILURES))
             self._test([at, *(i for i in ahead if i != at)])
         bid = self._bid(at, self._log_p[at])
         price = self._selection.auction.price(bid.generator, bid.log_p)
         if price < self._limit:
             self._best, self._limit, self._needed = (at, bid), price, self._needed_at(price)
         if price > OPENING:
-            self._patience -= 1
+            self._patience = max(self._patience - 1, 0)
             self._list.remember(at, float(score_needed(math.exp(bid.log_p))))
         return price
 

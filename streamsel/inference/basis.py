@@ -4,12 +4,14 @@ Throughout this package a set of m columns is held transposed, as an m × n arra
 column is contiguous.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg.blas import drot
 
 from streamsel.data.frame import Floats
+from streamsel.kernels.jit import kernel
 
 # A column is in the span if the model leaves less than this share of its sum of squares.
 _IN_SPAN = 1e-12
@@ -30,20 +32,33 @@ class Standardised(NamedTuple):
 def standardise(columns: Floats) -> Standardised:
     """Centre the columns of an n × m array and give them unit length. Constants become zero."""
     raw = np.ascontiguousarray(np.asarray(columns, dtype=np.float64).T)
+    values, found = np.empty_like(raw), np.empty((3, len(raw)))
+    _standardise(raw, raw.min(axis=1), raw.max(axis=1), values, found)
+    return Standardised(values, *found)
+
+
+@kernel(fastmath=True)
+def _standardise(raw: Floats, low: Floats, high: Floats, values: Floats, found: Floats) -> None:
     n = raw.shape[1]
-    low, high = raw.min(axis=1), raw.max(axis=1)
-    # Scaling by a power of two is exact, and keeps every sum of squares in range.
-    power = np.ldexp(1.0, np.clip(np.frexp(np.maximum(-low, high))[1], -1000, 1000))
-    values = raw * (1 / power)[:, None]
-    centre = values.mean(axis=1)
-    values -= centre[:, None]
-    squares = np.vecdot(values, values)
-    varies = high / power - low / power > 4 * _EPSILON * np.abs(centre)
-    squares[~varies] = 1.0
-    length = np.sqrt(squares)
-    values *= (varies / length)[:, None]
-    rounding = _IN_SPAN + n * np.square(_EPSILON * centre) / squares
-    return Standardised(values, centre * power, length * power, np.minimum(rounding, 0.5))
+    for j in range(len(raw)):
+        # Scaling by a power of two is exact, and keeps every sum of squares in range.
+        exponent = min(max(math.frexp(max(-low[j], high[j]))[1], -1000), 1000)
+        shrink, power = math.ldexp(1.0, -exponent), math.ldexp(1.0, exponent)
+        column, z, total, squares = raw[j], values[j], 0.0, 0.0
+        first = column[0] * shrink
+        for i in range(n):
+            z[i] = column[i] * shrink
+            total += z[i] - first
+        centre = first + total / n
+        for i in range(n):
+            squares += (z[i] - centre) * (z[i] - centre)
+        varies = high[j] * shrink - low[j] * shrink > 4 * _EPSILON * abs(centre)
+        length = math.sqrt(squares) if varies else 1.0
+        stretch = varies / length
+        for i in range(n):
+            z[i] = (z[i] - centre) * stretch
+        found[0, j], found[1, j] = centre * power, length * power
+        found[2, j] = min(_IN_SPAN + n * (_EPSILON * centre / length) ** 2, 0.5)
 
 
 def weighted(values: Floats, weights: Floats | None) -> Floats:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamsel.data.frame import Floats
 from streamsel.inference.basis import CANCELLATION, Standardised, weighted
@@ -56,10 +57,16 @@ class Channel:
         self._sweep_in_place(values)
         return values.T.reshape(np.shape(columns))
 
-    def swept_scores(self, scores: Floats) -> Floats:
-        """n × m residuals, less the part that a fit of the model would take from each."""
-        basis = self.basis()
-        return scores - weighted((basis.T @ scores).T @ basis.T, self.weight).T
+    def sweep_scores(self, scores: NDArray[np.floating]) -> None:
+        """Take from n × m residuals the part that a fit of the model would take from each."""
+        rows = _TILE_ENTRIES // max(scores.shape[1], len(self.vectors))
+        tiles = [slice(top, top + rows) for top in range(0, len(scores), rows)]
+        step = np.sum([self.vectors[:, tile] @ scores[tile] for tile in tiles], axis=0)
+        if self.whitener is not None:
+            step = self.whitener.T @ (self.whitener @ step)
+        for tile in tiles:
+            fitted = self.vectors[:, tile].T @ step
+            scores[tile] -= fitted if self.weight is None else fitted * self.weight[tile, None]
 
     def swept(self, columns: Standardised) -> tuple[Floats, Floats]:
         """Each z̃, and its Σ w·z̃², which is 0 for a column in the span."""

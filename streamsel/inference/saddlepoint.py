@@ -22,6 +22,7 @@ _BINS = 12
 _CELLS = 2 * _BINS
 # Bernoulli rows are also grouped by their chance: by half octaves down to ⅛, then by octaves.
 _GROUPS = 20
+_TILE = 1024
 _NO_CHANCES = np.empty(0)
 _NO_GROUPS = np.empty(0, dtype=np.int32)
 
@@ -158,17 +159,21 @@ def atoms_of(
 def _bin_moments(
     x: Floats, chances: Floats, groups: NDArray[np.int32], scale: float, sums: Floats
 ) -> None:
-    grouped = len(groups) > 0
-    for i in range(len(x)):
-        value = x[i] * scale
-        cell = np.uint64(_BINS + math.copysign(math.sqrt(abs(value)), value) * (_BINS - 1e-6))
-        if grouped:
-            cell += np.uint64(_CELLS * groups[i])
-            sums[cell, 4] += value * chances[i]
-        sums[cell, 0] += 1.0
-        sums[cell, 1] += value
-        sums[cell, 2] += value * value
-        sums[cell, 3] += value * value * value
+    grouped, cells = len(groups) > 0, np.empty(_TILE, np.uint32)
+    for top in range(0, len(x), _TILE):
+        tile = x[top : top + _TILE]
+        for i in range(len(tile)):  # A loop of its own, so that the roots are taken in vectors.
+            root = math.copysign(math.sqrt(abs(tile[i] * scale)), tile[i])
+            cells[i] = np.int32(_BINS + root * (_BINS - 1e-6))
+        for i in range(len(tile)):
+            cell, value = np.uint64(cells[i]), tile[i] * scale
+            if grouped:
+                cell += np.uint64(_CELLS * groups[top + i])
+                sums[cell, 4] += value * chances[top + i]
+            sums[cell, 0] += 1.0
+            sums[cell, 1] += value
+            sums[cell, 2] += value * value
+            sums[cell, 3] += value * value * value
 
 
 @kernel

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import special
 
 from streamsel.data.frame import Floats
@@ -13,6 +14,8 @@ from streamsel.kernels.block import Probes, aligned_lanes
 from streamsel.kernels.dense import VECTORS, DenseColumns, Vectors, chunks
 from streamsel.kernels.lanes import LANES
 from streamsel.kernels.sparse import SparseColumns
+
+Noise = NDArray[np.int8] | Floats
 
 _MIXTURES = VECTORS - 2
 #: A column is in doubt above this R² on the model: as estimated, and as known to float32.
@@ -128,7 +131,7 @@ class ProbedScreen:
         return scores, scores
 
 
-def probes_for(channel: Channel, noise: Floats, *, events: bool = False) -> Probes:
+def probes_for(channel: Channel, noise: Noise, *, events: bool = False) -> Probes:
     """Probes from `noise`, which is n × 15 with unit variance.
 
     A row's variance is halfway between the family's and its own squared residual. That ranks
@@ -140,18 +143,23 @@ def probes_for(channel: Channel, noise: Floats, *, events: bool = False) -> Prob
     weight = np.ones(len(residual)) if channel.weight is None else channel.weight
     own = 1 / max(2.0, -2 * np.log(weight.mean())) if events else 0.5
     variance = (1 - own) * weight + own * residual**2
-    return as_probes(residual, channel.swept_scores(noise * np.sqrt(variance)[:, None]), variance)
+    probes = as_probes(residual, noise, variance)
+    lanes = probes.lanes
+    lanes *= np.sqrt(probes.variance)[:, None]
+    channel.sweep_scores(lanes)
+    lanes[:, 0] = residual
+    return probes
 
 
-def as_probes(residual: Floats, nulls: Floats, variance: Floats) -> Probes:
+def as_probes(residual: Floats, nulls: Noise, variance: Floats) -> Probes:
     lanes = aligned_lanes(len(residual))
     lanes[:, 0], lanes[:, 1:] = residual, nulls
     return Probes(lanes, variance.astype(np.float32))
 
 
-def probe_noise(n_rows: int, rng: np.random.Generator) -> Floats:
+def probe_noise(n_rows: int, rng: np.random.Generator) -> Noise:
     """Random signs, which estimate a variance with less error than normal draws do."""
-    return rng.integers(0, 2, (n_rows, LANES - 1), dtype=np.int8) * 2.0 - 1.0
+    return rng.integers(0, 2, (n_rows, LANES - 1), dtype=np.int8) * np.int8(2) - np.int8(1)
 
 
 def score_needed(level: Floats | float) -> Floats:

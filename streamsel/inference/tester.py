@@ -98,7 +98,7 @@ class Tester:
         """
         noise, events = probe_noise(self.n, rng), not self._free_dispersion
         if ranks is not None:
-            noise = noise[ranks]
+            noise = noise.take(ranks, axis=0)
         return [probes for view in self._views for probes in view.probes(noise, events=events)]
 
     def dropping_log_p(

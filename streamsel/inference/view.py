@@ -11,7 +11,7 @@ from streamsel.data.frame import Floats
 from streamsel.inference.basis import Standardised
 from streamsel.inference.channel import Channel
 from streamsel.inference.honest import Test
-from streamsel.inference.screen import ColumnScreen, Screen, probes_for
+from streamsel.inference.screen import ColumnScreen, Noise, Screen, probes_for
 from streamsel.inference.tails import log_normal_tail
 from streamsel.kernels.block import Probes
 
@@ -32,7 +32,7 @@ class View(Protocol):
     def screen(self, rng: np.random.Generator, *, exact: bool) -> Screen:
         """What scores source columns."""
 
-    def probes(self, noise: Floats, *, events: bool) -> list[Probes]:
+    def probes(self, noise: Noise, *, events: bool) -> list[Probes]:
         """What scores generated candidates."""
 
 
@@ -69,7 +69,7 @@ class PlainView:
     def screen(self, rng: np.random.Generator, *, exact: bool) -> Screen:
         return ColumnScreen.of(self.channel, rng, exact=exact)
 
-    def probes(self, noise: Floats, *, events: bool) -> list[Probes]:
+    def probes(self, noise: Noise, *, events: bool) -> list[Probes]:
         return [probes_for(self.channel, noise, events=events)]
 
     def _swept(self, columns: Standardised) -> tuple[Floats, Floats]:

@@ -18,6 +18,8 @@ from streamsel.kernels.lanes import LANES
 Singles = NDArray[np.float32]
 Indices = NDArray[np.intp]
 
+_MEAN_OF_PROBES = np.array([0, *[1 / (LANES - 1)] * (LANES - 1)], np.float32)
+
 
 @dataclass(frozen=True)
 class Probes:
@@ -80,7 +82,11 @@ class ArrayBlock(LinearBlock):
         self._values = values
 
     def project(self, lanes: Singles, scale: Singles | None = None) -> Singles:
-        return self._values.T @ (lanes if scale is None else lanes * scale[:, None])
+        if scale is None:
+            return self._values.T @ lanes
+        if self.width < 2 * LANES:
+            return (self._values.T * scale) @ lanes
+        return self._values.T @ (lanes * scale[:, None])
 
     def sketch(self, position: int, out: Singles) -> None:
         out[:] = self._values[:, position]
@@ -111,9 +117,8 @@ class ContrastBlock(Block):
 
 def statistics(projected: Singles) -> Singles:
     """S² over the probes' estimate of its variance; 0 where a candidate is identically 0."""
-    nulls = projected[:, 1:]
-    variance = np.einsum("ij,ij->i", nulls, nulls) / (LANES - 1)
-    ratio: Singles = projected[:, 0] ** 2 / (variance + np.float32(1e-30))
+    squares = np.square(projected)
+    ratio: Singles = squares[:, 0] / (squares @ _MEAN_OF_PROBES + np.float32(1e-30))
     return ratio
 
 

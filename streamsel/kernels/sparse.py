@@ -1,5 +1,6 @@
 """Sparse candidates: words, category levels and sparse source columns, as CSC matrices."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -24,9 +25,18 @@ class SparseBlock(LinearBlock):
 
     def project(self, lanes: Singles, scale: Singles | None = None) -> Singles:
         matrix, sums = self.matrix, aligned_lanes(self.width)
-        scale = np.ones(len(lanes), np.float32) if scale is None else scale
-        _project(matrix.indptr, matrix.indices, matrix.data, lanes, scale, sums)
+        if scale is None:
+            _project(matrix.indptr, matrix.indices, matrix.data, lanes, sums)
+        else:
+            rows = self._by_row
+            _project_rows(rows.indptr, rows.indices, rows.data, lanes, scale, sums)
         return sums
+
+    @cached_property
+    def _by_row(self) -> Any:
+        """For products, which skip the rows where their other factor is zero."""
+        largest = abs(self.matrix).max(axis=0).toarray().ravel()
+        return sparse.csr_array(self.matrix / np.where(largest > 0, largest, 1), dtype=np.float32)
 
     def sketch(self, position: int, out: Singles) -> None:
         entries = slice(*self.matrix.indptr[position : position + 2])
@@ -92,15 +102,22 @@ def indicators(n_rows: int, members: list[Indices]) -> Any:
 
 
 @kernel(fastmath=True)
-def _project(starts: Any, rows: Any, values: Any, lanes: Any, scale: Any, sums: Any) -> None:
+def _project(starts: Any, rows: Any, values: Any, lanes: Any, sums: Any) -> None:
     for j in range(len(starts) - 1):
         largest = 1e-300
         for entry in range(starts[j], starts[j + 1]):
             largest = max(largest, abs(values[entry]))
         for entry in range(starts[j], starts[j + 1]):
-            i = rows[entry]
-            if scale[i] != 0:
-                add_lanes(sums, j, lanes, i, np.float32(values[entry] / largest * scale[i]))
+            add_lanes(sums, j, lanes, rows[entry], np.float32(values[entry] / largest))
+
+
+@kernel(fastmath=True)
+def _project_rows(starts: Any, columns: Any, values: Any, lanes: Any, scale: Any, sums: Any) -> None:
+    for i in range(len(scale)):
+        weight = scale[i]
+        if weight != 0:
+            for entry in range(starts[i], starts[i + 1]):
+                add_lanes(sums, columns[entry], lanes, i, values[entry] * weight)
 
 
 @kernel(fastmath=True)

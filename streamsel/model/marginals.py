@@ -54,15 +54,20 @@ class Marginal:
         low, high = np.searchsorted(shares, [_TAIL, 1 - _TAIL])
         return self.points[low], self.points[high]
 
+    @cached_property
+    def familiar(self) -> tuple[float, float]:
+        """The usual range, with room for rounding."""
+        low, high = self.usual
+        room = _ROUNDING * max(abs(low), abs(high)) if self.points else 0.0
+        return low - room, high + room
+
     def unfamiliar_in(self, values: Any) -> int:
         """How many of `values`, from `values_of`, are of other levels or beyond the usual range."""
         if self.kind == "category":
             known = pc.is_in(values, self._levels.cast(values.type)).true_count
             return int(len(values) - values.null_count - known)
-        low, high = self.usual
-        room = _ROUNDING * max(abs(low), abs(high)) if self.points else 0.0
-        beyond = (values < low - room) | (values > high + room)
-        return int(np.count_nonzero(beyond & np.isfinite(values)))
+        low, high = self.familiar
+        return int(np.count_nonzero(((values < low) | (values > high)) & np.isfinite(values)))
 
     def binned(self, values: Any) -> tuple[Indices, Indices]:
         """The rows in each bin, in training and among `values`. The last bin is for the missing."""
@@ -119,8 +124,8 @@ def missing_in(values: Any) -> int:
 
 def marginal(name: str, kind: Kind, values: Any, steps: int) -> Marginal:
     """Numbers are kept at about `steps` evenly spaced quantiles, and in their tails."""
-    missing = missing_in(values)
     if kind == "category":
+        missing = missing_in(values)
         found = pc.value_counts(values.drop_null())
         table = pa.Table.from_arrays(found.flatten(), ["level", "rows"])
         table = table.filter(pc.field("rows") >= _LEVEL_ROWS)
@@ -128,7 +133,9 @@ def marginal(name: str, kind: Kind, values: Any, steps: int) -> Marginal:
         levels, rows = (tuple(column.to_pylist()) for column in table.columns)
         others = len(values) - missing - sum(rows)
         return Marginal(name, kind, levels, rows, missing, others, exact=not others)
-    ordered = np.sort(values[np.isfinite(values)] if missing else values)
+    ordered = np.sort(values)
+    ordered = ordered[np.searchsorted(ordered, -np.inf, "right") : np.searchsorted(ordered, np.inf)]
+    missing = len(values) - len(ordered)
     exact = int(np.count_nonzero(ordered[1:] != ordered[:-1])) < steps
     if exact:
         points = np.unique(ordered)
@@ -138,4 +145,6 @@ def marginal(name: str, kind: Kind, values: Any, steps: int) -> Marginal:
         points = np.unique(ordered[ranks])
     counts = np.diff(np.searchsorted(ordered, points, side="right"), prepend=0)
     kept = (name, kind, tuple(points.tolist()), tuple(counts.tolist()), missing)
-    return Marginal(*kept, Marginal(*kept, 0, exact).unfamiliar_in(ordered), exact)
+    low, high = Marginal(*kept, 0, exact).familiar
+    inside = int(np.searchsorted(ordered, high, "right") - np.searchsorted(ordered, low))
+    return Marginal(*kept, len(ordered) - inside, exact)

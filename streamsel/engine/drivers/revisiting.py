@@ -24,7 +24,7 @@ _BEFORE_BOUNDING = 0.5
 #: A sweep of plain columns counts as fresh while this share of its deviance remains.
 _FRESH = 0.9
 #: With generators, sweep again once the gains fall below this share of the sweep's first.
-_FADED = 0.4
+_FADED = 0.1
 
 
 class RevisitingDriver:

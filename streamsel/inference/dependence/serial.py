@@ -29,7 +29,7 @@ from streamsel.inference.dependence.filters import Filter, serial_filter
 from streamsel.inference.dependence.guards import Guards
 from streamsel.inference.dependence.timeline import Groups, Timeline
 from streamsel.inference.honest import ContinuousTest, Test
-from streamsel.inference.screen import ProbedScreen, Screen, as_probes, probe_noise, probes_for
+from streamsel.inference.screen import Noise, ProbedScreen, Screen, as_probes, probe_noise, probes_for
 from streamsel.inference.tails import log_normal_tail
 from streamsel.inference.view import PlainView, View
 from streamsel.kernels.block import Probes
@@ -166,21 +166,22 @@ class SerialView:
         probes = [] if exact else self.probes(probe_noise(n, rng), events=False)
         return ProbedScreen.of(probes, self._scorer)
 
-    def probes(self, noise: Floats, *, events: bool) -> list[Probes]:
+    def probes(self, noise: Noise, *, events: bool) -> list[Probes]:
         return [self._innovation_probes(noise), self._level_probes(noise)]
 
-    def _innovation_probes(self, noise: Floats) -> Probes:
+    def _innovation_probes(self, noise: Noise) -> Probes:
         lanes = self.innovations.leave(
             probes_for(self.innovations.channel, noise).lanes.astype(float)
         )
         return as_probes(lanes[:, 0], lanes[:, 1:], np.square(lanes[:, 1:]).mean(axis=1))
 
-    def _level_probes(self, noise: Floats) -> Probes:
+    def _level_probes(self, noise: Noise) -> Probes:
         """The residuals themselves, with a random sign for each piece."""
         channel, pieces = self._levels.channel, self._scorer.pieces
         residual = channel.residual / math.sqrt(channel.dispersion)
         signs = np.sign(pieces.sums(noise * np.abs(residual)[:, None]))
-        nulls = channel.swept_scores(signs[pieces.codes] * residual[:, None])
+        nulls = signs[pieces.codes] * residual[:, None]
+        channel.sweep_scores(nulls)
         # Pairs are scored by this variance alone, so it is that of a persistent candidate.
         variance = np.square(pieces.sums(residual)).sum() / len(residual)
         return as_probes(residual, nulls, np.full(len(residual), variance))
