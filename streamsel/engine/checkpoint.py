@@ -29,6 +29,8 @@ class Cursor:
     spreaders: Sequence[str] = ()
     #: The price up to which the open round has been searched already.
     risked: float = 0.0
+    #: What the shortlists remember of the candidates that an honest test has let down.
+    let_down: dict[str, float] = field(default_factory=dict)
     #: The columns that the source has made on request.
     grown: Sequence[str] = ()
     #: Source columns that one pass has left behind, and for an iterator a digest of them.

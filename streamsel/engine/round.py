@@ -96,7 +96,7 @@ class Round:
             if not fresh[tied].all():
                 self._rescore(queue[~fresh])
             elif not self._list.make(queue[tied]):
-                leader = min(queue[tied].tolist(), key=lambda i: self._list.expressions[i].name)
+                leader = min(queue[tied].tolist(), key=self._list.names.__getitem__)
                 if self._try(leader, queue[fresh]) <= OPENING:
                     return
 
@@ -130,7 +130,7 @@ class Round:
         if at not in self._log_p:
             # After failures more are likely, and one product with the basis serves several.
             untested = (i for i in queue.tolist() if i not in self._log_p)
-            ahead = islice(untested, min(len(self._log_p), self._affordable, _FAILURES))
+            ahead = islice(untested, min(len(self._log_p) // 2, self._affordable, _FAILURES))
             self._test([at, *(i for i in ahead if i != at)])
         bid = self._bid(at, self._log_p[at])
         price = self._selection.auction.price(bid.generator, bid.log_p)

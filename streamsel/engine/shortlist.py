@@ -57,10 +57,21 @@ class Survivor:
 
 
 class Shortlist:
-    """Survivors are known by their positions. Each array has one entry for each."""
+    """Survivors are known by their positions. Each array has one entry for each.
 
-    def __init__(self, survivors: Sequence[Survivor], selection: Selection, store: Store) -> None:
+    `let_down` is shared by the shortlists of a run. It holds, by name, the share of its classical
+    score that each candidate kept in an honest test which it did not win.
+    """
+
+    def __init__(
+        self,
+        survivors: Sequence[Survivor],
+        selection: Selection,
+        store: Store,
+        let_down: dict[str, float] | None = None,
+    ) -> None:
         self.survivors, self._selection, self._store = survivors, selection, store
+        self._let_down = {} if let_down is None else let_down
         self.generators = list(selection.auction.purses)
         self.generator = np.array([self.generators.index(s.generator) for s in survivors], np.intp)
         #: The classical score in units of deviance, which unlike the score outlasts a refit.
@@ -70,6 +81,7 @@ class Shortlist:
         #: False once it has been admitted, or found to repeat another.
         self.alive = np.ones(len(survivors), bool)
         self.expressions: dict[int, Expression] = {}
+        self.names: dict[int, str] = {}
         #: The share of its classical score that it is thought to keep in an honest test.
         self._kept: Floats = np.array([s.cautious_score / s.score for s in survivors], float)
         self.sketches = np.array([s.sketch is not None for s in survivors], bool)
@@ -120,6 +132,7 @@ class Shortlist:
     def remember(self, at: int, honest_score: float) -> None:
         """Take note of an honest test, so that a weak survivor is not tried first again."""
         self._tested[at], self._kept[at] = True, min(1.0, honest_score / self.scores[at])
+        self._let_down[self.names[at]] = float(self._kept[at])
 
     def remove(self, at: int) -> None:
         self.alive[at] = False
@@ -165,7 +178,9 @@ class Shortlist:
                 self.remove(at)
                 return None
             self._seen.add(expression)
-            self.expressions[at] = expression
+            self.expressions[at], self.names[at] = expression, expression.name
+            if (kept := self._let_down.get(self.names[at])) is not None:
+                self._tested[at], self._kept[at] = True, kept
             self._handicap[at] = (1 - _HANDICAP) ** expression.complexity
         return self.expressions[at]
 

@@ -68,8 +68,8 @@ def test_implicit_blocks_score_as_the_built_columns_do(probes):
         np.testing.assert_allclose(block.scores(probes), expected, rtol=1e-3, atol=1e-5)
 
     check(SparseBlock(X * 1e30), Z)
-    check(ProductBlock(parent * 1e-60, SparseBlock(X)), Z * parent[:, None])
-    check(ProductBlock(parent, ArrayBlock(Z)), Z * parent[:, None])
+    check(ProductBlock(unit(parent * 1e-60), SparseBlock(X)), Z * parent[:, None])
+    check(ProductBlock(unit(parent), ArrayBlock(Z)), Z * parent[:, None])
     left, right, rate = np.array([0, 1]), np.array([2, 5]), np.array([1.0, -2.0])
     check(ContrastBlock(ArrayBlock(Z), left, right, rate), Z[:, left] - rate * Z[:, right])
     shared = np.count_nonzero(Z * parent[:, None], axis=0)

@@ -8,7 +8,7 @@ from typing import Any
 from streamsel.engine.checkpoint import Cursor
 from streamsel.engine.round import Round
 from streamsel.engine.search import Search
-from streamsel.engine.shortlist import Shortlist
+from streamsel.engine.shortlist import Shortlist, Survivor
 from streamsel.engine.sweep import Sweeper
 from streamsel.features.expressions.pooled import Pooled
 from streamsel.inference.bounded import BoundedFit, is_heavy_tailed
@@ -34,6 +34,7 @@ class RevisitingDriver:
         self._search, self._cursor, self._columns_bid = search, cursor, columns
         self._selection, self._generating = search.selection, search.options.generating
         self._sweeper = Sweeper(search, columns=columns)
+        self._let_down = dict(cursor.let_down)
         if cursor.for_mean is not None:
             search.selection.rebuild(
                 BoundedFit(search.problem.sample, cursor.for_mean, cursor.spreaders)
@@ -64,18 +65,22 @@ class RevisitingDriver:
         if not self._advance(min(closing, _BEFORE_BOUNDING)):
             self._cursor = replace(self._cursor, for_mean=len(selection.terms))
             selection.rebuild(BoundedFit(self._search.problem.sample, len(selection.terms)))
+            self._let_down.clear()
         return True
 
     def _advance(self, limit: float) -> bool:
         """Sweep, hold rounds on the survivors, and say whether anyone passed at `limit`."""
         if isinstance(fit := self._selection.fit, BoundedFit):
             self._cursor = replace(self._cursor, spreaders=sorted(fit.spreaders))
-        self._search.save(self._cursor)
+        self._search.save(replace(self._cursor, let_down=self._let_down))
         self._search.stop_if_full()
         counts, survivors = self._sweeper.sweep(self._cursor.sweeps)
         self._selection.announce(counts)
         self._cursor = replace(self._cursor, sweeps=self._cursor.sweeps + 1)
-        return self._hold_rounds(Shortlist(survivors, self._selection, self._search.store), limit)
+        return self._hold_rounds(self._shortlist(survivors), limit)
+
+    def _shortlist(self, survivors: list[Survivor]) -> Shortlist:
+        return Shortlist(survivors, self._selection, self._search.store, self._let_down)
 
     def _grows(self) -> bool:
         return self._columns_bid and hasattr(self._search.problem.source, "grow")
@@ -101,7 +106,7 @@ class RevisitingDriver:
         search, selection = self._search, self._selection
         first = Round(shortlist, selection, search.store, limit, thorough=True)
         if (bid := first.winner()) is None and (late := self._sweeper.catch_up()):
-            shortlist = Shortlist(late, selection, search.store)
+            shortlist = self._shortlist(late)
             bid = Round(shortlist, selection, search.store, limit, thorough=True).winner()
         risked, self._cursor = self._cursor.risked, replace(self._cursor, risked=0.0)
         if bid is None:
