@@ -15,7 +15,7 @@ from streamsel.inference.screen import score_needed
 from streamsel.investing.auction import OPENING
 from streamsel.kernels.block import Indices
 
-#: Scores are made exact in batches that double from the first size, up to this many cells.
+#: Scores without a sketch are renewed in batches that double from the first size, up to this many cells.
 _FIRST_BATCH, _BATCH_CELLS = 4, 1 << 20
 #: This many survivors are sketched at once.
 _SKETCHES = 24
@@ -23,7 +23,7 @@ _SKETCHES = 24
 _FAILURES = 12
 #: Those that may fail, once one has passed, in search of a lower price.
 _HAGGLES = 4
-#: By `Precision`: a close score is made exact just before its turn, and a rough one well before.
+#: By `Precision`: a close score is renewed just before its turn, and a rough one well before.
 _HEAD_START = np.array([1.0, 1.01, 1.25])
 #: Merits within this share of each other may differ by rounding, and the first name goes first.
 _TIE = 1e-3
@@ -32,7 +32,7 @@ _TIE = 1e-3
 class Round:
     """Seeks the best survivor that passes at the opening price, or else the cheapest to `limit`.
 
-    Survivors are taken best first. A score is made exact only when its turn comes, and the honest
+    Survivors are taken best first. A score is renewed only when its turn comes, and the honest
     test is given only to the leader, so most survivors cost nothing. Those whose gain is under
     `least_gain` wait for the next sweep. In a `thorough` round, after which selection may end,
     every hopeful survivor is tested, and the best of the others are looked at again.
@@ -120,7 +120,12 @@ class Round:
     def _queue(self, hopeful: Indices) -> tuple[Indices, NDArray[np.bool_]]:
         """The hopeful survivors, best first, and which of them tie with the first."""
         merit = self._list.merits[hopeful]
-        priority = merit * _HEAD_START[self._list.precision[hopeful]] - self._hurdle[hopeful]
+        precision = self._list.precision[hopeful]
+        head_start = _HEAD_START[precision]
+        if (sketches := self._list.sketches[hopeful]).any():
+            # A stale column must not lose its place to a transform of it that is freshly scored.
+            head_start[~sketches & (precision != Precision.FRESH)] = _HEAD_START[Precision.ROUGH]
+        priority = merit * head_start - self._hurdle[hopeful]
         order = np.argsort(-priority, kind="stable")
         return hopeful[order], priority[order] >= priority.max() - _TIE * merit.max()
 

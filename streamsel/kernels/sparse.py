@@ -112,7 +112,9 @@ def _project(starts: Any, rows: Any, values: Any, lanes: Any, sums: Any) -> None
 
 
 @kernel(fastmath=True)
-def _project_rows(starts: Any, columns: Any, values: Any, lanes: Any, scale: Any, sums: Any) -> None:
+def _project_rows(
+    starts: Any, columns: Any, values: Any, lanes: Any, scale: Any, sums: Any
+) -> None:
     for i in range(len(scale)):
         weight = scale[i]
         if weight != 0:

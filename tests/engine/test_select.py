@@ -25,6 +25,11 @@ def test_the_signals_are_found_with_the_least_squares_coefficients(rule):
     assert all(term.p_value <= term.level <= 0.1 for term in model.terms)
 
 
+def test_plain_columns_win_over_their_transforms():
+    found = [sorted(names(ss.select(*linear(seed=seed), max_terms=3))) for seed in range(8)]
+    assert found == [sorted(SIGNALS)] * 8
+
+
 def test_one_pass_decides_as_a_selector_offered_every_column_does():
     X, y = linear(columns=300)
     model, selector = ss.select(iter([X]), y, generate=False), ss.Selector(y)

@@ -29,7 +29,14 @@ from streamsel.inference.dependence.filters import Filter, serial_filter
 from streamsel.inference.dependence.guards import Guards
 from streamsel.inference.dependence.timeline import Groups, Timeline
 from streamsel.inference.honest import ContinuousTest, Test
-from streamsel.inference.screen import Noise, ProbedScreen, Screen, as_probes, probe_noise, probes_for
+from streamsel.inference.screen import (
+    Noise,
+    ProbedScreen,
+    Screen,
+    as_probes,
+    probe_noise,
+    probes_for,
+)
 from streamsel.inference.tails import log_normal_tail
 from streamsel.inference.view import PlainView, View
 from streamsel.kernels.block import Probes
