@@ -1,5 +1,6 @@
 """`streamsel select`: from a table or a query to a model."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -226,6 +227,8 @@ def _cluster(address: str | None) -> Iterator[Any]:
         yield None
         return
     distributed = require("distributed", "cluster")
+    # It would log tracebacks of a lost scheduler, above the error that explains it.
+    logging.getLogger("distributed.client").setLevel(logging.CRITICAL)
     try:
         client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
