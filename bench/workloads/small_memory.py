@@ -1,12 +1,21 @@
-"""What a small `max_memory` costs in accuracy, and what a run on Dask workers sends."""
+"""What a small `max_memory` costs in accuracy, what Dask workers send, and what a text holds."""
 
 import pickle
+import sqlite3
+import tempfile
 import threading
+from collections.abc import Iterator
 from concurrent.futures import Executor
+from contextlib import closing
+from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv as arrow_csv
+
 import streamsel as ss
-from bench.harness import Setting, Table, split
+from bench.harness import Setting, Table, in_fresh_process, peak_megabytes, split
 from bench.workloads.long_table import written
 
 #: Each table's target and dropped columns, and a bound under which its subset has about 2,000 rows.
@@ -74,6 +83,48 @@ def on_dask(setting: Setting, *, generate: bool) -> dict[str, Any]:
     }
 
 
+def _tables(n_rows: int, size: int = 200_000) -> Iterator[pa.Table]:
+    rng, towns = np.random.default_rng(0), pa.array(["Ely", "Rye", "Wem"])
+    for _ in range(n_rows // size):
+        a, b, noise = rng.normal(size=(3, size)).round(5)
+        town = towns.take(rng.integers(3, size=size))
+        yield pa.table({"a": a, "b": b, "town": town, "y": (a + noise).round(5)})
+
+
+def _write(path: Path, n_rows: int) -> None:
+    if path.suffix == ".csv":
+        with arrow_csv.CSVWriter(path, next(_tables(n_rows)).schema) as writer:
+            for table in _tables(n_rows):
+                writer.write(table)
+        return
+    with closing(sqlite3.connect(path)) as connection, connection:
+        connection.execute("CREATE TABLE rows (a, b, town, y)")
+        for table in _tables(n_rows):
+            records = zip(*table.to_pydict().values(), strict=True)
+            connection.executemany("INSERT INTO rows VALUES (?, ?, ?, ?)", records)
+
+
+def _peak(path: Path) -> float:
+    data = path if path.suffix == ".csv" else ss.connectors.sql(f"sqlite:///{path}", table="rows")
+    ss.select(data, "y", generate=False, max_memory="100MB")
+    return peak_megabytes()
+
+
+def other_sources(suffix: str, lengths: tuple[int, ...]) -> dict[str, Any]:
+    row: dict[str, Any] = {"source": suffix}
+    for n_rows in lengths:
+        with tempfile.TemporaryDirectory() as folder:
+            _write(path := Path(folder, f"rows.{suffix}"), n_rows)
+            row[f"{n_rows:,} rows"] = in_fresh_process(_peak, path)
+    return row
+
+
 def run(setting: Setting) -> list[Table]:
     runs = [on_dask(setting, generate=generate) for generate in (False, True)]
-    return [Table("Two Dask workers, 400,000 rows × 50 columns", runs), accuracy(setting)]
+    lengths = (400_000,) if setting.quick else (2_000_000, 8_000_000)
+    peaks = [other_sources(suffix, lengths) for suffix in ("csv", "sqlite")]
+    return [
+        Table("Two Dask workers, 400,000 rows × 50 columns", runs),
+        accuracy(setting),
+        Table("Peak MB of a process that selects from four columns, with 100 MB allowed", peaks),
+    ]
