@@ -166,6 +166,7 @@ class Subset:
         shortlist = Shortlist(made, search.selection, search.store)
         for first in range(0, len(made), step := _batch_width(search)):
             shortlist.rescore(np.arange(first, min(first + step, len(made))))
+        shortlist.make(np.arange(len(made)))
         hurdles = np.array([2 * np.log(counts[survivor.generator]) for survivor in made])
         order = np.argsort(hurdles - shortlist.merits, kind="stable")
         best = order[shortlist.alive[order]][:most].tolist()
