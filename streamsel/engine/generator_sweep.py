@@ -16,7 +16,7 @@ from streamsel.kernels.block import Indices, Probes, Singles
 from streamsel.kernels.threads import in_threads
 
 #: Survivors of one generator in one sweep; in one of its blocks; and in one group.
-_MOST, _MOST_IN_BLOCK, _MOST_IN_GROUP = 400, 100, 2
+_MOST, _MOST_IN_BLOCK, _MOST_IN_GROUP = 200, 50, 2
 #: Survivors whatever their scores, so that an empty model can list its nearest misses.
 _FEWEST = 3
 _BLOCKS_AT_ONCE = 16

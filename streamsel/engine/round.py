@@ -15,7 +15,7 @@ from streamsel.inference.screen import score_needed
 from streamsel.investing.auction import OPENING
 from streamsel.kernels.block import Indices
 
-#: Scores without a sketch are renewed in batches that double from the first size, up to this many cells.
+#: Without sketches, batches double from the first size, up to this many cells.
 _FIRST_BATCH, _BATCH_CELLS = 4, 1 << 20
 #: This many survivors are sketched at once.
 _SKETCHES = 24
