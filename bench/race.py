@@ -13,7 +13,7 @@ from bench.simulated import Planted, positions
 
 Method = Callable[[], Iterable[int] | None]
 #: BLAS and OpenMP threads spin for a while after a call, and would slow whoever comes next.
-_SETTLE_SECONDS = 0.3
+SETTLE_SECONDS = 0.3
 _SECONDS_EACH = 4.0
 
 
@@ -21,7 +21,7 @@ def race(title: str, data: Planted, methods: Mapping[str, Method]) -> Table:
     """Median times after one warm-up call. Ratios are to the first method, which is ours."""
     rows: list[dict[str, Any]] = []
     for name, method in methods.items():
-        time.sleep(_SETTLE_SECONDS)
+        time.sleep(SETTLE_SECONDS)
         with warnings.catch_warnings(action="ignore"):
             first, _ = timed(method)
             seconds, found = timed(method)
