@@ -59,8 +59,7 @@ class Channel:
 
     def sweep_scores(self, scores: NDArray[np.floating]) -> None:
         """Take from n × m residuals the part that a fit of the model would take from each."""
-        rows = _TILE_ENTRIES // max(scores.shape[1], len(self.vectors))
-        tiles = [slice(top, top + rows) for top in range(0, len(scores), rows)]
+        tiles = self._tiles(max(scores.shape[1], len(self.vectors)))
         step = np.sum([self.vectors[:, tile] @ scores[tile] for tile in tiles], axis=0)
         if self.whitener is not None:
             step = self.whitener.T @ (self.whitener @ step)
@@ -83,11 +82,9 @@ class Channel:
         """`statistic` of raw n × m columns in one pass, with NaN where too many digits are lost."""
         n, m = columns.shape
         score, total, coordinates = np.zeros(m), np.zeros(m), np.zeros((m, len(self.vectors)))
-        rows = max(_TILE_ENTRIES // m, 256)
         with np.errstate(all="ignore"):
             centre = columns[:: n // 64 + 1].astype(np.float64).mean(axis=0)[:, None]
-            for start in range(0, n, rows):
-                part = slice(start, start + rows)
+            for part in self._tiles(m):
                 tile = columns[part].T - centre
                 heavy = tile if self.weight is None else tile * self.weight[part]
                 total += np.vecdot(heavy, tile)
@@ -143,8 +140,12 @@ class Channel:
     def leverage(self) -> Floats:
         leverage = self.known_leverage
         if leverage is None:
-            squares = np.einsum("ki,ki->i", self._orthonormal, self._orthonormal)
-            leverage = weighted(squares, self.weight)
+            leverage = np.empty(len(self.residual))
+            for tile in self._tiles(len(self.vectors)):
+                part = self.vectors[:, tile]
+                part = part if self.whitener is None else self.whitener @ part
+                leverage[tile] = np.einsum("ki,ki->i", part, part)
+            leverage = weighted(leverage, self.weight)
         if self.extra is None:
             return leverage
         return leverage + weighted(np.square(self.extra), self.weight)
@@ -163,6 +164,11 @@ class Channel:
             return self.vectors
         # SciPy's triangular product does half the work, but its BLAS threads fight NumPy's.
         return self.whitener @ self.vectors
+
+    def _tiles(self, width: int) -> list[slice]:
+        """Runs of rows that stay in the cache."""
+        rows = max(_TILE_ENTRIES // width, 256)
+        return [slice(top, top + rows) for top in range(0, len(self.residual), rows)]
 
     def _coordinates(self, heavy: Floats) -> Floats:
         coordinates = (self.vectors @ heavy.T).T  # BLAS is quicker this way round.

@@ -42,7 +42,7 @@ class ColumnScreen:
     """Scores source columns against one channel of a fit, in one pass over them.
 
     `vectors` holds the residual, the weights, and six random mixtures of the model's
-    orthonormal `directions`. A column's squared products with the mixtures estimate its R² on
+    orthonormal directions. A column's squared products with the mixtures estimate its R² on
     the model, and any column in doubt is scored again exactly. So a column that is nearly
     collinear with the model, yet significant given it, is not hidden.
     """
@@ -50,25 +50,29 @@ class ColumnScreen:
     vectors: Vectors
     residual: Floats
     weight: Floats
-    directions: Floats
+    basis: Floats
+    #: The rows of `mixer @ basis` are the directions.
+    mixer: Floats
     doubt: float
 
     @classmethod
     def of(cls, channel: Channel, rng: np.random.Generator, *, exact: bool) -> "ColumnScreen":
         """With `exact`, every column is scored exactly."""
-        directions, weight = channel.basis()[:, 1:], channel.weight
-        n_rows, size = directions.shape
+        basis, weight = channel.vectors, channel.weight
+        size, n_rows = len(basis) - 1, len(channel.residual)
         # Weights are scaled to mean 1 and residuals to match, so that they suit float32.
         unit = 1.0 if weight is None else float(weight.mean())
         residual = channel.residual / np.sqrt(channel.dispersion * unit)
-        if weight is not None:
-            directions = directions * (weight / np.sqrt(unit))[:, None]
         weight = np.ones(n_rows) if weight is None else weight / unit
-        mixtures, doubt = directions.T, _DOUBT_IF_KNOWN
+        whitener = np.eye(size + 1) if channel.whitener is None else channel.whitener
+        mixtures = mixer = whitener[1:] * np.sqrt(unit)
+        doubt = _DOUBT_IF_KNOWN
         if size > _MIXTURES:
             mixtures = rng.standard_normal((_MIXTURES, size)) / np.sqrt(_MIXTURES) @ mixtures
             doubt = -1.0 if exact else _DOUBT
-        return cls(Vectors([residual, weight, *mixtures]), residual, weight, directions, doubt)
+        mixtures = mixtures @ basis
+        mixtures *= weight
+        return cls(Vectors([residual, weight, *mixtures]), residual, weight, basis, mixer, doubt)
 
     def scores(
         self, columns: DenseColumns | SparseColumns, in_model: Callable[[int], bool]
@@ -84,7 +88,7 @@ class ColumnScreen:
             positions = np.flatnonzero(doubtful)
             score[positions] = 0.0
             if len(positions := positions[[not in_model(at) for at in positions.tolist()]]):
-                found = columns.exact(positions, self.residual, self.weight, self.directions)
+                found = columns.exact(positions, self.residual, self.weight, self.basis, self.mixer)
                 score[positions], total[positions], explained[positions] = found
             classical = score**2 / np.maximum(total - explained, _ROUNDING * raw)
             classical[~fits] = np.nan

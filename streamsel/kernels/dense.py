@@ -58,16 +58,17 @@ class DenseColumns:
         return taken
 
     def exact(
-        self, positions: Indices, score: Floats, weight: Floats, directions: Floats
+        self, positions: Indices, score: Floats, weight: Floats, basis: Floats, mixer: Floats
     ) -> Floats:
-        """In float64, for some columns z: zᵀscore, z's weighted variation, and ‖directionsᵀz‖²."""
+        """In float64, for some columns z: zᵀscore, z's weighted variation, and ‖mixer·basis·wz‖²."""
         found = []
         for part in chunks(positions, self.height):
             z = self.take(part)
             z -= z[0].copy()
             z -= weight @ z / weight.sum()
-            explained = np.square(directions.T @ z).sum(axis=0)
-            found.append([score @ z, weight @ np.square(z, out=z), explained])
+            heavy = z * weight[:, None]
+            explained = np.square(mixer @ (basis @ heavy)).sum(axis=0)
+            found.append([score @ z, np.vecdot(heavy, z, axis=0), explained])
         return np.concatenate(found, axis=1)
 
     def moments(self, vectors: Vectors) -> Floats:

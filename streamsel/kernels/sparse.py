@@ -70,9 +70,10 @@ class SparseColumns:
         return np.asarray(self.matrix[:, positions].toarray(order="F"), dtype=float)
 
     def exact(
-        self, positions: Indices, score: Floats, weight: Floats, directions: Floats
+        self, positions: Indices, score: Floats, weight: Floats, basis: Floats, mixer: Floats
     ) -> Floats:
-        by_row, step, found = np.ascontiguousarray(directions), 1 << 16, []
+        by_row, step, found = basis.T @ mixer.T, 1 << 16, []
+        by_row *= weight[:, None]
         for start in range(0, len(positions), step):
             z = self.matrix[:, positions[start : start + step]].T.astype(float)
             total = z.power(2) @ weight - np.square(z @ weight) / weight.sum()

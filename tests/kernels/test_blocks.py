@@ -55,7 +55,8 @@ def test_sparse_moments_and_exact_sums_match_dense():
     expected = np.column_stack([Z.T @ V.T, (Z * Z).T @ V[1], (Z * Z).T @ V[0] ** 2])
     np.testing.assert_allclose(SparseColumns(X).moments(Vectors(V)), expected, rtol=1e-5)
     centred = (V - V.mean(axis=1, keepdims=True)).T
-    given = (np.array([3, 9]), centred[:, 0], V[1], centred[:, 2:])
+    basis = V[2:] - (V[2:] @ V[1] / V[1].sum())[:, None]
+    given = (np.array([3, 9]), centred[:, 0], V[1], basis, rng.random((5, 6)))
     np.testing.assert_allclose(SparseColumns(X).exact(*given), DenseColumns(Z).exact(*given))
 
 

@@ -25,6 +25,8 @@ _BEFORE_BOUNDING = 0.5
 _FRESH = 0.9
 #: With generators, sweep again once the gains fall below this share of the sweep's first.
 _FADED = 0.1
+#: Up to this many cells, BLAS's threads double the processor time and save none of the wait.
+_SERIAL_CELLS = 1 << 20
 
 
 class RevisitingDriver:
@@ -42,9 +44,10 @@ class RevisitingDriver:
 
     def run(self, closing: float = CLOSING) -> str:
         """Select until a round has no winner at the price `closing`, and say why it ended."""
-        wide = self._sweeper.width > self._selection.fit.n
+        width, n_rows = self._sweeper.width, self._selection.fit.n
         # In a wide table the sweeps are the work, and the fit's small products gain nothing.
-        with serial_blas if wide and not self._generating else nullcontext():
+        serial = (width > n_rows and not self._generating) or width * n_rows <= _SERIAL_CELLS
+        with serial_blas if serial else nullcontext():
             self._grow_while_possible()
             while self._next_step(closing):
                 self._grow(exhausted=False)
