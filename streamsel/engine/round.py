@@ -17,8 +17,8 @@ from streamsel.kernels.block import Indices
 
 #: Without sketches, batches double from the first size, up to this many cells.
 _FIRST_BATCH, _BATCH_CELLS = 4, 1 << 20
-#: This many survivors are sketched at once.
-_SKETCHES = 24
+#: This many survivors are sketched at once, or as many as have this many cells.
+_SKETCHES, _SKETCH_CELLS = 24, 1 << 22
 #: The honest tests that may fail before a round leaves its search to the next sweep.
 _FAILURES = 12
 #: Those that may fail, once one has passed, in search of a lower price.
@@ -103,9 +103,11 @@ class Round:
     def _rescore(self, stale: Indices) -> None:
         """The first of these, and some more that are scored in the same way."""
         sketches = self._list.sketches[stale]
-        most = _SKETCHES if sketches[0] else self._batch
-        self._list.rescore(stale[sketches == sketches[0]][: max(1, min(most, self._affordable))])
-        self._batch *= 1 if sketches[0] else 2
+        if sketches[0]:
+            most = min(_SKETCHES, _SKETCH_CELLS // self._selection.fit.n)
+        else:
+            most, self._batch = min(self._batch, self._affordable), 2 * self._batch
+        self._list.rescore(stale[sketches == sketches[0]][: max(most, 1)])
 
     def _hopeful(self) -> Indices:
         """The untested survivors that might pass at the limit."""
