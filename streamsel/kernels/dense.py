@@ -60,7 +60,7 @@ class DenseColumns:
     def exact(
         self, positions: Indices, score: Floats, weight: Floats, basis: Floats, mixer: Floats
     ) -> Floats:
-        """In float64, for some columns z: zᵀscore, z's weighted variation, and ‖mixer·basis·wz‖²."""
+        """In float64, for some columns z: zᵀscore, z's variation, and ‖mixer·basis·wz‖²."""
         found = []
         for part in chunks(positions, self.height):
             z = self.take(part)
