@@ -8,8 +8,7 @@ import streamsel as ss
 from tests.tables import names
 
 
-def test_a_signal_is_found_behind_many_columns_that_only_look_stronger(monkeypatch):
-    monkeypatch.setattr("streamsel.engine.round._FAILED_CELLS", 0)  # As in a tall table.
+def test_a_signal_is_found_behind_many_columns_that_only_look_stronger():
     rng = np.random.default_rng(0)
     signal, y = rng.standard_normal((2, 6000))
     decoys = np.zeros((6000, 60))

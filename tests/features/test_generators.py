@@ -94,6 +94,12 @@ def test_the_binned_block_scores_the_expressions_that_it_stands_for(inputs):
     assert set(atoms.shape) == set(Shape)
     assert error[atoms.shape >= Shape.ABOVE].max() < 1e-3
     assert error.max() < 0.25
+    sketch, likeness = np.empty(ROWS, np.float32), np.empty(len(built))
+    for at, values in enumerate(built):
+        atoms.block.sketch(at, sketch)
+        likeness[at] = abs(np.corrcoef(sketch, values)[0, 1])
+    assert likeness[atoms.shape >= Shape.ABOVE].min() > 0.99999
+    assert likeness.min() > 0.98
 
 
 def test_terms_print_in_the_users_names():

@@ -39,3 +39,11 @@ def test_probes_estimate_the_variance_whatever_the_collinearity(case):
     lanes = [probes_for(fit.channels[0], probe_noise(2000, rng)).lanes for _ in range(20)]
     ratio = np.mean([fit.tester.classical(Z) / statistics(Z.T @ lane) for lane in lanes], axis=0)
     np.testing.assert_allclose(ratio, 1, atol=0.3)
+
+
+def test_rough_scores_are_the_classical_ones_and_never_inflate_a_column_in_the_span(case):
+    fit, Z, _ = case
+    Z = Z - Z.mean(axis=0)
+    rough, exact = fit.tester.rough(Z.T.astype(np.float32)), fit.tester.classical(Z)
+    np.testing.assert_allclose(rough[10:], exact[10:], rtol=1e-3, atol=1e-5)
+    assert (rough[:10] < exact[:10]).all()
