@@ -13,6 +13,8 @@ from streamsel import acquire
 
 PHYSIONET_BUDGETS = (3, 5, 10)
 THYROID_BUDGETS = (10, 24, 27)
+#: All are below the price of TSH, the one test that settles most cases.
+SMALL_BUDGETS = (0, 1, 4, 10, 20)
 #: Classes 1 and 2 are hypothyroid, and class 3 is well.
 WELL = 3
 ERROR_COSTS = {(1, WELL): 2000, (2, WELL): 2000, (WELL, 1): 100, (WELL, 2): 100}
@@ -71,8 +73,8 @@ def thyroid(setting: Setting, seeds: range) -> Table:
     return Table("Thyroid", [at_budgets(policies, test, b, 4) for b in THYROID_BUDGETS])
 
 
-def account(policy: acquire.Policy, test: pa.Table, costs: pa.Table | None = None) -> dict:
-    result = policy.run(test, costs=costs)
+def account(policy: acquire.Policy, test: pa.Table, **options: Any) -> dict:
+    result = policy.run(test, **options)
     pairs = list(zip(test["class"].to_pylist(), result.decision.tolist(), strict=True))
     return {
         "missed": sum(truth != WELL == decision for truth, decision in pairs),
@@ -82,13 +84,18 @@ def account(policy: acquire.Policy, test: pa.Table, costs: pa.Table | None = Non
     }
 
 
-def error_costs(setting: Setting, seeds: range) -> Table:
+def error_costs(setting: Setting, seeds: range) -> list[Table]:
+    policies = [thyroid_policy(setting, "errors", s, error_costs=ERROR_COSTS) for s in seeds]
+    return [moved_prices(setting, policies), small_budgets(setting, policies)]
+
+
+def moved_prices(setting: Setting, policies: list[acquire.Policy]) -> Table:
     test, rows = thyroid_rows(setting, "test"), []
-    for seed in seeds:
+    for seed, policy in enumerate(policies):
         today = thyroid_prices(setting, moved=seed)
-        policy = thyroid_policy(setting, "errors", seed, error_costs=ERROR_COSTS)
         refitted = thyroid_policy(setting, "moved", seed, error_costs=ERROR_COSTS, costs=today)
-        moved, again = account(policy, test, today)["total"], account(refitted, test)["total"]
+        moved = account(policy, test, costs=today)["total"]
+        again = account(refitted, test)["total"]
         rows.append(
             {
                 "seed": seed,
@@ -101,8 +108,17 @@ def error_costs(setting: Setting, seeds: range) -> Table:
     return Table("Thyroid with error costs", rows)
 
 
+def small_budgets(setting: Setting, policies: list[acquire.Policy]) -> Table:
+    test, rows = thyroid_rows(setting, "test"), []
+    for budget in SMALL_BUDGETS:
+        accounts = [account(policy, test, mean_cost=budget) for policy in policies]
+        figures = {name: spread([a[name] for a in accounts], 1) for name in accounts[0]}
+        rows.append({"mean_cost": budget, **figures})
+    return Table("Thyroid with error costs, on a small budget", rows)
+
+
 def run(setting: Setting) -> list[Table]:
     seeds = range(1 if setting.quick else 3)
     rows = [row for how in ("unavailable", "result") for row in physionet(setting, seeds, how)]
     mortality = Table("PhysioNet mortality, set a → set b", rows)
-    return [mortality, thyroid(setting, seeds), error_costs(setting, seeds)]
+    return [mortality, thyroid(setting, seeds), *error_costs(setting, seeds)]

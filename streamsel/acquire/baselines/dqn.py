@@ -15,6 +15,7 @@ from streamsel.acquire.serving.environment import STOP, CaseState
 from streamsel.acquire.serving.outcome import Outcome
 from streamsel.acquire.serving.pool import Pool
 from streamsel.acquire.training.method import Lesson, Method, descend, perceptron
+from streamsel.acquire.training.sampling import Sampler
 from streamsel.data.storage import Json
 from streamsel.errors import StreamselError, unknown
 
@@ -323,14 +324,18 @@ class JointDQN(_DeepQ):
     def _prepare(self, agent: QAgent, objective: Objective) -> None:
         lesson, environment = objective.lesson, objective.lesson.environment
         optimiser = torch.optim.Adam(agent.parameters(), self.learning_rate, fused=True)
+        # A rare class is drawn more often, or a minibatch would hang on a few heavy rows.
+        sampler = Sampler(lesson, objective.weights(lesson.targets).expand(len(lesson.train)))
         for update in range(1, self.pretraining + 1):
-            rows = lesson.integers(len(lesson.train), self.batch)
+            pace = min(1, 2.1 - 2 * update / self.pretraining) if self.anneal else 1
+            optimiser.param_groups[0]["lr"] = self.learning_rate * pace
+            rows = sampler.draw(self.batch)
             state = environment.given(lesson.train.positions[rows], lesson.subsets(self.batch))
             values, outputs = agent.forward(state)
             _, reward, loss = self._ending(objective, values[:, -1:], outputs, lesson.targets[rows])
             asking = reward[:, None] - objective.per_money * environment.cost
             errors = values - torch.cat([asking, reward[:, None]], 1)
-            descend(optimiser, (loss + errors.square().mean(1)).mean())
+            descend(optimiser, ((loss + errors.square().mean(1)) / sampler.odds[rows]).mean())
             lesson.progress("Learning to predict", update, self.pretraining)
 
 

@@ -1,7 +1,8 @@
 """Comparisons that do not adapt what they ask: a fixed subset, and a fixed order.
 
 Both use the default method's predictor, refined on their own columns, so that a difference from
-the default is owed to the asking alone.
+the default is owed to the asking alone. With `corrected=False` the predictor has one additive model
+for whole rows and subsets alike, as in a file of format 1.
 """
 
 import math
@@ -20,6 +21,7 @@ from streamsel.acquire.training.measuring import NEGLIGIBLE_SHARE
 from streamsel.acquire.training.method import Lesson, Method
 from streamsel.acquire.training.predictor import Predictor, PredictorAgent
 from streamsel.acquire.training.teaching import Teaching
+from streamsel.data.storage import Json
 
 Subset = frozenset[int]
 
@@ -34,8 +36,8 @@ class Subsets(PredictorAgent):
     efforts = tuple(k / (_MOST_SUBSETS - 1) for k in range(_MOST_SUBSETS))
     members: Tensor
 
-    def __init__(self, pool: Pool, outcome: Outcome, width: int) -> None:
-        super().__init__(pool, outcome, width)
+    def __init__(self, pool: Pool, outcome: Outcome, width: int, *, corrected: bool) -> None:
+        super().__init__(pool, outcome, width, corrected=corrected)
         self.register_buffer("members", torch.zeros(_MOST_SUBSETS, len(pool.columns)))
 
     def advantages(self, state: CaseState, prices: Tensor, effort: Tensor) -> Tensor:
@@ -49,8 +51,8 @@ class Order(PredictorAgent):
     continuous = True
     priority: Tensor
 
-    def __init__(self, pool: Pool, outcome: Outcome, width: int) -> None:
-        super().__init__(pool, outcome, width)
+    def __init__(self, pool: Pool, outcome: Outcome, width: int, *, corrected: bool) -> None:
+        super().__init__(pool, outcome, width, corrected=corrected)
         self.register_buffer("priority", torch.zeros(len(pool.columns)))
 
     def advantages(self, state: CaseState, prices: Tensor, effort: Tensor) -> Tensor:
@@ -144,12 +146,14 @@ class FixedSubset(Method[Subsets]):
 
     name: ClassVar[str] = "fixed-subset"
     finds_jumps: ClassVar[bool] = True
+    in_format_1: ClassVar[Json] = {"corrected": False}
     width: int = 64
+    corrected: bool = True
     steps: int | None = None
     expansions: int = 100
 
     def build(self, pool: Pool, outcome: Outcome) -> Subsets:
-        return Subsets(pool, outcome, self.width)
+        return Subsets(pool, outcome, self.width, corrected=self.corrected)
 
     def train(self, agent: Subsets, lesson: Lesson) -> None:
         teaching = Teaching(agent.predictor, lesson, self.steps)
@@ -178,11 +182,13 @@ class FixedOrder(Method[Order]):
     name: ClassVar[str] = "fixed-order"
     needs_classes: ClassVar[bool] = True
     finds_jumps: ClassVar[bool] = True
+    in_format_1: ClassVar[Json] = {"corrected": False}
     width: int = 64
+    corrected: bool = True
     steps: int | None = None
 
     def build(self, pool: Pool, outcome: Outcome) -> Order:
-        return Order(pool, outcome, self.width)
+        return Order(pool, outcome, self.width, corrected=self.corrected)
 
     def train(self, agent: Order, lesson: Lesson) -> None:
         teaching = Teaching(agent.predictor, lesson, self.steps)

@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect_left, bisect_right
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any
@@ -21,12 +22,15 @@ from streamsel.acquire.serving.frontier import (
 from streamsel.acquire.serving.planner import LARGEST_SHIFT
 from streamsel.acquire.serving.stand_ins import stand_ins
 from streamsel.acquire.serving.strategy import Strategy
+from streamsel.data.frame import Floats
 
 _PLANS_KEPT = 256
-#: The default at other prices is found to this step in effort.
-_DEFAULT_STEP = 1 / 64
+#: The default at other prices is found to this step in effort, and with error costs to the second.
+_DEFAULT_STEP, _TOTAL_STEP = 1 / 64, 1 / 48
 #: A column whose price has risen past the others' needs this much more effort than the frontier's.
 _HEADROOM = 0.2
+#: Cost does not always rise with effort, so a search goes on until this many times the best.
+_DITHER = 1.25
 #: In the level of prices, a column that is never bought counts as one that this share buys.
 _LEAST_USAGE = 0.01
 
@@ -58,10 +62,18 @@ class Market:
 
     def play(self, rows: FullRows, effort: float) -> tuple[float, float]:
         """The mean cost, and the variance of the predictions, which grows with what they know."""
+        cost, means = self._played(rows, effort)
+        return cost, float(means.var(0).sum())
+
+    def bill(self, rows: FullRows, effort: float) -> tuple[float, float]:
+        """The mean cost, and that of the errors by the predictor's own account."""
+        cost, means = self._played(rows, effort)
+        return cost, float((means @ self.strategy.outcome.penalties).min(1).mean())
+
+    def _played(self, rows: FullRows, effort: float) -> tuple[float, Floats]:
         choose = self.agent.chooser(self.environment, np.full(len(rows), effort))
         final = self.environment.play(choose, rows, self.environment.start(len(rows)))
-        means = self.strategy.outcome.means(self.agent.outputs(final))
-        return float(final.spent.mean()), float(means.var(0).sum())
+        return float(final.spent.mean()), self.strategy.outcome.means(self.agent.outputs(final))
 
 
 @dataclass(frozen=True)
@@ -87,8 +99,11 @@ def allowance(
         market = Market(strategy, tuple(today.values()))
     cap = math.inf if max_cost in (None, math.inf) else amount(max_cost, "max_cost")
     if mean_cost is None and frontier.default_effort is not None:
-        # Errors cost what they did, so money keeps its worth whatever the prices do.
-        return Allowance(market, Plan(frontier.default_effort, frontier.default_effort), cap)
+        # Errors cost what they did, so the level stays. The best effort may still move.
+        plan = Plan(frontier.default_effort, frontier.default_effort)
+        if market.changed and strategy.agent.continuous:
+            plan = _remembered(market, None, lambda: _simulated_least_total(market))
+        return Allowance(market, plan, cap)
     if market.changed:
         market = replace(market, level=_level(market))
     if mean_cost is None and cap == math.inf:
@@ -130,18 +145,34 @@ def _without_the_dearest(market: Market) -> Market:
 
 def _plan(market: Market, mean_cost: float | None) -> Plan:
     """For a mean cost, or for the default. At other prices the measured costs do not hold."""
-    strategy, frontier = market.strategy, market.strategy.frontier
+    frontier = market.strategy.frontier
     if not market.changed or _only_rescaled(market):
         return frontier.plan(
             frontier.default_cost if mean_cost is None else mean_cost / market.level
         )
-    question = (market.prices, mean_cost)
-    if (plan := strategy.plans.get(question)) is None:
-        if len(strategy.plans) >= _PLANS_KEPT:
-            strategy.plans.clear()
-        plan = _simulated_default(market) if mean_cost is None else _simulated(market, mean_cost)
-        strategy.plans[question] = plan
+    if mean_cost is None:
+        return _remembered(market, None, lambda: _simulated_default(market))
+    return _remembered(market, mean_cost, lambda: _simulated(market, mean_cost))
+
+
+def _remembered(market: Market, mean_cost: float | None, simulate: Callable[[], Plan]) -> Plan:
+    plans, question = market.strategy.plans, (market.prices, mean_cost)
+    if (plan := plans.get(question)) is None:
+        if len(plans) >= _PLANS_KEPT:
+            plans.clear()
+        plan = plans[question] = simulate()
     return plan
+
+
+def _simulated_least_total(market: Market) -> Plan:
+    rows, least, best = stand_ins(market.strategy), math.inf, IDLE
+    for effort in _efforts(market.strategy, _TOTAL_STEP):
+        cost, errors = market.bill(rows, effort)
+        if cost > _DITHER * least:
+            break
+        if cost + errors < least:
+            least, best = cost + errors, effort
+    return Plan(best, best)
 
 
 def _only_rescaled(market: Market) -> bool:

@@ -92,8 +92,10 @@ class Planner(Agent):
             sums = self._embed(state)
             hidden = _active(np.maximum(sums, 0), self._middle)
             last = hidden @ self._read[0] + self._read[1]
-            gate = ADDITIVE_SCALE * (1 + np.tanh(last[:, :1] / 2))
-            evidence = sums[:, : len(self._prior)] * gate + last[:, 1:]
+            k = len(self._prior)
+            n = last.shape[1] - k  # Format 1 has one additive model, and format 2 has two.
+            gates = ADDITIVE_SCALE * (1 + np.tanh(last[:, None, :n] / 2))
+            evidence = (gates @ sums[:, : n * k].reshape(-1, n, k))[:, 0] + last[:, n:]
             belief = self._prior + self._sharpness * evidence, hidden
             if len(state) == 1:
                 self._latest = state, belief

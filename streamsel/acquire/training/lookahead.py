@@ -23,12 +23,17 @@ from streamsel.acquire.serving.outcome import Outcome
 from streamsel.acquire.serving.planner import LARGEST_LOG_GAIN, LARGEST_SHIFT, METHOD, TINY
 from streamsel.acquire.serving.pool import Pool
 from streamsel.acquire.training.loss import Loss
-from streamsel.acquire.training.method import Lesson, Method, descend
+from streamsel.acquire.training.method import Lesson, Method
 from streamsel.acquire.training.predictor import PredictorAgent
+from streamsel.acquire.training.sampling import Sampler
+from streamsel.acquire.training.soap import Soap
 from streamsel.acquire.training.teaching import Masks, Teaching
 
 #: The share of training episodes at other prices, and of their columns that cannot be had.
 _REPRICED, _UNAVAILABLE = 0.3, 0.06
+#: With error costs, this share of the episodes values money as they do, as a run with no budget
+#: nearly will. The same share of those is moved to other prices too.
+_AT_FAIR = 0.5
 
 
 class TorchPlanner(PredictorAgent):
@@ -102,7 +107,7 @@ class Lookahead(Method[TorchPlanner]):
     width: int = 64
     steps: int | None = None
     rounds: int | None = None
-    discount: float = 0.5
+    discount: float = 0.3
 
     def build(self, pool: Pool, outcome: Outcome) -> TorchPlanner:
         return TorchPlanner(pool, outcome, self.width)
@@ -117,7 +122,7 @@ class Lookahead(Method[TorchPlanner]):
         if lesson.outcome.error_costs:
             agent.fair_effort = agent.effort_at(1 / lesson.worth.risk)
         teaching = Teaching(agent.predictor, lesson, self.steps)
-        rounds = self.rounds or min(max(round(math.sqrt(lesson.n_distinct) / 3), 12), 48)
+        rounds = self.rounds or min(max(round(math.sqrt(lesson.n_distinct) / 3.5), 12), 40)
         iteration = _Iteration(agent, lesson, self.discount, rounds, teaching.surprises)
         iteration.run(rounds // 3)
         teaching.refine(iteration.masks())
@@ -127,7 +132,7 @@ class Lookahead(Method[TorchPlanner]):
 class _Iteration:
     """Each round plays episodes, backs up their states, and fits the latest rounds' targets."""
 
-    STATES, ACTIONS, ROUNDS_KEPT, UPDATES, BATCH, RATE = 3072, 24, 3, 96, 256, 4e-3
+    STATES, ACTIONS, ROUNDS_KEPT, UPDATES, BATCH, RATE = 3072, 24, 6, 80, 384, 8e-3
 
     def __init__(
         self, agent: TorchPlanner, lesson: Lesson, discount: float, rounds: int, surprises: Tensor
@@ -135,14 +140,9 @@ class _Iteration:
         self.agent, self.lesson, self.discount, self.rounds = agent, lesson, discount, rounds
         self.environment = lesson.environment
         layers = nn.ModuleList([agent.first, agent.repricing, agent.second, agent.last])
-        self.optimiser = torch.optim.AdamW(
-            layers.parameters(), self.RATE, weight_decay=0.05, fused=True
-        )
+        self.optimiser = Soap(layers.parameters(), decay=0.05)
         self.done = 0
-        # Most of what is gained is gained in a few surprising rows, such as those of a rare class.
-        # They are drawn more often, and count for less, which takes noise out of the targets.
-        self.odds = (1 + surprises / (surprises.mean() + TINY)) / 2
-        self.cumulative = self.odds.cumsum(0) / self.odds.sum()
+        self.sampler = Sampler(lesson, surprises)
 
     def run(self, rounds: int) -> None:
         memory: list[tuple[Tensor, ...]] = []
@@ -151,13 +151,12 @@ class _Iteration:
                 memory = [*memory, self._back_up(*self._visit())][-self.ROUNDS_KEPT :]
             features, shifts, actions, targets, counts = map(torch.cat, zip(*memory, strict=True))
             pace = min(1, 1.6 * (1 - self.done / self.rounds))
-            self.optimiser.param_groups[0]["lr"] = self.RATE * pace
             for rows in self.lesson.integers(len(features), self.UPDATES, self.BATCH):
                 log_gains = self.agent.log_gains(features[rows], shifts[rows])
                 # Tweedie deviance with power 3/2: least at the mean, and mindful of small gains.
                 root = (log_gains.gather(1, actions[rows]).exp() + TINY).sqrt()
                 loss = root + (targets[rows] + TINY) / root
-                descend(self.optimiser, (loss * counts[rows]).mean())
+                self.optimiser.descend((loss * counts[rows]).mean(), self.RATE * pace)
             self.done += 1
             self.lesson.progress("Learning what to ask", self.done, self.rounds)
 
@@ -174,8 +173,11 @@ class _Iteration:
 
         def draw(rows: Tensor, held: bool) -> Tensor:
             turns = ends[held][lesson.integers(len(ends[held]), len(rows)), rows]
-            # A path cut short is a state on the way, where the predictor must be right too.
-            reach = turns.amax(1, keepdim=True) * 2 * lesson.uniform(len(rows), 1) + 1
+            # A path cut short is a state on the way, where the predictor must be right too. It is
+            # cut by another row's length: its own would tell what the columns after the cut held.
+            lengths = ends[False][0].amax(1, keepdim=True)
+            others = lengths[lesson.integers(len(lengths), len(rows))]
+            reach = (others + lengths.float().mean()) * 2 * lesson.uniform(len(rows), 1) + 1
             return (turns > 0) & (turns <= reach)
 
         return draw
@@ -183,11 +185,16 @@ class _Iteration:
     def _markets(self, start: CaseState) -> tuple[Tensor, Tensor]:
         """An effort and shifts in price for each episode. Closes the columns that cannot be had."""
         uniform, shape = self.lesson.uniform, start.closed.shape
-        moved = (uniform(len(start), 1) < _REPRICED) & (self.environment.cost > 0)
+        effort, repriced = uniform(len(start)), uniform(len(start), 1) < _REPRICED
+        if (fair := self.agent.fair_effort) is not None:
+            at_fair = uniform(len(start)) < _AT_FAIR
+            effort = effort.masked_fill(at_fair, fair)
+            repriced |= at_fair[:, None] & (uniform(len(start), 1) < _AT_FAIR)
+        moved = repriced & (self.environment.cost > 0)
         gone = moved & (uniform(*shape) < _UNAVAILABLE)
         start.closed.logical_or_(gone)
         shifts = LARGEST_SHIFT * (2 * uniform(*shape) - 1) * moved
-        return uniform(len(start)), shifts.masked_fill(gone, 2 * LARGEST_SHIFT)
+        return effort, shifts.masked_fill(gone, 2 * LARGEST_SHIFT)
 
     def _play(
         self, rows: FullRows, start: CaseState, effort: Tensor, shifts: Tensor, exploration: float
@@ -205,7 +212,7 @@ class _Iteration:
     def _visit(self) -> tuple[CaseState, Tensor, Tensor, Tensor, Tensor]:
         """States that the policy meets, with their rows' positions, efforts, shifts and odds."""
         lesson, environment, n = self.lesson, self.environment, self.STATES // 3
-        drawn = torch.searchsorted(self.cumulative, lesson.uniform(n)).clamp(max=len(self.odds) - 1)
+        drawn = self.sampler.draw(n)
         rows = lesson.train[drawn]
         # Some cases arrive with a few columns known, and some with columns that cannot be had.
         draws = lesson.uniform(n, environment.n_columns)
@@ -220,7 +227,7 @@ class _Iteration:
         # Deep states would crowd out the early ones, which every case passes through.
         kept = (lesson.uniform(len(states)) * (states.turn.amax(1) + 2)).argsort()[: self.STATES]
         episodes = torch.cat([step[1] for step in steps])[kept]
-        facts = rows.positions, effort, shifts, self.odds[drawn]
+        facts = rows.positions, effort, shifts, self.sampler.odds[drawn]
         positions, effort, shifts, odds = (fact[episodes] for fact in facts)
         return states[kept], positions, effort, shifts, odds
 

@@ -23,8 +23,8 @@ from streamsel.data.frame import Floats
 STRAIGHT_RATIO = 1.2
 #: More spending "would not help" once it could add only this share to the loss saved.
 NEGLIGIBLE_SHARE = 0.003
-#: Held-out rows cannot tell apart totals of prices and errors that are this close.
-_TIED_SHARE = 0.02
+#: With this many held-out rows of the rarest class, errors count as much as found as believed.
+_AMPLE_CASES = 200
 #: The search for jumps in cost ends at this many plays of the rows.
 _MOST_POINTS = 110
 
@@ -83,7 +83,7 @@ def measure(agent: TorchAgent, lesson: Lesson, rows: FullRows, held_y: Floats) -
     joined = (replace(b.point, smooth=smooth(a.point, b.point)) for a, b in pairwise(kept))
     points = (kept[0].point, *joined)
     if lesson.outcome.error_costs:
-        best = _least_total(kept, agent.fair_effort)
+        best = _least_total(kept, held_y)
         return Frontier(points, best.cost, best.effort)
     return Frontier(points, (points[-1] if len(agent.efforts) == 1 else _modest(kept)).cost)
 
@@ -124,16 +124,16 @@ def _modest(trials: list[_Trial]) -> FrontierPoint:
     return min(modest.point, best.point, key=lambda point: point.cost)
 
 
-def _least_total(trials: list[_Trial], fair_effort: float | None) -> FrontierPoint:
-    """Errors count half as believed and half as found, since a few dear ones are a noisy guide.
+def _least_total(trials: list[_Trial], held_y: Floats) -> FrontierPoint:
+    """The errors found among few rows are a noisy guide, so they lean on the errors believed."""
+    rarest = np.unique(held_y, return_counts=True)[1].min()
+    trust = rarest / (rarest + _AMPLE_CASES)
 
-    Of near ties, the effort nearest the fair one wins: it is the one that holds at other prices.
-    """
-    totals = {t.point: t.point.cost + (t.risk + (t.point.error_cost or 0)) / 2 for t in trials}
-    if fair_effort is None:
-        return min(totals, key=totals.__getitem__)
-    tied = (p for p, total in totals.items() if total <= (1 + _TIED_SHARE) * min(totals.values()))
-    return min(tied, key=lambda point: abs(point.effort - fair_effort))
+    def total(trial: _Trial) -> float:
+        found = trial.point.error_cost or 0
+        return float(trial.point.cost + trust * found + (1 - trust) * trial.risk)
+
+    return min(trials, key=total).point
 
 
 def _rising(trials: dict[float, _Trial], enough: float) -> list[_Trial]:

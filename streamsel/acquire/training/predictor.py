@@ -1,8 +1,9 @@
 """A predictor for any subset of the inputs.
 
 A state is the sum of its known inputs' embeddings, so the next state costs one addition. The
-first K coordinates of the sum are an additive model; a small network reads the rest, damps the
-additive part where inputs repeat each other, and adds what they say only together.
+first 2K coordinates of the sum are two additive models: one for whole rows, and its correction
+for when other inputs are unknown. A small network reads the sum, says how far each of the two
+holds in this state, and adds what the inputs say only together.
 """
 
 import torch
@@ -69,11 +70,12 @@ class Predictor(nn.Module):
     prior: Tensor
     sharpness: Tensor
 
-    def __init__(self, pool: Pool, outcome: Outcome, width: int) -> None:
+    def __init__(self, pool: Pool, outcome: Outcome, width: int, *, corrected: bool) -> None:
         super().__init__()
-        self.embedding = Embedding(pool, outcome.width + width)
-        self.middle = nn.Linear(width + outcome.width, width)
-        self.last = nn.Linear(width, outcome.width + 1)
+        self.n_additive = 1 + corrected
+        self.embedding = Embedding(pool, self.n_additive * outcome.width + width)
+        self.middle = nn.Linear(self.n_additive * outcome.width + width, width)
+        self.last = nn.Linear(width, self.n_additive + outcome.width)
         nn.init.zeros_(self.last.weight)
         nn.init.zeros_(self.last.bias)
         self.register_buffer("prior", torch.zeros(outcome.width))
@@ -84,19 +86,21 @@ class Predictor(nn.Module):
 
     def read(self, sums: Tensor) -> tuple[Tensor, Tensor]:
         """The outputs for these sums of embeddings, and the hidden units behind them."""
-        additive = sums[..., : len(self.prior)] * ADDITIVE_SCALE
+        n, k = self.n_additive, len(self.prior)
         hidden = self.middle(sums.relu()).relu_()
         last = self.last(hidden)
-        evidence = additive * 2 * last[..., :1].sigmoid() + last[..., 1:]
+        gates, evidence = 2 * ADDITIVE_SCALE * last[..., :n].sigmoid(), last[..., n:]
+        for i in range(n):
+            evidence = evidence.addcmul(sums[..., i * k : (i + 1) * k], gates[..., i, None])
         return self.prior + self.sharpness * evidence, hidden
 
 
 class PredictorAgent(TorchAgent):
     """An agent that predicts with a `Predictor`."""
 
-    def __init__(self, pool: Pool, outcome: Outcome, width: int) -> None:
+    def __init__(self, pool: Pool, outcome: Outcome, width: int, *, corrected: bool = True) -> None:
         super().__init__()
-        self.predictor = Predictor(pool, outcome, width)
+        self.predictor = Predictor(pool, outcome, width, corrected=corrected)
 
     def outputs(self, state: CaseState) -> Tensor:
         return self.predictor.forward(state)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from streamsel.acquire.serving.scales import LabelScale, Scale
+from streamsel.acquire.serving.scales import LabelScale, NumberScale, Scale
 from streamsel.acquire.training.method import Lesson
 from streamsel.data.frame import Floats
 
@@ -20,7 +20,11 @@ _MOST_CELLS = 40_000_000
 #: A jump has passed a test, so its prior is this much wider than a smooth feature's.
 _JUMP_AMPLITUDE = 3.0
 _LARGEST_Z = 5.0
-_ROUNDS, _ITERATIONS = 6, 20
+#: A number's tails are heavy if its correlation with its rank is below this.
+_STRAIGHT = 0.85
+_ROUNDS, _ITERATIONS = 14, 15
+#: An input's trend, bends and detail end at these ranks. One may be strong and the others idle.
+_BANDS = (1, 3)
 _FIRST_VARIANCE = 0.1
 
 
@@ -75,26 +79,49 @@ class Features:
 
 def _basis(scale: Scale, counts: Floats, most: int) -> Floats:
     """Slots × features, in whole blocks."""
-    shares, prior = counts / counts.sum(), np.eye(scale.n_slots)
-    rank = scale.n_slots
-    if not isinstance(scale, LabelScale):
-        # Cosines that fade with their frequency, the number itself, each jump, and the null.
-        slots, values = np.arange(scale.n_slots - 1), scale.slot_values()
-        values = values / (np.abs(values).max() or 1)
-        values -= shares[:-1] @ values / (shares[:-1].sum() or 1)
-        waves = np.cos(np.pi * np.outer((slots + 0.5) / len(slots), slots[1:]))
-        shapes = [
-            waves / np.sqrt(1 + (slots[1:] / 2) ** 2),
-            (values / (np.sqrt(shares[:-1] @ values**2) or 1)).clip(-_LARGEST_Z, _LARGEST_Z) / 2,
-            _JUMP_AMPLITUDE * (slots[:, None] > np.array(scale.jumps)),
-        ]
-        prior = np.column_stack([np.pad(np.column_stack(shapes), ((0, 1), (0, 0))), prior[:, -1]])
+    shares = counts / counts.sum()
+    if isinstance(scale, LabelScale):
+        shapes = _components(np.eye(scale.n_slots), shares)
+    else:
         rank = min(max(scale.n_slots // 2, _BLOCK), most) // _BLOCK * _BLOCK - 1
+        shapes = _curves(scale, shares)[:, :rank]
+    basis = np.column_stack([np.ones(scale.n_slots), shapes])
+    return np.pad(basis, ((0, 0), (0, -basis.shape[1] % _BLOCK)))
+
+
+def _curves(scale: NumberScale, shares: Floats) -> Floats:
+    """From cosines that fade with their frequency, the number itself, each jump, and the null.
+
+    Unless its tails are heavy, the number itself comes first, so that a straight line is one
+    feature. A boundary between two numbers, such as their ratio, then takes few rows to learn.
+    """
+    slots = np.arange(scale.n_slots - 1)
+    waves = np.cos(np.pi * np.outer((slots + 0.5) / len(slots), slots[1:]))
+    values = scale.slot_values()
+    line = _standard(values / (np.abs(values).max() or 1), shares).clip(-_LARGEST_Z, _LARGEST_Z)
+    steps = _JUMP_AMPLITUDE * (slots[:, None] > np.array(scale.jumps))
+    shapes = np.column_stack([waves / np.sqrt(1 + (slots[1:] / 2) ** 2), line / 2, steps])
+    prior = np.column_stack([np.pad(shapes, ((0, 1), (0, 0))), np.eye(scale.n_slots)[:, -1]])
+    line, ranks = (np.append(_standard(v, shares), 0) for v in (line, shares[:-1].cumsum()))
+    if shares @ (line * ranks) < _STRAIGHT:
+        return _components(prior, shares)
+    along = (line * shares) @ prior
+    rest = _components(prior - np.outer(line, along), shares)
+    return np.column_stack([line * np.linalg.norm(along), rest])
+
+
+def _standard(values: Floats, shares: Floats) -> Floats:
+    """A value for each slot but the null's. With a null at 0, the mean is 0 and the variance 1."""
+    centred = values - shares[:-1] @ values / (shares[:-1].sum() or 1)
+    spread = np.sqrt(shares[:-1] @ centred**2)
+    return centred / spread if spread > 1e-9 else 0 * centred
+
+
+def _components(prior: Floats, shares: Floats) -> Floats:
     centred = prior - shares @ prior
     spreads, axes = np.linalg.eigh((centred.T * shares) @ centred)
-    kept = axes[:, spreads > 1e-9][:, ::-1][:, :rank]
-    basis = np.column_stack([np.ones(len(prior)), centred @ kept])
-    return np.pad(basis, ((0, 0), (0, -basis.shape[1] % _BLOCK)))
+    components: Floats = centred @ axes[:, spreads > 1e-9][:, ::-1]
+    return components
 
 
 def additive_model(features: Features, lesson: Lesson) -> tuple[Tensor, Tensor]:
@@ -113,10 +140,11 @@ def additive_model(features: Features, lesson: Lesson) -> tuple[Tensor, Tensor]:
     # Only the differences between logits count, so K of them share K − 1 degrees of freedom.
     sharing = width / max(width - 1, 1)
     weights = design.new_zeros(design.shape[1], width)
-    variances = design.new_full((len(features.bases), width), _FIRST_VARIANCE)
+    variances = torch.full_like(weights, _FIRST_VARIANCE)
+    pooled = features.total(weights) + _FIRST_VARIANCE
     dispersion = 1.0 if lesson.outcome.classes else 2 * lesson.worth.unit
     for _ in range(_ROUNDS):
-        penalties = dispersion / (variances[features.owners] * evidence)
+        penalties = dispersion / (variances * evidence)
         # One constant is the intercept. The others stay at 0.
         penalties[0] = 0
         curvatures = squares.T @ loss.curvature(prior + design @ weights) / len(rows)
@@ -126,17 +154,30 @@ def additive_model(features: Features, lesson: Lesson) -> tuple[Tensor, Tensor]:
             lambda w: loss(prior + design @ w, targets).mean(), weights, penalties, reach
         )
         determined = varying * curvatures / (sharing * curvatures + penalties)
-        # Each variance leans on the typical one, with the weight of one more feature.
-        typical = variances.log().mean().exp()
-        variances = (features.total(varying * weights**2) + typical) / (
-            features.total(determined) + 1
-        )
+        pooled, variances = _variances(features, varying * weights**2, determined, pooled)
         if not lesson.outcome.classes:
             freedom = max(1 - float(determined.sum()) / n_rows, 0.2)
             found = 2 * float(loss(prior + design @ weights, targets).mean()) / freedom
             dispersion = max(found, 1e-4 * lesson.worth.unit)
-    penalties = dispersion / (variances[features.owners] * lesson.n_distinct)
+    penalties = dispersion / (variances * lesson.n_distinct)
     return weights, varying * penalties / lesson.observed[features.owners, None]
+
+
+def _variances(
+    features: Features, squares: Tensor, determined: Tensor, pooled: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The prior variance of each input, and that of each feature, which is its band's.
+
+    An input's leans on the typical input's, and a band's on its input's, as if on one more feature.
+    """
+    typical = pooled.log().mean().exp()
+    pooled = (features.total(squares) + typical) / (features.total(determined) + 1)
+    bands = torch.bucketize(features.ranks, features.ranks.new_tensor(_BANDS))[:, None]
+    variances = torch.zeros_like(squares)
+    for band in (bands == k for k in range(len(_BANDS) + 1)):
+        found = (features.total(squares * band) + pooled) / (features.total(determined * band) + 1)
+        variances += band * found[features.owners]
+    return pooled, variances
 
 
 def _ridge(

@@ -3,6 +3,7 @@
 It first learns from whole rows: an additive model, and then whatever interactions held-out rows
 bear out. Those predictions then stand in for the labels while it learns to do with subsets. They
 have the labels' mean and far less of their noise, which the many subsets would otherwise fit.
+The additive model stays as whole rows left it, and subsets learn a correction beside it.
 """
 
 import copy
@@ -15,15 +16,17 @@ from torch import Tensor, nn
 
 from streamsel.acquire.serving.environment import FullRows
 from streamsel.acquire.serving.planner import ADDITIVE_SCALE
-from streamsel.acquire.training.method import Lesson, descend
+from streamsel.acquire.training.method import Lesson
 from streamsel.acquire.training.predictor import Predictor
+from streamsel.acquire.training.sampling import Sampler
 from streamsel.acquire.training.shapes import Features, additive_model
+from streamsel.acquire.training.soap import Soap
 from streamsel.data.frame import Floats
 
 #: Draws the columns to show for each of some rows; the flag says that they are held out.
 Masks = Callable[[Tensor, bool], Tensor]
 
-_BATCH, _CHECK_EVERY, _RATE = 256, 50, 6e-3
+_BATCH, _CHECK_EVERY, _RATE = 256, 40, 3e-3
 #: The group lasso on the network's inputs, times the rows. It starts weak, since a product such
 #: as x₁·x₂ cannot be found once its inputs are switched off.
 _WEAKEST, _STRONGEST = 1.0, 16.0
@@ -46,14 +49,19 @@ _CHECKED_ROWS = 4000
 class _Learner(nn.Module):
     """A predictor whose embeddings are weighted sums of `Features`."""
 
-    def __init__(self, predictor: Predictor, weights: Tensor) -> None:
+    def __init__(self, predictor: Predictor, additive: Tensor, hidden: Tensor) -> None:
         super().__init__()
         self.head = copy.deepcopy(predictor)
         del self.head.embedding
-        self.weights = nn.Parameter(weights)
+        self.additive, self.hidden = nn.Parameter(additive), nn.Parameter(hidden)
+        blank = torch.zeros_like(additive).repeat(1, predictor.n_additive - 1)
+        self.correction = nn.Parameter(blank, requires_grad=False)
+
+    def weights(self) -> Tensor:
+        return torch.cat([self.additive, self.correction, self.hidden], 1)
 
     def forward(self, features: Tensor) -> Tensor:
-        return self.head.read(features @ self.weights)[0]
+        return self.head.read(features @ self.weights())[0]
 
 
 class Teaching:
@@ -61,31 +69,29 @@ class Teaching:
 
     def __init__(self, predictor: Predictor, lesson: Lesson, steps: int | None) -> None:
         self.predictor, self.lesson, self.features = predictor, lesson, Features(lesson)
-        self.steps = steps or min(max(round(18 * math.sqrt(lesson.n_distinct)), 400), 4000)
+        self.steps = steps or min(max(round(10 * math.sqrt(lesson.n_distinct)), 300), 2400)
         self.targets = lesson.targets, lesson.held_targets
         predictor.prior.copy_(lesson.loss.prior(lesson.targets))
         additive, penalties = additive_model(self.features, lesson)
         draws = lesson.uniform(len(additive), predictor.middle.out_features) - 0.5
         hidden = 0.35 * draws * (self.features.ranks < 3)[:, None]
-        weights = torch.cat([self._spread(additive) / ADDITIVE_SCALE, hidden], 1)
-        self.learner = _Learner(predictor, weights)
+        self.learner = _Learner(predictor, self._spread(additive) / ADDITIVE_SCALE, hidden)
 
-        before = lesson.loss(self._whole(lesson.held), lesson.held_targets).mean()
-        strengths = np.geomspace(_WEAKEST, _STRONGEST, math.ceil(self.steps / 2))
-        self._train(None, strengths, penalties, _RATE, "Learning to predict")
+        outputs = self._whole(lesson.train)
+        misses = lesson.loss(outputs, lesson.targets).clamp(min=0).sqrt()
+        self.sampler = Sampler(lesson, misses, lesson.worth(outputs, predictor.prior[None]))
+        self.strength = self._on_whole_rows(penalties)
         outputs, held = self._whole(lesson.train), self._whole(lesson.held)
-        blank = predictor.prior.expand_as(outputs)
         #: How much it is worth to know each training row in full.
-        self.surprises = lesson.worth(outputs, blank)
-        self.strength = _ON_SUBSETS
-        if lesson.loss(held, lesson.held_targets).mean() < (1 - _CLEAR_SHARE) * before:
-            left, total = (float(lesson.loss(o, lesson.targets).mean()) for o in (outputs, blank))
-            self.strength *= left / total
+        self.surprises = lesson.worth(outputs, predictor.prior[None])
         self.ridge = _SHOWN * penalties / (1 + _LEAST_VARIANCE * lesson.n_distinct * penalties)
         self.targets = (
             self._softened(outputs, lesson.targets),
             self._softened(held, lesson.held_targets),
         )
+        if self.learner.correction.numel():
+            self.learner.additive.requires_grad_(False)
+            self.learner.correction.requires_grad_(True)
         self._on_subsets(self._random_masks, self.steps, _RATE, "Learning to do with less")
 
     def refine(self, own: Masks) -> None:
@@ -96,6 +102,22 @@ class Teaching:
             return torch.where(at_random, self._random_masks(rows, held), own(rows, held))
 
         self._on_subsets(mixed, math.ceil(self.steps * 0.6), _RATE / 2, "Refining the predictions")
+
+    def _on_whole_rows(self, ridge: Tensor) -> float:
+        """Look for interactions. Gives the strength of the group lasso on subsets."""
+        lesson = self.lesson
+        before = lesson.loss(self._whole(lesson.held), lesson.held_targets).mean()
+        strengths = np.geomspace(_WEAKEST, _STRONGEST, math.ceil(self.steps / 2))
+        self._train(None, strengths, ridge, _RATE, "Learning to predict")
+        after = lesson.loss(self._whole(lesson.held), lesson.held_targets).mean()
+        if after >= (1 - _CLEAR_SHARE) * before:
+            return _ON_SUBSETS
+        outputs = self._whole(lesson.train)
+        left, total = (
+            float(lesson.loss(o, lesson.targets).mean())
+            for o in (outputs, self.predictor.prior.expand_as(outputs))
+        )
+        return _ON_SUBSETS * left / total
 
     def _spread(self, additive: Tensor) -> Tensor:
         """Share the intercept among the inputs by their size, so that none known means none."""
@@ -125,7 +147,7 @@ class Teaching:
         with torch.no_grad():
             predictor, learner = self.predictor, self.learner
             predictor.load_state_dict(learner.head.state_dict(), strict=False)
-            predictor.embedding.fill(self.features.tables(learner.weights))
+            predictor.embedding.fill(self.features.tables(learner.weights()))
             predictor.sharpness.copy_(self._sharpness(learner(features), rows))
 
     def _shown(self, positions: Tensor, masks: Masks | None, rows: Tensor, held: bool) -> Tensor:
@@ -141,13 +163,13 @@ class Teaching:
 
         Gives the held-out rows that it was checked on, and the features that they showed.
         """
-        lesson, (targets, held_targets), k = self.lesson, self.targets, ridge.shape[1]
+        lesson, (targets, held_targets) = self.lesson, self.targets
         n_checked = max(_CHECKED_ROWS * (masks is not None), len(lesson.held))
         checked = torch.arange(n_checked, device=ridge.device) % len(lesson.held)
         held = self._shown(lesson.held.positions, masks, checked, True)
         learner, average = (copy.deepcopy(self.learner) for _ in range(2))
         fast, slow = list(learner.parameters()), list(average.parameters())
-        optimiser = torch.optim.Adam(fast, rate, fused=True)
+        optimiser = Soap(fast)
         ridge, varying = ridge * ADDITIVE_SCALE**2 / 2, self.features.ranks > 0
 
         @torch.no_grad()
@@ -155,14 +177,14 @@ class Teaching:
             return float(lesson.loss(average(held), held_targets[checked]).mean())
 
         best = held_loss()
+        shapes = learner.additive if learner.additive.requires_grad else learner.correction
         for step, strength in enumerate(strengths.tolist(), 1):
-            rows = lesson.integers(len(lesson.train), _BATCH)
+            rows = self.sampler.draw(_BATCH)
             outputs = learner(self._shown(lesson.train.positions, masks, rows, False))
-            squares = learner.weights.square()
-            lasso = (squares[:, k:].sum(1) + 1e-6).sqrt() @ varying.float()
-            penalty = strength / lesson.n_distinct * lasso + (ridge * squares[:, :k]).sum()
-            optimiser.param_groups[0]["lr"] = rate * min(1, 2.1 - 2 * step / len(strengths))
-            descend(optimiser, lesson.loss(outputs, targets[rows]).mean() + penalty)
+            lasso = (learner.hidden.square().sum(1) + 1e-6).sqrt() @ varying.float()
+            penalty = strength / lesson.n_distinct * lasso + (ridge * shapes.square()).sum()
+            loss = (lesson.loss(outputs, targets[rows]) / self.sampler.odds[rows]).mean()
+            optimiser.descend(loss + penalty, rate * min(1, 2.1 - 2 * step / len(strengths)))
             with torch.no_grad():
                 for lagging, leading in zip(slow, fast, strict=True):
                     lagging.lerp_(leading, min(1, 8 / step))
