@@ -23,7 +23,7 @@ COPY (
            sum(amount) FILTER (kind = 'card' AND paid < asked AND paid >= asked - 30), 0) AS y
   FROM (SELECT *, DATE '2024-06-01' + (customer % 200)::INT AS asked
         FROM '{folder}/payments.parquet')
-  GROUP BY ALL
+  GROUP BY customer, asked
 ) TO '{folder}/loans.parquet';
 """
 

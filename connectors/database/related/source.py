@@ -184,7 +184,8 @@ class Related(Joined):
             groups = self._grouped([name for name in added if name not in self._kept.types])
             for done, ((maker, _), names) in enumerate(groups.items()):
                 if self.progress:
-                    self.progress(f"{len(names)} columns from {maker.title}", done, len(groups))
+                    asked = f"{len(names)} column{'s' * (len(names) > 1)} from {maker.title}"
+                    self.progress(asked, done, len(groups))
                 super().fetch(names)
             self.close()
 
