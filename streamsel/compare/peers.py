@@ -120,11 +120,23 @@ def means_of(estimator: Any, family: str, rows: Floats) -> Any:
 
 def _lasso(x: Floats, y: Floats, family: str, tuning: Tuning) -> Fitted:
     """Least squares with an L1 penalty chosen by cross-validation."""
+    scaled = standardiser(x)
+    lasso = _tuned_lasso(scaled(x), y, tuning.folds_for(y, family))
+    return Fitted(lambda rows: lasso.predict(scaled(rows)), np.flatnonzero(lasso.coef_))
+
+
+def _tuned_lasso(x: Floats, y: Floats, folds: Folds) -> Any:
+    """On a wide table the last third of the usual path nearly interpolates, and is most of the
+    work. So it is run only if the best penalty of the first two thirds lies close to it."""
     from sklearn.linear_model import LassoCV
 
-    scaled = standardiser(x)
-    lasso = LassoCV(cv=tuning.folds_for(y, family)).fit(scaled(x), y)
-    return Fitted(lambda rows: lasso.predict(scaled(rows)), np.flatnonzero(lasso.coef_))
+    largest = np.abs(x.T @ (y - y.mean())).max() / len(y)
+    if largest and 2 * x.shape[1] > len(x):
+        alphas = largest * np.geomspace(1, 1e-3, 100)[:67]
+        lasso = LassoCV(alphas=alphas, cv=folds).fit(x, y)
+        if lasso.alpha_ > alphas[-10]:
+            return lasso
+    return LassoCV(cv=folds).fit(x, y)
 
 
 def _l1_logistic(x: Floats, y: Floats, family: str, tuning: Tuning) -> Fitted:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import statsmodels.api as sm
 from scipy import stats
-from sklearn.linear_model import Lasso, LogisticRegression, RidgeCV
+from sklearn.linear_model import Lasso, LassoCV, LogisticRegression, RidgeCV
 
 from streamsel.compare.field import linear
 from streamsel.compare.field.alpha_investing import alpha_investing
@@ -14,6 +14,7 @@ from streamsel.compare.field.fast_osfs import fast_osfs
 from streamsel.compare.field.grafting import grafting, tuned
 from streamsel.compare.field.osfs import osfs
 from streamsel.compare.field.saola import saola
+from streamsel.compare.peers import PEERS, Tuning
 
 
 def graft(x, y, classes):
@@ -172,3 +173,14 @@ def test_ridge_agrees_with_scikit_learn(shape):
     penalty = RidgeCV(linear.PENALTIES).fit(x, y > 0).alpha_ * np.var(y > 0)
     chances = LogisticRegression(C=1 / penalty, tol=1e-10).fit(x, y > 0).predict_proba(new)[:, 1]
     assert linear.ridge(x, (y > 0) * 1.0, True)(new) == pytest.approx(chances, abs=1e-5)
+
+
+@pytest.mark.parametrize("noise", [1.0, 0.1])
+def test_the_lasso_chooses_as_on_the_whole_path(noise):
+    """With little noise the best penalty lies in the part of the path that is otherwise skipped."""
+    random = np.random.default_rng(0)
+    x = random.normal(size=(60, 40))
+    x = (x - x.mean(axis=0)) / x.std(axis=0)
+    y = 2 * x[:, 0] - x[:, 1] + noise * random.normal(size=60)
+    whole = LassoCV(cv=Tuning().folds_for(y, "gaussian")).fit(x, y)
+    np.testing.assert_allclose(PEERS[0].fit(x, y, "gaussian").predict(x), whole.predict(x))

@@ -93,6 +93,6 @@ def _refit(
         if reach[first] <= 1:
             design, members = np.delete(design, first, axis=1), np.delete(members, first - 1)
             coef, pull = np.delete(coef, first), np.delete(pull, first)
-        elif linear.settled(step):
+        elif not classes or linear.settled(step):  # One whole step solves least squares.
             break
     return members, coef, y - linear.mean_of(design @ coef, classes)
