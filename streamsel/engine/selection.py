@@ -294,6 +294,7 @@ class Selection:
 
     def leave(self, *, remembered: int) -> None:
         """Let go of the rows, and of the records of all but the latest dropped terms."""
+        self.fit.release()
         del self.fit, self.values
         self._pruned.clear()
         forgotten = [at for at, found in enumerate(self.discoveries) if found.pruned][:-remembered]

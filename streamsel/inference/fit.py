@@ -77,6 +77,10 @@ class WorkingFit:
         )
         return self._tester
 
+    def release(self) -> None:
+        """Drop the tester. It refers back to the fit, so both would wait for a full collection."""
+        self._tester = None
+
     def add(self, z: Floats) -> bool:
         """Add a term and refit. If it is in the model's span, change nothing and say False."""
         return self.extend(np.asarray(z)[:, None])[0]

@@ -1,3 +1,4 @@
+import gc
 import io
 import json
 import pickle
@@ -9,6 +10,7 @@ from scipy.signal import lfilter
 
 import streamsel as ss
 from streamsel.cli import main
+from streamsel.inference.fit import WorkingFit
 
 
 def table(n, seed=0, slope=1.0):
@@ -167,3 +169,20 @@ def test_the_command_prints_each_change_once_though_it_is_restarted(tmp_path, ca
         ("dropped", "b", 1000),
     ]
     assert ss.load(model).columns == ["c"]
+
+
+def test_a_window_leaves_no_fit_for_the_cycle_collector():
+    def fits():
+        return sum(type(one) is WorkingFit for one in gc.get_objects())
+
+    x, noise = np.random.default_rng(0).normal(size=(2, 3000))
+    models = ss.stream(pa.table({"x": x, "y": x + noise}), "y", window=300)
+    next(models)
+    gc.collect()
+    gc.disable()
+    try:
+        before = fits()
+        assert len(list(models)) == 9
+        assert fits() <= before
+    finally:
+        gc.enable()
