@@ -121,7 +121,8 @@ class ColumnSweeper:
         """Shards that a worker reads itself go `size` at a time."""
         for loaded, shards in groupby(self._source.shards(), lambda s: isinstance(s, LoadedShard)):
             if loaded:
-                yield from ([LoadedShard(p)] for s in shards for p in pieces(s.load(), _TASK_CELLS))
+                for piece in (p for shard in shards for p in pieces(shard.load(), _TASK_CELLS)):
+                    yield [LoadedShard(piece)]
             else:
                 while some := list(islice(shards, size)):
                     yield some

@@ -156,7 +156,7 @@ class Shortlist:
         fit = self._selection.fit
         sketches = np.empty((len(positions), fit.n), np.float32)
         for at, out in zip(positions.tolist(), sketches, strict=True):
-            self.survivors[at].sketch(out)  # type: ignore[misc]
+            self.survivors[at].sketch(out)
         self._learn(positions, fit.tester.rough(sketches))
 
     def _learn(self, positions: Indices, scores: Floats) -> None:

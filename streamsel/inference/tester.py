@@ -53,7 +53,7 @@ class Tester:
     def rough(self, sketches: Singles) -> Floats:
         """About what `classical` gives, for m × n values on a scale near 1, and sooner."""
         if self.saturated or self._dependence.timeline is not None:
-            return self.classical(sketches.T)
+            return self.classical(sketches.T.astype(float))
         return np.asarray(np.max([c.rough_statistic(sketches) for c in self.channels], axis=0))
 
     def log_p(

@@ -68,7 +68,7 @@ class DenseColumns:
             z -= weight @ z / weight.sum()
             heavy = z * weight[:, None]
             explained = np.square(mixer @ (basis @ heavy)).sum(axis=0)
-            found.append([score @ z, np.vecdot(heavy, z, axis=0), explained])
+            found.append([score @ z, np.vecdot(heavy.T, z.T), explained])
         return np.concatenate(found, axis=1)
 
     def moments(self, vectors: Vectors) -> Floats:

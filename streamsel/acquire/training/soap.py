@@ -35,7 +35,7 @@ class _Axes:
     def refresh(self) -> None:
         if self.turned:
             # The solver can fail where many eigenvalues are 0. The last axes then serve on.
-            with suppress(torch.linalg.LinAlgError):
+            with suppress(torch.linalg.LinAlgError):  # type: ignore[attr-defined]
                 self.basis = torch.linalg.eigh(self.scatter.double())[1].float()
 
     def into(self, rows: Tensor) -> Tensor:

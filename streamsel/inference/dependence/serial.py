@@ -186,7 +186,7 @@ class SerialView:
         """The residuals themselves, with a random sign for each piece."""
         channel, pieces = self._levels.channel, self._scorer.pieces
         residual = channel.residual / math.sqrt(channel.dispersion)
-        signs = np.sign(pieces.sums(noise * np.abs(residual)[:, None]))
+        signs = np.sign(pieces.sums(np.multiply(noise, np.abs(residual)[:, None])))
         nulls = signs[pieces.codes] * residual[:, None]
         channel.sweep_scores(nulls)
         # Pairs are scored by this variance alone, so it is that of a persistent candidate.
