@@ -16,9 +16,9 @@ from streamsel.connectors.opening import open_source
 from streamsel.connectors.reading import Reading
 from streamsel.connectors.rows import row_batches
 from streamsel.connectors.spellings import MISSING, trimmed, without
+from streamsel.connectors.stacking import stack
 from streamsel.connectors.tables import frames
 from streamsel.connectors.tables.cells import ordinary
-from streamsel.connectors.tables.stacking import stack
 from streamsel.connectors.text.arrivals import Arrivals, Pipe
 from streamsel.connectors.text.census import Census
 from streamsel.connectors.text.guessing import Guesser

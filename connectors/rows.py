@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from streamsel.connectors.named import NamedSource
 from streamsel.connectors.spool import spool
+from streamsel.connectors.stacking import rebatched
 from streamsel.connectors.tables.cells import ordinary
 from streamsel.connectors.tables.columnar import (
     DatasetStore,
@@ -20,7 +21,6 @@ from streamsel.connectors.tables.columnar import (
     explained,
 )
 from streamsel.connectors.tables.memory import MemorySource, arrow_columns
-from streamsel.connectors.tables.stacking import rebatched
 from streamsel.connectors.text.conversion import Adjacent, ConvertedSource
 from streamsel.connectors.text.notation import Notation
 from streamsel.data.schema import is_text

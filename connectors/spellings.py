@@ -9,7 +9,7 @@ from unicodedata import normalize
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamsel.connectors.tables.long_column import LongColumn, stretches
+from streamsel.connectors.long_column import LongColumn, stretches
 
 #: Rows of text that are worked on at once.
 PIECE_ROWS = 1 << 18

@@ -18,9 +18,9 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from streamsel.connectors.limits import check_width, shard_spans
+from streamsel.connectors.long_column import LongColumn
 from streamsel.connectors.named import NamedSource
 from streamsel.connectors.tables.cells import ordinary, ordinary_type
-from streamsel.connectors.tables.long_column import LongColumn
 from streamsel.data.source import Shard
 from streamsel.errors import StreamselError
 

@@ -9,11 +9,11 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streamsel.connectors.long_column import LongColumn, stretches
 from streamsel.connectors.named import NamedSource
 from streamsel.connectors.reading import Reading
 from streamsel.connectors.spellings import PIECE_ROWS
 from streamsel.connectors.spool import spool
-from streamsel.connectors.tables.long_column import LongColumn, stretches
 from streamsel.connectors.tables.memory import MemorySource, arrow_columns
 from streamsel.connectors.text.census import Census
 from streamsel.connectors.text.guessing import Guesser

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamsel.connectors.feed import Feed
-from streamsel.connectors.tables.stacking import stack
+from streamsel.connectors.stacking import stack
 from streamsel.data.frame import as_numbers
 from streamsel.data.schema import kind_of
 from streamsel.engine.drivers.windows import WindowDriver

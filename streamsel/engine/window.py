@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streamsel.connectors.stacking import stack
 from streamsel.connectors.tables.memory import MemorySource
-from streamsel.connectors.tables.stacking import stack
 from streamsel.data.schema import Kind
 from streamsel.data.source import Columns
 from streamsel.inference.family import Family, family_named

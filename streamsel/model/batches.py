@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamsel.connectors.rows import row_batches
-from streamsel.connectors.tables.stacking import stack
+from streamsel.connectors.stacking import stack
 from streamsel.data.frame import Floats, Frame, as_numbers
 from streamsel.data.source import Source
 from streamsel.errors import StreamselError, warn

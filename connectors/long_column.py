@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from streamsel.connectors.tables.stacking import rebatched
+from streamsel.connectors.stacking import rebatched
 
 
 @dataclass(frozen=True)
