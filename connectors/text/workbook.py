@@ -2,6 +2,7 @@
 
 import datetime
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import chain, islice
 from typing import Any
 
@@ -42,14 +43,15 @@ def read_workbook(
 
 def _choose_sheet(book: Any, reading: Reading, schema: Schema | None) -> tuple[Any, list[str]]:
     """The named sheet, or that of the training file, or the visible one with the most cells."""
+    load = partial(book.get_sheet_by_name, load_merged_cells=False)
     if reading.sheet is not None:
         if reading.sheet not in book.sheet_names:
             raise unknown("sheet", reading.sheet, book.sheet_names)
-        return book.get_sheet_by_name(reading.sheet), []
+        return load(reading.sheet), []
     trained = schema.reading.get("sheet") if schema else None
     visible = [s.name for s in book.sheets_metadata if "Hidden" not in str(s.visible)]
     candidates = [trained] if trained in book.sheet_names else visible or book.sheet_names
-    sheet = max(map(book.get_sheet_by_name, candidates), key=lambda s: s.height * s.width)
+    sheet = max(map(load, candidates), key=lambda s: s.height * s.width)
     if len(book.sheet_names) == 1:
         return sheet, []
     return sheet, [

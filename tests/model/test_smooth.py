@@ -218,8 +218,9 @@ def test_many_columns_on_few_rows(dense):
     assert model.evaluate(x[80:], target=y[80:])["r2"] > 0.65
 
 
-def test_noise_in_clusters_is_not_fitted():
-    rng = np.random.default_rng(0)
+@pytest.mark.parametrize("seed", range(4))
+def test_noise_in_clusters_is_not_fitted(seed):
+    rng = np.random.default_rng(seed)
     groups, signal = np.repeat(np.arange(50), 30), rng.normal(size=1500)
     columns = {f"noise{j}": rng.normal(size=50)[groups] for j in range(6)}
     y = signal + rng.normal(size=50)[groups] + rng.normal(size=1500) / 2

@@ -71,12 +71,8 @@ def _doubt(blocks: Sequence[Block], sample: Sample) -> float:
         fit = PenalisedFit(blocks, part, len(sample), doubt=doubt).run(_TRIAL_STAGES)
         return whole.at(np.where(kept, whole.start[:, None], fit.point.eta)).loss
 
-    doubt, least = 1.0, loss(1.0)
-    for _ in range(_MOST_TRIES - 1):
-        if not (more := loss(doubt * _STRIDE)) < least:
-            break
-        doubt, least = doubt * _STRIDE, more
-    return doubt
+    # Every one is tried: the loss often rises before it falls, while noise is still being fitted.
+    return min((_STRIDE**power for power in range(_MOST_TRIES)), key=loss)
 
 
 class _OnSomeRows:
