@@ -4,13 +4,16 @@ import numpy as np
 
 from bench.harness import Setting, Table
 from bench.tasks import SUITE, Task
-from bench.workloads.accuracy_smooth import FRESH
+from bench.workloads.accuracy_smooth import FRESH, once
 from streamsel.compare import peers
 
 
 def run(setting: Setting) -> list[Table]:
     tasks = SUITE[:2] if setting.quick else (*SUITE, *FRESH)
-    rows = [{"task": task.name, "EBM": score(task, setting)} for task in tasks]
+    rows = [
+        {"task": task.name, "smooth": once(task, setting, 0)["smooth"], "EBM": score(task, setting)}
+        for task in tasks
+    ]
     return [Table("Explainable boosting with one bag, on the split of seed 0", rows)]
 
 
