@@ -45,7 +45,8 @@ def spans(length: int, cells_each: int) -> list[slice]:
 class _SerialBlas:
     """A context in which BLAS has one thread.
 
-    Its idle threads spin after each call, and would take cores from the kernels. The setting
+    Its idle threads spin after each call, and would take cores from the kernels. SciPy and NumPy
+    each bring a BLAS, so they also stall one another where a loop calls both. The setting
     belongs to the process, so only the last of several threads to leave puts it back.
     """
 

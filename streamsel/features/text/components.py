@@ -30,6 +30,7 @@ from streamsel.features.text.tokenizers import Tokenizer
 from streamsel.features.text.tokens import Codes, Tokens, row_counts, tokens_of
 from streamsel.features.text.words import Reader, whole_number
 from streamsel.kernels.block import LinearBlock, Singles
+from streamsel.kernels.threads import serial_blas
 
 if TYPE_CHECKING:
     from streamsel.data.dialect import Dialect
@@ -191,7 +192,9 @@ def singular_vectors(matrix: Any, count: int, rng: np.random.Generator) -> Singl
     width = min(count + _OVERSAMPLING, *matrix.shape)
     basis = rng.standard_normal((matrix.shape[1], width), np.float32)
     for _ in range(_POWER_STEPS):
-        basis = linalg.qr(covariance_times(basis), mode="economic", check_finite=False)[0]
+        product = covariance_times(basis)
+        with serial_blas:
+            basis = linalg.qr(product, mode="economic", check_finite=False)[0]
     variances, rotation = np.linalg.eigh((basis.T @ covariance_times(basis)).astype(float))
     real = np.flatnonzero(variances > 1e-5 * variances[-1])[::-1][:count]
     vectors: Singles = basis @ rotation[:, real].astype(np.float32)

@@ -13,6 +13,7 @@ from streamsel.data.frame import Floats
 from streamsel.inference.likelihood import Likelihood, Point
 from streamsel.inference.penalised.design import Block, Component, Design, Part, prior_shares
 from streamsel.inference.penalised.projection import Projection
+from streamsel.kernels.threads import serial_blas
 
 #: The most features, and the rounds of tuning, of each design in turn. The first is only there to
 #: give the second its row weights. A round costs features³, and a design rows × features².
@@ -140,8 +141,9 @@ class PenalisedFit:
         curvature = self._gram * (spreads / self._dispersion)
         curvature *= spreads[:, None]
         np.fill_diagonal(curvature, curvature.diagonal() * (1 + _ROUNDING) + 1)
-        factor = linalg.cholesky(curvature.T, lower=True, overwrite_a=True, check_finite=False)
-        self.root: Floats = linalg.lapack.dtrtri(factor, lower=1, overwrite_c=1)[0]
+        with serial_blas:
+            factor = linalg.cholesky(curvature.T, lower=True, overwrite_a=True, check_finite=False)
+            self.root: Floats = linalg.lapack.dtrtri(factor, lower=1, overwrite_c=1)[0]
         self.root *= spreads
 
     def _tune(self) -> None:

@@ -7,6 +7,7 @@ from scipy import linalg, sparse
 
 from streamsel.data.frame import Floats
 from streamsel.kernels.block import Indices
+from streamsel.kernels.threads import serial_blas
 
 #: Steps end when margins times multipliers, and errors in the margins, are this small.
 _TOLERANCE, _MOST_STEPS = 1e-6, 60
@@ -53,7 +54,8 @@ class Projection:
             system = self._curvature + linalg.block_diag(*((a.T * d) @ a for a, d in pairs))
             system.flat[:: len(system) + 1] *= 1 + 1e-12
             pull = rules.T @ (aim - stiffness * error) - self._curvature @ move
-            step = linalg.cho_solve(linalg.cho_factor(system, overwrite_a=True), pull)
+            with serial_blas:
+                step = linalg.cho_solve(linalg.cho_factor(system, overwrite_a=True), pull)
             widening = rules @ step + error
             hardening = aim - pushes - stiffness * widening
             fall = max(np.max(-widening / margins), np.max(-hardening / pushes), _CAUTION)
