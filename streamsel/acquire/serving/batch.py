@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
-from threadpoolctl import threadpool_limits
 
 from streamsel.acquire.serving.budget import Allowance
 from streamsel.acquire.serving.environment import Oracle, queries_of
@@ -17,6 +16,7 @@ from streamsel.connectors import open_source
 from streamsel.data.frame import Floats, Frame
 from streamsel.data.progress import Progress
 from streamsel.errors import StreamselError, log
+from streamsel.kernels.threads import serial_blas
 
 _CELLS_AT_ONCE = 1 << 20
 
@@ -75,7 +75,7 @@ def run(
     size = max(_CELLS_AT_ONCE // max(len(pool.scales), 256), 256)
     predictions, costs, queries = [], [], []
     # The matrices are too small for threads to pay.
-    with threadpool_limits(1, "blas"):
+    with serial_blas:
         for first in range(0, max(frame.n_rows, 1), size):
             effort = efforts[first : first + size]
             choose = agent.chooser(environment, effort, allowance.spare)
