@@ -75,7 +75,7 @@ def test_a_version_1_model_gives_its_recorded_results(name, tmp_path):
 def test_a_version_2_model_gives_its_recorded_results(name, tmp_path):
     assert_holds(record.results(name, 2), recorded(f"model-v2{name}"))
     ss.load(FIXTURES / f"model-v2{name}.json").save(tmp_path / "again.json")
-    assert json.loads((tmp_path / "again.json").read_text(encoding="utf-8"))["version"] == 2
+    assert json.loads((tmp_path / "again.json").read_text(encoding="utf-8"))["version"] == 3
 
 
 def test_version_1_models_of_a_users_own_family_and_tokenizer():

@@ -14,15 +14,18 @@ from streamsel.inference.families.tweedie import Tweedie
 
 __all__ = ["Family", "family_from_json", "family_json", "family_named", "register_family"]
 
-#: No family of a user's may have one of these names, so the name alone identifies each in a file.
-_RESERVED = {family.name: family for family in (Gaussian(), Binomial(), Poisson(), Multinomial())}
-#: A user's family may have the name of one of these, so a file says which of them it means.
 _BUILT_IN: dict[str, type[Family]] = {
+    "gaussian": Gaussian,
+    "binomial": Binomial,
+    "poisson": Poisson,
+    "multinomial": Multinomial,
     "gamma": Gamma,
     "tweedie": Tweedie,
     "cox": Cox,
     "successes": Successes,
 }
+#: The target's values choose among these, so a user's family may not have one of their names.
+_RESERVED = ("auto", "gaussian", "binomial", "poisson", "multinomial")
 _OWN: dict[str, Family] = {}
 
 
@@ -34,9 +37,9 @@ def register_family(family: Family) -> Family:
             f"{family!r} is not a family. Give a name such as 'gaussian', "
             "or an instance of a subclass of Family that has a `name`."
         )
-    if type(family) in (*map(type, _RESERVED.values()), *_BUILT_IN.values()):
+    if type(family) in _BUILT_IN.values():
         return family
-    if name == "auto" or name in _RESERVED:
+    if name in _RESERVED:
         raise StreamselError(f"The family name {name!r} is taken. Give yours another `name`.")
     _OWN[name] = family
     return family
@@ -44,7 +47,8 @@ def register_family(family: Family) -> Family:
 
 def family_named(name: str) -> Family:
     """A family that was registered goes before a built-in one of the same name."""
-    return _among({**{kind.name: kind() for kind in _BUILT_IN.values()}, **_RESERVED, **_OWN}, name)
+    built_in = {key: kind() for key, kind in _BUILT_IN.items() if key == kind.name}
+    return _among(built_in | _OWN, name)
 
 
 def family_json(family: Family) -> Json:
@@ -55,15 +59,16 @@ def family_json(family: Family) -> Json:
 
 
 def family_from_json(saved: Json) -> Family:
-    parameters = saved.get("family_parameters", {})
-    if "family_built_in" in saved:
-        return _BUILT_IN[saved["family_built_in"]](**parameters)
-    family = _among({**_RESERVED, **_OWN}, saved["family"])
+    name, parameters = saved["family"], saved.get("family_parameters", {})
+    if "family_built_in" in saved or name in _RESERVED:
+        return _BUILT_IN[saved.get("family_built_in", name)](**parameters)
+    family = _among(_OWN, name)
     return type(family)(**parameters) if parameters else family
 
 
 def _among(families: dict[str, Family], name: str) -> Family:
     if name not in families:
         hint = "A family of your own must first be passed to register_family."
-        raise StreamselError(f"{unknown('family', name, families)} {hint}")
+        known = dict.fromkeys([*_RESERVED, *families])
+        raise StreamselError(f"{unknown('family', name, known)} {hint}")
     return families[name]

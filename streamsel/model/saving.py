@@ -19,38 +19,20 @@ from streamsel.model.smoothing_options import Smoothing
 from streamsel.model.terms import Term
 from streamsel.model.training import Training
 
-_VERSION = 2
-#: What the terms of version 1 never hold.
-_LATER_KINDS = ("by-level", "word-score")
-_LATER_KEYS = {"interval", "trained", "fills_infinite", "fine"}
+_VERSION = 3
 _PLAIN = ("classes", "target", "key", "n_rows", "intercept")
 _HELD = ("n_rows", "scores", "calibration")
 _LISTS = ("array_roles", "notes", "warnings")
 
 
 def save(model: Recipe, path: PathLike) -> None:
-    saved = to_json(model)
-    write_document(path, "model", _version_for(saved), saved)
-
-
-def _version_for(saved: Json) -> int:
-    """A model that holds nothing of version 2 keeps version 1, whose readers can then open it."""
-    roles = {*saved["array_roles"], *filter(saved.get, ROLES)} - {"weights", "cluster"}
-    family = saved.get("family_built_in") or saved.get("family_parameters")
-    return _VERSION if roles or family or saved["smoothing"] or _is_later(saved["terms"]) else 1
-
-
-def _is_later(value: Any) -> bool:
-    if isinstance(value, dict):
-        later = value.get("kind") in _LATER_KINDS or not _LATER_KEYS.isdisjoint(value)
-        return later or _is_later(list(value.values()))
-    return isinstance(value, list) and any(map(_is_later, value))
+    write_document(path, "model", _VERSION, to_json(model))
 
 
 def load(path: PathLike) -> Recipe:
-    _, saved = read_document(path, "model", _VERSION)
+    version, saved = read_document(path, "model", _VERSION)
     try:
-        return _from_json(saved)
+        return _from_json(saved if version == _VERSION else _migrated(saved))
     except StreamselError as error:
         raise StreamselError(f"{path}: {error}") from error
     except (KeyError, TypeError, ValueError, AttributeError) as error:
@@ -78,12 +60,12 @@ def to_json(model: Recipe) -> Json:
 
 def _term_json(term: Term) -> Json:
     tested = term.discovery is not None
-    later = {"interval": term.interval, "importance": term.importance}
     return {
         "name": term.name,
         "coef": term.coef,
         "std_error": term.std_error,
-        **{name: value for name, value in later.items() if value is not None},
+        "interval": term.interval,
+        "importance": term.importance,
         "log_p_value": term.log_p_value if tested else None,
         "level": term.level if tested else None,
         "discovery": term.discovery,
@@ -91,18 +73,23 @@ def _term_json(term: Term) -> Json:
     }
 
 
+def _migrated(saved: Json) -> Json:
+    """A file of version 1 or 2, as version 3 has it."""
+    lacking = dict.fromkeys((*ROLES, "smoothing", "origin", "training"))
+    return lacking | {"plain": [], "gains": []} | saved
+
+
 def _from_json(saved: Json) -> Recipe:
-    """Version 1 lacks the keys that are read with a default."""
-    held, smoothing = saved["holdout"], saved.get("smoothing")
-    origin, training = saved.get("origin"), saved.get("training")
+    held, smoothing = saved["holdout"], saved["smoothing"]
+    origin, training = saved["origin"], saved["training"]
     return Recipe(
         **{name: _frozen(saved[name]) for name in (*_PLAIN, *_LISTS)},
-        **{role: _frozen(saved.get(role)) for role in ROLES},
+        **{role: _frozen(saved[role]) for role in ROLES},
         distribution=family_from_json(saved),
         terms=tuple(_term(term) for term in saved["terms"]),
         smoothing=smoothing and Smoothing(**smoothing),
-        plain=tuple(_term(term) for term in saved.get("plain", ())),
-        holdout=held and Assessment(**_fields(held), gains=_frozen(saved.get("gains", []))),
+        plain=tuple(_term(term) for term in saved["plain"]),
+        holdout=held and Assessment(**_fields(held), gains=_frozen(saved["gains"])),
         origin=origin and Origin(**origin),
         training=training and Training.from_json(training),
         schema=Schema.from_json(saved["schema"]),

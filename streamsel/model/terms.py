@@ -1,6 +1,8 @@
 """One term of a model: what it computes, its coefficient, and the test that let it in."""
 
 import math
+import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,6 +12,24 @@ from streamsel.features.expressions.shapes import Background
 
 #: A number, or for a multinomial model one number for each class.
 Coefficient = float | tuple[float, ...]
+
+#: PostgreSQL cuts a longer name short.
+_LONGEST_NAME = 63
+#: How the signs in a term's name are spelt in its plain name, in this order.
+_SPELLINGS = {
+    r"(?<=\d)\.(?=\d)": "p",
+    r"\^2": " squared ",
+    r" \* ": " x ",
+    r" / ": " per ",
+    r" \+ ": " plus ",
+    r" - |(?<![\w)])-(?=\d)": " minus ",
+    r"<=": " le ",
+    r">=": " ge ",
+    r"!=": " not ",
+    r"<": " lt ",
+    r">": " gt ",
+    r"=": " is ",
+}
 
 
 @dataclass(frozen=True)
@@ -67,3 +87,29 @@ def unique_names(names: Sequence[str]) -> list[str]:
             unique = f"{name} [{copies}]"
         found[unique] = None
     return list(found)
+
+
+def plain_names(names: Sequence[str]) -> list[str]:
+    """Names of ASCII letters, digits and underscores, distinct even where case is ignored.
+
+    `max(age - 45, 0) * (city = Köln)` becomes `max_age_minus_45_0_x_city_is_Koln`.
+    """
+    found: dict[str, str] = {}
+    for name in names:
+        stem = _spelt(name)
+        plain, copies = stem[:_LONGEST_NAME], 1
+        while plain.lower() in found:
+            copies += 1
+            plain = f"{stem[: _LONGEST_NAME - 1 - len(str(copies))]}_{copies}"
+        found[plain.lower()] = plain
+    return list(found.values())
+
+
+def _spelt(name: str) -> str:
+    """Accents are dropped, and a letter of another script is written as its code point."""
+    for sign, word in _SPELLINGS.items():
+        name = re.sub(sign, word, name)
+    letters = (c for c in unicodedata.normalize("NFKD", name) if not unicodedata.combining(c))
+    text = "".join(f"u{ord(c):04x}" if c.isalnum() and not c.isascii() else c for c in letters)
+    spelt = "_".join(re.findall(r"\w+", text, re.ASCII))
+    return spelt if spelt[:1].isalpha() else f"x{spelt}"

@@ -115,7 +115,7 @@ def test_the_file_does_not_grow_with_the_candidates(tmp_path):
 def resealed(text, change):
     body = {k: v for k, v in json.loads(text).items() if k not in ("format", "version", "sha256")}
     change(body)
-    return seal("model", 1, body)
+    return seal("model", 3, body)
 
 
 @pytest.mark.parametrize(
@@ -124,7 +124,7 @@ def resealed(text, change):
         (lambda text: text[: len(text) // 2], "cut short"),
         (lambda text: "", "cut short"),
         (lambda text: text.replace('"n_rows": 1200', '"n_rows": 1201'), "edited"),
-        (lambda text: text.replace('"version": 1', '"version": 99'), "Upgrade streamsel"),
+        (lambda text: text.replace('"version": 3', '"version": 99'), "Upgrade streamsel"),
         (lambda text: text.replace("streamsel-model", "streamsel-checkpoint"), "holds a"),
         (lambda text: "[1, 2]", "not a streamsel model"),
         (lambda text: "[" * 100_000, "nested"),
