@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -76,20 +77,29 @@ def reopen(data: Any, schema: Schema | None) -> Source:
         from_text = any("form" in column.parse for column in schema.columns)
         conforming = _ConformedQuery if isinstance(source, QuerySource) else _Conformed
         return conforming(source, schema) if from_text else source
-    session = Session(data)
-    if schema is None:
+    first = recorded_rows(data, schema or Schema())
+    return _rebuilt(first, schema, _joined(schema.columns)) if schema else first
+
+
+def recorded_rows(url: Any, schema: Schema, parameters: Parameters | None = None) -> QuerySource:
+    """A model's own first query on the database `url`, perhaps with other `parameters`.
+
+    Named parameters that are left out keep their recorded values.
+    """
+    session, recorded = Session(url), schema.reading.get("database")
+    if recorded is None:
         raise StreamselError(
             f"Say which rows of {session.title} to read: give --query or --table, "
             "or in Python connectors.sql(url, query)."
         )
-    recorded = schema.reading.get("database")
-    if recorded is None:
-        raise StreamselError(
-            f"The model holds no query to run on {session.title}. Give --query or --table, "
-            "or in Python connectors.sql(url, query)."
-        )
-    first = QuerySource(session, Query.from_json(recorded["query"]), recorded["key"])
-    return _rebuilt(first, schema, _joined(schema.columns))
+    query = Query.from_json(recorded["query"])
+    if parameters:
+        if not query.parameters:
+            raise StreamselError(f"The model reads {query.title}, which has no parameters.")
+        given = Query.given(query.text, None, parameters).parameters
+        named = isinstance(given, dict) and isinstance(query.parameters, dict)
+        query = replace(query, parameters=query.parameters | given if named else given)
+    return QuerySource(session, query, recorded["key"])
 
 
 def joining(

@@ -16,6 +16,7 @@ from streamsel.data.schema import Schema
 from streamsel.errors import StreamselError, log
 from streamsel.inference.families.links import SQL_EXPONENT
 from streamsel.model.recipe import Recipe
+from streamsel.model.terms import plain_names as plainly
 from streamsel.model.terms import unique_names
 
 #: Bytes kept free in a name, for the number that tells it from an equal one.
@@ -30,8 +31,12 @@ def to_sql(
     schema: str | None = None,
     key: Key | None = None,
     terms: bool = False,
+    plain_names: bool = False,
+    raw: bool = False,
 ) -> str:
     """SELECT [key,] prediction, or with `terms` one column for each term.
+
+    With `raw`, the columns are those that the terms read: source columns and aggregates.
 
     `table`, in the database schema `schema`, stands in for the model's own first query. The key
     is by default the model's; `key=()` leaves it out.
@@ -47,9 +52,15 @@ def to_sql(
     inputs = _Inputs(made, model.schema)
     carried = [inputs.alias("raw", name) for name in keys]
     reading = language.through(inputs.alias)
-    values = [term.expression.sql(reading) for term in model.terms]
+    columns = [name for name in model.columns if name not in keys]
+    if raw:
+        values = [inputs.alias("raw", name) for name in columns]
+    else:
+        values = [term.expression.sql(reading) for term in model.terms]
     rows = inputs.table()
-    if terms:
+    if raw:
+        outputs = list(zip(columns, values, strict=True))
+    elif terms:
         outputs = list(zip((term.name for term in model.terms), values, strict=True))
     elif model.distribution.per_class:
         rows, outputs = _probabilities(model, values, carried, rows, made)
@@ -60,7 +71,8 @@ def to_sql(
     if not outputs:
         raise StreamselError("The model has no terms, so there is nothing to select.")
     _check_width(len(outputs), language)
-    names = _output_names(unique_names([name for name, _ in outputs]), language)
+    naming = plainly if plain_names else unique_names
+    names = _output_names(naming([name for name, _ in outputs]), language)
     listing = ",\n  ".join(f"{sql} AS {n}" for n, (_, sql) in zip(names, outputs, strict=True))
     tables = ",\n".join(made.tables)
     return written_out(f"WITH {tables}\nSELECT\n  {listing}\nFROM {rows}", language)
