@@ -3,6 +3,7 @@
 import difflib
 import importlib
 import logging
+import re
 import warnings
 from collections.abc import Iterable, Sequence
 from itertools import islice
@@ -10,6 +11,9 @@ from types import ModuleType
 
 #: Choices made on the user's behalf go here at level INFO; the command line prints them.
 log = logging.getLogger("streamsel")
+
+#: A level or a word of fewer rows could name a person, so no printed model or report shows it.
+FEWEST_NAMED = 5
 
 
 class StreamselError(ValueError):
@@ -22,6 +26,16 @@ class StreamselWarning(UserWarning):
 
 def warn(message: str) -> None:
     warnings.warn(message, StreamselWarning, stacklevel=3)
+
+
+def cell(value: object) -> str:
+    """A cell of the user's data, quoted for a note in a way that `without_cells` knows."""
+    return f"«{str(value)[:60].replace('»', '>>')!r}»"
+
+
+def without_cells(note: str) -> str:
+    """A note as it may be saved or passed on."""
+    return re.sub("«[^»]*»", "a value", note)
 
 
 def abridged(items: Sequence[str], most: int) -> str:

@@ -1,25 +1,28 @@
 """The public `Model`: a recipe, with methods that call down into the parts that serve it."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from streamsel.data.frame import Floats
+from streamsel.data.schema import Schema
 from streamsel.data.source import Source
-from streamsel.data.storage import PathLike
+from streamsel.data.storage import PathLike, check_writable
+from streamsel.errors import StreamselError
 from streamsel.inference.families.cox import survival
 from streamsel.inference.roles import Roles
 from streamsel.model import batches, labelled, saving
-from streamsel.model.drift import drift_table, warn_of_drift
+from streamsel.model.drift import drift_table, refuse_unusable, warn_of_drift
 from streamsel.model.recipe import Recipe, frame_for, linear_scores, open_for
 from streamsel.model.refitting import refitted
 from streamsel.model.smoothing_options import Smoothing
 from streamsel.model.summary import summary
 from streamsel.model.terms import Term, unique_names
-from streamsel.model.twin import statsmodels_fit
+from streamsel.model.terms import plain_names as spelt_plainly
+from streamsel.model.words import word_table
 
 
 class Model(Recipe):
@@ -29,36 +32,52 @@ class Model(Recipe):
     it needs. `target`, `weights` and the other roles are needed only if they were arrays.
     """
 
-    def predict(self, data: Any) -> Floats:
-        """The mean of each row: a number, P(positive), or n × K in the order of `classes`."""
+    def predict(self, data: Any, *, as_is: str | Iterable[str] = ()) -> Floats:
+        """The mean of each row: a number, P(positive), or n × K in the order of `classes`.
+
+        A column that is wholly missing, or plainly in other units, is refused unless it is `as_is`.
+        """
         row = self._row_reader.frame(data)
         frames = batches.frames_for(self, open_for(self, data)) if row is None else iter([row])
-        return np.concatenate(list(batches.predictions(self, frames)))
+        return np.concatenate(list(batches.predictions(self, frames, _names(as_is))))
 
-    def survival(self, data: Any, times: Any) -> Floats:
+    def survival(self, data: Any, times: Any, *, as_is: str | Iterable[str] = ()) -> Floats:
         """For a Cox model, each row's chance of lasting beyond each of `times`: n × len(times)."""
         frame = frame_for(self, open_for(self, data))
+        refuse_unusable(self, frame, _names(as_is))
         warn_of_drift(self, frame)
         return survival(self.distribution, linear_scores(self, frame), times)
 
-    def transform(self, data: Any) -> pa.Table:
-        """One column for each term, after the key if the model and the data have one."""
-        source = open_for(self, data, [self.key])
-        frames = batches.frames_for(self, source)
-        values = [[term.expression.evaluate(frame) for term in self.terms] for frame in frames]
-        return self._table(source, list(map(pa.chunked_array, zip(*values, strict=True))))
+    def transform(self, data: Any, *, plain_names: bool = False, raw: bool = False) -> pa.Table:
+        """One column for each term, after the key if the model and the data have one.
+
+        With `raw`, the source columns and aggregates that the terms read stand in their place.
+        `plain_names` are of letters, digits and underscores, as LightGBM and databases need.
+        """
+        source = open_for(self, data, self.keys)
+        if raw:
+            table = self._table(source, source.read(self.columns).columns, self.columns)
+        else:
+            frames = batches.frames_for(self, source)
+            values = [[term.expression.evaluate(frame) for term in self.terms] for frame in frames]
+            table = self._table(source, list(map(pa.chunked_array, zip(*values, strict=True))))
+        return table.rename_columns(spelt_plainly(table.column_names)) if plain_names else table
 
     def contributions(self, data: Any) -> pa.Table:
         """Each term times its coefficient. With the intercept they add up to the linear score.
 
         For a multinomial model each cell is a list, in the order of `classes`.
         """
-        source = open_for(self, data, [self.key])
+        source = open_for(self, data, self.keys)
         frame = frame_for(self, source)
         parts = [np.multiply.outer(t.expression.evaluate(frame), t.coef) for t in self.terms]
         if self.distribution.per_class:
             parts = [pa.FixedSizeListArray.from_arrays(p.ravel(), p.shape[1]) for p in parts]
         return self._table(source, parts)
+
+    def words(self, most: int = 20) -> pa.Table:
+        """For each text `column` and `class`, its strongest words, each with `source` and `weight`."""
+        return word_table(self, most)
 
     def evaluate(
         self,
@@ -70,9 +89,6 @@ class Model(Recipe):
         event: Any = None,
     ) -> dict[str, float]:
         """Scores on labelled rows, such as `auc` or `r2`."""
-        if batches.can_tally(self) and all(v is None for v in (target, exposure, trials, event)):
-            source = open_for(self, data, batches.scoring_roles(self).values())
-            return batches.assessed(self, [source]).scores
         return labelled.assessment(
             self, data, target, exposure=exposure, trials=trials, event=event
         ).scores
@@ -84,6 +100,7 @@ class Model(Recipe):
         without: str | Iterable[str | Term] = (),
         smooth: bool = False,
         monotone: Mapping[str, int] | None = None,
+        parameters: Sequence[Any] | Mapping[str, Any] | None = None,
         target: Any = None,
         weights: Any = None,
         cluster: Any = None,
@@ -97,6 +114,7 @@ class Model(Recipe):
 
         On rows that selection never saw, each term's `std_error` and `interval` are honest.
         `smooth` or `monotone` gives shapes instead. A smooth model stays smooth and monotone.
+        `parameters` are new values for the model's own query, and `data` is then the database.
         """
         given = Roles(
             target,
@@ -109,7 +127,14 @@ class Model(Recipe):
             event=event,
         )
         smoothing = Smoothing.asked(smooth, False, monotone)
-        return model_of(refitted(self, data, without, given, smoothing))
+        if parameters is not None:
+            from streamsel.connectors.database.queries import recorded_rows
+
+            data = recorded_rows(data, self.schema, parameters)
+        model = refitted(self, data, without, given, smoothing)
+        if isinstance(data, Source):
+            model = replace(model, schema=_with_query_of(data, model.schema))
+        return model_of(model)
 
     def to_statsmodels(
         self,
@@ -135,7 +160,7 @@ class Model(Recipe):
             frequency=frequency,
             event=event,
         )
-        return statsmodels_fit(self, data, given)
+        return labelled.statsmodels_fit(self, data, given)
 
     def to_sql(
         self,
@@ -143,16 +168,19 @@ class Model(Recipe):
         *,
         dialect: str = "duckdb",
         schema: str | None = None,
-        key: str | None = None,
+        key: str | Sequence[str] | None = None,
         terms: bool = False,
+        plain_names: bool = False,
+        raw: bool = False,
     ) -> str:
-        """A SELECT of the key and the prediction, or with `terms` of each term.
+        """A SELECT of the key and the prediction, or with `terms` or `raw` of `transform`'s columns.
 
         Without `table`, it reads from the query that the model was selected on.
         """
         from streamsel.model.sql import to_sql
 
-        return to_sql(self, table, dialect=dialect, schema=schema, key=key, terms=terms)
+        outputs = {"terms": terms, "plain_names": plain_names, "raw": raw}
+        return to_sql(self, table, dialect=dialect, schema=schema, key=key, **outputs)
 
     def check_sql(
         self,
@@ -161,7 +189,7 @@ class Model(Recipe):
         *,
         table: str | None = None,
         dialect: str | None = None,
-        key: str | None = None,
+        key: str | Sequence[str] | None = None,
         data: Any = None,
     ) -> float:
         """Run an exported query on a database, and raise an error unless it agrees with `predict`.
@@ -188,28 +216,45 @@ class Model(Recipe):
         event: Any = None,
     ) -> None:
         """Write a self-contained HTML page. It shows the fit on `data`, also `by` a column."""
-        from streamsel.report.model_records import write_review
+        from streamsel.report.fits import fit_on
+        from streamsel.report.model_page import write_report
 
-        write_review(self, path, data, by, target, exposure=exposure, trials=trials, event=event)
+        check_writable(path, "report")
+        if data is None and by is not None:
+            raise StreamselError("by= parts the rows of data= into segments. Give data= too.")
+        given = {"exposure": exposure, "trials": trials, "event": event}
+        write_report(self, path, None if data is None else fit_on(self, data, by, target, **given))
 
     def save(self, path: PathLike) -> None:
         saving.save(self, path)
 
-    def _table(self, source: Source, columns: Sequence[Any]) -> pa.Table:
-        names = [term.name for term in self.terms]
-        if self.key is not None and self.key in source.names:
-            names, columns = [self.key, *names], [source.as_written(self.key), *columns]
+    def _table(self, source: Source, columns: Sequence[Any], names: Sequence[str] = ()) -> pa.Table:
+        names = names or [term.name for term in self.terms]
+        keys = [key for key in self.keys if key in source.names and key not in names]
+        names, columns = [*keys, *names], [*map(source.as_written, keys), *columns]
         if not columns:  # A table without columns still has rows.
             return pa.table({"": pa.nulls(source.n_rows)}).select([])
-        return pa.table(list(columns), names=unique_names(names))
+        return pa.table(columns, names=unique_names(names))
 
     def __repr__(self) -> str:
         return summary(self)
 
     def _repr_html_(self) -> str:
-        from streamsel.report.model_records import notebook_table
+        from streamsel.report.model_page import notebook_table
 
         return notebook_table(self)
+
+
+def _names(given: str | Iterable[str]) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(map(str, given))
+
+
+def _with_query_of(source: Source, schema: Schema) -> Schema:
+    """A model of a database records the query that it was last fitted on."""
+    old, new = (one.reading.get("database") for one in (schema, source.schema([])))
+    if not (old and new):
+        return schema
+    return replace(schema, reading={**schema.reading, "database": old | {"query": new["query"]}})
 
 
 def model_of(recipe: Recipe) -> Model:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from streamsel.cli.inputs import Data, DataFlags, ModelFile, flag, open_for, reads_data
+from streamsel.cli.inputs import Data, DataFlags, ModelFile, flag, listed, open_for, reads_data
 from streamsel.cli.outputs import (
     AsJson,
     TableOutput,
@@ -27,6 +27,12 @@ if TYPE_CHECKING:
 Labels = Annotated[
     str | None, flag("COLUMN", "The target's column, if it has another name.", "--target", "-t")
 ]
+PlainNames = Annotated[
+    bool, typer.Option("--plain-names", help="Name columns with letters, digits and _ alone.")
+]
+Raw = Annotated[
+    bool, typer.Option("--raw", help="Give the columns that the terms read, and not the terms.")
+]
 
 
 @reads_data
@@ -39,6 +45,9 @@ def predict(
         bool,
         typer.Option("--contributions", help="Add each term's part of the row's linear score."),
     ] = False,
+    as_is: Annotated[
+        list[str] | None, flag("COLUMNS", "Take these even if all null, or in other units.")
+    ] = None,
     flags: DataFlags,
 ) -> None:
     """Write a prediction for each row.
@@ -52,22 +61,38 @@ def predict(
     model = load(model_file)
     if model.family == "binomial":
         log.info(f"The prediction is {model.distribution.mean_name(model.target, model.classes)}.")
-    write_batches(_predicted(model, pieces(model, data, flags), contributions), output)
+    every, vouched = pieces(model, data, flags), listed(as_is, model.columns)
+    write_batches(_predicted(model, every, contributions, vouched), output)
 
 
 @reads_data
 def transform(
-    model_file: ModelFile, data: Data, *, output: TableOutput = None, flags: DataFlags
+    model_file: ModelFile,
+    data: Data,
+    *,
+    output: TableOutput = None,
+    plain_names: PlainNames = False,
+    raw: Raw = False,
+    flags: DataFlags,
 ) -> None:
     """Write the value of each term for each row."""
     from streamsel.fitted import load
+    from streamsel.model.terms import plain_names as spelt_plainly
 
     check_table_output(output, inputs=[model_file, data])
     model = load(model_file)
     if not model.terms:
         raise StreamselError(f"{model_file} has no terms to write. `streamsel show` says why.")
-    every = pieces(model, data, flags)
-    write_batches(((_of_terms(model, model.transform(rows)), key) for rows, key in every), output)
+
+    def written(piece: Piece) -> "tuple[list[tuple[str, Any]], None]":
+        names = model.columns if raw else [term.name for term in model.terms]
+        values = model.transform(piece.rows, raw=raw).columns[-len(names) :]
+        if piece.key is not None:
+            key = piece.key.select([name for name in piece.key.column_names if name not in names])
+            names, values = [*key.column_names, *names], [*key.columns, *values]
+        return list(zip(spelt_plainly(names) if plain_names else names, values, strict=True)), None
+
+    write_batches(map(written, pieces(model, data, flags)), output)
 
 
 @reads_data
@@ -81,15 +106,14 @@ def evaluate(
 ) -> None:
     """Score a model on labelled rows."""
     from streamsel.fitted import load
-    from streamsel.model.batches import assessed, can_tally, scoring_roles
-    from streamsel.model.labelled import assessment
+    from streamsel.inference.roles import Roles
+    from streamsel.model.labelled import assessed
 
     model = labelled_by(load(model_file), target)
-    roles = scoring_roles(model).values()
-    if can_tally(model):
-        held = assessed(model, arriving(model, data, flags, *roles))
+    if model.distribution.censored:
+        held = assessed(model, [open_for(model, data, flags, *model.role_columns)], Roles(None))
     else:
-        held = assessment(model, open_for(model, data, flags, *roles), None)
+        held = assessed(model, arriving(model, data, flags, *model.role_columns), Roles(None))
     if as_json:
         print_json({"n_rows": held.n_rows, **held.scores})
     else:
@@ -112,7 +136,7 @@ def labelled_by(model: "Model", target: str | None) -> "Model":
 
 
 def _predicted(
-    model: "Model", every: Iterable[Piece], contributions: bool
+    model: "Model", every: Iterable[Piece], contributions: bool, as_is: list[str]
 ) -> "Iterator[tuple[list[tuple[str, Any]], pa.Table | None]]":
     from streamsel.data.frame import Frame
     from streamsel.model.batches import predictions
@@ -125,17 +149,11 @@ def _predicted(
             latest[:] = [piece]
             yield frame_for(model, piece.rows)
 
-    for means in predictions(model, frames()):
+    for means in predictions(model, frames(), as_is):
         columns, (rows, key) = prediction_columns(means, model.classes), latest[0]
         if contributions:
             columns += _contributions(model, model.contributions(rows), means)
         yield columns, key
-
-
-def _of_terms(model: "Model", table: "pa.Table") -> list[tuple[str, Any]]:
-    """The terms' columns of a table that may begin with the key."""
-    columns = table.columns[table.num_columns - len(model.terms) :]
-    return [(term.name, column) for term, column in zip(model.terms, columns, strict=True)]
 
 
 def _contributions(
@@ -145,7 +163,8 @@ def _contributions(
     import numpy as np
     import pyarrow as pa
 
-    parts = _of_terms(model, table)
+    columns = table.columns[table.num_columns - len(model.terms) :]  # It may begin with the key.
+    parts = [(term.name, column) for term, column in zip(model.terms, columns, strict=True)]
     if means.ndim == 1:
         return [("(intercept)", np.full(len(means), model.intercept)), *parts]
     rows, (first, second) = np.arange(len(means)), np.argsort(-means, 1, kind="stable").T[:2]

@@ -10,6 +10,7 @@ from streamsel.cli.inputs import Data, DataFlags, ModelFile, flag, listed, open_
 from streamsel.cli.messages import tell
 from streamsel.cli.outputs import AsJson, check_outputs
 from streamsel.cli.show import print_model
+from streamsel.data.storage import check_writable
 from streamsel.errors import StreamselError
 
 Smooth = Annotated[
@@ -46,6 +47,8 @@ def refit(
     from streamsel.fitted import load
 
     check_outputs(output, inputs=[model_file, data])
+    if output is not None:
+        check_writable(output, "model")
     model = labelled_by(load(model_file), target)
     struck = listed(without, [*(term.name for term in model.terms), *model.columns])
     source = open_for(model, data, flags, *model.role_columns)

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from streamsel.cli.inputs import DataFlags, ModelFile, flag, open_for, reads_data
+from streamsel.cli.apply import PlainNames, Raw
+from streamsel.cli.inputs import DataFlags, ModelFile, flag, listed, open_for, reads_data
 from streamsel.cli.messages import shown, tell
 from streamsel.cli.outputs import AsJson, check_outputs, print_json, print_table
 from streamsel.errors import StreamselError
@@ -24,6 +25,7 @@ def show(
     trail: Annotated[
         bool, typer.Option("--trail", help="Print the discoveries, the wealth and the misses.")
     ] = False,
+    words: Annotated[bool, typer.Option("--words", help="Print each class's words.")] = False,
     as_json: AsJson = False,
     html: Annotated[str | None, flag("FILE", "Write the HTML report here.")] = None,
     data: Annotated[
@@ -39,6 +41,8 @@ def show(
     terms: Annotated[
         bool, typer.Option("--terms", help="With --sql: select the terms, not the prediction.")
     ] = False,
+    plain_names: PlainNames = False,
+    raw: Raw = False,
     schema: Annotated[str | None, flag("NAME", "With --sql: the schema of --table.")] = None,
     flags: DataFlags,
 ) -> None:
@@ -50,15 +54,14 @@ def show(
     from dataclasses import replace
 
     from streamsel.fitted import load
+    from streamsel.model.summary import summary
     from streamsel.report.fits import fit_on
-    from streamsel.report.model_records import write_report
+    from streamsel.report.model_page import write_report
 
-    if sql is not None and (exact or trail or as_json or data is not None):
-        raise StreamselError(
-            "--sql prints only the query. Run show again for --exact, --trail, --json or --data."
-        )
-    if sql is None and (terms or schema is not None):
-        raise StreamselError("--terms and --schema go with --sql. Add --sql DIALECT.")
+    if sql is not None and (exact or trail or words or as_json or data is not None):
+        raise StreamselError("--sql prints only the query. Run show again for the rest.")
+    if sql is None and (terms or raw or plain_names or schema is not None):
+        raise StreamselError("--terms, --raw, --plain-names and --schema go with --sql DIALECT.")
     if by is not None and (html is None or data is None):
         raise StreamselError("--by goes with --html FILE and --data DATA.")
     unused = flags.given() - ({"table", "key"} if sql is not None else set())
@@ -70,25 +73,22 @@ def show(
     if data is not None:
         fit = fit_on(model, open_for(model, data, flags, *model.role_columns, by), by)
         model = replace(model, holdout=fit.assessment)
-    query = None
+    sections = [_print_exact] * exact + [_print_trail] * trail + [_print_words] * words
     if sql is not None:
-        query = model.to_sql(flags.table, dialect=sql, schema=schema, key=flags.key, terms=terms)
+        key = None if flags.key is None else listed([flags.key], model.schema.names)
+        outputs = {"terms": terms, "plain_names": plain_names, "raw": raw}
+        _print_query(model.to_sql(flags.table, dialect=sql, schema=schema, key=key, **outputs))
+    elif as_json or not (sections or html or fit):
+        print_model(model, as_json=as_json)
+    elif fit and not (sections or html):
+        print(summary(model, rows=fit.rows))
+    else:
+        for place, section in enumerate(sections):
+            print(end="\n" * bool(place))
+            section(model)
     if html is not None:
         write_report(model, html, fit)
         tell(f"Wrote {html}")
-    if query is not None:
-        _print_query(query)
-    elif as_json or not (exact or trail or html or fit):
-        print_model(model, as_json=as_json)
-    elif fit and not (exact or trail or html):
-        print(replace(model, holdout=None))
-        scores = ", ".join(f"{name} {value:.4g}" for name, value in fit.assessment.scores.items())
-        print(f"On {fit.assessment.n_rows:,} {fit.rows} rows: {scores}.")
-    else:
-        for wanted, section in ((exact, _print_exact), (trail, _print_trail)):
-            if wanted:
-                section(model)
-                print(end="\n" * (trail and section is _print_exact))
     if fit and fit.remark:
         tell(f"note: {fit.remark}")
     if not as_json:
@@ -131,15 +131,23 @@ def _record(model: "Model") -> dict[str, Any]:
 
 
 def _print_exact(model: "Model") -> None:
-    from streamsel.report.model_records import score_name
+    from streamsel.model.summary import FLOOR
+    from streamsel.report.records import Subject
 
-    many = model.distribution.per_class
+    many, mean = model.distribution.per_class, Subject(model).mean
     for code, label in enumerate(model.classes if many else [None]):
         coefficients: list[Any] = [model.intercept, *(term.coef for term in model.terms)]
         first, *rest = (coef[code] if many else coef for coef in coefficients)
-        print(shown(f"{score_name(model, label)} = {first!r}"))
+        print(shown(f"{model.distribution.score_name(mean, label)} = {first!r}"))
         for coef, term in zip(rest, model.terms, strict=True):
             print(shown(f"  {'-' if coef < 0 else '+'} {abs(coef)!r} * ({term.formula})"))
+    print(end=f"{FLOOR}\n" * model.never_negative)
+
+
+def _print_words(model: "Model") -> None:
+    table = model.words()
+    rows = [[*list(row.values())[:-1], f"{row['weight']:.3g}"] for row in table.to_pylist()]
+    print_table([table.column_names, *rows], align="<<<<>")
 
 
 def _print_trail(model: "Model") -> None:

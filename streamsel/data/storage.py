@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 import os
+import re
 import secrets
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -18,12 +19,26 @@ Json = dict[str, Any]
 MAX_DOCUMENT_BYTES = 1 << 30
 MAX_NESTING = 64
 
+#: How a file of each kind begins. Any other file counts as a table.
+_BEGINNINGS = {
+    "model": rb'\{\s*"format": "streamsel-model"',
+    "checkpoint": rb'\{\s*"format": "streamsel-[a-z-]*checkpoint"',
+    "case": rb'\{\s*"format": "streamsel-case"',
+    "JSON document": rb"\{\r?\n",
+    "policy": rb'(?s:.{4})\0{4}\{"',
+    "report": rb"\s*<!doctype html",
+    "picture": rb"\x89PNG|\xff\xd8\xff|%PDF|<\?xml|<svg",
+    "query": rb"(WITH|SELECT)\s",
+    "database": rb"SQLite format 3|(?s:.{8})DUCK",
+}
+
 
 @contextmanager
 def atomic(path: PathLike) -> Iterator[Path]:
     """Yield a scratch path that replaces `path` only if the block ends without an error.
 
-    The new file has the owner, group and mode of the old one, and is private until then.
+    A file of another kind than the new one is never replaced. The new file has the owner, group
+    and mode of the old one, and is private until then.
     """
     check_writable(path)
     target = Path(path)
@@ -40,14 +55,15 @@ def atomic(path: PathLike) -> Iterator[Path]:
             with scratch.open("rb+") as written:
                 os.fsync(written.fileno())
             if old:
+                check_writable(path, _kind_of(scratch))
                 _inherit(scratch, old)
             scratch.replace(target)
         finally:
             scratch.unlink(missing_ok=True)
 
 
-def check_writable(path: PathLike) -> None:
-    """Refuse an output path before long work is done for it."""
+def check_writable(path: PathLike, kind: str | None = None) -> None:
+    """Refuse a path for an output, such as a "model", before long work is done for it."""
     target = Path(path)
     with _writing(path):
         if target.is_dir():
@@ -64,6 +80,19 @@ def check_writable(path: PathLike) -> None:
             raise StreamselError(
                 f"Cannot write {path}: it is read-only. Give another name, or make it writable."
             )
+        if kind and target.exists() and _kind_of(target) not in (kind, None):
+            raise StreamselError(
+                f"Cannot write {path}: it holds something other than a {kind}, which would be "
+                "lost. Give another name, or delete that file first."
+            )
+
+
+def _kind_of(path: Path) -> str | None:
+    """None for an empty file."""
+    with path.open("rb") as file:
+        head = file.read(100)
+    kinds = (kind for kind, beginning in _BEGINNINGS.items() if re.match(beginning, head))
+    return next(kinds, "table" if head else None)
 
 
 def _may_write(path: Path) -> bool:

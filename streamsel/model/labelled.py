@@ -1,16 +1,33 @@
 """Labelled rows, read as a model read those of its training, to score it or to fit it again."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
+from itertools import chain, islice
+from operator import add
 from typing import Any
 
-from streamsel.data.frame import Floats, Frame
-from streamsel.errors import StreamselError
+import numpy as np
+import pyarrow as pa
+
+from streamsel.connectors.rows import row_batches
+from streamsel.data.frame import Floats, Frame, as_numbers
+from streamsel.data.source import Source
+from streamsel.errors import StreamselError, abridged, log, require, warn
+from streamsel.inference.family import Family
 from streamsel.inference.roles import ROLES, TARGET_ROLES, WEIGHING_ROLES, Roles
 from streamsel.inference.sample import Sample, later_sample
+from streamsel.inference.target import Label, Mask, present
+from streamsel.model.batches import batch_rows
 from streamsel.model.pooled import design_of, learn_all
 from streamsel.model.recipe import Recipe, frame_for, linear_scores, open_for
-from streamsel.model.scores import Assessment, assess
+from streamsel.model.scores import Assessment, Tally
+from streamsel.model.terms import unique_names
+
+#: A table of up to this many rows is scored as one batch.
+_WHOLE_ROWS = 1 << 20
+#: statsmodels gets no term of which less than this share is left beside the terms before it.
+_INDEPENDENT = 1e-7
 
 
 @dataclass(frozen=True)
@@ -20,29 +37,95 @@ class Labelled:
     frame: Frame
     sample: Sample
 
-    def design(self, model: Recipe) -> Floats:
-        """The columns that a fit of the terms takes. A pooled term's is cross-fitted."""
-        learnt = learn_all([term.expression for term in model.terms], self.frame, self.sample)
-        return design_of(learnt, len(self.sample))
+
+def assessment(model: Recipe, data: Any, target: Any = None, **given: Any) -> Assessment:
+    """Scores on labelled rows. `given` has the other roles, where they are not the model's."""
+    return assessed(model, [data], Roles(target, **given))
 
 
-def assessment(model: Recipe, data: Any, target: Any, **given: Any) -> Assessment:
-    rows = scoring_rows(model, data, target, **given)
-    return assess(linear_scores(model, rows.frame), rows.sample)
+def assessed(model: Recipe, tables: Iterable[Any], given: Roles) -> Assessment:
+    """Scores on the rows of all the tables. A Cox model, or a role in an array, needs just one."""
+    batches = _scoring_batches(model, iter(tables), _completed(model, given, TARGET_ROLES))
+    tallies = (Tally.of(linear_scores(model, rows.frame), rows.sample) for rows in batches)
+    return reduce(add, tallies).assessment()
+
+
+def _scoring_batches(model: Recipe, tables: Iterator[Any], roles: Roles) -> Iterator[Labelled]:
+    opened = (_opened(model, table, roles, WEIGHING_ROLES) for table in tables)
+    first = list(islice(opened, 2))
+    adds_up = roles.names.keys() == roles.given.keys() and not model.distribution.censored
+    if len(first) == 1 and (first[0][0].n_rows <= _WHOLE_ROWS or not adds_up):
+        yield _labelled(model, *first[0])
+        return
+    scored = lost = 0
+    for source, present_roles in chain(first, opened):
+        names = list(dict.fromkeys([*model.columns, *present_roles.names.values()]))
+        for table in row_batches(source, names, batch_rows(model)):
+            kept = table.filter(counted_rows(table, present_roles.names))
+            scored, lost = scored + len(kept), lost + len(table) - len(kept)
+            if len(kept):
+                batch = labelled_batch(kept, present_roles.names, model.distribution, model.classes)
+                yield Labelled(*batch)
+    if not scored:
+        raise StreamselError(f"The target {roles.target!r} has no values. Give labelled rows.")
+    if lost:
+        warn(
+            f"{lost:,} rows have a missing target {roles.target!r}, or no weight, and are left out."
+        )
+
+
+def counted_rows(table: pa.Table, roles: Mapping[str, str]) -> Mask:
+    """Those that have a target, and some weight."""
+    counted = present(table[roles["target"]], roles["target"])[1]
+    for name in filter(None, map(roles.get, ("weights", "exposure", "trials", "frequency"))):
+        counted = counted & (as_numbers(table[name], name) != 0)
+    return counted
+
+
+def labelled_batch(
+    table: pa.Table, roles: Mapping[str, str], family: Family, classes: Sequence[Label]
+) -> tuple[Frame, Sample]:
+    sample = later_sample({role: (n, table[n]) for role, n in roles.items()}, family, classes)
+    frame = Frame(table)
+    return (frame if len(sample) == len(table) else frame.take(sample.rows)), sample
 
 
 def scoring_rows(model: Recipe, data: Any, target: Any, **given: Any) -> Labelled:
     """Rows are weighted if the data has the model's column of weights, or of frequencies."""
     roles = _completed(model, Roles(target, **given), TARGET_ROLES)
-    return _labelled(model, data, roles, optional=WEIGHING_ROLES)
+    return _labelled(model, *_opened(model, data, roles, WEIGHING_ROLES))
 
 
 def fitting_rows(model: Recipe, data: Any, given: Roles) -> Labelled:
     """Fitting needs every role that selection had, or its standard errors would mislead."""
     roles = _completed(model, given, ROLES)
-    rows = _labelled(model, data, roles)
+    rows = _labelled(model, *_opened(model, data, roles))
     _check_fittable(model, rows.sample.y, roles.names.get("target", "target"))
     return rows
+
+
+def statsmodels_fit(model: Recipe, data: Any, given: Roles) -> Any:
+    """The terms fitted by statsmodels, with the sandwich errors that `refit` also uses.
+
+    A term that is constant on these rows, or follows from those before it, is left out.
+    """
+    sm, pandas = require("statsmodels.api", "statsmodels"), require("pandas", "statsmodels")
+    rows = fitting_rows(model, data, given)
+    sample, names = rows.sample, unique_names(["const", *(term.name for term in model.terms)])
+    terms = design_of(
+        learn_all([t.expression for t in model.terms], rows.frame, sample), len(sample)
+    )
+    design = pandas.DataFrame(np.c_[np.ones(len(sample)), terms], columns=names)
+    left = np.abs(np.linalg.qr(design, mode="r").diagonal())
+    own = left > _INDEPENDENT * np.maximum(np.linalg.norm(design, axis=0), 1e-100)[: len(left)]
+    own[1:] &= [term.importance != 0 for term in model.terms[: len(left) - 1]]
+    if idle := [name for name, kept in zip(names, own, strict=False) if not kept]:
+        log.info(f"Left out {abridged(idle, 3)}, which add nothing to the other terms here.")
+    y, design = pandas.Series(sample.y, name=model.target or "y"), design.drop(columns=idle)
+    errors: dict[str, Any] = {"cov_type": "HC1"}
+    if sample.dependence.groups is not None:
+        errors = {"cov_type": "cluster", "cov_kwds": {"groups": sample.dependence.groups}}
+    return sample.family.twin(sm, y, design, sample.observed, errors)
 
 
 def _completed(model: Recipe, given: Roles, needed: Sequence[str]) -> Roles:
@@ -64,11 +147,17 @@ def _completed(model: Recipe, given: Roles, needed: Sequence[str]) -> Roles:
     return replace(given, **{role: getattr(model, role) for role in lacking})
 
 
-def _labelled(model: Recipe, data: Any, roles: Roles, optional: Sequence[str] = ()) -> Labelled:
+def _opened(
+    model: Recipe, data: Any, roles: Roles, optional: Sequence[str] = ()
+) -> tuple[Source, Roles]:
     """An `optional` role is taken from the model's column, if the data has it."""
     known = {role: getattr(model, role) for role in optional if role not in roles.given}
     source = open_for(model, data, [*roles.names.values(), *known.values()])
-    roles = replace(roles, **{role: name for role, name in known.items() if name in source.names})
+    had = {role: name for role, name in known.items() if name in source.names}
+    return source, replace(roles, **had)
+
+
+def _labelled(model: Recipe, source: Source, roles: Roles) -> Labelled:
     sample = later_sample(roles.read(source), model.distribution, model.classes)
     return Labelled(frame_for(model, source).take(sample.rows), sample)
 

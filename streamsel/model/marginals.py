@@ -1,6 +1,6 @@
 """How one column's values were spread over the training rows, without the rows themselves."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,10 +10,9 @@ import pyarrow.compute as pc
 
 from streamsel.data.frame import Floats, Frame
 from streamsel.data.schema import Kind
+from streamsel.errors import FEWEST_NAMED
 from streamsel.kernels.block import Indices
 
-#: A rarer level is not kept: it could name one person.
-_LEVEL_ROWS = 3
 _MOST_LEVELS = 1000
 #: The usual range leaves out this share at each end, so that a stray code does not stretch it.
 _TAIL = 0.001
@@ -21,6 +20,10 @@ _TAIL = 0.001
 _ROUNDING = 1e-6
 #: The shares are compared in tenths, or in the commonest levels and one bin for the others.
 _BINS, _LEVEL_BINS = 10, 20
+#: An effect is drawn at these quantiles, or at this many levels.
+_DRAWN_SHARES, _DRAWN_LEVELS = np.linspace(0.01, 0.99, 15), 12
+#: A column is mostly one value if that has more than this share of the rows that have any.
+_MOSTLY = 0.5
 
 
 @dataclass(frozen=True)
@@ -46,13 +49,29 @@ class Marginal:
         return sum(self.rows) + self.missing + self.unfamiliar * (self.kind == "category")
 
     @cached_property
-    def usual(self) -> tuple[float, float]:
-        """The range that held all the values but those of its far tails."""
+    def typical(self) -> Any:
+        """The median, the commonest level or an empty text. None if there was no value."""
+        if self.kind == "text":
+            return ""
         if not self.points:
-            return np.inf, -np.inf
-        shares = np.cumsum(self.rows) / sum(self.rows)
-        low, high = np.searchsorted(shares, [_TAIL, 1 - _TAIL])
-        return self.points[low], self.points[high]
+            return None
+        return self.points[0] if self.kind == "category" else self.quantiles([0.5])[0]
+
+    @cached_property
+    def grid(self) -> tuple[Any, ...]:
+        """Distinct quantiles over the middle 98% of the rows, or the commonest levels."""
+        if self.kind == "category" or not self.points:
+            return self.points[:_DRAWN_LEVELS]
+        return tuple(dict.fromkeys(self.quantiles(_DRAWN_SHARES)))
+
+    def quantiles(self, shares: Any) -> list[float]:
+        places = np.searchsorted(np.cumsum(self.rows) / sum(self.rows), shares)
+        return [self.points[place] for place in places]
+
+    @cached_property
+    def usual(self) -> tuple[float, ...]:
+        """The range that held all the values but those of its far tails."""
+        return tuple(self.quantiles([_TAIL, 1 - _TAIL])) if self.points else (np.inf, -np.inf)
 
     @cached_property
     def familiar(self) -> tuple[float, float]:
@@ -68,6 +87,21 @@ class Marginal:
             return int(len(values) - values.null_count - known)
         low, high = self.familiar
         return int(np.count_nonzero(((values < low) | (values > high)) & np.isfinite(values)))
+
+    def apart_from_mode(self, values: Any) -> "tuple[Marginal, Any] | None":
+        """For a column that is mostly one value: its other values, then and among `values`."""
+        if len(self.rows) < 2 or max(self.rows) <= _MOSTLY * (self.n_rows - self.missing):
+            return None
+        at = int(np.argmax(self.rows))
+        points, rows = (kept[:at] + kept[at + 1 :] for kept in (self.points, self.rows))
+        if self.kind == "category":
+            others = values.filter(pc.not_equal(values, self.points[at]))
+        else:
+            others = values[
+                np.isfinite(values) & ~np.isclose(values, self.points[at], _ROUNDING, 0)
+            ]
+        unfamiliar = self.unfamiliar if self.kind == "category" else round(2 * _TAIL * sum(rows))
+        return replace(self, points=points, rows=rows, missing=0, unfamiliar=unfamiliar), others
 
     def binned(self, values: Any) -> tuple[Indices, Indices]:
         """The rows in each bin, in training and among `values`. The last bin is for the missing."""
@@ -128,7 +162,7 @@ def marginal(name: str, kind: Kind, values: Any, steps: int) -> Marginal:
         missing = missing_in(values)
         found = pc.value_counts(values.drop_null())
         table = pa.Table.from_arrays(found.flatten(), ["level", "rows"])
-        table = table.filter(pc.field("rows") >= _LEVEL_ROWS)
+        table = table.filter(pc.field("rows") >= FEWEST_NAMED)
         table = table.sort_by([("rows", "descending"), ("level", "ascending")])[:_MOST_LEVELS]
         levels, rows = (tuple(column.to_pylist()) for column in table.columns)
         others = len(values) - missing - sum(rows)
@@ -137,14 +171,22 @@ def marginal(name: str, kind: Kind, values: Any, steps: int) -> Marginal:
     ordered = ordered[np.searchsorted(ordered, -np.inf, "right") : np.searchsorted(ordered, np.inf)]
     missing = len(values) - len(ordered)
     exact = int(np.count_nonzero(ordered[1:] != ordered[:-1])) < steps
-    if exact:
-        points = np.unique(ordered)
-    else:
-        shares = np.array([_TAIL, 1 - _TAIL, *np.linspace(0, 1, steps + 1)])
-        ranks = np.maximum(np.ceil(shares * len(ordered)).astype(np.intp) - 1, 0)
-        points = np.unique(ordered[ranks])
+    points = np.unique(ordered) if exact else _points(ordered, steps)
     counts = np.diff(np.searchsorted(ordered, points, side="right"), prepend=0)
     kept = (name, kind, tuple(points.tolist()), tuple(counts.tolist()), missing)
     low, high = Marginal(*kept, 0, exact).familiar
     inside = int(np.searchsorted(ordered, high, "right") - np.searchsorted(ordered, low))
     return Marginal(*kept, len(ordered) - inside, exact)
+
+
+def _points(ordered: Floats, steps: int) -> Floats:
+    """Quantiles. If the column is mostly one value they are those of the others, and that one."""
+    middle = ordered[len(ordered) // 2]
+    first, last = np.searchsorted(ordered, middle), np.searchsorted(ordered, middle, "right")
+    points = [middle]
+    if last - first > _MOSTLY * len(ordered):
+        points.append(ordered[max(first - 1, 0)])
+        ordered = np.concatenate([ordered[:first], ordered[last:]])
+    shares = np.array([_TAIL, 1 - _TAIL, *_DRAWN_SHARES[[0, -1]], *np.linspace(0, 1, steps + 1)])
+    ranks = np.maximum(np.ceil(shares * len(ordered)).astype(np.intp) - 1, 0)
+    return np.union1d(points, ordered[ranks])

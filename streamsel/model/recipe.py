@@ -1,5 +1,6 @@
 """The frozen recipe: a few terms, their coefficients, and the record of how they were chosen."""
 
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -17,7 +18,6 @@ from streamsel.inference.family import Family
 from streamsel.inference.roles import ROLES
 from streamsel.model.one_row import RowReader
 from streamsel.model.origin import Origin
-from streamsel.model.profiles import Profile
 from streamsel.model.scores import Assessment
 from streamsel.model.smoothing_options import Smoothing
 from streamsel.model.terms import Coefficient, Term
@@ -37,7 +37,6 @@ class Recipe:
     n_rows: int
     schema: Schema
     trail: Trail
-    profiles: tuple[Profile, ...]
     #: The names of the columns that had these roles, where they were columns.
     target: str | None = None
     key: str | None = None
@@ -50,6 +49,10 @@ class Recipe:
     event: str | None = None
     #: The roles that were given as arrays, and so must be given again to refit.
     array_roles: tuple[str, ...] = ()
+    #: The columns that the user vouched for, whose values `predict` never refuses.
+    as_is: tuple[str, ...] = ()
+    #: Whether a prediction below 0 is raised to 0, as no training target was negative.
+    never_negative: bool = False
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     #: Scores on the rows that selection never saw, if there were any.
@@ -57,7 +60,7 @@ class Recipe:
     #: For a smooth model: what was asked of it, and the selected terms that it was made from.
     smoothing: Smoothing | None = None
     plain: tuple[Term, ...] = ()
-    #: What made it, and what it keeps of its training rows. A released model has neither.
+    #: What made it, and what it keeps of its training rows.
     origin: Origin | None = field(default=None, compare=False)
     training: Training | None = field(default=None, compare=False)
 
@@ -76,6 +79,15 @@ class Recipe:
         return list(dict.fromkeys(name for term in self.terms for name in term.columns))
 
     @property
+    def keys(self) -> tuple[str, ...]:
+        """The columns that identify a row. A database's key may have several."""
+        return (
+            (self.key,)
+            if self.key
+            else tuple(self.schema.reading.get("database", {}).get("key") or ())
+        )
+
+    @property
     def role_columns(self) -> list[str]:
         return list(filter(None, (getattr(self, role) for role in ("target", "key", *ROLES))))
 
@@ -92,6 +104,10 @@ class Recipe:
 def open_for(recipe: Recipe, data: Any, extra: Iterable[str | None] = ()) -> Source:
     """`data` as a source whose columns are read as they were in training."""
     named = list(filter(None, extra))
+    if _are_texts(data) and [c.kind for c in recipe.schema.only(recipe.columns).columns] == [
+        "text"
+    ]:
+        data = {recipe.columns[0]: list(data)}
     unknown = named and not set(named).issubset(recipe.schema.names)
     if unknown and (is_table(data) or isinstance(data, list)):
         data = open_source(data)  # Opened for the model, it would keep only the model's columns.
@@ -108,4 +124,12 @@ def linear_scores(recipe: Recipe, frame: Frame) -> Floats:
     scores[:] = recipe.intercept
     for term in recipe.terms:
         scores += term.expression.evaluate(frame)[:, None] * term.coef
-    return scores
+    return np.maximum(scores, 0) if recipe.never_negative else scores
+
+
+def _are_texts(data: Any) -> bool:
+    """Whether it is a sequence of strings, and not of the names of files."""
+    if not isinstance(data, list | tuple) and getattr(data, "ndim", 0) != 1:
+        return False
+    texts = [item for item in data if isinstance(item, str)]
+    return bool(texts) and not all(map(os.path.isfile, texts))

@@ -1,28 +1,38 @@
 """The model file: versioned JSON, with no code, no credentials and no training rows."""
 
 import math
-from dataclasses import asdict
+from dataclasses import fields, is_dataclass
 from typing import Any
 
 from streamsel.data.schema import Schema
 from streamsel.data.storage import Json, PathLike, read_document, write_document
 from streamsel.data.trail import Trail
-from streamsel.errors import StreamselError
+from streamsel.errors import FEWEST_NAMED, StreamselError, without_cells
 from streamsel.features.expressions.expression import Expression
 from streamsel.inference.family import family_from_json, family_json
 from streamsel.inference.roles import ROLES
+from streamsel.model.marginals import Marginal
 from streamsel.model.origin import Origin
-from streamsel.model.profiles import Profile
 from streamsel.model.recipe import Recipe
 from streamsel.model.scores import Assessment
+from streamsel.model.sketches import Sketch
 from streamsel.model.smoothing_options import Smoothing
 from streamsel.model.terms import Term
 from streamsel.model.training import Training
 
 _VERSION = 3
-_PLAIN = ("classes", "target", "key", "n_rows", "intercept")
-_HELD = ("n_rows", "scores", "calibration")
-_LISTS = ("array_roles", "notes", "warnings")
+_PLAIN = (
+    "classes",
+    "target",
+    "key",
+    "n_rows",
+    "intercept",
+    "array_roles",
+    "as_is",
+    "never_negative",
+)
+_REMARKS = ("notes", "warnings")
+_RECORDS = ("holdout", "smoothing", "origin", "training")
 
 
 def save(model: Recipe, path: PathLike) -> None:
@@ -40,69 +50,86 @@ def load(path: PathLike) -> Recipe:
 
 
 def to_json(model: Recipe) -> Json:
-    held = model.holdout
     return {
         **family_json(model.distribution),
         **{name: getattr(model, name) for name in (*_PLAIN, *ROLES)},
+        **{name: list(map(without_cells, getattr(model, name))) for name in _REMARKS},
+        **{name: _record(getattr(model, name)) for name in _RECORDS},
         "terms": [_term_json(term) for term in model.terms],
-        "smoothing": model.smoothing and asdict(model.smoothing),
         "plain": [_term_json(term) for term in model.plain],
-        "holdout": held and {name: getattr(held, name) for name in _HELD},
-        "gains": held and held.gains,
-        "origin": model.origin and asdict(model.origin),
-        "training": model.training and model.training.to_json(),
-        **{name: getattr(model, name) for name in _LISTS},
         "schema": model.schema.to_json(),
-        "profiles": [asdict(profile) for profile in model.profiles],
         "trail": model.trail.to_json(),
     }
 
 
+def _record(value: Any) -> Any:
+    """As `asdict`, which would copy every number of what may be thousands of columns."""
+    if is_dataclass(value):
+        return {field.name: _record(getattr(value, field.name)) for field in fields(value)}
+    nested = isinstance(value, tuple) and value and is_dataclass(value[0])
+    return list(map(_record, value)) if nested else value
+
+
 def _term_json(term: Term) -> Json:
-    tested = term.discovery is not None
-    return {
-        "name": term.name,
-        "coef": term.coef,
-        "std_error": term.std_error,
-        "interval": term.interval,
-        "importance": term.importance,
-        "log_p_value": term.log_p_value if tested else None,
-        "level": term.level if tested else None,
-        "discovery": term.discovery,
-        "expression": term.expression.to_json(),
-    }
+    untested = {} if term.discovery is not None else {"log_p_value": None, "level": None}
+    return {**vars(term), **untested, "expression": term.expression.to_json()}
 
 
 def _migrated(saved: Json) -> Json:
     """A file of version 1 or 2, as version 3 has it."""
-    lacking = dict.fromkeys((*ROLES, "smoothing", "origin", "training"))
-    return lacking | {"plain": [], "gains": []} | saved
+    lacking = dict.fromkeys((*ROLES, "smoothing", "origin"))
+    held, columns = saved["holdout"], list(map(_marginal_of, saved["profiles"]))
+    return {
+        **lacking,
+        "plain": [],
+        "as_is": [],
+        "never_negative": False,
+        **saved,
+        "holdout": held and held | {"gains": saved.get("gains") or []},
+        "training": saved.get("training") or {"columns": columns},
+    }
+
+
+def _marginal_of(profile: Json) -> Json:
+    """From some quantiles or common levels, with enough rows at the typical one to keep it so."""
+    grid, typical = profile["grid"], profile["typical"]
+    rows = [FEWEST_NAMED * (len(grid) if point == typical else 1) for point in grid]
+    counts = {"points": grid, "rows": rows, "missing": 0, "unfamiliar": 0, "exact": False}
+    return {"column": profile["column"], "kind": profile["kind"], **counts}
 
 
 def _from_json(saved: Json) -> Recipe:
-    held, smoothing = saved["holdout"], saved["smoothing"]
-    origin, training = saved["origin"], saved["training"]
+    held, smoothing, origin, training = (saved[name] for name in _RECORDS)
     return Recipe(
-        **{name: _frozen(saved[name]) for name in (*_PLAIN, *_LISTS)},
-        **{role: _frozen(saved[role]) for role in ROLES},
+        **{name: _frozen(saved[name]) for name in (*_PLAIN, *ROLES, *_REMARKS)},
         distribution=family_from_json(saved),
         terms=tuple(_term(term) for term in saved["terms"]),
-        smoothing=smoothing and Smoothing(**smoothing),
         plain=tuple(_term(term) for term in saved["plain"]),
-        holdout=held and Assessment(**_fields(held), gains=_frozen(saved["gains"])),
+        holdout=held and Assessment(**_fields(held)),
+        smoothing=smoothing and Smoothing(**smoothing),
         origin=origin and Origin(**origin),
-        training=training and Training.from_json(training),
+        training=training and _training(training),
         schema=Schema.from_json(saved["schema"]),
-        profiles=tuple(Profile(**_fields(profile)) for profile in saved["profiles"]),
         trail=Trail.from_json(saved["trail"]),
     )
 
 
+def _training(saved: Json) -> Training:
+    prediction, sketch = saved.get("prediction"), saved.get("sketch")
+    parts = {
+        "columns": tuple(Marginal(**_fields(column)) for column in saved["columns"]),
+        "prediction": prediction and Marginal(**_fields(prediction)),
+        "sketch": sketch and Sketch(**_fields(sketch)),
+    }
+    return Training(**_fields(saved) | parts)
+
+
 def _term(saved: Json) -> Term:
-    fields: Json = _fields(saved) | {"expression": Expression.from_json(saved["expression"])}
-    if saved["discovery"] is None:
-        fields |= {"log_p_value": math.nan, "level": math.nan}
-    return Term(**fields)
+    untested = (
+        {} if saved["discovery"] is not None else {"log_p_value": math.nan, "level": math.nan}
+    )
+    expression = Expression.from_json(saved["expression"])
+    return Term(**_fields(saved) | untested | {"expression": expression})
 
 
 def _fields(saved: Json) -> Json:

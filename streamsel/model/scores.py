@@ -1,14 +1,17 @@
-"""How well a model does on labelled rows."""
+"""How well a model does on labelled rows, in a form that adds up over batches."""
 
 from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 
 from streamsel.data.frame import Floats
+from streamsel.inference.families.binomial import auc
 from streamsel.inference.sample import Sample
 from streamsel.model.ranking import Gains, gains
 
-_BINS = 10
+#: Predictions are ranked in up to this many groups, which give an AUC to about four decimals.
+_GROUPS, _TENTHS = 1 << 13, 10
 
 
 @dataclass(frozen=True)
@@ -25,21 +28,81 @@ class Assessment:
     gains: Gains = field(default=(), repr=False)
 
 
+@dataclass(frozen=True, eq=False)
+class Tally:
+    """The scores of some rows. Tallies add up, but for a Cox model, whose scores compare rows."""
+
+    n_rows: int
+    weight: float
+    scores: dict[str, float]
+    #: The target's weighted mean and variance.
+    mean: float
+    variance: float
+    #: For each group of rows, in the order of the prediction: its rows, its weight, and the
+    #: weighted sums of the predicted and of the observed.
+    groups: Floats
+
+    @classmethod
+    def of(cls, linear: Floats, sample: Sample) -> Self:
+        """`linear` holds a model's n × C linear scores on the rows of `sample`."""
+        family, y, means = sample.family, sample.y, sample.family.mean(linear)
+        weights = np.ones(len(y)) if sample.weights is None else sample.weights
+        shares = weights / weights.sum()
+        predicted, observed, counts = family.calibrated(sample.observed, means)
+        counts = counts * weights
+        rows = np.stack([np.ones(len(y)), counts, counts * predicted, counts * observed])
+        scores = family.held_scores(y, means, shares, sample.events)
+        mean = float(shares @ y)
+        variance = float(shares @ np.square(y - mean))
+        groups = _grouped(rows[:, counts > 0])
+        return cls(len(y), float(weights.sum()), scores, mean, variance, groups)
+
+    def __add__(self, other: Self) -> Self:
+        share, gap = other.weight / (self.weight + other.weight), other.mean - self.mean
+
+        def mixed(mine: float, theirs: float) -> float:
+            return mine + share * (theirs - mine)
+
+        variance = mixed(self.variance, other.variance) + share * (1 - share) * gap**2
+        groups = _grouped(np.concatenate([self.groups, other.groups], axis=1))
+        means = (name for name in self.scores if name not in ("auc", "r2"))
+        scores = {name: mixed(self.scores[name], other.scores[name]) for name in means}
+        if "rmse" in scores:
+            square = mixed(self.scores["rmse"] ** 2, other.scores["rmse"] ** 2)
+            scores = ({"r2": 1 - square / variance} if variance else {}) | scores
+            scores["rmse"] = square**0.5
+        _, weights, predicted, observed = groups
+        if "brier" in scores and 0 < observed.sum() < weights.sum():
+            scores = {"auc": auc(observed / weights, predicted / weights, weights)} | scores
+        n_rows, weight = self.n_rows + other.n_rows, self.weight + other.weight
+        return type(self)(n_rows, weight, scores, self.mean + share * gap, variance, groups)
+
+    def assessment(self) -> Assessment:
+        _, weights, predicted, observed = self.groups
+        tenths = _merged(self.groups, _TENTHS).T.tolist()
+        calibration = tuple((p / w, o / w, round(n)) for n, w, p, o in tenths)
+        ranking = gains(predicted / weights, observed / weights, weights)
+        return Assessment(self.n_rows, self.scores, calibration, ranking)
+
+
 def assess(linear: Floats, sample: Sample) -> Assessment:
-    """`linear` holds a model's linear scores on the rows of `sample`."""
-    family, y, weights = sample.family, sample.y, sample.weights
-    means = family.mean(linear)
-    shares = np.full(len(y), 1 / len(y)) if weights is None else weights / weights.sum()
-    predicted, observed, counts = family.calibrated(sample.observed, means)
-    counts = counts * shares
-    calibration = tuple(
-        (
-            *(float(np.average(v[rows], weights=counts[rows])) for v in (predicted, observed)),
-            len(rows),
-        )
-        for rows in np.array_split(np.argsort(predicted, kind="stable"), _BINS)
-        if counts[rows].any()
-    )
-    scores = family.held_scores(y, means, shares, sample.events)
-    ranking = gains(predicted, observed, counts)
-    return Assessment(len(y), scores, calibration, ranking)  # type: ignore[arg-type]
+    return Tally.of(linear, sample).assessment()
+
+
+def _grouped(groups: Floats) -> Floats:
+    """In order, with ties as one group, which single precision keeps together despite rounding."""
+    with np.errstate(over="ignore"):
+        predictions = (groups[2] / groups[1]).astype(np.float32)
+    tied = _summed(groups, predictions)
+    return tied if tied.shape[1] <= _GROUPS else _merged(tied, _GROUPS)
+
+
+def _merged(groups: Floats, most: int) -> Floats:
+    """As `most` groups of about equal rows, or fewer."""
+    middles = np.cumsum(groups[0]) - groups[0] / 2
+    return _summed(groups, np.floor(most * middles / groups[0].sum()))
+
+
+def _summed(groups: Floats, keys: np.ndarray) -> Floats:
+    places = np.unique(keys, return_inverse=True)[1]
+    return np.array([np.bincount(places, row) for row in groups], float)

@@ -5,10 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from streamsel.errors import without_cells
 from streamsel.features.expressions.shapes import Shape
 from streamsel.model.pictures import picture
 from streamsel.model.recipe import Recipe
 from streamsel.model.terms import Coefficient, Term
+from streamsel.model.words import word_lists
 
 ENTRY_CAVEAT = (
     "Each p-value is from the test that admitted the term, not of its final coefficient; "
@@ -22,29 +24,32 @@ _SHAPES_CAVEAT = (
     "Importance is the standard deviation of a term's part of the linear score. An entry p is "
     "from the test that admitted the first term of those columns; it is no test of the shape."
 )
-_CLASSES_SHOWN = 6
+FLOOR = "A prediction below 0 is raised to 0, as no training target was negative."
+_CLASSES_SHOWN, _WORDS_SHOWN = 6, 8
 
 
-def summary(model: Recipe) -> str:
+def summary(model: Recipe, rows: str = "held-out") -> str:
+    """`rows` says what the rows of its `holdout` scores are."""
     lines = [headline(model), ""]
     if model.terms:
         lines += [*(_shapes if model.smoothing else _terms)(model), "", caveat(model)]
         if model.smoothing and (signs := model.smoothing.monotone):
             ways = [f"{name} ({'rising' if s > 0 else 'falling'})" for name, s in signs.items()]
             lines.append(f"Monotone in {', '.join(ways)}.")
-        if not model.trail.complete:
-            lines.append(model.trail.stopped)
+        lines += [FLOOR] * model.never_negative + [model.trail.stopped] * (not model.trail.complete)
+        if words := word_lists(model, _WORDS_SHOWN):
+            lines += ["", *_aligned([("for", "the strongest words"), *words])]
     else:
         lines.append(
             f"No term was selected, so every row gets the same prediction. {why_empty(model)}"
         )
-        lines += [note for note in model.notes if ", try " in note]
+        lines += [without_cells(note) for note in model.notes if ", try " in note]
         if misses := model.trail.misses:
-            rows = [[p_text(miss.log_p_value), f"{miss.level:.2g}", miss.name] for miss in misses]
-            lines += ["", *_aligned([["p-value", "needed", "nearest misses"], *rows])]
+            near = [[p_text(miss.log_p_value), f"{miss.level:.2g}", miss.name] for miss in misses]
+            lines += ["", *_aligned([["p-value", "needed", "nearest misses"], *near])]
     if model.holdout is not None:
         scores = ", ".join(f"{name} {value:.4g}" for name, value in model.holdout.scores.items())
-        lines.append(f"On {model.holdout.n_rows:,} held-out rows: {scores}.")
+        lines.append(f"On {model.holdout.n_rows:,} {rows} rows: {scores}.")
     return "\n".join(printable(line) for line in lines)
 
 
@@ -91,23 +96,24 @@ def printable(text: str) -> str:
 
 def _terms(model: Recipe) -> list[str]:
     many = model.distribution.per_class
-    headings = _cut([str(label) for label in model.classes]) if many else ["coef"]
+    headings = [str(label) for label in model.classes] if many else ["coef"]
+    headings = ["raises most", "lowers most"] if len(headings) > _CLASSES_SHOWN else headings
     refitted = any(term.std_error is not None for term in model.terms)
     errors = ["std error", "95% interval"] if refitted and not many else []
     rows = [
         [*headings, *errors, "entry p" if refitted else "p-value", "level", "term"],
-        [*_numbers(model.intercept), *[""] * len(errors), "", "", "(intercept)"],
+        [*_numbers(model, model.intercept), *[""] * len(errors), "", "", "(intercept)"],
     ]
     for term in model.terms:
         level = "" if term.discovery is None else f"{term.level:.2g}"
-        figures = [*_numbers(term.coef), *(_errors(term) if errors else [])]
+        figures = [*_numbers(model, term.coef), *(_errors(term) if errors else [])]
         rows.append([*figures, p_text(term.log_p_value), level, term.name])
     return _aligned(rows)
 
 
 def _errors(term: Term) -> list[str]:
-    error = "" if term.std_error is None else _numbers(term.std_error)[0]
-    return [error, " to ".join(_numbers(end)[0] for end in term.interval or ())]
+    error = "" if term.std_error is None else f"{term.std_error:.4g}"
+    return [error, " to ".join(f"{end:.4g}" for end in term.interval or ())]
 
 
 def _shapes(model: Recipe) -> list[str]:
@@ -129,12 +135,12 @@ def _shapes(model: Recipe) -> list[str]:
     return _aligned(rows)
 
 
-def _numbers(values: Coefficient) -> list[str]:
-    return _cut([f"{value:.4g}" for value in (values if isinstance(values, tuple) else [values])])
-
-
-def _cut(cells: list[str]) -> list[str]:
-    return cells if len(cells) <= _CLASSES_SHOWN else [*cells[: _CLASSES_SHOWN - 1], "…"]
+def _numbers(model: Recipe, coef: Coefficient) -> list[str]:
+    """Each class's coefficient or, of many classes, the greatest and the least with their labels."""
+    values = np.atleast_1d(coef)
+    if len(values) <= _CLASSES_SHOWN:
+        return [f"{value:.4g}" for value in values]
+    return [f"{model.classes[k]} {values[k]:+.3g}" for k in (values.argmax(), values.argmin())]
 
 
 def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:

@@ -1,7 +1,7 @@
 """What a model keeps of its training rows: enough to notice drift, and to be reviewed."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -9,56 +9,45 @@ import pyarrow as pa
 
 from streamsel.data.frame import Floats, Frame
 from streamsel.data.schema import Kind, Schema
-from streamsel.data.storage import Json
 from streamsel.features.expressions.pooled import Pooled
 from streamsel.inference.family import Family
 from streamsel.inference.sample import Sample
 from streamsel.kernels.threads import in_threads
 from streamsel.model.marginals import Marginal, marginal, values_of
-from streamsel.model.ranking import Gains, gains
+from streamsel.model.ranking import Gains
+from streamsel.model.scores import assess
 from streamsel.model.sketches import Sketch, sketch
 from streamsel.model.terms import Term
 
 PREDICTION = "(prediction)"
 #: The quantiles kept of a column: enough to draw it or, with very many columns, to find drift.
 _STEPS, _FEWER_STEPS, _MANY_COLUMNS = 50, 10, 200
-#: Ranking more training rows than this would take time, and change no curve that can be seen.
-_RANKED_ROWS = 50_000
+#: Scoring more training rows than this would take time, and change little that can be seen.
+_SCORED_ROWS = 100_000
 #: Sorting a column of more rows than this is worth a thread.
 _THREADED_ROWS = 50_000
 
 
 @dataclass(frozen=True, kw_only=True)
 class Training:
-    """Counts are of the data's rows, whatever their weights and frequencies."""
+    """Counts are of the data's rows, whatever their weights and frequencies.
 
-    scores: dict[str, float]
-    gains: Gains
+    Some files of version 1 and 2 have only `columns`, which then give a shape but count no rows.
+    """
+
     columns: tuple[Marginal, ...]
-    prediction: Marginal
+    prediction: Marginal | None = None
+    scores: dict[str, float] = field(default_factory=dict)
+    gains: Gains = ()
     #: For each text, the standard deviation of what its terms add to the linear score.
-    text_sizes: dict[str, float]
-    sketch: Sketch
+    text_sizes: dict[str, float] = field(default_factory=dict)
+    sketch: Sketch | None = None
     #: Whether the terms were chosen on other rows than these.
-    refitted: bool
+    refitted: bool = False
 
-    def to_json(self) -> Json:
-        return {
-            **vars(self),
-            "columns": [_fields(column) for column in self.columns],
-            "prediction": _fields(self.prediction),
-            "sketch": asdict(self.sketch),
-        }
-
-    @classmethod
-    def from_json(cls, saved: Json) -> "Training":
-        parts: Json = {
-            "columns": tuple(Marginal(**_tuples(column)) for column in saved["columns"]),
-            "prediction": Marginal(**_tuples(saved["prediction"])),
-            "gains": tuple(map(tuple, saved.get("gains", ()))),
-            "sketch": Sketch(**_tuples(saved["sketch"])),
-        }
-        return cls(**saved | parts)
+    @property
+    def counted(self) -> bool:
+        return self.prediction is not None
 
 
 def training_of(
@@ -68,7 +57,7 @@ def training_of(
     sample: Sample,
     linear: Floats,
     earlier: Training | None,
-    fitted: Floats | None = None,
+    fitted: Floats,
 ) -> Training:
     """`linear` holds the final scores of the rows. `earlier` is the record of an earlier fit.
 
@@ -76,7 +65,7 @@ def training_of(
     surer of the rows that it learnt from than of fresh ones, so fresh predictions look like these.
     """
     pooled = any(isinstance(term.expression, Pooled) for term in terms)
-    typical = fitted if pooled and fitted is not None else linear
+    typical = fitted if pooled else linear
     rows, used = once_each(sample), {name for term in terms for name in term.columns}
     steps = _STEPS if len(used) <= _MANY_COLUMNS else _FEWER_STEPS
     specs = schema.only(used).columns
@@ -91,16 +80,19 @@ def training_of(
 
     every, long = [*columns, predicted], len(rows) > _THREADED_ROWS
     *marginals, prediction = in_threads(summary, every) if long else map(summary, every)
-    means, hashes = sample.family.mean(linear), sketch(linear[rows], sample.y[rows])
+    hashes, scored = sketch(linear[rows], sample.y[rows]), np.arange(len(sample))
+    if len(sample) > _SCORED_ROWS:
+        scored = np.sort(np.random.default_rng(0).choice(scored, _SCORED_ROWS, replace=False))
+    fit = assess(linear[scored], sample.take(scored))
+    other_rows = earlier and earlier.sketch and earlier.sketch.targets != hashes.targets
     return Training(
-        scores=sample.family.held_scores(sample.y, means, _shares(sample), sample.events),
-        gains=_gains(sample, means),
+        scores=fit.scores,
+        gains=fit.gains,
         columns=tuple(marginals),
         prediction=prediction,
         text_sizes={s.name: _size(s.name, terms, frame) for s in specs if s.kind == "text"},
         sketch=hashes,
-        refitted=earlier is not None
-        and (earlier.refitted or earlier.sketch.targets != hashes.targets),
+        refitted=earlier is not None and (earlier.refitted or bool(other_rows)),
     )
 
 
@@ -116,28 +108,7 @@ def predictions(family: Family, classes: Sequence[Any], linear: Floats) -> tuple
     return "number", family.mean(linear)[:, 0]
 
 
-def _shares(sample: Sample) -> Floats:
-    weights = np.ones(len(sample)) if sample.weights is None else sample.weights
-    return np.asarray(weights / weights.sum())
-
-
-def _gains(sample: Sample, means: Floats) -> Gains:
-    rows = np.arange(0, len(sample), 1 + len(sample) // _RANKED_ROWS)
-    some = sample.take(rows)
-    predicted, observed, counts = some.family.calibrated(some.observed, means[rows])
-    return gains(predicted, observed, counts * _shares(some))
-
-
 def _size(name: str, terms: Sequence[Term], frame: Frame) -> float:
     own = (term for term in terms if name in term.columns)
     added = sum(np.multiply.outer(term.expression.evaluate(frame), term.coef) for term in own)
     return float(np.std(added, axis=0).max())
-
-
-def _fields(one: Marginal) -> Json:
-    """`asdict` would copy every number of what may be thousands of columns."""
-    return {name: getattr(one, name) for name in one.__dataclass_fields__}
-
-
-def _tuples(saved: Json) -> Json:
-    return {name: tuple(v) if isinstance(v, list) else v for name, v in saved.items()}

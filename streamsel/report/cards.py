@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from streamsel.errors import abridged
 from streamsel.report.charts import COLOURS, GREY, Axis, Bar, Chart, Series, bars, chart
 from streamsel.report.page import number
-from streamsel.report.records import Effect, ModelRecord, Surface
+from streamsel.report.records import Effect, Subject, Surface
 
 #: With more classes than there are colours, a chart names only those that move most.
 _CLASSES_NAMED = 5
@@ -24,7 +24,7 @@ class Card:
     remarks: Sequence[str] = ()
 
 
-def card(model: ModelRecord, effect: Effect) -> Card:
+def card(model: Subject, effect: Effect) -> Card:
     remarks = _remarks(effect)
     if effect.surface:
         return Card(effect.title, surface=effect.surface, remarks=remarks)
@@ -81,7 +81,7 @@ def _by_setting(effect: Effect) -> list[Series]:
     return series
 
 
-def _by_class(model: ModelRecord, effect: Effect) -> list[Series]:
+def _by_class(model: Subject, effect: Effect) -> list[Series]:
     count = len(effect.x)
     means = [row[:count] for row in effect.curves[0].means]
     if len(means) <= COLOURS:
@@ -95,7 +95,7 @@ def _by_class(model: ModelRecord, effect: Effect) -> list[Series]:
     ]
 
 
-def _groups(model: ModelRecord, effect: Effect) -> list[tuple[str, Sequence[Bar]]]:
+def _groups(model: Subject, effect: Effect) -> list[tuple[str, Sequence[Bar]]]:
     means = effect.curves[0].means
     if not model.classes:
         return [(model.mean, _levels(effect, means[0]))]

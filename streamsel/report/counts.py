@@ -4,34 +4,23 @@ import numpy as np
 
 from streamsel.data.frame import Floats
 from streamsel.model.marginals import Marginal
-from streamsel.model.profiles import Profile
 from streamsel.report.charts import Counts
 from streamsel.report.grids import UNSEEN, Grid
 
 _BINS = 24
-#: In a released model, which has no counts: the share of rows for a value that it calls uncommon.
-_UNCOMMON = 0.005
 
 
-def rows_at(profile: Profile, known: Marginal | None, grid: Grid) -> Floats:
+def rows_at(known: Marginal, grid: Grid) -> Floats:
     """The rows at each value of the grid, or nearest to it. A cycle's are taken to be even."""
-    if profile.kind == "time":
+    if known.kind == "time":
         return np.array([value is not None for value in grid.values], float)
-    if profile.kind == "category" or profile.typical is None:
-        if known is None:
-            ranks = {level: 1 / rank for rank, level in enumerate(profile.grid, 2)}
-            return np.array([ranks.get(value, _UNCOMMON) for value in grid.values])
+    if known.kind == "category" or known.typical is None:
         rows = dict(zip(known.points, known.rows, strict=True))
         rows |= {None: known.missing, UNSEEN: known.unfamiliar}
         return np.array([rows.get(value, 0) for value in grid.values], float)
     values = np.array([value for value in grid.values if value is not None])
     edges = np.append(values[:-1] + np.diff(values) / 2, np.inf)
-    if known is None:
-        shares = np.searchsorted(np.array(profile.grid, float), edges) / len(profile.grid)
-        found = np.append(np.diff(shares, prepend=0), 0) + _UNCOMMON / len(values)
-    else:
-        found = np.append(np.diff(known.rows_up_to(edges), prepend=0), known.missing)
-    return np.asarray(found[: len(grid.values)])
+    return np.append(np.diff(known.rows_up_to(edges), prepend=0), known.missing)[: len(grid.values)]
 
 
 def histogram(known: Marginal, grid: Grid) -> Counts:

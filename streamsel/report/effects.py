@@ -12,11 +12,11 @@ from streamsel.data.frame import Floats, Frame
 from streamsel.features.expressions.grids import Knots
 from streamsel.features.expressions.pooled import ByLevel
 from streamsel.features.expressions.shapes import Background, Shape
-from streamsel.model.profiles import Profile
+from streamsel.model.marginals import Marginal
 from streamsel.model.recipe import Recipe, linear_scores
 from streamsel.model.terms import Term
 from streamsel.report import counts
-from streamsel.report.grids import Grid, describe, extremes, grids, parts_of, settings, skewed
+from streamsel.report.grids import Grid, describe, grids, settings, skewed
 from streamsel.report.page import number
 from streamsel.report.records import Curve, Effect
 from streamsel.report.surfaces import surface_effect
@@ -44,18 +44,20 @@ def effects(model: Recipe) -> list[Effect]:
 
     A column that only the background reads has none.
     """
+    if model.training is None:
+        return []
     varied = _Varied(model)
     found: list[Effect] = []
     named = [term for term in model.terms if not term.is_background]
-    for name, profile in varied.profiles.items():
+    for name, known in varied.columns.items():
         if terms := [term for term in named if name in term.columns]:
-            texts = profile.kind == "text"
+            texts = known.kind == "text"
             found += word_effects(model, name, terms) if texts else varied.effects(name, terms)
     for term in named:
         shape = term.expression
         if isinstance(shape, Shape) and len(shape.columns) == 2 and shape.outline.rows:
             found.append(surface_effect(model, term, shape))
-        elif isinstance(shape, ByLevel) and len(shape.columns) > 1 and shape.cells:
+        elif isinstance(shape, ByLevel) and len(shape.columns) > 1 and shape.shown():
             sizes = (effect.size for effect in found if effect.title in shape.categories)
             found.append(cell_effect(model, term, shape, min(sizes, default=0.0)))
     return sorted(found, key=lambda effect: -effect.size)
@@ -65,30 +67,33 @@ class _Varied:
     """The model on made-up rows, in which one column varies and the rest are typical."""
 
     def __init__(self, model: Recipe) -> None:
-        self._mean = model.distribution.mean
-        known = {profile.column: profile for profile in model.profiles}
-        self.profiles = {name: known[name] for name in model.columns if name in known}
-        self._marginals = {m.column: m for m in model.training.columns} if model.training else {}
+        self._model, self._counted = model, bool(model.training and model.training.counted)
+        known = {m.column: m for m in model.training.columns} if model.training else {}
+        self.columns = {name: known[name] for name in model.columns}
         row = self._frame(model.columns, {}, 1)
         self._pieces = [(piece, piece.expression.evaluate(row)) for piece in _pieces(model)]
-        self._score = linear_scores(model, row)
+        self._score = linear_scores(replace(model, never_negative=False), row)
         # A column with a shape is drawn by that alone, since its pairs have their surfaces.
         shapes = (t for t in model.terms if isinstance(t.expression, Shape) and not t.is_background)
         self._shaped = {term.columns[0] for term in shapes if len(term.columns) == 1}
 
     def effects(self, name: str, terms: Sequence[Term]) -> Iterator[Effect]:
-        profile, known = self.profiles[name], self._marginals.get(name)
+        known = self.columns[name]
         expressions = [term.expression for term in terms]
-        for grid in grids(profile, known, expressions):
-            near, beyond = self._tails(name, grid, terms)
-            grid = grids(profile, known, expressions, near)[0] if near else grid
+        for grid in grids(known, expressions):
+            near, beyond = self._tails(name, grid)
+            grid = grids(known, expressions, near)[0] if near else grid
             yield replace(self._effect(name, grid, terms), remarks=beyond)
 
+    def _mean(self, scores: Floats) -> Floats:
+        model = self._model
+        return model.distribution.mean(np.maximum(scores, 0) if model.never_negative else scores)
+
     def _effect(self, name: str, grid: Grid, terms: Sequence[Term]) -> Effect:
-        profile, known = self.profiles[name], self._marginals.get(name)
-        rows, usual = counts.rows_at(profile, known, grid), self._scores(name, grid.values, {})
+        known = self.columns[name]
+        rows, usual = counts.rows_at(known, grid), self._scores(name, grid.values, {})
         size, n_labels = _spread(usual, rows), len(grid.labels)
-        if grid.labels and profile.kind == "category":
+        if grid.labels and known.kind == "category":
             kept = _telling_levels(usual, rows)
             values, labels = ([every[k] for k in kept] for every in (grid.values, grid.labels))
             grid, rows, usual = replace(grid, values=values, labels=labels), rows[kept], usual[kept]
@@ -106,7 +111,7 @@ class _Varied:
         edges = [] if reach is None else [drawn[0][1] + side * reach for side in (-_BAND, _BAND)]
         as_scores = usual.shape[1] > 1 and _size(self._mean(drawn[0][1])) < _FLAT
         shown = (lambda scores: scores - self._score) if as_scores else self._mean
-        counted = known is not None and profile.kind != "time"
+        counted = self._counted and known.kind != "time"
         return Effect(
             title=grid.title,
             size=size,
@@ -119,20 +124,17 @@ class _Varied:
             partners=list(dict.fromkeys(c for t in terms for c in t.columns if c != name)),
             n_labels=n_labels,
             rows=np.rint(rows).astype(int).tolist() if counted else (),
-            counts=counts.histogram(known, grid) if known else (),
+            counts=counts.histogram(known, grid) if self._counted else (),
         )
 
-    def _tails(self, name: str, grid: Grid, terms: Sequence[Term]) -> tuple[list[float], list[str]]:
+    def _tails(self, name: str, grid: Grid) -> tuple[list[float], list[str]]:
         """The extremes that the model treats unlike the curve's ends: to draw, and in words."""
-        profile, known = self.profiles[name], self._marginals.get(name)
-        if profile.kind != "number" or not grid.x:
+        known = self.columns[name]
+        if known.kind != "number" or not grid.x or not self._counted:
             return [], []
-        parts = [part for term in terms for part in parts_of(term.expression, name)]
-        ends = zip((0, -1), extremes(known, parts), ("least", "greatest"), strict=True)
         curve, near, said = self._scores(name, grid.x, {}), [], []
-        for side, value, which in ends:
-            if not np.isfinite(value):
-                continue
+        for side, which in ((0, "least"), (-1, "greatest")):
+            value = known.points[side]
             there = self._scores(name, [value], {})
             if np.abs(there - curve[side]).max() <= _NOTABLE * _size(curve):
                 continue
@@ -140,7 +142,7 @@ class _Varied:
             if short or there.shape[1] > 1 or skewed(sorted([value, *grid.x])):
                 near.append(value)
             else:
-                what = f"the {which} training value" if known else "the model's limit"
+                what = f"the {which} training value"
                 mean = number(self._mean(there)[0, 0], 3)
                 said.append(f"Off the chart, it reaches {mean} at {what}, {number(value)}.")
         return near, said
@@ -167,7 +169,7 @@ class _Varied:
             others = [column for column in term.columns if column != name]
             if not others:
                 continue
-            choices = [settings(self.profiles[column], term.expression) for column in others]
+            choices = [settings(self.columns[column], term.expression) for column in others]
             rows = list(itertools.islice(itertools.product(*choices), _MOST_SETTINGS))
             count = len(grid.values)
             given = {
@@ -187,7 +189,7 @@ class _Varied:
 
     def _unusual(self, columns: Sequence[str], values: Sequence[Any]) -> Setting:
         pairs = zip(columns, values, strict=True)
-        return {name: value for name, value in pairs if value != self.profiles[name].typical}
+        return {name: value for name, value in pairs if value != self.columns[name].typical}
 
     def _scores(self, name: str, values: Sequence[Any], setting: Setting) -> Floats:
         """Only the pieces that read a changed column are computed again."""
@@ -205,16 +207,16 @@ class _Varied:
     def _frame(self, names: Sequence[str], given: Mapping[str, Sequence[Any]], count: int) -> Frame:
         columns = {}
         for name in dict.fromkeys(names):
-            profile = self.profiles[name]
-            columns[name] = _column(profile, given.get(name, [profile.typical] * count))
+            known = self.columns[name]
+            columns[name] = _column(known, given.get(name, [known.typical] * count))
         return Frame(columns, count)
 
     def _words_for(self, setting: Setting) -> str:
         said = []
         for name, value in setting.items():
-            profile = self.profiles[name]
-            verb = "has" if profile.kind == "text" and value else "="
-            said.append(f"{name} {verb} {describe(profile, value)}")
+            known = self.columns[name]
+            verb = "has" if known.kind == "text" and value else "="
+            said.append(f"{name} {verb} {describe(known, value)}")
         return ", ".join(said)
 
 
@@ -243,10 +245,10 @@ def _telling_levels(scores: Floats, rows: Floats) -> list[int]:
     return sorted(list(wanted)[:room], key=lambda level: (-score[level], -rows[level]))
 
 
-def _column(profile: Profile, values: Sequence[Any]) -> pa.Array:
-    if profile.kind == "time":
+def _column(known: Marginal, values: Sequence[Any]) -> pa.Array:
+    if known.kind == "time":
         return pa.array([v if v is None else int(v) for v in values], pa.timestamp("s"))
-    return pa.array(values, pa.float64() if profile.kind == "number" else pa.string())
+    return pa.array(values, pa.float64() if known.kind == "number" else pa.string())
 
 
 def _size(scores: Floats) -> float:

@@ -8,7 +8,7 @@ from streamsel.model import ranking
 from streamsel.model.ranking import Gains
 from streamsel.report.charts import GREY, Axis, Chart, Series, chart
 from streamsel.report.page import number
-from streamsel.report.records import Fit, ModelRecord
+from streamsel.report.records import Fit, Subject
 
 _NAMES = {
     "auc": "AUC",
@@ -35,7 +35,7 @@ class FitSection:
     segments: Table = ()
 
 
-def fit_section(model: ModelRecord) -> FitSection:
+def fit_section(model: Subject) -> FitSection:
     fit, training = model.fit, model.training
     columns = {}
     if training is not None:
@@ -55,12 +55,12 @@ def fit_section(model: ModelRecord) -> FitSection:
     return FitSection(scores, charts, _lift(model, fit.assessment.gains), _segments(model, fit))
 
 
-def named_scores(model: ModelRecord) -> list[tuple[str, str]]:
+def named_scores(model: Subject) -> list[tuple[str, str]]:
     scores = _in_order(model, model.fit.assessment.scores) if model.fit else {}
     return [(_name(name), _score(name, value)) for name, value in scores.items()]
 
 
-def _in_order(model: ModelRecord, scores: Mapping[str, float]) -> dict[str, float]:
+def _in_order(model: Subject, scores: Mapping[str, float]) -> dict[str, float]:
     """The most telling first. The R² of a rate mostly measures the noise of short exposures."""
     first = ["deviance"] if "exposure" in model.roles and "deviance" in scores else []
     return {name: scores[name] for name in (*first, *scores)}
@@ -78,9 +78,7 @@ def _score(name: str, value: float | None) -> str:
     return number(value, 3)
 
 
-def _with_ranking(
-    model: ModelRecord, scores: Mapping[str, float], gains: Gains
-) -> dict[str, float]:
+def _with_ranking(model: Subject, scores: Mapping[str, float], gains: Gains) -> dict[str, float]:
     if "auc" not in scores:
         accrues = _accrues(model, gains) and model.family != "binomial"
         lorenz = {"lorenz": ranking.concentration(gains)} if accrues else {}
@@ -89,12 +87,12 @@ def _with_ranking(
     return {"auc": scores["auc"], "gini": 2 * scores["auc"] - 1, **ks, **scores}
 
 
-def _accrues(model: ModelRecord, gains: Gains) -> bool:
+def _accrues(model: Subject, gains: Gains) -> bool:
     """Whether outcomes are events or amounts, so that a share of their total means something."""
     return bool(gains) and not model.classes and model.score != model.mean and gains[-1][1] > 0
 
 
-def _calibration(model: ModelRecord, fit: Fit) -> Chart:
+def _calibration(model: Subject, fit: Fit) -> Chart:
     calibration = fit.assessment.calibration
     predicted, observed = ([tenth[k] for tenth in calibration] for k in (0, 1))
     ends = [pick(predicted + observed, default=0.0) for pick in (min, max)]
@@ -114,7 +112,7 @@ def _calibration(model: ModelRecord, fit: Fit) -> Chart:
     return chart(series, Axis(titles[0]), Axis(titles[1]))
 
 
-def _ranking_chart(model: ModelRecord, fit: Fit) -> list[tuple[str, Chart]]:
+def _ranking_chart(model: Subject, fit: Fit) -> list[tuple[str, Chart]]:
     gains, binary = fit.assessment.gains, model.family == "binomial"
     if not _accrues(model, gains) or (binary and "auc" not in fit.assessment.scores):
         return []
@@ -133,7 +131,7 @@ def _ranking_chart(model: ModelRecord, fit: Fit) -> list[tuple[str, Chart]]:
     return [("Gains", chart(series, across, Axis(f"share of {_total(model)}")))]
 
 
-def _lift(model: ModelRecord, gains: Gains) -> Table:
+def _lift(model: Subject, gains: Gains) -> Table:
     if not gains or model.classes:
         return []
     observed, predicted = ranking.tenths(gains)
@@ -149,7 +147,7 @@ def _lift(model: ModelRecord, gains: Gains) -> Table:
     return table
 
 
-def _segments(model: ModelRecord, fit: Fit) -> Table:
+def _segments(model: Subject, fit: Fit) -> Table:
     if fit.by is None:
         return []
     names = list(_in_order(model, fit.assessment.scores))[:3]
@@ -166,7 +164,7 @@ def _segments(model: ModelRecord, fit: Fit) -> Table:
     return [[fit.by, "rows", *means, *map(_name, names)], *lines]
 
 
-def _whole(model: ModelRecord) -> str:
+def _whole(model: Subject) -> str:
     """What the rows are weighed by."""
     if model.family == "cox":
         return "time at risk"
@@ -174,5 +172,5 @@ def _whole(model: ModelRecord) -> str:
     return next(weighed, "rows")
 
 
-def _total(model: ModelRecord) -> str:
+def _total(model: Subject) -> str:
     return "the events" if model.family in ("binomial", "cox") else "the total"

@@ -9,12 +9,12 @@ import pyarrow.compute as pc
 from streamsel.data.frame import Floats, Frame
 from streamsel.data.schema import kind_of
 from streamsel.data.source import Source
-from streamsel.errors import StreamselError
+from streamsel.errors import FEWEST_NAMED, StreamselError
 from streamsel.inference.sample import Sample
 from streamsel.kernels.block import Indices
 from streamsel.model.labelled import scoring_rows
 from streamsel.model.recipe import Recipe, linear_scores, open_for
-from streamsel.model.scores import assess
+from streamsel.model.scores import Tally, assess
 from streamsel.model.training import once_each
 from streamsel.report.page import number
 from streamsel.report.records import HELD_OUT, Fit, Segment
@@ -41,7 +41,11 @@ def fit_on(model: Recipe, data: Any, by: str | None, target: Any = None, **given
 def _standing(model: Recipe, linear: Floats, sample: Sample) -> tuple[str, str]:
     """What to call the rows, and a sentence on it. They are held out only if that is known."""
     once, training = once_each(sample), model.training
-    share = training.sketch.overlap(linear[once], sample.y[once]) if training else None
+    share = (
+        training.sketch.overlap(linear[once], sample.y[once])
+        if training and training.sketch
+        else None
+    )
     if share is not None and share >= 1 - _NEARLY:
         return "training", "These are rows that the model was fitted to, so the scores flatter it."
     if share is not None and share > 0:
@@ -57,27 +61,20 @@ def _standing(model: Recipe, linear: Floats, sample: Sample) -> tuple[str, str]:
 def _default_segments(model: Recipe, source: Source) -> str | None:
     if model.time is not None and model.time in source.names:
         return model.time
-    levels = {p.column: len(p.grid) for p in model.profiles if p.kind == "category"}
+    columns = model.training.columns if model.training else ()
+    levels = {known.column: len(known.points) for known in columns if known.kind == "category"}
     named = (name for term in model.selected for name in term.columns)
     return next((name for name in named if 2 <= levels.get(name, 0) < _FEW), None)
 
 
 def _segments(source: Source, by: str, linear: Floats, sample: Sample) -> Iterator[Segment]:
     codes, labels = _parted(Frame(source.read([by])).take(sample.rows), by)
-    family, means = sample.family, sample.family.mean(linear)
-    predicted, observed, counts = family.calibrated(sample.observed, means)
-    weights = np.ones(len(sample)) if sample.weights is None else sample.weights
     for code, label in enumerate([*labels, "(missing)"]):
         if not len(rows := np.flatnonzero(codes == code)):
             continue
-        part, counted = sample.take(rows), (counts * weights)[rows]
-        shares = weights[rows] / weights[rows].sum()
-        seen, told = (
-            float(np.average(values[rows], weights=counted)) if counted.any() else np.nan
-            for values in (observed, predicted)
-        )
-        scores = family.held_scores(part.y, means[rows], shares, part.events)
-        yield Segment(label, len(rows), seen, told, scores)
+        tally = Tally.of(linear[rows], sample.take(rows))
+        _, weight, predicted, observed = tally.groups.sum(axis=1)
+        yield Segment(label, len(rows), observed / weight, predicted / weight, tally.scores)
 
 
 def _parted(frame: Frame, name: str) -> tuple[Indices, list[str]]:
@@ -95,7 +92,8 @@ def _parted(frame: Frame, name: str) -> tuple[Indices, list[str]]:
 
 def _levels(values: Any) -> tuple[Indices, list[str]]:
     levels, counts = pc.value_counts(values.drop_null()).flatten()
-    common = levels.take(np.argsort(-np.asarray(counts), kind="stable")[:_MOST_SEGMENTS]).sort()
+    named = min(np.count_nonzero(np.asarray(counts) >= FEWEST_NAMED), _MOST_SEGMENTS)
+    common = levels.take(np.argsort(-np.asarray(counts), kind="stable")[:named]).sort()
     codes = np.asarray(pc.index_in(values, common).fill_null(len(common)), np.intp)
     return codes + np.asarray(values.is_null()), [*common.to_pylist(), "(other levels)"]
 

@@ -1,22 +1,22 @@
-"""The values over which a model's column is varied, from its profile and its terms' constants."""
+"""The values over which a model's column is varied, from its training rows and its terms' constants."""
 
 import datetime as dt
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from streamsel.data.frame import Floats
-from streamsel.features.expressions.expression import Expression
+from streamsel.errors import FEWEST_NAMED
+from streamsel.features.expressions.expression import Expression, inside
 from streamsel.features.expressions.grids import Knots, Labels
 from streamsel.features.expressions.levels import Level, Missing, Rare
 from streamsel.features.expressions.pooled import ByLevel
 from streamsel.features.expressions.transforms import Comparison, Hinge
-from streamsel.features.expressions.variables import SECONDS_A_DAY, TimePart, Variable
+from streamsel.features.expressions.variables import SECONDS_A_DAY, TimePart
 from streamsel.features.text.phrases import Fragment, Phrase
 from streamsel.model.marginals import Marginal
-from streamsel.model.profiles import Profile
 from streamsel.report.charts import Scale
 from streamsel.report.page import number
 
@@ -42,99 +42,82 @@ class Grid:
     scale: Scale = "linear"
 
 
-def grids(
-    profile: Profile, known: Marginal | None, terms: Sequence[Expression], far: Sequence[float] = ()
-) -> list[Grid]:
+def grids(known: Marginal, terms: Sequence[Expression], far: Sequence[float] = ()) -> list[Grid]:
     """One grid, or for a time one for each cycle that `terms` use. A text has none.
 
     A number's grid also reaches the values in `far`.
     """
-    parts = [part for term in terms for part in parts_of(term, profile.column)]
-    gap = [None] if known and known.missing else _gap(parts)
-    if profile.kind == "text":
+    parts = [part for term in terms for part in parts_of(term, known.column)]
+    gap = [None] if known.missing else _gap(parts)
+    if known.kind == "text":
         return []
-    if profile.kind == "category" or profile.typical is None:
-        common = known.points if known else profile.grid
-        named = [*common, *_levels(parts), *_valued_levels(parts, profile.column)]
-        rare = [UNSEEN] if known and known.unfamiliar else []
-        return [_as_bars(profile, list(dict.fromkeys([*named, *rare, *gap])))]
-    if profile.kind == "time":
-        return _of_time(profile, parts)
-    if known and known.exact and len(known.points) <= _FEW_VALUES:
+    if known.kind == "category" or known.typical is None:
+        counted = zip(known.points, known.rows, strict=True)
+        named = [*(level for level, rows in counted if rows >= FEWEST_NAMED), *_levels(parts)]
+        rare = [UNSEEN] if known.unfamiliar else []
+        return [_as_bars(known, list(dict.fromkeys([*named, *rare, *gap])))]
+    if known.kind == "time":
+        return _of_time(known, parts)
+    if known.exact and len(known.points) <= _FEW_VALUES:
         grid = list(known.points)
     else:
-        grid = _numbers(profile, parts, far, extremes(known, parts))
+        grid = _numbers(known, parts, far, (known.points[0], known.points[-1]))
     if len(grid) <= 2 or all(isinstance(part, Missing) for part in parts):
-        return [_as_bars(profile, [*(grid if len(grid) <= 2 else [profile.typical]), *gap])]
-    return [Grid(profile.column, [*grid, *gap], grid, scale="log" if skewed(grid) else "linear")]
+        return [_as_bars(known, [*(grid if len(grid) <= 2 else [known.typical]), *gap])]
+    return [Grid(known.column, [*grid, *gap], grid, scale="log" if skewed(grid) else "linear")]
 
 
-def settings(profile: Profile, term: Expression) -> list[Any]:
+def settings(known: Marginal, term: Expression) -> list[Any]:
     """A few values of a column, the typical one first, among which it switches `term` on."""
-    parts = list(parts_of(term, profile.column))
+    parts = parts_of(term, known.column)
     found: list[Any]
-    if profile.kind == "text":
+    if known.kind == "text":
         words = [" ".join(part.words) for part in parts if isinstance(part, Phrase)]
         words += [part.letters for part in parts if isinstance(part, Fragment)]
         found = [" ".join(words)]
-    elif profile.kind == "category" or profile.typical is None:
+    elif known.kind == "category" or known.typical is None:
         every = any(isinstance(part, Labels | ByLevel) for part in parts)
-        found = [*_levels(parts), *profile.grid[1 : None if every else 2]]
-    elif profile.kind == "time":
-        found = [v for s in _of_time(profile, parts) for v in s.values[:: 1 + len(s.values) // 8]]
+        found = [*_levels(parts), *known.grid[1 : None if every else 2]]
+    elif known.kind == "time":
+        found = [v for s in _of_time(known, parts) for v in s.values[:: 1 + len(s.values) // 8]]
     else:
-        grid = _numbers(profile, parts)
-        inner = profile.grid[1:-1] if len(profile.grid) > 8 else grid
+        grid = _numbers(known, parts)
+        inner = known.grid[1:-1] if len(known.grid) > 8 else grid
         low, high = float(inner[0]), float(inner[-1])
         found = [low, high]
         for knot in _knots(parts):
             if isinstance(knot, Comparison) and "=" in knot.relation:
                 found.append(knot.at)
             found += [grid[0]] * (knot.at <= low) + [grid[-1]] * (knot.at >= high)
-    return list(dict.fromkeys([profile.typical, *found, *_gap(parts)]))
+    return list(dict.fromkeys([known.typical, *found, *_gap(parts)]))
 
 
-def describe(profile: Profile, value: Any) -> str:
+def describe(known: Marginal, value: Any) -> str:
     """One value of a column, for people."""
     if value is None:
         return "(missing)"
     if isinstance(value, str):
         return {UNSEEN: "(a rare level)", "": "(empty)"}.get(value, value)
-    if profile.kind == "time":
+    if known.kind == "time":
         return str(np.datetime64(int(value), "s").astype("datetime64[m]")).replace("T", " ")
-    spread = float(profile.grid[-1]) - float(profile.grid[0]) or abs(value) or 1.0
+    spread = float(known.grid[-1]) - float(known.grid[0]) or abs(value) or 1.0
     return number(value, min(17, 4 + int(np.log10(max(1.0, abs(value) / spread)))))
 
 
-def extremes(known: Marginal | None, parts: Sequence[Part]) -> tuple[float, float]:
-    """The least and the greatest training value or, if they were not kept, the terms' limits."""
-    if known and known.points:
-        return known.points[0], known.points[-1]
-    variables = [part for part in parts if isinstance(part, Variable)]
-    low = min((variable.low for variable in variables), default=-np.inf)
-    return low, max((variable.high for variable in variables), default=np.inf)
-
-
-def parts_of(term: Expression, column: str) -> Iterator[Part]:
-    """`term` and every expression or axis inside it that reads `column` alone, or by level."""
-    if column not in term.columns:
-        return
-    if term.columns == (column,) or (isinstance(term, ByLevel) and column in term.categories):
-        yield term
-    for value in vars(term).values():
-        for inner in value if isinstance(value, tuple) else (value,):
-            if isinstance(inner, Expression):
-                yield from parts_of(inner, column)
-            elif isinstance(inner, Knots | Labels) and inner.column == column:
-                yield inner
+def parts_of(term: Expression, column: str) -> list[Part]:
+    """Every expression or axis in `term` that reads `column` alone, or by level."""
+    axes = (axis for kind in (Knots, Labels) for axis in inside(term, kind))
+    alone = (part for part in inside(term, Expression) if part.columns == (column,))
+    tables = (part for part in inside(term, ByLevel) if column in part.categories)
+    return [*alone, *tables, *(axis for axis in axes if axis.column == column)]
 
 
 def _gap(parts: Sequence[Part]) -> list[None]:
     return [None] if any(isinstance(part, Missing) for part in parts) else []
 
 
-def _as_bars(profile: Profile, values: Sequence[Any]) -> Grid:
-    return Grid(profile.column, values, labels=[describe(profile, value) for value in values])
+def _as_bars(known: Marginal, values: Sequence[Any]) -> Grid:
+    return Grid(known.column, values, labels=[describe(known, value) for value in values])
 
 
 def _levels(parts: Sequence[Part]) -> list[str]:
@@ -142,35 +125,22 @@ def _levels(parts: Sequence[Part]) -> list[str]:
     return [*rare, *(part.label for part in parts if isinstance(part, Level))]
 
 
-def _valued_levels(parts: Sequence[Part], column: str) -> Iterator[str | None]:
-    """The levels that have a value in a table."""
-    for part in parts:
-        if isinstance(part, Labels):
-            yield from part.labels
-        elif isinstance(part, ByLevel) and part.categories == (column,):
-            yield from (cell[0] for cell in part.cells)
-
-
 def _knots(parts: Sequence[Part]) -> list[Comparison | Hinge]:
     return [part for part in parts if isinstance(part, Comparison | Hinge)]
 
 
 def _numbers(
-    profile: Profile,
+    known: Marginal,
     parts: Sequence[Part],
     far: Sequence[float] = (),
     within: tuple[float, float] = (-np.inf, np.inf),
 ) -> list[float]:
     """The middle 98% of the column, widened to `far` and to any step or bend that lies beyond."""
-    quantiles = np.array(profile.grid, float)
+    quantiles = np.array(known.grid, float)
     low, high = quantiles[0], quantiles[-1]
-    knots, variables = _knots(parts), [part for part in parts if isinstance(part, Variable)]
-    if low == high and variables:
-        # Limits reach equally far beyond both ends of the training range, of which this is one.
-        below, above = low - variables[0].low, variables[0].high - high
-        low, high = low - max(below - above, 0), high + max(above - below, 0)
-        if low == high:
-            low, high = variables[0].low, variables[0].high
+    knots = _knots(parts)
+    if low == high:
+        low, high = known.points[0], known.points[-1]
     for knot in knots:
         low = min(low, knot.base.low) if knot.at < quantiles[0] else low
         high = max(high, knot.base.high) if knot.at >= quantiles[-1] else high
@@ -194,13 +164,13 @@ def skewed(values: Sequence[float]) -> bool:
     return values[0] > 0 and values[-1] > max(200 * values[0], 10 * float(np.median(values)))
 
 
-def _of_time(profile: Profile, parts: Sequence[Part]) -> list[Grid]:
+def _of_time(known: Marginal, parts: Sequence[Part]) -> list[Grid]:
     used = {part.part for part in parts if isinstance(part, TimePart | Knots)}
-    name, typical = profile.column, float(profile.typical or 0)
+    name, typical = known.column, float(known.typical or 0)
     gap, found = _gap(parts), []
     if used & {"days", "year", "month", "day", "yearday"} or not used:
         # Whole weeks or days keep the shorter cycles where they are, so that they do not alias.
-        first, last = float(profile.grid[0]), float(profile.grid[-1])
+        first, last = float(known.grid[0]), float(known.grid[-1])
         unit = 7 * SECONDS_A_DAY if "weekday" in used else SECONDS_A_DAY
         unit = unit if last - first > 4 * unit else 1.0
         offsets = np.unique(np.rint((np.linspace(first, last, 2 * _POINTS) - typical) / unit))

@@ -4,33 +4,49 @@ import math
 import re
 from typing import Any
 
+import numpy as np
+
 from streamsel.data.storage import PathLike
 from streamsel.data.trail import Trail
+from streamsel.errors import abridged, without_cells
+from streamsel.features.expressions.shapes import Shape
+from streamsel.model import summary
+from streamsel.model.recipe import Recipe
+from streamsel.model.words import word_lists
 from streamsel.report.cards import card
 from streamsel.report.charts import GREY, Axis, Chart, Series, chart
+from streamsel.report.effects import effects
 from streamsel.report.fit_section import fit_section, named_scores
 from streamsel.report.page import render, write_page
-from streamsel.report.records import ModelRecord
+from streamsel.report.records import Fit, Subject
+
+_WORDS_SHOWN = 15
 
 
-def write(model: ModelRecord, path: PathLike) -> None:
-    trail = model.trail
+def write_report(model: Recipe, path: PathLike, fit: Fit | None) -> None:
+    """Without `fit`, the page shows that on the rows which selection held out."""
+    trail, subject, drawn = model.trail, Subject(model, fit), effects(model)
     most = max((max(totals.spent, totals.earned) for totals in trail.totals), default=0.0)
     write_page(
         path,
         "model.html",
-        **_shared(model),
-        cards=[card(model, effect) for effect in model.effects],
-        section=fit_section(model),
+        **_shared(model, subject),
+        effects=drawn,
+        cards=[card(subject, effect) for effect in drawn],
+        section=fit_section(subject),
+        words=word_lists(model, _WORDS_SHOWN) if subject.classes else [],
         wealth=_wealth(trail) if trail.n_tested else None,
         most_wealth=most or 1.0,
         needs_brackets=_needs_brackets,
+        notes=list(map(without_cells, model.notes)),
+        warnings=list(map(without_cells, model.warnings)),
+        facts=_facts(model, subject),
     )
 
 
-def notebook(model: ModelRecord, headline: str) -> str:
+def notebook_table(model: Recipe) -> str:
     """A fragment without a stylesheet, so that it takes the notebook's look and leaves it alone."""
-    return render("notebook.html", **_shared(model), headline=headline)
+    return render("notebook.html", **_shared(model, Subject(model)))
 
 
 def chance(log_p: float) -> str:
@@ -57,13 +73,33 @@ def _level(level: float) -> str:
     return chance(math.log(level)) if level > 0 else "0"
 
 
-def _shared(model: ModelRecord) -> dict[str, Any]:
+def _shared(model: Recipe, subject: Subject) -> dict[str, Any]:
     return {
         "model": model,
-        "scores": named_scores(model),
+        "subject": subject,
+        "scores": named_scores(subject),
+        "summary": summary,
         "chance": chance,
         "level": _level,
+        "abridged": abridged,
+        "each": lambda coefficient: np.atleast_1d(coefficient).tolist(),
+        "is_bare": lambda term: isinstance(term.expression, Shape) and term.coef == 1,
     }
+
+
+def _facts(model: Recipe, subject: Subject) -> list[tuple[str, str]]:
+    """What a reviewer needs to know of the rows: where they came from, and how they were parted."""
+    roles = {"cluster": "none", "time": "none", **subject.roles}
+    share = model.origin and model.origin.options.get("holdout")
+    if model.holdout is None:
+        held = "none"
+    elif share and not re.fullmatch(r"[\d.e-]+", share):
+        held = f"{model.holdout.n_rows:,}, given as a table of their own ({share})"
+    else:
+        how = "whole clusters at random" if "cluster" in subject.roles else "at random"
+        how = "the latest in time" if "time" in subject.roles else how
+        held = f"{model.holdout.n_rows:,}, {how}"
+    return [*roles.items(), ("held-out rows", held)]
 
 
 def _wealth(trail: Trail) -> Chart:

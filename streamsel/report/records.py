@@ -3,31 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from streamsel.data.trail import Trail
-from streamsel.model.origin import Origin
+from streamsel.inference.roles import ROLES
+from streamsel.model.recipe import Recipe
 from streamsel.model.scores import Assessment
-from streamsel.model.training import Training
 from streamsel.report.charts import Counts, Scale
 
 HELD_OUT = "held-out"
-
-
-@dataclass(frozen=True)
-class TermRecord:
-    """`coef` and `std_error` hold a number for each class, or one. A forced term has no level."""
-
-    name: str
-    formula: str
-    coef: Sequence[float]
-    std_error: Sequence[float] | None
-    #: For each class, or once, the ends of the 95% interval of a refit.
-    interval: Sequence[tuple[float, float]]
-    importance: float | None
-    log_p_value: float
-    level: float
-    #: Whether it is a shape, and if it is the background, which columns it pools.
-    shape: bool
-    pools: str
 
 
 @dataclass(frozen=True)
@@ -100,31 +81,20 @@ class Fit:
     segments: Sequence[Segment] = ()
 
 
-@dataclass(frozen=True, kw_only=True)
-class ModelRecord:
-    """`mean` says what is predicted, and `score` what the terms add up to."""
+class Subject:
+    """A model as its report speaks of it. `fit` is by default that on its held-out rows."""
 
-    family: str
-    target: str
-    mean: str
-    score: str
-    #: The labels of a model with more than two classes; otherwise empty.
-    classes: Sequence[str]
-    n_rows: int
-    n_columns: int
-    intercept: Sequence[float]
-    terms: Sequence[TermRecord]
-    effects: Sequence[Effect]
-    trail: Trail
-    why_empty: str
-    notes: Sequence[str]
-    warnings: Sequence[str]
-    #: What the figures beside the terms say, if the model is smooth or was refitted.
-    caveat: str
-    smooth: bool
-    monotone: Mapping[str, int]
-    #: The columns that had a role besides the target.
-    roles: Mapping[str, str]
-    fit: Fit | None
-    training: Training | None
-    origin: Origin | None
+    def __init__(self, model: Recipe, fit: Fit | None = None) -> None:
+        self.family, self.terms = model.family, model.terms
+        self.fit = fit or (Fit(model.holdout) if model.holdout else None)
+        self.training = model.training if model.training and model.training.counted else None
+        #: The labels of a model with more than two classes; otherwise empty.
+        self.classes = list(map(str, model.classes)) if model.distribution.per_class else []
+        #: The columns that had a role besides the target.
+        self.roles = {role: getattr(model, role) for role in ROLES if getattr(model, role)}
+        self.roles |= dict.fromkeys(model.array_roles, "an array")
+        #: What is predicted, and what the terms add up to.
+        self.mean = model.distribution.mean_name(model.target, model.classes)
+        if "exposure" in self.roles:
+            self.mean += f" per unit of {model.exposure or 'exposure'}"
+        self.score = model.distribution.score_name(self.mean)

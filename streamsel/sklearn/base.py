@@ -1,6 +1,6 @@
 """What the estimators share: their options, their checks of X, and the call of `select`."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Self
@@ -115,7 +115,7 @@ class Estimator(BaseEstimator):
     ) -> Self:
         """`groups` is the `cluster` of `streamsel.select`, and the other keywords are its own.
 
-        Each is one value a row, or the name of a column of X.
+        Each is one value a row, or the name of a column of X. y may hold (event, time) records.
         """
         vars(self).pop("model_", None)  # A refit that fails must not leave the last model.
         if y is None:
@@ -123,6 +123,7 @@ class Estimator(BaseEstimator):
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
         X = self._checked(X, reset=True)
+        y, event = without_records(y, event)
         y = column_or_1d(check_array(y, input_name="y", ensure_2d=False, dtype=None), warn=True)
         check_consistent_length(X, y)
         if sample_weight is not None:
@@ -213,10 +214,6 @@ class Estimator(BaseEstimator):
                 )
         return [names[int(c)] if isinstance(c, Integral) else c for c in columns]
 
-    def _terms(self, X: Any) -> Iterator[Floats]:
-        table = self.model_.transform(self._with_names(X))
-        return (column.to_numpy() for column in table.columns)
-
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Modeller(Estimator):
@@ -233,6 +230,12 @@ class Modeller(Estimator):
             monotone = dict(zip(self._named("monotone"), monotone.values(), strict=True))
         own = {"generate": self.generate, "smooth": self.smooth, "background": self.background}
         return {**super()._options(), **own, "monotone": monotone}
+
+
+def without_records(y: Any, event: Any) -> tuple[Any, Any]:
+    """The target and its event, which scikit-survival holds in one array of (event, time)."""
+    fields = getattr(getattr(y, "dtype", None), "names", None) or ()
+    return (y[fields[1]], y[fields[0]]) if len(fields) == 2 and event is None else (y, event)
 
 
 def is_frame(X: Any) -> bool:

@@ -4,12 +4,18 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from sklearn.metrics import r2_score
 from sklearn.utils.multiclass import check_classification_targets
 
 from streamsel.data.frame import Floats
-from streamsel.errors import StreamselError
+from streamsel.errors import StreamselError, warn
 from streamsel.inference.family import Family, family_named
-from streamsel.sklearn.base import Modeller, Training
+from streamsel.inference.roles import TARGET_ROLES
+from streamsel.model.drift import refuse_unusable
+from streamsel.model.labelled import scoring_rows
+from streamsel.model.recipe import frame_for, linear_scores, open_for
+from streamsel.model.scores import assess
+from streamsel.sklearn.base import Modeller, Training, without_records
 
 if TYPE_CHECKING:  # scikit-learn has no types, and a checker refuses to derive from Any.
 
@@ -33,7 +39,9 @@ class StreamRegressor(RegressorMixin, Modeller):
     True
     """
 
-    family: str | Family = "gaussian"
+    family: str | Family = "auto"
+
+    __metadata_request__score = dict.fromkeys(TARGET_ROLES, True)
 
     def _fit(self, training: Training) -> None:
         family = self.family
@@ -46,6 +54,32 @@ class StreamRegressor(RegressorMixin, Modeller):
     def predict(self, X: Any) -> Floats:
         X = self._checked(X)
         return self.model_.predict(self._with_names(X))
+
+    def score(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        exposure: Any = None,
+        trials: Any = None,
+        event: Any = None,
+    ) -> float:
+        """A Cox model's concordance, or R². With exposure or trials it is that of the counts."""
+        X, model = self._with_names(self._checked(X)), self.model_
+        y, event = without_records(y, event)
+        if model.distribution.censored and event is None and "event" in model.array_roles:
+            warn("score got no events, so every duration counts as ended. Give y as records.")
+            event = np.ones(len(y))
+        given = {"exposure": exposure, "trials": trials, "event": event, "weights": sample_weight}
+        rows = scoring_rows(model, X, np.ravel(y), **given)
+        sample, linear = rows.sample, linear_scores(model, rows.frame)
+        if model.distribution.censored:
+            return assess(linear, sample).scores.get("concordance", np.nan)
+        sizes = 1.0 if sample.sizes is None else sample.sizes
+        weights = None if sample.weights is None else sample.weights / sizes
+        expected = model.distribution.mean(linear)[:, 0] * sizes
+        return float(r2_score(sample.y * sizes, expected, sample_weight=weights))
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -100,9 +134,9 @@ class StreamClassifier(ClassifierMixin, Modeller):
 
     def _scores(self, X: Any) -> Floats:
         X, model = self._checked(X), self.model_
-        linear = np.tile(np.atleast_1d(model.intercept), (X.shape[0], 1))
-        for term, values in zip(model.terms, self._terms(X), strict=True):
-            linear += values[:, None] * term.coef
+        frame = frame_for(model, open_for(model, self._with_names(X)))
+        refuse_unusable(model, frame, ())
+        linear = linear_scores(model, frame)
         scores = np.full((len(linear), len(self.classes_)), -np.inf)
         binomial = model.family == "binomial"
         scores[:, self._fitted] = np.pad(linear, ((0, 0), (1, 0))) if binomial else linear

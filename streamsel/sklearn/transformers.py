@@ -1,7 +1,8 @@
 """The estimators that give columns: selected ones, or the terms of a model."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from sklearn.utils.validation import (
 
 from streamsel.connectors.tables.frames import is_a
 from streamsel.errors import warn
-from streamsel.features.expressions.expression import Expression
+from streamsel.features.expressions.expression import rewritten
 from streamsel.inference.family import Family
 from streamsel.model.terms import unique_names
 from streamsel.sklearn.base import Estimator, Modeller, Training, is_frame
@@ -146,7 +147,8 @@ class StreamTransformer(TransformerMixin, _Transformer, Modeller):
 
     def transform(self, X: Any) -> Any:
         X = self._checked(X)
-        terms = [np.zeros(X.shape[0])] if self._is_placeholder() else list(self._terms(X))
+        terms = self.model_.transform(self._with_names(X)).columns
+        terms = [np.zeros(X.shape[0])] if self._is_placeholder() else list(map(np.asarray, terms))
         values = np.array(terms).reshape(len(terms), X.shape[0]).T
         return type(X)(values) if sparse.issparse(X) and not self._wants_frame() else values
 
@@ -158,20 +160,12 @@ class StreamTransformer(TransformerMixin, _Transformer, Modeller):
         names = self._names()
         renamed = {name: str(given[names.index(name)]) for name in self.model_.columns}
         terms = [term.expression for term in self.model_.terms]
-        if any(old != new for old, new in renamed.items()):
-            terms = [Expression.from_json(_renamed(term.to_json(), renamed)) for term in terms]
+        terms = [rewritten(term, partial(_renamed, renamed)) for term in terms]
         return np.array(unique_names([term.name for term in terms]), object)
 
 
-def _renamed(saved: Any, names: Mapping[str, str]) -> Any:
-    """An expression's JSON with other names for its columns."""
-    if isinstance(saved, list):
-        return [_renamed(item, names) for item in saved]
-    if not isinstance(saved, dict):
-        return saved
-    return {
-        key: names.get(item, item)
-        if key == "column" and isinstance(item, str)
-        else _renamed(item, names)
-        for key, item in saved.items()
-    }
+def _renamed(names: Mapping[str, str], part: Any) -> Any:
+    """A part of an expression with other names for the columns that it reads itself."""
+    if hasattr(part, "categories"):
+        return replace(part, categories=tuple(names[name] for name in part.categories))
+    return replace(part, column=names[part.column]) if "column" in vars(part) else part

@@ -11,7 +11,7 @@ import pytest
 import streamsel as ss
 from streamsel.cli import main
 from streamsel.connectors.text import arrivals
-from streamsel.model import batches
+from streamsel.model import batches, labelled, scores
 
 
 @pytest.fixture(scope="module", params=["gaussian", "binomial", "multinomial"])
@@ -33,9 +33,10 @@ def case(request, tmp_path_factory):
 @pytest.fixture
 def shorten(monkeypatch):
     def apply():
-        for name, value in {"_BATCH_CELLS": 1, "_FEWEST_ROWS": 700, "_EXACT_ROWS": 1}.items():
+        for name, value in {"_BATCH_CELLS": 1, "_FEWEST_ROWS": 700}.items():
             monkeypatch.setattr(batches, name, value)
-        monkeypatch.setattr(batches, "_GROUPS", 500)
+        monkeypatch.setattr(labelled, "_WHOLE_ROWS", 1)
+        monkeypatch.setattr(scores, "_GROUPS", 500)
         monkeypatch.setattr(arrivals, "_BLOCK_BYTES", 40_000)
         monkeypatch.setattr(arrivals, "_WHOLE_BYTES", 1000)
 

@@ -134,7 +134,7 @@ def test_a_curve_is_the_model_at_typical_values(rng):
     y = np.where(gap, 12, 3 * np.log(x)) + z + rng.normal(size=1500) / 4
     model = ss.select({"x": np.where(gap, np.nan, x), "z": z}, y)
     effect = effect_of(model, "x")
-    typical = next(profile.typical for profile in model.profiles if profile.column == "z")
+    typical = next(known.typical for known in model.training.columns if known.column == "z")
     rows = {"x": np.array([*effect.x, np.nan]), "z": np.full(len(effect.x) + 1, typical)}
     assert_allclose(effect.curves[0].means[0], model.predict(rows))
     assert_allclose(effect.curves[0].means[0], [*3 * np.log(effect.x), 12], atol=0.4)

@@ -1,4 +1,3 @@
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -114,8 +113,7 @@ def test_a_rare_level_ranks_by_the_rows_that_it_moves(rng):
     x, kind = rng.normal(size=4000), np.where(np.arange(4000) < 45, "odd", "usual")
     y = x + 7 * (kind == "odd") + rng.normal(size=4000)
     model = ss.select({"kind": kind, "x": x}, y, generate=False)
-    for one in (model, replace(model, training=None)):
-        assert np.ptp(effect_of(one, "kind").curves[0].means) > 6.5
+    assert np.ptp(effect_of(model, "kind").curves[0].means) > 6.5
     assert [effect.title for effect in effects(model)] == ["x", "kind"]
     level = effect_of(model, "kind")
     assert dict(zip(level.labels, level.rows, strict=True)) == {"odd": 45, "usual": 3955}

@@ -2,7 +2,8 @@
 
 import dataclasses
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 from streamsel.data.frame import Floats, Frame
 from streamsel.data.storage import Json
@@ -11,6 +12,7 @@ from streamsel.errors import StreamselError
 if TYPE_CHECKING:
     from streamsel.data.dialect import Dialect
 
+T = TypeVar("T")
 _KINDS: dict[str, type["Expression"]] = {}
 
 
@@ -146,6 +148,36 @@ class Not(Indicator, kind="not"):
 
     def sql(self, dialect: "Dialect") -> str:
         return f"({dialect.literal(1.0)} - {self.inner.sql(dialect)})"
+
+
+def inside(expression: Any, kind: type[T]) -> Iterator[T]:
+    """Each thing of a `kind` that an expression is, or that it holds at any depth."""
+    if isinstance(expression, kind):
+        yield expression
+    for value in _held(expression).values():
+        for item in value if isinstance(value, tuple) else [value]:
+            yield from inside(item, kind)
+
+
+def rewritten(expression: Any, change: Callable[[Any], Any]) -> Any:
+    """A copy in which `change` has been applied to the expression, and then to all that it holds."""
+    if isinstance(expression, tuple):
+        return tuple(rewritten(item, change) for item in expression)
+    expression = change(expression)
+    held = _held(expression)
+    new = {name: rewritten(value, change) for name, value in held.items()}
+    return expression if new == held else dataclasses.replace(expression, **new)
+
+
+def _held(expression: Any) -> dict[str, Any]:
+    """The fields that hold expressions or axes, singly or in a tuple."""
+    fields = dataclasses.fields(expression) if dataclasses.is_dataclass(expression) else ()
+    values = {field.name: getattr(expression, field.name) for field in fields}
+    return {
+        name: value
+        for name, value in values.items()
+        if dataclasses.is_dataclass(value[0] if isinstance(value, tuple) and value else value)
+    }
 
 
 def _encode(value: Any) -> Any:

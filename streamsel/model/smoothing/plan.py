@@ -1,11 +1,11 @@
 """Which curves and surfaces a smooth fit has, and which of them belong to the background."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass
 from itertools import combinations
-from typing import Any
 
 from streamsel.data.schema import ColumnSpec
+from streamsel.features.expressions.expression import Expression, inside
 from streamsel.features.expressions.shapes import Shape
 from streamsel.features.expressions.variables import TimePart
 from streamsel.model.recipe import Recipe
@@ -59,9 +59,9 @@ def plan_of(model: Recipe) -> Plan:
     return Plan(tuple(spans[False]), tuple(spans[True]))
 
 
-def _readings(expression: Any, model: Recipe) -> Iterator[Reading]:
+def _readings(expression: Expression, model: Recipe) -> Iterator[Reading]:
     for spec in model.schema.only(expression.columns).columns:
-        parts = sorted({v.part for v in _time_parts(expression) if v.column == spec.name})
+        parts = sorted({v.part for v in inside(expression, TimePart) if v.column == spec.name})
         yield from _ways(spec, parts or ["days"])
 
 
@@ -69,14 +69,3 @@ def _ways(spec: ColumnSpec, parts: Iterable[str]) -> list[Reading]:
     if spec.kind == "time":
         return [Reading(spec.name, part) for part in parts]
     return [] if spec.kind == "text" else [Reading(spec.name, spec.kind)]
-
-
-def _time_parts(value: Any) -> Iterator[TimePart]:
-    if isinstance(value, TimePart):
-        yield value
-    elif isinstance(value, tuple):
-        for item in filter(is_dataclass, value):
-            yield from _time_parts(item)
-    elif is_dataclass(value):
-        for field in fields(value):
-            yield from _time_parts(getattr(value, field.name))

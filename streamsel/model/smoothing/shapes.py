@@ -13,10 +13,10 @@ from streamsel.features.expressions.pooled import ByLevel, Pooled
 from streamsel.inference.penalised.checking import penalised_fit
 from streamsel.inference.penalised.fit import PenalisedFit
 from streamsel.inference.sample import Sample
-from streamsel.model.final import relearnt, settled
+from streamsel.model.final import relearnt
 from streamsel.model.pooled import learn_all
-from streamsel.model.profiles import profile
 from streamsel.model.recipe import Recipe
+from streamsel.model.settling import settled
 from streamsel.model.smoothing.bases import Basis, Reading, basis_of, common_levels
 from streamsel.model.smoothing.blocks import Formula, Lattice, Principal
 from streamsel.model.smoothing.folding import folded
@@ -73,11 +73,8 @@ def shaped(model: Recipe, frame: Frame, sample: Sample, plan: Plan) -> Recipe:
     model = replace(model, terms=shapes, intercept=intercept)
     model = settled(model, frame, sample, fit.point.eta.T)
     selected = [name for term in model.selected for name in term.columns]
-    return replace(
-        model,
-        schema=model.schema.only([*model.columns, *selected, *model.role_columns]),
-        profiles=tuple(profile(frame, spec) for spec in model.schema.only(model.columns).columns),
-    )
+    needed = [*model.columns, *selected, *model.role_columns]
+    return replace(model, schema=model.schema.only(needed))
 
 
 def _signs(monotone: Mapping[str, int], sample: Sample) -> dict[str, int]:
