@@ -33,7 +33,9 @@ def finish(search: Search, trail: Trail) -> Recipe:
     fit = selection.fit
     columns = [name for term in search.selection.expressions for name in term.columns]
     schema = _schema(search, columns)
-    model = freeze(search.selection, trail, search.store.frame, sample, schema)
+    model = freeze(
+        search.selection, trail, search.store.frame, sample, schema, problem.roles.names.get("time")
+    )
     named = {**problem.roles.names, "key": problem.uses.key}
     model = replace(model, array_roles=problem.roles.arrays, **named)  # type: ignore[arg-type]
     if search.options.smoothing is not None:

@@ -16,7 +16,12 @@ from streamsel.model.recipe import Recipe
 
 
 def freeze(
-    selection: Selection, trail: Trail, frame: Frame, sample: Sample, schema: Schema
+    selection: Selection,
+    trail: Trail,
+    frame: Frame,
+    sample: Sample,
+    schema: Schema,
+    time: str | None = None,
 ) -> Recipe:
     """`frame` and `schema` cover the terms' columns, on the rows of the selection's fit."""
     fit, expressions = selection.fit, selection.expressions
@@ -32,7 +37,7 @@ def freeze(
         entered(expression, held.discovery, trail)
         for held, expression in compress(zip(selection.terms, kept, strict=True), added)
     ]
-    return final_recipe(terms, frame, sample, schema=schema, trail=trail, fit=fit)
+    return final_recipe(terms, frame, sample, schema=schema, trail=trail, fit=fit, time=time)
 
 
 def _bounded(expression: Expression, selection: Selection) -> Expression:

@@ -4,9 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
-
-from streamsel.data.frame import Floats, Frame
+from streamsel.data.frame import Frame
 from streamsel.data.schema import Schema
 from streamsel.data.trail import Trail
 from streamsel.errors import abridged
@@ -15,10 +13,9 @@ from streamsel.features.expressions.pooled import Pooled
 from streamsel.inference.fit import WorkingFit
 from streamsel.inference.sample import Sample
 from streamsel.model.pooled import Learnt
-from streamsel.model.profiles import profile
-from streamsel.model.recipe import Recipe, linear_scores
+from streamsel.model.recipe import Recipe
+from streamsel.model.settling import settled
 from streamsel.model.terms import Term, coefficient, unique_names
-from streamsel.model.training import training_of
 
 
 def entered(expression: Expression, discovery: int | None, trail: Trail) -> Term:
@@ -44,9 +41,9 @@ def final_recipe(
     schema: Schema,
     trail: Trail,
     fit: WorkingFit,
+    time: str | None = None,
 ) -> Recipe:
     """`fit` holds the terms on the rows of `sample`, and `frame` their columns on those rows."""
-    used = {name for term in terms for name in term.columns}
     model = Recipe(
         terms=tuple(terms),
         intercept=math.nan,
@@ -55,7 +52,7 @@ def final_recipe(
         n_rows=fit.n,
         schema=schema,
         trail=trail,
-        profiles=tuple(profile(frame, spec) for spec in schema.columns if spec.name in used),
+        time=time,
     )
     return with_coefficients(model, frame, sample, fit)
 
@@ -69,19 +66,6 @@ def with_coefficients(model: Recipe, frame: Frame, sample: Sample, fit: WorkingF
     )
     model = replace(model, terms=terms, intercept=coefficient(intercept))
     return settled(model, frame, sample, fit.linear())
-
-
-def settled(model: Recipe, frame: Frame, sample: Sample, fitted: Floats) -> Recipe:
-    """With what is kept of the fitted rows, such as a family's baseline hazard."""
-    linear = linear_scores(model, frame)
-    distribution, shift = sample.settle(linear)
-    intercept = coefficient(np.atleast_1d(model.intercept) + shift)
-    training = training_of(
-        model.terms, model.schema, frame, sample, linear + shift, model.training, fitted + shift
-    )
-    return replace(
-        model, distribution=distribution, intercept=intercept, n_rows=len(sample), training=training
-    )
 
 
 def unbounded_remark(fit: WorkingFit, names: Sequence[str]) -> str | None:

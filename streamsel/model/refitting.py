@@ -78,7 +78,6 @@ def _with_errors(model: Recipe, rows: Labelled) -> Recipe:
         model,
         terms=tuple(terms),
         schema=model.schema.only([*model.columns, *model.role_columns]),
-        profiles=tuple(p for p in model.profiles if p.column in model.columns),
     )
 
 

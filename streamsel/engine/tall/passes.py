@@ -18,7 +18,7 @@ from streamsel.inference.family import Family
 from streamsel.inference.sample import Sample
 from streamsel.inference.target import Label
 from streamsel.kernels.threads import serial_blas, thread_count
-from streamsel.model.batches import counted_rows, labelled_batch
+from streamsel.model.labelled import counted_rows, labelled_batch
 
 R = TypeVar("R")
 

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from streamsel.connectors.rows import fingerprint_by_rows, row_shards, survey_first_rows
 from streamsel.connectors.tables.memory import MemorySource
+from streamsel.data.frame import Frame
 from streamsel.data.schema import Schema
 from streamsel.data.source import Source
 from streamsel.data.storage import Json
@@ -30,11 +31,12 @@ from streamsel.errors import StreamselError, log
 from streamsel.features.catalogue import COLUMNS, without_pools
 from streamsel.features.expressions.pooled import Pooled
 from streamsel.inference.roles import Roles, as_column
+from streamsel.inference.sample import Sample
 from streamsel.investing.auction import Auction
 from streamsel.investing.rules import Revisiting
-from streamsel.model.batches import Tally
 from streamsel.model.final import entered
-from streamsel.model.recipe import Recipe
+from streamsel.model.recipe import Recipe, linear_scores
+from streamsel.model.scores import Tally
 from streamsel.model.smoothing_options import Smoothing
 from streamsel.model.terms import coefficient, unique_names
 
@@ -138,11 +140,10 @@ class _TallRun:
             model = self._frozen(driver, self._drive(driver, checkpoint.write), opening)
             if smoothing is not None:
                 model = self._smooth(model, smoothing, driver, subset, opening)
-            model = replace(model, profiles=self._passes.once(partial(subset.profiles, model)))
         finally:
             subset.release()
         if self._reader.held_share:
-            work = partial(Tally.of, model)
+            work = partial(_tally, model)
             tally = self._passes.total(labelling, work, model.columns, "scoring", held=True)
             model = replace(model, holdout=tally.assessment())
         notes = (*self._source.notes, *self._journal.notes)
@@ -226,7 +227,6 @@ class _TallRun:
             n_rows=sums.n_rows,
             schema=self._schema([name for term in terms for name in term.columns], opening),
             trail=trail,
-            profiles=(),
             array_roles=self._roles.arrays,
             **named,  # type: ignore[arg-type]
         )
@@ -276,3 +276,7 @@ class _TallRun:
                 "resumed model": options.resume and options.resume.n_tested,
             }
         return SavedState("tall", self._roles, self._uses, options, identity)
+
+
+def _tally(model: Recipe, frame: Frame, sample: Sample) -> Tally:
+    return Tally.of(linear_scores(model, frame), sample)

@@ -35,7 +35,6 @@ from streamsel.inference.family import Family, family_named
 from streamsel.inference.roles import TARGET_ROLES, Roles
 from streamsel.inference.target import Label, present
 from streamsel.investing.rules import Revisiting
-from streamsel.model.profiles import Profile, profile
 from streamsel.model.recipe import Recipe
 from streamsel.model.smoothing.shapes import smoothed
 from streamsel.model.smoothing_options import Smoothing
@@ -171,11 +170,6 @@ class Subset:
         order = np.argsort(hurdles - shortlist.merits, kind="stable")
         best = order[shortlist.alive[order]][:most].tolist()
         return counts, [Nominee(made[at].generator, shortlist.expressions[at]) for at in best]
-
-    def profiles(self, model: Recipe) -> tuple[Profile, ...]:
-        specs = model.schema.only(model.columns).columns
-        frame = Frame(self.problem().source.read(model.columns))
-        return tuple(profile(frame, spec) for spec in specs)
 
     def smooth(self, model: Recipe, smoothing: Smoothing, others: Sequence[ColumnSpec]) -> Recipe:
         """Its intercept suits all the rows, though their classes were drawn at different rates."""

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from streamsel.data.frame import Floats, Frame
+from streamsel.errors import FEWEST_NAMED
 from streamsel.features.expressions.expression import Expression
 from streamsel.features.expressions.levels import coded
 from streamsel.features.expressions.notation import operand, short
@@ -57,6 +58,10 @@ class Pooled(Expression):
     def table(self) -> dict[str, float]:
         """The value of each level or word."""
 
+    def shown(self) -> dict[str, float]:
+        """The part of `table` that may be printed: what is too common to name a person."""
+        return self.table()
+
     def _described(self, what: str) -> str:
         """`what`, and the levels or words that most raise it and lower it."""
         table = self._prominent()
@@ -67,7 +72,7 @@ class Pooled(Expression):
         return f"{what} ({sides})" if sides else what
 
     def _prominent(self) -> dict[str, float]:
-        return self.table()
+        return self.shown()
 
     def _exactly(self, what: str, noun: str) -> str:
         table = self.table()
@@ -87,6 +92,8 @@ class ByLevel(Pooled, kind="by-level"):
     of_class: int = 0
     cells: tuple[Cell, ...] = field(default=(), repr=False)
     values: tuple[float, ...] = field(default=(), repr=False)
+    #: The places of the cells that have too few rows to be shown.
+    rare: tuple[int, ...] = field(default=(), repr=False)
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -114,18 +121,26 @@ class ByLevel(Pooled, kind="by-level"):
 
     def fitted(self, frame: Frame, values: Floats) -> "ByLevel":
         slots, cells = self._slots(frame)
-        kept = np.flatnonzero(np.bincount(slots, minlength=len(cells)) >= _CELL_ROWS)
+        rows = np.bincount(slots, minlength=len(cells))
+        kept = np.flatnonzero(rows >= _CELL_ROWS)
         labels = self._labels(frame, cells[kept])
-        rounded = (float(short(value)) for value in values[kept].tolist())
-        pairs = sorted(zip(labels, rounded, strict=True), key=lambda pair: repr(pair[0]))
-        return replace(self, cells=tuple(c for c, _ in pairs), values=tuple(v for _, v in pairs))
+        order = sorted(range(len(kept)), key=lambda at: repr(labels[at]))
+        return replace(
+            self,
+            cells=tuple(labels[at] for at in order),
+            values=tuple(float(short(value)) for value in values[kept[order]].tolist()),
+            rare=tuple(np.flatnonzero(rows[kept[order]] < FEWEST_NAMED).tolist()),
+        )
 
     def unbounded(self) -> "ByLevel":
-        return replace(self, cells=(), values=())
+        return replace(self, cells=(), values=(), rare=())
+
+    def shown(self) -> dict[str, float]:
+        rare = {_written(self.cells[at]) for at in self.rare}
+        return {cell: value for cell, value in self.table().items() if cell not in rare}
 
     def table(self) -> dict[str, float]:
-        written = (" & ".join("(missing)" if x is None else x for x in cell) for cell in self.cells)
-        return dict(zip(written, self.values, strict=True))
+        return dict(zip(map(_written, self.cells), self.values, strict=True))
 
     def evaluate(self, frame: Frame) -> Floats:
         slots, cells = self._slots(frame)
@@ -169,6 +184,10 @@ class ByLevel(Pooled, kind="by-level"):
             [labels[d] for d in own.tolist()] for labels, own in zip(levels, digits, strict=True)
         )
         return list(zip(*spelt, strict=True))
+
+
+def _written(cell: Cell) -> str:
+    return " & ".join("(missing)" if level is None else level for level in cell)
 
 
 def _look_up(dialect: "Dialect", columns: Sequence[str], cells: list[tuple[Cell, float]]) -> str:

@@ -14,7 +14,7 @@ from scipy import sparse
 
 from streamsel.data.frame import Floats, Frame
 from streamsel.data.storage import Json
-from streamsel.errors import StreamselError
+from streamsel.errors import FEWEST_NAMED, StreamselError
 from streamsel.features.expressions.expression import Expression
 from streamsel.features.expressions.notation import operand
 from streamsel.features.expressions.pooled import Pooled
@@ -55,6 +55,8 @@ class WordScore(TextTerm, Pooled, kind="word-score"):
     phrases: str = field(default="", repr=False)
     weights: str = field(default="", repr=False)
     unit: float = 0.0
+    #: How many phrases, at the end, are in too few texts to be shown.
+    n_rare: int = 0
 
     @property
     def name(self) -> str:
@@ -75,17 +77,23 @@ class WordScore(TextTerm, Pooled, kind="word-score"):
         weights = values * vocabulary.rarity
         unit = float(np.abs(weights).max(initial=0)) / _LARGEST_WEIGHT or 1.0
         whole = np.rint(weights / unit).astype(np.int8)
-        order = np.argsort(-np.abs(weights) * np.sqrt(vocabulary.counts), kind="stable")
+        rare = vocabulary.counts < FEWEST_NAMED
+        order = np.lexsort((-np.abs(weights) * np.sqrt(vocabulary.counts), rare))
         order = order[whole[order] != 0]
         phrases = "\n".join(vocabulary.spellings.take(order).to_pylist())
         packed = base64.b64encode(whole[order].tobytes()).decode()
-        return replace(self, phrases=phrases, weights=packed, unit=unit)
+        return replace(
+            self, phrases=phrases, weights=packed, unit=unit, n_rare=int(rare[order].sum())
+        )
 
     def unbounded(self) -> "WordScore":
-        return replace(self, phrases="", weights="", unit=0.0)
+        return replace(self, phrases="", weights="", unit=0.0, n_rare=0)
 
     def table(self) -> dict[str, float]:
         return self._first(len(self._weights))
+
+    def shown(self) -> dict[str, float]:
+        return self._first(min(len(self._weights) - self.n_rare, 100))
 
     def evaluate(self, frame: Frame) -> Floats:
         matrix, spellings = self._phrases_of(frame)
@@ -115,7 +123,7 @@ class WordScore(TextTerm, Pooled, kind="word-score"):
         return score
 
     def _prominent(self) -> dict[str, float]:
-        leading = self._first(100)
+        leading = self.shown()
         return {phrase: np.sign(leading[phrase]) / rank for rank, phrase in enumerate(leading, 1)}
 
     def _first(self, count: int) -> dict[str, float]:
