@@ -76,7 +76,7 @@ class Model(Recipe):
         return self._table(source, parts)
 
     def words(self, most: int = 20) -> pa.Table:
-        """For each text `column` and `class`, its strongest words, each with `source` and `weight`."""
+        """For each text `column` and `class`, each strong `word`, its `source` and its `weight`."""
         return word_table(self, most)
 
     def evaluate(
@@ -173,7 +173,7 @@ class Model(Recipe):
         plain_names: bool = False,
         raw: bool = False,
     ) -> str:
-        """A SELECT of the key and the prediction, or with `terms` or `raw` of `transform`'s columns.
+        """A SELECT of the key and the prediction; with `terms` or `raw`, as `transform`.
 
         Without `table`, it reads from the query that the model was selected on.
         """

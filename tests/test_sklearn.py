@@ -319,3 +319,26 @@ def test_monotone_takes_positions_and_exportable_is_passed_on(linear):
     assert np.diff(fitted.predict(grid)).min() >= 0 < np.ptp(fitted.predict(grid))
     with pytest.raises(ss.StreamselError, match="dialect"):
         StreamRegressor(exportable="abacus").fit(X, y)
+
+
+def test_score_of_a_cox_model_is_its_concordance(rng):
+    X = rng.normal(size=(600, 3))
+    life, stop = rng.exponential(np.exp(-0.7 * X.sum(axis=1))), rng.exponential(2, 600)
+    y = np.rec.fromarrays([life < stop, np.minimum(life, stop)], names="ended,days")
+    search = GridSearchCV(StreamRegressor(generate=False), {"max_terms": [1, 3]}, cv=2).fit(X, y)
+    assert search.best_params_ == {"max_terms": 3}
+    expected = search.best_estimator_.model_.evaluate(X, target=y.days, event=y.ended)
+    assert search.score(X, y) == expected["concordance"]
+
+
+@pytest.mark.parametrize("role", ["exposure", "trials"])
+def test_score_compares_counts_with_expected_counts(rng, role):
+    X = pd.DataFrame({"x": rng.normal(size=500), "size": rng.integers(5, 50, 500)})
+    y = rng.binomial(X["size"], expit(X.x - 1))
+    named = StreamRegressor(generate=False).fit(X, y, **{role: "size"})
+    expected = 1 - np.mean((y - named.predict(X) * X["size"]) ** 2) / np.var(y)
+    assert named.score(X, y) == pytest.approx(expected)
+    apart = StreamRegressor(generate=False).fit(X[["x"]], y, **{role: X["size"]})
+    assert apart.score(X[["x"]], y, **{role: X["size"]}) == pytest.approx(expected)
+    with pytest.raises(ss.StreamselError, match=f"Give {role}="):
+        apart.score(X[["x"]], y)

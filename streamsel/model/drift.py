@@ -24,7 +24,7 @@ _ODDS, _EXCESS = 3.0, 0.05
 _MAJOR_PSI = 0.25
 _COLUMNS_NAMED = 4
 #: Values are in other units if their median size is this many times beyond the extreme of training.
-_OTHER_UNITS = 2.0
+_OTHER_UNITS = 3.0
 
 
 class DriftWarning(StreamselWarning):

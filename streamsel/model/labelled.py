@@ -14,6 +14,7 @@ from streamsel.connectors.rows import row_batches
 from streamsel.data.frame import Floats, Frame, as_numbers
 from streamsel.data.source import Source
 from streamsel.errors import StreamselError, abridged, log, require, warn
+from streamsel.features.expressions.shapes import Shape
 from streamsel.inference.family import Family
 from streamsel.inference.roles import ROLES, TARGET_ROLES, WEIGHING_ROLES, Roles
 from streamsel.inference.sample import Sample, later_sample
@@ -27,7 +28,7 @@ from streamsel.model.terms import unique_names
 #: A table of up to this many rows is scored as one batch.
 _WHOLE_ROWS = 1 << 20
 #: statsmodels gets no term of which less than this share is left beside the terms before it.
-_INDEPENDENT = 1e-7
+_INDEPENDENT = 1e-5
 
 
 @dataclass(frozen=True)
@@ -116,10 +117,14 @@ def statsmodels_fit(model: Recipe, data: Any, given: Roles) -> Any:
         learn_all([t.expression for t in model.terms], rows.frame, sample), len(sample)
     )
     design = pandas.DataFrame(np.c_[np.ones(len(sample)), terms], columns=names)
-    left = np.abs(np.linalg.qr(design, mode="r").diagonal())
-    own = left > _INDEPENDENT * np.maximum(np.linalg.norm(design, axis=0), 1e-100)[: len(left)]
-    own[1:] &= [term.importance != 0 for term in model.terms[: len(left) - 1]]
-    if idle := [name for name, kept in zip(names, own, strict=False) if not kept]:
+    centred = terms - terms.mean(axis=0)
+    left = np.abs(np.linalg.qr(centred, mode="r").diagonal())
+    # Shapes share the units of the linear score, so a flat one is small beside the whole.
+    shapes = [isinstance(term.expression, Shape) for term in model.terms]
+    whole = linear_scores(model, rows.frame).std(axis=0).max() * len(sample) ** 0.5
+    sizes = np.maximum(np.multiply(shapes, whole), np.linalg.norm(centred, axis=0))
+    kept = zip(names[1:], left, sizes, strict=False)
+    if idle := [name for name, own, size in kept if own <= _INDEPENDENT * size]:
         log.info(f"Left out {abridged(idle, 3)}, which add nothing to the other terms here.")
     y, design = pandas.Series(sample.y, name=model.target or "y"), design.drop(columns=idle)
     errors: dict[str, Any] = {"cov_type": "HC1"}

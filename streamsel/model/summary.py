@@ -136,7 +136,7 @@ def _shapes(model: Recipe) -> list[str]:
 
 
 def _numbers(model: Recipe, coef: Coefficient) -> list[str]:
-    """Each class's coefficient or, of many classes, the greatest and the least with their labels."""
+    """Each class's coefficient or, of many classes, the greatest and least with their labels."""
     values = np.atleast_1d(coef)
     if len(values) <= _CLASSES_SHOWN:
         return [f"{value:.4g}" for value in values]

@@ -14,7 +14,7 @@ from streamsel.inference.sample import Sample
 from streamsel.kernels.block import Indices
 from streamsel.model.labelled import scoring_rows
 from streamsel.model.recipe import Recipe, linear_scores, open_for
-from streamsel.model.scores import Tally, assess
+from streamsel.model.scores import assess
 from streamsel.model.training import once_each
 from streamsel.report.page import number
 from streamsel.report.records import HELD_OUT, Fit, Segment
@@ -69,12 +69,20 @@ def _default_segments(model: Recipe, source: Source) -> str | None:
 
 def _segments(source: Source, by: str, linear: Floats, sample: Sample) -> Iterator[Segment]:
     codes, labels = _parted(Frame(source.read([by])).take(sample.rows), by)
+    family, means = sample.family, sample.family.mean(linear)
+    predicted, observed, counts = family.calibrated(sample.observed, means)
+    weights = np.ones(len(sample)) if sample.weights is None else sample.weights
     for code, label in enumerate([*labels, "(missing)"]):
         if not len(rows := np.flatnonzero(codes == code)):
             continue
-        tally = Tally.of(linear[rows], sample.take(rows))
-        _, weight, predicted, observed = tally.groups.sum(axis=1)
-        yield Segment(label, len(rows), observed / weight, predicted / weight, tally.scores)
+        part, counted = sample.take(rows), (counts * weights)[rows]
+        shares = weights[rows] / weights[rows].sum()
+        seen, told = (
+            float(np.average(values[rows], weights=counted)) if counted.any() else np.nan
+            for values in (observed, predicted)
+        )
+        scores = family.held_scores(part.y, means[rows], shares, part.events)
+        yield Segment(label, len(rows), seen, told, scores)
 
 
 def _parted(frame: Frame, name: str) -> tuple[Indices, list[str]]:

@@ -1,4 +1,4 @@
-"""The values over which a model's column is varied, from its training rows and its terms' constants."""
+"""The values over which a model's column is varied, from its rows and its terms' constants."""
 
 import datetime as dt
 from collections.abc import Sequence

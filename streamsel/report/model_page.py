@@ -99,7 +99,7 @@ def _facts(model: Recipe, subject: Subject) -> list[tuple[str, str]]:
         how = "whole clusters at random" if "cluster" in subject.roles else "at random"
         how = "the latest in time" if "time" in subject.roles else how
         held = f"{model.holdout.n_rows:,}, {how}"
-    return [*roles.items(), ("held-out rows", held)]
+    return [*roles.items(), ("rows held out", held)]
 
 
 def _wealth(trail: Trail) -> Chart:

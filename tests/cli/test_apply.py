@@ -126,3 +126,13 @@ def test_show_gives_exact_formulas_the_trail_and_held_out_fit(bank):
 )
 def test_refusals(arguments, said):
     assert said in refusal(*arguments.split())
+
+
+def test_transform_hands_on_plain_names_and_raw_columns():
+    model = ss.load("amount.json")
+    plain = streamsel("transform", "amount.json", "fresh.csv", "--plain-names").rows[0]
+    assert list(plain) == model.transform("fresh.csv", plain_names=True).column_names
+    assert all(name.isidentifier() for name in plain)
+    raw = streamsel("transform", "amount.json", "fresh.csv", "--raw")
+    assert list(raw.rows[0]) == ["id", *model.columns]
+    assert_array_equal(raw.numbers("income"), model.transform("fresh.csv", raw=True)["income"])

@@ -15,7 +15,9 @@ def test_drift_has_an_exit_status_of_its_own(bank):
     found = json.loads(streamsel("drift", "amount.json", "emptied.csv", "--json", status=3).out)
     assert found["drifted"]
     assert {row["column"] for row in found["columns"] if row["missing"]} == {"income"}
-    assert streamsel("predict", "amount.json", "emptied.csv").err.count("rows differ") == 1
+    command = ("predict", "amount.json", "emptied.csv")
+    assert "'income' is missing in all" in streamsel(*command, status=2).err
+    assert streamsel(*command, "--as-is", "income").err.count("rows differ") == 1
     assert "absent.csv" in refusal("drift", "amount.json", "absent.csv")
 
 

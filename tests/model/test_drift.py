@@ -34,7 +34,7 @@ def model():
 def alarms(model, data):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        model.predict(data)
+        model.predict(data, as_is=COLUMNS)
     return [str(one.message) for one in caught if one.category is DriftWarning]
 
 
@@ -129,3 +129,33 @@ def test_the_record_is_saved_whole_and_a_refit_renews_it(model, tmp_path):
 def test_a_released_model_says_what_it_lacks():
     with pytest.raises(ss.StreamselError, match=r"saved without .* Refit it"):
         ss.load(FIXTURES / "model-v1.json").drift(FIXTURES / "model-v1-rows.csv")
+
+
+@pytest.mark.parametrize(
+    ("column", "spoil", "said"),
+    [
+        ("doors", lambda x: pa.nulls(len(x)), "is missing in all 40 rows"),
+        ("town", lambda x: pa.nulls(len(x)), "is missing in all 40 rows"),
+        ("heat", lambda x: x * 100, "seems to be in other units"),
+        ("heat", lambda x: x / 100, "seems to be in other units"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:These rows differ")
+def test_an_unusable_column_is_refused_unless_it_is_vouched_for(model, column, spoil, said):
+    batch = rows(40, 1)
+    batch[column] = spoil(batch[column])
+    with pytest.raises(ss.StreamselError, match=f"'{column}' {said}"):
+        model.predict(batch)
+    vouched = replace(model, as_is=(column,)).predict(batch)
+    np.testing.assert_array_equal(model.predict(batch, as_is=column), vouched)
+
+
+def test_drift_is_seen_among_the_few_rows_that_differ_from_a_usual_value():
+    def gains(seed, share=0.04):
+        rng = np.random.default_rng(seed)
+        return np.where(rng.random(6000) < share, rng.lognormal(5, 1, 6000), 0)
+
+    model = ss.select({"gain": gains(0)}, gains(0) / 200 + np.sin(np.arange(6000)), generate=False)
+    assert not any(drifted(model, {"gain": gains(seed)}) for seed in range(1, 20))
+    assert "apart from the usual one" in drifted(model, {"gain": gains(1) / 4})["gain"]
+    assert "other than its usual value" in drifted(model, {"gain": gains(1, share=0.005)})["gain"]

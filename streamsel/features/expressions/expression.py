@@ -160,7 +160,7 @@ def inside(expression: Any, kind: type[T]) -> Iterator[T]:
 
 
 def rewritten(expression: Any, change: Callable[[Any], Any]) -> Any:
-    """A copy in which `change` has been applied to the expression, and then to all that it holds."""
+    """A copy with `change` applied to the expression, and then to all that it holds."""
     if isinstance(expression, tuple):
         return tuple(rewritten(item, change) for item in expression)
     expression = change(expression)

@@ -11,12 +11,11 @@ import pyarrow.compute as pc
 
 from streamsel.data.codes import uncoded
 from streamsel.data.frame import Floats, Frame
+from streamsel.errors import FEWEST_NAMED
 from streamsel.features.expressions.grids import Axis, Knots, Labels, Places
 from streamsel.features.expressions.variables import time_part
 from streamsel.kernels.block import Indices, Singles
 
-#: A level of fewer rows counts as "other", as its value would only repeat their targets.
-_LEVEL_ROWS = 3
 #: Beyond this size, the distance between two knots could overflow.
 _LARGEST = 1e300
 
@@ -94,15 +93,15 @@ def _waves(rows: Floats) -> tuple[Floats, Floats]:
     return np.vstack([waves, np.arange(count + 1) == count]), np.append(orders, 0.0)
 
 
-def common_levels(frame: Frame, column: str) -> list[str]:
-    """The levels that may have a value of their own, commonest first."""
+def common_levels(frame: Frame, column: str) -> dict[str, int]:
+    """The levels that may have a value of their own, commonest first, with their rows."""
     counts = pc.value_counts(frame.labels(column).drop_null()).to_pylist()
     ranked = sorted((-item["counts"], item["values"]) for item in counts)
-    return [label for count, label in ranked if -count >= _LEVEL_ROWS]
+    return {label: -count for count, label in ranked if -count >= FEWEST_NAMED}
 
 
 def _labels(frame: Frame, reading: Reading, most: int) -> Labels:
-    return Labels(reading.column, tuple(sorted(common_levels(frame, reading.column)[:most])))
+    return Labels(reading.column, tuple(sorted(list(common_levels(frame, reading.column))[:most])))
 
 
 def _knots(frame: Frame, reading: Reading, most: int) -> Knots | None:

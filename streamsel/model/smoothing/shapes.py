@@ -32,6 +32,8 @@ _LEVELS, _BACKGROUND_LEVELS = {1: 300, 2: 40}, {1: 300, 2: 8}
 _PAIRED, _SCOUTING = 24, ((400, 4),)
 #: More background columns than this, or than rows, get straight lines with one variance.
 _MANY_COLUMNS = 300
+#: A curve or a surface replaces a table by levels if its own levels hold this share of the rows.
+_COVERED = 0.9
 
 
 def smoothed(
@@ -99,11 +101,14 @@ def _formulas(terms: Sequence[Term], plan: Plan, frame: Frame, sample: Sample) -
 def _fits(term: Term, plan: Plan, frame: Frame) -> bool:
     """Whether it is a table by levels for which a curve or a surface of the plan has room."""
     table, columns = term.expression, set(term.columns)
-    return (
-        isinstance(table, ByLevel)
-        and any({reading.column for reading in span} == columns for span in plan.named)
-        and all(len(common_levels(frame, c)) <= _LEVELS[len(columns)] for c in table.categories)
-    )
+    spanned = [{reading.column for reading in span} for span in plan.named]
+    if not isinstance(table, ByLevel) or columns not in spanned:
+        return False
+    for name in table.categories:
+        rows = list(common_levels(frame, name).values())[: _LEVELS[len(columns)]]
+        if sum(rows) + frame.labels(name).null_count < _COVERED * frame.n_rows:
+            return False
+    return True
 
 
 def _leading(blocks: Sequence[Formula | Lattice | Principal], sample: Sample) -> list[Reading]:
