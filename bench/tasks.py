@@ -10,6 +10,7 @@ import pyarrow as pa
 import streamsel as ss
 from bench.harness import Setting, split
 from streamsel.compare import peers
+from streamsel.compare.encoding import encode
 from streamsel.inference.target import encode_target, recode_target
 
 
@@ -29,11 +30,11 @@ class Task:
 
     def arrays(self, train: pa.Table, test: pa.Table) -> tuple[np.ndarray, ...]:
         """X and y to train on, then X and y to test on, as the peers need them."""
-        x_train, x_test = peers.prepare(*(t.drop_columns(self.target) for t in (train, test)))
+        encoded = encode(train.drop_columns(self.target), test)
         named = {"name": self.target, "family": self.family}
         target = encode_target(train[self.target], **named)
         y_test, _ = recode_target(test[self.target], classes=target.classes, **named)
-        return x_train, target.y, x_test, y_test
+        return encoded.train, target.y, encoded.test, y_test
 
     def peer(self, flag: str) -> peers.Peer:
         return next(peer for peer in peers.peers_for(self.family) if peer.flag == flag)

@@ -39,7 +39,8 @@ _SHOWN = {
 
 def run(setting: Setting, methods: Sequence[str] = METHODS) -> list[Table]:
     tasks = TASKS[3:5] if setting.quick else TASKS
-    contests = {task.name: contest(task, setting, methods) for task in tasks}
+    options = {"repeats": 2 if setting.quick else 10, "learner": "forest"}
+    contests = {t.name: contest(t, setting, methods, "contest-runs", **options) for t in tasks}
     found = {name: held.table.to_pylist() for name, held in contests.items()}
     tables = [_by_table(found, figure, *shown) for figure, shown in _SHOWN.items()]
     leads = [{"table": name, **_leads(held)} for name, held in contests.items()]
@@ -56,13 +57,16 @@ def _leads(held: Contest) -> dict[str, str]:
     return {"best rival": best["method"], **leads}
 
 
-def contest(task: Task, setting: Setting, methods: Sequence[str] = METHODS) -> Contest:
-    repeats, folder = 2 if setting.quick else 10, setting.out / "contest-runs"
-    paths = {method: folder / f"{task.name}-{method}-{repeats}.pickle" for method in methods}
+def contest(
+    task: Task, setting: Setting, methods: Sequence[str], folder_name: str, **options: Any
+) -> Contest:
+    """The runs that `folder_name` under --out does not hold yet are made, with these options."""
+    folder = setting.out / folder_name
+    paths = {m: folder / f"{task.name}-{m}-{options['repeats']}.pickle" for m in methods}
     if lacking := [method for method, path in paths.items() if not path.exists()]:
-        options = {"repeats": repeats, "steps": 1, "learner": "forest", "family": task.family}
+        options |= {"methods": lacking, "steps": 1, "family": task.family, "drop": task.drop}
         with warnings.catch_warnings(action="ignore", category=ss.StreamselWarning):
-            held = ss.compare(setting.table(task.name), task.target, methods=lacking, **options)
+            held = ss.compare(setting.table(task.name), task.target, **options)
         if "interrupted" in held.statuses.values():
             raise KeyboardInterrupt
         if len(held.statuses) < len(lacking):

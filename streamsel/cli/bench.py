@@ -8,9 +8,8 @@ from streamsel.cli.inputs import DataFlags, Drop, Family, Positive, Seed, flag, 
 from streamsel.cli.messages import INTERRUPTED, progress, tell
 from streamsel.cli.outputs import AsJson, check_outputs
 from streamsel.cli.select import Alpha, Generate, Text
-from streamsel.errors import StreamselError, unknown
+from streamsel.errors import StreamselError
 
-_RULES = ("revisiting", "universal-20", "geometric", "uniform")
 _STEPS = 4
 
 
@@ -31,28 +30,34 @@ def bench(
         list[str] | None,
         flag(
             "NAMES",
-            "streamsel, smooth, plain, alpha-investing, osfs, fast-osfs, saola, grafting, a rule, "
-            "a peer, or your own as module:name.",
+            "streamsel, smooth, plain, alpha-investing, osfs, fast-osfs, saola, grafting, lasso, "
+            "lightgbm, abess, skglm, f-test, mutual-information, mrmr, a rule, or module:name.",
             "--methods",
             "--method",
         ),
     ] = None,
-    rule: Annotated[
-        list[str] | None, flag("NAMES", f"Spending rules; by default {', '.join(_RULES)}.")
+    folds: Annotated[
+        str | None, flag("N|COLUMN", "Cross-validate on N folds, or on those that a column names.")
     ] = None,
-    peer: Annotated[
-        list[str] | None,
-        flag("NAMES", "lasso, lightgbm, abess, skglm or none; by default those installed."),
+    test: Annotated[str | None, flag("FILE", "The rows to score, read as DATA is.")] = None,
+    metric: Annotated[
+        str | None, flag("NAME", "auc, accuracy, f1, log_loss, r2, rmse, mae, … or module:name.")
     ] = None,
-    repeats: Annotated[int, flag("N", "The number of splits, each in an order of its own.")] = 5,
+    order: Annotated[str, flag("random|given", "The order in which columns arrive.")] = "random",
+    budgets: Annotated[
+        list[str] | None, flag("SIZES", "Score each method's best columns: counts, or shares.")
+    ] = None,
+    repeats: Annotated[
+        int | None, flag("N", "How often to split the rows: 5, or 1 with --folds or --test.")
+    ] = None,
     decoys: Annotated[
         bool, typer.Option(help="Whether to add a shuffled copy of each column.")
     ] = True,
     holdout: Annotated[float, flag("SHARE", "The share of rows to score on.")] = 0.25,
     learner: Annotated[
-        str, flag("NAME", "What is fitted to every selection: ridge, forest or module:name.")
+        str, flag("NAME", "Fitted to every selection: ridge, forest, lightgbm or module:name.")
     ] = "ridge",
-    max_seconds: Annotated[float | None, flag("SECONDS", "The time limit of one run.")] = None,
+    max_seconds: Annotated[float | None, flag("SECONDS", "One run's limit; by default 60.")] = None,
     progressive: Annotated[
         bool, typer.Option("--progressive", help="Stream the rows through River selectors.")
     ] = False,
@@ -92,8 +97,6 @@ def bench(
         check_plot_path(plot)
     if stream is None and (data is None or target is None):
         raise StreamselError("Give DATA and --target, or a --stream such as independent.")
-    lists = listed(methods, ()), listed(rule, ()), [name.lower() for name in listed(peer, ())]
-    chosen = _chosen(*lists) if any(lists) or not (stream or progressive) else None
     with progress() as draw:
         draw("reading", 0, None)
         source = None if data is None else flags.open(data, labels=text or ())
@@ -101,7 +104,12 @@ def bench(
         contest = compare(
             source,
             target,
-            methods=chosen,
+            methods=listed(methods, ()) or None,
+            folds=folds if folds is None or folds in names else _number(folds),
+            test=test,
+            metric=metric,
+            order=order,
+            budgets=[_number(size) for size in listed(budgets, ())] or None,
             repeats=repeats,
             decoys=decoys,
             stream=stream,
@@ -134,19 +142,9 @@ def bench(
         raise typer.Exit(INTERRUPTED)
 
 
-def _chosen(methods: list[str], rules: list[str], asked: list[str]) -> list[Any]:
-    """Without --methods, the rules and the peers each have their default."""
-    from streamsel.compare.lineup import FIELD
-    from streamsel.compare.peers import PEERS
-    from streamsel.investing.rules import check_for_selection
-
-    known = list(dict.fromkeys(peer.flag for peer in PEERS))
-    if strangers := set(asked) - {*known, "none"}:
-        raise unknown("peer", min(strangers), [*known, "none"])
-    for name in rules:
-        if ":" not in name:
-            check_for_selection(name)
-    peers = [name for name in known if name in asked or not (asked or methods)]
-    if methods:
-        return [*methods, *rules, *peers]
-    return [*(rules or _RULES), *(() if rules or asked else ("smooth", *FIELD)), *peers]
+def _number(text: str) -> Any:
+    """What is no number stays text, for `compare` to judge."""
+    try:
+        return int(text) if text.isdecimal() else float(text)
+    except ValueError:
+        return text

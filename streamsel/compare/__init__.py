@@ -5,7 +5,10 @@ to that name as soon as `streamsel` is imported, in place of this package.
 """
 
 from collections.abc import Iterable, Sequence
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
+
+from streamsel.errors import require
 
 if TYPE_CHECKING:
     from streamsel.compare.contest import Contest
@@ -17,7 +20,12 @@ def compare(
     target: Any = None,
     *,
     methods: Any = None,
-    repeats: int = 5,
+    folds: Any = None,
+    test: Any = None,
+    metric: Any = None,
+    order: str = "random",
+    budgets: float | Iterable[float] | None = None,
+    repeats: int | None = None,
     decoys: bool = True,
     stream: str | None = None,
     truth: str | Iterable[str] | None = None,
@@ -46,7 +54,13 @@ def compare(
     Args:
         methods: A list, or a dict by label, of names such as "streamsel" or "saola", functions of
             (X, y) that return the positions to keep, scikit-learn selectors and spending rules.
-        repeats: How many splits, each with its own decoys and order.
+        folds: Cross-validate on this many folds, on those that a column or an array names, on a
+            scikit-learn splitter's, or on (train, test) pairs of row positions.
+        test: The rows to score: a table that has the target, or a pair (X, y).
+        metric: A name such as "accuracy" or "rmse", or a function of (y, predictions).
+        order: The columns arrive in a "random" order, or as "given".
+        budgets: Counts or shares of the columns. `learner` is scored on each method's best so many.
+        repeats: How often the rows are split: by default 5, or once with `folds` or `test`.
         decoys: Whether to add a shuffled copy of every column, and count those that are picked.
         stream: In place of `data`, a built-in stream: "independent", "correlated", "early",
             "late", "interactions" or "drift".
@@ -54,27 +68,15 @@ def compare(
         progressive: Stream the rows through River selectors, and predict each before learning.
         holdout: The share of the rows that is scored.
         steps: At how many points along the stream of columns each method is scored.
-        learner: What is fitted to every selection: "ridge", "forest" or a scikit-learn estimator.
-        max_seconds: The time limit of one run. Each method then has a process of its own.
+        learner: What is fitted to every selection: "ridge", "forest", "lightgbm" or an estimator.
+        max_seconds: The time limit of one run, by default 60. If given, each method has a process.
 
     >>> contest = compare(stream="independent", methods=["plain", "saola"], repeats=2, steps=1)
     >>> contest.table["method"].to_pylist()
     ['streamsel, plain', 'saola']
     """
-    from streamsel.compare.holding import hold, stream_named, table_of
-    from streamsel.compare.protocol import Protocol
-    from streamsel.data.progress import progress_display
-    from streamsel.inference.roles import Roles
+    given = dict(locals())
+    require("sklearn", "sklearn")
+    from streamsel.compare.holding import hold
 
-    roles = Roles(target, family, positive, cluster=cluster, time=time)
-    uses = {"drop": drop, "categorical": categorical, "text": text, "truth": truth}
-    protocol = Protocol(repeats, holdout, bool(decoys), steps, bool(progressive), max_seconds, seed)
-    options = {"alpha": alpha, "generate": generate}
-    about = {"target": roles.names.get("target"), "stream": stream}
-    with progress_display(progress) as report:
-        rows = (
-            table_of(data, names, roles, uses)
-            if stream is None
-            else stream_named(stream, data, roles, uses)
-        )
-        return hold(rows, protocol, methods, learner, options=options, about=about, progress=report)
+    return hold(SimpleNamespace(**given))

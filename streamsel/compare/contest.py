@@ -13,7 +13,6 @@ import numpy as np
 import pyarrow as pa
 
 from streamsel.compare import plots
-from streamsel.compare.judging import Run, jaccard
 from streamsel.connectors.writing import check_output, write_table
 from streamsel.data.storage import Json, PathLike, atomic, check_writable
 from streamsel.model.summary import printable
@@ -42,6 +41,7 @@ _MEANS = ("common", "terms", "reads", "decoys", "power", "fdr", "stability", "se
 _SCHEMA = pa.schema(
     [
         ("method", pa.string()),
+        ("budget", pa.int64()),
         *((name, pa.float64()) for name in _FIGURES),
         ("repeats", pa.int64()),
         ("status", pa.string()),
@@ -50,9 +50,32 @@ _SCHEMA = pa.schema(
 FINISHED = "ok"
 
 
+@dataclass(frozen=True)
+class Run:
+    """One method on one split, at one budget. Each figure has the meaning of the table's."""
+
+    method: str
+    budget: int | None
+    repeat: int
+    seed: int
+    score: float | None
+    common: float | None
+    terms: int | None
+    picked: tuple[str, ...]
+    reads: int
+    decoys: int | None
+    power: float | None
+    fdr: float | None
+    stability: float | None
+    seconds: float
+    megabytes: float | None
+    #: The `score` at each `share` of the stream.
+    curve: list[dict[str, float | None]]
+
+
 @dataclass(frozen=True, repr=False)
 class Contest:
-    """What `compare` found. `table` has a row for each method, and `runs` one for each repeat.
+    """What `compare` found. `table` has a row for each method and budget, and `runs` each split.
 
     `setting` holds the target, the protocol, the seeds and the versions of the packages.
     """
@@ -64,16 +87,19 @@ class Contest:
 
     @cached_property
     def table(self) -> pa.Table:
-        return pa.Table.from_pylist([self._row(method) for method in self.statuses], _SCHEMA)
+        budgets = self.setting["budgets"] or [None]
+        rows = [self._row(method, budget) for budget in budgets for method in self.statuses]
+        return pa.Table.from_pylist(rows, _SCHEMA)
 
     @property
     def runs(self) -> pa.Table:
-        return pa.Table.from_pylist([_strict(asdict(run)) for run in self._runs])
+        return pa.Table.from_pylist([asdict(run) for run in self._runs])
 
     def plot(self, path: PathLike) -> None:
         """Draw score against columns picked and against the share of the stream seen."""
-        curves = {method: self._curve(method) for method in self.statuses}
-        figure = plots.draw(self.table.to_pylist(), curves, self.setting, self._title())
+        figure = plots.draw(
+            self.table.to_pylist(), self.runs.to_pylist(), self.setting, self._title()
+        )
         save_figure(figure, path)
 
     def save(self, path: PathLike) -> None:
@@ -100,7 +126,7 @@ class Contest:
         width = max(map(cell_len, labels))
         lines = [label + " " * (width - cell_len(label)) for label in labels]
         notes = ["", *(printable(row["status"]) * (row["status"] != FINISHED) for row in rows)]
-        for name, printed in _FIGURES.items():
+        for name, printed in {"budget": ("budget", ","), **_FIGURES}.items():
             if printed and any(row[name] is not None for row in rows):
                 cells = [printed[0] or self.setting["metric"]]
                 cells += [
@@ -121,23 +147,30 @@ class Contest:
             rows = f"{setting['n_train']:,} rows, each predicted before it is learnt from"
         columns = f"{setting['n_columns']:,} columns{' and as many decoys' * setting['decoys']}"
         repeats = f"{setting['repeats']} repeat{'s' * (setting['repeats'] > 1)}"
+        if setting["folds"] is not None:
+            repeats += f" of {len(setting['seeds']) // setting['repeats']} folds"
         subject = setting["stream"] or setting["target"] or "target"
         return f"{subject} ({setting['family']}): {rows}; {columns}; {repeats}."
 
-    def _counted(self, method: str) -> list[Run]:
+    def _counted(self, method: str, budget: int | None) -> list[Run]:
         """The runs of a method that gave up would be a selected few, so none of them counts."""
         if self.statuses[method] not in (FINISHED, "interrupted"):
             return []
-        return [run for run in self._runs if run.method == method]
+        return [run for run in self._runs if (run.method, run.budget) == (method, budget)]
 
-    def _row(self, method: str) -> dict[str, Any]:
-        runs = self._counted(method)
-        first = next(filter(None, map(self._counted, self.statuses)), [])
-        differences = [run.score - other.score for run, other in zip(runs, first, strict=False)]
+    def _row(self, method: str, budget: int | None) -> dict[str, Any]:
+        runs = self._counted(method, budget)
+        first = next(filter(None, (self._counted(each, budget) for each in self.statuses)), [])
+        differences = [
+            run.score - other.score
+            for run, other in zip(runs, first, strict=False)
+            if run.score is not None and other.score is not None
+        ]
         pairs = () if self.setting["stream"] else combinations(runs, 2)
         memory = _known(run.megabytes for run in runs)
         return {
             "method": method,
+            "budget": budget,
             "score": _mean(run.score for run in runs),
             "score_se": self._standard_error(run.score for run in runs),
             "difference": _mean(differences),
@@ -154,14 +187,16 @@ class Contest:
     def _standard_error(self, values: Iterable[float | None]) -> float | None:
         """Splits of one table share rows, so the variance gains Nadeau and Bengio's n₂/n₁."""
         known, setting = _known(values), self.setting
-        if len(known) < 2 or (setting["progressive"] and not setting["stream"]):
+        if len(known) < 2 or setting["test"] or (setting["progressive"] and not setting["stream"]):
             return None  # Repeats on the very same rows say nothing of other rows.
         shared = 0.0 if setting["stream"] else setting["n_test"] / setting["n_train"]
         return math.sqrt(np.var(known, ddof=1) * (1 / len(known) + shared))
 
-    def _curve(self, method: str) -> list[tuple[float, float | None]]:
-        steps = zip(*(run.curve for run in self._counted(method)), strict=True)
-        return [(points[0][0], _mean(score for _, score in points)) for points in steps]
+
+def jaccard(one: Iterable[str], other: Iterable[str]) -> float | None:
+    """The share of the columns in either selection that are in both. None if there are none."""
+    one, other = set(one), set(other)
+    return len(one & other) / len(one | other) if one or other else None
 
 
 def check_result_path(path: PathLike) -> None:
@@ -174,14 +209,8 @@ def _is_json(path: PathLike) -> bool:
 
 
 def _known(values: Iterable[float | None]) -> list[float]:
-    return [value for value in values if value is not None and math.isfinite(value)]
+    return [value for value in values if value is not None]
 
 
 def _mean(values: Iterable[float | None]) -> float | None:
     return float(np.mean(known)) if (known := _known(values)) else None
-
-
-def _strict(run: Json) -> Json:
-    """A run in which a score that is not a number is None."""
-    curve = [{"share": share, "score": _mean([score])} for share, score in run["curve"]]
-    return {**run, "score": _mean([run["score"]]), "common": _mean([run["common"]]), "curve": curve}

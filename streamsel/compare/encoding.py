@@ -6,19 +6,22 @@
 ([[30.0, 1.0, 0.0, 0.0]], ('age', 'age', 'town', 'town'))
 """
 
+from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from streamsel.data.frame import Floats, Frame
 from streamsel.data.schema import kind_of
+from streamsel.features.text.tokenizers import Tokenizer
 
 #: A category gets an indicator for at most this many of its commonest levels.
 MOST_LEVELS = 200
+#: A text gets counts of this many of its commonest words, or of as many as fit in so many cells.
+MOST_WORDS, _MOST_WORD_CELLS = 3000, 1 << 25
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,23 +41,25 @@ class Encoded:
         return Encoded(self.train[:, kept], self.test[:, kept], tuple(self.owners[i] for i in kept))
 
 
-def encode(train: pa.Table, test: pa.Table, *, categorical: Collection[str] = ()) -> Encoded:
-    """Both tables as numbers: levels one-hot, gaps filled with the median and flagged.
+def encode(
+    train: pa.Table, test: pa.Table, categorical: Collection[str] = (), text: Collection[str] = ()
+) -> Encoded:
+    """Both tables as numbers: levels one-hot, words counted, gaps given the median and a flag.
 
-    Levels and medians come from `train` alone. A time counts as its seconds.
+    Levels, words and medians come from `train` alone. A time counts as its seconds.
     """
-    frames, labels = (Frame(train), Frame(test)), set(categorical)
-    made: list[list[Any]] = []
+    frames, most_words = (
+        (Frame(train), Frame(test)),
+        min(MOST_WORDS, _MOST_WORD_CELLS // len(train)),
+    )
+    made: list[Any] = []
     owners: list[str] = []
-    for field in train.schema:
-        name = field.name
-        kind = "category" if name in labels else kind_of(field.type)
-        if kind == "category":
-            made += _indicators([frame.labels(name) for frame in frames])
-        elif kind is not None:
-            made += _filled(
-                [f.seconds(name) if kind == "time" else f.numbers(name) for f in frames]
-            )
+    for name in train.column_names:
+        columns = [values_of(frame, name, categorical, text) for frame in frames]
+        if isinstance(columns[0], list):
+            made += _counts(columns, most_words if name in text else MOST_LEVELS)
+        else:
+            made += _filled(columns)
         owners += [name] * (len(made) - len(owners))
     x_train, x_test = (np.empty((frame.n_rows, len(made)), order="F") for frame in frames)
     for position, pair in enumerate(made):
@@ -62,13 +67,30 @@ def encode(train: pa.Table, test: pa.Table, *, categorical: Collection[str] = ()
     return Encoded(x_train, x_test, tuple(owners))
 
 
-def _indicators(columns: list[pa.Array]) -> list[list[Any]]:
-    counts = pc.value_counts(columns[0].drop_null()).to_pylist()
-    ranked = sorted((-item["counts"], item["values"]) for item in counts)[:MOST_LEVELS]
-    levels = pa.array([label for _, label in ranked], pa.string())
-    codes = [np.asarray(pc.index_in(c, levels.cast(c.type)).fill_null(-1)) for c in columns]
-    flags = [[np.asarray(c.is_null()) for c in columns]] if columns[0].null_count else []
-    return [*([rows == code for rows in codes] for code in range(len(levels))), *flags]
+def values_of(frame: Frame, name: str, categorical: Collection[str], text: Collection[str]) -> Any:
+    """A column as an array of numbers, or a list of each row's counts of its words or level."""
+    kind = "category" if name in categorical else kind_of(frame.raw(name).type)
+    if name in text:
+        split = Tokenizer().splitter()
+        return [Counter(filter(None, split(cell or ""))) for cell in frame.labels(name).to_pylist()]
+    if kind == "category":
+        return [{label: 1} for label in frame.labels(name).to_pylist()]
+    if kind is None:
+        return np.full(frame.n_rows, np.nan)
+    return frame.seconds(name) if kind == "time" else frame.numbers(name)
+
+
+def _counts(columns: list[list[dict[Any, int]]], most: int) -> Iterable[Any]:
+    """A pair of features for each of the commonest keys, and last for None, the missing level."""
+    totals = Counter(key for row in columns[0] for key in row)
+    keys = sorted(totals.keys() - {None}, key=lambda key: (-totals[key], key))[:most]
+    places = {key: place for place, key in enumerate(keys + [None] * (None in totals))}
+    matrices = [np.zeros((len(places), len(rows)), np.float32) for rows in columns]
+    for matrix, rows in zip(matrices, columns, strict=True):
+        for number, row in enumerate(rows):
+            for key in row.keys() & places.keys():
+                matrix[places[key], number] = row[key]
+    return zip(*matrices, strict=True)
 
 
 def _filled(columns: list[Floats]) -> list[list[Any]]:

@@ -1,119 +1,168 @@
-"""Holding a contest: from checked options to its result."""
+"""Holding a contest: from the arguments of `compare` to its result."""
 
+import math
 import platform
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, replace
 from importlib import metadata
-from itertools import chain
-from os import PathLike
+from numbers import Integral, Real
+from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
+
 from streamsel import api
-from streamsel.compare import peers
+from streamsel.compare import scoring
 from streamsel.compare.contest import FINISHED, Contest
+from streamsel.compare.field.linear import ridge
 from streamsel.compare.judging import Judge
-from streamsel.compare.lineup import Lineup, learner_for
-from streamsel.compare.methods import Ours
-from streamsel.compare.protocol import Dataset, Protocol, dataset_of, repeats_of
-from streamsel.compare.streams import STREAMS, Stream
-from streamsel.connectors.opening import open_source
-from streamsel.connectors.reading import Reading
-from streamsel.data.progress import Progress
-from streamsel.errors import StreamselError, log, unknown, warn
+from streamsel.compare.lineup import Lineup, given_as, learner_for
+from streamsel.compare.protocol import Dataset, Protocol, repeat_of
+from streamsel.compare.splits import Split
+from streamsel.compare.streams import STREAMS
+from streamsel.compare.tables import dataset_of, drawn_from
+from streamsel.data.progress import progress_display
+from streamsel.errors import StreamselError, unknown, warn
 from streamsel.inference.roles import Roles
-from streamsel.investing.spending import fraction
+from streamsel.investing.spending import fraction, whole
 
-_PACKAGES = ("streamsel", "numpy", "scipy", "pyarrow", "numba", "scikit-learn", "river")
-_PEER_PACKAGES = ("lightgbm", "abess", "skglm")
-
-
-def table_of(
-    data: Any, names: Sequence[str] | None, roles: Roles, uses: Mapping[str, Any]
-) -> Dataset:
-    """The user's data, read into memory. `uses` are the options that name columns."""
-    if data is None or roles.target is None:
-        raise StreamselError(
-            f"Give data and its target, or a built-in stream: {', '.join(STREAMS)}."
-        )
-    named = {use: api.column_names(use, given) for use, given in uses.items() if given is not None}
-    labels = (*named.get("categorical", ()), *named.get("text", ()))
-    reading = Reading(categorical=labels) if labels and isinstance(data, str | PathLike) else None
-    source = open_source(data, names=names, reading=reading)
-    if key := getattr(source, "key", None):
-        named["drop"] = (*named.get("drop", ()), key)
-    return dataset_of(source, roles, **named)
+_PACKAGES = "streamsel numpy scipy pyarrow numba scikit-learn river lightgbm abess skglm"
 
 
-def stream_named(name: str, data: Any, roles: Roles, uses: Mapping[str, Any]) -> Stream:
-    if name not in STREAMS:
-        raise unknown("stream", name, STREAMS)
-    typed = roles.family != "auto" or roles.positive is not None
-    if data is not None or roles.given or typed or any(uses.values()):
-        raise StreamselError(
-            f"The stream {name!r} has its own columns and target. Give data or a stream, not both."
-        )
-    return STREAMS[name]
-
-
-def hold(
-    data: Dataset | Stream,
-    protocol: Protocol,
-    methods: Any,
-    learner: Any,
-    *,
-    options: Mapping[str, Any],
-    about: Mapping[str, Any],
-    progress: Progress | None,
-) -> Contest:
-    """`options` go to streamsel's methods, and `about` goes into the record."""
-    options = {**options, "alpha": fraction("alpha", options["alpha"])}
-    if isinstance(options["generate"], Iterator):  # Every run needs the generators again.
-        options["generate"] = list(options["generate"])
-    if isinstance(data, Stream) and data.of_rows:
-        protocol = replace(protocol, progressive=True)
-    repeats = repeats_of(data, protocol)
-    first = next(repeats)
-    train, sample = first.rows.train, first.rows.train.sample
-    if sample.family.name == "cox":
+def hold(asked: SimpleNamespace) -> Contest:
+    """`asked` has an attribute for each argument of `compare`."""
+    protocol = _protocol(asked)
+    generate = list(asked.generate) if isinstance(asked.generate, Iterator) else asked.generate
+    options = {"alpha": fraction("alpha", asked.alpha), "generate": generate}
+    datasets = _datasets(asked, protocol)
+    first, family = datasets[0], datasets[0].sample.family
+    if family.censored:
         raise StreamselError("No other method has a Cox model, so durations cannot be compared.")
-    entered = Lineup(sample, options, protocol.progressive).methods(methods)
-    if train.text and not all(isinstance(method, Ours) for method in entered.values()):
-        log.info("The other methods do not read text, so they get the remaining columns.")
+    protocol = replace(protocol, budgets=_budgets(asked.budgets, len(first.candidates)))
+    entered = Lineup(first.sample, options, protocol).entered(asked.methods)
+    metric = given_as(asked.metric)
+    metric = metric.lower().replace("-", "_") if isinstance(metric, str) else metric
+    splits = [
+        (data, _scorable(split, metric))
+        for repeat, data in enumerate(datasets)
+        for split in data.splits(protocol, repeat)
+    ]
     setting = {
-        **about,
-        "family": sample.family.name,
-        "metric": peers.metric(sample.family.name),
-        "n_train": len(sample),
-        "n_test": len(first.y_test),
-        "n_columns": len(train.candidates) - len(first.decoys),
+        "target": asked.target if isinstance(asked.target, str) else None,
+        "stream": asked.stream,
+        "family": family.name,
+        "metric": scoring.heading(family, metric),
+        "n_train": round(np.mean([len(fitted) for _, (fitted, _) in splits])),
+        "n_test": round(np.mean([len(scored) for _, (_, scored) in splits])),
+        "n_columns": len(first.candidates),
         **asdict(protocol),
+        **{name: _recorded(vars(asked)[name]) for name in ("folds", "test", "time", "cluster")},
         "alpha": options["alpha"],
-        "generate": bool(options["generate"]),
-        **{
-            role: given if isinstance(given, str) else "array"
-            for role, given in train.roles.items()
-        },
-        "seeds": [protocol.seed_of(repeat) for repeat in range(protocol.repeats)],
-        "learner": learner if isinstance(learner, str) else repr(learner),
+        "generate": bool(generate),
+        "seeds": [protocol.seed_of(number) for number in range(len(splits))],
+        "learner": asked.learner if isinstance(asked.learner, str) else repr(asked.learner),
         "versions": _versions(),
     }
-    judge = Judge(protocol, learner_for(learner, sample), progress)
-    try:
-        judge.hold(chain([first], repeats), entered)
-    except KeyboardInterrupt:
-        warn("Interrupted; the table holds the repeats that had finished.")
-    done = Counter(run.method for run in judge.runs)
-    statuses = {
-        label: FINISHED if done[label] == protocol.repeats else "interrupted" for label in entered
-    }
+    repeats = (repeat_of(*each, protocol, number) for number, each in enumerate(splits))
+    with progress_display(asked.progress) as progress:
+        judge = Judge(protocol, learner_for(asked.learner, first.sample), metric, progress)
+        try:
+            judge.hold(repeats, len(splits), entered)
+        except KeyboardInterrupt:
+            warn("Interrupted; the table holds the repeats that had finished.")
+    done = {run.method for run in judge.runs if run.repeat == len(splits) - 1}
+    statuses = {label: FINISHED if label in done else "interrupted" for label in entered}
     return Contest(setting, statuses | judge.failures, tuple(judge.runs))
+
+
+def _protocol(asked: SimpleNamespace) -> Protocol:
+    if asked.stream is not None and asked.stream not in STREAMS:
+        raise unknown("stream", asked.stream, STREAMS)
+    if asked.order not in ("random", "given"):
+        raise unknown("order", asked.order, ["random", "given"])
+    limit = asked.max_seconds
+    if limit is not None and not (isinstance(limit, Real) and 0 < limit < np.inf):
+        raise StreamselError(f"max_seconds must be a number above 0, not {limit!r}.")
+    progressive = bool(asked.progressive or (asked.stream and STREAMS[asked.stream].of_rows))
+    own = [name for name in ("folds", "test") if vars(asked)[name] is not None]
+    if len(rivals := own + ["progressive"] * progressive) > 1:
+        raise StreamselError(f"{' and '.join(rivals)} each say which rows are scored. Give one.")
+    if progressive and asked.budgets is not None:
+        raise StreamselError("A stream of rows has no best columns, so it takes no budgets.")
+    repeats = (1 if own else 5) if asked.repeats is None else asked.repeats
+    return Protocol(
+        repeats=whole("repeats", repeats, 1),
+        holdout=fraction("holdout", asked.holdout),
+        decoys=bool(asked.decoys),
+        order=asked.order,
+        steps=whole("steps", asked.steps, 1),
+        budgets=(),
+        progressive=progressive,
+        max_seconds=None if limit is None else float(limit),
+        seed=whole("seed", asked.seed, 0),
+    )
+
+
+def _datasets(asked: SimpleNamespace, protocol: Protocol) -> list[Dataset]:
+    """One for each repeat: the user's table every time, or fresh draws from a stream."""
+    roles = Roles(
+        asked.target, asked.family, asked.positive, cluster=asked.cluster, time=asked.time
+    )
+    lists = {use: vars(asked)[use] for use in ("drop", "categorical", "text", "truth")}
+    uses = {use: api.column_names(use, names) for use, names in lists.items() if names is not None}
+    if asked.stream is None:
+        if asked.data is None or asked.target is None:
+            streams = ", ".join(STREAMS)
+            raise StreamselError(f"Give data and its target, or a built-in stream: {streams}.")
+        folds = list(asked.folds) if isinstance(asked.folds, Iterator) else asked.folds
+        data = dataset_of(asked.data, roles, uses, asked.names, folds, asked.test)
+        return [data] * protocol.repeats
+    of_data = (asked.data, asked.positive, asked.folds, asked.test, *roles.given)
+    typed = asked.family != "auto" or asked.order == "given" or any(uses.values())
+    if typed or any(value is not None for value in of_data):
+        raise StreamselError(
+            f"The stream {asked.stream!r} has its own rows, columns, order and target. "
+            "Give data or a stream, not both."
+        )
+    return [drawn_from(STREAMS[asked.stream], protocol.seed_of(n)) for n in range(protocol.repeats)]
+
+
+def _budgets(given: Any, n_columns: int) -> tuple[int, ...]:
+    """Distinct counts of columns, in rising order. A share is rounded up."""
+    counts = set()
+    for budget in () if given is None else np.ravel(np.array(given, object)):
+        if isinstance(budget, Real) and 0 < budget < 1:
+            counts.add(math.ceil(round(budget * n_columns, 9)))
+        else:
+            counts.add(whole("A budget that is no share below 1", budget, 1))
+    return tuple(sorted(counts))
+
+
+def _scorable(split: Split, metric: scoring.Metric | None) -> Split:
+    """The split, unless a named metric is unknown, or undefined on the rows that are scored."""
+    fitted, scored = split
+    if not callable(metric):
+        constant = ridge(np.empty((len(fitted), 0)), fitted.y, bool(fitted.classes))
+        means = constant(np.empty((len(scored), 0)))
+        if math.isnan(scoring.score(fitted.family, metric, scored.y, means)):
+            raise StreamselError(
+                f"The target has one value in the {len(scored):,} rows that one split scores, so "
+                "they have no AUC or R². Give fewer folds, or a metric such as accuracy or rmse."
+            )
+    return split
+
+
+def _recorded(value: Any) -> str | int | None:
+    """A name or a count as it is, and any other value as "given"."""
+    if isinstance(value, Integral):
+        return int(value)
+    return value if value is None or isinstance(value, str) else "given"
 
 
 def _versions() -> dict[str, str]:
     versions = {"python": platform.python_version()}
-    for package in (*_PACKAGES, *_PEER_PACKAGES):
+    for package in _PACKAGES.split():
         with suppress(metadata.PackageNotFoundError):
             versions[package] = metadata.version(package)
     return versions

@@ -1,7 +1,9 @@
-"""Where a method runs: in this process, or under a time limit in one that can be killed."""
+"""Where a method runs: in this process under an alarm, or in one that can be killed."""
 
+import signal
 import sys
 import tempfile
+import threading
 import time
 import warnings
 from collections.abc import Iterator
@@ -9,14 +11,18 @@ from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
+from joblib.externals import loky
+
 from streamsel.compare.measuring import Outcome
 from streamsel.compare.methods import Method
 from streamsel.compare.protocol import Trial
-from streamsel.errors import StreamselError, log, require
+from streamsel.errors import StreamselError, log
 
 #: An outcome, and the warnings that came with it.
 Result = tuple[Outcome, list[str]]
 
+#: The time limit of a run, unless `max_seconds` is given.
+DEFAULT_SECONDS = 60.0
 _LONGEST_REASON = 300
 _POLL_SECONDS = 0.01
 
@@ -25,34 +31,48 @@ class Failure(Exception):
     """A run gave no outcome. The message is the method's status."""
 
 
+class _TimeIsUp(BaseException):
+    """Raised inside a method, whose `except Exception` must not catch it."""
+
+
 class Runner:
-    """Runs one method. With `max_seconds`, it keeps a worker process until it is closed."""
+    """Runs one method. With `max_seconds`, or where no alarm can be set, it keeps a process."""
 
     def __init__(self, method: Method, max_seconds: float | None) -> None:
-        self.method, self._max_seconds = method, max_seconds
-        self._loky = None if max_seconds is None else require("joblib.externals.loky", "sklearn")
+        self.method, self._seconds = method, max_seconds or DEFAULT_SECONDS
+        has_alarm = (
+            hasattr(signal, "SIGALRM") and threading.current_thread() is threading.main_thread()
+        )
+        self._in_process = max_seconds is None and has_alarm
         self._worker: Any = None
 
     def run(self, trial: Trial, *, limited: bool = True) -> Result:
-        if self._loky is None:
-            return _attempt(self.method, trial)
-        self._worker = self._worker or self._loky.ProcessPoolExecutor(1)
+        _ = trial.rows.encoded  # Encoding the rows does not count as the method's time.
+        seconds = self._seconds if limited else None
         try:
-            # Encoding the rows, starting the worker and sending them do not count as its time.
-            _ = trial.rows.encoded
+            if not self._in_process:
+                return self._run_apart(trial, seconds)
+            with _alarm(seconds):
+                return _attempt(self.method, trial)
+        except (_TimeIsUp, TimeoutError):
+            self.close()
+            raise Failure(f"timed out after {seconds:g} s") from None
+
+    def _run_apart(self, trial: Trial, seconds: float | None) -> Result:
+        self._worker = self._worker or loky.ProcessPoolExecutor(1)
+        try:
+            # Nor does starting the worker, or sending it the rows.
             with tempfile.TemporaryDirectory() as folder:
                 started = Path(folder, "started")
                 future = self._worker.submit(_signal_and_attempt, started, self.method, trial)
                 while not (started.exists() or future.done()):
                     time.sleep(_POLL_SECONDS)
-            result: Result = future.result(self._max_seconds if limited else None)
-        except Failure:
+            result: Result = future.result(seconds)
+        except (Failure, TimeoutError):
             raise
         except Exception as error:
             self.close()
-            if isinstance(error, TimeoutError):
-                raise Failure(f"timed out after {self._max_seconds:g} s") from None
-            died = isinstance(error, self._loky.process_executor.TerminatedWorkerError)
+            died = isinstance(error, loky.process_executor.TerminatedWorkerError)
             raise Failure("failed: its process died" if died else _reason(error)) from error
         return result
 
@@ -73,6 +93,22 @@ def hushed() -> Iterator[list[warnings.WarningMessage]]:
             yield caught
     finally:
         log.setLevel(level)
+
+
+@contextmanager
+def _alarm(seconds: float | None) -> Iterator[None]:
+    """Raise `_TimeIsUp` in the block, and again each second in case that was swallowed."""
+
+    def ring(*_: object) -> None:
+        raise _TimeIsUp
+
+    handler = signal.signal(signal.SIGALRM, ring)
+    pending = signal.setitimer(signal.ITIMER_REAL, seconds or 0, 1)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, *pending)
+        signal.signal(signal.SIGALRM, handler)
 
 
 def _attempt(method: Method, trial: Trial) -> Result:

@@ -9,13 +9,16 @@ from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any
 
-from streamsel.compare import peers
+from sklearn import ensemble
+
+from streamsel.compare import methods, peers
+from streamsel.compare.field import rankers
 from streamsel.compare.field.alpha_investing import alpha_investing
-from streamsel.compare.field.fast_osfs import fast_osfs
 from streamsel.compare.field.osfs import osfs
 from streamsel.compare.field.saola import saola
-from streamsel.compare.methods import Batch, Estimator, Function, Grafting, Method, Ours, Published
+from streamsel.compare.methods import Method, Ours
 from streamsel.compare.progressive import Online
+from streamsel.compare.protocol import Protocol
 from streamsel.errors import StreamselError, log, require, unknown
 from streamsel.inference.sample import Sample
 from streamsel.investing.rules import Rule, built_in, check_for_selection
@@ -25,6 +28,12 @@ from streamsel.model.terms import unique_names
 FIELD = ("alpha-investing", "osfs", "fast-osfs", "saola", "grafting")
 _OF_COLUMNS = ("streamsel", "smooth", "universal-20", *FIELD, "lasso")
 _OF_ROWS = ("streamsel", "selector", "k-best", "all")
+_RANKERS = {
+    "f-test": rankers.f_test,
+    "mutual-information": rankers.mutual_information,
+    "mrmr": rankers.mrmr,
+    "lasso": rankers.lasso_order,
+}
 #: Our variants, by the options of `select` that make them.
 _OURS: dict[str, dict[str, Any]] = {
     "streamsel": {},
@@ -33,7 +42,7 @@ _OURS: dict[str, dict[str, Any]] = {
 }
 _AT_A_LEVEL: dict[str, Callable[..., list[int]]] = {
     "osfs": osfs,
-    "fast-osfs": fast_osfs,
+    "fast-osfs": partial(osfs, fast=True),
     "saola": saola,
 }
 
@@ -47,43 +56,43 @@ class Lineup:
 
     sample: Sample
     options: Mapping[str, Any]
-    progressive: bool
+    protocol: Protocol
 
-    def methods(self, given: Any) -> dict[str, Method]:
+    def entered(self, given: Any) -> dict[str, Method]:
+        if given is None and self.protocol.budgets:
+            given = ("streamsel", *_RANKERS, "lightgbm")
         if given is None:
-            given = _OF_ROWS if self.progressive else _OF_COLUMNS
+            given = _OF_ROWS if self.protocol.progressive else _OF_COLUMNS
         if isinstance(given, str) or not isinstance(given, Iterable) or hasattr(given, "fit"):
             given = [given]
         items = given.items() if isinstance(given, Mapping) else ((None, item) for item in given)
-        labels, methods = [], []
+        labels, entered = [], []
         for label, item in items:
             if (entry := self._entry(item)) is not None:
                 labels.append(entry[0] if label is None else str(label))
-                methods.append(entry[1])
-        if not methods:
+                entered.append(entry[1])
+        if not entered:
             raise StreamselError("There is no method to compare. Name one, such as 'streamsel'.")
-        return dict(zip(unique_names(labels), methods, strict=True))
+        return dict(zip(unique_names(labels), entered, strict=True))
 
     def _entry(self, item: Any) -> Entry:
-        item = imported(item) if isinstance(item, str) and ":" in item else item
-        item = _made(item) if isinstance(item, type) else item
+        item = given_as(item)
         if isinstance(item, str):
             name = item.strip().lower().replace("_", "-")
-            return self._of_rows(name) if self.progressive else self._of_columns(name)
-        if self.progressive:
+            return self._of_rows(name) if self.protocol.progressive else self._of_columns(name)
+        if self.protocol.progressive:
             if not hasattr(item, "learn_one"):
                 raise StreamselError(f"A stream of rows needs a River estimator, not {item!r:.60}.")
             online = Online(learner=item) if hasattr(item, "predict_one") else Online(item)
             return type(item).__name__, online
         if isinstance(item, Rule):
-            return f"streamsel, {item.name}", Ours(
-                {**self.options, "rule": check_for_selection(item)}
-            )
+            rule = check_for_selection(item)
+            return f"streamsel, {item.name}", Ours({**self.options, "rule": rule})
         if hasattr(item, "fit"):
-            return type(item).__name__, Estimator(item)
+            return type(item).__name__, methods.own_estimator(item)
         if callable(item):
             function = getattr(item, "func", item)  # A partial has no name of its own.
-            return getattr(function, "__name__", type(item).__name__), Function(item)
+            return getattr(function, "__name__", type(item).__name__), methods.own_function(item)
         raise StreamselError(
             "A method is a name, a function of (X, y), a scikit-learn selector or a spending "
             f"rule, not {item!r:.60}. A River estimator needs progressive=True."
@@ -95,17 +104,21 @@ class Lineup:
             label = name if name == "streamsel" else f"streamsel, {name}"
             return label, Ours({**self.options, **_OURS[name]})
         if name == "alpha-investing":
-            return name, Published(alpha_investing)
+            return name, methods.published(alpha_investing)
         if stem in _AT_A_LEVEL:
             level = {} if number is None else {"level": fraction(f"The level of {stem}", number)}
-            return name, Published(partial(_AT_A_LEVEL[stem], **level))
+            return name, methods.published(partial(_AT_A_LEVEL[stem], **level))
         if stem == "grafting" and number != 0:
-            return name, Grafting(number)
+            return name, methods.grafted(number)
+        if name in _RANKERS and self.protocol.budgets:
+            return name, methods.ranker(_RANKERS[name])
         flags = dict.fromkeys(peer.flag for peer in peers.PEERS)
         if name in flags:
             return self._peer(name)
+        if name in _RANKERS:
+            raise StreamselError(f"{name} ranks the columns, and does not choose. Give budgets.")
         if name not in built_in() and stem not in built_in():
-            raise unknown("method", name, [*_OURS, *FIELD, *flags, *built_in()])
+            raise unknown("method", name, [*_OURS, *FIELD, *flags, *_RANKERS, *built_in()])
         return f"streamsel, {name}", Ours({**self.options, "rule": check_for_selection(name)})
 
     def _peer(self, flag: str) -> Entry:
@@ -116,7 +129,7 @@ class Lineup:
         elif not peer.installed:
             log.info(f'Not installed: {peer.name}. Add it with: pip install ".[peers]"')
         else:
-            return peer.name, Batch(peer)
+            return peer.name, methods.batch(peer)
         return None
 
     def _of_rows(self, name: str) -> Entry:
@@ -143,43 +156,37 @@ class Lineup:
 
 def learner_for(learner: Any, sample: Sample) -> Any:
     """The common learner as a scikit-learn estimator, or None for ridge."""
-    if isinstance(learner, str) and ":" not in learner:
-        if learner not in ("ridge", "forest"):
-            raise unknown("learner", learner, ["ridge", "forest"])
-        if learner == "ridge":
-            return None
-        trees = require("sklearn.ensemble", "sklearn")
-        return (trees.ExtraTreesClassifier if sample.classes else trees.ExtraTreesRegressor)()
-    learner = imported(learner) if isinstance(learner, str) else learner
-    learner = _made(learner) if isinstance(learner, type) else learner
+    learner = given_as(learner)
+    if learner == "ridge":
+        return None
+    if learner == "forest":
+        return ensemble.ExtraTreesClassifier() if sample.classes else ensemble.ExtraTreesRegressor()
+    if learner == "lightgbm":
+        trees = require("lightgbm", "peers")
+        return (trees.LGBMClassifier if sample.classes else trees.LGBMRegressor)(verbose=-1)
     if not hasattr(learner, needed := "predict_proba" if sample.classes else "predict"):
         raise StreamselError(
-            f"The learner must be 'ridge', 'forest' or an estimator with {needed}, "
-            f"not {learner!r:.60}."
+            f"There is no learner {learner!r:.60}. Give 'ridge', 'forest', 'lightgbm' or an "
+            f"estimator with {needed}."
         )
     return learner
 
 
-def imported(path: str) -> Any:
-    """What `module:name` stands for. The module may be in the working folder."""
-    module, _, name = path.strip().rpartition(":")
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
+def given_as(item: Any) -> Any:
+    """What `module:name` stands for, an instance of a class, or else the item itself."""
     try:
-        found = importlib.import_module(module.removesuffix(".py"))
-        return reduce(getattr, name.split("."), found)
+        if isinstance(item, str) and ":" in item:
+            module, _, name = item.strip().rpartition(":")
+            if os.getcwd() not in sys.path:
+                sys.path.append(os.getcwd())
+            found = importlib.import_module(module.removesuffix(".py"))
+            item = reduce(getattr, name.split("."), found)
+        return item() if isinstance(item, type) else item
     except Exception as error:  # The user's module may raise anything.
         raise StreamselError(
-            f"Cannot load {path!r}. {type(error).__name__}: {error}. Give module:name, with the "
-            "module installed or in the working folder."
+            f"Cannot load {item!r}. {type(error).__name__}: {error}. Give an instance, or "
+            "module:name with the module installed or in the working folder."
         ) from error
-
-
-def _made(kind: type) -> Any:
-    try:
-        return kind()
-    except TypeError as error:
-        raise StreamselError(f"{kind.__name__} needs arguments. Give an instance of it.") from error
 
 
 def _with_number(name: str) -> tuple[str, float | None]:

@@ -20,15 +20,16 @@ class Cost:
 
 @dataclass(frozen=True)
 class Outcome:
-    """`picked` are the columns that the method singled out, and `reads` counts all that it needs.
+    """`picked` are the columns that the method singled out, best first. `reads` counts all used.
 
-    They differ where a term pools many columns. `means` are its predictions for the test rows.
+    They differ where a term pools many columns. `means` are its predictions for the test rows,
+    which a ranking does not have.
     """
 
     picked: tuple[str, ...]
     reads: int
     terms: int | None
-    means: Floats
+    means: Floats | None
     cost: Cost
 
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from streamsel.compare.encoding import MOST_WORDS, values_of
 from streamsel.compare.measuring import Outcome, measured
 from streamsel.compare.protocol import Trial
 from streamsel.data.frame import Floats, Frame
-from streamsel.data.schema import kind_of
 
-#: A feature's key is its column's name, or for a level of a category (name, label).
+#: A feature's key is its column's name, or for a level or a word (name, label).
 Row = dict[Hashable, float]
 
 
@@ -28,20 +28,15 @@ class Online:
     needs_warming = True
 
     def run(self, trial: Trial) -> Outcome:
-        n_classes = len(trial.sample.classes)
+        n_classes = len(trial.rows.train.sample.classes)
         selector = None if self.selector is None else self.selector.clone()
         learner = _linear_model(n_classes) if self.learner is None else self.learner.clone()
-        y = trial.sample.y.astype({0: float, 2: bool}.get(n_classes, int))
-        seen: Row = {}
-
-        def rows() -> Iterator[tuple[Row, Any]]:
-            for row, target in zip(_rows(trial), y.tolist(), strict=True):
-                seen.update(row)
-                yield row, target
-
+        y = trial.rows.train.sample.y.astype({0: float, 2: bool}.get(n_classes, int))
         with measured() as cost:
-            means, seconds = validate(selector, learner, rows(), n_classes)
+            rows = zip(_rows(trial), y.tolist(), strict=True)
+            means, seconds = validate(selector, learner, rows, n_classes)
         cost.seconds = seconds  # Making the rows is no part of the method.
+        seen = {key: value for row in _rows(trial) for key, value in row.items()}
         passed = seen if selector is None else selector.transform_one(seen)
         kept = getattr(learner, "selected", passed)
         return Outcome(_columns(kept), len(_columns(passed)), len(kept), means, cost)
@@ -88,20 +83,23 @@ def validate(
 
 
 def _rows(trial: Trial) -> Iterator[Row]:
-    """Nothing is learnt from later rows: a gap is an absent key, and a level a key of its own."""
+    """Nothing is learnt from later rows: a gap is an absent key, and a level or word its own key.
+
+    River takes an absent key as unknown, so the first of those that were seen are given their 0.
+    """
     train = trial.rows.train
-    frame, columns = Frame(train.table), {}
-    for name in trial.columns:
-        kind = "category" if name in train.categorical else kind_of(frame.raw(name).type)
-        if kind is None or name in train.text:
-            continue
-        view = {"category": frame.labels, "time": frame.seconds}.get(kind, frame.numbers)(name)
-        columns[name] = view.to_pylist() if kind == "category" else view
+    frame = Frame(train.table)
+    columns = {
+        name: values_of(frame, name, train.categorical, train.text) for name in trial.columns
+    }
+    zeros: Row = {}
     for position in range(frame.n_rows):
-        row: Row = {}
+        row = zeros.copy()
         for name, values in columns.items():
-            if isinstance(value := values[position], str):
-                row[name, value] = 1.0
-            elif value is not None and abs(value) < np.inf:
+            if isinstance(value := values[position], dict):
+                row |= {(name, key): float(n) for key, n in value.items() if key is not None}
+            elif abs(value) < np.inf:
                 row[name] = float(value)
+        if len(zeros) < MOST_WORDS:
+            zeros |= {key: 0.0 for key in row if isinstance(key, tuple)}
         yield row

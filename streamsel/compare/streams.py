@@ -11,8 +11,6 @@ from scipy.special import expit
 from streamsel.data.frame import Floats
 
 _ROWS, _COLUMNS, _SIGNALS = 600, 200, 20
-#: The part of the stream, as shares of its length, in which the signals arrive.
-ANYWHERE = (0.0, 1.0)
 #: The number of columns that matter at any one time in `drifting`.
 ACTIVE = 5
 
@@ -83,7 +81,7 @@ class Stream:
     """`draw(seed=…)` makes a fresh table. A stream `of_rows` is scored progressively."""
 
     draw: Callable[..., Planted]
-    arrival: tuple[float, float] = ANYWHERE
+    arrival: tuple[float, float] = (0.0, 1.0)
     family: str = "gaussian"
     of_rows: bool = False
 

@@ -8,7 +8,7 @@ from tests.cli.running import aiming_at, refusal, streamsel
 
 @pytest.mark.parametrize(("target", "least"), [("amount", 0.7), ("late", 0.8), ("grade", 0.6)])
 def test_rules_and_peers_are_scored_on_the_same_rows(bank, target, least):
-    flags = ["--rule", "revisiting,uniform", "--peer", "lasso", "--json", "--repeats", "1"]
+    flags = ["--methods", "revisiting,uniform,lasso", "--json", "--repeats", "1"]
     record = json.loads(streamsel("bench", "loans.csv", *aiming_at(target), *flags).out)
     assert (record["target"], record["n_train"], record["n_test"]) == (target, 225, 75)
     assert [entry["method"] for entry in record["results"]][:2] == [
@@ -29,12 +29,23 @@ def test_the_users_methods_come_from_the_working_folder(bank, monkeypatch):
         "def chatty(X, y): print('hello'); return range(X.shape[1])\n"
         "def broken(X, y): raise RuntimeError('no luck')\n"
     )
-    flags = ["--methods", "my_methods:broken,my_methods:chatty", "--rule", "my_methods:thrifty"]
+    flags = ["--methods", "my_methods:broken,my_methods:chatty,my_methods:thrifty"]
     ran = streamsel("bench", "loans.csv", *aiming_at("amount"), *flags, "--repeats", "2")
     broken, chatty, thrifty = ran.out.splitlines()[3:]
     assert broken.split(None, 1) == ["broken", "failed: RuntimeError: no luck"]
     assert float(chatty.split()[1]) > 0.7
     assert thrifty.startswith("streamsel, geometric-0.01")
+
+
+def test_a_published_protocol_is_followed(bank):
+    flags = ["loans.csv", *aiming_at("late"), "--json", "--order", "given", "--metric", "accuracy"]
+    record = json.loads(streamsel("bench", *flags, "--methods", "saola", "--folds", "3").out)
+    assert (record["folds"], record["n_test"], len(record["runs"])) == (3, 100, 3)
+    assert (record["order"], record["metric"]) == ("given", "accuracy")
+    flags += ["--methods", "mrmr", "--test", "loans.csv", "--budgets", "1,2", "--plot", "c.png"]
+    record = json.loads(streamsel("bench", *flags).out)
+    assert [(row["budget"], row["columns"]) for row in record["results"]] == [(1, 1), (2, 2)]
+    assert record["n_train"] == record["n_test"] == 300
 
 
 def test_a_built_in_stream_needs_no_data(bank):
@@ -47,8 +58,11 @@ def test_a_built_in_stream_needs_no_data(bank):
 @pytest.mark.parametrize(
     "flags",
     [
-        ["--peer", "ridge"],
-        ["--rule", "lavish"],
+        ["--methods", "lavish"],
+        ["--folds", "nowhere"],
+        ["--budgets", "few"],
+        ["--metric", "auc"],
+        ["--order", "sorted"],
         ["--holdout", "1"],
         ["--plot", "c.doc"],
         ["-o", "loans.csv"],

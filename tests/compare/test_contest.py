@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -20,7 +21,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import streamsel as ss
-from streamsel.compare import peers, streams
+from streamsel.compare import isolation, peers, streams
 from streamsel.compare.encoding import encode
 
 ROWS = 200
@@ -81,6 +82,22 @@ def test_encoding_learns_from_the_training_rows_alone():
         [99, 0, 0, 0, 1, 1, 0],
     ]
     assert encoded.of(["code", "x"]).test[0].tolist() == [0, 1, 3, 1]
+
+
+def test_a_text_becomes_counts_of_its_commonest_training_words():
+    train = pa.table({"t": ["Red fox, red hen", None, "a red hen"]})
+    encoded = encode(train, pa.table({"t": ["hen hen owl RED"]}), text=["t"])
+    assert encoded.train.tolist() == [[1, 2, 0, 1], [0, 0, 0, 0], [1, 1, 1, 0]]
+    assert encoded.test.tolist() == [[2, 1, 0, 0]]
+
+
+@pytest.mark.parametrize("options", [{"methods": "osfs"}, {"methods": "all", "progressive": True}])
+def test_rivals_read_a_text(options):
+    rng = np.random.default_rng(0)
+    texts = [" ".join(words) for words in rng.choice(["good", *"abcdefgh"], (400, 5))]
+    data = {"body": texts, "liked": ["good" in text for text in texts]}
+    contest = ss.compare(data, "liked", text="body", repeats=1, steps=1, **options)
+    assert contest.table["score"][0].as_py() > 0.9
 
 
 def test_scores_agree_with_scikit_learn():
@@ -199,8 +216,20 @@ def test_a_method_that_hangs_or_crashes_is_ended(table):
     ]
 
 
+def test_every_method_has_a_time_limit_by_default(table, monkeypatch):
+    def stubborn(X, y):
+        while True:
+            with suppress(Exception):
+                time.sleep(600)
+
+    monkeypatch.setattr(isolation, "DEFAULT_SECONDS", 1)
+    with pytest.warns(ss.StreamselWarning, match="Raise max_seconds"):
+        contest = ss.compare(table, "y", methods=[stubborn, first_two], repeats=1, steps=1)
+    assert contest.table["status"].to_pylist() == ["timed out after 1 s", "ok"]
+
+
 def test_an_absent_peer_is_left_out(table, monkeypatch):
-    monkeypatch.setattr(peers, "PEERS", (replace(peers.PEERS[0], packages=("no_such_package",)),))
+    monkeypatch.setattr(peers, "PEERS", (replace(peers.PEERS[0], package="no_such_package"),))
     assert list(results(ss.compare(table, "y", methods=["lasso", best_two]))) == ["best_two"]
 
 
@@ -280,6 +309,19 @@ def test_files_hold_the_table_the_seeds_and_the_versions(table, tmp_path):
         ({"methods": []}, "no method"),
         ({"methods": ["no_such_module:f"]}, "Cannot load"),
         ({"methods": ["saffron"]}, "exact p-value"),
+        ({"methods": ["mrmr"]}, "Give budgets"),
+        ({"budgets": [0]}, "A budget"),
+        ({"budgets": [2.5]}, "A budget"),
+        ({"budgets": 2, "progressive": True}, "no budgets"),
+        ({"order": "reversed"}, "no order"),
+        ({"metric": "rmes"}, "Did you mean 'rmse'"),
+        ({"metric": "accuracy"}, "no gaussian metric"),
+        ({"folds": 1}, "Cannot divide"),
+        ({"folds": ROWS}, "no AUC or R²"),
+        ({"folds": [0, 1]}, "one value a row"),
+        ({"folds": [([0, 1, 2], [2, 3])]}, "that it does not fit"),
+        ({"folds": 3, "test": {"y": [1]}}, "Give one"),
+        ({"test": {"a": [1, 2], "y": [1, 2]}}, "'b'"),
         ({"repeats": 0}, "repeats must"),
         ({"max_seconds": -1}, "max_seconds must"),
         ({"learner": "svm"}, "no learner"),

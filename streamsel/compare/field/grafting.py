@@ -2,74 +2,69 @@
 
 A column is admitted if the gradient of the loss at its zero weight passes λ. The weights are then
 refitted under the penalty λ·‖β‖₁, and a column whose weight reaches zero leaves for good. The
-loss is logistic for classes, each against the rest, and squared for numbers.
+loss is logistic for classes, each against the rest, and squared for numbers. Beyond 20 members, a
+refit waits for one newcomer more for every 20.
 
 λ is given here as z·√n·sd(y), so that a column must at first have a correlation of z/√n.
 
 >>> x = np.random.default_rng(0).normal(size=(200, 30))
->>> grafting(x, x[:, 3] - x[:, 20], classes=False, z=4)[0]
+>>> grafting(x, 2 * x[:, 3] - x[:, 20], classes=False, z=4).kept.tolist()
 [3, 20]
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 
 import numpy as np
+from scipy.optimize import Bounds, minimize
+from scipy.special import expit
 
 from streamsel.compare.field import linear
 from streamsel.data.frame import Floats
-from streamsel.kernels.block import Indices
 
-Folds = Sequence[tuple[Indices, Indices]]
-
-#: The values of z that are tried, in this order, until two in a row are worse than the best.
 _GRID = (4.0, 2.8, 2.0, 1.4, 1.0, 0.7, 0.5)
-_BLOCK = 128
-_MOST_STEPS = 200
-#: A copy of a member has a gradient of λ, but for rounding, and must not pass.
-_MARGIN = 1.001
+#: A refit waits until the newcomers are this share of the members. Tuning makes dozens of runs.
+_GROWTH, _GROWTH_IN_TUNING = 0.05, 0.5
+#: A refit leaves gradients within this share of λ. A member's copy has its gradient, and must fail.
+_TOLERANCE = 1e-3
 
 
-def grafting(x: Floats, y: Floats, classes: bool, z: float) -> tuple[list[int], linear.Predictor]:
-    """The columns kept, and the L1 model."""
-    scaled, targets = linear.standardiser(x), linear.responses(y, classes)
-    x = scaled(x)
-    coefs = np.column_stack([_graft(x, target, classes, z) for target in targets.T])
-    kept = np.flatnonzero(coefs[1:].any(axis=1)).tolist()
-    return kept, linear.predictor(lambda rows: coefs[0] + scaled(rows) @ coefs[1:], classes)
+def grafting(x: Floats, y: Floats, classes: bool, z: float) -> linear.Fitted:
+    scaled = linear.standardiser(x)
+    x, targets = scaled(x), linear.responses(y, classes)
+    coefs = np.column_stack([_graft(x, target, classes, z, _GROWTH) for target in targets.T])
+    return linear.model_of(coefs, scaled, classes)
 
 
-def tuned(x: Floats, y: Floats, classes: bool, folds: Folds) -> float:
+def tuned(x: Floats, y: Floats, classes: bool, folds: linear.Folds) -> float:
     """The z with the least squared error over `folds`. The method has no default of its own."""
+
+    def path(x: Floats, targets: Floats) -> Iterator[Floats]:
+        x = np.asfortranarray(x)
+        for z in _GRID:
+            yield np.column_stack([_graft(x, y, classes, z, _GROWTH_IN_TUNING) for y in targets.T])
+
     x, targets = linear.standardiser(x)(x), linear.responses(y, classes)
-    errors: list[float] = []
-    for z in _GRID:
-        error = 0.0
-        for kept, left in folds:
-            for target in targets.T:
-                coef = _graft(x[kept], target[kept], classes, z)
-                means = linear.mean_of(coef[0] + x[left] @ coef[1:], classes)
-                error += float(np.square(target[left] - means).sum())
-        errors.append(error)
-        if min(errors[-2:]) > min(errors):
-            break
-    return _GRID[int(np.argmin(errors))]
+    return _GRID[linear.best_step(path, x, targets, classes, folds)]
 
 
-def _graft(x: Floats, y: Floats, classes: bool, z: float) -> Floats:
+def _graft(x: Floats, y: Floats, classes: bool, z: float, growth: float) -> Floats:
     """The intercept, then a weight for every column."""
     centre, spread = (0.0, 1.0) if classes else (y.mean(), y.std() or 1.0)
     y = (y - centre) / spread
-    penalty = z * np.sqrt(len(y)) * y.std()
-    members, coef, residual = _refit(x, y, classes, np.empty(0, int), np.zeros(1), np.zeros(1))
-    seen = 0
-    while seen < x.shape[1] and penalty:
-        slopes = residual @ x[:, seen : seen + _BLOCK]
-        passed = np.flatnonzero(np.abs(slopes) > _MARGIN * penalty)
-        seen += passed[0] + 1 if len(passed) else len(slopes)
-        if len(passed):
-            pull = penalty * np.sign(np.r_[0.0, coef[1:], slopes[passed[0]]])
-            grown = np.append(members, seen - 1), np.append(coef, 0.0)
-            members, coef, residual = _refit(x, y, classes, *grown, pull)
+    penalty = z * (y.std() or 1.0) / np.sqrt(len(y))
+    members = np.empty(0, int)
+    coef, residual = _refit(x[:, members], y, classes, np.zeros(1), np.zeros(1))
+    signs: dict[int, float] = {}  # Of each newcomer that waits for a refit.
+    for position, column in enumerate(x.T):
+        if abs(slope := residual @ column / len(y)) > (1 + 2 * _TOLERANCE) * penalty:
+            signs[position] = np.sign(slope)
+        if len(signs) > growth * len(members) or (signs and position + 1 == x.shape[1]):
+            members = np.r_[members, list(signs)]
+            pull = penalty * np.r_[0.0, np.sign(coef[1:]), list(signs.values())]
+            start, signs = np.r_[coef, np.zeros(len(signs))], {}
+            coef, residual = _refit(x[:, members], y, classes, start, pull)
+            stays = coef[1:] != 0
+            members, coef = members[stays], coef[np.r_[True, stays]]
     whole = np.zeros(1 + x.shape[1])
     whole[np.r_[0, members + 1]] = spread * coef
     whole[0] += centre
@@ -77,22 +72,20 @@ def _graft(x: Floats, y: Floats, classes: bool, z: float) -> Floats:
 
 
 def _refit(
-    x: Floats, y: Floats, classes: bool, members: Indices, coef: Floats, pull: Floats
-) -> tuple[Indices, Floats, Floats]:
-    """The members that stay, their weights after the intercept, and the residuals.
+    x: Floats, y: Floats, classes: bool, start: Floats, pull: Floats
+) -> tuple[Floats, Floats]:
+    """The intercept and weights, and the residuals, where the mean loss + pull·β is least.
 
-    While no weight changes its sign, the penalty is the linear pull·β, and Newton's method applies.
-    A step is cut short where the first weight reaches zero, and that column leaves.
+    No weight may change its sign, so that this linear term is the L1 penalty.
     """
-    design = np.c_[np.ones(len(y)), x[:, members]]
-    for _ in range(_MOST_STEPS):
-        step = linear.newton_step(design, y, classes, coef, pull)
-        reach = np.divide(-coef, step, out=np.full(len(coef), np.inf), where=step * pull < 0)
-        first = int(reach.argmin())
-        coef = coef + min(reach[first], 1.0) * step
-        if reach[first] <= 1:
-            design, members = np.delete(design, first, axis=1), np.delete(members, first - 1)
-            coef, pull = np.delete(coef, first), np.delete(pull, first)
-        elif not classes or linear.settled(step):  # One whole step solves least squares.
-            break
-    return members, coef, y - linear.mean_of(design @ coef, classes)
+
+    def objective(coef: Floats) -> tuple[float, Floats]:
+        eta = coef[0] + x @ coef[1:]
+        loss = np.logaddexp(0, eta) - y * eta if classes else (y - eta) ** 2 / 2
+        errors = (expit(eta) if classes else eta) - y
+        return loss.mean() + pull @ coef, np.append(errors.sum(), errors @ x) / len(y) + pull
+
+    bounds = Bounds(np.where(pull > 0, 0, -np.inf), np.where(pull < 0, 0, np.inf))
+    options = {"gtol": _TOLERANCE * np.abs(pull).max(), "ftol": 1e-12}
+    coef = minimize(objective, start, method="L-BFGS-B", jac=True, bounds=bounds, options=options).x
+    return coef, y - linear.mean_of(x, coef, classes)

@@ -1,21 +1,40 @@
-"""Standardised columns, and the penalised linear and logistic fits that the rivals need."""
+"""Ridge and lasso fits of numbers or classes, by scikit-learn's solvers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import expit
+from sklearn.linear_model import Lasso, LogisticRegression, RidgeCV
 
 from streamsel.data.frame import Floats
+from streamsel.kernels.block import Indices
 
 #: Gives means as `Model.predict` does, for rows that have the columns of the training matrix.
 Predictor = Callable[[Floats], Floats]
+#: Pairs of the rows to fit and the rows to score.
+Folds = Sequence[tuple[Indices, Indices]]
+#: Given standardised columns and `responses`, it yields coefficients for each penalty, from the
+#: largest down. They are (1 + columns) × responses, and the first row holds the intercepts.
+Path = Callable[[Floats, Floats], Iterator[Floats]]
 
 PENALTIES = np.geomspace(0.1, 1e5, 13)
-_MOST_STEPS = 100
-#: A Newton step that moves no standardised coefficient by this much ends a fit.
-_SETTLED = 1e-6
-#: Keeps the Hessian invertible when columns repeat, or when the classes are separated.
-_JITTER = 1e-8
+#: A path is followed past its best penalty only while its fits have fewer columns than this.
+_CHEAP_COLUMNS = 100
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """The positions of the features that a method keeps, best first, and any model it has."""
+
+    kept: Indices
+    predict: Predictor | None = None
+    #: For trees, which have no terms to count: the gain from each feature.
+    gains: Floats | None = None
+
+    @property
+    def terms(self) -> int | None:
+        return len(self.kept) if self.gains is None else None
 
 
 def standardiser(x: Floats) -> Callable[[Floats], Floats]:
@@ -29,50 +48,84 @@ def responses(y: Floats, classes: bool) -> Floats:
     """`y` as one column or, for more than two classes, as an indicator for each."""
     if classes and y.max() > 1:
         return np.equal.outer(y, np.arange(y.max() + 1)).astype(float)
-    return y[:, None]
+    return y[:, None].astype(float)
 
 
-def mean_of(linear: Floats, classes: bool) -> Floats:
+def mean_of(x: Floats, coef: Floats, classes: bool) -> Floats:
+    """The means under `coef`, whose first row is the intercept."""
+    linear: Floats = coef[0] + x @ coef[1:]
     return np.asarray(expit(linear)) if classes else linear
 
 
-def loss(linear: Floats, y: Floats, classes: bool) -> float:
-    """The summed logistic loss, or half the summed squared error."""
-    each = np.logaddexp(0, linear) - y * linear if classes else (y - linear) ** 2 / 2
-    return float(each.sum())
+def by_size(weights: Floats) -> Indices:
+    """The positions of the rows that are not all zero, from the largest to the smallest."""
+    sizes = np.abs(weights).reshape(len(weights), -1).max(axis=1)
+    return np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
 
 
-def newton_step(
-    design: Floats, y: Floats, classes: bool, coef: Floats, pull: Floats, ridge: float = 0.0
-) -> Floats:
-    """A step down loss + pull·coef + ridge·‖slopes‖²/2. The first column is the intercept's."""
-    shrink = np.r_[0.0, np.full(len(coef) - 1, ridge)]
-
-    def objective(at: Floats) -> float:
-        return loss(design @ at, y, classes) + float(pull @ at + shrink @ at**2 / 2)
-
-    means = mean_of(design @ coef, classes)
-    weighted = design.T * (means * (1 - means)) if classes else design.T
-    hessian = weighted @ design + np.diag(shrink + _JITTER)
-    step: Floats = np.linalg.solve(hessian, design.T @ (y - means) - pull - shrink * coef)
-    before = objective(coef)
-    while not settled(step) and objective(coef + step) > before:
-        step /= 2
-    return step
-
-
-def settled(step: Floats) -> bool:
-    return not np.abs(step).max() >= _SETTLED
-
-
-def predictor(linear: Callable[[Floats], Floats], classes: bool) -> Predictor:
-    """From the linear score of each of `responses`. The chances of several classes add up to 1."""
+def model_of(coefs: Floats, scaled: Callable[[Floats], Floats], classes: bool) -> Fitted:
+    """The model at one point of a `Path`. The chances of several classes add up to 1."""
 
     def predict(rows: Floats) -> Floats:
-        means = mean_of(linear(rows), classes)
+        means = mean_of(scaled(rows), coefs, classes)
         return means[:, 0] if means.shape[1] == 1 else means / means.sum(axis=1, keepdims=True)
 
-    return predict
+    return Fitted(by_size(coefs[1:]), predict)
+
+
+def best_step(path: Path, x: Floats, targets: Floats, classes: bool, folds: Folds) -> int:
+    """The position along `path` that has the least squared error over `folds`."""
+    errors: list[float] = []
+    for fits in zip(*(path(x[kept], targets[kept]) for kept, _ in folds), strict=True):
+        error = 0.0
+        for coefs, (_, left) in zip(fits, folds, strict=True):
+            error += np.square(targets[left] - mean_of(x, coefs, classes)[left]).sum()
+        errors.append(error)
+        if error > min(errors) and fits[0].any(axis=1).sum() > _CHEAP_COLUMNS:
+            break
+    return int(np.argmin(errors))
+
+
+def lasso_penalties(x: Floats, targets: Floats, count: int) -> Floats:
+    """From the least penalty for a row that keeps no column, down to a thousandth of it."""
+    largest = np.abs(x.T @ (targets - targets.mean(axis=0))).max() / len(x)
+    return np.geomspace(1, 1e-3, count) * (float(largest) or 1.0)
+
+
+def lasso_path(x: Floats, targets: Floats, classes: bool, penalties: Floats) -> Iterator[Floats]:
+    """A `Path` of L1 fits, linear or logistic.
+
+    The solver gets only the columns whose gradient passes the penalty, until no other's does.
+    """
+    coefs = np.zeros((1 + x.shape[1], targets.shape[1]))
+    residuals = targets - targets.mean(axis=0)
+    slopes = np.abs(residuals.T @ x) / len(x)
+    for penalty in penalties:
+        for coef, target, slope in zip(coefs.T, targets.T, slopes, strict=True):
+            active = coef[1:] != 0
+            while np.ptp(target):
+                active |= slope >= min(penalty, slope.max())
+                design, given = x[:, active], np.r_[True, active]
+                coef[given] = _lasso(design, target, classes, penalty)
+                slope[:] = np.abs((target - mean_of(design, coef[given], classes)) @ x) / len(x)
+                if not (slope[~active] > penalty).any():
+                    break
+        yield coefs.copy()
+
+
+def _lasso(x: Floats, y: Floats, classes: bool, penalty: float) -> Floats:
+    """The intercept and the slopes of one L1 fit."""
+    if classes:
+        # From scikit-learn 1.8 on, the penalty is given as a ratio.
+        by_name = LogisticRegression().get_params().get("penalty") == "l2"
+        l1 = {"penalty": "l1"} if by_name else {"l1_ratio": 1.0}
+        # liblinear penalises the intercept too, unless its column is scaled up.
+        model = LogisticRegression(solver="liblinear", tol=1e-3, intercept_scaling=10, **l1)
+        model.set_params(C=1 / (penalty * len(y)), random_state=0)
+    else:
+        model = Lasso(penalty, precompute=len(x) > 2 * x.shape[1])
+    model.fit(x, y)
+    return np.append(model.intercept_, model.coef_)
 
 
 def ridge(x: Floats, y: Floats, classes: bool) -> Predictor:
@@ -81,23 +134,14 @@ def ridge(x: Floats, y: Floats, classes: bool) -> Predictor:
     The penalty is the one of `PENALTIES` under which least squares has the least leave-one-out
     error. A logistic fit scales it by the variance of the event, as its curvature is scaled.
     """
+    if not x.shape[1]:  # A constant column leaves the intercept alone.
+        constant = ridge(np.zeros((len(x), 1)), y, classes)
+        return lambda rows: constant(np.zeros((len(rows), 1)))
     scaled, targets = standardiser(x), responses(y, classes)
-    left, lengths, axes = np.linalg.svd(scaled(x), full_matrices=False)
-    centred = targets - targets.mean(axis=0)
-
-    def left_out_error(penalty: float) -> float:
-        kept = lengths**2 / (lengths**2 + penalty)
-        errors = centred - (left * kept) @ (left.T @ centred)
-        return float(np.square(errors.T / (1 - 1 / len(x) - left**2 @ kept)).sum())
-
-    penalty = min(PENALTIES, key=left_out_error)
-    design = np.c_[np.ones(len(x)), left * lengths]
-    coefs = np.zeros((design.shape[1], targets.shape[1]))
-    for coef, target in zip(coefs.T, targets.T, strict=True):
-        shrink = penalty * (target.var() if classes else 1.0)
-        for _ in range(_MOST_STEPS if classes else 1):
-            coef += (step := newton_step(design, target, classes, coef, 0 * coef, shrink))
-            if settled(step):
-                break
-    slopes = axes.T @ coefs[1:]
-    return predictor(lambda rows: coefs[0] + scaled(rows) @ slopes, classes)
+    squares = RidgeCV(PENALTIES).fit(scaled(x), targets if classes else y)
+    if not classes:
+        return lambda rows: squares.predict(scaled(rows))
+    penalty = squares.alpha_ * targets.var(axis=0).mean()
+    logistic = LogisticRegression(C=1 / penalty, max_iter=1000).fit(scaled(x), y)
+    shown = 1 if targets.shape[1] == 1 else slice(None)
+    return lambda rows: logistic.predict_proba(scaled(rows))[:, shown]

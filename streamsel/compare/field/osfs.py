@@ -1,49 +1,35 @@
-"""Online streaming feature selection (OSFS), after Wu, Yu, Ding, Wang and Zhu.
+"""Online streaming feature selection (OSFS) and Fast-OSFS, after Wu, Yu, Ding, Wang and Zhu.
 
 A column that depends on the target joins the members. Then each member, from the oldest to the
-newcomer, leaves if some set of up to three others makes it independent of the target.
+newcomer, leaves if some set of up to three others makes it independent of the target. The fast
+form tests the newcomer first, so of two columns that replace each other it keeps the earlier.
 
->>> cause, noise, error = np.random.default_rng(0).normal(size=(3, 500))
->>> osfs(np.c_[cause + noise, cause], cause + error, classes=False)
-[1]
+>>> cause, error = np.random.default_rng(0).normal(size=(2, 500))
+>>> [osfs(np.c_[cause, cause], cause + error, False, fast=fast) for fast in (False, True)]
+[[1], [0]]
 """
 
 import numpy as np
 
-from streamsel.compare.field.independence import LARGEST_SET, Test, independence_test, subsets
+from streamsel.compare.field.independence import Fisher, GSquared, discrete_codes
 from streamsel.data.frame import Floats
 
 
-def osfs(x: Floats, y: Floats, classes: bool, level: float = 0.01) -> list[int]:
-    test = independence_test(x, y, classes, level)
+def osfs(x: Floats, y: Floats, classes: bool, level: float = 0.01, fast: bool = False) -> list[int]:
+    codes = discrete_codes(x, classes)
+    test = Fisher(x, y, classes, level) if codes is None else GSquared(codes, y, level)
     members: list[int] = []
-    for newcomer in np.flatnonzero(test.relevant()).tolist():
-        members = survivors(test, members, newcomer)
-        if not is_redundant(test, members, newcomer):
-            members.append(newcomer)
+    for newcomer in np.flatnonzero(test.relevant).tolist():
+        pool, new = [*members, newcomer], len(members)
+        separates, stay = test.among(pool), list(range(new))
+        if fast and separates([*stay, new], new):
+            continue
+        for member in range(new):
+            # It has passed every set without the newcomer, so those are not tried again.
+            others = [other for other in stay if other != member]
+            if separates([new, *others, member], 1):
+                stay = others
+        if fast or not separates([*stay, new], len(stay)):
+            stay.append(new)
+        members = [pool[position] for position in stay]
     return members
-
-
-def is_redundant(test: Test, members: list[int], newcomer: int) -> bool:
-    """Whether some set of members makes the newcomer independent of the target."""
-    k = len(members)
-    return bool(
-        test.independent([*members, newcomer], np.array([k]), subsets(k, LARGEST_SET)).any()
-    )
-
-
-def survivors(test: Test, members: list[int], newcomer: int) -> list[int]:
-    """The members that stay, tested in turn given each set that holds the newcomer.
-
-    They have passed every other set already, so testing those again would change nothing.
-    """
-    k = len(members)
-    others = subsets(k, LARGEST_SET - 1)
-    sets = np.c_[others, np.full(len(others), k)]
-    independent = test.independent([*members, newcomer], np.arange(k), sets) if k else others[:, :0]
-    holds = (others[:, :, None] == np.arange(k)).any(axis=1)
-    separates, stays = independent & ~holds, np.ones(k, bool)
-    for member in np.flatnonzero(separates.any(axis=0)):
-        whole = ~holds[:, ~stays].any(axis=1)
-        stays[member] = not separates[whole, member].any()
-    return [member for member, kept in zip(members, stays, strict=True) if kept]
