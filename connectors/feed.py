@@ -2,8 +2,8 @@
 
 import hashlib
 import os
-from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter, deque
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from itertools import chain, groupby, islice
 from typing import Any
@@ -12,18 +12,22 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from streamsel.connectors.opening import open_source
+from streamsel.connectors.arrivals import Arrivals, arriving_format
+from streamsel.connectors.opening import as_held, open_source
 from streamsel.connectors.reading import Reading
 from streamsel.connectors.rows import row_batches
 from streamsel.connectors.spellings import MISSING, trimmed, without
 from streamsel.connectors.stacking import stack
 from streamsel.connectors.tables import frames
-from streamsel.connectors.tables.cells import ordinary
-from streamsel.connectors.text.arrivals import Arrivals, Pipe
+from streamsel.connectors.tables.cells import is_list
+from streamsel.connectors.tables.memory import MemorySource
 from streamsel.connectors.text.census import Census
+from streamsel.connectors.text.conversion import with_vectors, without_unnamed
 from streamsel.connectors.text.guessing import Guesser
 from streamsel.connectors.text.notation import Notation
-from streamsel.data.frame import as_labels
+from streamsel.connectors.text.unpacking import Fault, open_pipe
+from streamsel.data.codes import codes_in, written
+from streamsel.data.frame import as_labels, as_numbers
 from streamsel.data.schema import ColumnSpec, Schema, is_text, kind_of
 from streamsel.data.source import Source
 from streamsel.data.storage import Json
@@ -35,108 +39,109 @@ _FIRST_ROWS = 20
 _BATCH_CELLS = 1 << 20
 #: The kinds of this many columns are remembered, the latest first.
 _MOST_COLUMNS = 100_000
-#: A warning comes at the first row that is left out, and whenever their number has grown so much.
+#: A key becomes a column once it is in this many of the rows taken together, and this share.
+_KEY_ROWS, _KEY_SHARE = 3, 0.001
+#: A warning comes at the first loss, and whenever their number has grown so much.
 _REMINDER = 10
 
 Mask = NDArray[np.bool_]
 
 
 class Feed:
-    """`data` is a path, "-", a table, a source, or an iterator of tables or of dicts."""
+    """`data` is a path, "-", a table, a source, or an iterator of tables or of dicts.
 
-    def __init__(self, data: Any, reading: Reading) -> None:
-        self._reading = reading
+    A cell that does not fit its column is missing, and a row that cannot be read is left out.
+    `unused` columns, such as a key, are labels. Those `as_is` keep codes such as -999.
+    """
+
+    def __init__(
+        self, data: Any, reading: Reading, unused: Collection[str] = (), as_is: Collection[str] = ()
+    ) -> None:
+        self._reading, self._unused, self._as_is = reading, unused, as_is
         self._arrivals: Arrivals | None = None
-        self._items = self._opened(data)
-        self._waiting: deque[Any] = deque()
         self._specs: dict[str, ColumnSpec | None] = {}
-        #: The rows that have been handed out or passed over, whether or not they were sound.
+        self._items, self._waiting = self._opened(data), deque[Any]()
+        #: The rows that have been handed out or passed over, bar those that could not be read.
         self.position = 0
-        self._unfit = self._unparsed_before = self._warned = 0
+        #: The rows of this input so far, and the numbers of those that were last handed out.
+        self._passed, self._numbers = 0, np.empty(0, int)
+        self._unfit = self._unparsed = self._bad_cells = 0
+        self._warned = Counter[str]()
 
     @property
     def malformed(self) -> int:
         """How many rows have been left out."""
-        unparsed = self._arrivals.malformed if self._arrivals else 0
-        return self._unfit + self._unparsed_before + unparsed
+        return self._unfit + self._unparsed
 
     def take(self, count: int) -> pa.Table | None:
-        """The sound ones of the next `count` rows; None at the end."""
+        """The next `count` rows that can be read; None at the end."""
         items = self._next(count)
-        if self._arrivals and self._arrivals.last_fault:
-            self._report(self._arrivals.last_fault)
-            self._arrivals.last_fault = ""
-        if not items:
+        self._pass(items)
+        if faults := [item for item in items if isinstance(item, Fault)]:
+            self._report("Rows left out", self.malformed, faults[-1])
+        if not (tables := list(self._tables(items))):
             return None
-        tables = list(_as_tables(items))
-        runs = [tables] if self._text else (run for _, run in groupby(tables, lambda t: t.schema))
-        return stack([self._typed(stack(list(run))) for run in runs])
+        runs = [stack(list(run)) for _, run in groupby(tables, lambda table: table.schema)]
+        starts = np.cumsum([0, *map(len, runs)])
+        return stack(list(map(self._typed, runs, starts)))
 
     def without(self, table: pa.Table, unfit: Mask, reason: str) -> pa.Table:
-        """Leave out some rows, and count them."""
+        """Leave out some rows, and count them. Those last taken are named by their numbers."""
         if not unfit.any():
             return table
+        if len(self._numbers) == len(table):
+            reason = f"Row {self._numbers[unfit][-1]:,}. {reason}"
+            self._numbers = self._numbers[~unfit]
         self._unfit += int(unfit.sum())
-        self._report(reason)
+        self._report("Rows left out", self.malformed, reason)
         return table.filter(~unfit)
 
     def schema(self, names: Iterable[str]) -> Schema:
         specs = (self._specs.get(name) for name in dict.fromkeys(names))
-        arrivals, reading = self._arrivals, {}
-        if arrivals and arrivals.text:
-            reading = arrivals.settings | {"header": True}
-        return Schema(tuple(spec for spec in specs if spec), reading)
+        settings = self._arrivals.settings if self._arrivals else {}
+        return Schema(tuple(spec for spec in specs if spec), settings)
 
     def digest(self) -> str:
         """Of the rows that come next, which tells a stream that starts again from a new one."""
-        items, position = self._next(_FIRST_ROWS), self.position
+        items = self._next(_FIRST_ROWS)
         self._waiting.extendleft(reversed(items))
-        self.position = position - sum(map(_length, items))
-        rows = (row for table in _as_tables(items) for row in table.to_pylist())
+        rows = (row for table in self._tables(items, every_key=True) for row in table.to_pylist())
         filled = [sorted((k, str(v)) for k, v in row.items() if v is not None) for row in rows]
         return hashlib.sha256(repr(filled).encode()).hexdigest()
 
     def state(self) -> Json:
-        return {
-            "position": self.position,
-            "unfit": self._unfit,
-            "unparsed": self.malformed - self._unfit,
-            "columns": [asdict(spec) for spec in self._specs.values() if spec],
-        }
+        columns = [asdict(spec) for spec in self._specs.values() if spec]
+        counts = {"unfit": self._unfit, "unparsed": self._unparsed}
+        return {"position": self.position, **counts, "columns": columns}
 
     def restore(self, state: Json, *, again: bool) -> None:
         """If the same rows have come `again`, those that were handed out are passed over."""
         self._specs = {spec["name"]: ColumnSpec(**spec) for spec in state["columns"]}
-        self._unfit, self._unparsed_before = state["unfit"], 0 if again else state["unparsed"]
-        while again and self._next(min(state["position"] - self.position, _BATCH_CELLS >> 6)):
-            pass
-
-    @property
-    def _text(self) -> bool:
-        return self._arrivals is not None and self._arrivals.text
+        self._unfit, self._unparsed = state["unfit"], 0 if again else state["unparsed"]
+        while again and (items := self._next(min(state["position"] - self.position, 1 << 14))):
+            self._pass(items)
 
     def _opened(self, data: Any) -> Iterator[Any]:
         if isinstance(data, str | os.PathLike) and not os.path.isdir(path := os.fspath(data)):
-            pipe = Pipe(path)
-            pipe.look(_FIRST_ROWS + (self._reading.skip_rows or 0))
-            if form := pipe.form(self._reading):
-                self._arrivals = Arrivals(pipe, form, self._reading, None, tolerant=True)
-                return iter(self._arrivals)
-            with pipe:
-                self._copy = None if os.path.isfile(path) else pipe.saved()
-            data = self._copy.path if self._copy else path
-        if isinstance(data, str | os.PathLike | Source) or frames.is_table(data):
-            source = open_source(data, reading=self._reading)
-            return row_batches(source, list(source.names), _BATCH_CELLS // len(source.names) + 1)
-        if not isinstance(data, Iterable):
-            raise StreamselError(
-                f"Cannot read rows from a value of type {type(data).__name__}. Give a path, or an "
-                "iterator of tables or of dicts."
-            )
-        return map(_as_item, data)
+            data = open_pipe(os.path.expanduser(path), live=True)
+            if form := arriving_format(data, self._reading, _FIRST_ROWS):
+                self._arrivals = Arrivals(data, form, self._reading, None, tolerant=True)
+                blocks = (b if isinstance(b, list) else [b] for b in self._arrivals)
+                return chain.from_iterable(blocks)
+        elif not (isinstance(data, str | os.PathLike | Source) or frames.is_table(data)):
+            if not isinstance(data, Iterable):
+                raise StreamselError(
+                    f"Cannot read rows from a value of type {type(data).__name__}. Give a path, "
+                    "or an iterator of tables or of dicts."
+                )
+            return chain.from_iterable(map(_as_items, data))
+        source = open_source(data, reading=self._reading, unused=self._unused)
+        names = list(source.names)
+        self._specs |= {c.name: c for c in source.schema(names).columns if c.parse.get("tidy")}
+        return row_batches(source, names, _BATCH_CELLS // len(names) + 1)
 
     def _next(self, count: int) -> list[Any]:
-        """Tables and single rows, with `count` rows in all unless the stream ends."""
+        """Tables, single rows and faults, with `count` rows in all unless the stream ends."""
         items = []
         while count > 0:
             item = self._waiting.popleft() if self._waiting else next(self._items, None)
@@ -145,109 +150,148 @@ class Feed:
             if _length(item) > count:
                 self._waiting.appendleft(item.slice(count))
                 item = item.slice(0, count)
-            items += [item] * bool(_length(item))
-            count, self.position = count - _length(item), self.position + _length(item)
+            items.append(item)
+            count -= _length(item)
         return items
 
-    def _typed(self, table: pa.Table) -> pa.Table:
+    def _pass(self, items: Sequence[Any]) -> None:
+        faulty = np.array([isinstance(item, Fault) for item in items], bool)
+        faulty = np.repeat(faulty, np.fromiter(map(_length, items), int) + faulty)
+        self._numbers = self._passed + 1 + np.flatnonzero(~faulty)
+        self._passed += len(faulty)
+        self._unparsed += int(faulty.sum())
+        self.position += len(self._numbers)
+
+    def _tables(self, items: Sequence[Any], *, every_key: bool = False) -> Iterator[pa.Table]:
+        for are_rows, run in groupby(filter(_length, items), lambda item: isinstance(item, dict)):
+            if not are_rows:
+                yield from run
+                continue
+            rows = list(run)
+            least = 1 if every_key else min(max(_KEY_ROWS, _KEY_SHARE * len(rows)), len(rows))
+            counts = Counter(chain.from_iterable(rows))
+            keys = [key for key, count in counts.items() if count >= least or key in self._specs]
+            # JSON's null comes as an empty text.
+            columns = {k: [None if _is_empty(v := row.get(k)) else v for row in rows] for k in keys}
+            yield _table(columns) if keys else pa.table({"": pa.nulls(len(rows))}).select([])
+
+    def _typed(self, table: pa.Table, start: int) -> pa.Table:
         self._meet(table)
-        columns, unfit, reason = {}, np.zeros(len(table), bool), ""
+        columns = {}
         for name, column in zip(table.column_names, table.columns, strict=True):
             if spec := self._specs.get(name):
-                columns[name], misfits = self._conformed(column, spec)
-                if misfits is not None and misfits.any():
-                    cell = str(column[int(misfits.argmax())])[:60]
-                    unfit, reason = unfit | misfits, f"The {spec.kind} {name!r} is {cell!r}."
-        return self.without(pa.table(columns), unfit, reason) if columns else table.select([])
+                columns[name], misfits = _conformed(column, spec)
+                if misfits is not None and len(rows := np.flatnonzero(misfits)):
+                    self._bad_cells += len(rows)
+                    cell, row = str(column[rows[-1]])[:60], self._numbers[start + rows[-1]]
+                    reason = f"Row {row:,}. The {spec.kind} {name!r} is {cell!r}."
+                    self._report("Cells read as missing", self._bad_cells, reason)
+        return pa.table(columns) if columns else table.select([])
 
     def _meet(self, table: pa.Table) -> None:
         """Settle the kind of each column that has its first values."""
         new = [n for n in table.column_names if n not in self._specs]
-        new = [name for name in new if table[name].null_count < len(table)]
+        if not (new := [name for name in new if table[name].null_count < len(table)]):
+            return
         if len(self._specs) + len(new) > _MOST_COLUMNS:
             self._specs = dict(islice(self._specs.items(), len(new), None))
-        reading = self._reading
-        cells = [n for n in new if is_text(table[n].type) and (self._text or n in reading.numeric)]
-        censuses = {name: Census.of(table[name], reading.missing) for name in cells}
-        delimiter = self._arrivals.settings.get("delimiter") if self._arrivals else None
-        guesser = Guesser(censuses, reading, "the stream", delimiter)
+        reading, arrivals = self._reading, self._arrivals
+        if arrivals and (unnamed := [name for name in arrivals.unnamed if name in new]):
+            spare = without_unnamed(MemorySource([table]), unnamed).unlisted
+            self._specs |= dict.fromkeys(spare)
+            new = [name for name in new if name not in spare]
+        censuses = {
+            name: Census(reading.missing, pa.types.is_dictionary(table[name].type)).add(table[name]).settled()
+            for name in new
+            if is_text(table[name].type) and name not in self._unused
+        }
+        guesser = Guesser(censuses, reading, "the stream", arrivals and arrivals.settings.get("delimiter"))
+        guesser.typed_fractions = any(map(pa.types.is_floating, table.schema.types))
         for name in new:
-            if name in censuses:
-                if censuses[name].present:
-                    self._specs[name] = self._guessed(
-                        name, guesser, first=self.position <= len(table)
-                    )
-            elif kind := kind_of(table[name].type):
-                kind = "category" if name in reading.categorical else kind
-                self._specs[name] = ColumnSpec(name, kind)
-            else:
-                self._specs[name] = None
-                warn(f"Column {name!r} holds lists, records or bytes, and is left out.")
-        for note in guesser.notes:
+            if name not in censuses or censuses[name].present:
+                self._specs[name] = self._spec(name, table[name], guesser)
+        guesser.cautions.clear()  # Stray words are counted as they are converted.
+        for note in guesser.reported():
             log.info(note)
 
-    def _guessed(self, name: str, guesser: Guesser, *, first: bool) -> ColumnSpec:
-        """Stray words among the first values are malformed, as later ones will be."""
-        try:
-            notation = guesser.guess(name)
-        except StreamselError as error:
-            if first:
-                raise
-            warn(f"{error} Meanwhile it is read as labels.")
-            notation = Notation("label", tidy=True)
-        form = {"whole": "number", "date": "time"}.get(notation.form, notation.form)
-        settings: Any = {"form": form, "missing": self._reading.missing}
-        notation = replace(notation, lenient=name in self._reading.numeric, **settings)
-        return ColumnSpec(name, kind_of(notation.type) or "category", notation.to_json())
+    def _spec(self, name: str, column: Any, guesser: Guesser) -> ColumnSpec | None:
+        reading, kind = self._reading, kind_of(column.type)
+        if kind is None and is_list(column.type) and name in reading.categorical:
+            return ColumnSpec(name, "text")
+        if kind is None:
+            warn(f"Column {name!r} holds lists, records or bytes, and is left out.")
+            return None
+        if name in guesser.censuses:
+            try:
+                notation = guesser.guess(name)
+            except StreamselError as error:
+                if self.position == len(self._numbers):  # These are the first rows.
+                    raise
+                warn(f"{error} Meanwhile it is read as labels.")
+                notation = Notation("label", tidy=True)
+        elif name in reading.categorical or kind == "category":
+            return ColumnSpec(name, "category")
+        else:
+            notation = Notation(kind, reading.missing, zone=getattr(column.type, "tz", None))  # type: ignore[arg-type]
+        form: Any = {"whole": "number", "date": "time"}.get(notation.form, notation.form)
+        notation = replace(notation, form=form, lenient=name in reading.numeric)
+        found: Json = {"zone": notation.zone or ""} if form == "time" else {}
+        if form == "number" and name not in (*self._as_is, *self._unused):
+            values = replace(notation, lenient=True).convert(column, name, "the stream")
+            if codes := tuple(map(written, codes_in(as_numbers(values, name)))):
+                log.info(f"Read {' and '.join(codes)} as missing in {name!r}; see as_is= (--as-is).")
+                found = {"missing": [*notation.missing, *codes], "codes": list(codes)}
+        return ColumnSpec(name, kind_of(notation.type) or "category", notation.to_json() | found)
 
-    def _conformed(self, column: Any, spec: ColumnSpec) -> tuple[Any, Mask | None]:
-        """The column in the kind of `spec`, and the rows whose values cannot be of that kind."""
-        held, notation = kind_of(column.type), Notation.of(spec)
-        if is_text(column.type) and (spec.parse or spec.kind != "category"):
-            text = as_labels(column, spec.name)
-            values = replace(notation, lenient=True).convert(text, spec.name, "the stream")
-            if spec.kind == "category" or notation.lenient or values.null_count == text.null_count:
-                return values, None
-            filled = without(trimmed(text), MISSING.union(notation.missing))
-            return values, _valid(filled) & ~_valid(values)
-        if held is not None and spec.kind == "category":
-            return as_labels(column, spec.name), None
-        if held == spec.kind and not pa.types.is_null(column.type):
-            return column, None
+    def _report(self, what: str, count: int, reason: str) -> None:
+        if count >= _REMINDER * self._warned[what]:
+            self._warned[what] = count
+            warn(f"{what} so far: {count:,}. The latest: {reason}")
+
+
+def _conformed(column: Any, spec: ColumnSpec) -> tuple[Any, Mask | None]:
+    """The column in the kind of `spec`, and the cells that cannot be of that kind."""
+    held, notation = kind_of(column.type), replace(Notation.of(spec), lenient=True)
+    if spec.kind == "text":
+        tokens = pa.list_(pa.string())
+        fits = is_list(column.type) and kind_of(column.type.value_type)
+        return (column.cast(tokens), None) if fits else (pa.nulls(len(column), tokens), _valid(column))
+    if held is None or (held != spec.kind != "category" and not is_text(column.type)):
         return pa.nulls(len(column), notation.type), _valid(column)
-
-    def _report(self, reason: str) -> None:
-        if self.malformed >= max(_REMINDER * self._warned, 1):
-            self._warned = self.malformed
-            warn(f"Rows left out so far: {self.malformed:,}. The latest: {reason}")
+    if pa.types.is_null(column.type):
+        return pa.nulls(len(column), notation.type), None
+    values = notation.convert(column, spec.name, "the stream")
+    if spec.kind == "category" or not is_text(column.type) or values.null_count == column.null_count:
+        return values, None
+    filled = without(trimmed(as_labels(column, spec.name)), MISSING.union(notation.missing))
+    return values, None if spec.parse.get("lenient") else _valid(filled) & ~_valid(values)
 
 
 def _valid(column: Any) -> Mask:
     return np.asarray(column.is_valid().to_numpy(zero_copy_only=False))
 
 
-def _as_item(batch: Any) -> Any:
-    """A table, or a dict if it is one row."""
-    if isinstance(batch, pa.RecordBatch | pa.Table) and not batch.schema.pandas_metadata:
-        return ordinary(pa.table(batch))
-    if isinstance(batch, Mapping) and all(map(frames.is_scalar, batch.values())):
-        return dict(batch)
+def _is_empty(value: Any) -> bool:
+    return isinstance(value, str) and not value
+
+
+def _as_items(batch: Any) -> Iterable[Any]:
+    """A table, or dicts that are rows. A dict with any single value is one row."""
+    if isinstance(batch, Mapping) and (not batch or any(map(frames.is_scalar, batch.values()))):
+        return [dict(batch)]
+    if isinstance(batch, list) and all(isinstance(row, Mapping) for row in batch):
+        return map(dict, batch)
     if not (frames.is_table(batch) or isinstance(batch, list)):
         raise StreamselError(
             f"A batch of rows must be a table with named columns, not a {type(batch).__name__}."
         )
-    return _table(batch) if len(batch) else pa.table({})
+    return [_table(batch)]
 
 
 def _table(data: Any) -> pa.Table:
-    source = open_source(data)
-    return source.read(list(source.names))
+    source = with_vectors(as_held(data), None)
+    return source.read(source.names)
 
 
 def _length(item: Any) -> int:
-    return 1 if isinstance(item, dict) else len(item)
-
-
-def _as_tables(items: Sequence[Any]) -> Iterator[pa.Table]:
-    runs = groupby(items, lambda item: isinstance(item, dict))
-    return chain.from_iterable([_table(list(run))] if rows else list(run) for rows, run in runs)
+    return 1 if isinstance(item, dict) else 0 if isinstance(item, Fault) else len(item)

@@ -1,118 +1,255 @@
-"""What sources with a known list of columns share: look-up by name, and their schema."""
+"""The one source for files and tables: parts side by side, whose cells are converted as read."""
 
-from abc import abstractmethod
+from bisect import bisect_right
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from functools import cached_property
-from itertools import islice
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass
+from itertools import accumulate, groupby, islice
+from typing import Any, Protocol
 
 import pyarrow as pa
 
-from streamsel.connectors.spellings import label_habits
+from streamsel.connectors.held import Held
+from streamsel.connectors.stacking import rebatched
 from streamsel.data.schema import ColumnSpec, Schema, is_text, kind_of
-from streamsel.data.source import Numbered, Source
+from streamsel.data.source import LoadedShard, Matrix, Numbered, Shard, Source
+from streamsel.data.storage import Json
 from streamsel.errors import StreamselError, unknown
 
-_MAX_SURVEYED = 50
+
+class Part(Protocol):
+    """Some columns with all their rows, in memory or in a file. Threads may share it."""
+
+    names: Sequence[str]
+    n_rows: int
+    #: The names and types, unless it is a matrix of numbers.
+    fields: list[pa.Field]
+    #: The rows at which a scan starts cheaply; none if it can start anywhere.
+    cuts: Sequence[int]
+
+    def type(self, position: int) -> pa.DataType: ...
+
+    def take(self, positions: Sequence[int]) -> list[Any]:
+        """The Arrow columns at distinct, rising positions."""
+
+    def scan(self, positions: Sequence[int], rows: range, size: int) -> Iterator[pa.Table]:
+        """The same columns, at most `size` of `rows` at a time."""
+
+    def shards(self) -> Iterator[Shard]: ...
+
+    def fingerprint(self) -> str | None:
+        """A digest of the stored bytes, if they identify the data."""
+
+
+class Converter(Protocol):
+    """Turns a column's cells into values. `text.notation.Notation` is the only one."""
+
+    def convert(self, column: Any, name: str, origin: str, start: int = 0) -> Any: ...
+
+    def type_from(self, held: pa.DataType) -> pa.DataType: ...
+
+    def to_json(self) -> Json: ...
 
 
 class NamedSource(Source):
-    """A source whose names, types and length are known without reading its values."""
+    """Its names, types and length are known without reading its values."""
 
-    def __init__(self, names: Sequence[str], origin: str) -> None:
-        self._names = names
-        #: What messages call the data.
-        self.origin = origin
-        self._notes: tuple[str, ...] = ()
-        #: How the whole was read, for the schema.
-        self.settings: Mapping[str, Any] = {}
-        self._parse: dict[str, Mapping[str, Any]] = {}
-        if isinstance(names, list) and len(self._positions) < len(names):
-            ((name, count),) = Counter(names).most_common(1)
+    notes: Sequence[str] = ()
+    #: Whether it has been decided what its cells mean.
+    typed = False
+
+    def __init__(self, parts: Sequence[Part], origin: str) -> None:
+        #: `origin` is what messages call the data.
+        self.parts, self.origin = parts, origin
+        #: For the schema: how the whole was read, and how columns were before they were stored.
+        self.settings: Json = {}
+        self.recorded: Mapping[str, Json] = {}
+        self.notations: dict[str, Converter] = {}
+        #: Finds the notation of any other column of text, when it is first asked for.
+        self.guess: Callable[[str], Converter] | None = None
+        #: Columns that are no candidates, but can still be read by name, as a key or a target.
+        self.unlisted: Collection[str] = ()
+        self._starts = [0, *accumulate(len(part.names) for part in parts)]
+        first, later = parts[0].names if parts else [], [n for p in parts[1:] for n in p.names]
+        if isinstance(first, Numbered):
+            self._names: Sequence[str] = _NumberedThen(first, later) if later else first
+            self._positions = {name: at for at, name in enumerate(later, len(first))}
+            return
+        self._names = [*first, *later]
+        self._positions = {name: at for at, name in enumerate(self._names)}
+        if len(self._positions) < len(self._names):
+            ((name, count),) = Counter(self._names).most_common(1)
             raise StreamselError(
                 f"There are {count} columns named {name!r} in {origin}. Rename all but one."
             )
 
-    @abstractmethod
-    def _take(self, positions: Sequence[int]) -> list[Any]:
-        """The Arrow columns at distinct, rising positions."""
-
-    @abstractmethod
-    def _type(self, position: int) -> pa.DataType: ...
-
-    def _parsed_type(self, position: int) -> pa.DataType:
-        """The type before any values were turned into labels."""
-        return self._type(position)
-
-    def describe(
-        self,
-        notes: Sequence[str],
-        settings: Mapping[str, Any],
-        parse: Mapping[str, Mapping[str, Any]],
-    ) -> None:
-        """Record how the columns were got from a file: for the user, and for the schema."""
-        self._notes, self.settings, self._parse = tuple(notes), settings, dict(parse)
-
-    @property
-    def notes(self) -> Sequence[str]:
-        return self._notes
+    def changed(self, *, parts: Sequence[Part] | None = None, **attributes: Any) -> "NamedSource":
+        """A copy with other attributes, or other parts."""
+        other = copy(self) if parts is None else NamedSource(parts, self.origin)
+        kept = ("notes", "settings", "recorded", "notations", "guess", "unlisted", "index", "typed")
+        vars(other).update({name: getattr(self, name) for name in kept} | attributes)
+        return other
 
     @property
     def names(self) -> Sequence[str]:
-        return self._names
+        return [n for n in self._names if n not in self.unlisted] if self.unlisted else self._names
+
+    @property
+    def n_rows(self) -> int:
+        return self.parts[0].n_rows if self.parts else 0
+
+    @property
+    def unconverted(self) -> "NamedSource":
+        return self.changed(notations={}, guess=None)
 
     def has(self, name: str) -> bool:
-        """Names that are not a list are made on demand, and can find their own positions."""
-        return name in (self._positions if isinstance(self._names, list) else self._names)
+        first = self.parts[0].names if self.parts else ()
+        return name in self._positions or (isinstance(first, Numbered) and name in first)
 
     def type_of(self, name: str) -> pa.DataType:
-        return self._type(self._position(name))
+        held, notation = self._held_type(name), self._notation(name)
+        return notation.type_from(held) if notation else held
+
+    def shards(self) -> Iterator[Shard]:
+        source = self.resolved(self.names) if self.guess else self
+        shards = (shard for part in self.parts for shard in part.shards())
+        return converted_shards(shards, source.notations, self.origin, self.unlisted)
 
     def read(self, names: Sequence[str]) -> pa.Table:
-        wanted = {name: self._position(name) for name in names}
-        positions = sorted(wanted.values())
-        found = dict(zip(positions, self._take(positions) if wanted else [], strict=True))
-        return pa.table([found[position] for position in wanted.values()], names=list(wanted))
+        found: dict[str, Any] = {}
+        for part, positions in self._places(names):
+            found.update(zip((part.names[at] for at in positions), part.take(positions), strict=True))
+        return self._converted(found, names, 0)
 
-    def columns_to_scan(self, names: Sequence[str]) -> dict[str, Any]:
-        """Columns to look through in pieces. In a long file, each is a `LongColumn`."""
-        return dict(zip(dict.fromkeys(names), self.read(names).columns, strict=True))
+    def scan(
+        self, names: Sequence[str], size: int = 1 << 16, rows: range | None = None
+    ) -> Iterator[pa.Table]:
+        """The named columns, `size` rows at a time. The last table may be shorter."""
+        rows = range(self.n_rows) if rows is None else rows
+        scans = [rebatched(part.scan(at, rows, size), size) for part, at in self._places(names)]
+        for start, *tables in zip(rows[::size], *scans, strict=True):
+            found = {n: c for t in tables for n, c in zip(t.column_names, t.columns, strict=True)}
+            yield self._converted(found, names, start)
 
-    def survey(self, name: str, labels: Any) -> None:
-        """Take the habits of a column of labels from these, unless they are known."""
-        if name not in self._parse:
-            self._parse[name] = label_habits(labels)
+    def resolved(self, names: Iterable[str]) -> "NamedSource":
+        """A copy for these columns, which has nothing left to guess and so can be pickled."""
+        notations = {name: found for name in names if (found := self._notation(name))}
+        return self.changed(notations=notations, guess=None)
+
+    def as_written(self, name: str) -> Any:
+        written = self.unconverted.read([name]).column(0)
+        if is_text(written.type) and "header" in self.settings:
+            try:
+                values = self.read([name]).column(0)
+            except StreamselError:
+                return written
+            return values if values.cast(pa.string()).equals(written) else written
+        return written
 
     def schema(self, names: Sequence[str]) -> Schema:
-        """The positions and the width let data without names stand in for this source.
-
-        This needs metadata only, except that a few columns of labels, as many as a model has,
-        are looked through once: a text file given later cannot show whether its NA is a label.
-        """
+        """The positions and the width let data without names stand in for this source."""
         columns = []
-        labels = [n for n in names if n not in self._parse and is_text(self.type_of(n))]
-        for name in labels if len(labels) <= _MAX_SURVEYED else ():
-            self.survey(name, self.columns_to_scan([name])[name])
         for name in dict.fromkeys(names):
-            position = self._position(name)
-            held = self._type(position)
-            written = self._parse.get(name, {})
-            form = "clock" if written.get("form") == "clock" else _form(self._parsed_type(position))
-            parse = {**written, "position": position, "form": form}
-            columns.append(ColumnSpec(name, kind_of(held) or "category", parse))
+            held, read, notation = self._held_type(name), self.type_of(name), self._notation(name)
+            parse = dict(notation.to_json() if notation else self.recorded.get(name, {}))
+            if parse.get("form") != "clock":
+                parse["form"] = _form(read if is_text(held) else held)
+            if kind_of(read) == "time":
+                parse["zone"] = getattr(read, "tz", None) or ""
+            parse["position"] = self._position(name)
+            columns.append(ColumnSpec(name, kind_of(read) or "category", parse))
         return Schema(tuple(columns), {"width": len(self._names), **self.settings})
 
-    @cached_property
-    def _positions(self) -> dict[str, int]:
-        return {name: position for position, name in enumerate(self._names)}
+    def fingerprint(self) -> str:
+        stored = self.parts[0].fingerprint() if self.parts else None
+        return stored or Source.fingerprint(self.changed(notations={}, guess=None, unlisted=()))
+
+    def _notation(self, name: str) -> Converter | None:
+        if self.guess and name not in self.notations and is_text(self._held_type(name)):
+            self.notations[name] = self.guess(name)
+        return self.notations.get(name)
+
+    def _converted(self, found: dict[str, Any], names: Sequence[str], start: int) -> pa.Table:
+        for name, column in found.items():
+            if notation := self._notation(name):
+                found[name] = notation.convert(column, name, self.origin, start)
+        return pa.table({name: found[name] for name in names})
+
+    def _held_type(self, name: str) -> pa.DataType:
+        ((part, (position,)),) = self._places([name])
+        return part.type(position)
+
+    def _places(self, names: Iterable[str]) -> Iterator[tuple[Part, list[int]]]:
+        """The parts that hold these columns, each with their positions in it."""
+        positions = sorted(set(map(self._position, names)))
+        for index, some in groupby(positions, lambda at: bisect_right(self._starts, at) - 1):
+            yield self.parts[index], [at - self._starts[index] for at in some]
 
     def _position(self, name: str) -> int:
         if not self.has(name):
             known = islice(self._names, 20_000)
             alike = [other for other in known if other.casefold() == str(name).casefold()]
             raise unknown(f"column in {self.origin} named", name, alike or self._names)
-        return self._positions[name] if isinstance(self._names, list) else self._names.index(name)
+        return self._positions[name] if name in self._positions else self._names.index(name)
+
+
+@dataclass(frozen=True)
+class _NumberedThen(Sequence[str]):
+    """Millions of numbered columns, which are never listed, and then a few with names."""
+
+    numbered: Numbered
+    named: list[str]
+
+    def __len__(self) -> int:
+        return len(self.numbered) + len(self.named)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return [self[at] for at in range(len(self))[index]]
+        beyond = range(len(self))[index] - len(self.numbered)
+        return self.numbered[beyond] if beyond < 0 else self.named[beyond]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.numbered or name in self.named
+
+    def index(self, name: Any, start: int = 0, stop: int | None = None) -> int:
+        if name in self.numbered:
+            return self.numbered.index(name)
+        return len(self.numbered) + self.named.index(name)
+
+
+def converted_shards(
+    shards: Iterable[Shard],
+    notations: Mapping[str, Converter],
+    origin: str,
+    unlisted: Collection[str] = (),
+) -> Iterator[Shard]:
+    """A matrix is cut around the columns that change, so that the others are not copied."""
+    for shard in shards:
+        own = {n: notations[n] for n in shard.names if n in notations} if notations else {}
+        if own and isinstance(shard, LoadedShard) and isinstance(shard.columns, Matrix):
+            stop = 0
+            for changes, run in groupby(shard.names, own.__contains__):
+                start, stop = stop, stop + len(names := list(run))
+                some = LoadedShard(Matrix(names, shard.columns.values[:, start:stop]))
+                yield _ConvertedShard(some, names, own, origin) if changes else some
+        elif not own and not (unlisted and any(name in unlisted for name in shard.names)):
+            yield shard
+        elif names := [name for name in shard.names if name not in unlisted]:
+            yield _ConvertedShard(shard, names, own, origin)
+
+
+@dataclass(frozen=True)
+class _ConvertedShard:
+    base: Shard
+    names: Sequence[str]
+    notations: Mapping[str, Converter]
+    origin: str
+
+    def load(self) -> pa.Table:
+        source = NamedSource([Held(self.base.load())], self.origin)
+        return source.changed(notations=self.notations).read(self.names)
 
 
 def _form(held: pa.DataType) -> str:
@@ -120,8 +257,9 @@ def _form(held: pa.DataType) -> str:
     plain = held.value_type if pa.types.is_dictionary(held) else held
     if pa.types.is_duration(plain):
         return "clock"
-    kind = kind_of(plain)
-    return "boolean" if plain == pa.bool_() else kind if kind in ("number", "time") else "label"
+    if plain == pa.bool_():
+        return "boolean"
+    return {"category": "label", None: "list"}.get(kind := kind_of(plain), str(kind))
 
 
 def check_no_names(source: NamedSource, names: Sequence[str] | None) -> NamedSource:

@@ -1,7 +1,7 @@
 """Any kind of data that a user may give, opened as a source."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import fields
 from typing import Any
 
@@ -13,11 +13,11 @@ from streamsel.connectors.named import NamedSource, check_no_names, given_names,
 from streamsel.connectors.reading import Reading
 from streamsel.connectors.spool import spool
 from streamsel.connectors.tables import frames as tables
-from streamsel.connectors.tables.columnar import DatasetStore, StoredSource
-from streamsel.connectors.tables.index import without_index
+from streamsel.connectors.tables.columnar import DatasetStore
 from streamsel.connectors.tables.iterator import IteratorSource, collect
 from streamsel.connectors.tables.memory import MemorySource
-from streamsel.connectors.text.conversion import conformed
+from streamsel.connectors.text.conversion import conformed, without_index
+from streamsel.connectors.text.unpacking import Pipe
 from streamsel.data.schema import Schema
 from streamsel.data.source import Numbered, Source, index_of
 from streamsel.data.storage import PathLike
@@ -30,24 +30,26 @@ def open_source(
     names: Sequence[str] | None = None,
     schema: Schema | None = None,
     reading: Reading | None = None,
+    unused: Collection[str] = (),
 ) -> Source:
-    """`data` as a source. With a model's `schema`, columns are read as they were in training."""
+    """`data` as a source. With a model's `schema`, columns are read as they were in training.
+
+    `unused` columns, such as a key, lose no cell and cause no refusal.
+    """
     if is_database(data, schema):
         return reopen(data, schema)
+    reading = reading or Reading()
     if isinstance(data, FileSource):
-        if schema is None and names is None and reading in (None, Reading()):
+        if schema is None and names is None and reading == Reading() and not unused:
             return data
         data, reading = data.path, data.reading.overridden(reading)
-    if isinstance(data, str | os.PathLike):
-        return open_file(os.fspath(data), reading or Reading(), names, schema)
+    if isinstance(data, str | os.PathLike | Pipe):
+        path = data if isinstance(data, Pipe) else os.fspath(data)
+        return open_file(path, reading, names, schema, unused)
     source = data if isinstance(data, Source) else _open_object(data, names, schema)
     if not isinstance(source, NamedSource):
         return source
-    source = conformed(source, reading or Reading(), schema)
-    described = (
-        getattr(data, "schema", None) if type(data).__module__.startswith("pyarrow") else None
-    )
-    return source if schema or described is None else without_index(source, described)
+    return conformed(source, reading, schema, unused=unused)
 
 
 def file(path: PathLike, **options: Any) -> Source:
@@ -62,23 +64,34 @@ def file(path: PathLike, **options: Any) -> Source:
     return FileSource(os.fspath(path), Reading(**options))
 
 
+def as_held(table: Any, schema: Schema | None = None) -> NamedSource:
+    """A table in memory, with its text untyped. Columns that `schema` lacks may be left null."""
+    source: NamedSource = MemorySource(tables.table_parts(table, _wanted(schema)))
+    source.index = _index(table)
+    if schema is None and isinstance(table, pa.Table | pa.RecordBatch):
+        return without_index(source, table.schema)
+    return source
+
+
+def _wanted(schema: Schema | None) -> tables.Wanted:
+    if schema is None:
+        return None
+    forms = {c.name: c.parse.get("form") for c in schema.columns}
+    return forms | dict.fromkeys(schema.vectors, "list")
+
+
 def _open_object(data: Any, names: Sequence[str] | None, schema: Schema | None) -> Source:
-    wanted = None if schema is None else {c.name: c.parse.get("form") for c in schema.columns}
-    if (
-        isinstance(data, list | tuple)
-        and data
-        and all(tables.is_record(row, wanted) for row in data)
-    ):
+    wanted = _wanted(schema)
+    if isinstance(data, list | tuple) and data and all(tables.is_record(row, wanted) for row in data):
         keys = dict.fromkeys(key for record in data for key in record)
         data = {key: [record.get(key) for record in data] for key in keys}
-    if tables.is_table(data):
-        source = MemorySource(tables.table_parts(data, wanted))
-        source.index = _index(data)
-        return check_no_names(source, names)
     if tables.is_a(data, "pyarrow.dataset", "InMemoryDataset"):
-        return MemorySource(tables.table_parts(data.to_table()))
+        data = data.to_table()
+    if tables.is_table(data):
+        return check_no_names(as_held(data, schema), names)
     if tables.is_a(data, "pyarrow.dataset", "Dataset"):
-        return StoredSource(DatasetStore(data))
+        source = NamedSource([DatasetStore(data)], DatasetStore.origin)
+        return source if schema else without_index(source, data.schema)
     if _is_array(data):
         array = tables.as_array(data)
         if names is not None:
@@ -90,7 +103,8 @@ def _open_object(data: Any, names: Sequence[str] | None, schema: Schema | None) 
         return MemorySource([tables.array_part(array, names, wanted)], "the array")
     if hasattr(data, "__arrow_c_stream__"):
         reader = pa.RecordBatchReader.from_stream(data)
-        return spool(reader, reader.schema)
+        source = spool(reader, reader.schema)
+        return source if schema else without_index(source, reader.schema)
     if isinstance(data, Iterable) and not isinstance(data, bytes | set):
         return IteratorSource(data, names) if schema is None else collect(data, names, schema)
     raise StreamselError(

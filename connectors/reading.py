@@ -2,45 +2,45 @@
 
 import codecs
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, replace
 
 from streamsel.errors import StreamselError, unknown
 
-FORMATS = ("csv", "jsonl", "xlsx", "svmlight", "parquet", "arrow", "arff", "stata", "spss", "sas")
+FORMATS: tuple[str, ...] = ("csv", "jsonl", "xlsx", "svmlight", "parquet", "arrow")
+FORMATS += ("arff", "stata", "spss", "sas", "matlab")
 DATE_ORDERS = ("dmy", "mdy", "ymd")
 
 _SPELT_OUT = {"tab": "\t", "\\t": "\t", "space": " ", "none": ""}
-
-
-def _option(help: str, default: Any = None) -> Any:
-    return field(default=default, metadata={"help": help})
 
 
 @dataclass(frozen=True, kw_only=True)
 class Reading:
     """How to read a file. Whatever is left unset is guessed, and the guess is reported.
 
-    Each field's `metadata["help"]` describes it.
-
     >>> Reading(delimiter="tab", missing="-999").missing
     ('-999',)
     """
 
-    format: str | None = _option(f"The file's format: {', '.join(FORMATS)}.")
-    encoding: str | None = _option("The text encoding, such as utf-8 or cp1252.")
-    delimiter: str | None = _option("The character between cells, or 'tab' or 'space'.")
-    quote: str | None = _option("The character that quotes a cell, or 'none'.")
-    header: bool | None = _option("Whether the table's first row names its columns.")
-    skip_rows: int | None = _option("The number of lines above the table, blank ones included.")
-    skip_footer: int | None = _option("The number of rows below the table, blank ones aside.")
-    sheet: str | None = _option("The name of the workbook's sheet.")
-    decimal: str | None = _option("The decimal mark: '.' or ','.")
-    thousands: str | None = _option("The mark between groups of digits, or 'space' or 'none'.")
-    date_order: str | None = _option("The order of the parts of a date: dmy, mdy or ymd.")
-    missing: Sequence[str] = _option("A further spelling of a missing value, in any column.", ())
-    categorical: Sequence[str] = _option("A column to read as labels, as they are written.", ())
-    numeric: Sequence[str] = _option("A column to read as numbers; words become missing.", ())
+    format: str | None = None
+    #: A Python codec. Without it, the file must be Unicode.
+    encoding: str | None = None
+    delimiter: str | None = None
+    quote: str | None = None
+    header: bool | None = None
+    #: The lines above the table, blank ones included, and the rows below it, blank ones aside.
+    skip_rows: int | None = None
+    skip_footer: int | None = None
+    #: Whether rows may omit their last cells.
+    short_rows: bool | None = None
+    sheet: str | None = None
+    decimal: str | None = None
+    thousands: str | None = None
+    date_order: str | None = None
+    #: Further spellings of a missing value, in any column.
+    missing: Sequence[str] = ()
+    #: Columns to read as labels, and columns to read as numbers with any word missing.
+    categorical: Sequence[str] = ()
+    numeric: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         for name in ("missing", "categorical", "numeric"):

@@ -2,14 +2,12 @@
 
 from collections.abc import Iterator
 from functools import cache
-from itertools import count
-from typing import Any
 from unicodedata import normalize
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamsel.connectors.long_column import LongColumn, stretches
+from streamsel.data.frame import as_labels
 
 #: Rows of text that are worked on at once.
 PIECE_ROWS = 1 << 18
@@ -37,11 +35,10 @@ NO = FALSE | {"no", "n", "f", "nein", "non", "0"}
 WHOLE_LABEL = r"^(0|-?[1-9]\d*)(\.0)?$"
 
 
-def pieces(column: pa.Array | pa.ChunkedArray | LongColumn) -> Iterator[tuple[int, pa.Array]]:
+def pieces(column: pa.Array | pa.ChunkedArray, name: str = "") -> Iterator[tuple[int, pa.Array]]:
     """Stretches of a column as plain strings, with the row at which each starts."""
-    for start, piece in zip(count(0, PIECE_ROWS), stretches(column, PIECE_ROWS)):
-        if isinstance(piece, pa.ChunkedArray):
-            piece = piece.chunk(0) if piece.num_chunks == 1 else piece.combine_chunks()
+    for start in range(0, len(column), PIECE_ROWS):
+        piece = as_labels(column.slice(start, PIECE_ROWS), name)
         yield start, piece if piece.type == pa.string() else piece.cast(pa.string())
 
 
@@ -61,20 +58,6 @@ def without(text: pa.Array, words: frozenset[str]) -> pa.Array:
 @cache
 def _value_set(words: frozenset[str]) -> pa.Array:
     return pa.array(sorted(words), pa.string())
-
-
-def label_habits(column: pa.Array | pa.ChunkedArray) -> dict[str, Any]:
-    """What a text file must be read with to give these labels: is NA one, are spaces part?"""
-    kept: set[str] = set()
-    endings: set[str] = set()
-    for _, text in pieces(column):
-        text = text.unique()
-        kept.update(text.filter(among(text, MISSING)).to_pylist())
-        endings |= whole_endings(text)
-        if not tidied(text).equals(text):
-            return {}
-    whole = {"whole": endings.pop()} if len(endings) == 1 else {}
-    return {"neat": True, "kept": sorted(kept), **whole}
 
 
 def whole_endings(text: pa.Array) -> set[str]:

@@ -3,13 +3,18 @@
 import os
 import tempfile
 import weakref
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 
 import pyarrow as pa
 
-from streamsel.connectors.tables import columnar
+from streamsel.connectors.held import Held
+from streamsel.connectors.limits import SHARD_BYTES
+from streamsel.connectors.named import NamedSource
+from streamsel.connectors.tables.columnar import IpcStore
 from streamsel.data.frame import as_labels
 from streamsel.errors import StreamselError
 
@@ -43,14 +48,26 @@ def scratch_space() -> Iterator[None]:
         ) from error
 
 
-class _SpooledStore(columnar.IpcStore):
+class _SpooledStore(IpcStore):
     def fingerprint(self) -> None:
         """The bytes depend on how the rows were batched, so the values are hashed instead."""
 
 
+def hold(tables: Iterable[pa.Table], schema: pa.Schema, origin: str) -> NamedSource:
+    """Tables as one source: in memory while they are small, else in a temporary file."""
+    held: deque[pa.Table] = deque()
+    size, rest = 0, iter(tables)
+    for table in rest:
+        held.append(table)
+        if (size := size + table.get_total_buffer_size()) > SHARD_BYTES:
+            released = chain((held.popleft() for _ in range(len(held))), rest)
+            return spool((b for one in released for b in one.to_batches()), schema, origin=origin)
+    return NamedSource([Held(pa.concat_tables(held) if held else schema.empty_table())], origin)
+
+
 def spool(
     batches: Iterable[pa.RecordBatch], schema: pa.Schema, *, origin: str = "the data"
-) -> columnar.StoredSource:
+) -> NamedSource:
     """A source over `batches`, of which only a few are in memory at a time.
 
     Dictionary columns become text: a file has one dictionary, and each batch may bring its own.
@@ -69,7 +86,7 @@ def spool(
                     writer.write_table(table)
             with scratch_space():
                 writer.close()
-        return columnar.StoredSource(_SpooledStore(scratch.path, origin, owner=scratch))
+        return NamedSource([_SpooledStore(scratch.path, origin, owner=scratch)], origin)
     except BaseException:
         scratch.remove()
         raise

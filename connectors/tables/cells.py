@@ -16,6 +16,7 @@ from streamsel.errors import require
 
 _PLAIN = {bool, int, float, str, bytes, dt.date, dt.datetime, dt.time, dt.timedelta}
 _NUMBERS = (numbers.Real, Decimal, np.bool_)
+_DECIMAL_COMMA = re.compile(r"\W*(\d+,(\d\d?|\d{4,})|\d{1,3}(\.\d{3})+,\d+)\W*")
 _WHOLE = re.compile(r"-?\d{1,38}")
 
 
@@ -35,12 +36,26 @@ def array_of(values: Sequence[Any]) -> pa.Array:
 
 
 def as_label_array(values: Sequence[Any]) -> pa.Array:
-    whole = (int(v) if isinstance(v, float) and v.is_integer() else v for v in values)
-    return pa.array([None if value is None else whole_text(value) for value in whole], pa.string())
+    return pa.array(as_cells(values), pa.string())
 
 
-def is_number(value: Any) -> bool:
-    return isinstance(value, _NUMBERS)
+def as_cells(values: Sequence[Any]) -> list[str | None]:
+    """One column's values as text. Its numbers take the decimal mark that its texts have."""
+    texts = (value for value in values if isinstance(value, str) and "," in value)
+    mark = "," if any(map(_DECIMAL_COMMA.fullmatch, texts)) else "."
+    return [None if value is None else _cell(value, mark) for value in values]
+
+
+def _cell(value: object, mark: str) -> str:
+    if isinstance(value, dt.timedelta):
+        value = value.total_seconds()
+    if isinstance(value, float):
+        return str(int(value) if value.is_integer() and abs(value) < 1e15 else value).replace(".", mark)
+    return whole_text(value)
+
+
+def is_list(held: pa.DataType) -> bool:
+    return isinstance(held, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
 
 
 def whole_text(value: object) -> str:
@@ -49,33 +64,29 @@ def whole_text(value: object) -> str:
     return text if text.isascii() else text.encode(errors="replace").decode()
 
 
-def ordinary_type(field: pa.Field) -> pa.DataType:
+def ordinary_field(field: pa.Field) -> pa.Field:
     """Arrow cannot take, sort or join polars' views of text, and knows nothing of periods."""
     held = field.type
     if pa.types.is_dictionary(held) and pa.types.is_string_view(held.value_type):
-        return pa.dictionary(pa.int32(), pa.large_string())
+        return field.with_type(pa.dictionary(pa.int32(), pa.large_string(), held.ordered))
     if _frequency(field):
-        return pa.timestamp("us")
-    return pa.large_string() if pa.types.is_string_view(held) else held
+        return field.with_type(pa.timestamp("us"))
+    return field.with_type(pa.large_string()) if pa.types.is_string_view(held) else field
 
 
 def ordinary(table: pa.Table) -> pa.Table:
-    """The table with each column in its `ordinary_type`. A period becomes its first moment."""
-    changed = {}
+    """The table with each column as an `ordinary_field`. A period becomes its first moment."""
     for at, field in enumerate(table.schema):
-        if (wanted := ordinary_type(field)) != field.type:
-            chunks = [_converted(chunk, field, wanted) for chunk in table.column(at).chunks]
-            changed[at] = pa.chunked_array(chunks, wanted)
-    if not changed:
-        return table
-    columns = [changed.get(at, column) for at, column in enumerate(table.columns)]
-    return pa.table(columns, names=table.column_names)
+        if (wanted := ordinary_field(field)) is not field:
+            chunks = [_converted(chunk, field, wanted.type) for chunk in table.column(at).chunks]
+            table = table.set_column(at, field.name, pa.chunked_array(chunks, wanted.type))
+    return table
 
 
 def _converted(chunk: pa.Array, field: pa.Field, wanted: pa.DataType) -> pa.Array:
     if pa.types.is_dictionary(wanted):
         indices, labels = chunk.indices.cast(pa.int32()), chunk.dictionary.cast(pa.large_string())
-        return pa.DictionaryArray.from_arrays(indices, labels)
+        return pa.DictionaryArray.from_arrays(indices, labels, ordered=wanted.ordered)
     if not (frequency := _frequency(field)):
         return chunk.cast(wanted)
     pandas = require("pandas", "demo")

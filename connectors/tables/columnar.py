@@ -6,21 +6,21 @@ import os
 import re
 from abc import ABC, abstractmethod
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, lru_cache
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
 import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow.types import is_primitive
 
 from streamsel.connectors.limits import check_width, shard_spans
-from streamsel.connectors.long_column import LongColumn
-from streamsel.connectors.named import NamedSource
-from streamsel.connectors.tables.cells import ordinary, ordinary_type
+from streamsel.connectors.tables.cells import ordinary, ordinary_field
 from streamsel.data.source import Shard
 from streamsel.errors import StreamselError
 
@@ -28,8 +28,8 @@ from streamsel.errors import StreamselError
 _SAMPLE_ROWS = 1024
 #: Above this many columns, setting up a Parquet reader costs enough to keep it open.
 _WIDE = 500
-#: A column with more rows than this is looked through without being held, so many at a time.
-_LONG_ROWS, _SCANNED_ROWS = 1 << 20, 1 << 16
+#: In a scan, each column of a Parquet file is read this many bytes at a time.
+_BUFFER_BYTES = 1 << 16
 
 
 @contextmanager
@@ -52,38 +52,87 @@ def explained(origin: str, format: str) -> Iterator[None]:
 
 
 class Store(ABC):
-    """An open file or folder, with its metadata parsed once. Threads may share it."""
+    """An open file or folder as a part of a source, with its metadata parsed once."""
 
     #: What messages call it, and its format.
     origin: str
     format: str
-    schema: pa.Schema
-    n_rows: int
+
+    def _describe(self, schema: pa.Schema, groups: Iterable[int]) -> None:
+        """`groups` are the numbers of rows that are stored together."""
+        check_width(len(schema), self.origin)
+        self.schema, self._starts = schema, [0, *accumulate(groups)]
+        self.n_rows = self._starts[-1]
+        self.cuts: Sequence[int] = self._starts
+        # pandas saves row labels under such names; they are not data.
+        self.fields = [ordinary_field(f) for f in schema if not f.name.startswith("__index_level_")]
+        self.names: Sequence[str] = [field.name for field in self.fields]
+
+    def type(self, position: int) -> pa.DataType:
+        return self.fields[position].type
 
     def read(self, names: Sequence[str]) -> pa.Table:
         """The named columns, which are given in the order of the schema."""
         with explained(self.origin, self.format):
+            self.check_unchanged()
             return ordinary(self._read(names))
 
-    def scan(self, names: Sequence[str]) -> Iterator[pa.Table]:
-        """The same columns, some rows at a time."""
+    def take(self, positions: Sequence[int]) -> list[Any]:
+        return list(self.read([self.names[at] for at in positions]).columns)
+
+    def scan(self, positions: Sequence[int], rows: range, size: int) -> Iterator[pa.Table]:
+        names = [self.names[at] for at in positions]
+        groups = range(bisect_right(self._starts, rows.start) - 1, len(self._starts) - 1)
+        before = self._starts[groups.start]
         with explained(self.origin, self.format):
-            for batch in self._scan(names):
-                yield ordinary(pa.table(batch).select(names))
+            self.check_unchanged()
+            for batch in self._batches(names, groups, size):
+                wanted = batch[max(rows.start - before, 0) : rows.stop - before]
+                yield ordinary(pa.table(wanted).select(names))
+                if (before := before + len(batch)) >= rows.stop:
+                    return
+
+    def shards(self) -> Iterator[Shard]:
+        return (StoredShard(self, self.names[span.start : span.stop]) for span in self._spans)
+
+    def fingerprint(self) -> str | None:
+        return None
+
+    def check_unchanged(self) -> None:
+        return None
 
     @abstractmethod
     def _read(self, names: Sequence[str]) -> pa.Table: ...
 
     @abstractmethod
-    def _scan(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]: ...
+    def _batches(self, names: Sequence[str], groups: range, size: int) -> Iterator[pa.RecordBatch]:
+        """The rows of some groups, at most `size` at a time."""
 
-    @abstractmethod
-    def row_bytes(self, names: Sequence[str]) -> list[float]:
+    def _row_bytes(self, names: Sequence[str]) -> Iterator[float]:
         """An estimate of the decoded size of one value of each named column."""
+        step = max(16, len(names) // 16)
+        for start in range(0, len(names), step):
+            some, groups = names[start : start + step], range(len(self._starts) - 1)
+            sample = next(filter(len, self._batches(some, groups, _SAMPLE_ROWS))).select(some)
+            yield from (column.nbytes / len(column) for column in sample.columns)
 
-    def fingerprint(self) -> str | None:
-        """A digest of the stored bytes, if they identify the data."""
-        return None
+    @cached_property
+    def _spans(self) -> list[range]:
+        sizes = {f.name: f.type.bit_width / 8 if is_primitive(f.type) else 0 for f in self.fields}
+        if self.n_rows and (varying := [name for name, size in sizes.items() if not size]):
+            with explained(self.origin, self.format):
+                sizes.update(zip(varying, self._row_bytes(varying), strict=True))
+        # Narrow types count as the float64 that they may be widened to.
+        return list(shard_spans(max(size, 8) * self.n_rows for size in sizes.values()))
+
+
+@dataclass(frozen=True)
+class StoredShard:
+    store: Store
+    names: Sequence[str]
+
+    def load(self) -> pa.Table:
+        return self.store.read(self.names)
 
 
 class _PathStore(Store):
@@ -104,11 +153,6 @@ class _PathStore(Store):
     def _files(self) -> Sequence[str]:
         return [self.path]
 
-    def read(self, names: Sequence[str]) -> pa.Table:
-        with explained(self.origin, self.format):
-            self.check_unchanged(self._stamp())
-            return ordinary(self._read(names))
-
     def fingerprint(self) -> str | None:
         digest = hashlib.sha256()
         with explained(self.origin, self.format):
@@ -118,8 +162,8 @@ class _PathStore(Store):
                     digest.update(hashlib.file_digest(file, "sha256").digest())
         return digest.hexdigest()
 
-    def check_unchanged(self, stamp: tuple[int, int]) -> None:
-        if stamp != self.stamp:
+    def check_unchanged(self, stamp: tuple[int, int] | None = None) -> None:
+        if (stamp or self._stamp()) != self.stamp:
             raise StreamselError(f"{self.origin} changed while it was being read. Run again.")
 
     def _stamp(self) -> tuple[int, int]:
@@ -145,23 +189,31 @@ class ParquetStore(_PathStore):
         self._idle: list[Any] = []
         with self._reader() as reader:
             self.metadata = reader.metadata
-            self.schema = reader.schema_arrow
-        self.n_rows = self.metadata.num_rows
-
-    def open(self, buffer_size: int = 0) -> Any:
-        import pyarrow.parquet as pq
-
-        self.check_unchanged(self._stamp())
-        return pq.ParquetFile(
-            self.path,
-            metadata=self.metadata,
-            buffer_size=buffer_size,
-            pre_buffer=False,
-            thrift_string_size_limit=2**31 - 1,
-            thrift_container_size_limit=2**31 - 1,
-        )
+            self._groups = list(map(self.metadata.row_group, range(reader.num_row_groups)))
+            self._describe(reader.schema_arrow, (group.num_rows for group in self._groups))
 
     @contextmanager
+    def _reader(self) -> Iterator[Any]:
+        """A reader that no other thread is using."""
+        import pyarrow.parquet as pq
+
+        try:
+            reader = self._idle.pop()
+        except IndexError:
+            reader = pq.ParquetFile(
+                self.path,
+                metadata=self.metadata,
+                buffer_size=_BUFFER_BYTES,
+                pre_buffer=False,
+                thrift_string_size_limit=2**31 - 1,
+                thrift_container_size_limit=2**31 - 1,
+            )
+        yield reader
+        if reader.metadata.num_columns > _WIDE:
+            self._idle.append(reader)
+        else:
+            reader.close()
+
     def _reader(self) -> Iterator[Any]:
         """A reader that no other thread is using."""
         try:
@@ -178,24 +230,19 @@ class ParquetStore(_PathStore):
         with self._reader() as reader:
             return reader.read(columns=names).select(names)
 
-    def _scan(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    def _batches(self, names: Sequence[str], groups: range, size: int) -> Iterator[pa.RecordBatch]:
         with self._reader() as reader:
-            yield from reader.iter_batches(_SCANNED_ROWS, columns=names)
+            for group in groups:
+                yield from reader.iter_batches(size, [group], names, use_threads=False)
 
-    def row_bytes(self, names: Sequence[str]) -> list[float]:
+    def _row_bytes(self, names: Sequence[str]) -> Iterator[float]:
         # A sample misses long values further down, and the footer misses repeated ones.
-        stored = dict.fromkeys(names, 0)
-        layout = self.metadata.schema
+        stored, layout = dict.fromkeys(names, 0), self.metadata.schema
         leaves = [i for i in range(len(layout)) if layout.column(i).path in stored]
-        for group in map(self.metadata.row_group, range(self.metadata.num_row_groups)):
+        for group in self._groups:
             for chunk in map(group.column, leaves):
                 stored[chunk.path_in_schema] += chunk.total_uncompressed_size
-        sizes = []
-        with explained(self.origin, self.format), self._reader() as reader:
-            for name in names:
-                sample = next(reader.iter_batches(_SAMPLE_ROWS, columns=[name]))
-                sizes.append(max(sample.nbytes / len(sample), stored[name] / self.n_rows))
-        return sizes
+        return map(max, super()._row_bytes(names), (size / self.n_rows for size in stored.values()))
 
 
 class IpcStore(_PathStore):
@@ -205,75 +252,58 @@ class IpcStore(_PathStore):
 
     def _open(self) -> None:
         with pa.OSFile(self.path) as file:
-            self.schema = pa.ipc.open_file(file).schema
-        self._positions = {name: at for at, name in enumerate(self.schema.names)}
-        self._starts = [0, *accumulate(map(len, self._batches(self.schema.names[:1])))]
-        self.n_rows = self._starts[-1]
+            reader = pa.ipc.open_file(file)
+        self._positions = {name: at for at, name in enumerate(reader.schema.names)}
+        batches = self._batches(reader.schema.names[:1], range(reader.num_record_batches), 2**62)
+        self._describe(reader.schema, map(len, batches))
+        self.cuts = ()
 
-    def rows(self, names: Sequence[str], start: int, stop: int) -> Iterator[pa.RecordBatch]:
-        """Views of the named columns, in a range of rows."""
-        first = bisect_right(self._starts, start) - 1
-        for before, batch in zip(self._starts[first:], self._batches(names, first), strict=False):
-            if before >= stop:
-                return
-            yield batch[max(start - before, 0) : stop - before]
-
-    def _batches(
-        self, names: Sequence[str], first: int = 0, at_most: int = 2**31
-    ) -> Iterator[pa.RecordBatch]:
-        """Views of the file. Their pages are let go as it is read, to keep memory flat."""
+    def _batches(self, names: Sequence[str], groups: range, size: int) -> Iterator[pa.RecordBatch]:
+        """Copies, so that the file's pages can be let go as it is read and memory stays flat."""
         options = pa.ipc.IpcReadOptions(included_fields=[self._positions[n] for n in names])
         with open(self.path, "rb") as file:
             mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         reader = pa.ipc.open_file(pa.py_buffer(mapped), options=options)
-        count = reader.num_record_batches
-        for index in range(first, count, max(1, count // at_most)):
-            yield reader.get_batch(index)
+        for batch in map(reader.get_batch, groups):
+            for start in range(0, max(len(batch), 1), size):
+                yield pa.concat_batches([batch.slice(start, size)])
             if hasattr(mmap, "MADV_DONTNEED"):
                 mapped.madvise(mmap.MADV_DONTNEED)
 
     def _read(self, names: Sequence[str]) -> pa.Table:
         schema = pa.schema([self.schema.field(self._positions[name]) for name in names])
-        return pa.Table.from_batches(self._scan(names), schema)
-
-    def _scan(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        return (pa.concat_batches([batch]) for batch in self._batches(names))
-
-    def row_bytes(self, names: Sequence[str]) -> list[float]:
-        sizes: list[float] = []
-        step = max(16, len(names) // 16)  # A compressed sample must be decoded to be measured.
-        with explained(self.origin, self.format):
-            for start in range(0, len(names), step):
-                some = names[start : start + step]
-                sizes += _mean_bytes(self._batches(some, at_most=4), some)
-        return sizes
+        batches = self._batches(names, range(len(self._starts) - 1), 2**62)
+        return pa.Table.from_batches(batches, schema)
 
 
 class DatasetStore(Store):
-    """A dataset that the user opened."""
+    """An Arrow dataset. `groups` are its row groups, if it is made of Parquet files."""
 
     origin, format = "the dataset", "one table"
 
-    def __init__(self, dataset: Any) -> None:
-        self.dataset, self.schema, self.n_rows = dataset, dataset.schema, dataset.count_rows()
+    def __init__(self, dataset: Any, groups: Sequence[Any] = ()) -> None:
+        self._dataset, self._groups = dataset, groups or [dataset]
+        self._describe(dataset.schema, (group.count_rows() for group in self._groups))
 
     def _read(self, names: Sequence[str]) -> pa.Table:
-        return self.dataset.to_table(columns=self.fields(names))
+        return self._dataset.to_table(columns=self._columns(names))
 
-    def _scan(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        options = {"batch_size": _SCANNED_ROWS, "batch_readahead": 0, "fragment_readahead": 0}
-        yield from self.dataset.to_batches(columns=self.fields(names), use_threads=False, **options)
+    def _batches(self, names: Sequence[str], groups: range, size: int) -> Iterator[pa.RecordBatch]:
+        import pyarrow.dataset as ds
 
-    def row_bytes(self, names: Sequence[str]) -> list[float]:
-        with explained(self.origin, self.format):
-            sample = self.dataset.head(_SAMPLE_ROWS, columns=self.fields(names), batch_size=1024)
-        return _mean_bytes(iter(sample.to_batches()), names)
+        options = {"columns": self._columns(names), "batch_size": size, "use_threads": False}
+        options |= {"batch_readahead": 0, "fragment_readahead": 0}
+        if self._groups[0] is not self._dataset:
+            options["schema"] = self.schema
+            options["fragment_scan_options"] = ds.ParquetFragmentScanOptions(
+                use_buffered_stream=True, buffer_size=_BUFFER_BYTES, pre_buffer=False
+            )
+        for group in groups:
+            yield from self._groups[group].to_batches(**options)
 
     @staticmethod
-    def fields(names: Sequence[str]) -> dict[str, Any]:
+    def _columns(names: Sequence[str]) -> dict[str, Any]:
         """Arrow would take a plain name with a dot in it for a path into a struct."""
-        import pyarrow.compute as pc
-
         return {name: pc.field(name) for name in names}
 
 
@@ -305,11 +335,9 @@ class FolderStore(_PathStore, DatasetStore):
         keys = (part.partition("=") for folder in folders for part in Path(folder).parts)
         # polars writes the keys into the files too, with their types.
         stored = ds.dataset(files[0], format="parquet").schema.names
-        #: The columns that only the folders' names hold. They are text, so that 020 is not 20.
-        self.keys = list(
-            {unquote(k): 0 for k, mark, _ in keys if mark and unquote(k) not in stored}
-        )
-        as_text = ds.HivePartitioning(pa.schema([(key, pa.string()) for key in self.keys]))
+        # The columns that only the folders' names hold are text, so that 020 is not 20.
+        texts = {unquote(k): pa.string() for k, mark, _ in keys if mark and unquote(k) not in stored}
+        as_text = ds.HivePartitioning(pa.schema(texts))
         found = ds.dataset(
             files, format="parquet", partitioning=as_text, partition_base_dir=self.path
         )
@@ -325,74 +353,7 @@ class FolderStore(_PathStore, DatasetStore):
                 "Save them with the same column types."
             ) from error
         dataset = ds.FileSystemDataset(fragments, schema, found.format, found.filesystem)
-        DatasetStore.__init__(self, dataset)
-
-
-@dataclass(frozen=True)
-class StoredShard:
-    store: Store
-    names: Sequence[str]
-
-    def load(self) -> pa.Table:
-        return self.store.read(self.names)
-
-
-class StoredSource(NamedSource):
-    def __init__(self, store: Store) -> None:
-        check_width(len(store.schema), store.origin)
-        self.store = store
-        # pandas saves row labels under such names; they are not data.
-        self._fields = [f for f in store.schema if not f.name.startswith("__index_level_")]
-        super().__init__([field.name for field in self._fields], store.origin)
-
-    @property
-    def n_rows(self) -> int:
-        return self.store.n_rows
-
-    def shards(self) -> Iterator[Shard]:
-        for span in self._spans:
-            yield StoredShard(self.store, self.names[span.start : span.stop])
-
-    def columns_to_scan(self, names: Sequence[str]) -> dict[str, Any]:
-        if self.n_rows <= _LONG_ROWS:
-            return super().columns_to_scan(names)
-        return {
-            name: LongColumn(self.type_of(name), self.n_rows, partial(self.store.scan, [name]))
-            for name in names
-        }
-
-    def fingerprint(self) -> str:
-        return self.store.fingerprint() or super().fingerprint()
-
-    @cached_property
-    def _spans(self) -> list[range]:
-        sizes = {field.name: _fixed_bytes(field.type) for field in self._fields}
-        if self.n_rows and (varying := [name for name, size in sizes.items() if not size]):
-            sizes.update(zip(varying, self.store.row_bytes(varying), strict=True))
-        # Narrow types count as the float64 that they may be widened to.
-        return list(shard_spans(max(size, 8) * self.n_rows for size in sizes.values()))
-
-    def _take(self, positions: Sequence[int]) -> list[Any]:
-        return list(self.store.read([self.names[at] for at in positions]).columns)
-
-    def _type(self, position: int) -> pa.DataType:
-        return ordinary_type(self._fields[position])
-
-
-def _fixed_bytes(arrow_type: pa.DataType) -> float:
-    """The size of one value; 0 if it varies."""
-    try:
-        return float(arrow_type.bit_width / 8)
-    except ValueError:
-        return 0.0
-
-
-def _mean_bytes(batches: Iterator[pa.RecordBatch], names: Sequence[str]) -> list[float]:
-    totals, n_rows = [0] * len(names), 0
-    for batch in batches:
-        totals = [total + c.nbytes for total, c in zip(totals, batch.columns, strict=True)]
-        n_rows += len(batch)
-    return [total / max(n_rows, 1) for total in totals]
+        DatasetStore.__init__(self, dataset, [g for f in fragments for g in f.split_by_row_group()])
 
 
 def _visible_files(folder: Path) -> Iterator[Path]:

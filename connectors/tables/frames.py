@@ -5,21 +5,15 @@ import sys
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from itertools import groupby
+from itertools import groupby, islice
 from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
-from streamsel.connectors.tables.cells import (
-    array_of,
-    as_label_array,
-    is_number,
-    ordinary,
-    whole_text,
-)
+from streamsel.connectors.tables.cells import array_of, as_label_array, ordinary, whole_text
 from streamsel.data.source import Columns, Matrix, check_row_order, index_of
-from streamsel.errors import StreamselError, warn
+from streamsel.errors import StreamselError
 
 #: Fewer neighbouring columns of a pandas frame than this are converted one by one.
 _MATRIX_RUN = 16
@@ -70,9 +64,13 @@ def is_record(row: Any, wanted: Wanted = None) -> bool:
     """Whether `row` is a dict of single values. What a model does not need may be anything."""
     if not isinstance(row, Mapping):
         return False
-    single = [name for name, value in row.items() if is_scalar(value)]
+    single = [name for name, v in row.items() if _is_cell(v, wanted and wanted.get(name))]
     others = row.keys() - single
     return not others or bool(single and wanted is not None and wanted.keys().isdisjoint(others))
+
+
+def _is_cell(value: Any, form: object) -> bool:
+    return is_scalar(value) or (form == "list" and all(map(is_scalar, islice(value, 1))))
 
 
 def as_array(data: Any) -> Any:
@@ -167,7 +165,8 @@ def _pandas_parts(frame: Any, wanted: Wanted) -> Iterator[Columns]:
 
 
 def _table(names: list[str], columns: list[Any], wanted: Wanted) -> pa.Table:
-    given = list(zip(names, columns, strict=True))
+    vectors = (list(c) if isinstance(c, np.ndarray) and c.ndim == 2 else c for c in columns)
+    given = list(zip(names, vectors, strict=True))
     used = [pair for pair in given if wanted is None or pair[0] in wanted] or given[:1]
     _check_rows(used)
     unused = pa.nulls(len(used[0][1]) if used else 0)
@@ -222,7 +221,10 @@ def _column(values: Any, name: str, form: object) -> pa.Array | pa.ChunkedArray:
             return column.cast(pa.string()) if pa.types.is_binary(column.type) else column
     except (pa.ArrowException, OverflowError, TypeError, ValueError):
         pass
-    return _mixed(list(values), name, labels=is_a(dtype, "pandas", "CategoricalDtype"))
+    cells = [None if is_missing(value) else value for value in values]
+    if is_a(dtype, "pandas", "CategoricalDtype"):
+        return as_label_array(cells).dictionary_encode()
+    return as_label_array(cells) if bytes in map(type, cells) else array_of(cells)
 
 
 def _in_arrow_units(times: Any) -> Any:
@@ -233,23 +235,7 @@ def _in_arrow_units(times: Any) -> Any:
     return times.astype("M8[D]" if kind == "M" and unit in "YMWD" else f"{kind}8[us]")
 
 
-def _mixed(values: list[Any], name: str, *, labels: bool) -> pa.Array:
-    """A column of Python objects that Arrow finds no one type for."""
-    values = [None if _is_missing(value) else value for value in values]
-    labels = labels or any(isinstance(value, bytes) for value in values)
-    column = as_label_array(values) if labels else array_of(values)
-    numeric = {row: is_number(value) for row, value in enumerate(values) if value is not None}
-    if not labels and column.type == pa.string() and 2 * sum(numeric.values()) > len(numeric):
-        row = min(numeric, key=numeric.__getitem__)
-        warn(
-            f"Column {name!r} is mostly numbers, but row {row + 1} holds {str(values[row])[:60]!r}"
-            ", so it is read as labels. To use it as numbers, put None or NaN in place of such "
-            "values."
-        )
-    return column
-
-
-def _is_missing(value: Any) -> bool:
+def is_missing(value: Any) -> bool:
     pandas = sys.modules.get("pandas")
     if value is None or value is np.ma.masked or (pandas and value is pandas.NA):
         return True

@@ -7,9 +7,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from streamsel.connectors.held import arrow_columns
+from streamsel.connectors.reading import Reading
 from streamsel.connectors.tables.frames import array_part, as_array, is_table, table_parts
-from streamsel.connectors.tables.memory import MemorySource, arrow_columns
-from streamsel.data.schema import ColumnSpec, Kind, Schema, kind_of
+from streamsel.connectors.tables.memory import MemorySource
+from streamsel.connectors.text.conversion import conformed
+from streamsel.data.schema import ColumnSpec, Schema, kind_of
 from streamsel.data.source import Columns, LoadedShard, Matrix, Numbered, Shard, Source, names_of
 from streamsel.errors import StreamselError, unknown
 
@@ -26,11 +29,11 @@ class IteratorSource(Source):
     repeatable = False
 
     def __init__(self, blocks: Iterable[Any], names: Sequence[str] | None = None) -> None:
-        self._parts = _parts(blocks, names)
+        self._parts = map(self._typed, _parts(blocks, names))
         self._held: deque[Columns] = deque()
         self._held_bytes = 0
         self._kept: dict[str, Any] = {}
-        self._kinds: dict[str, Kind] = {}
+        self._specs: dict[str, ColumnSpec] = {}
         self._n_rows: int | None = None
         self._started = False
 
@@ -53,9 +56,7 @@ class IteratorSource(Source):
         self._started = True
         while self._held:
             yield LoadedShard(self._held.popleft())
-        for part in self._parts:
-            self._notice(part)
-            yield LoadedShard(part)
+        yield from map(LoadedShard, self._parts)
 
     def read(self, names: Sequence[str]) -> pa.Table:
         for part in self._held:
@@ -75,7 +76,7 @@ class IteratorSource(Source):
     def schema(self, names: Sequence[str]) -> Schema:
         if not self._started:
             self.read(names)
-        return Schema(tuple(ColumnSpec(n, self._kinds.get(n, "number")) for n in names))
+        return Schema(tuple(self._specs.get(n, ColumnSpec(n, "number")) for n in names))
 
     def fingerprint(self) -> str:
         raise StreamselError(
@@ -87,7 +88,6 @@ class IteratorSource(Source):
         part = next(self._parts, None)
         if part is None:
             return False
-        self._notice(part)
         if isinstance(part, Matrix):
             dense = isinstance(part.values, np.ndarray)
             values = part.values.copy(order="K") if dense else part.values.copy()
@@ -101,11 +101,16 @@ class IteratorSource(Source):
     def _keep(self, part: Columns, names: Sequence[str]) -> None:
         self._kept.update(_pick(part, [name for name in names if name not in self._kept]))
 
-    def _notice(self, part: Columns) -> None:
+    def _typed(self, part: Columns) -> Columns:
         self._n_rows = part.num_rows
-        for field in () if isinstance(part, Matrix) else part.schema:
-            if (kind := kind_of(field.type)) != "number":
-                self._kinds[field.name] = kind or "category"
+        fields = () if isinstance(part, Matrix) else part.schema
+        if all(kind_of(field.type) == "number" for field in fields):
+            return part
+        source = conformed(MemorySource([part], "the iterator"), Reading(), None)
+        for spec in source.schema(source.names).columns:
+            parse = {name: value for name, value in spec.parse.items() if name != "position"}
+            self._specs[spec.name] = ColumnSpec(spec.name, spec.kind, parse)
+        return source.read(source.names)
 
 
 def collect(blocks: Iterable[Any], names: Sequence[str] | None, schema: Schema) -> MemorySource:
@@ -114,7 +119,7 @@ def collect(blocks: Iterable[Any], names: Sequence[str] | None, schema: Schema) 
     wanted = schema.names
     for part in _parts(blocks, names):
         wanted = wanted or tuple(names_of(part)[:1])
-        kept.update(_pick(part, wanted))
+        kept.update(_pick(part, [*wanted, *schema.vectors]))
         if len(kept) == len(wanted):
             break  # The stream may have no end.
     return MemorySource([pa.table(kept)], "the iterator")

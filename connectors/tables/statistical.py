@@ -1,80 +1,96 @@
-"""The files of statistical packages: Weka's ARFF, Stata, SPSS and SAS."""
+"""The files of statistical packages: Stata, SPSS, SAS and MATLAB."""
 
-import csv
+import datetime as dt
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from streamsel.connectors.tables.cells import array_of, as_label_array
-from streamsel.connectors.tables.frames import table_parts
+from streamsel.connectors.named import NamedSource
+from streamsel.connectors.reading import Reading, option
+from streamsel.connectors.tables.cells import array_of, as_cells
+from streamsel.connectors.tables.frames import array_part, as_array, table_parts
 from streamsel.connectors.tables.memory import MemorySource
 from streamsel.data.schema import Schema
+from streamsel.data.source import Columns
 from streamsel.errors import StreamselError, abridged, require
 
 PACKAGES = {"stata": "Stata", "spss": "SPSS", "sas": "SAS"}
 
 
-def read_arff(path: str, origin: str) -> MemorySource:
-    """`path` holds UTF-8 text. A nominal attribute is labels, even if they are digits."""
-    from scipy.io import arff
-
-    limit = csv.field_size_limit()
-    try:
-        with open(path, encoding="utf-8-sig") as text:
-            rows, meta = arff.loadarff(text)
-    except (OSError, ValueError, IndexError, NotImplementedError, StopIteration) as error:
-        raise StreamselError(
-            f"Cannot read {origin} as ARFF ({str(error)[:200]}). Its rows must be dense, and its "
-            "attributes numbers, dates or ASCII labels. Save any other table as CSV."
-        ) from error
-    finally:
-        csv.field_size_limit(limit)  # SciPy lifts it for the whole process.
-    columns = {name: rows[name] for name in meta.names()}
-    for name in columns:
-        if meta[name][0] == "nominal":
-            labels = np.char.decode(rows[name])
-            columns[name] = pa.array(labels, pa.string(), mask=labels == "?")
-    return MemorySource(table_parts(columns), origin)
-
-
 def read_package(
-    path: str, origin: str, package: str, encoding: str | None, schema: Schema | None
-) -> MemorySource:
+    path: str, origin: str, package: str, reading: Reading, schema: Schema | None
+) -> NamedSource:
     """A column is its value labels if all its values have one, or if it was so in training."""
-    try:
-        cells, meta = _reader(path, package)(path, output_format="dict", encoding=encoding)
-    except StreamselError:
-        raise
-    except Exception as error:  # The library's errors have no common base.
-        raise StreamselError(
-            f"Cannot read {origin} as a {PACKAGES[package]} file ({str(error)[:200]}). "
-            "If it is cut short or damaged, save it again."
-        ) from error
-    columns, labelled = {}, []
+    read = partial(_reader(path, package), path, output_format="dict", encoding=reading.encoding)
+    with _explained(origin, PACKAGES[package]):
+        formats = read(metadataonly=True)[1].original_variable_types.values()
+        # pyreadstat knows only the bare forms of Stata's dates, and wraps durations at 24 hours.
+        dates = [form for form in formats if re.match(r"%-?t?d", form or "")]
+        times = [form for form in formats if re.match(r"%-?t[cC]", form or "")]
+        cells, meta = read(extra_date_formats=dates, extra_datetime_formats=times)
+        if clocks := [name for name, raw in cells.items() if dt.time in map(type, raw)]:
+            cells |= read(usecols=clocks, disable_datetime_conversion=True)[0]
+    columns, labelled, recorded = {}, [], {}
     for name, raw in cells.items():
         values = [None if value != value or value == "" else value for value in raw]
         labels = meta.variable_value_labels.get(name, {})
         trained = schema.get(name) if schema else None
-        complete = labels.keys() >= set(values) - {None}
+        complete = labels.keys() >= set(values) - {None} and name not in reading.numeric
+        codes, words = as_cells(list(labels)), list(labels.values())
         if labels and (trained.parse.get("form") == "label" if trained else complete):
-            columns[name] = as_label_array([labels.get(value, value) for value in values])
+            words_of = as_cells([labels.get(value, value) for value in values])
+            columns[name] = pa.array(words_of, pa.string()).dictionary_encode()
+            recorded[name] = {"aliases": list(zip(codes, words, strict=True))}
             labelled.append(repr(name))
         else:
             columns[name] = array_of(values)
-    source = MemorySource([pa.table(columns)], origin)
-    notes = [f"Read the codes in {abridged(labelled, 4)} as their labels."] if labelled else []
-    source.describe(notes, {"format": package}, {})
-    return source
+            recorded[name] = {"aliases": list(zip(words, codes, strict=True))} if labels else {}
+    note = f"Read the codes in {abridged(labelled, 4)} as their labels; see {option('numeric')}."
+    return MemorySource([pa.table(columns)], origin).changed(
+        notes=[note] if labelled else [], settings={"format": package}, recorded=recorded
+    )
 
 
 def _reader(path: str, package: str) -> Any:
     """SAS has a transport format beside its own."""
     pyreadstat = require("pyreadstat", "readstat")
     with open(path, "rb") as file:
-        head = file.read(16)
-    if package == "spss":
-        return pyreadstat.read_sav
-    if package == "sas":
-        return pyreadstat.read_xport if head.startswith(b"HEADER") else pyreadstat.read_sas7bdat
-    return pyreadstat.read_dta
+        sas = "xport" if file.read(6) == b"HEADER" else "sas7bdat"
+    return getattr(pyreadstat, "read_" + {"spss": "sav", "stata": "dta", "sas": sas}[package])
+
+
+def read_matlab(path: str, origin: str) -> NamedSource:
+    """The variables that are as long as the largest. A matrix X gives the columns X[0], X[1], …"""
+    from scipy.io import loadmat
+
+    with _explained(origin, "MATLAB (before version 7.3)"):
+        found = loadmat(path, appendmat=False, simplify_cells=True)
+    arrays = {n: v for n, v in found.items() if n[0] != "_" and getattr(v, "ndim", 0) in (1, 2)}
+    if not arrays:
+        raise StreamselError(f"{origin} holds no matrix. Save a MATLAB table with writetable.")
+    n_rows = max(arrays.values(), key=lambda array: np.prod(array.shape)).shape[0]
+    parts: list[Columns] = []
+    for name, array in arrays.items():
+        if array.shape[0] == n_rows and array.ndim == 1:
+            parts += table_parts({name: array})
+        elif array.shape[0] == n_rows:
+            parts.append(array_part(as_array(array), [f"{name}[{at}]" for at in range(array.shape[1])]))
+    others = [repr(name) for name, array in arrays.items() if array.shape[0] != n_rows]
+    notes = [f"Left out {abridged(others, 4)}, for want of {n_rows:,} rows."] if others else []
+    return MemorySource(parts, origin).changed(notes=notes, settings={"format": "matlab"})
+
+
+@contextmanager
+def _explained(origin: str, package: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # These libraries' errors have no common base.
+        raise StreamselError(
+            f"Cannot read {origin} as a {package} file ({str(error)[:200]}). "
+            "If it is cut short or damaged, save it again."
+        ) from error

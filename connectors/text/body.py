@@ -1,9 +1,8 @@
-"""The rows under a header as batches of text, without the rows that are not data."""
+"""The rows under a header as tables of text, without the rows that are not data."""
 
 import re
-from collections import deque
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -11,186 +10,189 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from streamsel.connectors.limits import SHARD_BYTES
-from streamsel.connectors.named import NamedSource
-from streamsel.connectors.reading import option
-from streamsel.connectors.spellings import trimmed
-from streamsel.connectors.spool import spool
-from streamsel.connectors.tables.memory import MemorySource
-from streamsel.connectors.text.layout import Layout, Row, filled, is_value
+from streamsel.connectors.reading import Reading, option
+from streamsel.connectors.spellings import MISSING, among, trimmed
+from streamsel.connectors.text.layout import (
+    Row,
+    column_names,
+    completed,
+    filled,
+    find_layout,
+    is_value,
+    mostly_values,
+)
 from streamsel.connectors.text.numerals import mask
-from streamsel.errors import StreamselError
+from streamsel.connectors.text.unpacking import Fault
+from streamsel.data.schema import Schema
+from streamsel.data.storage import Json
 
-_BATCH_BYTES = 16 << 20
-#: What a Python string costs beyond its characters.
-_CELL_OVERHEAD = 56
-_MAX_FOOTER = 30
+#: A footer has at most this many rows. It is judged by so many rows and columns above it.
+_MAX_FOOTER, _JUDGED_ROWS, _JUDGED_COLUMNS = 30, 200, 40
 _TOTAL = re.compile(r"(grand |overall )?totals?:?|sum(me)?:?|gesamt(summe)?:?", re.IGNORECASE)
-
-
-def text_schema(names: Sequence[str]) -> pa.Schema:
-    return pa.schema([pa.field(name, pa.string()) for name in names])
-
-
-def hold(batches: Iterable[pa.RecordBatch], schema: pa.Schema, origin: str) -> NamedSource:
-    """Batches as a source: in memory while they are few, else in a temporary file."""
-    held: deque[pa.RecordBatch] = deque()
-    size, rest = 0, iter(batches)
-    for batch in rest:
-        held.append(batch)
-        if (size := size + batch.get_total_buffer_size()) > SHARD_BYTES:
-            released = (held.popleft() for _ in range(len(held)))
-            return spool(chain(released, rest), schema, origin=origin)
-    return MemorySource([pa.Table.from_batches(held, schema)], origin)
-
-
-def batched(rows: Iterable[Row], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-    """Rows of the schema's width as batches, with null for an empty cell."""
-
-    def batch(some: list[Row]) -> pa.RecordBatch:
-        columns = zip(*some, strict=True)
-        arrays = [pa.array([cell or None for cell in column], pa.string()) for column in columns]
-        return pa.RecordBatch.from_arrays(arrays, schema=schema)
-
-    pending: list[Row] = []
-    size = 0
-    for row in rows:
-        pending.append(row)
-        if (size := size + sum(map(len, row)) + _CELL_OVERHEAD * len(row)) > _BATCH_BYTES:
-            yield batch(pending)
-            pending, size = [], 0
-    if pending:
-        yield batch(pending)
+#: Until the footer is known, a last column holds the fault of each row that has one.
+_FAULT = "\0fault"
 
 
 class Body:
     """Tells the data from what else lies below a header, and notes what it leaves out.
 
-    With `keep_empty`, a row of empty cells is a case with nothing known. Leaving it out would
-    shift every later prediction against its row.
+    `sample` is the first rows. At prediction a row of empty cells is a case with nothing known:
+    leaving it out would shift every later prediction against its row.
     """
 
     def __init__(
-        self, layout: Layout, footer: int | None, origin: str, *, keep_empty: bool
+        self,
+        sample: list[Row],
+        reading: Reading,
+        names: Sequence[str] | None,
+        schema: Schema | None,
+        origin: str,
     ) -> None:
-        self._layout, self._footer, self._origin = layout, footer, origin
-        self._keep_empty = keep_empty or layout.width == 1
-        self.notes: list[str] = []
+        whole = completed(sample, reading.short_rows)
+        self._short_rows = bool(reading.short_rows) or whole is not sample
+        self.layout = layout = find_layout(whole, reading, schema, origin)
+        self.names, notes = column_names(layout, names, schema, origin)
+        self.notes = [*layout.notes, *notes]
+        if self._short_rows and not reading.short_rows:
+            self.notes.append(f"Took the cells that rows omit as empty; see {option('short_rows')}.")
+        #: The columns that the header leaves without a name.
+        self.unnamed = [self.names[at] for at, h in enumerate(layout.header or ()) if not (h or names)]
+        named = [name for name in layout.header or () if name]
+        self.settings: Json = {"header": layout.header is not None}
+        self.settings |= {"repeated_names": True} if len(set(named)) < len(named) else {}
+        self._reading, self._origin = reading, origin
+        self._keep_empty = schema is not None or layout.width == 1
+        self._skipped: Counter[str] = Counter()
+        self._order: list[int] | None = None
 
-    def regular(self, rows: Iterable[tuple[int, Row]]) -> Iterator[Row]:
-        """Numbered rows of any width, as rows of the table's width."""
-        width = self._layout.width
-        odd: list[tuple[int, Row]] = []
-        for line, row in self._above_footer(rows):
-            if len(row) == width or (len(row) > width and not filled(row[width:])):
-                if odd and filled(row):
-                    raise self._ragged(*odd[0])
-                yield row if len(row) == width else row[:width]
-            elif not filled(row):
-                if width == 1:
-                    yield [""]
-            elif row[0].startswith("#") and filled(row) == 1:
-                self._note(f"Skipped comments, first on line {line:,}.", "Skipped comments")
-            else:
-                odd.append((line, row))
-                remark = filled(row) <= max(1, width // 3) and not is_value(row[0])
-                fits = len(row) < width and (remark or _TOTAL.fullmatch(row[0].strip()))
-                if self._footer is not None or not fits or len(odd) > _MAX_FOOTER:
-                    raise self._ragged(*odd[0])
-        if odd:
-            self._note_footer([row for _, row in odd])
+    def regular(self, table: pa.Table) -> pa.Table:
+        return table.rename_columns(self.names).append_column(_FAULT, pa.nulls(len(table), pa.string()))
 
-    def cleaned(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        """Without empty rows, repeats of the header, and totals or remarks at the end."""
-        last = None
-        empty = repeats = 0
-        header = self._layout.header
-        for batch in batches:
-            blank = _rows_where(batch, lambda _, c: pc.equal(trimmed(c), "").fill_null(True))
-            repeat = np.zeros(len(batch), bool)
-            if header is not None and filled(header) > 1:
-                repeat = _rows_where(
-                    batch, lambda at, c: pc.equal(trimmed(c.fill_null("")), header[at])
-                )
-            empty, repeats = empty + int(blank.sum()), repeats + int(repeat.sum())
-            if (unwanted := repeat if self._keep_empty else blank | repeat).any():
-                batch = batch.filter(~unwanted)
-            if last is not None and len(batch) <= _MAX_FOOTER < len(last):
-                batch = pa.concat_batches([last, batch])  # A footer may straddle two batches.
-            elif last is not None:
-                yield last
-            last = batch
-        if empty:
-            verb = "Kept" if self._keep_empty else "Skipped"
-            self.notes.append(f"{verb} {empty:,} empty row(s).")
-        if repeats:
-            self.notes.append(f"Skipped {repeats:,} repeat(s) of the header among the rows.")
-        if last is not None:
-            yield last if self._footer is not None else last.slice(0, self._data_rows(last))
-
-    def _above_footer(self, rows: Iterable[tuple[int, Row]]) -> Iterator[tuple[int, Row]]:
-        if not self._footer:
-            yield from rows
-            return
-        held: deque[tuple[int, Row]] = deque()
-        count = 0
-        for numbered in rows:
-            held.append(numbered)
-            count += bool(filled(numbered[1]))
-            while count > self._footer:
-                count -= bool(filled(held[0][1]))
-                yield held.popleft()
-
-    def _data_rows(self, batch: pa.RecordBatch) -> int:
-        """The number of rows above a total, or above remarks in a column of values."""
-        if batch.num_columns < 2:
-            return len(batch)
-        tail = batch.slice(max(0, len(batch) - 200)).select(
-            range(batch.num_columns)[self._layout.margin :][:40]
-        )
-        rows = list(zip(*(trimmed(c.fill_null("")).to_pylist() for c in tail.columns), strict=True))
-        footer: list[Row] = []
-        end = len(rows)
-        for at in range(len(rows) - 1, max(1, len(rows) - _MAX_FOOTER), -1):
-            if not any(row := rows[at]):
+    def irregular(self, rows: Iterable[tuple[int, Row, bool]]) -> pa.Table:
+        """Rows of any width, each with its line and whether its quotation marks pair up."""
+        width, kept = self.layout.width, []
+        for line, row, sound in rows:
+            fault = None
+            if len(row) != width and not filled(row):
                 continue
-            column = next(column for column, cell in enumerate(row) if cell)
-            above = [other[column] for other in rows[:at] if other[column]]
-            total = _TOTAL.fullmatch(row[column]) and row[column] not in above
-            remark = column == 0 and filled(row) == 1 and not is_value(row[0])
-            if not (total or (remark and 2 * sum(map(is_value, above)) > len(above))):
+            if len(row) != width and row[0].startswith("#") and filled(row) == 1:
+                self._skipped["comment(s)"] += 1
+                continue
+            if not sound:
+                fault = (
+                    f"A quotation mark on line {line:,} of {self._origin} is not closed at the end "
+                    f"of its cell. Correct that line, or give {option('quote', 'none')} if cells "
+                    "are not quoted."
+                )
+            elif filled(row[width:]) or (len(row) < width and not self._short_rows):
+                options = ("delimiter", "skip_rows", "skip_footer", "short_rows")
+                fault = (
+                    f"Line {line:,} of {self._origin} has {len(row):,} cell(s) where the table has "
+                    f"{width:,}; it starts {row[0][:40]!r}. Correct that line, and quote any "
+                    f"cell that holds the separator. Or see {', '.join(map(option, options))}."
+                )
+            kept.append([*row[:width], *[""] * (width - len(row)), fault])
+        columns = zip(*kept, strict=True) if kept else [()] * (width + 1)
+        arrays = [pa.array([cell or None for cell in column], pa.string()) for column in columns]
+        return pa.table(arrays, names=[*self.names, _FAULT])
+
+    def cleaned(self, tables: Iterable[pa.Table]) -> Iterator[pa.Table | Fault]:
+        """Rows that may be totals or remarks are held back, until data or the end comes."""
+        recent, held, empty = None, 0, 0
+        for table in tables:
+            table = self._without_headers(table)
+            if (blank := _blank(table)).any():
+                empty += int(blank.sum())
+                table = table if self._keep_empty else table.filter(~blank)
+            start = 0 if recent is None else len(recent) - held
+            table = table if recent is None else pa.concat_tables([recent, table])
+            end = max(start, self._data_rows(table))
+            yield from _parted(table[start:end])
+            recent, held = table[max(0, end - _JUDGED_ROWS) :], len(table) - end
+        if empty and self._keep_empty:
+            self.notes.append(f"Kept {empty:,} empty row(s).")
+        self._skipped["empty row(s)"] = 0 if self._keep_empty else empty
+        if recent is not None and held and self._reading.skip_footer is None:
+            below = f"row(s) of totals or remarks below the table; see {option('skip_footer')}"
+            self._skipped[below] = int((~_blank(recent[-held:])).sum())
+        self.notes += [f"Skipped {count:,} {what}." for what, count in self._skipped.items() if count]
+
+    def _without_headers(self, table: pa.Table) -> pa.Table:
+        """Below a repeat of the header, the columns are taken in its order."""
+        header = self.layout.header
+        if header is None or filled(header) < 2:
+            return table
+        names, pieces, start = frozenset(header), [], 0
+        like = _rows_where(table, lambda cells: among(trimmed(cells.fill_null("")), names), -1)
+        for at in np.flatnonzero(like).tolist():
+            row = [(column[at].as_py() or "").strip() for column in table.columns[:-1]]
+            if sorted(row) == sorted(header):
+                pieces.append(self._in_order(table[start:at]))
+                ranks = np.argsort(np.argsort(header, kind="stable"))
+                self._order, start = np.argsort(row, kind="stable")[ranks].tolist(), at + 1
+                self._skipped["repeat(s) of the header among the rows"] += 1
+        return pa.concat_tables([*pieces, self._in_order(table[start:])])
+
+    def _in_order(self, table: pa.Table) -> pa.Table:
+        if self._order is None:
+            return table
+        return table.select([*self._order, len(self._order)]).rename_columns(table.column_names)
+
+    def _data_rows(self, table: pa.Table) -> int:
+        """The number of rows above the footer."""
+        if (footer := self._reading.skip_footer) is not None:
+            rows = np.flatnonzero(~_blank(table))
+            return int(rows[-footer:][0]) if footer and len(rows) else len(table)
+        judged = range(self.layout.width)[self.layout.margin :][:_JUDGED_COLUMNS]
+        tail = table[-_JUDGED_ROWS:].select([*judged, self.layout.width])
+        cells = [[(cell or "").strip() for cell in c.to_pylist()] for c in tail.columns]
+        end = len(tail)
+        for at in range(end - 1, max(1, end - _MAX_FOOTER), -1) if self.layout.width > 1 else ():
+            row = {column: cells[column][at] for column in range(len(judged)) if cells[column][at]}
+            if not row:
+                continue
+            above = (list(filter(None, cells[column][:at])) for column in row)
+            if not self._is_footer(list(row.values()), above, bool(cells[-1][at]), end < len(tail)):
                 break
-            footer.insert(0, row)
             end = at
-        if footer:
-            self._note_footer(footer)
-        return len(batch) - (len(rows) - end)
+        return len(table) - (len(tail) - end)
 
-    def _note_footer(self, rows: Sequence[Row]) -> None:
-        shown = " ".join(filter(None, rows[0]))[:60]
-        self.notes.append(
-            f"Skipped {len(rows)} row(s) of totals or remarks below the table, from {shown!r}; "
-            f"see {option('skip_footer')}."
-        )
-
-    def _note(self, note: str, topic: str) -> None:
-        if not any(other.startswith(topic) for other in self.notes):
-            self.notes.append(note)
-
-    def _ragged(self, line: int, row: Row) -> StreamselError:
-        return StreamselError(
-            f"Line {line:,} of {self._origin} has {len(row):,} cell(s) where the table has "
-            f"{self._layout.width:,}; it starts {row[0][:40]!r}. Correct that line, and quote any "
-            f"cell that holds the separator. Or see {option('delimiter')}, {option('skip_rows')} "
-            f"and {option('skip_footer')}."
-        )
+    def _is_footer(
+        self, row: Row, above: Iterator[list[str]], ragged: bool, above_footer: bool
+    ) -> bool:
+        """`row` is the cells that are filled, and `above` the cells over each of them."""
+        if _TOTAL.fullmatch(row[0]):
+            return row[0] not in next(above)
+        if ragged and len(row) <= max(1, self.layout.width // 3):
+            return not is_value(row[0])
+        if any(is_value(c) or c in MISSING or c in self._reading.missing for c in row):
+            return False
+        columns = list(above)
+        if len(row) == self.layout.width or any(map(list.__contains__, columns, row)):
+            return False
+        return any(map(mostly_values, columns)) or (above_footer and len(row) == 1)
 
 
-def _rows_where(batch: pa.RecordBatch, test: Callable[[int, Any], Any]) -> NDArray[np.bool_]:
-    """The rows whose every cell passes. The first column nearly always rules them all out."""
-    rows = np.ones(len(batch), bool)
-    for at in range(batch.num_columns):
-        rows = rows & mask(test(at, batch.column(at)))
+def _parted(table: pa.Table) -> Iterator[pa.Table | Fault]:
+    """The runs of sound rows, and the faults between them."""
+    faults, table, start = table[_FAULT], table.remove_column(table.num_columns - 1), 0
+    for at in [*np.flatnonzero(mask(faults.is_valid())).tolist(), len(table)]:
+        if start < at:
+            yield table[start:at]
+        if at < len(table):
+            yield Fault(faults[at].as_py())
+        start = at + 1
+
+
+def _blank(table: pa.Table) -> NDArray[np.bool_]:
+    return _rows_where(table, lambda cells: pc.equal(trimmed(cells), "").fill_null(True), None)
+
+
+def _rows_where(table: pa.Table, test: Callable[[Any], Any], stop: int | None) -> NDArray[np.bool_]:
+    """The rows whose cells up to `stop` all pass. The first nearly always rules them all out."""
+    rows = np.ones(len(table), bool)
+    for at in range(table.num_columns)[:stop]:
+        rows = rows & mask(test(table.column(at)))
         if not rows.any():
             break
     return rows

@@ -1,5 +1,9 @@
 """Dates and times as people write them: 2024-01-31, 31.01.2024, 1/31/24, Jan 31, 2024 1:05 PM."""
 
+import datetime as dt
+import zoneinfo
+from collections.abc import Mapping
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -24,8 +28,8 @@ _CLOCK = (
 _DATE = (
     r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
     r"(?P<first>\d{4}|\d\d?|[a-z]{3,9})(?:st|nd|rd|th)?(?P<mark>[-/. ]|\. )"
-    r"(?P<middle>\d\d?|[a-z]{3,9})(?:st|nd|rd|th)?(?:[-/. ]|[.,] )(?P<last>\d{4}|\d\d?)"
-    rf"(?:(?:t|,? +){_CLOCK} ?(?:z|utc|gmt)?(?P<zone>[+-]\d\d(?::?\d\d)?)?)?$"
+    r"(?P<middle>\d\d?|[a-z]{3,9})(?:st|nd|rd|th)?(?:[-/. ]|[.,] )(?P<last>\d{4}|\d\d?)\.?"
+    rf"(?:(?:t|,? +){_CLOCK} ?(?P<utc>z|utc|gmt)?(?P<zone>[+-]\d\d(?::?\d\d)?)?)?$"
 )
 #: A time with dots, alone or after a date. Alone it may as well be a date: 10.11.12.
 DOTTED_CLOCK = r"^([01]?\d|2[0-4])\.[0-5]\d\.[0-5]\d$"
@@ -39,6 +43,9 @@ _PERIODS = (
 )
 #: Years of two digits from this one on are in the 1900s, as in POSIX.
 _PIVOT = 69
+#: Many zones keep the same clock as these, whose names are the best known.
+_ZONES = {f"America/{city}" for city in ("New_York", "Chicago", "Denver", "Los_Angeles")}
+_ZONES |= {"Europe/London", "Europe/Berlin", "Europe/Athens", "Australia/Sydney"}
 
 
 def plain_times(text: pa.Array) -> pa.Array | None:
@@ -49,8 +56,20 @@ def plain_times(text: pa.Array) -> pa.Array | None:
             times = text.cast(temporal)
         except pa.ArrowInvalid:
             continue
-        return times if temporal == pa.date32() else times.cast(pa.timestamp("us"))
+        return times
     return None
+
+
+def zone_with(offsets: Mapping[int, int]) -> str | None:
+    """A time zone that has these offsets, in minutes, at these seconds since 1970; else UTC."""
+    if len(distinct := set(offsets.values())) < 2:
+        return dt.timezone(dt.timedelta(minutes=min(distinct))).tzname(None)[3:] or "UTC" if distinct else None
+    for name in sorted(zoneinfo.available_timezones(), key=lambda name: (name not in _ZONES, name)):
+        clocks = (dt.datetime.fromtimestamp(second, zoneinfo.ZoneInfo(name)) for second in offsets)
+        pairs = zip(clocks, offsets.values(), strict=True)
+        if all(clock.utcoffset() == dt.timedelta(minutes=minutes) for clock, minutes in pairs):
+            return name
+    return "UTC"
 
 
 def clock_seconds(text: pa.Array) -> pa.Array:
@@ -79,7 +98,9 @@ class Dates:
         self._time, valid = _time_of_day(part)
         zone = _number(pc.utf8_rpad(pc.replace_substring_regex(part["zone"], r"\D", ""), 4, "0"))
         east = np.where(mask(pc.starts_with(part["zone"], "-")), -1, 1)
-        self._time -= east * (zone // 100 * 60 + zone % 100) * 60_000_000
+        self._minutes = east * (zone // 100 * 60 + zone % 100)
+        self._time -= self._minutes * 60_000_000
+        self._zoned = matches(part["utc"], ".") | matches(part["zone"], ".")
         self.timed = found & mask(pc.not_equal(part["hour"], ""))
         self.dotted = mask(pc.starts_with(part["mark"], "."))
         # Neither the version 1.2.10 nor the list 1 2 10 is a date.
@@ -90,6 +111,17 @@ class Dates:
         (early, dmy), (late, mdy) = self._days("dmy"), self._days("mdy")
         same = dmy & mdy & (early == late)
         return {"date": same, "dmy": dmy & ~mdy, "mdy": mdy & ~dmy, "dmy?": dmy & mdy & ~same}
+
+    def offsets(self) -> dict[int, int]:
+        """The minutes east of UTC of the cells that say so, by their seconds since 1970."""
+        (early, dmy), (late, mdy) = self._days("dmy"), self._days("mdy")
+        seconds = np.where(dmy, early, late) * 86_400 + self._time // 1_000_000
+        zoned = self._zoned & (dmy | mdy)
+        return dict(zip(seconds[zoned].tolist(), self._minutes[zoned].tolist(), strict=True))
+
+    def parts(self, chosen: Mask) -> list[set[int]]:
+        """The distinct first, middle and last numbers of some cells."""
+        return [set(np.unique(part[chosen]).tolist()) for part in self._parts]
 
     def values(self, order: str) -> pa.Array:
         """Timestamps, in UTC where a zone is written, with null for any other cell."""

@@ -1,222 +1,170 @@
-"""CSV and its relatives, as columns of text.
+"""CSV and its relatives, from a file or as they arrive, as tables of text."""
 
-Arrow parses a regular file. One with ragged rows, padded cells or line breaks inside cells goes
-through Python's slower parser, which is strict about quotes and knows its line numbers.
-"""
-
-import csv
 import re
-from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
-from dataclasses import dataclass, replace
-from itertools import islice
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import accumulate, chain, islice
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from streamsel.connectors.limits import MAX_CELL_BYTES
 from streamsel.connectors.reading import Reading, option
-from streamsel.connectors.text.body import Body, batched, hold, text_schema
-from streamsel.connectors.text.conversion import TextTable
+from streamsel.connectors.text.body import Body
 from streamsel.connectors.text.layout import (
     SAMPLE_ROWS,
     Row,
-    column_names,
+    completed,
     filled,
-    find_layout,
     is_value,
     name_key,
     used_columns,
     usual_width,
 )
-from streamsel.connectors.text.unpacking import Local
+from streamsel.connectors.text.punctuation import Punctuation, Record
+from streamsel.connectors.text.unpacking import Fault, Pipe, line_count, lines_of
 from streamsel.data.schema import Schema
-from streamsel.errors import StreamselError
 
 #: Ties go to the earlier one: a comma is the likeliest to occur inside cells.
 _DELIMITERS = ("\t", ";", "|", ",")
 #: Stands for the delimiter of a file with one column.
 _NO_DELIMITER = "\x1f"
-#: The sample ends at this size, once it has enough lines to tell a header from data.
-_SAMPLE_CHARACTERS, _FEWEST_LINES = 1 << 20, 5
+#: Enough lines to tell a header from data.
+_FEWEST_LINES = 5
 #: A habit of spacing shows in the first lines and cells, if it is there at all.
 _GLANCE_LINES, _GLANCE_CELLS = 20, 50
 #: A file that quotes cells in this many first lines quotes on purpose.
 _QUOTED_LINES = 3
+#: In a pipe, a quotation mark that stays open for this many lines is taken for a stray one.
+_LONGEST_CELL_LINES = 100
 #: Just enough for the training file's delimiter to win a tie.
 _TRAINED_EDGE = 1.001
-#: Each column of each batch has a fixed cost, so a wide file needs long blocks.
-_BLOCK_BYTES_A_COLUMN, _LEAST_BLOCK, _LONGEST_BLOCK = 2000, 1 << 20, 64 << 20
-#: Among spaces, a tab outside quotation marks is one more.
-_TAB = re.compile(r'("[^"]*")|\t')
+#: Each column of each block has a fixed cost, so a wide file needs long blocks.
+_BLOCK_BYTES_A_COLUMN, _LONGEST_BLOCK = 2000, 64 << 20
 #: Three numbers apart, but not the groups of 1 234 567. A tab after them does not delimit.
 _SPACED = re.compile(r"\s*(?!\d{1,3}( \d{3})+\b(?![ .]))([-+.\d?]+ +){2,}[-+.\d?]+ *\t\"")
-#: The signs of text shielded from spreadsheets, as "'=1+1" or ="007".
-_SHIELDS = (b"\"'", b'="')
 
 
-@dataclass(frozen=True)
-class Punctuation:
-    delimiter: str
-    quote: str
-    #: Whether spaces follow the delimiter.
-    padded: bool = False
+class Delimited:
+    """Its layout is found at once, and its `body` gathers the notes as the rows are read."""
 
-    def reader(self, lines: Iterable[str], *, strict: bool = True) -> Any:
-        if csv.field_size_limit() < MAX_CELL_BYTES:
-            csv.field_size_limit(MAX_CELL_BYTES)
-        if self.delimiter == " ":
-            lines = (_TAB.sub(lambda m: m[1] or " ", line.strip()) + "\n" for line in lines)
-        elif self.quote and self.padded:
-            spaced = re.compile(f"{self.quote} +(?={re.escape(self.delimiter)}|$)")
-            lines = (spaced.sub(self.quote, line) if self.quote in line else line for line in lines)
-        return csv.reader(
-            lines,
-            delimiter=self.delimiter,
-            quotechar=self.quote or None,
-            quoting=csv.QUOTE_MINIMAL if self.quote else csv.QUOTE_NONE,
-            skipinitialspace=self.padded or self.delimiter == " ",
-            strict=strict,
-        )
+    def __init__(
+        self,
+        pipe: Pipe,
+        reading: Reading,
+        names: Sequence[str] | None,
+        schema: Schema | None,
+        *,
+        tolerant: bool = False,
+    ) -> None:
+        self._pipe, self._line = pipe, reading.skip_rows or 0
+        if not pipe.live:
+            pipe.look(self._line + _FEWEST_LINES)
+        texts = pipe.texts(reading.encoding, tolerant=tolerant)
+        lines = lines_of(next(texts, ""))[self._line :]
+        if lines and (declared := re.fullmatch(r'"?sep=(.)"?\s*', lines[0], re.IGNORECASE)):
+            reading = replace(reading, delimiter=reading.delimiter or declared[1])
+            lines, self._line = lines[1:], self._line + 1
+        self._marks = _find_punctuation(lines[:SAMPLE_ROWS], reading, schema)
+        self._texts = self._whole_rows(chain(["".join(lines)], texts))
+        text, sound = next(self._texts, ("", True))
+        sample = list(islice(self._marks.records(text), SAMPLE_ROWS))
+        self.body = Body(self._marks.rows(sample), reading, names, schema, pipe.origin)
+        above = sum(len(record.text) for record in sample[: self.body.layout.start])
+        self._line += line_count(text[:above])
+        self._texts = chain([(text[above:], sound)], self._texts)
+        needed = min(_BLOCK_BYTES_A_COLUMN * self.body.layout.width, _LONGEST_BLOCK)
+        pipe.block_bytes = max(pipe.block_bytes, needed)
+        self.body.settings |= {"format": "csv", "delimiter": self._marks.delimiter}
+        if reading.delimiter is None and self._marks.delimiter not in (",", _NO_DELIMITER):
+            mark = {"\t": "tabs", " ": "spaces"}.get(mark := self._marks.delimiter, repr(mark))
+            self.body.notes.insert(0, f"Split the rows at {mark}; see {option('delimiter')}.")
+        self._quote_given = reading.quote is not None
 
+    def __iter__(self) -> Iterator[pa.Table | Fault]:
+        self.body.settings["quote"] = self._marks.quote
+        yield from self.body.cleaned(self._table(*block) for block in self._texts if block[0])
+        self.body.settings["quote"] = self._marks.quote
+        if not self._quote_given and not self._marks.quote:
+            self.body.notes.append(f"Took quotation marks as text; see {option('quote')}.")
 
-class _IrregularError(Exception):
-    """The file needs the slower parser."""
+    def _whole_rows(self, texts: Iterator[str]) -> Iterator[tuple[str, bool]]:
+        """Texts that do not end inside a quoted cell, and whether each is sound."""
+        rest = ""
+        for new in chain(texts, [""]):
+            text, rest = self._marks.closed_up(rest + new), ""
+            sound = self._marks.is_sound(text)
+            for record in () if sound else self._marks.records(text):
+                if record.sound:
+                    continue
+                if new and self._may_go_on(text[record.start :]):
+                    text, rest = text[: record.start], text[record.start :]
+                    break
+                if self._marks.doubtful:
+                    self._marks = replace(self._marks, quote="")
+                    break
+            if text:
+                yield text, sound or self._marks.is_sound(text)
 
+    def _may_go_on(self, text: str) -> bool:
+        if self._pipe.ended or not self._marks.is_open(text):
+            return False
+        return line_count(text) < _LONGEST_CELL_LINES if self._pipe.live else len(text) < MAX_CELL_BYTES
 
-def read_delimited(
-    file: Local, reading: Reading, names: Sequence[str] | None, schema: Schema | None
-) -> TextTable:
-    skipped = reading.skip_rows or 0
-    with closing(file.lines()) as lines:
-        sample = _sample(islice(lines, skipped, None))
-    if sample and (declared := re.fullmatch(r'"?sep=(.)"?\s*', sample[0], re.IGNORECASE)):
-        reading = replace(reading, delimiter=reading.delimiter or declared[1])
-        sample, skipped = sample[1:], skipped + 1
-    marks = find_punctuation(sample, reading, schema)
-    if reading.quote is None and marks.delimiter in ("\t", _NO_DELIMITER):
-        trained = [schema.reading.get(key) for key in ("delimiter", "quote")] if schema else []
-        as_trained = trained == [marks.delimiter, ""] and not "".join(sample[:1]).startswith('"')
-        if as_trained or _is_unquoted(file, marks, sample, skipped):
-            marks = replace(marks, quote="")
-    rows, ends = _parse_sample(sample, marks)
-    if not rows:  # Let the strict parser say what is wrong with the first row, if anything is.
-        next(_numbered_rows(file, marks, skipped), None)
-    shielded = file.contains(*_SHIELDS)
-    if shielded:
-        rows = [[re.sub(r"^'(?=[=+\-@\t\r])", "", cell) for cell in row] for row in rows]
-    layout = find_layout(rows, reading, schema, file.origin)
-    skipped += ends[layout.start - 1] if layout.start else 0
-    columns, name_notes = column_names(layout, names, schema, file.origin)
-    types = text_schema(columns)
-
-    def parse(*, strictly: bool) -> TextTable:
-        body = Body(layout, reading.skip_footer, file.origin, keep_empty=schema is not None)
-        if strictly:
-            batches = batched(body.regular(_numbered_rows(file, marks, skipped)), types)
-        else:
-            batches = _arrow_batches(file, marks, skipped, types)
-        cells = hold(
-            body.cleaned(map(unshielded, batches) if shielded else batches), types, file.origin
-        )
-        notes = [*_punctuation_notes(marks, reading), *layout.notes, *name_notes, *body.notes]
-        settings = {"format": "csv", "delimiter": marks.delimiter, "quote": marks.quote}
-        return TextTable(cells, notes, settings, layout.header, renamed=names is not None)
-
-    if marks.padded or marks.delimiter == " " or reading.skip_footer or layout.width == 1:
-        return parse(strictly=True)
-    try:
-        return parse(strictly=False)
-    except _IrregularError:
-        return parse(strictly=True)
-
-
-def _sample(lines: Iterable[str]) -> list[str]:
-    sample: list[str] = []
-    size = 0
-    for line in islice(lines, SAMPLE_ROWS):
-        sample.append(line)
-        size += len(line)
-        if size > _SAMPLE_CHARACTERS and len(sample) >= _FEWEST_LINES:
-            break
-    return sample
+    def _table(self, text: str, sound: bool) -> pa.Table:
+        before, self._line = self._line, self._line + line_count(text)
+        if sound:
+            table, others = self._marks.table(text, self.body.layout.width)
+            if not others:
+                return self.body.regular(table)
+        records = list(self._marks.records(text))
+        lines = accumulate((line_count(record.text) for record in records), initial=before + 1)
+        rows = zip(lines, self._marks.rows(records), (r.sound for r in records), strict=False)
+        return self.body.irregular(rows)
 
 
-def _parse_sample(sample: list[str], marks: Punctuation) -> tuple[list[Row], list[int]]:
-    """The rows, and the line on which each ends. A row cut by the sample's end is left out."""
-    rows: list[Row] = []
-    ends: list[int] = []
-    for strict in (True, False):
-        reader, rows, ends = marks.reader(sample, strict=strict), [], []
-        try:
-            for row in reader:
-                rows.append(row)
-                ends.append(reader.line_num)
-        except csv.Error as error:
-            cut = len(sample) == SAMPLE_ROWS or sum(map(len, sample)) > _SAMPLE_CHARACTERS
-            if "end of data" not in str(error) or not cut or not rows:
-                continue
-        break
-    return rows, ends
-
-
-def find_punctuation(sample: list[str], reading: Reading, schema: Schema | None) -> Punctuation:
+def _find_punctuation(sample: list[str], reading: Reading, schema: Schema | None) -> Punctuation:
     trained = schema.reading if schema else {}
     delimiters = [*_DELIMITERS, trained.get("delimiter"), " "]
     first = next((line.strip().strip('"') for line in sample if line.strip()), "")
-    if reading.delimiter is not None:
-        delimiters = [reading.delimiter]
-    elif schema is not None and name_key(first) in map(name_key, schema.names):
+    if schema is not None and name_key(first) in map(name_key, schema.names):
         delimiters = []
     elif sample and _SPACED.match(sample[-1]) and _SPACED.match(sample[0]):
         delimiters = [" ", *delimiters]
     elif not is_value(first) and all(re.fullmatch(r"(-?\d+(,\d+)?)?\s*", v) for v in sample[1:]):
         # One name above numbers with decimal commas.
         delimiters = [mark for mark in delimiters if mark != "," or mark in first]
-    quote = '"' if reading.quote is None else reading.quote
-    best, best_score = None, 0.0 if reading.delimiter is None else -1.0
-    for delimiter in dict.fromkeys(delimiters):
-        if delimiter is None or (delimiter == " " and best is not None):
+    text, quote = "".join(sample), '"' if reading.quote is None else reading.quote
+    best, best_score = reading.delimiter or _NO_DELIMITER, 0.0
+    for delimiter in () if reading.delimiter else dict.fromkeys(delimiters):
+        if delimiter is None or delimiter not in text or (delimiter == " " and best_score):
             continue
-        if reading.delimiter is None and not any(delimiter in line for line in sample):
-            continue
-        marks = _punctuation_with(sample, delimiter, quote)
-        guessed_spaces = delimiter == " " and reading.delimiter is None
-        for tried in {marks, replace(marks, quote="") if delimiter == "\t" else marks}:
-            rows = _parse_sample(sample, tried)[0]
-            if guessed_spaces and "".join(sample[-1:]).rstrip().endswith('"'):
-                rows = [[*row[:-1], "0"] if row else row for row in rows]  # Quoted, so no prose.
-            score = _regularity(rows, spaces=guessed_spaces)
-            score *= _TRAINED_EDGE if delimiter == trained.get("delimiter") else 1.0
-            if score > best_score:
-                best, best_score = marks, score
-    return best or Punctuation(_NO_DELIMITER, quote)
+        rows = _rows(text, _spaced(sample, delimiter, quote))
+        if delimiter == " " and text.rstrip().endswith('"'):
+            rows = [[*row[:-1], "0"] if filled(row) else row for row in rows]  # Quoted, so no prose.
+        score = _regularity(completed(rows, reading.short_rows), spaces=delimiter == " ")
+        score *= _TRAINED_EDGE if delimiter == trained.get("delimiter") else 1.0
+        if score > best_score:
+            best, best_score = delimiter, score
+    marks = _spaced(sample, best, quote)
+    if reading.quote is not None or best not in ("\t", _NO_DELIMITER):
+        return marks
+    # Files with tabs, or with one column, are commonly written without quoting.
+    if [trained.get("delimiter"), trained.get("quote")] == [best, ""] and not text.startswith('"'):
+        return replace(marks, quote="")
+    quoted = sum(line.startswith('"') or best + '"' in line for line in sample[:_QUOTED_LINES])
+    return replace(marks, doubtful=quoted < _QUOTED_LINES)
 
 
-def _punctuation_with(sample: list[str], delimiter: str, quote: str) -> Punctuation:
-    marks = Punctuation(delimiter, quote)
-    spaced = any(delimiter + " " in line for line in sample[:_GLANCE_LINES])
-    rows = _parse_sample(sample[:_GLANCE_LINES], marks)[0] if spaced else []
+def _rows(text: str, marks: Punctuation) -> list[Row]:
+    records: list[Record] = list(marks.records(marks.closed_up(text)))
+    return marks.rows(records)
+
+
+def _spaced(sample: list[str], delimiter: str, quote: str) -> Punctuation:
+    marks, text = Punctuation(delimiter, quote), "".join(sample[:_GLANCE_LINES])
+    rows = _rows(text, marks) if delimiter + " " in text else []
     later = [cell for row in rows for cell in row[1:] if cell]
     return replace(marks, padded=2 * sum(cell[0] == " " for cell in later) > len(later))
-
-
-def _is_unquoted(file: Local, marks: Punctuation, sample: list[str], skipped: int) -> bool:
-    """Whether the quotation marks of a file with tabs, or with one column, are only text.
-
-    Such files are commonly written without quoting, and then a mark may first appear anywhere.
-    """
-    quoted = [line.startswith('"') or marks.delimiter + '"' in line for line in sample]
-    if not file.contains(b'"') or sum(quoted[:_QUOTED_LINES]) == _QUOTED_LINES:
-        return False
-    try:
-        deque(_numbered_rows(file, marks, skipped), maxlen=0)
-    except StreamselError:
-        return True
-    return False
 
 
 def _regularity(rows: list[Row], *, spaces: bool) -> float:
@@ -234,68 +182,3 @@ def _regularity(rows: list[Row], *, spaces: bool) -> float:
     if 2 * below.count(width) <= len(below) or (len(below) == 1 and len(widths) > 2):
         return 0.0
     return widths.count(width) / len(widths)
-
-
-def _punctuation_notes(marks: Punctuation, reading: Reading) -> Iterator[str]:
-    if reading.delimiter is None and marks.delimiter not in (",", _NO_DELIMITER):
-        mark = {"\t": "tabs", " ": "spaces"}.get(marks.delimiter, repr(marks.delimiter))
-        yield f"Split the rows at {mark}; see {option('delimiter')}."
-    if reading.quote is None and not marks.quote:
-        yield f"Took quotation marks as part of the text; see {option('quote')}."
-
-
-def _arrow_batches(
-    file: Local, marks: Punctuation, skipped: int, types: pa.Schema
-) -> Iterator[pa.RecordBatch]:
-    import pyarrow.csv as arrow_csv
-
-    block = min(max(_BLOCK_BYTES_A_COLUMN * len(types), _LEAST_BLOCK), _LONGEST_BLOCK)
-    try:
-        with arrow_csv.open_csv(
-            pa.OSFile(file.path),
-            arrow_csv.ReadOptions(column_names=types.names, skip_rows=skipped, block_size=block),
-            arrow_csv.ParseOptions(delimiter=marks.delimiter, quote_char=marks.quote or False),
-            arrow_csv.ConvertOptions(
-                column_types=types, null_values=[""], strings_can_be_null=True, check_utf8=False
-            ),
-        ) as reader:
-            quoted = bool(marks.quote) and file.contains(marks.quote.encode())
-            for batch in reader:
-                if quoted and any(map(_has_line_break, batch.columns)):
-                    raise _IrregularError
-                yield batch
-    except pa.ArrowInvalid as error:
-        raise _IrregularError from error
-
-
-def _has_line_break(text: pa.Array) -> bool:
-    data = text.buffers()[2]
-    characters = np.frombuffer(data or b"", np.uint8)
-    return bool(((characters == ord("\n")) | (characters == ord("\r"))).any())
-
-
-def _numbered_rows(file: Local, marks: Punctuation, skipped: int) -> Iterator[tuple[int, Row]]:
-    with closing(file.lines()) as lines:
-        reader = marks.reader(islice(lines, skipped, None))
-        line = skipped + 1
-        try:
-            for row in reader:
-                yield line, row
-                line = skipped + reader.line_num + 1
-        except csv.Error as error:
-            if "field limit" in str(error):
-                raise StreamselError(
-                    f"A cell on line {line:,} of {file.origin} is over the limit of "
-                    f"{MAX_CELL_BYTES >> 20} MiB. Shorten it, or close its quotation mark."
-                ) from error
-            raise StreamselError(
-                f"A quotation mark on line {line:,} of {file.origin} is not closed at the end of "
-                f"its cell. Correct that line, or give {option('quote', 'none')} if cells are "
-                "not quoted."
-            ) from error
-
-
-def unshielded(batch: pa.RecordBatch) -> pa.RecordBatch:
-    shield = r"(?s)^'([=+\-@\t\r].*)$|^=\"(\d+)\"$"
-    columns = [pc.replace_substring_regex(column, shield, r"\1\2") for column in batch.columns]
-    return pa.RecordBatch.from_arrays(columns, schema=batch.schema)

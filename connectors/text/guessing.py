@@ -1,20 +1,27 @@
 """The notation of each column, decided from its census, the user's options and its training."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
+import pyarrow as pa
+
 from streamsel.connectors.reading import Reading, option
-from streamsel.connectors.spellings import FALSE, MISSING, NEVER_LABELS, NO, TRUE, YES
+from streamsel.connectors.spellings import FALSE, MISSING, NEVER_LABELS, NO, TRUE, YES, tidied
 from streamsel.connectors.text.census import DATE_FORMS, NUMBER_FORMS, Census
-from streamsel.connectors.text.notation import Form, Notation
-from streamsel.connectors.text.numerals import narrow
-from streamsel.errors import StreamselError, abridged
+from streamsel.connectors.text.dates import zone_with
+from streamsel.connectors.text.notation import Form, Notation, digest
+from streamsel.errors import FEWEST_NAMED, StreamselError, abridged, warn
+from streamsel.errors import cell as quoted
 
 #: Up to this share of the cells of a column of numbers or dates may be stray words.
 STRAY_SHARE = 0.05
 _LISTED_STRAYS = 20
+#: The numbers that spreadsheets give to the days of 1990 to 2039. Amounts seldom stay within
+#: them for this many rows.
+_SERIAL_DATES, _FEWEST_SERIALS = range(32_874, 51_136), 10
 
 _FAMILIES = {"numbers": NUMBER_FORMS, "dates": DATE_FORMS, "times of day": ("clock",)}
 _MARKS = {"point": ".", "comma": ","}
@@ -31,6 +38,8 @@ class Guesser:
     delimiter: str | None = None
     #: Whether the training file had the same delimiter, so that its marks and order apply.
     as_trained: bool = False
+    #: Whether the table has fractions that are not text, and so show no decimal mark.
+    typed_fractions: bool = False
     cautions: list[str] = field(default_factory=list)
     _choices: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
 
@@ -40,13 +49,27 @@ class Guesser:
         self._orders = {order for c in valued for order in ("dmy", "mdy") if c.counts[order]}
         self._missing = {word for census in valued for word in census.missing}
 
-    @property
-    def notes(self) -> list[str]:
-        """One sentence for each choice, naming the columns that it applies to."""
-        return [
+    def reported(self) -> list[str]:
+        """A note for each choice, after warning of what was lost: a few times, not thousands."""
+        for caution in self.cautions[:5]:
+            warn(caution)
+        if self.cautions[5:]:
+            warn(f"{len(self.cautions) - 5:,} more columns of {self.origin} have such cells.")
+        choices = (
             sentence.replace("\0", abridged([repr(name) for name in names], 4))
             for sentence, names in self._choices.items()
-        ]
+        )
+        return [*choices, *self.cautions[:5]]
+
+    def guess_unused(self, name: str) -> Notation:
+        """Cells stay as they are written, where to type them would lose one or needs an option."""
+        before = len(self.cautions)
+        with suppress(StreamselError):
+            notation = self.guess(name)
+            if len(self.cautions) == before:
+                return replace(notation, levels=())
+        del self.cautions[before:]
+        return Notation("label")
 
     def guess(self, name: str) -> Notation:
         census, missing = self.censuses[name], tuple(self.reading.missing)
@@ -56,6 +79,8 @@ class Guesser:
             if strays := census.present - census.total(*NUMBER_FORMS):
                 self._caution_strays(name, "numbers", strays)
             return self._number(name, Notation("number", missing, lenient=True))
+        if census.labels:
+            return self._label(name)
         if answers := self._answers(name):
             return answers
         family = _family(census)
@@ -70,8 +95,10 @@ class Guesser:
             self._caution_strays(name, family, strays)
             # A few words are remembered, so that any other is still an error in new data.
             listed = strays == census.counts["word"] and len(census.words) <= _LISTED_STRAYS
-            words = tuple(census.words) if listed else ()
-            blank = replace(blank, missing=(*missing, *words), lenient=not listed)
+            words = census.words.items() if listed else ()
+            common = [word for word, count in words if count >= FEWEST_NAMED]
+            rare = tuple(digest(word) for word, count in words if count < FEWEST_NAMED)
+            blank = replace(blank, missing=(*missing, *common), strays=rare, lenient=not listed)
         if family == "numbers":
             return self._number(name, blank)
         if family == "dates":
@@ -82,10 +109,15 @@ class Guesser:
             self._choose(name, "Read the times of day in \0 as seconds since midnight.")
         return replace(blank, form="clock")
 
-    def follow(self, name: str, trained: Notation) -> Notation:
+    def follow(self, name: str, trained: Notation, *, labels: bool = False) -> Notation:
         """The notation that gives a column the values that it would have had in training."""
         census = self.censuses[name]
-        trained = replace(trained, missing=(*trained.missing, *self.reading.missing))
+        words = {word.lower() for word in census.words}
+        answers = YES | NO if trained.form == "boolean" else TRUE | FALSE
+        if words and words <= answers and trained.form in ("boolean", "number") and not (trained.lenient or trained.aliases):
+            return replace(trained, form="boolean")
+        if labels and words:  # Beside numbers that were used as labels, these are new levels.
+            return replace(trained, form="label", tidy=True, whole="")
         if name in self.reading.numeric:
             trained = replace(trained, lenient=True)
         family = "dates" if trained.form in ("date", "time") else "numbers"
@@ -102,10 +134,6 @@ class Guesser:
             return self._date(name, trained)
         if family == "times of day":
             return replace(trained, form="clock")
-        words = {word.lower() for word in census.words}
-        answers = YES | NO if trained.form == "boolean" else TRUE | FALSE
-        if words and words <= answers and not trained.lenient:
-            return replace(trained, form="boolean")
         return self._number(name, replace(trained, nil=trained.nil or census.counts["nil"] > 0))
 
     def _number(self, name: str, base: Notation) -> Notation:
@@ -127,7 +155,14 @@ class Guesser:
         if unit in census.units:
             self._choose(name, f"Read \0 as numbers, without the unit {unit!r}.")
         whole = census.counts["whole"] == census.total(*NUMBER_FORMS) and not census.counts["long"]
-        form: Form = "whole" if whole and census.present else "number"
+        serial = census.ends and all(end in _SERIAL_DATES for end in census.ends)
+        if whole and serial and census.present >= _FEWEST_SERIALS:
+            self._choose(
+                name,
+                "Read \0 as numbers. If they are a spreadsheet's serial dates, format them as "
+                "dates and save again.",
+            )
+        form: Form = "whole" if whole and census.present and not base.aliases else "number"
         grouped = bool(census.counts[other])
         return replace(base, form=form, decimal=decimal, grouped=grouped, unit=unit)
 
@@ -188,7 +223,7 @@ class Guesser:
             )
         if order is None:
             trained = [base.order] if self.as_trained and base.order else []
-            known = shown or list(self._orders) or trained
+            known = shown or trained or (self._orders and _monthly(census)) or list(self._orders)
             order = known[0] if len(known) == 1 else None
             order = order or ("dmy" if census.counts["dotted"] else None)
             if order is None and census.counts["dmy?"]:
@@ -201,13 +236,19 @@ class Guesser:
                 self._choose(
                     name, f"Read \0 as dates, {_ORDERS[order]}; see {option('date_order')}."
                 )
-        return replace(base, form="time" if census.counts["timed"] else "date", order=order)
+        zone = zone_with(census.offsets)
+        if zone and "/" in zone:
+            self._choose(name, f"Read \0 in the time zone {zone}, which has its offsets.")
+        return replace(base, form="time" if census.counts["timed"] else "date", order=order, zone=zone)
 
     def _is_code(self, name: str) -> bool:
         census = self.censuses[name]
         if len(census.units - {"%"}) > 1:
             units = " and ".join(map(repr, sorted(census.units - {"%"})[:2]))
             self._choose(name, f"Read \0 as labels, since units such as {units} are mixed.")
+            return True
+        if self._is_ticked(census):
+            self._choose(name, f"Read \0 as labels, as 1,3 is a list; see {option('decimal')}.")
             return True
         if census.counts["whole"] < census.total(*NUMBER_FORMS):
             return False
@@ -216,6 +257,16 @@ class Guesser:
                 self._choose(name, f"Read \0 as codes, given {reason}; see {option('numeric')}.")
                 return True
         return False
+
+    def _is_ticked(self, census: Census) -> bool:
+        """Whether the commas part rising numbers, as of ticked boxes, where decimals have points."""
+        lists = [cell for cell in census.levels or () if "," in cell]
+        if self.reading.decimal or not all(re.fullmatch(r"([1-9]\d?,)+[1-9]\d?", c) for c in lists):
+            return False
+        ticks = [list(map(int, cell.split(","))) for cell in lists]
+        points = "." in self._decimals or self.typed_fractions
+        longest = max(map(len, ticks), default=0)
+        return longest > (1 if points else 2) and all(one == sorted(set(one)) for one in ticks)
 
     def _answers(self, name: str) -> Notation | None:
         """True and false become booleans. Other answers stay labels, each in one spelling."""
@@ -247,28 +298,22 @@ class Guesser:
             self._choose(name, f"Kept {word!r} as a label in \0; see {option('missing')}.")
         for family, forms in _FAMILIES.items():
             if census.present > 2 * (census.present - census.total(*forms)) and not _family(census):
-                stray = census.example(*_others(forms))
+                stray = census.example(*_others(forms), show=quoted)
                 self._choose(
                     name,
                     f"Read \0 as labels although it is mostly {family}, as it also has such as "
                     f"{stray}; see {option('missing')} and {option('numeric')}.",
                 )
-        alike: dict[str, str] = {}
-        for level in census.levels or ():
-            twin = alike.setdefault(narrow(level).casefold().rstrip("."), level)
-            if twin != level and len(level) > 1:
-                self._choose(name, f"Kept {twin[:40]!r} and {level[:40]!r} in \0 as two labels.")
-                break
         whole = min(census.endings) if len(census.endings) == 1 else None
         labels = Notation("label", missing, tidy=True, kept=tuple(sorted(kept)), pad=_pad(census))
-        return replace(labels, whole=whole)
+        return replace(labels, whole=whole, levels=_levels(census))
 
     def _note_missing(self, name: str, spellings: Iterable[str]) -> None:
         for word in sorted(MISSING.intersection(spellings).difference(self.reading.missing)):
             self._choose(name, f"Read {word!r} as missing in \0.")
 
     def _caution_strays(self, name: str, family: str, count: int) -> None:
-        example = self.censuses[name].example(*_others(_FAMILIES[family]))
+        example = self.censuses[name].example(*_others(_FAMILIES[family]), show=quoted)
         cells = f"{example} is" if count == 1 else f"{count:,} cells, first {example}, are"
         self.cautions.append(
             f"Column {name!r} of {self.origin} holds {family}, so {cells} read as missing. "
@@ -301,7 +346,23 @@ def _forced_labels(census: Census, missing: tuple[str, ...]) -> Notation:
     if words and words <= TRUE | FALSE and len(census.words) <= 2:
         return Notation("label", missing, tidy=True, answers=("0", "1"))
     kept = () if _family(census) else tuple(sorted(census.missing - {"", *missing}))
-    return Notation("label", missing, tidy=True, kept=kept, pad=max(1, _pad(census)))
+    return Notation("label", missing, tidy=True, kept=kept, pad=max(1, _pad(census)), levels=_levels(census))
+
+
+def _levels(census: Census) -> tuple[str, ...]:
+    """The common labels. Those that differ only in case may mean different things, and stay so."""
+    counts = census.levels or Counter()
+    cases = Counter(level.lower() for level in counts)
+    common = (level for level, count in counts.items() if count >= FEWEST_NAMED)
+    cased = (level for level in common if level.lower() != level.upper() and cases[level.lower()] == 1)
+    return tuple(sorted(tidied(pa.array(cased, pa.string())).to_pylist()))
+
+
+def _monthly(census: Census) -> list[str]:
+    """The order in which dates of several years are firsts of months, and not all in January."""
+    first, middle, years = census.date_parts
+    days = {"dmy": first, "mdy": middle}
+    return [order for order in days if days[order] == {1} and len(years) > 1]
 
 
 def _others(forms: Iterable[str]) -> set[str]:

@@ -1,114 +1,138 @@
-"""JSON objects, one to a line or in one array, as columns of text."""
+"""JSON objects, one to a line or in one array, as rows of text."""
 
 import json
-from collections.abc import Iterator
-from contextlib import closing
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import chain, groupby, islice
 from typing import Any
 
-from streamsel.connectors.limits import MAX_CELL_BYTES, check_width
+import pyarrow as pa
+
+from streamsel.connectors.limits import check_width
+from streamsel.connectors.named import NamedSource
+from streamsel.connectors.spool import hold
+from streamsel.connectors.stacking import stack
 from streamsel.connectors.tables.cells import whole_text
-from streamsel.connectors.text.body import batched, hold, text_schema
-from streamsel.connectors.text.conversion import TextTable
-from streamsel.connectors.text.unpacking import Local
+from streamsel.connectors.text.unpacking import Fault, Pipe, lines_of
 from streamsel.data.schema import Schema
 from streamsel.data.storage import MAX_NESTING
 from streamsel.errors import StreamselError, warn
 
-# Numbers stay as they are written, so that one reader decides every column's type.
-_DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
+Record = dict[str, str]
+_ARRAY_BATCH = 10_000
 
 
-def read_json_lines(file: Local, schema: Schema | None) -> TextTable:
-    """Nested objects give columns such as `address.city`. An absent key is a missing value."""
-    keys: dict[str, str] = {}
-    for record in _records(file):
-        keys.update(record if record.keys() - keys.keys() else {})
-        check_width(len(keys), file.origin)
-    if not keys:
-        raise StreamselError(f"There is no table in {file.origin}: it is empty.")
-    notes = []
+class _Number(str):
+    """A number as it is written, so that one reader decides every column's type."""
+
+
+_DECODER = json.JSONDecoder(parse_float=_Number, parse_int=_Number, parse_constant=_Number)
+
+
+def read_json(pipe: Pipe, encoding: str | None, schema: Schema | None) -> NamedSource:
+    """An absent key is a missing value."""
+    keys: dict[str, None] = {}
     needed = schema.names if schema else ()
+
+    def tables() -> Iterator[pa.Table]:
+        for block in record_blocks(pipe, encoding, needed):
+            keys.update(dict.fromkeys(chain.from_iterable(records := sound(block))))
+            check_width(len(keys), pipe.origin)
+            yield table_of(records, keys)
+
+    runs = [hold(run, types, pipe.origin) for types, run in groupby(tables(), lambda t: t.schema)]
+    if not keys:
+        raise StreamselError(f"There is no table in {pipe.origin}: it is empty.")
     # Writers leave out null values, but a file with none of the keys is another table.
-    if 0 < len(absent := [name for name in needed if name not in keys]) < len(needed):
-        keys.update(dict.fromkeys(absent, ""))
+    absent, notes = [name for name in needed if name not in keys], []
+    if 0 < len(absent) < len(needed):
         shown = ", ".join(map(repr, absent[:6]))
-        notes.append(f"No record of {file.origin} has {shown}, which is taken as missing.")
+        notes.append(f"No record of {pipe.origin} has {shown}, which is taken as missing.")
         warn(notes[-1])
-    names = list(keys)
-    types = text_schema(names)
-    rows = ([record.get(name, "") for name in names] for record in _records(file))
-    return TextTable(
-        hold(batched(rows, types), types, file.origin), notes, {"format": "jsonl"}, names
-    )
+    empty = table_of([], [*keys, *absent] if notes else keys)
+    padded = (stack([empty, table]) for run in runs for table in run.scan(run.names))
+    whole = runs[0] if len(runs) == 1 and not notes else hold(padded, empty.schema, pipe.origin)
+    return whole.changed(notes=notes, settings={"format": "jsonl", "header": True})
 
 
-def _records(file: Local) -> Iterator[dict[str, str]]:
-    for place, value in _values(file):
-        record = _record(value, f"{place} of {file.origin}")
-        if place == "Line 1" and _holds_columns(value) and sum(1 for _ in _values(file)) == 1:
+def record_blocks(
+    pipe: Pipe, encoding: str | None, needed: Collection[str], *, tolerant: bool = False
+) -> Iterator[list[Record | Fault]]:
+    """The records that have come. A list of numbers is a vector, unless it is `needed` whole."""
+    texts = pipe.texts(encoding, tolerant=tolerant)
+    first, line = next(texts, ""), 0
+    if first.lstrip().startswith("[") and not tolerant:
+        array = _decoded("".join([first, *texts]), 0, pipe.origin)
+        items = enumerate(sound([array])[0], 1)
+        while some := list(islice(items, _ARRAY_BATCH)):
+            yield [_record(item, f"Item {at:,} of {pipe.origin}", needed) for at, item in some]
+        return
+    for text in chain([first], texts):
+        lines = [(at, one) for at, one in enumerate(lines_of(text), line) if one.strip()]
+        values = [(at + 1, _decoded(one, at, pipe.origin)) for at, one in lines]
+        if not line and len(values) == 1 and pipe.ended and _holds_columns(values[0][1]):
             raise StreamselError(
-                f"{file.origin} is one object of whole columns or tables. Write one object for "
+                f"{pipe.origin} is one object of whole columns or tables. Write one object for "
                 "each row; in pandas, use to_json(orient='records')."
             )
-        yield record
+        line += len(lines_of(text))
+        yield [_record(value, f"Line {at:,} of {pipe.origin}", needed) for at, value in values]
 
 
-def record_of(line: str, place: str) -> dict[str, str]:
-    """The cells of one line, which messages call `place`."""
+def table_of(records: Sequence[Record], names: Collection[str]) -> pa.Table:
+    columns = ([record.get(name) or None for record in records] for name in names)
+    return pa.table([pa.array(column, pa.string()) for column in columns], names=list(names))
+
+
+def sound(items: list[Any]) -> list[Any]:
+    """The same items, unless one is a fault."""
+    if fault := next((item for item in items if isinstance(item, Fault)), None):
+        raise StreamselError(fault)
+    return items
+
+
+def _decoded(text: str, before: int, origin: str) -> Any:
     try:
-        return _record(_DECODER.decode(line), place)
-    except (json.JSONDecodeError, RecursionError) as error:
-        raise StreamselError(f"{place} is not one whole object of JSON.") from error
-
-
-def _record(value: Any, place: str) -> dict[str, str]:
-    if not isinstance(value, dict):
-        raise StreamselError(
-            f'{place} is not an object such as {{"age": 54}}. Write one object for each row.'
+        return _DECODER.decode(text.rstrip())
+    except json.JSONDecodeError as error:
+        return Fault(
+            f"Line {before + error.lineno:,} of {origin} is not valid JSON ({error.msg}). "
+            "Write one whole object on each line, or one array of objects."
         )
-    record: dict[str, str] = {}
-    _flatten(value, "", record, place, MAX_NESTING)
+    except RecursionError:
+        return Fault(f"Line {before + 1:,} of {origin} is nested over {MAX_NESTING} levels deep.")
+
+
+def _record(value: Any, place: str, needed: Collection[str]) -> Record | Fault:
+    if isinstance(value, Fault):
+        return value
+    if not isinstance(value, dict):
+        return Fault(f'{place} is not an object such as {{"age": 54}}. Write one for each row.')
+    record: Record = {}
+    try:
+        _flatten(value, "", record, needed, MAX_NESTING)
+    except RecursionError:
+        return Fault(f"{place} is nested over {MAX_NESTING} levels deep.")
     return record
 
 
-def _holds_columns(value: dict[str, Any]) -> bool:
-    return all(isinstance(v, list) or (isinstance(v, dict) and "0" in v) for v in value.values())
-
-
-def _values(file: Local) -> Iterator[tuple[str, Any]]:
-    number = 0
-    try:
-        if file.head().lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"["):
-            with open(file.path, encoding="utf-8-sig") as text:
-                array = _DECODER.decode(text.read())
-            yield from ((f"Item {at:,}", item) for at, item in enumerate(array, 1))
-            return
-        with closing(file.lines()) as lines:
-            for number, line in enumerate(lines, 1):
-                if line.strip():
-                    yield f"Line {number:,}", _DECODER.decode(line)
-    except json.JSONDecodeError as error:
-        raise StreamselError(
-            f"Line {number or error.lineno:,} of {file.origin} is not valid JSON ({error.msg}). "
-            "Write one whole object on each line, or one array of objects."
-        ) from error
-    except RecursionError:
-        raise StreamselError(f"{file.origin} is nested over {MAX_NESTING} levels deep.") from None
-
-
 def _flatten(
-    value: dict[str, Any], prefix: str, record: dict[str, str], place: str, room: int
+    value: Mapping[str, Any], prefix: str, record: Record, needed: Collection[str], room: int
 ) -> None:
+    """Nested objects give columns such as `address.city`, and vectors such as `v[0]`."""
     if not room:
-        raise StreamselError(f"{place} is nested over {MAX_NESTING} levels deep.")
+        raise RecursionError
     for key, item in value.items():
-        if isinstance(item, dict):
-            _flatten(item, f"{prefix}{key}.", record, place, room - 1)
-            continue
-        if not isinstance(item, str):
-            item = "" if item is None else json.dumps(item, ensure_ascii=False)
-        if len(item) > MAX_CELL_BYTES:
-            raise StreamselError(
-                f"{place} has a value over the limit of {MAX_CELL_BYTES >> 20} MiB. Shorten it."
-            )
-        record[whole_text(prefix + key)] = whole_text(item)
+        name = whole_text(prefix + key)
+        if isinstance(item, str):
+            record[name] = whole_text(item)
+        elif isinstance(item, dict):
+            _flatten(item, f"{name}.", record, needed, room - 1)
+        elif isinstance(item, list) and set(map(type, item)) == {_Number} and name not in needed:
+            record.update((f"{name}[{at}]", str(number)) for at, number in enumerate(item))
+        else:
+            record[name] = "" if item is None else whole_text(json.dumps(item, ensure_ascii=False))
+
+
+def _holds_columns(value: Any) -> bool:
+    cells = value.values() if isinstance(value, dict) else [None]
+    return all(isinstance(v, list) or (isinstance(v, dict) and "0" in v) for v in cells)

@@ -13,7 +13,8 @@ from streamsel.connectors.reading import Reading, option
 from streamsel.connectors.spellings import MISSING
 from streamsel.connectors.text.numerals import narrow
 from streamsel.data.schema import Schema
-from streamsel.errors import StreamselError
+from streamsel.errors import StreamselError, abridged
+from streamsel.errors import cell as quoted
 
 Row = Sequence[str]
 
@@ -29,11 +30,15 @@ _COUNTED_CELLS = 4
 _VOTING_ROWS, _FIRST_CELLS, _LAST_CELLS = 60, 60, 20
 #: A row with this many cells like those below it is data, so no header comes after it.
 _SURELY_DATA = 3
+#: Under a header lie at most this many rows that describe its columns.
+_MORE_HEADERS = 4
+#: This many short rows are a habit, and no accident.
+_SHORT_ROWS = 3
 #: One word above this many phrases, and nothing else, is the name of a column of prose.
 _PHRASES = 6
 
 _VALUE = re.compile(
-    r"[-+(−]*((US|A|C|R|HK|NZ)?[$€£¥₹] *|(?-i:USD|EUR|GBP|CHF) ?)?[-+(−]*"
+    r"[-+(−]* ?((US|A|C|R|HK|NZ)?[$€£¥₹] *|(?-i:USD|EUR|GBP|CHF) ?)?[-+(−]*"
     r"[.,]?\d[\d.,' :/\u00a0\u202f-]*(e[+-]?\d+)?[ %$€£)]*|\d{4}-\d\d-\d\d[t ].*"
     r"|-?\d+ days?,? \+?\d\d?:[\d:.]+"
     r"|\d\d?[ -][a-z]{3,9}[ -]\d{2,4}|[a-z]{3,9} \d\d?, \d{4}|true|false|-?inf",
@@ -46,6 +51,10 @@ def is_value(cell: str) -> bool:
     return len(cell) < _LONGEST_VALUE and _VALUE.fullmatch(narrow(cell).strip()) is not None
 
 
+def mostly_values(cells: Sequence[str]) -> bool:
+    return 2 * sum(map(is_value, cells)) > len(cells)
+
+
 def filled(row: Row) -> int:
     return sum(1 for cell in row if cell.strip())
 
@@ -54,6 +63,23 @@ def usual_width(rows: Sequence[Row]) -> int:
     """The width that accounts for the most cells."""
     counts = Counter(len(row) for row in rows if len(row) > 1 or filled(row))
     return max(counts, key=lambda width: min(width, _COUNTED_CELLS) * counts[width], default=0)
+
+
+def completed(rows: list[Row], short_rows: bool | None) -> list[Row]:
+    """The rows at one width, if they omit their last empty cells; else the very same list."""
+    width = max(map(len, rows), default=0)
+    if short_rows is None and rows:
+        top = next(at for at, row in enumerate(rows) if len(row) == width)
+        below = [len(row) for row in rows[top + 1 :] if len(row) > 1]
+        short_rows = (
+            len(set(below)) > 1
+            and len(below) - below.count(width) >= _SHORT_ROWS
+            and all(row[-1].strip() for row in rows if len(row) > 1)
+            and all(len(row) < min(below) for row in rows[:top])
+            and not any(map(is_value, rows[top]))
+            and not rows[top][0].startswith("#")
+        )
+    return [[*row, *[""] * (width - len(row))] for row in rows] if short_rows else rows
 
 
 def used_columns(rows: Sequence[Row]) -> range:
@@ -125,10 +151,12 @@ def _unpadded_layout(rows: Sequence[Row], reading: Reading, schema: Schema | Non
     if not header:
         return Layout(top, width, None, tuple(notes))
     start, names, body = top + 1, list(rows[top]), [row for row in rows[top + 1 :] if any(row)]
-    second = [c if c not in reading.missing else "" for row in rows[start : start + 1] for c in row]
-    if reading.header is None and _is_units(second, rows[start + 1 :]):
+    for row in rows[start : start + _MORE_HEADERS] if reading.header is None else ():
+        if not _describes([c if c not in reading.missing else "" for c in row], rows[start + 1 :]):
+            break
         notes.append(
-            f"Skipped the row of units {_shown(rows[start])}; {option('header', True)} keeps it."
+            f"Skipped the row of units or descriptions {_shown(row)}; "
+            f"{option('header', True)} keeps it."
         )
         start += 1
     width = usual_width(body) or len(names)
@@ -172,7 +200,7 @@ def column_names(
         result.append(unique)
         if name and unique != name:
             renamed.append(unique)
-    shown = ", ".join(map(repr, renamed[:6])) + (", …" if renamed[6:] else "")
+    shown = abridged(list(map(repr, renamed)), 6)
     return result, [f"Numbered the columns whose names repeat: {shown}."] if renamed else []
 
 
@@ -249,8 +277,8 @@ def _votes(row: Row, body: Sequence[Row]) -> tuple[int, int]:
             continue
         below = [other[at] for other in body if other[at] and other[at] not in MISSING]
         if is_value(cell):
-            data += not below or 2 * sum(map(is_value, below)) > len(below)
-        elif 2 * sum(map(is_value, below)) > len(below):
+            data += not below or mostly_values(below)
+        elif mostly_values(below):
             names += 1
         elif cell in below:
             data += 1
@@ -280,7 +308,7 @@ def _steps(row: Row) -> set[float]:
     return steps if steps and min(steps) > 0 else set()
 
 
-def _is_units(row: Row, body: Sequence[Row]) -> bool:
+def _describes(row: Row, body: Sequence[Row]) -> bool:
     """A row with no value of its own, and words or only dashes above several columns of values."""
     if len(row) > 1 and set(row) == {"-"} and body:
         return True
@@ -290,4 +318,4 @@ def _is_units(row: Row, body: Sequence[Row]) -> bool:
 
 
 def _shown(row: Row) -> str:
-    return repr(" ".join(filter(None, row))[:60])
+    return quoted(" ".join(filter(None, row))[:60])

@@ -17,7 +17,7 @@ _CODES = (
 )
 CURRENCY = rf"(?:[A-Z]{{0,3}}\p{{Sc}}|{_CODES}|(?:kr|Kr|Rs|Fr|Rp)\.?|RM|zł|Kč|Ft|lei|руб\.?|円|元)"
 _NUMERAL = (
-    rf"^(?P<open>\()?(?P<sign>[+-])?(?P<currency>{CURRENCY} *-?)?"
+    rf"^(?P<open>\()?(?P<sign>[+-] ?)?(?P<currency>{CURRENCY} *-?)?"
     r"(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?\.?|(?i:inf|infinity))(?P<power>[eE][+-]?\d+)?"
     rf"(?P<unit> ?%| ?{CURRENCY}| ?°[CF]?| [A-Za-zµ][A-Za-z/²³]{{0,11}})?(?P<close>[-)])?$"
 )

@@ -2,15 +2,15 @@
 
 from array import array
 from collections.abc import Sequence
-from contextlib import closing
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
 
 from streamsel.connectors.limits import MAX_SPARSE_COLUMNS
-from streamsel.connectors.named import given_names, names_by_position
+from streamsel.connectors.named import NamedSource, given_names, names_by_position
 from streamsel.connectors.tables.memory import MemorySource
-from streamsel.connectors.text.unpacking import Local
+from streamsel.connectors.text.unpacking import Pipe, lines_of
 from streamsel.data.schema import Schema
 from streamsel.data.source import Matrix, Numbered
 from streamsel.errors import StreamselError
@@ -18,32 +18,31 @@ from streamsel.errors import StreamselError
 TARGET = "target"
 
 
-def read_svmlight(file: Local, names: Sequence[str] | None, schema: Schema | None) -> MemorySource:
+def read_svmlight(file: Pipe, encoding: str | None, names: Sequence[str] | None, schema: Schema | None) -> NamedSource:
     """Index 7 is always the column x7, so a name never depends on where the counting starts."""
     from scipy import sparse
 
     targets, values, indices, starts = array("d"), array("d"), array("i"), array("q", [0])
-    with closing(file.lines()) as lines:
-        for number, line in enumerate(lines, 1):
-            if not (words := line.partition("#")[0].split()):
-                continue
-            try:
-                targets.append(np.nan if ":" in words[0] else float(words.pop(0)))
-                pairs = [word.split(":") for word in words if not word.startswith("qid:")]
-                row = [int(index) for index, _ in pairs]
-                values.extend([float(value) for _, value in pairs])
-            except ValueError:
-                raise StreamselError(
-                    f"Line {number:,} of {file.origin} is not a number and then index:value "
-                    f"pairs: {line.strip()[:60]!r}. Correct that line."
-                ) from None
-            if len(set(row)) < len(row) or not all(0 <= at < MAX_SPARSE_COLUMNS for at in row):
-                raise StreamselError(
-                    f"Line {number:,} of {file.origin} repeats an index, or has one that is "
-                    f"negative or over the limit of {MAX_SPARSE_COLUMNS - 1:,}. Correct that line."
-                )
-            indices.extend(row)
-            starts.append(len(indices))
+    for number, line in enumerate(chain.from_iterable(map(lines_of, file.texts(encoding))), 1):
+        if not (words := line.partition("#")[0].split()):
+            continue
+        try:
+            targets.append(np.nan if ":" in words[0] else float(words.pop(0)))
+            pairs = [word.split(":") for word in words if not word.startswith("qid:")]
+            row = [int(index) for index, _ in pairs]
+            values.extend([float(value) for _, value in pairs])
+        except ValueError:
+            raise StreamselError(
+                f"Line {number:,} of {file.origin} is not a number and then index:value "
+                f"pairs: {line.strip()[:60]!r}. Correct that line."
+            ) from None
+        if len(set(row)) < len(row) or not all(0 <= at < MAX_SPARSE_COLUMNS for at in row):
+            raise StreamselError(
+                f"Line {number:,} of {file.origin} repeats an index, or has one that is "
+                f"negative or over the limit of {MAX_SPARSE_COLUMNS - 1:,}. Correct that line."
+            )
+        indices.extend(row)
+        starts.append(len(indices))
     if not targets:
         raise StreamselError(f"There is no table in {file.origin}: it is empty.")
     width = int(np.max(indices, initial=0)) + 1
@@ -63,5 +62,4 @@ def read_svmlight(file: Local, names: Sequence[str] | None, schema: Schema | Non
     target = pa.table({TARGET: pa.array(np.asarray(targets), from_pandas=True)})
     source = MemorySource([Matrix(names, rows.tocsc()), target], file.origin)
     note = f"Read svmlight: the first value is {TARGET!r}, and index 1 is the column {'x1'!r}."
-    source.describe([note], {"format": "svmlight", "width": len(names)}, {})
-    return source
+    return source.changed(notes=[note], settings={"format": "svmlight", "width": len(names)})

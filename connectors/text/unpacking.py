@@ -1,14 +1,22 @@
-"""Pipes, compressed files and other encodings, turned into a plain file that can be read again."""
+"""A file or a pipe, compressed or not, read as it comes: as bytes, or as whole lines of text."""
 
+import bz2
 import codecs
+import gzip
+import io
+import json
+import lzma
 import os
 import re
+import select
 import shutil
 import sys
-from collections.abc import Generator, Iterator
-from dataclasses import dataclass, replace
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import PurePath
-from typing import IO, Any
+from typing import Any
 
 import pyarrow as pa
 
@@ -17,159 +25,178 @@ from streamsel.connectors.reading import option
 from streamsel.connectors.spool import Scratch, scratch_space
 from streamsel.errors import StreamselError
 
-_CHUNK = 1 << 20
-_COMPRESSIONS = {
-    rb"\x1f\x8b\x08": "gzip",
-    rb"BZh\d1AY&SY": "bz2",
-    rb"\x28\xb5\x2f\xfd": "zstd",
-    rb"\xfd7zXZ\x00": "xz",
-    rb"PK\x03\x04": "zip",
-}
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF8: "utf-8",
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
+BLOCK_BYTES = 1 << 20
+#: Input that ends within this size, and without a pause this long, can be read as a whole file.
+WHOLE_BYTES, _PAUSE_SECONDS = 16 << 20, 0.25
+#: Where bad lines are passed over, more than this many of them at once show a wrong encoding.
+_MOST_UNDECODED = 2
+_UNDECODED = re.compile("[\udc80-\udcff]")
+_COMPRESSIONS: dict[bytes, Callable[[Any], Any]] = {
+    rb"\x1f\x8b\x08": gzip.open,
+    rb"BZh\d1AY&SY": bz2.open,
+    rb"\x28\xb5\x2f\xfd": lambda file: pa.input_stream(file, "zstd"),
+    rb"\xfd7zXZ\x00": lzma.open,
 }
 
 
-@dataclass(frozen=True)
-class Local:
-    """A regular file. `origin` is what messages call it; `name` is where its suffix comes from."""
-
-    path: str
-    origin: str
-    name: str
-    scratch: Scratch | None = None
-
-    @property
-    def suffix(self) -> str:
-        return PurePath(self.name).suffix.lower()
-
-    def head(self, size: int = 4096) -> bytes:
-        with open(self.path, "rb") as file:
-            return file.read(size)
-
-    def chunks(self) -> Iterator[bytes]:
-        with open(self.path, "rb") as file:
-            while chunk := file.read(_CHUNK):
-                yield chunk
-
-    def contains(self, *needles: bytes) -> bool:
-        before = b""
-        for chunk in self.chunks():
-            if any(needle in chunk or needle in before + chunk[:8] for needle in needles):
-                return True
-            before = chunk[-8:]
-        return False
-
-    def lines(self) -> Generator[str, None, None]:
-        """The lines of a UTF-8 file, with their ends."""
-        with open(self.path, encoding="utf-8-sig", newline="") as file:
-            number = 1
-            while line := file.readline(MAX_ROW_BYTES + 1):
-                if len(line) > MAX_ROW_BYTES:
-                    raise StreamselError(
-                        f"Line {number:,} of {self.origin} is over the limit of "
-                        f"{MAX_ROW_BYTES >> 20} MiB. Save the table as Parquet."
-                    )
-                yield line
-                number += 1
+class Fault(str):
+    """Stands for a row that cannot be read, and says why."""
 
 
-def fetch(path: str) -> Local:
-    """The content of `path`, or of standard input for "-", uncompressed."""
-    origin = "standard input" if path == "-" else path
-    try:
-        if path == "-":
-            if sys.stdin is None or sys.stdin.isatty():
-                raise StreamselError("Nothing is piped to standard input. Give a file's path.")
-            file = _copied(sys.stdin.buffer, origin, "")
-        elif os.path.isfile(path):
-            file = Local(path, origin, path)
-        else:
-            with open(path, "rb") as pipe:
-                file = _copied(pipe, origin, path)
-        head = file.head()
-    except OSError as error:
-        raise StreamselError(f"Cannot read {origin}: {error.strerror or error}.") from error
-    method = next((m for magic, m in _COMPRESSIONS.items() if re.match(magic, head)), None)
-    return file if method is None else _decompressed(file, method)
+class Pipe(io.RawIOBase):
+    """Bytes as they come, of which the `head` can be looked at before it is read.
 
+    `origin` is what messages call it, and `suffix` that of `name`. `path` is set if it is a
+    regular file. One that is `live` hands over whatever has come, and does not wait for more.
+    """
 
-def as_utf8(file: Local, encoding: str | None, trained: str | None) -> tuple[Local, str]:
-    """The file in UTF-8, and the encoding that it had: as given or marked, UTF-8, or cp1252."""
-    head = file.head()
-    marked = next((name for mark, name in _BYTE_ORDER_MARKS.items() if head.startswith(mark)), None)
-    encoding = codecs.lookup(encoding).name if encoding else marked
-    if encoding is None:
-        if 8 * head.count(0) > len(head):
-            raise StreamselError(
-                f"{file.origin} is not text, Parquet, Arrow or a workbook. If it is text with two "
-                f"bytes to a letter, give {option('encoding', 'utf-16-le')}."
-            )
-        try:
-            return as_utf8(file, "utf-8", None)
-        except StreamselError:
-            encoding = trained if trained and not trained.startswith("utf") else "cp1252"
-    scratch = None if encoding == "utf-8" else Scratch()
-    decoder, done = codecs.getincrementaldecoder(encoding)(), 0
-    try:
-        with scratch_space(), open(scratch.path if scratch else os.devnull, "wb") as target:
-            for chunk in file.chunks():
-                text = decoder.decode(chunk)
-                if scratch:
-                    target.write(text.encode())
-                done += text.count("\n")
-            decoder.decode(b"", final=True)
-    except UnicodeError as error:
-        before = error.object[: error.start] if isinstance(error, UnicodeDecodeError) else b""
-        line = done + before.count(b"\n") + 1
-        raise StreamselError(
-            f"Line {line:,} of {file.origin} is not {encoding} text. Save the file as UTF-8, or "
-            f"name its encoding with {option('encoding')}."
-        ) from error
-    return replace(file, path=scratch.path, scratch=scratch) if scratch else file, encoding
+    def __init__(self, file: Any, origin: str, name: str, path: str | None, live: bool) -> None:
+        self._file, self.origin, self.path, self.live = file, origin, path, live
+        self.name, self.suffix = name, PurePath(name).suffix.lower()
+        self.head, self.ended, self.block_bytes = b"", False, BLOCK_BYTES
+        self.scratch: Scratch | None = None
+        #: The lines that `texts` has passed over, until they are taken from here.
+        self.faults: list[Fault] = []
 
+    def look(self, lines: int) -> None:
+        """Wait until the head has this many lines, or is plainly not text."""
+        while not self.ended and self.head.count(b"\n") < lines and len(self.head) < MAX_ROW_BYTES:
+            if b"\0\0\0\0" in self.head:
+                return
+            self.head += self._next()
 
-def _copied(stream: IO[bytes] | Any, origin: str, name: str) -> Local:
-    scratch = Scratch()
-    with open(scratch.path, "wb") as target:
-        shutil.copyfileobj(stream, target, _CHUNK)
-    return Local(scratch.path, origin, name, scratch)
+    def drain(self) -> None:
+        """Add to the head what comes without a pause."""
+        while not self.ended and len(self.head) < WHOLE_BYTES:
+            with suppress(OSError):  # Where a pipe cannot be polled, it is read to the size.
+                if not select.select([self._file], [], [], _PAUSE_SECONDS)[0]:
+                    return
+            self.head += self._next()
 
+    def saved(self) -> str:
+        """The path of a file with all the content. A copy lasts as long as `scratch`."""
+        if self.path is None:
+            self.scratch = Scratch()
+            with scratch_space(), open(self.scratch.path, "wb") as copy:
+                shutil.copyfileobj(self, copy, BLOCK_BYTES)
+            self.path = self.scratch.path
+        return self.path
 
-def _decompressed(file: Local, method: str) -> Local:
-    import lzma
-    import zipfile
-    import zlib
+    def encoding(self, named: str | None) -> str:
+        return named or json.detect_encoding(self.head)
 
-    inner = str(PurePath(file.name).with_suffix("")) if file.name else ""
-    try:
-        if method != "zip":
-            with (
-                lzma.open(file.path) if method == "xz" else pa.input_stream(file.path, method) as s
-            ):
-                return _copied(s, file.origin, inner)
-        with zipfile.ZipFile(file.path) as archive:
-            members = [n for n in archive.namelist() if not re.search(r"/$|^__MACOSX/", n)]
-            if "[Content_Types].xml" in members or "mimetype" in members:
-                return file  # A workbook.
-            if len(members) != 1:
+    def texts(self, encoding: str | None, *, tolerant: bool = False) -> Iterator[str]:
+        """Whole lines, some at a time. If `tolerant`, a few that are not text become `faults`."""
+        encoding, rest, before = self.encoding(encoding), "", 0
+        codec = codecs.getincrementaldecoder(encoding)("surrogateescape" if tolerant else "strict")
+        decoder = io.IncrementalNewlineDecoder(codec, translate=False)
+        while self.head or not self.ended:
+            block, self.head = self.head or self._next(), b""
+            try:
+                text = (rest + decoder.decode(block, self.ended)).removeprefix("\ufeff")
+            except UnicodeError as error:
+                read = block[: getattr(error, "start", 0)]
+                raise self._not_text(before + read.count(b"\n") + 1, encoding) from error
+            end = len(text) if self.ended else max(text.rfind("\n"), text.rfind("\r")) + 1
+            text, rest = text[:end], text[end:]
+            if len(rest) > MAX_ROW_BYTES:
                 raise StreamselError(
-                    f"The archive {file.origin} holds {len(members)} files. Unpack it first."
+                    f"Line {before + 1:,} of {self.origin} is over the limit of "
+                    f"{MAX_ROW_BYTES >> 20} MiB. Save the table as Parquet."
                 )
-            with archive.open(members[0]) as member:
-                return _copied(member, file.origin, members[0])
-    except (
-        OSError,
-        EOFError,
-        RuntimeError,
-        lzma.LZMAError,
-        zipfile.BadZipFile,
-        zlib.error,
-    ) as error:
+            if tolerant and not text.isascii() and _UNDECODED.search(text):
+                text = self._decoded(lines_of(text), before, encoding)
+            if text:
+                yield text if text[-1] in "\r\n" else text + "\n"
+            before += line_count(text)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        block = self.head or self._next()
+        size = min(len(block), len(buffer))
+        buffer[:size], self.head = block[:size], block[size:]
+        return size
+
+    def close(self) -> None:
+        if self.origin != "standard input":
+            self._file.close()
+
+    def _next(self) -> bytes:
+        with _unpacking(self.origin):
+            read = self._file.read1 if self.live else self._file.read
+            block: bytes = b"" if self.ended else read(self.block_bytes)
+        self.ended = len(block) < (1 if self.live else self.block_bytes)
+        return block
+
+    def _decoded(self, lines: list[str], before: int, encoding: str) -> str:
+        bad = [at for at, line in enumerate(lines) if _UNDECODED.search(line)]
+        if len(bad) > max(_MOST_UNDECODED, len(lines) // 100):
+            raise self._not_text(before + bad[0] + 1, encoding)
+        for at in bad:
+            lines[at] = "\n"
+            self.faults.append(Fault(self._not_text(before + at + 1, encoding)))
+        return "".join(lines)
+
+    def _not_text(self, line: int, encoding: str) -> StreamselError:
+        return StreamselError(
+            f"Line {line:,} of {self.origin} is not {encoding} text. Save the file as UTF-8, or "
+            f"name its encoding, as in {option('encoding', 'cp1252')}."
+        )
+
+
+def open_pipe(path: str, *, live: bool = False) -> Pipe:
+    """The content of `path`, or of standard input for "-", uncompressed."""
+    if path == "-":
+        if sys.stdin is None or sys.stdin.isatty():
+            raise StreamselError("Nothing is piped to standard input. Give a file's path.")
+        pipe = Pipe(sys.stdin.buffer, "standard input", "", None, live)
+    else:
+        regular = path if os.path.isfile(path) else None
+        try:
+            pipe = Pipe(open(path, "rb"), path, path, regular, live and not regular)  # noqa: SIM115
+        except OSError as error:
+            raise StreamselError(f"Cannot read {path}: {error.strerror or error}.") from error
+    pipe.look(1)
+    unpacked = _unpacked(pipe)
+    unpacked.look(1)
+    return unpacked
+
+
+def _unpacked(pipe: Pipe) -> Pipe:
+    for magic, opened in _COMPRESSIONS.items():
+        if re.match(magic, pipe.head):
+            name = pipe.name.rpartition(".")[0]
+            return Pipe(opened(io.BufferedReader(pipe)), pipe.origin, name, None, pipe.live)
+    if not (head := pipe.head).startswith(b"PK\x03\x04"):
+        return pipe
+    with _unpacking(pipe.origin), zipfile.ZipFile(pipe.saved()) as archive:
+        members = [name for name in archive.namelist() if not re.search(r"/$|^__MACOSX/", name)]
+        if "[Content_Types].xml" in members or "mimetype" in members:
+            pipe.head = head  # A workbook, which is known by it.
+            return pipe
+        if len(members) != 1:
+            raise StreamselError(
+                f"The archive {pipe.origin} holds {len(members)} files. Unpack it first."
+            )
+        return Pipe(archive.open(members[0]), pipe.origin, members[0], None, live=False)
+
+
+@contextmanager
+def _unpacking(origin: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, EOFError, RuntimeError, lzma.LZMAError, zipfile.BadZipFile, zlib.error) as why:
         raise StreamselError(
-            f"Cannot unpack {file.origin} ({error}). If it is cut short or damaged, get it again."
-        ) from error
+            f"Cannot read {origin} ({why}). If it is cut short or damaged, get it again."
+        ) from why
+
+
+def lines_of(text: str) -> list[str]:
+    """With their ends. `str.splitlines` would also cut at form feeds and the like."""
+    return io.StringIO(text, newline="").readlines()
+
+
+def line_count(text: str) -> int:
+    return text.count("\n") or text.count("\r")

@@ -1,75 +1,56 @@
-"""A sheet of a workbook (xlsx, xls, xlsb, ods), as columns of text."""
+"""A sheet of a workbook (xlsx, xls, xlsb, ods), as a table of text."""
 
-import datetime
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import chain, islice
 from typing import Any
 
+import pyarrow as pa
+
 from streamsel.connectors.reading import Reading, option
-from streamsel.connectors.text.body import Body, batched, hold, text_schema
-from streamsel.connectors.text.conversion import TextTable
-from streamsel.connectors.text.layout import SAMPLE_ROWS, Row, column_names, find_layout
-from streamsel.connectors.text.unpacking import Local
+from streamsel.connectors.tables.cells import as_cells
+from streamsel.connectors.text.body import Body
+from streamsel.connectors.text.layout import SAMPLE_ROWS
+from streamsel.connectors.text.unpacking import Fault, Pipe
 from streamsel.data.schema import Schema
 from streamsel.errors import StreamselError, require, unknown
 
 
-def read_workbook(
-    file: Local, reading: Reading, names: Sequence[str] | None, schema: Schema | None
-) -> TextTable:
-    calamine = require("python_calamine", "excel")
-    try:
-        with open(file.path, "rb") as content:
-            book = calamine.CalamineWorkbook.from_filelike(content)
-        sheet, notes = _choose_sheet(book, reading, schema)
-    except calamine.CalamineError as error:
-        raise StreamselError(
-            f"Cannot read {file.origin} as a workbook ({error}). Save it again, with no password."
-        ) from error
-    rows = islice(_rows(sheet), reading.skip_rows or 0, None)
-    sample = list(islice(rows, SAMPLE_ROWS))
-    layout = find_layout(sample, reading, schema, file.origin)
-    columns, name_notes = column_names(layout, names, schema, file.origin)
-    body = Body(layout, reading.skip_footer, file.origin, keep_empty=schema is not None)
-    first = (reading.skip_rows or 0) + layout.start + 1
-    numbered = enumerate(chain(sample[layout.start :], rows), first)
-    types = text_schema(columns)
-    cells = hold(body.cleaned(batched(body.regular(numbered), types)), types, file.origin)
-    notes += [*layout.notes, *name_notes, *body.notes]
-    settings = {"format": "xlsx", "sheet": sheet.name}
-    return TextTable(cells, notes, settings, layout.header, renamed=names is not None)
+class Sheet:
+    def __init__(
+        self, pipe: Pipe, reading: Reading, names: Sequence[str] | None, schema: Schema | None
+    ) -> None:
+        calamine = require("python_calamine", "excel")
+        try:
+            with open(pipe.saved(), "rb") as content:
+                book = calamine.CalamineWorkbook.from_filelike(content)
+            sheet = _chosen(book, reading, schema)
+        except calamine.CalamineError as error:
+            raise StreamselError(
+                f"Cannot read {pipe.origin} as a workbook ({error}). Save it again, with no password."
+            ) from error
+        # From the sheet's first row, and from its first column in use.
+        rows = [row[len(row) - sheet.width :] for row in sheet.iter_rows()] if sheet.start else []
+        self._columns = list(map(as_cells, zip(*rows[reading.skip_rows or 0 :], strict=True)))
+        sample: list[Any] = list(zip(*(c[:SAMPLE_ROWS] for c in self._columns), strict=True))
+        self._before = reading.skip_rows or 0
+        self.body = Body(sample, reading, names, schema, pipe.origin)
+        self.body.settings |= {"format": "xlsx", "sheet": sheet.name}
+        if reading.sheet is None and (count := len(book.sheet_names)) > 1:
+            note = f"Read the sheet {sheet.name!r} of {count}; see {option('sheet')}."
+            self.body.notes.insert(0, note)
+
+    def __iter__(self) -> Iterator[pa.Table | Fault]:
+        rows: Any = enumerate(zip(*self._columns, strict=True), self._before + 1)
+        numbered = [(line, row, True) for line, row in rows][self.body.layout.start :]
+        return self.body.cleaned([self.body.irregular(numbered)])
 
 
-def _choose_sheet(book: Any, reading: Reading, schema: Schema | None) -> tuple[Any, list[str]]:
+def _chosen(book: Any, reading: Reading, schema: Schema | None) -> Any:
     """The named sheet, or that of the training file, or the visible one with the most cells."""
-    load = partial(book.get_sheet_by_name, load_merged_cells=False)
-    if reading.sheet is not None:
-        if reading.sheet not in book.sheet_names:
-            raise unknown("sheet", reading.sheet, book.sheet_names)
-        return load(reading.sheet), []
-    trained = schema.reading.get("sheet") if schema else None
+    if reading.sheet not in (None, *book.sheet_names):
+        raise unknown("sheet", reading.sheet, book.sheet_names)
+    named = reading.sheet or (schema.reading.get("sheet") if schema else None)
     visible = [s.name for s in book.sheets_metadata if "Hidden" not in str(s.visible)]
-    candidates = [trained] if trained in book.sheet_names else visible or book.sheet_names
-    sheet = max(map(load, candidates), key=lambda s: s.height * s.width)
-    if len(book.sheet_names) == 1:
-        return sheet, []
-    return sheet, [
-        f"Read the sheet {sheet.name!r} of {len(book.sheet_names)}; see {option('sheet')}."
-    ]
-
-
-def _rows(sheet: Any) -> Iterator[Row]:
-    """From the sheet's first row and from its first column in use."""
-    if sheet.start is None:
-        return
-    for row in sheet.iter_rows():
-        yield [_text(cell) for cell in row[len(row) - sheet.width :]]
-
-
-def _text(cell: object) -> str:
-    if isinstance(cell, datetime.timedelta):
-        cell = cell.total_seconds()
-    if isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e15:
-        return str(int(cell))
-    return str(cell)
+    candidates = [named] if named in book.sheet_names else visible or book.sheet_names
+    load = partial(book.get_sheet_by_name, load_merged_cells=False)
+    return max(map(load, candidates), key=lambda sheet: sheet.height * sheet.width)

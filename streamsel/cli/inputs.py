@@ -3,7 +3,6 @@
 import functools
 import inspect
 import os
-import re
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Annotated, Any, get_args
@@ -16,6 +15,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from streamsel.connectors.reading import Reading
+    from streamsel.connectors.text.unpacking import Pipe
     from streamsel.data.schema import Schema
     from streamsel.data.source import Source
     from streamsel.fitted import Model
@@ -57,10 +57,10 @@ class DataFlags:
     table: Annotated[str | None, flag("NAME", "The table to read, if DATA is a database.")] = None
     param: Annotated[
         list[str] | None,
-        flag("[NAME=]VALUE", "A value for the query's next ?, or for its :NAME. Repeatable."),
+        flag("[NAME=]VALUE", "A value for the next ? or for :NAME, in --query or the model's own."),
     ] = None
     key: Annotated[
-        str | None, flag("COLUMN", "A column that identifies rows, and is carried to outputs.")
+        str | None, flag("COLUMN", "The column that identifies rows; in a database, several with commas.")
     ] = None
     related: Annotated[
         bool | None,
@@ -95,6 +95,9 @@ class DataFlags:
     ] = None
     skip_rows: Annotated[int | None, flag("N", "The number of lines above the table.")] = None
     skip_footer: Annotated[int | None, flag("N", "The number of rows below the table.")] = None
+    short_rows: Annotated[
+        bool | None, typer.Option(help="Whether rows may omit their last cells.")
+    ] = None
     sheet: Annotated[str | None, flag("NAME", "The workbook's sheet.")] = None
     decimal: Annotated[str | None, flag("MARK", "The decimal mark: . or ,")] = None
     thousands: Annotated[
@@ -110,7 +113,12 @@ class DataFlags:
     ] = None
 
     def open(
-        self, data: str, *, schema: "Schema | None" = None, labels: Iterable[str] = ()
+        self,
+        data: "str | Pipe",
+        *,
+        schema: "Schema | None" = None,
+        labels: Iterable[str] = (),
+        unused: Collection[str] = (),
     ) -> "Source":
         """DATA as a source, with its guesses told. `labels` are more columns to read as written.
 
@@ -119,14 +127,13 @@ class DataFlags:
         """
         from streamsel.connectors.database.queries import is_database
 
-        if schema is not None and self.key is not None and self.key not in schema.names:
-            from streamsel.data.schema import ColumnSpec
-
-            schema = replace(schema, columns=(*schema.columns, ColumnSpec(self.key, "category")))
+        schema = schema and self.keyed(schema)
         if not self.related and (stray := self.given() & _FOR_RELATED):
             raise StreamselError(f"--{min(stray).replace('_', '-')} goes with --related.")
         asks = bool(self.given() & {"query", "table", "param", "related"})
-        if is_database(data, schema) or (asks and os.path.isdir(os.path.expanduser(data))):
+        if isinstance(data, str) and (
+            is_database(data, schema) or (asks and os.path.isdir(os.path.expanduser(data)))
+        ):
             source = self._open_database(data, schema)
         elif asks:
             raise StreamselError(
@@ -134,37 +141,39 @@ class DataFlags:
                 "one. Give a URL such as sqlite:///file, or a folder of tables."
             )
         else:
-            source = self._open_file(data, schema, list(labels))
+            source = self._open_file(data, schema, list(labels), [*unused, *filter(None, [self.key])])
         for note in source.notes:
             log.info(note)
         return source
 
     def export(self, model: "Model", data: str, path: str) -> None:
-        """Write the model's query in the dialect of the database DATA, and check it there."""
-        from streamsel.cli.messages import tell
-        from streamsel.connectors.database.drivers import Session
-        from streamsel.data.storage import atomic
+        from streamsel.cli.database import export
 
-        if "database" not in model.schema.reading:
-            raise StreamselError(
-                "--sql needs DATA to be a database. Use `streamsel show --sql` with --table."
-            )
-        query = model.to_sql(dialect=Session(data).dialect.name)
-        with atomic(path) as scratch:
-            scratch.write_bytes(f"{query}\n".encode())
-        gap = model.check_sql(data, query)
-        tell(f"Wrote {path}, which agrees with predict: the largest difference is {gap:.2g}")
+        export(model, data, path)
+
+    def keyed(self, schema: "Schema") -> "Schema":
+        """With the column that --key names."""
+        from streamsel.data.schema import ColumnSpec
+
+        if self.key is None or self.key in schema.names or "," in self.key:
+            return schema
+        return replace(schema, columns=(*schema.columns, ColumnSpec(self.key, "category")))
 
     def given(self) -> set[str]:
         """The names of the fields that were set."""
         return {name for name, value in vars(self).items() if value not in (None, [])}
 
+    def key_names(self, source: "Source", trained: str | None = None) -> list[str]:
+        """The columns named by --key, or else the key from training if the data has it."""
+        if len(several := getattr(source, "key_columns", ())) > 1:
+            return list(several)
+        return [self.key] if self.key else [trained] if trained and trained in source.names else []
+
     def key_column(self, source: "Source", trained: str | None = None) -> "pa.Table | None":
-        """The column named by --key, or else the key from training if the data has it."""
         import pyarrow as pa
 
-        key = self.key or (trained if trained is not None and trained in source.names else None)
-        return None if key is None else pa.table({key: source.as_written(key)})
+        names = self.key_names(source, trained)
+        return pa.table({name: source.as_written(name) for name in names}) if names else None
 
     def reading(self, names: Collection[str] = (), labels: Iterable[str] = ()) -> "Reading":
         """The file flags. `names` are the columns whose commas do not separate a list."""
@@ -175,33 +184,32 @@ class DataFlags:
         given["numeric"] = listed(self.numeric, names)
         return Reading(**given)
 
-    def _open_file(self, path: str, schema: "Schema | None", labels: list[str]) -> "Source":
+    def _open_file(
+        self, file: "str | Pipe", schema: "Schema | None", labels: list[str], unused: list[str]
+    ) -> "Source":
         from streamsel.connectors.opening import open_source
+        from streamsel.connectors.text.unpacking import open_pipe
 
+        opened = functools.partial(open_source, schema=schema, unused=listed(unused, ()) + unused)
         items = [*(self.categorical or ()), *(self.numeric or ()), *labels]
-        lists = [item for item in items if "," in item]
-        if not lists:
-            return open_source(path, schema=schema, reading=self.reading((), labels))
+        if not (lists := [item for item in items if "," in item]):
+            return opened(file, reading=self.reading((), labels))
         # Only the header tells a list from a name with a comma, and a pipe is read only once.
-        from streamsel.connectors.text.unpacking import fetch
-
-        copy = (
-            None if os.path.isfile(path) or os.path.isdir(path) else fetch(os.path.expanduser(path))
-        )
-        path = path if copy is None else copy.path
+        if isinstance(file, str) and not (os.path.isfile(file) or os.path.isdir(file)):
+            file = open_pipe(os.path.expanduser(file))
+        path = file if isinstance(file, str) else file.saved()
         try:
-            source = open_source(path, schema=schema, reading=self.reading((), labels))
+            source = opened(path, reading=self.reading((), labels))
         except StreamselError:
-            plain = replace(self, categorical=None, numeric=None).reading()
-            source = open_source(path, schema=schema, reading=plain)
+            source = opened(path, reading=replace(self, categorical=None, numeric=None).reading())
             if not any(item in source.names for item in lists):
                 raise
         if not any(item in source.names for item in lists):
             return source
-        return open_source(path, schema=schema, reading=self.reading(source.names, labels))
+        return opened(path, reading=self.reading(source.names, labels))
 
     def _open_database(self, url: str, schema: "Schema | None") -> "Source":
-        from streamsel.connectors.database.queries import reopen, sql
+        from streamsel.cli.database import open_database
         from streamsel.connectors.reading import Reading
 
         if unused := self.given() & {field.name for field in fields(Reading)} - {"categorical"}:
@@ -209,39 +217,7 @@ class DataFlags:
                 f"--{min(unused).replace('_', '-')} says how to read a file, and DATA is a "
                 "database. Convert the values in the query."
             )
-        if self.related:
-            return reopen(self._open_related(url), schema)
-        if self.query is None and self.table is None:
-            if self.param:
-                raise StreamselError("--param belongs to a query. Give --query as well.")
-            return reopen(url, schema)
-        values = _parameters(self.param or [], self.query or "")
-        return reopen(sql(url, self.query, self.key, table=self.table, parameters=values), schema)
-
-    def _open_related(self, url: str) -> "Source":
-        from streamsel.connectors import related
-
-        if self.table is None:
-            raise StreamselError(
-                "--related needs --table: the table to predict, or a name for the rows of --query."
-            )
-        pairs = [item.rpartition(".") for item in listed(self.time_of, ())]
-        times = {table: column for table, _, column in pairs}
-        if "" in times or len(times) < len(pairs):
-            raise StreamselError("Give --time-of as TABLE.COLUMN, once for each table.")
-        return related(
-            url,
-            self.table,
-            self.key,
-            None if self.cutoff is None else _typed(self.cutoff),
-            times,
-            listed(self.static, ()),
-            self.link or (),
-            listed(self.ignore, ()),
-            2 if self.depth is None else self.depth,
-            query=self.query,
-            parameters=_parameters(self.param or [], self.query or ""),
-        )
+        return open_database(self, url, schema)
 
 
 def reads_data(command: Callable[..., None]) -> Callable[..., None]:
@@ -273,7 +249,11 @@ def _single(name: str, values: list[str] | None) -> str | None:
 
 def open_for(model: "Model", data: str, flags: DataFlags, *roles: str | None) -> "Source":
     """DATA, opened once for a model's columns and those named in `roles`."""
-    return flags.open(data, schema=model.schema.only([*model.columns, *filter(None, roles)]))
+    return flags.open(data, schema=schema_for(model, *roles))
+
+
+def schema_for(model: "Model", *roles: str | None) -> "Schema":
+    return model.schema.only([*model.columns, *filter(None, roles)])
 
 
 def listed(items: Iterable[str] | None, names: Collection[str]) -> list[str]:
@@ -283,39 +263,3 @@ def listed(items: Iterable[str] | None, names: Collection[str]) -> list[str]:
         whole = "," not in item or item in names
         found += [item] if whole else [part.strip() for part in item.split(",") if part.strip()]
     return list(dict.fromkeys(found))
-
-
-def _parameters(items: list[str], query: str) -> list[Any] | dict[str, Any] | None:
-    """By name if the query has a placeholder for each NAME=; otherwise = is part of the value."""
-    pairs = [item.partition("=") for item in items]
-    named = {
-        name: _typed(value)
-        for name, equals, value in pairs
-        if equals and re.search(rf"[:$]{re.escape(name)}\b", query) and name.isidentifier()
-    }
-    if named and len(named) < len(items):
-        raise StreamselError(
-            "Give each --param as NAME=VALUE, once, with a NAME that the query has as :NAME."
-        )
-    return named or [_typed(item) for item in items] or None
-
-
-def _typed(value: str) -> Any:
-    """A number or an ISO date, where it reads as one. Single quotes keep it text, as in SQL."""
-    import datetime as dt
-
-    if len(value) > 1 and value[0] == value[-1] == "'":
-        return value[1:-1]
-    readers: dict[str, Callable[[str], Any]] = {
-        r"-?(0|[1-9]\d{0,17})": int,
-        r"-?(0|[1-9]\d*)\.\d+([eE][-+]?\d+)?": float,
-        r"\d{4}-\d\d-\d\d": dt.date.fromisoformat,
-        r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d.*": dt.datetime.fromisoformat,
-    }
-    for pattern, read in readers.items():
-        if re.fullmatch(pattern, value):
-            try:
-                return read(value)
-            except ValueError:
-                break
-    return value

@@ -23,10 +23,17 @@ _HUGE = 1e20
 _RANGES, _NEIGHBOURS = 2.0, 10
 #: "Refused", "does not know" and "not asked" may each have a code.
 _MOST_CODES = 3
+#: A tail is long if it reaches this many times as far above the median as the ninth decile does.
+_TAIL = 5.0
+
+
+def may_be_code(values: Floats) -> NDArray[np.bool_]:
+    """A quick test that no code fails."""
+    return np.asarray((np.abs(values) >= 98) | ((values < 0) & (values == np.rint(values))))
 
 
 def looks_like_code(value: float) -> bool:
-    text = _written(value)
+    text = written(value)
     return abs(value) >= _HUGE or bool(_NINES.fullmatch(text) or _ROUND.fullmatch(text))
 
 
@@ -50,28 +57,26 @@ def uncoded(ordered: Floats) -> Floats:
     return ordered
 
 
-def code_warnings(name: str, values: Floats) -> Iterator[str]:
-    """What the user should know of the infinities and likely codes in a column or a target."""
+def codes_in(values: Floats) -> tuple[float, ...]:
+    """The values that are clearly codes. A long tail, or a floor below other negatives, is none."""
     ends = np.fmin.reduce(values, initial=np.nan), np.fmax.reduce(values, initial=np.nan)
-    if not any(map(looks_like_code, ends)):
-        return
+    if not any(map(looks_like_code, ends)) or not len(ordered := np.sort(values[np.isfinite(values)])):
+        return ()
+    rest = uncoded(ordered)
+    low, high = np.unique(ordered[ordered < rest[0]]), np.unique(ordered[ordered > rest[-1]])
+    if rest[0] < 0 and len(low) and rest[0] - low[-1] < _RANGES * (rest[-1] - rest[0]):
+        low = low[:0] if not _NINES.fullmatch(written(low[-1])) else low
+    if np.count_nonzero(ordered > rest[-1]) < _REPEATS and ordered[-1] < _HUGE:
+        middle, upper = np.quantile(rest, [0.5, 0.9])
+        high = high[:0] if rest[-1] - middle > _TAIL * max(upper - middle, 1) else high
+    return (*low.tolist(), *high.tolist())
+
+
+def code_warnings(name: str, values: Floats) -> Iterator[str]:
     if infinite := np.count_nonzero(np.isinf(values)):
         yield (
             f"Column {name!r} is infinite in {infinite:,} row(s), and counts as missing there. "
             "To use those rows' values, make them finite."
-        )
-    finite = values[np.isfinite(values)]
-    if not len(finite) or not (looks_like_code(finite.min()) or looks_like_code(finite.max())):
-        return
-    rest = uncoded(np.sort(finite))
-    if len(coded := finite[(finite < rest[0]) | (finite > rest[-1])]):
-        codes = [_written(code) for code in np.unique(coded)]
-        flags = " ".join(f"--missing {code}" for code in codes)
-        yield (
-            f"Column {name!r} holds {' or '.join(codes)} in {len(coded):,} row(s), far from its "
-            f"other values ({rest[0]:.4g} to {rest[-1]:.4g}). That looks like a code for missing. "
-            "If it is, put NaN in its place, or read the file with "
-            f"connectors.file(path, missing={codes}) ({flags})."
         )
 
 
@@ -79,12 +84,12 @@ def _suspects(values: Floats, counts: NDArray[np.intp]) -> int:
     """How many of the first distinct values could be codes."""
     for at, value in enumerate(values[:_MOST_CODES]):
         lone = counts[at] < _REPEATS and abs(value) < _HUGE
-        if not looks_like_code(value) or (lone and not _NINES.fullmatch(_written(value))):
+        if not looks_like_code(value) or (lone and not _NINES.fullmatch(written(value))):
             return at
     return min(len(values), _MOST_CODES)
 
 
-def _written(value: float) -> str:
+def written(value: float) -> str:
     """As it was typed, though float32 has made 999.9 into 999.900024."""
     if abs(value) >= _HUGE or float(value).is_integer():
         return repr(float(value)).removesuffix(".0")

@@ -1,5 +1,6 @@
 """Raw columns seen as numbers, labels or times: what an expression is evaluated on."""
 
+import re
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, TypeVar
 
@@ -49,6 +50,20 @@ class Frame:
         """As `seconds`, with the parts of a second."""
         return self.view(("instants", name), lambda: as_seconds(self.raw(name), name, whole=False))
 
+    def zone(self, name: str) -> str | None:
+        return zone_of(self.raw(name).type)
+
+    def clock(self, name: str, zone: str | None, *, fine: bool = False) -> Floats:
+        """As `seconds` or `instants`, on the clocks of `zone`. A time without one is as it reads."""
+        if zone is None or not getattr(self.raw(name).type, "tz", None):
+            return self.instants(name) if fine else self.seconds(name)
+
+        def local() -> Floats:
+            zoned = self.raw(name).cast(pa.timestamp(self.raw(name).type.unit, zone))
+            return as_seconds(pc.local_timestamp(zoned), name, whole=not fine)
+
+        return self.view(("clock", name, zone, fine), local)
+
     def view(self, key: Hashable, make: Callable[[], T]) -> T:
         """Something derived from the columns alone, such as a text's tokens, made once."""
         if key not in self._views:
@@ -64,6 +79,12 @@ class Frame:
         self.columns.pop(name, None)
         for key in [k for k in self._views if isinstance(k, tuple) and k[1:2] == (name,)]:
             del self._views[key]
+
+
+def zone_of(held: pa.DataType) -> str | None:
+    """The time zone of a type, unless it has none or that is UTC."""
+    zone: str = getattr(held, "tz", None) or "UTC"
+    return None if re.fullmatch(r"(?i)(etc/)?(utc|gmt|z)|[+-]00:?00", zone) else zone
 
 
 def take(column: pa.Array | pa.ChunkedArray, rows: NDArray[np.intp]) -> pa.Array | pa.ChunkedArray:

@@ -1,6 +1,6 @@
 """How the columns of a model or policy were obtained, so that new data is read the same way."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
@@ -46,6 +46,11 @@ class ColumnSpec:
     parse: Mapping[str, Any] = field(default_factory=dict)
     origin: Mapping[str, Any] = field(default_factory=dict)
 
+    @property
+    def ranks(self) -> tuple[str, ...]:
+        """The labels of an ordered category, lowest first; none for any other column."""
+        return tuple(self.parse.get("ranks", ()))
+
 
 @dataclass(frozen=True)
 class Schema:
@@ -57,6 +62,21 @@ class Schema:
     @property
     def names(self) -> tuple[str, ...]:
         return tuple(column.name for column in self.columns)
+
+    @property
+    def vectors(self) -> set[str]:
+        """The columns of vectors that these may be entries of: v for v[0]."""
+        return {name.rpartition("[")[0] for name in self.names if name.endswith("]")}
+
+    def as_is(self, names: Collection[str]) -> "Schema":
+        """Without the codes for missing that were found in these columns."""
+
+        def kept(spec: ColumnSpec) -> ColumnSpec:
+            given = [word for word in spec.parse["missing"] if word not in spec.parse["codes"]]
+            return replace(spec, parse={**spec.parse, "missing": given})
+
+        columns = (kept(c) if c.name in names and "codes" in c.parse else c for c in self.columns)
+        return replace(self, columns=tuple(columns))
 
     def get(self, name: str) -> ColumnSpec | None:
         return next((column for column in self.columns if column.name == name), None)

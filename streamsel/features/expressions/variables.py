@@ -90,7 +90,7 @@ class Variable(Expression):
         """Without the options that change nothing."""
         saved = super().parameters()
         saved["trained"] = any(self.cuts) and saved["trained"]
-        return {name: value for name, value in saved.items() if value is not False}
+        return {name: value for name, value in saved.items() if value is not False and value is not None}
 
     def evaluate(self, frame: Frame) -> Floats:
         return self.limit(self.read(frame))
@@ -139,11 +139,13 @@ class Column(Variable, kind="column"):
 
 @dataclass(frozen=True)
 class TimePart(Variable, kind="time-part"):
-    """A calendar part of a time in UTC, or with "days" the time itself in days since 1970."""
+    """A calendar part of a time, or with "days" the time itself in days since 1970."""
 
     part: str
     #: Whether "days" counts parts of a second.
     fine: bool = False
+    #: On whose clocks it is read, if not on those of UTC.
+    zone: str | None = None
 
     @classmethod
     def unlimited(cls, frame: Frame, name: str, part: str) -> "TimePart":
@@ -151,7 +153,7 @@ class TimePart(Variable, kind="time-part"):
         seconds = frame.seconds(name)
         brief = part == "days" and np.fmax.reduce(seconds) - np.fmin.reduce(seconds) < SECONDS_A_DAY
         fine = bool(brief and (frame.instants(name) > seconds).any())
-        return cls(name, 0.0, -np.inf, np.inf, part, fine)
+        return cls(name, 0.0, -np.inf, np.inf, part, fine, frame.zone(name))
 
     @property
     def bare(self) -> str:
@@ -170,19 +172,19 @@ class TimePart(Variable, kind="time-part"):
         return f"days({np.datetime_as_string(moment, 'D' if self.high - self.low > 30 else 'm')})"
 
     def read(self, frame: Frame) -> Floats:
-        return frame.view(
-            ("time-part", self.column, self.part, self.fine), lambda: self.compute(frame)
-        )
+        key = ("time-part", self.column, self.part, self.fine, self.zone)
+        return frame.view(key, lambda: self.compute(frame))
 
     def compute(self, frame: Frame) -> Floats:
         """As `read`, but the frame does not keep the values."""
-        return time_part((frame.instants if self.fine else frame.seconds)(self.column), self.part)
+        return time_part(frame.clock(self.column, self.zone, fine=self.fine), self.part)
 
     def read_sql(self, dialect: "Dialect") -> str:
+        zone = (self.zone,) if self.zone else ()
         if self.part == "days":
             seconds = dialect.instant if self.fine else dialect.seconds
-            return f"({seconds(self.column)} / {dialect.literal(SECONDS_A_DAY)})"
-        return dialect.time_part(self.column, self.part)
+            return f"({seconds(self.column, *zone)} / {dialect.literal(SECONDS_A_DAY)})"
+        return dialect.time_part(self.column, self.part, *zone)
 
 
 def as_given(frame: Frame, name: str) -> Variable:

@@ -1,0 +1,106 @@
+"""A source in which clear codes, such as -999, are missing."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from streamsel.connectors.named import NamedSource, converted_shards
+from streamsel.connectors.rows import by_rows, row_batches
+from streamsel.connectors.text.notation import Notation
+from streamsel.data.codes import codes_in, may_be_code, written
+from streamsel.data.frame import Floats, as_numbers
+from streamsel.data.schema import Schema
+from streamsel.data.source import ForwardingSource, Matrix, Shard, Source
+from streamsel.errors import abridged
+
+#: Codes are sought in about this many cells, but in no fewer rows than this.
+_SOUGHT_CELLS, _SOUGHT_ROWS = 1 << 23, 500
+
+
+def without_codes(source: Source, keep: Collection[str] = ()) -> Source:
+    """The codes are recorded in its schema, so that prediction and SQL follow.
+
+    The columns `keep` stay as they are, and so do those that a join computes.
+    """
+    if not source.repeatable or not source.n_rows:
+        return source
+    samples = _samples(getattr(source, "first", source))
+    found = {name: codes_in(values) for name, values in samples if name not in keep}
+    codes = {name: tuple(map(written, some)) for name, some in found.items() if some}
+    return _Blanked(source, codes) if codes else source
+
+
+def _samples(source: Source) -> Iterator[tuple[str, Floats]]:
+    """Some rows of each column of numbers that ends in what may be a code."""
+    size = max(_SOUGHT_CELLS // max(len(source.names), 1), _SOUGHT_ROWS)
+    parts = [getattr(part, "columns", None) for part in getattr(source, "parts", [None])]
+    if size < source.n_rows and any(part is None for part in parts):
+        tables: Any = [next(row_batches(source, source.names, size))]
+    else:
+        tables = (shard.load() for shard in source.shards())
+    for table in tables:
+        step = 1 + (table.num_rows - 1) // size
+        if not isinstance(table, Matrix):
+            for name, column in zip(table.column_names, table.columns, strict=True):
+                if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
+                    yield name, as_numbers(column, name)[::step]
+        elif isinstance(table.values, np.ndarray) and table.values.dtype != bool:
+            values = table.values[::step]
+            ends = np.array([np.fmin.reduce(values), np.fmax.reduce(values)], float)
+            for at in np.flatnonzero(may_be_code(ends).any(axis=0)):
+                yield table.names[at], values[:, at].astype(float)
+
+
+class _Blanked(ForwardingSource):
+    def __init__(self, inner: Source, codes: dict[str, tuple[str, ...]]) -> None:
+        self.inner, self._codes = inner, codes
+        self._notations = {name: Notation("number", some) for name, some in codes.items()}
+        self.index = inner.index
+
+    def __getattr__(self, name: str) -> Any:
+        """Whatever else a query or a join offers."""
+        return getattr(super().__getattribute__("inner"), name)
+
+    @property
+    def notes(self) -> Sequence[str]:
+        columns = defaultdict(list)
+        for name, codes in self._codes.items():
+            columns[" and ".join(codes)].append(repr(name))
+        own = (
+            f"Read {codes} as missing in {abridged(names, 4)}, far from the other values; "
+            "see as_is= (--as-is)."
+            for codes, names in columns.items()
+        )
+        return [*self.inner.notes, *own]
+
+    def shards(self) -> Iterator[Shard]:
+        return converted_shards(self.inner.shards(), self._notations, "the data")
+
+    def read(self, names: Sequence[str]) -> pa.Table:
+        table = self.inner.read(names)
+        for at, name in enumerate(table.column_names):
+            if name in self._codes:
+                table = table.set_column(at, name, self._notations[name].convert(table[at], name, ""))
+        return table
+
+    def on_disk(self, names: Sequence[str]) -> NamedSource:
+        source = by_rows(self.inner, names)
+        notations = dict(source.notations)
+        for name, codes in self._codes.items():
+            own: Any = notations.get(name, Notation("number"))
+            notations[name] = replace(own, missing=(*own.missing, *codes))
+        return source.changed(notations=notations)
+
+    def schema(self, names: Sequence[str]) -> Schema:
+        schema = self.inner.schema(names)
+        columns = list(schema.columns)
+        for at, spec in enumerate(columns):
+            if codes := self._codes.get(spec.name):
+                missing = [*spec.parse.get("missing", ()), *codes]
+                parse = {"form": "number", **spec.parse, "missing": missing, "codes": list(codes)}
+                columns[at] = replace(spec, parse=parse)
+        return replace(schema, columns=tuple(columns))
