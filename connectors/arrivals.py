@@ -59,9 +59,7 @@ class Arrivals:
         cells = MemorySource([table], self._pipe.origin).changed(settings=self.settings)
         return conformed(cells, self._reading, schema)
 
-    def _read(
-        self, form: str, reading: Reading, schema: Schema | None
-    ) -> Iterator[Block]:
+    def _read(self, form: str, reading: Reading, schema: Schema | None) -> Iterator[Block]:
         pipe = self._pipe
         if form == "csv":
             rows = Delimited(pipe, reading, None, schema, tolerant=self._tolerant)
@@ -72,5 +70,7 @@ class Arrivals:
             yield from record_blocks(pipe, reading.encoding, needed, tolerant=self._tolerant)
         else:
             with explained(pipe.origin, IpcStore.format):
-                yield from (ordinary(pa.table(b)) for b in pa.ipc.open_stream(io.BufferedReader(pipe)))
+                yield from (
+                    ordinary(pa.table(b)) for b in pa.ipc.open_stream(io.BufferedReader(pipe))
+                )
         yield []

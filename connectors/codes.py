@@ -84,7 +84,9 @@ class _Blanked(ForwardingSource):
         table = self.inner.read(names)
         for at, name in enumerate(table.column_names):
             if name in self._codes:
-                table = table.set_column(at, name, self._notations[name].convert(table[at], name, ""))
+                table = table.set_column(
+                    at, name, self._notations[name].convert(table[at], name, "")
+                )
         return table
 
     def on_disk(self, names: Sequence[str]) -> NamedSource:

@@ -201,11 +201,15 @@ class Feed:
             self._specs |= dict.fromkeys(spare)
             new = [name for name in new if name not in spare]
         censuses = {
-            name: Census(reading.missing, pa.types.is_dictionary(table[name].type)).add(table[name]).settled()
+            name: Census(reading.missing, pa.types.is_dictionary(table[name].type))
+            .add(table[name])
+            .settled()
             for name in new
             if is_text(table[name].type) and name not in self._unused
         }
-        guesser = Guesser(censuses, reading, "the stream", arrivals and arrivals.settings.get("delimiter"))
+        guesser = Guesser(
+            censuses, reading, "the stream", arrivals and arrivals.settings.get("delimiter")
+        )
         guesser.typed_fractions = any(map(pa.types.is_floating, table.schema.types))
         for name in new:
             if name not in censuses or censuses[name].present:
@@ -239,7 +243,9 @@ class Feed:
         if form == "number" and name not in (*self._as_is, *self._unused):
             values = replace(notation, lenient=True).convert(column, name, "the stream")
             if codes := tuple(map(written, codes_in(as_numbers(values, name)))):
-                log.info(f"Read {' and '.join(codes)} as missing in {name!r}; see as_is= (--as-is).")
+                log.info(
+                    f"Read {' and '.join(codes)} as missing in {name!r}; see as_is= (--as-is)."
+                )
                 found = {"missing": [*notation.missing, *codes], "codes": list(codes)}
         return ColumnSpec(name, kind_of(notation.type) or "category", notation.to_json() | found)
 
@@ -255,13 +261,19 @@ def _conformed(column: Any, spec: ColumnSpec) -> tuple[Any, Mask | None]:
     if spec.kind == "text":
         tokens = pa.list_(pa.string())
         fits = is_list(column.type) and kind_of(column.type.value_type)
-        return (column.cast(tokens), None) if fits else (pa.nulls(len(column), tokens), _valid(column))
+        return (
+            (column.cast(tokens), None) if fits else (pa.nulls(len(column), tokens), _valid(column))
+        )
     if held is None or (held != spec.kind != "category" and not is_text(column.type)):
         return pa.nulls(len(column), notation.type), _valid(column)
     if pa.types.is_null(column.type):
         return pa.nulls(len(column), notation.type), None
     values = notation.convert(column, spec.name, "the stream")
-    if spec.kind == "category" or not is_text(column.type) or values.null_count == column.null_count:
+    if (
+        spec.kind == "category"
+        or not is_text(column.type)
+        or values.null_count == column.null_count
+    ):
         return values, None
     filled = without(trimmed(as_labels(column, spec.name)), MISSING.union(notation.missing))
     return values, None if spec.parse.get("lenient") else _valid(filled) & ~_valid(values)

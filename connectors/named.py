@@ -119,7 +119,9 @@ class NamedSource(Source):
     def read(self, names: Sequence[str]) -> pa.Table:
         found: dict[str, Any] = {}
         for part, positions in self._places(names):
-            found.update(zip((part.names[at] for at in positions), part.take(positions), strict=True))
+            found.update(
+                zip((part.names[at] for at in positions), part.take(positions), strict=True)
+            )
         return self._converted(found, names, 0)
 
     def scan(
@@ -217,6 +219,13 @@ class _NumberedThen(Sequence[str]):
         if name in self.numbered:
             return self.numbered.index(name)
         return len(self.numbered) + self.named.index(name)
+
+
+def beside(sources: Sequence[NamedSource], origin: str) -> NamedSource:
+    """Sources of equal length as one."""
+    notations = {name: one for source in sources for name, one in source.notations.items()}
+    parts = [part for source in sources for part in source.parts]
+    return NamedSource(parts, origin).changed(notations=notations)
 
 
 def converted_shards(

@@ -82,7 +82,11 @@ def _wanted(schema: Schema | None) -> tables.Wanted:
 
 def _open_object(data: Any, names: Sequence[str] | None, schema: Schema | None) -> Source:
     wanted = _wanted(schema)
-    if isinstance(data, list | tuple) and data and all(tables.is_record(row, wanted) for row in data):
+    if (
+        isinstance(data, list | tuple)
+        and data
+        and all(tables.is_record(row, wanted) for row in data)
+    ):
         keys = dict.fromkeys(key for record in data for key in record)
         data = {key: [record.get(key) for record in data] for key in keys}
     if tables.is_a(data, "pyarrow.dataset", "InMemoryDataset"):

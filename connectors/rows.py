@@ -9,7 +9,7 @@ from typing import Any, Protocol, runtime_checkable
 import pyarrow as pa
 
 from streamsel.connectors.held import Held, sliced
-from streamsel.connectors.named import NamedSource
+from streamsel.connectors.named import NamedSource, beside
 from streamsel.connectors.spool import spool
 from streamsel.data.source import ForwardingSource, Source, contents
 
@@ -72,7 +72,7 @@ def by_rows(source: Source, names: Sequence[str]) -> NamedSource:
     if isinstance(inner, Fetched):
         return inner.on_disk(names)
     columns = (source.read([name]) for name in names)
-    return NamedSource([spool(c.to_batches(1 << 16), c.schema).parts[0] for c in columns], "the data")
+    return beside([spool(c.to_batches(1 << 16), c.schema) for c in columns], "the data")
 
 
 def fingerprint_by_rows(source: Source) -> str:

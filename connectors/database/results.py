@@ -63,7 +63,7 @@ class ResultSet:
         return pa.record_batch(columns, names=[str(at) for at in range(len(columns))])
 
     def _stored(self, positions: Sequence[str]) -> Iterator[pa.Table]:
-        return (table for run in self._runs for table in run.store.scan(positions))
+        return (table for run in self._runs for table in run.scan(positions))
 
     def _settler(self, name: str, kind: Kind | None) -> Settler:
         """How each piece of a column comes to the one type that suits them all."""

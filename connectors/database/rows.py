@@ -13,8 +13,7 @@ from streamsel.connectors.database.credentials import holds_password
 from streamsel.connectors.database.drivers import Session
 from streamsel.connectors.database.kept import Kept, slabs
 from streamsel.connectors.database.query import Query
-from streamsel.connectors.named import NamedSource
-from streamsel.connectors.text.conversion import Adjacent
+from streamsel.connectors.named import NamedSource, beside
 from streamsel.data.schema import ColumnSpec, Kind, Schema, kind_of
 from streamsel.data.source import Shard, Source
 from streamsel.data.storage import Json
@@ -88,7 +87,7 @@ class QuerySource(Source):
     def on_disk(self, names: Sequence[str]) -> NamedSource:
         """The temporary files that hold these columns, which can be read by rows."""
         self._fetch(names)
-        return Adjacent(self._kept.sources, self.query.title)
+        return beside(self._kept.sources, self.query.title)
 
     def schema(self, names: Sequence[str]) -> Schema:
         self._fetch(names)

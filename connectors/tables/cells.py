@@ -50,7 +50,9 @@ def _cell(value: object, mark: str) -> str:
     if isinstance(value, dt.timedelta):
         value = value.total_seconds()
     if isinstance(value, float):
-        return str(int(value) if value.is_integer() and abs(value) < 1e15 else value).replace(".", mark)
+        return str(int(value) if value.is_integer() and abs(value) < 1e15 else value).replace(
+            ".", mark
+        )
     return whole_text(value)
 
 

@@ -136,7 +136,7 @@ class StoredShard:
 
 
 class _PathStore(Store):
-    """Pickles as its path, and is opened once in each process that unpickles it."""
+    """Pickles as its path. Each process opens its own copy once, when that is first used."""
 
     def __init__(self, path: str, origin: str | None = None, owner: object = None) -> None:
         self.origin = origin or path
@@ -162,23 +162,45 @@ class _PathStore(Store):
                     digest.update(hashlib.file_digest(file, "sha256").digest())
         return digest.hexdigest()
 
-    def check_unchanged(self, stamp: tuple[int, int] | None = None) -> None:
-        if (stamp or self._stamp()) != self.stamp:
+    def check_unchanged(self) -> None:
+        if self.stamp != self._stamp():
             raise StreamselError(f"{self.origin} changed while it was being read. Run again.")
 
     def _stamp(self) -> tuple[int, int]:
         stats = [os.stat(name) for name in self._files()]
         return sum(s.st_size for s in stats), max(s.st_mtime_ns for s in stats)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _reopen, (type(self), self.path, self.stamp)
+    def __getstate__(self) -> dict[str, Any]:
+        return {
+            "path": self.path,
+            "origin": self.origin,
+            "expected": vars(self).get("expected") or self.identity,
+        }
+
+    def __getattr__(self, name: str) -> Any:
+        if "expected" not in vars(self) or "stamp" in vars(self):
+            raise AttributeError(name)
+        with explained(self.origin, self.format):
+            opened = _opened(type(self), self.path, self._stamp())
+            if opened.identity != self.expected:
+                raise StreamselError(f"A worker's copy of {self.origin} differs. Copy it again.")
+        vars(self).update(vars(opened))
+        return getattr(self, name)
+
+    @cached_property
+    def identity(self) -> str:
+        """A digest of the files' sizes and footers, which a copy shares."""
+        digest = hashlib.sha256()
+        for name in self._files():
+            with open(name, "rb") as file:
+                digest.update(b"%d" % file.seek(max(0, os.path.getsize(name) - _BUFFER_BYTES)))
+                digest.update(file.read())
+        return digest.hexdigest()
 
 
 @lru_cache(maxsize=8)
-def _reopen(kind: type[_PathStore], path: str, stamp: tuple[int, int]) -> _PathStore:
-    store = kind(path)
-    store.check_unchanged(stamp)
-    return store
+def _opened(kind: type[_PathStore], path: str, stamp: tuple[int, int]) -> _PathStore:
+    return kind(path)
 
 
 class ParquetStore(_PathStore):
@@ -208,18 +230,6 @@ class ParquetStore(_PathStore):
                 thrift_string_size_limit=2**31 - 1,
                 thrift_container_size_limit=2**31 - 1,
             )
-        yield reader
-        if reader.metadata.num_columns > _WIDE:
-            self._idle.append(reader)
-        else:
-            reader.close()
-
-    def _reader(self) -> Iterator[Any]:
-        """A reader that no other thread is using."""
-        try:
-            reader = self._idle.pop()
-        except IndexError:
-            reader = self.open()
         yield reader
         if reader.metadata.num_columns > _WIDE:
             self._idle.append(reader)
@@ -336,7 +346,9 @@ class FolderStore(_PathStore, DatasetStore):
         # polars writes the keys into the files too, with their types.
         stored = ds.dataset(files[0], format="parquet").schema.names
         # The columns that only the folders' names hold are text, so that 020 is not 20.
-        texts = {unquote(k): pa.string() for k, mark, _ in keys if mark and unquote(k) not in stored}
+        texts = {
+            unquote(k): pa.string() for k, mark, _ in keys if mark and unquote(k) not in stored
+        }
         as_text = ds.HivePartitioning(pa.schema(texts))
         found = ds.dataset(
             files, format="parquet", partitioning=as_text, partition_base_dir=self.path

@@ -79,7 +79,9 @@ def read_matlab(path: str, origin: str) -> NamedSource:
         if array.shape[0] == n_rows and array.ndim == 1:
             parts += table_parts({name: array})
         elif array.shape[0] == n_rows:
-            parts.append(array_part(as_array(array), [f"{name}[{at}]" for at in range(array.shape[1])]))
+            parts.append(
+                array_part(as_array(array), [f"{name}[{at}]" for at in range(array.shape[1])])
+            )
     others = [repr(name) for name, array in arrays.items() if array.shape[0] != n_rows]
     notes = [f"Left out {abridged(others, 4)}, for want of {n_rows:,} rows."] if others else []
     return MemorySource(parts, origin).changed(notes=notes, settings={"format": "matlab"})

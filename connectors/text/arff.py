@@ -31,5 +31,7 @@ def read_arff(pipe: Pipe, reading: Reading) -> NamedSource:
     content = ("\n" * head.count("\n") + data[0]).encode()  # The lines keep their numbers.
     rows = Pipe(io.BytesIO(content), pipe.origin, "", None, live=False)
     table = pa.concat_tables(sound(list(Delimited(rows, options, list(nominal), None))))
-    columns = {name: table[name].dictionary_encode() if nominal[name] else table[name] for name in nominal}
+    columns = {
+        name: table[name].dictionary_encode() if nominal[name] else table[name] for name in nominal
+    }
     return MemorySource([pa.table(columns)], pipe.origin)

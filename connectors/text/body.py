@@ -54,9 +54,13 @@ class Body:
         self.names, notes = column_names(layout, names, schema, origin)
         self.notes = [*layout.notes, *notes]
         if self._short_rows and not reading.short_rows:
-            self.notes.append(f"Took the cells that rows omit as empty; see {option('short_rows')}.")
+            self.notes.append(
+                f"Took the cells that rows omit as empty; see {option('short_rows')}."
+            )
         #: The columns that the header leaves without a name.
-        self.unnamed = [self.names[at] for at, h in enumerate(layout.header or ()) if not (h or names)]
+        self.unnamed = [
+            self.names[at] for at, h in enumerate(layout.header or ()) if not (h or names)
+        ]
         named = [name for name in layout.header or () if name]
         self.settings: Json = {"header": layout.header is not None}
         self.settings |= {"repeated_names": True} if len(set(named)) < len(named) else {}
@@ -66,7 +70,9 @@ class Body:
         self._order: list[int] | None = None
 
     def regular(self, table: pa.Table) -> pa.Table:
-        return table.rename_columns(self.names).append_column(_FAULT, pa.nulls(len(table), pa.string()))
+        return table.rename_columns(self.names).append_column(
+            _FAULT, pa.nulls(len(table), pa.string())
+        )
 
     def irregular(self, rows: Iterable[tuple[int, Row, bool]]) -> pa.Table:
         """Rows of any width, each with its line and whether its quotation marks pair up."""
@@ -115,7 +121,9 @@ class Body:
         if recent is not None and held and self._reading.skip_footer is None:
             below = f"row(s) of totals or remarks below the table; see {option('skip_footer')}"
             self._skipped[below] = int((~_blank(recent[-held:])).sum())
-        self.notes += [f"Skipped {count:,} {what}." for what, count in self._skipped.items() if count]
+        self.notes += [
+            f"Skipped {count:,} {what}." for what, count in self._skipped.items() if count
+        ]
 
     def _without_headers(self, table: pa.Table) -> pa.Table:
         """Below a repeat of the header, the columns are taken in its order."""

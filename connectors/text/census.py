@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from streamsel.connectors.spellings import MISSING, among, pieces, trimmed, whole_endings, without
+from streamsel.connectors.spellings import MISSING, among, pieces, tidied, trimmed, whole_endings, without
 from streamsel.connectors.text.dates import DOTTED_CLOCK, Dates, clock_seconds, plain_times
 from streamsel.connectors.text.numerals import (
     CURRENCY,
@@ -151,14 +151,17 @@ class Census:
         codes = coded.indices.fill_null(len(cells)).to_numpy()
         weights = np.bincount(codes, minlength=len(cells) + 1)[:-1]
         if self.levels is not None and len(cells) <= _MAX_LEVELS >= len(self.levels):
-            self.levels.update(dict(zip(cells.to_pylist(), weights.tolist(), strict=True)))
+            for level, count in zip(tidied(cells).to_pylist(), weights.tolist(), strict=True):
+                self.levels[level] += count
         else:
             self.levels = None
         self.endings |= whole_endings(cells)
         forms = self._forms(cells)
         if len(self.words) < _MAX_LEVELS:
             words = forms["word"][:_MAX_LEVELS]
-            self.words.update(dict(zip(cells.take(words).to_pylist(), weights[words].tolist(), strict=True)))
+            self.words.update(
+                dict(zip(cells.take(words).to_pylist(), weights[words].tolist(), strict=True))
+            )
         for form, chosen in forms.items():
             if len(chosen):
                 self.counts[form] += int(weights[chosen].sum())

@@ -32,7 +32,9 @@ def conformed(
 
     `unused` columns, such as a key, lose no cell and cause no refusal.
     """
-    source.schema([name for name in (*reading.categorical, *reading.numeric) if not source.has(name)])
+    source.schema(
+        [name for name in (*reading.categorical, *reading.numeric) if not source.has(name)]
+    )
     if source.typed and schema is None and not (reading.missing or reading.numeric):
         labels = [name for name in reading.categorical if not is_text(source.type_of(name))]
         return source.changed(notations=source.notations | dict.fromkeys(labels, Notation("label")))
@@ -101,7 +103,9 @@ def _guessed(source: NamedSource, reading: Reading, unused: Collection[str]) -> 
     declared = {name for name in texts if pa.types.is_dictionary(types[name])}
     declared |= {name for name, held in types.items() if getattr(held, "ordered", False)} - skipped
     forced = [name for name in reading.categorical if kind_of(source.type_of(name))]
-    found = censuses(source, dict.fromkeys([*texts, *declared, *forced], reading.missing), {*declared, *forced})
+    found = censuses(
+        source, dict.fromkeys([*texts, *declared, *forced], reading.missing), {*declared, *forced}
+    )
     fractions = any(pa.types.is_floating(held) for held in types.values())
     delimiter = source.settings.get("delimiter")
     guesser = Guesser(found, reading, source.origin, delimiter, typed_fractions=fractions)
@@ -111,9 +115,11 @@ def _guessed(source: NamedSource, reading: Reading, unused: Collection[str]) -> 
     }
     for name in found:
         notation = guesser.guess_unused(name) if name in unused else guesser.guess(name)
-        aliases = tuple(map(tuple, source.recorded.get(name, {}).get("aliases", ())))
-        ranks = _ranks(source, name) if getattr(types.get(name), "ordered", False) else ()
-        notations[name] = replace(notation, aliases=aliases, ranks=ranks) if aliases or ranks else notation
+        if aliases := source.recorded.get(name, {}).get("aliases"):
+            notation = replace(notation, aliases=(*notation.aliases, *map(tuple, aliases)))
+        if getattr(types.get(name), "ordered", False):
+            notation = replace(notation, ranks=_ranks(source, name), aliases=())
+        notations[name] = notation
     return source.changed(notations=notations, notes=[*source.notes, *guesser.reported()])
 
 
@@ -178,7 +184,9 @@ def _followed(source: NamedSource, reading: Reading, schema: Schema) -> NamedSou
 def _unused_notation(source: NamedSource, reading: Reading, name: str) -> Notation:
     """A column that the model does not need may be asked for, as a key or a target."""
     found = censuses(source, {name: reading.missing})
-    return Guesser(found, reading, source.origin, source.settings.get("delimiter")).guess_unused(name)
+    return Guesser(found, reading, source.origin, source.settings.get("delimiter")).guess_unused(
+        name
+    )
 
 
 def _check_zone(spec: ColumnSpec, held: pa.DataType, origin: str) -> None:
@@ -189,7 +197,9 @@ def _check_zone(spec: ColumnSpec, held: pa.DataType, origin: str) -> None:
         )
 
 
-def with_vectors(source: NamedSource, schema: Schema | None, unused: Collection[str] = ()) -> NamedSource:
+def with_vectors(
+    source: NamedSource, schema: Schema | None, unused: Collection[str] = ()
+) -> NamedSource:
     """A column `v` of lists of numbers, all of one length, becomes the columns v[0], v[1], …"""
     trained = schema.reading.get("vectors", {}) if schema else {}
     fields = [field for part in source.parts for field in part.fields if is_list(field.type)]
@@ -197,7 +207,9 @@ def with_vectors(source: NamedSource, schema: Schema | None, unused: Collection[
     for name in (field.name for field in fields if kind_of(field.type.value_type) == "number"):
         if name in unused or (schema is not None and name not in schema.vectors):
             continue
-        counted = (pc.list_value_length(table[0]).drop_null().unique() for table in source.scan([name]))
+        counted = (
+            pc.list_value_length(table[0]).drop_null().unique() for table in source.scan([name])
+        )
         lengths = {length for some in counted for length in some.to_pylist()}
         lengths |= {trained[name]} if name in trained else set()
         if schema is not None and len(lengths) > 1:

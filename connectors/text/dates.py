@@ -63,7 +63,11 @@ def plain_times(text: pa.Array) -> pa.Array | None:
 def zone_with(offsets: Mapping[int, int]) -> str | None:
     """A time zone that has these offsets, in minutes, at these seconds since 1970; else UTC."""
     if len(distinct := set(offsets.values())) < 2:
-        return dt.timezone(dt.timedelta(minutes=min(distinct))).tzname(None)[3:] or "UTC" if distinct else None
+        return (
+            dt.timezone(dt.timedelta(minutes=min(distinct))).tzname(None)[3:] or "UTC"
+            if distinct
+            else None
+        )
     for name in sorted(zoneinfo.available_timezones(), key=lambda name: (name not in _ZONES, name)):
         clocks = (dt.datetime.fromtimestamp(second, zoneinfo.ZoneInfo(name)) for second in offsets)
         pairs = zip(clocks, offsets.values(), strict=True)

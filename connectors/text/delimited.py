@@ -108,7 +108,11 @@ class Delimited:
     def _may_go_on(self, text: str) -> bool:
         if self._pipe.ended or not self._marks.is_open(text):
             return False
-        return line_count(text) < _LONGEST_CELL_LINES if self._pipe.live else len(text) < MAX_CELL_BYTES
+        return (
+            line_count(text) < _LONGEST_CELL_LINES
+            if self._pipe.live
+            else len(text) < MAX_CELL_BYTES
+        )
 
     def _table(self, text: str, sound: bool) -> pa.Table:
         before, self._line = self._line, self._line + line_count(text)
@@ -140,7 +144,9 @@ def _find_punctuation(sample: list[str], reading: Reading, schema: Schema | None
             continue
         rows = _rows(text, _spaced(sample, delimiter, quote))
         if delimiter == " " and text.rstrip().endswith('"'):
-            rows = [[*row[:-1], "0"] if filled(row) else row for row in rows]  # Quoted, so no prose.
+            rows = [
+                [*row[:-1], "0"] if filled(row) else row for row in rows
+            ]  # Quoted, so no prose.
         score = _regularity(completed(rows, reading.short_rows), spaces=delimiter == " ")
         score *= _TRAINED_EDGE if delimiter == trained.get("delimiter") else 1.0
         if score > best_score:

@@ -6,13 +6,12 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-import pyarrow as pa
-
 from streamsel.connectors.reading import Reading, option
-from streamsel.connectors.spellings import FALSE, MISSING, NEVER_LABELS, NO, TRUE, YES, tidied
+from streamsel.connectors.spellings import FALSE, MISSING, NEVER_LABELS, NO, TRUE, YES
 from streamsel.connectors.text.census import DATE_FORMS, NUMBER_FORMS, Census
 from streamsel.connectors.text.dates import zone_with
 from streamsel.connectors.text.notation import Form, Notation, digest
+from streamsel.connectors.text.numerals import narrow
 from streamsel.errors import FEWEST_NAMED, StreamselError, abridged, warn
 from streamsel.errors import cell as quoted
 
@@ -24,6 +23,7 @@ _LISTED_STRAYS = 20
 _SERIAL_DATES, _FEWEST_SERIALS = range(32_874, 51_136), 10
 
 _FAMILIES = {"numbers": NUMBER_FORMS, "dates": DATE_FORMS, "times of day": ("clock",)}
+_TICKS = re.compile(r"([1-9]\d?,)+[1-9]\d?")
 _MARKS = {"point": ".", "comma": ","}
 _ORDERS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 
@@ -52,7 +52,7 @@ class Guesser:
     def reported(self) -> list[str]:
         """A note for each choice, after warning of what was lost: a few times, not thousands."""
         for caution in self.cautions[:5]:
-            warn(caution)
+            warn(re.sub("[«»]", "", caution))  # The marks are for notes, which may be saved.
         if self.cautions[5:]:
             warn(f"{len(self.cautions) - 5:,} more columns of {self.origin} have such cells.")
         choices = (
@@ -114,7 +114,12 @@ class Guesser:
         census = self.censuses[name]
         words = {word.lower() for word in census.words}
         answers = YES | NO if trained.form == "boolean" else TRUE | FALSE
-        if words and words <= answers and trained.form in ("boolean", "number") and not (trained.lenient or trained.aliases):
+        if (
+            words
+            and words <= answers
+            and trained.form in ("boolean", "number")
+            and not (trained.lenient or trained.aliases)
+        ):
             return replace(trained, form="boolean")
         if labels and words:  # Beside numbers that were used as labels, these are new levels.
             return replace(trained, form="label", tidy=True, whole="")
@@ -239,7 +244,9 @@ class Guesser:
         zone = zone_with(census.offsets)
         if zone and "/" in zone:
             self._choose(name, f"Read \0 in the time zone {zone}, which has its offsets.")
-        return replace(base, form="time" if census.counts["timed"] else "date", order=order, zone=zone)
+        return replace(
+            base, form="time" if census.counts["timed"] else "date", order=order, zone=zone
+        )
 
     def _is_code(self, name: str) -> bool:
         census = self.censuses[name]
@@ -259,9 +266,9 @@ class Guesser:
         return False
 
     def _is_ticked(self, census: Census) -> bool:
-        """Whether the commas part rising numbers, as of ticked boxes, where decimals have points."""
+        """Whether its commas part rising numbers, as of ticked boxes, and decimals have points."""
         lists = [cell for cell in census.levels or () if "," in cell]
-        if self.reading.decimal or not all(re.fullmatch(r"([1-9]\d?,)+[1-9]\d?", c) for c in lists):
+        if self.reading.decimal or census.counts["point"] or not all(map(_TICKS.fullmatch, lists)):
             return False
         ticks = [list(map(int, cell.split(","))) for cell in lists]
         points = "." in self._decimals or self.typed_fractions
@@ -306,7 +313,14 @@ class Guesser:
                 )
         whole = min(census.endings) if len(census.endings) == 1 else None
         labels = Notation("label", missing, tidy=True, kept=tuple(sorted(kept)), pad=_pad(census))
-        return replace(labels, whole=whole, levels=_levels(census))
+        levels, aliases = Counter(census.levels), []
+        for spelling, usual in _twins(levels):
+            aliases.append((spelling, usual))
+            levels[usual] += levels.pop(spelling)
+        if aliases:
+            alike = "labels in \0 that differ only in case or a last dot as one"
+            self._choose(name, f"Read {alike}; {option('categorical')} keeps them apart.")
+        return replace(labels, whole=whole, levels=_levels(levels), aliases=tuple(aliases))
 
     def _note_missing(self, name: str, spellings: Iterable[str]) -> None:
         for word in sorted(MISSING.intersection(spellings).difference(self.reading.missing)):
@@ -346,16 +360,24 @@ def _forced_labels(census: Census, missing: tuple[str, ...]) -> Notation:
     if words and words <= TRUE | FALSE and len(census.words) <= 2:
         return Notation("label", missing, tidy=True, answers=("0", "1"))
     kept = () if _family(census) else tuple(sorted(census.missing - {"", *missing}))
-    return Notation("label", missing, tidy=True, kept=kept, pad=max(1, _pad(census)), levels=_levels(census))
+    return Notation(
+        "label", missing, tidy=True, kept=kept, pad=max(1, _pad(census)), levels=_levels(census.levels or Counter())
+    )
 
 
-def _levels(census: Census) -> tuple[str, ...]:
-    """The common labels. Those that differ only in case may mean different things, and stay so."""
-    counts = census.levels or Counter()
+def _levels(counts: Counter[str]) -> tuple[str, ...]:
+    """The common labels, bar those that another differs from only in case."""
     cases = Counter(level.lower() for level in counts)
     common = (level for level, count in counts.items() if count >= FEWEST_NAMED)
-    cased = (level for level in common if level.lower() != level.upper() and cases[level.lower()] == 1)
-    return tuple(sorted(tidied(pa.array(cased, pa.string())).to_pylist()))
+    cased = (one for one in common if one.lower() != one.upper() and cases[one.lower()] == 1)
+    return tuple(sorted(cased))
+
+
+def _twins(counts: Counter[str]) -> list[tuple[str, str]]:
+    """Other spellings of common words, each with the usual one. Short codes, as Aa, are no words."""
+    usual: dict[str, str] = {}
+    pairs = [(one, usual.setdefault(narrow(one).casefold().rstrip("."), one)) for one, _ in counts.most_common()]
+    return [(one, twin) for one, twin in pairs if one != twin and len(twin) > 2 and counts[twin] >= FEWEST_NAMED]
 
 
 def _monthly(census: Census) -> list[str]:

@@ -18,7 +18,9 @@ from streamsel.errors import StreamselError
 TARGET = "target"
 
 
-def read_svmlight(file: Pipe, encoding: str | None, names: Sequence[str] | None, schema: Schema | None) -> NamedSource:
+def read_svmlight(
+    file: Pipe, encoding: str | None, names: Sequence[str] | None, schema: Schema | None
+) -> NamedSource:
     """Index 7 is always the column x7, so a name never depends on where the counting starts."""
     from scipy import sparse
 

@@ -26,7 +26,7 @@ class Sheet:
             sheet = _chosen(book, reading, schema)
         except calamine.CalamineError as error:
             raise StreamselError(
-                f"Cannot read {pipe.origin} as a workbook ({error}). Save it again, with no password."
+                f"Cannot read {pipe.origin} as a workbook ({error}). Save it with no password."
             ) from error
         # From the sheet's first row, and from its first column in use.
         rows = [row[len(row) - sheet.width :] for row in sheet.iter_rows()] if sheet.start else []

@@ -60,7 +60,8 @@ class DataFlags:
         flag("[NAME=]VALUE", "A value for the next ? or for :NAME, in --query or the model's own."),
     ] = None
     key: Annotated[
-        str | None, flag("COLUMN", "The column that identifies rows; in a database, several with commas.")
+        str | None,
+        flag("COLUMN", "The column that identifies rows; in a database, several with commas."),
     ] = None
     related: Annotated[
         bool | None,
@@ -141,7 +142,9 @@ class DataFlags:
                 "one. Give a URL such as sqlite:///file, or a folder of tables."
             )
         else:
-            source = self._open_file(data, schema, list(labels), [*unused, *filter(None, [self.key])])
+            source = self._open_file(
+                data, schema, list(labels), [*unused, *filter(None, [self.key])]
+            )
         for note in source.notes:
             log.info(note)
         return source

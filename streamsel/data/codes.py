@@ -60,7 +60,9 @@ def uncoded(ordered: Floats) -> Floats:
 def codes_in(values: Floats) -> tuple[float, ...]:
     """The values that are clearly codes. A long tail, or a floor below other negatives, is none."""
     ends = np.fmin.reduce(values, initial=np.nan), np.fmax.reduce(values, initial=np.nan)
-    if not any(map(looks_like_code, ends)) or not len(ordered := np.sort(values[np.isfinite(values)])):
+    if not any(map(looks_like_code, ends)) or not len(
+        ordered := np.sort(values[np.isfinite(values)])
+    ):
         return ()
     rest = uncoded(ordered)
     low, high = np.unique(ordered[ordered < rest[0]]), np.unique(ordered[ordered > rest[-1]])

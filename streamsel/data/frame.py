@@ -54,7 +54,7 @@ class Frame:
         return zone_of(self.raw(name).type)
 
     def clock(self, name: str, zone: str | None, *, fine: bool = False) -> Floats:
-        """As `seconds` or `instants`, on the clocks of `zone`. A time without one is as it reads."""
+        """`seconds` or `instants` on the clocks of `zone`. A time without one is as it reads."""
         if zone is None or not getattr(self.raw(name).type, "tz", None):
             return self.instants(name) if fine else self.seconds(name)
 

@@ -1,7 +1,7 @@
 """What the cells of a text file mean, in training and again at prediction."""
 
 import json
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 from math import inf
 
 import pandas as pd
@@ -9,10 +9,9 @@ import pytest
 
 from streamsel import connectors
 from streamsel.connectors import open_source, spellings
-from streamsel.connectors.text import census
 from streamsel.data.frame import Frame
-from streamsel.data.schema import Schema
-from streamsel.errors import StreamselError, StreamselWarning
+from streamsel.data.schema import ColumnSpec, Schema
+from streamsel.errors import StreamselError, StreamselWarning, without_cells
 from tests.connectors.saved import columns, noted, opened, save
 
 
@@ -32,7 +31,6 @@ JANUARY = [date(2024, 1, 31), date(2024, 1, 2)]
         ("+1| 2 |-3|.5|6.|1e3|-Inf", [1, 2, -3, 0.5, 6, 1000, -inf]),
         ("9007199254740993|1", [9007199254740993, 1]),
         ("1.234|2.500", [1.234, 2.5]),
-        ("1,234|12", [1234, 12]),
         ("1,234.5|1,000,000|12,34,567", [1234.5, 1e6, 1234567]),
         ("1.234,5|1.234|0,5", [1234.5, 1234, 0.5]),
         ("1\u00a0234,5|7", [1234.5, 7]),
@@ -56,6 +54,10 @@ JANUARY = [date(2024, 1, 31), date(2024, 1, 2)]
         ("1 days 01:00:00.5|-1 days +23:00:00|2 days, 0:00:01", [90000.5, -3600, 172801]),
         ("2024-02|Mar 2024|2024Q3", [date(2024, month, 1) for month in (2, 3, 7)]),
         ("2010-11|2011-12|2012-13", ["2010-11", "2011-12", "2012-13"]),
+        ("+ £1,100.00|- £2.50|£3", [1100, -2.5, 3]),
+        ("2024.01.31.|2024. 1. 2.", JANUARY),
+        ("1|2|1,2|1,2,3", ["1", "2", "1,2", "1,2,3"]),
+        ("Oslo|" * 5 + "OSLO|Ｏｓｌｏ|oslo.|Aa|AA", ["Oslo"] * 8 + ["Aa", "AA"]),
         ("7%|12.3 %", [0.07, 0.123]),
         ("5 kg|7.5 kg|8", [5, 7.5, 8]),
         ("5 kg|7 lb", ["5 kg", "7 lb"]),
@@ -82,8 +84,8 @@ JANUARY = [date(2024, 1, 31), date(2024, 1, 2)]
         ("2024-01-31|2024-01-02T03:04", [datetime(2024, 1, 31), datetime(2024, 1, 2, 3, 4)]),
         ("1/31/2024 12:05 AM", [datetime(2024, 1, 31, 0, 5)]),
         ("1/31/2024 1:05:06.5 PM", [datetime(2024, 1, 31, 13, 5, 6, 500000)]),
-        ("2024-01-31T01:00:00+02:00", [datetime(2024, 1, 30, 23)]),
-        ("2024/01/31 01:00 -0530", [datetime(2024, 1, 31, 6, 30)]),
+        ("2024-01-31T01:00:00+02:00", [datetime(2024, 1, 30, 23, tzinfo=UTC)]),
+        ("2024/01/31 01:00 -0530", [datetime(2024, 1, 31, 6, 30, tzinfo=UTC)]),
         ("01:00:30|1:00 pm", [3630, 46800]),
     ],
 )
@@ -92,6 +94,7 @@ def test_values(cells, expected, tmp_path):
     found = columns(source)["v"]
     assert found == expected
     assert [isinstance(v, bool) for v in found] == [isinstance(v, bool) for v in expected]
+    assert columns(open_source({"v": cells.split("|")}))["v"] == expected
     schema = saved(source)
     for cell, value in zip(cells.split("|"), expected, strict=True):
         (alone,) = predicted(tmp_path, text(cell), schema)
@@ -132,6 +135,23 @@ def test_other_columns_settle_doubt(tmp_path):
     assert (found["a"], found["c"][0], found["f"]) == ([1234, 1], date(2024, 2, 1), ["x", None])
 
 
+def test_a_comma_in_a_file_with_commas(tmp_path):
+    found = columns(opened(tmp_path, 'a,b,c,d\n"1,234","1,3","2,1",0.5\n12,2,"1,5",1.5'))
+    assert found == {"a": [1234, 12], "b": ["1,3", "2"], "c": [2.1, 1.5], "d": [0.5, 1.5]}
+
+
+def test_firsts_of_months_borrow_no_other_order(tmp_path):
+    found = columns(opened(tmp_path, "a,b\n01/11/2023,12/25/2023\n01/02/2024,12/25/2023\n"))
+    assert found["a"] == [date(2023, 11, 1), date(2024, 2, 1)]
+
+
+def test_a_rare_cell_is_not_saved(tmp_path):
+    with pytest.warns(StreamselWarning, match="Jane"):
+        source = opened(tmp_path, "Jane's list\n\n" + text("1.5|" * 30 + "ask Jane"))
+    assert "Jane" not in json.dumps([saved(source).to_json(), *map(without_cells, source.notes)])
+    assert predicted(tmp_path, text("ask Jane|2"), saved(source)) == [None, 2]
+
+
 def test_na_beside_empty_cells_is_a_label(tmp_path):
     source = opened(tmp_path, "a,v\nNA,NA\n1,\n2,paved\n")
     assert columns(source) == {"a": [None, 1, 2], "v": ["NA", None, "paved"]}
@@ -170,8 +190,7 @@ def test_forced_numbers_and_missing_codes(tmp_path):
 
 
 def test_late_rows_count(tmp_path, monkeypatch):
-    for module in (census, spellings):
-        monkeypatch.setattr(module, "PIECE_ROWS", 4)
+    monkeypatch.setattr(spellings, "PIECE_ROWS", 4)
     assert columns(opened(tmp_path, text("1|" * 9 + "1.5")))["v"][-2:] == [1, 1.5]
     assert columns(opened(tmp_path, text("1|" * 9 + "007")))["v"][-2:] == ["1", "007"]
     with pytest.warns(StreamselWarning, match="'x' in row 10"):
@@ -182,6 +201,10 @@ def test_late_rows_count(tmp_path, monkeypatch):
     ("training", "new", "expected"),
     [
         (text("007|120"), text("7|120.0|x"), ["007", "120", "x"]),
+        (text("New York|rye|" * 5 + "x"), text("NEW YORK|Rye|X"), ["New York", "rye", "X"]),
+        (text("Aa|AA|" * 5 + "x"), text("Aa|AA|aa"), ["Aa", "AA", "aa"]),
+        (text("True|maybe|" * 5 + "x"), text("1|true"), ["True", "True"]),
+        (text("13/02/2024"), "v,w\n01/02/2024,1/31/2024\n", [date(2024, 2, 1)]),
         (text("a|b|1"), text("1"), ["1"]),
         (text("NA|paved"), text("NA|N/A"), ["NA", None]),
         (text("a|b"), text("NA"), [None]),
@@ -218,6 +241,7 @@ def test_prediction_reads_as_training_did(training, new, expected, tmp_path):
         (text("13/02/2024", ";"), text("01/02/2024", ","), "--date-order"),
         (text("2024-02-13"), text("01/02/2024"), "--date-order"),
         (text("2024-02-13"), text("45296"), "should hold dates"),
+        (text("2024-02-13 10:00"), text("2024-02-13 10:00+09:00"), r"time zone \+09:00"),
         (text("5 kg"), text("5 lb"), "'5 lb'"),
         (text("1.5"), "v,v\n1,2\n", "2 columns named 'v'"),
         (text("1.5"), "7,2.5,9\n", "3 unnamed columns"),
@@ -248,11 +272,12 @@ def test_tables_and_files_stand_in_for_each_other(tmp_path):
     assert columns(open_source(frame, schema=schema)) == {"v": ["007", None]}
     schema = saved(opened(tmp_path, text("0,5", ";")))
     assert columns(open_source({"v": ["2,5"]}, schema=schema)) == {"v": [2.5]}
-    as_written = saved(open_source({"v": ["WD ", "NA", "1.0"]}))
+    # Models before version 3 kept a frame's labels as they were.
+    as_written = Schema((ColumnSpec("v", "category", {"form": "label"}),))
     assert predicted(tmp_path, text("WD |NA|1.0"), as_written) == ["WD ", "NA", "1.0"]
-    neat = saved(open_source({"v": ["WD", "None"]}))
+    neat = Schema((ColumnSpec("v", "category", {"form": "label", "neat": True, "kept": ["None"]}),))
     assert predicted(tmp_path, text("WD |NA|None"), neat) == ["WD", None, "None"]
-    assert columns(open_source({"v": ["WD ", "NA"]}, schema=neat)) == {"v": ["WD ", "NA"]}
+    assert columns(open_source({"v": ["WD ", ""]}, schema=neat)) == {"v": ["WD ", ""]}
     numbers_as_labels = saved(open_source({"v": [3.0, 4.5]}), {"v": "category"})
     assert predicted(tmp_path, text("3,0|4,50", ";"), numbers_as_labels) == [3, 4.5]
 

@@ -21,7 +21,7 @@ def test_shards_are_small_descriptions_of_bounded_size(name, tmp_path, monkeypat
     monkeypatch.setattr(limits, "SHARD_BYTES", 100_000)
     monkeypatch.chdir(tmp_path)
     numbers = {f"n{at}": np.arange(1000.0) + at for at in range(600)}
-    table = pa.table({**numbers, **{f"t{at}": ["repeated " * 5] * 1000 for at in range(6)}})
+    table = pa.table({**numbers, **{f"t{at}": ["repeated." * 5] * 1000 for at in range(6)}})
     write_table(table, name)
     source = open_source(name)
     monkeypatch.chdir("/")
@@ -31,6 +31,20 @@ def test_shards_are_small_descriptions_of_bounded_size(name, tmp_path, monkeypat
         parts = list(pool.map(lambda shard: pickle.loads(shard).load(), pickled))
     assert max(part.nbytes for part in parts) < 105_000
     assert [column for part in parts for column in part.columns] == table.columns
+
+
+def test_a_worker_opens_its_own_copy_when_it_first_reads(tmp_path):
+    write_table(pa.table({"a": [1, 2]}), path := tmp_path / "t.parquet")
+    sent = pickle.dumps(next(open_source(path).shards()))
+    os.utime(path, (0, 0))
+    assert pickle.loads(sent).load().to_pydict() == {"a": [1, 2]}
+    write_table(pa.table({"a": [1, 3]}), path)
+    with pytest.raises(StreamselError, match="differs"):
+        pickle.loads(sent).load()
+    path.unlink()
+    shard = pickle.loads(sent)
+    with pytest.raises(StreamselError, match="No such file"):
+        shard.load()
 
 
 def test_a_file_that_changes_is_not_mixed_with_its_former_self(tmp_path):

@@ -24,7 +24,7 @@ import streamsel as ss
 from streamsel import connectors
 from streamsel.connectors import limits, open_source
 from streamsel.connectors.spool import spool
-from streamsel.connectors.text import body
+from streamsel.connectors import spool as spooling
 from streamsel.data.frame import Frame
 from streamsel.data.schema import Schema
 
@@ -114,7 +114,7 @@ def parquet_folder(table, folder, _):
 
 
 def spooled_csv(table, folder, request):
-    request.getfixturevalue("monkeypatch").setattr(body, "SHARD_BYTES", 100)
+    request.getfixturevalue("monkeypatch").setattr(spooling, "SHARD_BYTES", 100)
     return written("t.csv", as_csv)(table, folder, request)
 
 
@@ -154,7 +154,7 @@ WAYS = {
             sep=";",
             decimal=",",
             date_format="%d.%m.%Y",
-        ).encode("cp1252"),
+        ).encode("utf-8-sig"),
     ),
     "tsv": written("t.tsv", lambda t: as_csv(t, sep="\t", na_rep="NA").encode("utf-16")),
     "gzip": written("t.csv.gz", lambda t: gzip.compress(as_csv(t).encode())),

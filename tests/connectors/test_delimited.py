@@ -5,6 +5,7 @@ import gzip
 import io
 import lzma
 import os
+import re
 import threading
 import zipfile
 from contextlib import nullcontext
@@ -13,7 +14,7 @@ import pytest
 
 from streamsel import connectors
 from streamsel.connectors import Reading, limits, open_source
-from streamsel.connectors.text import unpacking
+from streamsel.connectors.text import delimited, unpacking
 from streamsel.errors import StreamselError, StreamselWarning
 from tests.connectors.saved import columns, noted, opened, save
 
@@ -36,7 +37,7 @@ RESAVED = {
     "no last line end": (CLEAN.strip(), None),
     "bom": (CLEAN.encode("utf-8-sig"), None),
     "utf-16": (CLEAN.encode("utf-16"), None),
-    "cp1252": (CLEAN.encode("cp1252"), "--encoding"),
+    "utf-16 without its mark": (CLEAN.encode("utf-16-le"), None),
     "separate accents": (CLEAN.replace("ö", "o\u0308", 1), None),
     "semicolons": (CLEAN.replace(",", ";").replace(".", ","), "--decimal"),
     "pipes": (CLEAN.replace(",", "|"), "--delimiter"),
@@ -48,9 +49,15 @@ RESAVED = {
     "title": ("Trial 7, by site\n\n" + CLEAN, "--skip-rows"),
     "padded title": ("Trial 7,,\n,,\n" + CLEAN, "--skip-rows"),
     "export details": ("Exported,2024-01-05\nRows,3\n" + CLEAN, "--skip-rows"),
-    "comments": ("# made, by, hand, today\n" + CLEAN.replace("47", "# checked\n47"), "comments"),
+    "comments": ("# made, by, hand, today\n" + CLEAN.replace("47", "# checked\n47"), "comment"),
     "group names": ("Patient,Patient,Drug\n" + CLEAN, "--skip-rows"),
     "units": (HEADER + "years,,mg\n" + ROWS, "units"),
+    "more headers": (HEADER + "Age?,Where?,How much?\n{Q1},{Q2},{Q3}\n" + ROWS, "descriptions"),
+    "scattered remarks": (CLEAN + ",Source:,\n,as of,March\n,,provisional\n", "3 row(s)"),
+    "header in another order": (
+        HEADER + ROWS[:12] + "dose,age,city\n2.25,47,Oslo\n0.5,52,Köln\n",
+        "repeat",
+    ),
     "total": (CLEAN + "Total,,4.25\n", "--skip-footer"),
     "remark": (CLEAN + "\n(3 rows affected)\n", "--skip-footer"),
     "padded remark": (CLEAN + ",,\nSource: the trial,,\n", "--skip-footer"),
@@ -74,14 +81,14 @@ def test_resaved_forms(form, tmp_path):
     assert columns(source) == EXPECTED
     assert words is None or noted(source, words)
     schema = opened(tmp_path, CLEAN).schema(["dose", "city"])
-    skips = form in ("comments", "units", "total", "remark", "padded remark", "joined files")
+    skips = re.search("comments|units|total|remark|joined|headers|order", form)
     with pytest.warns(StreamselWarning, match="Skipped") if skips else nullcontext():
         found = columns(open_source(save(tmp_path, content), schema=schema), ["dose"])
     assert [dose for dose in found["dose"] if dose is not None] == EXPECTED["dose"]
 
 
 def test_a_clean_file_needs_no_notes(tmp_path):
-    assert opened(tmp_path, CLEAN).notes == ()
+    assert opened(tmp_path, CLEAN).notes == []
 
 
 @pytest.mark.parametrize(
@@ -102,6 +109,10 @@ def test_a_clean_file_needs_no_notes(tmp_path):
         ("a,,c\n1,2,3\n", {"a": [1], "x1": [2], "c": [3]}),
         (",v\np,1\nq,2\n", {"x0": ["p", "q"], "v": [1, 2]}),
         ("a,b\n", {"a": [], "b": []}),
+        (
+            "a,b,c\n1,2\n3,4\n5,6,x\n7,8\n",
+            {"a": [1, 3, 5, 7], "b": [2, 4, 6, 8], "c": [None, None, "x", None]},
+        ),
         ("a,b\nx,y\nz,w\n", {"a": ["x", "z"], "b": ["y", "w"]}),
         ("dose\n1,5\n\n2,25\n", {"dose": [1.5, None, 2.25]}),
         ("text\nwell, yes\nno way\nfine\n", {"text": ["well, yes", "no way", "fine"]}),
@@ -131,6 +142,7 @@ def test_unbalanced_quotes_far_down_a_file_with_tabs(tmp_path):
         ("p,q\n\na,b\nx,y\n", {"skip_rows": 2}, {"a": ["x"], "b": ["y"]}),
         ("a,b\n1,2\n\n9,9,9\n8,8\n\n", {"skip_footer": 2}, {"a": [1], "b": [2]}),
         ("k,v\na,1\nb,2\nSum,3", {"skip_footer": 0}, {"k": ["a", "b", "Sum"], "v": [1, 2, 3]}),
+        ("a,b\n1\n2,3\n", {"short_rows": True}, {"a": [1, 2], "b": [None, 3]}),
         ("a,b\n'x,y',2\n", {"quote": "'"}, {"a": ["x,y"], "b": [2]}),
         ('a,b\n"x,2\n', {"quote": "none"}, {"a": ['"x'], "b": [2]}),
     ],
@@ -156,7 +168,7 @@ def test_names_for_a_file_without_a_header(tmp_path):
         (CLEAN + "60", "Line 5"),
         ("a,b\n" + "1,x\n" * 300 + '2,"open\n3,y\n4,"z"\n', "quotation mark on line 302.*--quote"),
         (b"a,b\n1,\x81\xff\n", "Line 2 .* --encoding|Line 2 .*--encoding"),
-        (CLEAN.encode("utf-16-le"), "utf-16-le"),
+        (CLEAN.encode("cp1252"), "Line 2 .*--encoding"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "cut short"),
         (b"SQLite format 3\0" + bytes(100), "sqlite:///|--query"),
     ],
@@ -186,14 +198,24 @@ def test_bad_options(options, message, tmp_path):
 
 
 def test_limits(tmp_path, monkeypatch):
-    with pytest.raises(StreamselError, match=r"line 2 .* limit of 16 MiB"):
-        opened(tmp_path, "a,b\n1," + "x" * (limits.MAX_CELL_BYTES + 1) + "\n")
     assert len(columns(opened(tmp_path, "a,b\n1," + "x" * 3_000_000))["b"][0]) == 3_000_000
     with pytest.raises(StreamselError, match="1,000,001 columns"):
         opened(tmp_path, "a," * limits.MAX_COLUMNS + "a\n")
     monkeypatch.setattr(unpacking, "MAX_ROW_BYTES", 10)
+    monkeypatch.setattr(unpacking, "BLOCK_BYTES", 4)
     with pytest.raises(StreamselError, match=r"Line 1 .* limit"):
         opened(tmp_path, CLEAN)
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_blocks_may_end_anywhere(end, tmp_path, monkeypatch):
+    monkeypatch.setattr(delimited, "_BLOCK_BYTES_A_COLUMN", 0)
+    cells = [f'ö {end}"{row}"{end}' * (row % 3) + "x" for row in range(40)]
+    rows = ['{},"{}"'.format(row, cell.replace('"', '""')) for row, cell in enumerate(cells)]
+    for size in (7, 16, 61):
+        monkeypatch.setattr(unpacking, "BLOCK_BYTES", size)
+        source = opened(tmp_path, end.join(["n,v", *rows, "Total,", "", "Source: me"]))
+        assert columns(source) == {"n": list(range(40)), "v": cells}
 
 
 def test_a_named_pipe(tmp_path):

@@ -51,6 +51,11 @@ def test_a_workbook_with_a_cover_a_title_and_a_total(tmp_path):
         open_source(save(tmp_path, path.read_bytes()[:500], "cut.xlsx"))
 
 
+def test_a_sheet_s_numbers_are_not_parsed_again(tmp_path):
+    path = workbook(tmp_path, Data=[["x"], [1.234], [3.456], ["2,5"]])
+    assert columns(open_source(path)) == {"x": [1.234, 3.456, 2.5]}
+
+
 RECORDS = ['{"a": 1, "at": {"city": "Köln"}}', '{"a": 2.5, "late": true, "at": {"city": null}}']
 
 

@@ -14,7 +14,7 @@ from streamsel.connectors.database import results
 from streamsel.connectors.opening import open_source
 from streamsel.connectors.rows import fingerprint_by_rows, row_batches
 from streamsel.connectors.tables import columnar
-from streamsel.connectors.text import body, census
+from streamsel.connectors.text import unpacking
 from streamsel.model import batches
 
 ROWS = 3000
@@ -28,15 +28,12 @@ def lengthen(monkeypatch):
         raise AssertionError(f"{names} were read whole.")
 
     def patch():
-        for module in (limits, body):
+        for module in (limits, spool):
             monkeypatch.setattr(module, "SHARD_BYTES", 1000)
-        for module in (census, spellings):
-            monkeypatch.setattr(module, "PIECE_ROWS", 256)
+        monkeypatch.setattr(spellings, "PIECE_ROWS", 256)
         monkeypatch.setattr(spool, "BATCH_BYTES", 1000)
-        monkeypatch.setattr(body, "_BATCH_BYTES", 50_000)
+        monkeypatch.setattr(unpacking, "BLOCK_BYTES", 50_000)
         monkeypatch.setattr(results, "_CELLS_PER_BATCH", 1000)
-        monkeypatch.setattr(columnar, "_LONG_ROWS", 500)
-        monkeypatch.setattr("streamsel.connectors.rows._SURVEYED_ROWS", 500)
         monkeypatch.setattr("streamsel.connectors.rows._DIGESTED_CELLS", 2000)
         monkeypatch.setattr(batches, "_BATCH_CELLS", 1)
         monkeypatch.setattr(batches, "_FEWEST_ROWS", 500)

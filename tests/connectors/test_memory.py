@@ -1,4 +1,5 @@
 import datetime
+import json
 import subprocess
 import sys
 from decimal import Decimal
@@ -10,10 +11,10 @@ import pyarrow as pa
 import pytest
 from scipy import sparse
 
-from streamsel.connectors import Reading, open_source
+from streamsel.connectors import Reading, open_source, write_table
 from streamsel.data.source import Matrix, Numbered
 from streamsel.errors import StreamselError, StreamselWarning
-from tests.connectors.saved import columns
+from tests.connectors.saved import columns, save
 
 
 def loaded(data):
@@ -98,8 +99,33 @@ def test_first_column(data, expected):
 
 
 def test_a_word_among_numbers_is_pointed_out():
-    with pytest.warns(StreamselWarning, match="'a' is mostly numbers, but row 3 holds 'n/a'"):
-        open_source(pd.DataFrame({"a": [1, 2.5, "n/a"]}))
+    with pytest.warns(StreamselWarning, match="'a' .* 'high' in row 3"):
+        source = open_source(pd.DataFrame({"a": [1.234, "2,5", "high", "n/a"]}))
+    assert columns(source) == {"a": [1.234, 2.5, None, None]}
+
+
+def test_unused_and_declared_columns_are_not_typed():
+    keys = ["1.10", "1.1", "01/02/2024"]
+    grades = pd.Categorical(["2", "1", "2"], ["3", "2", "1"], ordered=True)
+    source = open_source(pd.DataFrame({"key": keys, "grade": grades}), unused=["key"])
+    assert columns(source) == {"key": keys, "grade": ["2", "1", "2"]}
+    assert source.schema(["grade"]).columns[0].ranks == ("3", "2", "1")
+
+
+def test_vectors_are_columns_and_tokens_stay_lists(tmp_path):
+    table = pa.table({"v": [[1.0, 2.0], None, [3.0, None]], "words": [["a"], [], ["b", "c"]]})
+    write_table(table, tmp_path / "t.parquet")
+    expected = {"words": table["words"].to_pylist(), "v[0]": [1, None, 3], "v[1]": [2, None, None]}
+    for data in (table, table.to_pandas(), table.to_pydict(), tmp_path / "t.parquet"):
+        assert columns(open_source(data)) == expected
+    schema = open_source(table).schema(["v[1]", "words"])
+    row = {"v": [5, 6], "words": ["d"]}
+    line = save(tmp_path, json.dumps(row | {"n": 1}), "t.jsonl")
+    for data in (row, [row], {"v": np.array([[5, 6]]), "words": [["d"]]}):
+        assert columns(open_source(data, schema=schema), schema.names) == {"v[1]": [6], "words": [["d"]]}
+    assert columns(open_source(line, schema=schema), ["v[1]"]) == {"v[1]": [6]}
+    with pytest.raises(StreamselError, match="lengths are 2 and 3"):
+        open_source({"v": [[1, 2, 3]], "words": [[]]}, schema=schema)
 
 
 @pytest.mark.parametrize(
@@ -112,7 +138,7 @@ def test_a_word_among_numbers_is_pointed_out():
         (np.zeros((2, 2)), {"names": ["a", "a"]}, "2 columns named 'a'"),
         (pd.DataFrame([[1, 2]], columns=[1, "1"]), {}, "2 columns named '1'"),
         ({"a": [1, 2], "b": [1]}, {}, "'b' has 1 rows"),
-        ({"a": np.zeros((2, 2))}, {}, "1-D"),
+        ({"a": np.zeros((2, 2, 2))}, {}, "1-D"),
         ({"a": [1]}, {"names": ["b"]}, "names of their own"),
         (None, {}, "type NoneType"),
         ("https://example.org/a.csv", {}, "https"),

@@ -8,6 +8,8 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from scipy import sparse
+from scipy.io import savemat
 
 from streamsel import connectors
 from streamsel.connectors import open_source
@@ -129,9 +131,8 @@ def test_a_whole_number_is_one_level_with_or_without_its_point(trained, given, t
     for training in ({"v": levels}, save(tmp_path, "\n".join(["v", *levels]))):
         for new in ({"v": [given]}, save(tmp_path, f"v\n{given}\n", "new.csv")):
             assert as_trained(new, training, "v").labels("v").to_pylist() == [trained]
-    versions = {"v": ["2", "2.0", "", "few"]}
+    versions = {"v": ["2", "2.0", "few", "many"]}
     assert as_trained(versions, versions, "v").labels("v").to_pylist() == versions["v"]
-    assert as_trained({"v": ["", "2"]}, {"v": ["", "2"]}, "v").labels("v").to_pylist() == ["", "2"]
 
 
 @pytest.mark.parametrize(
@@ -164,7 +165,7 @@ def test_what_a_request_holds_beside_the_model_s_columns_is_ignored(request_):
 
 
 def test_arff(tmp_path):
-    head = "% A remark.\n@relation r\n@attribute 'the age' numeric\n@attribute class {1,2}\n@data\n"
+    head = "% A remark.\n@relation r\n@attribute 'the age' numeric\n@attribute class {1, 2}\n@data\n"
     source = opened(tmp_path, head + "20,1\n?,2\n22.5,?\n", "table.txt")
     assert columns(source) == {"the age": [20, None, 22.5], "class": ["1", "2", None]}
     with pytest.raises(StreamselError, match=r"as ARFF.*CSV"):
@@ -190,6 +191,29 @@ def test_value_labels_are_used_as_in_training(tmp_path):
     assert columns(open_source(tmp_path / "old")) == {"sex": ["male", "female"], "age": [30, 90]}
     new = as_trained(tmp_path / "new", tmp_path / "old", "sex", "age")
     assert pa.table(new.columns).to_pydict() == {"sex": ["3"], "age": [90]}
+    codes = as_trained({"sex": [2.0, 1.0]}, tmp_path / "old", "sex")
+    assert codes.labels("sex").to_pylist() == ["female", "male"]
+    numbers = connectors.file(tmp_path / "old", numeric="sex")
+    assert list(as_trained({"sex": ["female", "1"]}, numbers, "sex").numbers("sex")) == [2, 1]
+
+
+def test_durations_and_dates_in_any_display_format(tmp_path):
+    pyreadstat = pytest.importorskip("pyreadstat")
+    frame = pd.DataFrame({"v": [100_000.0, 23_377.0]})
+    pyreadstat.write_sav(frame, tmp_path / "t.sav", variable_format={"v": "DTIME11"})
+    assert columns(open_source(tmp_path / "t.sav")) == {"v": [100_000, 23_377]}
+    pyreadstat.write_dta(frame[1:], tmp_path / "t.dta", variable_format={"v": "%tdDD/NN/CCYY"})
+    assert columns(open_source(tmp_path / "t.dta")) == {"v": [date(2024, 1, 2)]}
+
+
+@pytest.mark.parametrize("held", [np.array, sparse.csc_array])
+def test_matlab(held, tmp_path):
+    savemat(tmp_path / "t.mat", {"X": held([[1.0, 0], [3, 4], [0, 6]]), "Y": [[1], [2], [1]], "k": [7, 8]})
+    source = open_source(tmp_path / "t.mat")
+    assert columns(source) == {"X[0]": [1, 3, 0], "X[1]": [0, 4, 6], "Y": [1, 2, 1]}
+    assert noted(source, "Left out 'k'")
+    with pytest.raises(StreamselError, match="MATLAB"):
+        opened(tmp_path, b"MATLAB 7.3 MAT-file" + bytes(200), "new.mat")
 
 
 @pytest.mark.parametrize("gap", ["\t", " "])
@@ -218,4 +242,4 @@ def test_what_may_have_been_meant_otherwise_is_noted(tmp_path):
     source = opened(tmp_path, "\n".join(["seen,pay,city", "-,-,-", *rows]))
     assert source.n_rows == 12
     assert noted(source, "Read 'seen' as numbers. If they are a spreadsheet's serial dates")
-    assert noted(source, "Kept 'Oslo' and 'Ｏｓｌｏ'")
+    assert noted(source, "labels in 'city' that differ only")

@@ -1,9 +1,9 @@
-"""Codes for missing are named, and ordinary extremes are not."""
+"""Codes for missing are found, and ordinary extremes are not."""
 
 import numpy as np
 import pytest
 
-from streamsel.data.codes import code_warnings
+from streamsel.data.codes import code_warnings, codes_in, written
 
 RNG = np.random.default_rng(0)
 AGES = RNG.integers(18, 91, 500).astype(float)
@@ -24,10 +24,8 @@ ANSWERS = RNG.integers(1, 6, 500).astype(float)
         (ANSWERS, [np.float32(999.9)], "999.9"),
     ],
 )
-def test_a_code_is_named_with_its_remedy(values, codes, named):
-    (warning,) = code_warnings("v", np.r_[values, codes, np.nan])
-    assert f"holds {named} in {len(codes)} row(s)" in warning
-    assert f"--missing {named.split()[-1]}" in warning
+def test_a_code_is_found(values, codes, named):
+    assert " or ".join(map(written, codes_in(np.r_[values, codes, np.nan]))) == named
 
 
 @pytest.mark.parametrize(
@@ -41,12 +39,14 @@ def test_a_code_is_named_with_its_remedy(values, codes, named):
         RNG.choice([-1.0, 1.0], 500),
         RNG.integers(-2, 9, 500).astype(float),
         RNG.integers(-100, 100, 500).astype(float),
+        np.r_[RNG.normal(0, 10, 500), -100, -100, -100],
+        np.r_[np.floor(RNG.pareto(2, 500)), 30, 99],
         np.full(9, 999.0),
         np.full(9, np.nan),
     ],
 )
 def test_ordinary_ends_are_no_codes(values):
-    assert not list(code_warnings("v", values))
+    assert not codes_in(values)
 
 
 def test_infinities_are_counted():

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from streamsel.connectors.rows import fingerprint_by_rows, row_shards, survey_first_rows
+from streamsel.connectors.rows import fingerprint_by_rows, row_shards
 from streamsel.connectors.tables.memory import MemorySource
 from streamsel.data.frame import Frame
 from streamsel.data.schema import Schema
@@ -104,7 +104,6 @@ class _TallRun:
         self._source, self._roles, self._uses, self._budget = source, roles, uses, budget
         self._options = replace(options, generators=without_pools(options.generators))
         self._journal, self._started = Journal(options.progress), time.monotonic()
-        survey_first_rows(source)
         special = special_columns(source, roles, uses)
         self._columns = [name for name in source.names if special.get(name, True)]
         if options.smoothing is not None:  # A mistaken name is refused before the long work.

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from streamsel.data.frame import Floats, Frame
 from streamsel.data.schema import Kind
 from streamsel.data.storage import Json
+from streamsel.errors import FEWEST_NAMED
 from streamsel.features.expressions.expression import Expression, Indicator
 from streamsel.features.expressions.notation import operand
 from streamsel.features.expressions.variables import finite_sql
@@ -18,8 +19,8 @@ from streamsel.kernels.block import Indices
 if TYPE_CHECKING:
     from streamsel.data.dialect import Dialect
 
-#: No honest test can pass an indicator of fewer rows than this, so none is paid for.
-LEAST_ROWS = 3
+#: A level of fewer rows than this is not offered, since a term's name would show it.
+LEAST_ROWS = FEWEST_NAMED
 #: Levels under both this count and this share of the rows are also offered as one group.
 _RARE_ROWS, _RARE_SHARE = 30, 0.02
 _MOST_COMMON_LEVELS = 1000

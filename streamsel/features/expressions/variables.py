@@ -90,7 +90,9 @@ class Variable(Expression):
         """Without the options that change nothing."""
         saved = super().parameters()
         saved["trained"] = any(self.cuts) and saved["trained"]
-        return {name: value for name, value in saved.items() if value is not False and value is not None}
+        return {
+            name: value for name, value in saved.items() if value is not False and value is not None
+        }
 
     def evaluate(self, frame: Frame) -> Floats:
         return self.limit(self.read(frame))
