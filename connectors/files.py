@@ -43,7 +43,9 @@ _SUFFIXES = {
     **dict.fromkeys((".sav", ".zsav"), "spss"),
     **dict.fromkeys((".sas7bdat", ".xpt"), "sas"),
     **dict.fromkeys((".csv", ".tsv"), "csv"),
-    ".dta": "stata", ".arff": "arff", ".mat": "matlab",
+    ".dta": "stata",
+    ".arff": "arff",
+    ".mat": "matlab",
 }
 _TEXT = {
     r"(?i)(\s|%.*\n)*@relation\s": "arff",

@@ -10,7 +10,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from streamsel.connectors.spellings import MISSING, among, pieces, tidied, trimmed, whole_endings, without
+from streamsel.connectors.spellings import (
+    MISSING,
+    among,
+    pieces,
+    tidied,
+    trimmed,
+    whole_endings,
+    without,
+)
 from streamsel.connectors.text.dates import DOTTED_CLOCK, Dates, clock_seconds, plain_times
 from streamsel.connectors.text.numerals import (
     CURRENCY,

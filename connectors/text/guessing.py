@@ -361,7 +361,12 @@ def _forced_labels(census: Census, missing: tuple[str, ...]) -> Notation:
         return Notation("label", missing, tidy=True, answers=("0", "1"))
     kept = () if _family(census) else tuple(sorted(census.missing - {"", *missing}))
     return Notation(
-        "label", missing, tidy=True, kept=kept, pad=max(1, _pad(census)), levels=_levels(census.levels or Counter())
+        "label",
+        missing,
+        tidy=True,
+        kept=kept,
+        pad=max(1, _pad(census)),
+        levels=_levels(census.levels or Counter()),
     )
 
 
@@ -376,8 +381,15 @@ def _levels(counts: Counter[str]) -> tuple[str, ...]:
 def _twins(counts: Counter[str]) -> list[tuple[str, str]]:
     """Other spellings of common words, each with the usual one. Short codes, as Aa, are no words."""
     usual: dict[str, str] = {}
-    pairs = [(one, usual.setdefault(narrow(one).casefold().rstrip("."), one)) for one, _ in counts.most_common()]
-    return [(one, twin) for one, twin in pairs if one != twin and len(twin) > 2 and counts[twin] >= FEWEST_NAMED]
+    pairs = [
+        (one, usual.setdefault(narrow(one).casefold().rstrip("."), one))
+        for one, _ in counts.most_common()
+    ]
+    return [
+        (one, twin)
+        for one, twin in pairs
+        if one != twin and len(twin) > 2 and counts[twin] >= FEWEST_NAMED
+    ]
 
 
 def _monthly(census: Census) -> list[str]:

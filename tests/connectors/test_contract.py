@@ -23,8 +23,8 @@ from sklearn.datasets import dump_svmlight_file
 import streamsel as ss
 from streamsel import connectors
 from streamsel.connectors import limits, open_source
-from streamsel.connectors.spool import spool
 from streamsel.connectors import spool as spooling
+from streamsel.connectors.spool import spool
 from streamsel.data.frame import Frame
 from streamsel.data.schema import Schema
 

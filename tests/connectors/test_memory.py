@@ -122,7 +122,10 @@ def test_vectors_are_columns_and_tokens_stay_lists(tmp_path):
     row = {"v": [5, 6], "words": ["d"]}
     line = save(tmp_path, json.dumps(row | {"n": 1}), "t.jsonl")
     for data in (row, [row], {"v": np.array([[5, 6]]), "words": [["d"]]}):
-        assert columns(open_source(data, schema=schema), schema.names) == {"v[1]": [6], "words": [["d"]]}
+        assert columns(open_source(data, schema=schema), schema.names) == {
+            "v[1]": [6],
+            "words": [["d"]],
+        }
     assert columns(open_source(line, schema=schema), ["v[1]"]) == {"v[1]": [6]}
     with pytest.raises(StreamselError, match="lengths are 2 and 3"):
         open_source({"v": [[1, 2, 3]], "words": [[]]}, schema=schema)

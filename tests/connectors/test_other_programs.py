@@ -165,7 +165,9 @@ def test_what_a_request_holds_beside_the_model_s_columns_is_ignored(request_):
 
 
 def test_arff(tmp_path):
-    head = "% A remark.\n@relation r\n@attribute 'the age' numeric\n@attribute class {1, 2}\n@data\n"
+    head = (
+        "% A remark.\n@relation r\n@attribute 'the age' numeric\n@attribute class {1, 2}\n@data\n"
+    )
     source = opened(tmp_path, head + "20,1\n?,2\n22.5,?\n", "table.txt")
     assert columns(source) == {"the age": [20, None, 22.5], "class": ["1", "2", None]}
     with pytest.raises(StreamselError, match=r"as ARFF.*CSV"):
@@ -208,7 +210,10 @@ def test_durations_and_dates_in_any_display_format(tmp_path):
 
 @pytest.mark.parametrize("held", [np.array, sparse.csc_array])
 def test_matlab(held, tmp_path):
-    savemat(tmp_path / "t.mat", {"X": held([[1.0, 0], [3, 4], [0, 6]]), "Y": [[1], [2], [1]], "k": [7, 8]})
+    savemat(
+        tmp_path / "t.mat",
+        {"X": held([[1.0, 0], [3, 4], [0, 6]]), "Y": [[1], [2], [1]], "k": [7, 8]},
+    )
     source = open_source(tmp_path / "t.mat")
     assert columns(source) == {"X[0]": [1, 3, 0], "X[1]": [0, 4, 6], "Y": [1, 2, 1]}
     assert noted(source, "Left out 'k'")
