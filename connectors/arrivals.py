@@ -45,12 +45,8 @@ class Arrivals:
         self._blocks = self._read(form, reading, schema)
 
     def __iter__(self) -> Iterator[Block]:
-        with self._pipe as pipe:
-            for block in self._blocks:
-                while pipe.faults:
-                    yield pipe.faults.pop(0)
-                if len(block):
-                    yield block
+        with self._pipe:
+            yield from filter(len, self._blocks)
 
     def source(self, block: Block, schema: Schema) -> Source:
         """A block with its columns read as in training. A fault is an error."""
@@ -73,4 +69,3 @@ class Arrivals:
                 yield from (
                     ordinary(pa.table(b)) for b in pa.ipc.open_stream(io.BufferedReader(pipe))
                 )
-        yield []

@@ -1,15 +1,21 @@
 """The notation of each column, decided from its census, the user's options and its training."""
 
+import datetime as dt
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import Any
+
+import pyarrow as pa
 
 from streamsel.connectors.reading import Reading, option
 from streamsel.connectors.spellings import FALSE, MISSING, NEVER_LABELS, NO, TRUE, YES
 from streamsel.connectors.text.census import DATE_FORMS, NUMBER_FORMS, Census
 from streamsel.connectors.text.dates import zone_with
+from streamsel.connectors.text.layout import is_value
 from streamsel.connectors.text.notation import Form, Notation, digest
 from streamsel.connectors.text.numerals import narrow
 from streamsel.errors import FEWEST_NAMED, StreamselError, abridged, warn
@@ -23,6 +29,8 @@ _LISTED_STRAYS = 20
 _SERIAL_DATES, _FEWEST_SERIALS = range(32_874, 51_136), 10
 
 _FAMILIES = {"numbers": NUMBER_FORMS, "dates": DATE_FORMS, "times of day": ("clock",)}
+_PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,17})(\.\d+)?(e[-+]?\d\d?)?", re.ASCII)
+_PLAIN_TIME = re.compile(r"\d{4}-\d\d-\d\d")
 _TICKS = re.compile(r"([1-9]\d?,)+[1-9]\d?")
 _MARKS = {"point": ".", "comma": ","}
 _ORDERS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
@@ -339,6 +347,25 @@ class Guesser:
         self._choices[sentence].append(name)
 
 
+def value_of(cell: str) -> Any:
+    """What a cell means on its own. One that could be read in two ways is a label."""
+    if _PLAIN_NUMBER.fullmatch(cell):
+        return float(cell)
+    if _PLAIN_TIME.match(cell):
+        with suppress(ValueError):
+            return dt.datetime.fromisoformat(cell)
+    return _value_of(cell.strip())
+
+
+@lru_cache(maxsize=1 << 14)
+def _value_of(cell: str) -> Any:
+    if not (is_value(cell) or is_value(cell.rpartition(" ")[0])):
+        return None if not cell or cell in MISSING else cell
+    column = pa.array([cell])
+    guesser = Guesser({"": Census().add(column).settled()}, Reading(), "the row", ",")
+    return guesser.guess_unused("").convert(column, "", "the row")[0].as_py()
+
+
 def _family(census: Census) -> str | None:
     """What a column holds, if it is values apart from stray words."""
     for family, forms in _FAMILIES.items():
@@ -379,7 +406,7 @@ def _levels(counts: Counter[str]) -> tuple[str, ...]:
 
 
 def _twins(counts: Counter[str]) -> list[tuple[str, str]]:
-    """Other spellings of common words, each with the usual one. Short codes, as Aa, are no words."""
+    """Other spellings of common words, each with the usual one. A short code, as Aa, is none."""
     usual: dict[str, str] = {}
     pairs = [
         (one, usual.setdefault(narrow(one).casefold().rstrip("."), one))

@@ -55,8 +55,6 @@ class Pipe(io.RawIOBase):
         self.name, self.suffix = name, PurePath(name).suffix.lower()
         self.head, self.ended, self.block_bytes = b"", False, BLOCK_BYTES
         self.scratch: Scratch | None = None
-        #: The lines that `texts` has passed over, until they are taken from here.
-        self.faults: list[Fault] = []
 
     def look(self, lines: int) -> None:
         """Wait until the head has this many lines, or is plainly not text."""
@@ -86,7 +84,7 @@ class Pipe(io.RawIOBase):
         return named or json.detect_encoding(self.head)
 
     def texts(self, encoding: str | None, *, tolerant: bool = False) -> Iterator[str]:
-        """Whole lines, some at a time. If `tolerant`, a few that are not text become `faults`."""
+        """Whole lines, some at a time. If `tolerant`, a few that are not text are replaced."""
         encoding, rest, before = self.encoding(encoding), "", 0
         codec = codecs.getincrementaldecoder(encoding)("surrogateescape" if tolerant else "strict")
         decoder = io.IncrementalNewlineDecoder(codec, translate=False)
@@ -135,8 +133,7 @@ class Pipe(io.RawIOBase):
         if len(bad) > max(_MOST_UNDECODED, len(lines) // 100):
             raise self._not_text(before + bad[0] + 1, encoding)
         for at in bad:
-            lines[at] = "\n"
-            self.faults.append(Fault(self._not_text(before + at + 1, encoding)))
+            lines[at] = f"(not {encoding} text)\n"  # No format takes this for a row.
         return "".join(lines)
 
     def _not_text(self, line: int, encoding: str) -> StreamselError:

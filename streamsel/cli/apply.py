@@ -150,7 +150,7 @@ def _predicted(
             yield frame_for(model, piece.rows)
 
     for means in predictions(model, frames(), as_is):
-        columns, (rows, key) = prediction_columns(means, model.classes), latest[0]
+        columns, (rows, key, _) = prediction_columns(means, model.classes), latest[0]
         if contributions:
             columns += _contributions(model, model.contributions(rows), means)
         yield columns, key

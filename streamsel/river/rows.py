@@ -12,7 +12,8 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from streamsel.connectors.tables.frames import is_a
+from streamsel.connectors.tables.frames import is_a, is_missing
+from streamsel.connectors.text.guessing import value_of
 from streamsel.data.frame import Floats, Frame
 from streamsel.data.schema import Kind
 from streamsel.data.source import Columns, Matrix
@@ -34,7 +35,7 @@ Feature = tuple[Hashable, Kind]
 
 
 class Row(NamedTuple):
-    """The values that are not missing, by their kinds. A time is in seconds since 1970."""
+    """The values by their kinds. One that is missing is the number NaN, and a time is seconds."""
 
     number: dict[Hashable, float]
     category: dict[Hashable, str]
@@ -106,7 +107,7 @@ class Gathered:
         parts = (np.concatenate(self._values), np.concatenate(self._columns), starts)
         matrix = sparse.csr_array(parts, shape=(len(self.y), len(names))).tocsc()
         order = np.array(sorted(range(len(names)), key=names.__getitem__), np.intp)
-        filled = np.diff(matrix.indptr)[order]
+        filled = np.diff(np.r_[0, np.cumsum(~np.isnan(matrix.data))][matrix.indptr])[order]
         rare = filled < LEAST_ROWS
         dense = ~rare & (filled >= _DENSE * len(self.y))
 
@@ -124,13 +125,14 @@ def row_of(x: Mapping[Any, Any]) -> Row:
             f"A row must be a dict of features, not {x!r:.60}. For text, put BagOfWords first."
         )
     row = Row({}, {}, {})
-    for key, value in x.items():
+    for key, cell in x.items():
+        value = value_of(cell) if isinstance(cell, str) else cell
         if isinstance(value, float | int) and -1e308 < value < 1e308:
             row.number[key] = value
         elif isinstance(value, str):
             row.category[key] = str(value)
-        elif _is_missing(value):
-            continue
+        elif is_missing(value):
+            row.number[key] = math.nan
         elif isinstance(value, dt.date | np.datetime64):
             row.time[key] = _seconds(value)
         elif isinstance(value, Real | Decimal | np.bool_) and math.isfinite(value):
@@ -146,7 +148,7 @@ def row_of(x: Mapping[Any, Any]) -> Row:
 def target_of(y: Any, family: Family | None) -> Any:
     """A target as a bool, an int, a float or a text; None if it is missing."""
     y = y.item() if isinstance(y, np.generic) else y
-    if _is_missing(y):
+    if is_missing(y):
         return None
     numeric = None if family is None or family.has_classes else family
     if isinstance(y, Real | Decimal):
@@ -173,7 +175,7 @@ def rows_of(X: Any) -> list[Row]:
     for key, column in zip(keys, columns, strict=True):
         cells: Iterable[tuple[int, Any]]
         if hasattr(column, "sp_values") and (
-            _is_missing(column.fill_value) or column.fill_value == 0
+            is_missing(column.fill_value) or column.fill_value == 0
         ):
             cells = zip(column.sp_index.indices.tolist(), column.sp_values.tolist(), strict=True)
         else:
@@ -212,15 +214,9 @@ def _target_column(y: list[Any]) -> Any:
 
 
 def _seconds(moment: dt.date | np.datetime64) -> float:
-    """A time without a zone is taken as it reads."""
+    """A time is taken as its own clock reads."""
     if isinstance(moment, np.datetime64):
         return float(moment.astype("datetime64[s]").astype(np.int64))
     if not isinstance(moment, dt.datetime):
         moment = dt.datetime.combine(moment, dt.time())
-    return (moment.replace(tzinfo=moment.tzinfo or dt.UTC) - _EPOCH).total_seconds() // 1
-
-
-def _is_missing(value: Any) -> bool:
-    if value is None or is_a(value, "pandas.api.typing", "NAType"):
-        return True
-    return isinstance(value, Real | Decimal | dt.date | np.datetime64) and bool(value != value)
+    return (moment.replace(tzinfo=dt.UTC) - _EPOCH).total_seconds() // 1

@@ -90,7 +90,7 @@ def test_months_and_periods_are_times(tmp_path):
         seconds = Frame(open_source(data).read(["m"])).seconds("m")
         np.testing.assert_array_equal(seconds, [expected[0], np.nan, expected[1]])
     for data in (periods, months):
-        labelled = as_trained(data, {"m": ["2024-01"]}, "m")
+        labelled = as_trained(data, {"m": pd.Categorical(["2024-01"])}, "m")
         assert labelled.labels("m").to_pylist() == ["2024-01", None, "2024-03"]
 
 

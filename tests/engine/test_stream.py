@@ -96,9 +96,9 @@ def test_malformed_rows_are_counted_and_change_nothing(suffix, tmp_path):
     path = tmp_path / f"rows{suffix}"
     ss.connectors.write_table(table(600), path)
     clean, lines = last(path), path.read_bytes().splitlines()
-    faults = [b"1,2", b'1,"2,3,4', b"1,\xff,3,4", b"1,oops,3,4", b"1,2,3,"]
+    faults = [b"1,2", b'1,"2,3,4', b"1,\xff,3,4", b"1,2,3,4,5", b"1,2,3,"]
     if suffix == ".jsonl":
-        faults = [b'{"a": 1', b"[1]", b'{"\xff": 1}', b'{"b": "oops", "y": 1}', b'{"b": 1}']
+        faults = [b'{"a": 1', b"[1]", b'{"\xff": 1}', b"7", b'{"b": 1}']
     for place, fault in zip((550, 400, 300, 30, 5), faults, strict=True):
         lines.insert(place, fault)
     path.write_bytes(b"\n".join(lines))
