@@ -186,7 +186,8 @@ class Notation:
         if not codes or kind_of(values.type) != "number":
             return values
         if pa.types.is_floating(values.type):
-            codes = np.array(codes, values.type.to_pandas_dtype()).tolist()
+            single = values.type == pa.float32()  # Else, fractions may once have been such.
+            codes += np.float32([c for c in codes if single or (c % 1 and abs(c) < 1e7)]).tolist()
         return pc.if_else(np.isin(as_numbers(values, ""), codes), None, values)
 
     def _labels(self, cells: pa.Array) -> pa.Array:

@@ -28,12 +28,17 @@ def test_losses_are_named_by_their_row_in_the_whole_input(tmp_path):
 def test_a_cut_first_line_costs_that_line(tmp_path):
     lines = "".join(json.dumps({"a": row, "y": 1}) + "\n" for row in range(30))
     with pytest.warns(StreamselWarning, match="Line 1 "):
-        assert Feed(save(tmp_path, lines[4:], "log"), Reading()).take(99)["a"].to_pylist() == [*range(1, 30)]
+        assert Feed(save(tmp_path, lines[4:], "log"), Reading()).take(99)["a"].to_pylist() == [
+            *range(1, 30)
+        ]
 
 
 def test_a_saved_file_is_the_same_table_as_it_arrives(tmp_path):
     content = "Title\n\n,a,y\n0,1,2\n1,3,4\n,y,a\n2,6,5\nTotal,12,9\n".encode("utf-16")
-    assert Feed(save(tmp_path, content), Reading()).take(9).to_pydict() == {"a": [1, 3, 5], "y": [2, 4, 6]}
+    assert Feed(save(tmp_path, content), Reading()).take(9).to_pydict() == {
+        "a": [1, 3, 5],
+        "y": [2, 4, 6],
+    }
     with pytest.raises(StreamselError, match="--encoding"):
         Feed(save(tmp_path, ("a,y\n" + "é,1\n" * 9).encode("cp1252")), Reading()).take(9)
 
