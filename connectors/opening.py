@@ -9,12 +9,12 @@ import pyarrow as pa
 
 from streamsel.connectors.database.queries import is_database, reopen
 from streamsel.connectors.files import FileSource, open_file
+from streamsel.connectors.iterator import IteratorSource, collect
 from streamsel.connectors.named import NamedSource, check_no_names, given_names, names_by_position
 from streamsel.connectors.reading import Reading
 from streamsel.connectors.spool import spool
 from streamsel.connectors.tables import frames as tables
 from streamsel.connectors.tables.columnar import DatasetStore
-from streamsel.connectors.tables.iterator import IteratorSource, collect
 from streamsel.connectors.tables.memory import MemorySource
 from streamsel.connectors.text.conversion import conformed, without_index
 from streamsel.connectors.text.unpacking import Pipe

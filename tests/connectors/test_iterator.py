@@ -5,8 +5,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from streamsel.connectors import open_source
-from streamsel.connectors.tables import iterator
+from streamsel.connectors import iterator, open_source
 from streamsel.data.schema import ColumnSpec, Schema
 from streamsel.errors import StreamselError
 from tests.connectors.saved import columns

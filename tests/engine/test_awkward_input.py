@@ -74,7 +74,7 @@ def test_the_targets_units_do_not_matter(scale):
             TABLE["y"].to_numpy() + np.random.default_rng(9).normal(0, 0.05, 300),
             "nearly is the target",
         ),
-        ([[1, 2]] * 300, "holds lists"),
+        ([[1, 2], [3]] * 150, "holds lists"),
     ],
 )
 def test_suspicious_columns_are_named(values, message):
