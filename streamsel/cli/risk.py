@@ -3,39 +3,30 @@
 import json
 import math
 from dataclasses import asdict
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from streamsel.cli.inputs import flag
+from streamsel.cli.messages import progress, tell
+
 
 def risk(
-    rule: Annotated[
-        str,
-        typer.Option(
-            help="A spending rule, such as universal, universal-20, geometric, geometric-0.01, "
-            "uniform, zhou or wealth-universal."
-        ),
-    ] = "universal",
-    versus: Annotated[str, typer.Option(help="Another rule, or oracle.")] = "oracle",
+    rule: Annotated[str, flag("NAME", "A spending rule, such as geometric-0.01.")] = "universal",
+    versus: Annotated[str, flag("NAME", "Another rule, or oracle.")] = "oracle",
     tests: Annotated[int, typer.Option(min=1, help="The number of means tested.")] = 100,
-    alpha: Annotated[float, typer.Option(help="The payout for a rejection.")] = 0.05,
-    wealth: Annotated[
-        float | None, typer.Option(help="The initial wealth.", show_default="alpha")
-    ] = None,
-    accounting: Annotated[
-        str | None, typer.Option(help="level or odds.", show_default="the rule's own")
-    ] = None,
-    directions: Annotated[int, typer.Option(min=8, help="The most boundary points.")] = 40,
-    resolution: Annotated[float, typer.Option(help="Larger is finer and slower.")] = 1.0,
+    alpha: Annotated[float, flag("SHARE", "The payout for a rejection.")] = 0.05,
+    wealth: Annotated[float | None, flag("AMOUNT", "The initial wealth; by default alpha.")] = None,
+    accounting: Annotated[str | None, flag("NAME", "level or odds; by default the rule's.")] = None,
+    directions: Annotated[int, flag("N", "The most boundary points.")] = 40,
+    resolution: Annotated[float, flag("SCALE", "Larger is finer and slower.")] = 1.0,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="Plot to this .png, .svg or .pdf file.")
+        str | None, flag("FILE", "Plot to this .png, .svg or .pdf file.", "--output", "-o")
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the boundary as JSON.")] = False,
 ) -> None:
     """Compare the estimation risk of two spending rules, over every sequence of means."""
     from rich.console import Console
-    from rich.progress import Progress
     from rich.table import Column, Table
 
     from streamsel.report.feasible import check_plot_path
@@ -43,9 +34,7 @@ def risk(
 
     if output is not None:
         check_plot_path(output)
-    errors = Console(stderr=True, markup=False, highlight=False)
-    with Progress(console=errors, transient=True, disable=not errors.is_terminal) as bar:
-        task = bar.add_task("Laying out the states", total=None)
+    with progress() as draw:
         found = feasible_set(
             rule,
             versus,
@@ -55,12 +44,11 @@ def risk(
             accounting=accounting,
             directions=directions,
             resolution=resolution,
-            progress=lambda what, done, total: bar.update(
-                task, description=what, completed=done, total=total
-            ),
+            progress=draw,
         )
     if output is not None:
         plot(found, output)
+        tell(f"Wrote {output}")
 
     if as_json:
         keys = ("rule", "versus", "n_tests", "alpha", "wealth", "gap")
@@ -82,5 +70,3 @@ def risk(
             table.add_row(aim, f"{point.risk:.2f}", f"{point.versus_risk:.2f}", f"{excess:+.2f}")
         print(f"Cumulative risk (expected squared error): {found.setting}\n")
         Console(markup=False, highlight=False).print(table)
-    if output is not None:
-        errors.print(f"Wrote {output}", soft_wrap=True)

@@ -13,26 +13,31 @@ Amount = TypeVar("Amount", float, Floats)
 
 
 class Accounting:
-    """W ← W − a + α·[p ≤ a]: every test costs its level."""
+    """W ← W − a + α·[p ≤ a]: every test costs its level a.
+
+    Given a range, only a test with low < p ≤ high is paid for, and it costs a/(high − low).
+    """
 
     name = "level"
-    #: Whether the p-value of a failure decides if it is paid for.
-    selective = False
+
+    def __init__(self, low: float = 0.0, high: float = 1.0) -> None:
+        self.low, self.high = low, high
 
     def cost(self, level: Amount) -> Amount:
         """The most that a failure at `level` can cost."""
-        return level
+        return level / (self.high - self.low)
 
     def level_for(self, cost: Amount) -> Amount:
         """The level whose failure costs `cost`, before any cap."""
-        return cost
+        return cost * (self.high - self.low)
 
     def charges(self, p: Floats) -> NDArray[np.bool_]:
         """Which failures with these p-values are paid for."""
-        return np.ones(len(p), dtype=bool)
+        return (self.low < p) & (p <= self.high) | (self.low == 0)
 
     def rejection_cost(self, level: float) -> float:
-        return level
+        # Levels never pass a positive `low`, so only the full range holds rejections.
+        return 0.0 if self.low else level
 
     def payout(self, account: "Account") -> float:
         return account.alpha

@@ -8,6 +8,7 @@ proportion, which is linear interpolation of the value function.
 import math
 from copy import copy
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -96,18 +97,15 @@ class _Paths:
     def dependence(self) -> tuple[bool, bool]:
         """Whether levels depend on the test's number, and on the failures since a rejection."""
         n, timed, aged = self.n_tests, False, False
-
-        def differ(a: Floats, b: Floats) -> bool:
-            return not np.allclose(a, b, rtol=1e-7, atol=0)
-
+        same = partial(np.allclose, rtol=1e-7, atol=0)
         for stake in (self.least_stake, self.most):
             levels, wealth = self.after(stake, 0, n, rejected=0)
             for j in {1, 2, n // 3, n - 1} & set(range(1, n)):
                 later = self.after(stake, j, n - j)[0]
-                if differ(later, self.after(stake, j, n - j, rejected=j + 1)[0]):
+                if not same(later, self.after(stake, j, n - j, rejected=j + 1)[0]):
                     raise self._too_much_memory()
-                timed |= differ(later, levels[: n - j])
-                aged |= differ(self.after(wealth[j], j, 1)[0], levels[j : j + 1])
+                timed |= not same(later, levels[: n - j])
+                aged |= not same(self.after(wealth[j], j, 1)[0], levels[j : j + 1])
         return timed, aged
 
     def _too_much_memory(self) -> StreamselError:
@@ -153,13 +151,11 @@ def _stake_chain(paths: _Paths, times: range, spacing: float) -> Chain:
     for column, stake in enumerate(stakes):
         for last in times:
             run = paths.after(stake, last, n - last)
+            # The first run fills every row. Ages above a test's number are only interpolated.
+            reached = np.flatnonzero(ages < n - last)
+            tests = last + ages[reached] if last else slice(None)
             for table, values in zip((levels, wealth), run, strict=True):
-                if last == 0:
-                    # Ages above the test's number are reached by interpolation alone.
-                    table[:, :, column] = values[ages]
-                else:
-                    rows = np.flatnonzero(ages < n - last)
-                    table[last + ages[rows], rows, column] = values[ages[rows]]
+                table[tests, reached, column] = values[ages[reached]]
 
     older, chance = _between(ages.astype(np.float64), ages + 1.0)
     failed = older[:, None, ::-1] * len(stakes) + np.arange(len(stakes))[:, None]

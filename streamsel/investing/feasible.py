@@ -4,18 +4,15 @@ import math
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, field
-from numbers import Real
-from typing import TYPE_CHECKING
+from itertools import pairwise
 
 import numpy as np
 
 from streamsel.errors import StreamselError
+from streamsel.investing.bellman import Recursion, check_size
 from streamsel.investing.chain import ORACLE, chain_of
 from streamsel.investing.investor import Investor
-from streamsel.investing.spending import SpendingRule, whole
-
-if TYPE_CHECKING:
-    from streamsel.investing.bellman import Recursion
+from streamsel.investing.spending import SpendingRule, number, whole
 
 
 @dataclass(frozen=True)
@@ -55,7 +52,7 @@ class FeasibleSet:
     #: The furthest that the set can reach beyond the polygon through `boundary`, grids aside.
     gap: float
     _investors: list[Investor] = field(repr=False, compare=False)
-    _recursion: "Recursion" = field(repr=False, compare=False)
+    _recursion: Recursion = field(repr=False, compare=False)
 
     @property
     def setting(self) -> str:
@@ -64,17 +61,14 @@ class FeasibleSet:
 
     def point(self, angle: float) -> BoundaryPoint:
         """The boundary point in any direction."""
-        angle = _finite("The angle", angle)
-        for point in self.boundary:
-            if abs(math.remainder(point.angle - angle, math.tau)) < 1e-12:
-                return point
+        angle = number("The angle", angle)
         return BoundaryPoint(angle, *self._recursion.solve(angle))
 
     def risk_range(self, versus_risk: float) -> tuple[float, float]:
         """The least and the most risk that the rule can have when its rival has `versus_risk`."""
-        x = _finite("versus_risk", versus_risk)
+        x = number("versus_risk", versus_risk)
         crossings = [p.risk for p in self.boundary if p.versus_risk == x]
-        for p, q in _neighbours(self.boundary):
+        for p, q in pairwise([*self.boundary, self.boundary[0]]):
             if (p.versus_risk - x) * (q.versus_risk - x) < 0:
                 along = (x - p.versus_risk) / (q.versus_risk - p.versus_risk)
                 crossings.append(p.risk + along * (q.risk - p.risk))
@@ -92,13 +86,8 @@ class FeasibleSet:
         Only the choice of means comes from the recursion. Wealth is exact and the losses are
         squared errors of drawn Y, so the distance from `point(angle)` shows the grids' error.
         """
-        from streamsel.investing.bellman import check_size
-
-        angle, runs, recursion = (
-            _finite("The angle", angle),
-            whole("runs", runs, 2),
-            self._recursion,
-        )
+        angle, runs = number("The angle", angle), whole("runs", runs, 2)
+        recursion = self._recursion
         check_size(self.n_tests * math.prod(recursion.sizes) // 4)
         choices = np.empty((self.n_tests, *recursion.sizes), np.uint16)
         recursion.solve(angle, choices)
@@ -136,14 +125,12 @@ def feasible_set(
     rules. At most `directions` boundary points are found, each where the outline is least certain.
     `resolution` scales the number of grid points for wealth and for the means.
     """
-    from streamsel.investing.bellman import Recursion
-
     n_tests, directions = whole("n_tests", n_tests, 1), whole("directions", directions, 8)
-    if not 0.1 <= _finite("resolution", resolution) <= 20:
+    if not 0.1 <= number("resolution", resolution) <= 20:
         raise StreamselError(f"resolution must be from 0.1 to 20, not {resolution}.")
-    if _is_oracle(rule):
+    if str(rule).lower() == "oracle":
         raise StreamselError("The oracle can only be the rival. Give it as `versus`.")
-    rules = [each for each in (rule, versus) if not _is_oracle(each)]
+    rules = [rule] if str(versus).lower() == "oracle" else [rule, versus]
     investors = [
         Investor(each, alpha=alpha, wealth=wealth, n_tests=n_tests, accounting=accounting)
         for each in rules
@@ -163,11 +150,9 @@ def feasible_set(
         if done < 7:
             angle = (done + 1) * math.pi / 4
             continue
-        gap, angle = max(_gap(p, q) for p, q in _neighbours(tuple(boundary)))
+        gap, angle = max(_gap(p, q) for p, q in pairwise([*boundary, boundary[0]]))
         if gap <= 1e-6 * boundary[0].risk:
             break
-    if progress:
-        progress("Tracing the boundary", directions, directions)
     return FeasibleSet(
         rule=investors[0].rule.name,
         versus=investors[1].rule.name if investors[1:] else "oracle",
@@ -190,17 +175,3 @@ def _gap(p: BoundaryPoint, q: BoundaryPoint) -> tuple[float, float]:
         return 0.0, p.angle
     height = math.hypot(dx, dy) * math.sin(part) * math.sin(turn - part) / math.sin(turn)
     return height, (p.angle + part) % math.tau
-
-
-def _neighbours(points: tuple[BoundaryPoint, ...]) -> list[tuple[BoundaryPoint, BoundaryPoint]]:
-    return list(zip(points, points[1:] + points[:1], strict=True))
-
-
-def _is_oracle(rule: object) -> bool:
-    return isinstance(rule, str) and rule.strip().lower() == "oracle"
-
-
-def _finite(what: str, value: object) -> float:
-    if not isinstance(value, Real) or not math.isfinite(value):
-        raise StreamselError(f"{what} must be a finite number, not {value!r}.")
-    return float(value)

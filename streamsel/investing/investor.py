@@ -2,7 +2,6 @@
 
 import copy
 import json
-import math
 from collections.abc import Mapping
 from dataclasses import fields, replace
 from numbers import Real
@@ -14,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from streamsel.errors import StreamselError, warn
 from streamsel.investing.accounting import Account, Floats
 from streamsel.investing.rules import Revisiting, Rule, Uniform, rule_named
-from streamsel.investing.spending import SpendingRule, fraction, whole
+from streamsel.investing.spending import SpendingRule, fraction, number, whole
 
 # Long runs of failures are charged in pieces that stay in the processor's cache.
 _PIECE = 1 << 14
@@ -52,8 +51,9 @@ class Investor:
             )
         self.rule = rule
         alpha = fraction("alpha", alpha)
-        wealth = _amount("wealth", self.rule.initial_wealth(alpha) if wealth is None else wealth)
-        self._account = Account(
+        wealth = number("wealth", rule.initial_wealth(alpha) if wealth is None else wealth, 0)
+        #: The record of the tests so far, as the rule sees it.
+        self.account = Account(
             alpha=alpha,
             accounting=self.rule.accounting(accounting),
             n_tests=None if n_tests is None else whole("n_tests", n_tests, 0),
@@ -61,77 +61,58 @@ class Investor:
             wealth=wealth,
             stake=wealth,
         )
-        self._next: tuple[Account, float] | None = None
-        self._level()  # A rule that cannot run says so now, not at the first test.
-
-    @property
-    def account(self) -> Account:
-        """The record of the tests so far, as the rule sees it."""
-        return self._account
+        self.levels(1)  # A rule that cannot run says so now, not at the first test.
 
     @property
     def alpha(self) -> float:
-        return self._account.alpha
+        return self.account.alpha
 
     @property
     def wealth(self) -> float:
-        return self._account.wealth
+        return self.account.wealth
 
     @property
     def level(self) -> float:
         """The level of the next test."""
-        return self._level()
+        return float(plan(self.rule, self.account, 1)[0][0])
 
     @property
     def tested(self) -> int:
-        return self._account.tested
+        return self.account.tested
 
     @property
     def rejected(self) -> int:
-        return self._account.rejected
+        return self.account.rejected
 
     @property
     def spent(self) -> float:
         """All the wealth that has been paid for tests or forfeited."""
-        return self._account.spent
+        return self.account.spent
 
     def test(self, p: float) -> bool:
         """Pay for the next test, and say whether p ≤ its level. Level 0 rejects nothing."""
         if isinstance(p, bool) or not isinstance(p, Real) or not 0 <= float(p) <= 1:
             raise _bad_p_value(p, self.tested + 1)
-        p, level, account = float(p), self._level(), self._account
         self._warn_past_the_end(1)
-        if level > 0 and p <= level:
-            self._reject(p)
-            return True
-        books = account.accounting
-        paid = int(not books.selective or books.charges(np.array([p]))[0])
-        cost = books.cost(level) * paid
-        account = _failed(account, 1, paid, max(account.wealth - cost, 0.0), cost)
-        self._account = self._remembering(account, p) if self.rule.needs_p_values else account
-        return False
+        return self._advance(np.array([p], float))
 
     def test_many(self, p_values: ArrayLike) -> NDArray[np.bool_]:
         """`test` each p-value in turn, charging the failures between rejections in bulk."""
-        p, before = _p_values(p_values, self.tested), self._account
-        if self.rule.needs_p_values and not before.accounting.selective:
-            advance = self._advance_by_one
-        else:
-            advance = self._advance
-            self._warn_past_the_end(len(p))
+        p, before = _p_values(p_values, self.tested), self.account
+        self._warn_past_the_end(len(p))
         rejections = np.zeros(len(p), dtype=bool)
         try:
             while (done := self.tested - before.tested) < len(p):
-                if advance(p[done:]):
+                if self._advance(p[done:]):
                     rejections[self.tested - before.tested - 1] = True
         except BaseException:
-            self._account = before  # The caller gets no outcomes, so it pays for none.
+            self.account = before  # The caller gets no outcomes, so it pays for none.
             raise
         return rejections
 
     def levels(self, m: int) -> Floats:
         """The levels of the next m tests, assuming that none rejects. Nothing is paid."""
-        return plan(self.rule, self._account, whole("The number of tests", m, 0))[0]
+        return plan(self.rule, self.account, whole("The number of tests", m, 0))[0]
 
     def fail(self, m: int = 1) -> None:
         """Pay for m tests that did not reject."""
@@ -140,23 +121,23 @@ class Investor:
             raise StreamselError(
                 f"The rule {self.rule.name!r} needs every p-value. Call test(p), not fail()."
             )
-        account = self._account
+        account = self.account
         for first in range(0, m, _PIECE):
             levels, wealth = plan(self.rule, account, min(_PIECE, m - first))
             account = _charged(account, len(levels), levels, wealth[-1])
-        self._account = account
+        self.account = account
 
     def reject(self) -> None:
         """Pay for the next test, whose p-value was at most `level`, and earn the payout."""
-        self._reject(None)
+        self._reject(self.level, None)
 
     def forfeit(self, amount: float) -> None:
         """Give up wealth, at most all of it. Later levels shrink to what is left."""
-        account = self._account
-        amount = min(_amount("A forfeit", amount, finite=False), account.wealth)
+        account = self.account
+        amount = min(amount if amount == np.inf else number("A forfeit", amount, 0), account.wealth)
         if amount > 0:
             wealth = account.wealth - amount
-            self._account = replace(
+            self.account = replace(
                 account,
                 wealth=wealth,
                 stake=account.stake * (wealth / account.wealth),
@@ -166,8 +147,8 @@ class Investor:
 
     def state(self) -> dict[str, Any]:
         """JSON from which an investor with the same rule carries on exactly."""
-        state = {field.name: getattr(self._account, field.name) for field in fields(Account)}
-        state |= {"rule": repr(self.rule), "accounting": self._account.accounting.name}
+        state = {field.name: getattr(self.account, field.name) for field in fields(Account)}
+        state |= {"rule": repr(self.rule), "accounting": self.account.accounting.name}
         try:
             return dict(json.loads(json.dumps(state, allow_nan=False)))
         except (TypeError, ValueError) as error:
@@ -181,21 +162,19 @@ class Investor:
         expected = {"rule", *(field.name for field in fields(Account))}
         if not isinstance(state, Mapping) or not expected <= state.keys():
             raise StreamselError("This is not an investor's state. Give what state() returned.")
-        books = self._account.accounting
-        ours = {"rule": repr(self.rule), "alpha": self.alpha, "accounting": books.name}
-        for key, value in ours.items():
-            if state[key] != value:
+        ours = self.state()
+        for key in ("rule", "alpha", "accounting"):
+            if state[key] != ours[key]:
                 raise StreamselError(
-                    f"The state was saved with {key} {state[key]}, and this investor has {value}. "
-                    f"Restore it into an investor with the same {key}."
+                    f"The state was saved with {key} {state[key]}, and this investor has "
+                    f"{ours[key]}. Restore it into an investor with the same {key}."
                 )
-        amounts = ("initial", "wealth", "stake", "spent", "forfeited")
-        counts = ("tested", "rejected", "since", "paid", "n_tests")
-        values: dict[str, Any] = {key: _amount(f"The state's {key}", state[key]) for key in amounts}
-        for key in counts:
-            unknown = key == "n_tests" and state[key] is None
-            values[key] = None if unknown else whole(f"The state's {key}", state[key], 0)
-        self._account = replace(self._account, memory=copy.deepcopy(state["memory"]), **values)
+        values = {"memory": copy.deepcopy(state["memory"]), "n_tests": state["n_tests"]}
+        for key in ("initial", "wealth", "stake", "spent", "forfeited"):
+            values[key] = number(f"The state's {key}", state[key], 0)
+        for key in ("tested", "rejected", "since", "paid"):
+            values[key] = whole(f"The state's {key}", state[key], 0)
+        self.account = replace(self.account, **values)
 
     def __repr__(self) -> str:
         return (
@@ -203,40 +182,35 @@ class Investor:
             f"rejected, wealth {self.wealth:.4g})"
         )
 
-    def _level(self) -> float:
-        if self._next is None or self._next[0] is not self._account:
-            self._next = self._account, float(plan(self.rule, self._account, 1)[0][0])
-        return self._next[1]
-
-    def _advance_by_one(self, p: Floats) -> bool:
-        return self.test(float(p[0]))
-
     def _advance(self, p: Floats) -> bool:
         """Make some of these tests, stopping after a rejection. Say whether there was one."""
-        account, books = self._account, self._account.accounting
+        account, books = self.account, self.account.accounting
         # Looking as far ahead as the last rejection lies behind wastes at most half the work.
-        p = p[: min(account.since + 16, _PIECE)]
+        one_by_one = self.rule.needs_p_values and not books.low
+        p = p[: 1 if one_by_one else min(account.since + 16, _PIECE)]
         try:
             levels, wealth = plan(self.rule, account, len(p))
         except StreamselError:
-            # A bid further on is at fault, and a rejection before it may yet pay for it.
-            return self._advance_by_one(p)
+            if len(p) == 1:
+                raise
+            return self._advance(p[:1])  # A rejection before the bid at fault may yet pay for it.
         # A free failure changes nothing, so the test after it has the same level.
-        steps = np.append(0, np.cumsum(books.charges(p))) if books.selective else None
-        met = levels if steps is None else levels[steps[:-1]]
+        paid = np.append(0, np.cumsum(books.charges(p)))
+        met = levels[paid[:-1]]
         hits = np.flatnonzero((p <= met) & (met > 0))
         m = int(hits[0]) if hits.size else len(p)
-        paid = m if steps is None else int(steps[m])
-        self._account = _charged(account, m, levels[:paid], wealth[paid])
+        self.account = _charged(account, m, levels[: paid[m]], wealth[paid[m]])
         if hits.size:
-            self._reject(float(p[m]))
+            self._reject(float(met[m]), float(p[m]))
+        elif self.rule.needs_p_values:
+            self._remember(float(p[-1]))
         return bool(hits.size)
 
-    def _reject(self, p: float | None) -> None:
-        account = self._account
-        cost = account.accounting.rejection_cost(self._level())
+    def _reject(self, level: float, p: float | None) -> None:
+        account = self.account
+        cost = account.accounting.rejection_cost(level)
         wealth = max(account.wealth - cost, 0.0) + account.accounting.payout(account)
-        account = replace(
+        self.account = replace(
             account,
             wealth=wealth,
             stake=wealth,
@@ -245,32 +219,26 @@ class Investor:
             since=0,
             spent=account.spent + cost,
         )
-        self._account = self._remembering(account, p)
+        self._remember(p)
 
-    def _remembering(self, account: Account, p: float | None) -> Account:
-        memory = self.rule.remember(account, p)
-        return account if memory is account.memory else replace(account, memory=memory)
+    def _remember(self, p: float | None) -> None:
+        self.account = replace(self.account, memory=self.rule.remember(self.account, p))
 
     def _warn_past_the_end(self, m: int) -> None:
         if isinstance(self.rule, Uniform):
-            end = self.rule.horizon(self._account.n_tests)
+            end = self.rule.horizon(self.account.n_tests)
             if end is not None and self.tested <= end < self.tested + m:
                 warn(f"The uniform rule was told of {end} tests. Those beyond them have level 0.")
 
 
 def plan(rule: SpendingRule, account: Account, m: int) -> tuple[Floats, Floats]:
     """The next m levels, and the m + 1 wealths from now until all of them have failed."""
-    if m == 0:
-        return np.empty(0), np.array([account.wealth])
     books = account.accounting
-    bids = _checked_bids(rule, account, m)
+    bids = _checked_bids(rule, account, m) if m else np.empty(0)
     levels = np.minimum(bids, 1.0)
-    wealth = np.empty(m + 1)
-    wealth[0] = account.wealth
-    with np.errstate(divide="ignore"):
-        wealth[1:] = books.cost(levels)
     # One subtraction after another, so that the result does not depend on the size of a bulk.
-    np.subtract.accumulate(wealth, out=wealth)
+    with np.errstate(divide="ignore"):
+        wealth = np.subtract.accumulate(np.append(account.wealth, books.cost(levels)))
     if wealth[-1] < 0:
         # A rule need not know of forfeits, so after one it is trimmed and not blamed.
         over = wealth[1:] < -_ROUNDING * account.stake
@@ -309,28 +277,16 @@ def _checked_bids(rule: SpendingRule, account: Account, m: int) -> Floats:
     return bids
 
 
-def _failed(account: Account, m: int, paid: int, wealth: float, cost: float) -> Account:
-    return replace(
-        account,
-        wealth=wealth,
-        tested=account.tested + m,
-        since=account.since + m,
-        paid=account.paid + paid,
-        spent=account.spent + cost,
-    )
-
-
 def _charged(account: Account, m: int, levels: Floats, wealth: float) -> Account:
     """The account after m failures, of which those at `levels` were paid for."""
-    cost = float(account.accounting.cost(levels).sum())
-    return _failed(account, m, len(levels), float(wealth), cost)
-
-
-def _amount(what: str, value: object, *, finite: bool = True) -> float:
-    number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
-    if not number >= 0 or (finite and math.isinf(number)):
-        raise StreamselError(f"{what} must be a finite number of at least 0, not {value!r}.")
-    return number
+    return replace(
+        account,
+        wealth=float(wealth),
+        tested=account.tested + m,
+        since=account.since + m,
+        paid=account.paid + len(levels),
+        spent=account.spent + float(account.accounting.cost(levels).sum()),
+    )
 
 
 def _p_values(values: ArrayLike, tested: int) -> Floats:

@@ -1,5 +1,6 @@
 """What every spending rule provides, and the checks of a rule's settings."""
 
+import math
 from abc import ABC, abstractmethod
 from numbers import Integral, Real
 from typing import Any, ClassVar
@@ -54,6 +55,14 @@ def whole(what: str, value: object, least: int) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise StreamselError(f"{what} must be a whole number of at least {least}, not {value!r}.")
     return int(value)
+
+
+def number(what: str, value: object, least: float = -math.inf) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
+        raise StreamselError(f"{what} must be a finite number, not {value!r}.")
+    if float(value) < least:
+        raise StreamselError(f"{what} must be at least {least:g}, not {value!r}.")
+    return float(value)
 
 
 def fraction(what: str, value: object) -> float:

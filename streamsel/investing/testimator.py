@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import ndtr, ndtri
 
 from streamsel.errors import StreamselError
 from streamsel.investing.accounting import Floats
@@ -11,8 +12,6 @@ from streamsel.investing.accounting import Floats
 
 def threshold(level: ArrayLike) -> Floats:
     """z = Φ⁻¹(1 − a/2), the least |Y| that is kept."""
-    from scipy.special import ndtri
-
     a = _numbers("level", level)
     if not np.all((a >= 0) & (a <= 1)):
         raise StreamselError("A level must be a number from 0 to 1.")
@@ -21,8 +20,6 @@ def threshold(level: ArrayLike) -> Floats:
 
 def testimator_power(mean: ArrayLike, level: ArrayLike) -> Floats:
     """The chance of keeping Y: r = Φ(μ−z) + Φ(−μ−z). The arguments broadcast."""
-    from scipy.special import ndtr
-
     mu, z = _numbers("mean", mean), threshold(level)
     power: Floats = ndtr(mu - z) + ndtr(-mu - z)
     return power
@@ -36,8 +33,6 @@ def testimator_risk(mean: ArrayLike, level: ArrayLike) -> Floats:
     >>> testimator_risk([0, 1, 2], 0.05).round(3)
     array([0.279, 1.256, 2.437])
     """
-    from scipy.special import ndtr
-
     mu, z = np.abs(_numbers("mean", mean)), threshold(level)
 
     def kept(t: Floats) -> Floats:
