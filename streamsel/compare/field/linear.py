@@ -19,8 +19,8 @@ Folds = Sequence[tuple[Indices, Indices]]
 Path = Callable[[Floats, Floats], Iterator[Floats]]
 
 PENALTIES = np.geomspace(0.1, 1e5, 13)
-#: A path is followed past its best penalty only while its fits have fewer columns than this.
-_CHEAP_COLUMNS = 100
+#: A path is followed past its best penalty only while its fits have fewer cells than this.
+_CHEAP_CELLS = 20_000
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ def best_step(path: Path, x: Floats, targets: Floats, classes: bool, folds: Fold
         for coefs, (_, left) in zip(fits, folds, strict=True):
             error += np.square(targets[left] - mean_of(x, coefs, classes)[left]).sum()
         errors.append(error)
-        if error > min(errors) and fits[0].any(axis=1).sum() > _CHEAP_COLUMNS:
+        if error > min(errors) and len(x) * fits[0].any(axis=1).sum() > _CHEAP_CELLS:
             break
     return int(np.argmin(errors))
 
