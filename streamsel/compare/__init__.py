@@ -69,7 +69,7 @@ def compare(
         holdout: The share of the rows that is scored.
         steps: At how many points along the stream of columns each method is scored.
         learner: What is fitted to every selection: "ridge", "forest", "lightgbm" or an estimator.
-        max_seconds: The time limit of one run, by default 60. If given, each method has a process.
+        max_seconds: One run's limit: by default 60, or inf. A number gives each method a process.
 
     >>> contest = compare(stream="independent", methods=["plain", "saola"], repeats=2, steps=1)
     >>> contest.table["method"].to_pylist()

@@ -16,6 +16,7 @@ from streamsel import api
 from streamsel.compare import scoring
 from streamsel.compare.contest import FINISHED, Contest
 from streamsel.compare.field.linear import ridge
+from streamsel.compare.isolation import limit_of
 from streamsel.compare.judging import Judge
 from streamsel.compare.lineup import Lineup, given_as, learner_for
 from streamsel.compare.protocol import Dataset, Protocol, repeat_of
@@ -58,6 +59,7 @@ def hold(asked: SimpleNamespace) -> Contest:
         "n_columns": len(first.candidates),
         **asdict(protocol),
         **{name: _recorded(vars(asked)[name]) for name in ("folds", "test", "time", "cluster")},
+        "max_seconds": limit_of(protocol.max_seconds),
         "alpha": options["alpha"],
         "generate": bool(generate),
         "seeds": [protocol.seed_of(number) for number in range(len(splits))],
@@ -82,7 +84,7 @@ def _protocol(asked: SimpleNamespace) -> Protocol:
     if asked.order not in ("random", "given"):
         raise unknown("order", asked.order, ["random", "given"])
     limit = asked.max_seconds
-    if limit is not None and not (isinstance(limit, Real) and 0 < limit < np.inf):
+    if limit is not None and not (isinstance(limit, Real) and limit > 0):
         raise StreamselError(f"max_seconds must be a number above 0, not {limit!r}.")
     progressive = bool(asked.progressive or (asked.stream and STREAMS[asked.stream].of_rows))
     own = [name for name in ("folds", "test") if vars(asked)[name] is not None]

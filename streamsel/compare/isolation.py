@@ -1,5 +1,7 @@
 """Where a method runs: in this process under an alarm, or in one that can be killed."""
 
+import math
+import os
 import signal
 import sys
 import tempfile
@@ -7,7 +9,7 @@ import threading
 import time
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -35,15 +37,18 @@ class _TimeIsUp(BaseException):
     """Raised inside a method, whose `except Exception` must not catch it."""
 
 
+def limit_of(max_seconds: float | None) -> float | None:
+    """The seconds that a run may take, or None for no limit."""
+    return None if max_seconds == math.inf else max_seconds or DEFAULT_SECONDS
+
+
 class Runner:
-    """Runs one method. With `max_seconds`, or where no alarm can be set, it keeps a process."""
+    """Runs one method. Under a `max_seconds`, or where no alarm can be set, it keeps a process."""
 
     def __init__(self, method: Method, max_seconds: float | None) -> None:
-        self.method, self._seconds = method, max_seconds or DEFAULT_SECONDS
-        has_alarm = (
-            hasattr(signal, "SIGALRM") and threading.current_thread() is threading.main_thread()
-        )
-        self._in_process = max_seconds is None and has_alarm
+        self.method, self._seconds = method, limit_of(max_seconds)
+        can_ring = os.name == "posix" and threading.current_thread() is threading.main_thread()
+        self._in_process = self._seconds is None or (max_seconds is None and can_ring)
         self._worker: Any = None
 
     def run(self, trial: Trial, *, limited: bool = True) -> Result:
@@ -52,7 +57,7 @@ class Runner:
         try:
             if not self._in_process:
                 return self._run_apart(trial, seconds)
-            with _alarm(seconds):
+            with _alarm(seconds) if seconds else nullcontext():
                 return _attempt(self.method, trial)
         except (_TimeIsUp, TimeoutError):
             self.close()
@@ -96,14 +101,14 @@ def hushed() -> Iterator[list[warnings.WarningMessage]]:
 
 
 @contextmanager
-def _alarm(seconds: float | None) -> Iterator[None]:
+def _alarm(seconds: float) -> Iterator[None]:
     """Raise `_TimeIsUp` in the block, and again each second in case that was swallowed."""
 
     def ring(*_: object) -> None:
         raise _TimeIsUp
 
     handler = signal.signal(signal.SIGALRM, ring)
-    pending = signal.setitimer(signal.ITIMER_REAL, seconds or 0, 1)
+    pending = signal.setitimer(signal.ITIMER_REAL, seconds, 1)
     try:
         yield
     finally:

@@ -48,18 +48,14 @@ class Judge:
                     if label in self.failures:
                         continue
                     if self.progress is not None:
-                        doing = f"split {repeat.number + 1} of {total}: {label}"
-                        self.progress(
-                            doing, repeat.number * len(runners) + place, total * len(runners)
-                        )
+                        done, count = repeat.number * len(runners) + place, total * len(runners)
+                        self.progress(f"split {repeat.number + 1} of {total}: {label}", done, count)
                     try:
                         self.runs += list(self._runs(label, runner, repeat))
                     except Failure as failure:
-                        self.failures[label] = str(failure)
-                        remedy = ". Raise max_seconds to let it finish." * (
-                            "timed out" in str(failure)
-                        )
-                        warn(f"{label} {failure}{remedy}")
+                        self.failures[label] = status = str(failure)
+                        late = status.startswith("timed out")
+                        warn(f"{label} {status}{'. Raise max_seconds.' if late else ''}")
 
     def _runs(self, label: str, runner: Runner, repeat: Repeat) -> Iterator[Run]:
         protocol, truth = self.protocol, repeat.rows.train.truth
@@ -96,9 +92,14 @@ class Judge:
             )
 
     def _common(self, repeat: Repeat, picked: tuple[str, ...]) -> float | None:
+        # In one order for all, so that methods which pick the same columns share one fit.
+        columns = tuple(sorted(picked))
+        for run in self.runs:
+            if run.repeat == repeat.number and tuple(sorted(run.picked)) == columns:
+                return run.score if run.budget else run.common
         try:
             with hushed():
-                means = common_means(self.learner, repeat.rows, picked)
+                means = common_means(self.learner, repeat.rows, columns)
         except Exception as error:  # It may be the user's, and refuse some selections.
             warn(f"The common learner failed on a selection. {type(error).__name__}: {error}")
             return None

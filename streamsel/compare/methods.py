@@ -95,15 +95,12 @@ class OnMatrix:
         with warnings.catch_warnings(action="ignore" if self.built_in else None):
             with measured() as cost:
                 found = self.fit(x, _as_given(trial.rows), trial.rows)
-                fitted = (
-                    found if isinstance(found, Fitted) else _taken(found, encoded, trial.budget)
-                )
-            gains: Counter[str] = Counter()  # Equal totals stay in the method's order.
+                fitted = _taken(found, encoded, trial.budget)
+            gains = np.zeros(x.shape[1]) if fitted.gains is None else fitted.gains
+            totals: Counter[str] = Counter()  # Equal totals stay in the method's order.
             for position in fitted.kept:
-                gains[encoded.owners[position]] += (
-                    0 if fitted.gains is None else fitted.gains[position]
-                )
-            picked = tuple(name for name, _ in gains.most_common())
+                totals[encoded.owners[position]] += gains[position]
+            picked = tuple(name for name, _ in totals.most_common())
             if trial.budget:
                 return Outcome(picked, len(picked), None, None, cost)
             if fitted.predict is not None:
@@ -114,10 +111,12 @@ class OnMatrix:
         return Outcome(picked, len(picked), fitted.terms, means, cost)
 
 
-def _taken(positions: Iterable[int], encoded: Encoded, budget: int) -> Fitted:
-    """All the positions or, as a ranker works only on demand, the first from `budget` columns."""
+def _taken(found: Fitted | Iterable[int], encoded: Encoded, budget: int) -> Fitted:
+    """A ranker works on demand, so its positions are taken until they span `budget` columns."""
+    if isinstance(found, Fitted):
+        return found
     kept, columns = [], set()
-    for position in positions:
+    for position in found:
         kept.append(position)
         columns.add(encoded.owners[position])
         if len(columns) == budget:
@@ -209,8 +208,7 @@ def _fresh(estimator: Any, seed: int) -> Any:
 
 def common_means(learner: Any, rows: Rows, picked: tuple[str, ...]) -> Floats:
     """The predictions of the common learner, which is None for ridge, from the picked columns."""
-    # In one order for all, so that methods which pick the same columns score the same.
-    sample, encoded = rows.train.sample, rows.encoded.of(sorted(picked))
+    sample, encoded = rows.train.sample, rows.encoded.of(picked)
     if learner is None or not encoded.owners:
         return linear.ridge(encoded.train, sample.y, bool(sample.classes))(encoded.test)
     fitted = _fresh(learner, rows.seed).fit(encoded.train, _as_given(rows))

@@ -226,6 +226,9 @@ def test_every_method_has_a_time_limit_by_default(table, monkeypatch):
     with pytest.warns(ss.StreamselWarning, match="Raise max_seconds"):
         contest = ss.compare(table, "y", methods=[stubborn, first_two], repeats=1, steps=1)
     assert contest.table["status"].to_pylist() == ["timed out after 1 s", "ok"]
+    monkeypatch.setattr(isolation, "DEFAULT_SECONDS", 1e-6)
+    unlimited = ss.compare(table, "y", methods=best_two, repeats=1, max_seconds=np.inf)
+    assert json.loads(unlimited.to_json())["results"][0]["status"] == "ok"
 
 
 def test_an_absent_peer_is_left_out(table, monkeypatch):
