@@ -35,11 +35,12 @@ Feature = tuple[Hashable, Kind]
 
 
 class Row(NamedTuple):
-    """The values by their kinds. One that is missing is the number NaN, and a time is seconds."""
+    """The values by their kinds. A time is in seconds since 1970. An absent key is 0."""
 
     number: dict[Hashable, float]
     category: dict[Hashable, str]
     time: dict[Hashable, float]
+    missing: set[Hashable]
 
 
 class RowFrame(Frame):
@@ -50,7 +51,8 @@ class RowFrame(Frame):
         self._row, self._features = row, features
 
     def numbers(self, name: str) -> Floats:
-        return np.array([self._row.number.get(self._features[name][0], 0.0)], float)
+        key, row = self._features[name][0], self._row
+        return np.array([math.nan if key in row.missing else row.number.get(key, 0.0)], float)
 
     def seconds(self, name: str) -> Floats:
         return np.array([self._row.time.get(self._features[name][0], math.nan)])
@@ -72,6 +74,7 @@ class Gathered:
 
     def add(self, row: Row, target: Any) -> None:
         numbers, filled = self._numbers, {key: v for key, v in row.number.items() if v}
+        filled |= dict.fromkeys(row.missing, math.nan)
         columns = [numbers.setdefault(key, len(numbers)) for key in filled]
         self._columns.append(np.array(columns, np.int32))
         self._values.append(np.fromiter(filled.values(), float, len(filled)))
@@ -124,7 +127,7 @@ def row_of(x: Mapping[Any, Any]) -> Row:
         raise StreamselError(
             f"A row must be a dict of features, not {x!r:.60}. For text, put BagOfWords first."
         )
-    row = Row({}, {}, {})
+    row = Row({}, {}, {}, set())
     for key, cell in x.items():
         value = value_of(cell) if isinstance(cell, str) else cell
         if isinstance(value, float | int) and -1e308 < value < 1e308:
@@ -132,7 +135,7 @@ def row_of(x: Mapping[Any, Any]) -> Row:
         elif isinstance(value, str):
             row.category[key] = str(value)
         elif is_missing(value):
-            row.number[key] = math.nan
+            row.missing.add(key)
         elif isinstance(value, dt.date | np.datetime64):
             row.time[key] = _seconds(value)
         elif isinstance(value, Real | Decimal | np.bool_) and math.isfinite(value):
