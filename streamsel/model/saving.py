@@ -72,7 +72,8 @@ def _record(value: Any) -> Any:
 
 def _term_json(term: Term) -> Json:
     untested = {} if term.discovery is not None else {"log_p_value": None, "level": None}
-    return {**vars(term), **untested, "expression": term.expression.to_json()}
+    held = {field.name: getattr(term, field.name) for field in fields(term)}
+    return {**held, **untested, "expression": term.expression.to_json()}
 
 
 def _migrated(saved: Json) -> Json:

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from streamsel.data.frame import Floats
 from streamsel.features.expressions.expression import Expression
@@ -61,7 +62,7 @@ class Term:
     def formula(self) -> str:
         return self.expression.formula
 
-    @property
+    @cached_property
     def columns(self) -> tuple[str, ...]:
         return self.expression.columns
 

@@ -62,6 +62,9 @@ class Knots:
         return [*map(exact, self.at), "missing"]
 
     def places(self, frame: Frame) -> Places:
+        return frame.view(("places", self.column, self), lambda: self._places(frame))
+
+    def _places(self, frame: Frame) -> Places:
         values = self.variable.read(frame)
         position = np.interp(values, self.at, np.arange(len(self.at)))
         position[~np.isfinite(values) if self.finite else np.isnan(values)] = len(self.at)
@@ -99,6 +102,9 @@ class Labels:
         return [*map(repr, self.labels), "other", "missing"]
 
     def places(self, frame: Frame) -> Places:
+        return frame.view(("places", self.column, self), lambda: self._places(frame))
+
+    def _places(self, frame: Frame) -> Places:
         labels = frame.labels(self.column)
         found = pc.index_in(labels, value_set=pa.array(self.labels, labels.type))
         node = np.asarray(found.fill_null(len(self.labels)), dtype=np.intp)

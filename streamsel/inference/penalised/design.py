@@ -14,9 +14,9 @@ from streamsel.kernels.block import Indices, Singles
 
 #: The size of a batch of features, and of the largest design that is kept in memory.
 _BATCH_CELLS, _KEPT_CELLS = 1 << 22, 1 << 26
-#: The Gram matrix of more rows is estimated from this many. It steers the steps and counts the
-#: degrees of freedom, but the optimum is where the score of all the rows says.
-_GRAM_ROWS = 60_000
+#: The Gram matrix is estimated from this many rows, where the design is kept and where it is not.
+#: It steers the steps and counts the degrees of freedom, but all the rows' score sets the optimum.
+_KEPT_GRAM_ROWS, _GRAM_ROWS = 6000, 60_000
 #: A sample may miss a rare feature, whose diagonal is then this share of what is expected.
 _LEAST_SHARE = 0.25
 
@@ -77,14 +77,13 @@ class Design:
         ]
         self._used = [part for part in self.parts if len(part.chosen)]
         self._step = _BATCH_CELLS // len(active)
-        small = n_rows <= _GRAM_ROWS and n_rows * len(active) <= _KEPT_CELLS
         self._kept: Singles | None = None
-        if small:
+        if n_rows * len(active) <= _KEPT_CELLS:
             self._kept = self.features(slice(0, n_rows))
 
     def features(self, rows: Rows) -> Singles:
         if self._kept is not None:
-            return self._kept[:, rows]
+            return self._kept[:, rows] if isinstance(rows, slice) else self._kept.take(rows, axis=1)
         features = np.empty((len(self.active), len(np.empty(self.n_rows, bool)[rows])), np.float32)
         features[0] = 1
         for block, chosen, places in self._used:
@@ -93,7 +92,8 @@ class Design:
 
     def gram(self, weights: Floats) -> Floats:
         """XᵀWX."""
-        rows, own = _sampled(weights) if self.n_rows > _GRAM_ROWS else (None, weights)
+        most = _GRAM_ROWS if self._kept is None else _KEPT_GRAM_ROWS
+        rows, own = _sampled(weights, most) if self.n_rows > most else (None, weights)
         roots, scale = _single(np.sqrt(own))
         total = np.zeros((len(self.active),) * 2)
         for first in range(0, len(own), self._step):
@@ -101,10 +101,18 @@ class Design:
             weighted = self.features(batch if rows is None else rows[batch]) * roots[batch]
             total += weighted @ weighted.T
         total *= scale**2
-        if rows is not None:
+        if rows is None:
+            return total
+        # A sample says little of how common a rare feature is, so the diagonal is found apart.
+        if self._kept is None:
             squares = np.concatenate([[1.0], *(p.block.squares[p.chosen] for p in self._used)])
-            least = _LEAST_SHARE * weights.sum() * squares
-            np.fill_diagonal(total, np.maximum(total.diagonal(), least))
+            diagonal = np.maximum(total.diagonal(), _LEAST_SHARE * weights.sum() * squares)
+        else:
+            single, scale = _single(weights)
+            diagonal = scale * np.array([np.square(x) @ single for x in self._kept], float)
+            factors = np.sqrt(diagonal / np.maximum(total.diagonal(), _LEAST_SHARE * diagonal + 1e-300))
+            total *= np.outer(factors, factors)
+        np.fill_diagonal(total, diagonal)
         return total
 
     def score(self, residuals: Floats) -> Floats:
@@ -146,13 +154,13 @@ def prior_shares(blocks: Sequence[Block]) -> tuple[sparse.csr_array, list[Compon
     return sparse.csr_array(entries, shape=(first, len(numbers))), list(numbers)
 
 
-def _sampled(weights: Floats) -> tuple[Indices, Floats]:
+def _sampled(weights: Floats, count: int) -> tuple[Indices, Floats]:
     """Evenly spaced rows, with heavy ones more often, and the weights that stand for all rows."""
     chances = weights / weights.mean() + 1
     ends = np.cumsum(chances)
-    stride = ends[-1] / _GRAM_ROWS
+    stride = ends[-1] / count
     # One draw in each stride, at a place that never falls in step with a pattern in the rows.
-    places = np.arange(_GRAM_ROWS) + np.random.default_rng(0).random(_GRAM_ROWS)
+    places = np.arange(count) + np.random.default_rng(0).random(count)
     rows = np.minimum(np.searchsorted(ends, places * stride), len(ends) - 1)
     return rows, weights[rows] * stride / chances[rows]
 

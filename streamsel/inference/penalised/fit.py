@@ -17,9 +17,9 @@ from streamsel.kernels.threads import serial_blas
 
 #: The most features, and the rounds of tuning, of each design in turn. The first is only there to
 #: give the second its row weights. A round costs features³, and a design rows × features².
-STAGES = ((200, 2), (1000, 4), (1300, 4))
+STAGES = ((200, 2), (1000, 4), (1300, 3))
 #: A feature is left out if its prior variance is under this share of its estimate's.
-_FAINT = 0.05
+_FAINT = 0.1
 #: The Gram matrix is summed in single precision, and this share of its diagonal covers the error.
 _ROUNDING = 3e-6
 #: The intercept's prior variance, in units of the target's.
@@ -73,8 +73,10 @@ class PenalisedFit:
         for most, rounds in stages:
             self._choose(most)
             for _ in range(rounds):
+                self._factorise()
                 self._climb(_STEPS_A_ROUND)
                 self._tune()
+        self._factorise()
         self._climb(_LAST_STEPS)
         return self
 
@@ -89,6 +91,7 @@ class PenalisedFit:
         self._factorise()
         self._climb(_LAST_STEPS)
         self._choose(STAGES[-1][0])
+        self._factorise()
         self._climb(_LAST_STEPS)
 
     def left_out_deviance(self) -> float:
@@ -125,7 +128,6 @@ class PenalisedFit:
         self.design = Design(self._blocks, active, len(weights))
         self._move_to(coefficients[:, active])
         self._gram = self.design.gram(weights)
-        self._factorise()
 
     def _move_to(self, coefficients: Floats) -> None:
         self.coefficients = coefficients
@@ -158,7 +160,6 @@ class PenalisedFit:
         # An exact fit leaves nothing but the rounding of the features.
         least = _ROUNDING**2 * self._first_dispersion
         self._dispersion = max(self._dispersion_at(float(freedom.sum())), least)
-        self._factorise()
 
     def _dispersion_at(self, freedom: float) -> float:
         """Relative weights add no evidence, so it grows as far as heavy rows have the residuals."""

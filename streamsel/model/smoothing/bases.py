@@ -4,6 +4,7 @@ Knots and levels come from the column alone, never from the target.
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -45,7 +46,7 @@ class Basis:
     matrix: Floats
     orders: Floats
 
-    @property
+    @cached_property
     def squares(self) -> Floats:
         return np.asarray(np.square(self.matrix) @ self.rows / self.rows.sum())
 

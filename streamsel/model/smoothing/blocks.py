@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy import sparse
 
 from streamsel.data.frame import Floats
 from streamsel.features.expressions.grids import Grid
@@ -63,6 +62,12 @@ class Lattice:
         self.columns = frozenset(basis.axis.column for basis in bases)
         first, *second = (basis.squares for basis in bases)
         self.squares = np.outer(first, *second).ravel() if second else first
+        # A curve is a surface whose second axis has a single node.
+        self._matrices = [*(basis.matrix for basis in bases), np.ones((1, 1))][:2]
+        self._room = [matrix.shape[1] + 1 for matrix in self._matrices]
+        n_rows = len(bases[0].places.node)
+        other = bases[1].places if second else (np.zeros(n_rows, np.intp), np.zeros(n_rows))
+        self._places = (*bases[0].places, *other)
 
     @classmethod
     def of(cls, bases: Sequence[Basis], signs: Sequence[int], *, background: bool) -> "Lattice":
@@ -75,23 +80,26 @@ class Lattice:
     def features(self, chosen: Indices, rows: Rows) -> Singles:
         if len(self.bases) == 1:
             return self.bases[0].features(chosen, rows)
-        factors = []
-        for basis, picks in self.factors(chosen):
-            needed, order = np.unique(picks, return_inverse=True)
-            factors.append(basis.features(needed, rows)[order])
-        return np.multiply(factors[0], factors[1], out=factors[0])
+        (first, i), (second, j) = self.factors(chosen)
+        values = first.features(slice(i.max(initial=0) + 1), rows)[i]
+        values *= second.features(slice(j.max(initial=0) + 1), rows)[j]
+        return values
 
     def add_to(self, predictor: Floats, chosen: Indices, coefficients: Floats) -> None:
-        tables = np.tensordot(coefficients, self._padded(chosen), 1)
-        for table, values in zip(tables, predictor, strict=True):
-            add_table(table, *self._places(), values)
+        for own, values in zip(coefficients, predictor, strict=True):
+            table = np.zeros(self._room)
+            table[:-1, :-1] = self._table(chosen, own)
+            add_table(table, *self._places, values)
 
     def score(self, chosen: Indices, residuals: Floats) -> Floats:
-        features = self._padded(chosen)
-        tables = np.zeros((len(residuals), *features.shape[1:]))
-        for table, values in zip(tables, residuals, strict=True):
-            add_rows(values, *self._places(), table)
-        return np.tensordot(tables, features, ((1, 2), (1, 2)))
+        first, second = self._matrices
+        return np.array([(first @ self.totals(r) @ second.T).ravel()[chosen] for r in residuals])
+
+    def totals(self, values: Floats) -> Floats:
+        """The sum of the rows' values at each pair of nodes. A row between knots is shared."""
+        table = np.zeros(self._room)
+        add_rows(np.ascontiguousarray(values, float), *self._places, table)
+        return table[:-1, :-1]
 
     def constraints(self, chosen: Indices) -> Floats | None:
         """Each step between the knots of a monotone axis, at every node of the other axis."""
@@ -103,7 +111,7 @@ class Lattice:
         return np.hstack([s.reshape(len(chosen), -1) for s in steps]).T if steps else None
 
     def grids(self, chosen: Indices, coefficients: Floats) -> list[Grid]:
-        table = np.tensordot(coefficients, self._at_nodes(chosen), 1)
+        table = self._table(chosen, coefficients)
         for axis, sign in enumerate(self.signs):
             if sign:  # The constraints hold up to rounding, and this makes them exact.
                 known = table.swapaxes(axis, -1)[..., :-1]
@@ -115,31 +123,16 @@ class Lattice:
         (basis,), (sign,) = self.bases, self.signs
         return Lattice([replace(basis, matrix=-basis.matrix)], [-sign], self.prior)
 
-    def shares(self) -> sparse.csr_array:
-        """The rows × nodes matrix of each row's share in each node."""
-        n_rows = len(self.bases[0].places.node)
-        nodes, shares, size = np.zeros((1, n_rows), np.intp), np.ones((1, n_rows)), 1
-        for basis in self.bases:
-            places, count = basis.places, len(basis.axis)
-            nodes = np.vstack([nodes * count + places.node, nodes * count + places.next])
-            shares = np.vstack([shares * (1 - places.share), shares * places.share])
-            size *= count
-        starts = np.arange(n_rows + 1) * len(nodes)
-        return sparse.csr_array((shares.T.ravel(), nodes.T.ravel(), starts), shape=(n_rows, size))
-
     def factors(self, chosen: Indices) -> list[tuple[Basis, Indices]]:
         """Each basis, with its function in each of the chosen features."""
         picks = np.unravel_index(chosen, [len(basis.matrix) for basis in self.bases])
         return list(zip(self.bases, picks, strict=True))
 
-    def _places(self) -> tuple[Indices, Floats, Indices, Floats]:
-        """On two axes. A curve's second one has a single node."""
-        first, *second = (basis.places for basis in self.bases)
-        other = second[0] if second else (np.zeros_like(first.node), np.zeros_like(first.share))
-        return *first, *other
-
-    def _padded(self, chosen: Indices) -> Floats:
-        return np.pad(np.atleast_3d(self._at_nodes(chosen)), ((0, 0), (0, 1), (0, 1)))
+    def _table(self, chosen: Indices, coefficients: Floats) -> Floats:
+        """The sum of the chosen features times their coefficients, at each pair of nodes."""
+        first, second = self._matrices
+        every = np.bincount(chosen, coefficients, len(self.squares))
+        return first.T @ every.reshape(len(first), -1) @ second
 
     def _at_nodes(self, chosen: Indices) -> Floats:
         """The chosen features × the nodes of each axis."""

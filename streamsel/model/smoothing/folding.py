@@ -7,14 +7,13 @@ from itertools import compress
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from streamsel.data.frame import Floats
 from streamsel.features.expressions.grids import Grid
 from streamsel.features.expressions.shapes import Background, Outline, Shape
 from streamsel.inference.penalised.design import Part
 from streamsel.inference.penalised.fit import PenalisedFit
-from streamsel.kernels.block import Indices, Singles
+from streamsel.kernels.block import Indices
 from streamsel.model.smoothing.blocks import Formula, Lattice
 from streamsel.model.terms import Coefficient, Term, coefficient, unique_names
 
@@ -24,10 +23,9 @@ _NEGLIGIBLE = 0.005
 #: The background leaves out its faintest parts, up to this share of the same all together, and
 #: all but this many surfaces. They would lengthen the SQL, and call for more columns.
 _FAINT, _BACKGROUND_SURFACES = 0.02, 60
-_BATCH_ROWS = 1 << 15
 #: A pair's term gives up what its columns explain singly, judged on this many rows, with a ridge
 #: on each wave of this share of them, times its order.
-_JUDGED_ROWS, _RIDGE = 10_000, 0.001
+_JUDGED_ROWS, _RIDGE = 3000, 0.001
 
 
 def folded(
@@ -149,13 +147,6 @@ class _Fold:
                 Term(shape, shape.name, 1, math.nan, math.nan, None), direction, spread
             )
 
-    def _batches(self) -> Iterator[tuple[slice, Singles]]:
-        n_rows = self._fit.design.n_rows
-        for first in range(0, n_rows, _BATCH_ROWS):
-            rows = slice(first, min(first + _BATCH_ROWS, n_rows))
-            made = [p.block.features(p.chosen, rows) for p in self._parts if len(p.chosen)]
-            yield rows, np.vstack([np.empty((0, rows.stop - first), np.float32), *made])
-
     def _directions(self, fewest: int) -> list[tuple[Floats, float]]:
         """The principal directions among the classes, each with the spread of the values on it."""
         largest = float(np.abs(self._values).max()) or 1.0
@@ -183,16 +174,24 @@ class _Fold:
 
     def _outline(self, direction: Floats) -> Outline:
         first = self._parts[0].block
-        shares = first.shares()
-        counts = shares.sum(axis=0)
-        averages = sparse.csr_array(shares / np.maximum(counts, 1e-300))
-        errors = np.empty(0)
+        counts = first.totals(np.ones(self._fit.design.n_rows)).ravel()
+        divisors, errors = np.maximum(counts, 1e-300), np.empty(0)
         if len(first.bases) == 1:
-            means = sum(features @ averages[rows] for rows, features in self._batches())
-            means -= (means @ counts / counts.sum())[:, None]
+            sums = np.vstack([_totals(part, first) for part in self._parts])
+            means = sums / divisors - sums.sum(axis=1, keepdims=True) / counts.sum()
             errors = np.linalg.norm(self._fit.root[:, self._places] @ means, axis=0)
-        found = (counts, direction @ self._values @ averages, errors)
+        found = (counts, first.totals(direction @ self._values).ravel() / divisors, errors)
         return Outline(*(tuple(values.tolist()) for values in found))
+
+
+def _totals(part: Part, curve: Lattice) -> Floats:
+    """The sum of each of a part's features at each node of a curve."""
+    block, (basis,) = part.block, curve.bases
+    if isinstance(block, Lattice) and len(block.bases) == 1:
+        both = Lattice([*block.bases, basis], [0, 0], {}).totals(np.ones(len(basis.places.node)))
+        return np.asarray(block.bases[0].matrix[part.chosen] @ both)
+    sums = [curve.totals(values) for values in block.features(part.chosen, slice(None))]
+    return np.reshape(sums, (len(sums), len(basis.axis)))
 
 
 def _estimated(term: Term, slopes: Floats, spread: float) -> Term:

@@ -61,7 +61,8 @@ def plan_of(model: Recipe) -> Plan:
 
 def _readings(expression: Expression, model: Recipe) -> Iterator[Reading]:
     for spec in model.schema.only(expression.columns).columns:
-        parts = sorted({v.part for v in inside(expression, TimePart) if v.column == spec.name})
+        times = inside(expression, TimePart) if spec.kind == "time" else ()
+        parts = sorted({time.part for time in times if time.column == spec.name})
         yield from _ways(spec, parts or ["days"])
 
 

@@ -95,7 +95,8 @@ def _formulas(terms: Sequence[Term], plan: Plan, frame: Frame, sample: Sample) -
     # Beside a pooled term, the replaced ones still take their part of the target.
     fitted = terms if any(isinstance(term.expression, Pooled) for term in own) else own
     learnt = zip(fitted, learn_all([t.expression for t in fitted], frame, sample), strict=True)
-    return [Formula(relearnt(term, new), new.column) for term, new in learnt if term in own]
+    kept = set(map(id, own))
+    return [Formula(relearnt(term, new), new.column) for term, new in learnt if id(term) in kept]
 
 
 def _fits(term: Term, plan: Plan, frame: Frame) -> bool:
