@@ -16,7 +16,7 @@ from streamsel.inference.families.cox import survival
 from streamsel.inference.roles import Roles
 from streamsel.model import batches, labelled, saving
 from streamsel.model.drift import drift_table, refuse_unusable, warn_of_drift
-from streamsel.model.recipe import Recipe, frame_for, linear_scores, open_for
+from streamsel.model.recipe import Recipe, frame_for, linear_scores, open_for, vouching
 from streamsel.model.refitting import refitted
 from streamsel.model.smoothing_options import Smoothing
 from streamsel.model.summary import summary
@@ -37,14 +37,19 @@ class Model(Recipe):
 
         A column that is wholly missing, or plainly in other units, is refused unless it is `as_is`.
         """
-        row = self._row_reader.frame(data)
-        frames = batches.frames_for(self, open_for(self, data)) if row is None else iter([row])
-        return np.concatenate(list(batches.predictions(self, frames, _names(as_is))))
+        model = vouching(self, as_is)
+        row = model._row_reader.frame(data)
+        frames = batches.frames_for(model, open_for(model, data)) if row is None else iter([row])
+        predictor = batches.Predictor(model)
+        means = np.concatenate(list(map(predictor, frames)))
+        predictor.warn_of_drift()
+        return means
 
     def survival(self, data: Any, times: Any, *, as_is: str | Iterable[str] = ()) -> Floats:
         """For a Cox model, each row's chance of lasting beyond each of `times`: n × len(times)."""
-        frame = frame_for(self, open_for(self, data))
-        refuse_unusable(self, frame, _names(as_is))
+        model = vouching(self, as_is)
+        frame = frame_for(model, open_for(model, data))
+        refuse_unusable(model, frame)
         warn_of_drift(self, frame)
         return survival(self.distribution, linear_scores(self, frame), times)
 
@@ -243,10 +248,6 @@ class Model(Recipe):
         from streamsel.report.model_page import notebook_table
 
         return notebook_table(self)
-
-
-def _names(given: str | Iterable[str]) -> tuple[str, ...]:
-    return (given,) if isinstance(given, str) else tuple(map(str, given))
 
 
 def _with_query_of(source: Source, schema: Schema) -> Schema:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from streamsel.cli.inputs import Data, DataFlags, ModelFile, flag, listed, open_for, reads_data
+from streamsel.cli.inputs import Data, DataFlags, ModelFile, flag, open_for, reads_data
 from streamsel.cli.outputs import (
     AsJson,
     TableOutput,
@@ -48,6 +48,9 @@ def predict(
     as_is: Annotated[
         list[str] | None, flag("COLUMNS", "Take these even if all null, or in other units.")
     ] = None,
+    reload: Annotated[
+        bool, typer.Option("--reload", help="Answer piped rows with MODEL as it is replaced.")
+    ] = False,
     flags: DataFlags,
 ) -> None:
     """Write a prediction for each row.
@@ -55,14 +58,17 @@ def predict(
     It is a mean, or the probability of the positive class. With more than two classes it is the
     likeliest, and each class has a column of probabilities. Piped rows are answered as they arrive.
     """
-    from streamsel.fitted import load
+    from streamsel.cli.following import Following
 
     check_table_output(output, inputs=[model_file, data])
-    model = load(model_file)
+    if reload and contributions:
+        raise StreamselError("--contributions has a column for each term, which --reload changes.")
+    following = Following(model_file, as_is)
+    model = following.model
     if model.family == "binomial":
         log.info(f"The prediction is {model.distribution.mean_name(model.target, model.classes)}.")
-    every, vouched = pieces(model, data, flags), listed(as_is, model.columns)
-    write_batches(_predicted(model, every, contributions, vouched), output)
+    every = pieces(model, data, flags, following.latest if reload else None)
+    write_batches(_predicted(model, every, contributions), output)
 
 
 @reads_data
@@ -136,24 +142,24 @@ def labelled_by(model: "Model", target: str | None) -> "Model":
 
 
 def _predicted(
-    model: "Model", every: Iterable[Piece], contributions: bool, as_is: list[str]
+    first: "Model", every: Iterable[Piece], contributions: bool
 ) -> "Iterator[tuple[list[tuple[str, Any]], pa.Table | None]]":
-    from streamsel.data.frame import Frame
-    from streamsel.model.batches import predictions
+    """With the columns of the `first` model, though a later one may know more classes."""
+    from streamsel.model.batches import Predictor
     from streamsel.model.recipe import frame_for
 
-    latest: list[Piece] = []
-
-    def frames() -> Iterator[Frame]:
-        for piece in every:
-            latest[:] = [piece]
-            yield frame_for(model, piece.rows)
-
-    for means in predictions(model, frames(), as_is):
-        columns, (rows, key, _) = prediction_columns(means, model.classes), latest[0]
+    header, predictor = ["prediction", *(f"p_{label}" for label in first.classes)], Predictor(first)
+    for rows, key, model in every:
+        if model is not predictor.model:
+            predictor.warn_of_drift()
+            predictor = Predictor(model)
+        means = predictor(frame_for(model, rows))
+        found = dict(prediction_columns(means, model.classes))
+        columns = [(name, found[name]) for name in header if name in found]
         if contributions:
             columns += _contributions(model, model.contributions(rows), means)
         yield columns, key
+    predictor.warn_of_drift()
 
 
 def _contributions(

@@ -1,6 +1,6 @@
 """A model on a long table, one batch of rows at a time."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -28,28 +28,39 @@ def frames_for(model: Recipe, source: Source) -> Iterator[Frame]:
     return map(Frame, row_batches(source, model.columns, batch_rows(model)))
 
 
-def predictions(
-    model: Recipe, frames: Iterable[Frame], as_is: Collection[str] = ()
-) -> Iterator[Floats]:
-    """The means of each batch. At the end, evenly spaced rows of them all are checked for drift."""
-    kept: list[Frame] = []
-    stride, before = 1, 0
-    for frame in frames:
-        refuse_unusable(model, frame, as_is)
-        means = model.distribution.mean(linear_scores(model, frame))
-        yield means if model.distribution.per_class else means[:, 0]
-        kept.append(
-            frame.take(np.arange(-before % stride, frame.n_rows, stride)) if before else frame
-        )
-        before += frame.n_rows
-        if len(kept) >= _MOST_KEPT or (len(kept) > 1 and before > stride * _DRIFT_ROWS):
-            kept = [_joined(kept)]
-            while before > stride * _DRIFT_ROWS:
-                kept, stride = [kept[0].take(np.arange(0, kept[0].n_rows, 2))], 2 * stride
-    if kept:
-        warn_of_drift(model, kept[0] if len(kept) == 1 else _joined(kept))
+class Predictor:
+    """Gives the means of one batch after another, and keeps evenly spaced rows of them all."""
+
+    def __init__(self, model: Recipe) -> None:
+        self.model, self._kept = model, list[Frame]()
+        self._stride, self._n_rows = 1, 0
+
+    def __call__(self, frame: Frame) -> Floats:
+        refuse_unusable(self.model, frame)
+        means = self.model.distribution.mean(linear_scores(self.model, frame))
+        self._keep(frame)
+        return means if self.model.distribution.per_class else means[:, 0]
+
+    def warn_of_drift(self) -> None:
+        if self._kept:
+            warn_of_drift(self.model, _joined(self._kept))
+
+    def _keep(self, frame: Frame) -> None:
+        rows = np.arange(-self._n_rows % self._stride, frame.n_rows, self._stride)
+        self._kept.append(frame.take(rows) if self._n_rows else frame)
+        self._n_rows += frame.n_rows
+        if len(self._kept) >= _MOST_KEPT or (self._kept[1:] and self._too_many()):
+            kept = _joined(self._kept)
+            while self._too_many():
+                kept, self._stride = kept.take(np.arange(0, kept.n_rows, 2)), 2 * self._stride
+            self._kept = [kept]
+
+    def _too_many(self) -> bool:
+        return self._n_rows > self._stride * _DRIFT_ROWS
 
 
 def _joined(frames: Sequence[Frame]) -> Frame:
+    if len(frames) == 1:
+        return frames[0]
     table = stack([pa.table(frame.columns) for frame in frames]).combine_chunks()
     return Frame(table, sum(frame.n_rows for frame in frames))

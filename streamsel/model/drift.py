@@ -1,7 +1,7 @@
 """Drift: how a batch of rows differs from those that a model was trained on."""
 
 import warnings
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -32,10 +32,10 @@ class DriftWarning(StreamselWarning):
     topic = "drift"
 
 
-def refuse_unusable(model: Recipe, frame: Frame, as_is: Collection[str]) -> None:
+def refuse_unusable(model: Recipe, frame: Frame) -> None:
     """Raise an error for a column from which these rows' predictions could learn nothing."""
     for known, values in _columns(model, frame):
-        if known.column not in (*as_is, *model.as_is) and (fault := _fault(known, values, model)):
+        if known.column not in model.as_is and (fault := _fault(known, values, model)):
             raise StreamselError(
                 f"Column {known.column!r} {fault}. Check the source of these rows. If they are "
                 f"right, give as_is=[{known.column!r}], or --as-is on the command line."

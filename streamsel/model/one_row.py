@@ -24,7 +24,7 @@ class RowReader:
         self._numeric = [
             spec.name
             for spec in schema.columns
-            if spec.kind == "number" and not _has_codes(Notation.of(spec))
+            if spec.kind == "number" and not Notation.of(spec).changes(pa.float64())
         ]
         self._usable = len(self._labelled) + len(self._numeric) == len(schema.columns) > 0
         self._read: dict[tuple[str, type, Any], Frame] = {}
@@ -73,11 +73,6 @@ class _Row(Frame):
         if key[0] in ("labels", "codes") and key[1] in self._cells:
             return self._cells[key[1]].view(key, make)
         return super().view(key, make)
-
-
-def _has_codes(notation: Notation) -> bool:
-    """Whether a number may be read as anything but itself."""
-    return bool(notation.missing or notation.pad or notation.answers) or notation.whole is not None
 
 
 def _is_label(value: Any) -> bool:

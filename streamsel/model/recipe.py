@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -22,6 +22,8 @@ from streamsel.model.scores import Assessment
 from streamsel.model.smoothing_options import Smoothing
 from streamsel.model.terms import Coefficient, Term
 from streamsel.model.training import Training
+
+R = TypeVar("R", bound="Recipe")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -99,6 +101,14 @@ class Recipe:
     def n_tested(self) -> int:
         """The tests paid for. Under revisiting, a candidate counts once in every round."""
         return self.trail.n_tested
+
+
+def vouching(recipe: R, names: str | Iterable[str]) -> R:
+    """The model that takes these columns as they are: it blanks no code, and refuses no value."""
+    as_is = (names,) if isinstance(names, str) else tuple(map(str, names))
+    if not as_is:
+        return recipe
+    return replace(recipe, as_is=(*recipe.as_is, *as_is), schema=recipe.schema.as_is(as_is))
 
 
 def open_for(recipe: Recipe, data: Any, extra: Iterable[str | None] = ()) -> Source:

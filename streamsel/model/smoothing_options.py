@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
 
-from streamsel.data.schema import Kind
+from streamsel.data.schema import Kind, Schema
 from streamsel.errors import StreamselError, unknown
 from streamsel.inference.family import Family
 
@@ -48,8 +48,18 @@ class Smoothing:
         for name in self.monotone:
             if name not in kinds:
                 raise unknown("candidate column for monotone", name, kinds)
-            if kinds[name] not in ("number", "time"):
-                raise StreamselError(
-                    f"Column {name!r} cannot be monotone, as its values have no order. "
-                    "Code them as numbers, in their order."
-                )
+            if kinds[name] not in ("number", "time", "category"):
+                raise _unordered(name)
+
+    def check_order(self, schema: Schema) -> None:
+        """Of the categories in `schema`, only an ordered one can be monotone."""
+        for spec in schema.only(self.monotone).columns:
+            if spec.kind == "category" and not spec.ranks:
+                raise _unordered(spec.name)
+
+
+def _unordered(name: str) -> StreamselError:
+    return StreamselError(
+        f"Column {name!r} cannot be monotone, as its values have no order. Give it as an ordered "
+        "category, or code its values as numbers."
+    )

@@ -135,7 +135,7 @@ class StreamClassifier(ClassifierMixin, Modeller):
     def _scores(self, X: Any) -> Floats:
         X, model = self._checked(X), self.model_
         frame = frame_for(model, open_for(model, self._with_names(X)))
-        refuse_unusable(model, frame, ())
+        refuse_unusable(model, frame)
         linear = linear_scores(model, frame)
         scores = np.full((len(linear), len(self.classes_)), -np.inf)
         binomial = model.family == "binomial"

@@ -1,6 +1,8 @@
 import json
+import os
 import sqlite3
 from contextlib import closing
+from threading import Thread
 
 import numpy as np
 import pyarrow.csv
@@ -9,6 +11,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import streamsel as ss
+from streamsel.cli import main
 from tests.cli.running import aiming_at, loans, refusal, streamsel
 
 pytestmark = pytest.mark.usefixtures("bank")
@@ -136,3 +139,27 @@ def test_transform_hands_on_plain_names_and_raw_columns():
     raw = streamsel("transform", "amount.json", "fresh.csv", "--raw")
     assert list(raw.rows[0]) == ["id", *model.columns]
     assert_array_equal(raw.numbers("income"), model.transform("fresh.csv", raw=True)["income"])
+
+
+def test_reload_follows_the_model_file_and_outlasts_a_bad_one(tmp_path, monkeypatch):
+    a, b = np.random.default_rng(0).normal(size=(2, 100))
+    first, second = (
+        ss.select({name: x}, x + a * b / 3, generate=False) for name, x in (("a", a), ("b", b))
+    )
+    first.save(path := tmp_path / "live.json")
+    (source, sink), (answers, printed) = os.pipe(), os.pipe()
+    with open(source) as stdin, open(printed, "w") as stdout, open(answers) as reader:
+        monkeypatch.setattr("sys.stdin", stdin)
+        monkeypatch.setattr("sys.stdout", stdout)
+        thread = Thread(target=main, args=[["predict", str(path), "-", "--reload"]], daemon=True)
+        thread.start()
+        with open(sink, "w", buffering=1) as writer:
+            writer.write("a,b\n1,-1\n")
+            lines = [reader.readline(), reader.readline()]
+            for change in (second.save, lambda path: path.write_text("{"), os.remove):
+                change(path)
+                writer.write("1,-1\n")
+                lines.append(reader.readline())
+        thread.join()
+    expected = [model.predict({"a": 1, "b": -1})[0] for model in (first, second, second, second)]
+    assert list(map(float, lines[1:])) == expected

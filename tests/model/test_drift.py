@@ -47,7 +47,7 @@ def drifted(model, data):
     [
         ("heat", lambda x: pa.nulls(len(x)), "missing in 100% of rows, against 10%"),
         ("heat", lambda x: x * 1.8 + 32, "outside"),
-        ("town", np.char.upper, "of an unseen or rare level in 100%"),
+        ("town", lambda x: np.char.add(x, "shire"), "of an unseen or rare level in 100%"),
         ("at", lambda x: pa.nulls(len(x)), "missing in 100%"),
     ],
 )

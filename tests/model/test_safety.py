@@ -50,7 +50,6 @@ def test_a_trend_in_the_models_time_is_continued(rng, times, smooth):
     assert model.predict(table[-20:]).mean() == pytest.approx(189, abs=3)
 
 
-@pytest.mark.xfail(reason="a level of three rows can still be a candidate", strict=False)
 @pytest.mark.parametrize("smooth", [False, True])
 def test_no_rare_level_word_or_cell_is_shown(rng, smooth, tmp_path):
     who, words = rng.integers(500, size=1500), rng.integers(1500, size=(1500, 4))

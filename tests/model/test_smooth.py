@@ -4,6 +4,7 @@ import sqlite3
 
 import duckdb
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 
@@ -288,3 +289,22 @@ def test_a_role_may_have_a_name_that_training_lacked(train):
 def test_one_row_is_predicted_as_in_a_table(model, odd):
     found = [model.predict(row)[0] for row in odd[:8].to_pylist()]
     assert found == model.predict(odd[:8]).tolist()
+
+
+def test_an_ordered_category_can_be_monotone():
+    rng, grades = np.random.default_rng(0), ["low", "mid", "never", "high", "top"]
+    codes, x = rng.choice([0, 1, 3, 4], 800), rng.normal(size=800)
+    table = pd.DataFrame({"grade": pd.Categorical.from_codes(codes, grades, ordered=True), "x": x})
+    y = np.array([0, 2, 0, 1, 4])[codes] + x * (codes == 1) + rng.normal(size=800)
+    model = ss.select(table, y, monotone={"grade": 1})
+    for at in (-2.0, 0.0, 2.0):
+        steps = np.diff(model.predict({"grade": grades, "x": [at] * 5}))
+        assert steps.min() > -1e-9 and steps.sum() > 3
+
+
+def test_many_small_effects_in_few_rows_are_met_as_by_a_ridge():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2040, 10))
+    y = X.sum(axis=1) + 2 * rng.normal(size=2040)
+    model = ss.select(X[:40], y[:40], smooth=True)
+    assert model.evaluate(X[40:], target=y[40:])["r2"] > 0.5

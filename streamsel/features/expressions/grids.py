@@ -44,6 +44,8 @@ class Knots:
     at: tuple[float, ...]
     part: str | None = None
     finite: bool = False
+    #: On whose clocks a time is read, if not on those of UTC.
+    zone: str | None = None
 
     def __len__(self) -> int:
         return len(self.at) + 1
@@ -51,7 +53,9 @@ class Knots:
     @property
     def variable(self) -> Variable:
         limits = (self.column, self.at[0], self.at[0], self.at[-1])
-        return Column(*limits) if self.part is None else TimePart(*limits, self.part)
+        return (
+            Column(*limits) if self.part is None else TimePart(*limits, self.part, zone=self.zone)
+        )
 
     @property
     def symbol(self) -> str:

@@ -110,7 +110,9 @@ class Design:
         else:
             single, scale = _single(weights)
             diagonal = scale * np.array([np.square(x) @ single for x in self._kept], float)
-            factors = np.sqrt(diagonal / np.maximum(total.diagonal(), _LEAST_SHARE * diagonal + 1e-300))
+            factors = np.sqrt(
+                diagonal / np.maximum(total.diagonal(), _LEAST_SHARE * diagonal + 1e-300)
+            )
             total *= np.outer(factors, factors)
         np.fill_diagonal(total, diagonal)
         return total

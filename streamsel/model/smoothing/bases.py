@@ -14,7 +14,6 @@ from streamsel.data.codes import uncoded
 from streamsel.data.frame import Floats, Frame
 from streamsel.errors import FEWEST_NAMED
 from streamsel.features.expressions.grids import Axis, Knots, Labels, Places
-from streamsel.features.expressions.variables import time_part
 from streamsel.kernels.block import Indices, Singles
 
 #: Beyond this size, the distance between two knots could overflow.
@@ -37,7 +36,7 @@ class Basis:
     """Functions of one axis, as a functions × nodes `matrix`. Each has mean 0 over the rows.
 
     `orders` counts each wave's half-periods from one end of the knots to the other. It is 0 for
-    the flag of a level or of a missing value.
+    the flag of a level or of a missing value, and −1 for a straight line.
     """
 
     axis: Axis
@@ -50,9 +49,25 @@ class Basis:
     def squares(self) -> Floats:
         return np.asarray(np.square(self.matrix) @ self.rows / self.rows.sum())
 
+    @property
+    def ordered(self) -> slice:
+        """The nodes that have a place in the order of the axis."""
+        return slice(len(self.axis.at if isinstance(self.axis, Knots) else self.axis.labels))
+
     def with_constant(self) -> "Basis":
         matrix = np.vstack([np.ones(len(self.axis)), self.matrix])
         return replace(self, matrix=matrix, orders=np.append(0.0, self.orders))
+
+    def with_line(self) -> "Basis":
+        """With the number itself, standardised, if the axis is of numbers that vary."""
+        if not isinstance(self.axis, Knots) or np.count_nonzero(rows := self.rows[:-1]) < 2:
+            return self
+        line = np.array(self.axis.at) / np.abs(self.axis.at).max()
+        line -= np.average(line, weights=rows)
+        line = np.append(line / np.sqrt(np.average(line**2, weights=rows)), 0.0)
+        return replace(
+            self, matrix=np.vstack([self.matrix, line]), orders=np.append(self.orders, -1)
+        )
 
     def features(self, chosen: Indices | slice, rows: slice | Indices) -> Singles:
         matrix = self.matrix[chosen].astype(np.float32)
@@ -65,9 +80,12 @@ class Basis:
         return values
 
 
-def basis_of(frame: Frame, reading: Reading, most: int) -> Basis | None:
-    """With up to `most` knots or levels. None if the column does not vary."""
-    axis = (_labels if reading.way == "category" else _knots)(frame, reading, most)
+def basis_of(
+    frame: Frame, reading: Reading, most: int, ranks: tuple[str, ...] = ()
+) -> Basis | None:
+    """With up to `most` knots or levels, or with the levels `ranks` in order. None if constant."""
+    made = _labels if reading.way == "category" else _knots
+    axis = Labels(reading.column, ranks) if ranks else made(frame, reading, most)
     if axis is None:
         return None
     places = axis.places(frame)
@@ -75,7 +93,10 @@ def basis_of(frame: Frame, reading: Reading, most: int) -> Basis | None:
     rows += np.bincount(places.next, places.share, len(axis))
     if np.count_nonzero(rows) < 2:
         return None
-    if isinstance(axis, Labels):
+    if ranks:  # Any other level has no place in the order, and so counts as missing.
+        matrix, orders = _waves(np.append(rows[:-2], rows[-2:].sum()))
+        matrix = np.c_[matrix, matrix[:, -1]]
+    elif isinstance(axis, Labels):
         matrix, orders = np.eye(len(axis))[rows > 0], np.zeros(np.count_nonzero(rows))
     else:
         matrix, orders = _waves(rows)
@@ -108,7 +129,8 @@ def _labels(frame: Frame, reading: Reading, most: int) -> Labels:
 def _knots(frame: Frame, reading: Reading, most: int) -> Knots | None:
     """Quantiles in which ties count by the root of their number, so that a spike takes few."""
     name, way = reading
-    values = frame.numbers(name) if way == "number" else time_part(frame.seconds(name), way)
+    part, zone = (None, None) if way == "number" else (way, frame.zone(name))
+    values = Knots(name, (0.0,), part, zone=zone).variable.read(frame)
     knots, counts = np.unique(values[np.abs(values) < _LARGEST], return_counts=True)
     if not len(knots):
         return None
@@ -119,5 +141,4 @@ def _knots(frame: Frame, reading: Reading, most: int) -> Knots | None:
         quantiles = knots[np.searchsorted(ranks, np.linspace(ranks[0], ranks[-1], most))]
         # Knots at the ends of the true values keep a code, such as -999, apart from them.
         knots = np.union1d(quantiles, uncoded(np.repeat(knots, counts))[[0, -1]])
-    part = None if way == "number" else way
-    return Knots(name, tuple(knots.tolist()), part, bool(np.isinf(values).any()))
+    return Knots(name, tuple(knots.tolist()), part, bool(np.isinf(values).any()), zone)

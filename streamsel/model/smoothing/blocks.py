@@ -104,8 +104,9 @@ class Lattice:
     def constraints(self, chosen: Indices) -> Floats | None:
         """Each step between the knots of a monotone axis, at every node of the other axis."""
         steps = [
-            sign * np.diff(self._at_nodes(chosen).swapaxes(axis, -1)[..., :-1])
-            for axis, sign in enumerate(self.signs, 1)
+            sign
+            * np.diff(self._at_nodes(chosen).swapaxes(axis + 1, -1)[..., self.bases[axis].ordered])
+            for axis, sign in enumerate(self.signs)
             if sign
         ]
         return np.hstack([s.reshape(len(chosen), -1) for s in steps]).T if steps else None
@@ -114,7 +115,7 @@ class Lattice:
         table = self._table(chosen, coefficients)
         for axis, sign in enumerate(self.signs):
             if sign:  # The constraints hold up to rounding, and this makes them exact.
-                known = table.swapaxes(axis, -1)[..., :-1]
+                known = table.swapaxes(axis, -1)[..., self.bases[axis].ordered]
                 known[:] = sign * np.maximum.accumulate(sign * known, axis=-1)
         return [Grid(tuple(basis.axis for basis in self.bases), tuple(table.ravel().tolist()))]
 

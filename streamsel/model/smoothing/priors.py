@@ -45,6 +45,8 @@ def of_curve(basis: Basis, *, background: bool) -> Prior:
             Component(("knots", basis.axis), 1e-4): waves / len(waves),
             Component(("flags", basis.axis), 0.02): flags,
         }
+    # This is a ridge regression, which does most of the work where rows are few.
+    prior[Component("lines", 0.03)] = 1.0 * (basis.orders <= 0)
     return {component: shares for component, shares in prior.items() if shares.any()}
 
 

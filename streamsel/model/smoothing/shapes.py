@@ -8,8 +8,9 @@ from functools import cache
 import numpy as np
 
 from streamsel.data.frame import Frame
-from streamsel.data.schema import ColumnSpec
+from streamsel.data.schema import ColumnSpec, Schema
 from streamsel.features.expressions.pooled import ByLevel, Pooled
+from streamsel.features.expressions.variables import Variable
 from streamsel.inference.penalised.checking import penalised_fit
 from streamsel.inference.penalised.fit import PenalisedFit
 from streamsel.inference.sample import Sample
@@ -54,13 +55,15 @@ def smoothed(
 def shaped(model: Recipe, frame: Frame, sample: Sample, plan: Plan) -> Recipe:
     """The model's selected terms and the plan's curves and surfaces, fitted together."""
     assert model.smoothing is not None
+    model.smoothing.check_order(model.schema)
     signs = _signs(model.smoothing.monotone, sample)
     # No bound on a term's coefficient makes it monotone, so curves and surfaces stand in for it.
     free = [term for term in model.selected if signs.keys().isdisjoint(term.columns)]
     formulas = _formulas(free, plan, frame, sample)
     # A cross-fitted column would reveal each row's target beside a fit of its own levels.
     pooled = [f.columns for f in formulas if isinstance(f.term.expression, Pooled)]
-    lattices = _Lattices(frame, signs)
+    straight = {f.term.columns[0] for f in formulas if isinstance(f.term.expression, Variable)}
+    lattices = _Lattices(frame, signs, model.schema, straight)
     named: list[Formula | Lattice]
     named = [*formulas, *lattices.of(apart_from(plan.named, pooled), background=False)]
     rest = lattices.background(plan.background)
@@ -123,11 +126,17 @@ def _leading(blocks: Sequence[Formula | Lattice | Principal], sample: Sample) ->
 
 
 class _Lattices:
-    """The blocks of a plan's spans. Spans that read a column alike share its basis."""
+    """The blocks of a plan's spans. Spans that read a column alike share its basis.
 
-    def __init__(self, frame: Frame, signs: Mapping[str, int]) -> None:
-        self._signs, self._n_rows = signs, frame.n_rows
-        self._basis = cache(lambda reading, most: basis_of(frame, reading, most))
+    Each curve has a straight line, but for the columns that are `straight` by a term of their own.
+    """
+
+    def __init__(
+        self, frame: Frame, signs: Mapping[str, int], schema: Schema, straight: set[str]
+    ) -> None:
+        self._signs, self._n_rows, self._straight = signs, frame.n_rows, straight
+        ranks = {spec.name: spec.ranks for spec in schema.only(signs).columns}
+        self._basis = cache(lambda r, most: basis_of(frame, r, most, ranks.get(r.column, ())))
 
     def of(self, spans: Sequence[Span], *, background: bool) -> Iterator[Lattice]:
         knots, levels = _BACKGROUND_KNOTS, _BACKGROUND_LEVELS
@@ -137,6 +146,8 @@ class _Lattices:
         for span in dict.fromkeys(map(self._orderly, spans)):
             if bases := self._bases(span, knots[len(span)], levels[len(span)]):
                 signs = [self._signs.get(reading.column, 0) for reading in span]
+                if len(span) == 1 and span[0].column not in self._straight:
+                    bases = [bases[0].with_line()]
                 yield Lattice.of(bases, signs, background=background)
 
     def background(self, spans: Sequence[Span]) -> list[Lattice | Principal]:
@@ -153,7 +164,7 @@ class _Lattices:
         return tuple(dict.fromkeys(days))
 
     def _cyclic(self, reading: Reading) -> bool:
-        return reading.column in self._signs and reading.way != "number"
+        return reading.column in self._signs and reading.way not in ("number", "category")
 
     def _bases(self, span: Span, knots: int, levels: int) -> list[Basis]:
         """None at all if an axis is constant."""
