@@ -234,9 +234,11 @@ def test_noise_in_clusters_is_not_fitted(seed):
 def test_a_table_of_levels_keeps_its_size(levels):
     rng = np.random.default_rng(0)
     effects, codes = rng.normal(size=levels) / 2, rng.integers(0, levels, 10 * levels)
-    table = pa.table({"c": codes.astype(str), "y": effects[codes] + rng.normal(size=len(codes))})
+    table = pa.table(
+        {"c": [f"k{c}" for c in codes], "y": effects[codes] + rng.normal(size=len(codes))}
+    )
     plain = ss.select(table, "y")
-    every = pa.table({"c": np.arange(levels).astype(str)})
+    every = pa.table({"c": [f"k{c}" for c in range(levels)]})
     for fitted in (plain.refit(table), plain.refit(table, smooth=True)):
         assert np.polyfit(fitted.predict(every), effects, 1)[0] == pytest.approx(1, abs=0.2)
         assert np.corrcoef(fitted.predict(every), effects)[0, 1] > 0.75
@@ -273,7 +275,7 @@ def test_a_refit_gives_intervals_and_labels_the_old_p_value(train):
 def test_tall_data_needs_only_a_sample_for_its_gram_matrix(model, monkeypatch):
     table = labelled(6000, 4)
     expected = model.refit(table).predict(table)
-    monkeypatch.setattr(design, "_GRAM_ROWS", 3000)
+    monkeypatch.setattr(design, "_KEPT_GRAM_ROWS", 3000)
     found = model.refit(table).predict(table)
     assert 0 < np.std(found - expected) < 0.02
 
