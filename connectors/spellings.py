@@ -38,8 +38,10 @@ WHOLE_LABEL = r"^(0|-?[1-9]\d*)(\.0)?$"
 def pieces(column: pa.Array | pa.ChunkedArray, name: str = "") -> Iterator[tuple[int, pa.Array]]:
     """Stretches of a column as plain strings, with the row at which each starts."""
     for start in range(0, len(column), PIECE_ROWS):
-        piece = as_labels(column.slice(start, PIECE_ROWS), name)
-        yield start, piece if piece.type == pa.string() else piece.cast(pa.string())
+        piece = column.slice(start, PIECE_ROWS)
+        if piece.type != pa.string():
+            piece = as_labels(piece, name).cast(pa.string())
+        yield start, piece.combine_chunks() if isinstance(piece, pa.ChunkedArray) else piece
 
 
 def trimmed(text: pa.Array) -> pa.Array:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from streamsel.connectors.text.numerals import groups, mask, matches
+from streamsel.connectors.text.numerals import cast, groups, mask, matches
 
 Whole = NDArray[np.int64]
 Mask = NDArray[np.bool_]
@@ -50,14 +50,8 @@ _ZONES |= {"Europe/London", "Europe/Berlin", "Europe/Athens", "Australia/Sydney"
 
 def plain_times(text: pa.Array) -> pa.Array | None:
     """The cells as dates or timestamps, if all are in ISO 8601."""
-    for temporal in (pa.date32(), pa.timestamp("us"), pa.timestamp("us", "UTC")):
-        try:
-            text[:16].cast(temporal)
-            times = text.cast(temporal)
-        except pa.ArrowInvalid:
-            continue
-        return times
-    return None
+    casts = (cast(text, t) for t in (pa.date32(), pa.timestamp("us"), pa.timestamp("us", "UTC")))
+    return next((times for times in casts if times is not None), None)
 
 
 def zone_with(offsets: Mapping[int, int]) -> str | None:

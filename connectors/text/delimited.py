@@ -66,12 +66,12 @@ class Delimited:
             lines, self._line = lines[1:], self._line + 1
         self._marks = _find_punctuation(lines[:SAMPLE_ROWS], reading, schema)
         self._texts = self._whole_rows(chain(["".join(lines)], texts))
-        text, sound = next(self._texts, ("", True))
+        text = next(self._texts, "")
         sample = list(islice(self._marks.records(text), SAMPLE_ROWS))
         self.body = Body(self._marks.rows(sample), reading, names, schema, pipe.origin)
         above = sum(len(record.text) for record in sample[: self.body.layout.start])
         self._line += line_count(text[:above])
-        self._texts = chain([(text[above:], sound)], self._texts)
+        self._texts = chain([text[above:]], self._texts)
         needed = min(_BLOCK_BYTES_A_COLUMN * self.body.layout.width, _LONGEST_BLOCK)
         pipe.block_bytes = max(pipe.block_bytes, needed)
         self.body.settings |= {"format": "csv", "delimiter": self._marks.delimiter}
@@ -82,28 +82,26 @@ class Delimited:
 
     def __iter__(self) -> Iterator[pa.Table | Fault]:
         self.body.settings["quote"] = self._marks.quote
-        yield from self.body.cleaned(self._table(*block) for block in self._texts if block[0])
+        yield from self.body.cleaned(map(self._table, filter(None, self._texts)))
         self.body.settings["quote"] = self._marks.quote
         if not self._quote_given and not self._marks.quote:
             self.body.notes.append(f"Took quotation marks as text; see {option('quote')}.")
 
-    def _whole_rows(self, texts: Iterator[str]) -> Iterator[tuple[str, bool]]:
-        """Texts that do not end inside a quoted cell, and whether each is sound."""
+    def _whole_rows(self, texts: Iterator[str]) -> Iterator[str]:
+        """Texts that do not end inside a quoted cell."""
         rest = ""
         for new in chain(texts, [""]):
             text, rest = self._marks.closed_up(rest + new), ""
-            sound = self._marks.is_sound(text)
-            for record in () if sound else self._marks.records(text):
-                if record.sound:
-                    continue
-                if new and self._may_go_on(text[record.start :]):
-                    text, rest = text[: record.start], text[record.start :]
+            records = () if self._marks.is_paired(text) else self._marks.records(text)
+            for stray in (record for record in records if not record.sound):
+                if new and self._may_go_on(text[stray.start :]):
+                    text, rest = text[: stray.start], text[stray.start :]
                     break
                 if self._marks.doubtful:
                     self._marks = replace(self._marks, quote="")
                     break
             if text:
-                yield text, sound or self._marks.is_sound(text)
+                yield text
 
     def _may_go_on(self, text: str) -> bool:
         if self._pipe.ended or not self._marks.is_open(text):
@@ -114,12 +112,15 @@ class Delimited:
             else len(text) < MAX_CELL_BYTES
         )
 
-    def _table(self, text: str, sound: bool) -> pa.Table:
+    def _table(self, text: str) -> pa.Table:
         before, self._line = self._line, self._line + line_count(text)
-        if sound:
-            table, others = self._marks.table(text, self.body.layout.width)
-            if not others:
-                return self.body.regular(table)
+        table, others = self._marks.table(text, self.body.layout.width)
+        # Arrow takes a stray quotation mark for the start of a cell of many lines.
+        quote, last = self._marks.quote, text[text.rfind("\n", 0, -1) + 1 :]
+        single = len(table) == self._line - before and self._marks.is_paired(last)
+        plain = single or not quote or quote not in text
+        if not others and (plain or all(record.sound for record in self._marks.records(text))):
+            return self.body.regular(table)
         records = list(self._marks.records(text))
         lines = accumulate((line_count(record.text) for record in records), initial=before + 1)
         rows = zip(lines, self._marks.rows(records), (r.sound for r in records), strict=False)

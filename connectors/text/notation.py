@@ -23,7 +23,7 @@ from streamsel.connectors.spellings import (
     without,
 )
 from streamsel.connectors.text.dates import Dates, clock_seconds, plain_times
-from streamsel.connectors.text.numerals import Numerals, narrowed, plain_numbers
+from streamsel.connectors.text.numerals import Numerals, cast, narrowed, plain_numbers
 from streamsel.data.frame import as_numbers
 from streamsel.data.schema import ColumnSpec, is_text, kind_of
 from streamsel.errors import StreamselError
@@ -136,7 +136,7 @@ class Notation:
         return self.unit in ("day", "days") and bool(pa.types.is_duration(held))
 
     def _values(self, text: pa.Array, name: str, origin: str, start: int) -> pa.Array:
-        values = None if self.missing else self._plain(text)
+        values = None if self.missing or self.aliases else self._plain(text)
         if values is None:
             text = self._respelt(trimmed(text))
             if self.nil and "-" not in self.missing:
@@ -158,11 +158,11 @@ class Notation:
         values = None
         if self.form in ("date", "time"):
             values = plain_times(text)
+        elif self.form == "number" and self.decimal != ",":
+            values = cast(text, self.type)
         elif self.form in ("whole", "number"):
             values = plain_numbers(text)
-            exact = self.form == "whole" or self.decimal == ","
-            if values is not None and exact and values.type != pa.int64():
-                return None
+            values = values if values is not None and values.type == pa.int64() else None
         if values is None or values.type == self.type:
             return values
         return values.cast(self.type, safe=False)

@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-_PLAIN = re.compile(r"[+-]?(\d*\.?\d*(e[+-]?\d+)?|inf|infinity|nan)", re.IGNORECASE)
+_PLAIN = re.compile(r"([-+.\de]|inf(inity)?|nan)*", re.IGNORECASE)
+_FEW_CELLS = 1000
 #: Letters count as a currency only from this list, since "SKU 12" is no amount.
 _CODES = (
     "AED|ARS|AUD|BRL|CAD|CHF|CLP|CNY|COP|CZK|DKK|EGP|EUR|GBP|HKD|HUF|IDR|ILS|INR|JPY|KES|KRW|MXN|"
@@ -59,27 +60,26 @@ def narrowed(cells: pa.Array) -> pa.Array:
     return pa.array([narrow(cell) for cell in cells.to_pylist()], pa.string())
 
 
+def cast(text: pa.Array, wanted: pa.DataType) -> pa.Array | None:
+    """None if any cell does not fit. Arrow then still visits all, slowly, so a few go first."""
+    try:
+        if len(text) > _FEW_CELLS:
+            text[:16].cast(wanted)
+        return text.cast(wanted)
+    except pa.ArrowInvalid:
+        return None
+
+
 def plain_numbers(text: pa.Array) -> pa.Array | None:
     """The cells as int64 or float64, if all are numbers as a program would print them."""
-    # A cast that fails still visits every cell, and slowly, so the first few are tried apart.
-    head = [cell for cell in text[:8].to_pylist() if cell]
-    if not all(map(_PLAIN.fullmatch, head)):
+    head = "".join(filter(None, text[:8].to_pylist()))
+    if not _PLAIN.fullmatch(head):
         return None
-    whole = all(cell.lstrip("-").isdecimal() for cell in head)
-    for numeric in (pa.int64(), pa.float64()) if whole else (pa.float64(),):
-        try:
-            numbers = text.cast(numeric)
-        except pa.ArrowInvalid:
-            continue
-        if numeric == pa.float64() and not _has_fraction(text):
-            return None  # Whole numbers with a plus sign, or too long for int64.
-        return None if _has_leading_zero(text) else numbers
-    return None
-
-
-def _has_fraction(text: pa.Array) -> bool:
-    cells = text[:8].to_pylist()
-    return any(cell and "." in cell for cell in cells) or bool(matches(text, "[.a-zA-Z]").any())
+    numbers = None if "." in head else cast(text, pa.int64())
+    # Without a fraction they are whole numbers with a plus sign, or too long for int64.
+    if numbers is None and ("." in head or matches(text, "[.a-zA-Z]").any()):
+        numbers = cast(text, pa.float64())
+    return None if numbers is None or _has_leading_zero(text) else numbers
 
 
 def _has_leading_zero(text: pa.Array) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -49,11 +50,13 @@ class Punctuation:
             return re.sub(spaces, "", text)
         return re.sub(rf"((?<!\w){q}[^{q}]*(?:{q}|\Z))|{spaces}", r"\1", text)
 
-    def is_sound(self, text: str) -> bool:
+    def is_paired(self, text: str) -> bool:
+        """A quick sign that no cell spans lines: each has an even number of quotation marks."""
         if not self.quote or self.quote not in text:
             return True
-        pattern = rf"^(?:{self._cell}[{re.escape(self.delimiter)}\r\n])*$"
-        return bool(pc.match_substring_regex(pa.scalar(text.encode()), pattern).as_py())
+        data = np.frombuffer(text.encode(), np.uint8)
+        marks, ends = (np.flatnonzero(data == ord(mark)) for mark in (self.quote, text[-1]))
+        return not self.doubtful and not (np.searchsorted(marks, ends) & 1).any()
 
     def records(self, text: str) -> Iterator[Record]:
         mark, q = re.escape(self.delimiter), self.quote
@@ -67,7 +70,7 @@ class Punctuation:
         return bool(re.fullmatch(f"(?:{self._cell}{mark})*{q}[^{q}]*+(?:{q}{q}[^{q}]*+)*+", text))
 
     def table(self, text: str, width: int) -> tuple[pa.Table, dict[int, int]]:
-        """The rows of a sound text that have `width` cells, and the width of each other row."""
+        """The rows that have `width` cells, and the width of each other row."""
         import pyarrow.csv as csv
 
         others: dict[int, int] = {}
@@ -94,7 +97,7 @@ class Punctuation:
                 check_utf8=False,
             ),
         )
-        if '"' in text and ("\"'" in text or '="' in text):
+        if ("'" in text and "\"'" in text) or ("=" in text and '="' in text):
             bare = [pc.replace_substring_regex(c, _SHIELDED, r"\1\2") for c in table.columns]
             table = pa.table(bare, names=names)
         return table, others
