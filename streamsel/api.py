@@ -4,9 +4,10 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
+from streamsel.connectors.codes import without_codes
 from streamsel.connectors.opening import open_source
 from streamsel.connectors.reading import Reading
 from streamsel.data.dialect import dialect_named
@@ -14,10 +15,9 @@ from streamsel.data.progress import Progress, progress_display
 from streamsel.data.source import Source
 from streamsel.data.storage import PathLike
 from streamsel.engine.cluster import ClusterExecutor
+from streamsel.engine.memory import allowed_bytes
 from streamsel.engine.options import Options, Uses
-from streamsel.engine.problem import pose
 from streamsel.engine.run import run_selection
-from streamsel.engine.tall.run import run_within
 from streamsel.errors import StreamselError, log, warn
 from streamsel.features.catalogue import generators_for
 from streamsel.features.generators.generator import Generator
@@ -55,6 +55,8 @@ def select(
     trials: Any = None,
     frequency: Any = None,
     event: Any = None,
+    independent: bool = False,
+    as_is: Names = (),
     smooth: bool = False,
     background: bool = True,
     monotone: Mapping[str, int] | None = None,
@@ -96,6 +98,8 @@ def select(
         trials: The target counts successes out of this many, or is their share.
         frequency: The row stands for this many identical cases.
         event: The target is a duration, and this says whether it ended.
+        independent: Take the rows as independent, whatever they look like.
+        as_is: Columns, or the target, that no default may leave out, blank a code in or refuse.
         smooth: Fit one shrunken shape for each selected column and pair.
         background: Whether a smooth model has one more term, which pools the other columns.
         monotone: For some columns, 1 or -1: the only way that they move the prediction.
@@ -118,7 +122,7 @@ def select(
     """
     arguments = dict(locals())
     resumed = load(resume) if isinstance(resume, str | os.PathLike) else resume
-    lists = {"drop": drop, "force": force, "categorical": categorical, "text": text}
+    lists = {"drop": drop, "force": force, "categorical": categorical, "text": text, "as_is": as_is}
     named = {role: column_names(role, given) for role, given in lists.items()}
     roles = Roles(
         target,
@@ -131,8 +135,9 @@ def select(
         trials=trials,
         frequency=frequency,
         event=event,
+        independent=independent,
     )
-    uses = Uses(key=key, **named)
+    uses = Uses(key=next(iter(column_names("key", key)), None), **named)
     if resumed is not None:
         alpha, roles, uses = _as_resumed(resumed, alpha, roles, uses)
     generators, generating = generators_for(generate, text=bool(uses.text))
@@ -150,18 +155,21 @@ def select(
         executor=_executor(executor),
         seed=seed,
     )
-    share, held = _holdout(holdout, target)
+    (share, held), allowed = _holdout(holdout, roles.target), allowed_bytes(max_memory)
     with progress_display(progress) as report:
-        labels = (*uses.categorical, *uses.text)
-        is_path = isinstance(data, str | os.PathLike)
-        reading = Reading(categorical=labels) if labels and is_path else None
-        source = open_source(data, names=names, reading=reading)
+        reading = Reading(categorical=(*uses.categorical, *uses.text))
+        unused = [*uses.drop, *filter(None, [uses.key, roles.names.get("cluster")])]
+        source = open_source(data, names=names, reading=reading, unused=unused)
         roles, uses = _as_the_source_says(source, roles, uses)
         if hasattr(source, "progress"):
             source.progress = report
+        if hasattr(source, "max_memory"):
+            source.max_memory = allowed
         options = replace(options, progress=report)
-        model = run_within(source, roles, uses, share, options, max_memory)
-        model = model or run_selection(pose(source, roles, uses, share, seed), options)
+        source = without_codes(
+            source, {*unused, *uses.as_is, *uses.categorical, *roles.names.values()}
+        )
+        model = run_selection(source, roles, uses, share, options, allowed)
     if held is not None:
         try:
             model = replace(model, holdout=assessment(model, held, None))
@@ -184,10 +192,11 @@ def _as_the_source_says(source: Source, roles: Roles, uses: Uses) -> tuple[Roles
 
 
 def column_names(role: str, given: Names | None) -> tuple[str, ...]:
-    if given is None or isinstance(given, str):
-        return () if given is None else (given,)
-    names = tuple(given) if isinstance(given, Iterable) else (given,)
-    if not all(isinstance(name, str) for name in names):
+    """A frame's column that is labelled by a number is named by its digits."""
+    if given is None:
+        return ()
+    names = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+    if not all(isinstance(name, str | Integral) for name in names):
         raise StreamselError(
             f"{role} takes column names, not {given!r}. An array's columns are 'x0', 'x1', …."
         )

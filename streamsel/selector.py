@@ -1,5 +1,6 @@
 """Selection by hand: the caller chooses each candidate after seeing the last outcome."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -7,15 +8,14 @@ import pyarrow as pa
 
 from streamsel.data.schema import ColumnSpec, Schema, kind_of
 from streamsel.data.source import LoadedShard, Source
-from streamsel.engine.freezing import freeze
-from streamsel.engine.options import Uses
+from streamsel.engine.freeze import freeze
+from streamsel.engine.memory import Budget
+from streamsel.engine.options import Options, Uses
 from streamsel.engine.problem import pose
+from streamsel.engine.search import Search
 from streamsel.engine.selection import Decision, Selection
 from streamsel.engine.start import STREAM_OFFSET
-from streamsel.engine.store import Store
 from streamsel.errors import StreamselError
-from streamsel.features.expressions.variables import as_given
-from streamsel.features.generators.generator import Inputs
 from streamsel.fitted import Model, model_of
 from streamsel.inference.roles import Roles, as_column
 from streamsel.investing.auction import Auction
@@ -69,12 +69,11 @@ class Selector:
             frequency=frequency,
             event=event,
         )
-        self._problem = pose(_Rows(len(target)), roles, Uses(), 0.0, 0)
-        self._store = Store(self._problem)
-        values, books = Inputs(self._store.frame).values, Auction({}, (), alpha, 0.0)
-        self._selection = Selection(
-            self._problem.sample.fit(), values, books, self._investor, "offered"
-        )
+        options, source = Options(alpha, None, (), False), _Rows(len(target))
+        problem = pose(source, roles, Uses(), 0.0, options, Budget(math.inf, 0, False))
+        selection = Selection(Auction({}, (), alpha, 0.0), self._investor, "offered")
+        self._search = Search(problem, options, selection)
+        self._search.restart()
 
     @property
     def wealth(self) -> float:
@@ -87,8 +86,8 @@ class Selector:
 
     def offer(self, name: str, values: Any) -> Decision:
         """Pay for one test of a numeric column, and admit it if it passes. NaN is missing."""
-        store, selection, name = self._store, self._selection, str(name)
-        column = as_column(values, name, self._problem.source.n_rows)
+        search, store, name = self._search, self._search.store, str(name)
+        column = as_column(values, name, search.problem.source.n_rows)
         if kind_of(column.type) not in ("number", "time"):
             raise StreamselError(
                 f"{name!r} holds labels. Offer each level as a column of 0 and 1, or use select."
@@ -99,22 +98,22 @@ class Selector:
             )
         store.hold(name, pa.concat_arrays(getattr(column, "chunks", [column])))
         try:
-            return selection.offer(as_given(store.frame, name))
+            return search.offer(search.rows.plain(name))
         finally:
-            store.release(set(store.frame.columns) - {t.columns[0] for t in selection.expressions})
+            used = {term.columns[0] for term in search.selection.expressions}
+            store.release(set(store.frame.columns) - used)
 
     def model(self) -> Model:
         """The model so far. It predicts from a table with the accepted names."""
-        selection, store, problem = self._selection, self._store, self._problem
+        selection, store, problem = self._search.selection, self._search.store, self._search.problem
         stopped = "No further candidate was offered."
         trail = selection.trail(self._investor.rule.name, stopped, complete=True)
         schema = Schema(
             tuple(ColumnSpec(name, store.kind(name) or "number") for name in store.frame.columns)
         )
-        model = freeze(selection, trail, store.frame, problem.sample, schema)
-        notes, arrays = problem.sample.notes, problem.roles.arrays
+        model = freeze(self._search, trail, schema)[0]
         return model_of(
-            replace(model, array_roles=arrays, notes=notes, warnings=problem.sample.cautions)
+            replace(model, notes=problem.sample.notes, warnings=problem.sample.cautions)
         )
 
 

@@ -86,7 +86,7 @@ def _halves(source: Source, target: Any, options: dict[str, Any]) -> Iterator[Fl
     given = {role: options.get(role) for role in ("cluster", "time", "frequency")}
     if given["cluster"] is None:
         given["cluster"] = getattr(source, "cluster", None)
-    columns = Roles(target, **given).read(source)
+    columns = Roles(target, independent=False, **given).read(source)
     name, values = columns["target"]
     rows = np.flatnonzero(present(values, name)[1])
     whole = np.zeros(source.n_rows)

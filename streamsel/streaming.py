@@ -86,8 +86,9 @@ def stream(
     """
     lists = {"drop": drop, "force": force, "categorical": categorical, "text": text}
     uses = Uses(key=key, **{role: column_names(role, given) for role, given in lists.items()})
-    amounts = {"exposure": exposure, "trials": trials, "frequency": frequency, "event": event}
-    roles = Roles(target, family, positive, weights, cluster, time, **amounts)
+    roles = Roles(
+        target, family, positive, weights, cluster, time, exposure, trials, frequency, event
+    )
     options = Options(
         alpha,
         None,

@@ -114,3 +114,21 @@ def test_a_version_1_checkpoint_resumes_with_its_terms_and_wealth(name, tmp_path
     earlier = [{k: v for k, v in found.items() if k != "pruned"} for found in held["discoveries"]]
     assert_holds(record.holdings(finished)["discoveries"][: len(earlier)], earlier)
     assert finished.trail.complete and finished.n_tested > held["n_tested"]
+
+
+def test_a_version_1_checkpoint_of_a_long_table_resumes(tmp_path):
+    held = recorded("tall-checkpoint-v1")
+    checkpoint = shutil.copy(FIXTURES / "tall-checkpoint-v1.json", tmp_path)
+    assert_holds(record.holdings(record.long_run(checkpoint, max_terms=3)), held)
+    finished = record.long_run(checkpoint)
+    assert names(finished)[:3] == held["terms"] and {"b", "dose"} < set(finished.columns)
+
+
+def test_a_version_1_checkpoint_of_a_stream_resumes(tmp_path):
+    held = recorded("stream-checkpoint-v1")
+    stream = record.stream_run(shutil.copy(FIXTURES / "stream-checkpoint-v1.json", tmp_path))
+    models = list(stream)
+    assert (len(models), stream.rows) == (2, 4000)
+    earlier = [{k: v for k, v in found.items() if k != "pruned"} for found in held["discoveries"]]
+    assert_holds(record.holdings(models[0])["discoveries"][: len(earlier)], earlier)
+    assert set(held["terms"]) <= set(names(models[0])) and models[0].n_tested > held["n_tested"]

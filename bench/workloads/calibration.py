@@ -9,11 +9,13 @@ import pyarrow as pa
 from numpy.random import Generator
 from scipy.special import expit, ndtr
 
+from bench.fits import fit_of
 from bench.harness import Setting, Skipped, Table
 from streamsel.data.frame import Floats
+from streamsel.inference.basis import standardise
+from streamsel.inference.dependence.column_tests import ColumnTests
 from streamsel.inference.dependence.description import Dependence
-from streamsel.inference.family import family_named
-from streamsel.inference.fit import WorkingFit
+from streamsel.inference.fit import Fit
 
 ROWS = 1000
 LEVELS = (1e-2, 1e-3, 1e-4)
@@ -150,12 +152,9 @@ def with_model(null: Null, size: int, rng: Generator) -> Draw:
     return Draw(draw.y, draw.candidates, draw.family, draw.weights, draw.clusters, terms)
 
 
-def fitted(draw: Draw) -> WorkingFit:
-    family = family_named(draw.family)
-    fit = WorkingFit(draw.y, family, weights=draw.weights, dependence=Dependence(draw.clusters))
-    if draw.terms is not None:
-        fit.extend(draw.terms)
-    return fit
+def fitted(draw: Draw) -> Fit:
+    dependence = Dependence(draw.clusters)
+    return fit_of(draw.family, draw.y, draw.terms, weights=draw.weights, dependence=dependence)
 
 
 def three_p_values(draw: Draw, m: int) -> Floats:
@@ -163,15 +162,15 @@ def three_p_values(draw: Draw, m: int) -> Floats:
     fit, z = fitted(draw), draw.candidates(m).T
     sandwich = np.zeros(m)
     for channel in fit.channels:
-        parts = channel.sweep(z) * channel.residual[:, None]
+        parts = channel.swept(standardise(z))[0].T * channel.residual[:, None]
         if draw.clusters is not None:
             parts = (draw.clusters == np.unique(draw.clusters)[:, None]) @ parts
         variance = np.maximum(np.square(parts).sum(axis=0), 1e-20)
         sandwich = np.maximum(sandwich, parts.sum(axis=0) ** 2 / variance)
-    textbook = 2 * len(fit.channels) * ndtr(-np.sqrt([fit.tester.classical(z), sandwich]))
+    textbook = 2 * len(fit.channels) * ndtr(-np.sqrt([ColumnTests(fit).classical(z), sandwich]))
     # An honest p-value is never below the classical one, so the rest cannot reach any level here.
     honest, close = np.ones(m), textbook[0] <= 2 * max(LEVELS)
-    honest[close] = np.exp(fit.tester.log_p(z[:, close]))
+    honest[close] = np.exp(ColumnTests(fit).log_p(z[:, close]))
     return np.vstack([honest, textbook])
 
 
@@ -205,10 +204,10 @@ def arrays(table: pa.Table, target: str) -> tuple[Floats, Floats]:
 
 
 def greedy_terms(x: Floats, y: Floats, size: int) -> Floats:
-    fit, chosen = WorkingFit(y, family_named("binomial")), []
+    fit, chosen = fit_of("binomial", y), []
     for _ in range(size):
-        chosen.append(int(fit.tester.classical(x).argmax()))
-        fit.add(x[:, chosen[-1]])
+        chosen.append(int(ColumnTests(fit).classical(x).argmax()))
+        fit = fit_of("binomial", y, x[:, chosen])
     return x[:, chosen]
 
 

@@ -9,11 +9,12 @@ from numpy.random import Generator
 from scipy.signal import lfilter
 from scipy.special import expit, stdtr
 
+from bench.fits import fit_of
 from bench.harness import Setting, Table
 from streamsel.data.frame import Floats
+from streamsel.inference.dependence.column_tests import ColumnTests
 from streamsel.inference.dependence.description import Dependence
 from streamsel.inference.family import family_named
-from streamsel.inference.fit import WorkingFit
 from streamsel.inference.screen import score_needed
 
 ROWS = 1000
@@ -170,18 +171,16 @@ def target(rng: Generator, family: str, signal: Floats, errors: Floats) -> Float
     return signal + errors
 
 
-def null_fit(rng: Generator, null: Null, family: str) -> WorkingFit:
+def null_fit(rng: Generator, null: Null, family: str) -> ColumnTests:
     errors, *terms = standard(null.process(rng, 1 + TERMS, n_rows(null)))
     y = target(rng, family, 0.3 * np.sum(terms, axis=0), errors)
-    fit = WorkingFit(y, family_named(family), dependence=null.dependence)
-    fit.extend(np.transpose(terms))
-    return fit
+    return ColumnTests(fit_of(family, y, np.transpose(terms), dependence=null.dependence))
 
 
-def p_values(fit: WorkingFit, z: Floats, level: float) -> Floats:
+def p_values(tester: ColumnTests, z: Floats, level: float) -> Floats:
     """Exact up to `level`. An honest p-value is never below the classical one."""
-    p, close = np.ones(z.shape[1]), fit.tester.classical(z) >= score_needed(level)
-    p[close] = np.exp(fit.tester.log_p(z[:, close], level=level))
+    p, close = np.ones(z.shape[1]), tester.classical(z) >= score_needed(level)
+    p[close] = np.exp(tester.log_p(z[:, close], level=level))
     return p
 
 
@@ -203,14 +202,14 @@ def slow_sizes(draws: int) -> Table:
     for name in ("AR(0.95)", "AR(0.98) plus noise", "random walks"):
         null, gaussian = nulls[name], family_named("gaussian")
         targets = null.process(rng, draws, ROWS)
-        fits = (WorkingFit(y, gaussian, dependence=null.dependence) for y in targets)
+        fits = (ColumnTests(fit_of(gaussian, y, dependence=null.dependence)) for y in targets)
         passed = np.array([p_values(fit, z, LEVELS[0]) <= LEVELS[0] for fit in fits])
         rows.append({"target": name, "trend": passed[:, 0].mean(), "others": passed[:, 1:].mean()})
     return Table(f"Functions of time: share that pass at 1e-3, {draws} targets", rows)
 
 
 def passes(y: Floats, z: Floats, dependence: Dependence) -> bool:
-    fit = WorkingFit(y, family_named("gaussian"), dependence=dependence)
+    fit = ColumnTests(fit_of("gaussian", y, dependence=dependence))
     return bool(p_values(fit, z[:, None], LEVELS[0])[0] <= LEVELS[0])
 
 

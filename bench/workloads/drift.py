@@ -106,9 +106,9 @@ def false_selections(seeds: int) -> Table:
     import pyarrow as pa
 
     from streamsel.data.source import Matrix, Numbered
-    from streamsel.engine.drivers.windows import WindowDriver
     from streamsel.engine.options import Options, Uses
     from streamsel.engine.window import Window
+    from streamsel.engine.windows import Windows
     from streamsel.features.catalogue import generators_for
     from streamsel.inference.family import family_named
     from streamsel.inference.roles import Roles
@@ -123,7 +123,7 @@ def false_selections(seeds: int) -> Table:
         false = total = 0
         for seed in range(seeds):
             rng = np.random.default_rng(1000 + seed)
-            windows = WindowDriver(Roles("y"), Uses(), options, serial=False)
+            windows = Windows(Roles("y"), Uses(), options, serial=False)
             for number in range(count):
                 real = range(K) if number < count // 2 else range(K, 2 * K)
                 X = rng.standard_normal((250, 2 * K + NOISE))

@@ -8,6 +8,7 @@ import pyarrow as pa
 from scipy.signal import lfilter
 from scipy.special import expit
 
+from bench.fits import against
 from bench.harness import Setting, Table
 from streamsel.data.frame import Frame
 from streamsel.features.expressions.composites import Centred
@@ -95,17 +96,16 @@ def rejections(kind: str, null: Null, fits: int) -> np.ndarray:
         times=rows.astype(float) if null.dependence == "time" else None,
     )
     counts = np.zeros(len(LEVELS), int)
-    for seed in range(fits):
+    for _ in range(fits):
         given = rng.standard_normal((distinct, 3))
         y = null.noise(rng, given.sum(axis=1) * 0.4, fine)[rows].astype(float)
         sample = Sample(rows, y, family_named(null.family), dependence=dependence)
-        fit = sample.fit()
-        fit.extend(given[rows])
+        tester = against(sample, given[rows])
         known = Frame({"x": pa.array(given[rows, 0]), "fine": pa.array(fine[rows])})
-        turns = turns_for(known, ["x", "fine"], sample, seed)
-        values = np.array([forward(pool, fit.channels[0], turns) for pool in bank]).T
-        hopeful = fit.tester.classical(values) >= score_needed(2 * max(LEVELS))
-        log_p = fit.tester.log_p(values[:, hopeful], upper=True)
+        turns = turns_for(known, ["x", "fine"], sample)
+        values = np.array([forward(pool, tester.fit.channels[0], turns) for pool in bank]).T
+        hopeful = tester.classical(values) >= score_needed(2 * max(LEVELS))
+        log_p = tester.log_p(values[:, hopeful], upper=True)
         counts += (log_p[:, None] <= np.log(LEVELS)).sum(axis=0)
     return counts
 

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.random import Generator
 from scipy.special import expit, ndtr
 
+from bench.fits import against
 from bench.harness import Setting, Table
 from streamsel.data.frame import Floats
 from streamsel.inference.roles import Roles
@@ -165,11 +166,10 @@ def p_values(roles: Roles, terms: Floats, candidates: Floats) -> Floats:
     sample = first_sample(roles.read_arrays(), roles)
     if roles.frequency is not None:
         terms, candidates = terms[sample.rows], candidates[sample.rows]
-    fit = sample.fit()
-    fit.extend(terms)
-    classical = 2 * ndtr(-np.sqrt(fit.tester.classical(candidates)))
+    tester = against(sample, terms)
+    classical = 2 * ndtr(-np.sqrt(tester.classical(candidates)))
     honest, close = np.ones(len(classical)), classical <= max(LEVELS)
-    honest[close] = np.exp(fit.tester.log_p(candidates[:, close], level=max(LEVELS)))
+    honest[close] = np.exp(tester.log_p(candidates[:, close], level=max(LEVELS)))
     return np.array([honest, classical])
 
 

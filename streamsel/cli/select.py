@@ -24,6 +24,7 @@ from streamsel.cli.messages import INTERRUPTED, progress, tell
 from streamsel.cli.outputs import AsJson, check_outputs
 from streamsel.cli.refit import Monotone, Smooth, directions
 from streamsel.cli.show import print_model
+from streamsel.data.storage import check_writable
 from streamsel.errors import StreamselError, require, warn
 
 if TYPE_CHECKING:
@@ -35,6 +36,11 @@ Generate = Annotated[
     bool, typer.Option(help="Whether to make features from the columns, or take them as given.")
 ]
 Text = Annotated[list[str] | None, flag("COLUMNS", "Columns whose words are candidates.")]
+Independent = Annotated[
+    bool,
+    typer.Option("--independent", help="Take the rows as independent, whatever they look like."),
+]
+AsIs = Annotated[list[str] | None, flag("COLUMNS", "Columns that no default may change or refuse.")]
 
 _CONNECT_SECONDS = 10
 
@@ -84,6 +90,8 @@ def select(
     event: Annotated[
         str | None, flag("COLUMN", "The target is a duration, and this says whether it ended.")
     ] = None,
+    independent: Independent = False,
+    as_is: AsIs = None,
     smooth: Smooth = False,
     background: Annotated[
         bool, typer.Option(help="Whether a smooth model pools the other columns in one more term.")
@@ -124,10 +132,14 @@ def select(
     share = _share(holdout)
     held_path = holdout if share is None else None
     check_outputs(output, report, sql, checkpoint, inputs=[data, held_path, resume])
+    if output is not None:
+        check_writable(output, "model")
     resumed = None if resume is None else load(resume)
     with _cluster(scheduler) as executor, progress() as draw:
         draw("reading", 0, None)
-        source = flags.open(data, labels=text or ())
+        source = flags.open(
+            data, labels=text or (), unused=[*listed(drop, ()), *filter(None, [cluster])]
+        )
         names = source.names
         held = None if held_path is None else _held_out(held_path, source, target, flags)
         model = api.select(
@@ -150,6 +162,8 @@ def select(
             trials=trials,
             frequency=frequency,
             event=event,
+            independent=independent,
+            as_is=listed(as_is, names),
             smooth=smooth,
             background=background,
             monotone=directions(monotone),

@@ -11,6 +11,7 @@ from streamsel.data.codes import code_warnings
 from streamsel.data.frame import Floats, Frame, take
 from streamsel.engine.search import Search
 from streamsel.engine.undeclared import undeclared
+from streamsel.engine.wild_rows import wild_rows
 from streamsel.features.expressions.expression import Expression
 from streamsel.features.expressions.pooled import Pooled
 from streamsel.kernels.block import Indices
@@ -27,35 +28,40 @@ _SCRAMBLE = np.uint64(0x9E3779B97F4A7C15)
 
 
 def cautions(search: Search) -> Iterator[str]:
-    problem, fit, terms = search.problem, search.selection.fit, search.selection.expressions
+    problem, fit, terms = search.problem, search.fit, search.selection.expressions
     if fit.separated:
         yield (
             "The terms separate the classes perfectly. The coefficients are kept finite, but the "
             "probabilities are too extreme. Check that no column gives the target away."
         )
-    elif fit.saturated and fit.n - fit.size >= 3 and terms:
+    elif fit.saturated and len(problem.sample) - fit.size >= 3 and terms:
         yield (
             "The terms reproduce the target exactly. Check that it was not computed from "
             f"{', '.join(repr(term.name) for term in terms[:5])}."
         )
     if len(problem.sample.classes) <= 2:
-        step = 1 + fit.n // _SAMPLE_ROWS
+        step = 1 + len(problem.sample) // _SAMPLE_ROWS
         singles = [term for term in terms if len(term.columns) == 1]
         some = Frame({term.columns[0]: search.store.frame.raw(term.columns[0]) for term in singles})
-        some = some.take(np.arange(0, fit.n, step))
+        some = some.take(np.arange(0, len(problem.sample), step))
         for term in singles:
             pooled = isinstance(term, Pooled)
-            column = search.selection.values(term)[::step] if pooled else term.evaluate(some)
+            column = (
+                search.rows.values(search.pools.standing_for(term))[::step]
+                if pooled
+                else term.evaluate(some)
+            )
             share = _squared_correlation(column, problem.sample.y[::step])
             if share > _LEAK:
                 yield (
                     f"Column {term.columns[0]!r} nearly is the target: alone it explains "
                     f"{share:.1%} of it. If it is not known beforehand, drop it."
                 )
-    elif terms and fit.family.has_classes and not fit.separated:
+    elif terms and problem.sample.family.has_classes and not fit.separated:
         columns = {name for term in terms for name in term.columns}
-        if len(columns) == 1 and fit.deviance < (1 - _LEAK) * problem.sample.fit().deviance:
+        if len(columns) == 1 and fit.gradient.loss < (1 - _LEAK) * fit.response.null[0]:
             yield f"Column {columns.pop()!r} nearly is the target. If so, drop it."
+    yield from wild_rows(fit)
     names = _examined(search, terms)
     if not problem.sample.classes and problem.sample.sizes is None:
         yield from code_warnings(problem.roles.names.get("target", "target"), problem.sample.y)

@@ -1,36 +1,37 @@
-"""Checkpoints: enough of a selection to carry on after a crash with the same result."""
+"""Checkpoints: enough of a search to carry on after a crash with the same result."""
 
 import hashlib
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from streamsel.data.storage import Json, PathLike, check_writable, read_document, write_document
-from streamsel.engine.options import Options
-from streamsel.engine.problem import Problem
+from streamsel.data.storage import Json, check_writable, read_document, write_document
+from streamsel.engine.options import Options, Uses
+from streamsel.engine.search import Search
 from streamsel.errors import StreamselError
-from streamsel.features.catalogue import without_pools
+from streamsel.features.expressions.expression import Expression
+from streamsel.inference.design import Response
+from streamsel.inference.roles import Roles
 
-_VERSION = 1
+_VERSION = 2
+#: What differs between the checkpoints of a table in memory, of one in batches, and of a stream.
+READING = "way of reading the rows"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Cursor:
-    """How far the drivers have come."""
+    """How far the schedule has come."""
 
-    #: Sweeps of the auction that have been used up.
+    #: The sweeps that have been made, and whether the next must take every block of candidates.
     sweeps: int = 0
-    #: Once the search has gone on to bounded scores, the number of terms that it had by then.
-    for_mean: int | None = None
-    #: The columns that those scores have refused.
-    spreaders: Sequence[str] = ()
+    full: bool = True
     #: The price up to which the open round has been searched already.
     risked: float = 0.0
-    #: What the shortlists remember of the candidates that an honest test has let down.
-    let_down: dict[str, float] = field(default_factory=dict)
+    #: The screen's memory of each block.
+    promise: dict[str, float] = field(default_factory=dict)
     #: The columns that the source has made on request.
     grown: Sequence[str] = ()
     #: Source columns that one pass has left behind, and for an iterator a digest of them.
@@ -41,37 +42,86 @@ class Cursor:
 
 
 class Checkpoint:
-    def __init__(self, path: PathLike, problem: Problem, options: Options, rule: str) -> None:
-        check_writable(path)
-        self.path = path
-        uses, resumed, family = problem.uses, options.resume, problem.sample.family
-        arrays = (*problem.sample.identity, problem.layout.rows)
+    """The file that `options` name. Without one, it keeps nothing."""
+
+    def __init__(self, roles: Roles, uses: Uses, options: Options) -> None:
+        self.path = options.checkpoint
+        self.saved: Json | None = None
+        if self.path is not None:
+            check_writable(self.path, "checkpoint")
+            self.saved = _read(Path(self.path)) if Path(self.path).exists() else None
+        resumed = options.resume
         self._identity: Json = {
-            "data": problem.source.fingerprint() if problem.source.repeatable else None,
-            "target, weights, clusters or held-out rows": _digest(*arrays),
-            "family": [family.name, *problem.sample.classes, *family.saved_parameters().values()],
-            "columns dropped or given a role": dict(problem.layout.special),
+            "target or other roles": roles.names,
+            "family": [getattr(roles.family, "name", roles.family), str(roles.positive)],
+            "columns dropped or given a role": [
+                *map(list, (uses.drop, uses.categorical, uses.text))
+            ],
             "forced columns": list(uses.force),
             "alpha": options.alpha,
-            "rule": rule,
-            "generators": [describe_generator(generator) for generator in options.generators],
+            "generators": list(map(_described, options.generators)),
             "exportable": options.dialect.name if options.dialect else None,
             "resumed model": resumed and [resumed.n_tested, *(t.formula for t in resumed.terms)],
             "seed": int(options.seed),
         }
 
-    def read(self) -> tuple[Json, Cursor] | None:
-        """The saved state and cursor, or None if there is no checkpoint yet."""
-        if not Path(self.path).exists():
-            return None
-        _, saved = read_document(self.path, "checkpoint", _VERSION)
-        if differing := [k for k, v in self._identity.items() if saved["identity"].get(k) != v]:
+    def identify(self, more: Callable[[], Mapping[str, Any]]) -> None:
+        """Add to what tells this run from others, and refuse the file of another."""
+        if self.path is None:
+            return
+        self._identity = {**more(), **self._identity}
+        saved = {} if self.saved is None else self.saved["identity"]
+        if differing := [k for k, v in self._identity.items() if saved.get(k, v) != v]:
             raise self.refusal(differing[0])
-        return saved, Cursor(**saved["cursor"])
 
-    def write(self, state: Json, cursor: Cursor) -> None:
-        body = {"identity": self._identity, "cursor": asdict(cursor), **state}
-        write_document(self.path, "checkpoint", _VERSION, body)
+    def write(self, state: Callable[[], Json]) -> None:
+        if self.path is not None:
+            write_document(
+                self.path, "checkpoint", _VERSION, {"identity": self._identity, **state()}
+            )
+
+    def save(self, search: Search, cursor: Cursor) -> None:
+        selection, fit = search.selection, search.fit
+        self.write(
+            lambda: {
+                "cursor": asdict(cursor),
+                "selection": selection.state(),
+                "pools": search.pools.state(selection.expressions),
+                "kept": [
+                    [e.to_json(), share] for e, share in search.kept.items() if hasattr(e, "kind")
+                ],
+                "fit": [
+                    fit.coefficients.tolist(),
+                    fit.response.likeness.excess,
+                    search.rows.precision,
+                ],
+            }
+        )
+
+    def restore(self, search: Search) -> Cursor:
+        """Take up the saved state, if there is one. It is fitted by `refit`."""
+        if (saved := self.saved) is None:
+            return Cursor()
+        search.selection.restore(saved["selection"])
+        search.pools.restore(saved.get("pools", ()))
+        search.kept |= {Expression.from_json(term): share for term, share in saved.get("kept", ())}
+        cursor = Cursor(**saved["cursor"])
+        search.store.borrow(
+            cursor.grown
+        )  # Reading such a column makes the source take it on again.
+        count = len(search.selection.terms)
+        search.journal.note(f"Carrying on from the checkpoint, with {count} terms.")
+        return cursor
+
+    def refit(self, search: Search) -> None:
+        """Give the search the fit that it had, or if none was saved a new one."""
+        if self.saved is None or "fit" not in self.saved:
+            search.restart()
+            return
+        coefficients, excess, search.rows.precision = self.saved["fit"]
+        response = search.rows.response
+        search.rows.response = Response(response.sample, response.n_rows, excess)
+        search.restart(np.array(coefficients))
 
     def refusal(self, what: str) -> StreamselError:
         return StreamselError(
@@ -80,25 +130,34 @@ class Checkpoint:
         )
 
 
-def with_its_generators(options: Options) -> Options:
-    """A checkpoint from before pooled terms were among the defaults carries on without them."""
-    if options.checkpoint is None or not Path(options.checkpoint).is_file():
-        return options
-    _, saved = read_document(options.checkpoint, "checkpoint", _VERSION)
-    unpooled = without_pools(options.generators)
-    named = saved["identity"].get("generators") == list(map(describe_generator, unpooled))
-    return replace(options, generators=unpooled) if named else options
-
-
-def _digest(*arrays: Any) -> str:
+def digest_of(*arrays: Any) -> str:
     digest = hashlib.sha256()
     for array in arrays:
         digest.update(b"none" if array is None else np.asarray(array, float).tobytes())
     return digest.hexdigest()
 
 
-def describe_generator(generator: Any) -> list[Any]:
+def _described(generator: Any) -> list[Any]:
     """A generator's name and plain settings. A `repr` may hold an address, which changes."""
     plain = (bool, int, float, str, tuple)
     settings = {k: repr(v) for k, v in vars(generator).items() if isinstance(v, plain)}
     return [generator.name, settings]
+
+
+def _read(path: Path) -> Json:
+    """Version 1 had a format for each way of reading the rows, and other default generators."""
+    with path.open("rb") as file:
+        head = file.read(100)
+    reading = next((k for k in ("tall", "stream") if f'"streamsel-{k}-'.encode() in head), None)
+    kind, newest = (f"{reading}-checkpoint", 1) if reading else ("checkpoint", _VERSION)
+    version, saved = read_document(path, kind, newest)
+    if version == _VERSION:
+        return saved
+    identity = saved["identity"]
+    identity[READING] = {"tall": "batches", "stream": "stream", None: "memory"}[reading]
+    reshaped = ["resumed model"] if reading else ["family", "columns dropped or given a role"]
+    for key in ("generators", *reshaped):
+        identity.pop(key, None)
+    known = {one.name for one in fields(Cursor)}
+    cursor = {key: value for key, value in saved.get("cursor", {}).items() if key in known}
+    return saved | {"cursor": cursor, "kept": []}

@@ -1,19 +1,20 @@
 """The end of a run: its warnings, its final fit, and its scores on the held-out rows."""
 
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 
+from streamsel.data.frame import Frame
 from streamsel.data.schema import Schema
 from streamsel.data.trail import Trail
 from streamsel.engine.cautions import cautions
-from streamsel.engine.freezing import freeze
+from streamsel.engine.freeze import freeze
+from streamsel.engine.rescaling import rescaled
 from streamsel.engine.search import Search
-from streamsel.engine.wild_rows import bounded_note, wild_rows
-from streamsel.inference.bounded import BoundedFit
 from streamsel.inference.sample import Sample
 from streamsel.model.final import unbounded_remark
 from streamsel.model.recipe import Recipe, linear_scores
-from streamsel.model.scores import assess
+from streamsel.model.scores import Assessment, Tally, assess
 from streamsel.model.smoothing.shapes import smoothed
 from streamsel.model.smoothing_options import Smoothing
 
@@ -21,64 +22,67 @@ from streamsel.model.smoothing_options import Smoothing
 _BACKGROUND_COLUMNS, _BACKGROUND_CELLS = 20_000, 1 << 25
 
 
-def finish(search: Search, trail: Trail) -> Recipe:
-    problem, journal, selection = search.problem, search.journal, search.selection
-    for message in bounded_note(selection):
-        journal.note(message)
-    for message in wild_rows(problem, selection):
-        journal.caution(message)
-    sample = _back_to_least_squares(search)
-    for message in cautions(search):
-        journal.caution(message)
-    fit = selection.fit
+def finish(search: Search, trail: Trail, *, hurried: bool = False) -> Recipe:
+    """If `hurried`, the model is plain, and is neither checked nor scored."""
+    problem, journal = search.problem, search.journal
+    if problem.batches is not None:  # The limit on time is for the search.
+        problem.batches.tick = partial(journal.progress, "fitting")
     columns = [name for term in search.selection.expressions for name in term.columns]
-    schema = _schema(search, columns)
-    model = freeze(
-        search.selection, trail, search.store.frame, sample, schema, problem.roles.names.get("time")
-    )
-    named = {**problem.roles.names, "key": problem.uses.key}
-    model = replace(model, array_roles=problem.roles.arrays, **named)  # type: ignore[arg-type]
-    if search.options.smoothing is not None:
-        model = _smooth(search, model, sample, search.options.smoothing)
-    elif not fit.separated and (remark := unbounded_remark(fit, _names(search))):
-        journal.note(remark)
-    model = replace(
+    search.store.fetch(columns)
+    model, search.fit = freeze(search, trail, _schema(search, columns))
+    if not hurried:
+        for message in cautions(search):
+            journal.caution(message)
+        names = [term.name for term in model.terms]
+        if search.options.smoothing is not None:
+            model = _smooth(search, model, search.options.smoothing)
+        elif not search.fit.separated and (remark := unbounded_remark(search.fit, names)):
+            journal.note(remark)
+        model = replace(model, holdout=_held_out(search, model))
+    return replace(
         model,
-        notes=(*problem.source.notes, *problem.sample.notes, *journal.notes),
+        notes=(*problem.origin.notes, *problem.sample.notes, *journal.notes),
         warnings=(*problem.sample.cautions, *journal.cautions),
     )
-    if problem.held is None:
-        return model
-    linear = linear_scores(model, search.store.on_rows(model.columns, problem.held.rows))
-    return replace(model, holdout=assess(linear, problem.held))
 
 
-def _back_to_least_squares(search: Search) -> Sample:
-    """The rows for the final fit. Only terms found by bounded scores keep their coefficients."""
-    selection, sample = search.selection, search.problem.sample
-    if isinstance(fit := selection.fit, BoundedFit):
-        sample = fit.final_sample() if fit.size > fit.for_mean else sample
-        selection.rebuild(sample.fit())
-    return sample
+def _held_out(search: Search, model: Recipe) -> Assessment | None:
+    held, batches = search.problem.held, search.problem.batches
+    if held is not None:
+        return assess(linear_scores(model, search.store.on_rows(model.columns, held.rows)), held)
+    if batches is None or not search.problem.holds_out:
+        return None
+    return batches.total(partial(_tally, model), model.columns, held=True).assessment()
 
 
-def _names(search: Search) -> list[str]:
-    return [expression.name for expression in search.selection.expressions]
+def _tally(model: Recipe, frame: Frame, sample: Sample) -> Tally:
+    return Tally.of(linear_scores(model, frame), sample)
 
 
 def _schema(search: Search, columns: list[str]) -> Schema:
     """Of these columns, with the kinds that they were used as, and of those that have a role."""
     problem, store = search.problem, search.store
     roles = filter(None, [*problem.roles.names.values(), problem.uses.key])
-    schema = problem.source.schema(list(dict.fromkeys([*columns, *roles])))
+    schema = problem.origin.schema(list(dict.fromkeys([*columns, *roles])))
     return schema.with_kinds({name: kind for name in columns if (kind := store.kind(name))})
 
 
-def _smooth(search: Search, model: Recipe, sample: Sample, smoothing: Smoothing) -> Recipe:
+def _smooth(search: Search, model: Recipe, smoothing: Smoothing) -> Recipe:
     others = _background(search) if smoothing.background else []
     schema = _schema(search, [*model.columns, *others])
     model = replace(model, schema=schema)
-    return smoothed(model, search.store.frame, sample, smoothing, schema.only(others).columns)
+    smooth = partial(
+        smoothed,
+        frame=search.store.frame,
+        sample=search.problem.sample,
+        smoothing=smoothing,
+        others=schema.only(others).columns,
+    )
+    return (
+        smooth(model)
+        if search.fit.response.n_rows == len(search.problem.sample)
+        else rescaled(search, model, smooth)
+    )
 
 
 def _background(search: Search) -> list[str]:

@@ -23,19 +23,24 @@ _WIDEST = 4.0
 def consult_on_leftovers(search: Search) -> None:
     """Say so if many weak effects remain, which only the background of a smooth model can use."""
     problem, selection = search.problem, search.selection
-    source, fit = problem.source, selection.fit
-    if not source.repeatable or fit.saturated or len(source.names) * fit.n > _MOST_CELLS:
+    source, fit = problem.source, search.fit
+    if (
+        not source.repeatable
+        or fit.saturated
+        or len(source.names) * fit.response.n_rows > _MOST_CELLS
+    ):
         return
     if (values := _standardised(search)).shape[1] < _FEWEST_COLUMNS:
         return
     width = values.shape[1]
     mixture = (values * np.sqrt(np.arange(2, width + 2))).sum(axis=1).astype(np.float32)
     frame = Frame({"mixture": pa.array(mixture)})
-    turns = turns_for(frame, ["mixture"], problem.sample, search.options.seed, identifying=True)
+    turns = turns_for(frame, ["mixture"], problem.sample, identifying=True)
     # Of several classes, the one with the most information stands for all.
     channel = max(fit.channels, key=lambda c: 1.0 if c.weight is None else float(c.weight.sum()))
     predicted = forward_ridge(values, channel, turns)
-    decision = selection.consult("remaining columns", predicted, _PRICE)
+    log_p = float(search.tester.log_p(predicted[:, None], upper=True)[0])
+    decision = selection.consult("remaining columns", log_p, _PRICE)
     if decision.accepted:
         smoothing = search.options.smoothing
         pooled = smoothing is not None and smoothing.background
@@ -50,7 +55,7 @@ def _standardised(search: Search) -> Floats:
     """Rows × the columns that vary and are in no term, with 0 for what is missing."""
     used = {name for term in search.selection.expressions for name in term.columns}
     parts = chain.from_iterable(ColumnSweeper(search.problem, None).parts())
-    blocks = [np.empty((search.selection.fit.n, 0))]
+    blocks = [np.empty((len(search.problem.sample), 0))]
     for run in (part for part in parts if isinstance(part, Run)):
         blocks.append(run.columns.take(np.flatnonzero([name not in used for name in run.names])))
     values = np.ma.masked_invalid(np.hstack(blocks))

@@ -3,10 +3,12 @@
 import os
 import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from pathlib import Path
 
+from streamsel.data.source import Source
+from streamsel.engine.options import Options, Uses
 from streamsel.errors import StreamselError
 
 _SIZE = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?)b?|b)?\s*", re.IGNORECASE)
@@ -18,7 +20,11 @@ _NUMBERS_A_ROW, _NUMBERS_A_CELL, _GENERATED_CELLS = 100, 7, 50_000_000
 #: The subset takes this share of the memory, and the batches that are being summed this one.
 _SUBSET_SHARE, _BATCH_SHARE = 0.5, 0.05
 #: A smaller subset could nominate little, and a larger one costs more time than it saves.
-FEWEST_SUBSET_ROWS, _MOST_SUBSET_ROWS = 2000, 1 << 18
+_FEWEST_SUBSET_ROWS, _MOST_SUBSET_ROWS = 2000, 1 << 18
+#: Beyond this many columns, a table is better swept by columns than cut into subsets of rows.
+_WIDEST = 5000
+#: Learning a table of levels holds about this many numbers for each row.
+_NUMBERS_A_LEVEL = 24
 #: Shorter batches are mostly overhead, and longer ones leave the processor's cache.
 _FEWEST_BATCH_ROWS, _MOST_BATCH_ROWS = 2048, 1 << 15
 
@@ -30,17 +36,35 @@ class Budget:
     size: float
     width: int
     generating: bool
+    #: Whether a selection can keep every row in memory, or must.
+    holds_all: bool = True
 
-    def holds(self, n_rows: int) -> bool:
-        """Whether a selection can keep every row in memory."""
-        resident = self.generating and n_rows * self.width <= _GENERATED_CELLS
-        return 8 * n_rows * (_NUMBERS_A_ROW + _NUMBERS_A_CELL * self.width * resident) <= self.size
+    @classmethod
+    def of(cls, size: float, source: Source, uses: Uses, options: Options) -> "Budget":
+        if not source.repeatable or hasattr(source, "grow"):
+            return cls(size, 0, options.generating)
+        budget, n_rows = cls(size, len(source.names), options.generating), source.n_rows
+        resident = options.generating and n_rows * budget.width <= _GENERATED_CELLS
+        fits = 8 * n_rows * (_NUMBERS_A_ROW + _NUMBERS_A_CELL * budget.width * resident) <= size
+        wide = budget.width > _WIDEST and budget.subset_rows == _FEWEST_SUBSET_ROWS
+        return replace(budget, holds_all=fits or wide or n_rows <= _FEWEST_SUBSET_ROWS)
+
+    @property
+    def spare_cells(self) -> int:
+        """The cells of source columns that the generators may work on."""
+        return int(min(self.size / (8 * _NUMBERS_A_CELL), 1e18))
 
     @property
     def subset_rows(self) -> int:
-        """It may be below `FEWEST_SUBSET_ROWS`."""
         row = 8 * (_NUMBERS_A_ROW + self.width * (_NUMBERS_A_CELL if self.generating else 2))
-        return min(int(_SUBSET_SHARE * self.size / row), _MOST_SUBSET_ROWS)
+        return int(
+            min(max(_SUBSET_SHARE * self.size / row, _FEWEST_SUBSET_ROWS), _MOST_SUBSET_ROWS)
+        )
+
+    @property
+    def narrow_rows(self) -> int:
+        """The rows from which a table of levels may be learnt."""
+        return max(int(_SUBSET_SHARE * self.size / (8 * _NUMBERS_A_LEVEL)), self.subset_rows)
 
     @property
     def batch_rows(self) -> int:

@@ -24,6 +24,8 @@ class Uses:
     categorical: tuple[str, ...] = ()
     text: tuple[str, ...] = ()
     key: str | None = None
+    #: The columns, or the target, that the user vouches for.
+    as_is: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

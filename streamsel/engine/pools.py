@@ -1,103 +1,165 @@
-"""Pooled candidates in a selection: their sweep, and the columns that stand for them in its fit."""
+"""Pooled candidates in a search: their scores, and the columns that stand for them in its fit.
+
+A pooled term is tested by its forward values, and fitted by its cross-fitted ones.
+"""
 
 import base64
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+import pyarrow as pa
 
-from streamsel.data.frame import Floats
+from streamsel.data.frame import Floats, Frame
 from streamsel.data.storage import Json
-from streamsel.engine.shortlist import Survivor
+from streamsel.engine.batches import ROW, uniform
+from streamsel.engine.rows import Rows, TermDesign
 from streamsel.features.expressions.expression import Expression
 from streamsel.features.expressions.pooled import Pooled
-from streamsel.features.generators.generator import Inputs
 from streamsel.features.generators.pools import PoolGenerator
 from streamsel.features.text.phrases import TextTerm
-from streamsel.inference.channel import Channel
-from streamsel.inference.fit import WorkingFit
-from streamsel.inference.pooling import Turns, forward
+from streamsel.inference.design import Tile
+from streamsel.inference.fit import Fit, fitted
+from streamsel.inference.pooling import forward
 from streamsel.inference.sample import Sample
-from streamsel.model.pooled import learn, learn_all, turns_for
+from streamsel.model.pooled import learn, turns_of
 
-#: The most survivors of one generator in a sweep. Each keeps its values.
-_MOST = 40
+
+@dataclass(frozen=True, eq=False)
+class StandIn(Expression):
+    """`values` on the rows that a pool has learnt from, and the pool itself on any others.
+
+    If those are not all the rows, `rows` holds their positions in the source.
+    """
+
+    pool: Expression
+    values: Floats
+    rows: Floats | None
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.pool.columns
+
+    @property
+    def name(self) -> str:
+        return self.pool.name
+
+    def evaluate(self, frame: Frame) -> Floats:
+        if self.rows is None or np.array_equal(self.rows, positions := frame.numbers(ROW)):
+            return self.values
+        places = np.minimum(np.searchsorted(self.rows, positions), len(self.rows) - 1)
+        return np.where(
+            self.rows[places] == positions, self.values[places], self.pool.evaluate(frame)
+        )
 
 
 class Pools:
-    """A pooled term is tested by its forward values, and fitted by its cross-fitted ones."""
+    def __init__(self, rows: Rows) -> None:
+        self._rows, self._inputs = rows, rows.inputs
+        self._stand_ins: dict[Expression, StandIn] = {}
 
-    def __init__(self, inputs: Inputs, sample: Sample) -> None:
-        self._inputs, self._sample = inputs, sample
-        self._columns: dict[Expression, Floats] = {}
+    def standing_for(self, term: Expression) -> Expression:
+        return self._stand_ins[term] if isinstance(term, Pooled) else term
 
-    def values(self, expression: Expression) -> Floats:
-        """What stands for a term of any kind in the fit."""
-        if isinstance(expression, Pooled):
-            return self._columns[expression]
-        return self._inputs.values(expression)
+    def lacks(self, term: Expression) -> bool:
+        return isinstance(term, Pooled) and term not in self._stand_ins
 
-    def proposed(
-        self, generator: PoolGenerator, terms: Sequence[Expression], fit: WorkingFit
-    ) -> list[Pooled]:
+    def proposed(self, generator: PoolGenerator, terms: Sequence[Expression]) -> list[Pooled]:
         """A generator's candidates: its pools, for each class, but for those in the model."""
-        inside = set(terms)
-        pools = _for_each_class(generator.pools(self._inputs, terms), len(fit.channels))
-        return [pool for pool in pools if pool not in inside]
+        self.keep_only(terms)
+        pools: Iterable[Pooled] = generator.pools(self._inputs, terms)
+        if (classes := len(self._rows.response.likelihood.start)) > 1:
+            pools = (replace(p, of_class=k) for p in pools for k in range(classes))  # type: ignore[type-var]
+        return [pool for pool in pools if pool not in self._stand_ins]
 
-    def strongest(
-        self, generator: str, pools: Iterable[Pooled], fit: WorkingFit, floor: float
-    ) -> list[Survivor]:
-        """Those whose score reaches `floor`."""
-        found, frame = list[Survivor](), self._inputs.frame
-        for pool in pools:
-            channel, turns = fit.channels[pool.channel], self._turns(pool)
-            values = forward(pool.pool(frame), channel, turns)
-            if (score := _score(values, channel)) >= floor:
-                found.append(Survivor(generator, score, score, pool.unbounded, values=values))
-                found = sorted(found, key=lambda survivor: -survivor.score)[:_MOST]
-        return found
+    def scored(self, pool: Pooled, fit: Fit) -> tuple[float, StandIn]:
+        """Its forward values, and their squared deviate: 0 if they mislead."""
+        frame, channel = self._inputs.frame, fit.channels[pool.channel]
+        turns = turns_of(pool, frame, self._inputs.names, fit.response.sample)
+        values = forward(pool.pool(frame), channel, turns)
+        weighted = values if channel.weight is None else values * channel.weight
+        variance = channel.dispersion * float(weighted @ values)
+        score = max(float(values @ channel.residual), 0.0) ** 2 / variance if variance > 0 else 0.0
+        return score, StandIn(pool, values, _positions(frame))
 
-    def cross_fit(self, pool: Pooled, fit: WorkingFit) -> Floats:
-        """The column for a pool that has passed, learnt from what `fit` leaves."""
-        self._columns[pool] = learn(pool, self._inputs.frame, fit, self._turns(pool)).column
-        return self._columns[pool]
+    def learn(self, pool: Expression, fit: Fit) -> None:
+        """From what `fit` leaves. A table of levels learns from as many rows as memory allows."""
+        assert isinstance(pool, Pooled)
+        self._rows.store.fetch(pool.columns)
+        frame, sample, names = self._inputs.frame, fit.response.sample, self._inputs.names
+        channel = fit.channels[pool.channel]
+        if (batches := self._rows.batches) is not None and not isinstance(pool, TextTerm):
+            assert isinstance(fit.design, TermDesign)
+            work = partial(_gathered, fit.coefficients, pool, batches.narrow_rows / batches.n_rows)
+            frame, names = Frame(fit.design.total(work, pool.columns).table()), pool.columns
+            y, residual, weight = (frame.numbers(name) for name in _GATHERED)
+            sample, channel = (
+                Sample(np.arange(len(y)), y, sample.family),
+                replace(channel, residual=residual, weight=weight),
+            )
+        learnt = learn(pool, frame, channel, turns_of(pool, frame, names or pool.columns, sample))
+        self._stand_ins[pool] = StandIn(learnt.expression, learnt.column, _positions(frame))
 
-    def relearn(self, terms: Sequence[Expression]) -> None:
-        """Columns for the pooled terms of an earlier model, whose values have seen the target."""
-        learnt = learn_all(terms, self._inputs.frame, self._sample, self._inputs.seed)
-        pairs = zip(terms, learnt, strict=True)
-        self._columns = {term: found.column for term, found in pairs if isinstance(term, Pooled)}
+    def learn_missing(self, terms: Sequence[Expression]) -> None:
+        """Each pooled term that has no stand-in learns, in turn, what the other terms leave."""
+        for pool in filter(self.lacks, terms):
+            known = [self.standing_for(term) for term in terms if not self.lacks(term)]
+            self.learn(pool, fitted(self._rows.design(known)))
+
+    def keep_only(self, terms: Sequence[Expression]) -> None:
+        self._stand_ins = {pool: one for pool, one in self._stand_ins.items() if pool in terms}
 
     def state(self, terms: Sequence[Expression]) -> list[Json]:
+        self.keep_only(terms)
         return [
-            {"term": term.to_json(), "column": base64.b64encode(column.astype("<f8").data).decode()}
-            for term, column in self._columns.items()
-            if term in terms
+            {"term": term.to_json(), "column": _packed(one.values)}
+            | (
+                {}
+                if one.rows is None
+                else {"learnt": one.pool.to_json(), "rows": _packed(one.rows)}
+            )
+            for term, one in self._stand_ins.items()
         ]
 
     def restore(self, state: Iterable[Json]) -> None:
         for saved in state:
-            column = np.frombuffer(base64.b64decode(saved["column"]), "<f8")
-            self._columns[Expression.from_json(saved["term"])] = column
-
-    def _turns(self, pool: Pooled) -> Turns:
-        """A text that repeats is a twin, whatever the other columns hold."""
-        inputs, text = self._inputs, isinstance(pool, TextTerm)
-        names = pool.columns if text else inputs.names
-        make = partial(turns_for, inputs.frame, names, self._sample, inputs.seed, identifying=text)
-        return inputs.cached(("turns", names), make)
+            learnt = Expression.from_json(saved["learnt" if "rows" in saved else "term"])
+            rows = _unpacked(saved["rows"]) if "rows" in saved else None
+            stand_in = StandIn(learnt, _unpacked(saved["column"]), rows)
+            self._stand_ins[Expression.from_json(saved["term"])] = stand_in
 
 
-def _for_each_class(pools: Iterable[Pooled], classes: int) -> Iterable[Pooled]:
-    if classes == 1:
-        return pools
-    return (replace(p, of_class=k) for p in pools for k in range(classes))  # type: ignore[type-var]
+_GATHERED = ("(target)", "(residual)", "(weight)")
 
 
-def _score(values: Floats, channel: Channel) -> float:
-    """The squared deviate of forward values that predict, and 0 for those that mislead."""
-    weighted = values if channel.weight is None else values * channel.weight
-    variance = channel.dispersion * float(weighted @ values)
-    return max(float(values @ channel.residual), 0.0) ** 2 / variance if variance > 0 else 0.0
+@dataclass(frozen=True)
+class _Gathered:
+    tables: tuple[pa.Table, ...]
+
+    def __add__(self, other: "_Gathered") -> "_Gathered":
+        return _Gathered((*self.tables, *other.tables))
+
+    def table(self) -> pa.Table:
+        return pa.concat_tables(self.tables).combine_chunks()
+
+
+def _gathered(coefficients: Floats, pool: Pooled, share: float, tile: Tile) -> _Gathered:
+    """A share of a batch's rows: the pool's columns, and what the fit leaves of the target."""
+    frame, point = tile.memo["frame"], tile.point(coefficients)
+    columns = {name: frame.raw(name) for name in (ROW, *pool.columns)}
+    left = tile.observed.y, point.score[pool.channel], point.floored_information()[pool.channel]
+    table = pa.table(columns | dict(zip(_GATHERED, left, strict=True)))
+    return _Gathered((table.take(np.flatnonzero(uniform(table[ROW]) < share)),))
+
+
+def _positions(frame: Frame) -> Floats | None:
+    return frame.numbers(ROW) if ROW in frame.columns else None
+
+
+def _packed(values: Floats) -> str:
+    return base64.b64encode(values.astype("<f8").data).decode()
+
+
+def _unpacked(text: str) -> Floats:
+    return np.frombuffer(base64.b64decode(text), "<f8")

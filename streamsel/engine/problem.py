@@ -1,20 +1,30 @@
 """The problem: which rows are used, what the target is, and which columns are candidates."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
-from streamsel.data.schema import Kind
+from streamsel.connectors.rows import row_shards
+from streamsel.connectors.tables.memory import MemorySource
+from streamsel.data.schema import Kind, kind_of
 from streamsel.data.source import Source
-from streamsel.engine.options import Uses
-from streamsel.errors import StreamselError
+from streamsel.engine.batches import ROW, Batches, Reader, Task
+from streamsel.engine.memory import Budget
+from streamsel.engine.options import Options, Uses
+from streamsel.errors import StreamselError, warn
+from streamsel.inference.dependence.description import times_of
 from streamsel.inference.hints import with_hints
-from streamsel.inference.roles import Roles
+from streamsel.inference.roles import Roles, as_column
 from streamsel.inference.sample import Sample, first_sample
 from streamsel.kernels.block import Indices
 
 _FEWEST_ROWS = 5
+#: A shard has at least this many batches, so that it is worth sending to a worker.
+_BATCHES_A_SHARD = 8
+#: A subset has this many dropped columns too, for the checks of the data.
+_MOST_ASIDE = 24
 
 
 @dataclass(frozen=True)
@@ -37,20 +47,91 @@ class Problem:
     layout: Layout
     #: The training rows, and those set aside for scoring.
     sample: Sample
-    held: Sample | None
+    held: Sample | None = None
+    #: The cells of source columns that the generators may work on.
+    spare_cells: int = 1 << 62
+    #: All the rows, if `source` is a subset of them; and the roles that were given as arrays.
+    batches: Batches | None = None
+    arrays: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def origin(self) -> Source:
+        """The source that the user gave."""
+        return self.source if self.batches is None else self.batches.source
+
+    @property
+    def holds_out(self) -> bool:
+        return self.held is not None or bool(self.batches and self.batches.reader.held_share)
+
+    @property
+    def named(self) -> dict[str, str | None]:
+        """The columns that a model records as having roles."""
+        return {**self.roles.names, "key": self.uses.key}
+
+    def kinds(self) -> dict[str, Kind]:
+        """Of the candidate columns. It reads them all."""
+        special = self.layout.special
+        fields = self.source.read([n for n in self.source.names if special.get(n, True)]).schema
+        return {f.name: kind for f in fields if (kind := special.get(f.name) or kind_of(f.type))}
 
 
-def pose(source: Source, roles: Roles, uses: Uses, held_share: float, seed: int) -> Problem:
+def pose(
+    source: Source, roles: Roles, uses: Uses, held_share: float, options: Options, budget: Budget
+) -> Problem:
     if not source.n_rows:
         raise StreamselError("The data has no rows. Check the file or the query.")
     special = special_columns(source, roles, uses)
     sample, held = with_hints(first_sample(roles.read(source), roles), source, roles), None
     if held_share:
-        sample, held = sample.split(held_share, seed)
-    if np.array_equal(sample.rows, np.arange(source.n_rows)):
-        return Problem(source, roles, uses, Layout(None, special), sample, held)
-    _check_remainder(sample, roles.names.get("target", "target"))
-    return Problem(source, roles, uses, Layout(sample.rows, special), sample, held)
+        sample, held = sample.split(held_share, options.seed)
+    layout = layout_of(sample, source.n_rows, special)
+    if layout.rows is not None:
+        _check_remainder(sample, roles.names.get("target", "target"))
+    return Problem(source, roles, uses, layout, sample, held, budget.spare_cells)
+
+
+def pose_in_batches(
+    source: Source, roles: Roles, uses: Uses, held_share: float, options: Options, budget: Budget
+) -> Problem:
+    """The problem of a random subset of the training rows, with `batches` for them all."""
+    special = special_columns(source, roles, uses)
+    candidates = [name for name in source.names if special.get(name, True)]
+    aside = [name for name in (uses.key, *uses.drop[:_MOST_ASIDE]) if name]
+    given = {role: value for role, value in roles.given.items() if role not in roles.names}
+    arrays = {f"({role})": as_column(value, role, source.n_rows) for role, value in given.items()}
+    names = {**roles.names, **{role: f"({role})" for role in given}}
+    columns = list(dict.fromkeys([*candidates, *uses.force, *aside, *roles.names.values()]))
+    shards = row_shards(source, columns, _BATCHES_A_SHARD * budget.batch_rows)
+    tasks = [Task(s, {name: a[s.start : s.stop] for name, a in arrays.items()}) for s in shards]
+    reader = Reader(names, budget.batch_rows, 0.0, int(options.seed))
+    batches = Batches(source, tasks, reader, options.executor, budget.narrow_rows)
+    if held_share and (time := names.get("time")):
+        some = batches.draw([], budget.subset_rows)
+        cutoff = np.quantile(
+            times_of(time, some[time], np.arange(len(some))), 1 - held_share, method="lower"
+        )
+        reader = replace(reader, cutoff=float(cutoff))
+    batches.reader = replace(reader, held_share=held_share)
+    table = batches.draw(columns, budget.subset_rows)
+    sample = first_sample({role: (name, table[name]) for role, name in names.items()}, roles)
+    batches.family, batches.classes = sample.family, sample.classes
+    notes = (
+        f"The rows do not fit in {budget.size / 1e6:,.0f} MB, so they are read in batches, and a "
+        f"subset of {len(sample):,} nominates the generated features."
+    )
+    sample = replace(sample, notes=(notes, *(f"In the subset: {note}" for note in sample.notes)))
+    if not held_share and (lost := source.n_rows - batches.n_rows):
+        warn(caution := f"Rows left out for a missing target, or no weight: {lost:,}.")
+        sample = replace(sample, cautions=(*sample.cautions, caution))
+    layout = layout_of(sample, len(table), {**special, **dict.fromkeys([ROW, *arrays])})
+    return Problem(
+        MemorySource([table]), roles, uses, layout, sample, None, batches=batches, arrays=arrays
+    )
+
+
+def layout_of(sample: Sample, n_rows: int, special: Mapping[str, Kind | None]) -> Layout:
+    every = len(sample) == n_rows and np.array_equal(sample.rows, np.arange(n_rows))
+    return Layout(None if every else sample.rows, special)
 
 
 def special_columns(source: Source, roles: Roles, uses: Uses) -> dict[str, Kind | None]:

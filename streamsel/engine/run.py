@@ -1,44 +1,101 @@
-"""A whole selection: from a posed problem, through the drivers, to a model."""
+"""A whole selection on a table: from its source, through the search, to a model."""
 
-from streamsel.engine.checkpoint import Cursor, with_its_generators
-from streamsel.engine.drivers.one_pass import OnePassDriver
-from streamsel.engine.drivers.revisiting import RevisitingDriver
+from functools import partial
+
+import pyarrow as pa
+
+from streamsel.connectors.rows import fingerprint_by_rows
+from streamsel.connectors.tables.memory import MemorySource
+from streamsel.data.source import Source
+from streamsel.data.storage import Json
+from streamsel.engine.checkpoint import READING, Checkpoint, digest_of
 from streamsel.engine.finish import finish
 from streamsel.engine.leftovers import consult_on_leftovers
-from streamsel.engine.options import Options
-from streamsel.engine.problem import Problem
+from streamsel.engine.memory import Budget
+from streamsel.engine.one_pass import OnePass
+from streamsel.engine.options import Options, Uses
+from streamsel.engine.problem import Problem, pose, pose_in_batches
+from streamsel.engine.revisiting import revisiting
 from streamsel.engine.search import Search, Stop
 from streamsel.engine.start import rule_for, start
 from streamsel.features.catalogue import COLUMNS
+from streamsel.inference.roles import Roles
+from streamsel.investing.rules import Rule
+from streamsel.kernels.threads import serial_blas
 from streamsel.model.recipe import Recipe
 
-
-def run_selection(problem: Problem, options: Options) -> Recipe:
-    options = with_its_generators(options)
-    rule = rule_for(problem, options)
-    search, cursor = start(problem, options, rule)
-    selection = search.selection
-    try:
-        stopped, complete = _drive(search, cursor), True
-        if options.generating:
-            consult_on_leftovers(search)
-    except Stop as stop:
-        stopped, complete = str(stop), stop.complete
-    except KeyboardInterrupt:
-        stopped, complete = "Interrupted; the model holds the terms found so far.", False
-        search.journal.caution(stopped)
-        # The interrupt may have come in the middle of a change to the fit.
-        selection.rebuild(problem.sample.fit())
-    if not selection.position and complete and not selection.terms:
-        stopped = "The data has no usable column besides the target."
-    return finish(search, selection.trail(rule.name, stopped, complete=complete))
+_INTERRUPTED = "Interrupted; the model holds the terms found so far."
 
 
-def _drive(search: Search, cursor: Cursor) -> str:
-    """Run the drivers, and say why selection ended. After one pass, generators still bid."""
-    if COLUMNS in search.selection.auction.purses:
-        return RevisitingDriver(search, cursor, columns=True).run()
-    cursor = OnePassDriver(search, cursor).run()
-    if search.options.generating or search.inputs.texts:
-        return RevisitingDriver(search, cursor, columns=False).run()
-    return "Every column was tested once."
+def run_selection(
+    source: Source, roles: Roles, uses: Uses, held_share: float, options: Options, allowed: float
+) -> Recipe:
+    """`allowed` is the bytes that it may add to the process."""
+    checkpoint, budget = Checkpoint(roles, uses, options), Budget.of(allowed, source, uses, options)
+    in_batches = not budget.holds_all
+    if checkpoint.saved is not None:  # The two ways hold out different rows.
+        in_batches = checkpoint.saved["identity"][READING] == "batches"
+    with serial_blas:
+        problem = (pose_in_batches if in_batches else pose)(
+            source, roles, uses, held_share, options, budget
+        )
+        rule = rule_for(problem, options)
+        checkpoint.identify(partial(_identity, problem, rule))
+        search = start(problem, options, rule)
+        try:
+            stopped, complete = _search(search, checkpoint), True
+        except Stop as stop:
+            stopped, complete = str(stop), stop.complete
+        except KeyboardInterrupt:
+            stopped, complete = _INTERRUPTED, False
+            search.journal.caution(stopped)
+        if not search.selection.position and complete and not search.selection.terms:
+            stopped = "The data has no usable column besides the target."
+        trail = search.selection.trail(rule.name, stopped, complete=complete)
+        try:
+            return finish(search, trail)
+        except KeyboardInterrupt:
+            search.journal.caution(
+                "Interrupted in the final fit, so the terms were fitted plainly."
+            )
+            return finish(search, trail, hurried=True)
+
+
+def _search(search: Search, checkpoint: Checkpoint) -> str:
+    """Say why selection ended. After one pass over the columns, generators still bid."""
+    selection, cursor = search.selection, checkpoint.restore(search)
+    if (batches := search.problem.batches) is not None:
+        batches.tick = partial(search.tick, "reading the rows")
+    columns_bid = COLUMNS in selection.auction.purses
+    if columns_bid:
+        checkpoint.refit(search)
+    else:
+        OnePass(search, checkpoint, cursor).run()
+        if not (search.options.generating or search.inputs.texts):
+            return "Every column was tested once."
+    search.run(revisiting(search, checkpoint, cursor, columns=columns_bid))
+    if search.options.generating:
+        consult_on_leftovers(search)
+    if not any(purse.candidates for purse in selection.auction.purses.values()):
+        return "There were no more candidates."
+    return "No remaining candidate passed at a level that the wealth could pay for."
+
+
+def _identity(problem: Problem, rule: Rule) -> Json:
+    """What a checkpoint knows the data by."""
+    if (batches := problem.batches) is not None:
+        arrays = {name: problem.arrays[name] for name in batches.tasks[0].arrays}
+        digests = [
+            fingerprint_by_rows(batches.source),
+            MemorySource([pa.table(arrays)]).fingerprint(),
+        ]
+        found = {READING: "batches", "data": digests, "held-out rows": batches.reader.held_share}
+        return found | {"rule": repr(rule)}
+    return {
+        READING: "memory",
+        "data": problem.source.fingerprint() if problem.source.repeatable else None,
+        "target, weights, clusters or held-out rows": digest_of(
+            *problem.sample.identity, problem.layout.rows
+        ),
+        "rule": repr(rule),
+    }

@@ -12,7 +12,7 @@ from streamsel.data.frame import Floats, as_numbers, as_seconds
 from streamsel.data.schema import Kind, kind_of
 from streamsel.data.source import Matrix, Numbered
 from streamsel.engine.problem import Layout
-from streamsel.engine.selection import Selection
+from streamsel.engine.search import Search
 from streamsel.features.expressions.variables import Column, time_part
 from streamsel.inference.screen import Screen
 from streamsel.kernels.dense import DenseColumns, chunks
@@ -27,10 +27,11 @@ class Screens:
     inside: frozenset[str]
 
     @classmethod
-    def of(cls, selection: Selection, rng: np.random.Generator, exact: bool) -> "Screens":
-        channels = selection.fit.tester.column_screens(rng, exact=exact)
+    def of(cls, search: Search, exact: bool) -> "Screens":
+        selection = search.selection
+        rng = np.random.default_rng(len(selection.discoveries))
         inside = (term.column for term in selection.expressions if isinstance(term, Column))
-        return cls(channels, frozenset(inside))
+        return cls(search.tester.column_screens(rng, exact=exact), frozenset(inside))
 
     def largest(self, columns: DenseColumns | SparseColumns, names: Sequence[str]) -> Floats:
         found = (c.scores(columns, lambda at: names[at] in self.inside) for c in self.channels)

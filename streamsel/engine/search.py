@@ -1,21 +1,47 @@
-"""What the drivers of one run work with, and the limits at which they stop."""
+"""The one loop. Rows are visited only to make sums, and every decision is made on the sums.
+
+A *schedule* says who is tested next, and what is at stake: `revisiting.py`, `one_pass.py` or
+`windows.py`. Each *sweep* that it asks for goes through these steps:
+
+1. **Screen** (`screen.py`). Every candidate gets a cheap estimate of its score, and the strongest
+   are nominated. A screen only says no, and what it turns away is paid for all the same.
+2. **Sum** (`inference/tableau.py`). One pass gives the Gram matrix of the nominees and the model.
+3. **Rounds** (`rounds.py`). The leader gets the honest test (`inference/path.py`). If it passes,
+   everyone pays, it is admitted (`selection.py`), and a pivot of the matrix renews every score.
+4. **Refit and prune** (`inference/fit.py`, `inference/pruning.py`).
+
+`rows.py` supplies the passes, whether the rows are kept in memory, read again in batches, or
+summed on workers. `freeze.py` turns the result into a model.
+
+A *score* is a squared normal deviate from the classical test. The *honest* test is never more
+lenient, and holds its level far in the tail. The wealth lies in one *purse* for each generator.
+A *round* tests every candidate against one model, and admits at most one. Its *price* is the share
+of its purse that each generator then pays, which sets their levels: see `investing/auction.py`.
+"""
 
 import time
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from streamsel.data.frame import Floats
 from streamsel.data.schema import Kind
-from streamsel.engine.checkpoint import Checkpoint, Cursor
 from streamsel.engine.journal import Journal
 from streamsel.engine.options import Options
 from streamsel.engine.pools import Pools
 from streamsel.engine.problem import Problem
-from streamsel.engine.runs import Screens
-from streamsel.engine.selection import Selection
-from streamsel.engine.store import Store
-from streamsel.features.generators.generator import Inputs
+from streamsel.engine.rounds import Rounds, Sweep
+from streamsel.engine.rows import Rows, TermDesign
+from streamsel.engine.selection import Decision, Selection
+from streamsel.engine.shortlist import Nominee, Shortlist
+from streamsel.features.expressions.expression import Expression
+from streamsel.inference.dependence.column_tests import ColumnTests
+from streamsel.inference.fit import Fit, fit_at, fitted, independent_columns
+from streamsel.inference.overdispersion import evened
+from streamsel.inference.pruning import wald_log_p
+
+#: Float32 columns leave residuals too little precision below this share of the first dispersion.
+_NEARLY_EXACT = 1e-5
 
 
 class Stop(Exception):
@@ -26,47 +52,87 @@ class Stop(Exception):
         self.complete = complete
 
 
-@dataclass(frozen=True)
 class Search:
-    """The parts of a run. Each keeps its own state, which only its methods change."""
+    """A selection on some rows. Between sweeps, `fit` is the fit of the selection's terms."""
 
-    problem: Problem
-    options: Options
-    store: Store
-    inputs: Inputs
-    pools: Pools
-    selection: Selection
-    journal: Journal
-    checkpoint: Checkpoint | None
-    started: float = field(default_factory=time.monotonic)
+    fit: Fit
+    tester: ColumnTests
+
+    def __init__(self, problem: Problem, options: Options, selection: Selection) -> None:
+        self.problem, self.options, self.selection = problem, options, selection
+        self.rows = Rows(problem, options)
+        self.store, self.inputs = self.rows.store, self.rows.inputs
+        self.pools, self.journal = Pools(self.rows), Journal(options.progress)
+        #: The share of its classical score that a candidate kept in an honest test that it failed.
+        self.kept: dict[Expression, float] = {}
+        self._started = time.monotonic()
+
+    def run(self, schedule: Iterable[Sweep]) -> None:
+        """The schedule reads what came of each sweep before it gives the next."""
+        for sweep in schedule:
+            self.stop_if_full()
+            shortlist = Shortlist(self.rows, self.fit, self.selection.expressions, sweep.nominees)
+            for winner in Rounds(sweep, shortlist, self.selection, self.kept, self._room()):
+                self.store.fetch(winner.columns)
+                self.tick("testing", self.selection.position)
+            if sweep.won:
+                self._take_on(shortlist)
+            elif shortlist.lost_a_column():
+                self.sharpen()
+                sweep.inconclusive = True
+
+    def offer(self, expression: Expression) -> Decision:
+        """Test the next candidate of a stream, at the level that the investor's rule sets."""
+        selection, nominee = self.selection, Nominee(self.selection.stream, expression)
+        shortlist = Shortlist(self.rows, self.fit, selection.expressions, [nominee])
+        outcome = None if self.fit.saturated else shortlist.test([0])
+        decision = selection.offer(expression, 0.0 if outcome is None else outcome.log_p)
+        if decision.accepted:
+            shortlist.admit(0)
+            self._take_on(shortlist)
+        self.rows.forget(self.selection.expressions)
+        return decision
+
+    def restart(self, coefficients: Floats | None = None) -> None:
+        """Fit terms that come from elsewhere, or take up the `coefficients` of a checkpoint."""
+        self.store.fetch([name for term in self.selection.expressions for name in term.columns])
+        if coefficients is not None:
+            self._hold(fit_at(self.design(), coefficients))
+            return
+        self.set_aside_repeats()
+        self._hold(evened(fitted(self.design())))
+
+    def set_aside_repeats(self) -> None:
+        """Take out the terms that, on these rows, add no direction to those before them."""
+        self.pools.learn_missing(self.selection.expressions)
+        new = independent_columns(self.design().sharpened())
+        for position in np.flatnonzero(~new[1:])[::-1].tolist():
+            self.selection.set_aside(position)
+
+    def sharpen(self) -> None:
+        """Go on in float64."""
+        self.rows.precision = 8
+        self._hold(fitted(self.design(), self.fit.coefficients))
+
+    def design(self, terms: Sequence[Expression] | None = None) -> TermDesign:
+        """Of the selection's terms, or of others."""
+        terms = self.selection.expressions if terms is None else terms
+        return self.rows.design([self.pools.standing_for(term) for term in terms])
+
+    def stop_if_full(self) -> None:
+        if self.fit.separated:
+            raise Stop("The terms separate the classes perfectly.", complete=True)
+        if self.fit.saturated:
+            raise Stop("The terms leave nothing more to explain.", complete=True)
+        if self._room() <= 0:
+            raise Stop(f"Stopped at max_terms={self.options.max_terms}.", complete=False)
 
     def tick(self, doing: str, done: int, total: int | None = None) -> None:
         """Report progress, and stop if the time is up."""
         self.journal.progress(f"{doing}; {len(self.selection.terms)} terms", done, total)
         limit = self.options.max_seconds
-        if limit is not None and time.monotonic() - self.started >= limit:
+        if limit is not None and time.monotonic() - self._started >= limit:
             raise Stop(f"Stopped at max_seconds={limit:g}.", complete=False)
-
-    def stop_if_full(self) -> None:
-        fit, limit = self.selection.fit, self.options.max_terms
-        if fit.separated:
-            raise Stop("The terms separate the classes perfectly.", complete=True)
-        if fit.saturated:
-            raise Stop("The terms leave nothing more to explain.", complete=True)
-        if limit is not None and len(self.selection.terms) >= limit:
-            raise Stop(f"Stopped at max_terms={limit}.", complete=False)
-
-    def save(self, cursor: Cursor) -> None:
-        if self.checkpoint is not None:
-            pools = self.pools.state(self.selection.expressions)
-            self.checkpoint.write({"selection": self.selection.state(), "pools": pools}, cursor)
-
-    def random(self, *occasion: int) -> np.random.Generator:
-        """Random numbers that depend on the seed and the occasion, and on nothing before."""
-        return np.random.default_rng([self.options.seed, *occasion])
-
-    def screens(self, *, exact: bool) -> Screens:
-        return Screens.of(self.selection, self.random(0, len(self.selection.discoveries)), exact)
 
     def enlist(self, columns: Iterable[tuple[str, Kind | None]]) -> None:
         """Make columns inputs of the generators."""
@@ -80,3 +146,28 @@ class Search:
                 usable[name] = kind
         self.store.fetch(list(usable))
         self.inputs.enlist(usable)
+
+    def _take_on(self, shortlist: Shortlist) -> None:
+        """Fit the model that the rounds have left, and drop the terms that it has no use for."""
+        selection = self.selection
+        if self.pools.lacks(selection.expressions[-1]):
+            self.pools.learn(selection.expressions[-1], shortlist.before_last)
+            fit = fitted(self.design(), shortlist.before_last.coefficients)
+        else:
+            fit = shortlist.refitted().renewed()
+        while not fit.separated and (weakest := selection.redundant(wald_log_p(fit))) is not None:
+            selection.drop(weakest)
+            fit = fit.without(1 + weakest)
+        self._hold(evened(fit))
+        if self.rows.precision < 8 and fit.dispersion < _NEARLY_EXACT * fit.response.null[1]:
+            self.sharpen()
+
+    def _hold(self, fit: Fit) -> None:
+        fit = fit.renewed()
+        self.fit, self.tester, self.rows.response = fit, ColumnTests(fit), fit.response
+
+    def _room(self) -> int:
+        """How many more terms may enter."""
+        most = self.options.max_terms
+        free = self.rows.response.n_rows - 2
+        return (free if most is None else min(free, most)) - len(self.selection.terms)

@@ -1,194 +1,179 @@
-"""The survivors of a sweep, with what is known of each one's score.
+"""The nominees of a sweep beside the model: their scores as terms enter, and their honest tests."""
 
-A shortlist serves several rounds. That is a screen saying no to everything else for a while,
-and each of those rounds still pays for every candidate of every generator.
-"""
-
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from enum import IntEnum
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 
 from streamsel.data.frame import Floats
-from streamsel.engine.selection import Selection
-from streamsel.engine.store import Store
-from streamsel.features.expressions.expression import Expression
-from streamsel.kernels.block import Indices, Singles
+from streamsel.engine.rows import Rows, TermDesign
+from streamsel.features.catalogue import COLUMNS
+from streamsel.features.expressions.composites import Centred
+from streamsel.features.expressions.expression import Expression, Not
+from streamsel.inference.dependence.column_tests import ColumnTests
+from streamsel.inference.fit import Fit, fitted
+from streamsel.inference.path import Outcome, PathTests
+from streamsel.inference.tableau import Tableau
+from streamsel.inference.tails import log_normal_tail
 
-#: An exact score is taken to be at most this many times a rough one, or a close one.
-OPTIMISM, _SLACK = 2.0, 1.4
-#: Each unit of complexity costs a candidate this share of its score when choosing among passes.
-_HANDICAP = 0.03
-#: The most survivors that are evaluated at once, and the most cells whose values are kept.
-LARGEST_BATCH, _KEPT_CELLS = 64, 1 << 23
-
-
-class Precision(IntEnum):
-    """How well a survivor's score is known."""
-
-    #: Computed against the present model.
-    FRESH = 0
-    #: Computed against an earlier model, or by the sweep of source columns.
-    CLOSE = 1
-    #: Estimated from probes.
-    ROUGH = 2
+#: The most tests in one pass: for least squares, and where each step makes the weights staler.
+_LONGEST_PATH, _LONGEST_STALE_PATH = 32, 6
+#: A tableau has lost too many digits once its pivots leave this share of the residuals' squares.
+_SPENT = 1e-3
+#: Up to this many rows, a test that can only inform the user is worth its pass.
+_CHEAP_ROWS = 1 << 16
 
 
-@dataclass(frozen=True)
-class Survivor:
-    """A candidate that a sweep has let through. `make` gives None for one that is not wanted."""
+class Nominee(NamedTuple):
+    """A candidate that a screen has let through. A pooled one has its `forward` values."""
 
     generator: str
-    #: Estimates of its classical score, and of the score that an honest test would leave it.
-    score: float
-    cautious_score: float
-    make: Callable[[], Expression | None]
-    #: Its name, if it is a source column.
-    column: str | None = None
-    #: Its forward values, if it is pooled.
-    values: Floats | None = None
-    #: Writes roughly its values, at far less cost than making and evaluating it.
-    sketch: Callable[[Singles], None] | None = None
-
-    @property
-    def pooled(self) -> bool:
-        return self.values is not None
+    expression: Expression
+    forward: Expression | None = None
 
 
 class Shortlist:
-    """Survivors are known by their positions. Each array has one entry for each.
-
-    `let_down` is shared by the shortlists of a run. It holds, by name, the share of its classical
-    score that each candidate kept in an honest test which it did not win.
-    """
+    """Nominees are known by their positions. `fit` holds the `terms`."""
 
     def __init__(
-        self,
-        survivors: Sequence[Survivor],
-        selection: Selection,
-        store: Store,
-        let_down: dict[str, float] | None = None,
+        self, rows: Rows, fit: Fit, terms: Sequence[Expression], nominees: Sequence[Nominee]
     ) -> None:
-        self.survivors, self._selection, self._store = survivors, selection, store
-        self._let_down = {} if let_down is None else let_down
-        self.generators = list(selection.auction.purses)
-        self.generator = np.array([self.generators.index(s.generator) for s in survivors], np.intp)
-        #: The classical score in units of deviance, which unlike the score outlasts a refit.
-        self.gain: Floats = np.array([s.score for s in survivors], float) * self._dispersion
-        rough = [s.column is None for s in survivors]
-        self.precision = np.where(rough, Precision.ROUGH, Precision.CLOSE)
-        #: False once it has been admitted, or found to repeat another.
-        self.alive = np.ones(len(survivors), bool)
-        self.expressions: dict[int, Expression] = {}
-        self.names: dict[int, str] = {}
-        #: The share of its classical score that it is thought to keep in an honest test.
-        self._kept: Floats = np.array([s.cautious_score / s.score for s in survivors], float)
-        self.sketches = np.array([s.sketch is not None for s in survivors], bool)
-        self._tested = np.zeros(len(survivors), bool)
-        self._handicap = np.ones(len(survivors))
-        self._values: dict[int, Floats] = {}
-        self._seen: set[Expression] = set(selection.expressions)
+        assert isinstance(fit.design, TermDesign)
+        self._rows, self._nominees = rows, nominees
+        # A term of two parts must also add to each part, so those join the matrix too.
+        places = {one.forward or one.expression: at for at, one in enumerate(nominees)}
+        inside, pairs = set(terms), []
+        for at, nominee in enumerate(nominees):
+            for part in nominee.expression.rivals:
+                if (part.inner if isinstance(part, Centred | Not) else part) not in inside:
+                    pairs.append((at, places.setdefault(part, len(places))))
+        self._wholes, self._parts = np.array(pairs, np.intp).reshape(-1, 2).T
+        design = rows.design([*fit.design.expressions, *places])
+        self.tableau = self._opening = Tableau.of(fit, design)
+        #: The fit without the newest term, if that is pooled.
+        self.before_last = self.tableau.fit
+        #: False once a further round would need a new matrix.
+        self.usable = True
+        self.tests_are_cheap = not terms or fit.response.n_rows <= _CHEAP_ROWS
+        self._tester, self._paths = ColumnTests(self.tableau.fit), PathTests(self.tableau)
+        self._scores: dict[Tableau, tuple[Floats, Floats]] = {}
+        self._after: dict[tuple[Tableau, int], Tableau] = {}
+        self._ahead: Iterator[tuple[tuple[Tableau, int], Outcome | None]] = iter(())
 
-    @property
-    def scores(self) -> Floats:
-        return self.gain / self._dispersion
+    def scores(self, tableau: Tableau) -> tuple[Floats, Floats]:
+        """Each nominee's classical score, and the least that it keeps beside one of its parts."""
+        if tableau not in self._scores:
+            scores = tableau.statistics().max(axis=0)[: len(self._nominees)]
+            shares = np.ones(len(scores))
+            if len(self._wholes):
+                given = tableau.given(self._wholes, self._parts)
+                np.minimum.at(
+                    shares, self._wholes, given / np.maximum(scores[self._wholes], 1e-300)
+                )
+            if self._dependent and self._tester.filtered:
+                columns = tableau.design.held().columns[tableau.first :][: len(scores)]
+                scores = self._tester.classical(np.asarray(columns.T, float)) * (scores > 0)
+            self._scores[tableau] = scores, scores * shares
+        return self._scores[tableau]
 
-    @property
-    def cautious_scores(self) -> Floats:
-        return self.scores * self._kept
+    def gain(self, at: int) -> float:
+        """A nominee's score in units of deviance, which unlike the score outlasts a refit."""
+        return float(self.scores(self.tableau)[0][at]) * self.tableau.dispersion
 
-    @property
-    def merits(self) -> Floats:
-        """What survivors are ranked by: the cautious score, less a little for complexity."""
-        return self.cautious_scores * self._handicap
+    def after(self, tableau: Tableau, at: int) -> Tableau:
+        if (tableau, at) not in self._after:
+            self._after[tableau, at] = tableau.pivot(at)
+        return self._after[tableau, at]
 
-    @property
-    def headroom(self) -> Floats:
-        """How many times its score each one's honest score could be. A poor test lowers that."""
-        doubt: Floats = np.array([1.0, _SLACK, OPTIMISM])[self.precision]
-        return doubt * np.where(self._tested, np.minimum(1, OPTIMISM * self._kept), 1)
+    def test(self, path: Iterable[int]) -> Outcome | None:
+        """The honest test of the first of a path of nominees; None if it is void.
 
-    def age(self) -> None:
-        """Take note that the model has changed."""
-        np.maximum(self.precision, Precision.CLOSE, out=self.precision)
+        The others, which are expected to win after it, may be summed in the same pass.
+        """
+        path = iter(path)
+        at = next(path)
+        scores, beside_parts = (float(found[at]) for found in self.scores(self.tableau))
+        if not scores > 0:
+            return Outcome(0.0, 1.0)
+        if self._dependent or self._nominees[at].forward:
+            outcome: Outcome | None = self._test_in_memory(at, scores)
+        else:
+            tested, outcome = next(self._ahead, (None, None))
+            if tested != (self.tableau, at):
+                self._ahead = self._test_path([at, *islice(path, self._longest_path - 1)])
+                outcome = next(self._ahead)[1]
+        if outcome is None or beside_parts == scores:
+            return outcome
+        log_p = float(log_normal_tail(beside_parts * outcome.kept))
+        return outcome._replace(log_p=max(outcome.log_p, log_p))
 
-    def make(self, positions: Indices) -> bool:
-        """Make the expressions of some survivors, and say whether any was new, and so re-ranked."""
-        new = [at for at in positions.tolist() if at not in self.expressions]
-        for at in new:
-            self._expression(at)
-        return bool(new)
+    def admit(self, at: int) -> None:
+        if self._nominees[at].forward:  # What stands for it in the fit is not what was tested.
+            self.before_last, self.usable = self.tableau.fit, False
+            return
+        self.tableau = self.after(self.tableau, at)
+        self._after = {
+            key: t for key, t in self._after.items() if len(t.inside) > len(self.tableau.inside)
+        }
+        self._scores = {
+            t: s for t, s in self._scores.items() if len(t.inside) >= len(self.tableau.inside)
+        }
+        if self._longest_path == 1:
+            self.settle()
+        opening, fit = self._opening, self.tableau.fit
+        self.usable = self.tableau.dispersion > _SPENT * opening.dispersion and not fit.saturated
 
-    def rescore(self, positions: Indices) -> None:
-        """Score some survivors against the present model, from their sketches if they have any."""
-        sketches = self.sketches[positions]
-        if sketches.any():
-            self._resketch(positions[sketches])
-        if values := self.evaluate(positions[~sketches].tolist()):
-            scores = self._selection.fit.tester.classical(side_by_side(values.values()))
-            self._learn(np.array(list(values)), scores)
+    def settle(self) -> bool:
+        """Fit the model on the rows, and renew the scores. Say False if that was done already."""
+        if len(self.tableau.inside) == self.tableau.fit.design.width:
+            return False
+        self.tableau = self.tableau.rescored(self.refitted())
+        self._tester, self._ahead = ColumnTests(self.tableau.fit), iter(())
+        return True
 
-    def remember(self, at: int, honest_score: float) -> None:
-        """Take note of an honest test, so that a weak survivor is not tried first again."""
-        self._tested[at], self._kept[at] = True, min(1.0, honest_score / self.scores[at])
-        self._let_down[self.names[at]] = float(self._kept[at])
+    def refitted(self) -> Fit:
+        """The fit of the model as it stands."""
+        tableau, fit = self.tableau, self.tableau.fit
+        if len(tableau.inside) == fit.design.width:
+            return fit
+        start = tableau.coefficients if fit.response.family.quadratic else fit.coefficients
+        return fitted(tableau.design.take(tableau.inside), start, tableau.curvature)
 
-    def remove(self, at: int) -> None:
-        self.alive[at] = False
-        self._values.pop(at, None)
+    def lost_a_column(self) -> bool:
+        """Whether float32 cannot tell a nominated source column from the model."""
+        lost = self.tableau.statistics().max(axis=0) == 0
+        found = (lost[at] for at, one in enumerate(self._nominees) if one.generator == COLUMNS)
+        return self._rows.precision < 8 and any(found)
 
-    def evaluate(self, positions: Sequence[int]) -> dict[int, Floats]:
-        """The values of some survivors. One that repeats another is removed instead."""
-        if any(at not in self._values for at in positions):
-            if len(self._values) * self._selection.fit.n > _KEPT_CELLS:
-                self._values.clear()
-            self._store.trim()
-            self._read_ahead([at for at in positions if at not in self._values])
-        for at in positions:
-            if at not in self._values and (expression := self._expression(at)) is not None:
-                self._store.borrow(expression.columns)
-                known = self.survivors[at].values
-                self._values[at] = self._selection.values(expression) if known is None else known
-        return {at: self._values[at] for at in positions if at in self._values}
+    def _test_path(self, path: list[int]) -> Iterator[tuple[tuple[Tableau, int], Outcome | None]]:
+        tableaus = [self.tableau]
+        for at in path:
+            if self._nominees[at].forward:
+                break
+            tableaus.append(self.after(tableaus[-1], at))
+        return zip(zip(tableaus, path, strict=False), self._paths.outcomes(tableaus), strict=False)
 
-    def _resketch(self, positions: Indices) -> None:
-        fit = self._selection.fit
-        sketches = np.empty((len(positions), fit.n), np.float32)
-        for at, out in zip(positions.tolist(), sketches, strict=True):
-            self.survivors[at].sketch(out)
-        self._learn(positions, fit.tester.rough(sketches))
+    def _test_in_memory(self, at: int, score: float) -> Outcome:
+        """Forward values pass only if they predict the right way round."""
+        self.settle()
+        nominee = self._nominees[at]
+        values, pooled = (
+            self._rows.values(nominee.forward or nominee.expression),
+            bool(nominee.forward),
+        )
+        log_p = self._tester.log_p(values[:, None], upper=pooled)[0]
+        return Outcome.of(float(log_p), score)
 
-    def _learn(self, positions: Indices, scores: Floats) -> None:
-        self.gain[positions], self.precision[positions] = scores * self._dispersion, Precision.FRESH
-        self._kept[positions] = np.where(self._tested[positions], self._kept[positions], 1.0)
+    @cached_property
+    def _dependent(self) -> bool:
+        return not self._rows.response.sample.dependence.independent
 
-    def _read_ahead(self, positions: Sequence[int]) -> None:
-        """A read has a fixed cost, so the next source columns in line come with these."""
-        names = [name for at in positions if (name := self.survivors[at].column) is not None]
-        if any(name not in self._store for name in names):
-            ahead = self.survivors[: min(LARGEST_BATCH, _KEPT_CELLS // self._selection.fit.n)]
-            names += [s.column for at, s in enumerate(ahead) if self.alive[at] and s.column]
-            self._store.borrow(names)
-
-    def _expression(self, at: int) -> Expression | None:
-        if at not in self.expressions:
-            expression = self.survivors[at].make()
-            if not expression or expression in self._seen or self._selection.barred(expression):
-                self.remove(at)
-                return None
-            self._seen.add(expression)
-            self.expressions[at], self.names[at] = expression, expression.name
-            if (kept := self._let_down.get(self.names[at])) is not None:
-                self._tested[at], self._kept[at] = True, kept
-            self._handicap[at] = (1 - _HANDICAP) ** expression.complexity
-        return self.expressions[at]
-
-    @property
-    def _dispersion(self) -> float:
-        return float(self._selection.fit.tester.channels[0].dispersion) or 1.0
-
-
-def side_by_side(columns: Iterable[Floats]) -> Floats:
-    first, *rest = columns
-    return np.stack([first, *rest]).T if rest else first[:, None]
+    @cached_property
+    def _longest_path(self) -> int:
+        """A step for several classes, or in risk sets, is too rough to test the next one by."""
+        family = self._rows.response.family
+        if self._dependent or family.per_class or family.censored:
+            return 1
+        return _LONGEST_PATH if family.quadratic else _LONGEST_STALE_PATH

@@ -1,10 +1,9 @@
 """The start of a run: its rule, its wealth, and the terms that it has before any test."""
 
+from itertools import compress
+
 from streamsel.data.schema import Kind
-from streamsel.engine.checkpoint import Checkpoint, Cursor
-from streamsel.engine.journal import Journal
 from streamsel.engine.options import Options
-from streamsel.engine.pools import Pools
 from streamsel.engine.problem import Problem
 from streamsel.engine.search import Search
 from streamsel.engine.selection import Held, Selection
@@ -13,8 +12,7 @@ from streamsel.errors import StreamselError
 from streamsel.features.catalogue import COLUMNS
 from streamsel.features.expressions.expression import Expression
 from streamsel.features.expressions.levels import levels_of
-from streamsel.features.expressions.variables import as_given
-from streamsel.features.generators.generator import Inputs
+from streamsel.inference.fit import independent_columns
 from streamsel.investing.auction import Auction
 from streamsel.investing.investor import Investor
 from streamsel.investing.rules import Revisiting, Rule, Uniform, Universal
@@ -32,7 +30,7 @@ def rule_for(problem: Problem, options: Options) -> Rule:
             "Revisiting reads the columns again, and an iterator can be read only once. "
             'Use rule="auto", or give a table or a file.'
         )
-    if options.executor is not None and not isinstance(rule, Revisiting):
+    if options.executor is not None and not isinstance(rule, Revisiting) and not problem.batches:
         raise StreamselError(
             "An executor's workers sweep a source that can be read again, under revisiting. "
             'In one pass each test waits for the last. Use rule="auto" with a file or a table.'
@@ -40,34 +38,14 @@ def rule_for(problem: Problem, options: Options) -> Rule:
     return rule
 
 
-def start(problem: Problem, options: Options, rule: Rule) -> tuple[Search, Cursor]:
-    """The search as it stands before the drivers run, and how far a checkpoint had come."""
-    store, path = Store(problem), options.checkpoint
-    inputs = Inputs(
-        store.frame, fetch=store.borrow, dialect=options.dialect, seed=int(options.seed)
-    )
+def start(problem: Problem, options: Options, rule: Rule) -> Search:
+    """The search with its wealth and its resumed and forced terms, which are not yet fitted."""
     _check_monotone(problem, options)
-    auction, investor = _wealth(problem, options, rule, store)
-    pools = Pools(inputs, problem.sample)
-    selection = Selection(problem.sample.fit(), pools.values, auction, investor, COLUMNS)
-    checkpoint = None if path is None else Checkpoint(path, problem, options, repr(rule))
-    search = Search(
-        problem, options, store, inputs, pools, selection, Journal(options.progress), checkpoint
-    )
+    search = Search(problem, options, Selection(*_wealth(problem, options, rule), COLUMNS))
     if options.resume is not None:
         _carry_on(search, options.resume)
     force_columns(search)
-    if checkpoint is None or (saved := checkpoint.read()) is None:
-        return search, Cursor()
-    state, cursor = saved
-    selection.restore(state["selection"])
-    pools.restore(state.get("pools", ()))
-    store.borrow(cursor.grown)  # Reading such a column makes the source take it on again.
-    search.journal.note(f"Carrying on from the checkpoint, with {len(selection.terms)} terms.")
-    if problem.source.repeatable or not cursor.columns:  # Else one pass picks the columns up.
-        store.fetch([name for term in selection.expressions for name in term.columns])
-        selection.rebuild(problem.sample.fit())
-    return search, cursor
+    return search
 
 
 def _check_monotone(problem: Problem, options: Options) -> None:
@@ -82,9 +60,7 @@ def _check_monotone(problem: Problem, options: Options) -> None:
     options.smoothing.check(usable, problem.sample.family)
 
 
-def _wealth(
-    problem: Problem, options: Options, rule: Rule, store: Store
-) -> tuple[Auction, Investor | None]:
+def _wealth(problem: Problem, options: Options, rule: Rule) -> tuple[Auction, Investor | None]:
     """Revisiting puts it all in the auction. One pass keeps half back, if generators follow."""
     wealth = options.alpha if options.resume is None else options.resume.trail.wealth
     shares = {generator.name: generator.share for generator in options.generators}
@@ -92,12 +68,12 @@ def _wealth(
     if isinstance(rule, Revisiting):
         return Auction({COLUMNS: 1.0, **shares}, breeders, options.alpha, wealth), None
     staked = wealth / 2 if options.generating or problem.uses.text else wealth
-    tests = _stream_length(problem, store) if isinstance(rule, Uniform) else None
+    tests = _stream_length(problem) if isinstance(rule, Uniform) else None
     investor = Investor(rule, alpha=options.alpha, wealth=staked, n_tests=tests)
     return Auction(shares, breeders, options.alpha, wealth - staked), investor
 
 
-def _stream_length(problem: Problem, store: Store) -> int | None:
+def _stream_length(problem: Problem) -> int | None:
     """The number of tests in one pass: a column counts once, and a category by its levels."""
     source, special = problem.source, problem.layout.special
     if not source.repeatable:
@@ -105,7 +81,7 @@ def _stream_length(problem: Problem, store: Store) -> int | None:
     columns = source.schema([name for name in source.names if special.get(name, True)]).columns
     kinds = {column.name: special.get(column.name) or column.kind for column in columns}
     categories = [name for name, kind in kinds.items() if kind == "category"]
-    store.fetch(categories)
+    (store := Store(problem)).fetch(categories)
     levels = sum(len(levels_of(store.frame, name)) for name in categories if store.kind(name))
     return levels + sum(kind in ("number", "time") for kind in kinds.values())
 
@@ -123,15 +99,13 @@ def _carry_on(search: Search, model: Recipe) -> None:
         raise StreamselError(
             f"To resume a model, give its columns along with the new ones. {error}"
         ) from error
-    if search.problem.held is not None:
+    if search.problem.holds_out:
         search.journal.caution(
             "The resumed terms may have been chosen on rows that are now held out, which flatters "
             "the held-out scores. They are fair if the first run had this holdout and seed."
         )
     terms = [Held(term.expression.unbounded(), term.discovery) for term in model.selected]
     selection.inherit(model.trail, terms)
-    search.pools.relearn(selection.expressions)
-    selection.rebuild(search.problem.sample.fit())
 
 
 def force_columns(search: Search) -> None:
@@ -140,7 +114,7 @@ def force_columns(search: Search) -> None:
         store.fetch([name])
         terms: list[Expression]
         if (kind := store.kind(name)) in ("number", "time"):
-            terms = [as_given(store.frame, name)]
+            terms = [search.rows.plain(name)]
         elif kind == "category":
             # The commonest level comes last, so it is the one left out as the baseline.
             levels = sorted(levels_of(store.frame, name), key=lambda level: len(level[1]))
@@ -149,8 +123,15 @@ def force_columns(search: Search) -> None:
             raise StreamselError(
                 f"Column {name!r} cannot be forced in: it is not numbers or labels."
             )
-        present = any(term.columns == (name,) for term in search.selection.expressions)
-        if not any(search.selection.force(terms)) and not present:
+        selection, before = search.selection, search.selection.expressions
+        present = any(term.columns == (name,) for term in before)
+        terms = [term for term in terms if term not in before]
+        unpooled = [term for term in before if not search.pools.lacks(term)]
+        new = independent_columns(search.design([*unpooled, *terms]).sharpened())[
+            1 + len(unpooled) :
+        ]
+        selection.terms += [Held(term, None) for term in compress(terms, new)]
+        if not new.any() and not present:
             search.journal.caution(
                 f"The forced column {name!r} is left out: it is constant, or the terms before it "
                 "already determine it."

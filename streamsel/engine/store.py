@@ -5,6 +5,7 @@ from typing import Any
 
 from streamsel.data.frame import Frame, take
 from streamsel.data.schema import Kind, kind_of
+from streamsel.engine.batches import ROW
 from streamsel.engine.problem import Problem
 from streamsel.errors import StreamselError
 from streamsel.kernels.block import Indices
@@ -22,6 +23,8 @@ class Store:
         self._source, self._layout = problem.source, problem.layout
         self._target = problem.roles.names.get("target")
         self._borrowed: set[str] = set()
+        if problem.batches is not None:
+            self.fetch([ROW])
 
     def __contains__(self, name: str) -> bool:
         return name in self._whole
@@ -35,7 +38,7 @@ class Store:
         """Like `fetch`, but `trim` may let them go."""
         if self._target in names:
             raise StreamselError(f"No candidate may read the target {self._target!r}.")
-        if lacking := [name for name in dict.fromkeys(names) if name not in self]:
+        if lacking := [name for name in dict.fromkeys(names) if name not in self._whole]:
             for name, column in zip(lacking, self._source.read(lacking).columns, strict=True):
                 self.hold(name, column)
             self._borrowed.update(lacking)

@@ -12,10 +12,10 @@ from streamsel.connectors.feed import Feed
 from streamsel.connectors.stacking import stack
 from streamsel.data.frame import as_numbers
 from streamsel.data.schema import kind_of
-from streamsel.engine.drivers.windows import WindowDriver
+from streamsel.engine.checkpoint import READING, Checkpoint
 from streamsel.engine.options import Options, Uses
-from streamsel.engine.saved_state import SavedState
 from streamsel.engine.window import FEWEST_ROWS, Schedule, Window, ready
+from streamsel.engine.windows import Windows
 from streamsel.errors import StreamselError, log, unknown, warn
 from streamsel.inference.family import Family, family_from_json, family_json
 from streamsel.inference.roles import Roles
@@ -39,7 +39,7 @@ class StreamRun:
         if arrays := [role for role in roles.given if role not in roles.names]:
             raise StreamselError(f"In a stream, {arrays[0]} must be the name of a column.")
         self.feed, self._roles, self._uses = feed, roles, uses
-        self._driver = WindowDriver(roles, uses, options, serial=True)
+        self._driver = Windows(roles, uses, options, serial=True)
         self._schedule, self._grows = Schedule.of(window, _SCHEDULE), window is None
         #: The rows that have been used.
         self.rows = 0
@@ -49,7 +49,8 @@ class StreamRun:
         self._order: list[Label] = []
         self._known: list[Label] = []
         self._notes: list[str] = []
-        self._checkpoint = SavedState("stream", roles, uses, self._driver.options, {})
+        self._checkpoint = Checkpoint(roles, uses, self._driver.options)
+        self._checkpoint.identify(lambda: {READING: "stream"})
 
     def models(self) -> Iterator[Recipe]:
         digest = self.feed.digest()
@@ -178,18 +179,19 @@ class StreamRun:
 
     def _save(self, digest: str) -> None:
         assert self._family is not None
+        family = family_json(self._family)
         self._checkpoint.write(
-            {
+            lambda: {
                 "digest": digest,
                 "feed": self.feed.state(),
                 "driver": self._driver.state(),
                 "run": [self.rows, self._width, self._order, self._known, self._notes],
-                "family": family_json(self._family),
+                "family": family,
             }
         )
 
     def _restore(self, digest: str) -> None:
-        if (saved := self._checkpoint.read()) is None:
+        if (saved := self._checkpoint.saved) is None:
             return
         self.rows, self._width, self._order, self._known, self._notes = saved["run"]
         self._family = family_from_json(saved["family"])

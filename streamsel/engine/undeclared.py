@@ -18,6 +18,7 @@ from streamsel.engine.search import Search
 from streamsel.inference.channel import Channel
 from streamsel.inference.dependence.filtered import row_scales
 from streamsel.inference.dependence.timeline import Groups
+from streamsel.inference.fit import fit_columns
 from streamsel.kernels.block import Indices
 
 #: The check reads this many leading rows, and this many dropped columns.
@@ -48,7 +49,7 @@ class _Finding:
 
 def undeclared(search: Search, names: Sequence[str]) -> Iterator[str]:
     """A warning, if rows depend on each other. `names` are candidates that the store holds."""
-    if search.selection.fit.saturated:
+    if search.fit.saturated:
         return
     rows = _Rows(search, names)
     cluster = max(filter(None, map(rows.within, rows.columns)), default=None)
@@ -100,7 +101,7 @@ class _Rows:
         if self._n < len(problem.sample):
             self._frame = Frame({name: c[: self._n] for name, c in self._frame.columns.items()})
         self._y = problem.sample.y[: self._n]
-        self._residuals = self._scaled(search.selection.fit.channels)
+        self._residuals = self._scaled(search.fit.channels)
         self._used = {name for term in search.selection.expressions for name in term.columns}
         self.columns = [
             name for name, kind in self._kinds.items() if kind in ("number", "category")
@@ -195,7 +196,7 @@ class _Rows:
 
     @cached_property
     def _unexplained(self) -> Floats:
-        return self._scaled(self._search.problem.sample.fit().channels)
+        return self._scaled(fit_columns(self._search.problem.sample, [])[0].channels)
 
     def _scaled(self, channels: Iterable[Channel]) -> Floats:
         channel = max(channels, key=lambda c: float(c.residual @ c.residual))

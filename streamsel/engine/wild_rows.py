@@ -4,10 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from streamsel.engine.problem import Problem
-from streamsel.engine.selection import Selection
-from streamsel.errors import abridged
-from streamsel.inference.bounded import BoundedFit, errors_of
+from streamsel.inference.fit import Fit
 
 #: Rows are named if this few of them, among at least this many, hold this share of the errors.
 _FEW, _AMONG, _SHARE = 5, 200, 0.5
@@ -15,11 +12,11 @@ _FEW, _AMONG, _SHARE = 5, 200, 0.5
 _FAR = 20.0
 
 
-def wild_rows(problem: Problem, selection: Selection) -> Iterator[str]:
-    fit, sample = selection.fit, problem.sample
-    if not fit.family.quadratic or fit.saturated or fit.n < _AMONG:
+def wild_rows(fit: Fit) -> Iterator[str]:
+    sample = fit.response.sample
+    if not sample.family.quadratic or fit.saturated or len(sample) < _AMONG:
         return
-    squares = np.square(errors_of(fit) + sample.y - fit.y)
+    squares = np.square(sample.y - fit.design.held().point(fit.coefficients).eta[0])
     worst = np.argpartition(-squares, _FEW)[:_FEW]
     worst = worst[np.argsort(-squares[worst], kind="stable")]
     shares = np.cumsum(squares[worst]) / squares.sum()
@@ -31,15 +28,4 @@ def wild_rows(problem: Problem, selection: Selection) -> Iterator[str]:
             f"The target is dominated by {rows}, with {shares[len(worst) - 1]:.0%} of its squared "
             "error. Correct what is a mistake; if the values are real, a logarithm or the gamma "
             "family may suit them better."
-        )
-
-
-def bounded_note(selection: Selection) -> Iterator[str]:
-    if isinstance(selection.fit, BoundedFit) and (
-        terms := selection.expressions[selection.fit.for_mean :]
-    ):
-        yield (
-            f"The target has heavy tails, so {abridged([repr(term.name) for term in terms], 3)} "
-            "passed a test of bounded (Huber) scores, and was fitted by them. That is evidence "
-            "of moving the bulk of the target, and is not a test of its mean."
         )

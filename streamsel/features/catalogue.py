@@ -7,10 +7,9 @@ from dataclasses import replace
 from streamsel.errors import StreamselError
 from streamsel.features.generators.generator import Generator
 from streamsel.features.generators.pairs import Differences, Pairs, Ratios
-from streamsel.features.generators.pools import PooledInteractions, PooledLevels, PoolGenerator
+from streamsel.features.generators.pools import PooledInteractions, PooledLevels
 from streamsel.features.generators.products import Products
 from streamsel.features.generators.unary import Levels, Transforms
-from streamsel.features.text.components import Components
 from streamsel.features.text.pooled import PooledWords
 from streamsel.features.text.words import Cooccurrences, Phrases, Reader, Words
 
@@ -26,12 +25,6 @@ def defaults(*, components: bool = True) -> list[Generator]:
     tabular = [Transforms(), Products(), Pairs(), Ratios(), Differences()]
     pooled = [*([PooledWords()] if components else []), PooledLevels(), PooledInteractions()]
     return [*tabular, Phrases(), Cooccurrences(), *pooled]
-
-
-def without_pools(generators: Iterable[Generator]) -> tuple[Generator, ...]:
-    """The defaults that checkpoints may name: components for a text, and nothing pooled."""
-    swapped = (Components(words=g.words) if isinstance(g, PooledWords) else g for g in generators)
-    return tuple(g for g in swapped if not isinstance(g, PoolGenerator))
 
 
 def expansions() -> list[Generator]:

@@ -1,23 +1,27 @@
-"""An orthonormal basis of the model's terms, which grows and shrinks one term at a time.
+"""Columns on a common scale, and the map that makes them orthonormal.
 
 Throughout this package a set of m columns is held transposed, as an m × n array, so that each
 column is contiguous.
 """
 
-import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg.blas import drot
+from numpy.typing import NDArray
+from scipy.linalg import lapack
 
 from streamsel.data.frame import Floats
 from streamsel.kernels.jit import kernel
 
-# A column is in the span if the model leaves less than this share of its sum of squares.
-_IN_SPAN = 1e-12
-# Below this share, one projection has lost enough digits to need a second.
-CANCELLATION = 1e-4
+#: Columns in float64 or, where speed matters more than the last digits, in float32.
+Reals = NDArray[np.floating[Any]]
+
 _EPSILON = float(np.finfo(np.float64).eps)
+#: By the bytes of a number: a column is in the model's span if that leaves less than this share of
+#: its sum of squares. It is some hundred times the rounding of a Gram matrix.
+IN_SPAN = {8: 1e-12, 4: 3e-5}
+#: Below this share of a sum of squares, one projection has lost enough digits to need a second.
+CANCELLATION = 1e-4
 
 
 class Standardised(NamedTuple):
@@ -32,33 +36,39 @@ class Standardised(NamedTuple):
 def standardise(columns: Floats) -> Standardised:
     """Centre the columns of an n × m array and give them unit length. Constants become zero."""
     raw = np.ascontiguousarray(np.asarray(columns, dtype=np.float64).T)
-    values, found = np.empty_like(raw), np.empty((3, len(raw)))
-    _standardise(raw, raw.min(axis=1), raw.max(axis=1), values, found)
-    return Standardised(values, *found)
+    values = np.empty_like(raw)
+    centres, scales = np.reshape(list(map(standardise_into, raw, values)), (-1, 2)).T
+    lengths = np.sqrt(np.vecdot(values, values))
+    lengths[lengths == 0] = 1.0
+    values /= lengths[:, None]
+    rounding = rounding_of(centres, scales) * raw.shape[1] / lengths**2
+    return Standardised(values, centres, scales * lengths, np.minimum(IN_SPAN[8] + rounding, 0.5))
 
 
 @kernel(fastmath=True)
-def _standardise(raw: Floats, low: Floats, high: Floats, values: Floats, found: Floats) -> None:
-    n = raw.shape[1]
-    for j in range(len(raw)):
-        # Scaling by a power of two is exact, and keeps every sum of squares in range.
-        exponent = min(max(math.frexp(max(-low[j], high[j]))[1], -1000), 1000)
-        shrink, power = math.ldexp(1.0, -exponent), math.ldexp(1.0, exponent)
-        column, z, total, squares = raw[j], values[j], 0.0, 0.0
-        first = column[0] * shrink
-        for i in range(n):
-            z[i] = column[i] * shrink
-            total += z[i] - first
-        centre = first + total / n
-        for i in range(n):
-            squares += (z[i] - centre) * (z[i] - centre)
-        varies = high[j] * shrink - low[j] * shrink > 4 * _EPSILON * abs(centre)
-        length = math.sqrt(squares) if varies else 1.0
-        stretch = varies / length
-        for i in range(n):
-            z[i] = (z[i] - centre) * stretch
-        found[0, j], found[1, j] = centre * power, length * power
-        found[2, j] = min(_IN_SPAN + n * (_EPSILON * centre / length) ** 2, 0.5)
+def standardise_into(values: Floats, out: Any) -> tuple[float, float]:
+    """Write (values − centre)/scale, and give the mean and the mean distance from the first value.
+
+    Neither squares a value, so any finite column is safe. One that is constant but for rounding
+    becomes zero, with a scale of 1.
+    """
+    first, share = values[0] / 2, 1 / len(values)
+    offset = distance = 0.0
+    for i in range(len(values)):
+        part = (values[i] / 2 - first) * share
+        offset += part
+        distance += abs(part)
+    middle = first + offset
+    varies = distance > 1e-300 and distance * len(values) > 4 * _EPSILON * abs(middle)
+    stretch = 1 / distance if varies else 0.0
+    for i in range(len(values)):
+        out[i] = (values[i] / 2 - middle) * stretch
+    return 2 * middle, min(2 * distance, 1e308) if varies else 1.0
+
+
+def rounding_of(centres: Floats, scales: Floats) -> Floats:
+    """The variance of the rounding in standardised columns, which a large offset magnifies."""
+    return np.square(np.minimum(_EPSILON * np.abs(centres) / scales, 1e100))
 
 
 def weighted(values: Floats, weights: Floats | None) -> Floats:
@@ -73,88 +83,40 @@ def relative(weights: Floats | None) -> Floats | None:
     return None if values.min() == 1 else values / values.mean()
 
 
-class Basis:
-    """Q and R such that the standardised terms are RᵀQ, and Q·diag(weights)·Qᵀ = I.
+def whiteners(grams: Floats) -> Floats:
+    """For each of C Gram matrices G, the lower triangular W with W·G·Wᵀ = I.
 
-    The first row of Q is constant. The weights have mean 1.
+    Where rounding has left G singular, its diagonal is raised until it is not.
     """
-
-    def __init__(self, n: int, weights: Floats | None) -> None:
-        self._weights = weights
-        self._buffer = np.empty((32, n))
-        self._buffer[0] = n**-0.5
-        self._triangle = np.array([[n**0.5]])
-        self._centres = [0.0]
-        self._scales = [1.0]
-        self._rounding = [0.0]
-
-    def __len__(self) -> int:
-        return len(self._triangle)
-
-    @property
-    def vectors(self) -> Floats:
-        return self._buffer[: len(self)]
-
-    @property
-    def rounding(self) -> float:
-        """The share of a column that the rounding of the terms themselves may leave over."""
-        return min(max(self._rounding), 1e-8)
-
-    def append(self, column: Floats) -> bool:
-        """Extend the basis by Gram–Schmidt, unless the column is in its span."""
-        k, vectors = len(self), self.vectors
-        standard = standardise(column[:, None])
-        z = standard.values[0]
-        coordinates = np.zeros(k)
-        total = left = float(weighted(z, self._weights) @ z)
-        for _ in range(2):
-            step = vectors @ weighted(z, self._weights)
-            z -= step @ vectors
-            coordinates += step
-            left = float(weighted(z, self._weights) @ z)
-            if left > 0.01 * total:
+    found = np.empty_like(grams)
+    for whitener, gram in zip(found, grams, strict=True):
+        root, failed = lapack.dpotrf(gram, lower=True, clean=True)
+        for ridge in 10.0 ** np.arange(-14, 4) if failed else ():
+            raised = gram + np.diag(ridge * (gram.diagonal() + 1e-6 * gram[0, 0]))
+            root, failed = lapack.dpotrf(raised, lower=True, clean=True)
+            if not failed:
                 break
-        if not left > total * max(standard.rounding[0], self.rounding):
-            return False
-        if k == len(self._buffer):
-            self._buffer = np.empty((2 * k, len(z)))
-            self._buffer[:k] = vectors
-        np.multiply(z, left**-0.5, out=self._buffer[k])
-        triangle = np.zeros((k + 1, k + 1))
-        triangle[:k, :k], triangle[:k, k], triangle[k, k] = self._triangle, coordinates, left**0.5
-        self._triangle = triangle
-        self._centres.append(standard.centre[0])
-        self._scales.append(standard.scale[0])
-        self._rounding.append(standard.rounding[0])
-        return True
+        whitener[:] = lapack.dtrtri(root, lower=True)[0]
+    return found
 
-    def delete(self, position: int) -> Floats:
-        """Drop a term by Givens rotations; return the map from old coordinates to new ones."""
-        k = len(self)
-        triangle = np.delete(self._triangle, position, axis=1)
-        rotation = np.eye(k)
-        for j in range(position, k - 1):
-            cosine, sine = triangle[j : j + 2, j] / np.hypot(*triangle[j : j + 2, j])
-            for rows in (triangle, rotation, self._buffer):
-                rows[j], rows[j + 1] = drot(
-                    rows[j], rows[j + 1], cosine, sine, overwrite_x=True, overwrite_y=True
-                )
-        self._triangle = np.triu(triangle[:-1])
-        del self._centres[position], self._scales[position], self._rounding[position]
-        return rotation[:-1]
 
-    def contrasts(self) -> Floats:
-        """The map from coordinates to the coefficients of the standardised terms."""
-        return np.asarray(np.linalg.inv(self._triangle), dtype=np.float64)
+def covariances(roots: Floats, column: int | None = None) -> Floats:
+    """From C `whiteners`, the diagonals of the Gram matrices' inverses, or one column of each."""
+    other = roots if column is None else roots[:, :, column, None]
+    return np.asarray((roots * other).sum(axis=1))
 
-    def ranges(self) -> Floats:
-        """The greatest less the least value of each standardised term."""
-        return np.asarray(np.ptp(self._triangle.T[1:] @ self.vectors, axis=1))
 
-    @property
-    def centres(self) -> Floats:
-        return np.array(self._centres[1:])
+def solved(roots: Floats, vectors: Floats) -> Floats:
+    """From C `whiteners`, each Gram matrix's inverse times its one of C vectors."""
+    return np.asarray(((roots @ vectors[:, :, None]).mT @ roots)[:, 0])
 
-    @property
-    def scales(self) -> Floats:
-        return np.array(self._scales[1:])
+
+def new_directions(gram: Floats, rounding: Floats) -> NDArray[np.bool_]:
+    """Whether each column of a float64 Gram matrix lies outside the span of those before it."""
+    least = IN_SPAN[8] * gram.diagonal() + rounding * gram[0, 0]
+    roots, new = np.zeros_like(gram), np.zeros(len(gram), bool)
+    for j in range(len(gram)):
+        left = gram[j, j:] - roots[:j, j] @ roots[:j, j:]
+        if left[0] > least[j]:
+            roots[j, j:], new[j] = left / np.sqrt(left[0]), True
+    return new

@@ -1,166 +1,299 @@
-"""The working fit: the model so far, which tests candidates and takes terms in and out."""
+"""The fit of a generalised linear model, by quasi-Newton steps on sums over the rows.
+
+Coefficients are C × k and belong to the design's standardised columns, the constant first.
+"""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamsel.data.frame import Floats
-from streamsel.inference.basis import Basis, relative
+from streamsel.inference.basis import covariances, new_directions, rounding_of, solved, whiteners
 from streamsel.inference.channel import Channel
-from streamsel.inference.dependence.description import Dependence
-from streamsel.inference.estimate import Generalised, LeastSquares
-from streamsel.inference.family import Family
-from streamsel.inference.hazard_test import HazardTest
-from streamsel.inference.honest import BernoulliTest, ContinuousTest, Test
-from streamsel.inference.likelihood import Observed
-from streamsel.inference.overdispersion import Evened, evened, statistics
-from streamsel.inference.strata import SizedTest
-from streamsel.inference.tails import log_normal_tail, squared_deviate
-from streamsel.inference.tester import Tester
+from streamsel.inference.design import ArrayDesign, Design, Response, Tile
+from streamsel.inference.likelihood import Point
+from streamsel.inference.sample import Sample
+
+#: The deviance, over the dispersion, that a fit for testing leaves to gain for each coefficient.
+_WORKING_TOLERANCE = 1e-4
+#: With many classes and terms, some pairs of classes are always separated, and the maximum of the
+#: likelihood is far out and predicts badly. So each orthonormal term's effect on a class's
+#: predictor, as a root mean square, has a normal prior with a standard deviation of the rows per
+#: coefficient over this number, and at least 1. That is too wide to matter where rows are many.
+_ROWS_PER_COEFFICIENT = 3.0
+_MOST_STEPS = 200
 
 
-class WorkingFit:
-    """A generalised linear model of y that starts with the intercept alone.
+class Gradient(NamedTuple):
+    """The loss, Pearson's sum of squares, and each column's product with the residuals."""
 
-    `weights` are relative: they are scaled to mean 1, so they never add evidence. They count
-    the `sizes`, if y is a rate. `events` mark the durations that ended.
-    """
+    loss: float
+    pearson: float
+    scores: Floats
 
-    def __init__(
-        self,
-        y: Floats,
-        family: Family,
-        *,
-        weights: Floats | None = None,
-        sizes: Floats | None = None,
-        events: Floats | None = None,
-        dependence: Dependence | None = None,
-    ) -> None:
-        self.y = np.asarray(y, dtype=np.float64)
-        self.n = len(self.y)
-        self.family = family
-        self.weights = relative(weights)
-        self.dependence = dependence or Dependence()
-        self._observed = Observed(self.y, self.weights, sizes, events)
-        self._basis = Basis(self.n, self.weights)
-        self._tester: Tester | None
-        self._evened: Evened | None
-        self._estimate: LeastSquares | Generalised
-        if family.quadratic:
-            self._estimate = LeastSquares(self.y, self.weights, self._basis.vectors)
-        else:
-            self._estimate = Generalised(self._observed, family, self._basis.vectors)
-        self._changed()
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """`curvature` is each channel's Σ w·a·aᵀ: here if `exact_curvature`, and else nearby."""
+
+    design: Design
+    coefficients: Floats
+    gradient: Gradient
+    curvature: Floats
+    exact_curvature: bool
 
     @property
     def size(self) -> int:
         """The number of terms, without the intercept."""
-        return len(self._basis) - 1
+        return self.design.width - 1
 
     @property
-    def deviance(self) -> float:
-        return self._estimate.deviance
+    def response(self) -> Response:
+        return self.design.response
 
     @property
-    def channels(self) -> list[Channel]:
-        """What candidates are scored against."""
-        return self._estimate.channels if self._evened is None else [self._evened.channel]
+    def dispersion(self) -> float:
+        return _dispersion(self.design, self.gradient)
+
+    @cached_property
+    def whiteners(self) -> Floats:
+        return whiteners(self.curvature)
 
     @property
-    def tester(self) -> Tester:
-        """What tests candidates against the model as it stands."""
-        self._tester = self._tester or Tester(
-            self.channels,
-            self._row_test,
-            self.dependence,
-            rounding=self._basis.rounding,
-            free_dispersion=self._estimate.free_dispersion,
-            saturated=self.saturated,
-        )
-        return self._tester
+    def exact(self) -> bool:
+        """Whether so little variation is left that it is rounding, or the prior's doing."""
+        response, (null_loss, null_dispersion) = self.response, self.response.null
+        if not response.likelihood.free_dispersion:
+            return self.gradient.loss < 1e-3 * null_loss
+        if not response.family.quadratic:
+            return self.dispersion <= 1e-9 * null_dispersion
+        offset = 1e-15 * float(response.likeness.average[0, 0])
+        return self.dispersion <= max(1e-21 * null_dispersion, 4 * offset**2)
 
-    def release(self) -> None:
-        """Drop the tester. It refers back to the fit, so both would wait for a full collection."""
-        self._tester = None
+    @cached_property
+    def separated(self) -> bool:
+        """Whether the terms tell the classes apart without error. The coefficients stay finite."""
+        if not self.response.family.has_classes or self.gradient.loss > self.response.null[0] / 2:
+            return False
+        return self.exact or not self.design.total(partial(_errors, self.coefficients))
 
-    def add(self, z: Floats) -> bool:
-        """Add a term and refit. If it is in the model's span, change nothing and say False."""
-        return self.extend(np.asarray(z)[:, None])[0]
+    @property
+    def saturated(self) -> bool:
+        """Whether no variation, or no degree of freedom, is left to test a candidate with."""
+        return self.separated or self.exact or self.response.n_rows - self.size < 3
 
-    def extend(self, columns: Floats) -> list[bool]:
-        """Add each column that is not in the span of those before it, and refit once."""
-        added = [self._basis.append(column) for column in np.asarray(columns).T]
-        if any(added):
-            self._estimate.grow(self._basis.vectors)
-            self._changed()
-        return added
+    def renewed(self) -> "Fit":
+        """With the curvature at its own coefficients."""
+        if self.exact_curvature:
+            return self
+        curvature = self.design.total(partial(curvatures, self.coefficients, 0))
+        return replace(self, curvature=curvature, exact_curvature=True)
 
-    def remove(self, term: int) -> None:
-        """Drop a term, counted from 0, and refit. Later terms move down by one."""
-        rotation = self._basis.delete(range(1, self.size + 1)[term])
-        self._estimate.shrink(self._basis.vectors, rotation)
-        self._changed()
+    def without(self, column: int) -> "Fit":
+        """Fitted again, from where the curvature says that the others go without this column."""
+        reach = covariances(self.whiteners, column)
+        start = self._centred - reach * (self._centred[:, column] / reach[:, column])[:, None]
+        kept = np.delete(np.arange(self.design.width), column)
+        curvature = self.curvature[:, kept[:, None], kept]
+        return fitted(self.design.take(kept.tolist()), start[:, kept], curvature)
 
-    def coefficients(self) -> tuple[Floats, Floats]:
-        """The C intercepts, and the terms × C coefficients. Those of K classes sum to zero."""
-        standard = self._basis.contrasts() @ self._estimate.coordinates().T
-        slopes = standard[1:] / self._basis.scales[:, None]
-        return standard[0] - self._basis.centres @ slopes, slopes
+    def polished(self) -> "Fit":
+        """At the optimum itself, as far as its family makes that worth the passes."""
+        tolerance = self.response.likelihood.tolerance
+        if self.coefficients.size > _MOST_STEPS and len(self.coefficients) > 1:
+            tolerance = _WORKING_TOLERANCE / 10
+        return _maximised(self, tolerance)
+
+    def slopes(self) -> tuple[Floats, Floats]:
+        """The C intercepts, and the terms × C coefficients of the columns as they were given.
+
+        Those of K classes sum to zero.
+        """
+        centres, scales = self.design.standards()
+        slopes = (self._centred / scales).T
+        return slopes[0] - centres[1:] @ slopes[1:], slopes[1:]
 
     def linear(self) -> Floats:
-        """The n × C linear scores of the rows."""
-        return np.asarray((self._estimate.coordinates() @ self._basis.vectors).T)
+        """The n × C linear scores of the rows in memory."""
+        return self.design.held().mix(self._centred).T
 
-    def std_errors(self) -> Floats:
-        """Sandwich standard errors of the coefficients: HC1, or CR1 with clusters.
+    @cached_property
+    def channels(self) -> list[Channel]:
+        """What other columns are scored against, on the rows in memory."""
+        tile, roots = self.design.held(), self.renewed().whiteners
+        point = tile.point(self.coefficients)
+        if len(tile.observed.y) < self.response.n_rows:
+            roots = whiteners(curvatures(self.coefficients, 0, tile))
+        # One linearised step makes each residual exactly orthogonal to the model.
+        step = solved(roots, tile.project(point.score))
+        information = information_of(tile, point)
+        moved = tile.mix(step) if information is None else information * tile.mix(step)
+        weights = [None] if information is None else information
+        return [
+            Channel(residual, weight, self.dispersion, tile.columns, root)
+            for residual, weight, root in zip(point.score - moved, weights, roots, strict=True)
+        ]
 
-        Those of `unbounded` terms are at least the classical ones, which are very large.
-        """
-        basis = self._basis
-        variances = self._estimate.variances(basis.contrasts()[1:], basis.ranges(), self.dependence)
-        return np.asarray(np.sqrt(variances.T) / basis.scales[:, None])
+    @property
+    def _centred(self) -> Floats:
+        found = self.coefficients
+        return found - found.mean(axis=0) if len(found) > 1 else found
 
-    def unbounded(self) -> list[bool]:
-        """Whether each term helps to mark rows that all have one outcome, or all a count of 0.
 
-        The likelihood then has no maximum, and the priors set the size of the term's coefficient.
-        """
-        if isinstance(self._estimate, LeastSquares):
-            return [False] * self.size
-        found = self._estimate.unbounded(self._basis.contrasts()[1:], self._basis.ranges())
-        return [bool(classes.any()) for classes in found.T]
+def fitted(design: Design, start: Floats | None = None, curvature: Floats | None = None) -> Fit:
+    """A fit that is close enough to test candidates against. Its columns must be independent.
 
-    def wald_log_p(self) -> Floats:
-        """The log p-value for dropping each term."""
-        if self.size == 0:
-            return np.empty(0)
-        contrasts, estimate = self._basis.contrasts()[1:], self._estimate
-        wald, weighted = estimate.wald_log_p(contrasts), self.weights is not None
-        if self._evened is not None:
-            coordinates = estimate.working_coordinates()[0]
-            plain = statistics(estimate.channels[0], contrasts, coordinates)
-            even = statistics(self._evened.channel, contrasts, coordinates + self._evened.step)
-            # Scaling keeps what `wald` knows of coefficients that are on their way to infinity.
-            deviates = np.array([squared_deviate(value) for value in wald.tolist()])
-            wald = log_normal_tail(deviates * even / np.maximum(plain, 1e-300))
-        return self.tester.dropping_log_p(wald, contrasts, estimate.coordinates, weighted=weighted)
+    It begins at `start`, which may lack the last columns, unless the intercept alone does better.
+    A `curvature` from nearby saves a pass, and is taken as exact for least squares.
+    """
+    response = design.response
+    coefficients = np.zeros((len(response.likelihood.start), design.width))
+    coefficients[:, 0] = response.likelihood.start
+    if start is not None:
+        coefficients[:, : start.shape[1]] = start
+    fit = fit_at(design, coefficients, curvature)
+    if (
+        start is not None
+        and not fit.gradient.loss <= response.null[0] + abs(response.null[0]) / 100
+    ):
+        return fitted(design)
+    return _maximised(fit, _WORKING_TOLERANCE)
 
-    def _row_test(self, channel: Channel, index: int) -> Test:
-        if isinstance(self._estimate, Generalised) and self.family.has_classes:
-            mean = self._estimate.point.mean
-            event = self.y == (index if len(mean) > 1 else 1)
-            return BernoulliTest(channel, event, mean[index], self.weights)
-        if isinstance(self._estimate, Generalised) and self.family.censored:
-            events = np.ones(self.n) if self._observed.events is None else self._observed.events
-            return HazardTest(channel, events, self._estimate.point, self.weights)
-        if self._observed.sizes is not None:
-            return SizedTest(channel, self._observed.own_weights)
-        return ContinuousTest(channel, self.weights)
 
-    def _changed(self) -> None:
-        self._tester = None
-        #: Whether the terms tell the classes apart without error. The coefficients stay finite.
-        self.separated: bool = self._estimate.separated
-        #: Whether no variation, or no degree of freedom, is left to test a candidate with.
-        self.saturated: bool = self.separated or self._estimate.exact or self.n - self.size < 3
-        self._evened = None
-        if self._observed.sizes is not None and not self.saturated:
-            self._evened = evened(self._estimate.channels[0], self._observed.own_weights)
+def fit_at(design: Design, coefficients: Floats, curvature: Floats | None = None) -> Fit:
+    """The model with these very coefficients."""
+    if curvature is not None:
+        gradient = design.total(partial(gradients, coefficients))
+        return Fit(design, coefficients, gradient, curvature, design.response.family.quadratic)
+    return Fit(design, coefficients, *design.total(partial(_derivatives, coefficients)), True)
+
+
+def fit_columns(sample: Sample, columns: Iterable[Floats]) -> tuple[Fit, NDArray[np.bool_]]:
+    """The fit of those columns that add a direction to the ones before them, and which do."""
+    design = ArrayDesign.of(Response(sample), columns)
+    new = independent_columns(design)
+    return fitted(design if new.all() else design.take(np.flatnonzero(new).tolist())), new[1:]
+
+
+def independent_columns(design: Design) -> NDArray[np.bool_]:
+    """Whether each column of a float64 design adds a direction to those before it."""
+    gram = design.total(_plain_gram) if design.width > 1 else np.ones((1, 1))
+    return new_directions(gram, np.maximum.accumulate(rounding_of(*design.standards())))
+
+
+def gradients(coefficients: Floats, tile: Tile) -> Gradient:
+    point = tile.point(coefficients)
+    if point.loss == math.inf:
+        return Gradient(math.inf, math.inf, np.zeros((len(coefficients), len(tile.columns))))
+    pearson = tile.likelihood.dispersion(point, 0) * point.score.size
+    return Gradient(point.loss, pearson, tile.project(point.score))
+
+
+def curvatures(coefficients: Floats, first: int, tile: Tile) -> Floats:
+    """Each channel's Σ w·a·bᵀ, for the columns a from `first` on and all the columns b."""
+    information = information_of(tile, tile.point(coefficients))
+    return np.array([tile.gram(w, first) for w in ([None] if information is None else information)])
+
+
+def information_of(tile: Tile, point: Point) -> Floats | None:
+    """The rows' C × n weights in the fit, or None for least squares without any."""
+    if point.mean is point.eta and tile.observed.weights is None:
+        return None
+    return point.floored_information()
+
+
+def class_prior(design: Design) -> Floats:
+    """The k × k precision of the prior on each class's coefficients, which is 0 without classes."""
+    response, width = design.response, design.width
+    if not response.family.per_class:
+        return np.zeros((width, width))
+    gram = _plain_gram(design.held())
+    share = _ROWS_PER_COEFFICIENT * len(response.likelihood.start) * width / response.n_rows
+    centred: Floats = (gram - np.outer(gram[0], gram[0] / gram[0, 0])) / gram[0, 0]
+    return min(share, 1.0) ** 2 * centred
+
+
+def _maximised(fit: Fit, tolerance: float) -> Fit:
+    """L-BFGS, preconditioned by each channel's curvature, until less deviance is left to gain.
+
+    The curvature costs k times as much as a gradient, so it is renewed only now and then.
+    """
+    prior, classes = class_prior(fit.design), len(fit.coefficients)
+    roots = whiteners(fit.curvature + prior)
+    slope = fit.gradient.scores - fit.coefficients @ prior
+    history: list[tuple[Floats, Floats]] = []
+    patience, short = (6 + fit.size // 12) * min(classes, 2), 0.2 if classes == 1 else 0.02
+    for count in range(1, _MOST_STEPS):
+        direction = _two_loops(slope, history, roots)
+        gain = float(np.vdot(slope, direction))
+        if gain <= tolerance * slope.size * fit.dispersion or fit.exact:
+            break
+        length, fit = _line_search(fit, prior, direction, gain)
+        if length == 0:
+            break
+        before, slope = slope, fit.gradient.scores - fit.coefficients @ prior
+        if count % patience == 0 or length < short:
+            if fit.exact_curvature:  # Least squares has come as close as rounding allows.
+                break
+            fit = fit.renewed()
+            roots, history = whiteners(fit.curvature + prior), []
+        elif np.vdot(direction, before - slope) > 1e-8 * gain:
+            history.append((length * direction, before - slope))
+    return fit
+
+
+def _line_search(fit: Fit, prior: Floats, direction: Floats, gain: float) -> tuple[float, Fit]:
+    """Backtrack to a step that lowers the loss, as far as rounding lets that be seen."""
+
+    def objective(coefficients: Floats, gradient: Gradient) -> float:
+        return gradient.loss + float(np.vdot(coefficients @ prior, coefficients)) / 2
+
+    length, before = 1.0, objective(fit.coefficients, fit.gradient)
+    rounding = abs(before) * (1e-14 if fit.design.precision == 8 else 1e-8)
+    for _ in range(40):
+        moved = fit.coefficients + length * direction
+        gradient = fit.design.total(partial(gradients, moved))
+        if objective(moved, gradient) <= before - 0.1 * length * gain + rounding:
+            return length, Fit(
+                fit.design, moved, gradient, fit.curvature, fit.response.family.quadratic
+            )
+        length *= 0.4
+    return 0.0, fit
+
+
+def _two_loops(slope: Floats, history: list[tuple[Floats, Floats]], roots: Floats) -> Floats:
+    direction, shares = slope.copy(), []
+    for step, change in reversed(history):
+        shares.append(np.vdot(step, direction) / np.vdot(step, change))
+        direction -= shares[-1] * change
+    direction = solved(roots, direction)
+    for (step, change), share in zip(history, reversed(shares), strict=True):
+        direction += (share - np.vdot(change, direction) / np.vdot(step, change)) * step
+    return direction
+
+
+def _dispersion(design: Design, gradient: Gradient) -> float:
+    if not design.response.likelihood.free_dispersion:
+        return 1.0
+    return max(gradient.pearson / max(design.response.n_rows - design.width, 1), 1e-300)
+
+
+def _derivatives(coefficients: Floats, tile: Tile) -> tuple[Gradient, Floats]:
+    with np.errstate(all="ignore"):  # A start may be so poor that it is not kept.
+        return gradients(coefficients, tile), curvatures(coefficients, 0, tile)
+
+
+def _plain_gram(tile: Tile) -> Floats:
+    return tile.gram(tile.observed.weights)
+
+
+def _errors(coefficients: Floats, tile: Tile) -> int:
+    """How many rows are likelier in another class than their own."""
+    eta = tile.point(coefficients).eta
+    likeliest = eta.argmax(axis=0) if len(eta) > 1 else eta[0] > 0
+    return int(np.count_nonzero(likeliest != tile.observed.y))

@@ -8,7 +8,10 @@ from scipy import sparse
 from streamsel.data.frame import Floats
 from streamsel.data.source import index_of
 from streamsel.errors import StreamselError, warn
+from streamsel.inference.dependence.column_tests import ColumnTests
 from streamsel.inference.family import Family
+from streamsel.inference.fit import fit_columns
+from streamsel.inference.overdispersion import evened
 from streamsel.inference.roles import Roles
 from streamsel.inference.sample import first_sample
 from streamsel.kernels.block import Indices
@@ -47,18 +50,18 @@ def p_values(
     roles = Roles(y, family, positive, weights, cluster, time, exposure, trials, frequency, event)
     columns = roles.read_arrays(index=index_of(candidates))
     sample, n_rows = first_sample(columns, roles), len(columns["target"][1])
-    matrix, rows, fit = _matrix(candidates, "candidates", n_rows), sample.rows, sample.fit()
-    if given is not None:
-        fit.extend(_columns(_matrix(given, "given", n_rows), slice(0, None), rows, "given"))
+    matrix, rows = _matrix(candidates, "candidates", n_rows), sample.rows
+    given = np.empty((n_rows, 0)) if given is None else _matrix(given, "given", n_rows)
+    fit = evened(fit_columns(sample, _columns(given, slice(0, None), rows, "given").T)[0])
     if remark := sample.dependence.too_few():
         warn(remark)
     if fit.saturated:
         warn("The given columns leave nothing of y to explain, so every p-value is 1.")
-    log_p = np.empty(matrix.shape[1])
+    log_p, tester = np.empty(matrix.shape[1]), ColumnTests(fit)
     width = max(_CHUNK_ENTRIES // len(rows), 8)
     for start in range(0, len(log_p), width):
         part = slice(start, start + width)
-        log_p[part] = fit.tester.log_p(_columns(matrix, part, rows, "candidates"))
+        log_p[part] = tester.log_p(_columns(matrix, part, rows, "candidates"))
     return np.exp(log_p)
 
 

@@ -52,7 +52,7 @@ class Turns:
     folds: Indices
 
     @classmethod
-    def of(cls, dependence: Dependence, originals: Indices, ranks: Indices, seed: int) -> "Turns":
+    def of(cls, dependence: Dependence, originals: Indices, ranks: Indices) -> "Turns":
         """`originals` gives each row's first twin, which for most rows is the row itself.
 
         Independent rows draw their turns by `ranks`, so that their order in a file does not count.
@@ -60,7 +60,7 @@ class Turns:
         n_rows = len(originals)
         if dependence.clusters is not None:
             dependence = Dependence(dependence.clusters)
-        turns = dependence.turns(n_rows, seed)
+        turns = dependence.turns(n_rows, 0)
         turns = turns[ranks] if dependence.independent else turns
         count = int(turns.max()) + 1
         if dependence.times is not None and count > _STRETCHES:

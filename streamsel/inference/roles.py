@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any, TypeAlias
 
 import pyarrow as pa
@@ -33,6 +34,14 @@ class Roles:
     trials: Any = None
     frequency: Any = None
     event: Any = None
+    #: Take the rows as independent, whatever they look like.
+    independent: bool = False
+
+    def __post_init__(self) -> None:
+        """A frame's column may be labelled by a number, and is then named by its digits."""
+        for role, value in self.given.items():
+            if isinstance(value, Integral) and not isinstance(value, bool):
+                object.__setattr__(self, role, str(value))
 
     @property
     def given(self) -> dict[str, Any]:

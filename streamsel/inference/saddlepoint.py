@@ -2,8 +2,8 @@
 
 The cumulant function of S is a sum over the rows and, for an empirical law, again over the
 residuals. Both sums are first compressed: values are binned, and each bin is replaced by the two
-atoms that share its count and its first three moments. One pass over the rows is then the whole
-cost. A row that is alone in its bin is kept exactly, as is the range of a Bernoulli sum.
+atoms that share its count and its first three moments. The bins are fixed, so their moments add
+up over tiles of rows. A row that is alone in its bin is kept exactly.
 """
 
 import math
@@ -14,89 +14,85 @@ from numpy.typing import NDArray
 from scipy.special import log_ndtr
 
 from streamsel.data.frame import Floats
-from streamsel.inference.tails import LOG_2, log_bennett_bound
+from streamsel.kernels.block import Indices
 from streamsel.kernels.jit import kernel
 
-# Bins on each side of zero. They are even in √|x|, so an outlier does not flatten the rest.
-_BINS = 12
+Groups = NDArray[np.uint8]
+
+# On each side of zero, bins end at 3/16, 1/4, 3/8, 1/2, … times a typical value. A float32's
+# exponent and first digit give the bin, and those of 1/8 are this number.
+_BINS, _FIRST_BIN = 40, 248
 _CELLS = 2 * _BINS
-# Bernoulli rows are also grouped by their chance: by half octaves down to ⅛, then by octaves.
-_GROUPS = 20
 _TILE = 1024
-_NO_CHANCES = np.empty(0)
-_NO_GROUPS = np.empty(0, dtype=np.int32)
+NO_CHANCES = np.empty(0)
+NO_GROUPS = np.empty(0, dtype=np.uint8)
 
 
-class Tail(NamedTuple):
-    """ln P(|S| ≥ |s|), and the exponential tilt that moves the mean of S to s, if one does."""
+class Atoms(NamedTuple):
+    """Values that stand for many, with their counts, their bins' mean chances and their groups."""
 
-    log_p: float
+    values: Floats
+    counts: Floats
+    chances: Floats
+    groups: Indices
+
+
+class Root(NamedTuple):
+    """The tilt t that moves the mean of S to s; K(t) − ts; K″(t); and the largest possible S."""
+
     tilt: float
-    has_root: bool
+    exponent: float
+    curvature: float
+    end: float
+
+    @property
+    def log_p(self) -> float:
+        """ln P(S ≥ s): Barndorff-Nielsen's r*, or Chernoff's bound at the end of the range."""
+        w, u = math.sqrt(max(-2 * self.exponent, 0.0)), self.tilt * math.sqrt(self.curvature)
+        if not (w > 1e-4 and u > 0):
+            return min(self.exponent, 0.0)
+        return min(float(log_ndtr(-w - math.log(u / w) / w)), self.exponent)
 
 
-class EmpiricalLaw:
-    """Errors drawn with replacement from the centred residuals."""
-
-    def __init__(self, residuals: Floats) -> None:
-        values, counts, _ = atoms_of(residuals)
-        self._chances = counts / len(residuals)
-        self._values = values - self._chances @ values
-
-    def tail(self, multipliers: Floats, score: float) -> Tail:
-        atoms, counts, _ = atoms_of(multipliers)
-        chances = self._chances[None].repeat(len(atoms), axis=0)
-        return both_tails(atoms[:, None] * self._values, chances, counts, score)
-
-
-class BernoulliLaw:
-    """Errors Yᵢ − μᵢ, for chances 0 < μᵢ ≤ ½."""
-
-    def __init__(self, chances: Floats) -> None:
-        self._chances = chances
-        halves = -np.frexp(np.square(chances) * 3.999)[1]
-        self._groups = np.minimum(np.minimum(halves, halves // 2 + 2), _GROUPS - 1)
-
-    def tail(self, multipliers: Floats, score: float) -> Tail:
-        atoms, counts, mu = atoms_of(multipliers, self._chances, self._groups)
-        outcomes, chances = np.empty((2, len(atoms), 2))
-        chances[:, 0], chances[:, 1] = 1 - mu, mu
-        outcomes[:, 0], outcomes[:, 1] = -atoms * mu, atoms * (1 - mu)
-        tail = both_tails(outcomes, chances, counts, score)
-        return tail if tail.has_root else tail._replace(log_p=self._bound(multipliers, score))
-
-    def _bound(self, multipliers: Floats, score: float) -> float:
-        """Bennett's bound on both tails, from the rows themselves."""
-        spread = math.sqrt(np.square(multipliers) @ (self._chances * (1 - self._chances)))
-        reach = float(np.abs(multipliers * (1 - self._chances)).max())
-        return min(LOG_2 + log_bennett_bound(abs(score) / spread, reach / spread), 0.0)
+def binned(
+    values: Floats,
+    scale: float,
+    groups: Groups = NO_GROUPS,
+    n_groups: int = 1,
+    chances: Floats = NO_CHANCES,
+) -> Floats:
+    """Groups × bins × 5: Σ1, Σx, Σx², Σx³ and Σx·chance, for x = values × scale, of size near 1."""
+    moments = np.zeros((n_groups * _CELLS, 5))
+    _add_moments(values, scale, groups, chances, moments)
+    return moments.reshape(n_groups, _CELLS, 5)
 
 
-def both_tails(outcomes: Floats, chances: Floats, counts: Floats, score: float) -> Tail:
+def atoms_of(moments: Floats) -> Atoms:
+    found = _quadrature(moments.reshape(-1, 5))
+    return Atoms(found[0], found[1], found[2], found[3].astype(np.intp))
+
+
+def upper_root(outcomes: Floats, chances: Floats, counts: Floats, score: float) -> Root:
     """S is the sum, over i, of `counts[i]` draws from `outcomes[i]` with `chances[i]`."""
-    sign, size = math.copysign(1.0, score), abs(score)
-    near = solve(sign * outcomes, chances, counts, size)
-    far = solve(-sign * outcomes, chances, counts, size)
-    log_p = upper_tail(*near[:3])
+    return Root(*_solve(outcomes, chances, counts, score))
+
+
+def both_tails(
+    outcomes: Floats, chances: Floats, counts: Floats, score: float
+) -> tuple[float, Root]:
+    """ln P(S ≥ score) + P(S ≤ −score), for a positive score, and the root of the upper tail."""
+    near, far = (upper_root(side, chances, counts, score) for side in (outcomes, -outcomes))
     # Beyond the end of the range the far tail is empty. The near one is not: it was observed.
-    if size <= far[3] * (1 + 1e-9):
-        log_p = float(np.logaddexp(log_p, upper_tail(*far[:3])))
-    return Tail(min(log_p, 0.0), sign * near[0], size < near[3])
-
-
-def upper_tail(tilt: float, exponent: float, curvature: float) -> float:
-    """Barndorff-Nielsen's r*, or Chernoff's bound at the end of the range, where r* fails."""
-    w, u = math.sqrt(max(-2 * exponent, 0.0)), tilt * math.sqrt(curvature)
-    if not (w > 1e-4 and u > 0):
-        return min(exponent, 0.0)
-    return min(float(log_ndtr(-w - math.log(u / w) / w)), exponent)
+    if score > far.end * (1 + 1e-9):
+        return near.log_p, near
+    return min(float(np.logaddexp(near.log_p, far.log_p)), 0.0), near
 
 
 @kernel(fastmath=True)
-def solve(
+def _solve(
     outcomes: Floats, chances: Floats, counts: Floats, s: float
 ) -> tuple[float, float, float, float]:
-    """The root t of K′(t) = s by bracketed Newton steps, K(t) − ts, K″(t), and the largest S."""
+    """The root of K′(t) = s, by bracketed Newton steps."""
     tops = np.zeros(len(counts))
     end = reach = variance = 0.0
     for i in range(len(counts)):
@@ -143,33 +139,57 @@ def solve(
     return t, exponent, curvature if curvature > 0 else 0.0, end
 
 
-def atoms_of(
-    x: Floats, chances: Floats = _NO_CHANCES, groups: NDArray[np.int32] = _NO_GROUPS
-) -> tuple[Floats, Floats, Floats]:
-    """The atoms that stand for x, their counts, and their bins' |x|-weighted mean chances."""
-    reach = max(float(x.max()), -float(x.min()), 1e-300)
-    sums = np.zeros((_CELLS * (_GROUPS if len(groups) else 1), 5))
-    _bin_moments(x, chances, groups, 1 / reach, sums)
-    atoms = np.empty((3, 2 * len(sums)))
-    used = _quadrature(sums, atoms)
-    return atoms[0, :used] * reach, atoms[1, :used], atoms[2, :used]
+def poisson_root(multipliers: Floats, means: Floats, score: float) -> Root:
+    """For Poisson counts less their `means`, whose K(t) is Σ μ(e^ta − 1 − ta)."""
+    return Root(*_solve_poisson(multipliers, means, score), math.inf)
 
 
 @kernel(fastmath=True)
-def _bin_moments(
-    x: Floats, chances: Floats, groups: NDArray[np.int32], scale: float, sums: Floats
-) -> None:
-    grouped, cells = len(groups) > 0, np.empty(_TILE, np.uint32)
+def _solve_poisson(a: Floats, means: Floats, s: float) -> tuple[float, float, float]:
+    reach = curvature = 0.0
+    for i in range(len(a)):
+        curvature += means[i] * a[i] * a[i]
+        reach = max(reach, a[i])
+    t, low, high, exponent, gap = 0.0, 0.0, math.inf, 0.0, s
+    for _ in range(80):
+        if not (curvature > 0 and reach > 0):
+            break
+        # K′ grows exponentially, so a full step from below can land absurdly far out.
+        t = min(t + gap / curvature, t + 3 / reach + t / 2)
+        if not low <= t < high:
+            t = (low + high) / 2
+        exponent, gap, curvature = -t * s, s, 0.0
+        for i in range(len(a)):
+            growth = math.exp(t * a[i]) - 1
+            exponent += means[i] * (growth - t * a[i])
+            gap -= means[i] * a[i] * growth
+            curvature += means[i] * a[i] * a[i] * (growth + 1)
+        if gap * gap < 1e-7 * curvature:
+            break
+        if gap > 0:
+            low = t
+        else:
+            high = t
+    return t, exponent, curvature
+
+
+@kernel(fastmath=True)
+def _add_moments(x: Floats, scale: float, groups: Groups, chances: Floats, sums: Floats) -> None:
+    singles, cells = np.empty(_TILE, np.float32), np.empty(_TILE, np.uint32)
+    bits = singles.view(np.int32)
     for top in range(0, len(x), _TILE):
         tile = x[top : top + _TILE]
-        for i in range(len(tile)):  # A loop of its own, so that the roots are taken in vectors.
-            root = math.copysign(math.sqrt(abs(tile[i] * scale)), tile[i])
-            cells[i] = np.int32(_BINS + root * (_BINS - 1e-6))
+        for i in range(len(tile)):  # Loops of their own, so that they run in vectors.
+            singles[i] = tile[i] * scale
+        for i in range(len(tile)):
+            size = min(max((bits[i] >> 22 & 511) - _FIRST_BIN, 0), _BINS - 1)
+            cells[i] = 2 * size + (bits[i] < 0)
+        for i in range(len(groups[top : top + _TILE])):
+            cells[i] += _CELLS * groups[top + i]
+        for i in range(len(chances[top : top + _TILE])):
+            sums[np.uint64(cells[i]), 4] += tile[i] * scale * chances[top + i]
         for i in range(len(tile)):
             cell, value = np.uint64(cells[i]), tile[i] * scale
-            if grouped:
-                cell += np.uint64(_CELLS * groups[top + i])
-                sums[cell, 4] += value * chances[top + i]
             sums[cell, 0] += 1.0
             sums[cell, 1] += value
             sums[cell, 2] += value * value
@@ -177,24 +197,23 @@ def _bin_moments(
 
 
 @kernel
-def _quadrature(sums: Floats, atoms: Floats) -> int:
-    """Two-point Gauss quadrature in each bin. Returns the number of atoms written."""
-    used = 0
+def _quadrature(sums: Floats) -> Floats:
+    """Two-point Gauss quadrature in each bin: 4 × atoms, with the fields of `Atoms`."""
+    atoms, used = np.empty((2 * np.count_nonzero(sums[:, 0]), 4)), 0
     for cell in range(len(sums)):
         count = sums[cell, 0]
         if count == 0:
             continue
         mean, square = sums[cell, 1] / count, sums[cell, 2] / count
         variance = square - mean * mean
-        chance = abs(sums[cell, 4] / sums[cell, 1]) if mean != 0 else 0.5
-        chance = chance if 0 < chance < 0.5 else 0.5
+        atoms[used : used + 2, 2] = sums[cell, 4] / sums[cell, 1] if mean != 0 else 0.5
+        atoms[used : used + 2, 3] = cell // _CELLS
         if variance > 1e-8 * square:
             shift = (sums[cell, 3] / count - mean * (3 * variance + mean * mean)) / (2 * variance)
             half = math.sqrt(shift * shift + variance)
             share = 0.5 - shift / (2 * half)
-            atoms[0, used], atoms[1, used] = mean + shift + half, count * share
-            atoms[2, used] = chance
+            atoms[used, 0], atoms[used, 1] = mean + shift + half, count * share
             mean, count, used = mean + shift - half, count * (1 - share), used + 1
-        atoms[0, used], atoms[1, used], atoms[2, used] = mean, count, chance
+        atoms[used, 0], atoms[used, 1] = mean, count
         used += 1
-    return used
+    return np.ascontiguousarray(atoms[:used].T)

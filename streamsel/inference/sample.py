@@ -12,7 +12,6 @@ from streamsel.inference.amounts import amounts, check_suited, chosen_family, ev
 from streamsel.inference.basis import relative, weighted
 from streamsel.inference.dependence.description import Dependence
 from streamsel.inference.family import Family
-from streamsel.inference.fit import WorkingFit
 from streamsel.inference.likelihood import Likelihood, Observed
 from streamsel.inference.roles import RoleColumns, Roles
 from streamsel.inference.target import Label, Mask, encode_target, present, recode_target
@@ -48,17 +47,6 @@ class Sample:
     @property
     def observed(self) -> Observed:
         return Observed(self.y, relative(self.weights), self.sizes, self.events)
-
-    def fit(self) -> WorkingFit:
-        """The model of the intercept alone."""
-        return WorkingFit(
-            self.y,
-            self.family,
-            weights=self.weights,
-            sizes=self.sizes,
-            events=self.events,
-            dependence=self.dependence,
-        )
 
     def likelihood(self) -> Likelihood:
         return self.family.likelihood_of(self.observed)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from scipy import special
 
 from streamsel.data.frame import Floats
+from streamsel.inference.basis import Reals
 from streamsel.inference.channel import Channel
 from streamsel.kernels.block import Probes, aligned_lanes
 from streamsel.kernels.dense import VECTORS, DenseColumns, Vectors, chunks
@@ -50,7 +51,7 @@ class ColumnScreen:
     vectors: Vectors
     residual: Floats
     weight: Floats
-    basis: Floats
+    basis: Reals
     #: The rows of `mixer @ basis` are the directions.
     mixer: Floats
     doubt: float
@@ -70,8 +71,8 @@ class ColumnScreen:
         if size > _MIXTURES:
             mixtures = rng.standard_normal((_MIXTURES, size)) / np.sqrt(_MIXTURES) @ mixtures
             doubt = -1.0 if exact else _DOUBT
-        mixtures = mixtures @ basis
-        mixtures *= weight
+        mixtures = mixtures.astype(basis.dtype) @ basis
+        mixtures *= weight.astype(basis.dtype)
         return cls(Vectors([residual, weight, *mixtures]), residual, weight, basis, mixer, doubt)
 
     def scores(
@@ -136,7 +137,7 @@ class ProbedScreen:
 
 
 def probes_for(channel: Channel, noise: Noise, *, events: bool = False) -> Probes:
-    """Probes from `noise`, which is n × 15 with unit variance.
+    """Probes from `noise`, which is n × 16 with unit variance.
 
     A row's variance is halfway between the family's and its own squared residual. That ranks
     candidates much as the honest test will, so few places on a shortlist are wasted. One of
@@ -147,23 +148,23 @@ def probes_for(channel: Channel, noise: Noise, *, events: bool = False) -> Probe
     weight = np.ones(len(residual)) if channel.weight is None else channel.weight
     own = 1 / max(2.0, -2 * np.log(weight.mean())) if events else 0.5
     variance = (1 - own) * weight + own * residual**2
-    probes = as_probes(residual, noise, variance)
-    lanes = probes.lanes
-    lanes *= np.sqrt(probes.variance)[:, None]
+    unit = float(variance.mean())  # Any scale of the weights must suit float32.
+    lanes, variance = aligned_lanes(len(residual)), (variance / unit).astype(np.float32)
+    np.multiply(noise, np.sqrt(variance)[:, None], out=lanes)
     channel.sweep_scores(lanes)
-    lanes[:, 0] = residual
-    return probes
+    lanes[:, 0] = residual / np.sqrt(unit)
+    return Probes(lanes, variance)
 
 
 def as_probes(residual: Floats, nulls: Noise, variance: Floats) -> Probes:
     lanes = aligned_lanes(len(residual))
-    lanes[:, 0], lanes[:, 1:] = residual, nulls
+    lanes[:, 0], lanes[:, 1:] = residual, nulls[:, 1 - LANES :]
     return Probes(lanes, variance.astype(np.float32))
 
 
 def probe_noise(n_rows: int, rng: np.random.Generator) -> Noise:
     """Random signs, which estimate a variance with less error than normal draws do."""
-    return rng.integers(0, 2, (n_rows, LANES - 1), dtype=np.int8) * np.int8(2) - np.int8(1)
+    return rng.integers(0, 2, (n_rows, LANES), dtype=np.int8) * np.int8(2) - np.int8(1)
 
 
 def score_needed(level: Floats | float) -> Floats:

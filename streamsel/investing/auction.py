@@ -102,5 +102,9 @@ class Auction:
     def state(self) -> dict[str, Any]:
         return {name: asdict(purse) for name, purse in self.purses.items()}
 
-    def restore(self, state: Mapping[str, Any]) -> None:
-        self.purses = {name: Purse(**state[name]) for name in self.purses}
+    def restore(self, state: Mapping[str, Any]) -> dict[str, Purse]:
+        """Give the purses of generators that are not in use, whose wealth the others share."""
+        saved = {name: Purse(**fields) for name, fields in state.items()}
+        self.purses = {name: saved.pop(name, Purse(p.share)) for name, p in self.purses.items()}
+        self.deposit(sum(purse.wealth for purse in saved.values()))
+        return saved

@@ -205,9 +205,6 @@ class Revisiting:
     name = "revisiting"
 
 
-# Users' programs may check any of the built-in rules with `isinstance(rule, SpendingRule)`.
-SpendingRule.register(Revisiting)
-
 Rule = SpendingRule | Revisiting
 
 

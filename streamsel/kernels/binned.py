@@ -25,8 +25,6 @@ class BinnedBlock(LinearBlock):
     the change in a and b on entering each bin, so a hinge has two entries and a step has one.
     """
 
-    sketches = True
-
     def __init__(self, codes: NDArray[np.uint8], values: Singles, pieces: sparse.csr_array) -> None:
         self.width = pieces.shape[0]
         self._codes = codes
@@ -40,11 +38,6 @@ class BinnedBlock(LinearBlock):
         _tail_sums(self._codes, self._values, scale, lanes, tails)
         _combine(pieces.indptr, pieces.indices, pieces.data, tails, sums)
         return sums
-
-    def sketch(self, position: int, out: Singles) -> None:
-        pieces = self._pieces
-        entries = slice(pieces.indptr[position], pieces.indptr[position + 1])
-        _draw(pieces.indices[entries], pieces.data[entries], self._codes, self._values, out)
 
 
 @kernel
@@ -87,15 +80,3 @@ def _combine(starts: Any, slots: Any, changes: Any, tails: Any, sums: Any) -> No
     for j in range(len(starts) - 1):
         for entry in range(starts[j], starts[j + 1]):
             add_lanes(sums, j, tails, slots[entry], changes[entry])
-
-
-@kernel(fastmath=True)
-def _draw(slots: Any, changes: Any, codes: Any, values: Any, out: Any) -> None:
-    lines, j = np.zeros(BINS * 2, np.float32), slots[0] // (BINS * 2) if len(slots) else 0
-    for entry in range(len(slots)):
-        lines[slots[entry] % (BINS * 2)] = changes[entry]
-    for slot in range(2, BINS * 2):
-        lines[slot] += lines[slot - 2]
-    code, x, intercepts, slopes = codes[j], values[j], lines[::2].copy(), lines[1::2].copy()
-    for i in range(len(out)):
-        out[i] = intercepts[code[i]] + slopes[code[i]] * x[i]

@@ -13,12 +13,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from streamsel.kernels.jit import kernel
 from streamsel.kernels.lanes import LANES
 
 Singles = NDArray[np.float32]
 Indices = NDArray[np.intp]
-
-_MEAN_OF_PROBES = np.array([0, *[1 / (LANES - 1)] * (LANES - 1)], np.float32)
 
 
 @dataclass(frozen=True)
@@ -33,16 +32,10 @@ class Block(ABC):
     """Many numeric candidates that can be scored together."""
 
     width: int
-    #: Whether it has `sketch`.
-    sketches = False
 
     @abstractmethod
     def scores(self, probes: Probes) -> Singles:
         """An estimate of each candidate's squared score statistic."""
-
-    def sketch(self, position: int, out: Singles) -> None:
-        """Write one candidate's values as they are screened: roughly, and on a scale near 1."""
-        raise NotImplementedError
 
 
 class LinearBlock(Block):
@@ -60,22 +53,16 @@ class ProductBlock(Block):
     """One column, on a scale near 1, times each candidate of another block."""
 
     def __init__(self, parent: Singles, block: LinearBlock) -> None:
-        self.width, self.sketches = block.width, block.sketches
+        self.width = block.width
         self._parent = parent
         self._block = block
 
     def scores(self, probes: Probes) -> Singles:
         return statistics(self._block.project(probes.lanes, self._parent))
 
-    def sketch(self, position: int, out: Singles) -> None:
-        self._block.sketch(position, out)
-        out *= self._parent
-
 
 class ArrayBlock(LinearBlock):
     """Candidates given as the columns of an n × m array, on a scale near 1."""
-
-    sketches = True
 
     def __init__(self, values: Singles) -> None:
         self.width = values.shape[1]
@@ -88,14 +75,9 @@ class ArrayBlock(LinearBlock):
             return (self._values.T * scale) @ lanes
         return self._values.T @ (lanes * scale[:, None])
 
-    def sketch(self, position: int, out: Singles) -> None:
-        out[:] = self._values[:, position]
-
 
 class ContrastBlock(Block):
     """Column `left[i]` of an array less `rate[i]` times its column `right[i]`, for each i."""
-
-    sketches = True
 
     def __init__(
         self, block: ArrayBlock, left: Indices, right: Indices, rate: NDArray[np.floating]
@@ -108,18 +90,38 @@ class ContrastBlock(Block):
         projected = self._block.project(probes.lanes)
         return statistics(projected[self._left] - self._rate * projected[self._right])
 
-    def sketch(self, position: int, out: Singles) -> None:
-        right = np.empty_like(out)
-        self._block.sketch(self._left[position], out)
-        self._block.sketch(self._right[position], right)
-        out -= self._rate[position] * right
 
-
+@kernel(fastmath=True)
 def statistics(projected: Singles) -> Singles:
     """S² over the probes' estimate of its variance; 0 where a candidate is identically 0."""
-    squares = np.square(projected)
-    ratio: Singles = squares[:, 0] / (squares @ _MEAN_OF_PROBES + np.float32(1e-30))
-    return ratio
+    ratios = np.empty(len(projected), np.float32)
+    for j in range(len(ratios)):
+        variance = np.float32(1e-30)
+        for lane in range(1, LANES):
+            variance += projected[j, lane] * projected[j, lane]
+        ratios[j] = np.float32(LANES - 1) * projected[j, 0] * projected[j, 0] / variance
+    return ratios
+
+
+@kernel
+def leaders(scores: Singles, allowed: NDArray[np.bool_], groups: Indices, floor: float) -> Indices:
+    """The allowed positions that reach `floor` and lead their group, or else the best one.
+
+    Either array may be empty, if all are allowed or each stands alone. Of scores that differ by no
+    more than rounding, the first leads.
+    """
+    best = np.full(groups.max() + 1 if len(groups) else len(scores), -1)
+    overall = -1
+    for j in range(len(scores)):
+        if (len(allowed) and not allowed[j]) or not scores[j] > 0:
+            continue
+        if overall < 0 or scores[j] > 1.001 * scores[overall]:
+            overall = j
+        group = groups[j] if len(groups) else j
+        if scores[j] >= floor and (best[group] < 0 or scores[j] > 1.001 * scores[best[group]]):
+            best[group] = j
+    found = best[best >= 0]
+    return found if len(found) or overall < 0 else np.array([overall])
 
 
 def unit(values: NDArray[np.floating]) -> Singles:

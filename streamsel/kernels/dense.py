@@ -58,7 +58,7 @@ class DenseColumns:
         return taken
 
     def exact(
-        self, positions: Indices, score: Floats, weight: Floats, basis: Floats, mixer: Floats
+        self, positions: Indices, score: Floats, weight: Floats, basis: Any, mixer: Floats
     ) -> Floats:
         """In float64, for some columns z: zᵀscore, z's variation, and ‖mixer·basis·wz‖²."""
         found = []

@@ -16,8 +16,6 @@ class PairBlock(Block):
     own average of the rows' variances. It ignores the model, which only the exact test sweeps.
     """
 
-    sketches = True
-
     def __init__(self, left: Singles, right: Singles) -> None:
         self.width = len(left) * len(right)
         self._left = left
@@ -30,10 +28,6 @@ class PairBlock(Block):
         variance = self._fourth_moments * np.outer(left / probes.variance.mean(), right)
         ratio: Singles = (score * score / (variance + np.float32(1e-30))).ravel()
         return ratio
-
-    def sketch(self, position: int, out: Singles) -> None:
-        down, across = divmod(position, len(self._right))
-        np.multiply(self._left[down], self._right[across], out=out)
 
     def _cross(self, residual: Singles) -> Singles:
         total = np.zeros((len(self._left), len(self._right)), np.float32)

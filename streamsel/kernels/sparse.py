@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from streamsel.data.frame import Floats
-from streamsel.kernels.block import Indices, LinearBlock, Singles, aligned_lanes, unit
+from streamsel.kernels.block import Indices, LinearBlock, Singles, aligned_lanes
 from streamsel.kernels.dense import VECTORS, Vectors
 from streamsel.kernels.jit import kernel
 from streamsel.kernels.lanes import add_lanes
@@ -16,8 +16,6 @@ from streamsel.kernels.threads import in_threads, spans
 
 class SparseBlock(LinearBlock):
     """The columns of a CSC matrix of finite values."""
-
-    sketches = True
 
     def __init__(self, matrix: Any) -> None:
         self.matrix = matrix
@@ -37,11 +35,6 @@ class SparseBlock(LinearBlock):
         """For products, which skip the rows where their other factor is zero."""
         largest = abs(self.matrix).max(axis=0).toarray().ravel()
         return sparse.csr_array(self.matrix / np.where(largest > 0, largest, 1), dtype=np.float32)
-
-    def sketch(self, position: int, out: Singles) -> None:
-        entries = slice(*self.matrix.indptr[position : position + 2])
-        out[:] = 0
-        out[self.matrix.indices[entries]] = unit(self.matrix.data[entries])
 
     def times(self, parent: Floats, least: int) -> tuple["SparseBlock", Indices]:
         """The products with `parent` that are non-zero on `least` rows, and their positions."""
@@ -70,7 +63,7 @@ class SparseColumns:
         return np.asarray(self.matrix[:, positions].toarray(order="F"), dtype=float)
 
     def exact(
-        self, positions: Indices, score: Floats, weight: Floats, basis: Floats, mixer: Floats
+        self, positions: Indices, score: Floats, weight: Floats, basis: Any, mixer: Floats
     ) -> Floats:
         by_row, step, found = basis.T @ mixer.T, 1 << 16, []
         by_row *= weight[:, None]

@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from streamsel.data.frame import Frame
-from streamsel.data.schema import Schema
 from streamsel.data.trail import Trail
 from streamsel.errors import abridged
 from streamsel.features.expressions.expression import Expression
 from streamsel.features.expressions.pooled import Pooled
-from streamsel.inference.fit import WorkingFit
-from streamsel.inference.sample import Sample
+from streamsel.inference.covariance import unbounded
+from streamsel.inference.fit import Fit
 from streamsel.model.pooled import Learnt
 from streamsel.model.recipe import Recipe
 from streamsel.model.settling import settled
@@ -33,44 +32,22 @@ def relearnt(term: Term, learnt: Learnt) -> Term:
     return replace(term, expression=learnt.expression, name=learnt.expression.name)
 
 
-def final_recipe(
-    terms: Sequence[Term],
-    frame: Frame,
-    sample: Sample,
-    *,
-    schema: Schema,
-    trail: Trail,
-    fit: WorkingFit,
-    time: str | None = None,
-) -> Recipe:
-    """`fit` holds the terms on the rows of `sample`, and `frame` their columns on those rows."""
-    model = Recipe(
-        terms=tuple(terms),
-        intercept=math.nan,
-        distribution=sample.family,
-        classes=sample.classes,
-        n_rows=fit.n,
-        schema=schema,
-        trail=trail,
-        time=time,
-    )
-    return with_coefficients(model, frame, sample, fit)
-
-
-def with_coefficients(model: Recipe, frame: Frame, sample: Sample, fit: WorkingFit) -> Recipe:
-    intercept, slopes = fit.coefficients()
+def with_coefficients(model: Recipe, frame: Frame, fit: Fit) -> Recipe:
+    """`fit` holds the terms, and `frame` their columns on its rows in memory."""
+    intercept, slopes = fit.slopes()
     names = unique_names([term.name for term in model.terms])
     terms = tuple(
         replace(term, name=name, coef=coefficient(slope))
         for term, name, slope in zip(model.terms, names, slopes, strict=True)
     )
     model = replace(model, terms=terms, intercept=coefficient(intercept))
-    return settled(model, frame, sample, fit.linear())
+    model = settled(model, frame, fit.response.sample, fit.linear())
+    return replace(model, n_rows=fit.response.n_rows)
 
 
-def unbounded_remark(fit: WorkingFit, names: Sequence[str]) -> str | None:
+def unbounded_remark(fit: Fit, names: Sequence[str]) -> str | None:
     """A sentence on the coefficients whose size the rows do not determine, if there are any."""
-    loose = [repr(name) for name, found in zip(names, fit.unbounded(), strict=True) if found]
+    loose = [repr(name) for name, found in zip(names, unbounded(fit), strict=True) if found]
     if not loose:
         return None
     return (

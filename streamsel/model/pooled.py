@@ -1,6 +1,7 @@
 """The fit of a model that has pooled terms, whose values are learnt along with it."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,8 @@ from streamsel.data.schema import kind_of
 from streamsel.features.expressions.expression import Expression
 from streamsel.features.expressions.pooled import Pooled
 from streamsel.features.text.phrases import TextTerm
-from streamsel.inference.fit import WorkingFit
+from streamsel.inference.channel import Channel
+from streamsel.inference.fit import fit_columns
 from streamsel.inference.pooling import Turns, cross_fit, twins
 from streamsel.inference.sample import Sample
 
@@ -24,41 +26,36 @@ class Learnt(NamedTuple):
 
 
 def turns_for(
-    frame: Frame, names: Sequence[str], sample: Sample, seed: int, *, identifying: bool = False
+    frame: Frame, names: Sequence[str], sample: Sample, *, identifying: bool = False
 ) -> Turns:
     """Rows may be twins if they agree in the columns `names`. In `identifying` ones, they are."""
     keys = row_keys(frame, names)
     repeated = np.ones(len(keys), bool) if identifying else repeated_rows(frame, names, keys)
-    return Turns.of(
-        sample.dependence, twins(keys, repeated, sample.y), row_ranks(keys, sample.y), seed
-    )
+    return Turns.of(sample.dependence, twins(keys, repeated, sample.y), row_ranks(keys, sample.y))
 
 
-def learn(pool: Pooled, frame: Frame, fit: WorkingFit, turns: Turns) -> Learnt:
-    """What the pool adds to `fit`."""
-    channel = fit.channels[pool.channel]
+def turns_of(pool: Pooled, frame: Frame, names: Sequence[str], sample: Sample) -> Turns:
+    """A text that repeats is a twin, whatever the other columns `names` hold."""
+    text = isinstance(pool, TextTerm)
+    names = pool.columns if text else tuple(names)
+    make = partial(turns_for, frame, names, sample, identifying=text)
+    return frame.view(("turns", names, sample), make)
+
+
+def learn(pool: Pooled, frame: Frame, channel: Channel, turns: Turns) -> Learnt:
+    """What the pool adds to the fit whose residuals the channel has."""
     values, column = cross_fit(pool.pool(frame), channel, turns)
     return Learnt(pool.fitted(frame, values), column)
 
 
-def learn_all(
-    expressions: Sequence[Expression], frame: Frame, sample: Sample, seed: int = 0
-) -> list[Learnt]:
+def learn_all(expressions: Sequence[Expression], frame: Frame, sample: Sample) -> list[Learnt]:
     """Each term on these rows. The pooled ones learn, in turn, what the others leave."""
     found = {e: Learnt(e, e.evaluate(frame)) for e in expressions if not isinstance(e, Pooled)}
-    if pools := [e for e in expressions if isinstance(e, Pooled)]:
-        names = [name for name in frame.columns if kind_of(frame.raw(name).type)]
-        fit, turns = sample.fit(), turns_for(frame, sorted(names), sample, seed)
-        fit.extend(design_of(list(found.values()), len(sample)))
-        for pool in pools:
-            own = (
-                turns_for(frame, pool.columns, sample, seed, identifying=True)
-                if isinstance(pool, TextTerm)
-                else turns
-            )
-            found[pool] = learn(pool, frame, fit, own)
-            if pool is not pools[-1]:
-                fit.add(found[pool].column)
+    for pool in (e for e in expressions if isinstance(e, Pooled)):
+        names = sorted(name for name in frame.columns if kind_of(frame.raw(name).type))
+        fit = fit_columns(sample, (learnt.column for learnt in found.values()))[0]
+        turns = turns_of(pool, frame, names, sample)
+        found[pool] = learn(pool, frame, fit.channels[pool.channel], turns)
     return [found[expression] for expression in expressions]
 
 

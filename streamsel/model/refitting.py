@@ -10,10 +10,12 @@ from scipy.special import stdtrit
 from streamsel.data.schema import Kind
 from streamsel.errors import StreamselError, unknown, warn
 from streamsel.features.expressions.shapes import Background, Shape
+from streamsel.inference.covariance import std_errors
+from streamsel.inference.fit import fit_columns
 from streamsel.inference.roles import Roles
 from streamsel.model.final import relearnt, unbounded_remark, with_coefficients
 from streamsel.model.labelled import Labelled, fitting_rows
-from streamsel.model.pooled import design_of, learn_all
+from streamsel.model.pooled import learn_all
 from streamsel.model.recipe import Recipe, open_for
 from streamsel.model.smoothing.plan import plan_for, plan_of
 from streamsel.model.smoothing.shapes import shaped
@@ -55,23 +57,23 @@ def refitted(
 def _with_errors(model: Recipe, rows: Labelled) -> Recipe:
     learnt = learn_all([term.expression for term in model.terms], rows.frame, rows.sample)
     model = replace(model, terms=tuple(map(relearnt, model.terms, learnt)))
-    fit = rows.sample.fit()
-    added = fit.extend(design_of(learnt, fit.n))
+    fit, added = fit_columns(rows.sample, (term.column for term in learnt))
     if not all(added):
         raise StreamselError(
-            f"On these rows the term {model.terms[added.index(False)].name!r} is constant, or "
+            f"On these rows the term {model.terms[added.argmin()].name!r} is constant, or "
             "follows from the terms before it. Give more rows, or name it in `without`."
         )
+    fit = fit.polished()
     if fit.separated:
         warn("The terms separate the classes of these rows, so the standard errors mean little.")
     elif remark := unbounded_remark(fit, [term.name for term in model.terms]):
         warn(remark)
-    model = with_coefficients(model, rows.frame, rows.sample, fit)
+    model = with_coefficients(model, rows.frame, fit)
     members = rows.sample.dependence.members
-    freedom = fit.n - fit.size - 1 if members is None else members.shape[0] - 1
+    freedom = len(rows.sample) - fit.size - 1 if members is None else members.shape[0] - 1
     reach = float(stdtrit(freedom, (1 + _COVERAGE) / 2))
     terms = []
-    for term, error in zip(model.terms, fit.std_errors(), strict=True):
+    for term, error in zip(model.terms, std_errors(fit), strict=True):
         low, high = (coefficient(np.add(term.coef, side * error)) for side in (-reach, reach))
         terms.append(replace(term, std_error=coefficient(error), interval=(low, high)))
     return replace(

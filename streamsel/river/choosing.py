@@ -4,9 +4,9 @@ from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from streamsel.engine.drivers.windows import WindowDriver
 from streamsel.engine.options import Options, Uses
 from streamsel.engine.window import Schedule, Window, ready
+from streamsel.engine.windows import Windows
 from streamsel.errors import StreamselError
 from streamsel.features.catalogue import generators_for
 from streamsel.features.expressions.expression import Expression
@@ -37,7 +37,7 @@ class Chooser:
     ) -> None:
         generators, generating = generators_for(generate, text=False)
         options = Options(alpha, None, generators, generating)
-        self.driver = WindowDriver(Roles(TARGET), Uses(), options, serial=serial)
+        self.driver = Windows(Roles(TARGET), Uses(), options, serial=serial)
         self.family, self._schedule = family, schedule
         #: The feature behind each column that the driver reads.
         self.features: dict[str, Feature] = {}

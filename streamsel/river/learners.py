@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from streamsel.data.frame import Floats, Frame
-from streamsel.engine.drivers.watchlist import identity
+from streamsel.engine.watchlist import identity
 from streamsel.engine.window import Schedule, Window, stacked
 from streamsel.errors import StreamselError, require, warn
 from streamsel.features.expressions.expression import Expression

@@ -53,7 +53,7 @@ def test_a_killed_run_resumes_to_the_same_model(tmp_path):
 @pytest.mark.parametrize("call", [0, 2, 4, 9])
 @pytest.mark.parametrize("repeatable", [True, False])
 def test_one_pass_resumes_from_any_point(tmp_path, monkeypatch, call, repeatable):
-    monkeypatch.setattr("streamsel.engine.drivers.one_pass._SECONDS_BETWEEN_CHECKPOINTS", 0)
+    monkeypatch.setattr("streamsel.engine.one_pass._SECONDS_BETWEEN_CHECKPOINTS", 0)
     table, options = mixed(), {"rule": "universal", "checkpoint": tmp_path / "run.json"}
 
     def data():
@@ -65,7 +65,7 @@ def test_one_pass_resumes_from_any_point(tmp_path, monkeypatch, call, repeatable
 
 
 def test_a_checkpoint_refuses_another_run(tmp_path, monkeypatch):
-    monkeypatch.setattr("streamsel.engine.drivers.one_pass._SECONDS_BETWEEN_CHECKPOINTS", 0)
+    monkeypatch.setattr("streamsel.engine.one_pass._SECONDS_BETWEEN_CHECKPOINTS", 0)
     X, y = linear()
     other = X.copy()
     other[7, 29] += 1

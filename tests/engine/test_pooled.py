@@ -130,7 +130,7 @@ def test_a_category_within_clusters_is_not_taken_for_their_effect():
 def test_a_forward_value_is_the_shrunken_sum_of_earlier_turns(learner):
     rng = np.random.default_rng(0)
     levels, residual, weight = rng.integers(0, 5, 60), rng.normal(size=60), rng.random(60)
-    turns = Turns.of(Dependence(rng.integers(0, 20, 60)), np.arange(60), np.arange(60), 0)
+    turns = Turns.of(Dependence(rng.integers(0, 20, 60)), np.arange(60), np.arange(60))
     design = Design.one_a_row(levels, np.ones(60), 5)
     earlier = (turns.turns < turns.turns[:, None]) & (levels == levels[:, None])
     found = learner(design, turns.order, turns.turns, residual, weight, 3.0)

@@ -10,7 +10,7 @@ from scipy.signal import lfilter
 
 import streamsel as ss
 from streamsel.cli import main
-from streamsel.inference.fit import WorkingFit
+from streamsel.inference.fit import Fit
 
 
 def table(n, seed=0, slope=1.0):
@@ -173,7 +173,7 @@ def test_the_command_prints_each_change_once_though_it_is_restarted(tmp_path, ca
 
 def test_a_window_leaves_no_fit_for_the_cycle_collector():
     def fits():
-        return sum(type(one) is WorkingFit for one in gc.get_objects())
+        return sum(type(one) is Fit for one in gc.get_objects())
 
     x, noise = np.random.default_rng(0).normal(size=(2, 3000))
     models = ss.stream(pa.table({"x": x, "y": x + noise}), "y", window=300)

@@ -7,9 +7,9 @@ from scipy.special import expit
 
 import streamsel as ss
 from streamsel.data.source import Matrix
-from streamsel.engine.drivers.windows import WindowDriver
 from streamsel.engine.options import Options, Uses
 from streamsel.engine.window import Window
+from streamsel.engine.windows import Windows
 from streamsel.features.catalogue import generators_for
 from streamsel.fitted import model_of
 from streamsel.inference.family import family_named
@@ -20,7 +20,7 @@ ROWS = 250
 
 def driver(alpha, generate=False):
     options = Options(alpha, None, *generators_for(generate, text=False))
-    return WindowDriver(Roles("y"), Uses(), options, serial=False)
+    return Windows(Roles("y"), Uses(), options, serial=False)
 
 
 def window(X, y, family="gaussian", names=None):

@@ -90,16 +90,12 @@ def test_the_binned_block_scores_the_expressions_that_it_stands_for(inputs):
     lanes = (lanes - lanes.mean(axis=0)).astype(np.float32)
     built = np.array([inputs.values(atoms.expression(at)) for at in range(atoms.block.width)])
     found = np.sqrt(atoms.block.scores(Probes(lanes, np.ones(ROWS, np.float32))))
-    error = np.abs(found - np.sqrt(statistics((built - built.mean(axis=1)[:, None]) @ lanes)))
+    error = np.abs(
+        found - np.sqrt(statistics(np.float32((built.T - built.mean(axis=1)).T @ lanes)))
+    )
     assert set(atoms.shape) == set(Shape)
     assert error[atoms.shape >= Shape.ABOVE].max() < 1e-3
     assert error.max() < 0.25
-    sketch, likeness = np.empty(ROWS, np.float32), np.empty(len(built))
-    for at, values in enumerate(built):
-        atoms.block.sketch(at, sketch)
-        likeness[at] = abs(np.corrcoef(sketch, values)[0, 1])
-    assert likeness[atoms.shape >= Shape.ABOVE].min() > 0.99999
-    assert likeness.min() > 0.98
 
 
 def test_terms_print_in_the_users_names():

@@ -7,13 +7,15 @@ import pytest
 import statsmodels.api as sm
 
 import streamsel as ss
+from bench.fits import fit_of
 from bench.workloads import dependence as bench
 from bench.workloads.dependence import autoregressive, cluster_designs, series_nulls, walks
+from streamsel.inference.covariance import std_errors
+from streamsel.inference.dependence.column_tests import ColumnTests
 from streamsel.inference.dependence.description import Dependence
 from streamsel.inference.dependence.filters import serial_filter
 from streamsel.inference.dependence.timeline import Series
-from streamsel.inference.family import family_named
-from streamsel.inference.fit import WorkingFit
+from streamsel.inference.pruning import wald_log_p
 from streamsel.kernels.dense import DenseColumns
 
 N = 600
@@ -26,8 +28,8 @@ def rng():
     return np.random.default_rng(0)
 
 
-def ordered_fit(y, dependence=None):
-    return WorkingFit(y, family_named("gaussian"), dependence=dependence or Dependence(times=TIME))
+def ordered_fit(y, dependence=None, terms=None):
+    return fit_of("gaussian", y, terms, dependence=dependence or Dependence(times=TIME))
 
 
 @pytest.mark.parametrize("name", NULLS)
@@ -114,8 +116,8 @@ def test_independent_residuals_get_no_filter(rng):
 def test_screens_show_a_winner_that_the_plain_score_hides(exact, rng):
     z = np.c_[rng.standard_normal(N), walks(rng, 30, N).T, np.full(N, np.nan)]
     y = walks(rng, 1, N)[0] + 0.4 * z[:, 0]
-    assert ordered_fit(y, Dependence()).tester.classical(z[:, :-1]).argmin() < 3
-    tester = ordered_fit(y).tester
+    assert ColumnTests(ordered_fit(y, Dependence())).classical(z[:, :-1]).argmin() < 3
+    tester = ColumnTests(ordered_fit(y))
     (screen,) = pickle.loads(pickle.dumps(tester.column_screens(rng, exact=exact)))
     scores = screen.scores(DenseColumns(z), lambda at: False)[0]
     assert np.isnan(scores[-1])
@@ -124,9 +126,8 @@ def test_screens_show_a_winner_that_the_plain_score_hides(exact, rng):
 
 def test_a_term_that_only_the_innovations_show_is_not_pruned(rng):
     z, noise = rng.standard_normal((2, N))
-    fit = ordered_fit(walks(rng, 1, N)[0] + 0.4 * z)
-    fit.extend(np.c_[z, noise])
-    kept, useless = np.exp(fit.wald_log_p())
+    fit = ordered_fit(walks(rng, 1, N)[0] + 0.4 * z, terms=np.c_[z, noise])
+    kept, useless = np.exp(wald_log_p(fit))
     assert kept < 1e-10 and useless > 1e-3
 
 
@@ -134,10 +135,9 @@ def test_standard_errors_allow_for_time(rng):
     slopes, errors = [], []
     for _ in range(60):
         y, z = autoregressive(rng, 2, N, 0.7)
-        fit = ordered_fit(y)
-        fit.add(z)
-        slopes.append(fit.coefficients()[1].item())
-        errors.append(fit.std_errors().item())
+        fit = ordered_fit(y, terms=z[:, None])
+        slopes.append(fit.slopes()[1].item())
+        errors.append(std_errors(fit).item())
     assert np.mean(errors) == pytest.approx(np.std(slopes), rel=0.25)
 
 
@@ -151,7 +151,7 @@ def test_the_latest_rows_are_held_out_and_no_time_is_split():
 
 def test_one_sided_tests_have_one_tail(rng):
     z = rng.standard_normal((N, 1))
-    tester = ordered_fit(0.15 * z[:, 0] + rng.standard_normal(N), Dependence()).tester
+    tester = ColumnTests(ordered_fit(0.15 * z[:, 0] + rng.standard_normal(N), Dependence()))
     both, (up, down) = tester.log_p(z)[0], tester.log_p(np.c_[z, -z], upper=True)
     assert both - np.log(2) <= up < both and down == 0
 

@@ -1,14 +1,19 @@
-"""The working fit against statsmodels, and under changes that must not matter."""
+"""The fit against statsmodels, and under changes that must not matter."""
 
 import numpy as np
 import pytest
 import statsmodels.api as sm
 from scipy import stats
 
+from bench import fits
 from streamsel.errors import StreamselError
+from streamsel.inference.basis import standardise
+from streamsel.inference.covariance import std_errors, unbounded
+from streamsel.inference.dependence.column_tests import ColumnTests
 from streamsel.inference.dependence.description import Dependence
 from streamsel.inference.family import Family, family_named
-from streamsel.inference.fit import WorkingFit
+from streamsel.inference.fit import fit_columns
+from streamsel.inference.pruning import wald_log_p
 
 N = 600
 ORACLES = {
@@ -33,13 +38,17 @@ def sample(family, seed=0, n=N):
 
 
 def fit_of(family, x, y, **options):
-    fit = WorkingFit(y, family_named(family), **options)
-    assert all(fit.extend(x))
-    return fit
+    fit = fits.fit_of(family, y, x, **options)
+    assert fit.size == x.shape[1]
+    return fit.polished().renewed()
 
 
 def stacked(fit):
-    return np.vstack(fit.coefficients())
+    return np.vstack(fit.slopes())
+
+
+def deviance(fit):
+    return fit.response.likelihood.deviance(fit.design.held().point(fit.coefficients))
 
 
 @pytest.mark.parametrize("family", ORACLES)
@@ -52,21 +61,21 @@ def test_coefficients_deviance_and_wald_tests_match_statsmodels(family, weighted
     model = sm.GLM(y, design, ORACLES[family], var_weights=weights / weights.mean())
     oracle = model.fit(scale=None if family == "binomial" else "X2", use_t=family == "gaussian")
     np.testing.assert_allclose(stacked(fit)[:, 0], oracle.params, rtol=1e-4)
-    assert fit.deviance == pytest.approx(oracle.deviance, rel=1e-6)
+    assert deviance(fit) == pytest.approx(oracle.deviance, rel=1e-6)
     deviates = stats.norm.isf(oracle.pvalues[1:] / 2)
     if weighted:
         sandwich = model.fit(cov_type="HC0").bse * np.sqrt(N / (N - 6))
         deviates /= np.maximum(sandwich / oracle.bse, 1)[1:]
-    np.testing.assert_allclose(fit.wald_log_p(), np.log(2 * stats.norm.sf(deviates)), rtol=3e-3)
+    np.testing.assert_allclose(wald_log_p(fit), np.log(2 * stats.norm.sf(deviates)), rtol=3e-3)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_repeating_rows_within_clusters_gives_pruning_no_more_evidence(family):
     x, y = sample(family)
     rows = np.repeat(np.arange(N), 20)
-    once = fit_of(family, x[:, :5], y).wald_log_p()
-    ignored = fit_of(family, x[rows, :5], y[rows]).wald_log_p()
-    clustered = fit_of(family, x[rows, :5], y[rows], dependence=Dependence(rows)).wald_log_p()
+    once = wald_log_p(fit_of(family, x[:, :5], y))
+    ignored = wald_log_p(fit_of(family, x[rows, :5], y[rows]))
+    clustered = wald_log_p(fit_of(family, x[rows, :5], y[rows], dependence=Dependence(rows)))
     assert (ignored[:3] < 10 * once[:3]).all()
     assert (clustered[:3] < np.log(1e-3)).all()
     assert (clustered[:3] > 2 * once[:3]).all()
@@ -78,10 +87,10 @@ def test_standard_errors_match_the_sandwich_of_statsmodels(family):
     x, y = sample(family)
     model = sm.GLM(y, sm.add_constant(x[:, :4]), ORACLES[family])
     plain = model.fit(cov_type="HC0").bse[1:] * np.sqrt(N / (N - 5))
-    np.testing.assert_allclose(fit_of(family, x[:, :4], y).std_errors()[:, 0], plain, rtol=1e-4)
+    np.testing.assert_allclose(std_errors(fit_of(family, x[:, :4], y))[:, 0], plain, rtol=1e-4)
     groups = np.arange(N) % 40
     clustered = model.fit(cov_type="cluster", cov_kwds={"groups": groups}).bse[1:]
-    errors = fit_of(family, x[:, :4], y, dependence=Dependence(groups)).std_errors()[:, 0]
+    errors = std_errors(fit_of(family, x[:, :4], y, dependence=Dependence(groups)))[:, 0]
     np.testing.assert_allclose(errors, clustered, rtol=1e-4)
 
 
@@ -93,7 +102,7 @@ def test_multinomial_matches_statsmodels():
     ours = stacked(fit)
     np.testing.assert_allclose(ours.sum(axis=1), 0, atol=1e-12)
     np.testing.assert_allclose(ours[:, 1:] - ours[:, :1], oracle.params, rtol=1e-3, atol=1e-4)
-    assert fit.deviance == pytest.approx(-2 * oracle.llf, rel=1e-6)
+    assert deviance(fit) == pytest.approx(-2 * oracle.llf, rel=1e-6)
     covariance = np.asarray(oracle.cov_params())
     scores = model.score_obs(oracle.params.ravel(order="F"))
     robust = covariance @ scores.T @ scores @ covariance * N / (N - 5)
@@ -101,9 +110,9 @@ def test_multinomial_matches_statsmodels():
     for term in range(1, 5):
         block = np.ix_([term, term + 5], [term, term + 5])
         errors = np.sqrt(np.diag(centring @ robust[block] @ centring.T))
-        np.testing.assert_allclose(fit.std_errors()[term - 1], errors, rtol=1e-3)
+        np.testing.assert_allclose(std_errors(fit)[term - 1], errors, rtol=1e-3)
         wald = oracle.params[term] @ np.linalg.solve(covariance[block], oracle.params[term])
-        assert fit.wald_log_p()[term - 1] == pytest.approx(-wald / 2, rel=0.02, abs=1)
+        assert wald_log_p(fit)[term - 1] == pytest.approx(-wald / 2, rel=0.02, abs=1)
 
 
 def test_with_many_classes_wald_tests_tell_signal_from_noise():
@@ -112,7 +121,7 @@ def test_with_many_classes_wald_tests_tell_signal_from_noise():
     effects = np.zeros((4, 10))
     effects[0], effects[1, 3] = rng.standard_normal(10), 0.8
     y = (x @ effects + rng.gumbel(size=(1500, 10))).argmax(axis=1)
-    log_p = fit_of("multinomial", x, y).wald_log_p()
+    log_p = wald_log_p(fit_of("multinomial", x, y))
     assert (log_p[:2] < np.log(1e-8)).all()
     assert (log_p[2:] > np.log(1e-2)).all()
 
@@ -127,7 +136,7 @@ def test_classical_is_the_score_test(family):
         for j in range(2, 8)
     ]
     np.testing.assert_allclose(
-        fit_of(family, x[:, :2], y).tester.classical(x[:, 2:]), expected, rtol=3e-3
+        ColumnTests(fit_of(family, x[:, :2], y)).classical(x[:, 2:]), expected, rtol=3e-3
     )
 
 
@@ -137,35 +146,28 @@ def test_channels_keep_their_contract(family):
     fit = fit_of(family, x[:, :3], y, weights=np.linspace(1, 3, N))
     statistics = []
     for channel in fit.channels:
-        basis, swept = channel.basis(), channel.sweep(x[:, 3:])
+        basis, swept = channel.basis(), channel.swept(standardise(x[:, 3:]))[0].T
         np.testing.assert_allclose(basis.T * channel.weight @ basis, np.eye(4), atol=1e-10)
         assert np.ptp(basis[:, 0]) < 1e-12
         np.testing.assert_allclose(channel.residual @ sm.add_constant(x[:, :3]), 0, atol=1e-8)
         np.testing.assert_allclose(basis.T * channel.weight @ swept, 0, atol=1e-9)
         variance = channel.dispersion * channel.weight @ swept**2
-        statistics.append((channel.residual @ x[:, 3:]) ** 2 / variance)
+        statistics.append((channel.residual @ swept) ** 2 / variance)
     np.testing.assert_allclose(
-        fit.tester.classical(x[:, 3:]), np.max(statistics, axis=0), rtol=1e-7
+        ColumnTests(fit).classical(x[:, 3:]), np.max(statistics, axis=0), rtol=1e-7
     )
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_adding_and_removing_reach_the_same_fit_as_starting_afresh(family):
+def test_removing_terms_reaches_the_same_fit_as_starting_afresh(family):
     x, y = sample(family)
-    fit = WorkingFit(y, family_named(family))
-    for j in (5, 0, 6, 1, 2, 7):
-        assert fit.add(x[:, j])
-    for position in (2, 0, -1):
-        fit.remove(position)
+    fit = fit_of(family, x[:, [5, 0, 6, 1, 2, 7]], y).without(3).without(1).without(4)
     fresh = fit_of(family, x[:, :3], y)
-    np.testing.assert_allclose(stacked(fit), stacked(fresh), atol=1e-5)
-    np.testing.assert_allclose(fit.tester.log_p(x), fresh.tester.log_p(x), atol=0.01)
-    for _ in range(3):
-        fit.remove(0)
-    assert fit.deviance == pytest.approx(WorkingFit(y, family_named(family)).deviance)
+    np.testing.assert_allclose(stacked(fit.polished()), stacked(fresh), atol=1e-5)
+    np.testing.assert_allclose(ColumnTests(fit).log_p(x), ColumnTests(fresh).log_p(x), atol=0.02)
 
 
-def test_the_basis_outgrows_its_first_buffer():
+def test_many_terms_are_fitted_exactly():
     rng = np.random.default_rng(0)
     x, y = rng.standard_normal((200, 70)), rng.standard_normal(200)
     expected = np.linalg.lstsq(sm.add_constant(x), y)[0]
@@ -180,10 +182,12 @@ def test_columns_in_the_span_are_refused_and_score_nothing(family):
     useless = np.column_stack(
         [x[:, 0] - 2 * x[:, 2], 1e12 + x[:, 1], np.zeros(N), np.full(N, 0.1), jitter]
     )
-    assert not fit.tester.classical(useless).any()
-    assert not fit.tester.log_p(useless).any()
-    assert not any(fit.extend(useless))
-    assert fit.size == 3
+    assert not ColumnTests(fit).classical(useless).any()
+    assert not ColumnTests(fit).log_p(useless).any()
+    assert (
+        fit_columns(fit.response.sample, [*x.T[:3], *useless.T])[1].tolist()
+        == [True] * 3 + [False] * 5
+    )
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -191,7 +195,7 @@ def test_results_ignore_scale_layout_and_company(family):
     x, y = sample(family)
     fit, z = fit_of(family, x[:, :2], y), x[:, 2]
     copies = np.column_stack([z * 1e30, z * 1e-30, -z * 1e250, z * 1e-250, 1e9 + z, x[:, 5]])
-    for method in (fit.tester.classical, fit.tester.log_p):
+    for method in (ColumnTests(fit).classical, ColumnTests(fit).log_p):
         alone = method(z[:, None])[0]
         np.testing.assert_allclose(method(copies)[:5], alone, rtol=1e-5)
         np.testing.assert_allclose(method(np.asfortranarray(copies)), method(copies), rtol=1e-9)
@@ -203,9 +207,9 @@ def test_results_ignore_scale_layout_and_company(family):
 @pytest.mark.parametrize("unit", [1e-100, 1e100])
 def test_results_ignore_the_unit_of_the_target(family, unit):
     x, y = sample(family)
-    expected = fit_of(family, x[:, :2], y).tester.log_p(x)
+    expected = ColumnTests(fit_of(family, x[:, :2], y)).log_p(x)
     np.testing.assert_allclose(
-        fit_of(family, x[:, :2], y * unit).tester.log_p(x), expected, atol=0.01
+        ColumnTests(fit_of(family, x[:, :2], y * unit)).log_p(x), expected, atol=0.01
     )
 
 
@@ -214,8 +218,10 @@ def test_a_nearly_collinear_candidate_is_found():
     x, hidden, noise = rng.standard_normal((3, N))
     fit = fit_of("gaussian", x[:, None], x + hidden + noise)
     z = (x + 1e-5 * hidden)[:, None]
-    assert fit.tester.classical(z) == pytest.approx(fit.tester.classical(hidden[:, None]), rel=1e-6)
-    assert fit.tester.log_p(z)[0] < -100
+    assert ColumnTests(fit).classical(z) == pytest.approx(
+        ColumnTests(fit).classical(hidden[:, None]), rel=1e-6
+    )
+    assert ColumnTests(fit).log_p(z)[0] < -100
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -223,31 +229,12 @@ def test_honest_is_never_below_classical(family):
     x, y = sample(family)
     fit = fit_of(family, x[:, :1], y)
     z = np.column_stack([x, np.exp(x / 4), x > 7, y])
-    classical = np.log(2 * len(fit.channels)) + stats.norm.logsf(np.sqrt(fit.tester.classical(z)))
-    for log_p in (fit.tester.log_p(z), fit.tester.log_p(z, given=x[:, 1])):
-        assert (log_p >= np.minimum(classical, 0) - 1e-6).all()
-        assert np.isfinite(log_p).all()
-
-
-@pytest.mark.parametrize("family", FAMILIES)
-def test_given_takes_away_what_a_product_owes_to_one_factor(family):
-    x, y = sample(family, n=3000)
-    fit = WorkingFit(y, family_named(family))
-    noise = np.random.default_rng(5).standard_normal(3000)
-    z = np.column_stack([x[:, 0] * (5 + noise), x[:, 0], x[:, 0] + x[:, 2]])
-    assert (fit.tester.log_p(z) < -20).all()
-    product, itself, more = fit.tester.log_p(z, given=x[:, 0])
-    assert product > np.log(0.01)
-    assert itself == 0
-    assert more < -10
-
-
-def test_given_is_exact_for_least_squares():
-    x, y = sample("gaussian")
-    fit = fit_of("gaussian", x[:, :1], y)
-    floor = np.log(2) + stats.norm.logsf(np.sqrt(fit.tester.classical(x)))
-    expected = np.maximum(fit_of("gaussian", x[:, :2], y).tester.log_p(x), floor)
-    np.testing.assert_allclose(fit.tester.log_p(x, given=x[:, 1]), expected, atol=1e-8)
+    classical = np.log(2 * len(fit.channels)) + stats.norm.logsf(
+        np.sqrt(ColumnTests(fit).classical(z))
+    )
+    log_p = ColumnTests(fit).log_p(z)
+    assert (log_p >= np.minimum(classical, 0) - 1e-6).all()
+    assert np.isfinite(log_p).all()
 
 
 @pytest.mark.parametrize("n", [30, 600, 20_000])
@@ -255,15 +242,15 @@ def test_given_is_exact_for_least_squares():
 def test_separation_gives_a_finite_model_that_keeps_its_term(family, n):
     x = np.random.default_rng(0).standard_normal((n, 2))
     y = np.digitize(x[:, 0], [0.0] if family == "binomial" else [-0.5, 0.5])
-    fit = WorkingFit(y, family_named(family))
+    fit = fit_of(family, x[:, :0], y)
     assert not fit.separated
-    assert fit.tester.log_p(x)[0] < np.log(1e-3)
-    fit.add(x[:, 0])
+    assert ColumnTests(fit).log_p(x)[0] < np.log(1e-3)
+    fit = fit_of(family, x[:, :1], y)
     assert fit.separated
     assert fit.saturated
     assert np.isfinite(stacked(fit)).all()
-    assert np.isfinite(fit.std_errors()).all()
-    assert fit.wald_log_p()[0] < np.log(1e-3)
+    assert np.isfinite(std_errors(fit)).all()
+    assert wald_log_p(fit)[0] < np.log(1e-3)
 
 
 @pytest.mark.parametrize("family", ["binomial", "poisson", "multinomial"])
@@ -274,7 +261,7 @@ def test_a_term_that_marks_a_pure_group_survives_pruning(family):
     fit = fit_of(family, np.column_stack([group, x[:, :3]]), y)
     assert not fit.saturated
     assert np.abs(stacked(fit)).max() < 30
-    assert fit.wald_log_p()[0] < np.log(1e-6)
+    assert wald_log_p(fit)[0] < np.log(1e-6)
 
 
 @pytest.mark.parametrize("weighted", [False, True])
@@ -286,8 +273,8 @@ def test_a_pure_group_makes_its_term_unbounded_and_uncertain(family, weighted):
     weights = np.random.default_rng(1).uniform(0.2, 3, len(y)) if weighted else None
     fit = fit_of(family, np.column_stack([1000.0 * group, x[:, :3]]), y, weights=weights)
     assert not fit.separated
-    assert fit.unbounded() == [True, False, False, False]
-    deviates = np.abs(fit.coefficients()[1] / fit.std_errors()).max(axis=1)
+    assert unbounded(fit).tolist() == [True, False, False, False]
+    deviates = np.abs(fit.slopes()[1] / std_errors(fit)).max(axis=1)
     assert deviates[0] < 2
     assert deviates[1:].min() > 5
 
@@ -297,7 +284,7 @@ def test_terms_that_mark_a_pure_group_only_together_are_both_unbounded():
     y[:30] = 1
     rows = np.arange(N)
     fit = fit_of("binomial", np.column_stack([rows < 200, (rows >= 30) & (rows < 200), x[:, 0]]), y)
-    assert fit.unbounded() == [True, True, False]
+    assert unbounded(fit).tolist() == [True, True, False]
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -309,7 +296,7 @@ def test_small_units_an_outlier_and_a_nearly_pure_group_are_bounded(family):
     if family == "binomial":
         x[-1, 0], y[-1] = 1e6, 1
     fit = fit_of(family, np.column_stack([group, x[:, :4] * [1, 1e-6, 1, 1]]), y)
-    assert fit.unbounded() == [False] * 5
+    assert unbounded(fit).tolist() == [False] * 5
 
 
 @pytest.mark.parametrize("family", ["gaussian", "poisson"])
@@ -318,8 +305,8 @@ def test_an_exact_fit_is_saturated_and_knows_its_redundant_term(family):
     fit = fit_of(family, x[:, :2], family_named(family).mean(1 + x[:, 1] / 3))
     assert fit.saturated
     assert not fit.separated
-    assert not fit.tester.log_p(x).any()
-    redundant, needed = fit.wald_log_p()
+    assert not ColumnTests(fit).log_p(x).any()
+    redundant, needed = wald_log_p(fit)
     assert redundant > np.log(1e-3)
     assert needed < -100
 
@@ -334,20 +321,20 @@ def test_a_class_with_one_member_is_fitted():
     x, y = sample("multinomial")
     y[0] = 3
     fit = fit_of("multinomial", x[:, :2], y)
-    intercept, slopes = fit.coefficients()
-    shares = fit.family.mean(intercept + x[:, :2] @ slopes).mean(axis=0)
+    intercept, slopes = fit.slopes()
+    shares = fit.response.family.mean(intercept + x[:, :2] @ slopes).mean(axis=0)
     np.testing.assert_allclose(shares, np.bincount(y.astype(int)) / N, atol=1e-5)
     own_row = (np.arange(N) == 0)[:, None].astype(float)
-    assert fit.tester.log_p(own_row)[0] > np.log(1e-3)
+    assert ColumnTests(fit).log_p(own_row)[0] > np.log(1e-3)
 
 
 def test_copies_of_rows_in_clusters_add_no_evidence():
     x, y = sample("gaussian", n=150)
-    once = WorkingFit(y, family_named("gaussian")).tester.log_p(x)
+    once = ColumnTests(fits.fit_of("gaussian", y)).log_p(x)
     rows = np.arange(150).repeat(6)
-    copied = WorkingFit(
-        y[rows], family_named("gaussian"), dependence=Dependence(rows)
-    ).tester.log_p(x[rows])
+    copied = ColumnTests(fits.fit_of("gaussian", y[rows], dependence=Dependence(rows))).log_p(
+        x[rows]
+    )
     assert (copied >= 1.25 * once - 0.1).all()
     assert copied[0] < np.log(1e-4)
 
@@ -375,15 +362,14 @@ class Gamma(Family):
 def test_a_users_family_with_its_own_link_matches_statsmodels():
     x, eta = sample("gaussian")
     y = np.exp(eta / 2)
-    fit = WorkingFit(y, Gamma())
-    fit.extend(x[:, :2])
+    fit = fit_of(Gamma(), x[:, :2], y)
     oracle = sm.GLM(y, sm.add_constant(x[:, :2]), sm.families.Gamma(sm.families.links.Log())).fit()
     np.testing.assert_allclose(stacked(fit)[:, 0], oracle.params, rtol=1e-4)
     assert fit.channels[0].dispersion == pytest.approx(oracle.scale, rel=1e-3)
-    assert (fit.tester.log_p(x[:, 2:]) < np.log(1e-4)).tolist() == [True] + [False] * 5
+    assert (ColumnTests(fit).log_p(x[:, 2:]) < np.log(1e-4)).tolist() == [True] + [False] * 5
 
 
 def test_a_single_cluster_is_refused():
     x, y = sample("gaussian")
     with pytest.raises(StreamselError, match="one cluster"):
-        fit_of("gaussian", x[:, :1], y, dependence=Dependence(np.full(N, 4))).tester.log_p(x)
+        ColumnTests(fit_of("gaussian", x[:, :1], y, dependence=Dependence(np.full(N, 4)))).log_p(x)

@@ -7,9 +7,9 @@ import pyarrow as pa
 import pytest
 from scipy import sparse, stats
 
+from bench.fits import fit_of
 from streamsel.errors import StreamselError, StreamselWarning
-from streamsel.inference.family import family_named
-from streamsel.inference.fit import WorkingFit
+from streamsel.inference.dependence.column_tests import ColumnTests
 from streamsel.inference.p_values import p_values
 
 MODULE = importlib.import_module("streamsel.inference.p_values")
@@ -97,8 +97,8 @@ def test_a_level_spares_work_without_changing_who_passes_it(family):
     y = np.exp(0.4 * candidates[:, :4].sum(axis=1) + rng.standard_normal(600))
     cuts = {"binomial": [0.9], "multinomial": [0.5, 0.9]}.get(family)
     y = y if cuts is None else np.digitize(y, np.quantile(y, cuts))
-    fit = WorkingFit(y, family_named(family))
-    exact, spared = fit.tester.log_p(candidates), fit.tester.log_p(candidates, level=1e-3)
+    fit = ColumnTests(fit_of(family, y))
+    exact, spared = fit.log_p(candidates), fit.log_p(candidates, level=1e-3)
     passing = exact <= np.log(1e-3)
     assert passing.any() and (spared < exact).any()
     np.testing.assert_array_equal(spared <= np.log(1e-3), passing)

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 from scipy import optimize, special, stats
 
-from streamsel.inference.saddlepoint import BernoulliLaw, EmpiricalLaw
+from streamsel.inference.event_tests import BernoulliTest, _bernoulli_tail
+from streamsel.inference.honest import EmpiricalLaw, Scored
+from streamsel.inference.saddlepoint import atoms_of, binned
 from streamsel.inference.tails import (
     log_bennett_bound,
     log_chi_squared_tail,
@@ -27,22 +29,28 @@ def both_tails(cumulant, s, limit):
     return np.logaddexp(near, far)
 
 
+def bernoulli_log_p(chances, multipliers, score):
+    """From the binned rows. With these constants the multipliers are binned as they are."""
+    rows = Scored(None, None, 1.0, events=np.zeros(len(chances), bool), mean=chances)
+    atoms = atoms_of(BernoulliTest(8, 0.5).sums(rows, multipliers)[0])
+    return _bernoulli_tail(atoms.values, atoms.chances, atoms.counts, score)[0]
+
+
 def test_bennetts_bound_has_its_known_value():
     assert np.exp(log_bennett_bound(3.5, 0.05)) == pytest.approx(0.0030396, abs=5e-8)
 
 
 def test_bennetts_bound_serves_where_the_saddlepoint_has_no_root():
-    tail = BernoulliLaw(np.full(16, 0.5)).tail(np.ones(16), 8.0)
-    assert not tail.has_root
-    assert tail.log_p == pytest.approx(np.log(2) + log_bennett_bound(4, 0.25))
-    assert tail.log_p > np.log(2 * 0.5**16)
+    log_p = bernoulli_log_p(np.full(16, 0.5), np.ones(16), 8.0)
+    assert log_p == pytest.approx(np.log(2) + log_bennett_bound(4, 0.25))
+    assert log_p > np.log(2 * 0.5**16)
 
 
 @pytest.mark.parametrize("events", [5, 9, 20])
 def test_a_sum_of_rare_events_has_the_binomial_tail(events):
-    tail = BernoulliLaw(np.full(30, 0.02)).tail(np.ones(30), events - 0.6)
+    log_p = bernoulli_log_p(np.full(30, 0.02), np.ones(30), events - 0.6)
     beyond, from_here = stats.binom.logsf([events, events - 1], 30, 0.02)
-    assert beyond < tail.log_p < from_here
+    assert beyond < log_p < from_here
 
 
 def test_one_surprising_row_is_worth_no_more_than_its_chance():
@@ -50,8 +58,8 @@ def test_one_surprising_row_is_worth_no_more_than_its_chance():
     chances, multipliers = rng.uniform(0.005, 0.05, 1000), 1e-3 * rng.standard_normal(1000)
     for row in range(30):
         lone = np.where(np.arange(1000) == row, 1.0, multipliers)
-        tail = BernoulliLaw(chances).tail(lone, 1 - chances[row])
-        assert tail.log_p > np.log(chances[row] / 3)
+        log_p = bernoulli_log_p(chances, lone, 1 - chances[row])
+        assert log_p > np.log(chances[row] / 3)
 
 
 @pytest.mark.parametrize("deviate", [3, 6, 12])
@@ -60,7 +68,7 @@ def test_compression_keeps_the_bernoulli_tail(deviate):
     a, mu = rng.standard_t(4, 3000), special.expit(-np.abs(3 * rng.standard_normal(3000)))
     s = deviate * np.sqrt(a**2 @ (mu * (1 - mu)))
     exact = both_tails(lambda t: np.sum(np.log1p(mu * np.expm1(t * a)) - t * a * mu), s, 3)
-    assert BernoulliLaw(mu).tail(a, s).log_p == pytest.approx(exact, rel=0.015)
+    assert bernoulli_log_p(mu, a, s) == pytest.approx(exact, rel=0.015)
 
 
 @pytest.mark.parametrize("deviate", [3, 6, 12])
@@ -72,7 +80,9 @@ def test_compression_keeps_the_empirical_tail(deviate):
     exact = both_tails(
         lambda t: np.sum(special.logsumexp(t * np.outer(a, r), axis=1) - np.log(300)), s, 2
     )
-    assert EmpiricalLaw(r).tail(a, s).log_p == pytest.approx(exact, rel=0.005)
+    assert EmpiricalLaw(binned(a, 1.0), binned(r, 1.0), s).both_tails(s) == pytest.approx(
+        exact, rel=0.005
+    )
 
 
 def test_far_tails_join_up_with_the_near_ones():

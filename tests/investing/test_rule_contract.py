@@ -161,7 +161,3 @@ def test_a_hundred_million_tests(rule):
         assert 0 <= investor.level <= investor.wealth < 0.1
     assert investor.tested == 10**8
     assert investor.wealth + investor.spent == pytest.approx(0.1, rel=1e-7)
-
-
-def test_revisiting_counts_as_a_spending_rule():
-    assert isinstance(rules.Revisiting(), rules.SpendingRule)

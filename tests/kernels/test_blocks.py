@@ -60,13 +60,6 @@ def test_sparse_moments_and_exact_sums_match_dense():
     np.testing.assert_allclose(SparseColumns(X).exact(*given), DenseColumns(Z).exact(*given))
 
 
-def sketches(block):
-    values = np.full((block.width, 300), np.nan, np.float32)
-    for position, out in enumerate(values):
-        block.sketch(position, out)
-    return values.T
-
-
 @pytest.fixture
 def probes():
     lanes = np.random.default_rng(1).standard_normal((300, 16)).astype(np.float32)
@@ -81,7 +74,6 @@ def test_implicit_blocks_score_as_the_built_columns_do(probes):
     def check(block, columns):
         expected = statistics(columns.T @ probes.lanes)
         np.testing.assert_allclose(block.scores(probes), expected, rtol=1e-3, atol=1e-5)
-        np.testing.assert_allclose(unit(sketches(block)), unit(columns), atol=1e-6)
 
     check(SparseBlock(X * 1e30), Z)
     check(ProductBlock(unit(parent * 1e-60), SparseBlock(X)), Z * parent[:, None])
@@ -103,4 +95,3 @@ def test_pair_scores(probes, same):
     np.testing.assert_allclose(
         PairBlock(left, right).scores(probes), expected, rtol=1e-3, atol=1e-6
     )
-    np.testing.assert_allclose(sketches(PairBlock(left, right)), products.T)

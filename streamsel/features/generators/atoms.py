@@ -71,7 +71,10 @@ class Atoms:
         self.positive = (self.distinct > 2) & above_zero
         with np.errstate(all="ignore"):
             self.block = BinnedBlock(codes, self.standard, self._lay_out())
+        #: Near alternatives: as terms of their own, and as factors, where all curves are alike.
         self.groups = self.owner * len(Shape) + self.shape
+        self.partners = 2 * self.owner + (self.shape >= Shape.ABOVE)
+        self._made: dict[int, Expression] = {}
         calendar = np.array(
             [isinstance(v, TimePart) and (v.part != "days" or v.fine) for v in self.variables], bool
         )
@@ -83,6 +86,11 @@ class Atoms:
             self.by_column.setdefault(variable.column, []).append(j)
 
     def expression(self, position: int) -> Expression:
+        if position not in self._made:
+            self._made[position] = self._expression(position)
+        return self._made[position]
+
+    def _expression(self, position: int) -> Expression:
         j, shape = self.owner[position], Shape(self.shape[position])
         spread = self.spreads[j]
         base, knot = spread.variable, float(spread.knots[self.knot[position]])

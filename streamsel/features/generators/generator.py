@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property, reduce
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import numpy as np
@@ -12,6 +13,7 @@ from streamsel.data.frame import Floats, Frame
 from streamsel.data.schema import Kind
 from streamsel.data.source import Matrix
 from streamsel.errors import StreamselError
+from streamsel.features.expressions.composites import Product
 from streamsel.features.expressions.expression import Expression
 from streamsel.kernels.block import ArrayBlock, Block, Indices, Singles, unit
 
@@ -20,7 +22,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_SCALED_CELLS = 1 << 23
+#: Products share their factors, so those are kept, up to this many cells.
+_FACTOR_CELLS = 1 << 22
 
 
 @dataclass
@@ -41,9 +44,9 @@ class Inputs:
     fetch: Callable[[Sequence[str]], None] = lambda names: None
     #: Set if only terms that this dialect can compute are wanted.
     dialect: "Dialect | None" = None
-    seed: int = 0
+    factor_cells: int = _FACTOR_CELLS
     _made: dict[Hashable, tuple[Hashable, Any]] = field(default_factory=dict)
-    _scaled: dict[Expression, Singles] = field(default_factory=dict)
+    _factors: dict[Expression, Floats] = field(default_factory=dict)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -60,7 +63,9 @@ class Inputs:
 
     def focus(self, numbers: Iterable[str], sparse: Iterable[Matrix]) -> None:
         """Set which numeric columns the generators work on."""
-        self.numbers, self.sparse = tuple(sorted(numbers)), tuple(sparse)
+        if (ordered := tuple(sorted(numbers))) != self.numbers:  # The same tuple compares at once.
+            self.numbers = ordered
+        self.sparse = tuple(sparse)
 
     def cached(self, key: Hashable, make: Callable[[], T], *, version: Hashable = None) -> T:
         """Work that is done once for a `key`, and again only if its `version` changes."""
@@ -73,7 +78,10 @@ class Inputs:
     def values(self, expression: Expression) -> Floats:
         """An expression on the training rows; all zero if it overflows there."""
         with np.errstate(over="ignore", invalid="ignore"):
-            values = np.asarray(expression.evaluate(self.frame), dtype=float)
+            if isinstance(expression, Product) and expression.limits is None:
+                values = reduce(np.multiply, map(self._factor, expression.parts))
+            else:
+                values = np.asarray(expression.evaluate(self.frame), dtype=float)
             finite = np.isfinite(values.sum())
         if values.shape != (self.frame.n_rows,):
             raise StreamselError(
@@ -88,11 +96,14 @@ class Inputs:
         return values if finite else np.zeros(len(values))
 
     def scaled(self, expression: Expression) -> Singles:
-        """Its values over their largest magnitude. Each sweep asks again, so they are kept."""
-        if (values := self._scaled.get(expression)) is None:
-            values = unit(self.values(expression))
-            if len(self._scaled) * self.frame.n_rows < _SCALED_CELLS:
-                self._scaled[expression] = values
+        """Its values over their largest magnitude."""
+        return unit(self._factor(expression))
+
+    def _factor(self, expression: Expression) -> Floats:
+        if (values := self._factors.get(expression)) is None:
+            if len(self._factors) * self.frame.n_rows > self.factor_cells:
+                self._factors.clear()
+            values = self._factors[expression] = self.values(expression)
         return values
 
 
@@ -102,13 +113,15 @@ class Candidates:
 
     Positions outside `allowed` are not candidates, and are not paid for. Candidates with one
     number in `groups` are near alternatives, such as the knots of a hinge, so that only the
-    best few of them go on to the exact test.
+    best of them goes on to the exact test. A block with a `key`, which names it from one sweep to
+    the next, is screened only while it is promising, and before selection ends.
     """
 
     block: Block
     expression: Callable[[int], Expression]
     allowed: NDArray[np.bool_] | None = None
     groups: Indices | None = None
+    key: str | None = None
 
     @classmethod
     def of(cls, expressions: Sequence[Expression], inputs: Inputs) -> "Candidates":
@@ -118,7 +131,7 @@ class Candidates:
             values[:, position] = inputs.values(expression)
         return cls(ArrayBlock(unit(values - values.mean(axis=0))), expressions.__getitem__)
 
-    @property
+    @cached_property
     def count(self) -> int:
         return self.block.width if self.allowed is None else int(np.count_nonzero(self.allowed))
 

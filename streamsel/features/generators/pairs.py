@@ -16,7 +16,9 @@ from streamsel.features.generators.generator import Candidates, Generator, Input
 from streamsel.kernels.block import ArrayBlock, ContrastBlock, Indices, ProductBlock, unit
 from streamsel.kernels.pairs import PairBlock
 
-_TILE = 1024
+_TILE = 512
+#: Among more columns than this, a product needs a column of an accepted term.
+_MOST_PAIRED = 5000
 #: With up to this many columns any may be a numerator; with more, only those of accepted terms.
 _FEW = 24
 #: Among more columns than this, only pairs with a column of an accepted term are contrasted.
@@ -32,7 +34,11 @@ class Pairs(Generator):
     share: ClassVar[float] = 0.25
 
     def propose(self, inputs: Inputs, terms: Sequence[Expression]) -> list[Candidates]:
-        return inputs.cached("pairs", partial(_pairs, inputs), version=inputs.numbers)
+        atoms = atoms_of(inputs)
+        count = len(atoms.variables)
+        chosen = np.arange(count) if count <= _MOST_PAIRED else _used(terms, atoms)
+        version = (inputs.numbers, chosen.tobytes())
+        return inputs.cached("pairs", partial(_pairs, atoms, chosen), version=version)
 
 
 @dataclass(frozen=True)
@@ -58,10 +64,14 @@ class Ratios(Generator):
 
         inverses, logs = inputs.cached("ratios", blocks, version=inputs.numbers)
         tops = amounts if len(amounts) <= _FEW else np.intersect1d(amounts, _used(terms, atoms))
-        for j in tops:
+
+        def over_each(j: int) -> Candidates:
             top = atoms.variables[j]
-            make = partial(_ratio, top, divisors)
-            yield Candidates(ProductBlock(inputs.scaled(top), inverses), make, positive != j)
+            block, make = ProductBlock(inputs.scaled(top), inverses), partial(_ratio, top, divisors)
+            return Candidates(block, make, positive != j, key=top.column)
+
+        for j in tops.tolist():
+            yield inputs.cached(("ratios", j), partial(over_each, j), version=inputs.numbers)
         left, right = _pairs_with(np.flatnonzero(np.isin(positive, tops)), len(positive))
         yield Candidates(
             ContrastBlock(logs, left, right, np.ones(len(left))),
@@ -83,23 +93,32 @@ class Differences(Generator):
         yield inputs.cached("differences", partial(_differences, atoms, chosen), version=key)
 
 
-def _pairs(inputs: Inputs) -> list[Candidates]:
-    atoms = atoms_of(inputs)
-    varies = atoms.distinct > 1
-    starts = range(0, len(varies), _TILE)
-    tiles = {start: atoms.standard[start : start + _TILE] for start in starts}
-    found = []
-    for a, b in combinations_with_replacement(starts, 2):
-        allowed = np.outer(varies[a : a + _TILE], varies[b : b + _TILE])
+def _pairs(atoms: Atoms, chosen: Indices) -> list[Candidates]:
+    """Tiles of the chosen variables, each with itself, with the later ones and with the others."""
+    varies, others = atoms.distinct > 1, np.setdiff1d(np.arange(len(atoms.variables)), chosen)
+    first, rest = (
+        [js[at : at + _TILE] for at in range(0, len(js), _TILE)] for js in (chosen, others)
+    )
+    tiles, found = [*first, *rest], []
+    values = [
+        atoms.standard[js[0] : js[-1] + 1] if np.ptp(js) < len(js) else atoms.standard[js]
+        for js in tiles
+    ]
+    for a, b in combinations_with_replacement(range(len(tiles)), 2):
+        if a == len(first):
+            break
+        allowed = np.outer(varies[tiles[a]], varies[tiles[b]])
         allowed = np.triu(allowed, 1) if a == b else allowed
-        make = partial(_pair, atoms, a, b, len(tiles[b]))
-        found.append(Candidates(PairBlock(tiles[a], tiles[b]), make, allowed.ravel()))
+        make = partial(_pair, atoms, tiles[a], tiles[b])
+        found.append(
+            Candidates(PairBlock(values[a], values[b]), make, allowed.ravel(), key=f"{a} {b}")
+        )
     return found
 
 
-def _pair(atoms: Atoms, top: int, start: int, width: int, position: int) -> Expression:
-    down, across = divmod(position, width)
-    return Product.of(atoms.factor(top + down), atoms.factor(start + across))
+def _pair(atoms: Atoms, left: Indices, right: Indices, position: int) -> Expression:
+    down, across = divmod(position, len(right))
+    return Product.of(atoms.factor(left[down]), atoms.factor(right[across]))
 
 
 def _ratio(top: Variable, divisors: Sequence[Variable], position: int) -> Expression:

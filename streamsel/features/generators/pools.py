@@ -25,8 +25,8 @@ _MOST_CELLS = 1 << 21
 class PoolGenerator(Generator):
     """Proposes designs, which the engine turns into candidates by learning from earlier rows."""
 
-    #: Its pools are scored in one sweep out of this many, and before selection ends.
-    period: ClassVar[int] = 1
+    #: True if its pools are so many that they are scored only in a full sweep.
+    costly: ClassVar[bool] = False
 
     def propose(self, inputs: Inputs, terms: Sequence[Expression]) -> Iterable[Candidates]:
         return ()
@@ -56,7 +56,7 @@ class PooledInteractions(PoolGenerator):
     """A shrunken slope for each level of a category, and a value for each cell of two."""
 
     share: ClassVar[float] = 0.25
-    period: ClassVar[int] = 8
+    costly: ClassVar[bool] = True
 
     @property
     def name(self) -> str:

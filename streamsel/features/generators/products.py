@@ -39,30 +39,41 @@ class Products(Generator):
 
     def propose(self, inputs: Inputs, terms: Sequence[Expression]) -> Iterator[Candidates]:
         fertile = [term for term in terms if len(term.factors) < self.degree]
-        if not fertile:
-            return
-        atoms = atoms_of(inputs)
-        parents = [parent for term in fertile for parent in _parents(term, atoms, inputs)]
-        for parent in dict.fromkeys(parents):
-            values, columns = inputs.scaled(parent), parent.columns
-            foreign = np.ones(len(atoms.variables), bool)
-            foreign[[j for name in columns for j in _same_variable(parent, name, atoms)]] = False
-            partner = partial(_atom_factor, atoms, inputs)
-            yield Candidates(
-                ProductBlock(values, atoms.block),
-                partial(_product, parent, partner),
-                foreign[atoms.owner],
-                atoms.groups,
+        version, blocks = (
+            (inputs.numbers, inputs.times, inputs.categories),
+            dict[str | None, Candidates](),
+        )
+        for term in fertile:
+            made = inputs.cached(
+                ("products", term), partial(_offspring, term, inputs), version=version
             )
-            for block, levels in (level_indicators(inputs), flag_indicators(inputs)):
-                if levels:
-                    others = np.array([level.columns[0] not in columns for level in levels])
-                    make = partial(_product, parent, levels.__getitem__)
-                    yield Candidates(ProductBlock(values, block), make, others)
+            blocks |= {candidates.key: candidates for candidates in made}
+        yield from blocks.values()
         for term in fertile:
             for number, matrix in enumerate(inputs.sparse):
                 make_sparse = partial(_sparse_products, term, matrix, inputs)
                 yield from inputs.cached(("sparse products", term, number), make_sparse)
+
+
+def _offspring(term: Expression, inputs: Inputs) -> list[Candidates]:
+    atoms, found = atoms_of(inputs), []
+    for parent in _parents(term, atoms, inputs):
+        values, columns, key = inputs.scaled(parent), parent.columns, parent.formula
+        foreign = np.ones(len(atoms.variables), bool)
+        foreign[[j for name in columns for j in _same_variable(parent, name, atoms)]] = False
+        make = partial(_product, parent, partial(_atom_factor, atoms, inputs))
+        block = ProductBlock(values, atoms.block)
+        found.append(Candidates(block, make, foreign[atoms.owner], atoms.partners, key))
+        for kind, (indicators, levels) in enumerate(
+            [level_indicators(inputs), flag_indicators(inputs)]
+        ):
+            if levels:
+                others = np.array([level.columns[0] not in columns for level in levels])
+                make = partial(_product, parent, levels.__getitem__)
+                found.append(
+                    Candidates(ProductBlock(values, indicators), make, others, key=f"{kind} {key}")
+                )
+    return found
 
 
 def _parents(term: Expression, atoms: Atoms, inputs: Inputs) -> list[Expression]:

@@ -147,7 +147,7 @@ class Components(Reader):
         words, matrix = [tokens.words[code] for code in codes], tokens.presence[:, codes]
         idf = np.log(tokens.n_rows / row_counts(matrix))
         scaled = sparse.csr_array(matrix / tokens.lengths[:, None], dtype=np.float32)
-        rng = np.random.default_rng(inputs.seed)
+        rng = np.random.default_rng(0)
         sample = scaled[np.sort(rng.permutation(tokens.n_rows)[:_MOST_ROWS])]
         bases = []
         for power in _IDF_POWERS:

@@ -100,7 +100,7 @@ class SlowTest:
         # The model's slow directions are fitted again with the candidate. Otherwise the steps of a
         # term that stood in for it would be found in both the candidate and the residuals.
         roots = np.sqrt(self._mass)[:, None]
-        sums = stretches.sums(channel.whole_basis() * self._weight[:, None])
+        sums = stretches.sums(channel.basis() * self._weight[:, None])
         directions, sizes, _ = np.linalg.svd(sums[:, 1:] / roots, full_matrices=False)
         shares = np.square(sizes)
         self._model = (directions / roots)[:, shares > _SLOW_SHARE].T

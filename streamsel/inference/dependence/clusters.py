@@ -13,7 +13,8 @@ from streamsel.inference.channel import Channel
 from streamsel.inference.dependence.filtered import Filtered, row_scales
 from streamsel.inference.dependence.filters import Filter, shrinkage, within_variance
 from streamsel.inference.dependence.timeline import FEW_GROUPS, Groups
-from streamsel.inference.honest import Residuals, Test, sandwich
+from streamsel.inference.dependence.view import ChannelTest, Test
+from streamsel.inference.honest import ContinuousTest, Scored, sandwich_t
 from streamsel.inference.tails import log_student_tail
 from streamsel.kernels.block import Indices
 from streamsel.kernels.jit import kernel
@@ -94,7 +95,7 @@ class _Summed:
         weight = np.ones(len(channel.residual)) if channel.weight is None else channel.weight
         self._root = np.sqrt(weight)
         self._pearson = channel.residual / self._root
-        self._basis = np.multiply(channel.whole_basis(), self._root[:, None], order="C")
+        self._basis = np.multiply(channel.basis(), self._root[:, None], order="C")
 
     def log_p(self, swept: Floats, log_p: float, enough: float) -> float:
         sums = np.empty((4, self._members.shape[0]))
@@ -108,14 +109,15 @@ class _Summed:
         # If its rows moved as one, a cluster's variance would be (Σ|aᵢ|)². A few large clusters
         # would then hold most of the variance, and its estimate would have that few degrees.
         freedom = bounds.sum() ** 2 / (bounds @ bounds)
-        if not self._signed:
-            multipliers = np.abs(multipliers)
-            if len(scores) < FEW_GROUPS:
-                score, variance, *_ = sandwich(multipliers, scores / multipliers, leverage)
-                t = abs(score) / math.sqrt(max(variance, 1e-30 * score**2, 1e-300))
-                return max(log_p, log_student_tail(t, min(freedom, len(scores) - 1)))
-        clusters = Residuals(scores / multipliers, leverage, round(leverage.sum()))
-        return clusters.log_p(multipliers, log_p, enough, freedom)
+        multipliers = multipliers if self._signed else np.abs(multipliers)
+        residuals, count = scores / multipliers, len(scores)
+        rows = Scored(residuals, np.ones(count), residuals @ residuals / count + 1e-300, leverage)
+        test = ContinuousTest(count, most_freedom=freedom)
+        if self._signed or count >= FEW_GROUPS:
+            return ChannelTest(test, rows, round(leverage.sum())).log_p(multipliers, log_p, enough)
+        moments = test.sums(rows, multipliers / np.linalg.norm(multipliers))[0]
+        t = sandwich_t(moments, moments[0])[0]
+        return max(log_p, log_student_tail(t, min(freedom, count - 1)))
 
 
 def _freedom(sizes: Indices | Floats) -> float:

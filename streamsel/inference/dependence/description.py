@@ -36,7 +36,7 @@ class Dependence:
             _clusters(*columns["cluster"], rows, ranked="time" in columns)
             if "cluster" in columns
             else None,
-            _times(*columns["time"], rows) if "time" in columns else None,
+            times_of(*columns["time"], rows) if "time" in columns else None,
         )
 
     @property
@@ -149,7 +149,7 @@ def _clusters(
     return np.argsort(pc.sort_indices(encoded.dictionary).to_numpy())[codes] if ranked else codes
 
 
-def _times(name: str, column: pa.Array | pa.ChunkedArray, rows: Indices) -> Floats:
+def times_of(name: str, column: pa.Array | pa.ChunkedArray, rows: Indices) -> Floats:
     """Numbers in the order of the times, and as far apart."""
     if pa.types.is_timestamp(column.type):
         times = as_numbers(column.cast(pa.int64()), name)  # Parts of a second tell rows apart.

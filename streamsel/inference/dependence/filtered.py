@@ -1,7 +1,7 @@
 """A channel seen through filters: generalised least squares on its Pearson residuals."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -45,7 +45,7 @@ class Filtered:
         """A `nuisance` column is swept out with the model."""
         scales = row_scales(channel)
         residual, factor = channel.residual / scales, weighted(1 / scales, channel.weight)
-        others = [column for column in (channel.extra, nuisance) if column is not None]
+        others = [] if nuisance is None else [nuisance]
         columns = np.column_stack([channel.vectors.T, *others, residual / factor])
         columns *= factor[:, None]
         for one in filters:
@@ -78,10 +78,6 @@ class Filtered:
         for one in reversed(self.filters):
             columns = one.transposed(columns)
         return np.asarray(columns * self.factor[:, None])
-
-    def given(self, column: Standardised) -> "Filtered":
-        channel = self.channel.given(self.enter(column), estimate_dispersion=True)
-        return replace(self, channel=channel)
 
     def wald(self, contrasts: Floats, coordinates: Floats) -> Floats:
         """Each term's squared t statistic, one filtered step on from the fit's `coordinates`."""

@@ -6,10 +6,9 @@ trend, a slow cause that is measured with noise, or the target's own past. The t
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import Self
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -28,7 +27,7 @@ from streamsel.inference.dependence.filtered import Filtered, row_scales
 from streamsel.inference.dependence.filters import Filter, serial_filter
 from streamsel.inference.dependence.guards import Guards
 from streamsel.inference.dependence.timeline import Groups, Timeline
-from streamsel.inference.honest import ContinuousTest, Test
+from streamsel.inference.dependence.view import PlainView, Test, View, continuous_test
 from streamsel.inference.screen import (
     Noise,
     ProbedScreen,
@@ -38,7 +37,6 @@ from streamsel.inference.screen import (
     probes_for,
 )
 from streamsel.inference.tails import log_normal_tail
-from streamsel.inference.view import PlainView, View
 from streamsel.kernels.block import Probes
 
 #: The share of the level that goes to the test on levels.
@@ -47,7 +45,7 @@ _LEVELS_SHARE = 0.1
 _ROUNDING = 1e-9
 
 
-def serial_view(channel: Channel, row_test: Callable[[Channel], Test], timeline: Timeline) -> View:
+def serial_view(channel: Channel, row_test: Test, timeline: Timeline) -> View:
     residuals, filters = channel.residual / row_scales(channel), []
     for series in timeline.series:
         if (found := serial_filter(series, residuals)) is not None:
@@ -66,17 +64,13 @@ class GuardedView(PlainView):
     def __init__(
         self,
         channel: Channel,
-        make_test: Callable[[Channel], Test],
+        test: Test,
         timeline: Timeline,
         filters: Sequence[Filter] = (),
     ) -> None:
         """`filters` are those that the fit's residuals were found to need."""
-        super().__init__(channel, make_test)
+        super().__init__(channel, test)
         self.timeline, self._filters = timeline, filters
-
-    def given(self, column: Standardised, *, estimate_dispersion: bool) -> Self:
-        channel = self.channel.given(column, estimate_dispersion=estimate_dispersion)
-        return type(self)(channel, self._make_test, self.timeline, self._filters)
 
     @cached_property
     def _guards(self) -> Guards:
@@ -129,7 +123,7 @@ class _Innovations(GuardedView):
 
     def __init__(self, filtered: Filtered, timeline: Timeline) -> None:
         super().__init__(
-            filtered.channel, partial(ContinuousTest, weights=None), timeline, filtered.filters
+            filtered.channel, continuous_test(filtered.channel), timeline, filtered.filters
         )
         self._filtered = filtered
 
@@ -144,9 +138,6 @@ class SerialView:
         self._levels, self.innovations = levels, innovations
         self._filtered = _Innovations(innovations, levels.timeline)
         self._scorer = _Scorer(levels.channel, innovations, levels.timeline.pieces)
-
-    def quick_statistic(self, columns: Floats) -> Floats:
-        return np.full(columns.shape[1], np.nan)
 
     def statistic(self, columns: Standardised) -> Floats:
         return self._scorer.statistic(columns)
@@ -163,10 +154,6 @@ class SerialView:
             found = np.maximum(found - share[open_], bound[open_])
             log_p[open_] = np.minimum(log_p[open_], found)
         return np.minimum(log_p, 0.0)
-
-    def given(self, column: Standardised, *, estimate_dispersion: bool) -> "SerialView":
-        levels = self._levels.given(column, estimate_dispersion=estimate_dispersion)
-        return SerialView(levels, self.innovations.given(column))
 
     def screen(self, rng: np.random.Generator, *, exact: bool) -> Screen:
         n = len(self._levels.channel.residual)
@@ -225,7 +212,7 @@ class _Scorer:
     def _sums(self) -> tuple[sparse.csr_array, Floats]:
         """The map from a column to each piece's score, and those scores for the model's basis."""
         summing = sparse.csr_array(self.pieces.members * self.channel.residual)
-        return summing, summing @ self.channel.whole_basis()
+        return summing, summing @ self.channel.basis()
 
 
 def _remainder(total: Floats, coordinates: Floats, columns: Standardised) -> Floats:

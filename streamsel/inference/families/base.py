@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from streamsel.data.dialect import Dialect
 from streamsel.data.frame import Floats
 from streamsel.errors import StreamselError
-from streamsel.inference.basis import weighted
+from streamsel.inference.basis import relative, weighted
 from streamsel.inference.families.links import link_of
 from streamsel.inference.families.twins import quasi_family
 from streamsel.inference.likelihood import Expansion, Likelihood, Observed, RowLikelihood
@@ -134,12 +134,18 @@ class Family(ABC):
         """The same model fitted by `sm`, which is statsmodels.api, with these `errors` options."""
         weights = observed.weights
         if observed.sizes is not None:
-            weights = weighted(observed.sizes, observed.own_weights)
+            weights = weighted(observed.sizes, relative(observed.own_weights))
         model = sm.GLM(y, design, self.statsmodels_family(sm.families), var_weights=weights)
         with warnings.catch_warnings():
             # Its caution is needless: a cluster's weighted scores are summed as they should be.
             warnings.filterwarnings("ignore", "cov_type not fully supported with var_weights")
             return model.fit(**errors)
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and other.saved_parameters() == self.saved_parameters()
+
+    def __hash__(self) -> int:
+        return hash(type(self))
 
     def __repr__(self) -> str:
         parameters = ", ".join(f"{k}={v!r}" for k, v in self.saved_parameters().items())

@@ -7,7 +7,7 @@ import numpy as np
 from streamsel.data.frame import Floats
 from streamsel.inference.families.base import Family
 from streamsel.inference.families.links import IDENTITY
-from streamsel.inference.likelihood import Observed
+from streamsel.inference.likelihood import Likelihood, Observed, SquaredError
 
 
 class Gaussian(Family):
@@ -25,6 +25,9 @@ class Gaussian(Family):
 
     def deviance(self, y: Floats, mu: Floats) -> Floats:
         return np.square(y - np.ravel(mu))
+
+    def likelihood_of(self, observed: Observed) -> Likelihood:
+        return SquaredError(observed, self)
 
     def twin(self, sm: Any, y: Any, design: Any, observed: Observed, errors: Any) -> Any:
         weights = observed.weights

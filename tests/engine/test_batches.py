@@ -118,7 +118,7 @@ class Workers(ThreadPoolExecutor):
 
     def __init__(self, lasts=10**6):
         super().__init__(1)
-        self.lasts, self.largest = lasts, 0
+        self.lasts, self.sizes = lasts, []
 
     def submit(self, work, item):
         future, self.lasts = Future(), self.lasts - 1
@@ -127,15 +127,16 @@ class Workers(ThreadPoolExecutor):
             return future
         work, item = pickle.loads(sent := pickle.dumps((work, item)))
         future.set_result(pickle.loads(received := pickle.dumps(work(item))))
-        self.largest = max(self.largest, len(sent), len(received))
+        self.sizes += [len(sent), len(received)]
         return future
 
 
-def test_workers_send_no_rows_and_change_nothing(file):
+def test_workers_send_only_sums_and_the_subset_and_change_nothing(file):
     options, workers = {"generate": False, "max_memory": SMALL}, Workers()
     there, here = (ss.select(file, "y", executor=one, **options) for one in (workers, None))
     assert (there.terms, there.trail) == (here.terms, here.trail)
-    assert workers.largest < 10_000  # One column of one batch is 16 kB.
+    assert sum(size > 10_000 for size in workers.sizes) == 2  # Each shard's part of the subset.
+    assert max(workers.sizes) < planted().nbytes / 10
 
 
 def test_a_lost_cluster_leaves_the_checkpoint(file, tmp_path):
@@ -146,12 +147,6 @@ def test_a_lost_cluster_leaves_the_checkpoint(file, tmp_path):
     assert any("Carrying on" in note for note in resumed.notes)
     unbroken = ss.select(file, "y", generate=False, max_memory=SMALL)
     assert (resumed.terms, resumed.trail) == (unbroken.terms, unbroken.trail)
-
-
-@pytest.mark.parametrize("options", [{"cluster": "town"}, {"time": "a"}, {"rule": "universal"}])
-def test_what_cannot_be_done_in_batches_is_refused(file, options):
-    with pytest.raises(ss.StreamselError, match=r"in batches\. Raise max_memory"):
-        ss.select(file, "y", max_memory=SMALL, **options)
 
 
 def test_sizes():

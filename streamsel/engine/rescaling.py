@@ -1,15 +1,21 @@
 """A smooth model whose shapes were estimated on a subset, with the size of each from all rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 
 from streamsel.data.frame import Floats, Frame
-from streamsel.engine.tall.driver import TallDriver
+from streamsel.engine.search import Search
 from streamsel.features.expressions.expression import Expression
+from streamsel.inference.basis import covariances, whiteners
+from streamsel.inference.fit import curvatures, fitted, independent_columns
 from streamsel.model.recipe import Recipe
 from streamsel.model.terms import Term, coefficient, unique_names
+
+#: The subset shapes a term whose squared Wald statistic there reaches this.
+_PLAIN = 25.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,35 +37,39 @@ class _Together(Expression):
         return sum(parts, np.zeros(frame.n_rows))
 
 
-def rescaled(model: Recipe, late: Sequence[Term], driver: TallDriver) -> Recipe:
-    """The `late` terms are too rare or too faint for the subset to shape, and stay as they are."""
+def rescaled(search: Search, plain: Recipe, smooth: Callable[[Recipe], Recipe]) -> Recipe:
+    """`smooth` works on the subset. Terms too rare or too faint to show there stay as they are."""
+    search.journal.note("The shapes come from the subset, and the size of each from all the rows.")
+    fit = search.fit
+    roots = whiteners(curvatures(fit.coefficients, 0, fit.design.held()))
+    shown = (np.square(fit.coefficients) / covariances(roots)).max(axis=0)[1:]
+    shaped = (shown >= _PLAIN * fit.dispersion).tolist()
+    model = smooth(replace(plain, terms=tuple(compress(plain.terms, shaped))))
     assert model.smoothing is not None
     monotone = model.smoothing.monotone.keys()
     bound = _Together(tuple(t for t in model.terms if not monotone.isdisjoint(t.columns)))
-    every = sorted([*model.terms, *late], key=lambda term: term.is_background)
-    free = [term for term in every if monotone.isdisjoint(term.columns)]
-    start = [np.atleast_1d(value) for value in (model.intercept, *(term.coef for term in free))]
-    expressions = [term.expression for term in free]
-    if bound.terms:
-        start, expressions = [*start, np.ones(1)], [*expressions, bound]
-    sums = driver.refit(expressions, np.transpose(start)).centred()
-    found = driver.coefficients
-    found = found - found.mean(axis=0) if len(found) > 1 else found
-    slopes = dict(zip(driver.selection.expressions, found.T[1:], strict=True))
-    spreads = dict(
-        zip(expressions, np.sqrt(sums.squares[0] / sums.squares[0, 0])[1:], strict=False)
-    )
+    faint = [term for term, early in zip(plain.terms, shaped, strict=True) if not early]
+    every = sorted([*model.terms, *faint], key=lambda term: term.is_background)
+    free = [term.expression for term in every if monotone.isdisjoint(term.columns)]
+    design = search.rows.design([*dict.fromkeys(free), *[bound] * bool(bound.terms)]).sharpened()
+    design = design.take(np.flatnonzero(independent_columns(design)).tolist())
+    intercept, found = fitted(design).polished().slopes()
+    slopes = dict(zip(design.expressions, found, strict=True))
     factor = max(float(slopes[bound][0]), 0.0) if bound in slopes else 0.0
     terms = [
         _resized(term, factor * np.atleast_1d(term.coef), 0.0)
         if term in bound.terms
-        else _resized(term, slopes[term.expression], spreads.get(term.expression, 0.0))
+        else _resized(term, slopes[term.expression], search.rows.values(term.expression).std())
         for term in every
         if term in bound.terms or term.expression in slopes
     ]
     names = unique_names([term.name for term in terms])
     named = tuple(replace(term, name=name) for term, name in zip(terms, names, strict=True))
-    return replace(model, terms=named, intercept=coefficient(found[:, 0]), n_rows=sums.n_rows)
+    model = replace(model, terms=named, plain=plain.terms, intercept=coefficient(intercept))
+    used = [name for term in (*named, *plain.terms) for name in term.columns]
+    return replace(
+        model, n_rows=plain.n_rows, schema=plain.schema.only([*used, *model.role_columns])
+    )
 
 
 def _resized(term: Term, slope: Floats, spread: float) -> Term:

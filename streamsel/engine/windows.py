@@ -6,32 +6,29 @@ window only, so whatever earlier windows showed may steer the bids.
 """
 
 import math
-from collections import deque
-from collections.abc import Mapping
+from collections import Counter, deque
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import partial
 
-from streamsel.data.frame import Frame
+from streamsel.connectors.tables.memory import MemorySource
 from streamsel.data.schema import ColumnSpec, Kind, Schema
 from streamsel.data.storage import Json
-from streamsel.engine.drivers.tenure import Showing, Tenure, showings, signs
-from streamsel.engine.drivers.watchlist import Watchlist, renewed
-from streamsel.engine.freezing import freeze
-from streamsel.engine.journal import Journal
+from streamsel.engine.freeze import freeze
 from streamsel.engine.options import Options, Uses
-from streamsel.engine.pools import Pools
-from streamsel.engine.problem import Layout, Problem, special_columns
-from streamsel.engine.round import Round
+from streamsel.engine.problem import Problem, layout_of, special_columns
+from streamsel.engine.rounds import Sweep
+from streamsel.engine.screen import Screen
 from streamsel.engine.search import Search, Stop
 from streamsel.engine.selection import Held, Selection
-from streamsel.engine.shortlist import Shortlist
+from streamsel.engine.shortlist import Nominee
 from streamsel.engine.start import force_columns
-from streamsel.engine.store import Store
-from streamsel.engine.sweep import Sweeper
+from streamsel.engine.tenure import Showing, Tenure, showings, signs
+from streamsel.engine.watchlist import Watchlist, renewed
 from streamsel.engine.window import Window, in_order_of_arrival, stacked
 from streamsel.errors import StreamselError
 from streamsel.features.catalogue import COLUMNS, generators_for
-from streamsel.features.generators.generator import Inputs
 from streamsel.features.generators.pools import PoolGenerator
 from streamsel.inference.roles import Roles
 from streamsel.investing.auction import Auction
@@ -54,7 +51,7 @@ _WHOLE_STAKE = 1.0
 _LEADS, _ALL = "leads", "all"
 
 
-class WindowDriver:
+class Windows:
     """Its size does not grow with the stream. With `serial`, rows may depend on earlier ones."""
 
     def __init__(self, roles: Roles, uses: Uses, options: Options, *, serial: bool) -> None:
@@ -63,7 +60,7 @@ class WindowDriver:
         generators = tuple(g for g in options.generators if not isinstance(g, PoolGenerator))
         self.options = replace(options, generators=generators)
         shares = {COLUMNS: 1.0, **{generator.name: generator.share for generator in generators}}
-        self.selection = Selection(None, None, Auction(shares, (), options.alpha, options.alpha))
+        self.selection = Selection(Auction(shares, (), options.alpha, options.alpha))
         #: How many windows have been tested.
         self.count = 0
         #: The columns that the terms and the watched candidates read.
@@ -79,18 +76,16 @@ class WindowDriver:
 
     def advance(self, window: Window) -> None:
         """Review the terms on a window, and test its candidates."""
-        search, selection = self._move_to(window), self.selection
+        search, selection = self._search_of(window), self.selection
         if self._recent and self._recent[-1].family.has_classes != window.family.has_classes:
             self._recent.clear()
         if not self.count:
             force_columns(search)
-        if not selection.fit.saturated:
-            self._review()
-        try:
-            self._test_leads(search)
-            self._test_all(search)
-        except Stop:  # The model is full for this window. Terms may yet leave it.
-            pass
+        search.restart()
+        if not search.fit.saturated:
+            self._review(search)
+        with suppress(Stop):  # The model is full for this window. Terms may yet leave it.
+            search.run(self._sweeps(search))
         self._enrol(search)
         selection.leave(remembered=_REMEMBERED)
         self.count += 1
@@ -117,13 +112,16 @@ class WindowDriver:
         kinds = {n: self.kinds[n] for held in selection.held for n in held.expression.columns}
         table = stacked(self._recent, {**dict.fromkeys(names.values()), **kinds})
         sample = self._recent[-1].sample({role: (n, table[n]) for role, n in names.items()})
-        frame = Frame(table) if len(sample) == len(table) else Frame(table).take(sample.rows)
-        selection.move(sample.fit(), Inputs(frame).values, partial(renewed, frame=frame))
+        layout = layout_of(sample, len(table), kinds)
+        search = self._moved(
+            Problem(MemorySource([table]), self._roles, self._uses, layout, sample)
+        )
+        search.set_aside_repeats()
         stopped = f"The stream goes on; {self.count:,} windows of it have been tested."
         trail = selection.trail("windows", stopped, complete=True)
         used = dict.fromkeys(name for term in selection.expressions for name in term.columns)
         schema = Schema(tuple(ColumnSpec(name, kinds[name]) for name in used))
-        model = freeze(selection, trail, frame, sample, schema)
+        model = freeze(search, trail, schema)[0]
         notes = tuple(
             f"{held.expression.name!r} is selected, but adds nothing on the latest "
             f"{len(sample):,} rows."
@@ -151,7 +149,7 @@ class WindowDriver:
         self._calm = state["calm"]
         self._watchlist.restore(state["watchlist"])
 
-    def _move_to(self, window: Window) -> Search:
+    def _search_of(self, window: Window) -> Search:
         source, added = window.source(self.kinds)
         named = {role: getattr(self._uses, role) for role in ("drop", "categorical", "text")}
         present = {role: tuple(filter(source.has, names)) for role, names in named.items()}
@@ -159,20 +157,22 @@ class WindowDriver:
         special = special_columns(source, self._roles, uses) | dict.fromkeys(added)
         sample = window.sample(self._roles.read(source))
         sample = in_order_of_arrival(sample) if self._serial else sample
-        layout = Layout(None if len(sample) == len(window) else sample.rows, special)
-        problem = Problem(source, self._roles, uses, layout, sample, None)
-        store, options = Store(problem), self.options
-        store.fetch(list(self.kinds))
-        inputs = Inputs(store.frame, fetch=store.borrow, dialect=options.dialect, seed=options.seed)
-        self.selection.move(sample.fit(), inputs.values, partial(renewed, frame=store.frame))
-        pools = Pools(inputs, sample)
-        return Search(problem, options, store, inputs, pools, self.selection, Journal(None), None)
+        layout = layout_of(sample, len(window), special)
+        return self._moved(Problem(source, self._roles, uses, layout, sample))
 
-    def _review(self) -> None:
+    def _moved(self, problem: Problem) -> Search:
+        search = Search(problem, self.options, self.selection)
+        search.store.fetch(
+            [name for held in self.selection.held for name in held.expression.columns]
+        )
+        self.selection.move(partial(renewed, frame=search.store.frame))
+        return search
+
+    def _review(self, search: Search) -> None:
         """Drop terms singly, as of two that are alike each looks useless beside the other."""
         selection = self.selection
         while tested := [held for held in selection.held if held.discovery is not None]:
-            shown = dict(zip(selection.terms, showings(selection.fit), strict=True))
+            shown = dict(zip(selection.terms, showings(search.fit), strict=True))
             after = {
                 held: self._tenures[self._entry(held)].after(shown.get(held, Showing()))
                 for held in tested
@@ -183,64 +183,56 @@ class WindowDriver:
                 return
             del self._tenures[self._entry(worst)]
             selection.retire(worst)
+            search.restart()
             self._recent.clear()
             self._calm = 0
 
-    def _test_leads(self, search: Search) -> None:
-        search.stop_if_full()
-        counts, leads = self._watchlist.leads(search)
-        if counts:
-            shortlist = Shortlist(leads, self.selection, search.store)
-            if self._hold_rounds(search, shortlist, counts, _LEADS) < len(leads):
-                self._settle_unsold(counts, _LEADS)
+    def _sweeps(self, search: Search) -> Iterator[Sweep]:
+        """The leads, and then all the candidates, until a round of those has no winner.
 
-    def _test_all(self, search: Search) -> None:
-        """A round that finds no winner on a stale shortlist goes on with the next sweep's."""
-        self._calm += 1
-        if self.selection.fit.n >= _LONG_ROWS and self._calm > _PATIENCE and self._calm % _ONE_IN:
-            search = replace(search, options=_expanding_only(self.options))
-        sweeper, owed = Sweeper(search, columns=True), 0.0
-        while True:
-            counts, survivors = sweeper.sweep(self.count)
-            if not any(counts.values()):
-                return
-            shortlist = Shortlist(survivors, self.selection, search.store)
-            if not self._hold_rounds(search, shortlist, counts, _ALL, owed):
-                break
-            owed = _WHOLE_STAKE
-        self._watchlist.update(search, shortlist, counts, _stake(self._quiet[_ALL]))
-        self._settle_unsold(counts, _ALL)
-
-    def _hold_rounds(
-        self,
-        search: Search,
-        shortlist: Shortlist,
-        counts: Mapping[str, int],
-        tier: str,
-        owed: float = 0.0,
-    ) -> int:
-        """Admit winners and say how many. The round that finds none is left to be settled.
-
-        The first costs at least `owed`, the price at which it failed on an earlier shortlist.
+        A round that finds no winner on a stale shortlist goes on with the next sweep's.
         """
-        selection, won, least_gain = self.selection, 0, 0.0
-        while shortlist.alive.any():
-            selection.announce(counts, _stake(self._quiet[tier]))
-            round_ = Round(shortlist, selection, search.store, _WHOLE_STAKE, least_gain=least_gain)
-            if (bid := round_.winner()) is None:
-                break
-            search.store.fetch(bid.expression.columns)
-            selection.settle(bid, 0.0 if won else owed)
-            self._quiet, self._calm, won = dict.fromkeys(self._quiet, 0), 0, won + 1
+        search.stop_if_full()
+        if leads := self._watchlist.leads(search):
+            yield (sweep := self._sweep(Counter(lead.generator for lead in leads), leads, _LEADS))
+            self._close(sweep, _LEADS, unsold=sweep.won < len(leads))
+        self._calm += 1
+        generators, owed = self.options.generators, 0.0
+        if (
+            len(search.problem.sample) >= _LONG_ROWS
+            and self._calm > _PATIENCE
+            and self._calm % _ONE_IN
+        ):
+            search.options = replace(self.options, generating=False)
+            names = {generator.name for generator in generators_for(False)[0]}
+            generators = tuple(generator for generator in generators if generator.name in names)
+        screen = Screen(search, generators, columns=True)
+        while True:
             search.stop_if_full()
-            if tier == _ALL and self.options.generating:
-                least_gain = least_gain or _FADED * bid.gain
-        return won
+            sweep = self._sweep(*screen.sweep(self.count), _ALL)
+            if not any(sweep.counts.values()):
+                return
+            sweep.owed, sweep.faded = owed, _FADED * search.options.generating
+            yield sweep
+            if not (sweep.won or sweep.inconclusive):
+                break
+            self._close(sweep, _ALL, unsold=False)
+            owed = _WHOLE_STAKE
+        self._watchlist.update(search, sweep, _stake(self._quiet[_ALL]))
+        self._close(sweep, _ALL, unsold=True)
 
-    def _settle_unsold(self, counts: Mapping[str, int], tier: str) -> None:
-        self.selection.announce(counts, _stake(self._quiet[tier]))
-        self.selection.settle_unsold(_WHOLE_STAKE)
-        self._quiet[tier] += 1
+    def _sweep(self, counts: Mapping[str, int], nominees: Sequence[Nominee], tier: str) -> Sweep:
+        stakes = _stake(self._quiet[tier]), _stake(0)
+        return Sweep(counts, nominees, (_WHOLE_STAKE, _WHOLE_STAKE), stakes=stakes)
+
+    def _close(self, sweep: Sweep, tier: str, *, unsold: bool) -> None:
+        """Note its winners and, if its last round is `unsold`, pay for that."""
+        if sweep.won:
+            self._quiet, self._calm = dict.fromkeys(self._quiet, 0), 0
+        if unsold:
+            self.selection.announce(sweep.counts, _stake(self._quiet[tier]))
+            self.selection.settle_unsold(_WHOLE_STAKE)
+            self._quiet[tier] += 1
 
     def _enrol(self, search: Search) -> None:
         """Start the tenures of the window's discoveries, and note which columns are needed."""
@@ -248,7 +240,7 @@ class WindowDriver:
         for position, held in enumerate(selection.terms):
             if held.discovery is not None and self._entry(held) not in self._tenures:
                 size = Showing(selection.discoveries[held.discovery].log_p_value).size
-                self._tenures[self._entry(held)] = Tenure(size, signs(selection.fit)[position])
+                self._tenures[self._entry(held)] = Tenure(size, signs(search.fit)[position])
         names = [name for held in selection.held for name in held.expression.columns]
         store.borrow(names := [*names, *self._watchlist.columns])
         self.kinds = {n: self.kinds.get(n) or store.kind(n) or "number" for n in names}
@@ -256,12 +248,6 @@ class WindowDriver:
     def _entry(self, held: Held) -> int:
         assert held.discovery is not None
         return self.selection.discoveries[held.discovery].position
-
-
-def _expanding_only(options: Options) -> Options:
-    names = {generator.name for generator in generators_for(False)[0]}
-    generators = tuple(generator for generator in options.generators if generator.name in names)
-    return replace(options, generators=generators, generating=False)
 
 
 def _stake(quiet: int) -> float:

@@ -3,7 +3,6 @@
 import hashlib
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -12,15 +11,15 @@ import pyarrow as pa
 from scipy import special
 
 from streamsel.data.source import Matrix, contents
-from streamsel.engine.checkpoint import Cursor
+from streamsel.engine.checkpoint import Checkpoint, Cursor
+from streamsel.engine.rescreen import scores_on_all
 from streamsel.engine.runs import Other, Run, Screens, pieces, split
+from streamsel.engine.screen import OPTIMISM
 from streamsel.engine.search import Search
 from streamsel.engine.selection import MISSES
-from streamsel.engine.shortlist import OPTIMISM
 from streamsel.errors import StreamselError
 from streamsel.features.expressions.expression import Expression
 from streamsel.features.expressions.levels import levels_of
-from streamsel.features.expressions.variables import as_given
 from streamsel.inference.screen import score_needed
 from streamsel.kernels.sparse import SparseColumns, indicators
 
@@ -31,18 +30,20 @@ _PIECE_CELLS = 1 << 21
 _SECONDS_BETWEEN_CHECKPOINTS = 1.0
 
 
-class OnePassDriver:
-    def __init__(self, search: Search, cursor: Cursor) -> None:
-        self._search, self._cursor = search, cursor
+class OnePass:
+    def __init__(self, search: Search, checkpoint: Checkpoint, cursor: Cursor) -> None:
+        self._search, self._checkpoint, self._cursor = search, checkpoint, cursor
         self._screens: Screens | None = None
         self._digest = hashlib.sha256()
         self._unseen = set(search.problem.layout.special)
 
-    def run(self) -> Cursor:
+    def run(self) -> None:
         """Stream the source, or after a checkpoint the part of it that is left."""
         search, stream = self._search, self._pieces()
         if self._cursor.columns:
             self._replay(stream)
+        else:
+            self._checkpoint.refit(search)
         if search.selection.investor is not None:  # Else the checkpoint is from after the pass.
             self._stream_all(stream)
             search.selection.end_stream()
@@ -51,23 +52,22 @@ class OnePassDriver:
                 f"No block of the iterator had the column {min(self._unseen)!r}."
             )
         search.enlist(self._cursor.aside.items())
-        return self._cursor
 
     def _stream_all(self, stream: Iterator[Columns]) -> None:
         search, source = self._search, self._search.problem.source
         total = len(source.names) if source.repeatable else None
-        search.save(self._cursor)
+        self._checkpoint.save(search, self._cursor)
         saved = time.monotonic()
         for columns in stream:
             search.stop_if_full()
             for part in split(columns, search.problem.layout):
                 self._stream(columns, part)
-            done = self._cursor.columns + len(_names(columns))
-            self._cursor = replace(self._cursor, columns=done, digest=self._remember(columns))
+            self._cursor.columns += len(_names(columns))
+            self._cursor.digest = self._remember(columns)
             if time.monotonic() - saved > _SECONDS_BETWEEN_CHECKPOINTS:
-                search.save(self._cursor)
+                self._checkpoint.save(search, self._cursor)
                 saved = time.monotonic()
-            search.tick("streaming", done, total)
+            search.tick("streaming", self._cursor.columns, total)
 
     def _pieces(self) -> Iterator[Columns]:
         for shard in self._search.problem.source.shards():
@@ -95,23 +95,27 @@ class OnePassDriver:
     def _test(self, run: Run, expression: Callable[[int], Expression]) -> None:
         """Offer those of a run's columns that might pass, and pay for the others in bulk."""
         selection, done, width = self._search.selection, 0, len(run.names)
-        hopeful = self._hopeful(run, done)
+        hopeful = self._hopeful(run, expression, done)
         while hopeful:
             at = hopeful.pop(0)
             selection.pass_over(at - done)
             term, done = expression(at), at + 1
-            if selection.offer(term).accepted:
+            if self._search.offer(term).accepted:
                 self._screens = None
                 self._search.stop_if_full()
-                hopeful = self._hopeful(run, done) if done < width else []
+                hopeful = self._hopeful(run, expression, done) if done < width else []
             elif term.columns == (term.name,) or not isinstance(run.columns, SparseColumns):
                 self._let_go(run.names[at])  # But a category still has levels to test.
         selection.pass_over(width - done)
 
-    def _hopeful(self, run: Run, start: int) -> list[int]:
+    def _hopeful(self, run: Run, expression: Callable[[int], Expression], start: int) -> list[int]:
         """The columns from `start` on that might pass, or be one of the nearest misses."""
-        self._screens = self._screens or self._search.screens(exact=False)
-        scores = run.scores(self._screens)[0][start:]
+        if self._search.rows.batches is None:
+            self._screens = self._screens or Screens.of(self._search, exact=False)
+            scores = run.scores(self._screens)[0][start:]
+        else:
+            waiting = list(map(expression, range(start, len(run.names))))
+            scores = scores_on_all(self._search, waiting, {})[0]
         least_p = special.erfc(np.sqrt(scores * OPTIMISM / 2))
         hopeful = (least_p <= self._search.selection.levels(len(scores))) & (scores > 0)
         if scores.max() > self._miss_score():
@@ -125,7 +129,7 @@ class OnePassDriver:
 
     def _column(self, columns: Columns, run: Run, at: int) -> Expression:
         self._hold(columns, run.start + at)
-        return as_given(self._search.store.frame, run.names[at])
+        return self._search.rows.plain(run.names[at])
 
     def _hold(self, columns: Columns, position: int) -> None:
         """Keep a copy of a column, as the producer of a block may reuse its memory."""
@@ -144,7 +148,6 @@ class OnePassDriver:
     def _replay(self, stream: Iterator[Columns]) -> None:
         """Pass over what a checkpoint has already tested, picking up the columns that it needs."""
         search, cursor = self._search, self._cursor
-        assert search.checkpoint is not None
         needed = {*cursor.aside, *(n for t in search.selection.expressions for n in t.columns)}
         passed, digest = 0, ""
         for columns in stream:
@@ -156,16 +159,15 @@ class OnePassDriver:
             if passed >= cursor.columns:
                 break
         if (passed, digest) != (cursor.columns, cursor.digest):
-            raise search.checkpoint.refusal("data, or in how the data is cut into blocks")
+            raise self._checkpoint.refusal("data, or in how the data is cut into blocks")
         try:
-            search.selection.rebuild(search.problem.sample.fit())
+            self._checkpoint.refit(search)
         except StreamselError as error:
-            raise search.checkpoint.refusal("data") from error
+            raise self._checkpoint.refusal("data") from error
 
     def _remember(self, columns: Columns) -> str:
         """An iterator has no fingerprint, so a checkpoint keeps a digest of what has passed."""
-        search = self._search
-        if search.checkpoint is None or search.problem.source.repeatable:
+        if self._checkpoint.path is None or self._search.problem.source.repeatable:
             return ""
         for part in contents(columns):
             self._digest.update(part)

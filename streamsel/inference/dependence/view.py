@@ -1,33 +1,55 @@
-"""One channel of a fit, with all that scores and tests candidates against it."""
+"""One channel of a fit, with all that scores and tests columns against it on the rows in memory."""
 
-from collections.abc import Callable
-from functools import cached_property
+import math
+from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
-from scipy.special import expit
 
 from streamsel.data.frame import Floats
 from streamsel.inference.basis import Standardised
 from streamsel.inference.channel import Channel
-from streamsel.inference.honest import Test
+from streamsel.inference.honest import ContinuousTest, RowTest, Scored, one_sided
 from streamsel.inference.screen import ColumnScreen, Noise, Screen, probes_for
 from streamsel.inference.tails import log_normal_tail
 from streamsel.kernels.block import Probes
 
 
-class View(Protocol):
-    def quick_statistic(self, columns: Floats) -> Floats:
-        """`statistic` of raw n × m columns, with NaN wherever that needs more care."""
+class Test(Protocol):
+    def log_p(self, swept: Floats, log_p: float, enough: float) -> float:
+        """A log p-value no smaller than `log_p`. Above `enough`, the costlier views are skipped."""
 
+
+@dataclass(frozen=True, eq=False)
+class ChannelTest:
+    """The test of independent rows, where they are all at hand. The model has `rank` columns."""
+
+    test: RowTest
+    rows: Scored
+    rank: int
+
+    def log_p(self, swept: Floats, log_p: float, enough: float) -> float:
+        rows, test = self.rows, self.test
+        if log_p > enough and not isinstance(test, ContinuousTest):
+            return log_p
+        swept = swept / math.sqrt((swept * rows.weight) @ swept)
+        score = float(swept @ rows.residual) / math.sqrt(rows.dispersion)
+        return max(log_p, test.log_p(test.sums(rows, swept), score, self.rank, enough))
+
+
+def continuous_test(channel: Channel) -> ChannelTest:
+    """For a channel without weights."""
+    ones = np.ones(len(channel.residual))
+    rows = Scored(channel.residual, ones, channel.dispersion, channel.leverage)
+    return ChannelTest(ContinuousTest(len(ones)), rows, channel.rank)
+
+
+class View(Protocol):
     def statistic(self, columns: Standardised) -> Floats:
         """Each candidate's classical squared statistic. No honest test gives more evidence."""
 
     def log_p(self, columns: Standardised, enough: float, *, upper: bool) -> Floats:
         """Each candidate's honest log p-value; with `upper`, for a positive coefficient."""
-
-    def given(self, column: Standardised, *, estimate_dispersion: bool) -> "View":
-        """The view with one more column in the model."""
 
     def screen(self, rng: np.random.Generator, *, exact: bool) -> Screen:
         """What scores source columns."""
@@ -37,17 +59,10 @@ class View(Protocol):
 
 
 class PlainView:
-    """The channel's own score, under the test that `make_test` gives for the channel."""
+    """The channel's own score, under one test."""
 
-    def __init__(self, channel: Channel, make_test: Callable[[Channel], Test]) -> None:
-        self.channel, self._make_test = channel, make_test
-
-    @cached_property
-    def _test(self) -> Test:
-        return self._make_test(self.channel)
-
-    def quick_statistic(self, columns: Floats) -> Floats:
-        return self.channel.quick_statistic(columns)
+    def __init__(self, channel: Channel, test: Test) -> None:
+        self.channel, self._test = channel, test
 
     def statistic(self, columns: Standardised) -> Floats:
         return self.channel.statistic(columns)
@@ -59,12 +74,9 @@ class PlainView:
         for j in np.flatnonzero(left):
             log_p[j] = self._honest(columns.values[j], swept[j], float(log_p[j]), enough)
             if upper:
-                log_p[j] = _one_sided(swept[j] * residual, float(log_p[j]))
+                parts = swept[j] * residual / math.sqrt(self.channel.dispersion * left[j])
+                log_p[j] = one_sided(log_p[j], parts.sum(), parts @ parts, parts**2 @ parts)
         return log_p
-
-    def given(self, column: Standardised, *, estimate_dispersion: bool) -> "PlainView":
-        channel = self.channel.given(column, estimate_dispersion=estimate_dispersion)
-        return PlainView(channel, self._make_test)
 
     def screen(self, rng: np.random.Generator, *, exact: bool) -> Screen:
         return ColumnScreen.of(self.channel, rng, exact=exact)
@@ -77,16 +89,3 @@ class PlainView:
 
     def _honest(self, column: Floats, swept: Floats, log_p: float, enough: float) -> float:
         return self._test.log_p(swept, log_p, enough)
-
-
-def _one_sided(scores: Floats, log_p: float) -> float:
-    """The upper tail's part of a two-sided p-value, from each row's part of the score.
-
-    It is half for a symmetric score. With a skewness γ, the odds at a deviate t are exp(γt³/3).
-    """
-    if not scores.sum() > 0:
-        return 0.0
-    scores = scores / np.abs(scores).max()
-    scores /= np.linalg.norm(scores)
-    odds = max(float(np.square(scores) @ scores), 0.0) * (-2 * log_p) ** 1.5 / 3
-    return log_p + float(np.log(expit(odds)))

@@ -7,17 +7,16 @@ windows, whose rows are fresh, so nothing is paid for it.
 
 import heapq
 import math
-from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
-from streamsel.data.frame import Floats, Frame
+from streamsel.data.frame import Frame
 from streamsel.data.storage import Json
+from streamsel.engine.rounds import Sweep
 from streamsel.engine.search import Search
-from streamsel.engine.shortlist import Shortlist, Survivor, side_by_side
+from streamsel.engine.shortlist import Nominee
 from streamsel.features.expressions.expression import Expression
 from streamsel.features.expressions.variables import Column, TimePart, as_given
 from streamsel.inference.screen import score_needed
@@ -51,29 +50,17 @@ class Watchlist:
     def columns(self) -> list[str]:
         return [name for one in self._watched for name in one.expression.columns]
 
-    def leads(self, search: Search) -> tuple[dict[str, int], list[Survivor]]:
-        """How many leads each generator has, and all of them."""
+    def leads(self, search: Search) -> list[Nominee]:
         leads = [one for one in self._watched if one.evidence >= one.enough]
-        if not leads:
-            return {}, []
-        scores = search.selection.fit.tester.classical(_values(leads, search))
-        return Counter(one.generator for one in leads), [
-            Survivor(
-                one.generator, score, score, partial(renewed, one.expression, search.store.frame)
-            )
-            for one, score in zip(leads, scores.tolist(), strict=True)
-            if score > 0
-        ]
+        return [Nominee(one.generator, _renewed(one, search)) for one in leads]
 
-    def update(
-        self, search: Search, failed: Shortlist, counts: Mapping[str, int], stake: float
-    ) -> None:
+    def update(self, search: Search, failed: Sweep, stake: float) -> None:
         """Add a window's evidence, for those watched and for the best of its last shortlist."""
-        enough = {name: math.log(max(count, 1) / stake) for name, count in counts.items()}
+        enough = {name: math.log(max(count, 1) / stake) for name, count in failed.counts.items()}
         known = {identity(one.expression): one for one in self._watched}
-        room = min(_WATCHED_CELLS // search.selection.fit.n + 1, _WATCHED)
-        for nominee in _nominees(failed, enough, min(_NOMINEES, room)):
-            known.setdefault(identity(nominee.expression), nominee)
+        room = min(_WATCHED_CELLS // len(search.problem.sample) + 1, _WATCHED)
+        for generator, expression, _ in failed.losers[: min(_NOMINEES, room)]:
+            known.setdefault(identity(expression), _Watched(expression, generator))
         for term in search.selection.expressions:
             known.pop(identity(term), None)
         watched = list(known.values())
@@ -109,30 +96,20 @@ def renewed(expression: Expression, frame: Frame) -> Expression:
     return as_given(frame, expression.columns[0]) if is_plain(expression) else expression
 
 
-def _nominees(failed: Shortlist, enough: Mapping[str, float], most: int) -> list[_Watched]:
-    hurdles = np.array([enough[survivor.generator] for survivor in failed.survivors])
-    order = np.argsort(2 * hurdles - failed.merits, kind="stable")
-    best = failed.evaluate(order[failed.alive[order]][:most].tolist())
-    return [_Watched(failed.expressions[at], failed.survivors[at].generator) for at in best]
-
-
-def _values(watched: Sequence[_Watched], search: Search) -> Floats:
-    store = search.store
-    store.borrow([name for one in watched for name in one.expression.columns])
-    return side_by_side(
-        search.selection.values(renewed(one.expression, store.frame)) for one in watched
-    )
+def _renewed(watched: _Watched, search: Search) -> Expression:
+    search.store.borrow(watched.expression.columns)
+    return renewed(watched.expression, search.store.frame)
 
 
 def _log_factors(watched: Sequence[_Watched], search: Search) -> list[float]:
     """Each one's log Bayes factor in this window: the mean of e^(−μ²/2)·cosh(μz) over effects μ."""
     if not watched:
         return []
-    selection, values = search.selection, _values(watched, search)
+    values = np.array([search.rows.values(_renewed(one, search)) for one in watched]).T
     # With several classes the score is the largest of theirs, which is that much larger by chance.
-    scores = selection.fit.tester.classical(values) - 2 * math.log(len(selection.fit.channels))
+    scores = search.tester.classical(values) - 2 * math.log(len(search.fit.coefficients))
     if (suspect := scores > _SUSPECT).any():
-        scores[suspect] = score_needed(np.exp(selection.test(values[:, suspect])) + 1e-300)
+        scores[suspect] = score_needed(np.exp(search.tester.log_p(values[:, suspect])) + 1e-300)
     shifts = np.outer(np.sqrt(np.maximum(scores, 0.0)), _EFFECTS)
     log_cosh = np.logaddexp(shifts, -shifts) - math.log(2)
     factors = np.logaddexp.reduce(log_cosh - _EFFECTS**2 / 2, axis=1) - math.log(len(_EFFECTS))

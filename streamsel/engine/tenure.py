@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
-from streamsel.inference.fit import WorkingFit
+from streamsel.inference.fit import Fit
+from streamsel.inference.pruning import wald_log_p
 
 #: A term is dropped when no effect is e⁷ ≈ 1,100 times as likely as an effect, over some run of
 #: the latest windows. One window can give at most `_MOST_DOUBT` of that, so it drops nothing.
@@ -64,10 +65,9 @@ class Tenure:
         return self.strength + _NEWEST_SHARE * (size - self.strength)
 
 
-def signs(fit: WorkingFit) -> list[float]:
-    slopes = fit.coefficients()[1]
-    return np.sign(slopes[:, 0]).tolist() if len(fit.channels) == 1 else [0.0] * fit.size
+def signs(fit: Fit) -> list[float]:
+    return list(map(float, np.sign(fit.coefficients[0, 1:]) * (len(fit.coefficients) == 1)))
 
 
-def showings(fit: WorkingFit) -> list[Showing]:
-    return list(map(Showing, fit.wald_log_p().tolist(), signs(fit)))
+def showings(fit: Fit) -> list[Showing]:
+    return list(map(Showing, wald_log_p(fit).tolist(), signs(fit)))

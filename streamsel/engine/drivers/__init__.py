@@ -1,1 +1,0 @@
-"""Drivers tell a `Selection` who is tested next, and on which rows."""

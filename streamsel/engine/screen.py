@@ -1,0 +1,280 @@
+"""The screen: it estimates the score of every candidate, and nominates the strongest."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property, partial
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+
+from streamsel.data.row_keys import row_keys, row_ranks
+from streamsel.data.source import Matrix
+from streamsel.engine.column_sweep import ColumnSweeper
+from streamsel.engine.rescreen import rescreened
+from streamsel.engine.rounds import RETRIAL
+from streamsel.engine.runs import Run, Screens
+from streamsel.engine.search import Search
+from streamsel.engine.shortlist import Nominee
+from streamsel.errors import StreamselError
+from streamsel.features.catalogue import COLUMNS
+from streamsel.features.expressions.expression import Expression
+from streamsel.features.expressions.pooled import Pooled
+from streamsel.features.generators.generator import Candidates, Generator
+from streamsel.features.generators.pools import PoolGenerator
+from streamsel.inference.screen import Noise, probe_noise, score_needed
+from streamsel.kernels.block import Indices, Probes, Singles, leaders
+from streamsel.kernels.sparse import SparseColumns
+from streamsel.kernels.threads import in_threads, spans
+
+#: An exact score is taken to be at most this many times its estimate.
+OPTIMISM = 2.0
+#: The nominees of a sweep, and the most of them from one block of generated candidates.
+_NOMINEES, _OF_A_BLOCK = 64, 24
+#: Nominees whatever their scores, so that an empty model can list its nearest misses.
+_FEWEST = 5
+#: Of the blocks that have been screened before, a quick sweep takes this many of the best.
+_PROMISING = 12
+#: Up to this many cells, every column gets its exact variance on every sweep.
+_EXACT_CELLS = 1 << 20
+#: Generators work on every numeric column of a table up to this many cells.
+_RESIDENT_CELLS = 50_000_000
+#: A sparse matrix with more than this share of its entries stored may be treated as dense.
+_DENSE_ENOUGH = 0.1
+#: On a subset of the rows, a candidate with this score goes on to be screened on them all.
+_SUBSET_FLOOR = 2.0
+_ALL, _NO_GROUPS = np.empty(0, bool), np.empty(0, np.intp)
+
+
+class Estimate(NamedTuple):
+    """A candidate's rough score. Its expression is made only if it comes near the top."""
+
+    score: float
+    generator: str
+    make: Callable[[], Expression]
+    forward: Expression | None = None
+
+
+class Screen:
+    """Screens the generators' candidates, and with `columns` the source's numeric columns too."""
+
+    def __init__(self, search: Search, generators: Sequence[Generator], *, columns: bool) -> None:
+        self._search, self._generators, self._columns_bid = search, generators, columns
+        problem, self._on_subset = search.problem, search.rows.batches is not None
+        executor = search.options.executor if problem.batches is None else None
+        self._columns = ColumnSweeper(problem, executor) if problem.source.repeatable else None
+        #: For each block of candidates that has a key, its best score when it was last screened.
+        self.promise: dict[str, float] = {}
+        #: Whether the last sweep left out any block.
+        self.skipped = False
+
+    def sweep(self, number: int, *, full: bool = True) -> tuple[dict[str, int], list[Nominee]]:
+        """How many candidates each generator has, and the strongest of them all.
+
+        `number` counts the sweeps before it. Unless it is `full`, unpromising blocks are left out.
+        """
+        search, doing = self._search, f"sweep {number + 1}"
+        search.tick(doing, 0)
+        search.store.trim()
+        counts, found, self.skipped = {}, list[Estimate](), False
+        if self._columns_bid and self._columns is not None:
+            counts[COLUMNS], found = self._sweep_columns(self._columns, doing)
+        if search.options.generating:
+            self._focus_generators()
+        terms, blocks = search.selection.expressions, list[tuple[str, Candidates]]()
+        # Nothing is bred from a pooled term, since a product could undo its cross-fitting.
+        named = [term for term in terms if not isinstance(term, Pooled)]
+        for generator in self._generators:
+            if isinstance(generator, PoolGenerator):
+                pools = search.pools.proposed(generator, terms)
+                counts[generator.name] = len(pools)
+                self.skipped |= generator.costly and bool(pools) and not full
+                found += self._sweep_pools(generator.name, pools * (full or not generator.costly))
+            else:
+                proposed = list(_proposals(generator, search, named))
+                counts[generator.name] = sum(candidates.count for candidates in proposed)
+                blocks += [(generator.name, candidates) for candidates in proposed]
+        found += self._sweep_blocks(blocks if full else self._promising(blocks), counts, number)
+        search.tick(doing, search.selection.position)
+        if not self._on_subset:
+            return counts, [nominee for _, nominee in self._nominated(found, counts, _NOMINEES)]
+        nominate = partial(self._nominated, counts=counts)
+        again = rescreened(search, partial(nominate, found), counts, columns=self._columns_bid)
+        found = [
+            Estimate(s, one.generator, one.expression.unbounded, one.forward) for s, one in again
+        ]
+        return counts, [one for _, one in nominate(found, most=_NOMINEES, on_all=True)]
+
+    def _nominated(
+        self, found: list[Estimate], counts: dict[str, int], most: int, on_all: bool = False
+    ) -> list[tuple[float, Nominee]]:
+        """Those with the most to spare, allowing for the honest tests that they have failed."""
+        search, chosen = self._search, list[tuple[float, Nominee]]()
+        hurdles = {name: self._hurdle(count) for name, count in counts.items()}
+        seen = set(search.selection.expressions)
+        for one in sorted(found, key=lambda one: hurdles[one.generator] - one.score):
+            floor = self._floor(counts[one.generator], on_all) * (len(chosen) >= _FEWEST)
+            if len(chosen) >= most:
+                break
+            if one.score < floor or (expression := one.make()) in seen:
+                continue
+            seen.add(expression)
+            kept = search.kept.get(expression)
+            if kept is not None and one.score * kept * RETRIAL < floor * OPTIMISM:
+                continue
+            if not search.selection.barred(expression) and _exportable(expression, search):
+                chosen.append((one.score, Nominee(one.generator, expression, one.forward)))
+        return chosen
+
+    def _sweep_columns(self, sweeper: ColumnSweeper, doing: str) -> tuple[int, list[Estimate]]:
+        search = self._search
+        screens = Screens.of(search, exact=sweeper.cells <= _EXACT_CELLS)
+        tick = partial(search.tick, doing, total=sweeper.width)
+        scores = sweeper.sweep(screens, self._floor(sweeper.width), tick)
+        search.enlist((other.name, other.kind) for other in scores.others)
+        leads = scores.leads[: 2 * _NOMINEES]
+        search.store.borrow([lead.name for lead in leads[:_NOMINEES]])
+        plain = search.rows.plain
+        return scores.count, [
+            Estimate(-minus, COLUMNS, partial(plain, name)) for minus, name, _ in leads
+        ]
+
+    def _sweep_pools(self, name: str, pools: Iterable[Pooled]) -> list[Estimate]:
+        """Each keeps its forward values, so few are kept."""
+        search, found = self._search, list[Estimate]()
+        for pool in pools:
+            score, forward = search.pools.scored(pool, search.fit)
+            found += [Estimate(score, name, pool.unbounded, forward)] * (score > 0)
+            found = sorted(found, key=lambda one: -one.score)[:_OF_A_BLOCK]
+        return found
+
+    def _sweep_blocks(
+        self, blocks: list[tuple[str, Candidates]], counts: dict[str, int], number: int
+    ) -> list[Estimate]:
+        if not blocks:
+            return []
+        floors = {name: self._floor(count) for name, count in counts.items()}
+        noise = np.roll(self._noise, number, axis=0).take(self._ranks, axis=0)
+        probes, found = self._search.tester.probes(noise), []
+
+        def screened(span: range) -> list[tuple[Indices, Singles]]:
+            return [_strongest(blocks[at][1], probes, floors[blocks[at][0]]) for at in span]
+
+        # Threads take the blocks in turns, as neighbours cost about the same.
+        threads = len(spans(len(blocks), len(noise) * (1 + len(self._search.inputs.names))))
+        shares = [range(first, len(blocks), threads) for first in range(threads)]
+        results = dict(zip(chain(*shares), chain(*in_threads(screened, shares)), strict=True))
+        for at, (name, candidates) in enumerate(blocks):
+            positions, scores = (part.tolist() for part in results[at])
+            for position, score in zip(positions, scores, strict=True):
+                found.append(Estimate(score, name, partial(candidates.expression, position)))
+            if candidates.key is not None:
+                best = max(scores, default=0.0) - self._hurdle(counts[name])
+                self.promise[f"{name} {candidates.key}"] = best
+        return found
+
+    def _promising(self, blocks: list[tuple[str, Candidates]]) -> list[tuple[str, Candidates]]:
+        """The blocks without a key, the new ones, and the best of the others."""
+        promise = [self.promise.get(f"{name} {block.key}") for name, block in blocks]
+        known = sorted((best for best in promise if best is not None and best > 0), reverse=True)
+        least = min(known[:_PROMISING], default=0.0)
+        chosen = [
+            b for b, best in zip(blocks, promise, strict=True) if best is None or best >= least
+        ]
+        self.skipped |= len(chosen) < len(blocks)
+        return chosen
+
+    def _hurdle(self, candidates: int) -> float:
+        """The score below which none of this many could pass, even with all the wealth."""
+        auction = self._search.selection.auction
+        return _needed(min(auction.alpha, max(auction.wealth, 1e-300) / max(candidates, 1)))
+
+    def _floor(self, candidates: int, on_all: bool = False) -> float:
+        subset = self._on_subset and not on_all
+        return _SUBSET_FLOOR if subset else self._hurdle(candidates) / OPTIMISM
+
+    @cached_property
+    def _noise(self) -> Noise:
+        return probe_noise(len(self._search.problem.sample), np.random.default_rng(0))
+
+    @cached_property
+    def _ranks(self) -> Indices:
+        """Rows draw their noise by their values, so that their order does not change the result."""
+        inputs = self._search.inputs
+        # Not the columns of accepted terms, as a run from a checkpoint must find the same ranks.
+        names = {*self._resident[0], *inputs.times, *inputs.categories, *inputs.texts}
+        return row_ranks(row_keys(inputs.frame, sorted(names)), self._search.problem.sample.y)
+
+    def _focus_generators(self) -> None:
+        """They work on the resident columns, and on the numeric columns of accepted terms."""
+        search, (resident, sparse) = self._search, self._resident
+        store, special = search.store, search.problem.layout.special
+        used = {name for term in search.selection.expressions for name in term.columns}
+        used = {name for name in used if special.get(name, True) and store.kind(name) == "number"}
+        # A sparse column, such as a word's count, gains little from logs and hinges.
+        used = {name for name in used if not any(name in matrix.names for matrix in sparse)}
+        store.fetch(sorted(used))
+        search.inputs.focus(used.union(resident), sparse)
+
+    @cached_property
+    def _resident(self) -> tuple[list[str], list[Matrix]]:
+        """The generators' dense and sparse inputs, besides the columns of accepted terms."""
+        search, sweeper = self._search, self._columns
+        if sweeper is None or not search.options.generating:
+            return [], []
+        small = sweeper.cells <= min(_RESIDENT_CELLS, search.problem.spare_cells)
+        parts = chain.from_iterable(sweeper.parts()) if small else sweeper.sparse_parts()
+        names, sparse = list[str](), []
+        for run in (part for part in parts if isinstance(part, Run)):
+            matrix = run.columns.matrix if isinstance(run.columns, SparseColumns) else None
+            if matrix is not None and not (small and matrix.nnz > _DENSE_ENOUGH * sweeper.cells):
+                if np.isfinite(matrix.data).all():
+                    sparse.append(Matrix(run.names, matrix))
+            elif small:
+                names += run.names
+        if not small and not sparse:
+            search.journal.note(
+                "The table is too large to transform every column, so features are generated "
+                "from the columns of accepted terms."
+            )
+        search.store.fetch(names)
+        return [name for name in names if search.store.kind(name) == "number"], sparse
+
+
+def _proposals(
+    generator: Generator, search: Search, terms: Sequence[Expression]
+) -> Iterator[Candidates]:
+    for candidates in generator.propose(search.inputs, terms):
+        if not isinstance(candidates, Candidates):
+            raise StreamselError(
+                f"The generator {generator.name!r} proposed a {type(candidates).__name__}. "
+                "It must yield Candidates, such as Candidates.of(expressions, inputs)."
+            )
+        if candidates.count:
+            yield candidates
+
+
+def _strongest(
+    candidates: Candidates, probes: Sequence[Probes], floor: float
+) -> tuple[Indices, Singles]:
+    with np.errstate(all="ignore"):
+        scores = candidates.block.scores(probes[0])
+        for channel in probes[1:]:
+            np.fmax(scores, candidates.block.scores(channel), out=scores)
+    allowed = _ALL if candidates.allowed is None else candidates.allowed
+    groups = _NO_GROUPS if candidates.groups is None else candidates.groups
+    chosen = leaders(scores, allowed, groups, floor)
+    most = _OF_A_BLOCK if candidates.key else _NOMINEES
+    if len(chosen) > most:
+        chosen = chosen[np.argsort(-scores[chosen], kind="stable")[:most]]
+    return chosen, np.minimum(scores[chosen], np.float32(1e30))
+
+
+def _exportable(expression: Expression, search: Search) -> bool:
+    try:
+        return search.inputs.dialect is None or bool(expression.sql(search.inputs.dialect))
+    except StreamselError:
+        return False
+
+
+def _needed(level: float) -> float:
+    return float(score_needed(level))
