@@ -7,7 +7,7 @@ from typing import Any
 from streamsel.connectors.database.additions import Addition, Opened, Queried
 from streamsel.connectors.database.join import Joined
 from streamsel.connectors.database.keys import Key, key_columns
-from streamsel.connectors.database.part import Lookup
+from streamsel.connectors.database.lookup import Lookup
 from streamsel.connectors.database.rows import QuerySource
 from streamsel.connectors.opening import open_source
 from streamsel.data.source import Source
@@ -36,18 +36,23 @@ def join(
     Queries on one URL share a snapshot. It ends when all have run, when the source is closed
     (it is a context manager), or when nothing refers to it.
     """
-    first, *sources = (s if isinstance(s, Source) else open_source(s) for s in (first, *others))
+    matched = _each("on", on, others)
+    pairs = ([*one, *one.values()] if isinstance(one, Mapping) else one for one in matched)
+    keys = [name for one in (key, *pairs) for name in key_columns(one)]
+    keys += [name for one in (first, *others) for name in getattr(one, "key_columns", ())]
+    first, *sources = (
+        one if isinstance(one, Source) else open_source(one, unused=keys)
+        for one in (first, *others)
+    )
     added: list[Addition] = []
     if type(first) is Joined:
         key, added, first = key or first.key_columns, list(first.added), first.first
     columns = key_columns(key) or getattr(first, "key_columns", ())
-    entries = zip(
-        sources, _each("on", on, others), _each("prefixes", prefixes, others), strict=True
-    )
-    for position, (source, matched, prefix) in enumerate(entries, 2):
+    entries = zip(sources, matched, _each("prefixes", prefixes, others), strict=True)
+    for position, (source, ours, prefix) in enumerate(entries, 2):
         title = f"source {position} of the join"
         own = getattr(source, "key_columns", ()) or columns
-        added.append(_addition(source, *_keys(own, matched, title), prefix, title))
+        added.append(_addition(source, *_keys(own, ours, title), prefix, title))
     return Joined(first, added, columns)
 
 

@@ -1,15 +1,16 @@
 """What a join adds to its first source: a part on a database, or a table from elsewhere."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-import pyarrow as pa
-
 from streamsel.connectors.database.drivers import Session
-from streamsel.connectors.database.kept import slabs
-from streamsel.connectors.database.part import Fetching, Part, Recipes, looked_up, own_names
+from streamsel.connectors.database.lookup import looked_up, own_names
+from streamsel.connectors.database.part import Fetching, Part, Recipes
+from streamsel.connectors.database.results import taken
 from streamsel.connectors.database.rows import check_columns
-from streamsel.data.source import Matrix, Source
+from streamsel.connectors.named import NamedSource
+from streamsel.connectors.rows import by_rows
+from streamsel.data.source import Source
 from streamsel.data.storage import Json
 
 
@@ -35,11 +36,11 @@ class Queried:
             return self.recipes
         return _prefixed(self.part.recipes(self.session), self.prefix)
 
-    def group(self, recipe: Json) -> Hashable:
-        return self.part.group(recipe)
+    def would_name(self, recipe: Json) -> str:
+        return f"{self.prefix}{self.part.would_name(recipe)}"
 
-    def fetch(self, recipes: Recipes, fetching: Fetching) -> Iterator[pa.Table | Matrix]:
-        return self.part.fetch(recipes, self.session, fetching)
+    def fetch(self, recipes: Recipes, fetching: Fetching) -> Iterator[NamedSource]:
+        return map(fetching.typed, self.part.fetch(recipes, self.session, fetching))
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,16 +57,12 @@ class Opened:
         check_columns(self.key, self.source.names, self.title)
         return _prefixed({n: {} for n in self.source.names if n not in self.key}, self.prefix)
 
-    def group(self, recipe: Json) -> Hashable:
-        return None
-
-    def fetch(self, recipes: Recipes, fetching: Fetching) -> Iterator[pa.Table]:
-        ours, theirs = fetching.first.read(self.needs), self.source.read(self.key)
-        rows = looked_up(ours, theirs, self.title, fetching)
+    def fetch(self, recipes: Recipes, fetching: Fetching) -> Iterator[NamedSource]:
+        own, theirs = own_names(recipes), Fetching(self.source, None, False).key(self.key)
+        rows = looked_up(fetching.key(self.needs), theirs, self.title, fetching)
         fetching.notes += self.source.notes
-        own = own_names(recipes)
-        for slab in slabs(list(recipes), max(len(ours), len(theirs))):
-            yield self.source.read([own[name] for name in slab]).rename_columns(slab).take(rows)
+        columns = taken(by_rows(self.source, list(own.values())), own, rows, self.title)
+        return map(fetching.typed, columns) if fetching.trained else columns
 
 
 Addition = Queried | Opened

@@ -70,7 +70,7 @@ def folder_of(address: object) -> Path | None:
 def file_of(address: str) -> Path:
     """Three slashes start a relative path and four an absolute one, as in SQLAlchemy."""
     text = re.sub(r"^[\w+]+:///?", "", address) if _SCHEME.match(address) else address
-    readings = (text, unquote(text), f"/{text}")
+    readings = (text, unquote(text), unquote(text.partition("?")[0]), f"/{text}")
     for reading in readings:
         if (path := Path(reading).expanduser()).is_file():
             return path.resolve()

@@ -3,29 +3,34 @@
 import datetime as dt
 import math
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, Self
 
 import pyarrow as pa
 
 from streamsel.connectors.database import keys
 from streamsel.connectors.database.drivers import Session
-from streamsel.connectors.database.events import Events, mentioned
 from streamsel.connectors.database.join import Joined, alone
 from streamsel.connectors.database.measures import UNITS, name_of
-from streamsel.connectors.database.part import Joining, Recipes
+from streamsel.connectors.database.part import Fetching, Recipes, clock_of
 from streamsel.connectors.database.query import Parameters, Query, TableName
 from streamsel.connectors.database.rows import check_columns
+from streamsel.connectors.database.steps import DAY, Step
+from streamsel.connectors.database.storage_types import Row, is_castable
 from streamsel.connectors.database.summary import Summary
+from streamsel.connectors.named import NamedSource
+from streamsel.connectors.reading import Reading
+from streamsel.connectors.text.conversion import conformed
 from streamsel.data.frame import as_numbers, as_seconds
-from streamsel.data.schema import kind_of
+from streamsel.data.schema import Schema, kind_of
 from streamsel.data.storage import Json
 from streamsel.errors import StreamselError, unknown
 
 FUNCTIONS = ("count", "sum", "mean", "min", "max", "last")
 SAMPLE_ROWS = 1000
+_UNREADABLE = "The database cannot read {} in {!r} as a time. Store it as 2024-01-31 09:30:00."
 
 Length = str | dt.timedelta | float | None
 
@@ -51,8 +56,9 @@ def aggregate(
     `functions` of `values` (by default all of them, of all numeric columns) are taken over all
     rows, and over those with each of the `max_levels` commonest values of each column in `by`.
 
-    Only rows with cutoff − window ≤ time < cutoff count. `cutoff` is a column of the join's
-    first source, or a fixed moment. A window is "90min", "12h", "7d", "2w" or a timedelta; a
+    Only rows with cutoff − window ≤ time < cutoff count, and a date only once its day has ended.
+    `cutoff` is a column of the join's first source, or a fixed moment.
+    A window is "90min", "12h", "7d", "2w" or a timedelta; a
     number if `time` holds numbers; or None for all of the past.
     """
     rows = Query.given(query, table, parameters)
@@ -73,117 +79,128 @@ def aggregate(
         )
     if max_levels < 1:
         raise StreamselError(f"max_levels must be at least 1, not {max_levels}.")
-    offer = _Offer(
-        None if values is None else keys.key_columns(values),
-        chosen,
-        keys.key_columns(by),
-        list(map(_window, spans or [None])),
-        int(max_levels),
-        name or "".join(rows.table[-1:]),
-    )
-    return alone(
-        Aggregate(rows, keys.key_columns(key), cutoff_of(cutoff), time, offer), Session(url)
-    )
-
-
-@dataclass(frozen=True)
-class _Offer:
-    """Which columns to propose. A model records only those that it uses."""
-
-    values: tuple[str, ...] | None = ()
-    functions: tuple[str, ...] = ()
-    by: tuple[str, ...] = ()
-    windows: Sequence[Json] = ()
-    max_levels: int = 0
-    name: str = ""
+    keyed, filters, session = keys.key_columns(key), keys.key_columns(by), Session(url)
+    named = None if values is None else keys.key_columns(values)
+    periods, prefix = list(map(_window, spans or [None])), name or "".join(rows.table[-1:])
+    try:
+        names, roles = session.names(rows), [*keyed, *filter(None, [time]), *filters]
+        check_columns([*roles, *(named or ())], names, rows.title)
+        sample = sample_of(rows, names, session).read(names)
+        is_moment = time is not None and kind_of(sample[time].type) != "number"
+        step = Step(rows, time=time, dates=is_moment and holds_dates(rows, time or "", session))
+        slices: list[Json] = [{}]
+        for column in filters:
+            levels = commonest(rows, column, int(max_levels), session)
+            slices += [{"by": column, "level": level} for level in levels]
+    finally:
+        session.close()
+    measures: list[Json] = [{"function": "count"}] if "count" in chosen else []
+    for value in _values(sample, named, roles):
+        measures += [{"function": f, "value": value} for f in chosen if f != "count"]
+    offer = [{**m, **s, **w} for w in periods for s in slices for m in measures]
+    part = Aggregate(rows, keyed, cutoff_of(cutoff), (step,), name=prefix, offer=offer)
+    return alone(part, session)
 
 
 @dataclass(frozen=True)
 class Aggregate(Summary):
-    """Summaries of the rows of one query."""
+    """Summaries of the rows of one query. A model records only those of `offer` that it uses."""
 
     kind = "aggregate"
 
-    time: str | None
-    offer: _Offer = field(default=_Offer(), compare=False)
+    name: str = ""
+    offer: Sequence[Json] = ()
+
+    def recipes(self, session: Session) -> Recipes:
+        return {self.would_name(recipe): recipe for recipe in self.offer}
+
+    def would_name(self, recipe: Json) -> str:
+        return name_of(self.name, recipe)
+
+    def fetch(
+        self, recipes: Recipes, session: Session, fetching: Fetching
+    ) -> Iterator[NamedSource]:
+        """SQLite would take a number for a time, and not complain."""
+        in_seconds = clock_of(self.cutoff, fetching.kinds(self.needs)) == "seconds"
+        if time := self.steps[0].time:
+            check_clock(sample_of(self.query, [time], session), time, in_seconds)
+        if ("span" if in_seconds else "seconds") in next(iter(recipes.values())):
+            remedy = "a unit, such as '7d'" if in_seconds else "no unit"
+            holds = "times" if in_seconds else "numbers"
+            raise StreamselError(f"Column {time!r} holds {holds}: give windows {remedy}.")
+        return super().fetch(recipes, session, fetching)
 
     def to_json(self) -> Json:
         return {name: value for name, value in super().to_json().items() if name != "offer"}
 
-    def recipes(self, session: Session) -> Recipes:
-        offer, names = self.offer, session.names(self.query)
-        roles = [*self.key, *filter(None, [self.time]), *offer.by]
-        check_columns([*roles, *(offer.values or ())], names, self.query.title)
-        values = offer.values
-        if values is None:
-            sample = sample_of(self.query, [name for name in names if name not in roles], session)
-            values = tuple(f.name for f in sample.schema if kind_of(f.type) == "number")
-        measures: list[Json] = [{"function": "count"}] if "count" in offer.functions else []
-        others = [function for function in offer.functions if function != "count"]
-        measures += [{"function": f, "value": value} for value in values for f in others]
-        slices: list[Json] = [{}]
-        for by in offer.by:
-            levels = commonest(self.query, by, offer.max_levels, session)
-            slices += [{"by": by, "level": level} for level in levels]
-        recipes = [{**m, **s, **w} for w in offer.windows for s in slices for m in measures]
-        return {self.would_name(recipe): recipe for recipe in recipes}
-
-    def would_name(self, recipe: Json) -> str:
-        return name_of(self.offer.name, recipe)
-
-    def events(self, columns: Sequence[str], joining: Joining) -> Events:
-        dialect = joining.dialect
-        time = self.time and joining.clock(f"q.{dialect.identifier(self.time)}", self.cutoff)
-        return Events(
-            f"FROM {self.query.relation(dialect)} AS q",
-            joining.key(self.key, "q", self.ours),
-            time or "0",
-            {name: f"q.{dialect.identifier(name)}" for name in columns},
-        )
-
-    def check(self, recipes: Recipes, session: Session, in_seconds: bool) -> None:
-        """SQLite would take a word for a number, or a number for a time, and not complain."""
-        values = mentioned(recipes, "value")
-        wanted = list(dict.fromkeys([*values, *filter(None, [self.time])]))
-        sample = sample_of(self.query, wanted, session)
-        for name in values:
-            if kind_of(sample[name].type) == "time":
-                raise StreamselError(f"Column {name!r} holds times, and values= needs numbers.")
-            as_numbers(sample[name], name)
-        if self.time:
-            check_clock(sample[self.time], self.time, in_seconds)
-        if ("span" if in_seconds else "seconds") in next(iter(recipes.values())):
-            remedy = "a unit, such as '7d'" if in_seconds else "no unit"
-            holds = "times" if in_seconds else "numbers"
-            raise StreamselError(f"Column {self.time!r} holds {holds}: give windows {remedy}.")
+    @classmethod
+    def from_json(cls, saved: Json) -> Self:
+        """Versions 1 and 2 have a `time` in place of steps."""
+        step = {"query": saved["query"], "time": saved.get("time")}
+        others = {name: value for name, value in saved.items() if name != "time"}
+        return super().from_json({"steps": [step], "lookups": {}, **others})
 
 
-def sample_of(query: Query, names: Sequence[str], session: Session) -> pa.Table:
-    """The first rows, from which the kinds of columns are judged."""
-    return session.select(query, names, SAMPLE_ROWS).read(names) if names else pa.table({})
+def _values(sample: pa.Table, named: Sequence[str] | None, roles: Sequence[str]) -> Sequence[str]:
+    if named is None:
+        return [
+            f.name for f in sample.schema if kind_of(f.type) == "number" and f.name not in roles
+        ]
+    for name in named:
+        if kind_of(sample[name].type) == "time":
+            raise StreamselError(f"Column {name!r} holds times, and values= needs numbers.")
+        as_numbers(sample[name], name)
+    return named
+
+
+def sample_of(query: Query, names: Sequence[str], session: Session) -> NamedSource:
+    """The first rows, from which the kinds of columns are judged. Nothing in them is refused."""
+    return conformed(session.select(query, names, SAMPLE_ROWS), Reading(), Schema())
 
 
 def commonest(query: Query, by: str, most: int, session: Session, only: str = "") -> dict[str, int]:
     """The commonest labels of a column, each with its count. `only` is a WHERE clause."""
     dialect = session.dialect
-    labels = f"SELECT {dialect.label(by)} AS level FROM {query.relation(dialect)} AS q {only}"
-    result = session.run(
+    label = Row("q", dialect, session.types(query)).view("label", by)
+    labels = f"SELECT {label} AS level FROM {query.relation(dialect)} AS q {only}"
+    counts = session.records(
         f"SELECT level, count(*) AS n FROM ({labels}) AS labels WHERE level IS NOT NULL "
         f"GROUP BY level ORDER BY count(*) DESC, level LIMIT {most}",
         query.title,
     )
-    return dict(result.records())
+    return dict(counts)
 
 
-def check_clock(sample: Any, name: str, in_seconds: bool) -> None:
-    if sample.null_count == len(sample):
-        return
-    if (kind_of(sample.type) != "number") != in_seconds:
+def holds_dates(query: Query, time: str, session: Session) -> bool:
+    """Whether some of a column's times are only dates. Stored as times, those fall on midnight."""
+    row, dialect = Row("q", session.dialect, session.types(query)), session.dialect
+    if row.types.get(time) == "date":
+        return True
+    text = row.view("label", time) if row.types.get(time, "text") == "text" else "''"
+    cells = f"{row.view('seconds', time)} AS t, {text} AS written"
+    times = f"(SELECT {cells} FROM {query.relation(dialect)} AS q {dialect.fence}) AS times"
+    found = session.records(
+        f"SELECT t - floor(t / {DAY}) * {DAY} AS clock, count(*) AS n, max(written) AS example, "
+        f"min(length(written)) AS shortest FROM {times} WHERE t IS NOT NULL OR written LIKE '%2%' "
+        f"OR written LIKE '%1%' GROUP BY 1 ORDER BY count(t) > 0, min(length(written)), 2 DESC "
+        "LIMIT 2",
+        query.title,
+    )
+    (clock, count, example, shortest), *others = found or [(1, 0, "", 0)]
+    if clock is None:
+        raise StreamselError(_UNREADABLE.format(example, time))
+    return not clock and (shortest == len("2024-01-31") or all(count > 2 * o[1] for o in others))
+
+
+def check_clock(sample: NamedSource, name: str, in_seconds: bool) -> None:
+    column, (spec,) = sample.read([name])[0], sample.schema([name]).columns
+    if column.null_count < len(column) and (spec.kind != "number") != in_seconds:
         raise StreamselError(
-            f"The time {name!r} and the cut-off must both be times, or both numbers."
+            f"{name!r} of {sample.origin} and the cut-off must both be times, or both numbers."
         )
-    if in_seconds:
-        as_seconds(sample, name)
+    if not is_castable(spec):
+        raise StreamselError(_UNREADABLE.format(sample.as_written(name).drop_null()[0], name))
+    (as_seconds if in_seconds else as_numbers)(column, name)
 
 
 def _window(window: Length) -> Json:

@@ -2,16 +2,26 @@
 
 import os
 import re
+import tempfile
+from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+
 from streamsel.connectors.database import credentials
 from streamsel.connectors.database.addresses import file_of, folder_of
+from streamsel.connectors.files import open_file
+from streamsel.connectors.reading import Reading
+from streamsel.connectors.rows import row_batches
 from streamsel.data.dialect import dialect_named
 from streamsel.errors import require
 
 _CONNECT_SECONDS = 15
+_BATCH_ROWS = 100_000
+#: With less for each of its threads, DuckDB fails where it should spill.
+_LEAST_THREAD_BYTES = 100e6
 _OFFLINE = {"autoinstall_known_extensions": False}
 _TABLE_FILE = re.compile(r"([^.].*?)\.(parquet|pq|[ct]sv(\.gz|\.zst)?)", re.IGNORECASE)
 _SNAPSHOT = {
@@ -40,8 +50,9 @@ def connect(database: Any, dialect: str | None, stack: ExitStack) -> Any:
 class Folder:
     """Parquet and CSV files, and folders of Parquet files, as tables of DuckDB's."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, connection: Callable[[], Any]) -> None:
         self.tables: dict[str, Path] = {}
+        self._connection = connection
         self._made: set[str] = set()
         for entry in sorted(path.iterdir()):
             if entry.is_dir() and next(entry.rglob("*.parquet"), None):
@@ -49,20 +60,42 @@ class Folder:
             elif found := _TABLE_FILE.fullmatch(entry.name):
                 self.tables[found[1]] = entry  # Parquet sorts after CSV, and so is preferred.
 
-    def provide(self, statement: str, connection: Any) -> None:
+    def provide(self, statement: str) -> None:
         """Make the tables that a statement may name. A text file is parsed only once."""
         duckdb = dialect_named("duckdb")
         for name, path in self.tables.items():
             spelt = re.escape(duckdb.identifier(name)[1:-1])
             if name in self._made or not re.search(rf"(?i)(?<!\w){spelt}(?!\w)", statement):
                 continue
-            files = re.sub(r"[*?\[]", r"[\g<0>]", str(path)) + "/**/*.parquet" * path.is_dir()
+            table = duckdb.identifier(name)
             if path.is_dir() or path.suffix.lower() in (".parquet", ".pq"):
-                kind, rows = "VIEW", f"read_parquet({duckdb.literal(files)})"
+                files = re.sub(r"[*?\[]", r"[\g<0>]", str(path)) + "/**/*.parquet" * path.is_dir()
+                rows = f"read_parquet({duckdb.literal(files)})"
+                self._connection().execute(f"CREATE VIEW {table} AS FROM {rows}")
             else:
-                kind, rows = "TABLE", f"read_csv({duckdb.literal(files)}, sample_size = -1)"
-            connection.execute(f"CREATE {kind} {duckdb.identifier(name)} AS FROM {rows}")
+                source, verb = (
+                    open_file(str(path), Reading(), None, None),
+                    f"CREATE TABLE {table} AS",
+                )
+                for batch in row_batches(source, source.names, _BATCH_ROWS):
+                    self._connection().register("ss_batch", batch)
+                    self._connection().execute(f"{verb} FROM ss_batch")
+                    verb = f"INSERT INTO {table}"
             self._made.add(name)
+
+    def lend(self, rows: pa.Table) -> str:
+        """Let queries read a table that is in memory, and return its name."""
+        self._connection().register("ss_lent", rows)
+        return "ss_lent"
+
+
+def limit_duckdb(connection: Any, allowed: float, stack: ExitStack) -> None:
+    spilt = stack.enter_context(tempfile.TemporaryDirectory(prefix="streamsel-"))
+    allowed = max(allowed, _LEAST_THREAD_BYTES)
+    threads = min(int(allowed // _LEAST_THREAD_BYTES), os.cpu_count() or 1)
+    connection.execute(f"SET memory_limit = '{allowed:.0f}B'; SET threads = {threads}")
+    with suppress(Exception):  # Once it has spilt, it keeps its folder.
+        connection.execute(f"SET temp_directory = {dialect_named('duckdb').literal(spilt)}")
 
 
 def close_quietly(resource: Any) -> None:
@@ -115,6 +148,9 @@ def _duckdb(address: str, stack: ExitStack, *, read_only: bool = True) -> Any:
 def _postgres(address: str, stack: ExitStack) -> Any:
     driver = require("adbc_driver_postgresql.dbapi", "sql")
     address = credentials.escaped(re.sub(r"^[\w+]+://", "postgresql://", address))
+    place, mark, options = address.partition("?")
+    if "://" in place:  # SQLAlchemy writes a space as +, which libpq does not undo.
+        address = place + mark + options.replace("+", "%20")
     if "connect_timeout" not in address and "PGCONNECT_TIMEOUT" not in os.environ:
         joiner = " " if "://" not in address else "&" if "?" in address else "?"
         address += f"{joiner}connect_timeout={_CONNECT_SECONDS}"

@@ -1,27 +1,27 @@
 """A session on a database: statements in, batches out, and each failure as one message."""
 
-import json
 import os
 import re
 import weakref
 from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
 
 from streamsel.connectors.database import addresses, credentials
-from streamsel.connectors.database.connecting import Folder, close_quietly, connect
+from streamsel.connectors.database.connecting import Folder, close_quietly, connect, limit_duckdb
 from streamsel.connectors.database.query import Query, bound
-from streamsel.connectors.database.results import ResultSet, batches_of_rows
+from streamsel.connectors.database.results import batches_of_rows, plain, stored
+from streamsel.connectors.database.storage_types import Row, Types, types_of
+from streamsel.connectors.named import NamedSource
 from streamsel.connectors.tables.frames import is_a
 from streamsel.data.dialect import Dialect, dialect_named
 from streamsel.errors import StreamselError, require
 
 _BATCH_ROWS = 65_536
-#: PostgreSQL's types that drivers send as cents, as an amount with its sign, or as bytes.
-_CASTS = {"money": "numeric", "citext": "text"}
 _LOST = re.compile(
     "terminating connection|closed the connection|no connection to|connection .*closed"
     "|closed (database|connection)|could not (receive|send) data|EOF detected",
@@ -45,8 +45,10 @@ class Session:
         self._owned = self.is_address or is_a(self.database, "sqlalchemy", "Engine")
         self._connection = None if self._owned else self.database
         path = addresses.folder_of(self.database)
-        self.folder = None if path is None else Folder(path)
-        self._described: dict[str, ResultSet] = {}
+        self.folder = None if path is None else Folder(path, self._connect)
+        self._described: dict[str, NamedSource] = {}
+        self._types: dict[str, Types] = {}
+        self._memory = 0.0
         if self.is_address:
             self.title = credentials.masked(self.database)
             name = "duckdb" if path else addresses.dialect_of_address(self.database)
@@ -75,6 +77,12 @@ class Session:
             )
         return self.known_dialect
 
+    def limit_memory(self, allowed: float) -> None:
+        """Have a DuckDB that was opened here spill to disk whatever exceeds this many bytes."""
+        self._memory = allowed
+        if self._connection is not None and self.is_address and self.dialect.name == "duckdb":
+            limit_duckdb(self._connection, allowed, self._stack)
+
     def close(self) -> None:
         if self._owned and self.folder is None:  # A folder holds no lock.
             self._connection = None
@@ -84,12 +92,10 @@ class Session:
         """The columns of a query. No row is computed, if the dialect is known."""
         if self.known_dialect is None:
             # Only running the query tells them, so its rows are kept for `select`.
-            rows = self._described[json.dumps(query.to_json())] = self.select(query, ())
-            names = rows.names
+            rows = self._described[query.name] = self.select(query, ())
+            names = list(rows.names)
         else:
-            statement = f"SELECT * FROM {query.relation(self.dialect)} AS q LIMIT 0"
-            names = self._first_names(*self._bound(statement), query.title)
-            names = self._without_renaming(names, query)
+            names = [name for name, _ in self._columns(query)]
         ((name, count),) = Counter(names).most_common(1) or [("", 0)]
         if count != 1:
             found = f"{count} columns named {name!r}" if count else "no columns"
@@ -98,41 +104,41 @@ class Session:
             )
         return names
 
-    def select(self, query: Query, columns: Sequence[str], limit: int | None = None) -> ResultSet:
+    def select(self, query: Query, columns: Sequence[str], limit: int | None = None) -> NamedSource:
         """Some columns of a query."""
         if self.known_dialect is None:
-            kept = self._described.pop(json.dumps(query.to_json()), None)
-            return kept or ResultSet(self._batches(*query.as_given(), query.title), loose=True)
-        pairs = zip(self.readable(query, columns), columns, strict=True)
-        listing = ", ".join(f"{sql} AS {self.dialect.identifier(name)}" for sql, name in pairs)
+            kept = self._described.pop(query.name, None)
+            return kept or stored(self._batches(*query.as_given(), query.title), query.title)
+        row = Row("q", self.dialect, self.types(query))
+        listing = ", ".join(f"{row.readable(n)} AS {self.dialect.identifier(n)}" for n in columns)
         rows = f"{query.relation(self.dialect)} AS q{f' LIMIT {limit}' if limit else ''}"
         return self.run(f"SELECT {listing} FROM {rows}", query.title)
 
-    def readable(self, query: Query, columns: Sequence[str]) -> list[str]:
-        """Columns of the query, which goes by the alias `q`, cast where a driver needs it."""
-        plain = [f"q.{self.dialect.identifier(name)}" for name in columns]
-        if self.dialect.name != "postgres":
-            return plain
-        listing = ", ".join(f"pg_typeof({sql})::text AS t{i}" for i, sql in enumerate(plain))
-        no_rows = f"(SELECT * FROM {query.relation(self.dialect)} AS q LIMIT 0) AS q"
-        found = self.run(
-            f"SELECT {listing} FROM (SELECT 1) AS one LEFT JOIN {no_rows} ON TRUE", query.title
-        )
-        casts = [_CASTS.get(held.rpartition(".")[2]) for held in found.records()[0]]
-        return [f"{sql}::{to}" if to else sql for sql, to in zip(plain, casts, strict=True)]
+    def types(self, query: Query) -> Types:
+        """The database's own types of a query's columns. SQLite has none."""
+        if self.known_dialect is None or self.dialect.name == "sqlite":
+            return {}
+        if query.name not in self._types:
+            whole = replace(query, distinct=())
+            described = dict(self._columns(whole))
+            if self.dialect.name == "postgres":  # Its drivers each have their own names for them.
+                typed = (f"pg_typeof(q.{self.dialect.identifier(n)})::text" for n in described)
+                listing = ", ".join(f"{sql} AS t{i}" for i, sql in enumerate(typed))
+                rows = f"(SELECT * FROM {whole.relation(self.dialect)} AS q LIMIT 0) AS q"
+                statement = f"SELECT {listing} FROM (SELECT 1) AS one LEFT JOIN {rows} ON TRUE"
+                described = dict(zip(described, *self.records(statement, query.title), strict=True))
+            self._types[query.name] = types_of(described)
+        return self._types[query.name]
 
-    def run(self, statement: str, title: str) -> ResultSet:
-        loose = self.known_dialect is None or self.dialect.name == "sqlite"
-        return ResultSet(self._batches(*self._bound(statement), title), loose=loose)
+    def run(self, statement: str, title: str) -> NamedSource:
+        return stored(self._batches(*self._bound(statement), title), title)
 
-    def lend(self, rows: pa.Table) -> str:
-        """Let queries on a folder read a table that is in memory, and return its name."""
-        self._connect().register("ss_lent", rows)
-        return "ss_lent"
+    def records(self, statement: str, title: str) -> list[tuple[Any, ...]]:
+        """A small result as Python's values."""
+        batches = map(plain, self._batches(*self._bound(statement), title))
+        return [row for batch in batches for row in zip(*batch.to_pydict().values(), strict=True)]
 
     def _bound(self, statement: str) -> tuple[str, list[Any]]:
-        if self.known_dialect is None:
-            return statement, []
         placeholder = "%s" if self.dialect.name in ("postgres", "mysql") else "?"
         if self.dialect.name == "postgres" and (
             self.is_address or addresses.is_adbc(self.database)
@@ -140,28 +146,24 @@ class Session:
             placeholder = "${}"
         return bound(statement, self.dialect, placeholder)
 
-    def _first_names(self, statement: str, values: Any, title: str) -> list[str]:
-        with closing(self._batches(statement, values, title)) as batches:
-            return list(next(batches).schema.names)
+    def _columns(self, query: Query) -> list[tuple[str, object]]:
+        """Their names and the driver's types, with repeats.
 
-    def _without_renaming(self, names: list[str], query: Query) -> list[str]:
-        """In a subquery, a second "id" becomes "id:1" in SQLite and "id_1" in DuckDB.
-
-        Left so, a second copy of the target would be a candidate for predicting the first.
+        In a subquery, SQLite and DuckDB would rename a second copy of the target, which would
+        then be a candidate for predicting the first.
         """
-        if query.text is None or query.distinct or self.dialect.name in ("postgres", "mysql"):
-            return names
-        lowered = {name.lower() for name in names}
-        stems = [re.sub(r"[:_]\d+$", "", name) for name in names]
-        if not any(s != n and s.lower() in lowered for s, n in zip(stems, names, strict=True)):
-            return names
-        if self.dialect.name == "sqlite":
-            found = [s if n[len(s) :][:1] == ":" else n for s, n in zip(stems, names, strict=True)]
+        rows = query.relation(self.dialect)
+        if self.dialect.name == "duckdb":
+            found = [row[:2] for row in self.records(f"DESCRIBE {rows}", query.title)]
         else:
-            described = self.run(f"DESCRIBE {query.relation(self.dialect)}", query.title)
-            found = described.read(["column_name"]).column(0).to_pylist()
-        folded = [name.lower() for name in found]
-        return names if len(set(folded)) == len(folded) else folded
+            statement = self._bound(f"SELECT * FROM {rows} AS q LIMIT 0")
+            with closing(self._batches(*statement, query.title)) as batches:
+                fields = next(batches).schema
+            found = [(f.name, (f.metadata or {}).get(b"code", b"").decode()) for f in fields]
+        if self.dialect.name not in ("sqlite", "duckdb"):
+            return found
+        first = {name.lower(): name for name, _ in reversed(found)}
+        return [(first.get(re.sub(r":\d+$", "", name).lower(), name), t) for name, t in found]
 
     def _batches(
         self, statement: str, values: Any, title: str
@@ -173,10 +175,8 @@ class Session:
         with self._explained(f"read {title} from"), ExitStack() as stack:
             if name == "duckdb" and not addresses.is_adbc(connection):
                 if self.folder:
-                    self.folder.provide(statement, connection)
-                # DuckDB runs every statement in a text, and its cursors are new sessions.
-                if len(connection.extract_statements(statement)) != 1:
-                    raise StreamselError(f"Only a single SELECT can be read, unlike {title}.")
+                    self.folder.provide(statement)
+                # Its cursors are new sessions.
                 result = connection.sql(statement, params=values or None)
                 fetch = getattr(result, "to_arrow_reader", None) or result.fetch_arrow_reader
                 reader = fetch(_BATCH_ROWS)
@@ -200,6 +200,8 @@ class Session:
             name = self.known_dialect.name if self.known_dialect else None
             with self._explained("connect to"):
                 self._connection = connect(self.database, name, self._stack)
+                if self._memory:
+                    self.limit_memory(self._memory)
         return self._connection
 
     @contextmanager
@@ -219,24 +221,6 @@ class Session:
             raise StreamselError(
                 f"Cannot {action} {self.title}: {reason} {_remedy(action, reason)}"
             ) from None
-
-
-class Snapshot:
-    """One session for each database of a join, so that its queries all see the same rows."""
-
-    def __init__(self) -> None:
-        self.sessions: list[Session] = []
-
-    def session(self, like: Session) -> Session:
-        for known in self.sessions:
-            if known.database == like.database:
-                return known
-        self.sessions.append(Session(like.database))
-        return self.sessions[-1]
-
-    def close(self) -> None:
-        for session in self.sessions:
-            session.close()
 
 
 def _unwrapped(database: Any) -> Any:

@@ -1,20 +1,24 @@
 """Several queries as one source, aligned on keys and run only when the stream reaches them."""
 
 import threading
-import weakref
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
 import pyarrow as pa
 
+from streamsel.connectors.database import keys
 from streamsel.connectors.database.additions import Addition, Queried
-from streamsel.connectors.database.drivers import Session, Snapshot
-from streamsel.connectors.database.kept import Kept, slabs
-from streamsel.connectors.database.part import Fetching, Lookup, Part
-from streamsel.connectors.database.rows import QuerySource, check_columns, is_savable, trained_kinds
-from streamsel.data.schema import ColumnSpec, Kind, Schema, kind_of
+from streamsel.connectors.database.drivers import Session
+from streamsel.connectors.database.part import Fetching, Part
+from streamsel.connectors.database.results import slabs
+from streamsel.connectors.database.rows import QuerySource, check_columns, is_savable
+from streamsel.connectors.named import NamedSource
+from streamsel.connectors.reading import Reading
+from streamsel.connectors.rows import by_rows
+from streamsel.connectors.text.conversion import conformed
+from streamsel.data.schema import ColumnSpec, Schema
 from streamsel.data.source import LoadedShard, Matrix, Shard, Source
 from streamsel.data.storage import Json
 from streamsel.errors import StreamselError
@@ -31,40 +35,29 @@ def alone(part: Part, session: Session) -> "Joined":
 
 
 class Joined(Source):
-    """`needed` and `kinds` are as for `QuerySource`."""
+    """`trained` is as for `QuerySource`. The queries on each database share one snapshot."""
 
     def __init__(
         self,
         first: Source,
         added: Sequence[Addition],
         key: Sequence[str],
-        *,
-        needed: Sequence[str] | None = None,
-        kinds: Mapping[str, Kind] | None = None,
+        trained: Schema | None = None,
     ) -> None:
         self.key_columns, self.key = tuple(key), key[0] if len(key) == 1 else None
-        self._kinds = kinds or {}
-        self._snapshot = Snapshot()
+        self._trained, self._sessions = trained, list[Session]()
         self.added = [
-            replace(one, session=self._snapshot.session(one.session))
-            if isinstance(one, Queried)
-            else one
+            replace(one, session=self._shared(one.session)) if isinstance(one, Queried) else one
             for one in added
         ]
         if isinstance(first, QuerySource):
-            # Weakly, so that dropping the source ends its snapshot at once.
-            release = weakref.WeakMethod(self._release)
-            session = self._snapshot.session(first.session)
-            first = QuerySource(
-                session,
-                first.query,
-                key,
-                needed=None if needed is None else [*needed, *self._needs],
-                kinds=kinds,
-                idle=lambda: (release() or session.close)(),
-            )
+            session = self._shared(first.session)
+            first = QuerySource(session, first.query, key, trained, shared=True)
+            first.wanted += self._needs
+        elif trained is not None:
+            first = conformed(by_rows(first, first.names), Reading(), trained)
         self.first = first
-        self._kept = Kept()
+        self._fetched: dict[str, NamedSource] = {}
         self._notes: list[str] = []
         self._reported: set[Addition] = set()
         self._lock = threading.RLock()
@@ -77,7 +70,8 @@ class Joined(Source):
 
     def close(self) -> None:
         """End the snapshot. Columns that were fetched stay readable."""
-        self._snapshot.close()
+        for session in self._sessions:
+            session.close()
 
     @property
     def stands_alone(self) -> bool:
@@ -85,27 +79,28 @@ class Joined(Source):
         bare = isinstance(self.first, QuerySource) and self.first.query.distinct
         return bool(bare) and len(self.added) == 1
 
+    def rewound(self) -> Self:
+        """Itself as a selection first meets it."""
+        return self
+
     def for_model(self, schema: Schema) -> "Joined":
         """The same join for a model's columns, some of which may have no rows in this data."""
-        lacking = [c for c in schema.columns if "part" in c.origin and c.name not in self._offers]
+        lacking = [c for c in schema.columns if "part" in c.origin and c.name not in self.names]
         # Without a key, only this source can say later which row was which.
-        repeatable = isinstance(self.first, QuerySource) and self.key_columns
-        if not lacking and (not repeatable or self._started):
+        unrepeatable = isinstance(self.first, QuerySource) and not self.key_columns
+        if not lacking and (unrepeatable or self._started):
             return self
-        offered: dict[Addition, dict[str, Json]] = {one: {} for one in self.added}
-        for name, (one, recipe) in self._offers.items():
-            offered[one][name] = recipe
-        for column in lacking:
-            kind, recipe = column.origin["part"]["kind"], column.origin["recipe"]
-            alike = [q for q in self.added if isinstance(q, Queried) and q.part.kind == kind]
-            makers = [q for q in alike if f"{q.prefix}{q.part.would_name(recipe)}" == column.name]
-            makers = [q for q in makers if q.part.to_json() == column.origin["part"]] or makers
-            if len(makers) == 1 and column.name not in self.first.names:
-                offered[makers[0]][column.name] = recipe
-        added = [replace(a, recipes=offered[a]) if isinstance(a, Queried) else a for a in offered]
-        needed = [name for name in schema.names if name in self.first.names]
-        kinds = trained_kinds(schema)
-        return Joined(self.first, added, self.key_columns, needed=needed, kinds=kinds)
+        added = list(self.added)
+        for at, one in enumerate(added):
+            if isinstance(one, Queried):
+                recipes = {name: r for name, (maker, r) in self._offers.items() if maker is one}
+                for column in lacking:
+                    recipe, kind = column.origin["recipe"], column.origin["part"]["kind"]
+                    if kind == one.part.kind and one.would_name(recipe) == column.name:
+                        recipes[column.name] = recipe
+                lacking = [column for column in lacking if column.name not in recipes]
+                added[at] = replace(one, recipes=recipes)
+        return Joined(self.first, added, self.key_columns, schema)
 
     @property
     def notes(self) -> Sequence[str]:
@@ -120,59 +115,73 @@ class Joined(Source):
         return self.first.n_rows
 
     def shards(self) -> Iterator[Shard]:
-        groups = self._grouped(list(self._offers))
         yield from self.first.shards()
-        for (one, _), names in groups.items():
+        for (one, _), names in self._grouped(list(self._offers)).items():
+            if isinstance(one, Queried) and (one.part.sparse or not one.session.is_address):
+                self.fetch(names)  # Another thread may load a shard, but not use the connection.
             if isinstance(one, Queried) and one.part.sparse:
-                self.fetch(names)
-                yield LoadedShard(self._kept.matrix(names))
-                continue
-            if isinstance(one, Queried) and not one.session.is_address:
-                self.fetch(names)  # Another thread may load the shard, but not use the connection.
-            for slab in slabs(names, self.n_rows):
-                yield LateShard(self, names, slab)
+                yield from self._fetched[names[0]].shards()
+            else:
+                yield from (LateShard(self, names, slab) for slab in slabs(names, self.n_rows))
 
     def read(self, names: Sequence[str]) -> pa.Table:
         own = [name for name in names if name not in self._offers]
-        if not set(own) <= set(self.first.names):
-            check_columns(own, self.names, "the join")
-        added = [name for name in names if name in self._offers]
-        self.fetch(added)
-        found: dict[str, Any] = {}
-        for table in (self.first.read(own), self._kept.read(added)):
-            found.update(zip(table.column_names, table.columns, strict=True))
-        return pa.table({name: found[name] for name in names})
+        check_columns(own, self.names if own else (), "the join")
+        first = self.first.read(own)
+        self.fetch([name for name in names if name in self._offers])
+        return pa.table(
+            {n: self._fetched[n].read([n])[0] if n in self._offers else first[n] for n in names}
+        )
+
+    def read_rows(self, name: str, rows: keys.Positions) -> Any:
+        """Some rows of a column, which the database computes only for those if it can."""
+        if name not in self._offers or name in self._fetched:
+            return self.read([name])[0].take(rows)
+        one, recipe = self._offers[name]
+        (found,) = one.fetch({name: recipe}, Fetching(self.first, self._trained, False, rows=rows))
+        return found.read([name])[0]
+
+    def as_written(self, name: str) -> Any:
+        return self.read([name])[0] if name in self._offers else self.first.as_written(name)
 
     def schema(self, names: Sequence[str]) -> Schema:
-        own = self.first.schema([name for name in names if name not in self._offers])
-        queries = [one.part.query for one in self.added if isinstance(one, Queried)]
-        # Only a join within one database can be run again from a URL, or written as SQL.
-        recorded = len(queries) == len(self.added) and len(self._snapshot.sessions) == 1
-        recorded = recorded and "database" in own.reading and all(map(is_savable, queries))
-        columns = {column.name: column for column in own.columns}
         added = {name: self._offers[name] for name in names if name in self._offers}
-        self.fetch([name for name, (one, _) in added.items() if not _is_numeric(one)])
+        own = self.first.schema([*(name for name in names if name not in added), *self._needs])
+        queried = [one for one in self.added if isinstance(one, Queried)]
+        # Only a join within one database can be run again from a URL, or written as SQL.
+        recorded = len(queried) == len(self.added) and len(self._sessions) == 1
+        rows = own.reading.get("database") if recorded else None
+        rows = rows if rows and all(is_savable(one.part.query) for one in queried) else None
+        columns = {column.name: column for column in own.columns}
         for name, (one, recipe) in added.items():
-            origin = {}
-            if recorded and isinstance(one, Queried):
+            columns[name] = ColumnSpec(name, "number")
+            if "function" not in recipe and "feature" not in recipe:
+                self.fetch([n for n, (maker, _) in added.items() if maker is one])
+                (columns[name],) = self._fetched[name].schema([name]).columns
+            if rows and isinstance(one, Queried):
                 origin = {"part": one.part.to_json(), "recipe": recipe}
-            kind = kind_of(self._kept.types.get(name, pa.float64())) or "category"
-            columns[name] = ColumnSpec(name, kind, origin=origin)
-        reading = {}
-        if recorded:
-            kinds = {column.name: column.kind for column in self.first.schema(self._needs).columns}
-            reading = {"database": {**own.reading["database"], "kinds": kinds}}
+                columns[name] = replace(columns[name], origin=origin)
+                rows["types"] |= {
+                    query.name: one.session.types(query) for query in one.part.queries
+                }
+        if rows:
+            rows["kinds"] = Fetching(self.first, self._trained, False).kinds(self._needs)
+        self._release()
+        reading = {"database": rows} if rows else {}
         return Schema(tuple(columns[name] for name in dict.fromkeys(names)), reading)
 
     def fetch(self, added: Sequence[str]) -> None:
         """Run the queries for those of the added columns that are not yet kept."""
         with self._lock:
-            missing = [name for name in dict.fromkeys(added) if name not in self._kept.types]
+            missing = [name for name in dict.fromkeys(added) if name not in self._fetched]
             try:
                 for (one, _), names in self._grouped(missing).items():
-                    fetching = Fetching(self.first, self._kinds, one not in self._reported)
+                    if isinstance(one, Queried) and one.part.sparse:  # They make one matrix.
+                        names = [name for name, (maker, _) in self._offers.items() if maker is one]
+                    fetching = Fetching(self.first, self._trained, one not in self._reported)
                     for columns in one.fetch({n: self._offers[n][1] for n in names}, fetching):
-                        self._kept.add(columns)
+                        self._fetched |= dict.fromkeys(columns.names, columns)
+                        self._notes += columns.notes
                     self._reported.add(one)
                     self._notes += fetching.notes
             except BaseException:
@@ -182,8 +191,7 @@ class Joined(Source):
 
     @property
     def _started(self) -> bool:
-        ran = isinstance(self.first, QuerySource) and self.first.has_run
-        return ran or bool(self._kept.types)
+        return bool(self._fetched) or (isinstance(self.first, QuerySource) and self.first.has_run)
 
     @property
     def _needs(self) -> list[str]:
@@ -205,21 +213,28 @@ class Joined(Source):
                         )
                     offers[name] = one, recipe
         finally:
-            self._release()
+            if not self._started:
+                self.close()
         return offers
+
+    def _shared(self, like: Session) -> Session:
+        """Its own session on the same database, which ends when the source is dropped."""
+        if not any(known.database == like.database for known in self._sessions):
+            self._sessions.append(like if like.folder else Session(like.database))
+        return next(known for known in self._sessions if known.database == like.database)
 
     def _grouped(self, names: Sequence[str]) -> dict[tuple[Addition, Hashable], list[str]]:
         """Added columns, by the query that fetches them."""
         groups: dict[tuple[Addition, Hashable], list[str]] = {}
         for name in names:
             one, recipe = self._offers[name]
-            groups.setdefault((one, one.group(recipe)), []).append(name)
+            group = one.part.group(recipe) if isinstance(one, Queried) else None
+            groups.setdefault((one, group), []).append(name)
         return groups
 
     def _release(self) -> None:
-        """Hold no lock before the first rows are read, or once the last columns are."""
-        offers = vars(self).get("_offers")
-        if not self._started or (offers is not None and len(self._kept.types) == len(offers)):
+        """Hold no lock once the last columns are read."""
+        if len(self._fetched) == len(self._offers):
             self.close()
 
 
@@ -237,7 +252,3 @@ class LateShard:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return LoadedShard, (self.load(),)
-
-
-def _is_numeric(one: Addition) -> bool:
-    return isinstance(one, Queried) and not isinstance(one.part, Lookup)

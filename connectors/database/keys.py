@@ -8,14 +8,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from streamsel.data.frame import as_labels, as_seconds
-from streamsel.data.schema import Kind, kind_of
+from streamsel.data.frame import as_labels, as_numbers, as_seconds
+from streamsel.data.schema import kind_of
 from streamsel.errors import StreamselError
 
 Positions = NDArray[np.int64]
 Key = str | Sequence[str]
 
-_HOLDS = {"number": "numbers", "category": "text", "time": "times", None: "bytes or lists"}
+HOLDS = {"number": "numbers", "category": "text", "time": "times", None: "bytes or lists"}
 
 
 def key_columns(key: Key | None) -> tuple[str, ...]:
@@ -36,10 +36,15 @@ def key_order(keys: pa.Table) -> Positions:
     return np.lexsort(ranks).astype(np.int64)
 
 
-def kinds_like(keys: pa.Table, names: Sequence[str]) -> dict[str, Kind]:
-    """Kinds under which the text in another table's columns is read as these keys were."""
-    pairs = zip(names, keys.schema.types, strict=True)
-    return {name: "time" if kind_of(held) == "time" else "category" for name, held in pairs}
+def like(ours: pa.Table, theirs: pa.Table) -> pa.Table:
+    """Their key under our names, with times where ours are. They may come as text or seconds."""
+    columns = theirs.columns
+    for at, (field, column) in enumerate(zip(ours.schema, columns, strict=True)):
+        if kind_of(field.type) == "time" and kind_of(column.type) != "time":
+            view = as_numbers if kind_of(column.type) == "number" else as_seconds
+            seconds = pa.array(view(column, field.name), from_pandas=True)
+            columns[at] = seconds.cast(pa.int64()).cast(pa.timestamp("s"))
+    return pa.table(columns, names=ours.column_names)
 
 
 def complete(keys: pa.Table) -> Positions:
@@ -54,8 +59,11 @@ def repeats(keys: pa.Table) -> Positions:
     return np.setdiff1d(rows["row"], firsts["row_min"])
 
 
-def pairs(ours: pa.Table, theirs: pa.Table, title: str) -> tuple[Positions, Positions]:
-    """Every pair of our row and their row with equal keys. A null key matches nothing."""
+def pairs(
+    ours: pa.Table, theirs: pa.Table, title: str, nulls: bool = False
+) -> tuple[Positions, Positions]:
+    """Every pair of our row and their row with equal keys. Only with `nulls` do those match."""
+    theirs = like(ours, theirs)
     for name, one, other in zip(ours.column_names, ours.columns, theirs.columns, strict=True):
         kinds = [_kind(c) for c in (one, other) if c.null_count < len(c)]
         if len(set(kinds)) > 1:
@@ -63,14 +71,14 @@ def pairs(ours: pa.Table, theirs: pa.Table, title: str) -> tuple[Positions, Posi
                 f"The key {name!r} holds {kinds[0]} in the first source but {kinds[1]} in "
                 f"{title}. CAST one of them in its query."
             )
-    left, right = _comparable_rows(ours, "ours"), _comparable_rows(theirs, "theirs")
+    left, right = _comparable_rows(ours, "ours", nulls), _comparable_rows(theirs, "theirs", nulls)
     both = left.join(right, aliases(ours.num_columns), join_type="inner", use_threads=False)
     return np.asarray(both["ours"]), np.asarray(both["theirs"])
 
 
-def matches(ours: pa.Table, theirs: pa.Table, title: str) -> pa.Array:
+def matches(ours: pa.Table, theirs: pa.Table, title: str, nulls: bool = False) -> pa.Array:
     """For each of our rows, a row of theirs with its key, or null."""
-    our_rows, their_rows = pairs(ours, theirs, title)
+    our_rows, their_rows = pairs(ours, theirs, title, nulls)
     found = np.full(len(ours), -1)
     found[our_rows] = their_rows
     return pa.array(found, mask=found < 0)
@@ -88,23 +96,22 @@ def shown(keys: pa.Table, row: Any) -> str:
 
 def _kind(column: Any) -> str:
     coded = pa.types.is_dictionary(column.type)
-    return _HOLDS[kind_of(column.type.value_type if coded else column.type)]
+    return HOLDS[kind_of(column.type.value_type if coded else column.type)]
 
 
 def _comparable(column: Any, name: str) -> pa.Array:
     """Text that is equal where the values are. Times are compared to the second."""
-    if pa.types.is_binary(column.type) or pa.types.is_fixed_size_binary(column.type):
+    if "binary" in str(column.type):
         return pa.array([v and v.hex() for v in column.to_pylist()], pa.large_string())
     if kind_of(column.type) == "time":
         column = pa.array(as_seconds(column, name), from_pandas=True).cast(pa.int64())
-    elif pa.types.is_decimal(column.type) and column.type.scale == 0:
-        column = column.cast(pa.string())  # A double would merge long neighbouring keys.
     return as_labels(column, name).cast(pa.large_string())
 
 
-def _comparable_rows(keys: pa.Table, position: str) -> pa.Table:
-    """The keys that have no null, each with its row's position in a column of that name."""
-    columns = [*map(_comparable, keys.columns, keys.column_names), np.arange(len(keys))]
+def _comparable_rows(keys: pa.Table, position: str, nulls: bool = False) -> pa.Table:
+    """The keys that have no null, or with `nulls` all, each with its row's `position`."""
+    texts = map(_comparable, keys.columns, keys.column_names)
+    columns = [*(text.fill_null("\0") if nulls else text for text in texts), np.arange(len(keys))]
     return pa.table(columns, names=[*aliases(keys.num_columns), position]).drop_null()
 
 

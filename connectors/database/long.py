@@ -11,12 +11,25 @@ import pyarrow.compute as pc
 from streamsel.connectors.database import keys
 from streamsel.connectors.database.drivers import Session
 from streamsel.connectors.database.join import Joined, alone
-from streamsel.connectors.database.part import Fetching, Joining, Part, Recipes, numbered, select
+from streamsel.connectors.database.part import (
+    Fetching,
+    Joining,
+    Part,
+    Recipes,
+    numbered,
+    select,
+)
 from streamsel.connectors.database.query import Parameters, Query, TableName
 from streamsel.connectors.database.rows import check_columns
+from streamsel.connectors.database.storage_types import Row
+from streamsel.connectors.held import Held
 from streamsel.connectors.limits import check_width
+from streamsel.connectors.named import NamedSource
+from streamsel.connectors.reading import Reading
+from streamsel.connectors.text.conversion import conformed
 from streamsel.data.dialect import Dialect
 from streamsel.data.frame import as_labels, as_numbers
+from streamsel.data.schema import ColumnSpec, Schema
 from streamsel.data.source import Matrix
 from streamsel.data.storage import Json
 from streamsel.errors import StreamselError
@@ -60,31 +73,34 @@ class Long(Part):
         dialect = session.dialect
         rows = self.query.relation(dialect)
         listing = f"SELECT DISTINCT {dialect.label(self.feature)} AS feature FROM {rows} AS q"
-        found = session.run(listing, self.query.title).read(["feature"], {"feature": "category"})
+        found = session.records(listing, self.query.title)
         check_width(len(found), self.query.title)
-        features = sorted(filter(None, found.column(0).to_pylist()))
+        features = sorted(feature for (feature,) in found if feature)
         return {self.would_name({"feature": one}): {"feature": one} for one in features}
 
     def would_name(self, recipe: Json) -> str:
         return f"{self.name}.{recipe['feature']}" if self.name else str(recipe["feature"])
 
-    def fetch(self, recipes: Recipes, session: Session, fetching: Fetching) -> Iterator[Matrix]:
+    def fetch(
+        self, recipes: Recipes, session: Session, fetching: Fetching
+    ) -> Iterator[NamedSource]:
         from scipy import sparse
 
         dialect, title = session.dialect, self.query.title
         features = [recipe["feature"] for recipe in recipes.values()]
-        cells = session.readable(self.query, [*self.key, *filter(None, [self.value])])
+        row = Row("q", dialect, session.types(self.query))
+        cells = list(map(row.readable, [*self.key, *filter(None, [self.value])]))
         named, value = numbered("k", cells[: len(self.key)]), cells[-1] if self.value else "1"
         result = session.run(
             f"SELECT {', '.join(named)}, {dialect.label(self.feature)} AS feature, {value} AS v "
             f"FROM {self.query.relation(dialect)} AS q {self._only(features, dialect)}",
             title,
         )
-        ours = fetching.first.read(self.ours)
-        aliases = keys.aliases(len(self.key))
-        theirs = result.read(aliases, keys.kinds_like(ours, aliases)).rename_columns(self.key)
-        labels = as_labels(result.read(["feature"], {"feature": "category"})[0], self.feature)
-        values = as_numbers(result.read(["v"], {"v": "number"})[0], self.value or "")
+        ours = fetching.key(self.ours)
+        theirs = keys.like(ours, result.read(keys.aliases(len(self.key))))
+        labels = as_labels(result.read(["feature"])[0], self.feature)
+        numbers = conformed(result, Reading(), Schema((ColumnSpec("v", "number"),)))
+        values = as_numbers(numbers.read(["v"])[0], self.value or "")
         positions = pc.index_in(labels, pa.array(features, labels.type))
         entries = theirs.append_column(self.feature, pc.if_else(positions.is_valid(), labels, None))
         wanted, repeats = keys.complete(entries), keys.repeats(entries)
@@ -96,23 +112,25 @@ class Long(Part):
             )
         distinct = np.setdiff1d(wanted, repeats)
         rows, matched = keys.pairs(ours, theirs.take(distinct), title)
-        self.report_sparse(len(np.unique(rows)), fetching)
+        fetching.report_sparse(len(np.unique(rows)), self)
         if fetching.report and (spare := len(distinct) - len(np.unique(matched))):
             fetching.notes.append(f"{spare:,} rows of {title} match no row.")
         stored = (values[distinct[matched]], (rows, positions.take(distinct[matched]).to_numpy()))
-        yield Matrix(list(recipes), sparse.csc_matrix(stored, shape=(len(ours), len(features))))
+        matrix = sparse.csc_matrix(stored, shape=(len(ours), len(features)))
+        yield NamedSource([Held(Matrix(list(recipes), matrix))], title)
 
-    def write(self, recipes: Recipes, joining: Joining) -> None:
+    def write(self, recipes: Recipes, joining: Joining) -> str:
         dialect = joining.dialect
         features = [recipe["feature"] for recipe in recipes.values()]
-        value = dialect.number(self.value) if self.value else dialect.literal(1)
-        key = numbered("k", joining.key(self.key, "q", self.ours))
-        entries = joining.table(
+        row = joining.row(self.query, "q")
+        value = row.view("number", self.value) if self.value else dialect.literal(1)
+        ours, key = joining.matched(self.ours, row, self.key)
+        entries = joining.subquery(
             "entries",
-            select([*key, f"{dialect.label(self.feature)} AS feature", f"{value} AS v"]),
+            [*numbered("k", key), f"{row.view('label', self.feature)} AS feature", f"{value} AS v"],
             f"FROM {self.query.relation(dialect)} AS q",
             self._only(features, dialect),
-            materialized=True,
+            dialect.fence,
         )
         aliases = keys.aliases(len(key))
         cells = [
@@ -125,9 +143,10 @@ class Long(Part):
             select([*aliases, *numbered("v", cells)]),
             f"FROM {entries} GROUP BY {', '.join(aliases)}",
         )
-        joining.join(table, joining.key(self.ours, "f"))
         for i, name in enumerate(recipes, 1):
-            joining.columns[name] = f"(CASE WHEN {table}.k1 IS NULL THEN 0 ELSE {table}.v{i} END)"
+            cell = f"(CASE WHEN {table}.k1 IS NULL THEN 0 ELSE {table}.v{i} END)"
+            joining.columns[name] = cell, "double"
+        return joining.join(table, ours)
 
     def _only(self, features: list[str], dialect: Dialect) -> str:
         if len(features) > _NAMED_FEATURES:

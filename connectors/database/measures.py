@@ -1,8 +1,11 @@
 """The functions that summarise rows: their names, and their SQL.
 
-A recipe has a `function`, perhaps its `value`, perhaps the column `by` and its `level` to which
-the rows are limited, and perhaps a window: `seconds`, or a `span` where time is a plain number.
+A recipe has a `function`, perhaps its `value`, and perhaps the column `by` and its `level` to which
+the rows are limited. Its window is `seconds`, a `span` where time is a plain number, or the last
+`rows`. With another window as `versus`, it is the change from that one.
 """
+
+from collections.abc import Mapping
 
 from streamsel.data.dialect import Dialect
 from streamsel.data.storage import Json
@@ -19,57 +22,99 @@ def name_of(prefix: str, recipe: Json) -> str:
     details = [recipe[role] for role in ("value", "of") if role in recipe]
     if "by" in recipe:
         details.append(f"{recipe['by']}={recipe['level']}")
-    if seconds := recipe.get("seconds"):
-        unit = next(u for u, size in UNITS.items() if u != "w" and seconds % size == 0)
-        details.append(f"{seconds // UNITS[unit]}{unit}")
-    elif "span" in recipe:
-        details.append(f"{recipe['span']:.15g}")
+    if span := " vs ".join(filter(None, map(_window_name, windows_of(recipe)))):
+        details.append(span + " vs all" * (recipe.get("versus") == {}))
     return f"{prefix}{'.' if prefix else ''}{recipe['function']}({', '.join(details)})"
 
 
-def window_of(recipe: Json) -> Json:
-    return {unit: recipe[unit] for unit in ("seconds", "span") if unit in recipe}
+def windows_of(recipe: Json) -> list[Json]:
+    """Its window, which is {} for all of the past, and then any that it is compared with."""
+    own = {unit: recipe[unit] for unit in ("seconds", "span", "rows") if unit in recipe}
+    return [own, recipe["versus"]] if "versus" in recipe else [own]
 
 
-def width_of(recipe: Json) -> float | None:
-    return next(iter(window_of(recipe).values()), None)
+def width_of(window: Json) -> float | None:
+    return window.get("seconds") or window.get("span")
+
+
+def _window_name(window: Json) -> str:
+    if seconds := window.get("seconds"):
+        unit = next(u for u, size in UNITS.items() if u != "w" and seconds % size == 0)
+        return f"{seconds // UNITS[unit]}{unit}"
+    if "rows" in window:
+        return f"last {window['rows']}"
+    return f"{window['span']:.15g}" if window else ""
 
 
 class Measures:
     """SQL for summaries, as formulas of `totals`, which are plain aggregates, and rounded `sums`.
 
-    The rows have a time `t`. `end` is their cut-off, and `day` the unit of lengths of time.
+    The rows have a time `t`, were `known` by then or later that day, and lie within `width` of
+    their cut-off, `end`. `back` counts their times from the latest. `day` is the unit of time.
 
     With `in_parts`, the totals are those of `parts`: aggregates of the rows that share their
     labels. A filter is then tested once for each part, and not for each row.
     """
 
-    def __init__(self, dialect: Dialect, end: str, day: float, *, in_parts: bool) -> None:
+    def __init__(
+        self, dialect: Dialect, end: str, day: float, width: float | None, in_parts: bool
+    ) -> None:
         self.parts: dict[str, str] = {}
         self.totals: dict[str, str] = {}
         self.sums: dict[str, str] = {}
         #: For `last`: the times of the rows that count, whose latest the rows must come with.
         self.latest: dict[str, str] = {}
         self._dialect, self._end, self._day = dialect, end, dialect.literal(day)
-        self._in_parts = in_parts
+        self._width, self._in_parts = width, in_parts
+        #: The largest `back` that is asked for.
+        self.most_rows = 0
 
-    def sql(self, function: str, value: str, test: str) -> str:
+    def of(self, recipe: Json, aliases: Mapping[tuple[str, str], str]) -> str:
+        """SQL for a recipe. `aliases` name the rows' columns, by their role and their name."""
+        function, windows = recipe["function"], windows_of(recipe)
+        value = next((aliases[r, recipe[r]] for r in ("value", "of") if r in recipe), "t")
+        if function == "missing":
+            function, value = "mean", self._dialect.indicator(f"{value} IS NULL")
+        test = ""
+        if "by" in recipe:
+            test = f"{aliases['by', recipe['by']]} = {self._dialect.literal(recipe['level'])}"
+        short, *long = (self._sql(function, _where(value, self._in(w)), test) for w in windows)
+        if not long:
+            return short
+        if function not in START_AT_ZERO:
+            return f"({short}) - ({long[0]})"
+        (length,), (longer,) = (window.values() for window in windows)
+        scale = self._dialect.literal(length / longer)
+        return f"COALESCE({short}, 0) - {self._dialect.factor(long[0], length / longer)} * {scale}"
+
+    def _in(self, window: Json) -> str:
+        if "rows" in window:
+            self.most_rows = max(self.most_rows, window["rows"])
+            return f"back <= {window['rows']}"
+        width = width_of(window)
+        if width is None or width == self._width:
+            return ""
+        return f"known >= {self._end} - {self._dialect.literal(width)}"
+
+    def _sql(self, function: str, value: str, test: str) -> str:
         """A function of `value`, over the rows in which `test` holds, if there is one."""
         match function:
-            case "count" | "min" | "max":
+            case "count":
+                return self._dialect.double(self._total(function, value, test))
+            case "min" | "max":
                 return self._total(function, value, test)
             case "distinct":
-                return _named(f"count(DISTINCT {_where(value, test)})", self.totals, "a")
+                counted = f"count(DISTINCT {_where(value, test)})"
+                return _named(self._dialect.double(counted), self.totals, "a")
             case "sum":
                 return self._sum(value, test)
             case "mean":
                 return self._mean(value, value, test)
             case "share":
-                passed = self._dialect.double(self._total("count", value, test))
-                return f"{passed} / {self._count(value, '')}"
+                return f"{self._sql('count', value, test)} / {self._count(value, '')}"
             case "rate":
                 age = f"{self._end} - {self._total('min', 't', '')}"
-                amount = self.sql("count" if value == "t" else "sum", value, test)
+                amount = self._sql("count" if value == "t" else "sum", value, test)
                 return f"{self._dialect.factor(amount)} / (({age}) / {self._day})"
             case "std":
                 return f"sqrt({self._variance(value, value, test, '0')})"

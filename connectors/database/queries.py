@@ -1,11 +1,10 @@
 """A database's query as a source, and the way back from a model's schema to its queries."""
 
+import datetime as dt
 import json
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
-
-import pyarrow as pa
 
 from streamsel.connectors.database import keys
 from streamsel.connectors.database.additions import Queried
@@ -14,22 +13,22 @@ from streamsel.connectors.database.aggregate import Aggregate
 from streamsel.connectors.database.drivers import Session
 from streamsel.connectors.database.join import Joined
 from streamsel.connectors.database.long import Long
-from streamsel.connectors.database.part import Joining, Lookup, Part
-from streamsel.connectors.database.query import Parameters, Query, TableName
-from streamsel.connectors.database.related.parts import PathLookup, PathSummary
+from streamsel.connectors.database.lookup import Lookup, PathLookup
+from streamsel.connectors.database.part import Joining, Part
+from streamsel.connectors.database.query import Parameters, Query, TableName, decode
 from streamsel.connectors.database.related.source import Related
-from streamsel.connectors.database.rows import QuerySource, trained_kinds
-from streamsel.connectors.reading import Reading
-from streamsel.connectors.tables.memory import MemorySource
-from streamsel.connectors.text.conversion import conformed
+from streamsel.connectors.database.rows import QuerySource
+from streamsel.connectors.database.steps import Routed
+from streamsel.connectors.database.storage_types import Row
+from streamsel.connectors.database.summary import Summary
 from streamsel.data.dialect import Dialect
 from streamsel.data.schema import ColumnSpec, Schema
-from streamsel.data.source import ForwardingSource, LoadedShard, Shard, Source
+from streamsel.data.source import Source
 from streamsel.data.storage import Json
 from streamsel.errors import StreamselError, log
 
 _PARTS: dict[str, type[Part]] = {
-    part.kind: part for part in (Lookup, Long, Aggregate, PathLookup, PathSummary)
+    part.kind: part for part in (Lookup, Long, Aggregate, PathLookup, Summary)
 }
 
 
@@ -47,7 +46,7 @@ def sql(
     folder of Parquet or CSV tables, or an open DB-API or ADBC connection.
 
     `table` is a name, "schema.name", or those parts as a tuple. `parameters` is a list
-    for ? or $1, or a dict for :name. With `key`, one or more columns, rows come in its order.
+    for ? or $1, or a dict for :name. Rows come in the query's own order, or else in that of `key`.
 
     The query runs once, when its rows are first needed.
     """
@@ -70,15 +69,21 @@ def reopen(data: Any, schema: Schema | None) -> Source:
     If `data` is itself a query, it stands in for the first query, and the recorded joins add
     whichever columns it lacks.
     """
-    if isinstance(data, QuerySource | Joined):
-        if schema is None:
-            return data.rewound() if isinstance(data, Related) else data
-        source = _narrowed(data, schema)
-        from_text = any("form" in column.parse for column in schema.columns)
-        conforming = _ConformedQuery if isinstance(source, QuerySource) else _Conformed
-        return conforming(source, schema) if from_text else source
-    first = recorded_rows(data, schema or Schema())
-    return _rebuilt(first, schema, _joined(schema.columns)) if schema else first
+    if schema and isinstance(data, Related):
+        return data.with_parts(_parts(schema.columns), schema)
+    if isinstance(data, Joined):
+        return data.for_model(schema) if schema else data.rewound()
+    given = isinstance(data, QuerySource)
+    first: QuerySource = data if given else recorded_rows(data, schema or Schema())
+    if schema is None:
+        return first
+    present = set(first.names if given else ())
+    if parts := _parts([column for column in schema.columns if column.name not in present]):
+        added = [Queried(part, first.session, recipes) for part, recipes in parts]
+        return Joined(first, added, first.key_columns, schema)
+    if given:
+        return first.for_model(schema)
+    return QuerySource(first.session, first.query, first.key_columns, schema)
 
 
 def recorded_rows(url: Any, schema: Schema, parameters: Parameters | None = None) -> QuerySource:
@@ -102,6 +107,32 @@ def recorded_rows(url: Any, schema: Schema, parameters: Parameters | None = None
     return QuerySource(session, query, recorded["key"])
 
 
+def audit(schema: Schema) -> list[tuple[str, str]]:
+    """Labelled texts that tell a reviewer where a model's rows came from."""
+    if not (recorded := schema.reading.get("database")):
+        return []
+    query, related = Query.from_json(recorded["query"]), recorded.get("audit", {})
+    parts = [part for part, _ in _parts(schema.columns) if isinstance(part, Routed)]
+    times = {s.query.name: s.time for part in parts for s in part.steps if s.time}
+    cutoffs = [related.get("cutoff", {}), *(part.cutoff for part in parts)]
+    values = query.parameters or {}
+    values = values if isinstance(values, dict) else dict(enumerate(values, 1))
+    rows = {
+        "Query" if query.text else "Table": [query.name],
+        "Parameters": [f"{name} = {decode(value)}" for name, value in values.items()],
+        "Key": recorded["key"],
+        "Cut-off": [
+            str(dt.datetime.fromtimestamp(value, dt.UTC) if unit == "seconds" else value)
+            for cutoff in cutoffs
+            for unit, value in cutoff.items()
+        ],
+        "Times": [f"{table}.{time}" for table, time in related.get("times", times).items()],
+        "Static tables": related.get("static", ()),
+        "Links": [f"{link}: {rows}" for link, rows in related.get("links", {}).items()],
+    }
+    return [(label, "\n".join(dict.fromkeys(texts))) for label, texts in rows.items() if texts]
+
+
 def joining(
     schema: Schema, names: Sequence[str], table: Sequence[str] | None, dialect: Dialect
 ) -> Joining:
@@ -110,82 +141,27 @@ def joining(
     if table is None and not recorded:
         raise StreamselError("The model holds no query. Name the table to score (--table).")
     query = Query(table=tuple(table)) if table else Query.from_json(recorded["query"])
-    parts = _parts(_joined(schema.only(names).columns))
+    parts = _parts(schema.only(names).columns)
     texts = any(one.text for one in (query, *(part.query for part, _ in parts)))
     if texts and recorded.get("dialect") != dialect.name:
         log.info(f"The model's queries are copied as written, and may not suit {dialect.name}.")
-    made = Joining(dialect, query.relation(dialect), recorded.get("kinds", {}))
+    types = recorded.get("types", {}) if recorded.get("dialect") == dialect.name else {}
+    first, rows = Row("f", dialect, types.get("", {})), query.relation(dialect)
+    made = Joining(first, rows, recorded.get("kinds", {}), lambda one: types.get(one.name, {}))
     added = {name for _, recipes in parts for name in recipes}
     own = [name for name in names if name not in added]
     if parts:
         made.start(list(dict.fromkeys([*own, *(name for p, _ in parts for name in p.needs)])))
-    made.columns.update({name: f"f.{dialect.identifier(name)}" for name in own})
+    made.columns.update({name: (first.view("raw", name), first.types.get(name)) for name in own})
     for part, recipes in parts:
-        groups: dict[Hashable, dict[str, Json]] = {}
-        for name, recipe in recipes.items():
-            groups.setdefault(part.group(recipe), {})[name] = recipe
-        for group in groups.values():
-            part.write(group, made)
+        part.write(recipes, made)
     return made
-
-
-class _Conformed(ForwardingSource):
-    """A query, for a model trained on a file: "yes" and "NA" mean what they meant there."""
-
-    def __init__(self, inner: Source, schema: Schema) -> None:
-        self.inner, self._schema = inner, schema
-        self.key = getattr(inner, "key", None)
-
-    def shards(self) -> Iterator[Shard]:
-        for shard in self.inner.shards():
-            plain = set(self._schema.names).isdisjoint(shard.names)
-            yield shard if plain else LoadedShard(self.read(shard.names))
-
-    def read(self, names: Sequence[str]) -> pa.Table:
-        table = MemorySource([self.inner.read(names)], "the query")
-        return conformed(table, Reading(), self._schema).read(names)
-
-
-class _ConformedQuery(_Conformed):
-    inner: QuerySource
-
-    def on_disk(self, names: Sequence[str]) -> Source:
-        return conformed(self.inner.on_disk(names), Reading(), self._schema.only(names))
-
-
-def _narrowed(source: QuerySource | Joined, schema: Schema) -> Source:
-    """`source`, set to fetch only what the schema needs, unless it has its rows already."""
-    if isinstance(source, Related):
-        return source.with_parts(_parts(_joined(schema.columns)), trained_kinds(schema))
-    if isinstance(source, Joined):
-        return source.for_model(schema)
-    present = set(source.names)
-    lacking = [column for column in _joined(schema.columns) if column.name not in present]
-    # Without a key, only the source itself can say later which row was which.
-    if not lacking and (source.has_run or not source.key_columns):
-        return source
-    return _rebuilt(source, schema, lacking)
-
-
-def _rebuilt(first: QuerySource, schema: Schema, joined: Sequence[ColumnSpec]) -> Source:
-    kinds = trained_kinds(schema)
-    added = {column.name for column in joined}
-    needed = [name for name in schema.names if name not in added]
-    key = first.key_columns
-    if not joined:
-        return QuerySource(first.session, first.query, key, needed=needed, kinds=kinds)
-    parts = [Queried(part, first.session, recipes) for part, recipes in _parts(joined)]
-    return Joined(first, parts, key, needed=needed, kinds=kinds)
-
-
-def _joined(columns: Sequence[ColumnSpec]) -> list[ColumnSpec]:
-    return [column for column in columns if "part" in column.origin]
 
 
 def _parts(columns: Sequence[ColumnSpec]) -> list[tuple[Part, dict[str, Json]]]:
     """The parts that made the columns, each with its recipes."""
     parts: dict[str, tuple[Part, dict[str, Json]]] = {}
-    for column in columns:
+    for column in (column for column in columns if "part" in column.origin):
         saved = column.origin["part"]
         if saved["kind"] not in _PARTS:
             raise StreamselError(

@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from itertools import accumulate
 from typing import Any
 
 from streamsel.connectors.database.credentials import holds_password
@@ -17,27 +18,9 @@ from streamsel.errors import StreamselError
 Parameters = Sequence[Any] | Mapping[str, Any]
 TableName = str | Sequence[str]
 
-# Only quoting, comments and placeholders matter here; the database parses the rest.
-_TOKEN = r"""
-    (?P<comment>--[^\n]*|/\*.*?\*/)
-  | (?P<text>{quoted}|'(?:[^']|'')*')
-  | (?P<name>"(?:[^"]|"")*")
-  | (?P<next>\?(?!\d))
-  | (?<![\w$])[$?](?P<number>\d+)
-  | (?<![\w$:])[:$](?P<word>[^\W\d]\w*)
-  | (?P<end>;)
-"""
-_BACKTICKS = r"`(?:[^`]|``)*`"
-_BRACKETS = r"\[[^\]]*\]"
-_BACKSLASHED = rf"""{_BACKTICKS}|'(?:[^'\\]|\\.|'')*'|"(?:[^"\\]|\\.|"")*\""""
-_QUOTED = {
-    "sqlite": f"{_BACKTICKS}|{_BRACKETS}",
-    "sqlserver": _BRACKETS,
-    "mysql": rf"{_BACKSLASHED}|\#[^\n]*",
-    **dict.fromkeys(["spark", "bigquery", "snowflake"], _BACKSLASHED),
-}
-_POSTGRES_QUOTED = r"(?<!\w)[eE]'(?:[^'\\]|\\.|'')*'|(?<!\w)(?P<tag>\$[^\W\d]*\$).*?(?P=tag)"
-_READS = re.compile(r"[\s(]*(select|with|values|from|table|pivot|unpivot)\b", re.IGNORECASE)
+_BACKTICKS, _BRACKETS = r"`(?:[^`]|``)*`", r"\[[^\]]*\]"
+_PLACEHOLDER = re.compile(r"\?(?!\d)|(?<![\w$:])(?:[$?](?P<number>\d+)|[:$](?P<word>[^\W\d]\w*))")
+_READS = ("SELECT", "WITH", "VALUES", "FROM", "TABLE", "PIVOT", "UNPIVOT")
 
 # A marked parameter that is a time, and a column or a call that stands by itself beside one.
 _TIME = r'\0{"(?:timestamp|date)":\s"[^"]*"}\0'
@@ -98,15 +81,27 @@ class Query:
         line = " ".join(self.text.split())
         return f"the query {line if len(line) <= 70 else line[:40] + ' … ' + line[-27:]!r}"
 
+    @property
+    def name(self) -> str:
+        """What tells it from other queries, whatever its parameters."""
+        return self.text or ".".join(self.table)
+
     def relation(self, dialect: Dialect) -> str:
         """What follows FROM. Pass the finished statement through `bound` or `written_out`."""
         if self.text is None:
             rows = ".".join(map(dialect.identifier, self.table))
         else:
-            rows = dialect.verbatim(self._marked(self.text, dialect))
+            clauses = self._clauses(dialect)
+            # MariaDB drops the order of a subquery that has no limit.
+            unsorted = dialect.name == "mysql" and "ORDER_BY" in clauses and "LIMIT" not in clauses
+            rows = dialect.verbatim(self._marked(dialect) + f" {dialect.fence}" * unsorted)
         if not self.distinct:
             return rows
         return f"(SELECT DISTINCT {listed(self.distinct, dialect)} FROM {rows} AS q)"
+
+    def is_ordered(self, dialect: Dialect | None) -> bool:
+        """Whether it has an ORDER BY for its own rows."""
+        return bool(self.text) and not self.distinct and "ORDER_BY" in self._clauses(dialect)
 
     def as_given(self) -> tuple[str, Any]:
         """The statement and parameters, for a database whose dialect is not known."""
@@ -114,8 +109,7 @@ class Query:
             if not all(re.fullmatch(r"[\w.]+", part) for part in self.table):
                 raise StreamselError(f"Give a query: {self.title} needs this database's quotes.")
             return f"SELECT * FROM {'.'.join(self.table)}", None
-        if not _READS.match(re.sub(r"--[^\n]*|/\*.*?\*/", " ", self.text, flags=re.DOTALL)):
-            raise self._not_one_select()
+        self._tokens(None)
         if isinstance(self.parameters, dict):
             return self.text, {name: decode(v) for name, v in self.parameters.items()}
         return self.text, self.parameters and [decode(v) for v in self.parameters]
@@ -134,51 +128,72 @@ class Query:
         table, distinct = (tuple(saved.get(name, ())) for name in ("table", "distinct"))
         return cls(saved.get("text"), table, saved.get("parameters"), distinct)
 
-    def _marked(self, text: str, dialect: Dialect) -> str:
-        """The text without comments, and with each placeholder replaced by its marked value."""
-        sqlite = dialect.name == "sqlite"
-        pattern = _TOKEN.format(quoted=_QUOTED.get(dialect.name, _POSTGRES_QUOTED))
-        tokens = re.compile(pattern, re.VERBOSE | re.DOTALL)
+    def _tokens(self, dialect: Dialect | None) -> list[Any]:
+        """Those of its one SELECT, without comments or a closing semicolon."""
+        import sqlglot
+
+        name = dialect and {"sqlserver": "tsql"}.get(dialect.name, dialect.name)
+        try:
+            tokens = sqlglot.tokenize(self.text or "", name)
+        except sqlglot.TokenError:
+            raise StreamselError(f"A quote or a comment is not closed in {self.title}.") from None
+        kinds = [token.token_type.name for token in tokens]
+        while kinds[-1:] == ["SEMICOLON"]:
+            kinds.pop()
+        if "SEMICOLON" in kinds or next((k for k in kinds if k != "L_PAREN"), "") not in _READS:
+            raise StreamselError(
+                f"Only a single SELECT can be read, and {self.title} is not one. "
+                "To read a whole table, give its name as table= (--table)."
+            )
+        return tokens[: len(kinds)]
+
+    def _clauses(self, dialect: Dialect | None) -> list[str]:
+        """The kinds of the tokens that stand outside all brackets."""
+        kinds = [token.token_type.name for token in self._tokens(dialect)]
+        depths = accumulate((kind == "L_PAREN") - (kind == "R_PAREN") for kind in kinds)
+        return [kind for kind, depth in zip(kinds, depths, strict=True) if not depth]
+
+    def _marked(self, dialect: Dialect) -> str:
+        """The text with each placeholder replaced by its marked value."""
+        text, tokens = self.text or "", self._tokens(dialect)
         named = isinstance(self.parameters, dict)
         values = self.parameters if named else dict(enumerate(self.parameters or (), 1))
+        starts = [token.start for token in tokens if not token.token_type.name.endswith("STRING")]
+        marks = {at: found for at in starts if (found := _PLACEHOLDER.match(text, at))}
         # Beside $1, or without parameters, a ? is one of PostgreSQL's operators.
-        counting = values and not named and not any(t["number"] for t in tokens.finditer(text))
-        used: set[int | str] = set()
-
-        def rewrite(token: re.Match[str]) -> str:
-            if token["comment"] or token["end"]:
-                return " " if token["comment"] else "\0;\0"
-            if token["name"] and sqlite and token[0] != '""':
-                return dialect.identifier(token[0][1:-1].replace('""', '"'))
-            place: int | str
-            if token["next"] and counting:
-                place = len(used) + 1
-            elif token["number"]:
-                place = int(token["number"])
-            elif token["word"] in values:
-                place = token["word"]
-            else:
-                return token[0]
-            if place not in values:
-                raise StreamselError(f"No value was given for parameter {place} of {self.title}.")
-            used.add(place)
-            return f"\0{json.dumps(values[place])}\0"
-
-        marked = re.sub(r"(\s*\0;\0)+\s*\Z", "", tokens.sub(rewrite, text)).strip()
-        if "\0;\0" in marked or not _READS.match(marked):
-            raise self._not_one_select()
+        counting = values and not named and not any(mark["number"] for mark in marks.values())
+        pieces, used, done = [], set[int | str](), tokens[0].start
+        for token in (token for token in tokens if token.start >= done):
+            gap, piece = text[done : token.start], text[token.start : token.end + 1]
+            done, place = token.end + 1, None
+            if mark := marks.get(token.start):
+                place = len(used) + 1 if mark[0] == "?" and counting else None
+                place = int(mark["number"]) if mark["number"] else place
+                place = mark["word"] if mark["word"] in values else place
+            if mark and place is not None:
+                if place not in values:
+                    raise StreamselError(
+                        f"No value was given for parameter {place} of {self.title}."
+                    )
+                used.add(place)
+                piece, done = _mark(values[place], dialect), mark.end()
+            elif dialect.name == "sqlite" and piece[0] == '"' and token.text:
+                piece = dialect.identifier(token.text)
+            pieces += [" " if dialect.name == "sqlite" and gap.strip() else gap, piece]
         if spare := [place for place in values if place not in used]:
             raise StreamselError(
                 f"Parameter {spare[0]!r} is not used in {self.title}. "
                 "Write ? for each value of a list, or :name for each value of a dict."
             )
-        return _comparing_times(marked) if sqlite else marked
+        return _comparing_times("".join(pieces)) if dialect.name == "sqlite" else "".join(pieces)
 
-    def _not_one_select(self) -> StreamselError:
-        return StreamselError(
-            f"Only a single SELECT can be read, and {self.title} is not one. "
-            "To read a whole table, give its name as table= (--table)."
-        )
+
+def _mark(saved: Any, dialect: Dialect) -> str:
+    value = decode(saved)
+    if dialect.name == "mysql" and isinstance(value, dt.datetime) and value.tzinfo:
+        utc = encode(value.astimezone(dt.UTC).replace(tzinfo=None))  # Its drivers drop a zone.
+        return f"CONVERT_TZ({_mark(utc, dialect)}, '+00:00', @@session.time_zone)"
+    return f"\0{json.dumps(saved)}\0"
 
 
 def _comparing_times(marked: str) -> str:
@@ -266,9 +281,8 @@ def _literal(value: Any, dialect: Dialect) -> str:
     if isinstance(value, dt.datetime):
         kind = "TIMESTAMPTZ" if value.tzinfo else "TIMESTAMP"
     text = dialect.literal(str(value))
-    if dialect.name == "mysql":  # It has no cast to a timestamp, and its driver ignores a zone.
-        plain = value.replace(tzinfo=None) if isinstance(value, dt.datetime) else value
-        return f"{kind.removesuffix('TZ')} {dialect.literal(str(plain))}"
+    if dialect.name == "mysql":  # It has no cast to a timestamp.
+        return f"{kind} {text}"
     if dialect.name == "spark":
         kind = {"TIMESTAMP": "TIMESTAMP_NTZ", "TIMESTAMPTZ": "TIMESTAMP"}.get(kind, kind)
     return text if dialect.name == "sqlite" else f"CAST({text} AS {kind})"

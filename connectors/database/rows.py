@@ -1,21 +1,22 @@
-"""The rows of one query as a source: run once, put in the order of the key, and kept on disk."""
+"""The rows of one query as a source: run once, put in order, and kept on disk."""
 
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from streamsel.connectors.database import keys
 from streamsel.connectors.database.credentials import holds_password
 from streamsel.connectors.database.drivers import Session
-from streamsel.connectors.database.kept import Kept, slabs
 from streamsel.connectors.database.query import Query
+from streamsel.connectors.database.results import taken
 from streamsel.connectors.named import NamedSource, beside
-from streamsel.data.schema import ColumnSpec, Kind, Schema, kind_of
-from streamsel.data.source import Shard, Source
+from streamsel.connectors.reading import Reading
+from streamsel.connectors.text.conversion import conformed
+from streamsel.data.schema import Schema
+from streamsel.data.source import Shard, Source, contents
 from streamsel.data.storage import Json
 from streamsel.errors import StreamselError, unknown, warn
 
@@ -30,8 +31,8 @@ def check_columns(wanted: Sequence[str], names: Sequence[str], title: str) -> No
 class QuerySource(Source):
     """Nothing is asked of the database until it is needed.
 
-    With `needed`, the query fetches those columns, and others only if they are read. `kinds`
-    says what columns were in training. `idle` is called whenever the session may be closed.
+    With the schema that a model was `trained` on, the query fetches those columns, and others only
+    if they are read. A `shared` session is left open, for whoever shares it to close.
     """
 
     def __init__(
@@ -39,125 +40,115 @@ class QuerySource(Source):
         session: Session,
         query: Query,
         key: Sequence[str] = (),
+        trained: Schema | None = None,
         *,
-        needed: Sequence[str] | None = None,
-        kinds: Mapping[str, Kind] | None = None,
-        idle: Callable[[], None] | None = None,
+        shared: bool = False,
     ) -> None:
         self.session, self.query, self.key_columns = session, query, tuple(key)
         self.key = key[0] if len(key) == 1 else None
-        self._needed, self._kinds, self._idle = needed, kinds, idle or session.close
-        self._kept, self._n_rows = Kept(), 0
-        self._names: Sequence[str] | None = None
+        self._trained, self._shared = trained, shared
+        #: The columns that the first run fetches for a model.
+        self.wanted = [*key, *(trained.names if trained else ())]
+        self._rows: NamedSource | None = None
+        self._names: Sequence[str] = ()
         self._notes: list[str] = []
         self._lock = threading.RLock()
 
     def __repr__(self) -> str:
         return f"<{self.query.title} on {self.session.title}>"
 
+    def for_model(self, schema: Schema) -> "QuerySource":
+        """The same rows, read as in training. Without a key, it must not run a second time."""
+        other = QuerySource(self.session, self.query, self.key_columns, schema)
+        if self.has_run or not self.key_columns:
+            other._rows = conformed(self.on_disk(self.names).unconverted, Reading(), schema)
+            other._names = self.names
+        return other
+
     @property
     def has_run(self) -> bool:
-        return bool(self._kept.sources)
+        return self._rows is not None
 
     @property
     def notes(self) -> Sequence[str]:
-        return tuple(self._notes)
+        return [*(self._rows.notes if self._rows else ()), *self._notes]
 
     @property
     def names(self) -> Sequence[str]:
-        if self._names is not None:
-            return self._names
-        with self._connected():
-            return self._described()
+        if not self._names:
+            with self._connected():
+                names = self.session.names(self.query)
+                check_columns(self.key_columns, names, self.query.title)
+                self._names = names
+        return self._names
 
     @property
     def n_rows(self) -> int:
-        self._fetch(())
-        return self._n_rows
+        return self.on_disk(()).n_rows
 
     def shards(self) -> Iterator[Shard]:
-        self._fetch(self.names)
-        for source in self._kept.sources:
-            yield from source.shards()
+        return self.on_disk(self.names).shards()
 
     def read(self, names: Sequence[str]) -> pa.Table:
-        self._fetch(names)
-        return self._kept.read(names)
+        return self.on_disk(names).read(names)
+
+    def as_written(self, name: str) -> Any:
+        return self.on_disk([name]).as_written(name)
 
     def on_disk(self, names: Sequence[str]) -> NamedSource:
         """The temporary files that hold these columns, which can be read by rows."""
-        self._fetch(names)
-        return beside(self._kept.sources, self.query.title)
+        with self._lock:
+            if self._rows is None or not all(map(self._rows.has, names)):
+                wanted = self.names
+                check_columns(names, wanted, self.query.title)
+                # A second run takes every column, so that there is never a third.
+                if self._trained is not None and not self.has_run:
+                    chosen = {*names, *self.wanted}
+                    wanted = [name for name in wanted if name in chosen] or wanted[:1]
+                with self._connected():
+                    rows = self._run(wanted)
+                self._rows = conformed(rows, Reading(), self._trained, unused=[self.key or ""])
+            return self._rows
 
     def schema(self, names: Sequence[str]) -> Schema:
-        self._fetch(names)
-        kinds = {name: kind_of(self._kept.types[name]) or "category" for name in names}
-        columns = tuple(ColumnSpec(name, kind) for name, kind in kinds.items())
+        columns = self.on_disk(names).schema(names).columns
         if not is_savable(self.query):
             return Schema(columns)
-        dialect = self.session.known_dialect
+        dialect, types = self.session.known_dialect, self.session.types(self.query)
         rows: Json = {"query": self.query.to_json(), "key": list(self.key_columns)}
+        rows["types"] = {"": {name: types[name] for name in names if name in types}}
         rows |= {"folder": True} if self.session.folder else {}
         return Schema(columns, {"database": {"dialect": dialect and dialect.name, **rows}})
 
-    def _described(self) -> Sequence[str]:
-        if self._names is None:
-            names = self.session.names(self.query)
-            check_columns(self.key_columns, names, self.query.title)
-            self._names = names
-        return self._names
-
     @contextmanager
     def _connected(self) -> Iterator[None]:
-        with self._lock:
-            try:
-                yield
-            finally:
-                self._idle()
+        """Until the first rows are read, there is no snapshot to keep."""
+        try:
+            yield
+        finally:
+            if not (self._shared and self._names):
+                self.session.close()
 
-    def _holds(self, names: Sequence[str]) -> bool:
-        return self.has_run and all(name in self._kept.types for name in names)
-
-    def _fetch(self, names: Sequence[str]) -> None:
-        if self._holds(names):
-            return
-        with self._connected():
-            if self._holds(names):  # Another thread has fetched them meanwhile.
-                return
-            wanted = self._described()
-            check_columns([*names, *(self._needed or ())], wanted, self.query.title)
-            # A second run takes every column, so that there is never a third.
-            if self._needed is not None and not self.has_run:
-                chosen = {*names, *self._needed, *self.key_columns}
-                wanted = [name for name in wanted if name in chosen] or wanted[:1]
-            self._run(wanted)
-
-    def _run(self, names: Sequence[str]) -> None:
-        result = self.session.select(self.query, names)
-        order = None
+    def _run(self, names: Sequence[str]) -> NamedSource:
+        rows, title = self.session.select(self.query, names), self.query.title
         if self.key_columns:
-            key = result.read(self.key_columns, dict.fromkeys(self.key_columns, "category"))
-            order = keys.key_order(key)
+            key = rows.read(self.key_columns)
             if not self.has_run:
                 self._report_key(key)
-        kept = Kept()
-        for slab in slabs(names, result.n_rows):
-            if order is None:
-                kept.add_rows(result.scan(slab, self._kinds))
-            else:
-                kept.add(result.read(slab, self._kinds).take(order))
-        for name in self._kept.types:
-            before, now = self._kept.read([name])[0], kept.read([name])[0]
-            if not before.equals(now) and not _equal_but_for_nan(before, now):
+            if not self.query.is_ordered(self.session.known_dialect):
+                same = {name: name for name in rows.names}
+                rows = beside(list(taken(rows, same, keys.key_order(key), title)), title)
+                self._notes = [
+                    f"Rows are in the order of {', '.join(map(repr, key.column_names))}."
+                ]
+        for name in self._rows.names if self._rows else ():
+            before, now = pa.table({name: self.as_written(name)}), rows.read([name])
+            if list(contents(before)) != list(contents(now)):
                 raise StreamselError(
-                    f"The rows of {self.query.title} changed, or came in another order, between "
+                    f"The rows of {title} changed, or came in another order, between "
                     "two readings. Pass connectors.sql(url, query), which reads them once."
                 )
-        self._n_rows, self._notes, self._kept = result.n_rows, result.notes, kept
-        if order is not None:
-            self._notes.append(
-                f"Rows are in the order of {', '.join(map(repr, self.key_columns))}."
-            )
+        return rows
 
     def _report_key(self, key: pa.Table) -> None:
         if len(repeats := keys.repeats(key)):
@@ -170,12 +161,6 @@ class QuerySource(Source):
             warn(f"The key is null in {nulls:,} rows of {self.query.title}.")
 
 
-def trained_kinds(schema: Schema) -> dict[str, Kind]:
-    """What a model's columns, and the keys and cut-offs of its joins, were in training."""
-    kinds = {column.name: column.kind for column in schema.columns}
-    return {**kinds, **schema.reading.get("database", {}).get("kinds", {})}
-
-
 def is_savable(query: Query) -> bool:
     if holds_password(f"{query.text} {query.parameters}"):
         warn(
@@ -184,8 +169,3 @@ def is_savable(query: Query) -> bool:
         )
         return False
     return True
-
-
-def _equal_but_for_nan(one: Any, other: Any) -> bool:
-    floating = pa.types.is_floating(one.type) and one.type == other.type
-    return floating and np.array_equal(one.to_numpy(), other.to_numpy(), equal_nan=True)

@@ -4,216 +4,231 @@ An anchor is a distinct key and cut-off of the first source. Events are the rows
 Each anchor is paired with its past events, and the pairs are grouped by anchor.
 """
 
-from abc import abstractmethod
+import math
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-
-import pyarrow as pa
+from dataclasses import dataclass, field
+from typing import Self
 
 from streamsel.connectors.database import keys
 from streamsel.connectors.database.drivers import Session
-from streamsel.connectors.database.events import Columns, Events
-from streamsel.connectors.database.measures import START_AT_ZERO, UNITS, Measures, width_of
-from streamsel.connectors.database.part import Fetching, Joining, Part, Recipes, numbered, select
-from streamsel.connectors.database.rows import QuerySource
-from streamsel.data.dialect import Dialect
-from streamsel.data.frame import as_numbers, as_seconds
+from streamsel.connectors.database.measures import START_AT_ZERO, Measures, width_of, windows_of
+from streamsel.connectors.database.part import (
+    Fetching,
+    Joining,
+    Recipes,
+    clock_of,
+    numbered,
+    select,
+)
+from streamsel.connectors.database.query import Query
+from streamsel.connectors.database.steps import DAY, Clock, Joins, Routed, Step, Steps
+from streamsel.connectors.database.storage_types import indexed_time
+from streamsel.connectors.named import NamedSource
+from streamsel.data.dialect import View
 from streamsel.data.storage import Json
-from streamsel.errors import StreamselError
 
 #: A summary needs several totals, and PostgreSQL allows 1,664 columns.
 _COLUMNS_PER_QUERY = 200
 #: Slots are this much wider than a window, so that rounding cannot put it in three of them.
 _SLOT_MARGIN = 1 + 2**-7
+#: With this many filters, it pays to total the rows that share their labels first. Each anchor
+#: then has a part for every combination of the levels, so there must not be too many of those.
+_FEWEST_FILTERS, _MOST_PARTS = 4, 128
 
 
 @dataclass(frozen=True)
-class Summary(Part):
-    """`cutoff` is {}, {"column": name}, {"seconds": since 1970} or {"number": value}."""
+class Summary(Routed):
+    """An event's columns include those of the tables in `lookups`, called "name.column"."""
 
-    cutoff: Json
+    kind = "related summary"
 
-    @abstractmethod
-    def events(self, columns: Sequence[str], joining: Joining) -> Events: ...
-
-    def check(self, recipes: Recipes, session: Session, in_seconds: bool) -> None:
-        """Refuse recipes that do not suit the columns."""
+    lookups: Mapping[str, Steps] = field(default_factory=dict)
 
     @property
-    def needs(self) -> tuple[str, ...]:
-        return (*self.ours, *filter(None, [self.cutoff.get("column")]))
+    def queries(self) -> list[Query]:
+        further = (one for steps in self.lookups.values() for s in steps for one in s.family())
+        return [*super().queries, *(step.query for step in further)]
 
     def group(self, recipe: Json) -> Hashable:
-        return width_of(recipe)
+        return _widest([recipe]) or any("rows" in window for window in windows_of(recipe))
 
-    def fetch(self, recipes: Recipes, session: Session, fetching: Fetching) -> Iterator[pa.Table]:
-        title = self.query.title
-        rows, kinds = self._first_rows(session, fetching), fetching.key_kinds(self.needs)
-        joining = Joining(session.dialect, rows, kinds)
-        self.check(recipes, session, joining.in_seconds(self.cutoff))
-        anchors = self._anchors(joining, fetching)
-        aliases = keys.aliases(anchors.num_columns)
-        for done, some in enumerate(_batches(recipes, session.dialect)):
-            joining = Joining(session.dialect, rows, kinds)
-            summary = self._summary(some, joining)
-            result = session.run(f"WITH {', '.join(joining.tables)} SELECT * FROM {summary}", title)
-            theirs = result.read(aliases, keys.kinds_like(anchors, aliases))
-            taken = keys.matches(anchors, theirs, title)
-            if "column" in self.cutoff and taken.take(keys.complete(anchors)).null_count:
-                raise StreamselError(
-                    f"The first source gave other rows when it was run again for {title}. "
-                    "Make its query repeatable: no random(), now() or LIMIT without ORDER BY."
-                )
-            if not done:
-                counts = as_numbers(result.read(["n"])[0].take(taken), "n")
-                self.report_sparse(int((counts > 0).sum()), fetching)
-            cells = [f"v{i}" for i in range(1, len(some) + 1)]
-            found = result.read(cells, dict.fromkeys(cells, "number")).take(taken)
-            pairs = zip(some.items(), found.columns, strict=True)
-            yield pa.table({name: _filled(cell, recipe, name) for (name, recipe), cell in pairs})
+    def fetch(
+        self, recipes: Recipes, session: Session, fetching: Fetching
+    ) -> Iterator[NamedSource]:
+        """A function that has to sort the rows is far quicker without the other columns."""
+        sorting = ("distinct",) if session.dialect.pair("t", "x") else ("distinct", "last")
+        for sorts in (False, True):
+            names = [name for name in recipes if (recipes[name]["function"] in sorting) == sorts]
+            for start in range(0, len(names), _COLUMNS_PER_QUERY):
+                some = {name: recipes[name] for name in names[start : start + _COLUMNS_PER_QUERY]}
+                yield from super().fetch(some, session, fetching)
+                fetching.report = False
 
-    def write(self, recipes: Recipes, joining: Joining) -> None:
-        table = self._summary(recipes, joining)
-        joining.join(table, self._anchor(joining))
+    def write(self, recipes: Recipes, joining: Joining) -> str:
+        query = _Query(self, recipes, joining)
+        table = joining.table("summary", *query.clauses(), joining.dialect.fence)
         for i, (name, recipe) in enumerate(recipes.items(), 1):
             cell, counts = f"{table}.v{i}", recipe["function"] in START_AT_ZERO
-            joining.columns[name] = f"COALESCE({cell}, 0)" if counts else cell
+            zero = joining.dialect.literal(0)
+            joining.columns[name] = f"COALESCE({cell}, {zero})" if counts else cell, "double"
+        return joining.join(table, query.anchor)
 
-    def _first_rows(self, session: Session, fetching: Fetching) -> str:
-        first = fetching.first
-        if isinstance(first, QuerySource) and first.session is session:
-            if session.folder:  # Its query may be costly, and need not run again.
-                return session.lend(first.read(list(dict.fromkeys(self.needs))))
-            return first.query.relation(session.dialect)
-        if cutoff := self.cutoff.get("column"):
-            raise StreamselError(
-                f"The cut-off {cutoff!r} is a column of the first source, which must then be a "
-                f"query on the same database as {self.query.title}."
-            )
-        return ""
+    def to_json(self) -> Json:
+        lookups = {name: [s.to_json() for s in steps] for name, steps in self.lookups.items()}
+        return {**super().to_json(), "lookups": lookups}
 
-    def _anchor(self, joining: Joining) -> list[str]:
-        """What a summary depends on in a row of the first source."""
-        key = joining.key(self.ours, "f")
-        return [*key, joining.end(self.cutoff)] if "column" in self.cutoff else key
+    @classmethod
+    def from_json(cls, saved: Json) -> Self:
+        lookups = {n: tuple(map(Step.from_json, steps)) for n, steps in saved["lookups"].items()}
+        return super().from_json({**saved, "lookups": lookups})
 
-    def _end(self, joining: Joining, table: str) -> str:
-        """An anchor's cut-off, if there is one."""
-        if "column" in self.cutoff:
-            return f"{table}k{len(self.needs)}"
-        return joining.end(self.cutoff) if self.cutoff else ""
 
-    def _anchors(self, joining: Joining, fetching: Fetching) -> pa.Table:
-        """The values of `_anchor`, row for row with the first source."""
-        columns = fetching.key(self.ours).columns
-        if cutoff := self.cutoff.get("column"):
-            view = as_seconds if joining.in_seconds(self.cutoff) else as_numbers
-            columns.append(
-                pa.array(view(fetching.first.read([cutoff])[0], cutoff), from_pandas=True)
-            )
-        return pa.table(columns, names=self.needs)
+class _Query:
+    """A SELECT of k1, k2, … (the anchor) and v1, v2, … (the recipes), for anchors with events.
 
-    def _summary(self, recipes: Recipes, joining: Joining) -> str:
-        """Add a table of k1, k2, … (the anchor), n (its rows) and v1, v2, … and name it."""
-        dialect, anchor = joining.dialect, keys.aliases(len(self.needs))
-        columns, end = Columns.of(recipes), self._end(joining, "")
-        rows = self._past(columns, width_of(next(iter(recipes.values()))), joining)
-        day = UNITS["d"] if joining.in_seconds(self.cutoff) else 1
-        measures = Measures(dialect, end, day, in_parts=bool(columns.coded))
-        cells = [
-            measures.sql(recipe["function"], columns.value(recipe), columns.test(recipe, dialect))
-            for recipe in recipes.values()
-        ]
-        count, listed = measures.sql("count", "t", ""), ", ".join(anchor)
+    If it is exported, it leaves the search for events to an index where one can serve.
+    """
+
+    def __init__(self, part: Summary, recipes: Recipes, joining: Joining) -> None:
+        self._part, self._recipes, self._joining = part, list(recipes.values()), joining
+        self._dialect, self._joins = joining.dialect, Joins(part, joining)
+        self._table = joining.subquery
+        self._clock = self._joins.clock or Clock("0", "0")
+        self._indexed = joining.exported and bool(
+            indexed_time("", self._clock.stored, self._dialect)
+        )
+        self._width, self._paired = _widest(self._recipes), "column" in part.cutoff
+        self.anchor, self._key = joining.matched(part.ours, self._joins.first, part.key)
+        self._end = joining.end(part.cutoff) if part.cutoff else ""
+        if self._paired:
+            self.anchor, self._end = [*self.anchor, self._end], f"k{len(self.anchor) + 1}"
+        #: What the events call the columns that are read, by their role in a recipe.
+        self._aliases = {
+            (role, name): f"{letter}{i}"
+            for role, letter in (("value", "x"), ("by", "b"), ("of", "d"))
+            for i, name in enumerate(dict.fromkeys(r[role] for r in self._recipes if role in r), 1)
+        }
+        by = {name: set[str]() for role, name in self._aliases if role == "by"}
+        for recipe in (r for r in self._recipes if "by" in r):
+            by[recipe["by"]].add(recipe["level"])
+        sizes, counts = (
+            [len(levels) for levels in by.values()],
+            any("of" in r for r in self._recipes),
+        )
+        few = math.prod(size + 1 for size in sizes) <= _MOST_PARTS and not counts
+        self._parting = by if few and sum(sizes) >= _FEWEST_FILTERS else {}
+
+    def clauses(self) -> list[str]:
+        anchor, fence = keys.aliases(len(self.anchor)), self._dialect.fence
+        day = DAY if clock_of(self._part.cutoff, self._joining.kinds) == "seconds" else 1
+        measures = Measures(self._dialect, self._end, day, self._width, bool(self._parting))
+        cells = [measures.of(recipe, self._aliases) for recipe in self._recipes]
+        rows, over = self._pairs(), f"PARTITION BY {', '.join(anchor)}"
+        if measures.most_rows:
+            rank = f"dense_rank() OVER ({over} ORDER BY t DESC) AS back"
+            rows = self._table("pairs", ["p.*", rank], f"FROM {rows}")
         if measures.latest:
-            latest = [f"max({t}) OVER (PARTITION BY {listed})" for t in measures.latest]
-            rows = joining.table(
-                "timed", select(["*", *numbered("latest", latest)]), f"FROM {rows}"
-            )
-        if columns.coded:
-            rows = _grouped("parts", rows, [*anchor, *columns.parting], measures.parts, joining)
-        totals = _grouped("totals", rows, anchor, measures.totals, joining)
+            latest = [f"max({t}) OVER ({over}) AS {name}" for t, name in measures.latest.items()]
+            rows = self._table("pairs", ["p.*", *latest], f"FROM {rows}")
+        if all("rows" in window for recipe in self._recipes for window in windows_of(recipe)):
+            rows += f" WHERE back <= {measures.most_rows}"
+        if self._parting:
+            labels = [self._aliases["by", name] for name in self._parting]
+            rows = self._grouped("parts", rows, [*anchor, *labels], measures.parts)
+        rows = self._grouped("totals", rows, anchor, measures.totals)
         if measures.sums:
-            sums = select(["*", *numbered("s", list(measures.sums))])
-            totals = joining.table("sums", sums, f"FROM {totals}")
-        listing = select([*anchor, f"{count} AS n", *numbered("v", cells)])
-        return joining.table("aggregate", listing, f"FROM {totals}", materialized=True)
+            sums = ["t.*", *numbered("s", list(measures.sums))]
+            rows = self._table("sums", sums, f"FROM {rows}", fence)
+        return [select([*anchor, *numbered("v", cells)]), f"FROM {rows}"]
 
-    def _past(self, columns: Columns, width: float | None, joining: Joining) -> str:
-        """Add a table that pairs each anchor with the events that count, and name it."""
-        dialect, key = joining.dialect, keys.aliases(len(self.key))
-        events = self.events([*columns.numbers, *columns.labels], joining)
-        end = self._end(joining, "a.")
-        items = [*numbered("k", events.key), f"{events.time} AS t", *columns.read(events, dialect)]
-        carried = ["e.t", *columns.carried(events, end)]
-        tests = [f"e.t < {end}"] if end else []
-        tests += [f"e.t >= {end} - {dialect.literal(width)}"] if width else []
-        anchors = self._distinct_anchors(joining) if "column" in self.cutoff else ""
-        wanted = anchors and f"WHERE {events.key[0]} IN (SELECT k1 FROM {anchors})"
-        rows = joining.table("events", select(items), events.source, wanted, materialized=True)
-        if codes := columns.codes(dialect):
-            rows = joining.table("coded", select(["*", *codes]), f"FROM {rows}", materialized=True)
-        if anchors:
-            return self._paired(anchors, rows, carried, tests, width, joining)
-        only = f"WHERE {' AND '.join(tests)}" if tests else ""
-        return joining.table("past", select([*key, *carried]), f"FROM {rows} AS e", only)
-
-    def _distinct_anchors(self, joining: Joining) -> str:
-        listing = select(numbered("k", self._anchor(joining)), "SELECT DISTINCT")
-        return joining.table("anchors", listing, f"FROM {joining.rows} AS f", materialized=True)
-
-    def _paired(
-        self,
-        anchors: str,
-        rows: str,
-        carried: Sequence[str],
-        tests: Sequence[str],
-        width: float | None,
-        joining: Joining,
-    ) -> str:
-        *key, end = keys.aliases(len(self.needs))
-        tests = [*(f"e.{k} = a.{k}" for k in key), *tests]
-        if width:
+    def _pairs(self) -> str:
+        """Each anchor with the events that were known by its cut-off, within the widest window."""
+        dialect, width, key = self._dialect, self._width, keys.aliases(len(self._key))
+        end = f"a.{self._end}" if self._paired else self._end
+        events, carried = self._events(end)
+        tests = [f"e.known < {end}"] if end else []
+        tests += [f"e.known >= {end} - {dialect.literal(width)}"] if width else []
+        bounds = self._bounds() if self._indexed else {}
+        if bounds and self._clock.time == self._clock.known:
+            tests = []
+        if not self._paired:
+            tests += [f"e.moment {sign} {bound}" for sign, bound in bounds.items()]
+            only = f"WHERE {' AND '.join(tests)}" if tests else ""
+            return self._table("pairs", [*key, *carried], f"FROM {events}", only)
+        anchor = keys.aliases(len(self.anchor))
+        extras, back = numbered("bound", list(bounds.values())), ""
+        tests += [f"e.moment {sign} a.bound{i}" for i, sign in enumerate(bounds, 1)]
+        rows = self._table("cutoffs", numbered("k", self.anchor), f"FROM {self._joining.rows} AS f")
+        if width and not bounds:
             # A window lies within two neighbouring slots that are a little wider than it. Joining
             # on the slot spares the database from comparing every pair of rows that share a key.
-            slot = joining.dialect.literal(width * _SLOT_MARGIN)
-            rows = joining.table(
-                "slots", f"SELECT *, floor(t / {slot}) AS slot FROM {rows}", materialized=True
-            )
-            anchors = joining.table(
-                "reach",
-                f"SELECT *, floor({end} / {slot}) AS slot FROM {anchors}",
-                f"UNION ALL SELECT *, floor({end} / {slot}) - 1 FROM {anchors}",
-                materialized=True,
-            )
+            rows, back = f"{rows}, (SELECT 0 AS n UNION ALL SELECT 1) AS two", ", n"
+            extras = [f"{self._slot(self._end)} - n AS slot"]
             tests.append("e.slot = a.slot")
-        words, where = joining.dialect.outer_join("a.k1")
-        return joining.table(
-            "past",
-            select([*(f"a.{k}" for k in (*key, end)), *carried]),
-            f"FROM {anchors} AS a {words} {rows} AS e",
-            f"ON {' AND '.join(tests)}",
-            where,
+        grouping = f"GROUP BY {', '.join(anchor)}{back}"
+        anchors = self._table("anchors", [*anchor, *extras], f"FROM {rows}", grouping)
+        tests = [*(f"e.{k} = a.{k}" for k in key), *tests]
+        words, where = dialect.outer_join("a.k1", "e.k1")
+        return self._table(
+            "pairs",
+            [*(f"a.{k}" for k in anchor), *carried],
+            f"FROM {anchors}",
+            f"{words if where and not bounds else 'JOIN'} {events} ON {' AND '.join(tests)}",
+            "" if bounds else where,
         )
 
+    def _bounds(self) -> dict[str, str]:
+        """Limits for the column of times in its own type, by the sign of the comparison."""
+        ends = {"<": self._end}
+        if self._width:
+            slack = 0 if self._clock.time == self._clock.known else DAY
+            ends[">="] = f"{self._end} - {self._dialect.literal(self._width + slack)}"
+        stored = self._clock.stored
+        bounds = {sign: f"{indexed_time(end, stored, self._dialect)}" for sign, end in ends.items()}
+        return bounds if self._width or stored == "integer" else {**bounds, ">": "DATE '-infinity'"}
 
-def _grouped(
-    stem: str, rows: str, by: Sequence[str], aggregates: Mapping[str, str], joining: Joining
-) -> str:
-    items = [*by, *(f"{sql} AS {name}" for sql, name in aggregates.items())]
-    return joining.table(stem, select(items), f"FROM {rows} GROUP BY {', '.join(by)}")
+    def _events(self, end: str) -> tuple[str, list[str]]:
+        """The table `e`, and its columns as they were known at the cut-off `end`."""
+        joins, dialect, clock = self._joins, self._dialect, self._clock
+        items = [*numbered("k", self._key), f"{clock.time} AS t", f"{clock.known} AS known"]
+        carried, reached = ["e.t", "e.known"], {"": (joins.last, None)}
+        for (role, name), alias in self._aliases.items():
+            vias = (via for via in self._part.lookups if name.startswith(f"{via}."))
+            if (via := max(vias, key=len, default="")) not in reached:
+                reached[via] = joins.follow(self._part.lookups[via], joins.last, "LEFT JOIN")
+            row, late = reached[via]
+            view: View = "number" if role == "value" else "label"
+            cell = row.view(view, name.removeprefix(f"{via}.") if via else name)
+            if role == "by" and self._parting:
+                levels = ", ".join(map(dialect.literal, sorted(self._parting[name])))
+                cell = f"CASE WHEN {cell} IN ({levels}) THEN {cell} END"
+            items.append(f"{cell} AS {alias}")
+            if late:
+                items.append(f"{late.known} AS known_{alias}")
+                carried.append(f"CASE WHEN e.known_{alias} < {end} THEN e.{alias} END AS {alias}")
+            else:
+                carried.append(f"e.{alias}")
+        if self._indexed:
+            items.append(f"{clock.column} AS moment")
+            return self._table("events", items, *joins.clauses), carried
+        if self._paired and self._width:
+            items.append(f"{self._slot(clock.known)} AS slot")
+        wanted = ""
+        if self._paired and dialect.fence:  # The events are then computed before they are joined.
+            wanted = (
+                f"WHERE {self._key[0]} IN (SELECT {self.anchor[0]} FROM {self._joining.rows} f)"
+            )
+        return self._table("events", items, *joins.clauses, wanted, dialect.fence), carried
+
+    def _grouped(self, stem: str, rows: str, by: list[str], totals: Mapping[str, str]) -> str:
+        items = [*by, *(f"{sql} AS {name}" for sql, name in totals.items())]
+        return self._table(stem, items, f"FROM {rows}", f"GROUP BY {', '.join(by)}")
+
+    def _slot(self, time: str) -> str:
+        return f"floor({time} / {self._dialect.literal((self._width or 0) * _SLOT_MARGIN)})"
 
 
-def _batches(recipes: Recipes, dialect: Dialect) -> Iterator[Recipes]:
-    """Where `last` has to sort the rows, that is far quicker without the other columns."""
-    sorts = dialect.pair("t", "x") is None
-    apart = {name: sorts and recipe["function"] == "last" for name, recipe in recipes.items()}
-    for kind in (False, True):
-        names = [name for name in recipes if apart[name] == kind]
-        for start in range(0, len(names), _COLUMNS_PER_QUERY):
-            yield {name: recipes[name] for name in names[start : start + _COLUMNS_PER_QUERY]}
-
-
-def _filled(column: pa.ChunkedArray, recipe: Json, name: str) -> pa.Array:
-    numbers = pa.array(as_numbers(column, name), from_pandas=True)
-    return numbers.fill_null(0.0) if recipe["function"] in START_AT_ZERO else numbers
+def _widest(recipes: Sequence[Json]) -> float | None:
+    """How far back the recipes reach, if they all have a window of time."""
+    widths = [width_of(window) for recipe in recipes for window in windows_of(recipe)]
+    return max(filter(None, widths)) if all(widths) else None

@@ -46,11 +46,40 @@ def export(model: Model, url: str, path: str) -> None:
         raise StreamselError(
             "--sql needs DATA to be a database. Use `streamsel show --sql` with --table."
         )
-    query = model.to_sql(dialect=Session(url).dialect.name)
+    dialect = Session(url).dialect.name
+    table = _table_of_new_rows(model, dialect)
+    query = model.to_sql(table, dialect=dialect)
     with atomic(path) as scratch:
         scratch.write_bytes(f"{query}\n".encode())
-    gap = model.check_sql(url, query)
-    tell(f"Wrote {path}, which agrees with predict: the largest difference is {gap:.2g}")
+    gap = model.check_sql(url, query, table=table)
+    scope = f" scores all of {'.'.join(table)}, and" if table else ""
+    tell(f"Wrote {path}, which{scope} agrees with predict: the largest difference is {gap:.2g}")
+
+
+def _table_of_new_rows(model: Model, dialect: str) -> Any:
+    """For related tables, the one whose rows the model's query only picks and labels, if any.
+
+    A filter that picks the rows to train on would keep new rows from being scored.
+    """
+    import sqlglot
+    from sqlglot import exp
+
+    recorded = model.schema.reading["database"]
+    if "audit" not in recorded or "text" not in recorded["query"]:
+        return None
+    with suppress(sqlglot.ParseError):
+        tree = sqlglot.parse_one(recorded["query"]["text"], dialect)
+        clauses = {clause.rstrip("_") for clause, given in tree.args.items() if given}
+        if not isinstance(tree, exp.Select) or clauses - {"expressions", "from", "where", "order"}:
+            return None
+        table = next(tree.find_all(exp.From)).this
+        own = (c.name for c in model.schema.only(model.columns).columns if not c.origin)
+        needed = {name.lower() for name in (*own, *model.keys, *recorded["kinds"])}
+        computed = {e.alias.lower() for e in tree.selects if not isinstance(e, exp.Column)}
+        rewritten = any(any(star.args.values()) for star in tree.find_all(exp.Star))
+        if isinstance(table, exp.Table) and table.name and not (needed & computed or rewritten):
+            return tuple(part.name for part in table.parts)
+    return None
 
 
 def _related(flags: Any, url: str) -> Source:

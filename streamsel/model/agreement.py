@@ -6,7 +6,9 @@ import numpy as np
 
 from streamsel.connectors.database import keys
 from streamsel.connectors.database.drivers import Session
+from streamsel.connectors.database.part import Fetching
 from streamsel.connectors.database.queries import sql
+from streamsel.connectors.database.query import Query
 from streamsel.data.frame import Floats, as_numbers
 from streamsel.errors import StreamselError
 from streamsel.model.recipe import Recipe, frame_for, linear_scores, open_for
@@ -37,7 +39,8 @@ def largest_gap(
             raise StreamselError(f"Say which dialect {session.title} speaks, or give the query.")
         query = to_sql(model, table, dialect=dialect or session.dialect.name, key=key)
     try:
-        result = session.run(query, "the exported query")
+        exported = Query(query)
+        result = session.select(exported, session.names(exported))
     finally:
         session.close()
     if data is None:
@@ -51,13 +54,13 @@ def largest_gap(
             "Check the table and the key."
         )
     aliases, outputs = result.names[: len(key)], result.names[len(key) :]
-    scores = result.read(outputs, dict.fromkeys(outputs, "number"))
+    scores = result.read(outputs)
     found = np.column_stack([as_numbers(scores[name], name) for name in outputs])
-    ours = source.read(key)
+    ours = Fetching(source, None, False).key(key)
     if not key or len(keys.complete(ours)) < len(ours) or len(keys.repeats(ours)):
         gaps = _gaps(np.sort(found, axis=0), np.sort(wanted, axis=0), None)
     else:
-        rows = keys.matches(ours, result.read(aliases, keys.kinds_like(ours, aliases)), "the query")
+        rows = keys.matches(ours, result.read(aliases), "the query")
         found = np.vstack([found, np.full(len(outputs), np.nan)])[rows.fill_null(-1).to_numpy()]
         gaps = _gaps(found, wanted, ours)
     return float(gaps.max(initial=0))

@@ -1,5 +1,6 @@
 """A model as one SELECT: each column is converted once, and the terms read the results."""
 
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -9,6 +10,7 @@ from streamsel.connectors.database.keys import Key, key_columns
 from streamsel.connectors.database.part import Joining, select
 from streamsel.connectors.database.queries import joining
 from streamsel.connectors.database.query import TableName, table_parts, written_out
+from streamsel.connectors.database.storage_types import is_castable, viewed
 from streamsel.connectors.spellings import MISSING, NO, YES
 from streamsel.connectors.text.notation import Notation
 from streamsel.data.dialect import Dialect, View, dialect_named
@@ -66,6 +68,8 @@ def to_sql(
         rows, outputs = _probabilities(model, values, carried, rows, made)
     else:
         predictor = _predictors(model, values, language)[0]
+        if model.never_negative:
+            predictor = language.clip(predictor, 0, math.inf)
         outputs = [("prediction", model.distribution.mean_sql(predictor, language))]
     outputs = [*zip(keys, carried, strict=True), *outputs]
     if not outputs:
@@ -74,13 +78,18 @@ def to_sql(
     naming = plainly if plain_names else unique_names
     names = _output_names(naming([name for name, _ in outputs]), language)
     listing = ",\n  ".join(f"{sql} AS {n}" for n, (_, sql) in zip(names, outputs, strict=True))
-    tables = ",\n".join(made.tables)
-    return written_out(f"WITH {tables}\nSELECT\n  {listing}\nFROM {rows}", language)
+    if len(made.joins) > language.max_joins:
+        raise StreamselError(
+            f"This model joins {len(made.joins)} tables, and {language.name} allows "
+            f"{language.max_joins}. Refit it without the columns of some."
+        )
+    return written_out(made.statement(f"SELECT\n  {listing}", f"FROM {rows}"), language)
 
 
 def carried_key(model: Recipe, key: Key | None) -> tuple[str, ...]:
     """The columns that a query selects before the predictions."""
-    recorded = model.key or model.schema.reading.get("database", {}).get("key")
+    # Rows without a key are told apart by the columns that their joins go by.
+    recorded = model.keys or list(model.schema.reading.get("database", {}).get("kinds", ()))
     return key_columns(recorded if key is None else key)
 
 
@@ -113,6 +122,8 @@ class _Inputs:
     def __init__(self, made: Joining, schema: Schema) -> None:
         self._made = made
         self._notations = {c.name: Notation.of(c) for c in schema.columns if "form" in c.parse}
+        queried = schema.columns if "database" in schema.reading else ()
+        self._uncastable = {column.name for column in queried if not is_castable(column)}
         self._aliases: dict[tuple[View, str], str] = {}
         self._taken: set[str] = set()
 
@@ -129,35 +140,36 @@ class _Inputs:
         return made.table("inputs", listing, *made.clauses())
 
     def _sql(self, view: View, column: str) -> str:
-        dialect, sql = self._made.dialect, self._made.columns[column]
+        dialect, (sql, stored) = self._made.dialect, self._made.columns[column]
         notation = self._notations.get(column)
-        if view == "number":
-            return dialect.as_number(sql) if notation is None else _number(sql, notation, dialect)
-        if view == "label":
-            return dialect.as_label(sql) if notation is None else _label(sql, notation, dialect)
-        if view == "instant":
-            return dialect.as_instant(sql)
-        return dialect.as_seconds(sql) if view == "seconds" else sql
+        if column in self._uncastable and view != "raw":
+            raise StreamselError(
+                f"The database holds {column!r} as text that it cannot read as a number or a time. "
+                "Convert it in the query, and select again."
+            )
+        if notation is None or view not in ("number", "label"):
+            return viewed(view, sql, stored, dialect)
+        return (_number if view == "number" else _label)(sql, stored, notation, dialect)
 
 
-def _number(sql: str, notation: Notation, dialect: Dialect) -> str:
+def _number(sql: str, stored: str | None, notation: Notation, dialect: Dialect) -> str:
     """A number that came from a file in training, with its spellings and codes for missing."""
     if notation.form == "boolean":
-        label = f"trim({dialect.as_label(sql)})"
+        label = f"trim({viewed('label', sql, stored, dialect)})"
         return _answer(label, dialect.literal(0), dialect.literal(1), dialect)
-    number = dialect.as_number(sql)
+    number = viewed("number", sql, stored, dialect)
     for word in notation.missing:
         with suppress(ValueError):
             number = f"NULLIF({number}, {dialect.literal(float(word))})"
     return number
 
 
-def _label(sql: str, notation: Notation, dialect: Dialect) -> str:
+def _label(sql: str, stored: str | None, notation: Notation, dialect: Dialect) -> str:
     """A label that came from a file in training, tidied as it was then."""
-    label, missing = dialect.as_label(sql), {"", *notation.missing}
+    label, missing = viewed("label", sql, stored, dialect), set(notation.missing)
     if notation.tidy:
         label = f"trim({label})"
-        missing |= MISSING.difference(notation.kept)
+        missing |= {"", *MISSING.difference(notation.kept)}
     tidied = label
     if notation.pad:
         padded = dialect.zero_padded(label, notation.pad)
@@ -165,6 +177,11 @@ def _label(sql: str, notation: Notation, dialect: Dialect) -> str:
     if notation.answers:
         no, yes = map(dialect.literal, notation.answers)
         tidied = f"COALESCE({_answer(label, no, yes, dialect)}, {tidied})"
+    if pairs := notation.respellings.items():
+        cases = (f"WHEN {dialect.literal(a)} THEN {dialect.literal(b)}" for a, b in pairs)
+        tidied = f"CASE {tidied} {' '.join(cases)} ELSE {tidied} END"
+    if not missing:
+        return tidied
     return f"CASE WHEN {label} NOT IN ({_texts(missing, dialect)}) THEN {tidied} END"
 
 

@@ -43,7 +43,7 @@ def saved(schema):
 
 
 def test_rows_come_in_the_order_of_the_key(loans):
-    source = sql(loans.url, "SELECT * FROM loans ORDER BY id DESC; -- all", key="id")
+    source = sql(loans.url, "SELECT * FROM (SELECT * FROM loans ORDER BY 2) t; -- all", key="id")
     assert whole(source) == {name: [v[1], v[2], v[0]] for name, v in LOANS.items()}
     assert source.key == "id"
     kinds = [column.kind for column in source.schema(source.names).columns]
@@ -51,8 +51,12 @@ def test_rows_come_in_the_order_of_the_key(loans):
     assert source.fingerprint() == sql(loans.url, table="loans", key="id").fingerprint()
 
 
-def test_without_a_key_the_order_of_the_query_is_kept(loans):
-    assert whole(sql(loans.url, "SELECT id FROM loans ORDER BY id DESC")) == {"id": [3, 2, 1]}
+@pytest.mark.parametrize("key", [None, "id"])
+def test_the_order_of_the_query_is_kept(any_database, key):
+    any_database.put("loans", LOANS)
+    for ending, wanted in [("", [3, 2, 1]), (" LIMIT 2 -- the latest", [3, 2])]:
+        source = sql(any_database.url, f"SELECT id FROM loans ORDER BY id DESC{ending}", key)
+        assert whole(source) == {"id": wanted}
 
 
 def test_a_query_runs_once_and_leaves_the_database_free(loans):
@@ -210,13 +214,12 @@ def test_sqlite_columns_are_judged_by_all_their_values(make_database, monkeypatc
         "word": [None, "late"],
         "big": [2**60 + 39, 7],
         "blank": [39.0, None],
-        "digits": ["39", "40"],
+        "digits": [39, 40],
         "day": [dt.date(2024, 1, 31), None],
     }
-    assert ["'digits' holds numbers stored as text" in note for note in source.notes] == [True]
     database.execute("UPDATE t SET real = 'unknown' WHERE real = 1.5")
-    with pytest.warns(StreamselWarning, match="'real' holds numbers but also 'unknown'"):
-        assert whole(sql(database.url, "SELECT real FROM t"))["real"][-2:] == ["39", "unknown"]
+    with pytest.warns(StreamselWarning, match="'real'.*unknown"):
+        assert whole(sql(database.url, "SELECT real FROM t"))["real"][-2:] == [39, None]
 
 
 @pytest.mark.parametrize("dialect", ["duckdb", "postgres"])

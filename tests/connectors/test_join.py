@@ -16,6 +16,7 @@ from streamsel.connectors.joining import join
 from streamsel.data.schema import Schema
 from streamsel.data.source import Matrix
 from streamsel.errors import StreamselError, StreamselWarning
+from tests.connectors.test_related import of_terms
 
 START = dt.datetime(2024, 1, 1)
 
@@ -224,6 +225,42 @@ def test_aggregates_see_only_the_window_before_the_cutoff(database, cutoff):
     assert reopen(database.url, saved(data.schema(some))).read(some) == table.select(some)
 
 
+def test_some_rows_can_be_computed_alone_and_for_rows_from_elsewhere(database):
+    loans, _ = history(database)
+    options = {"table": "payments", "key": "who", "time": "paid", "functions": "count"}
+    first, name = sql(database.url, table="loans", key="id"), "payments.count()"
+
+    def joined(first, cutoff):
+        return join(first, aggregate(database.url, cutoff=cutoff, **options))
+
+    rows = np.array([3, 17, 20])
+    assert joined(first, "asked").read_rows(name, rows) == joined(first, "asked").read([name])[
+        0
+    ].take(rows)
+    elsewhere = joined(pa.Table.from_pylist(loans), "2024-01-20")
+    assert columns(elsewhere, name) == columns(joined(first, "2024-01-20"), name)
+
+
+def test_a_date_counts_only_once_its_day_has_ended(any_database):
+    asked = [day(1) + dt.timedelta(hours=9), day(2)]
+    any_database.put("loans", {"id": [1, 2], "who": [1, 1], "asked": asked})
+    dates = [day(0).date(), day(1).date()]
+    any_database.put("fees", {"who": [1, 1], "date": dates, "midnight": [day(0), day(1)]})
+    for time in ("date", "midnight"):
+        fees = aggregate(
+            any_database.url,
+            table="fees",
+            key="who",
+            time=time,
+            cutoff="asked",
+            windows=["1d", None],
+        )
+        with join(sql(any_database.url, table="loans", key="id"), fees) as data:
+            assert columns(data, "fees.count()", "fees.count(1d)") == [[1, 2], [1, 1]]
+            model = of_terms(data, ["fees.count(1d)"])
+        assert model.check_sql(any_database.url) == 0
+
+
 def test_sums_do_not_depend_on_the_order_of_the_rows(database):
     amounts = [0.1, 0.2, 0.3, 0.3, 0.2, 0.1, 0.1, 0.2, -0.3]
     database.put("ledger", {"who": [1, 1, 1, 2, 2, 2, 3, 3, 3], "x": amounts})
@@ -262,7 +299,7 @@ def test_an_aggregate_that_could_leak_or_mislead_is_refused(database):
 
 
 def test_a_first_query_that_is_not_repeatable_is_found_out(shop):
-    first = sql(shop.url, "SELECT id, who, random() AS day FROM orders", key="id")
+    first = sql(shop.url, "SELECT id, who, 10 + abs(random()) AS day FROM orders", key="id")
     past = aggregate(shop.url, table="orders", key="who", values=(), time="day", cutoff="day")
     with pytest.raises(StreamselError, match="other rows when it was run again"):
         join(first, past).fingerprint()

@@ -1,6 +1,7 @@
 """Features found in linked tables, against the same sums done in Python."""
 
 import datetime as dt
+import shlex
 from dataclasses import replace
 
 import numpy as np
@@ -8,12 +9,11 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import streamsel as ss
 from streamsel import connectors
 from streamsel.cli import main
+from streamsel.connectors.database.queries import audit
 from streamsel.features.expressions.variables import Column
 from streamsel.model.terms import Term
 
@@ -142,6 +142,19 @@ def test_each_function_two_hops_away_is_fetched_and_exported(any_database):
         "last(price, 30d)": each(lambda t, x, s: x[t == t.min()].max()),
         "trend(price, 30d)": each(lambda t, x, s: np.polyfit(-t, x, 1)[0] if np.ptp(t) else np.nan),
     }
+    every = bought(tables)
+
+    def latest(t, x, count):
+        return x[np.isin(t, np.unique(t)[:count])]
+
+    wanted |= {
+        "mean(price, last 3)": each(lambda t, x, s: latest(t, x, 3).mean(), every),
+        "share(sku=1, last 10)": each(lambda t, x, s: np.mean(latest(t, s, 10) == 1), every),
+        "mean(price, last 3 vs last 10)": each(
+            lambda t, x, s: latest(t, x, 3).mean() - latest(t, x, 10).mean(), every
+        ),
+        "sum(price, 7d vs 30d)": each(lambda t, x, s: x[t <= 7].sum() - x.sum() * 7 / 30, empty=0),
+    }
     wanted = {f"orders.items.{name}": values for name, values in wanted.items()}
     people = {row["id"]: row for row in records(tables, "people")}
     known = [(people[r["who"]], r["asked"]) for r in records(tables, "loans")]
@@ -167,7 +180,7 @@ def test_many_filters_in_one_query_give_what_each_gives_alone(any_database):
     names = [*aisles, *skus, "orders.items.mean(price, 30d)"]
     source = related(url)
     together = source.read(names)
-    assert "_code" in of_terms(source, names).to_sql(dialect=any_database.dialect)
+    assert " p1" in of_terms(source, aisles[:2] + skus[:2]).to_sql(dialect=any_database.dialect)
     for some in (aisles, names[len(aisles) :]):
         alone = related(url).read(some)
         for name in some:
@@ -204,50 +217,166 @@ def grown(source):
     return [name for name in source.names if "." in name]
 
 
-@pytest.fixture(scope="module")
-def before(tmp_path_factory):
-    source = related(
-        in_folder(tmp_path_factory.mktemp("before"), shop()), times={**TIMES, "loans": "closed"}
-    )
-    names = [*grown(source), PLANTED, "orders.items.distinct(goods.aisle)"]
-    assert {"loans[who].mean(loss)", "people.income", "orders.items.count()"} < set(names)
-    return source.schema([*names[:5], *names[5:-2:6], *names[-2:]]), source
+def random_schema(seed):
+    """Tables that each refer to one or two earlier ones, and when each of their rows was known.
+
+    A table's clock holds timestamps, dates, both, or is absent.
+    """
+    random, n = np.random.default_rng(seed), 60
+    hours = random.integers(4, 8, 40) * 24 + random.choice([0, 9], 40)
+    moments = np.datetime64("2024-01-01T00", "s") + hours.astype("timedelta64[h]")
+    tables = {
+        "t0": {"id": np.arange(6), "x": random.random(6)},
+        "cases": {"id": np.arange(40), "t0_id": random.integers(6, size=40), "asked": moments},
+    }
+    known, times = {"t0": np.zeros(6, "datetime64[s]")}, {}
+    for i, clock in enumerate(random.permutation(["time", "date", "both", "none", "none"]), 1):
+        table = tables[f"t{i}"] = {"id": np.arange(n), "x": random.random(n)}
+        known[f"t{i}"] = np.zeros(n, "datetime64[s]")
+        for parent in {f"t{j}" for j in random.integers(i, size=2)}:
+            table[f"{parent}_id"] = random.integers(len(known[parent]), size=n)
+            known[f"t{i}"] = np.maximum(known[f"t{i}"], known[parent][table[f"{parent}_id"]])
+        if clock != "none":
+            known[f"t{i}"] = np.datetime64("2024-01-01", "s") + random.integers(9 * 86_400, size=n)
+            cut = {"time": 0, "date": n, "both": n // 3}[clock]
+            written = known[f"t{i}"].astype(str)
+            table["at"], times[f"t{i}"] = [*(t[:10] for t in written[:cut]), *written[cut:]], "at"
+    # A table with a dated parent may be called static or not.
+    static = [
+        t for t in known if t not in times and (seed % 2 or known[t].max() < moments.min() - 10**9)
+    ]
+    links = [
+        f"{name}.{column} = {column[:2]}.id"
+        for name, table in tables.items()
+        for column in table
+        if column.endswith("_id")
+    ]
+    return tables, known, {"times": times, "static": static, "links": links}
 
 
-@settings(max_examples=6, deadline=None, derandomize=True, database=None)
-@given(day=st.integers(50, 110), seed=st.integers(1, 99))
-def test_no_row_at_or_after_a_cutoff_changes_a_feature(before, tmp_path_factory, day, seed):
-    """Every cell of such rows is drawn again, but for identifiers. Times stay late enough."""
-    (schema, source), tables, other = before, shop(), shop(seed)
-    (moment,), random = days([day]), np.random.default_rng(seed)
-    for name, time in {**TIMES, "loans": "closed"}.items():
-        late = np.array(tables[name][time]) >= moment
-        other[name][time] = days(day + random.integers(3, size=len(late)))
-        other[name] |= {"aisle": ["toys"] * 12} if name == "goods" else {}
-        for column in tables[name].keys() - {"id", "no", "asked", "who"}:
-            if (name, column) != ("goods", "sku"):
-                tables[name][column] = np.where(late, other[name][column], tables[name][column])
-    folder = in_folder(tmp_path_factory.mktemp("after"), tables)
+@pytest.mark.parametrize("seed", range(4))
+def test_no_row_that_was_not_yet_known_changes_a_feature(make_database, seed):
+    tables, known, options = random_schema(seed)
+    dialect, moment = ["sqlite", "duckdb"][seed // 2 % 2], np.datetime64("2024-01-07T09")
+    whole, past = make_database(dialect), make_database(dialect)
+    for name, table in tables.items():
+        whole.put(name, table)
+        past.put(name, pa.table(table).filter(known[name] < moment) if name in known else table)
+    source = connectors.related(whole.url, "cases", "id", "asked", **options)
+    source.grow(sorted(source.costly), True)
+    names = source.names[3:]
+    names = [*names[::4], *(name for name in names if name.endswith("count()"))]
+    schema = source.schema(names)
     old, new = (
-        s.read(schema.names) for s in (source, connectors.open_source(folder, schema=schema))
+        s.read(schema.names) for s in (source, connectors.open_source(past.url, schema=schema))
     )
-    early = np.array(tables["loans"]["asked"]) <= moment
-    assert early.any() and old.filter(early) == new.filter(early)
-    assert old.filter(~early) != new.filter(~early)
+    early = tables["cases"]["asked"] <= moment
+    assert old.filter(early).to_pydict() == new.filter(early).to_pydict()
+    assert old.filter(~early).to_pydict() != new.filter(~early).to_pydict()
+
+
+def test_undated_rows_take_the_times_of_their_parents(any_database):
+    tables = shop()
+    del tables["items"]["packed"]
+    tables["items"]["sku"] = pa.array(tables["items"]["sku"], mask=np.arange(150) % 7 == 0)
+    tables["loans"]["sku"] = np.arange(30) % 12
+    times = {name: time for name, time in TIMES.items() if name != "items"}
+    links = ["loans.sku = goods.sku", *LINKS[2:]]
+    source = related(stored(any_database, tables), times=times, links=links, ignore="people")
+    placed, listed = tables["orders"]["placed"], tables["goods"]["listed"]
+    wanted = [
+        sum(
+            item["sku"] == loan["sku"]
+            and max(placed[item["order_no"]], listed[loan["sku"]]) < loan["asked"]
+            for item in records(tables, "items")
+        )
+        for loan in records(tables, "loans")
+    ]
+    assert source.read(["items.count()"])[0].to_pylist() == wanted
+    assert "known at the end of goods.listed and the end of orders.placed" in repr(source)
+    assert of_terms(source, ["items.count()"]).check_sql(any_database.url) == 0
+
+
+def test_a_rows_own_undated_children_count_only_if_they_are_static(tmp_path):
+    tables = shop()
+    del tables["items"]["packed"]
+    options = {"key": "no", "cutoff": "placed", "links": LINKS[2]}
+    source = connectors.related(in_folder(tmp_path, tables), "orders", **options)
+    with pytest.warns(ss.StreamselWarning, match="None of the 60 rows"):
+        assert not any(source.read(["items.count()"])[0].to_pylist())
+    assert "call the table static" in repr(source)
+    source = connectors.related(tmp_path, "orders", static="items", **options)
+    assert sum(source.read(["items.count()"])[0].to_pylist()) == 150
+
+
+def test_one_error_proposes_all_that_is_missing_and_plain_links_are_found(tmp_path, capsys):
+    random = np.random.default_rng(0)
+    tables = {
+        "positions": {
+            "id": np.arange(400),
+            "storeId": np.arange(400) % 50,
+            "asked": days(range(400)),
+        },
+        "stores": {"id": np.arange(50), "size": random.random(50)},
+        "sales": {
+            "store_id": random.integers(50, size=900),
+            "position": random.integers(9, size=900),
+            "placed": days(range(900)),
+            "sold on": days(range(2, 902)),
+        },
+    }
+    tables["positions"]["y"] = (
+        tables["stores"]["size"][np.arange(400) % 50] + random.random(400) / 9
+    )
+    command = [
+        "select",
+        str(in_folder(tmp_path, tables)),
+        "--related",
+        "--table",
+        "positions",
+        "-t",
+        "y",
+    ]
+    assert main(command) == 2
+    error = capsys.readouterr().err
+    assert "values: positions.storeId = stores.id, sales.store_id = stores.id." in error
+    flags = shlex.split(error.splitlines()[1])
+    assert flags == ["--cutoff", "asked", "--time-of", "sales.sold on", "--static", "stores"]
+    model, query = tmp_path / "model.json", tmp_path / "score.sql"
+    rows = ["--query", "SELECT * FROM positions WHERE id < 300", "--no-generate"]
+    assert main([*command, *flags, *rows, "-o", str(model), "--sql", str(query)]) == 0
+    scored = connectors.sql(tmp_path, query.read_text())
+    assert (scored.names, scored.n_rows) == (["id", "prediction"], 400)
+    said = dict(audit(ss.load(model).schema))
+    assert (said["Cut-off"], said["Static tables"]) == ("asked", "stores")
+    assert "sales.sold on" in said["Times"] and said["Query"] == rows[1]
+
+
+def test_times_that_the_database_cannot_read_are_refused(make_database):
+    tables = shop()
+    placed = [f"{day:%Y-%m-%d}" for day in tables["orders"]["placed"]]
+    for odd in (
+        [f"{day:%d/%m/%Y}" for day in tables["orders"]["placed"]],
+        ["2024/01/31", *placed[1:]],
+    ):
+        tables["orders"]["placed"] = odd
+        with pytest.raises(ss.StreamselError, match=r"cannot read .* in 'placed'"):
+            related(stored(make_database("sqlite"), tables))
 
 
 def test_what_could_leak_is_refused_or_left_out(tmp_path):
     folder = in_folder(tmp_path, shop())
     for options, cause in [
-        ({"times": {"people": "joined"}, "static": ["goods", "orders"]}, "perhaps items.packed"),
-        ({"cutoff": None}, "future would leak"),
+        ({"times": {"people": "joined"}, "static": ["goods", "orders"]}, "--time-of items.packed"),
+        ({"cutoff": None}, "--cutoff asked"),
+        ({"cutoff": None, "times": {}, "static": "goods"}, "--time-of orders.placed"),
         ({"static": "goods"}, "both have a time and be static"),
         ({"times": {**TIMES, "items": "price"}}, "both be times"),
         ({"ignore": "people.incom"}, "Did you mean 'income'"),
         ({"links": ["loans.who = peple.id"]}, "Did you mean 'people'"),
         ({"links": ["loans.who = orders.no"]}, "cannot be linked"),
         ({"links": ["loans.who"]}, "not a link"),
-        ({"links": []}, "No table is linked"),
+        ({"links": [], "ignore": "loans.who"}, "No table is linked"),
     ]:
         with pytest.raises(ss.StreamselError, match=cause):
             related(folder, **options)
@@ -291,7 +420,7 @@ def test_one_command_goes_from_a_folder_to_a_model_and_its_query(tmp_path, capsy
     command = ["select", str(tmp_path), "--table", "rows", "--query", rows, "--target", "y"]
     command += ["--related", "--link", "rows.who = people.id", "--cutoff", "asked", "--key", "id"]
     assert main([*command, "--no-generate"]) == 2
-    assert "perhaps people.joined" in capsys.readouterr().err
+    assert "--time-of people.joined" in capsys.readouterr().err
     command += ["--static", "people", "--no-generate", "-o", model, "--sql", str(query)]
     assert main(command) == 0
     out, err = capsys.readouterr()

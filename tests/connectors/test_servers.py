@@ -14,6 +14,8 @@ import streamsel as ss
 from streamsel import connectors
 from streamsel.connectors.database import results
 from streamsel.connectors.database.queries import is_database
+from streamsel.data.dialect import dialect_named
+from streamsel.data.frame import Frame
 from streamsel.features.expressions.variables import Column
 from tests.connectors.test_join import columns
 from tests.connectors.test_related import of_terms
@@ -46,7 +48,7 @@ def test_keys_match_exactly_where_the_database_ignores_case(any_database):
     names = ["own.x", "u.sum(x)", "has.f"]
     with pytest.warns(ss.StreamselWarning, match="2 of 4 rows have no match"):
         assert columns(data, *names) == [[10, 20, None, None], [10, 20, 0, 0], [10, 20, 0, 0]]
-        assert columns(data, "who") == [["a", "A", "b", "a "]]
+        assert data.as_written("who").to_pylist() == ["a", "A", "b", "a "]
         assert of_terms(data, names).check_sql(url) == 0
 
 
@@ -172,3 +174,94 @@ def test_a_query_runs_once_on_a_connection_of_another_kind():
         connection.set_trace_callback((ran := []).append)
         source = connectors.sql(Wrapper(), "SELECT 1 AS a, 2 AS b")
         assert (source.names, columns(source, "b"), len(ran)) == (["a", "b"], [[2]], 1)
+
+
+def test_postgres_gives_the_same_values_through_an_engine_and_a_url(make_database):
+    database = make_database("postgres")
+    database.execute(
+        "CREATE TABLE t (id INT, code char(4), dose real, due timestamp, wait interval)",
+        "INSERT INTO t VALUES (1, 'ab', 0.1, 'infinity', '1 month'), "
+        "(2, 'c', 7, '2024-01-01', '1h')",
+    )
+    url = sqlalchemy.make_url(database.url).set(drivername="postgresql+psycopg2")
+    url = url.update_query_dict({"options": url.query["options"].replace("-c", "-c ")})
+    engine, names = sqlalchemy.create_engine(url), ["code", "dose", "due", "wait"]
+    found = [columns(connectors.sql(db, table="t", key="id"), *names) for db in (engine, url)]
+    due = [None, dt.datetime(2024, 1, 1)]
+    assert found == [[["ab", "c"], [float(np.float32(0.1)), 7], due, [30 * 86_400, 3600]]] * 2
+    model = of_terms(connectors.sql(engine, table="t", key="id"), ["dose", "wait"])
+    assert model.check_sql(engine, key="code") == 0
+    engine.dispose()
+
+
+def test_a_sqlite_url_may_have_options(make_database):
+    assert connectors.sql(f"{make_database('sqlite').url}?timeout=5", "SELECT 1 AS a").n_rows == 1
+
+
+def test_mysql_types_are_read_as_its_sql_reads_them(make_database):
+    database, dialect = make_database("mysql"), dialect_named("mysql")
+    database.execute(
+        "SET sql_mode = ''",
+        "CREATE TABLE t (id INT, day DATE, flag BIT(1), size FLOAT, zip INT(5) ZEROFILL, "
+        "wait TIME, stars ENUM('10', '2.5'), seen TIMESTAMP NULL)",
+        "INSERT INTO t VALUES (1, '0000-00-00', 1, 1234567.5, 42, '01:00:00.0', '10', "
+        "'2024-01-01 05:00'), (2, '2024-01-31', 0, 0.5, 7, '00:00:30', '2.5', '2024-01-01 07:00')",
+    )
+    source, names = (
+        connectors.sql(database.url, table="t", key="id"),
+        ["flag", "size", "zip", "wait", "stars"],
+    )
+    frame = Frame(source.read(names))
+    numbers = [[1, 0], [1234567.5, 0.5], [42, 7], [3600, 30], [10, 2.5]]
+    assert [frame.numbers(name).tolist() for name in names] == numbers
+    assert columns(source, "day") == [[None, dt.date(2024, 1, 31)]]
+    for view, wanted in [
+        ("number", numbers),
+        ("label", [frame.labels(n).to_pylist() for n in names]),
+    ]:
+        listing = ", ".join(f"{getattr(dialect, view)(name)} AS {name}" for name in names)
+        assert list(database.fetch(f"SELECT {listing} FROM t ORDER BY id").values()) == wanted
+    # The server is seven hours behind UTC, so this is 06:00 there.
+    moment = dt.datetime(2024, 1, 1, 15, tzinfo=dt.timezone(dt.timedelta(hours=2)))
+    early = connectors.sql(
+        database.url, "SELECT id, zip FROM t WHERE seen < ?", "id", parameters=[moment]
+    )
+    assert columns(early, "id") == [[1]]
+    assert database.fetch(of_terms(early, ["zip"]).to_sql(dialect="mysql"))["id"] == [1]
+
+
+def test_related_follows_binary_keys(make_database):
+    database = make_database("mysql")
+    database.execute(
+        "CREATE TABLE a (id BINARY(16) PRIMARY KEY, y INT)",
+        "CREATE TABLE b (a BINARY(16), x INT, FOREIGN KEY (a) REFERENCES a (id))",
+        "INSERT INTO a VALUES (X'ff', 1), (X'01', 2)",
+        "INSERT INTO b VALUES (X'ff', 3), (X'ff', 4), (X'01', 5)",
+    )
+    source = connectors.related(database.url, "a")
+    assert columns(source, "y", "b.sum(x)") == [[2, 1], [5, 7]]
+    assert of_terms(source, ["b.sum(x)"]).check_sql(database.url) == 0
+
+
+def test_mariadb_takes_many_windows_and_too_many_joins_are_refused(make_database):
+    database = make_database("mysql")
+    database.put("t", {"id": [1, 2], "who": [1, 1], "day": [5, 40]})
+    url, first = database.url, connectors.sql(database.url, table="t", key="id")
+    options = {"table": "t", "key": "who", "time": "day", "cutoff": "day", "functions": "count"}
+    data = connectors.join(first, connectors.aggregate(url, windows=[*range(1, 41)], **options))
+    assert of_terms(data, data.names[3:]).check_sql(url) < 1e-9
+    others = [connectors.sql(url, f"SELECT id, {i} AS x{i} FROM t") for i in range(57)]
+    data = connectors.join(first, *others)
+    assert of_terms(data, data.names[4:]).check_sql(url) < 1e-9
+    with pytest.raises(ss.StreamselError, match="joins 57 tables"):
+        of_terms(data, data.names[3:]).to_sql(dialect="mysql")
+
+
+def test_text_in_a_database_is_typed_as_in_a_file(database):
+    texts = {"plain": ["1.5", "NA", "-2"], "euro": ["1.234,50", "2,25", "3,00"]}
+    database.put("t", {"id": [1, 2, 3], **texts})
+    source = connectors.sql(database.url, table="t", key="id")
+    assert columns(source, *texts) == [[1.5, None, -2], [1234.5, 2.25, 3]]
+    assert of_terms(source, ["plain"]).check_sql(database.url) == 0
+    with pytest.raises(ss.StreamselError, match="holds 'euro' as text"):
+        of_terms(source, ["euro"]).to_sql(dialect=database.dialect)

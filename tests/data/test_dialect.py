@@ -99,6 +99,16 @@ def test_times_match_the_frame_whatever_the_zone_of_the_session(db, dialect):
     ]
 
 
+@pytest.mark.parametrize("zone", ["Australia/Adelaide", "-03:30"])
+def test_a_time_with_a_zone_is_read_on_the_clocks_of_another(db, dialect, zone):
+    moments = [dt.datetime(2024, 4, 6, 16, minute, tzinfo=dt.UTC) for minute in (29, 31)]
+    texts = [moment.astimezone(EAST).strftime("%Y-%m-%dT%H:%M:%S%z") for moment in moments]
+    store(db, {"zoned": moments, "text": texts, "naive": [m.replace(tzinfo=None) for m in moments]})
+    hours = [2, 2] if "/" in zone else [12, 13]  # The clocks of Adelaide go back at 16:30.
+    found = values(db, [dialect.time_part(n, "hour", zone) for n in ("zoned", "text", "naive")])
+    assert found == [hours, hours, [16, 16]]
+
+
 def test_durations_and_times_of_day_are_seconds(db, dialect):
     if db.dialect == "sqlite":
         columns = "93600.5 AS span, 45000 AS clock"

@@ -169,6 +169,16 @@ def test_predictions_agree(database, family):
     assert_agrees(database, built(every_kind()[:2], family, scale=1e4), table())
 
 
+def test_a_prediction_that_cannot_be_negative_is_floored(database):
+    database.put("t", table())
+    model = replace(built(every_kind()[:8]), intercept=0.0, never_negative=True)
+    model = replace(
+        model, intercept=-np.median(replace(model, never_negative=False).predict(table()))
+    )
+    assert 0 < np.mean(model.predict(table()) == 0) < 1
+    assert_agrees(database, model, table())
+
+
 def test_terms_agree_and_keep_their_names(database):
     database.put("t", table())
     model = built(every_kind())
@@ -178,6 +188,30 @@ def test_terms_agree_and_keep_their_names(database):
     )
     assert list(database.fetch(query))[:3] == wanted.column_names[:3]
     np.testing.assert_allclose(scored(database, query), np.array(wanted)[:, 1:], 1e-9, 1e-12)
+
+
+def test_raw_columns_and_plain_names_are_those_of_transform(database):
+    with lender(database, 30) as data:
+        names = [SHIFT, "payments.sum(g/L, 10d)"]
+        terms = tuple(
+            Term(Square(Column(n, 0, -9, 99), 0), f"{n}^2", 1.0, 0, 0, None) for n in names
+        )
+        model = replace(blank(), schema=data.schema(names), terms=terms)
+    for raw in (False, True):
+        wanted = model.transform(database.url, plain_names=True, raw=raw)
+        query = model.to_sql(dialect=database.dialect, terms=True, plain_names=True, raw=raw)
+        assert list(database.fetch(query)) == wanted.column_names
+        np.testing.assert_allclose(scored(database, query), np.array(wanted)[:, 1:])
+
+
+def test_a_label_in_another_case_and_an_empty_one_score_alike(database):
+    town = np.random.default_rng(0).choice(["Oslo", "Rome", ""], 300)
+    noise = np.random.default_rng(1).normal(size=300) / 9
+    rows = {"id": range(300), "town": town, "y": (town == "Oslo") + 3 * (town == "") + noise}
+    database.put("t", later := {"id": range(5), "town": ["OSLO", "Oslo", "rome", "", None]})
+    model = ss.select(rows, "y", key="id")
+    assert model.predict(later).round().tolist() == [1, 1, 0, 3, 3]
+    assert_agrees(database, model, later)
 
 
 def test_a_model_may_have_more_terms_than_an_expression_has_levels(database):

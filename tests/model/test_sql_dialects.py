@@ -36,7 +36,7 @@ def test_a_users_query_is_copied_as_written_into_valid_sql(make_database, dialec
     names = [PLANTED, "orders.items.trend(price)", "orders.last(tip)", "people.days_since(joined)"]
     query = of_terms(source, names).to_sql(dialect=dialect)
     tree = sqlglot.parse_one(query, TRANSLATED.get(dialect, dialect))
-    assert "SELECT * FROM loans   WHERE who <> '" in query
+    assert "SELECT * FROM loans /* all */ WHERE who <> '" in query
     escaped = "a\\u005c\\u0027" if dialect == "spark" else "a\\'"
     assert escaped in query or escaped in [text.this for text in tree.find_all(sqlglot.exp.Literal)]
     tables = {table.name for table in tree.find_all(sqlglot.exp.Table)}
@@ -56,6 +56,7 @@ def test_a_translated_query_gives_the_predictions_when_translated_back(make_data
     model = common.built(plain, "binomial")
     query = model.to_sql("t", dialect=dialect).replace(" COLLATE Latin1_General_BIN2", "")
     query = query.replace("AS FLOAT)", "AS DOUBLE)")  # sqlglot would read it as a single.
+    query = query.replace("TO_VARIANT(", "(")
     (back,) = sqlglot.transpile(query, TRANSLATED[dialect], "duckdb")
     assert model.check_sql(database.url, back, table="t") < 1e-9
     words = common.built([e for e in common.every_kind() if e.columns == ("note",)])
@@ -72,3 +73,9 @@ def test_a_check_needs_no_key_and_counts_the_rows(make_database):
     assert model.check_sql(database.url, query, data=rows) < 1e-9
     with pytest.raises(ss.StreamselError, match="gave 5 rows"):
         model.check_sql(database.url, f"{query} LIMIT 5", table="t")
+
+
+def test_labels_and_floats_survive_where_text_would_cut_them():
+    model = common.built([common.Level(common.KIND, "Łódź"), common.every_kind()[0]])
+    assert "N'Łódź'" in model.to_sql("t", dialect="sqlserver")
+    assert "CAST(TO_VARIANT(" in model.to_sql("t", dialect="snowflake")

@@ -101,7 +101,7 @@ class Catalogue:
 
     def __init__(self, session: Session) -> None:
         def rows(queries: dict[str, str]) -> list[tuple[str, ...]]:
-            return session.run(queries[session.dialect.name], "the catalogue").records()
+            return session.records(queries[session.dialect.name], "the catalogue")
 
         self.tables: dict[str, tuple[str, ...]] = {}
         self.primary: dict[str, tuple[str, ...]] = {}

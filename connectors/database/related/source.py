@@ -12,17 +12,18 @@ from streamsel.connectors.database.additions import Addition, Queried
 from streamsel.connectors.database.aggregate import cutoff_of
 from streamsel.connectors.database.drivers import Session
 from streamsel.connectors.database.join import Joined, LateShard
-from streamsel.connectors.database.kept import slabs
+from streamsel.connectors.database.lookup import PathLookup
 from streamsel.connectors.database.measures import name_of
 from streamsel.connectors.database.part import Part
 from streamsel.connectors.database.query import Parameters, Query, TableName, table_parts
 from streamsel.connectors.database.related.catalogue import Catalogue
-from streamsel.connectors.database.related.parts import PathLookup
 from streamsel.connectors.database.related.space import Space
 from streamsel.connectors.database.related.survey import MOST_ROUTES, Route, Survey, route_name
+from streamsel.connectors.database.results import slabs
 from streamsel.connectors.database.rows import QuerySource
+from streamsel.data.frame import as_numbers
 from streamsel.data.progress import Progress
-from streamsel.data.schema import Kind, Schema
+from streamsel.data.schema import Schema
 from streamsel.data.source import Shard
 from streamsel.data.storage import Json
 from streamsel.errors import StreamselError, abridged
@@ -33,6 +34,8 @@ _GROWTH = 100
 _MOST_CELLS, _FEWEST_SUMMARIES, _MOST_SUMMARIES = 5_000_000, 300, 1200
 #: How many times routes without a winner are refined. Each time costs a round's wealth.
 _EXPLORATIONS = 2
+#: The share of a bound on memory that DuckDB may take, and that the summaries may.
+_MEMORY_SHARE = 1 / 3
 #: With fewer parents than this, tests by cluster have too little to go on.
 _FEWEST_CLUSTERS = 50
 
@@ -60,12 +63,14 @@ def related(
 
     Args:
         url: As for `sql`. A folder's Parquet and CSV files are its tables.
-        key: The columns that identify a row; by default the table's primary key.
+        key: The columns that identify a row; by default its primary key, or its own identifier.
         cutoff: The column that says when each prediction is made, or a fixed moment.
         times: For each table, the column that says when a row became known. That of `table`
             itself says when its target did, and lets the values of its earlier rows be used.
-        static: Tables whose rows were always known.
+        static: Tables whose rows were always known. But a row without a time of its own is
+            never known before its parents are.
         links: Such as "payments.customer = customers.id", beside the declared foreign keys.
+            With neither, those that are plain from names and values are found.
         ignore: Tables, and "table.column" names.
         depth: The most one-to-many steps on a route. Looking up a parent's row is free.
         query: A SELECT of the rows to predict, which links then know by the name `table`.
@@ -81,7 +86,7 @@ def related(
         root = found or catalogue.add(table_parts(table))
         rows = Query.given(query, catalogue.tables[root] if query is None else None, parameters)
         primary = () if query else catalogue.primary.get(root, ())
-        first = QuerySource(session, rows, keys.key_columns(key) or primary)
+        first = QuerySource(session, rows, keys.key_columns(key) or primary, shared=True)
         survey = Survey(first, root, catalogue, cutoff_of(cutoff), in_database=found is not None)
         static, links, ignore = map(keys.key_columns, (static, links, ignore))
         survey.plan(times or {}, static, links, ignore, depth)
@@ -96,7 +101,7 @@ class Related(Joined):
     def __init__(self, survey: Survey) -> None:
         super().__init__(survey.first, [], survey.first.key_columns)
         # The survey has read the rows, and its session is to serve every query.
-        self.first, self._snapshot.sessions = survey.first, [survey.session]
+        self.first, self._sessions = survey.first, [survey.session]
         self._survey = survey
         self._offers = {}
         self._own = [name for name in self.first.names if name not in survey.rows.ignored]
@@ -104,8 +109,11 @@ class Related(Joined):
         self._space_of: dict[str, Space] = {}
         self._makers = {space: self._add(space.part) for space in self._spaces}
         self._listed: dict[str, None] = {}
-        #: What `select` reads: columns that are no candidates, the cluster, and where to report.
-        self.drop = tuple(survey.drop)
+        #: What `select` reads: columns that are no candidates, and the rows' roles.
+        self.drop, self.time = tuple(survey.drop), survey.cutoff.get("column")
+        self.key = self.key if self.key_columns else self._identifier()
+        #: What `select` sets: where to report, and the bytes that the run may take.
+        self.max_memory: float | None = None
         self.progress: Progress | None = None
         for route in survey.routes:
             if not any(hop.many for hop in route):
@@ -117,6 +125,7 @@ class Related(Joined):
         children = [s for s in nearest if s.route[-1].end.table != survey.root]
         self._reported |= {self._makers[s] for s in self._spaces if s not in children}
         self._opening, self._explored = list(self._listed), 0
+        self._audit = self._audited()
         self._notes += self._described()
         self.cluster = self._parent()
 
@@ -139,6 +148,8 @@ class Related(Joined):
         """
         try:
             room = min(_MOST_SUMMARIES, max(_FEWEST_SUMMARIES, _MOST_CELLS // self.n_rows))
+            if self.max_memory:
+                room = min(room, int(self.max_memory * _MEMORY_SHARE / 8 / self.n_rows))
             room -= sum(name in self._space_of for name in self._listed)
             won = [name for name in winners if name in self._space_of]
             added = self._list(_in_turn(map(self._refinements, won)), min(room, _GROWTH))
@@ -152,13 +163,14 @@ class Related(Joined):
     def rewound(self) -> "Related":
         """Itself with its opening columns, so that each selection on it is the same search."""
         self._listed, self._explored = dict.fromkeys(self._opening), 0
+        self._trained = None
         return self
 
     def with_parts(
-        self, parts: Sequence[tuple[Part, Mapping[str, Json]]], kinds: Mapping[str, Kind]
+        self, parts: Sequence[tuple[Part, Mapping[str, Json]]], trained: Schema
     ) -> "Related":
         """Itself, with a model's columns too."""
-        self._kinds = kinds
+        self._trained = trained
         for part, recipes in parts:
             if lacking := [name for name in recipes if name not in self._offers]:
                 maker = self._add(part)
@@ -177,20 +189,34 @@ class Related(Joined):
 
     def schema(self, names: Sequence[str]) -> Schema:
         self._recall(names)
-        return super().schema(names)
+        schema = super().schema(names)
+        self.close()
+        if rows := schema.reading.get("database"):
+            rows["audit"] = self._audit
+        return schema
 
     def fetch(self, added: Sequence[str]) -> None:
         with self._lock:
-            groups = self._grouped([name for name in added if name not in self._kept.types])
+            if self.max_memory:
+                self._survey.session.limit_memory(self.max_memory * _MEMORY_SHARE)
+            groups = self._grouped([name for name in added if name not in self._fetched])
             for done, ((maker, _), names) in enumerate(groups.items()):
                 if self.progress:
                     asked = f"{len(names)} column{'s' * (len(names) > 1)} from {maker.title}"
                     self.progress(asked, done, len(groups))
                 super().fetch(names)
+                self._notes += filter(None, map(self._after_cutoff, names))
             self.close()
 
     def _release(self) -> None:
         """`fetch` does so, after all its queries."""
+
+    def _after_cutoff(self, name: str) -> str | None:
+        if "since" not in self._offers[name][1]:
+            return None
+        later = int((as_numbers(self._fetched[name].read([name])[0], name) < 0).sum())
+        found = f"{name} is negative in {later:,} rows. If that date was not yet known, ignore it."
+        return found if later else None
 
     def _add(self, part: Part) -> Addition:
         self.added.append(Queried(part, self._survey.session, {}))
@@ -254,16 +280,30 @@ class Related(Joined):
                 if name.startswith(f"{space.name}.") and (recipe := space.recipe(name)):
                     self._list([(space, recipe)], 1)
 
-    def _described(self) -> list[str]:
-        survey, notes = self._survey, []
+    def _audited(self) -> Json:
+        """The links, and when each table's rows were taken to be known."""
+        survey, links, times = self._survey, {}, {}
         for hop in dict.fromkeys(route[-1] for route in survey.routes):
-            time = survey.table(hop.end.table).time
-            rows = (
-                "rows counted" if survey.is_closed(hop) else "many rows" if hop.many else "one row"
-            )
-            notes.append(
-                f"Link {hop.start} → {hop.end}: {rows}{f', known at {time}' if time else ''}."
-            )
+            (step,), rows = survey.steps((hop,)), "many rows" if hop.many else "one row"
+            known = (one for one in step.family() if one.time)
+            clocks = [f"{'the end of ' * s.dates}{s.query.name}.{s.time}" for s in known]
+            when = f", known at {' and '.join(clocks)}" if clocks else ""
+            links[f"{hop.start} → {hop.end}"] = (
+                "rows counted" if survey.is_closed(hop) else rows
+            ) + when
+            times |= {one.query.name: one.time for one in step.family() if one.time}
+        return {"cutoff": survey.cutoff, "links": links, "times": times, "static": survey.static}
+
+    def _described(self) -> list[str]:
+        survey = self._survey
+        notes = [*survey.notes, *(f"Link {a}: {b}." for a, b in self._audit["links"].items())]
+        for space in self._spaces:
+            parents = [step.query.name for step in space.part.steps[0].parents]
+            if len(space.route) == 1 and survey.root in parents:
+                notes.append(
+                    f"{space.name} has the time of {survey.root}, so a row's own are not used. If "
+                    "they are all known at its cut-off, call the table static."
+                )
         if survey.cutoff and any(survey.is_closed(route[-1]) for route in survey.routes):
             notes.append(
                 f"To use the values of earlier rows of {survey.root!r}, its target included, say "
@@ -276,6 +316,13 @@ class Related(Joined):
                 f"Only the {MOST_ROUTES} shortest routes are followed. Ignore some tables."
             )
         return notes
+
+    def _identifier(self) -> str | None:
+        """A column that is named as a key, and tells the rows apart."""
+        named = filter(self._survey.rows.is_identifier, self._own)
+        columns = ((name, self.first.read([name])) for name in named if name != self.time)
+        unique = (n for n, c in columns if not c[n].null_count and not len(keys.repeats(c)))
+        return next(unique, None)
 
     def _parent(self) -> str | None:
         """The link that groups the rows most finely, if several rows share each value."""

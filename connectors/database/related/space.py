@@ -2,17 +2,13 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import cached_property
-from itertools import islice, product
+from itertools import islice, pairwise, product
 
-from streamsel.connectors.database.keys import aliases
-from streamsel.connectors.database.measures import UNITS, name_of, window_of
-from streamsel.connectors.database.part import Joining, comparable, numbered, select
-from streamsel.connectors.database.query import Query
-from streamsel.connectors.database.related.parts import PathSummary, Step
+from streamsel.connectors.database.measures import UNITS, name_of, width_of, windows_of
 from streamsel.connectors.database.related.survey import Route, Survey, route_name
 from streamsel.connectors.database.related.tables import LinkedTable
+from streamsel.connectors.database.summary import Summary
 from streamsel.data.storage import Json
 
 _DAY, _HOUR = UNITS["d"], UNITS["h"]
@@ -25,8 +21,12 @@ _FEWEST_ROWS = 0.02
 _LONGEST_SPAN = 5000
 #: A query may pair anchors with this many rows, or with its largest table this many times over.
 _MOST_PAIRS, _PAIRS_PER_ROW = 10_000_000, 20
+#: Windows of the latest rows. They need a sort, which costs as much as this many more pairs.
+_LAST_ROWS, _SORTING = (3, 10, 40), 4
+#: The share at a level is tried from the start if the level holds this much of its table.
+_COMMON = 0.15
 _MOST_LOOKUPS = 12
-_OF_VALUE = ("sum", "mean", "rate", "last", "max", "trend", "std", "min")
+_OF_VALUE = ("sum", "mean", "rate", "last", "max", "trend", "std", "min", "missing")
 _OF_ROWS = ("count", "rate", "recency", "age", "share")
 _NEED_TIME = ("rate", "last", "trend", "recency", "age")
 
@@ -39,20 +39,23 @@ class Space:
         self._table = survey.table(route[-1].end.table)
         self._closed = survey.is_closed(route[-1])
         steps = survey.steps(route)
-        self._timed = [
-            survey.table(hop.end.table) for hop, s in zip(route, steps, strict=True) if s.time
-        ]
+        dating = (one.query for step in steps for one in step.family() if one.time)
+        self._timed = [survey.table(query.name) for query in dating]
         onward = (longer[len(route) :] for longer in islice(survey.walk(route, 0), _MOST_LOOKUPS))
         self._lookups = {route_name(hops): hops for hops in onward}
         lookups = {name: survey.steps(hops) for name, hops in self._lookups.items()}
-        cutoff = survey.cutoff if any(s.time for s in sum(lookups.values(), steps)) else {}
-        self.part = PathSummary(
-            self._table.query, steps[0].key, cutoff, steps, lookups, on=steps[0].on
-        )
+        timed = any(step.is_timed for step in sum(lookups.values(), steps))
+        cutoff = survey.cutoff if timed else {}
+        self.part = Summary(self._table.query, steps[0].key, cutoff, steps, lookups, on=steps[0].on)
 
     def opening(self) -> list[Json]:
-        """Cheap summaries over the widest window, which is all of the past if affordable."""
-        return [{**one, **window} for window in self.windows[-1:] for one in self._plain()]
+        """Cheap summaries over the widest window, which is all of the past if affordable.
+
+        The means and the shares are also taken over the latest rows.
+        """
+        wide = [{**one, **w} for w in self.windows[-1:] for one in self._plain()]
+        means = [one for one in self._plain() if one["function"] in ("mean", "share")]
+        return wide + [{**one, **w} for w in self._latest[1:2] for one in means]
 
     def explorations(self) -> Iterator[list[Json]]:
         """Ever finer summaries, for when no winner points the way."""
@@ -64,15 +67,16 @@ class Space:
 
     def refinements(self, winner: Json) -> list[list[Json]]:
         """Recipes that differ from a winner's in its window, function, filter or column."""
-        window, only = window_of(winner), {k: winner[k] for k in ("by", "level") if k in winner}
+        window, only = windows_of(winner)[0], {k: winner[k] for k in ("by", "level") if k in winner}
         measure = {k: winner[k] for k in ("function", "value", "of") if k in winner}
         value = {"value": winner["value"]} if "value" in winner else {}
         alike = [{"function": f, **value} for f in (_OF_VALUE if value else _OF_ROWS)]
         kinds = [
-            [{**measure, **only, **other} for other in self.windows],
+            [{**measure, **only, **other} for other in (*self._latest, *self.windows)],
+            [{**measure, **only, **other} for other in self._changes],
             [{**other, **only, **window} for other in alike],
             [{**measure, **other, **window} for other in ([{}] if only else self._filters)],
-            [{**other, **only, **window} for other in self._plain()],
+            [{**only, **other, **window} for other in self._plain()],
             self._further(),
         ]
         return [list(filter(self._makes_sense, recipes)) for recipes in kinds]
@@ -84,15 +88,14 @@ class Space:
         measures += [{"function": "distinct", "of": label} for label in self._labels]
         measures = [m for m in measures if name.startswith(name_of(self.name, m)[:-1])]
         filters = [{}, *self._filters] if measures and "=" in name[len(self.name) :] else [{}]
-        recipes = ({**m, **f, **w} for m in measures for f, w in product(filters, self.windows))
+        windows = [*self.windows, *self._latest, *self._changes]
+        recipes = ({**m, **f, **w} for m in measures for f, w in product(filters, windows))
         return next((r for r in recipes if name_of(self.name, r) == name), None)
 
     @cached_property
     def windows(self) -> list[Json]:
         """The windows that suit the times and that the database can afford, narrowest first."""
-        anchors, keys, rows = self._size()
-        largest = max(self._survey.table(hop.end.table).n_rows for hop in self.route)
-        budget = max(_MOST_PAIRS, _PAIRS_PER_ROW * largest)
+        (anchors, keys, rows), budget = self._size, self._budget
         if not rows or keys * rows > budget:
             return []
         span = self._timed[-1].span if self._timed else 0
@@ -104,6 +107,25 @@ class Space:
             return [*({unit: width} for width in widths), {}]
         # A window's events are looked for in two slots as wide as it.
         return [{unit: width} for width in widths if anchors * rows * 2 * width / span <= budget]
+
+    @cached_property
+    def _latest(self) -> list[Json]:
+        """The windows of the last few rows, if there are more rows than those."""
+        anchors, _, rows = self._size
+        if not self._timed or anchors * rows * _SORTING > self._budget:
+            return []
+        return [{"rows": count} for count in _LAST_ROWS if count < 2 * rows]
+
+    @cached_property
+    def _changes(self) -> list[Json]:
+        """Each window against the next wider one of its kind."""
+        pairs = [*pairwise([*self._latest, {}]), *pairwise(self.windows)]
+        return [{**short, "versus": long} for short, long in pairs]
+
+    @property
+    def _budget(self) -> float:
+        largest = max(self._survey.table(hop.end.table).n_rows for hop in self.route)
+        return max(_MOST_PAIRS, _PAIRS_PER_ROW * largest)
 
     def _widths(self, span: float, rows: float) -> Sequence[float]:
         if not span:
@@ -119,50 +141,34 @@ class Space:
         ]
         return [*short, *(days * _DAY for days in _USUAL_DAYS)]
 
+    @cached_property
     def _size(self) -> tuple[float, float, float]:
         """The number of anchors, that of their keys, and the mean rows that the route gives one."""
-        survey, (step, *later) = self._survey, self.part.steps
+        survey, (first, *later) = self._survey, self.route
         columns = list(dict.fromkeys(self.part.needs))
-        anchors = survey.first.read(columns).group_by(columns).aggregate([])
-        keys = len(anchors.group_by(list(step.on)).aggregate([]))
-        before = replace(survey.first.query, distinct=tuple(columns))
-        if survey.session.folder:  # The first query may be costly, and need not run again.
-            before = Query(table=(survey.session.lend(anchors),))
-        rows = self._fan_out(before, step)
-        if self.route[0].start == self.route[0].end:  # One of them is the row itself.
+        anchors = len(survey.first.read(columns).group_by(columns).aggregate([]))
+        reached = survey.table(first.end.table)
+        _, keys, _, rows = survey.rows.overlap(first.start.columns, reached, first.end.columns)
+        if first.start == first.end:  # One of them is the row itself.
             rows = max(rows - 1, 0)
-        for hop, following in zip(self.route[1:], later, strict=True):
-            rows *= self._fan_out(survey.table(hop.start.table).query, following) if hop.many else 1
-        return len(anchors), keys, rows
-
-    def _fan_out(self, before: Query, step: Step) -> float:
-        """The mean number of rows that a step reaches from one of those `before` it."""
-        session = self._survey.session
-        dialect = session.dialect
-        joining, counts = Joining(dialect, "", {}), []
-        listed = ", ".join(aliases(len(step.key)))
-        for query, names in ((before, step.on), (Query(table=step.table), step.key)):
-            pairs = zip(map(dialect.identifier, names), step.kinds, strict=True)
-            key = [comparable(f"q.{name}", kind, dialect) for name, kind in pairs]
-            rows = f"FROM {query.relation(dialect)} AS q"
-            rows = joining.table("keys", select(numbered("k", key)), rows)
-            counted = f"SELECT {listed}, count(*) AS n FROM {rows} GROUP BY {listed}"
-            counts.append(joining.table("counts", counted, materialized=True))
-        equal = " AND ".join(f"a.k{i} = b.k{i}" for i in range(1, len(step.key) + 1))
-        mean = f"sum({dialect.double('a.n')} * b.n) / sum(a.n)"
-        result = session.run(
-            f"WITH {', '.join(joining.tables)} SELECT {mean} AS n "
-            f"FROM {counts[0]} AS a LEFT JOIN {counts[1]} AS b ON {equal}",
-            self._table.query.title,
-        )
-        return float(result.records()[0][0] or 0)
+        for hop in (hop for hop in later if hop.many):
+            before, after = survey.table(hop.start.table), survey.table(hop.end.table)
+            rows *= before.overlap(hop.start.columns, after, hop.end.columns).fan_out
+        return anchors, keys, rows
 
     def _plain(self) -> list[Json]:
         measures: list[Json] = [
             {"function": f} for f in ("count", "recency")[: 1 + bool(self._timed)]
         ]
-        values = [] if self._closed else self._table.values
-        return measures + [{"function": f, "value": v} for v in values for f in ("sum", "mean")]
+        if self._closed:
+            return measures
+        table = self._table
+        measures += [{"function": f, "value": v} for v in table.values for f in ("sum", "mean")]
+        for label in table.labels:
+            levels = table.levels(label) if label in self._labels else {}
+            common = [level for level, share in levels.items() if share >= _COMMON]
+            measures += [{"function": "share", "by": label, "level": level} for level in common]
+        return measures
 
     def _further(self) -> list[Json]:
         """Distinct counts, and the means of looked-up values."""
@@ -180,7 +186,15 @@ class Space:
         function = recipe["function"]
         if function in _NEED_TIME and not self._timed:
             return False
-        if function == "rate" and window_of(recipe):  # There a sum says as much.
+        windows = windows_of(recipe)
+        if function == "rate" and windows[0]:  # There a sum says as much.
+            return False
+        # Over so many rows a count is constant, a sum is a mean, and the latest is the latest.
+        totals = function in ("count", "sum", "recency", "last") and "by" not in recipe
+        if totals and "rows" in windows[0]:
+            return False
+        amounts = function in ("count", "sum") and all(map(width_of, windows))
+        if windows[1:] and function not in ("mean", "share") and not amounts:
             return False
         if "by" in recipe and recipe["by"] in (recipe.get("value"), recipe.get("of")):
             return False

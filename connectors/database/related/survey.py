@@ -5,7 +5,6 @@ A hop goes from one end of a domain to any of its ends. It is a look-up if that 
 unique key, and one-to-many otherwise. No route uses a domain twice, so cycles end.
 """
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -13,20 +12,22 @@ from itertools import islice
 
 import numpy as np
 
-from streamsel.connectors.database.aggregate import SAMPLE_ROWS, check_clock
+from streamsel.connectors.database.aggregate import check_clock, holds_dates
+from streamsel.connectors.database.keys import HOLDS
 from streamsel.connectors.database.query import Query
 from streamsel.connectors.database.related.catalogue import Catalogue, End, Link, spelling
-from streamsel.connectors.database.related.parts import Step, Steps
+from streamsel.connectors.database.related.links import plain_links
 from streamsel.connectors.database.related.tables import LinkedTable
+from streamsel.connectors.database.related.timing import likely_time, missing_times
 from streamsel.connectors.database.rows import QuerySource, check_columns
+from streamsel.connectors.database.steps import DAY, Step, Steps
 from streamsel.data.frame import Floats, as_numbers, as_seconds
-from streamsel.data.schema import kind_of
+from streamsel.data.schema import Schema, kind_of
 from streamsel.data.storage import Json
-from streamsel.errors import StreamselError, abridged, warn
+from streamsel.errors import StreamselError, warn
 
 #: In a large schema the routes multiply. The shortest of them are followed.
 MOST_ROUTES = 200
-_NAMES_A_TIME = re.compile("year|month|week|day|date|time|season|period", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,8 @@ class Hop:
     many: bool
     #: Its part of a column's name.
     name: str
+    #: Whether it starts from the row to predict.
+    own: bool
 
 
 Route = tuple[Hop, ...]
@@ -54,10 +57,14 @@ class Survey:
         self.first, self.root, self.cutoff, self.session = first, root, cutoff, first.session
         self._catalogue, self._in_database = catalogue, in_database
         self.rows = LinkedTable(root, first.query, self.session)
-        self.rows.sample = first.read(first.names)[:SAMPLE_ROWS]  # Its query need not run again.
+        self.rows.sample = first.on_disk(first.names)  # Its query need not run again.
         self._tables = {} if in_database else {root: self.rows}
         self._domains: dict[End, frozenset[End]] = {}
         self._parents: set[End] = set()
+        self._links: list[Link] = []
+        self._ignored: set[str] = set()
+        self.static: list[str] = []
+        self.notes: list[str] = []
         #: Whether earlier rows of the root are used in full. If not, they are only counted.
         self.open_history = False
         self.routes: list[Route] = []
@@ -84,16 +91,26 @@ class Survey:
     ) -> None:
         """Find the routes, and refuse any that could see the future."""
         catalogue = self._catalogue
-        self._connect([*catalogue.links, *map(catalogue.link, links)], self._ignore(ignore))
-        self._set_times({catalogue.named(table): column for table, column in times.items()})
+        self.static = [catalogue.named(table) for table in static]
+        timed = {catalogue.named(table): column for table, column in times.items()}
+        self._ignore(ignore)
+        # An ignored table with a time is on no route, but still dates its children.
+        unused = self._ignored - {self.root, *timed}
+        self._connect([*catalogue.links, *map(catalogue.link, links)], unused)
+        if not links and not self._domains:
+            names = (name for name in catalogue.tables if name not in unused)
+            found = plain_links(self.root, names, self._first_or_table)
+            self._connect([*catalogue.links, *found], unused)
+            if listing := ", ".join(f"{link.child} = {link.parent}" for link in found):
+                self.notes.append(f"Found from their names and values: {listing}.")
+        self._set_times(timed)
         self.routes = list(islice(self.walk((), depth), MOST_ROUTES))
         if not self.routes:
             raise StreamselError(
                 f"No table is linked with {self.root!r}. Declare foreign keys, or give links such "
                 "as 'payments.customer = customers.id' (--link)."
             )
-        if self.cutoff:
-            self._check_timed({catalogue.named(table) for table in static})
+        self._check_timed(bool(timed))
         numbers = (name for name in self.first.names if self.rows.kind(name) == "number")
         self.drop += [
             n for n in numbers if self.rows.is_identifier(n) and n not in self.cutoff.values()
@@ -111,32 +128,44 @@ class Survey:
     def steps(self, route: Route) -> Steps:
         steps = []
         for hop in route:
-            table = self.table(hop.end.table)
-            kinds = tuple(table.kind(name) or "number" for name in hop.end.columns)
-            steps.append(
-                Step(table.query.table, hop.end.columns, hop.start.columns, kinds, table.time)
-            )
+            # The parent that a route comes from has its say already. But the row to predict is
+            # known only at the cut-off, so its children need another parent, or to be static.
+            step = self._step(hop.start, hop.end, [Link(hop.end, hop.start)])
+            if hop.own and not step.is_timed and hop.end.table not in self.static:
+                step = self._step(hop.start, hop.end, [])
+            steps.append(step)
         return tuple(steps)
 
     def is_closed(self, hop: Hop) -> bool:
         """Whether the rows that it reaches may hold a target that was not yet known."""
         return hop.end.table == self.root and not self.open_history
 
-    def _ignore(self, ignore: Sequence[str]) -> set[str]:
-        """Mark the ignored columns, and return the ignored tables."""
-        tables = set()
+    def _step(self, start: End, end: End, passed: list[Link]) -> Step:
+        """Without a time of its own, it leads on to its timed parents, by links not `passed`."""
+        table, parents = self.table(end.table), []
+        for link in () if table.time else self._links:
+            stored = (
+                self._holder(link.child) is table and self._holder(link.parent) is not self.rows
+            )
+            if stored and link not in passed:
+                parents.append(self._step(link.child, link.parent, [*passed, link]))
+        kinds = tuple(map(table.key_kind, end.columns))
+        timed = tuple(parent for parent in parents if parent.is_timed)
+        return Step(table.query, end.columns, start.columns, kinds, table.time, table.dates, timed)
+
+    def _first_or_table(self, name: str) -> LinkedTable:
+        return self.rows if name == self.root else self.table(name)
+
+    def _ignore(self, ignore: Sequence[str]) -> None:
         for item in ignore:
             if table := self._catalogue.find(item):
-                tables.add(table)
+                self._ignored.add(table)
                 continue
             table, column = self._catalogue.column(item)
             column = self._column(table, column)
             self.table(table).ignored.add(column)
             if table == self.root:
                 self.rows.ignored.add(column)
-        if self.root in tables:  # Its rows are still those to predict, but have no history.
-            self._in_database = False
-        return tables - {self.root}
 
     def _column(self, table: str, name: str) -> str:
         own = spelling(name, self.rows.names) if table == self.root else None
@@ -152,7 +181,7 @@ class Survey:
                 child, parent = map(self._spelt, (link.child, link.parent))
                 if link.declared and self.table(child.table).ignored & set(child.columns):
                     continue
-                reached += {child.table, parent.table}.difference(reached)
+                reached += sorted({child.table, parent.table}.difference(reached))
                 domain = frozenset({child, parent}).union(
                     *(self._domains.get(e, ()) for e in (child, parent))
                 )
@@ -169,18 +198,21 @@ class Survey:
     def _add_parent(self, link: Link) -> None:
         if link.declared:
             self._parents.add(link.parent)
+            self._links.append(Link(link.child, link.parent))
             return
         holders = [self._holder(end) for end in (link.child, link.parent)]
         for pair in zip(link.child.columns, link.parent.columns, strict=True):
-            cells = [table.sample[name] for table, name in zip(holders, pair, strict=True)]
-            if len({kind_of(c.type) for c in cells if c.null_count < len(c)}) > 1:
+            cells = [table.cells(name) for table, name in zip(holders, pair, strict=True)]
+            kinds = [table.key_kind(name) for table, name in zip(holders, pair, strict=True)]
+            if kinds[0] != kinds[1] and all(c.null_count < len(c) for c in cells):
                 raise StreamselError(
-                    f"{link.child} holds {cells[0].type} but {link.parent} holds {cells[1].type}, "
+                    f"{link.child} holds {HOLDS[kinds[0]]} but {link.parent} {HOLDS[kinds[1]]}, "
                     "so they cannot be linked. CAST one of them in a view."
                 )
-        for end in (link.parent, link.child):
-            if end in self._parents or self._holder(end).is_unique(end.columns):
-                self._parents.add(end)
+        for child, parent in ((link.child, link.parent), (link.parent, link.child)):
+            if parent in self._parents or self._holder(parent).is_unique(parent.columns):
+                self._parents.add(parent)
+                self._links.append(Link(child, parent))
                 return
 
     def _holder(self, end: End) -> LinkedTable:
@@ -194,7 +226,7 @@ class Survey:
         table = self.table(route[-1].end.table) if route else self.rows
         used = {self._domains[hop.end] for hop in route}
         hops = [
-            Hop(start, end, end not in self._parents, end.table)
+            Hop(start, end, end not in self._parents, end.table, not route)
             for start, domain in sorted(self._domains.items(), key=lambda item: item[0])
             if start.table == table.name and domain not in used
             if set(start.columns) <= set(table.names)
@@ -205,84 +237,94 @@ class Survey:
         return [_qualified(h) if counts[h.name] > 1 or h.name == table.name else h for h in hops]
 
     def _may_take(self, hop: Hop) -> bool:
-        if hop.start == hop.end and not hop.many:
-            return False  # It would look up the row itself.
+        if (hop.start == hop.end and not hop.many) or hop.end.table in self._ignored:
+            return False  # The first would look up the row itself.
         if hop.end.table != self.root:
             return True
         root = self.table(self.root)
         if not self._in_database or not set(hop.end.columns) <= set(root.names):
             return False
-        return self.open_history or (hop.many and bool(root.time or not self.cutoff))
+        timeless = not self.cutoff and (self.root in self.static or not root.clocks)
+        return self.open_history or (hop.many and bool(root.time or timeless))
 
     def _set_times(self, times: Mapping[str, str]) -> None:
-        if times and not self.cutoff:
-            raise StreamselError(
-                "With times, give cutoff= (--cutoff) too, or the future would leak in: the column "
-                "that says when each prediction is made, or a fixed moment."
-            )
-        root = self.table(self.root)
+        if both := sorted(set(times).intersection(self.static) - {self.root}):
+            raise StreamselError(f"The table {both[0]!r} cannot both have a time and be static.")
         for name, column in times.items():
-            table = self.table(name)
-            table.time = table.column(column)
-            check_clock(table.sample[table.time], f"{name}.{table.time}", self.in_seconds)
-        self.open_history = root.time is not None and self._follows_own_cutoff(root)
-        if not self.open_history:
-            root.time = spelling(self.cutoff.get("column", ""), root.names)
-        dialect, last = self.session.dialect, np.nanmax([-np.inf, *self._ends(self.first)])
-        view = dialect.seconds if self.in_seconds else dialect.number
-        for table in self._tables.values():
-            if table.time:
-                table.clock = view(table.time)
-                table.in_time = f"WHERE {table.clock} < {dialect.literal(last)}"
+            self.table(name).time = self.table(name).column(column)
+        if not self.cutoff:
+            return
+        root = self.table(self.root)
+        given, own = root.time, spelling(self.cutoff.get("column", ""), root.names)
+        root.time = given or own
+        for table in [table for table in self._tables.values() if table.time]:
+            self._set_clock(table)
+        self.open_history = given is not None and self._follows_own_cutoff(root)
+        if given and not self.open_history:
+            root.time = own
+            self._set_clock(root)
+
+    def _set_clock(self, table: LinkedTable) -> None:
+        if table.time is None:
+            return
+        check_clock(table.sample, table.time, self.in_seconds)
+        table.dates = self.in_seconds and holds_dates(table.query, table.time, self.session)
+        table.clock = table.row.view("seconds" if self.in_seconds else "number", table.time)
+        last = np.nanmax([-np.inf, *_times(self.first, self.cutoff)])
+        table.in_time = f"WHERE {table.clock} < {self.session.dialect.literal(last)}"
 
     def _follows_own_cutoff(self, root: LinkedTable) -> bool:
         """Whether no row is known before its own cut-off. If one were, it would see its target."""
-        time, rows = root.time or "", self.first
-        if time in rows.names and time not in self.cutoff.values():
-            self.drop += [time] if (self._clock(rows, time) > self._ends(rows)).any() else []
+        time, rows, cutoff = root.time or "", self.first, self.cutoff
         if time not in rows.names:
-            if self.cutoff.get("column", time) not in root.names:
+            if cutoff.get("column", time) not in root.names:
                 return True  # The first query makes its own cut-offs, so they cannot be compared.
-            rows = QuerySource(
-                self.session, root.query, needed=[time, self.cutoff.get("column", time)]
-            )
-        if early := int((self._clock(rows, time) < self._ends(rows)).sum()):
+            rows = QuerySource(self.session, root.query, trained=Schema(), shared=True)
+            rows.wanted += [time, cutoff.get("column", time)]
+        known, ends = _times(rows, {"column": time}), _times(rows, cutoff)
+        if rows is self.first and (known > ends).any():
+            self.drop.append(time)
+        if root.dates:
+            known = np.where(known % DAY, known, known + DAY - 1)
+        if early := int((known < ends).sum()):
             warn(
                 f"In {early:,} rows of {self.root!r}, {time!r} comes before the row's own cut-off, "
                 "so it cannot be when the target became known. Other rows' values are not used."
             )
         return not early
 
-    def _clock(self, rows: QuerySource, name: str) -> Floats:
-        return (as_seconds if self.in_seconds else as_numbers)(rows.read([name])[0], name)
+    def _check_timed(self, has_times: bool) -> None:
+        """Give each dated table a proposed time, and refuse if any route then depends on one."""
+        cutoff, tables = None, [t for t in self._tables.values() if t.name not in self.static]
+        in_seconds = self.in_seconds
+        if not self.cutoff:
+            in_seconds = any(t.kind(name) == "time" for t in tables for name in t.clocks)
+            cutoff = likely_time(self.rows, in_seconds, latest=False) or "COLUMN_OR_TIME"
+        proposed = {table.name: table for table in tables if not table.time and table.clocks}
+        for table in proposed.values():
+            table.time = likely_time(table, in_seconds)
+        steps = [step for route in self.routes for step in self.steps(route)]
+        used = {one.query for step in steps for one in step.family()}
+        times = {n: t for n, t in proposed.items() if t.time and t.query in used}
+        dated = {n for n, table in proposed.items() if table.query in used and not table.time}
+        if not self.cutoff:
+            times.pop(self.root, None)
+        if self.cutoff or times or dated or has_times:
+            reached = (route[-1].end for route in self.routes)
+            undated = {end.table for end in reached if not self._step(end, end, []).is_timed}
+            static = sorted((undated | dated) - {self.root, *self.static})
+            if times or static or not self.cutoff:
+                raise missing_times(cutoff, times, static, self.notes)
+        for table in proposed.values():
+            table.time = None
 
-    def _ends(self, rows: QuerySource) -> Floats:
-        if column := self.cutoff.get("column"):
-            return self._clock(rows, column)
-        return np.array([next(iter(self.cutoff.values()), np.inf)])
 
-    def _check_timed(self, static: set[str]) -> None:
-        if both := sorted(n for n in static - {self.root} if self.table(n).time):
-            raise StreamselError(f"The table {both[0]!r} cannot both have a time and be static.")
-        reached = dict.fromkeys(route[-1].end.table for route in self.routes)
-        lacking = [n for n in reached if n not in (*static, self.root) and not self.table(n).time]
-        if lacking:
-            raise StreamselError(
-                "With a cut-off, each table needs the time at which its rows became known, or the "
-                f"future could leak in. {' '.join(map(self._suggestion, lacking))} Give each in "
-                "times= (--time-of TABLE.COLUMN), as static= (--static) if its rows were always "
-                "known, or in ignore= (--ignore)."
-            )
-
-    def _suggestion(self, name: str) -> str:
-        table = self.table(name)
-        dates = [n for n in table.names if table.kind(n) == "time"]
-        if not self.in_seconds:
-            dates = [
-                n for n in table.names if table.kind(n) == "number" and _NAMES_A_TIME.search(n)
-            ]
-        found = abridged([f"{name}.{column}" for column in dates], 4)
-        return f"For {name!r}, perhaps {found}." if dates else f"{name!r} has no column of times."
+def _times(rows: QuerySource, cutoff: Json) -> Floats:
+    """Each row's cut-off, or one for them all."""
+    if name := cutoff.get("column"):
+        column = rows.read([name])[0]
+        return (as_numbers if kind_of(column.type) == "number" else as_seconds)(column, name)
+    return np.array(list(cutoff.values()))
 
 
 def _qualified(hop: Hop) -> Hop:

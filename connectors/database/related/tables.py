@@ -3,18 +3,36 @@
 import re
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamsel.connectors.database.aggregate import commonest, sample_of
+from streamsel.connectors.database.aggregate import SAMPLE_ROWS, commonest, sample_of
 from streamsel.connectors.database.drivers import Session
+from streamsel.connectors.database.keys import aliases
+from streamsel.connectors.database.part import numbered
 from streamsel.connectors.database.query import Query, listed
 from streamsel.connectors.database.related.catalogue import spelling
+from streamsel.connectors.database.storage_types import Row, is_castable
+from streamsel.connectors.named import NamedSource
+from streamsel.connectors.rows import row_batches
 from streamsel.data.schema import Kind, kind_of
 from streamsel.errors import unknown
 
 _IDENTIFIER = re.compile(r"(^|[\W_])(?i:id|uuid|key)$|[a-z0-9]I[dD]$")
+_TIME_WORDS = {
+    "year",
+    "month",
+    "week",
+    "day",
+    "date",
+    "time",
+    "timestamp",
+    "season",
+    "period",
+    "at",
+}
 #: Such a column repeats its table's time, so training never sees its later values.
 _CALENDAR = re.compile(r"(year|week|date)_?(no|number)?", re.IGNORECASE)
 #: A column is a filter by this many of its levels, if they hold this share of its rows.
@@ -25,26 +43,45 @@ _RAREST, _COMMONEST = 0.002, 0.9
 _MOST_CODES = 8
 
 
+def names_a_time(column: str) -> bool:
+    return not _TIME_WORDS.isdisjoint(map(str.lower, re.findall("[A-Z]?[a-z]+|[A-Z]+", column)))
+
+
+class Overlap(NamedTuple):
+    """The distinct keys in both of two tables and in each, and how many of theirs a row matches."""
+
+    shared: float
+    ours: float
+    theirs: float
+    fan_out: float
+
+
 class LinkedTable:
     """A table, or the first query. `time` says when each row became known, if not always."""
 
     def __init__(self, name: str, query: Query, session: Session) -> None:
         self.name, self.query, self._session = name, query, session
         self.time: str | None = None
+        #: Whether some of its times are only dates.
+        self.dates = False
         self.ignored: set[str] = set()
         #: Columns that are part of a key.
         self.linking: set[str] = set()
         #: SQL for `time` as a number, and a WHERE clause for the rows before the last cut-off.
         self.clock = self.in_time = ""
-        self._levels: dict[str, list[str]] = {}
+        self._levels: dict[str, dict[str, float]] = {}
 
     @cached_property
     def names(self) -> Sequence[str]:
         return self._session.names(self.query)
 
     @cached_property
-    def sample(self) -> pa.Table:
+    def sample(self) -> NamedSource:
         return sample_of(self.query, self.names, self._session)
+
+    def cells(self, name: str) -> Any:
+        """A column's first rows."""
+        return next(row_batches(self.sample, [name], SAMPLE_ROWS))[0]
 
     def column(self, name: str) -> str:
         if (found := spelling(name, self.names)) is None:
@@ -52,7 +89,17 @@ class LinkedTable:
         return found
 
     def kind(self, name: str) -> Kind | None:
-        return kind_of(self.sample[name].type)
+        """Numbers that are written so that the database cannot read them are labels."""
+        kind = kind_of(self.sample.type_of(name))
+        if kind == "number" and self.key_kind(name) == "category":
+            (spec,) = self.sample.schema([name]).columns
+            return kind if is_castable(spec) and spec.parse["form"] == "number" else "category"
+        return kind
+
+    def key_kind(self, name: str) -> Kind:
+        """Text is compared as text, unless it holds times. Bytes are as numbers."""
+        is_time = kind_of(self.sample.type_of(name)) == "time"
+        return "time" if is_time else kind_of(self.sample.unconverted.type_of(name)) or "number"
 
     def is_identifier(self, name: str) -> bool:
         return name in self.linking or bool(_IDENTIFIER.search(name))
@@ -60,6 +107,11 @@ class LinkedTable:
     @cached_property
     def usable(self) -> list[str]:
         return [name for name in self.names if name not in self.ignored and self.kind(name)]
+
+    @cached_property
+    def clocks(self) -> list[str]:
+        """The columns that might say when a row became known."""
+        return [name for name in self.usable if self.kind(name) == "time" or names_a_time(name)]
 
     @cached_property
     def values(self) -> list[str]:
@@ -75,17 +127,17 @@ class LinkedTable:
         others = (name for name in self.usable if name != self.time and self.kind(name) != "time")
         return [name for name in others if name not in self.values or self._holds_codes(name)]
 
-    def levels(self, name: str) -> list[str]:
-        """The labels by which it is worth filtering."""
+    def levels(self, name: str) -> dict[str, float]:
+        """The labels by which it is worth filtering, each with its share of the rows."""
         if self._is_time(name):
-            return []
+            return {}
         if name not in self._levels:
             counts = commonest(self.query, name, _MOST_LEVELS, self._session, self.in_time)
-            total = self._known_cells[name]
+            shares = {level: n / self._known_cells[name] for level, n in counts.items() if n > 1}
             most = _MOST_CODES if name in self.values else _MOST_LEVELS
-            covers = 1 < len(counts) <= most and sum(counts.values()) >= _LEVELS_COVER * total
-            common = [level for level, n in counts.items() if _RAREST <= n / total <= _COMMONEST]
-            self._levels[name] = common if covers else []
+            covers = 1 < len(counts) <= most and sum(shares.values()) >= _LEVELS_COVER
+            common = {level: s for level, s in shares.items() if _RAREST <= s <= _COMMONEST}
+            self._levels[name] = common if covers else {}
         return self._levels[name]
 
     @cached_property
@@ -100,12 +152,30 @@ class LinkedTable:
     def is_unique(self, columns: Sequence[str]) -> bool:
         dialect = self._session.dialect
         filled = " AND ".join(f"{dialect.identifier(name)} IS NOT NULL" for name in columns)
-        repeated = self._session.run(
+        return not self._session.records(
             f"SELECT 1 AS one FROM {self.query.relation(dialect)} AS q WHERE {filled} "
             f"GROUP BY {listed(columns, dialect)} HAVING count(*) > 1 LIMIT 1",
             self.query.title,
         )
-        return not repeated.n_rows
+
+    def overlap(self, ours: Sequence[str], other: "LinkedTable", theirs: Sequence[str]) -> Overlap:
+        dialect, key = self._session.dialect, ", ".join(aliases(len(ours)))
+        kinds, sides = list(map(self.key_kind, ours)), []
+        for side, (table, names) in enumerate([(self, ours), (other, theirs)]):
+            cells = ", ".join(numbered("k", list(map(table.row.key, names, kinds))))
+            sides.append(
+                f"SELECT {cells}, {side} AS side FROM {table.query.relation(dialect)} AS q"
+            )
+        counts = (
+            f"SELECT {dialect.double('sum(1 - side)')} AS a, sum(side) AS b "
+            f"FROM ({' UNION ALL '.join(sides)}) AS u WHERE k1 IS NOT NULL GROUP BY {key}"
+        )
+        sums = [*(f"sum(sign({n}))" for n in ("a * b", "a", "b")), "sum(a * b) / NULLIF(sum(a), 0)"]
+        return Overlap(*self._totals(sums, rows=f"({counts})"))
+
+    @property
+    def row(self) -> Row:
+        return Row("q", self._session.dialect, self._session.types(self.query))
 
     @cached_property
     def _known_cells(self) -> dict[str, float]:
@@ -116,12 +186,13 @@ class LinkedTable:
         return name == self.time or bool(self.time and _CALENDAR.fullmatch(name))
 
     def _holds_codes(self, name: str) -> bool:
-        column = self.sample[name]
+        column = self.cells(name)
         whole = pa.types.is_integer(column.type) or pa.types.is_boolean(column.type)
         return bool(whole and len(pc.unique(column.drop_null())) <= _MOST_CODES)
 
-    def _totals(self, totals: Sequence[str], only: str = "") -> list[float]:
-        listing = ", ".join(f"{sql} AS v{i}" for i, sql in enumerate(totals))
-        rows = self.query.relation(self._session.dialect)
-        result = self._session.run(f"SELECT {listing} FROM {rows} AS q {only}", self.query.title)
-        return [float(value or 0) for value in result.records()[0]]
+    def _totals(self, totals: Sequence[str], only: str = "", rows: str = "") -> list[float]:
+        rows = rows or self.query.relation(self._session.dialect)
+        statement = f"SELECT {', '.join(numbered('v', totals))} FROM {rows} AS q {only}"
+        return [
+            float(value or 0) for value in self._session.records(statement, self.query.title)[0]
+        ]

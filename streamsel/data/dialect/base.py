@@ -5,11 +5,16 @@ for the type. Methods take a column's name where the argument is `column`, and S
 `sql`. What they return can be an operand without further brackets.
 """
 
+import datetime as dt
 import math
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import ClassVar, Literal, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from streamsel.errors import StreamselError, unknown
 
@@ -29,6 +34,8 @@ class Dialect(ABC):
     name: ClassVar[str]
     #: The most columns that one SELECT may have.
     max_columns: ClassVar[int]
+    #: The most tables that a model's query may join to its rows.
+    max_joins: ClassVar[int] = 100_000
     #: Ends a subquery whose expressions must not be copied into each place that uses them.
     fence: ClassVar[str] = ""
     #: The most bytes of a result column's name that are kept.
@@ -63,33 +70,28 @@ class Dialect(ABC):
 
     def number(self, column: str) -> str:
         """The column as a double: NULL for null and NaN, 0 and 1 for booleans."""
-        if self._alias:
-            return self._alias("number", column)
-        return self.as_number(self.identifier(column))
+        return self._view("number", column)
 
     def label(self, column: str) -> str:
         """The column as text that compares exactly: 3.0 is '3', and true is '1'."""
-        if self._alias:
-            return self._alias("label", column)
-        return self.as_label(self.identifier(column))
+        return self._view("label", column)
 
-    def seconds(self, column: str) -> str:
-        """The column as whole seconds since 1970. A time without a zone is taken as it reads."""
-        if self._alias:
-            return self._alias("seconds", column)
-        return self.as_seconds(self.identifier(column))
+    def seconds(self, column: str, zone: str | None = None) -> str:
+        """The column as whole seconds since 1970. A time without a zone is taken as it reads.
 
-    def instant(self, column: str) -> str:
+        With `zone`, a name or an offset such as "+09:00", other times are read on its clocks.
+        """
+        return self._local(self._view("seconds", column), column, zone)
+
+    def instant(self, column: str, zone: str | None = None) -> str:
         """As `seconds`, but with their fraction."""
-        if self._alias:
-            return self._alias("instant", column)
-        return self.as_instant(self.identifier(column))
+        return self._local(self._view("instant", column), column, zone)
 
-    def time_part(self, column: str, part: str) -> str:
-        """One of `TIME_PARTS` in UTC. Weekdays run from Monday, 0; days and months from 1."""
+    def time_part(self, column: str, part: str, zone: str | None = None) -> str:
+        """One of `TIME_PARTS`. Weekdays run from Monday, 0; days and months from 1."""
         if part not in TIME_PARTS:
             raise unknown("part of a time", part, TIME_PARTS)
-        return self.double(self._time_part(self.seconds(column), part))
+        return self.double(self._time_part(self.seconds(column, zone), part))
 
     def clip(self, sql: str, low: float, high: float) -> str:
         """`sql`, which must not be NULL, held between two bounds that may be infinite."""
@@ -97,10 +99,10 @@ class Dialect(ABC):
         return f"({sql})" if high == math.inf else self.least(sql, self.literal(high))
 
     def greatest(self, *sql: str) -> str:
-        return f"GREATEST({', '.join(sql)})"
+        return f"GREATEST({', '.join(sql)})" if sql[1:] else f"({sql[0]})"
 
     def least(self, *sql: str) -> str:
-        return f"LEAST({', '.join(sql)})"
+        return f"LEAST({', '.join(sql)})" if sql[1:] else f"({sql[0]})"
 
     def call(self, function: str, sql: str) -> str:
         """One of `FUNCTIONS`, of a value inside its domain."""
@@ -140,10 +142,6 @@ class Dialect(ABC):
             f"{self.name} cannot look for words in a text. Select with exportable={self.name!r}."
         )
 
-    def indexable(self, select: str) -> str:
-        """What follows AS for a common table that is joined on computed columns."""
-        return f"(\n  {select}\n)"
-
     def verbatim(self, query: str) -> str:
         """A user's query, as what follows FROM."""
         return f"(\n{query}\n)"
@@ -152,10 +150,10 @@ class Dialect(ABC):
         """A whole statement, as it is sent to the database."""
         return statement
 
-    def outer_join(self, present: str) -> tuple[str, str]:
+    def outer_join(self, *present: str) -> tuple[str, str]:
         """The words that left-join a table without an index, and any WHERE clause that they need.
 
-        `present` is a column of the left side that is NULL only in rows that may be dropped.
+        `present` are columns that are NULL only in rows that may be dropped.
         """
         return "LEFT JOIN", ""
 
@@ -167,7 +165,7 @@ class Dialect(ABC):
         """A finite double to twelve significant digits."""
         size = self.greatest(f"abs({sql})", self.literal(1e-280))
         scale = f"power({self.literal(10)}, 11 - floor(log10({size})))"
-        return f"(round({sql} * {scale}, 0) / {scale})"
+        return f"(floor({sql} * {scale} + 0.5) / {scale})"
 
     def pair(self, first: str, second: str) -> str | None:
         """Two numbers as one value that `max` orders by each in turn, if the database has such."""
@@ -192,6 +190,37 @@ class Dialect(ABC):
     def as_seconds(self, sql: str) -> str:
         return f"floor({self.as_instant(sql)})"
 
+    def view(self, view: View, sql: str) -> str:
+        return sql if view == "raw" else str(getattr(self, f"as_{view}")(sql))
+
+    def _view(self, view: View, column: str) -> str:
+        if self._alias:
+            return self._alias(view, column)
+        return self.view(view, self.identifier(column))
+
+    def _local(self, seconds: str, column: str, zone: str | None) -> str:
+        zoned = zone and self._has_zone(self.identifier(column))
+        if not zone or not zoned:
+            return seconds
+        if zone[0] in "+-":
+            offset = self.literal(-dt.datetime.fromisoformat(f"1970-01-01T00:00{zone}").timestamp())
+        else:
+            offset = self._offset(self.seconds(column), zone)
+        return f"({seconds} + CASE WHEN {zoned} THEN {offset} ELSE 0 END)"
+
+    def _has_zone(self, sql: str) -> str | None:
+        """The condition that a time has a zone; None if no time in this database has."""
+        return None
+
+    def _offset(self, seconds: str, zone: str) -> str:
+        """How far the zone's clocks are ahead of UTC, by its changes from 1970 to 2037."""
+        moments = np.arange(0, 2**31, 900)
+        clocks = pc.local_timestamp(pa.array(moments, pa.timestamp("s", zone)))
+        offsets = clocks.cast(pa.int64()).to_numpy() - moments
+        changes = np.flatnonzero(np.diff(offsets))
+        cases = "".join(f"WHEN {seconds} < {moments[i + 1]} THEN {offsets[i]} " for i in changes)
+        return f"CASE {cases}ELSE {offsets[-1]} END" if cases else str(offsets[-1])
+
     @abstractmethod
     def _time_part(self, seconds: str, part: str) -> str: ...
 
@@ -213,6 +242,10 @@ def date_part(moment: str, part: str) -> str:
     if part == "weekday":
         return f"date_part('isodow', {moment}) - 1"
     return f"date_part('{'doy' if part == 'yearday' else part}', {moment})"
+
+
+def zone_offset(seconds: str, zone: str) -> str:
+    return f"date_part('epoch', timezone({zone}, to_timestamp({seconds}))) - {seconds}"
 
 
 def exponent_form(value: float) -> str:

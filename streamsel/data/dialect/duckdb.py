@@ -2,7 +2,7 @@
 
 import math
 
-from streamsel.data.dialect.base import ZONED, Dialect, date_part, exponent_form
+from streamsel.data.dialect.base import ZONED, Dialect, date_part, exponent_form, zone_offset
 
 
 class DuckDB(Dialect):
@@ -39,10 +39,18 @@ class DuckDB(Dialect):
 
     def as_instant(self, sql: str) -> str:
         return (
-            f"(CASE WHEN typeof({sql}) = 'TIMESTAMP WITH TIME ZONE' OR typeof({sql}) = "
-            f"'VARCHAR' AND regexp_matches({sql}::VARCHAR, '{ZONED}') "
+            f"(CASE WHEN {self._has_zone(sql)} "
             f"THEN epoch({sql}::TIMESTAMPTZ) ELSE epoch({sql}::TIMESTAMP) END)"
         )
+
+    def _has_zone(self, sql: str) -> str:
+        return (
+            f"typeof({sql}) = 'TIMESTAMP WITH TIME ZONE' OR typeof({sql}) = 'VARCHAR' "
+            f"AND regexp_matches({sql}::VARCHAR, '{ZONED}')"
+        )
+
+    def _offset(self, seconds: str, zone: str) -> str:
+        return zone_offset(seconds, self.literal(zone))
 
     def _time_part(self, seconds: str, part: str) -> str:
         return date_part(f"make_timestamp({seconds}::BIGINT * 1000000)", part)

@@ -14,16 +14,11 @@ class MySQL(Dialect):
     name = "mysql"
     max_columns = 2500
     max_name = 64
+    max_joins = 56  # MariaDB takes 64 tables after WITH, and a model has up to 8 of its own.
     fence = "LIMIT 18446744073709551615"
 
     def column_name(self, wanted: str, room: int = 0) -> str:
         return super().column_name(re.sub("[^\0-\uffff]", "_", wanted), room).strip() or "_"
-
-    def greatest(self, *sql: str) -> str:
-        return super().greatest(*sql) if sql[1:] else f"({sql[0]})"
-
-    def least(self, *sql: str) -> str:
-        return super().least(*sql) if sql[1:] else f"({sql[0]})"
 
     def concat(self, *sql: str) -> str:
         return f"concat({', '.join(sql)})"
@@ -34,9 +29,6 @@ class MySQL(Dialect):
     def matches(self, sql: str, pattern: str) -> str:
         return f"{sql} REGEXP {self.literal(pattern)}"
 
-    def indexable(self, select: str) -> str:
-        return super().indexable(f"{select}\n  {self.fence}")
-
     def double(self, sql: str) -> str:
         return f"CAST({sql} AS DOUBLE)"
 
@@ -44,17 +36,19 @@ class MySQL(Dialect):
         return f"(CONVERT({sql} USING utf8mb4) {_EXACT})"
 
     def as_number(self, sql: str) -> str:
-        # By way of its digits, which are what a driver is sent. Only a TIME has colons.
-        digits = f"CAST({sql} AS CHAR)"
-        return self.double(f"IF(instr({digits}, ':'), time_to_sec({sql}), {digits})")
+        # Only a TIME has colons. An ENUM must go by its text, since its number is its position.
+        text = f"CAST({sql} AS CHAR)"
+        value = f"IF(charset({sql}) = 'binary', {self.double(sql)}, {self.double(text)})"
+        return f"IF(instr({text}, ':'), time_to_sec({sql}) + 0e0, {value})"
 
     def as_label(self, sql: str) -> str:
-        number = self.double(f"CAST({sql} AS CHAR)")
-        is_fraction = f"charset({sql}) = 'binary' AND CAST({sql} AS CHAR) REGEXP '^[-0-9]+[.e]'"
+        # Text and dates are as written. The text of a BIT, TIME or ZEROFILL is not its number's.
+        number = self.as_number(sql)
+        is_text = f"charset({sql}) <> 'binary' OR CAST({sql} AS CHAR) LIKE '____-__-__%'"
+        whole = f"CAST(IF(abs({number}) < 1e15, {number}, {sql}) AS DECIMAL(65))"
         return self.as_key(
-            f"CASE WHEN NOT ({is_fraction}) THEN CONVERT({sql} USING utf8mb4) "
-            f"WHEN {number} = floor({number}) THEN CAST({number} AS DECIMAL(65)) "
-            f"ELSE {number} END"
+            f"CASE WHEN {is_text} THEN CONVERT({sql} USING utf8mb4) "
+            f"WHEN {number} = floor({number}) THEN {whole} ELSE {number} END"
         )
 
     def as_instant(self, sql: str) -> str:

@@ -2,7 +2,7 @@
 
 import math
 
-from streamsel.data.dialect.base import ZONED, Dialect, date_part
+from streamsel.data.dialect.base import ZONED, Dialect, date_part, zone_offset
 from streamsel.errors import StreamselError
 
 #: The smallest magnitude that a product may have, a little above that of the smallest double.
@@ -22,28 +22,22 @@ class Postgres(Dialect):
             return f"CASE WHEN {sql} < -700 THEN 0 ELSE exp({sql}) END"
         return super().call(function, sql)
 
-    def indexable(self, select: str) -> str:
-        return f"MATERIALIZED {super().indexable(select)}"
-
     def factor(self, sql: str, beside: float | None = None) -> str:
         # Underflow is an error here. Adding a small number and taking it away again turns far
         # smaller ones into 0, and changes no number that is far larger.
         least = _LEAST_PRODUCT / min(abs(beside), 1) if beside else _LEAST_FACTOR
         return f"({sql} + {self.literal(least)} - {self.literal(least)})"
 
-    def outer_join(self, present: str) -> tuple[str, str]:
+    def outer_join(self, *present: str) -> tuple[str, str]:
         # Expecting few rows, the planner would compare every pair. It cannot run a full join so,
         # and COALESCE keeps it from seeing that this one is a left join.
-        return "FULL JOIN", f"WHERE COALESCE({present} IS NOT NULL, FALSE)"
+        return "FULL JOIN", f"WHERE COALESCE(({', '.join(present)}) IS NOT NULL, FALSE)"
 
     def double(self, sql: str) -> str:
         return f"CAST({sql} AS float8)"
 
-    def rounded(self, sql: str) -> str:
-        return self.double(f"to_char({sql}, '9.99999999999EEEE')")
-
     def as_key(self, sql: str) -> str:
-        return f'({sql}::text COLLATE "C")'
+        return f'({sql}::text COLLATE "default")'  # It is exact, and an index has it.
 
     def as_number(self, sql: str) -> str:
         # Every branch must be valid for every type, and only the cast to text always is.
@@ -70,10 +64,15 @@ class Postgres(Dialect):
     def as_instant(self, sql: str) -> str:
         return (
             f"(CASE WHEN {sql}::text LIKE '%infinity' THEN NULL "
-            f"WHEN pg_typeof({sql}) = 'timestamptz'::regtype OR {sql}::text ~ "
-            f"'{ZONED}' THEN date_part('epoch', {_iso(sql)}::timestamptz) "
+            f"WHEN {self._has_zone(sql)} THEN date_part('epoch', {_iso(sql)}::timestamptz) "
             f"ELSE date_part('epoch', {_iso(sql)}::timestamp) END)"
         )
+
+    def _has_zone(self, sql: str) -> str:
+        return f"pg_typeof({sql}) = 'timestamptz'::regtype OR {sql}::text ~ '{ZONED}'"
+
+    def _offset(self, seconds: str, zone: str) -> str:
+        return zone_offset(seconds, self.literal(zone))
 
     def _time_part(self, seconds: str, part: str) -> str:
         return date_part(f"to_timestamp({seconds}) AT TIME ZONE 'UTC'", part)

@@ -13,12 +13,6 @@ class Spark(Dialect):
     name = "spark"
     max_columns = 100_000
 
-    def greatest(self, *sql: str) -> str:
-        return super().greatest(*sql) if sql[1:] else f"({sql[0]})"
-
-    def least(self, *sql: str) -> str:
-        return super().least(*sql) if sql[1:] else f"({sql[0]})"
-
     def all_digits(self, sql: str) -> str:
         return self.matches(sql, "^[0-9]*$")
 
@@ -42,11 +36,13 @@ class Spark(Dialect):
 
     def as_label(self, sql: str) -> str:
         number = self.as_number(sql)
+        # From 1e7 on and below 1e-3, a double's own text has an exponent.
+        digits = self.as_key(f"CAST({self.as_key(number)} AS DECIMAL(38, 21))")
         return (
             f"CASE WHEN typeof({sql}) NOT RLIKE '^(boolean|float|double|decimal)' "
             f"THEN {self.as_key(sql)} WHEN {number} % 1 = 0 "
             f"THEN {self.as_key(f'CAST({number} AS DECIMAL(38, 0))')} "
-            f"ELSE {self.as_key(number)} END"
+            f"ELSE trim(TRAILING '0' FROM {digits}) END"
         )
 
     def as_seconds(self, sql: str) -> str:
@@ -56,9 +52,12 @@ class Spark(Dialect):
         text = self.as_key(sql)
         in_utc = f"CAST(CAST({text} AS TIMESTAMP_NTZ) AS STRING) || 'Z'"
         return (
-            f"(unix_micros(CASE WHEN typeof({sql}) = 'timestamp' OR {self.matches(text, ZONED)} "
+            f"(unix_micros(CASE WHEN {self._has_zone(sql)} "
             f"THEN CAST({sql} AS TIMESTAMP) ELSE CAST({in_utc} AS TIMESTAMP) END) / 1e6)"
         )
+
+    def _has_zone(self, sql: str) -> str:
+        return f"typeof({sql}) = 'timestamp' OR {self.matches(self.as_key(sql), ZONED)}"
 
     def _time_part(self, seconds: str, part: str) -> str:
         # Dates and arithmetic, since the functions of a timestamp use the session's zone.

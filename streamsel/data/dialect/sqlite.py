@@ -10,6 +10,7 @@ from streamsel.data.dialect.base import TIME_PARTS, Dialect, quoted
 class SQLite(Dialect):
     name = "sqlite"
     max_columns = 2000
+    max_joins = 63
     fence = "LIMIT -1 OFFSET 0"
 
     def greatest(self, *sql: str) -> str:
@@ -23,9 +24,6 @@ class SQLite(Dialect):
 
     def rounded(self, sql: str) -> str:
         return self.double(f"printf('%.11e', {sql})")
-
-    def indexable(self, select: str) -> str:
-        return f"MATERIALIZED {super().indexable(select)}"
 
     def as_key(self, sql: str) -> str:
         return f"{sql} COLLATE BINARY"
@@ -56,7 +54,15 @@ class SQLite(Dialect):
             f"CASE substr({sql}, 20, 1) WHEN '.' THEN substr({sql}, 1, 19) || "
             f"ltrim(substr({sql}, 21), '0123456789') ELSE {sql} END"
         )
-        return self.double(f"strftime('%s', {whole})")
+        # SQLite reads an offset only as +01:00, and not as +0100 or +01.
+        head = f"length(rtrim({sql}, '0123456789'))"
+        offset = f"substr({sql} || '00', {head}, 3) || ':' || substr({sql} || '00', {head} + 3, 2)"
+        mended = f"substr({sql}, 1, min(19, {head} - 1)) || {offset}"
+        with_colon = f"CASE WHEN {sql} GLOB '*:*[-+]*' THEN strftime('%s', {mended}) END"
+        return self.double(f"COALESCE(strftime('%s', {whole}), {with_colon})")
+
+    def _has_zone(self, sql: str) -> str:
+        return f"{sql} GLOB '*:*[-+Z]*'"
 
     def _time_part(self, seconds: str, part: str) -> str:
         field = f"strftime('%{'YmdwjHM'[TIME_PARTS.index(part)]}', {seconds}, 'unixepoch')"

@@ -9,7 +9,7 @@ import secrets
 from typing import ClassVar
 
 from streamsel.data.dialect.base import Dialect, exponent_form
-from streamsel.errors import StreamselError, require
+from streamsel.errors import StreamselError
 
 _EPOCH = "CAST('1970-01-01' AS DATE)"
 #: Stands for a user's query, in hexadecimal, while the rest is translated. No label holds it.
@@ -29,7 +29,8 @@ class _Translated(Dialect):
         return _VERBATIM + super().verbatim(query).encode().hex()
 
     def finished(self, statement: str) -> str:
-        sqlglot = require("sqlglot", "sql")
+        import sqlglot
+
         (written,) = sqlglot.transpile(statement, read="duckdb", write=self.target, pretty=True)
         held = f"{_VERBATIM}([0-9a-f]+)"
         return re.sub(held, lambda found: bytes.fromhex(found[1]).decode(), written)
@@ -39,10 +40,14 @@ class _Translated(Dialect):
 
     def as_number(self, sql: str) -> str:
         text = f"lower(CAST({sql} AS TEXT))"
-        return self.double(
-            f"CASE {text} WHEN 'true' THEN '1' WHEN 'false' THEN '0' WHEN 'nan' THEN NULL "
-            f"ELSE {text} END"
+        return (
+            f"CASE {text} WHEN 'true' THEN 1 WHEN 'false' THEN 0 WHEN 'nan' THEN NULL "
+            f"ELSE {self.double(self._castable(sql))} END"
         )
+
+    def _castable(self, sql: str) -> str:
+        """A value of any type in one that can be cast to a double, as a boolean cannot."""
+        return f"CAST({sql} AS TEXT)"
 
     def as_label(self, sql: str) -> str:
         return f"CAST({sql} AS TEXT)"
@@ -55,6 +60,9 @@ class _Translated(Dialect):
         day = f"CAST({sql} AS DATE)"
         clock = f"date_diff('second', CAST({day} AS TIMESTAMP), CAST({sql} AS TIMESTAMP))"
         return f"(date_diff('day', {_EPOCH}, {day}) * {self.literal(86_400)} + {clock})"
+
+    def _has_zone(self, sql: str) -> str:
+        return "1 = 1"
 
     def _time_part(self, seconds: str, part: str) -> str:
         days = f"floor({seconds} / 86400)"
@@ -74,6 +82,9 @@ class _Translated(Dialect):
 class Snowflake(_Translated):
     name = target = "snowflake"
 
+    def _castable(self, sql: str) -> str:
+        return f"to_variant({sql})"  # As text, a float would keep about ten digits.
+
 
 class BigQuery(_Translated):
     name = target = "bigquery"
@@ -90,3 +101,6 @@ class SQLServer(_Translated):
 
     def as_label(self, sql: str) -> str:
         return f"(CAST({sql} AS NVARCHAR(4000)) COLLATE Latin1_General_BIN2)"
+
+    def _text(self, value: str) -> str:
+        return ("" if value.isascii() else "N") + super()._text(value)
