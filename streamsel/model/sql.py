@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -59,7 +60,7 @@ def to_sql(
         values = [inputs.alias("raw", name) for name in columns]
     else:
         values = [term.expression.sql(reading) for term in model.terms]
-    rows = inputs.table()
+    rows = inputs.table(" ".join(values))
     if raw:
         outputs = list(zip(columns, values, strict=True))
     elif terms:
@@ -132,12 +133,18 @@ class _Inputs:
             self._aliases[view, column] = _free_name(column, self._taken, self._made.dialect)
         return self._aliases[view, column]
 
-    def table(self) -> str:
-        made = self._made
+    def table(self, terms: str) -> str:
+        """`terms` is the SQL that reads it. Only the labels that it mentions are respelt."""
+        made, fence = self._made, ""
+        for name, notation in self._notations.items():
+            pairs = notation.respellings.items()
+            used = tuple(pair for pair in pairs if made.dialect.literal(pair[1]) in terms)
+            self._notations[name] = replace(notation, levels=(), aliases=used)
+            if used and ("label", name) in self._aliases:
+                fence = made.dialect.fence
         items = [f"{self._sql(*asked)} AS {alias}" for asked, alias in self._aliases.items()]
         _check_width(len(items), made.dialect)
-        listing = select(items or ["1 AS one"])
-        return made.table("inputs", listing, *made.clauses())
+        return made.table("inputs", select(items or ["1 AS one"]), *made.clauses(), fence)
 
     def _sql(self, view: View, column: str) -> str:
         dialect, (sql, stored) = self._made.dialect, self._made.columns[column]

@@ -12,6 +12,7 @@ import pytest
 import streamsel as ss
 from streamsel import connectors
 from streamsel.data.frame import Frame
+from streamsel.data.schema import ColumnSpec, Schema
 from streamsel.features.expressions import expression
 from streamsel.features.expressions.composites import Centred, Difference, Product, Ratio
 from streamsel.features.expressions.expression import Expression, Not
@@ -106,6 +107,7 @@ def built(expressions, family="gaussian", scale=1.0):
     )
     return replace(
         blank(),
+        schema=Schema((ColumnSpec(KIND, "category"),)),
         terms=terms,
         intercept=coefficient(1),
         distribution=family_named(family),
