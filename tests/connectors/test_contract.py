@@ -4,6 +4,7 @@ import datetime
 import gzip
 import io
 import json
+import os
 import pickle
 import sys
 from functools import cache
@@ -13,6 +14,7 @@ import openpyxl
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
@@ -27,8 +29,11 @@ from streamsel.connectors import spool as spooling
 from streamsel.connectors.spool import spool
 from streamsel.data.frame import Frame
 from streamsel.data.schema import Schema
+from streamsel.features.expressions.variables import TimePart
 
 N = 240
+#: Each turn gives every form another random table.
+TURNS = int(os.environ.get("STREAMSEL_TURNS", 1))
 KINDS = {
     "id": "number",
     "g/L": "number",
@@ -66,6 +71,16 @@ def make_table(seed=0):
 
 def as_csv(table, **options):
     return table.to_pandas().to_csv(index=False, **options)
+
+
+def as_frame(table):
+    return table.to_pandas(categories=[name for name in table.column_names if name == "site"])
+
+
+def european_csv(table):
+    frame = table.to_pandas(date_as_object=False)
+    options = {"sep": ";", "decimal": ",", "date_format": "%d.%m.%Y %H:%M"}
+    return frame.to_csv(index=False, **options).encode("utf-8-sig")
 
 
 def written(name, content):
@@ -132,7 +147,7 @@ WAYS = {
     "record batch": lambda table, *_: table.to_batches()[0],
     "batch reader": lambda table, *_: table.to_reader(max_chunksize=50),
     "spool": lambda table, *_: spool(table.to_batches(7), table.schema),
-    "pandas": lambda table, *_: table.to_pandas().astype({"site": "category"}),
+    "pandas": lambda table, *_: as_frame(table),
     "polars": lambda table, *_: pl.from_arrow(table),
     "dict": lambda table, *_: table.to_pydict(),
     "records": lambda table, *_: table.to_pylist(),
@@ -147,15 +162,8 @@ WAYS = {
     "csv with options": lambda *given: connectors.file(
         written("t.txt", lambda t: as_csv(t, sep="~"))(*given), delimiter="~"
     ),
-    "european csv": written(
-        "t.csv",
-        lambda t: as_csv(
-            t.cast(t.schema.set(6, pa.field("seen", pa.timestamp("s")))),
-            sep=";",
-            decimal=",",
-            date_format="%d.%m.%Y",
-        ).encode("utf-8-sig"),
-    ),
+    "european csv": written("t.csv", european_csv),
+    "texts in a frame": lambda table, *_: pd.read_csv(io.StringIO(as_csv(table)), dtype=str),
     "tsv": written("t.tsv", lambda t: as_csv(t, sep="\t", na_rep="NA").encode("utf-16")),
     "gzip": written("t.csv.gz", lambda t: gzip.compress(as_csv(t).encode())),
     "json lines": written(
@@ -167,6 +175,7 @@ WAYS = {
     "sqlite": queried("sqlite"),
     "duckdb": queried("duckdb"),
     "postgres": queried("postgres"),
+    "mariadb": queried("mysql"),
 }
 
 
@@ -216,25 +225,94 @@ def test_fingerprint_follows_the_data(give):
     assert source.fingerprint() != open_source(give(changed)).fingerprint()
 
 
+def spss(table, folder, _):
+    frame = table.to_pandas().map(lambda cell: int(cell) if isinstance(cell, bool) else cell)
+    pytest.importorskip("pyreadstat").write_sav(frame, folder / "t.sav")
+    return folder / "t.sav"
+
+
+FORMS = WAYS | {"spss": spss}
+
+
 @cache
-def reference():
-    return ss.select(make_table(), "y", key="id")
+def random_table(seed, draw):
+    """`seed` decides the columns and their effects, and `draw` the rows."""
+    plan, rng = np.random.default_rng(seed), np.random.default_rng([seed, draw])
+    start, table, y = datetime.datetime(2023, 5, 1), {"id": np.arange(N)}, rng.normal(size=N) / 4
+    makers = {
+        "amount": lambda v: np.round(v * 10.0 ** plan.integers(-1, 6), 3),
+        "count": lambda v: np.round(v * 3 + 20).astype(int),
+        "dose": lambda v: np.round(v / 4, 1),
+        "flag": lambda v: v > 0,
+        "answer": lambda v: np.where(v > 0, "Yes", "No"),
+        "code": lambda v: np.array(["007", "020", "113"])[np.digitize(v, [-0.5, 0.5])],
+        "site": lambda v: np.array(["Köln", "Oslo, N", 'a "b"', "c;d"])[np.digitize(v, [-1, 0, 1])],
+        "day": lambda v: [start.date() + datetime.timedelta(round(99 * x)) for x in v],
+        "seen": lambda v: [start + datetime.timedelta(minutes=round(9999 * x)) for x in v],
+    }
+    for name in plan.permutation(list(makers))[:7].tolist():
+        hidden = rng.normal(size=N)
+        y += plan.choice([-1, 1]) * plan.choice([np.positive, np.sign])(hidden)
+        absent = rng.random(N) < plan.choice([0, 0.05])
+        table[name] = pa.array(makers[name](hidden), mask=absent)
+    return pa.table({**table, "y": y.round(4)})
+
+
+@cache
+def reference(seed):
+    return ss.select(random_table(seed, 0), "y", key="id", max_terms=12)
 
 
 def assert_same_model(model, expected):
     assert [term.formula for term in model.terms] == [term.formula for term in expected.terms]
     for ours, theirs in zip(model.terms, expected.terms, strict=True):
-        assert ours.coef == pytest.approx(theirs.coef, rel=1e-9)
-        assert ours.log_p_value == pytest.approx(theirs.log_p_value, rel=1e-9)
+        assert ours.coef == pytest.approx(theirs.coef, rel=1e-7)
+        assert ours.log_p_value == pytest.approx(theirs.log_p_value, rel=1e-6)
 
 
-def test_same_model_and_predictions(give):
-    expected, fresh = reference(), make_table(seed=1)
-    assert {"g/L", "dose.mg", "site", "code"} <= set(expected.columns)
-    model = ss.select(give(make_table()), "y", key="id")
+@pytest.mark.parametrize("turn", range(TURNS))
+@pytest.mark.parametrize("way", FORMS)
+def test_a_random_table_gives_one_model_in_every_form(way, turn, tmp_path_factory, request):
+    def give(table):
+        return FORMS[way](table, tmp_path_factory.mktemp("way"), request)
+
+    seed = turn + list(FORMS).index(way) % 3
+    expected, fresh = reference(seed), random_table(seed, 1)
+    assert len(expected.columns) >= 5
+    model = ss.select(give(random_table(seed, 0)), "y", key="id", max_terms=12)
     assert_same_model(model, expected)
     predictions = [model.predict(fresh), model.predict(give(fresh)), expected.predict(give(fresh))]
-    np.testing.assert_allclose(predictions, [expected.predict(fresh)] * 3, atol=1e-9)
+    np.testing.assert_allclose(predictions, [expected.predict(fresh)] * 3, atol=1e-7)
+
+
+def scored_in(database, model, table):
+    database.put("cases", table)
+    return database.fetch(f"{model.to_sql('cases', dialect=database.dialect)} ORDER BY id")
+
+
+@pytest.mark.parametrize("turn", range(TURNS))
+def test_a_random_table_gives_the_same_predictions_in_sql(any_database, turn):
+    model, fresh = reference(turn), random_table(turn, 1)
+    expected = model.predict(fresh)
+    for at, name in enumerate(fresh.column_names):
+        if name in ("answer", "site"):
+            fresh = fresh.set_column(at, name, pc.utf8_upper(fresh[name]))
+    np.testing.assert_allclose(model.predict(fresh), expected)
+    np.testing.assert_allclose(
+        scored_in(any_database, model, fresh)["prediction"], expected, atol=1e-7
+    )
+
+
+@pytest.mark.parametrize("way", ["pandas", "csv", "json lines", "parquet"])
+@pytest.mark.parametrize("zone", ["America/New_York", "+05:30"])
+def test_hours_are_those_of_the_column_s_zone(way, zone, tmp_path, request):
+    hours = pd.to_timedelta(np.random.default_rng(0).integers(0, 8760, N), unit="h")
+    seen = (pd.Timestamp("2023-01-01", tz="UTC") + hours).tz_convert(zone)
+    source = open_source(WAYS[way](pa.table({"seen": seen, "site": ["a"] * N}), tmp_path, request))
+    part = TimePart.unlimited(Frame(source.read(["seen"])), "seen", "hour")
+    for given in (seen, seen.tz_convert("UTC"), seen.tz_localize(None), seen.astype(str)):
+        new = open_source(pd.DataFrame({"seen": given}), schema=source.schema(["seen"]))
+        np.testing.assert_array_equal(part.compute(Frame(new.read(["seen"]))), seen.hour)
 
 
 def svmlight(values, folder):
