@@ -13,6 +13,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from streamsel.connectors.arrivals import Arrivals, arriving_format
+from streamsel.connectors.codes import without_codes
+from streamsel.connectors.named import NamedSource
 from streamsel.connectors.opening import as_held, open_source
 from streamsel.connectors.reading import Reading
 from streamsel.connectors.rows import row_batches
@@ -21,13 +23,10 @@ from streamsel.connectors.stacking import stack
 from streamsel.connectors.tables import frames
 from streamsel.connectors.tables.cells import is_list
 from streamsel.connectors.tables.memory import MemorySource
-from streamsel.connectors.text.census import Census
-from streamsel.connectors.text.conversion import with_vectors, without_unnamed
-from streamsel.connectors.text.guessing import Guesser
+from streamsel.connectors.text.conversion import conformed, with_vectors, without_unnamed
 from streamsel.connectors.text.notation import Notation
 from streamsel.connectors.text.unpacking import Fault, open_pipe
-from streamsel.data.codes import codes_in, written
-from streamsel.data.frame import as_labels, as_numbers
+from streamsel.data.frame import as_labels
 from streamsel.data.schema import ColumnSpec, Schema, is_text, kind_of
 from streamsel.data.source import Source
 from streamsel.data.storage import Json
@@ -137,7 +136,7 @@ class Feed:
             return chain.from_iterable(map(_as_items, data))
         source = open_source(data, reading=self._reading, unused=self._unused)
         names = list(source.names)
-        self._specs |= {c.name: c for c in source.schema(names).columns if c.parse.get("tidy")}
+        self._learn(source, [c.name for c in source.schema(names).columns if c.parse.get("tidy")])
         return row_batches(source, names, _BATCH_CELLS // len(names) + 1)
 
     def _next(self, count: int) -> list[Any]:
@@ -195,59 +194,47 @@ class Feed:
             return
         if len(self._specs) + len(new) > _MOST_COLUMNS:
             self._specs = dict(islice(self._specs.items(), len(new), None))
-        reading, arrivals = self._reading, self._arrivals
-        if arrivals and (unnamed := [name for name in arrivals.unnamed if name in new]):
-            spare = without_unnamed(MemorySource([table]), unnamed).unlisted
-            self._specs |= dict.fromkeys(spare)
-            new = [name for name in new if name not in spare]
-        censuses = {
-            name: Census(reading.missing, pa.types.is_dictionary(table[name].type))
-            .add(table[name])
-            .settled()
-            for name in new
-            if is_text(table[name].type) and name not in self._unused
-        }
-        guesser = Guesser(
-            censuses, reading, "the stream", arrivals and arrivals.settings.get("delimiter")
-        )
-        guesser.typed_fractions = any(map(pa.types.is_floating, table.schema.types))
         for name in new:
-            if name not in censuses or censuses[name].present:
-                self._specs[name] = self._spec(name, table[name], guesser)
-        guesser.cautions.clear()  # Stray words are counted as they are converted.
-        for note in guesser.reported():
-            log.info(note)
+            held = table[name].type
+            if kind_of(held) and name in self._unused:
+                self._specs[name] = ColumnSpec(name, "category")
+            elif is_list(held) and name in self._reading.categorical:
+                self._specs[name] = ColumnSpec(name, "text")
+            elif not kind_of(held):
+                self._specs[name] = None
+                warn(f"Column {name!r} holds lists, records or bytes, and is left out.")
+        if new := [name for name in new if name not in self._specs]:
+            source = without_codes(self._guessed(table.select(new)), self._as_is)
+            self._specs |= dict.fromkeys(name for name in new if name not in source.names)
+            filled = source.read(source.names)
+            self._learn(source, [n for n in source.names if filled[n].null_count < len(table)])
+            for note in source.notes:
+                log.info(note)
 
-    def _spec(self, name: str, column: Any, guesser: Guesser) -> ColumnSpec | None:
-        reading, kind = self._reading, kind_of(column.type)
-        if kind is None and is_list(column.type) and name in reading.categorical:
-            return ColumnSpec(name, "text")
-        if kind is None:
-            warn(f"Column {name!r} holds lists, records or bytes, and is left out.")
-            return None
-        if name in guesser.censuses:
-            try:
-                notation = guesser.guess(name)
-            except StreamselError as error:
-                if self.position == len(self._numbers):  # These are the first rows.
-                    raise
-                warn(f"{error} Meanwhile it is read as labels.")
-                notation = Notation("label", tidy=True)
-        elif name in reading.categorical or kind == "category":
-            return ColumnSpec(name, "category")
-        else:
-            notation = Notation(kind, reading.missing, zone=getattr(column.type, "tz", None))  # type: ignore[arg-type]
-        form: Any = {"whole": "number", "date": "time"}.get(notation.form, notation.form)
-        notation = replace(notation, form=form, lenient=name in reading.numeric)
-        found: Json = {"zone": notation.zone or ""} if form == "time" else {}
-        if form == "number" and name not in (*self._as_is, *self._unused):
-            values = replace(notation, lenient=True).convert(column, name, "the stream")
-            if codes := tuple(map(written, codes_in(as_numbers(values, name)))):
-                log.info(
-                    f"Read {' and '.join(codes)} as missing in {name!r}; see as_is= (--as-is)."
-                )
-                found = {"missing": [*notation.missing, *codes], "codes": list(codes)}
-        return ColumnSpec(name, kind_of(notation.type) or "category", notation.to_json() | found)
+    def _guessed(self, table: pa.Table) -> Source:
+        names, reading = table.column_names, self._reading
+        source: NamedSource = MemorySource([table], "the stream")
+        if arrivals := self._arrivals:
+            source = without_unnamed(source, [name for name in arrivals.unnamed if name in names])
+            source = source.changed(settings=arrivals.settings)
+        labels, numbers = (
+            set(named) & set(names) for named in (reading.categorical, reading.numeric)
+        )
+        try:
+            return conformed(
+                source, replace(reading, categorical=[*labels], numeric=[*numbers]), None
+            )
+        except StreamselError as error:
+            if self.position == len(self._numbers):  # These are the first rows.
+                raise
+            warn(f"{error} Meanwhile the new columns of text are read as labels.")
+            texts = [name for name in source.names if is_text(table[name].type)]
+            return conformed(source, Reading(categorical=texts), None)
+
+    def _learn(self, source: Source, names: Sequence[str]) -> None:
+        for spec in source.schema(names).columns:
+            parse = {key: value for key, value in spec.parse.items() if key != "position"}
+            self._specs[spec.name] = replace(spec, parse=parse)
 
     def _report(self, what: str, count: int, reason: str) -> None:
         if count >= _REMINDER * self._warned[what]:
@@ -258,6 +245,8 @@ class Feed:
 def _conformed(column: Any, spec: ColumnSpec) -> tuple[Any, Mask | None]:
     """The column in the kind of `spec`, and the cells that cannot be of that kind."""
     held, notation = kind_of(column.type), replace(Notation.of(spec), lenient=True)
+    if spec.kind == "category":
+        notation = replace(notation, form="label")
     if spec.kind == "text":
         tokens = pa.list_(pa.string())
         fits = is_list(column.type) and kind_of(column.type.value_type)

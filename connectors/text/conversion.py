@@ -1,8 +1,11 @@
 """What the cells of any source mean: as they show themselves, or as they did in training."""
 
+import datetime as dt
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -17,12 +20,14 @@ from streamsel.connectors.spool import hold
 from streamsel.connectors.tables.cells import is_list
 from streamsel.connectors.text.census import Census
 from streamsel.connectors.text.guessing import Guesser
+from streamsel.connectors.text.layout import is_value
 from streamsel.connectors.text.notation import Notation
 from streamsel.data.frame import as_labels, as_numbers, zone_of
 from streamsel.data.schema import ColumnSpec, Schema, is_text, kind_of
 from streamsel.errors import StreamselError, warn
 
 _VECTOR_ROWS = 1 << 14
+_PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,17})(\.\d+)?(e[-+]?\d\d?)?", re.ASCII)
 
 
 def conformed(
@@ -32,9 +37,7 @@ def conformed(
 
     `unused` columns, such as a key, lose no cell and cause no refusal.
     """
-    source.schema(
-        [name for name in (*reading.categorical, *reading.numeric) if not source.has(name)]
-    )
+    source.schema([n for n in (*reading.categorical, *reading.numeric) if not source.has(n)])
     if source.typed and schema is None and not (reading.missing or reading.numeric):
         labels = [name for name in reading.categorical if not is_text(source.type_of(name))]
         return source.changed(notations=source.notations | dict.fromkeys(labels, Notation("label")))
@@ -43,6 +46,22 @@ def conformed(
         return _followed(source, reading, schema).changed(typed=True)
     source = _guessed(source, reading, unused)
     return (_stored(source) if _is_written(source) else source).changed(typed=True)
+
+
+@lru_cache(maxsize=1 << 14)
+def value_of(cell: str) -> Any:
+    """What a cell means on its own. One that could be read in two ways is a label."""
+    if _PLAIN_NUMBER.fullmatch(cell := cell.strip()):
+        return float(cell)
+    if not (is_value(cell) or is_value(cell.rpartition(" ")[0])):
+        return None if not cell or cell in spellings.MISSING else cell
+    if cell[4:5] == "-":
+        with suppress(ValueError):
+            return dt.datetime.fromisoformat(cell)
+    row = NamedSource([Held(pa.table({"": [cell]}))], "the row").changed(
+        settings={"delimiter": ","}
+    )
+    return _unused_notation(row, Reading(), "").convert(pa.array([cell]), "", "")[0].as_py()
 
 
 def without_index(source: NamedSource, stored: pa.Schema) -> NamedSource:
@@ -103,15 +122,15 @@ def _guessed(source: NamedSource, reading: Reading, unused: Collection[str]) -> 
     declared = {name for name in texts if pa.types.is_dictionary(types[name])}
     declared |= {name for name, held in types.items() if getattr(held, "ordered", False)} - skipped
     forced = [name for name in reading.categorical if kind_of(source.type_of(name))]
-    found = censuses(
-        source, dict.fromkeys([*texts, *declared, *forced], reading.missing), {*declared, *forced}
-    )
+    labels = {*declared, *forced}
+    found = censuses(source, dict.fromkeys([*texts, *sorted(labels)], reading.missing), labels)
     fractions = any(pa.types.is_floating(held) for held in types.values())
     delimiter = source.settings.get("delimiter")
     guesser = Guesser(found, reading, source.origin, delimiter, typed_fractions=fractions)
     notations = {
         name: Notation("number", tuple(reading.missing))
         for name in (source.names if reading.missing else ())
+        if kind_of(source.type_of(name)) == "number"
     }
     for name in found:
         notation = guesser.guess_unused(name) if name in unused else guesser.guess(name)
@@ -183,10 +202,8 @@ def _followed(source: NamedSource, reading: Reading, schema: Schema) -> NamedSou
 
 def _unused_notation(source: NamedSource, reading: Reading, name: str) -> Notation:
     """A column that the model does not need may be asked for, as a key or a target."""
-    found = censuses(source, {name: reading.missing})
-    return Guesser(found, reading, source.origin, source.settings.get("delimiter")).guess_unused(
-        name
-    )
+    found, delimiter = censuses(source, {name: reading.missing}), source.settings.get("delimiter")
+    return Guesser(found, reading, source.origin, delimiter).guess_unused(name)
 
 
 def _check_zone(spec: ColumnSpec, held: pa.DataType, origin: str) -> None:
@@ -207,9 +224,7 @@ def with_vectors(
     for name in (field.name for field in fields if kind_of(field.type.value_type) == "number"):
         if name in unused or (schema is not None and name not in schema.vectors):
             continue
-        counted = (
-            pc.list_value_length(table[0]).drop_null().unique() for table in source.scan([name])
-        )
+        counted = (pc.list_value_length(t[0]).drop_null().unique() for t in source.scan([name]))
         lengths = {length for some in counted for length in some.to_pylist()}
         lengths |= {trained[name]} if name in trained else set()
         if schema is not None and len(lengths) > 1:

@@ -1,21 +1,15 @@
 """The notation of each column, decided from its census, the user's options and its training."""
 
-import datetime as dt
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
-from typing import Any
-
-import pyarrow as pa
 
 from streamsel.connectors.reading import Reading, option
 from streamsel.connectors.spellings import FALSE, MISSING, NEVER_LABELS, NO, TRUE, YES
 from streamsel.connectors.text.census import DATE_FORMS, NUMBER_FORMS, Census
 from streamsel.connectors.text.dates import zone_with
-from streamsel.connectors.text.layout import is_value
 from streamsel.connectors.text.notation import Form, Notation, digest
 from streamsel.connectors.text.numerals import narrow
 from streamsel.errors import FEWEST_NAMED, StreamselError, abridged, warn
@@ -29,8 +23,6 @@ _LISTED_STRAYS = 20
 _SERIAL_DATES, _FEWEST_SERIALS = range(32_874, 51_136), 10
 
 _FAMILIES = {"numbers": NUMBER_FORMS, "dates": DATE_FORMS, "times of day": ("clock",)}
-_PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,17})(\.\d+)?(e[-+]?\d\d?)?", re.ASCII)
-_PLAIN_TIME = re.compile(r"\d{4}-\d\d-\d\d")
 _TICKS = re.compile(r"([1-9]\d?,)+[1-9]\d?")
 _MARKS = {"point": ".", "comma": ","}
 _ORDERS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
@@ -122,12 +114,8 @@ class Guesser:
         census = self.censuses[name]
         words = {word.lower() for word in census.words}
         answers = YES | NO if trained.form == "boolean" else TRUE | FALSE
-        if (
-            words
-            and words <= answers
-            and trained.form in ("boolean", "number")
-            and not (trained.lenient or trained.aliases)
-        ):
+        strict = trained.form in ("boolean", "number") and not (trained.lenient or trained.aliases)
+        if strict and words and words <= answers:
             return replace(trained, form="boolean")
         if labels and words:  # Beside numbers that were used as labels, these are new levels.
             return replace(trained, form="label", tidy=True, whole="")
@@ -180,13 +168,11 @@ class Guesser:
         return replace(base, form=form, decimal=decimal, grouped=grouped, unit=unit)
 
     def _decimal(self, name: str, trained: Notation) -> str | None:
-        census = self.censuses[name]
+        census, reading = self.censuses[name], self.reading
         if self.delimiter is None and not census.total("comma", "comma?"):
             if census.total("point", "point?"):
                 return "."  # A workbook's numbers and JSON's have a point in every country.
-        elif given := self.reading.decimal or {".": ",", ",": "."}.get(
-            self.reading.thousands or ""
-        ):
+        elif given := reading.decimal or {".": ",", ",": "."}.get(reading.thousands or ""):
             return given
         if census.counts["point"] and census.counts["comma"]:
             raise StreamselError(
@@ -246,20 +232,18 @@ class Guesser:
                     f"Give {option('date_order', 'dmy')} or {option('date_order', 'mdy')}."
                 )
             if order and census.total("dmy", "mdy", "dmy?"):
-                self._choose(
-                    name, f"Read \0 as dates, {_ORDERS[order]}; see {option('date_order')}."
-                )
+                written = _ORDERS[order]
+                self._choose(name, f"Read \0 as dates, {written}; see {option('date_order')}.")
         zone = zone_with(census.offsets)
         if zone and "/" in zone:
             self._choose(name, f"Read \0 in the time zone {zone}, which has its offsets.")
-        return replace(
-            base, form="time" if census.counts["timed"] else "date", order=order, zone=zone
-        )
+        form: Form = "time" if census.counts["timed"] else "date"
+        return replace(base, form=form, order=order, zone=zone)
 
     def _is_code(self, name: str) -> bool:
         census = self.censuses[name]
         if len(census.units - {"%"}) > 1:
-            units = " and ".join(map(repr, sorted(census.units - {"%"})[:2]))
+            units = " and ".join(map(quoted, sorted(census.units - {"%"})[:2]))
             self._choose(name, f"Read \0 as labels, since units such as {units} are mixed.")
             return True
         if self._is_ticked(census):
@@ -347,25 +331,6 @@ class Guesser:
         self._choices[sentence].append(name)
 
 
-def value_of(cell: str) -> Any:
-    """What a cell means on its own. One that could be read in two ways is a label."""
-    if _PLAIN_NUMBER.fullmatch(cell):
-        return float(cell)
-    if _PLAIN_TIME.match(cell):
-        with suppress(ValueError):
-            return dt.datetime.fromisoformat(cell)
-    return _value_of(cell.strip())
-
-
-@lru_cache(maxsize=1 << 14)
-def _value_of(cell: str) -> Any:
-    if not (is_value(cell) or is_value(cell.rpartition(" ")[0])):
-        return None if not cell or cell in MISSING else cell
-    column = pa.array([cell])
-    guesser = Guesser({"": Census().add(column).settled()}, Reading(), "the row", ",")
-    return guesser.guess_unused("").convert(column, "", "the row")[0].as_py()
-
-
 def _family(census: Census) -> str | None:
     """What a column holds, if it is values apart from stray words."""
     for family, forms in _FAMILIES.items():
@@ -387,14 +352,8 @@ def _forced_labels(census: Census, missing: tuple[str, ...]) -> Notation:
     if words and words <= TRUE | FALSE and len(census.words) <= 2:
         return Notation("label", missing, tidy=True, answers=("0", "1"))
     kept = () if _family(census) else tuple(sorted(census.missing - {"", *missing}))
-    return Notation(
-        "label",
-        missing,
-        tidy=True,
-        kept=kept,
-        pad=max(1, _pad(census)),
-        levels=_levels(census.levels or Counter()),
-    )
+    levels = _levels(census.levels or Counter())
+    return Notation("label", missing, tidy=True, kept=kept, pad=max(1, _pad(census)), levels=levels)
 
 
 def _levels(counts: Counter[str]) -> tuple[str, ...]:
@@ -408,15 +367,12 @@ def _levels(counts: Counter[str]) -> tuple[str, ...]:
 def _twins(counts: Counter[str]) -> list[tuple[str, str]]:
     """Other spellings of common words, each with the usual one. A short code, as Aa, is none."""
     usual: dict[str, str] = {}
-    pairs = [
-        (one, usual.setdefault(narrow(one).casefold().rstrip("."), one))
-        for one, _ in counts.most_common()
-    ]
-    return [
-        (one, twin)
-        for one, twin in pairs
-        if one != twin and len(twin) > 2 and counts[twin] >= FEWEST_NAMED
-    ]
+    twins = []
+    for spelling, _ in counts.most_common():
+        first = usual.setdefault(narrow(spelling).casefold().rstrip("."), spelling)
+        if first != spelling and len(first) > 2 and counts[first] >= FEWEST_NAMED:
+            twins.append((spelling, first))
+    return twins
 
 
 def _monthly(census: Census) -> list[str]:

@@ -51,6 +51,13 @@ def test_dicts_may_hold_lists_and_keys_of_their_own():
     assert table.to_pylist()[7] == {"a": 1.5, "v[0]": 1, "v[1]": 7}
 
 
+def test_a_column_is_settled_by_its_first_values():
+    rows = [{"a": "NA", "key": "1"}] * 20 + [{"a": "Ely", "key": "A1"}] * 20
+    feed = Feed(iter(rows), Reading(), unused=["key"])
+    assert feed.take(20).to_pylist()[0] == {"key": "1"}
+    assert feed.take(20).to_pylist()[0] == rows[-1]
+
+
 def test_the_first_batch_settles_text_and_codes():
     first = pd.DataFrame({"code": ["007", "020"] * 10, "age": [*range(30, 49), -999]})
     feed = Feed(iter([first, pd.DataFrame({"code": [7], "age": ["-999"]})]), Reading())
