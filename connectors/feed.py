@@ -170,8 +170,7 @@ class Feed:
             least = 1 if every_key else min(max(_KEY_ROWS, _KEY_SHARE * len(rows)), len(rows))
             counts = Counter(chain.from_iterable(rows))
             keys = [key for key, count in counts.items() if count >= least or key in self._specs]
-            # JSON's null comes as an empty text.
-            columns = {k: [None if _is_empty(v := row.get(k)) else v for row in rows] for k in keys}
+            columns = {key: [row.get(key) for row in rows] for key in keys}
             yield _table(columns) if keys else pa.table({"": pa.nulls(len(rows))}).select([])
 
     def _typed(self, table: pa.Table, start: int) -> pa.Table:
@@ -270,10 +269,6 @@ def _conformed(column: Any, spec: ColumnSpec) -> tuple[Any, Mask | None]:
 
 def _valid(column: Any) -> Mask:
     return np.asarray(column.is_valid().to_numpy(zero_copy_only=False))
-
-
-def _is_empty(value: Any) -> bool:
-    return isinstance(value, str) and not value
 
 
 def _as_items(batch: Any) -> Iterable[Any]:

@@ -36,6 +36,8 @@ _MAX_LEVELS = 200
 _LONGEST_VALUE = 400
 #: A time zone is told from this many evenly spaced cells of each piece.
 _ZONED_CELLS = 2000
+#: The first of these is far cheaper to compile, and spares most columns of labels the second.
+_NO_PLAIN_WORD = r"\d|^[+-]?(?i:inf)|^[-–—]|[-–—]$"
 _MAY_BE_VALUE = rf"^[^a-zA-Z]*(\d|{CURRENCY})|^[+-]?(?i:inf)|\d\d$|:\d"
 _MAY_BE_TIME = r"\d([a-z]{2})?[-/.:, ]|[- ]\d{4}$|\d[qQ]\d$"
 #: How Excel's accounting formats write 0.
@@ -163,7 +165,6 @@ class Census:
                 self.levels[level] += count
         else:
             self.levels = None
-        self.endings |= whole_endings(cells)
         forms = self._forms(cells)
         if len(self.words) < _MAX_LEVELS:
             words = forms["word"][:_MAX_LEVELS]
@@ -182,7 +183,9 @@ class Census:
         word = np.ones(len(cells), bool)
         short = pc.binary_length(cells).to_numpy() <= _LONGEST_VALUE
         cells = narrowed(cells)
-        left = np.flatnonzero(short & matches(cells, _MAY_BE_VALUE))
+        if len(left := np.flatnonzero(short & matches(cells, _NO_PLAIN_WORD))):
+            self.endings |= whole_endings(cells.take(left))
+            left = left[matches(cells.take(left), _MAY_BE_VALUE)]
 
         def claim(forms: dict[str, NDArray[np.bool_]], **traits: NDArray[np.bool_]) -> None:
             claimed = np.any(list(forms.values()), axis=0)

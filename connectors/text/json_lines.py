@@ -1,6 +1,7 @@
 """JSON objects, one to a line or in one array, as rows of text."""
 
 import json
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import chain, groupby, islice
 from typing import Any
@@ -11,21 +12,17 @@ from streamsel.connectors.limits import check_width
 from streamsel.connectors.named import NamedSource
 from streamsel.connectors.spool import hold
 from streamsel.connectors.stacking import stack
-from streamsel.connectors.tables.cells import whole_text
+from streamsel.connectors.tables.cells import array_of, whole_text
 from streamsel.connectors.text.unpacking import Fault, Pipe, lines_of
 from streamsel.data.schema import Schema
 from streamsel.data.storage import MAX_NESTING
 from streamsel.errors import StreamselError, warn
 
-Record = dict[str, str]
+Record = dict[str, str | None]
 _ARRAY_BATCH = 10_000
-
-
-class _Number(str):
-    """A number as it is written, so that one reader decides every column's type."""
-
-
-_DECODER = json.JSONDecoder(parse_float=_Number, parse_int=_Number, parse_constant=_Number)
+# Numbers stay as they are written, so that one reader decides every column's type.
+_DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
+_NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?|NaN")
 
 
 def read_json(pipe: Pipe, encoding: str | None, schema: Schema | None) -> NamedSource:
@@ -67,20 +64,21 @@ def record_blocks(
             yield [_record(item, f"Item {at:,} of {pipe.origin}", needed) for at, item in some]
         return
     for text in chain([first], texts):
-        lines = [(at, one) for at, one in enumerate(lines_of(text), line) if one.strip()]
-        values = [(at + 1, _decoded(one, at, pipe.origin)) for at, one in lines]
+        lines = list(enumerate(lines_of(text), line))
+        values = [(at + 1, _decoded(one, at, pipe.origin)) for at, one in lines if one.strip()]
         if not line and len(values) == 1 and pipe.ended and _holds_columns(values[0][1]):
             raise StreamselError(
                 f"{pipe.origin} is one object of whole columns or tables. Write one object for "
                 "each row; in pandas, use to_json(orient='records')."
             )
-        line += len(lines_of(text))
+        line += len(lines)
         yield [_record(value, f"Line {at:,} of {pipe.origin}", needed) for at, value in values]
 
 
 def table_of(records: Sequence[Record], names: Collection[str]) -> pa.Table:
     columns = ([record.get(name) or None for record in records] for name in names)
-    return pa.table([pa.array(column, pa.string()) for column in columns], names=list(names))
+    arrays = [array_of(column).cast(pa.string()) for column in columns]
+    return pa.table(arrays, names=list(map(whole_text, names)))
 
 
 def sound(items: list[Any]) -> list[Any]:
@@ -107,6 +105,8 @@ def _record(value: Any, place: str, needed: Collection[str]) -> Record | Fault:
         return value
     if not isinstance(value, dict):
         return Fault(f'{place} is not an object such as {{"age": 54}}. Write one for each row.')
+    if set(map(type, value.values())) == {str}:
+        return value
     record: Record = {}
     try:
         _flatten(value, "", record, needed, MAX_NESTING)
@@ -122,15 +122,19 @@ def _flatten(
     if not room:
         raise RecursionError
     for key, item in value.items():
-        name = whole_text(prefix + key)
-        if isinstance(item, str):
-            record[name] = whole_text(item)
+        name = prefix + key
+        if item is None or isinstance(item, str):
+            record[name] = item
         elif isinstance(item, dict):
             _flatten(item, f"{name}.", record, needed, room - 1)
-        elif isinstance(item, list) and set(map(type, item)) == {_Number} and name not in needed:
-            record.update((f"{name}[{at}]", str(number)) for at, number in enumerate(item))
+        elif isinstance(item, list) and item and name not in needed and all(map(_is_number, item)):
+            record.update((f"{name}[{at}]", number) for at, number in enumerate(item))
         else:
-            record[name] = "" if item is None else whole_text(json.dumps(item, ensure_ascii=False))
+            record[name] = json.dumps(item, ensure_ascii=False)
+
+
+def _is_number(item: object) -> bool:
+    return isinstance(item, str) and _NUMBER.fullmatch(item) is not None
 
 
 def _holds_columns(value: Any) -> bool:
