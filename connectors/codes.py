@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from streamsel.connectors.held import Held
 from streamsel.connectors.named import NamedSource, converted_shards
-from streamsel.connectors.rows import by_rows, row_batches
+from streamsel.connectors.rows import by_rows, has_rows, row_shards
 from streamsel.connectors.text.notation import Notation
 from streamsel.data.codes import codes_in, may_be_code, written
 from streamsel.data.frame import Floats, as_numbers
@@ -19,6 +20,8 @@ from streamsel.errors import abridged
 
 #: Codes are sought in about this many cells, but in no fewer rows than this.
 _SOUGHT_CELLS, _SOUGHT_ROWS = 1 << 23, 500
+#: In a long file they lie in about this many stretches.
+_STRETCHES = 8
 
 
 def without_codes(source: Source, keep: Collection[str] = ()) -> Source:
@@ -37,9 +40,11 @@ def without_codes(source: Source, keep: Collection[str] = ()) -> Source:
 def _samples(source: Source) -> Iterator[tuple[str, Floats]]:
     """Some rows of each column of numbers that ends in what may be a code."""
     size = max(_SOUGHT_CELLS // max(len(source.names), 1), _SOUGHT_ROWS)
-    parts = [getattr(part, "columns", None) for part in getattr(source, "parts", [None])]
-    if size < source.n_rows and any(part is None for part in parts):
-        tables: Any = [next(row_batches(source, source.names, size))]
+    parts = getattr(source, "parts", [None])
+    if has_rows(source) and not all(isinstance(part, Held) for part in parts):
+        spans = row_shards(source, names := source.names, max(source.n_rows // _STRETCHES, size))
+        firsts = (next(span.batches(names, size // len(spans))) for span in spans)
+        tables: Any = [pa.concat_tables(firsts)]
     else:
         tables = (shard.load() for shard in source.shards())
     for table in tables:

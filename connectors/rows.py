@@ -59,10 +59,14 @@ def row_shards(source: Source, names: Sequence[str], least_rows: int) -> list[Ro
 
 def row_batches(source: Source, names: Sequence[str], size: int) -> Iterator[pa.Table]:
     """A source that can give only whole columns is read whole."""
-    if source.n_rows > size and isinstance(_inner(source), NamedSource | Fetched):
+    if source.n_rows > size and has_rows(source):
         return by_rows(source, names).scan(names, size)
     whole = source.read(names)
     return (whole.slice(start, size) for start in range(0, max(len(whole), 1), size))
+
+
+def has_rows(source: Source) -> bool:
+    return isinstance(_inner(source), NamedSource | Fetched)
 
 
 def by_rows(source: Source, names: Sequence[str]) -> NamedSource:
