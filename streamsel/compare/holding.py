@@ -84,7 +84,7 @@ def _protocol(asked: SimpleNamespace) -> Protocol:
     if asked.order not in ("random", "given"):
         raise unknown("order", asked.order, ["random", "given"])
     limit = asked.max_seconds
-    if limit is not None and not (isinstance(limit, Real) and limit > 0):
+    if limit is not None and not (isinstance(limit, Real) and float(limit) > 0):
         raise StreamselError(f"max_seconds must be a number above 0, not {limit!r}.")
     progressive = bool(asked.progressive or (asked.stream and STREAMS[asked.stream].of_rows))
     own = [name for name in ("folds", "test") if vars(asked)[name] is not None]
@@ -134,8 +134,8 @@ def _budgets(given: Any, n_columns: int) -> tuple[int, ...]:
     """Distinct counts of columns, in rising order. A share is rounded up."""
     counts = set()
     for budget in () if given is None else np.ravel(np.array(given, object)):
-        if isinstance(budget, Real) and 0 < budget < 1:
-            counts.add(math.ceil(round(budget * n_columns, 9)))
+        if isinstance(budget, Real) and 0 < float(budget) < 1:
+            counts.add(math.ceil(round(float(budget) * n_columns, 9)))
         else:
             counts.add(whole("A budget that is no share below 1", budget, 1))
     return tuple(sorted(counts))

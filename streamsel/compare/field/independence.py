@@ -122,7 +122,7 @@ def _depends(strata: Indices, x: Indices, y: Indices, copies: Indices, least: Fl
         totals[s] += copies[row]
     freedom, g = 0, 0.0
     for s in np.flatnonzero(totals):
-        freedom += (np.count_nonzero(by_value[s]) - 1) * (np.count_nonzero(by_class[s]) - 1)
+        freedom += int(np.count_nonzero(by_value[s]) - 1) * int(np.count_nonzero(by_class[s]) - 1)
         for v in range(n_values):
             for k in range(n_classes):
                 if counts[s, v, k] > 0:
