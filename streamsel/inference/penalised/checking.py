@@ -7,19 +7,19 @@ where few rows can be fitted exactly.
 import math
 from collections.abc import Sequence
 from copy import copy
-from typing import cast
+from dataclasses import replace
 
 import numpy as np
 
-from streamsel.data.frame import Floats
-from streamsel.inference.likelihood import Likelihood, Point
+from streamsel.inference.likelihood import Likelihood
 from streamsel.inference.penalised.design import Block
 from streamsel.inference.penalised.fit import PenalisedFit
 from streamsel.inference.sample import Sample
-from streamsel.inference.target import Mask
 
 #: Each try multiplies the doubt, or the priors, by this.
 _STRIDE, _MOST_TRIES = 4.0, 5
+#: The weight of a row that a trial fit does not see.
+_UNSEEN = 1e-6
 _HELD_SHARE, _TRIAL_STAGES = 0.25, ((200, 2), (500, 5))
 
 
@@ -64,7 +64,8 @@ def _doubt(blocks: Sequence[Block], sample: Sample) -> float:
     eventless = seen.events is not None and not seen.events.any()
     if kept.all() or eventless or len(np.unique(seen.y)) < max(len(sample.classes), 2):
         return 1.0
-    whole, part = sample.likelihood(), cast(Likelihood, _OnSomeRows(seen.likelihood(), kept))
+    weights = np.where(kept, 1.0, _UNSEEN) * (1.0 if sample.weights is None else sample.weights)
+    whole, part = sample.likelihood(), replace(sample, weights=weights).likelihood()
 
     def loss(doubt: float) -> float:
         """With the seen rows' predictor held still, only the other rows' loss can differ."""
@@ -73,24 +74,3 @@ def _doubt(blocks: Sequence[Block], sample: Sample) -> float:
 
     # Every one is tried: the loss often rises before it falls, while noise is still being fitted.
     return min((_STRIDE**power for power in range(_MOST_TRIES)), key=loss)
-
-
-class _OnSomeRows:
-    """A likelihood of the `kept` rows, in which the other rows are there but count for nothing."""
-
-    def __init__(self, likelihood: Likelihood, kept: Mask) -> None:
-        self._likelihood, self._kept, self.start = likelihood, kept, likelihood.start
-        self.weights = None if likelihood.weights is None else self._spread(likelihood.weights)
-
-    def at(self, eta: Floats) -> Point:
-        point = self._likelihood.at(eta[:, self._kept])
-        spread = (self._spread(x) for x in (point.score, point.information, point.mean))
-        return Point(eta, point.loss, *spread)
-
-    def dispersion(self, point: Point, size: float) -> float:
-        return self._likelihood.dispersion(self._likelihood.at(point.eta[:, self._kept]), size)
-
-    def _spread(self, values: Floats) -> Floats:
-        every = np.zeros((*values.shape[:-1], len(self._kept)))
-        every[..., self._kept] = values
-        return every
