@@ -13,7 +13,7 @@ from streamsel.data.source import Source
 from streamsel.data.storage import PathLike, check_writable
 from streamsel.errors import StreamselError
 from streamsel.inference.families.cox import survival
-from streamsel.inference.roles import Roles
+from streamsel.inference.roles import ROLES, Roles
 from streamsel.model import batches, labelled, saving
 from streamsel.model.drift import drift_table, refuse_unusable, warn_of_drift
 from streamsel.model.recipe import Recipe, frame_for, linear_scores, open_for, vouching
@@ -121,16 +121,7 @@ class Model(Recipe):
         `smooth` or `monotone` gives shapes instead. A smooth model stays smooth and monotone.
         `parameters` are new values for the model's own query, and `data` is then the database.
         """
-        given = Roles(
-            target,
-            weights=weights,
-            cluster=cluster,
-            time=time,
-            exposure=exposure,
-            trials=trials,
-            frequency=frequency,
-            event=event,
-        )
+        given = _roles(locals())
         smoothing = Smoothing.asked(smooth, False, monotone)
         if parameters is not None:
             from streamsel.connectors.database.queries import recorded_rows
@@ -155,17 +146,7 @@ class Model(Recipe):
         event: Any = None,
     ) -> Any:
         """The terms fitted to `data` by statsmodels. Its tests are valid on fresh rows only."""
-        given = Roles(
-            target,
-            weights=weights,
-            cluster=cluster,
-            time=time,
-            exposure=exposure,
-            trials=trials,
-            frequency=frequency,
-            event=event,
-        )
-        return labelled.statsmodels_fit(self, data, given)
+        return labelled.statsmodels_fit(self, data, _roles(locals()))
 
     def to_sql(
         self,
@@ -248,6 +229,10 @@ class Model(Recipe):
         from streamsel.report.model_page import notebook_table
 
         return notebook_table(self)
+
+
+def _roles(arguments: Mapping[str, Any]) -> Roles:
+    return Roles(**{role: arguments[role] for role in ("target", *ROLES)})
 
 
 def _with_query_of(source: Source, schema: Schema) -> Schema:

@@ -1,5 +1,6 @@
 import pickle
 import tracemalloc
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -342,3 +343,15 @@ def test_score_compares_counts_with_expected_counts(rng, role):
     assert apart.score(X[["x"]], y, **{role: X["size"]}) == pytest.approx(expected)
     with pytest.raises(ss.StreamselError, match=f"Give {role}="):
         apart.score(X[["x"]], y)
+
+
+def test_as_is_lets_an_estimator_take_a_column_in_other_units(linear):
+    X, y = linear
+    for kind in (StreamRegressor, StreamClassifier):
+        with pytest.raises(ss.StreamselError, match="other units"):
+            kind(generate=False).fit(X, target_for(kind, y)).predict(1000 * X)
+        vouched = kind(generate=False, as_is=range(12), independent=True).fit(
+            X, target_for(kind, y)
+        )
+        with warnings.catch_warnings(action="ignore"):
+            assert len(vouched.predict(1000 * X)) == len(X)

@@ -7,7 +7,7 @@ from unittest import mock
 
 import numpy as np
 
-from bench.harness import Setting, Table
+from bench.harness import Setting, Table, timed
 from bench.tasks import OUTSIDE, SUITE, Task
 from streamsel.compare import peers
 from streamsel.engine import finish
@@ -37,6 +37,8 @@ def table(title: str, tasks: Sequence[Task], setting: Setting, seeds: range) -> 
         means = {key: float(np.mean([run[key] for run in runs])) for key in runs[0]}
         rows.append({"task": task.name, "score": peers.metric(task.family), **means})
     mean = {key: float(np.mean([row[key] for row in rows])) for key in means}
+    ratios = [row["time ÷ LightGBM's"] for row in rows]
+    mean["time ÷ LightGBM's"] = float(np.exp(np.mean(np.log(ratios))))  # A geometric mean.
     return Table(f"{title}: means over {len(seeds)} splits", [*rows, {"task": "mean", **mean}])
 
 
@@ -44,7 +46,7 @@ def once(task: Task, setting: Setting, seed: int) -> dict[str, float]:
     train, test = task.tables(setting, seed)
     x_train, y_train, x_test, y_test = task.arrays(train, test)
     smooth, plain, selecting, smoothing = both(task, train)
-    trees = task.peer("lightgbm").fit(x_train, y_train, task.family)
+    boosting, trees = timed(lambda: task.peer("lightgbm").fit(x_train, y_train, task.family))
     return {
         "smooth": peers.score(task.family, y_test, smooth.predict(test)),
         "plain": peers.score(task.family, y_test, plain.predict(test)),
@@ -52,6 +54,7 @@ def once(task: Task, setting: Setting, seed: int) -> dict[str, float]:
         "terms": len(smooth.terms),
         "seconds selecting": selecting,
         "seconds smoothing": smoothing,
+        "time ÷ LightGBM's": (selecting + smoothing) / boosting,
     }
 
 
@@ -59,9 +62,9 @@ def both(task: Task, train: Any, clock: Any = time.perf_counter) -> tuple[Any, A
     """A smooth model, the plain one that it was made from, and the seconds of the two steps."""
     smoothed, seen = finish.smoothed, {}
 
-    def watched(plain: Any, *arguments: Any) -> Any:
+    def watched(plain: Any, **arguments: Any) -> Any:
         seen.update(plain=model_of(plain), selected=clock())
-        return smoothed(plain, *arguments)
+        return smoothed(plain, **arguments)
 
     start = clock()
     with mock.patch.object(finish, "smoothed", watched):

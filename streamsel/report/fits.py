@@ -49,13 +49,21 @@ def _standing(model: Recipe, linear: Floats, sample: Sample) -> tuple[str, str]:
     if share is not None and share >= 1 - _NEARLY:
         return "training", "These are rows that the model was fitted to, so the scores flatter it."
     if share is not None and share > 0:
-        said = f"The model was fitted to about {share:.0%} of these rows, so the scores flatter it."
+        about = "about" if _knows_every_row(model) else "at least"
+        said = f"The model was fitted to {about} {share:.0%} of these rows, so scores flatter it."
         return "partly training", said
     if training is not None and training.refitted and share is not None:
         return "given", "The refit did not see these rows. They are held out unless selection did."
-    if share is None or model.origin is None:
+    if share is None or model.origin is None or not _knows_every_row(model):
         return "given", "The model cannot tell whether it was fitted to these rows."
     return HELD_OUT, ""
+
+
+def _knows_every_row(model: Recipe) -> bool:
+    """Of a table beyond memory, only some rows are summarised."""
+    repeated = model.frequency or "frequency" in model.array_roles
+    known = model.training and model.training.prediction
+    return bool(repeated or (known and known.n_rows == model.n_rows))
 
 
 def _default_segments(model: Recipe, source: Source) -> str | None:

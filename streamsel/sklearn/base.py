@@ -79,6 +79,8 @@ class Estimator(BaseEstimator):
     force: Columns = ()
     categorical: Columns = ()
     text: Columns = ()
+    as_is: Columns = ()
+    independent: bool = False
     exportable: str | None = None
     max_terms: int | None = None
     max_seconds: float | None = None
@@ -168,8 +170,8 @@ class Estimator(BaseEstimator):
             seed = check_random_state(seed).randint(np.iinfo(np.int32).max)
         plain = ("alpha", "rule", "exportable", "max_terms", "max_seconds", "max_memory")
         return {
-            **{name: getattr(self, name) for name in plain},
-            **{name: self._named(name) for name in ("force", "categorical", "text")},
+            **{name: getattr(self, name) for name in (*plain, "independent")},
+            **{name: self._named(name) for name in ("force", "categorical", "text", "as_is")},
             "generate": False,
             "seed": int(seed),
         }
