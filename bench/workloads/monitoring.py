@@ -24,7 +24,8 @@ FAULTS: dict[str, dict[str, tuple[str, Spoil]]] = {
         "`hum` divided by 100": ("hum", lambda column: pc.divide(column, 100.0)),
     },
     "adult": {
-        "`occupation` in capitals": ("occupation", lambda c: pc.utf8_upper(c.cast("string")))
+        "`occupation` recoded": ("occupation", lambda c: pc.utf8_reverse(c.cast("string"))),
+        "`capital_gain` in tens": ("capital_gain", lambda column: pc.divide(column, 10.0)),
     },
     "ames": {},
     "heart_disease": {},
@@ -45,7 +46,7 @@ def run(setting: Setting) -> list[Table]:
             rows.append(
                 {"table": task.name, "batch": fault, **_rates(model, spoilt, batches // 20)}
             )
-    return [Table("Batches flagged by predict / by drift, for each size of batch", rows)]
+    return [Table("Batches flagged or refused by predict / by drift, for each size of batch", rows)]
 
 
 def _rates(model: ss.Model, table: pa.Table, count: int) -> dict[str, str]:
@@ -65,6 +66,9 @@ def _batches(table: pa.Table, size: int, count: int) -> Iterator[pa.Table]:
 def _flags(model: ss.Model, batch: pa.Table) -> tuple[bool, bool]:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        model.predict(batch)
-    warned = any(one.category is DriftWarning for one in caught)
+        try:
+            model.predict(batch)
+            warned = any(one.category is DriftWarning for one in caught)
+        except ss.StreamselError:
+            warned = True
     return warned, any(model.drift(batch)["drifted"].to_pylist())

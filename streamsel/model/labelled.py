@@ -119,10 +119,10 @@ def statsmodels_fit(model: Recipe, data: Any, given: Roles) -> Any:
     design = pandas.DataFrame(np.c_[np.ones(len(sample)), terms], columns=names)
     centred = terms - terms.mean(axis=0)
     left = np.abs(np.linalg.qr(centred, mode="r").diagonal())
-    # Shapes share the units of the linear score, so a flat one is small beside the whole.
+    # Shapes share the units of the linear score, so a flat one is small beside the noise.
     shapes = [isinstance(term.expression, Shape) for term in model.terms]
-    whole = linear_scores(model, rows.frame).std(axis=0).max() * len(sample) ** 0.5
-    sizes = np.maximum(np.multiply(shapes, whole), np.linalg.norm(centred, axis=0))
+    noise = (sample.y.std() if sample.family.quadratic else 1.0) * len(sample) ** 0.5
+    sizes = np.maximum(np.multiply(shapes, noise), np.linalg.norm(centred, axis=0))
     kept = zip(names[1:], left, sizes, strict=False)
     if idle := [name for name, own, size in kept if own <= _INDEPENDENT * size]:
         log.info(f"Left out {abridged(idle, 3)}, which add nothing to the other terms here.")

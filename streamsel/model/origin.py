@@ -51,7 +51,7 @@ def _written(name: str, value: Any) -> str:
         return _source(value)
     if value is None or isinstance(value, str | Real | Mapping):
         return repr(value.item() if isinstance(value, np.generic) else value)
-    if name in ("force", "categorical", "text") and isinstance(value, Iterable):
+    if name in ("force", "categorical", "text", "as_is") and isinstance(value, Iterable):
         return repr(names) if (names := list(map(str, value))) else "()"
     if name == "generate" and isinstance(value, Iterable):
         return f"[{', '.join(type(generator).__name__ for generator in value)}]"

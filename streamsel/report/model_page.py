@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from streamsel.connectors.database.queries import audit
 from streamsel.data.storage import PathLike
 from streamsel.data.trail import Trail
 from streamsel.errors import abridged, without_cells
@@ -99,7 +100,7 @@ def _facts(model: Recipe, subject: Subject) -> list[tuple[str, str]]:
         how = "whole clusters at random" if "cluster" in subject.roles else "at random"
         how = "the latest in time" if "time" in subject.roles else how
         held = f"{model.holdout.n_rows:,}, {how}"
-    return [*roles.items(), ("rows held out", held)]
+    return [*audit(model.schema), *roles.items(), ("rows held out", held)]
 
 
 def _wealth(trail: Trail) -> Chart:

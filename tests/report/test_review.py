@@ -1,6 +1,9 @@
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
@@ -183,3 +186,17 @@ def test_a_released_model_has_a_report_that_says_what_it_lacks(page_of):
     text = page_of(ss.load(FIXTURES / "model-v1.json")).text
     assert "saved without the counts" in text
     assert "no record of its version" in text
+
+
+def test_a_reviewer_sees_the_query_the_times_and_how_rows_were_held_out(page_of, rng, tmp_path):
+    days = pd.date_range("2024", periods=99)
+    loans = pd.DataFrame({"id": range(200), "asked": rng.choice(days[50:], 200)})
+    fees = pd.DataFrame({"loan": rng.integers(200, size=600), "paid": rng.choice(days, 600)})
+    with closing(sqlite3.connect(tmp_path / "bank.db")) as database:
+        loans.assign(y=rng.normal(size=200)).to_sql("loans", database, index=False)
+        fees.to_sql("fees", database, index=False)
+    options = {"cutoff": "asked", "times": {"fees": "paid"}, "links": "fees.loan = loans.id"}
+    source = ss.connectors.related(f"sqlite:///{tmp_path}/bank.db", "loans", "id", **options)
+    text = page_of(ss.select(source, "y", time="asked", holdout=0.25, generate=False)).text
+    parts = ["Cut-offasked", "paid", "Static tables", "clusternone", "the latest in time"]
+    assert [part for part in parts if part not in text] == []
