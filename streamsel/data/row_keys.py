@@ -64,8 +64,11 @@ def row_ranks(keys: NDArray[np.intp], y: Floats) -> NDArray[np.intp]:
 
 def _before(values: NDArray[Any]) -> NDArray[np.intp]:
     """How many of the values are less than each."""
-    _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
-    return np.asarray((np.cumsum(counts) - counts)[places])
+    encoded = pc.dictionary_encode(values + 0)  # Adding 0 takes the sign from −0.0.
+    places, order = encoded.indices.to_numpy(), np.argsort(encoded.dictionary.to_numpy())
+    counts, before = np.bincount(places)[order], np.empty(len(order), np.intp)
+    before[order] = np.cumsum(counts) - counts
+    return before.take(places)
 
 
 def _values(frame: Frame, name: str) -> NDArray[Any]:

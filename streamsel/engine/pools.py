@@ -7,6 +7,7 @@ import base64
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from heapq import nlargest
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +17,7 @@ from streamsel.data.storage import Json
 from streamsel.engine.batches import ROW, uniform
 from streamsel.engine.rows import Rows, TermDesign
 from streamsel.features.expressions.expression import Expression
-from streamsel.features.expressions.pooled import Pooled
+from streamsel.features.expressions.pooled import ByLevel, Pooled
 from streamsel.features.generators.pools import PoolGenerator
 from streamsel.features.text.phrases import TextTerm
 from streamsel.inference.design import Tile
@@ -24,6 +25,10 @@ from streamsel.inference.fit import Fit, fitted
 from streamsel.inference.pooling import forward
 from streamsel.inference.sample import Sample
 from streamsel.model.pooled import learn, turns_of
+
+#: So many interactions are learnt forward in a sweep, if their sums by cell give this deviate.
+#: The sums use every row to predict every other, so they seldom show less than the test does.
+_LEARNT_FORWARD, _LEAST_PROMISE = 4, 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +76,22 @@ class Pools:
         pools: Iterable[Pooled] = generator.pools(self._inputs, terms)
         if (classes := len(self._rows.response.likelihood.start)) > 1:
             pools = (replace(p, of_class=k) for p in pools for k in range(classes))  # type: ignore[type-var]
-        return [pool for pool in pools if pool not in self._stand_ins]
+        held = list(self._stand_ins)
+        return [pool for pool in pools if pool not in held]
+
+    def promising(self, pools: Sequence[Pooled], fit: Fit) -> list[Pooled]:
+        """Those worth a forward pass. Interactions are screened by their sums by cell."""
+        frame, ones = self._inputs.frame, np.ones(self._inputs.frame.n_rows)
+        chosen, screened = [], []
+        for pool in pools:
+            if isinstance(pool, ByLevel) and (pool.factor or pool.categories[1:]):
+                channel = fit.channels[pool.channel]
+                weight = ones if channel.weight is None else channel.weight
+                screened.append((pool.promise(frame, channel.residual, weight), pool))
+            else:
+                chosen.append(pool)
+        best = nlargest(_LEARNT_FORWARD, screened, key=lambda pair: pair[0])
+        return chosen + [pool for promise, pool in best if promise > _LEAST_PROMISE]
 
     def scored(self, pool: Pooled, fit: Fit) -> tuple[float, StandIn]:
         """Its forward values, and their squared deviate: 0 if they mislead."""

@@ -76,16 +76,19 @@ def twins(keys: Indices, repeated: Mask, y: Floats) -> Indices:
     among many rows, or the choice would give it away. So it counts only where alike rows have a
     value that no other row has.
     """
-    if len(np.unique(keys)) == len(keys):
-        return np.arange(len(keys))
-    _, targets, same_target = np.unique(y, return_inverse=True, return_counts=True)
-    groups = np.where(repeated, 0, targets + 1) * len(y) + keys
+    originals, tied = np.arange(len(keys)), np.flatnonzero(np.bincount(keys)[keys] > 1)
+    if not len(tied):
+        return originals
+    values, same_target = np.unique(y, return_counts=True)
+    targets, repeated = np.searchsorted(values, y[tied]), repeated[tied]
+    groups = np.where(repeated, 0, targets + 1) * len(y) + keys[tied]
     _, first, group, size = np.unique(
         groups, return_index=True, return_inverse=True, return_counts=True
     )
-    return np.where(
-        repeated | (size[group] == same_target[targets]), first[group], np.arange(len(y))
+    originals[tied] = np.where(
+        repeated | (size[group] == same_target[targets]), tied[first[group]], tied
     )
+    return originals
 
 
 def forward(pool: Pool, channel: Channel, turns: Turns) -> Floats:
@@ -126,11 +129,34 @@ def forward_ridge(columns: Floats, channel: Channel, turns: Turns) -> Floats:
 def cross_fit(pool: Pool, channel: Channel, turns: Turns) -> tuple[Floats, Floats]:
     """A ridge fit to the residuals: its coefficients, and each row's cross-fitted value."""
     design = pool.design
+    usual = _usual_penalty(design, pool.prior_rows, _weight(channel))
+    if design.is_table:
+        return _cross_fit_table(design, channel, turns.folds, usual * _PENALTIES)
     ridge = _Ridge(design, channel, turns.folds)
-    usual = _usual_penalty(design, pool.prior_rows, ridge.weight)
     folds = range(min(max(_CHOICE_ENTRIES // max(len(design.entries), 1), 1), _FOLDS))
     penalty = max(usual * _PENALTIES, key=lambda p: ridge.merit(ridge.held_out(p, folds)))
     return ridge.solve(penalty), ridge.held_out(penalty, range(_FOLDS))
+
+
+def _cross_fit_table(
+    design: Design, channel: Channel, folds: Indices, penalties: Floats
+) -> tuple[Floats, Floats]:
+    """With one entry a row, every fit follows from two sums for each fold and level."""
+    places, entries = folds * design.width + design.slots, design.entries
+    score, information = (
+        np.bincount(places, parts, _FOLDS * design.width).reshape(_FOLDS, -1)
+        for parts in (entries * channel.residual, entries * entries * _weight(channel))
+    )
+
+    def held_out(penalty: float) -> Floats:
+        return np.asarray((score.sum(0) - score) / (information.sum(0) - information + penalty))
+
+    def merit(penalty: float) -> float:
+        values = held_out(penalty)
+        return float(np.vdot(values, 2 * score - information * values))
+
+    penalty = max(penalties, key=merit)
+    return score.sum(0) / (information.sum(0) + penalty), held_out(penalty).take(places) * entries
 
 
 class _Ridge:
@@ -140,7 +166,7 @@ class _Ridge:
         self._residual, self.weight = channel.residual, _weight(channel)
 
     def solve(self, penalty: float, without: int = -1) -> Floats:
-        """(BᵀWB + λ)⁻¹Bᵀr by conjugate gradients, which take one step for a table of levels."""
+        """(BᵀWB + λ)⁻¹Bᵀr by conjugate gradients."""
         matrix, used = self._matrix, self._folds != without
         weight, square = self.weight * used, (matrix.shape[1], matrix.shape[1])
         diagonal = self._squares @ weight + penalty

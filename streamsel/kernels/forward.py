@@ -147,3 +147,73 @@ def remove_margin(values: Any, weight: Any, margin: Any) -> None:
     sums /= squares
     for i in range(len(values)):
         values[i] -= entries[i] * sums[slots[i]]
+
+
+@kernel(fastmath=True)
+def cells_deviate(
+    slots: Any, width: int, first: Any, second: Any, residual: Any, weight: Any, prior_rows: float
+) -> float:
+    """How far the cells of two categories differ beyond their margins, as a normal deviate.
+
+    `slots` gives each row's cell, and `first` and `second` its two levels, from −1 up.
+    """
+    sums, levels = np.zeros((width, 3)), np.zeros((2, width), np.intp)
+    for i in range(len(slots)):
+        at = slots[i]
+        sums[at, 0] += residual[i]
+        sums[at, 1] += weight[i]
+        sums[at, 2] += residual[i] * residual[i]
+        levels[0, at], levels[1, at] = first[i] + 1, second[i] + 1
+    return _deviate(sums, levels, prior_rows / len(slots))
+
+
+@kernel(fastmath=True)
+def slopes_deviate(
+    slots: Any, width: int, x: Any, residual: Any, weight: Any, prior_rows: float
+) -> float:
+    """The same for the slopes of `x` in the levels `slots`, beyond their common slope."""
+    moments = np.zeros((width, 8))
+    for i in range(len(slots)):
+        at, r, w = slots[i], residual[i], weight[i]
+        moments[at, 0] += w
+        moments[at, 1] += w * x[i]
+        moments[at, 2] += w * x[i] * x[i]
+        moments[at, 3] += r
+        moments[at, 4] += r * x[i]
+        moments[at, 5] += r * r
+        moments[at, 6] += r * r * x[i]
+        moments[at, 7] += r * r * x[i] * x[i]
+    sums = np.zeros((width, 3))
+    for at in range(width):
+        own = moments[at]
+        mean = own[1] / (own[0] + 1e-300)
+        sums[at, 0], sums[at, 1] = own[4] - mean * own[3], max(own[2] - mean * own[1], 0.0)
+        sums[at, 2] = own[7] - mean * (2 * own[6] - mean * own[5])
+    return _deviate(sums, np.zeros((1, width), np.intp), prior_rows / len(slots))
+
+
+@kernel(fastmath=True)
+def _deviate(sums: Any, margins: Any, prior_share: float) -> float:
+    """Σ (score² − its expectation) / (information + prior) over the cells, standardised.
+
+    A row of `sums` is a cell's score, information, and sum of squared parts of the score. Each
+    row of `margins` groups the cells, and what the cells of a group share is taken out first.
+    """
+    total = sums[:, 1].sum() + 1e-300
+    free = np.ones(len(sums)) + (len(margins) - 1) * sums[:, 1] / total
+    for step in range(2 * len(margins)):
+        groups = margins[step % len(margins)]
+        shared = np.full((groups.max() + 1, 2), 1e-300)
+        for at in range(len(sums)):
+            shared[groups[at], 0] += sums[at, 0]
+            shared[groups[at], 1] += sums[at, 1]
+        for at in range(len(sums)):
+            share = sums[at, 1] / shared[groups[at], 1]
+            sums[at, 0] -= share * shared[groups[at], 0]
+            free[at] -= share / 2
+    excess, variance, dispersion = 0.0, 1e-300, sums[:, 2].sum() / total
+    for at in range(len(sums)):
+        shrink, left = 1 / (sums[at, 1] + prior_share * total), max(free[at], 0.0)
+        excess += shrink * (sums[at, 0] ** 2 - left * sums[at, 2])
+        variance += 2 * left * (shrink * sums[at, 1] * dispersion) ** 2
+    return float(excess / np.sqrt(variance))

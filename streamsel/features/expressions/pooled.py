@@ -14,7 +14,7 @@ from streamsel.features.expressions.expression import Expression
 from streamsel.features.expressions.levels import coded
 from streamsel.features.expressions.notation import operand, short
 from streamsel.kernels.block import Indices
-from streamsel.kernels.forward import Design, Pool
+from streamsel.kernels.forward import Design, Pool, cells_deviate, slopes_deviate
 
 if TYPE_CHECKING:
     from streamsel.data.dialect import Dialect
@@ -119,6 +119,15 @@ class ByLevel(Pooled, kind="by-level"):
         alone = [ByLevel((name,)) for name in self.categories if len(self.categories) > 1]
         return Pool(design, _PRIOR_ROWS, tuple(main.design(frame) for main in alone))
 
+    def promise(self, frame: Frame, residual: Floats, weight: Floats) -> float:
+        """An interaction's rough normal deviate, from sums by cell."""
+        slots, cells = self._slots(frame)
+        rest = residual, weight, _PRIOR_ROWS
+        if self.factor is not None:
+            return slopes_deviate(slots, len(cells), self._entries(frame), *rest)
+        first, second = (coded(frame, name)[0] for name in self.categories)
+        return cells_deviate(slots, len(cells), first, second, *rest)
+
     def fitted(self, frame: Frame, values: Floats) -> "ByLevel":
         slots, cells = self._slots(frame)
         rows = np.bincount(slots, minlength=len(cells))
@@ -165,13 +174,13 @@ class ByLevel(Pooled, kind="by-level"):
 
     def _slots(self, frame: Frame) -> tuple[Indices, Indices]:
         """Each row's slot, and each slot's cell as a number whose digits are the levels."""
-        numbers, count = np.zeros(frame.n_rows, np.intp), 1
-        for name in self.categories:
+        codes, numbering = coded(frame, name := self.categories[0])
+        numbers = frame.view(("slots", name), lambda: codes.astype(np.intp) + 1)
+        count = len(numbering) + 1
+        for name in self.categories[1:]:
             codes, numbering = coded(frame, name)
-            numbers, count = (
-                numbers * (len(numbering) + 1) + codes + 1,
-                count * (len(numbering) + 1),
-            )
+            numbers = numbers * (len(numbering) + 1) + (codes + 1)
+            count *= len(numbering) + 1
         if count <= frame.n_rows:
             return numbers, np.arange(count)
         cells, slots = np.unique(numbers, return_inverse=True)

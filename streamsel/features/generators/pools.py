@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import combinations, product
 from typing import ClassVar
 
@@ -63,18 +64,23 @@ class PooledInteractions(PoolGenerator):
         return "pooled interactions"
 
     def pools(self, inputs: Inputs, terms: Sequence[Expression]) -> Iterable[Pooled]:
-        if not (levels := _categories(inputs)):
-            return []
-        atoms = atoms_of(inputs)
-        factors = [atoms.factor(j) for j in np.flatnonzero(atoms.distinct > 1).tolist()]
-        pairs = (pair for pair in combinations(levels, 2) if levels[pair[0]] * levels[pair[1]] > 4)
-        found = [ByLevel(pair) for pair in pairs]
-        found += [ByLevel((name,), factor) for name, factor in product(levels, factors)]
+        every = inputs.cached(self, partial(_interactions, inputs), version=inputs.names)
         used = {name for term in terms for name in term.columns}
-        for involved in (any, all):
-            if len(found) * inputs.frame.n_rows > _MOST_CELLS:
-                found = [pool for pool in found if involved(c in used for c in pool.columns)]
-        return found
+        for involved in (used.intersection, used.issuperset):
+            if len(every) * inputs.frame.n_rows > _MOST_CELLS:
+                every = [(pool, columns) for pool, columns in every if involved(columns)]
+        return [pool for pool, _ in every]
+
+
+def _interactions(inputs: Inputs) -> list[tuple[ByLevel, tuple[str, ...]]]:
+    """Each with its columns."""
+    if not (levels := _categories(inputs)):
+        return []
+    atoms = atoms_of(inputs)
+    factors = [atoms.factor(j) for j in np.flatnonzero(atoms.distinct > 1).tolist()]
+    found = [ByLevel((a, b)) for a, b in combinations(levels, 2) if levels[a] * levels[b] > 4]
+    found += [ByLevel((name,), factor) for name, factor in product(levels, factors)]
+    return [(pool, pool.columns) for pool in found]
 
 
 def _categories(inputs: Inputs) -> dict[str, int]:
