@@ -22,6 +22,7 @@ class ColumnBuffer:
         self._columns = np.ones((1, inputs.frame.n_rows), f"f{precision}")
         self._standards = np.array([[0.0, 1.0]])
         self._expressions: list[Expression | None] = []
+        self._places: dict[Expression | None, int] = {}
 
     def arranged(self, wanted: Sequence[Expression]) -> tuple[Reals, Floats]:
         """The constant and these distinct columns, and the centre and scale of each.
@@ -39,27 +40,22 @@ class ColumnBuffer:
 
     def forget(self, but: Sequence[Expression]) -> None:
         self._expressions = [one if one in but else None for one in self._expressions]
+        self._places = {one: at for at, one in enumerate(self._expressions)}
 
     def _place(self, wanted: Sequence[Expression], first: int) -> None:
         self._grow(len(wanted))
-        held = self._expressions
-        where = {one: at for at, one in enumerate(held[first:], first)}
-        places = [where.get(one) for one in wanted[first:]]
-        needed = set(places)
-        # A new column takes its own place if that is free, and so need not move.
-        spare = [at for at in range(first, len(held)) if at not in needed]
-        free = set(spare) & {at for at, place in enumerate(places, first) if place is None}
-        others = (at for at in spare if at not in free)
-        new = {}
-        for at, place in enumerate(places, first):
-            if place is None:
-                place = places[at - first] = at if at in free else next(others)
-                new[place], held[place] = wanted[at], None
-        self._evaluate(new)
-        order = np.array(places) + 1
-        for place, source in _rearranged(self._columns, self._standards, order, first + 1):
-            held[place - 1], held[source - 1] = held[source - 1], held[place - 1]
-        held[first : len(wanted)] = wanted[first:]
+        held, places = self._expressions, self._places
+        if lacking := [at for at in range(first, len(wanted)) if wanted[at] not in places]:
+            needed = {places.get(one) for one in wanted[first:]}
+            # A new column takes its own place if that is free, and so need not move.
+            taken = needed.union(lacking)
+            spare = (at for at in range(first, len(held)) if at not in taken)
+            self._evaluate({next(spare) if at in needed else at: wanted[at] for at in lacking})
+        for at, one in enumerate(wanted[first:], first):
+            if (source := places[one]) != at:
+                _swap(self._columns, self._standards, 1 + at, 1 + source)
+                held[source], places[held[at]], places[one] = held[at], source, at
+            held[at] = one
 
     def _grow(self, count: int) -> None:
         if (lacking := count - len(self._expressions)) <= 0:
@@ -75,13 +71,16 @@ class ColumnBuffer:
 
     def _evaluate(self, new: dict[int, Expression]) -> None:
         self._inputs.fetch([name for expression in new.values() for name in expression.columns])
-        items = list(new.items())
+        items, held = list(new.items()), self._expressions
+        for place in new:
+            self._places.pop(held[place], None)
+            held[place] = None
 
         def fill(span: slice) -> None:
             for place, expression in items[span]:
                 values = np.ascontiguousarray(self._inputs.values(expression))
                 self._standards[1 + place] = standardise_into(values, self._columns[1 + place])
-                self._expressions[place] = expression
+                held[place], self._places[expression] = expression, place
 
         # Short columns are mostly Python's work, which threads cannot share.
         long = self._columns.shape[1] >> 15
@@ -89,20 +88,9 @@ class ColumnBuffer:
 
 
 @kernel
-def _rearranged(columns: Any, standards: Floats, order: Any, first: int) -> list[tuple[int, int]]:
-    """Swap rows until those at `order` lie from `first` on, and give the swaps."""
-    swaps = []
-    for at in range(len(order)):
-        place, source = first + at, order[at]
-        if source != place:
-            one, other = columns[place], columns[source]
-            for i in range(len(one)):
-                one[i], other[i] = other[i], one[i]
-            for i in range(2):
-                standards[place, i], standards[source, i] = (
-                    standards[source, i],
-                    standards[place, i],
-                )
-            order[order == place] = source
-            swaps.append((place, source))
-    return swaps
+def _swap(columns: Any, standards: Floats, first: int, second: int) -> None:
+    one, other = columns[first], columns[second]
+    for i in range(len(one)):
+        one[i], other[i] = other[i], one[i]
+    for i in range(2):
+        standards[first, i], standards[second, i] = standards[second, i], standards[first, i]

@@ -13,10 +13,10 @@ from streamsel.investing.auction import CLOSING
 _STALE_LIMIT = 0.05
 #: While a source may yet make columns, a round without a winner ends at this price.
 _TENTATIVE = 0.2
-#: A sweep of plain columns counts as fresh while this share of its loss remains.
-_FRESH = 0.9
 #: With generators, sweep again once the gains fall below this share of the sweep's first.
 _FADED = 0.1
+#: After a sweep with no more winners than this, the end may be near, and the next is a full one.
+_FEW_WINNERS = 1
 
 
 def revisiting(
@@ -41,10 +41,10 @@ def revisiting(
         yield sweep
         cursor.sweeps += 1
         open_round = sweep.won or screen.skipped or sweep.inconclusive
-        cursor.full = not sweep.won
+        cursor.full = sweep.won <= _FEW_WINNERS
         cursor.risked = _STALE_LIMIT if sweep.won else max(limit, cursor.risked)
         if not open_round:
-            selection.settle_unsold(cursor.risked, sweep.misses)
+            selection.settle_unsold(cursor.risked, sweep.last.misses())
             cursor.risked = 0.0
         if growing and (sweep.won or not open_round) and _grow(search, cursor, not open_round):
             screen = Screen(search, options.generators, columns=columns)

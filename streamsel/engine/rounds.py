@@ -11,6 +11,7 @@ from streamsel.data.frame import Floats
 from streamsel.engine.selection import MISSES, Bid, Selection
 from streamsel.engine.shortlist import Nominee, Shortlist
 from streamsel.features.expressions.expression import Expression
+from streamsel.inference.fit import Fit
 from streamsel.inference.screen import score_needed
 from streamsel.inference.tableau import Tableau
 from streamsel.investing.auction import OPENING
@@ -24,6 +25,9 @@ _FAILURES = 6
 #: A leader with this many times the score that it needs is expected to pass, so the next leader
 #: shares its pass over the rows.
 _SURE = 2.0
+#: A further term of columns in the model is not worth reading unless it gains this share of the
+#: first deviance. A new column, however faint, is still sought.
+_NEGLIGIBLE = 5e-4
 #: Merits within this share of each other may differ by rounding, and the first name goes first.
 _TIE = 1e-3
 
@@ -47,11 +51,13 @@ class Sweep:
     won: int = 0
     #: Whether it found no winner for want of precision, and must be made again.
     inconclusive: bool = False
-    #: Whether the last round searched the whole shortlist, against weights that were current.
-    exhausted: bool = False
-    #: The nominees that have not won, best first, and the failed tests of the last round.
-    losers: list[Nominee] = field(default_factory=list)
-    misses: list[Bid] = field(default_factory=list)
+    #: The last round, which had no winner.
+    last: "Rounds" = field(init=False)
+
+
+def negligible_gain(fit: Fit) -> float:
+    """The deviance that a further term of columns which are in the model must gain."""
+    return _NEGLIGIBLE * fit.response.null_deviance
 
 
 class Rounds:
@@ -73,13 +79,21 @@ class Rounds:
         self._remembered, self._room, self._nominees = kept, room, sweep.nominees
         self._generators = list(dict.fromkeys(nominee.generator for nominee in self._nominees))
         self._purse = np.array([self._generators.index(n.generator) for n in self._nominees], int)
-        self._kept = np.array([kept.get(nominee.expression, 1.0) for nominee in self._nominees])
+        self._kept = np.array(
+            [
+                kept.get(n.expression, guess)
+                for n, guess in zip(self._nominees, shortlist.kept, strict=False)
+            ]
+        )
         complexity = [nominee.expression.complexity for nominee in self._nominees]
         self._handicap = (1 - _HANDICAP) ** np.array(complexity)
+        used = {name for term in selection.expressions for name in term.columns}
+        refines = [used.issuperset(nominee.expression.columns) for nominee in self._nominees]
+        self._negligible = np.array(refines) * negligible_gain(shortlist.tableau.fit)
         #: False for the winners; and for those that the present round has tested too.
         self._alive = np.ones(len(self._nominees), bool)
         self._waiting = self._alive.copy()
-        self._least_gain = 0.0
+        self._least_gain, self._misses, sweep.last = 0.0, list[Bid](), self
 
     def __iter__(self) -> Iterator[Expression]:
         sweep, shortlist = self._sweep, self._list
@@ -91,11 +105,20 @@ class Rounds:
             at, bid = found
             self._least_gain = self._least_gain or sweep.faded * shortlist.gain(at)
             self._selection.settle(bid, at_least=0.0 if later else sweep.owed)
-            sweep.won, sweep.misses, self._alive[at] = sweep.won + 1, [], False
+            sweep.won, self._misses, self._alive[at] = sweep.won + 1, [], False
             shortlist.admit(at)
             yield bid.expression
-        if not sweep.won or sweep.exhausted:
-            self._rank_losers()
+
+    def losers(self) -> list[Nominee]:
+        """The nominees that have not won, best first."""
+        return [self._nominees[at] for at in self._ranked()]
+
+    def misses(self) -> list[Bid]:
+        """The failed tests, with those of the best few even if they were hopeless."""
+        needed = np.full(len(self._nominees), math.inf)
+        best = self._ranked()[:MISSES] if self._list.tests_are_cheap else []
+        more = (self._test(at, needed, 1.0) for at in best if self._waiting[at])
+        return [*self._misses, *filter(None, more)]
 
     def _winner(self, limit: float) -> tuple[int, Bid] | None:
         """The best nominee that passes at the opening price, or else the cheapest up to `limit`.
@@ -107,7 +130,7 @@ class Rounds:
         # A generator with many candidates, or little wealth, needs this much more of a score.
         self._hurdles = self._needed(1.0)
         while (at := self._leader(self._list.tableau, needed, self._waiting)) is not None:
-            if (bid := self._test(at, needed)) is None:
+            if (bid := self._test(at, needed, limit)) is None:
                 if self._list.settle():
                     continue
                 return best
@@ -116,17 +139,16 @@ class Rounds:
                 return at, bid
             if price < limit:
                 best, limit, needed = (at, bid), price, self._needed(price)
-            sweep.misses.append(bid)
+            self._misses.append(bid)
             if (failures := failures + 1) >= _FAILURES and (best or sweep.won):
                 return best
-        sweep.exhausted = best is None and self._list.tableau.current
         return best
 
     def _leader(self, tableau: Tableau, needed: Floats, waiting: NDArray[np.bool_]) -> int | None:
         """Of those that might pass, the one with most to spare after its handicaps."""
         scores, beside_parts = self._list.scores(tableau)
         hopeful = waiting & (beside_parts * np.minimum(RETRIAL * self._kept, 1.0) >= needed)
-        hopeful &= scores * tableau.dispersion >= self._least_gain
+        hopeful &= scores * tableau.dispersion >= np.maximum(self._least_gain, self._negligible)
         if not hopeful.any():
             return None
         merits = scores * self._kept * self._handicap
@@ -139,12 +161,13 @@ class Rounds:
             else min(tied, key=lambda at: self._nominees[at].expression.name)
         )
 
-    def _test(self, at: int, needed: Floats) -> Bid | None:
+    def _test(self, at: int, needed: Floats, price: float) -> Bid | None:
         """None if the test is void."""
-        outcome = self._list.test(self._path(at, needed))
-        if outcome is None:
+        nominee = self._nominees[at]
+        level = self._selection.auction.level(nominee.generator, price) if price < 1 else 1.0
+        if (outcome := self._list.test(self._path(at, needed), level)) is None:
             return None
-        nominee, self._waiting[at] = self._nominees[at], False
+        self._waiting[at] = False
         self._kept[at] = self._remembered[nominee.expression] = outcome.kept
         return Bid(nominee.expression, nominee.generator, outcome.log_p)
 
@@ -160,15 +183,10 @@ class Rounds:
             tableau, waiting[at] = self._list.after(tableau, at), False
             at = self._leader(tableau, needed, waiting)
 
-    def _rank_losers(self) -> None:
-        """An empty model lists its nearest misses, so its best few are tested though hopeless."""
+    def _ranked(self) -> list[int]:
         scores = self._list.scores(self._list.tableau)[0]
-        order = np.argsort(self._hurdles - scores * self._kept, kind="stable").tolist()
-        order = [at for at in order if self._alive[at] and scores[at] > 0]
-        self._sweep.losers = [self._nominees[at] for at in order]
-        for at in order[:MISSES] if self._list.tests_are_cheap else ():
-            if self._waiting[at] and (bid := self._test(at, np.full(len(scores), math.inf))):
-                self._sweep.misses.append(bid)
+        order = np.argsort(self._needed(1.0) - scores * self._kept, kind="stable").tolist()
+        return [at for at in order if self._alive[at] and scores[at] > 0]
 
     def _needed(self, price: float) -> Floats:
         """The score without which each nominee cannot pass at this price."""

@@ -1,7 +1,7 @@
 """The screen: it estimates the score of every candidate, and nominates the strongest."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property, partial
+from functools import cache, cached_property, lru_cache, partial
 from itertools import chain
 from typing import NamedTuple
 
@@ -12,17 +12,18 @@ from streamsel.data.source import Matrix
 from streamsel.engine.column_sweep import ColumnSweeper
 from streamsel.engine.rescreen import rescreened
 from streamsel.engine.rounds import RETRIAL
-from streamsel.engine.runs import Run, Screens
+from streamsel.engine.runs import Other, Run, Screens
 from streamsel.engine.search import Search
 from streamsel.engine.shortlist import Nominee
 from streamsel.errors import StreamselError
 from streamsel.features.catalogue import COLUMNS
 from streamsel.features.expressions.expression import Expression
 from streamsel.features.expressions.pooled import Pooled
+from streamsel.features.generators.atoms import atoms_of
 from streamsel.features.generators.generator import Candidates, Generator
 from streamsel.features.generators.pools import PoolGenerator
 from streamsel.inference.screen import Noise, probe_noise, score_needed
-from streamsel.kernels.block import Indices, Probes, Singles, leaders
+from streamsel.kernels.block import ArrayBlock, Indices, Probes, Singles, leaders
 from streamsel.kernels.sparse import SparseColumns
 from streamsel.kernels.threads import in_threads, spans
 
@@ -76,11 +77,14 @@ class Screen:
         search.tick(doing, 0)
         search.store.trim()
         counts, found, self.skipped = {}, list[Estimate](), False
-        if self._columns_bid and self._columns is not None:
+        terms, blocks = search.selection.expressions, list[tuple[str, Candidates]]()
+        if self._columns_bid and self._columns is not None and not self._all_resident:
             counts[COLUMNS], found = self._sweep_columns(self._columns, doing)
         if search.options.generating:
             self._focus_generators()
-        terms, blocks = search.selection.expressions, list[tuple[str, Candidates]]()
+        if self._columns_bid and self._all_resident:
+            blocks = [(COLUMNS, search.inputs.cached(COLUMNS, self._resident_columns))]
+            counts[COLUMNS] = blocks[0][1].count
         # Nothing is bred from a pooled term, since a product could undo its cross-fitting.
         named = [term for term in terms if not isinstance(term, Pooled)]
         for generator in self._generators:
@@ -110,9 +114,10 @@ class Screen:
         """Those with the most to spare, allowing for the honest tests that they have failed."""
         search, chosen = self._search, list[tuple[float, Nominee]]()
         hurdles = {name: self._hurdle(count) for name, count in counts.items()}
+        floors = {name: self._floor(count, on_all) for name, count in counts.items()}
         seen = set(search.selection.expressions)
         for one in sorted(found, key=lambda one: hurdles[one.generator] - one.score):
-            floor = self._floor(counts[one.generator], on_all) * (len(chosen) >= _FEWEST)
+            floor = floors[one.generator] * (len(chosen) >= _FEWEST)
             if len(chosen) >= most:
                 break
             if one.score < floor or (expression := one.make()) in seen:
@@ -138,6 +143,14 @@ class Screen:
             Estimate(-minus, COLUMNS, partial(plain, name)) for minus, name, _ in leads
         ]
 
+    def _resident_columns(self) -> Candidates:
+        """The generators have their own copy of them, which is quicker to screen."""
+        atoms, plain = atoms_of(self._search.inputs), cache(self._search.rows.plain)
+        wanted = np.array([getattr(one, "part", "days") == "days" for one in atoms.variables], bool)
+        return Candidates(
+            ArrayBlock(atoms.standard.T), lambda j: plain(atoms.variables[j].column), wanted
+        )
+
     def _sweep_pools(self, name: str, pools: Iterable[Pooled]) -> list[Estimate]:
         """Each keeps its forward values, so few are kept."""
         search, found = self._search, list[Estimate]()
@@ -153,6 +166,7 @@ class Screen:
         if not blocks:
             return []
         floors = {name: self._floor(count) for name, count in counts.items()}
+        hurdles = {name: self._hurdle(count) for name, count in counts.items()}
         noise = np.roll(self._noise, number, axis=0).take(self._ranks, axis=0)
         probes, found = self._search.tester.probes(noise), []
 
@@ -168,7 +182,7 @@ class Screen:
             for position, score in zip(positions, scores, strict=True):
                 found.append(Estimate(score, name, partial(candidates.expression, position)))
             if candidates.key is not None:
-                best = max(scores, default=0.0) - self._hurdle(counts[name])
+                best = max(scores, default=0.0) - hurdles[name]
                 self.promise[f"{name} {candidates.key}"] = best
         return found
 
@@ -215,6 +229,10 @@ class Screen:
         store.fetch(sorted(used))
         search.inputs.focus(used.union(resident), sparse)
 
+    @property
+    def _all_resident(self) -> bool:
+        return bool(self._resident[0]) and not self._resident[1]
+
     @cached_property
     def _resident(self) -> tuple[list[str], list[Matrix]]:
         """The generators' dense and sparse inputs, besides the columns of accepted terms."""
@@ -222,7 +240,8 @@ class Screen:
         if sweeper is None or not search.options.generating:
             return [], []
         small = sweeper.cells <= min(_RESIDENT_CELLS, search.problem.spare_cells)
-        parts = chain.from_iterable(sweeper.parts()) if small else sweeper.sparse_parts()
+        parts = list(chain.from_iterable(sweeper.parts()) if small else sweeper.sparse_parts())
+        search.enlist((part.name, part.kind) for part in parts if isinstance(part, Other))
         names, sparse = list[str](), []
         for run in (part for part in parts if isinstance(part, Run)):
             matrix = run.columns.matrix if isinstance(run.columns, SparseColumns) else None
@@ -276,5 +295,6 @@ def _exportable(expression: Expression, search: Search) -> bool:
         return False
 
 
+@lru_cache(64)
 def _needed(level: float) -> float:
     return float(score_needed(level))

@@ -14,7 +14,7 @@ from streamsel.features.expressions.composites import Centred
 from streamsel.features.expressions.expression import Expression, Not
 from streamsel.inference.dependence.column_tests import ColumnTests
 from streamsel.inference.fit import Fit, fitted
-from streamsel.inference.path import Outcome, PathTests
+from streamsel.inference.path import Outcome, PathTests, Pending
 from streamsel.inference.tableau import Tableau
 from streamsel.inference.tails import log_normal_tail
 
@@ -52,6 +52,8 @@ class Shortlist:
         self._wholes, self._parts = np.array(pairs, np.intp).reshape(-1, 2).T
         design = rows.design([*fit.design.expressions, *places])
         self.tableau = self._opening = Tableau.of(fit, design)
+        #: A guess at the share of its score that each nominee keeps in an honest test.
+        self.kept = self.tableau.kept.tolist()
         #: The fit without the newest term, if that is pooled.
         self.before_last = self.tableau.fit
         #: False once a further round would need a new matrix.
@@ -60,7 +62,7 @@ class Shortlist:
         self._tester, self._paths = ColumnTests(self.tableau.fit), PathTests(self.tableau)
         self._scores: dict[Tableau, tuple[Floats, Floats]] = {}
         self._after: dict[tuple[Tableau, int], Tableau] = {}
-        self._ahead: Iterator[tuple[tuple[Tableau, int], Outcome | None]] = iter(())
+        self._ahead: Iterator[tuple[tuple[Tableau, int], Pending]] = iter(())
 
     def scores(self, tableau: Tableau) -> tuple[Floats, Floats]:
         """Each nominee's classical score, and the least that it keeps beside one of its parts."""
@@ -87,10 +89,11 @@ class Shortlist:
             self._after[tableau, at] = tableau.pivot(at)
         return self._after[tableau, at]
 
-    def test(self, path: Iterable[int]) -> Outcome | None:
+    def test(self, path: Iterable[int], level: float = 1.0) -> Outcome | None:
         """The honest test of the first of a path of nominees; None if it is void.
 
         The others, which are expected to win after it, may be summed in the same pass.
+        A p-value above `level` may be understated, though never so far as to reach it.
         """
         path = iter(path)
         at = next(path)
@@ -98,12 +101,13 @@ class Shortlist:
         if not scores > 0:
             return Outcome(0.0, 1.0)
         if self._dependent or self._nominees[at].forward:
-            outcome: Outcome | None = self._test_in_memory(at, scores)
+            outcome: Outcome | None = self._test_in_memory(at, scores, level)
         else:
-            tested, outcome = next(self._ahead, (None, None))
-            if tested != (self.tableau, at):
+            tested, finish = next(self._ahead, (None, None))
+            if finish is None or tested != (self.tableau, at):
                 self._ahead = self._test_path([at, *islice(path, self._longest_path - 1)])
-                outcome = next(self._ahead)[1]
+                tested, finish = next(self._ahead)
+            outcome = finish(level)
         if outcome is None or beside_parts == scores:
             return outcome
         log_p = float(log_normal_tail(beside_parts * outcome.kept))
@@ -147,7 +151,7 @@ class Shortlist:
         found = (lost[at] for at, one in enumerate(self._nominees) if one.generator == COLUMNS)
         return self._rows.precision < 8 and any(found)
 
-    def _test_path(self, path: list[int]) -> Iterator[tuple[tuple[Tableau, int], Outcome | None]]:
+    def _test_path(self, path: list[int]) -> Iterator[tuple[tuple[Tableau, int], Pending]]:
         tableaus = [self.tableau]
         for at in path:
             if self._nominees[at].forward:
@@ -155,7 +159,7 @@ class Shortlist:
             tableaus.append(self.after(tableaus[-1], at))
         return zip(zip(tableaus, path, strict=False), self._paths.outcomes(tableaus), strict=False)
 
-    def _test_in_memory(self, at: int, score: float) -> Outcome:
+    def _test_in_memory(self, at: int, score: float, level: float) -> Outcome:
         """Forward values pass only if they predict the right way round."""
         self.settle()
         nominee = self._nominees[at]
@@ -163,7 +167,7 @@ class Shortlist:
             self._rows.values(nominee.forward or nominee.expression),
             bool(nominee.forward),
         )
-        log_p = self._tester.log_p(values[:, None], upper=pooled)[0]
+        log_p = self._tester.log_p(values[:, None], level=level, upper=pooled)[0]
         return Outcome.of(float(log_p), score)
 
     @cached_property

@@ -59,7 +59,7 @@ class Watchlist:
         enough = {name: math.log(max(count, 1) / stake) for name, count in failed.counts.items()}
         known = {identity(one.expression): one for one in self._watched}
         room = min(_WATCHED_CELLS // len(search.problem.sample) + 1, _WATCHED)
-        for generator, expression, _ in failed.losers[: min(_NOMINEES, room)]:
+        for generator, expression, _ in failed.last.losers()[: min(_NOMINEES, room)]:
             known.setdefault(identity(expression), _Watched(expression, generator))
         for term in search.selection.expressions:
             known.pop(identity(term), None)

@@ -53,13 +53,14 @@ def standardise_into(values: Floats, out: Any) -> tuple[float, float]:
     becomes zero, with a scale of 1.
     """
     first, share = values[0] / 2, 1 / len(values)
-    offset = distance = 0.0
+    offset, distance, moved = 0.0, 0.0, 0
     for i in range(len(values)):
         part = (values[i] / 2 - first) * share
         offset += part
         distance += abs(part)
+        moved += abs(part) > 4 * _EPSILON * abs(first) * share
     middle = first + offset
-    varies = distance > 1e-300 and distance * len(values) > 4 * _EPSILON * abs(middle)
+    varies = moved > 0 and distance > 1e-300
     stretch = 1 / distance if varies else 0.0
     for i in range(len(values)):
         out[i] = (values[i] / 2 - middle) * stretch

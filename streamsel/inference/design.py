@@ -127,8 +127,22 @@ class Response:
     @cached_property
     def null(self) -> tuple[float, float]:
         """The loss of the intercept alone, and its dispersion."""
-        point = self.likelihood.at(np.repeat(self.likelihood.start[:, None], len(self.sample), 1))
+        point = self._null_point
         return point.loss * self.n_rows / len(self.sample), self.likelihood.dispersion(point, 1)
+
+    @cached_property
+    def null_deviance(self) -> float:
+        return self.likelihood.deviance(self._null_point) * self.n_rows / len(self.sample)
+
+    @cached_property
+    def _null_point(self) -> Point:
+        return self.likelihood.at(np.repeat(self.likelihood.start[:, None], len(self.sample), 1))
+
+    @cached_property
+    def least_dispersion(self) -> float:
+        if not self.family.quadratic:
+            return 1e-9 * self.null[1]
+        return max(1e-21 * self.null[1], float(2e-15 * self.likeness.average[0, 0]) ** 2, 1e-300)
 
     def whole(self, columns: Reals) -> Tile:
         return replace(self._whole, columns=columns)

@@ -56,9 +56,14 @@ class Fit:
     def response(self) -> Response:
         return self.design.response
 
-    @property
+    @cached_property
     def dispersion(self) -> float:
-        return _dispersion(self.design, self.gradient)
+        """It is never below what rounding, or the prior, leaves of a perfect fit."""
+        response = self.response
+        if not response.likelihood.free_dispersion:
+            return 1.0
+        found = self.gradient.pearson / max(response.n_rows - self.design.width, 1)
+        return max(found, response.least_dispersion)
 
     @cached_property
     def whiteners(self) -> Floats:
@@ -67,13 +72,9 @@ class Fit:
     @property
     def exact(self) -> bool:
         """Whether so little variation is left that it is rounding, or the prior's doing."""
-        response, (null_loss, null_dispersion) = self.response, self.response.null
-        if not response.likelihood.free_dispersion:
-            return self.gradient.loss < 1e-3 * null_loss
-        if not response.family.quadratic:
-            return self.dispersion <= 1e-9 * null_dispersion
-        offset = 1e-15 * float(response.likeness.average[0, 0])
-        return self.dispersion <= max(1e-21 * null_dispersion, 4 * offset**2)
+        if self.response.likelihood.free_dispersion:
+            return self.dispersion == self.response.least_dispersion
+        return self.gradient.loss < 1e-3 * self.response.null[0]
 
     @cached_property
     def separated(self) -> bool:
@@ -231,7 +232,9 @@ def _maximised(fit: Fit, tolerance: float) -> Fit:
     for count in range(1, _MOST_STEPS):
         direction = _two_loops(slope, history, roots)
         gain = float(np.vdot(slope, direction))
-        if gain <= tolerance * slope.size * fit.dispersion or fit.exact:
+        if gain <= tolerance * slope.size * fit.dispersion or (
+            fit.exact and fit.response.family.has_classes
+        ):
             break
         length, fit = _line_search(fit, prior, direction, gain)
         if length == 0:
@@ -275,12 +278,6 @@ def _two_loops(slope: Floats, history: list[tuple[Floats, Floats]], roots: Float
     for (step, change), share in zip(history, reversed(shares), strict=True):
         direction += (share - np.vdot(change, direction) / np.vdot(step, change)) * step
     return direction
-
-
-def _dispersion(design: Design, gradient: Gradient) -> float:
-    if not design.response.likelihood.free_dispersion:
-        return 1.0
-    return max(gradient.pearson / max(design.response.n_rows - design.width, 1), 1e-300)
 
 
 def _derivatives(coefficients: Floats, tile: Tile) -> tuple[Gradient, Floats]:

@@ -9,8 +9,9 @@ score is taken off it. Where that is not small, the test is void too.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,6 +39,10 @@ class Outcome(NamedTuple):
         return cls(log_p, min((squared_deviate(log_p) + 1) / (classical + 1), 1.0))
 
 
+#: A test whose sums are in. Given the level to reach, it gives its outcome, or None if it is void.
+Pending = Callable[[float], Outcome | None]
+
+
 class PathTests:
     """Tests against one fit, and against the models that a tableau's pivots make of it."""
 
@@ -46,8 +51,8 @@ class PathTests:
         #: Tiles know by this whose leverages they hold.
         self._token = object()
 
-    def outcomes(self, tableaus: Sequence[Tableau]) -> Iterator[Outcome | None]:
-        """For each tableau but the first, the test of its last pivot; None if that is void."""
+    def outcomes(self, tableaus: Sequence[Tableau]) -> list[Pending]:
+        """For each tableau but the first, the test of its last pivot."""
         start, end = tableaus[0], tableaus[-1]
         candidates = [position - start.first for position in end.inside[len(start.inside) :]]
         channel = int(start.statistics()[:, candidates[0]].argmax()) if len(start.gram) > 1 else 0
@@ -67,8 +72,7 @@ class PathTests:
             [not tableau.current for tableau in before],
         )
         totals = start.design.take(end.inside).total(work)
-        for tableau, sums in zip(before, totals, strict=True):
-            yield _outcome(test, tableau, channel, sums)
+        return [partial(_outcome, test, channel, *one) for one in zip(before, totals, strict=True)]
 
     def _test(self, channel: int) -> RowTest:
         if channel not in self._tests:
@@ -137,7 +141,9 @@ class _PathSums:
         return np.asarray(reach)
 
 
-def _outcome(test: RowTest, tableau: Tableau, channel: int, sums: _Sums) -> Outcome | None:
+def _outcome(
+    test: RowTest, channel: int, tableau: Tableau, sums: _Sums, level: float
+) -> Outcome | None:
     score, variance, pearson = sums.totals.tolist()
     if not math.isfinite(sums.totals.sum()):
         return None
@@ -152,8 +158,8 @@ def _outcome(test: RowTest, tableau: Tableau, channel: int, sums: _Sums) -> Outc
         score = math.copysign(max(abs(score) - change, 0.0), score)
     classical = score * score / variance
     log_p = float(log_normal_tail(classical))
-    if log_p <= CENTRE:
-        log_p = max(log_p, test.log_p(sums.test, score, rank, CENTRE))
+    if log_p <= (enough := min(CENTRE, math.log(level / classes + 1e-300))):
+        log_p = max(log_p, test.log_p(sums.test, score, rank, enough))
     return Outcome.of(min(log_p + math.log(classes), 0.0), classical)
 
 

@@ -85,6 +85,7 @@ def client():
 @pytest.mark.parametrize("case", CASES)
 def test_each_way_of_reading_the_rows_finds_the_same_columns(case, client, tmp_path):
     every, (target, options, expected) = columns(), CASES[case]
+    options = {"alpha": 0.001, **options}  # With so few candidates, 0.05 would admit some noise.
     used = ["a", "b", "c", target, *(v for v in options.values() if isinstance(v, str))]
     table = pa.table({name: every[name] for name in used if name in every})
     pq.write_table(table, path := tmp_path / "rows.parquet", row_group_size=2000)
@@ -119,5 +120,7 @@ def test_an_interrupt_in_the_final_fit_still_gives_the_model(monkeypatch):
 
     monkeypatch.setattr("streamsel.engine.finish.smoothed", interrupted)
     with pytest.warns(ss.StreamselWarning, match="Interrupted in the final fit"):
-        model = ss.select(pa.table(columns()).select(["a", "b", "y"]), "y", smooth=True)
+        model = ss.select(
+            pa.table(columns()).select(["a", "b", "y"]), "y", alpha=0.001, smooth=True
+        )
     assert model.columns == ["a"] and model.terms[0].coef == pytest.approx(1, abs=0.05)

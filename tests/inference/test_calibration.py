@@ -7,6 +7,7 @@ import pytest
 
 from bench.workloads import calibration
 from bench.workloads.calibration import ALTERNATIVES, NULLS, fitted, with_model
+from streamsel.inference.dependence.column_tests import ColumnTests
 
 
 @pytest.mark.parametrize("size", [0, 10])
@@ -14,7 +15,7 @@ from bench.workloads.calibration import ALTERNATIVES, NULLS, fitted, with_model
 def test_the_level_holds(null, size):
     rng = np.random.default_rng(0)
     draws = (with_model(NULLS[null], size, rng) for _ in range(20))
-    p = np.exp(np.concatenate([fitted(d).tester.log_p(d.candidates(100).T) for d in draws]))
+    p = np.exp(np.concatenate([ColumnTests(fitted(d)).log_p(d.candidates(100).T) for d in draws]))
     # At the nominal rate, each of these counts is exceeded about once in 2,000 runs.
     assert (p <= 1e-2).sum() <= 36
     assert (p <= 1e-3).sum() <= 8

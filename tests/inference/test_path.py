@@ -47,7 +47,7 @@ def test_pivots_give_the_exact_scores_and_coefficients_of_least_squares():
 def test_one_pass_gives_each_test_of_a_path_and_never_more_evidence(family):
     x, y = problem(family)
     tableaus = pivots(family, x, y, range(3))
-    found = np.array([one.log_p for one in PathTests(tableaus[0]).outcomes(tableaus)])
+    found = np.array([one(1.0).log_p for one in PathTests(tableaus[0]).outcomes(tableaus)])
     alone = np.array(
         [ColumnTests(fit_of(family, y, x[:, :k])).log_p(x[:, [k]])[0] for k in (1, 2, 3)]
     )
@@ -64,5 +64,5 @@ def test_what_a_rough_step_leaves_unfitted_is_no_discovery(family, effect):
         signal = x[:, 1:4] @ [6, 3, 2]
         columns = np.column_stack([x[:, 0], signal, signal**2])
         tableaus = pivots(family, columns, y, [0, 1])
-        _, late = PathTests(tableaus[0]).outcomes(tableaus)
+        late = PathTests(tableaus[0]).outcomes(tableaus)[1](1.0)
         assert late is None or late.log_p > np.log(1e-3)

@@ -1,6 +1,7 @@
 """Expressions made of other expressions: products, ratios and differences."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
@@ -91,8 +92,17 @@ class Product(_Limited, kind="product"):
             flat.sort(key=lambda part: part.name)  # Names are slow to write, and only break ties.
         return cls(tuple(sorted(flat, key=lambda f: (isinstance(f, Indicator), f.columns))))
 
-    @property
-    def columns(self) -> tuple[str, ...]:
+    def __hash__(self) -> int:
+        """A search looks each product up many times, so its factors are hashed once."""
+        if (found := self.__dict__.get("_hash")) is None:
+            found = self.__dict__["_hash"] = hash(self.parts)
+        return found
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return Product, (self.parts, self.limits)  # A hash holds only in its own process.
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:  # type: ignore[override]
         return tuple(dict.fromkeys(name for part in self.parts for name in part.columns))
 
     @property
