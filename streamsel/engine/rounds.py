@@ -11,7 +11,6 @@ from streamsel.data.frame import Floats
 from streamsel.engine.selection import MISSES, Bid, Selection
 from streamsel.engine.shortlist import Nominee, Shortlist
 from streamsel.features.expressions.expression import Expression
-from streamsel.inference.fit import Fit
 from streamsel.inference.screen import score_needed
 from streamsel.inference.tableau import Tableau
 from streamsel.investing.auction import OPENING
@@ -21,13 +20,13 @@ _HANDICAP = 0.03
 #: A candidate that failed is tested again once its score would pass if it kept this much more.
 RETRIAL = 1.3
 #: The honest tests that may fail before a round leaves its search to the next sweep.
-_FAILURES = 6
+_FAILURES = 4
 #: A leader with this many times the score that it needs is expected to pass, so the next leader
 #: shares its pass over the rows.
 _SURE = 2.0
 #: A further term of columns in the model is not worth reading unless it gains this share of the
 #: first deviance. A new column, however faint, is still sought.
-_NEGLIGIBLE = 5e-4
+_NEGLIGIBLE = 3e-4
 #: Merits within this share of each other may differ by rounding, and the first name goes first.
 _TIE = 1e-3
 
@@ -55,11 +54,6 @@ class Sweep:
     last: "Rounds" = field(init=False)
 
 
-def negligible_gain(fit: Fit) -> float:
-    """The deviance that a further term of columns which are in the model must gain."""
-    return _NEGLIGIBLE * fit.response.null_deviance
-
-
 class Rounds:
     """Iterating holds the rounds and gives each winner, until one round has none.
 
@@ -79,17 +73,14 @@ class Rounds:
         self._remembered, self._room, self._nominees = kept, room, sweep.nominees
         self._generators = list(dict.fromkeys(nominee.generator for nominee in self._nominees))
         self._purse = np.array([self._generators.index(n.generator) for n in self._nominees], int)
-        self._kept = np.array(
-            [
-                kept.get(n.expression, guess)
-                for n, guess in zip(self._nominees, shortlist.kept, strict=False)
-            ]
-        )
+        self._kept = np.array([kept.get(nominee.expression, 1.0) for nominee in self._nominees])
         complexity = [nominee.expression.complexity for nominee in self._nominees]
         self._handicap = (1 - _HANDICAP) ** np.array(complexity)
         used = {name for term in selection.expressions for name in term.columns}
         refines = [used.issuperset(nominee.expression.columns) for nominee in self._nominees]
-        self._negligible = np.array(refines) * negligible_gain(shortlist.tableau.fit)
+        self._negligible = (
+            np.array(refines) * _NEGLIGIBLE * shortlist.tableau.fit.response.null_deviance
+        )
         #: False for the winners; and for those that the present round has tested too.
         self._alive = np.ones(len(self._nominees), bool)
         self._waiting = self._alive.copy()

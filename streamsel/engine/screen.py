@@ -28,7 +28,7 @@ from streamsel.kernels.sparse import SparseColumns
 from streamsel.kernels.threads import in_threads, spans
 
 #: An exact score is taken to be at most this many times its estimate.
-OPTIMISM = 2.0
+OPTIMISM = 1.5
 #: The nominees of a sweep, and the most of them from one block of generated candidates.
 _NOMINEES, _OF_A_BLOCK = 64, 24
 #: Nominees whatever their scores, so that an empty model can list its nearest misses.

@@ -52,8 +52,6 @@ class Shortlist:
         self._wholes, self._parts = np.array(pairs, np.intp).reshape(-1, 2).T
         design = rows.design([*fit.design.expressions, *places])
         self.tableau = self._opening = Tableau.of(fit, design)
-        #: A guess at the share of its score that each nominee keeps in an honest test.
-        self.kept = self.tableau.kept.tolist()
         #: The fit without the newest term, if that is pooled.
         self.before_last = self.tableau.fit
         #: False once a further round would need a new matrix.

@@ -6,7 +6,6 @@ least squares. Another family keeps the weights of its last fit, and takes one N
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -15,9 +14,6 @@ from streamsel.inference.basis import IN_SPAN, rounding_of
 from streamsel.inference.design import Design, Tile
 from streamsel.inference.fit import Fit, curvatures
 from streamsel.kernels.block import Indices
-from streamsel.kernels.jit import kernel
-
-_KEPT = 1.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,8 +39,6 @@ class Tableau:
     variances: Floats
     #: C × m: the variance below which a candidate is in the model's span.
     least: Floats
-    #: For each candidate, a guess at the share of its statistic that an honest test will leave.
-    kept: Floats
     #: Whether the weights are still those of the model as it stands.
     current: bool = True
 
@@ -52,7 +46,7 @@ class Tableau:
     def of(cls, fit: Fit, design: Design) -> "Tableau":
         """`design` has the fit's columns, and then the candidates. It takes one pass."""
         k, first = fit.design.width, fit.design.width * fit.exact_curvature
-        products, scores, spreads = design.total(partial(_sums, fit.coefficients, first, k))
+        products, scores = design.total(partial(_sums, fit.coefficients, first))
         gram = np.empty((len(products), design.width, design.width))
         gram[:, :k, :k], gram[:, first:] = fit.curvature, products
         gram[:, :k, k:] = gram[:, k:, :k].mT
@@ -74,7 +68,6 @@ class Tableau:
             _swept(scores[:, k:], scores[:, :k], coordinates, fit.whiteners),
             totals - np.vecdot(coordinates, coordinates),
             IN_SPAN[design.precision] * totals + rounding * gram[:, :1, 0],
-            _kept(fit, totals[0], spreads),
         )
 
     @property
@@ -141,7 +134,6 @@ class Tableau:
             self.scores - products * step,
             variances,
             self.least,
-            self.kept,
             quadratic,
         )
 
@@ -157,29 +149,8 @@ class Tableau:
         return replace(self, fit=fit, coefficients=fit.coefficients, pearson=pearson, scores=scores)
 
 
-def _sums(coefficients: Floats, first: int, k: int, tile: Tile) -> tuple[Floats, Floats, Floats]:
-    squares = np.square(tile.point(coefficients).score[0])
-    unit = float(squares.mean()) + 1e-300
-    spreads = unit * _spreads(tile.columns[k:], (squares / unit).astype(tile.columns.dtype))
-    return curvatures(coefficients, first, tile), _scores(coefficients, tile), spreads
-
-
-def _kept(fit: Fit, totals: Floats, spreads: Floats) -> Floats:
-    """Σ w·z² over Σ z²·r², before the model is swept out. The tests of events are more lenient."""
-    if not fit.response.likelihood.free_dispersion:
-        return np.ones(len(totals))
-    return np.minimum(_KEPT * fit.dispersion * totals / (spreads + 1e-300), 1.0)
-
-
-@kernel(fastmath=True)
-def _spreads(columns: Any, squares: Any) -> Floats:
-    found = np.empty(len(columns))
-    for j in range(len(columns)):
-        column, total = columns[j], squares[0] - squares[0]
-        for i in range(len(column)):
-            total += column[i] * column[i] * squares[i]
-        found[j] = total
-    return found
+def _sums(coefficients: Floats, first: int, tile: Tile) -> tuple[Floats, Floats]:
+    return curvatures(coefficients, first, tile), _scores(coefficients, tile)
 
 
 def _scores(coefficients: Floats, tile: Tile) -> Floats:

@@ -71,9 +71,7 @@ class Atoms:
         self.positive = (self.distinct > 2) & above_zero
         with np.errstate(all="ignore"):
             self.block = BinnedBlock(codes, self.standard, self._lay_out())
-        #: Near alternatives: as terms of their own, and as factors, where all curves are alike.
         self.groups = self.owner * len(Shape) + self.shape
-        self.partners = 2 * self.owner + (self.shape >= Shape.ABOVE)
         self._made: dict[int, Expression] = {}
         calendar = np.array(
             [isinstance(v, TimePart) and (v.part != "days" or v.fine) for v in self.variables], bool

@@ -63,7 +63,7 @@ def _offspring(term: Expression, inputs: Inputs) -> list[Candidates]:
         foreign[[j for name in columns for j in _same_variable(parent, name, atoms)]] = False
         make = partial(_product, parent, partial(_atom_factor, atoms, inputs))
         block = ProductBlock(values, atoms.block)
-        found.append(Candidates(block, make, foreign[atoms.owner], atoms.partners, key))
+        found.append(Candidates(block, make, foreign[atoms.owner], atoms.groups, key))
         for kind, (indicators, levels) in enumerate(
             [level_indicators(inputs), flag_indicators(inputs)]
         ):
