@@ -1,6 +1,6 @@
 """The screen: it estimates the score of every candidate, and nominates the strongest."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, cached_property, lru_cache, partial
 from itertools import chain
 from typing import NamedTuple
@@ -151,10 +151,10 @@ class Screen:
             ArrayBlock(atoms.standard.T), lambda j: plain(atoms.variables[j].column), wanted
         )
 
-    def _sweep_pools(self, name: str, pools: Iterable[Pooled]) -> list[Estimate]:
+    def _sweep_pools(self, name: str, pools: Sequence[Pooled]) -> list[Estimate]:
         """Each keeps its forward values, so few are kept."""
         search, found = self._search, list[Estimate]()
-        for pool in pools:
+        for pool in search.pools.promising(pools, search.fit):
             score, forward = search.pools.scored(pool, search.fit)
             found += [Estimate(score, name, pool.unbounded, forward)] * (score > 0)
             found = sorted(found, key=lambda one: -one.score)[:_OF_A_BLOCK]
