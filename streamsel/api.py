@@ -1,7 +1,7 @@
 """`select`: open the data, check the options, and run a selection."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
 from numbers import Integral, Real
@@ -14,6 +14,7 @@ from streamsel.data.dialect import dialect_named
 from streamsel.data.progress import Progress, progress_display
 from streamsel.data.source import Source
 from streamsel.data.storage import PathLike
+from streamsel.engine.checks import find_sentences
 from streamsel.engine.cluster import ClusterExecutor
 from streamsel.engine.memory import allowed_bytes
 from streamsel.engine.options import Options, Uses
@@ -140,7 +141,8 @@ def select(
     uses = Uses(key=next(iter(column_names("key", key)), None), **named)
     if resumed is not None:
         alpha, roles, uses = _as_resumed(resumed, alpha, roles, uses)
-    generators, generating = generators_for(generate, text=bool(uses.text))
+    generate = list(generate) if isinstance(generate, Iterator) else generate
+    generators, generating = generators_for(generate)
     options = Options(
         alpha=alpha,
         rule=None if rule == "auto" else check_for_selection(rule),
@@ -165,10 +167,15 @@ def select(
             source.progress = report
         if hasattr(source, "max_memory"):
             source.max_memory = allowed
+        settled = {*unused, *uses.drop, *uses.as_is, *uses.categorical, *roles.names.values()}
+        found = find_sentences(source, {*settled, *uses.text, *uses.force})
+        uses = replace(uses, sentences=tuple(found.columns))
+        if not (uses.text or uses.sentences):
+            options = replace(options, generators=generators_for(generate, text=False)[0])
         options = replace(options, progress=report)
-        source = without_codes(
-            source, {*unused, *uses.as_is, *uses.categorical, *roles.names.values()}
-        )
+        if not (roles.lists_classes or roles.target_name in uses.as_is):
+            settled.discard(roles.names.get("target", ""))
+        source = without_codes(source, settled)
         model = run_selection(source, roles, uses, share, options, allowed)
     if held is not None:
         try:

@@ -6,6 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from streamsel.api import Names, column_names
 from streamsel.data.schema import ColumnSpec, Schema, kind_of
 from streamsel.data.source import LoadedShard, Source
 from streamsel.engine.freeze import freeze
@@ -27,6 +28,7 @@ class Selector:
     """Tests candidates one at a time against the model so far, under one wealth.
 
     A candidate may be chosen in the light of earlier outcomes, but not by looking at `y`.
+    A copy of `y` is not accepted, unless `as_is` names it; there "target" stands for `y`.
 
     >>> import numpy as np
     >>> x, noise, error = np.random.default_rng(0).normal(size=(3, 200))
@@ -52,6 +54,7 @@ class Selector:
         trials: Any = None,
         frequency: Any = None,
         event: Any = None,
+        as_is: Names = (),
     ) -> None:
         rule = Universal(offset=STREAM_OFFSET) if rule == "auto" else rule
         check_for_selection(rule)
@@ -70,7 +73,8 @@ class Selector:
             event=event,
         )
         options, source = Options(alpha, None, (), False), _Rows(len(target))
-        problem = pose(source, roles, Uses(), 0.0, options, Budget(math.inf, 0, False))
+        uses = Uses(as_is=column_names("as_is", as_is))
+        problem = pose(source, roles, uses, 0.0, options, Budget(math.inf, 0, False))
         selection = Selection(Auction({}, (), alpha, 0.0), self._investor, "offered")
         self._search = Search(problem, options, selection)
         self._search.restart()
@@ -112,13 +116,14 @@ class Selector:
             tuple(ColumnSpec(name, store.kind(name) or "number") for name in store.frame.columns)
         )
         model = freeze(self._search, trail, schema)[0]
-        return model_of(
-            replace(model, notes=problem.sample.notes, warnings=problem.sample.cautions)
-        )
+        notes = (*problem.sample.notes, *self._search.journal.notes)
+        return model_of(replace(model, notes=notes, warnings=problem.sample.cautions))
 
 
 class _Rows(Source):
     """A source with rows and no columns."""
+
+    repeatable = False
 
     def __init__(self, n_rows: int) -> None:
         self._n_rows = n_rows

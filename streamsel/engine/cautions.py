@@ -11,7 +11,6 @@ from streamsel.data.codes import code_warnings
 from streamsel.data.frame import Floats, Frame, take
 from streamsel.engine.search import Search
 from streamsel.engine.undeclared import undeclared
-from streamsel.engine.wild_rows import wild_rows
 from streamsel.features.expressions.expression import Expression
 from streamsel.features.expressions.pooled import Pooled
 from streamsel.kernels.block import Indices
@@ -61,19 +60,14 @@ def cautions(search: Search) -> Iterator[str]:
         columns = {name for term in terms for name in term.columns}
         if len(columns) == 1 and fit.gradient.loss < (1 - _LEAK) * fit.response.null[0]:
             yield f"Column {columns.pop()!r} nearly is the target. If so, drop it."
-    yield from wild_rows(fit)
     names = _examined(search, terms)
-    if not problem.sample.classes and problem.sample.sizes is None:
-        yield from code_warnings(problem.roles.names.get("target", "target"), problem.sample.y)
     for name in dict.fromkeys([*names, *search.inputs.numbers]):
         if search.store.kind(name) == "number":
             yield from code_warnings(name, search.store.frame.numbers(name))
     if remark := problem.sample.dependence.too_few():
         yield remark
-    if problem.roles.frequency is None:
-        yield from _identifiers(search, names)
-        if problem.sample.dependence.independent:
-            yield from list(_duplicates(search, names)) or undeclared(search, names)
+    if problem.roles.frequency is None and problem.sample.dependence.independent:
+        yield from list(_duplicates(search, names)) or undeclared(search, names)
 
 
 def _examined(search: Search, terms: Sequence[Expression]) -> list[str]:
@@ -85,38 +79,6 @@ def _examined(search: Search, terms: Sequence[Expression]) -> list[str]:
     names += search.inputs.texts
     search.store.fetch(names)
     return [name for name in dict.fromkeys(names) if search.store.kind(name) is not None]
-
-
-def _identifiers(search: Search, names: Sequence[str]) -> Iterator[str]:
-    frame = search.store.frame
-    if frame.n_rows < 30:
-        return
-    for name in (name for name in names if name != search.problem.roles.names.get("time")):
-        if search.store.kind(name) == "category":
-            labels = frame.labels(name).drop_null()
-            if len(labels) >= 30 and len(labels.unique()) > 0.9 * len(labels):
-                wordy = pc.mean(pc.count_substring(labels[:1000], " ")).as_py() >= 3
-                advice = (
-                    "Give it as text" if wordy else "If it is an ID, make it the key or drop it"
-                )
-                yield f"Column {name!r} has another label in nearly every row. {advice}."
-        elif search.store.kind(name) == "number" and _counts_rows(frame.numbers(name)):
-            yield (
-                f"Column {name!r} looks like an ID: whole numbers, a new one in each row. "
-                "If it is, make it the key or drop it."
-            )
-
-
-def _counts_rows(values: Floats) -> bool:
-    head = values[:30]
-    if (head != np.rint(head)).any() or len(np.unique(head)) < len(head):
-        return False
-    ordered = np.sort(values)
-    steps = np.diff(ordered)
-    if not np.isfinite(ordered[[0, -1]]).all() or (steps < 1).any():
-        return False
-    # Distinct amounts are spread thinly and lie in no order; IDs are packed or sorted.
-    return bool(np.median(steps) <= 2 or (ordered == values).all())
 
 
 def _duplicates(search: Search, names: Sequence[str]) -> Iterator[str]:

@@ -26,6 +26,8 @@ class Uses:
     key: str | None = None
     #: The columns, or the target, that the user vouches for.
     as_is: tuple[str, ...] = ()
+    #: The columns that were found to be text.
+    sentences: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -11,13 +11,14 @@ from streamsel.connectors.tables.memory import MemorySource
 from streamsel.data.schema import Kind, kind_of
 from streamsel.data.source import Source
 from streamsel.engine.batches import ROW, Batches, Reader, Task
+from streamsel.engine.checks import Findings, check_columns, checked_sample, noted, wild_in_batches
 from streamsel.engine.memory import Budget
 from streamsel.engine.options import Options, Uses
 from streamsel.errors import StreamselError, warn
 from streamsel.inference.dependence.description import times_of
-from streamsel.inference.hints import with_hints
 from streamsel.inference.roles import Roles, as_column
-from streamsel.inference.sample import Sample, first_sample
+from streamsel.inference.sample import Sample
+from streamsel.inference.target_checks import wild_refusal, wild_targets, without_target_codes
 from streamsel.kernels.block import Indices
 
 _FEWEST_ROWS = 5
@@ -53,6 +54,8 @@ class Problem:
     #: All the rows, if `source` is a subset of them; and the roles that were given as arrays.
     batches: Batches | None = None
     arrays: Mapping[str, Any] = field(default_factory=dict)
+    #: What the checks of the data made of the columns. The layout follows it.
+    findings: Findings = field(default_factory=Findings)
 
     @property
     def origin(self) -> Source:
@@ -81,13 +84,16 @@ def pose(
     if not source.n_rows:
         raise StreamselError("The data has no rows. Check the file or the query.")
     special = special_columns(source, roles, uses)
-    sample, held = with_hints(first_sample(roles.read(source), roles), source, roles), None
+    vouched, held = roles.target_name in uses.as_is, None
+    sample = checked_sample(source, roles.read(source), roles, special, vouched=vouched)
+    if not vouched and len(wild := wild_targets(sample)):
+        raise wild_refusal(wild, roles.target_name)
     if held_share:
         sample, held = sample.split(held_share, options.seed)
     layout = layout_of(sample, source.n_rows, special)
     if layout.rows is not None:
-        _check_remainder(sample, roles.names.get("target", "target"))
-    return Problem(source, roles, uses, layout, sample, held, budget.spare_cells)
+        _check_remainder(sample, roles.target_name)
+    return checked(Problem(source, roles, uses, layout, sample, held, budget.spare_cells), options)
 
 
 def pose_in_batches(
@@ -99,6 +105,9 @@ def pose_in_batches(
     aside = [name for name in (uses.key, *uses.drop[:_MOST_ASIDE]) if name]
     given = {role: value for role, value in roles.given.items() if role not in roles.names}
     arrays = {f"({role})": as_column(value, role, source.n_rows) for role, value in given.items()}
+    vouched, notes = roles.target_name in uses.as_is, list[str]()
+    if "target" in given and not (vouched or roles.lists_classes):
+        arrays["(target)"], notes = without_target_codes(arrays["(target)"], "target")
     names = {**roles.names, **{role: f"({role})" for role in given}}
     columns = list(dict.fromkeys([*candidates, *uses.force, *aside, *roles.names.values()]))
     shards = row_shards(source, columns, _BATCHES_A_SHARD * budget.batch_rows)
@@ -113,19 +122,43 @@ def pose_in_batches(
         reader = replace(reader, cutoff=float(cutoff))
     batches.reader = replace(reader, held_share=held_share)
     table = batches.draw(columns, budget.subset_rows)
-    sample = first_sample({role: (name, table[name]) for role, name in names.items()}, roles)
+    subset, special = MemorySource([table]), {**special, **dict.fromkeys([ROW, *arrays])}
+    read = {role: (name, table[name]) for role, name in names.items()}
+    sample = checked_sample(subset, read, roles, special, vouched=vouched)
     batches.family, batches.classes = sample.family, sample.classes
-    notes = (
+    if len(late := np.setdiff1d(np.arange(len(table)), sample.rows)):
+        raise StreamselError(
+            f"The target {roles.target_name!r} holds {table[names['target']][late[0]]} in row "
+            f"{table[ROW][late[0]].as_py() + 1}, a code for missing that the first rows lack. "
+            "Leave such cells empty; if they are right, give as_is= (--as-is)."
+        )
+    if not vouched and len(wild := wild_in_batches(sample, batches)):
+        raise wild_refusal(wild, roles.target_name)
+    notes.append(
         f"The rows do not fit in {budget.size / 1e6:,.0f} MB, so they are read in batches, and a "
         f"subset of {len(sample):,} nominates the generated features."
     )
-    sample = replace(sample, notes=(notes, *(f"In the subset: {note}" for note in sample.notes)))
+    sample = replace(sample, notes=(*notes, *(f"In the subset: {note}" for note in sample.notes)))
     if not held_share and (lost := source.n_rows - batches.n_rows):
         warn(caution := f"Rows left out for a missing target, or no weight: {lost:,}.")
         sample = replace(sample, cautions=(*sample.cautions, caution))
-    layout = layout_of(sample, len(table), {**special, **dict.fromkeys([ROW, *arrays])})
-    return Problem(
-        MemorySource([table]), roles, uses, layout, sample, None, batches=batches, arrays=arrays
+    layout = layout_of(sample, len(table), special)
+    problem = Problem(subset, roles, uses, layout, sample, batches=batches, arrays=arrays)
+    return checked(problem, options)
+
+
+def checked(problem: Problem, options: Options) -> Problem:
+    """With each column as the checks find it to be. One that the user has named is as it is."""
+    uses, layout = problem.uses, problem.layout
+    monotone = options.smoothing.monotone if options.smoothing else ()
+    settled = {*layout.special, *uses.as_is, *uses.force, *monotone, *problem.roles.names.values()}
+    found = check_columns(problem.source, problem.sample, settled, problem.origin.n_rows)
+    sentences = Findings(dict.fromkeys(uses.sentences, "sentences"))
+    return replace(
+        problem,
+        layout=replace(layout, special={**layout.special, **found.special}),
+        sample=noted(problem.sample, [*sentences.notes, *found.notes]),
+        findings=found,
     )
 
 
@@ -146,7 +179,7 @@ def special_columns(source: Source, roles: Roles, uses: Uses) -> dict[str, Kind 
     barred = [name for role, name in roles.names.items() if role != "time"]
     special: dict[str, Kind | None] = {
         **dict.fromkeys(uses.categorical, "category"),
-        **dict.fromkeys(uses.text, "text"),
+        **dict.fromkeys([*uses.text, *uses.sentences], "text"),
         **dict.fromkeys([*uses.drop, *barred, *filter(None, [uses.key])]),
     }
     if source.repeatable:

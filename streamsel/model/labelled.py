@@ -19,6 +19,7 @@ from streamsel.inference.family import Family
 from streamsel.inference.roles import ROLES, TARGET_ROLES, WEIGHING_ROLES, Roles
 from streamsel.inference.sample import Sample, later_sample
 from streamsel.inference.target import Label, Mask, present
+from streamsel.inference.target_checks import wild_refusal, wild_targets, without_target_codes
 from streamsel.model.batches import batch_rows
 from streamsel.model.pooled import design_of, learn_all
 from streamsel.model.recipe import Recipe, frame_for, linear_scores, open_for
@@ -101,7 +102,9 @@ def fitting_rows(model: Recipe, data: Any, given: Roles) -> Labelled:
     """Fitting needs every role that selection had, or its standard errors would mislead."""
     roles = _completed(model, given, ROLES)
     rows = _labelled(model, *_opened(model, data, roles))
-    _check_fittable(model, rows.sample.y, roles.names.get("target", "target"))
+    _check_fittable(model, rows.sample.y, roles.target_name)
+    if not _vouched(model) and len(wild := wild_targets(rows.sample)):
+        raise wild_refusal(wild, roles.target_name)
     return rows
 
 
@@ -163,8 +166,19 @@ def _opened(
 
 
 def _labelled(model: Recipe, source: Source, roles: Roles) -> Labelled:
-    sample = later_sample(roles.read(source), model.distribution, model.classes)
+    columns = dict(roles.read(source))
+    if not model.classes and not _vouched(model):
+        name, target = columns["target"]
+        target, notes = without_target_codes(target, name)
+        columns["target"] = name, target
+        for note in notes:
+            log.info(note)
+    sample = later_sample(columns, model.distribution, model.classes)
     return Labelled(frame_for(model, source).take(sample.rows), sample)
+
+
+def _vouched(model: Recipe) -> bool:
+    return (model.target or "target") in model.as_is
 
 
 def _check_fittable(model: Recipe, y: Floats, name: str) -> None:

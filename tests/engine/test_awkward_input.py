@@ -68,8 +68,6 @@ def test_the_targets_units_do_not_matter(scale):
 @pytest.mark.parametrize(
     ("values", "message"),
     [
-        ([f"row {i}" for i in range(300)], "another label in nearly every row"),
-        (np.arange(300), "looks like an ID"),
         (
             TABLE["y"].to_numpy() + np.random.default_rng(9).normal(0, 0.05, 300),
             "nearly is the target",
@@ -112,7 +110,7 @@ def test_a_class_with_one_member():
         ({"data": TABLE[:3]}, "too few rows"),
         ({"data": "absent.csv"}, "absent.csv"),
         ({"drop": ["incom"]}, "Did you mean 'income'"),
-        ({"drop": [3]}, "column names"),
+        ({"drop": [3.5]}, "column names"),
         ({"force": "y"}, "cannot be forced"),
         ({"key": "id"}, "no column"),
         ({"text": "city", "categorical": "city"}, "both text and categorical"),

@@ -248,7 +248,7 @@ def test_a_group_without_events_stays_finite_and_is_remarked_on(kind):
         ("died", {"frequency": "years"}, "Frequency must be whole numbers"),
         ("cost", {"family": "gamma"}, "use the tweedie family"),
         ("a", {"event": "died"}, "a negative duration"),
-        ("months", {"event": DATA.died + 1}, "must be 1 or true .* has 2"),
+        ("months", {"event": DATA.died + 1}, "must be 1, true or yes .* has 2"),
         ("months", {"event": np.zeros(N)}, "happened in no row"),
         ("months", {"event": "died", "family": "gamma"}, "event= goes with the cox"),
     ],
@@ -269,31 +269,6 @@ def test_one_tweedie_power_does_not_become_the_default():
     assert registry.family_named("tweedie").power == 1.5
 
 
-@pytest.mark.parametrize(
-    ("columns", "hint"),
-    [
-        ({"claims": DATA.claims, "Exposure": DATA.years}, "try exposure='Exposure'"),
-        ({"claims": DATA.tries // 3 + DATA.died, "holders": DATA.tries * 5}, "exposure='holders'"),
-        ({"share": DATA.share}, "try trials="),
-        ({"size": DATA["size"]}, "try the gamma family"),
-        ({"cost": DATA.cost}, "try the tweedie family"),
-        ({"months": DATA.months, "died": DATA.died}, "try event='died'"),
-        ({"well": DATA.died, "Freq": DATA.tries}, "try frequency='Freq'"),
-        ({"a": DATA.a, "exposure": DATA.years, "died": DATA.died}, None),
-    ],
-)
-@pytest.mark.filterwarnings("ignore:The target is dominated")
-def test_auto_says_which_option_to_try(columns, hint):
-    model = ss.select(pd.DataFrame({**columns, "x": DATA.noise}), next(iter(columns)), max_terms=1)
-    hints = [note for note in model.notes if ", try " in note]
-    assert any(hint in note for note in hints) if hint else not hints
-
-
-def test_a_few_groups_of_trials_get_a_hint():
-    assert "with frequency=" in selected("trials", DATA[:12]).notes[-1]
-    assert "with frequency=" not in selected("trials").notes[-1]
-
-
 @pytest.mark.parametrize("role", ["target", "weights", "cluster", "exposure"])
 def test_a_series_in_another_order_is_refused(role):
     roles = {"target": DATA.claims, "weights": DATA.tries, "cluster": DATA.tries}
@@ -311,10 +286,10 @@ def test_a_series_in_another_order_is_refused(role):
             call()
 
 
-def test_a_code_for_missing_in_later_targets_is_warned_of():
+def test_a_code_for_missing_in_later_targets_is_missing():
     data = DATA.assign(size=DATA["size"].mask(DATA.index < 9, 999_999_999))
-    with pytest.warns(ss.StreamselWarning, match="code for missing"):
-        fixed("gamma").refit(data)
+    with pytest.warns(ss.StreamselWarning, match="9 rows have a missing target"):
+        assert fixed("gamma").refit(data).n_rows == len(data) - 9
 
 
 class OwnGamma(ss.Family):

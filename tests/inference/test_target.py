@@ -62,12 +62,8 @@ def test_hints():
     def notes(values):
         return " ".join(encode_target(values, name="y").notes)
 
-    assert "multinomial family if they are classes" in notes([1, 2, 3] * 10)
-    assert "poisson family if they are counts" in notes(np.arange(100))
-    assert "whole numbers" not in notes(np.arange(100) / 3)
     assert "look like numbers" in notes(["1", "2.5", "3", "?"] * 10)
     assert "under five rows: 'c'" in notes(["a", "b"] * 10 + ["c"])
-    assert "very skewed" in notes(np.exp(2 * np.random.default_rng(0).standard_normal(500)))
 
 
 @pytest.mark.parametrize("positive", [0, 0.0, "0", False, np.int64(0)])

@@ -1,0 +1,192 @@
+"""Columns that are not what their type suggests: copies of the target, IDs, codes and sentences."""
+
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamsel.data.frame import Floats, as_labels, as_numbers, take
+from streamsel.data.schema import kind_of
+from streamsel.data.source import Columns, Matrix
+from streamsel.inference.sample import Sample
+from streamsel.kernels.binned import BINS
+from streamsel.kernels.block import Indices
+
+#: Values cannot tell a row number from a count of days, or a shop's number from an age. Names can.
+_ID_WORDS = {"id", "uid", "rowid", "rownames", "rownum", "unnamed", "idx", "serial"}
+_COUNTER_NAMES = {"", "index", "row", "key", "no", "nr", "obs", "case", "record", "subject"}
+_CODE_WORDS = {"code", "zip", "zipcode", "postcode", "postal", "plz", "fips", "sku"}
+_TIME_WORD = re.compile(
+    r"t|age|(time|date|year|yr|quarter|month|week|day|hour|minute|second|period|trend)s?"
+)
+_YEARS = 1500, 2200
+#: Fewer rows than this may agree, or all differ, by chance.
+_FEWEST_ROWS = 20
+#: Were they measured, whole numbers packed so closely would have had about this many ties.
+_TIES_EXPECTED = 15
+#: A copy that was rounded keeps this squared correlation, the order, and this many values.
+_ROUNDED, _ROUNDED_VALUES = 0.999, 30
+#: What float32 leaves of an exact copy.
+_EXACT = 1 - 1e-10
+#: A target with up to this many values may have been given other labels.
+_RELABELLED_VALUES = 10
+#: Sentences have this many words on average, and this share of them differ.
+_SENTENCE_WORDS, _SENTENCES_DIFFER = 4, 0.5
+#: A word of a script that has no spaces is about two characters.
+_WORD = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]{1,2}|\pL[\pL\pM\pN'’_-]*"
+_GLANCE_ROWS, _GLANCE_COLUMNS = 32, 1 << 15
+
+
+class Copies:
+    """Finds the columns that hold a sample's target in other units, or under other labels."""
+
+    def __init__(self, sample: Sample) -> None:
+        self._sample = sample
+        totals = None if sample.sizes is None else sample.y * sample.sizes
+        self._targets = [y for y in (sample.y, totals, sample.events) if y is not None]
+
+    def suspects(self, columns: Columns) -> Iterator[int]:
+        """The positions of those that follow a target in a few rows. No copy is missed."""
+        rows = self._sample.rows[np.concatenate(self._glances)]
+        for positions, values in _numbers_at(columns, rows):
+            follows = np.zeros(len(positions), bool)
+            parts = np.split(values, len(self._targets))
+            for y, glance, part in zip(self._targets, self._glances, parts, strict=True):
+                with np.errstate(invalid="ignore", over="ignore"):
+                    steps, tied = np.diff(part, axis=0), np.diff(y[glance]) == 0
+                rises, falls = (steps > 0).any(axis=0), (steps < 0).any(axis=0)
+                follows |= rises != falls
+                if tied.sum() > _GLANCE_ROWS // 4 or self._sample.classes:
+                    follows |= (rises | falls) & ~(np.abs(steps[tied]) > 0).any(axis=0)
+            yield from positions[follows].tolist()
+
+    def includes(self, column: Any, name: str) -> bool:
+        """`column` has the sample's rows. A target may well grow with the time as a line does."""
+        if (kind := kind_of(column.type)) not in ("number", "category"):
+            return False
+        x = as_numbers(column, name) if kind == "number" else _coded(column, name)
+        if (known := np.isfinite(x)).sum() < max(_FEWEST_ROWS, len(x) / 2):
+            return False
+        classes, rounded = len(self._sample.classes), not _is_time(name, x)
+        return any(
+            _relabels(x[known], y[known], classes or _RELABELLED_VALUES)
+            or (kind == "number" and not classes and _rescales(x[known], y[known], rounded))
+            for y in self._targets
+        )
+
+    @cached_property
+    def _glances(self) -> list[Indices]:
+        """For each target, a few rows in its order, among them both extremes."""
+        glances = []
+        for y in self._targets:
+            some = np.r_[y.argmin(), 0 : len(y) : 1 + len(y) // 2048, y.argmax()]
+            evenly = np.linspace(0, len(some) - 1, _GLANCE_ROWS).astype(np.intp)
+            glances.append(some[np.argsort(y[some], kind="stable")][evenly])
+        return glances
+
+
+def _numbers_at(columns: Columns, rows: Indices) -> Iterator[tuple[Indices, Floats]]:
+    """The positions of some columns and their values in these rows, with labels as numbers."""
+    if not isinstance(columns, Matrix):
+        kinds, wanted = [kind_of(held) for held in columns.schema.types], pa.array(rows)
+        read = {"number": as_numbers, "category": _coded}
+        values = {
+            at: read[kind](take(columns[at], wanted), "")
+            for at, kind in enumerate(kinds)
+            if kind in read
+        }
+        if values:
+            yield np.array(list(values)), np.array(list(values.values())).T
+        return
+    some = columns.values[rows]
+    dense = isinstance(some, np.ndarray)
+    filled = np.arange(some.shape[1]) if dense else np.flatnonzero(np.diff(some.indptr))
+    for start in range(0, len(filled), _GLANCE_COLUMNS):
+        positions = filled[start : start + _GLANCE_COLUMNS]
+        part = some[:, start : start + _GLANCE_COLUMNS] if dense else some[:, positions].toarray()
+        yield positions, np.asarray(part, float)
+
+
+def _coded(column: Any, name: str) -> Floats:
+    return as_numbers(pc.dictionary_encode(as_labels(column, name)).indices, name)
+
+
+def _relabels(x: Floats, y: Floats, most: int) -> bool:
+    """Whether each of a few values of one goes with one value of the other."""
+    _, first, codes, counts = np.unique(y, True, True, True)
+    if not 2 <= len(counts) <= most or len(y) - counts.max() < _FEWEST_ROWS // 4:
+        return False
+    return len(np.unique(x[first])) == len(first) and np.array_equal(x[first][codes], x)
+
+
+def _rescales(x: Floats, y: Floats, rounded: bool) -> bool:
+    """Whether one is a straight line in the other, or in its logarithm, perhaps `rounded`."""
+    order = np.lexsort((x, y))
+    if x[order[0]] > x[order[-1]]:
+        order = np.lexsort((-x, y))
+    steps = np.diff(x[order])
+    values = 1 + min(np.count_nonzero(steps), np.count_nonzero(np.diff(y[order])))
+    ordered = (steps >= 0).all() or (steps <= 0).all()
+    needed = _ROUNDED if rounded and ordered and values >= _ROUNDED_VALUES else _EXACT
+    with np.errstate(all="ignore"):
+        logs = [(log(a), b) for a, b in ((x, y), (y, x)) for log in (np.log, np.log1p)]
+        linear, *others = (np.corrcoef(*pair)[0, 1] ** 2 for pair in [(x, y), *logs])
+    return bool(linear > needed or np.fmax.reduce(others) > max(needed, 1 - 1e-6))
+
+
+def _is_time(name: str, x: Floats) -> bool:
+    """By its name, or as it holds years."""
+    years = _YEARS[0] < np.fmin.reduce(x) and np.fmax.reduce(x) < _YEARS[1]
+    return bool(years or any(map(_TIME_WORD.fullmatch, _words(name))))
+
+
+def whole_numbers_are(name: str, x: Floats, n_rows: int) -> str | None:
+    """A "row number", an "ID" that rows share, a "code" that may be a label, or None for amounts.
+
+    `x` holds some of the `n_rows`, in their order.
+    """
+    x, words = x[np.isfinite(x)], _words(name)
+    if len(x) < _FEWEST_ROWS or (x[:100] % 1).any() or (x % 1).any() or _is_time(name, x):
+        return None
+    values, named = np.unique(x), not _ID_WORDS.isdisjoint([*words[:1], *words[-1:]])
+    span = values[-1] - values[0] + 1
+    if len(values) == len(x):
+        in_order = np.array_equal(values, x)
+        packed = span <= 4 * n_rows and (in_order or len(x) ** 2 > 2 * _TIES_EXPECTED * span)
+        # A short run of numbers that begins higher up is likelier the doses of an experiment.
+        counts = (
+            packed
+            and np.diff(values).min() <= n_rows / len(x)
+            and (values[0] <= 1 or n_rows >= 100)
+        )
+        return "row number" if counts or named or name.lower() in _COUNTER_NAMES else None
+    if named:
+        return "ID" if len(values) > 2 else None
+    # Postal codes are few beside the rows, of about one length, and scattered without being round.
+    scattered = (
+        BINS < len(values) <= min(len(x) / 4, span / 5)
+        and 100 <= values[0] <= values[-1] < 1000 * values[0]
+        and np.mean(x % 5 == 0) < 0.5
+    )
+    return "code" if scattered or (len(values) > 2 and _CODE_WORDS.intersection(words)) else None
+
+
+def _words(name: str) -> list[str]:
+    return [
+        word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\x00-\x7f]+", name)
+    ]
+
+
+def are_sentences(column: Any, name: str) -> bool:
+    """Labels repeat, and have few words."""
+    texts = as_labels(column, name).drop_null()
+    texts = texts.filter(pc.not_equal(texts, ""))
+    if len(texts) < _FEWEST_ROWS or len(texts.unique()) <= _SENTENCES_DIFFER * len(texts):
+        return False
+    spaced = pc.match_substring_regex(texts, r"\s|[^\x00-\x7f]")
+    words = pc.count_substring_regex(texts.filter(spaced)[:200], _WORD)
+    return bool(pc.mean(spaced).as_py() > 0.5 and pc.mean(words).as_py() >= _SENTENCE_WORDS)
