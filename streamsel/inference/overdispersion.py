@@ -9,17 +9,15 @@ coefficients keep the family's own weights.
 - An amount that is fitted by least squares, with the mean μ, has the variance φ(1 + ρμ²).
 """
 
-from dataclasses import replace
-
 import numpy as np
 
 from streamsel.data.frame import Floats
 from streamsel.inference.basis import weighted
-from streamsel.inference.dependence.column_tests import ColumnTests
 from streamsel.inference.design import Response
 from streamsel.inference.fit import Fit, fit_columns, fitted
+from streamsel.inference.honest import CENTRE, ContinuousTest, Scored
 from streamsel.inference.sample import Sample
-from streamsel.inference.tails import LOG_2
+from streamsel.inference.tails import LOG_2, log_normal_tail
 
 # The values of ρ that are tried, times the mean size or the square of the mean target.
 _GRID = np.append(0.0, 4.0 ** np.arange(-3, 6))
@@ -46,9 +44,11 @@ def evened(fit: Fit) -> Fit:
 
 def dominates(fit: Fit, score: float, kept: float) -> bool:
     """Whether a candidate is worth `log_p_as_it_spreads`, having `kept` little of its score."""
-    response, sample = fit.response, fit.response.sample
-    strong = score > _DOMINANT * response.n_rows and kept < _DOMINANT and response.n_rows == len(sample)
-    return strong and response.family.quadratic and sample.sizes is None and _are_amounts(sample)
+    sample = fit.response.sample
+    if score < _DOMINANT * fit.response.n_rows or kept > _DOMINANT:
+        return False
+    plain = sample.sizes is None and sample.dependence.independent
+    return plain and len(sample) == fit.response.n_rows and _are_amounts(sample)
 
 
 def log_p_as_it_spreads(fit: Fit, values: Floats) -> float:
@@ -57,13 +57,20 @@ def log_p_as_it_spreads(fit: Fit, values: Floats) -> float:
     Where an amount is proportional to a skewed column, a few rows hold all of its variance, and no
     first term could pass without these. It is a second chance, so its p-value is doubled.
     """
-    sample, terms = fit.response.sample, list(fit.design.held().columns[1:])
-    wider = evened(fit_columns(sample, [*terms, values])[0])
-    if not wider.response.likeness.excess:
+    sample = fit.response.sample
+    wider, new = fit_columns(sample, [*fit.design.held().columns[1:], values])
+    if not new[-1] or not (wider := evened(wider)).response.likeness.excess:
         return 0.0
-    weights = weighted(1 / wider.response.family.variance(wider.linear())[:, 0], sample.weights)
-    narrower = fit_columns(replace(sample, weights=weights), terms)[0]
-    return min(float(ColumnTests(narrower).log_p(values[:, None])[0]) + LOG_2, 0.0)
+    precisions = 1 / wider.response.family.variance(wider.linear())[:, 0]
+    roots = np.sqrt(weighted(precisions, wider.response.observed.weights))
+    basis = np.linalg.qr((wider.design.held().columns * roots).T)[0]
+    model, swept = basis[:, :-1], basis[:, -1].copy()
+    residual = sample.y * roots - model @ (sample.y * roots @ model)
+    dispersion = float(residual @ residual) / (len(sample) - model.shape[1])
+    rows = Scored(residual, np.ones(len(sample)), dispersion, np.square(model).sum(axis=1))
+    test, score = ContinuousTest(len(sample)), float(swept @ residual) / dispersion**0.5
+    log_p = test.log_p(test.sums(rows, swept), score, model.shape[1], CENTRE)
+    return min(max(log_p, float(log_normal_tail(score * score))) + LOG_2, 0.0)
 
 
 def _are_amounts(sample: Sample) -> bool:

@@ -55,7 +55,7 @@ class Extremes:
         return self.of(np.r_[self.distances, other.distances], np.r_[self.rows, other.rows])
 
     def wild(self, usual: Floats, n_rows: int) -> Indices:
-        """The rows that outweigh all the others together, and lie beyond what their tail could give.
+        """The rows that outweigh all the others, and lie beyond what their tail could give.
 
         `usual` holds the distances of some of the `n_rows`. In a tail as long as a power law's, the
         k-th gap between the logarithms, times k, is exponential, and all have the same mean.
