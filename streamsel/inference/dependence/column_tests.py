@@ -12,6 +12,7 @@ import numpy as np
 from streamsel.data.frame import Floats
 from streamsel.inference.basis import Standardised, rounding_of, standardise
 from streamsel.inference.dependence.clusters import ClusterTest
+from streamsel.inference.dependence.description import Dependence
 from streamsel.inference.dependence.serial import SerialView, serial_view
 from streamsel.inference.dependence.view import ChannelTest, PlainView, Test, View
 from streamsel.inference.event_tests import row_test, scored
@@ -28,13 +29,18 @@ _CHUNK_ENTRIES = 1 << 19
 class ColumnTests:
     """Works on the fit's rows in memory. Candidates are n × m arrays of finite numbers."""
 
-    def __init__(self, fit: Fit) -> None:
-        self.fit = fit
+    def __init__(self, fit: Fit, dependence: Dependence | None = None) -> None:
+        self.fit, self._dependence = fit, dependence or fit.response.sample.dependence
+
+    def of_candidate(self, columns: tuple[str, ...]) -> "ColumnTests":
+        """The tests for a candidate that reads these columns."""
+        dependence = self._dependence.for_candidate(columns)
+        return self if dependence is self._dependence else ColumnTests(self.fit, dependence)
 
     @cached_property
     def views(self) -> list[View]:
         """One for each channel."""
-        dependence, views = self.fit.response.sample.dependence, list[View]()
+        dependence, views = self._dependence, list[View]()
         for index, channel in enumerate(self.fit.channels):
             test: Test = _RowsTest(self.fit, index)
             if dependence.timeline is not None:
@@ -48,7 +54,7 @@ class ColumnTests:
     @property
     def filtered(self) -> bool:
         """Whether residuals so depend on earlier ones that candidates are scored on innovations."""
-        serial = self.fit.response.sample.dependence.times is not None
+        serial = self._dependence.times is not None
         return serial and any(isinstance(view, SerialView) for view in self.views)
 
     def classical(self, candidates: Floats) -> Floats:

@@ -1,6 +1,7 @@
 """Which rows may depend on which."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -29,6 +30,10 @@ class Dependence:
 
     clusters: Indices | None = None
     times: Floats | None = None
+    #: The roles that nobody named, each with its column. Copies, and the rows' order, have none.
+    found: Mapping[str, str | None] = field(default_factory=dict)
+    #: The found cluster's column, if it is a candidate whose levels are tested on rows.
+    group: str | None = None
 
     @classmethod
     def read(cls, columns: RoleColumns, rows: Indices) -> "Dependence":
@@ -45,8 +50,13 @@ class Dependence:
 
     @property
     def identity(self) -> tuple[Indices | Floats | None, ...]:
-        """The arrays by whose digest a checkpoint knows it. Released ones have no times."""
-        return (self.clusters,) if self.times is None else (self.clusters, self.times)
+        """The arrays by whose digest a checkpoint knows it. What was found is found again."""
+        clusters = None if "cluster" in self.found else self.clusters
+        return (clusters,) if self.times is None or "time" in self.found else (clusters, self.times)
+
+    def for_candidate(self, columns: tuple[str, ...]) -> "Dependence":
+        """The levels of a found group are a claim about these very groups, so its rows count."""
+        return Dependence() if columns == (self.group,) else self
 
     @cached_property
     def grouping(self) -> Groups | None:
@@ -90,7 +100,7 @@ class Dependence:
     def too_few(self) -> str | None:
         """A warning, if there are too few clusters or times for some or all tests."""
         count = max(map(len, self.partitions), default=FEW_GROUPS)
-        if count >= FEW_GROUPS:
+        if count >= FEW_GROUPS or self.found:
             return None
         unit = "cluster" if self.times is None else "time"
         if self.times is None and count <= _HOPELESS:
@@ -105,9 +115,10 @@ class Dependence:
         )
 
     def take(self, rows: Mask | Indices) -> "Dependence":
-        return Dependence(
-            None if self.clusters is None else self.clusters[rows],
-            None if self.times is None else self.times[rows],
+        return replace(
+            self,
+            clusters=None if self.clusters is None else self.clusters[rows],
+            times=None if self.times is None else self.times[rows],
         )
 
     def turns(self, n_rows: int, seed: int) -> Indices:
@@ -123,6 +134,8 @@ class Dependence:
 
     def held_out(self, n_rows: int, share: float, seed: int) -> Mask:
         """A share of the rows: the latest, or else at random. No time or cluster is split."""
+        if self.clusters is not None and self.found.keys() == {"time"}:
+            return Dependence(self.clusters).held_out(n_rows, share, seed)  # As the user asked.
         turns = self.turns(n_rows, seed)
         if self.times is None:
             out: Mask = turns < round(share * (int(turns.max()) + 1))

@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 
 from streamsel.data.frame import Floats
@@ -19,6 +21,8 @@ _PIECES = 96
 #: Fewer groups than this show nothing of the shape of their law, little of its variance, and next
 #: to nothing of a candidate that is constant within each.
 FEW_GROUPS = 10
+#: From this many, a test on their sums has nearly the power of one on the rows.
+MANY_GROUPS = 50
 #: Times that fill less than this share of an even grid are taken in their order alone.
 _FILLED = 0.25
 
@@ -30,9 +34,9 @@ class Groups:
     codes: Indices
 
     @classmethod
-    def of(cls, values: Floats | Indices) -> "Groups":
-        """Rows with equal values, in the order of the values."""
-        return cls(np.unique(values, return_inverse=True)[1])
+    def of(cls, values: NDArray[Any]) -> "Groups":
+        """Rows with equal values, in the order of the values. Each NaN is a group of its own."""
+        return cls(np.unique(values, return_inverse=True, equal_nan=False)[1])
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -42,6 +46,11 @@ class Groups:
         return np.bincount(self.codes)
 
     @cached_property
+    def pairs(self) -> float:
+        """How many ordered pairs of rows share a group."""
+        return float(self.sizes @ (self.sizes - 1))
+
+    @cached_property
     def members(self) -> sparse.csr_array:
         """The groups × rows indicator matrix."""
         n = len(self.codes)
@@ -49,7 +58,8 @@ class Groups:
 
     def sums(self, values: Floats) -> Floats:
         """Each group's sum of one column, or of each column of an n × m array."""
-        return np.asarray(self.members @ values)
+        found = np.bincount(self.codes, values) if values.ndim == 1 else self.members @ values
+        return np.asarray(found)
 
     def means(self, values: Floats) -> Floats:
         sums = self.sums(values)

@@ -1,0 +1,45 @@
+"""The subset of a table beyond memory: its rows show the dependence, which the holdout follows."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from streamsel.connectors.tables.memory import MemorySource
+from streamsel.engine.batches import ROW, Batches
+from streamsel.inference.dependence.description import times_of
+from streamsel.inference.dependence.finding import Special, with_dependence, with_roles
+from streamsel.inference.roles import Roles
+from streamsel.inference.sample import Sample, first_sample
+
+
+def draw_subset(
+    batches: Batches, columns: Sequence[str], size: int, roles: Roles, special: Special, held: float
+) -> tuple[pa.Table, Callable[[Sample], Sample]]:
+    """About `size` training rows, and what gives their sample the dependence that was found.
+
+    From here on, `batches` holds out the share `held`.
+    """
+    names, table = batches.reader.roles, batches.draw(columns, size)
+    source = MemorySource([table.drop_columns([ROW, *batches.tasks[0].arrays])])
+
+    def examined(sample: Sample) -> Sample:
+        return with_dependence(sample, source, roles, special, origin=batches.source)
+
+    if not held:
+        return table, examined
+    plain = first_sample({role: (name, table[name]) for role, name in names.items()}, roles)
+    first = examined(plain)
+    found, cutoff, notes = first.dependence.found, np.inf, first.notes[len(plain.notes) :]
+    if "cluster" not in names:  # A named cluster is held out whole, whatever time is found.
+        names = {r: name or ROW for r, name in found.items() if name or r == "time"} | dict(names)
+    if time := names.get("time"):
+        times = times_of(time, table[time], plain.rows)
+        cutoff = float(np.quantile(times, 1 - held, method="lower"))
+    batches.reader = replace(batches.reader, roles=names, held_share=held, cutoff=cutoff)
+    batches.ranges.clear()
+    training = batches.draw(columns, size)
+    return training, lambda sample: replace(
+        with_roles(sample, training, found, special), notes=(*sample.notes, *notes)
+    )
