@@ -1,8 +1,10 @@
 """The roles that hold a number for each row: weights, exposure, trials, frequency and event."""
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from streamsel.data.frame import Floats, as_numbers
+from streamsel.data.frame import Floats, as_labels, as_numbers
 from streamsel.errors import StreamselError
 from streamsel.inference.families.binomial import Binomial
 from streamsel.inference.families.cox import Cox
@@ -13,6 +15,7 @@ from streamsel.inference.target import present
 from streamsel.kernels.block import Indices
 
 _NOUNS = {"weights": "weight", "trials": "number of trials"}
+_NO_AND_YES = ("0", "1", "0.0", "1.0", "false", "true", "f", "t", "no", "yes", "n", "y")
 
 
 def noun(role: str) -> str:
@@ -38,18 +41,18 @@ def amounts(columns: RoleColumns, role: str, rows: Indices) -> Floats:
 
 
 def events(columns: RoleColumns, rows: Indices) -> Floats:
+    """1 where the duration ended, from numbers, booleans, or words such as Yes and No."""
     name, column = columns["event"]
-    rule = "must be 1 or true where the duration ended, and 0 or false where it was cut short"
-    try:
-        values = as_numbers(column, name)[rows]
-    except StreamselError as error:
-        raise StreamselError(f"The event {name!r} {rule}. {error}") from error
-    if len(bad := np.flatnonzero((values != 0) & (values != 1))):
+    labels = as_labels(column, name).take(rows)
+    words = pc.utf8_lower(pc.utf8_trim_whitespace(labels))
+    positions = as_numbers(pc.index_in(words, pa.array(_NO_AND_YES, words.type)), name)
+    if len(bad := np.flatnonzero(np.isnan(positions))):
         raise StreamselError(
-            f"The event {name!r} {rule}, but row {rows[bad[0]] + 1} has {values[bad[0]]:g}. "
+            f"The event {name!r} must be 1, true or yes where the duration ended, and 0, false or "
+            f"no where it was cut short, but row {rows[bad[0]] + 1} has {labels[bad[0]]}. "
             "Give a column or an array that says whether the event in question happened."
         )
-    return values
+    return positions % 2
 
 
 def rates(columns: RoleColumns, family: Family, y: Floats, sizes: Floats, rows: Indices) -> Floats:

@@ -54,6 +54,16 @@ class Roles:
         return {role: value for role, value in self.given.items() if isinstance(value, str)}
 
     @property
+    def target_name(self) -> str:
+        """What messages, and `as_is`, call the target."""
+        return self.names.get("target", "target")
+
+    @property
+    def lists_classes(self) -> bool:
+        """Whether the user has said that every value of the target is a class."""
+        return self.family == "multinomial" or getattr(self.family, "per_class", False)
+
+    @property
     def arrays(self) -> tuple[str, ...]:
         """The roles, besides the target, that are given as arrays."""
         return tuple(role for role in ROLES if role in self.given and role not in self.names)

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from streamsel.data.codes import code_warnings
 from streamsel.data.frame import Floats
 from streamsel.errors import StreamselError, log, warn
 from streamsel.inference.amounts import amounts, check_suited, chosen_family, events, noun, rates
@@ -90,9 +89,7 @@ def first_sample(columns: RoleColumns, roles: Roles) -> Sample:
     rows = np.flatnonzero(target.kept)
     missing = len(values) - len(rows)
     cautions = [f"Rows left out for a missing target: {missing:,}."] if missing else []
-    # A run's cautions look for codes in `y`, where a division by the sizes would hide them.
-    codes = tuple(code_warnings(name, target.y)) if sized else ()
-    sample = Sample(rows, target.y, target.family, target.classes, cautions=codes)
+    sample = Sample(rows, target.y, target.family, target.classes)
     sample = _described(sample, columns)
     for caution in sample.cautions:
         warn(caution)
@@ -115,8 +112,6 @@ def later_sample(columns: RoleColumns, family: Family, classes: Sequence[Label])
     y, kept = recode_target(values, name=name, family=family, classes=classes)
     if not kept.all():
         warn(f"{np.count_nonzero(~kept):,} rows have a missing target {name!r} and are left out.")
-    for caution in () if classes else code_warnings(name, y):
-        warn(caution)
     return _described(Sample(np.flatnonzero(kept), y, family, tuple(classes)), columns)
 
 

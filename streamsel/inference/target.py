@@ -304,26 +304,7 @@ def _notes(
         if automatic and sum(not isinstance(_meaning(c), str) for c in classes) > len(classes) / 2:
             notes.append("Its labels look like numbers. If they are, use the gaussian family.")
         return notes
-    notes = []
-    if automatic:
-        notes.append(f"The target {name!r} is numeric, so the family is gaussian.")
-        if (y == np.rint(y)).all():
-            options = []
-            if len(np.unique(y[:2000])) <= 30 and len(np.unique(y)) <= min(30, len(y) // 4):
-                options.append("the multinomial family if they are classes")
-            if y.min() >= 0:
-                options.append("the poisson family if they are counts")
-            if options:
-                notes.append(f"Its values are whole numbers: use {', or '.join(options)}.")
-    if family.quadratic and np.ptp(y):
-        centred = (y - y.mean()) / (y.max() - y.min())
-        skew = (centred * centred) @ centred / len(y) / (centred @ centred / len(y)) ** 1.5
-        if abs(skew) > 4:
-            notes.append(
-                f"The target {name!r} is very skewed (skewness {skew:.1f}), so honest tests have "
-                "little power for rare features. Modelling its logarithm may find more."
-            )
-    return notes
+    return [f"The target {name!r} is numeric, so the family is gaussian."] * automatic
 
 
 def _warn_of_missing(kept: Mask, name: str) -> None:
