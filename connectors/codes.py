@@ -56,7 +56,7 @@ def _samples(source: Source) -> Iterator[tuple[str, Floats]]:
         elif isinstance(table.values, np.ndarray) and table.values.dtype != bool:
             values = table.values[::step]
             ends = np.array([np.fmin.reduce(values), np.fmax.reduce(values)], float)
-            for at in np.flatnonzero(may_be_code(ends).any(axis=0)):
+            for at in np.flatnonzero(may_be_code(ends).any(axis=0)).tolist():
                 yield table.names[at], values[:, at].astype(float)
 
 

@@ -178,7 +178,9 @@ class Body:
         columns = list(above)
         if len(row) == self.layout.width or any(map(list.__contains__, columns, row)):
             return False
-        return any(map(mostly_values, columns)) or (above_footer and len(row) == 1)
+        # In a narrow table, one word alone may well be an identifier with nothing known of it.
+        alone = len(row) == 1 and (self.layout.width > 3 or not row[0].isalnum())
+        return any(map(mostly_values, columns)) or (above_footer and alone)
 
 
 def _parted(table: pa.Table) -> Iterator[pa.Table | Fault]:

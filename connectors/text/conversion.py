@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from streamsel.connectors import spellings
 from streamsel.connectors.held import Held, numeric_column
-from streamsel.connectors.named import NamedSource
+from streamsel.connectors.named import NamedSource, Part
 from streamsel.connectors.reading import Reading
 from streamsel.connectors.spool import hold
 from streamsel.connectors.tables.cells import is_list
@@ -150,8 +150,8 @@ def _ranks(source: NamedSource, name: str) -> tuple[str, ...]:
 
 def _stored(source: NamedSource) -> NamedSource:
     """The values in place of the cells, so that no number is parsed twice."""
-    parts, names = [], dict.fromkeys(source.names)
-    for some in _by_shard(source, names):
+    parts: list[Part] = []
+    for some in _by_shard(source, dict.fromkeys(source.names)):
         types = pa.schema({name: source.type_of(name) for name in some})
         parts += hold(source.scan(some, spellings.PIECE_ROWS), types, source.origin).parts
     # The columns of a wide file share a few notations.

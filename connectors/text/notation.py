@@ -187,7 +187,8 @@ class Notation:
             return values
         if pa.types.is_floating(values.type):
             single = values.type == pa.float32()  # Else, fractions may once have been such.
-            codes += np.float32([c for c in codes if single or (c % 1 and abs(c) < 1e7)]).tolist()
+            narrow = [c for c in codes if single or (c % 1 and abs(c) < 1e7)]
+            codes += np.array(narrow, np.float32).tolist()
         return pc.if_else(np.isin(as_numbers(values, ""), codes), None, values)
 
     def _labels(self, cells: pa.Array) -> pa.Array:
