@@ -20,7 +20,7 @@ from streamsel.connectors.text.layout import (
     used_columns,
     usual_width,
 )
-from streamsel.connectors.text.punctuation import Punctuation
+from streamsel.connectors.text.punctuation import Punctuation, Record
 from streamsel.connectors.text.unpacking import Fault, Pipe, line_count, lines_of
 from streamsel.data.schema import Schema
 
@@ -163,10 +163,8 @@ def _find_punctuation(sample: list[str], reading: Reading, schema: Schema | None
 
 
 def _rows(text: str, marks: Punctuation) -> list[Row]:
-    """A row with a stray quotation mark is one cell, which speaks against all but tabs."""
-    records = list(marks.records(marks.closed_up(text)))
-    pairs = zip(records, marks.rows(records), strict=True)
-    return [row if one.sound or marks.delimiter == "\t" else [one.text] for one, row in pairs]
+    records: list[Record] = list(marks.records(marks.closed_up(text)))
+    return marks.rows(records)
 
 
 def _spaced(sample: list[str], delimiter: str, quote: str) -> Punctuation:

@@ -68,18 +68,20 @@ def usual_width(rows: Sequence[Row]) -> int:
 def completed(rows: list[Row], short_rows: bool | None) -> list[Row]:
     """The rows at one width, if they omit their last empty cells; else the very same list."""
     width = max(map(len, rows), default=0)
+    padded: list[Row] = [[*row, *[""] * (width - len(row))] for row in rows]
     if short_rows is None and rows:
         top = next(at for at, row in enumerate(rows) if len(row) == width)
         below = [len(row) for row in rows[top + 1 :] if len(row) > 1]
+        # The widest row is a header over values, and the others vary and end in no empty cell.
         short_rows = (
             len(set(below)) > 1
             and len(below) - below.count(width) >= _SHORT_ROWS
             and all(row[-1].strip() for row in rows if len(row) > 1)
             and all(len(row) < min(below) for row in rows[:top])
             and not any(map(is_value, rows[top]))
-            and not rows[top][0].startswith("#")
+            and any(mostly_values(cells[top + 1 :]) for cells in zip(*padded, strict=True))
         )
-    return [[*row, *[""] * (width - len(row))] for row in rows] if short_rows else rows
+    return padded if short_rows else rows
 
 
 def used_columns(rows: Sequence[Row]) -> range:

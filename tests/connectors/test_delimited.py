@@ -116,6 +116,14 @@ def test_a_clean_file_needs_no_notes(tmp_path):
         ("a,b\nx,y\nz,w\n", {"a": ["x", "z"], "b": ["y", "w"]}),
         ("dose\n1,5\n\n2,25\n", {"dose": [1.5, None, 2.25]}),
         ("text\nwell, yes\nno way\nfine\n", {"text": ["well, yes", "no way", "fine"]}),
+        (
+            "t\na, b, c, d\ne, f\ng, h, i\nj, k\nl\n",
+            {"t": ["a, b, c, d", "e, f", "g, h, i", "j, k", "l"]},
+        ),
+        (
+            "k,v\n" + "a1,1\n" * 3 + "b2,\n\nSource: me\n",
+            {"k": [*["a1"] * 3, "b2"], "v": [1, 1, 1, None]},
+        ),
         ("a,tags\n1,x;y\n2,z;w\n", {"a": [1, 2], "tags": ["x;y", "z;w"]}),
         ('a,b\n1,"two\nlines"\n2,"""q"""\n', {"a": [1, 2], "b": ["two\nlines", '"q"']}),
         ('a\tb\n1\t"so" I said\n2\t"open\n', {"a": [1, 2], "b": ['"so" I said', '"open']}),
