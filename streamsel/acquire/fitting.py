@@ -1,6 +1,5 @@
 """`fit`: from a table to a policy."""
 
-import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -8,20 +7,21 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
-from streamsel.acquire import handoff, holding_out
-from streamsel.acquire.handoff import PoolRequest
+from streamsel.acquire import holdout, pool_request
+from streamsel.acquire.missing import refuse_telling_nulls
 from streamsel.acquire.policy import Policy, served_agent
-from streamsel.acquire.serving import policy_file
+from streamsel.acquire.pool_request import PoolRequest
 from streamsel.acquire.serving.costs import read_costs, read_error_costs
 from streamsel.acquire.serving.outcome import Outcome
-from streamsel.acquire.serving.pool import Pool, view
+from streamsel.acquire.serving.pool import Flags, Pool, is_null, view
 from streamsel.acquire.serving.strategy import Provenance, Strategy
 from streamsel.connectors import open_source
 from streamsel.data.frame import Frame
 from streamsel.data.progress import Progress, progress_display
 from streamsel.data.schema import Schema
 from streamsel.data.source import Source, check_row_order
-from streamsel.errors import StreamselError, log, unknown, warn
+from streamsel.errors import StreamselError, abridged, log, unknown, warn
+from streamsel.inference.dependence.description import Dependence
 from streamsel.inference.sample import Sample
 from streamsel.inference.target import Target, encode_target
 
@@ -48,11 +48,12 @@ def fit(
     method: "str | Method[Any]" = "auto",
     family: str = "auto",
     positive: object = None,
-    missing: str = "result",
+    missing: str | None = None,
     drop: Iterable[str] = (),
     known: Iterable[str] = (),
     categorical: Iterable[str] = (),
     add_cheap: bool = True,
+    independent: bool = False,
     names: Sequence[str] | None = None,
     key: str | None = None,
     device: "str | torch.device" = "cpu",
@@ -62,38 +63,40 @@ def fit(
     """Learn which columns to ask for, case by case, to predict `target` at any budget.
 
     pool: a model, a list of models and column names, or None for every column.
-    costs: a dict, or a table or file with `column`, `cost` and optionally `group` and
-        `group_cost`. Without it each column costs 1.
+    costs: a dict, or a table or file with `column`, `cost` and optionally `group`, `group_cost`
+        and `requires`. Without it each column costs 1.
     error_costs: what each wrong decision costs, in the same money: a dict keyed by pairs of the
         truth and the decision, or a table or file with `truth`, `decision` and `cost`.
-    missing: "result" if a null is a paid answer, or "unavailable" if nobody ran the test.
+    missing: "result" if a null is a paid answer, or "unavailable" if nobody ran the test. It
+        must be given where nulls predict the target.
     known: columns that every case arrives with. They join the pool, free.
     add_cheap: whether cheap priced columns join a pool that came from a model.
+    independent: hold rows out at random, whatever times or groups they seem to have.
     """
     from streamsel.acquire.methods import method_named
-    from streamsel.acquire.training import course, thresholds
+    from streamsel.acquire.training import pipeline, thresholds
 
-    learner, hardware = method_named(method), course.device_named(device)
+    learner, hardware = method_named(method), pipeline.device_named(device)
     request = PoolRequest.of(pool)
-    if missing not in MISSING:
+    if missing not in (None, *MISSING):
         raise unknown("meaning of a missing value", missing, MISSING)
     if not isinstance(seed, int | np.integer) or seed < 0:
         raise StreamselError(f"seed is {seed!r}. Give a whole number, 0 or more.")
     source = _open(data, names, request)
     present = dict.fromkeys(source.names)
-    target_name = handoff.named(target, present)[0] if isinstance(target, str) else None
-    key = key or next((model.key for model in request.models if model.key in present), None)
+    target_name = pool_request.named(target, present)[0] if isinstance(target, str) else None
+    keys = (key, *(model.key for model in request.models if model.key in present))
+    key = next(filter(None, keys), getattr(source, "key", None))
     roles = _NamedColumns(
         target_name,
-        key=None if key is None else handoff.named(key, present)[0],
-        drop=handoff.named(drop, present),
-        known=handoff.named(known, present),
-        categorical=handoff.named(categorical, present),
+        key=None if key is None else pool_request.named(key, present)[0],
+        drop=pool_request.named(drop, present),
+        known=pool_request.named(known, present),
+        categorical=pool_request.named(categorical, present),
     )
     prices = None if costs is None else read_costs(costs, present)
     notes: list[str] = []
-    schema = _columns(source, request, roles, prices if add_cheap else None, notes)
-    price_list = handoff.price_list(schema.names, prices, roles.known)
+    schema = _columns(source, request, roles, prices, notes, add_cheap=add_cheap)
 
     values = target if target_name is None else source.read([target_name])[0]
     check_row_order(values, source.index, "the target")
@@ -102,19 +105,35 @@ def fit(
     outcome = _outcome(encoded, name, error_costs)
     learner.check(outcome)
 
+    table = Frame(source.read(schema.names))
+    null = _nulls(table, schema)[encoded.kept]
+    if missing is None:
+        # The database computes an aggregate for every case, so its null is a result in any case.
+        stored = np.array(["part" not in spec.origin for spec in schema.columns])
+        refuse_telling_nulls(null & stored, schema.names, encoded.y, outcome)
+    needed = {*roles.known, *(name for p in (prices or {}).values() for name in p.requires)}
+    if (
+        empty := {
+            name for name, all_null in zip(schema.names, null.all(0), strict=True) if all_null
+        }
+        - needed
+    ):
+        notes.append(f"Left out, as they have no values: {abridged(sorted(empty), 8)}.")
+        schema = schema.only(set(schema.names) - empty)
+        pool_request.check_pool(schema.names, request)
+    price_list = pool_request.price_list(schema.names, prices, roles.known)
+
     rng = np.random.default_rng(seed)
     terms = request.terms(schema.names)
-    dependence = holding_out.dependence_of(request, source, encoded)
+    dependence = Dependence() if independent else holdout.dependence_of(request, source, encoded)
     most = MAX_CELLS // (len(schema.names) + len(terms))
-    order, n_held = holding_out.split(encoded, dependence, most, rng, notes)
-    table = source.read(schema.names)
-    _check_values(table, schema)
-    frame, y = Frame(table).take(np.flatnonzero(encoded.kept)[order]), encoded.y[order]
+    order, n_held = holdout.split(encoded, dependence, most, rng, notes)
+    frame, y = table.take(np.flatnonzero(encoded.kept)[order]), encoded.y[order]
     model = request.model_of(name)
     if model is not None and (model.family, model.classes) == (outcome.family, outcome.classes):
         sample = Sample(order, y, encoded.family, outcome.classes, None, dependence.take(order))
         own = {term.expression for term in model.selected}
-        terms, frame = handoff.cross_fitted(terms, own, frame, sample)
+        terms, frame = pool_request.cross_fitted(terms, own, frame, sample)
     responses = thresholds.responses(y[n_held:], outcome.classes)
     inputs = Pool.fit(
         frame,
@@ -125,11 +144,11 @@ def fit(
     )
     for note in notes:
         log.info(note)
-    keys = () if roles.key is None else source.schema([roles.key]).columns
+    key_specs = () if roles.key is None else source.schema([roles.key]).columns
     provenance = Provenance(
         target=name,
-        missing=missing,
-        schema=replace(schema, columns=(*schema.columns, *keys)),
+        missing=missing or "result",
+        schema=replace(schema, columns=(*schema.columns, *key_specs)),
         key=roles.key,
         other_columns=tuple(c for c in present if c not in inputs.index)[:_OTHER_COLUMNS_KEPT],
         n_rows=len(order),
@@ -138,14 +157,9 @@ def fit(
         known=tuple(name for name in roles.known if name in inputs.index),
         lots_by_key=True,
     )
-    examples = course.Examples(frame, y, inputs, outcome, provenance)
+    examples = pipeline.Examples(frame, y, inputs, outcome, provenance)
     with progress_display(progress) as draw:
-        tensors, frontier, provenance = course.train(learner, examples, hardware, rng, draw)
-    options = vars(learner)
-    agent = served_agent(learner.name, options, policy_file.weights(tensors), inputs, outcome)
-    strategy = Strategy(
-        learner.name, options, tensors, agent, inputs, outcome, frontier, provenance
-    )
+        strategy = pipeline.train(learner, examples, hardware, rng, draw, served_agent)
     _warn_if_idle(strategy)
     return Policy(strategy)
 
@@ -180,9 +194,7 @@ def _warn_if_idle(strategy: Strategy) -> None:
 
 
 def _open(data: Any, names: Sequence[str] | None, request: PoolRequest) -> Source:
-    # A file is parsed as it was for selection; a table in memory has its types already.
-    schema = request.schema if isinstance(data, str | os.PathLike) else None
-    source = open_source(data, names=names, schema=schema)
+    source = open_source(data, names=names, schema=request.schema)
     if source.repeatable:
         return source
     # Every row of the pool is held in memory in any case.
@@ -196,23 +208,31 @@ def _open(data: Any, names: Sequence[str] | None, request: PoolRequest) -> Sourc
 
 
 def _columns(
-    source: Source, request: PoolRequest, roles: _NamedColumns, prices: Any, notes: list[str]
+    source: Source,
+    request: PoolRequest,
+    roles: _NamedColumns,
+    prices: Any,
+    notes: list[str],
+    *,
+    add_cheap: bool,
 ) -> Schema:
     """The pool's columns, and how each is read."""
     present = dict.fromkeys(source.names)
-    asked = [*handoff.named(request.columns, present), *roles.known]
+    asked = [*pool_request.named(request.columns, present), *roles.known]
     if roles.target in asked:
         raise StreamselError(f"The target {roles.target!r} cannot be in the pool. Take it out.")
     barred = {roles.target, roles.key, *roles.drop}
-    barred |= {name for model in request.models for name in model.role_columns} - set(asked)
+    in_roles = {name for model in request.models for name in model.role_columns}
+    barred |= {*in_roles, *getattr(source, "drop", ())} - set(asked)
     wanted = present if request.columns is None else dict.fromkeys(asked)
     columns = [name for name in wanted if name not in barred]
-    if prices and request.models:
+    if prices and request.models and add_cheap:
         others = (name for name in present if name not in barred and name not in wanted)
-        if cheap := handoff.cheap_columns(columns, others, prices):
+        if cheap := pool_request.cheap_columns(columns, others, prices):
             notes.append(f"Cheap columns join the pool: {', '.join(cheap)}.")
             columns += cheap
-    handoff.check_pool(columns, request)
+    columns += pool_request.missing_prerequisites(columns, prices or {}, barred, roles.known)
+    pool_request.check_pool(columns, request)
     schema = source.schema(columns).with_kinds(dict.fromkeys(roles.categorical, "category"))
     if request.schema:
         schema = schema.with_kinds({spec.name: spec.kind for spec in request.schema.columns})
@@ -220,14 +240,13 @@ def _columns(
     if texts := [c.name for c in schema.columns if c.kind == "text" and c.name not in selected]:
         notes.append(f"Text is used only through a model's terms. Left out: {', '.join(texts)}.")
         schema = schema.only(set(schema.names) - set(texts))
-        handoff.check_pool(schema.names, request)
+        pool_request.check_pool(schema.names, request)
     return schema
 
 
-def _check_values(table: pa.Table, schema: Schema) -> None:
-    """Read each column before rows are shuffled, so that an error names the user's own row."""
-    for spec in schema.columns:
-        view(Frame(table), spec.name, spec.kind)
+def _nulls(table: Frame, schema: Schema) -> Flags:
+    """Rows × columns. They are read before rows are shuffled, so an error names the user's row."""
+    return np.column_stack([is_null(view(table, spec)) for spec in schema.columns])
 
 
 def _target(
@@ -245,7 +264,7 @@ def _target(
             f"{', '.join(FAMILIES)}. For a duration, predict whether the event comes by some time."
         )
     if model is not None:
-        handoff.check_target(model, name)
+        pool_request.check_target(model, name)
     target = encode_target(values, name=name, family=family, positive=positive)
     if len(target.kept) != n_rows:
         raise StreamselError(

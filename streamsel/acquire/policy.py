@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import compress
 from numbers import Number
 from typing import Any
 
@@ -10,7 +11,7 @@ import pyarrow as pa
 
 from streamsel.acquire.serving import batch, planner, policy_file
 from streamsel.acquire.serving.agent import Agent
-from streamsel.acquire.serving.budget import allowance
+from streamsel.acquire.serving.budget import resolve_budget
 from streamsel.acquire.serving.case import NO_LOT, Case, resume
 from streamsel.acquire.serving.costs import ReadOnlyCosts, total_price
 from streamsel.acquire.serving.frontier import Plan, keyed_lots, numbered_lots
@@ -85,9 +86,9 @@ class Policy:
         With `fetch`, every priced value comes from `fetch(column, rows)` when it is asked for.
         `data` then holds only the key and any free columns, or is just the number of rows.
         """
-        allowed = allowance(self._strategy, mean_cost, max_cost, costs)
+        budget = resolve_budget(self._strategy, mean_cost, max_cost, costs)
         with progress_display(progress) as draw:
-            return batch.run(allowed, data, names, fetch, draw)
+            return batch.run(budget, data, names, fetch, draw)
 
     def start(
         self,
@@ -104,7 +105,7 @@ class Policy:
         Where only a lottery meets `mean_cost`, the case draws the lot that a run gives to its
         `key`, or to row `number` of a table without keys. With neither, it spends less.
         """
-        allowed = allowance(self._strategy, mean_cost, max_cost, costs)
+        budget = resolve_budget(self._strategy, mean_cost, max_cost, costs)
         if known is not None and not hasattr(known, "items"):
             raise StreamselError('known must map columns to values, as in {"age": 54}.')
         values = {} if known is None else dict(known.items())
@@ -112,15 +113,15 @@ class Policy:
             raise StreamselError("Both key and number would set this case's lot. Give one.")
         if number is not None and not isinstance(number, int | np.integer):
             raise StreamselError(f"number is {number!r}. Give a whole number, or a key.")
-        if allowed.plan.share:
+        if budget.plan.share:
             lots = _lots(values.get(str(self.key)) if key is None else key, number)
             if np.isnan(lots[0]):
                 log.info(NO_LOT)
             else:
-                effort = float(allowed.plan.efforts(lots)[0])
-                allowed = replace(allowed, plan=Plan(effort, effort))
+                effort = float(budget.plan.efforts(lots)[0])
+                budget = replace(budget, plan=Plan(effort, effort))
         unused = {*self._strategy.provenance.other_columns, self.key} - set(self.columns)
-        return Case(allowed, {name: v for name, v in values.items() if name not in unused})
+        return Case(budget, {name: v for name, v in values.items() if name not in unused})
 
     def resume(self, saved: str | bytes | Json) -> Case:
         """Go on with a case from its `to_json()`, at the budget and prices that it began with."""
@@ -129,7 +130,9 @@ class Policy:
     def frontier(self, *, points: int = 20) -> pa.Table:
         """Cost against score on held-out rows: `mean_cost`, `mean_columns`, `score` and `loss`.
 
-        With `error_costs` it also has each class's recall, `error_cost` and `total_cost`.
+        `margin` is half of the score's 95% interval, and `fixed_set` says that every case buys
+        the same columns. With `error_costs` it also has each class's recall, `error_cost` and
+        `total_cost`.
         """
         shown = self._strategy.frontier.shown(points)
         return pa.Table.from_pylist([point.row(self.classes) for point in shown])
@@ -138,7 +141,7 @@ class Policy:
         plot_frontier(self._record(), path)
 
     def report(self, path: PathLike) -> None:
-        """Write a self-contained page: the frontier, the commonest query paths, and the pool."""
+        """Write a self-contained page: the first questions, the frontier, calibration, the pool."""
         write_report(self._record(), path)
 
     def levels(self, column: str) -> tuple[str, ...]:
@@ -158,6 +161,11 @@ class Policy:
         facts, pool = self._strategy.provenance, self._strategy.pool
         event = f"P({self.target} = {self.classes[1]})" if self.family == "binomial" else None
         offers = zip(self.columns, pool.prices, facts.usage, strict=True)
+        added = np.diff(self._strategy.agent.fixed_sets, axis=0) > 0
+        fixed = [
+            {**point.row(self.classes), "columns": list(compress(self.columns, new))}
+            for point, new in zip(self._strategy.frontier.fixed, added, strict=True)
+        ]
         return PolicyRecord(
             target=self.target,
             predicts=event or self.target,
@@ -175,6 +183,9 @@ class Policy:
             terms=[term.name for term in pool.terms],
             paths=facts.paths,
             notes=self.notes,
+            fixed=fixed,
+            questions=facts.questions,
+            calibration=facts.calibration,
         )
 
 

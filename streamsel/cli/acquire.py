@@ -69,7 +69,8 @@ def fit(
         flag("MODEL|COLUMNS", "A saved model, or columns. Repeatable; by default every column."),
     ] = None,
     costs: Annotated[
-        str | None, flag("FILE", "A table of column and cost, and maybe group and group_cost.")
+        str | None,
+        flag("FILE", "A table of column and cost, and maybe group, group_cost, requires."),
     ] = None,
     error_costs: Annotated[
         str | None, flag("FILE", "A table of truth, decision and cost, in the prices' money.")
@@ -81,8 +82,13 @@ def fit(
         bool, typer.Option(help="Whether cheap priced columns join a model's pool.")
     ] = True,
     nulls: Annotated[
-        str, flag("MEANING", "result: a null is a paid answer. unavailable: nobody ran the test.")
-    ] = "result",
+        str | None,
+        flag("MEANING", "result: a null is a paid answer. unavailable: nobody ran the test."),
+    ] = None,
+    independent: Annotated[
+        bool,
+        typer.Option("--independent", help="Hold rows out at random, whatever they look like."),
+    ] = False,
     method: Annotated[str, flag("NAME", "auto, joint-dqn, or one of their comparisons.")] = "auto",
     family: Family = "auto",
     positive: Positive = None,
@@ -105,7 +111,7 @@ def fit(
     models = [load(name) for name in files]
 
     from streamsel import acquire
-    from streamsel.acquire.handoff import PoolRequest
+    from streamsel.acquire.pool_request import PoolRequest
 
     source = flags.open(data, schema=PoolRequest.of(models).schema)
     names = source.names
@@ -125,7 +131,8 @@ def fit(
             known=listed(known, names),
             categorical=listed(flags.categorical, names),
             add_cheap=add_cheap,
-            key=flags.key,
+            independent=independent,
+            key=getattr(source, "key", flags.key),
             device=device,
             progress=draw,
             seed=seed,
@@ -302,6 +309,7 @@ def _print_policy(policy: "Policy", *, as_json: bool) -> None:
         ("mean cost", "mean_cost", ".4g"),
         ("columns", "mean_columns", ".4g"),
         (policy.metric, "score", ".3f"),
+        *([("±", "margin", ".3f")] if "margin" in frontier[0] else []),
     ]
     if policy.error_costs:
         columns += [(shown(f"recall {c}"), f"recall_{c}", ".3f") for c in policy.classes]
@@ -310,11 +318,12 @@ def _print_policy(policy: "Policy", *, as_json: bool) -> None:
         (
             *("" if point[key] is None else format(point[key], spec) for _, key, spec in columns),
             "default" if point["mean_cost"] == policy.default_cost else "",
+            "fixed set" if point.get("fixed_set") else "",
         )
         for point in frontier
     ]
-    header = (*(title for title, _, _ in columns), "")
-    print_table([header, *rows], align=">" * len(columns) + "<")
+    header = (*(title for title, _, _ in columns), "", "")
+    print_table([header, *rows], align=">" * len(columns) + "<<")
 
 
 def _converse(policy: "Policy", case: "Case", column: str) -> bool:

@@ -1,8 +1,8 @@
 import pytest
 
 from streamsel import StreamselError
-from streamsel.acquire.handoff import cheap_columns, price_list
-from streamsel.acquire.serving.costs import Price, read_costs, total_price
+from streamsel.acquire.pool_request import cheap_columns, price_list
+from streamsel.acquire.serving.costs import Price, prerequisites, read_costs, total_price
 
 COLUMNS = ["a", "b", "glucose"]
 
@@ -68,3 +68,19 @@ def test_cheap_columns_include_those_that_a_selected_panel_makes_cheap():
     }
     others = ["other scan", "question", "same scan", "unpriced"]
     assert cheap_columns(["scan"], others, prices) == ["same scan", "question"]
+
+
+def test_prerequisites_come_as_text_or_as_lists(tmp_path):
+    path = written(tmp_path, "a,1,", "b,1,a", 'glucose,1,"a; b"', header="column,cost,requires")
+    table = {"column": COLUMNS, "cost": [1, 1, 1], "requires": [None, ["a"], ["a", "b"]]}
+    for costs in (path, table):
+        assert [p.requires for p in read_costs(costs, COLUMNS).values()] == [(), ("a",), ("a", "b")]
+
+
+def test_bad_prerequisites_and_unknown_headers_are_named(tmp_path):
+    with pytest.raises(StreamselError, match=r"Row 1.*Did you mean 'glucose'"):
+        read_costs(written(tmp_path, "a,1,glucoze", header="column,cost,requires"), COLUMNS)
+    with pytest.raises(StreamselError, match=r"'grup_cost'.*Did you mean 'group_cost'"):
+        read_costs(written(tmp_path, "a,1,0", header="column,cost,grup_cost"), COLUMNS)
+    with pytest.raises(StreamselError, match="'a' requires 'b' requires 'a'"):
+        prerequisites({"a": Price(1, requires=("b",)), "b": Price(1, requires=("a",))})

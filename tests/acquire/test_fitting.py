@@ -8,9 +8,9 @@ from sklearn.metrics import mean_tweedie_deviance, r2_score, roc_auc_score
 
 import streamsel as ss
 from streamsel import StreamselError, StreamselWarning, acquire
-from streamsel.acquire.handoff import PoolRequest
-from streamsel.acquire.holding_out import dependence_of, split
+from streamsel.acquire.holdout import dependence_of, split
 from streamsel.acquire.methods import MLP, JointDQN, Lookahead
+from streamsel.acquire.pool_request import PoolRequest
 from streamsel.acquire.serving.outcome import Outcome
 from streamsel.acquire.training.loss import Loss
 from streamsel.acquire.training.thresholds import jumps, responses

@@ -1,4 +1,5 @@
 import logging
+import re
 from collections import Counter
 
 import numpy as np
@@ -8,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 
 from streamsel import StreamselError
 from streamsel.acquire.serving.frontier import FrontierPoint
-from streamsel.acquire.training.measuring import _rising, _Trial
+from streamsel.acquire.training.evaluation import Trial, rising, with_fixed_sets
 from tests.acquire.clinic import scrambled, with_column
 
 
@@ -147,12 +148,32 @@ def test_the_report_and_the_plot(policy, tmp_path):
     page = (tmp_path / "policy.html").read_text(encoding="utf-8")
     assert "<bdi>ward</bdi> → <bdi>left</bdi>" in page
     assert "<polyline" in page
+    assert re.search(r"ward is east</bdi></td><td[^>]*>ask <b><bdi>left", page)
+    assert "the best fixed set of columns" in page
+    assert page.count("<polygon") == 2  # The intervals of the frontier and of the calibration.
     assert "http" not in page.replace("http-equiv", "")
     policy.plot_frontier(tmp_path / "frontier.svg")
     assert "mean cost" in (tmp_path / "frontier.svg").read_text(encoding="utf-8")
 
 
+def test_an_auc_has_the_margin_that_its_rows_allow(policy, patients):
+    result, ill = policy.run(patients[:600]), is_ill(patients[:600])
+    draws = np.random.default_rng(0).integers(600, size=(100, 600))
+    error = np.std([roc_auc_score(ill[rows], result.prediction[rows]) for rows in draws])
+    assert policy._strategy.frontier.default.margin == pytest.approx(2 * error, rel=0.4)
+
+
+def test_a_fixed_set_takes_the_place_of_the_dearer_ways_that_it_beats():
+    def trials(*points):
+        return [Trial(FrontierPoint(e, c, loss=x, score=-x, smooth=True), 0) for e, c, x in points]
+
+    curve = trials((-1, 0, 9), (0.1, 1, 6), (0.2, 2.5, 5), (0.3, 4, 2))
+    found = [t.point for t in with_fixed_sets(curve, trials((-2, 1, 7), (-3, 2, 3)))]
+    assert [point.effort for point in found] == [-1, 0.1, -3, 0.3]
+    assert not found[-1].smooth
+
+
 def test_dithering_at_a_low_effort_does_not_hide_the_cheaper_ways_above_it():
     found = {-1: (0, 0), 0.3: (43, 0.9), 0.4: (24, 0.89), 0.5: (27, 0.91), 0.6: (26.9, 0.91)}
-    trials = {e: _Trial(FrontierPoint(e, cost), saved) for e, (cost, saved) in found.items()}
-    assert [trial.point.cost for trial in _rising(trials, enough=1)] == [0, 24, 27]
+    trials = {e: Trial(FrontierPoint(e, cost), saved) for e, (cost, saved) in found.items()}
+    assert [trial.point.cost for trial in rising(trials, enough=1)] == [0, 24, 27]

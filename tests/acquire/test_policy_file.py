@@ -38,7 +38,9 @@ def test_it_holds_no_training_rows(saved):
     header, tensors = parts(saved)
     assert "p17" not in json.dumps(header)
     assert str(clinic(3000, 0)["left"][17]) not in json.dumps(header)
-    assert max(max(tensor.shape, default=0) for tensor in tensors.values()) < 100
+    assert (
+        max(max(tensor.shape, default=0) for n, tensor in tensors.items() if "trees" not in n) < 100
+    )
 
 
 @pytest.mark.parametrize("kept", [0, 5, 200, -1])
@@ -58,7 +60,7 @@ def test_an_edited_weight_is_refused(saved):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"version": 3}, "Upgrade streamsel"), ({"outcome": {}}, "edited or damaged")],
+    [({"version": 4}, "Upgrade streamsel"), ({"outcome": {}}, "edited or damaged")],
 )
 def test_an_edited_or_newer_header_is_refused(saved, change, message):
     header, tensors = parts(saved)

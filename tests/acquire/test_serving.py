@@ -174,7 +174,9 @@ def test_a_bad_price_of_today_is_named(policy, costs, message):
 def test_numpy_serves_the_networks_that_torch_trained(policy, patients):
     strategy = policy._strategy
     trained = acquire.methods.Lookahead(**strategy.options).build(strategy.pool, strategy.outcome)
-    trained.load_state_dict({k: torch.tensor(v) for k, v in weights(strategy.tensors).items()})
+    trained.load_state_dict(
+        {k: torch.tensor(v) for k, v in weights(strategy.tensors).items()}, strict=False
+    )
     rng = np.random.default_rng(0)
     shown, effort, shifts = rng.random((50, 5)) < 0.5, rng.random(50), rng.uniform(-1, 1, 5)
     found = []

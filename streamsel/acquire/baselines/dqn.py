@@ -14,7 +14,7 @@ from streamsel.acquire.baselines.objective import Objective, ShiftedAgent
 from streamsel.acquire.serving.environment import STOP, CaseState
 from streamsel.acquire.serving.outcome import Outcome
 from streamsel.acquire.serving.pool import Pool
-from streamsel.acquire.training.method import Lesson, Method, descend, perceptron
+from streamsel.acquire.training.method import Method, TrainingData, descend, perceptron
 from streamsel.acquire.training.sampling import Sampler
 from streamsel.data.storage import Json
 from streamsel.errors import StreamselError, unknown
@@ -121,8 +121,8 @@ class Replay:
         stored = zip(*([self.parts] if self.parts else []), *steps, strict=True)
         self.parts = [torch.cat(part)[-self.capacity :] for part in stored]
 
-    def sample(self, lesson: Lesson, size: int) -> list[Tensor]:
-        chosen = lesson.integers(len(self.parts[0]), size)
+    def sample(self, data: TrainingData, size: int) -> list[Tensor]:
+        chosen = data.integers(len(self.parts[0]), size)
         return [part[chosen] for part in self.parts]
 
 
@@ -153,8 +153,8 @@ class _DeepQ(Method[QAgent]):
     double: bool = True
     dueling: bool = True
 
-    def train(self, agent: QAgent, lesson: Lesson) -> None:
-        objective = Objective(agent, lesson, self.cost_weight, balanced=self.balanced)
+    def train(self, agent: QAgent, data: TrainingData) -> None:
+        objective = Objective(agent, data, self.cost_weight, balanced=self.balanced)
         rate = self._rate()
         optimiser = torch.optim.Adam(agent.parameters(), rate, fused=True)
         self._prepare(agent, objective)
@@ -162,7 +162,7 @@ class _DeepQ(Method[QAgent]):
         waves = math.ceil(self.episodes / _EPISODES_AT_ONCE)
         for wave in range(waves):
             epsilon = max(1 - 1.8 * wave / waves, 0.1)
-            replay.add(_episodes(agent, lesson, epsilon, self._early_stops()))
+            replay.add(_episodes(agent, data, epsilon, self._early_stops()))
             if self.anneal:
                 optimiser.param_groups[0]["lr"] = rate * min(1, 2 - 2 * wave / waves)
             updates = range(self.updates * wave // waves, self.updates * (wave + 1) // waves)
@@ -183,13 +183,13 @@ class _DeepQ(Method[QAgent]):
         n_updates: int,
     ) -> None:
         """Some updates, whose next states are valued in one pass."""
-        lesson, n_columns = objective.lesson, agent.n_columns
-        rows, shown, actions, prices = replay.sample(lesson, n_updates * self.batch)
-        positions, labels = lesson.train.positions[rows], lesson.targets[rows]
-        states = lesson.environment.given(positions, shown)
+        data, n_columns = objective.data, agent.n_columns
+        rows, shown, actions, prices = replay.sample(data, n_updates * self.batch)
+        positions, labels = data.train.positions[rows], data.targets[rows]
+        states = data.environment.given(positions, shown)
         with torch.no_grad():
             after = shown.scatter(1, actions.clamp(min=0)[:, None], True)
-            following = lesson.environment.given(positions, after)
+            following = data.environment.given(positions, after)
             ahead = delayed.forward(following)[0]
             judge, believed = agent.forward(following)
             judge = judge if self.double else ahead.clone()
@@ -232,17 +232,17 @@ class _DeepQ(Method[QAgent]):
 
 
 def _episodes(
-    agent: QAgent, lesson: Lesson, epsilon: float, early_stops: float
+    agent: QAgent, data: TrainingData, epsilon: float, early_stops: float
 ) -> list[tuple[Tensor, ...]]:
-    environment = lesson.environment
-    rows = lesson.integers(len(lesson.train), _EPISODES_AT_ONCE)
+    environment = data.environment
+    rows = data.integers(len(data.train), _EPISODES_AT_ONCE)
     choose = agent.chooser(environment, environment.numbers(1.0).expand(len(rows)))
     steps: list[tuple[Tensor, ...]] = []
 
     def explore(state: CaseState, episodes: Tensor, offers: Tensor) -> Tensor:
-        actions = lesson.explore(choose(state, episodes, offers), offers, epsilon, stop=True)
+        actions = data.explore(choose(state, episodes, offers), offers, epsilon, stop=True)
         if early_stops:
-            actions[lesson.uniform(len(actions)) < epsilon * early_stops] = STOP
+            actions[data.uniform(len(actions)) < epsilon * early_stops] = STOP
         return actions
 
     def watch(state: CaseState, episodes: Tensor, actions: Tensor) -> None:
@@ -250,7 +250,7 @@ def _episodes(
         steps.append((rows[episodes], state.closed, actions, prices))
 
     with torch.no_grad():
-        environment.play(explore, lesson.train[rows], environment.start(len(rows)), watch=watch)
+        environment.play(explore, data.train[rows], environment.start(len(rows)), watch=watch)
     return steps
 
 
@@ -322,21 +322,21 @@ class JointDQN(_DeepQ):
         return way, torch.zeros_like(loss), loss + values[:, 0] ** 2
 
     def _prepare(self, agent: QAgent, objective: Objective) -> None:
-        lesson, environment = objective.lesson, objective.lesson.environment
+        data, environment = objective.data, objective.data.environment
         optimiser = torch.optim.Adam(agent.parameters(), self.learning_rate, fused=True)
         # A rare class is drawn more often, or a minibatch would hang on a few heavy rows.
-        sampler = Sampler(lesson, objective.weights(lesson.targets).expand(len(lesson.train)))
+        sampler = Sampler(data, objective.weights(data.targets).expand(len(data.train)))
         for update in range(1, self.pretraining + 1):
             pace = min(1, 2.1 - 2 * update / self.pretraining) if self.anneal else 1
             optimiser.param_groups[0]["lr"] = self.learning_rate * pace
             rows = sampler.draw(self.batch)
-            state = environment.given(lesson.train.positions[rows], lesson.subsets(self.batch))
+            state = environment.given(data.train.positions[rows], data.subsets(self.batch))
             values, outputs = agent.forward(state)
-            _, reward, loss = self._ending(objective, values[:, -1:], outputs, lesson.targets[rows])
+            _, reward, loss = self._ending(objective, values[:, -1:], outputs, data.targets[rows])
             asking = reward[:, None] - objective.per_money * environment.cost
             errors = values - torch.cat([asking, reward[:, None]], 1)
             descend(optimiser, ((loss + errors.square().mean(1)) / sampler.odds[rows]).mean())
-            lesson.progress("Learning to predict", update, self.pretraining)
+            data.progress("Learning to predict", update, self.pretraining)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -363,6 +363,6 @@ class QOnly(_DeepQ):
         self, objective: Objective, values: Tensor, outputs: Tensor, labels: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
         # Any class's reward follows from the label, so the one named is drawn when sampled.
-        named = objective.lesson.integers(values.shape[1], len(labels))
-        named = torch.where(objective.lesson.uniform(len(labels)) < 0.5, values.argmax(1), named)
+        named = objective.data.integers(values.shape[1], len(labels))
+        named = torch.where(objective.data.uniform(len(labels)) < 0.5, values.argmax(1), named)
         return named, -objective.errors(named, labels), values.new_zeros(())

@@ -12,7 +12,7 @@ from streamsel.acquire.serving.agent import Agent
 from streamsel.acquire.serving.environment import CaseState
 from streamsel.acquire.serving.outcome import Outcome
 from streamsel.acquire.serving.pool import Pool
-from streamsel.acquire.training.method import Lesson, Method
+from streamsel.acquire.training.method import Method, TrainingData
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,12 +36,12 @@ class DWSC(Method[ClassActionAgent]):
         return ClassActionAgent(pool, outcome, hidden=())
 
     @torch.no_grad()
-    def train(self, agent: ClassActionAgent, lesson: Lesson) -> None:
-        objective = Objective(agent, lesson, self.cost_weight, balanced=self.balanced)
+    def train(self, agent: ClassActionAgent, data: TrainingData) -> None:
+        objective = Objective(agent, data, self.cost_weight, balanced=self.balanced)
         scores = agent.q[0]
         assert isinstance(scores, nn.Linear)
         for iteration in range(1, self.iterations + 1):
-            rows, state = self._states(agent, lesson)
+            rows, state = self._states(agent, data)
             design = nn.functional.pad(agent.encoder(state), (0, 1), value=1)
             ridge = 10 * torch.eye(design.shape[1], device=design.device)
             returns = _returns(agent, objective, rows, state)
@@ -51,16 +51,16 @@ class DWSC(Method[ClassActionAgent]):
             scores.bias.lerp_(fitted[:, -1], step)
             objective.check(iteration, self.iterations, by_errors=True)
 
-    def _states(self, agent: Agent, lesson: Lesson) -> tuple[Tensor, CaseState]:
+    def _states(self, agent: Agent, data: TrainingData) -> tuple[Tensor, CaseState]:
         """Half are random sets of columns, and half lie on the policy's own paths."""
-        environment = lesson.environment
+        environment = data.environment
         n = max(self.rollouts // environment.n_columns, 50)
-        rows = lesson.integers(len(lesson.train), n)
-        turn = lesson.play(agent, lesson.train[rows]).turn
-        on_path = (turn > 0) & (turn <= 2 * lesson.uniform(n, 1) * turn.amax(1, keepdim=True))
-        at_random = lesson.uniform(*turn.shape) < lesson.uniform(n, 1) ** 2
-        shown = torch.where(lesson.uniform(n, 1) < 0.5, on_path, at_random)
-        state = environment.given(lesson.train.positions[rows], shown)
+        rows = data.integers(len(data.train), n)
+        turn = agent.play(environment, data.train[rows]).turn
+        on_path = (turn > 0) & (turn <= 2 * data.uniform(n, 1) * turn.amax(1, keepdim=True))
+        at_random = data.uniform(*turn.shape) < data.uniform(n, 1) ** 2
+        shown = torch.where(data.uniform(n, 1) < 0.5, on_path, at_random)
+        state = environment.given(data.train.positions[rows], shown)
         state.paid.copy_(shown)
         return rows, state
 
@@ -69,15 +69,15 @@ def _returns(
     agent: ClassActionAgent, objective: Objective, rows: Tensor, state: CaseState
 ) -> Tensor:
     """States × actions. Asking again for a known column wastes its price."""
-    lesson = objective.lesson
-    oracle, labels = lesson.train[rows], lesson.targets[rows]
+    data = objective.data
+    oracle, labels = data.train[rows], data.targets[rows]
     every, returns = torch.arange(len(rows), device=rows.device), []
     for column in range(agent.n_columns):
         actions = torch.full_like(rows, column)
-        after = lesson.environment.step(state, actions, *oracle.reveal(every, actions))
-        final = lesson.play(agent, oracle, start=after)
+        after = data.environment.step(state, actions, *oracle.reveal(every, actions))
+        final = agent.play(data.environment, oracle, start=after)
         errors = objective.errors(agent.forward(final)[1].argmax(1), labels)
         returns.append(-errors - objective.per_money * final.spent)
-    for named in range(lesson.outcome.width):
+    for named in range(data.outcome.width):
         returns.append(-objective.errors(torch.full_like(labels, named), labels))
     return torch.stack(returns, 1)

@@ -13,21 +13,17 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from streamsel.acquire.serving.costs import total_price
 from streamsel.acquire.serving.environment import CaseState
 from streamsel.acquire.serving.outcome import Outcome
 from streamsel.acquire.serving.pool import Pool
-from streamsel.acquire.training.measuring import NEGLIGIBLE_SHARE
-from streamsel.acquire.training.method import Lesson, Method
-from streamsel.acquire.training.predictor import Predictor, PredictorAgent
-from streamsel.acquire.training.teaching import Teaching
+from streamsel.acquire.training.distillation import PredictorTrainer
+from streamsel.acquire.training.method import Method, TrainingData
+from streamsel.acquire.training.predictor import PredictorAgent
+from streamsel.acquire.training.subsets import SubsetSearch
 from streamsel.data.storage import Json
-
-Subset = frozenset[int]
 
 _MOST_SUBSETS = 48
 _LONGEST_ORDER = 64
-_SEARCH_CELLS = 100_000
 
 
 class Subsets(PredictorAgent):
@@ -62,78 +58,8 @@ class Order(PredictorAgent):
         return self.priority * unsure[:, None]
 
 
-class _SubsetTrials:
-    """The training loss and the price of subsets, tried one change at a time."""
-
-    def __init__(self, predictor: Predictor, lesson: Lesson) -> None:
-        self.predictor, self.lesson, self.environment = predictor, lesson, lesson.environment
-        rows = lesson.shuffled(len(lesson.train))[: _SEARCH_CELLS // self.environment.n_inputs]
-        positions, self.targets = lesson.train.positions[rows], lesson.targets[rows]
-        inputs = torch.arange(positions.shape[1], device=rows.device).expand_as(positions)
-        self.embeddings = predictor.embedding.each(positions, inputs).transpose(0, 1).contiguous()
-        self.free = frozenset((self.environment.cost == 0).nonzero()[:, 0].tolist())
-        self.losses: dict[Subset, float] = {}
-        self.prices: dict[Subset, float] = {}
-        self.expanded: set[Subset] = set()
-        self._try([self.free])
-
-    def expand(self, subset: Subset) -> None:
-        self.expanded.add(subset)
-        changed = (subset ^ {j} for j in range(self.environment.n_columns) if j not in self.free)
-        self._try([other for other in changed if other not in self.losses])
-
-    def forward_path(self) -> list[Subset]:
-        """Nested subsets, each adding the column that saves the most loss for its price."""
-        path = [self.free]
-        while len(path[-1]) < self.environment.n_columns and len(path) <= _LONGEST_ORDER:
-            self.expand(last := path[-1])
-            worth = {
-                more: (self.losses[last] - self.losses[more])
-                / max(self.prices[more] - self.prices[last], 1e-12)
-                for more in (last | {j} for j in range(self.environment.n_columns) if j not in last)
-            }
-            path.append(max(worth, key=worth.__getitem__))
-        return self.useful(path)
-
-    def useful(self, subsets: list[Subset]) -> list[Subset]:
-        """The first of the subsets, up to where more would not help."""
-        losses = [self.losses[subset] for subset in subsets]
-        enough = min(losses) + NEGLIGIBLE_SHARE * (losses[0] - min(losses))
-        return subsets[: next(k for k, loss in enumerate(losses) if loss <= enough) + 1]
-
-    def front(self, without: frozenset[Subset] = frozenset()) -> list[Subset]:
-        """The subsets tried that no cheaper one beats."""
-        front: list[Subset] = []
-        for subset in sorted(self.losses, key=lambda s: (self.prices[s], self.losses[s])):
-            if subset not in without and (
-                not front or self.losses[subset] < self.losses[front[-1]]
-            ):
-                front.append(subset)
-        return self.useful(front) if front else []
-
-    def masks(self, subsets: list[Subset]) -> Tensor:
-        columns = range(self.environment.n_columns)
-        masks: Tensor = self.environment.numbers(
-            [[j in subset for j in columns] for subset in subsets]
-        ).bool()
-        return masks
-
-    @torch.no_grad()
-    def _try(self, subsets: list[Subset]) -> None:
-        if not subsets:
-            return
-        shown = self.masks(subsets)
-        blank = self.environment.start(len(subsets)).positions
-        known = self.environment.given(blank, shown).known.to(blank.dtype)
-        outputs = self.predictor.read(torch.tensordot(known, self.embeddings, 1))[0]
-        losses = self.lesson.loss(outputs, self.targets.expand(len(subsets), -1)).mean(1)
-        for subset, loss in zip(subsets, losses.tolist(), strict=True):
-            self.losses[subset] = loss
-            self.prices[subset] = total_price(self.environment.pool.prices[j] for j in subset)
-
-
-def _refine_on(teaching: Teaching, masks: Tensor) -> None:
-    teaching.refine(lambda rows, held: masks[teaching.lesson.integers(len(masks), len(rows))])
+def _refine_on(trainer: PredictorTrainer, masks: Tensor) -> None:
+    trainer.refine(lambda rows, held: masks[trainer.data.integers(len(masks), len(rows))])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -155,10 +81,10 @@ class FixedSubset(Method[Subsets]):
     def build(self, pool: Pool, outcome: Outcome) -> Subsets:
         return Subsets(pool, outcome, self.width, corrected=self.corrected)
 
-    def train(self, agent: Subsets, lesson: Lesson) -> None:
-        teaching = Teaching(agent.predictor, lesson, self.steps)
-        search = _SubsetTrials(agent.predictor, lesson)
-        search.forward_path()
+    def train(self, agent: Subsets, data: TrainingData) -> None:
+        trainer = PredictorTrainer(agent.predictor, data, self.steps)
+        search = SubsetSearch(agent.predictor, data)
+        search.forward_path(_LONGEST_ORDER)
         for done in range(1, self.expansions + 1):
             front = search.front()
             waiting = [
@@ -166,13 +92,13 @@ class FixedSubset(Method[Subsets]):
             ]
             if waiting:
                 search.expand(min(waiting, key=search.prices.__getitem__))
-            lesson.progress("Searching subsets", done, self.expansions)
+            data.progress("Searching subsets", done, self.expansions)
         front = search.front()
         while len(front) > _MOST_SUBSETS:
             gains = [search.losses[a] - search.losses[b] for a, b in pairwise(front[:-1])]
             del front[1 + gains.index(min(gains))]
         agent.members.copy_(search.masks(front + front[-1:] * (_MOST_SUBSETS - len(front))))
-        _refine_on(teaching, search.masks(front))
+        _refine_on(trainer, search.masks(front))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -190,9 +116,9 @@ class FixedOrder(Method[Order]):
     def build(self, pool: Pool, outcome: Outcome) -> Order:
         return Order(pool, outcome, self.width, corrected=self.corrected)
 
-    def train(self, agent: Order, lesson: Lesson) -> None:
-        teaching = Teaching(agent.predictor, lesson, self.steps)
-        search = _SubsetTrials(agent.predictor, lesson)
-        masks = search.masks(search.forward_path())
+    def train(self, agent: Order, data: TrainingData) -> None:
+        trainer = PredictorTrainer(agent.predictor, data, self.steps)
+        search = SubsetSearch(agent.predictor, data)
+        masks = search.masks(search.forward_path(_LONGEST_ORDER))
         agent.priority.copy_(masks.sum(0))
-        _refine_on(teaching, masks)
+        _refine_on(trainer, masks)

@@ -11,7 +11,7 @@ from streamsel.acquire.baselines.objective import Objective, ShiftedAgent
 from streamsel.acquire.serving.environment import CaseState
 from streamsel.acquire.serving.outcome import Outcome
 from streamsel.acquire.serving.pool import Pool
-from streamsel.acquire.training.method import Lesson, Method, descend, perceptron
+from streamsel.acquire.training.method import Method, TrainingData, descend, perceptron
 
 
 class Exhaustive(ShiftedAgent):
@@ -42,13 +42,13 @@ class MLP(Method[Exhaustive]):
     def build(self, pool: Pool, outcome: Outcome) -> Exhaustive:
         return Exhaustive(pool, outcome, self.width)
 
-    def train(self, agent: Exhaustive, lesson: Lesson) -> None:
-        objective = Objective(agent, lesson, 0.0, balanced=self.balanced)
-        positions = lesson.train.positions
+    def train(self, agent: Exhaustive, data: TrainingData) -> None:
+        objective = Objective(agent, data, 0.0, balanced=self.balanced)
+        positions = data.train.positions
         inputs = agent.encoder.of(positions, torch.ones_like(positions, dtype=torch.bool))
         optimiser = torch.optim.Adam(agent.parameters(), self.learning_rate, fused=True)
         for epoch in range(1, self.epochs + 1):
-            for rows in lesson.shuffled(len(inputs)).split(self.batch):
-                loss = objective.loss(agent.layers(inputs[rows]), lesson.targets[rows])
+            for rows in data.shuffled(len(inputs)).split(self.batch):
+                loss = objective.loss(agent.layers(inputs[rows]), data.targets[rows])
                 descend(optimiser, loss.mean())
             objective.check(epoch, self.epochs)

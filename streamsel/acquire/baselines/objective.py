@@ -8,7 +8,7 @@ from torch import Tensor
 
 from streamsel.acquire.serving.outcome import Outcome
 from streamsel.acquire.training.loss import log_shares
-from streamsel.acquire.training.method import Lesson, TorchAgent
+from streamsel.acquire.training.method import TorchAgent, TrainingData
 
 #: How many times in a training the agent is tried on the held-out rows.
 CHECKS = 20
@@ -28,12 +28,12 @@ class Objective:
     """Weighs the classes and the money, and remembers the agent at its held-out best."""
 
     def __init__(
-        self, agent: ShiftedAgent, lesson: Lesson, cost_weight: float, *, balanced: bool
+        self, agent: ShiftedAgent, data: TrainingData, cost_weight: float, *, balanced: bool
     ) -> None:
-        self.agent, self.lesson = agent, lesson
-        self.per_money = cost_weight / lesson.environment.mean_price
-        prior = lesson.loss.prior(lesson.targets)
-        self.balanced = balanced and bool(lesson.outcome.classes)
+        self.agent, self.data = agent, data
+        self.per_money = cost_weight / data.environment.mean_price
+        prior = data.loss.prior(data.targets)
+        self.balanced = balanced and bool(data.outcome.classes)
         if self.balanced:
             agent.shift.copy_(prior + math.log(len(prior)))
         self._best, self._kept = math.inf, dict[str, Tensor]()
@@ -43,12 +43,12 @@ class Objective:
         return (-self.agent.shift).exp()[targets if self.balanced else 0]
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        return self.lesson.loss(outputs, targets) * self.weights(targets)
+        return self.data.loss(outputs, targets) * self.weights(targets)
 
     def saved(self, after: Tensor, before: Tensor) -> Tensor:
         """The mean of the `loss` saved by a change of outputs, if those `after` are calibrated."""
-        loss, shift = self.lesson.loss, self.agent.shift
-        if not self.lesson.outcome.classes:
+        loss, shift = self.data.loss, self.agent.shift
+        if not self.data.outcome.classes:
             return loss(before, loss.means(after)[:, 0])
         return (loss.means(after + shift) * (log_shares(after) - log_shares(before))) @ (
             -shift
@@ -59,13 +59,13 @@ class Objective:
 
     def check(self, done: int, total: int, *, by_errors: bool = False) -> None:
         """Call after each of `total` stretches of training. The last restores the best agent."""
-        agent, lesson = self.agent, self.lesson
-        lesson.progress("Learning what to ask", done, total)
+        agent, data = self.agent, self.data
+        data.progress("Learning what to ask", done, total)
         if done * CHECKS // total == (done - 1) * CHECKS // total:
             return
         with torch.no_grad():
-            final = lesson.play(agent, lesson.held)
-            outputs, targets = agent.outputs(final) - agent.shift, lesson.held_targets
+            final = agent.play(data.environment, data.held)
+            outputs, targets = agent.outputs(final) - agent.shift, data.held_targets
         loss = self.errors(outputs.argmax(1), targets) if by_errors else self.loss(outputs, targets)
         value = float((loss + self.per_money * final.spent).mean())
         if value < self._best or not self._kept:

@@ -12,7 +12,7 @@ from streamsel.acquire.baselines.objective import Objective, ShiftedAgent
 from streamsel.acquire.serving.environment import CaseState
 from streamsel.acquire.serving.outcome import Outcome
 from streamsel.acquire.serving.pool import Pool
-from streamsel.acquire.training.method import Lesson, Method, descend, perceptron
+from streamsel.acquire.training.method import Method, TrainingData, descend, perceptron
 
 
 class Recurrent(ShiftedAgent):
@@ -73,9 +73,9 @@ class _Reinforce(Method[Recurrent]):
     entropy: float = 0.02
     learning_rate: float = 1e-3
 
-    def train(self, agent: Recurrent, lesson: Lesson) -> None:
+    def train(self, agent: Recurrent, data: TrainingData) -> None:
         objective = Objective(
-            agent, lesson, getattr(self, "cost_weight", 0.0), balanced=self.balanced
+            agent, data, getattr(self, "cost_weight", 0.0), balanced=self.balanced
         )
         optimiser = torch.optim.Adam(agent.parameters(), self.learning_rate, fused=True)
         for update in range(1, self.updates + 1):
@@ -84,10 +84,10 @@ class _Reinforce(Method[Recurrent]):
             objective.check(update, self.updates)
 
     def _loss(self, agent: Recurrent, objective: Objective, entropy: float) -> Tensor:
-        lesson = objective.lesson
-        rows = lesson.integers(len(lesson.train), self.batch)
-        labels = lesson.targets[rows]
-        hidden, log_chances, actions, alive, spent = _unroll(agent, lesson, rows)
+        data = objective.data
+        rows = data.integers(len(data.train), self.batch)
+        labels = data.targets[rows]
+        hidden, log_chances, actions, alive, spent = _unroll(agent, data, rows)
         outputs = agent.classify(hidden)
         losses = objective.loss(outputs, labels.expand(len(hidden), -1))
         if agent.glimpses is None:
@@ -96,7 +96,7 @@ class _Reinforce(Method[Recurrent]):
             returns = -losses[-1] - objective.per_money * (spent[-1] - spent)
         else:
             fit, returns = losses[-1], -losses[-1]
-            if lesson.outcome.classes:
+            if data.outcome.classes:
                 returns = -objective.errors(outputs[-1].argmax(1), labels)
         surprise = returns.detach() - agent.baseline(hidden.detach())[..., 0]
         chosen = log_chances.gather(2, actions[..., None])[..., 0]
@@ -106,10 +106,10 @@ class _Reinforce(Method[Recurrent]):
         return total
 
 
-def _unroll(agent: Recurrent, lesson: Lesson, rows: Tensor) -> list[Tensor]:
+def _unroll(agent: Recurrent, data: TrainingData, rows: Tensor) -> list[Tensor]:
     """Steps × episodes of: the core, the policy, its action, still playing, and money spent."""
-    environment, positions = lesson.environment, lesson.train.positions[rows]
-    stop, free = environment.n_columns, environment.cost == 0
+    environment, positions = data.environment, data.train.positions[rows]
+    stop, free = environment.n_columns, environment.free
     state = environment.start(len(rows))
     hidden = positions.new_zeros(len(rows), agent.width)
     alive, steps = torch.ones_like(rows, dtype=torch.bool), []
@@ -120,7 +120,7 @@ def _unroll(agent: Recurrent, lesson: Lesson, rows: Tensor) -> list[Tensor]:
             forced = stop if step == last else int(free.nonzero()[step])
             barred = torch.arange(stop + 1, device=rows.device).expand_as(barred) != forced
         log_chances = agent.locate(hidden).masked_fill(barred, -1e4).log_softmax(1)
-        noise = -(-lesson.uniform(*barred.shape).clamp(min=1e-20).log()).log()  # Gumbel
+        noise = -(-data.uniform(*barred.shape).clamp(min=1e-20).log()).log()  # Gumbel
         actions = (log_chances.detach() + noise).masked_fill(barred, -math.inf).argmax(1)
         steps.append((hidden, log_chances, actions, alive, state.spent))
         alive = alive & (actions != stop)

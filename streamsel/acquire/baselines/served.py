@@ -13,6 +13,7 @@ from streamsel.data.frame import Floats
 class ServedAgent(Agent):
     def __init__(self, agent: TorchAgent, weights: Tensors) -> None:
         self._agent, self.continuous = agent.double().requires_grad_(False).eval(), agent.continuous
+        self.efforts = agent.efforts
         agent.load_state_dict({name: torch.tensor(np.array(w)) for name, w in weights.items()})
 
     @one_thread()

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from streamsel.acquire.serving.budget import Allowance
+from streamsel.acquire.serving.budget import Budget
 from streamsel.acquire.serving.environment import Oracle, queries_of
 from streamsel.acquire.serving.frontier import keyed_lots, numbered_lots
 from streamsel.acquire.serving.observations import Fetch, Fetcher, Observations
@@ -51,7 +51,7 @@ class Result:
 
 
 def run(
-    allowance: Allowance,
+    budget: Budget,
     data: Any,
     names: Sequence[str] | None,
     fetch: Fetch | None,
@@ -59,11 +59,11 @@ def run(
 ) -> Result:
     if fetch is not None and not callable(fetch):
         raise StreamselError("fetch must be a function of a column's name and row numbers.")
-    market, strategy = allowance.market, allowance.market.strategy
+    pricing, strategy = budget.pricing, budget.pricing.strategy
     pool, outcome, facts = strategy.pool, strategy.outcome, strategy.provenance
-    agent, environment = market.agent, market.environment
-    frame = _read(allowance, data, names, fetching=fetch is not None)
-    efforts = _efforts(allowance, frame)
+    agent, environment = pricing.agent, pricing.environment
+    frame, fetch = _read(budget, data, names, fetch)
+    efforts = _efforts(budget, frame)
     rows = None if fetch else environment.encode(frame, facts.missing)
 
     def oracle(first: int, n_rows: int) -> Oracle:
@@ -78,10 +78,10 @@ def run(
     with serial_blas:
         for first in range(0, max(frame.n_rows, 1), size):
             effort = efforts[first : first + size]
-            choose = agent.chooser(environment, effort, allowance.spare)
+            choose = agent.chooser(environment, effort, budget.spare, budget.cap)
             start = environment.start(len(effort))
-            final = environment.play(choose, oracle(first, len(effort)), start, allowance.cap)
-            predictions.append(outcome.prediction(agent.outputs(final)))
+            final = environment.play(choose, oracle(first, len(effort)), start, budget.cap)
+            predictions.append(outcome.prediction(agent.final_outputs(final)))
             costs.append(final.spent)
             queries += queries_of(final.turn, pool.columns)
             if progress:
@@ -98,28 +98,33 @@ def run(
     )
 
 
-def _read(allowance: Allowance, data: Any, names: Sequence[str] | None, *, fetching: bool) -> Frame:
-    """The key, and the columns that do not come from `fetch`."""
-    if fetching and isinstance(data, int | np.integer) and data >= 0:
-        return Frame({}, int(data))
-    market, facts = allowance.market, allowance.market.strategy.provenance
+def _read(
+    budget: Budget, data: Any, names: Sequence[str] | None, fetch: Fetch | None
+) -> tuple[Frame, Fetch | None]:
+    """The key and the columns that are read at once, and what fetches the others.
+
+    A database computes a priced column only for the rows that ask for it.
+    """
+    if fetch and isinstance(data, int | np.integer) and data >= 0:
+        return Frame({}, int(data)), fetch
+    pricing, facts = budget.pricing, budget.pricing.strategy.provenance
     source = open_source(data, names=names, schema=facts.schema)
-    present = set(source.names)
-    costs = dict(zip(market.strategy.pool.columns, market.environment.cost.tolist(), strict=True))
+    present, fetch = set(source.names), fetch or getattr(source, "read_rows", None)
+    costs = dict(zip(pricing.strategy.pool.columns, pricing.environment.cost.tolist(), strict=True))
     gone = {name: pa.nulls(source.n_rows) for name, cost in costs.items() if cost == np.inf}
     wanted = [
         name
         for name, cost in costs.items()
-        if name not in gone and (not fetching or (cost == 0 and name in present))
+        if name not in gone and (not fetch or (cost == 0 and name in present))
     ]
     read = Frame(source.read(wanted)).columns if wanted else {}
     if facts.key is not None and facts.key in present:
         read[facts.key] = source.as_written(facts.key)
-    return Frame(read | gone, source.n_rows)
+    return Frame(read | gone, source.n_rows), fetch
 
 
-def _efforts(allowance: Allowance, frame: Frame) -> Floats:
-    plan, facts = allowance.plan, allowance.market.strategy.provenance
+def _efforts(budget: Budget, frame: Frame) -> Floats:
+    plan, facts = budget.plan, budget.pricing.strategy.provenance
     lots, basis = numbered_lots(np.arange(frame.n_rows)), "position"
     if plan.share:
         if facts.lots_by_key and facts.key in frame.columns:

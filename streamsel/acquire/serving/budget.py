@@ -20,8 +20,8 @@ from streamsel.acquire.serving.frontier import (
     Plan,
 )
 from streamsel.acquire.serving.planner import LARGEST_SHIFT
-from streamsel.acquire.serving.stand_ins import stand_ins
 from streamsel.acquire.serving.strategy import Strategy
+from streamsel.acquire.serving.synthetic import synthetic_rows
 from streamsel.data.frame import Floats
 
 _PLANS_KEPT = 256
@@ -36,7 +36,7 @@ _LEAST_USAGE = 0.01
 
 
 @dataclass(frozen=True, eq=False)
-class Market:
+class Pricing:
     """A policy at some `prices`. An effort values a unit of its training money at `level`."""
 
     strategy: Strategy
@@ -71,92 +71,91 @@ class Market:
         return cost, float((means @ self.strategy.outcome.penalties).min(1).mean())
 
     def _played(self, rows: FullRows, effort: float) -> tuple[float, Floats]:
-        choose = self.agent.chooser(self.environment, np.full(len(rows), effort))
-        final = self.environment.play(choose, rows, self.environment.start(len(rows)))
+        final = self.agent.play(self.environment, rows, effort)
         return float(final.spent.mean()), self.strategy.outcome.means(self.agent.outputs(final))
 
 
 @dataclass(frozen=True)
-class Allowance:
+class Budget:
     """A plan, a cap on each case, and the effort at which to spend what is left under the cap."""
 
-    market: Market
+    pricing: Pricing
     plan: Plan
     cap: float
     spare: float = IDLE
 
 
-def allowance(
+def resolve_budget(
     strategy: Strategy, mean_cost: float | None, max_cost: float | None, costs: Any
-) -> Allowance:
+) -> Budget:
     pool, frontier = strategy.pool, strategy.frontier
-    market = Market(strategy, pool.prices)
+    pricing = Pricing(strategy, pool.prices)
     if costs is not None:
         facts, usual = strategy.provenance, dict(zip(pool.columns, pool.prices, strict=True))
         today = changed_prices(costs, usual, facts.other_columns)
         # What every case arrives with stays free, whatever a price list says.
         today |= {name: usual[name] for name in facts.known if today[name] != UNAVAILABLE}
-        market = Market(strategy, tuple(today.values()))
+        pricing = Pricing(strategy, tuple(today.values()))
     cap = math.inf if max_cost in (None, math.inf) else amount(max_cost, "max_cost")
     if mean_cost is None and frontier.default_effort is not None:
         # Errors cost what they did, so the level stays. The best effort may still move.
         plan = Plan(frontier.default_effort, frontier.default_effort)
-        if market.changed and strategy.agent.continuous:
-            plan = _remembered(market, None, lambda: _simulated_least_total(market))
-        return Allowance(market, plan, cap)
-    if market.changed:
-        market = replace(market, level=_level(market))
+        if pricing.changed and strategy.agent.continuous:
+            plan = _remembered(pricing, None, lambda: _simulated_least_total(pricing))
+        return Budget(pricing, plan, cap)
+    if pricing.changed:
+        pricing = replace(pricing, level=_level(pricing))
     if mean_cost is None and cap == math.inf:
-        market = _without_the_dearest(market)
-        return Allowance(market, _plan(market, None), cap)
+        pricing = _without_the_dearest(pricing)
+        return Budget(pricing, _plan(pricing, None), cap)
     if mean_cost == math.inf:
-        mean_cost = total_price(market.prices)
-    if mean_cost is not None and (budget := amount(mean_cost, "mean_cost")) < cap:
-        return Allowance(market, _plan(market, budget), cap)
+        mean_cost = total_price(pricing.prices)
+    if mean_cost is not None and (mean := amount(mean_cost, "mean_cost")) < cap:
+        return Budget(pricing, _plan(pricing, mean), cap)
     # Where only the cap binds, saving gains nothing. The thrifty plan still sets the order.
-    thrifty = frontier.within(cap / market.level).effort
-    spare = _efforts(strategy, _DEFAULT_STEP)[-1] if market.changed else frontier.points[-1].effort
-    return Allowance(market, Plan(thrifty, thrifty), cap, spare)
+    thrifty = frontier.within(cap / pricing.level).effort
+    spare = _efforts(strategy, _DEFAULT_STEP)[-1] if pricing.changed else frontier.top_effort
+    return Budget(pricing, Plan(thrifty, thrifty), cap, spare)
 
 
-def _level(market: Market) -> float:
+def _level(pricing: Pricing) -> float:
     """A price index: the median change of price, by what the policy usually spends on each column.
 
     A mean would let one very dear column make all the others, and itself, look cheap.
     """
-    today, before = market.environment.cost, market.strategy.environment.cost
+    today, before = pricing.environment.cost, pricing.strategy.environment.cost
     priced = np.isfinite(today) & (before > 0)
-    basket = (np.array(market.strategy.provenance.usage) + _LEAST_USAGE)[priced]
+    basket = (np.array(pricing.strategy.provenance.usage) + _LEAST_USAGE)[priced]
     if not priced.any():
         return 1.0
     ratios, spending = today[priced] / before[priced], basket * before[priced]
     return float(np.quantile(ratios, 0.5, weights=spending, method="inverted_cdf")) or 1.0
 
 
-def _without_the_dearest(market: Market) -> Market:
+def _without_the_dearest(pricing: Pricing) -> Pricing:
     """The default seeks its usual accuracy, and would pay any price beyond the trained range."""
-    if not market.changed or not market.strategy.agent.continuous:
-        return market
-    today, before = market.environment.cost, market.strategy.environment.cost
-    beyond = (before > 0) & (today > math.exp(LARGEST_SHIFT) * market.level * before)
-    pairs = zip(market.prices, beyond, strict=True)
-    return replace(market, prices=tuple(UNAVAILABLE if dear else price for price, dear in pairs))
+    if not pricing.changed or not pricing.strategy.agent.continuous:
+        return pricing
+    today, before = pricing.environment.cost, pricing.strategy.environment.cost
+    beyond = (before > 0) & (today > math.exp(LARGEST_SHIFT) * pricing.level * before)
+    pairs = zip(pricing.prices, beyond, strict=True)
+    return replace(pricing, prices=tuple(UNAVAILABLE if dear else price for price, dear in pairs))
 
 
-def _plan(market: Market, mean_cost: float | None) -> Plan:
+def _plan(pricing: Pricing, mean_cost: float | None) -> Plan:
     """For a mean cost, or for the default. At other prices the measured costs do not hold."""
-    frontier = market.strategy.frontier
-    if not market.changed or _only_rescaled(market):
+    frontier = pricing.strategy.frontier
+    if not pricing.changed or _only_rescaled(pricing):
         return frontier.plan(
-            frontier.default_cost if mean_cost is None else mean_cost / market.level
+            frontier.default_cost if mean_cost is None else mean_cost / pricing.level
         )
     if mean_cost is None:
-        return _remembered(market, None, lambda: _simulated_default(market))
-    return _remembered(market, mean_cost, lambda: _simulated(market, mean_cost))
+        return _remembered(pricing, None, lambda: _simulated_default(pricing))
+    return _remembered(pricing, mean_cost, lambda: _simulated(pricing, mean_cost))
 
 
-def _remembered(market: Market, mean_cost: float | None, simulate: Callable[[], Plan]) -> Plan:
-    plans, question = market.strategy.plans, (market.prices, mean_cost)
+def _remembered(pricing: Pricing, mean_cost: float | None, simulate: Callable[[], Plan]) -> Plan:
+    plans, question = pricing.strategy.plans, (pricing.prices, mean_cost)
     if (plan := plans.get(question)) is None:
         if len(plans) >= _PLANS_KEPT:
             plans.clear()
@@ -164,10 +163,10 @@ def _remembered(market: Market, mean_cost: float | None, simulate: Callable[[], 
     return plan
 
 
-def _simulated_least_total(market: Market) -> Plan:
-    rows, least, best = stand_ins(market.strategy), math.inf, IDLE
-    for effort in _efforts(market.strategy, _TOTAL_STEP):
-        cost, errors = market.bill(rows, effort)
+def _simulated_least_total(pricing: Pricing) -> Plan:
+    rows, least, best = synthetic_rows(pricing.strategy), math.inf, IDLE
+    for effort in _efforts(pricing.strategy, _TOTAL_STEP):
+        cost, errors = pricing.bill(rows, effort)
         if cost > _DITHER * least:
             break
         if cost + errors < least:
@@ -175,35 +174,36 @@ def _simulated_least_total(market: Market) -> Plan:
     return Plan(best, best)
 
 
-def _only_rescaled(market: Market) -> bool:
-    today, before = market.environment, market.strategy.environment
+def _only_rescaled(pricing: Pricing) -> bool:
+    today, before = pricing.environment, pricing.strategy.environment
     return (
         np.array_equal(today.panels, before.panels)
-        and np.allclose(today.cost, market.level * before.cost, atol=0)
-        and np.allclose(today.discounted, market.level * before.discounted, atol=0)
+        and np.array_equal(today.requires, before.requires)
+        and np.allclose(today.cost, pricing.level * before.cost, atol=0)
+        and np.allclose(today.discounted, pricing.level * before.discounted, atol=0)
     )
 
 
-def _simulated_default(market: Market) -> Plan:
+def _simulated_default(pricing: Pricing) -> Plan:
     """The least effort that gives up as much as the default did or may, of what can be learnt."""
-    strategy, efforts = market.strategy, _efforts(market.strategy, _DEFAULT_STEP)
-    rows, trained = stand_ins(strategy), Market(strategy, strategy.pool.prices)
+    strategy, efforts = pricing.strategy, _efforts(pricing.strategy, _DEFAULT_STEP)
+    rows, trained = synthetic_rows(strategy), Pricing(strategy, strategy.pool.prices)
     usual, most = (
         trained.play(rows, e)[1] for e in (strategy.frontier.default.effort, efforts[-1])
     )
-    goal = min(usual / most if most else 0, 1 - MODEST_SHARE) * market.play(rows, efforts[-1])[1]
-    least = bisect_left(efforts, goal, hi=len(efforts) - 1, key=lambda e: market.play(rows, e)[1])
+    goal = min(usual / most if most else 0, 1 - MODEST_SHARE) * pricing.play(rows, efforts[-1])[1]
+    least = bisect_left(efforts, goal, hi=len(efforts) - 1, key=lambda e: pricing.play(rows, e)[1])
     return Plan(efforts[least], efforts[least])
 
 
-def _simulated(market: Market, mean_cost: float) -> Plan:
-    strategy, efforts = market.strategy, _efforts(market.strategy, FINEST_STEP)
-    rows, points = stand_ins(strategy), strategy.frontier.points
-    # Stand-ins are easier or harder than real rows. At the training prices, it is known how much.
-    like = next((p for p in points if p.cost > mean_cost / market.level), points[-1])
-    simulated = Market(strategy, strategy.pool.prices).play(rows, like.effort)[0]
+def _simulated(pricing: Pricing, mean_cost: float) -> Plan:
+    strategy, efforts = pricing.strategy, _efforts(pricing.strategy, FINEST_STEP)
+    rows, points = synthetic_rows(strategy), [p for p in strategy.frontier.points if not p.is_fixed]
+    # Synthetic rows are easier or harder than real. At the training prices, it is known how much.
+    like = next((p for p in points if p.cost > mean_cost / pricing.level), points[-1])
+    simulated = Pricing(strategy, strategy.pool.prices).play(rows, like.effort)[0]
     correction = like.cost / simulated if simulated else 1.0
-    cost = cache(lambda effort: correction * market.play(rows, effort)[0])
+    cost = cache(lambda effort: correction * pricing.play(rows, effort)[0])
     above = bisect_right(efforts, mean_cost, lo=1, key=cost)
     low, high = efforts[above - 1], efforts[min(above, len(efforts) - 1)]
     return Frontier((FrontierPoint(low, cost(low)), FrontierPoint(high, cost(high))), 0).plan(
@@ -213,7 +213,7 @@ def _simulated(market: Market, mean_cost: float) -> Plan:
 
 def _efforts(strategy: Strategy, step: float) -> list[float]:
     """The efforts to choose among, in rising order."""
-    measured = [point.effort for point in strategy.frontier.points]
     if not strategy.agent.continuous:
-        return measured
-    return [IDLE, *np.arange(0, min(max(measured[-1], 0) + _HEADROOM, 1), step).tolist()]
+        return [point.effort for point in strategy.frontier.points]
+    top = min(max(strategy.frontier.top_effort, 0) + _HEADROOM, 1)
+    return [IDLE, *np.arange(0, top, step).tolist()]

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from streamsel.acquire.serving.agent import IDLE
-from streamsel.acquire.serving.budget import Allowance, Market
+from streamsel.acquire.serving.budget import Budget, Pricing
 from streamsel.acquire.serving.costs import Price
 from streamsel.acquire.serving.environment import MONEY_DECIMALS, STOP, CaseState
 from streamsel.acquire.serving.frontier import Plan
-from streamsel.acquire.serving.observations import Findings
+from streamsel.acquire.serving.observations import CaseObservations
+from streamsel.acquire.serving.pool import frozen
 from streamsel.acquire.serving.scales import LabelScale
 from streamsel.acquire.serving.strategy import Strategy
 from streamsel.data.frame import Floats
@@ -52,13 +53,13 @@ class Case:
     It makes its plan's `low` effort. A plan that still has a share to draw for had no lot to draw.
     """
 
-    def __init__(self, allowance: Allowance, known: Mapping[str, Any]) -> None:
-        self._allowance, self._strategy = allowance, allowance.market.strategy
-        self._agent, self._environment = allowance.market.agent, allowance.market.environment
-        self._pool, self._cap = self._strategy.pool, allowance.cap
-        effort = np.array([allowance.plan.low])
-        self._choose = self._agent.chooser(self._environment, effort, allowance.spare)
-        self._findings = Findings(self._pool, self._strategy.provenance.missing)
+    def __init__(self, budget: Budget, known: Mapping[str, Any]) -> None:
+        self._budget, self._strategy = budget, budget.pricing.strategy
+        self._agent, self._environment = budget.pricing.agent, budget.pricing.environment
+        self._pool, self._cap = self._strategy.pool, budget.cap
+        effort = np.array([budget.plan.low])
+        self._choose = self._agent.chooser(self._environment, effort, budget.spare, budget.cap)
+        self._seen = CaseObservations(self._pool, self._strategy.provenance.missing)
         self._shown = np.zeros((1, len(self._pool.columns)), bool)
         #: What was reported, in order: "known", "observed" or "skipped", a column, and a value.
         self._events: list[tuple[str, str, Any]] = []
@@ -66,7 +67,7 @@ class Case:
             j = self._pool.position_of(name)
             self._record("known", j, value)
             self._shown[0, j] = True
-        self._state = self._environment.given(self._findings.positions, self._shown)
+        self._state = self._environment.given(self._seen.positions, self._shown)
         self._states = [self._state]
         self._steps = [Step(None, None, 0.0, self._predict())]
 
@@ -105,7 +106,8 @@ class Case:
     def gain(self, column: str) -> float | None:
         """What `column` is expected to be worth now. It is asked for only above its price.
 
-        None for a column that is known, or was free in training, and for the other methods.
+        A fixed set is bought whatever this says. None for a column that is known, or was free in
+        training, and for the other methods.
         """
         return self._gain(self._state, column)
 
@@ -118,7 +120,8 @@ class Case:
         """Up to `size` columns to order at once, which together stay under `max_cost`.
 
         After the first, a column joins if the policy would go on in at least half of some
-        imagined results of those before it, and it is the one most often asked for next.
+        imagined results of those before it, and it is the one most often asked for next. The
+        batch ends before a column that requires one of them.
         """
         if not isinstance(size, int | np.integer) or size < 1:
             raise StreamselError(f"size is {size!r}. Give a whole number, 1 or more.")
@@ -134,6 +137,8 @@ class Case:
             if 2 * len(going) < len(actions):
                 break
             action = np.full(len(state), np.bincount(going).argmax())
+            if not set(batch).isdisjoint(self._budget.pricing.prices[action[0]].requires):
+                break
             batch.append(self._pool.columns[action[0]])
             state = self._environment.step(state, action, positions, np.ones(len(state), bool))
         return batch
@@ -148,11 +153,11 @@ class Case:
         if correction:
             known = before.known[:, : len(self._pool.columns)].copy()
             known[0, j] = True
-            seen = self._environment.given(self._findings.positions, known)
+            seen = self._environment.given(self._seen.positions, known)
             self._state = replace(before, positions=seen.positions, known=seen.known)
         else:
             self._state = self._environment.step(
-                before, np.array([j]), self._findings.positions, np.array([charged])
+                before, np.array([j]), self._seen.positions, np.array([charged])
             )
         self._states.append(self._state)
         self._steps.append(Step(column, value, price * charged, self._predict()))
@@ -164,17 +169,17 @@ class Case:
 
     def to_json(self) -> str:
         """The case as JSON text, from which `Policy.resume` goes on. It holds the values."""
-        allowance, market = self._allowance, self._allowance.market
+        budget, pricing = self._budget, self._budget.pricing
         kinds = self._pool.kinds
         body = {
             "policy": self._strategy.fingerprint,
-            "plan": astuple(allowance.plan),
-            "spare": allowance.spare,
-            "max_cost": _finite(allowance.cap),
-            "level": market.level,
+            "plan": astuple(budget.plan),
+            "spare": budget.spare,
+            "max_cost": _finite(budget.cap),
+            "level": pricing.level,
             "prices": {
-                name: [_finite(today.cost), today.group, today.group_cost]
-                for name, today, usual in zip(kinds, market.prices, self._pool.prices, strict=True)
+                name: [_finite(today.cost), today.group, today.group_cost, today.requires]
+                for name, today, usual in zip(kinds, pricing.prices, self._pool.prices, strict=True)
                 if today != usual
             },
             "events": [[what, name, _stored(v, kinds[name])] for what, name, v in self._events],
@@ -205,7 +210,7 @@ class Case:
             lines.append(f"{number:>2}  {asked:<32} {self._describe(step.prediction)}{why}")
         decided = f", decision {self.decision}" if self._strategy.outcome.error_costs else ""
         lines.append(f"    cost {self.cost:g}{decided}")
-        return "\n".join([*lines, f"    {NO_LOT}"] if self._allowance.plan.share else lines)
+        return "\n".join([*lines, f"    {NO_LOT}"] if self._budget.plan.share else lines)
 
     def _describe(self, prediction: float | Floats) -> str:
         return self._strategy.outcome.describe(self._strategy.provenance.target, prediction)
@@ -224,13 +229,13 @@ class Case:
 
     def _record(self, event: str, j: int, value: Any) -> bool:
         name, scale = self._pool.columns[j], self._pool.scales[j]
-        plain = self._findings.plain(name, value)
+        plain = self._seen.plain(name, value)
         closed_set = isinstance(scale, LabelScale) and not scale.has_other
         if closed_set and self._pool.kinds[name] == "category":
             labels = self._pool.levels(name)
             if plain is not None and plain not in labels:
                 warn(f"{unknown('level', plain, labels)} It tells nothing about {name!r}.")
-        charged = self._findings.record(j, plain)
+        charged = self._seen.record(j, plain)
         self._events.append((event, name, plain))
         return charged
 
@@ -241,20 +246,20 @@ class Case:
 
     def _gain(self, state: CaseState, column: str) -> float | None:
         """At the plan's effort, or at the spare one where the plan would stop."""
-        j, allowance = self._pool.position_of(column), self._allowance
+        j, budget = self._pool.position_of(column), self._budget
         if state.known[0, j] or not self._pool.prices[j].cost:
             return None
-        effort = np.array([allowance.plan.low])
-        if allowance.spare != IDLE:
+        effort = np.array([self._strategy.frontier.adaptive(budget.plan.low)])
+        if budget.spare != IDLE:
             thrifty = self._agent.chooser(self._environment, effort)
-            if thrifty(state, [0], self._environment.offers(state, self._cap))[0] == STOP:
-                effort = np.array([allowance.spare])
+            stops = thrifty(state, [0], self._environment.offers(state, self._cap))[0] == STOP
+            effort = np.array([budget.spare]) if stops or budget.plan.low < 0 else effort
         if (gains := self._agent.gains(state, effort.clip(min=0))) is None:
             return None
         return 0.0 if effort[0] == IDLE else float(gains[0, j])
 
     def _predict(self) -> float | Floats:
-        prediction = self._strategy.outcome.prediction(self._agent.outputs(self._state))[0]
+        prediction = self._strategy.outcome.prediction(self._agent.final_outputs(self._state))[0]
         return prediction if prediction.ndim else float(prediction)
 
 
@@ -270,12 +275,14 @@ def resume(strategy: Strategy, saved: str | bytes | Json) -> Case:
             "this one with the values that it has as known."
         )
     pool = strategy.pool
-    today = {name: Price(float(cost), *panel) for name, (cost, *panel) in body["prices"].items()}
+    today = {
+        name: Price(float(cost), *panel) for name, (cost, *panel) in frozen(body["prices"]).items()
+    }
     prices = tuple(today.get(*usual) for usual in zip(pool.columns, pool.prices, strict=True))
-    market = Market(strategy, prices, body["level"])
-    allowance = Allowance(market, Plan(*body["plan"]), float(body["max_cost"]), body["spare"])
+    pricing = Pricing(strategy, prices, body["level"])
+    budget = Budget(pricing, Plan(*body["plan"]), float(body["max_cost"]), body["spare"])
     events = [(what, name, _restored(v, pool.kinds[name])) for what, name, v in body["events"]]
-    case = Case(allowance, {name: value for what, name, value in events if what == "known"})
+    case = Case(budget, {name: value for what, name, value in events if what == "known"})
     for what, name, value in events:
         if what == "observed":
             case.observe(name, value)

@@ -2,8 +2,10 @@
 
 import math
 import os
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from graphlib import CycleError, TopologicalSorter
 from typing import Any, NoReturn
 
 import pyarrow as pa
@@ -17,11 +19,15 @@ from streamsel.inference.target import class_position
 
 @dataclass(frozen=True)
 class Price:
-    """`group_cost` is charged in place of `cost` once another column of `group` is paid for."""
+    """`group_cost` is charged in place of `cost` once another column of `group` is paid for.
+
+    The columns in `requires` must be known first.
+    """
 
     cost: float
     group: str | None = None
     group_cost: float | None = None
+    requires: tuple[str, ...] = ()
 
     @property
     def discounted(self) -> float:
@@ -29,6 +35,7 @@ class Price:
 
 
 UNAVAILABLE = Price(math.inf)
+_OPTIONAL = ("group", "group_cost", "requires")
 
 
 class ReadOnlyCosts(dict[str, float]):
@@ -55,9 +62,24 @@ def total_price(prices: Iterable[Price]) -> float:
     return math.fsum([*(price.discounted for price in listed), *surcharges.values()])
 
 
+def prerequisites(prices: Mapping[str, Price]) -> dict[str, set[str]]:
+    """For each column, all that must be known before it, directly or through another."""
+    found: dict[str, set[str]] = {}
+    try:
+        for name in TopologicalSorter({n: p.requires for n, p in prices.items()}).static_order():
+            direct = prices[name].requires if name in prices else ()
+            found[name] = set(direct).union(*(found[other] for other in direct))
+    except CycleError as error:
+        circle = " requires ".join(map(repr, reversed(error.args[1])))
+        raise StreamselError(f"In the costs, {circle}. Nothing could come first.") from None
+    return found
+
+
 def read_costs(costs: Any, columns: Collection[str]) -> dict[str, Price]:
     """The prices in a dict, a table or a file, for data that has these `columns`."""
-    prices = {name: _price(row, where) for name, where, row in _priced_rows(costs, columns)}
+    prices = {
+        name: _price(row, where, columns) for name, where, row in _priced_rows(costs, columns)
+    }
     if not prices:
         raise StreamselError("The cost table is empty. Give it a row for each column.")
     return prices
@@ -75,14 +97,13 @@ def changed_prices(
         if cost is None or str(cost).strip().lower() in ("inf", "unavailable"):
             today[name] = UNAVAILABLE
             continue
-        price = _price(row, where)
-        if "group" not in row and price.cost != usual.cost:
+        price = _price(row, where, prices)
+        if "group" not in row:
             # The column stays in its panel, with the same discount in percent.
-            share = None if usual.group_cost is None else usual.group_cost / (usual.cost or 1)
-            price = Price(price.cost, usual.group, None if share is None else share * price.cost)
-        elif "group" not in row:
-            price = usual
-        today[name] = price
+            ratio = price.cost / (usual.cost or 1)
+            discounted = None if usual.group_cost is None else ratio * usual.group_cost
+            price = replace(price, group=usual.group, group_cost=discounted)
+        today[name] = price if "requires" in row else replace(price, requires=usual.requires)
     return today
 
 
@@ -129,11 +150,12 @@ def amount(value: Any, what: str) -> float:
     return number
 
 
-def _price(row: Mapping[str, Any], where: str) -> Price:
+def _price(row: Mapping[str, Any], where: str, columns: Collection[str]) -> Price:
     cost = amount(row["cost"], f"{where}: the cost")
     group = None if _blank(row.get("group")) else row["group"]
+    requires = _required(row.get("requires"), where, columns)
     if _blank(row.get("group_cost")):
-        return Price(cost, group)
+        return Price(cost, group, None, requires)
     discounted = amount(row["group_cost"], f"{where}: the group_cost")
     if discounted > cost:
         raise StreamselError(
@@ -142,7 +164,18 @@ def _price(row: Mapping[str, Any], where: str) -> Price:
         )
     if group is None and discounted != cost:
         raise StreamselError(f"{where} has a group_cost but no group. Name its group.")
-    return Price(cost, group, None if group is None else discounted)
+    return Price(cost, group, None if group is None else discounted, requires)
+
+
+def _required(cell: Any, where: str, columns: Collection[str]) -> tuple[str, ...]:
+    """The columns in a list, or in a text that parts them with commas or semicolons."""
+    if isinstance(cell, str):
+        cell = [cell] if cell in columns else [name.strip() for name in re.split("[,;]", cell)]
+    names = tuple(filter(None, cell or ()))
+    for name in names:
+        if name not in columns:
+            raise StreamselError(f"{where}, in requires: {unknown('column', name, columns)}")
+    return names
 
 
 def _class_of(label: Any, classes: Sequence[Any], where: str) -> int:
@@ -156,7 +189,7 @@ def _priced_rows(costs: Any, columns: Collection[str]) -> Iterator[tuple[str, st
     if isinstance(costs, Mapping) and not hasattr(costs.get("cost"), "__len__"):
         rows = [("An entry of costs", {"column": c, "cost": cost}) for c, cost in costs.items()]
     else:
-        rows = _table_rows(costs, "the cost table", ("column", "cost"), ("group", "group_cost"))
+        rows = _table_rows(costs, "the cost table", ("column", "cost"), _OPTIONAL)
     seen = set()
     for where, row in rows:
         name = row["column"]
@@ -177,15 +210,19 @@ def _table_rows(
     source = open_source(data)
     names = list(source.names)
     if lacking := [name for name in needed if name not in names]:
-        panels = f", and for panels also {' and '.join(optional)}" if optional else ""
         raise StreamselError(
             f"The header of {origin} has no {lacking[0]!r}, only {', '.join(map(repr, names))}. "
-            f"It needs {', '.join(needed[:-1])} and {needed[-1]}{panels}."
+            f"It needs {', '.join(needed[:-1])} and {needed[-1]}."
         )
+    # A misspelt optional column would silently drop every discount or prerequisite.
+    if optional and (others := [name for name in names if name not in (*needed, *optional)]):
+        raise StreamselError(f"In {origin}: {unknown('header', others[0], (*needed, *optional))}")
     table = source.read([name for name in (*needed, *optional) if name in names])
     fields = {
-        name: table[name] if name.endswith("cost") else as_labels(table[name], name)
-        for name in table.column_names
+        name: cells
+        if name.endswith("cost") or pa.types.is_nested(cells.type)
+        else as_labels(cells, name)
+        for name, cells in zip(table.column_names, table.columns, strict=True)
     }
     rows = pa.table(fields).to_pylist()
     return [(f"Row {number} of {origin}", row) for number, row in enumerate(rows, 1)]

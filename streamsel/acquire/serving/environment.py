@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Protocol, TypeAlias
 
 import numpy as np
 
-from streamsel.acquire.serving.costs import Price
+from streamsel.acquire.serving.costs import Price, prerequisites
 from streamsel.acquire.serving.pool import Pool
 from streamsel.data.frame import Frame
 
@@ -95,9 +95,18 @@ class Environment:
         self.needs = self.numbers(pool.needs)
         self.n_needed = self.needs.sum(1)
         self._columns = self.xp.arange(self.n_columns, device=device)
-        #: A column that was free in training was always known there, so it is never done without.
-        self._assumed = self.numbers([price.cost for price in pool.prices]) == 0
         self._any_first = any(p.cost == 0 or p.discounted == 0 for p in (*prices, *pool.prices))
+        #: Columns × columns: what must be known before each. None if nothing must.
+        self.requires: Array | None = None
+        #: The columns that were free from the start in training. No case does without them.
+        self.free = self.numbers([price.cost for price in pool.prices]) == 0
+        if any(price.requires for price in prices):
+            before = prerequisites(dict(zip(pool.columns, prices, strict=True)))
+            self.requires = self.numbers(
+                [[b in before[a] for b in pool.columns] for a in pool.columns]
+            )
+            self._requires_in_panel = self.requires * (self.panels @ self.panels.T)
+            self.free = self.free & (self.requires @ self.numbers(~self.free) == 0)
 
     def numbers(self, values: object) -> Array:
         return self.xp.asarray(values, dtype=self.dtype, device=self.device)
@@ -134,12 +143,23 @@ class Environment:
         return self.xp.where(columns[:, None] == self._columns, self.prices(paid), 0).sum(1)
 
     def offers(self, state: CaseState, max_cost: float = math.inf) -> Array:
-        """The price of each column, or ∞ if it is closed or would pass `max_cost`."""
-        prices, barred = self.prices(state.paid), state.closed
+        """The price of each column with the prerequisites that it lacks, or ∞ if one of them is
+        closed or they would pass `max_cost`."""
+        xp, prices, barred = self.xp, self.prices(state.paid), state.closed
+        if self.requires is not None:
+            lacking = self.lacking(state)
+            prices = xp.where(lacking @ self._requires_in_panel.T > 0, self.discounted, prices)
+            gone = barred | (prices == math.inf)
+            barred = gone | ((lacking * gone) @ self.requires.T > 0)
+            prices = prices + (lacking * xp.where(gone, 0, prices)) @ self.requires.T
         if max_cost < math.inf:
             total = (state.spent[:, None] + prices).round(decimals=MONEY_DECIMALS)
             barred = barred | (total > max_cost)
-        return self.xp.where(barred, math.inf, prices)
+        return xp.where(barred, math.inf, prices)
+
+    def lacking(self, state: CaseState) -> Array:
+        """1 for each column that has no result yet, and else 0."""
+        return self.numbers(~(state.known[:, : self.n_columns] | state.paid))
 
     def step(self, state: CaseState, columns: Array, positions: Array, charged: Array) -> CaseState:
         asked = columns[:, None] == self._columns
@@ -177,24 +197,32 @@ class Environment:
         return final
 
     def decide(self, choose: Chooser, state: CaseState, rows: Array, max_cost: float) -> Array:
-        """The chooser's actions, except that whatever is or was free is asked for first."""
-        offers = self.offers(state, max_cost)
+        """The chooser's actions, except that free columns and prerequisites are asked for first."""
+        xp, offers = self.xp, self.offers(state, max_cost)
         actions = choose(state, rows, offers)
-        if not self._any_first:
-            return actions
-        first = (offers == 0) | (self._assumed & (offers < math.inf))
-        return self.xp.where(first.any(1), self.numbers(first).argmax(1), actions)
+        if self._any_first:
+            first = (offers == 0) | (self.free & (offers < math.inf))
+            actions = xp.where(first.any(1), self.numbers(first).argmax(1), actions)
+        if self.requires is not None:
+            lacking = self.lacking(state)
+            ready = self.requires[actions] * lacking * (lacking @ self.requires.T == 0)
+            actions = xp.where((actions != STOP) & (ready.sum(1) > 0), ready.argmax(1), actions)
+        return actions
 
     def greedy(self, advantages: Array, offers: Array) -> Array:
         """The open column with the largest advantage over stopping, if that is positive."""
         advantages = self.xp.where(offers < math.inf, advantages, -math.inf)
         return self.xp.where(self.xp.amax(advantages, 1) > 0, advantages.argmax(1), STOP)
 
+    def with_terms(self, known: Array) -> Array:
+        """Which inputs are known, given which columns are."""
+        if not len(self.needs):
+            return known
+        complete = self.numbers(known) @ self.needs.T == self.n_needed
+        return self.xp.concatenate([known, complete], -1)
+
     def _see(self, positions: Array, shown: Array) -> tuple[Array, Array]:
-        known = shown & ~self.xp.isnan(positions[:, : self.n_columns])
-        if len(self.needs):
-            complete = self.numbers(known) @ self.needs.T == self.n_needed
-            known = self.xp.concatenate([known, complete], 1)
+        known = self.with_terms(shown & ~self.xp.isnan(positions[:, : self.n_columns]))
         return self.xp.where(known, positions, 0), known
 
 

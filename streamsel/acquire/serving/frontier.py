@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from streamsel.acquire.serving.agent import IDLE
 from streamsel.acquire.serving.pool import frozen
 from streamsel.data.frame import Floats, as_labels
 from streamsel.data.storage import Json
@@ -21,6 +22,8 @@ SMOOTH_RATIO = 1.05
 FINEST_STEP = 1 / 1500
 #: The default budget gives up at most this share of the loss that can be saved.
 MODEST_SHARE = 0.03
+#: More spending "would not help" once it could add only this share to the loss saved.
+NEGLIGIBLE_SHARE = 0.003
 #: A point this near to a budget meets it.
 NEAR_SHARE = 0.02
 #: Costs this close would print alike, so one of them is shown.
@@ -36,6 +39,7 @@ class FrontierPoint:
 
     `smooth` says that cost is near enough linear in effort from the point before. With error
     costs, `error_cost` is their mean, and a recall is None for a class that no such row had.
+    `margin` is half the width of the score's 95% interval.
     """
 
     effort: float
@@ -46,10 +50,18 @@ class FrontierPoint:
     smooth: bool = False
     error_cost: float | None = None
     recalls: tuple[float | None, ...] = ()
+    margin: float | None = None
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether every case buys the same set of columns."""
+        return self.effort < IDLE
 
     def row(self, classes: Sequence[Any]) -> Json:
         row: Json = {"mean_cost": self.cost, "mean_columns": self.columns}
         row |= {"score": self.score, "loss": self.loss}
+        if self.margin is not None:
+            row |= {"margin": self.margin, "fixed_set": self.is_fixed}
         if self.error_cost is not None:
             row |= {f"recall_{c}": recall for c, recall in zip(classes, self.recalls, strict=True)}
             row |= {"error_cost": self.error_cost, "total_cost": self.cost + self.error_cost}
@@ -90,7 +102,7 @@ def keyed_lots(keys: pa.Array | pa.ChunkedArray) -> Floats:
 
 @dataclass(frozen=True)
 class Frontier:
-    """Points of rising effort and cost. The first buys nothing.
+    """Points of rising cost. The first buys nothing. `fixed` has those of all the fixed sets.
 
     With error costs, `default_effort` is the one at which prices and errors cost least together.
     """
@@ -98,6 +110,11 @@ class Frontier:
     points: tuple[FrontierPoint, ...]
     default_cost: float
     default_effort: float | None = None
+    fixed: tuple[FrontierPoint, ...] = ()
+
+    @property
+    def top_effort(self) -> float:
+        return max(point.effort for point in self.points)
 
     def plan(self, mean_cost: float) -> Plan:
         nearest = min(self.points, key=lambda point: abs(point.cost - mean_cost))
@@ -117,8 +134,16 @@ class Frontier:
         chosen = (point for point in self.points if point.effort == self.default_effort)
         return next(chosen, None) or self.within(self.default_cost)
 
+    def adaptive(self, effort: float) -> float:
+        """`effort`, or for a fixed set the least that is not one and spends as much."""
+        cost = next((p.cost for p in self.points if p.is_fixed and p.effort == effort), None)
+        if cost is None:
+            return effort
+        dearer = (p.effort for p in self.points if p.cost >= cost and not p.is_fixed)
+        return next(dearer, self.top_effort)
+
     def within(self, cost: float) -> FrontierPoint:
-        """The point of greatest effort whose mean cost is at most `cost`."""
+        """The last point whose mean cost is at most `cost`."""
         return [point for point in self.points if point.cost <= cost][-1]
 
     def shown(self, most: int) -> list[FrontierPoint]:
@@ -135,5 +160,8 @@ class Frontier:
 
     @classmethod
     def from_json(cls, saved: Json) -> "Frontier":
-        points = tuple(FrontierPoint(**frozen(point)) for point in saved["points"])
-        return cls(**{**saved, "points": points})
+        parts = {
+            part: tuple(FrontierPoint(**point) for point in frozen(saved.get(part, [])))
+            for part in ("points", "fixed")
+        }
+        return cls(**saved | parts)

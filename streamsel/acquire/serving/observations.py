@@ -7,8 +7,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from streamsel.acquire.serving.pool import Flags, Pool
+from streamsel.acquire.serving.pool import Flags, Pool, view
 from streamsel.data.frame import Floats, Frame
+from streamsel.data.schema import ColumnSpec
 from streamsel.errors import StreamselError
 from streamsel.kernels.block import Indices
 
@@ -34,7 +35,7 @@ class Observations:
         self.positions[rows, j] = np.where(charged, positions, np.nan)
         self.arrived[rows, j] = True
         if pool.terms_of[j]:
-            plain = plain_values(frame, name, pool.kinds[name])
+            plain = plain_values(frame, pool.schema.columns[j])
             self._kept.setdefault(name, np.empty(len(self.arrived), plain.dtype))[rows] = plain
         for t in pool.terms_of[j]:
             ready = rows[self.arrived[rows][:, pool.needs[t]].all(1)]
@@ -73,7 +74,7 @@ class Fetcher:
         return values
 
 
-class Findings:
+class CaseObservations:
     """`Observations` for one live case, where a pass through Arrow would be most of a step."""
 
     def __init__(self, pool: Pool, missing: str) -> None:
@@ -84,11 +85,17 @@ class Findings:
     def plain(self, name: str, value: Any) -> float | str | None:
         """A value as a number, as seconds or as a label, by the kind of its column."""
         kind = self.pool.kinds[name]
-        if value is None or (isinstance(value, str) and kind in ("category", "text")):
+        notation = self.pool.notations[name]
+        # The usual answers need no parsing, which would be most of a step.
+        is_number = isinstance(value, float | int) and kind == "number" and not notation.missing
+        if value is None or (isinstance(value, str) and value in self.pool.levels(name)):
             return value
         try:
-            if not (isinstance(value, float | int) and kind == "number"):
-                value = plain_values(Frame({name: as_array([value], name)}), name, kind)[0]
+            if not is_number:
+                cells = notation.convert(as_array([value], name), name, "the case")
+                value = plain_values(
+                    Frame({name: cells}), self.pool.schema.columns[self.pool.index[name]]
+                )[0]
             if value is None or isinstance(value, str):
                 return value
             return None if value != value else float(value)
@@ -118,12 +125,11 @@ class Findings:
         return charged
 
 
-def plain_values(frame: Frame, name: str, kind: str) -> NDArray[Any]:
+def plain_values(frame: Frame, spec: ColumnSpec) -> NDArray[Any]:
     """One type for each kind of column, whatever types its values arrive in."""
-    if kind in ("number", "time"):
-        return frame.numbers(name) if kind == "number" else frame.seconds(name)
-    labels: NDArray[Any] = frame.labels(name).to_numpy(zero_copy_only=False)
-    return labels
+    if spec.kind in ("number", "time"):
+        return np.asarray(view(frame, spec))
+    return np.asarray(frame.labels(spec.name).to_numpy(zero_copy_only=False))
 
 
 def as_column(plain: NDArray[Any], kind: str) -> pa.Array:

@@ -12,6 +12,7 @@ from streamsel.acquire.serving.agent import Agent
 from streamsel.acquire.serving.environment import CaseState
 from streamsel.acquire.serving.outcome import Outcome
 from streamsel.acquire.serving.pool import Pool
+from streamsel.acquire.serving.trees import Trees
 from streamsel.data.frame import Floats
 
 Tensors: TypeAlias = Mapping[str, NDArray[Any]]
@@ -28,6 +29,7 @@ TINY = 1e-4
 
 
 class Planner(Agent):
+    efforts = tuple(k / 12 for k in range(13))
     continuous = True
 
     def __init__(self, tensors: Tensors, pool: Pool, outcome: Outcome) -> None:
@@ -46,7 +48,16 @@ class Planner(Agent):
         self._middle, self._read = layer("predictor.middle"), layer("predictor.last")
         self._prior, self._sharpness = weights["predictor.prior"], weights["predictor.sharpness"]
         self._first, self._second, self._last = layer("first"), layer("second"), layer("last")
+        # Format 1 lacks the repricing, and formats 1 and 2 all that follows it.
         self._repricing = weights.get("repricing.weight")
+        self._alone = layer("alone") if "alone.bias" in weights else None
+        self.fixed_sets = weights.get("fixed_sets", self.fixed_sets)
+        parts: dict[int, dict[str, NDArray[Any]]] = {}
+        for name, tensor in tensors.items():
+            if name.startswith("trees."):
+                _, k, part = name.split(".")
+                parts.setdefault(int(k), {})[part] = tensor
+        self._trees = {k: Trees(**part) for k, part in parts.items()}
         self._log_weight, high = weights["log_weights"].tolist()
         self._log_range = high - self._log_weight
         # A live case predicts from each state, and then decides from it.
@@ -55,10 +66,27 @@ class Planner(Agent):
     def outputs(self, state: CaseState) -> Floats:
         return self._believe(state)[0]
 
-    def advantages(self, state: CaseState, prices: Floats, effort: Floats) -> Floats:
-        return self.gains(state, effort) - prices
+    def final_outputs(self, state: CaseState) -> Floats:
+        """A case that knows exactly a fixed set has that set's trees, or else the common ones."""
+        outputs, ensembles = self.outputs(state).copy(), np.zeros(len(state), int)
+        if own := [k for k in self._trees if k]:
+            known = state.known[:, : self._n_columns]
+            matches = known @ (2 * self.fixed_sets[own].T - 1) == self.fixed_sets[own].sum(1)
+            ensembles = matches @ np.array(own)
+        for k in self._trees.keys() & set(ensembles.tolist()):
+            rows, trees = ensembles == k, self._trees[k]
+            start = self._prior + trees.network_share * (outputs[rows] - self._prior)
+            outputs[rows] = trees.outputs(start, state.positions[rows], state.known[rows])
+        return outputs
 
-    def gains(self, state: CaseState, effort: Floats) -> Floats:
+    def advantages(self, state: CaseState, prices: Floats, effort: Floats) -> Floats:
+        return self._gains(state, effort, self._last) - prices
+
+    def gains(self, state: CaseState, effort: Floats, *, alone: bool = False) -> Floats | None:
+        head = self._alone if alone else self._last
+        return None if head is None else self._gains(state, effort, head)
+
+    def _gains(self, state: CaseState, effort: Floats, head: tuple[Floats, Floats]) -> Floats:
         """G/λ: the loss that each column would save, in money."""
         outputs, hidden = self._believe(state)
         if self._outcome.classes:
@@ -69,7 +97,7 @@ class Planner(Agent):
         effort = effort[:, None]
         known = state.known[:, : self._n_columns]
         hidden = _active(np.concatenate([hidden, *belief, known, 4 * effort - 2], 1), self._first)
-        last = (hidden + _active(hidden, self._second)) @ self._last[0] + self._last[1]
+        last = (hidden + _active(hidden, self._second)) @ head[0] + head[1]
         log_gains = np.minimum(last[:, :1] + last[:, 1:], LARGEST_LOG_GAIN)
         gains: Floats = np.exp(log_gains - (self._log_weight + self._log_range * effort))
         return gains
@@ -115,4 +143,6 @@ class Planner(Agent):
 
 
 def _active(inputs: Floats, layer: tuple[Floats, Floats]) -> Floats:
-    return np.maximum(inputs @ layer[0] + layer[1], 0)
+    outputs = inputs @ layer[0]
+    outputs += layer[1]
+    return np.maximum(outputs, 0, out=outputs)

@@ -12,13 +12,13 @@ from streamsel.acquire.serving.frontier import Frontier
 from streamsel.acquire.serving.outcome import Outcome
 from streamsel.acquire.serving.planner import Tensors
 from streamsel.acquire.serving.pool import Pool, frozen
-from streamsel.acquire.serving.stand_ins import TENSOR
 from streamsel.acquire.serving.strategy import Provenance, Strategy, checksum
+from streamsel.acquire.serving.synthetic import TENSOR
 from streamsel.data.schema import Schema
 from streamsel.data.storage import MAX_DOCUMENT_BYTES, Json, PathLike, atomic, seal, unseal
 from streamsel.errors import StreamselError, require
 
-KIND, VERSION = "policy", 2
+KIND, VERSION = "policy", 3
 _HEADER_KEY = "streamsel"
 #: Makes the agent of a method's name and options, from its weights.
 AgentBuilder = Callable[[str, Json, Tensors, Pool, Outcome], Agent]

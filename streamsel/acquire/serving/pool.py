@@ -7,13 +7,14 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from streamsel.acquire.serving.costs import Price
 from streamsel.acquire.serving.scales import LabelScale, NumberScale, Scale
+from streamsel.connectors.text.notation import Notation
 from streamsel.data.frame import Floats, Frame
-from streamsel.data.schema import Schema
+from streamsel.data.schema import ColumnSpec, Schema
 from streamsel.data.storage import Json
 from streamsel.errors import abridged, unknown
 from streamsel.features.expressions.expression import Expression
@@ -43,7 +44,7 @@ class Pool:
     ) -> "Pool":
         """`gaps` finds the pairs of a numeric input's values between which the target jumps."""
         n_knots = min(max(round(math.sqrt(frame.n_rows) / 2), 8), 48)
-        views = [view(frame, column.name, column.kind) for column in schema.columns]
+        views = [view(frame, spec) for spec in schema.columns]
         scales = [
             NumberScale.fit(values, n_knots, gaps(values))
             if isinstance(values, np.ndarray)
@@ -63,6 +64,10 @@ class Pool:
     @cached_property
     def kinds(self) -> dict[str, str]:
         return {spec.name: spec.kind for spec in self.schema.columns}
+
+    @cached_property
+    def notations(self) -> dict[str, Notation]:
+        return {spec.name: Notation.of(spec) for spec in self.schema.columns}
 
     @cached_property
     def terms_of(self) -> list[list[int]]:
@@ -97,6 +102,28 @@ class Pool:
             return f"{scale.knots[0]:g} to {scale.knots[-1]:g}"
         return abridged(self.levels(column), _LABELS_SHOWN)
 
+    def describe(self, j: int, slots: Sequence[int]) -> str:
+        """The values of column j that are nearest to some slots, which for a number are a run."""
+        scale = self.scales[j]
+        if slots[0] == scale.n_slots - 1:
+            return "null"
+        if isinstance(scale, LabelScale):
+            return abridged([(*scale.labels, "any other")[slot] for slot in slots], _LABELS_SHOWN)
+        inside = [
+            k
+            for k, place in zip(scale.knots, scale.places, strict=True)
+            if slots[0] <= place <= slots[-1]
+        ]
+        ends = np.interp([slots[0] - 0.5, slots[-1] + 0.5], scale.places, scale.knots)
+        if inside and all(knot.is_integer() for knot in scale.knots):
+            ends = np.array([np.ceil(ends[0]), np.floor(ends[1])])
+        is_time = self.kinds[self.columns[j]] == "time"
+        shown = (
+            str(np.datetime64(int(end), "s")) if is_time else f"{float(f'{end:.4g}'):g}"
+            for end in ends
+        )
+        return " to ".join(dict.fromkeys(shown))
+
     @property
     def input_names(self) -> tuple[str, ...]:
         return (*self.columns, *(term.name for term in self.terms))
@@ -118,10 +145,8 @@ class Pool:
         return np.column_stack([*columns, *terms]), np.column_stack(null)
 
     def encode_column(self, frame: Frame, j: int) -> tuple[Floats, Flags]:
-        values = view(frame, self.columns[j], self.schema.columns[j].kind)
-        if isinstance(values, np.ndarray):
-            return self.scales[j].positions(values), np.isnan(values)
-        return self.scales[j].positions(values), values.is_null().to_numpy(zero_copy_only=False)
+        values = view(frame, self.schema.columns[j])
+        return self.scales[j].positions(values), is_null(values)
 
     def position(self, j: int, plain: Any) -> float:
         """The position of one number or label of column j."""
@@ -150,7 +175,7 @@ class Pool:
     def from_json(cls, saved: Json) -> "Pool":
         return cls(
             Schema.from_json(saved["schema"]),
-            tuple(Price(**price) for price in saved["prices"]),
+            tuple(Price(**frozen(price)) for price in saved["prices"]),
             tuple(Expression.from_json(term) for term in saved["terms"]),
             tuple(
                 (NumberScale if "knots" in s else LabelScale)(**frozen(s)) for s in saved["scales"]
@@ -168,14 +193,22 @@ def _term_values(frame: Frame, t: int, term: Expression) -> Floats:
     return frame.numbers(name) if name in frame.columns else term.evaluate(frame)
 
 
-def view(frame: Frame, name: str, kind: str) -> Any:
-    """A column as its scale takes it: numbers, or labels."""
-    if kind == "category":
-        return frame.labels(name)
-    if kind == "text":  # Text speaks through its terms; the column says only whether it is there.
-        null = frame.labels(name).is_null().to_numpy(zero_copy_only=False)
-        return pa.array(np.full(frame.n_rows, _ANY_TEXT), pa.string(), mask=null)
-    return frame.seconds(name) if kind == "time" else frame.numbers(name)
+def view(frame: Frame, spec: ColumnSpec) -> Any:
+    """A column as its scale takes it: numbers, seconds on its zone's clock, or labels."""
+    if spec.kind == "number":
+        return frame.numbers(spec.name)
+    if spec.kind == "time":
+        return frame.clock(spec.name, spec.parse.get("zone") or None)
+    labels = frame.labels(spec.name)
+    # Text speaks through its terms; the column says only whether it is there.
+    return pc.if_else(labels.is_null(), None, _ANY_TEXT) if spec.kind == "text" else labels
+
+
+def is_null(values: Any) -> Flags:
+    """For a `view` of a column."""
+    is_array = isinstance(values, np.ndarray)
+    null: Flags = np.isnan(values) if is_array else values.is_null().to_numpy(zero_copy_only=False)
+    return null
 
 
 def frozen(value: Any) -> Any:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -36,6 +36,9 @@ class Provenance:
     known: tuple[str, ...] = ()
     #: Whether a run's lots follow its keys. In format 1 they go by position.
     lots_by_key: bool = False
+    #: At the default budget: the first questions as a tree, and mean predictions beside outcomes.
+    questions: tuple[Json, ...] = ()
+    calibration: tuple[Json, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +63,7 @@ class Strategy:
     @cached_property
     def fingerprint(self) -> str:
         """The same for a policy and for its file, and for no other policy."""
-        prices, outcome = [astuple(price) for price in self.pool.prices], self.outcome
+        prices, outcome = [(p.cost, p.group, p.group_cost) for p in self.pool.prices], self.outcome
         facts = [self.pool.columns, prices, outcome.classes, outcome.error_costs]
         return hashlib.sha256(json.dumps([checksum(self.tensors), facts]).encode()).hexdigest()
 

@@ -8,11 +8,12 @@ over stopping of asking for column a in state s is
 
 A training row shows every column's value, so each state gives a target for every action. The
 network learns log G, and takes as inputs λ and how far each price has moved: one fit serves every
-budget, and other prices.
+budget, and other prices. An action brings the column's prerequisites and its panel's free members
+with it, so a bundle is valued as a whole. A second head learns E[D] alone, for sharing out a cap.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import torch
@@ -22,26 +23,29 @@ from streamsel.acquire.serving.environment import CaseState, FullRows
 from streamsel.acquire.serving.outcome import Outcome
 from streamsel.acquire.serving.planner import LARGEST_LOG_GAIN, LARGEST_SHIFT, METHOD, TINY
 from streamsel.acquire.serving.pool import Pool
+from streamsel.acquire.training.boosting import Boosting
+from streamsel.acquire.training.distillation import Masks, PredictorTrainer
 from streamsel.acquire.training.loss import Loss
-from streamsel.acquire.training.method import Lesson, Method
+from streamsel.acquire.training.method import Method, TrainingData
 from streamsel.acquire.training.predictor import PredictorAgent
 from streamsel.acquire.training.sampling import Sampler
 from streamsel.acquire.training.soap import Soap
-from streamsel.acquire.training.teaching import Masks, Teaching
+from streamsel.acquire.training.subsets import SubsetSearch
 
 #: The share of training episodes at other prices, and of their columns that cannot be had.
 _REPRICED, _UNAVAILABLE = 0.3, 0.06
 #: With error costs, this share of the episodes values money as they do, as a run with no budget
 #: nearly will. The same share of those is moved to other prices too.
 _AT_FAIR = 0.5
+#: The steps of forward selection, and the share of the predictor's examples that show their sets.
+_MOST_FIXED, _FIXED_SHARE = 16, 0.1
 
 
 class TorchPlanner(PredictorAgent):
     """`serving.planner` computes the same from its weights."""
 
-    efforts = tuple(k / 12 for k in range(13))
-    continuous = True
     log_weights: Tensor
+    boosting: Boosting
 
     def __init__(self, pool: Pool, outcome: Outcome, width: int) -> None:
         super().__init__(pool, outcome, width)
@@ -49,10 +53,11 @@ class TorchPlanner(PredictorAgent):
         self.first = nn.Linear(width + 2 * outcome.width + self.n_columns + 1, width)
         self.repricing = nn.Linear(self.n_columns, width, bias=False)
         self.second = nn.Linear(width, width)
-        self.last = nn.Linear(width, self.n_columns + 1)
+        self.last, self.alone = (nn.Linear(width, self.n_columns + 1) for _ in range(2))
         nn.init.zeros_(self.repricing.weight)
-        nn.init.zeros_(self.last.weight)
-        nn.init.constant_(self.last.bias, -1.5)
+        for head in (self.last, self.alone):
+            nn.init.zeros_(head.weight)
+            nn.init.constant_(head.bias, -1.5)
         #: log λ at effort 0 and at effort 1, in shares of the prior's loss for a unit of money.
         self.register_buffer("log_weights", torch.zeros(2))
 
@@ -84,10 +89,17 @@ class TorchPlanner(PredictorAgent):
         return torch.cat([hidden, *belief, columns, 4 * effort[..., None] - 2], -1)
 
     def log_gains(self, features: Tensor, shifts: Tensor | None) -> Tensor:
-        first = self.first(features)
+        return _log_gains(self.last(self.hidden(features, shifts)))
+
+    def hidden(self, features: Tensor, shifts: Tensor | None) -> Tensor:
+        first: Tensor = self.first(features)
         hidden = (first if shifts is None else first + self.repricing(shifts)).relu_()
-        last: Tensor = self.last(hidden + self.second(hidden).relu_())
-        return (last[..., :1] + last[..., 1:]).clamp(max=LARGEST_LOG_GAIN)
+        return hidden.add(self.second(hidden).relu_())
+
+
+def _log_gains(head: Tensor) -> Tensor:
+    """A head gives what all the columns have in common, and then what each adds."""
+    return (head[..., :1] + head[..., 1:]).clamp(max=LARGEST_LOG_GAIN)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,8 +107,7 @@ class Lookahead(Method[TorchPlanner]):
     """The default policy.
 
     width: the size of the embeddings and of the hidden layers.
-    steps: the updates that pretrain the predictor on subsets. About half as many come before
-        them, on whole rows, and after them, to refine it.
+    steps: the most updates of the predictor on whole rows. Subsets then get 70% as many.
     rounds: the rounds of Q-iteration. For both, None gives fewer to fewer rows.
     discount: γ. The maximum of noisy estimates is too high, and near 1 that bias builds up
         until idle columns seem worth buying. At 0 the policy is greedy, and misses interactions.
@@ -112,21 +123,24 @@ class Lookahead(Method[TorchPlanner]):
     def build(self, pool: Pool, outcome: Outcome) -> TorchPlanner:
         return TorchPlanner(pool, outcome, self.width)
 
-    def train(self, agent: TorchPlanner, lesson: Lesson) -> None:
-        environment = lesson.environment
+    def train(self, agent: TorchPlanner, data: TrainingData) -> None:
+        environment = data.environment
         cheapest = min((p for p in environment.cost.tolist() if p > 0), default=1.0)
         dearest_weight = 0.7 / max(cheapest, environment.mean_price / 50)
         agent.log_weights.copy_(
             environment.numbers([dearest_weight, 3e-4 / environment.mean_price]).log()
         )
-        if lesson.outcome.error_costs:
-            agent.fair_effort = agent.effort_at(1 / lesson.worth.risk)
-        teaching = Teaching(agent.predictor, lesson, self.steps)
-        rounds = self.rounds or min(max(round(math.sqrt(lesson.n_distinct) / 3.5), 12), 40)
-        iteration = _Iteration(agent, lesson, self.discount, rounds, teaching.surprises)
+        if data.outcome.error_costs:
+            agent.fair_effort = agent.effort_at(1 / data.loss_saved.risk)
+        trainer = PredictorTrainer(agent.predictor, data, self.steps)
+        rounds = self.rounds or min(max(data.n_distinct // 300, 12), 40)
+        iteration = _Iteration(agent, data, self.discount, rounds, trainer.information)
+        search = SubsetSearch(agent.predictor, data)
+        fixed = search.masks([frozenset(), *search.forward_path(_MOST_FIXED)[1:]])
         iteration.run(rounds // 3)
-        teaching.refine(iteration.masks())
+        trainer.refine(iteration.masks(fixed))
         iteration.run(rounds - rounds // 3)
+        agent.boosting = Boosting(agent.predictor, data, iteration.masks(fixed), fixed)
 
 
 class _Iteration:
@@ -135,56 +149,69 @@ class _Iteration:
     STATES, ACTIONS, ROUNDS_KEPT, UPDATES, BATCH, RATE = 3072, 24, 6, 80, 384, 8e-3
 
     def __init__(
-        self, agent: TorchPlanner, lesson: Lesson, discount: float, rounds: int, surprises: Tensor
+        self,
+        agent: TorchPlanner,
+        data: TrainingData,
+        discount: float,
+        rounds: int,
+        information: Tensor,
     ) -> None:
-        self.agent, self.lesson, self.discount, self.rounds = agent, lesson, discount, rounds
-        self.environment = lesson.environment
-        layers = nn.ModuleList([agent.first, agent.repricing, agent.second, agent.last])
+        self.agent, self.data, self.discount, self.rounds = agent, data, discount, rounds
+        self.environment = data.environment
+        layers = nn.ModuleList(
+            [agent.first, agent.repricing, agent.second, agent.last, agent.alone]
+        )
         self.optimiser = Soap(layers.parameters(), decay=0.05)
         self.done = 0
-        self.sampler = Sampler(lesson, surprises)
+        self.sampler = Sampler(data, information)
 
     def run(self, rounds: int) -> None:
-        memory: list[tuple[Tensor, ...]] = []
+        agent, memory = self.agent, list[tuple[Tensor, ...]]()
         for _ in range(rounds):
             with torch.no_grad():
                 memory = [*memory, self._back_up(*self._visit())][-self.ROUNDS_KEPT :]
             features, shifts, actions, targets, counts = map(torch.cat, zip(*memory, strict=True))
             pace = min(1, 1.6 * (1 - self.done / self.rounds))
-            for rows in self.lesson.integers(len(features), self.UPDATES, self.BATCH):
-                log_gains = self.agent.log_gains(features[rows], shifts[rows])
+            for rows in self.data.integers(len(features), self.UPDATES, self.BATCH):
+                hidden = agent.hidden(features[rows], shifts[rows])
+                heads = torch.stack([agent.last(hidden), agent.alone(hidden.detach())])
+                log_gains = _log_gains(heads).gather(2, actions[rows].expand(2, -1, -1))
                 # Tweedie deviance with power 3/2: least at the mean, and mindful of small gains.
-                root = (log_gains.gather(1, actions[rows]).exp() + TINY).sqrt()
-                loss = root + (targets[rows] + TINY) / root
+                root = (log_gains.exp() + TINY).sqrt()
+                loss = root + (targets[rows].transpose(0, 1) + TINY) / root
                 self.optimiser.descend((loss * counts[rows]).mean(), self.RATE * pace)
             self.done += 1
-            self.lesson.progress("Learning what to ask", self.done, self.rounds)
+            self.data.progress("Learning what to ask", self.done, self.rounds)
 
-    def masks(self) -> Masks:
-        """The sets of columns that the policy asks for in each row."""
-        lesson, ends = self.lesson, []
-        for rows in (lesson.train, lesson.held):
-            copies = min(max(12_000 // len(lesson.train), 1), 8)
+    def masks(self, fixed: Tensor) -> Masks:
+        """The sets of columns that the policy asks for in each row, and some `fixed` ones."""
+        data, ends = self.data, []
+        for rows in (data.train, data.held):
+            copies = min(max(12_000 // len(data.train), 1), 8)
             repeated = FullRows(rows.positions.repeat(copies, 1))
             start = self.environment.start(len(repeated))
             with torch.no_grad():
-                final = self._play(repeated, start, *self._markets(start), 0.05)[0]
+                final = self._play(repeated, start, *self._random_prices(start), 0.05)[0]
             ends.append(torch.unflatten(final.turn, 0, (copies, -1)))
 
         def draw(rows: Tensor, held: bool) -> Tensor:
-            turns = ends[held][lesson.integers(len(ends[held]), len(rows)), rows]
+            turns = ends[held][data.integers(len(ends[held]), len(rows)), rows]
             # A path cut short is a state on the way, where the predictor must be right too. It is
             # cut by another row's length: its own would tell what the columns after the cut held.
             lengths = ends[False][0].amax(1, keepdim=True)
-            others = lengths[lesson.integers(len(lengths), len(rows))]
-            reach = (others + lengths.float().mean()) * 2 * lesson.uniform(len(rows), 1) + 1
-            return (turns > 0) & (turns <= reach)
+            others = lengths[data.integers(len(lengths), len(rows))]
+            reach = (others + lengths.float().mean()) * 2 * data.uniform(len(rows), 1) + 1
+            sets = (
+                fixed[(len(fixed) * data.uniform(len(rows)) ** 1.5).long()] | self.environment.free
+            )
+            at_fixed = data.uniform(len(rows), 1) < _FIXED_SHARE
+            return torch.where(at_fixed, sets, (turns > 0) & (turns <= reach))
 
         return draw
 
-    def _markets(self, start: CaseState) -> tuple[Tensor, Tensor]:
+    def _random_prices(self, start: CaseState) -> tuple[Tensor, Tensor]:
         """An effort and shifts in price for each episode. Closes the columns that cannot be had."""
-        uniform, shape = self.lesson.uniform, start.closed.shape
+        uniform, shape = self.data.uniform, start.closed.shape
         effort, repriced = uniform(len(start)), uniform(len(start), 1) < _REPRICED
         if (fair := self.agent.fair_effort) is not None:
             at_fair = uniform(len(start)) < _AT_FAIR
@@ -205,27 +232,27 @@ class _Iteration:
             steps.append((state, episodes))
             advantages = self.agent.advantages(state, offers, effort[episodes], shifts[episodes])
             actions = self.environment.greedy(advantages, offers)
-            return self.lesson.explore(actions, offers, exploration, stop=False)
+            return self.data.explore(actions, offers, exploration, stop=False)
 
         return self.environment.play(explore, rows, start), steps
 
     def _visit(self) -> tuple[CaseState, Tensor, Tensor, Tensor, Tensor]:
         """States that the policy meets, with their rows' positions, efforts, shifts and odds."""
-        lesson, environment, n = self.lesson, self.environment, self.STATES // 3
+        data, environment, n = self.data, self.environment, self.STATES // 3
         drawn = self.sampler.draw(n)
-        rows = lesson.train[drawn]
+        rows = data.train[drawn]
         # Some cases arrive with a few columns known, and some with columns that cannot be had.
-        draws = lesson.uniform(n, environment.n_columns)
-        few = lesson.uniform(n, 1) * min(0.5, 6 / environment.n_columns)
-        shown = (draws < few) & (lesson.uniform(n, 1) < 0.25)
-        start = environment.given(rows.positions, shown | (environment.cost == 0))
-        start.closed.logical_or_((draws > 0.7) & (lesson.uniform(n, 1) < 0.15))
-        effort, shifts = self._markets(start)
+        draws = data.uniform(n, environment.n_columns)
+        few = data.uniform(n, 1) * min(0.5, 6 / environment.n_columns)
+        shown = (draws < few) & (data.uniform(n, 1) < 0.25)
+        start = environment.given(rows.positions, shown | environment.free)
+        start.closed.logical_or_((draws > 0.7) & (data.uniform(n, 1) < 0.15))
+        effort, shifts = self._random_prices(start)
         steps = self._play(rows, start, effort, shifts, 0.15)[1]
         parts = zip(*(state.parts() for state, _ in steps), strict=True)
         states = CaseState(*map(torch.cat, parts))
         # Deep states would crowd out the early ones, which every case passes through.
-        kept = (lesson.uniform(len(states)) * (states.turn.amax(1) + 2)).argsort()[: self.STATES]
+        kept = (data.uniform(len(states)) * (states.turn.amax(1) + 2)).argsort()[: self.STATES]
         episodes = torch.cat([step[1] for step in steps])[kept]
         facts = rows.positions, effort, shifts, self.sampler.odds[drawn]
         positions, effort, shifts, odds = (fact[episodes] for fact in facts)
@@ -246,35 +273,28 @@ class _Iteration:
         features = agent.features(outputs, hidden, state.known, effort)
         weights = agent.weight(effort)[:, None] * shifts.exp()
         actions = self._actions(state, agent.log_gains(features, shifts), weights)
-        asked = actions[..., None] == torch.arange(environment.n_columns, device=actions.device)
 
-        next_outputs, next_hidden = predictor.read(
-            sums[:, None] + self._added(state, positions, actions)
+        # From here on, states × actions. Each input that becomes known adds its embedding.
+        n_columns, (n, n_actions) = environment.n_columns, actions.shape
+        asked = environment.brought(actions) & ~state.closed[:, None]
+        columns = state.known[:, None, :n_columns] | asked
+        new = environment.with_terms(columns) & ~state.known[:, None]
+        inputs = torch.arange(environment.n_inputs, device=actions.device).expand(n, -1)
+        added = new.to(sums.dtype) @ predictor.embedding.each(positions, inputs)
+        next_outputs, next_hidden = predictor.read(sums[:, None] + added)
+        saved = self.data.loss_saved(next_outputs, outputs[:, None])
+
+        following = agent.features(
+            next_outputs, next_hidden, columns, effort[:, None].expand_as(actions)
         )
-        saved = self.lesson.worth(next_outputs, outputs[:, None])
-
-        known = state.known[:, None, : environment.n_columns] | asked
-        efforts = effort[:, None].expand_as(actions)
-        following = agent.features(next_outputs, next_hidden, known, efforts)
-        charges = weights[:, None] * environment.prices(state.paid[:, None] | asked)
-        advantages = agent.log_gains(following, shifts[:, None]).exp() - charges
-        value = (advantages * ~(state.closed[:, None] | asked)).amax(2).clamp(min=0)
-        targets = saved + self.discount * value
+        closed, paid = (
+            (part[:, None] | asked).flatten(0, 1) for part in (state.closed, state.paid)
+        )
+        after = replace(state, known=columns.flatten(0, 1), closed=closed, paid=paid)
+        charges = weights[:, None] * environment.offers(after).view(n, n_actions, -1)
+        value = (agent.log_gains(following, shifts[:, None]).exp() - charges).amax(2).clamp(min=0)
+        targets = torch.stack([saved + self.discount * value, saved], 1)
         return features, shifts, actions, targets, ~state.closed.gather(1, actions) / odds[:, None]
-
-    def _added(self, state: CaseState, positions: Tensor, actions: Tensor) -> Tensor:
-        """What each action adds to the sum: its column's embedding, and the terms it completes."""
-        environment, embedding = self.environment, self.agent.predictor.embedding
-        n_columns, needs = environment.n_columns, environment.needs
-        added = embedding.each(positions.gather(1, actions), actions)
-        if len(needs):
-            lacking = environment.n_needed - state.known[:, :n_columns].float() @ needs.T
-            completed = needs.T[actions] * (lacking == 1)[:, None]
-            terms = torch.arange(n_columns, environment.n_inputs, device=actions.device)
-            added += completed @ embedding.each(
-                positions[:, n_columns:], terms.expand(len(state), -1)
-            )
-        return added
 
     def _actions(self, state: CaseState, log_gains: Tensor, weights: Tensor) -> Tensor:
         """Every column, or in a large pool the most promising ones and some others at random."""
@@ -283,5 +303,5 @@ class _Iteration:
             return torch.arange(n_columns, device=weights.device).expand(len(state), -1)
         charges = weights * self.environment.offers(state)
         best = (log_gains.exp() - charges).topk(self.ACTIONS // 3).indices
-        keys = self.lesson.uniform(len(state), n_columns).scatter_(1, best, 2.0)
+        keys = self.data.uniform(len(state), n_columns).scatter_(1, best, 2.0)
         return keys.masked_fill(state.closed, -1).topk(self.ACTIONS).indices

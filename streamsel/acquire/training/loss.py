@@ -61,7 +61,7 @@ class Loss:
         return means ** (0 if self.outcome.family == "gaussian" else 2 - self.outcome.power)
 
 
-class Worth:
+class LossSaved:
     """The loss saved by a move from one belief to another, as a share of the prior's loss.
 
     If the later belief is calibrated, the mean of this is the loss really saved, but it is never

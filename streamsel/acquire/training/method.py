@@ -14,10 +14,10 @@ import torch
 from torch import Tensor, nn
 
 from streamsel.acquire.serving.agent import Agent
-from streamsel.acquire.serving.environment import CaseState, Environment, FullRows
+from streamsel.acquire.serving.environment import Environment, FullRows
 from streamsel.acquire.serving.outcome import Outcome
 from streamsel.acquire.serving.pool import Pool
-from streamsel.acquire.training.loss import Loss, Worth
+from streamsel.acquire.training.loss import Loss, LossSaved
 from streamsel.data.progress import Progress
 from streamsel.data.storage import Json
 from streamsel.errors import StreamselError
@@ -30,6 +30,19 @@ _SEEDING = threading.RLock()
 class TorchEnvironment(Environment):
     xp: ClassVar[Any] = torch
     dtype: ClassVar[Any] = torch.float32
+
+    def brought(self, actions: Tensor) -> Tensor:
+        """For each action, the columns that come with it: its own, its prerequisites, and those
+        that their panels then give free."""
+        columns = self.numbers(actions[..., None] == self._columns)
+        if self.requires is not None:
+            columns = columns + self.requires[actions]
+        if self.panels.shape[1]:
+            free = (columns @ self.panels @ self.panels.T) * (self.discounted == 0)
+            if self.requires is not None:
+                free = free * ((columns + free + self.free == 0).float() @ self.requires.T == 0)
+            columns = columns + free
+        return torch.gt(columns, 0)
 
     @cached_property
     def mean_price(self) -> float:
@@ -45,12 +58,12 @@ Trained = TypeVar("Trained", bound=TorchAgent)
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TrainingData:
     """Training rows with every value filled in, and held-out rows for stopping and calibration."""
 
     environment: TorchEnvironment
     loss: Loss
-    worth: Worth
+    loss_saved: LossSaved
     train: FullRows
     targets: Tensor
     held: FullRows
@@ -77,14 +90,8 @@ class Lesson:
         """Random sets of columns. Their size is log-uniform, so small ones are well covered."""
         n_columns = self.environment.n_columns
         rate = ((n_columns + 1) ** self.uniform(n, 1) - 0.5) / n_columns
-        rates = torch.where(self.environment.cost == 0, rate.clamp(min=_FREE_SHOWN), rate)
+        rates = torch.where(self.environment.free, rate.clamp(min=_FREE_SHOWN), rate)
         return self.uniform(n, n_columns) < rates
-
-    def play(
-        self, agent: Agent, rows: FullRows, effort: float = 1.0, start: CaseState | None = None
-    ) -> CaseState:
-        choose = agent.chooser(self.environment, self.environment.numbers(effort).expand(len(rows)))
-        return self.environment.play(choose, rows, start or self.environment.start(len(rows)))
 
     def explore(self, actions: Tensor, offers: Tensor, share: float, *, stop: bool) -> Tensor:
         """Replace a `share` of the actions by valid ones drawn evenly, with or without STOP."""
@@ -136,7 +143,7 @@ class Method(ABC, Generic[Trained]):
         """An untrained agent, whose tensors have the shapes of a trained one's."""
 
     @abstractmethod
-    def train(self, agent: Trained, lesson: Lesson) -> None: ...
+    def train(self, agent: Trained, data: TrainingData) -> None: ...
 
 
 def perceptron(*sizes: int, last_active: bool = False) -> nn.Sequential:

@@ -4,11 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 import torch
+from scipy.optimize import minimize
 from torch import Tensor
 from torch.nn import functional
 
 from streamsel.acquire.serving.scales import LabelScale, NumberScale, Scale
-from streamsel.acquire.training.method import Lesson
+from streamsel.acquire.training.method import TrainingData
 from streamsel.data.frame import Floats
 
 #: Features come in blocks of this many, so that one look-up reads inputs of any rank.
@@ -34,9 +35,9 @@ class Features:
     They are uncorrelated within an input, and scaled so that the prior's weights are alike.
     """
 
-    def __init__(self, lesson: Lesson) -> None:
-        scales, numbers = lesson.environment.pool.scales, lesson.environment.numbers
-        slots = lesson.train.positions.round().long().cpu().numpy()
+    def __init__(self, data: TrainingData) -> None:
+        scales, numbers = data.environment.pool.scales, data.environment.numbers
+        slots = data.train.positions.round().long().cpu().numpy()
         most = max(_MOST_FEATURES // len(scales), _BLOCK)
         self.bases = [
             numbers(
@@ -124,25 +125,25 @@ def _components(prior: Floats, shares: Floats) -> Floats:
     return components
 
 
-def additive_model(features: Features, lesson: Lesson) -> tuple[Tensor, Tensor]:
+def additive_model(features: Features, data: TrainingData) -> tuple[Tensor, Tensor]:
     """The weights of a ridge fit to whole rows, and their penalties. Both are features × outputs.
 
     Each input's prior variance is estimated by MacKay's rule, v = Σw² / Σγ, in which γ is the
     share of a weight that the data determine. So an idle input's shape shrinks away, and a strong
     one's keeps its detail. Filled-in nulls repeat the observed values, and count for nothing.
     """
-    rows = lesson.shuffled(len(lesson.train))[: _MOST_CELLS // len(features.owners)]
-    design, targets = features(lesson.train.positions[rows]), lesson.targets[rows]
-    squares, loss, width = design.square(), lesson.loss, lesson.outcome.width
-    n_rows, prior = min(len(rows), lesson.n_distinct), loss.prior(lesson.targets)
-    evidence = n_rows * lesson.observed[features.owners, None]
+    rows = data.shuffled(len(data.train))[: _MOST_CELLS // len(features.owners)]
+    design, targets = features(data.train.positions[rows]), data.targets[rows]
+    squares, loss, width = design.square(), data.loss, data.outcome.width
+    n_rows, prior = min(len(rows), data.n_distinct), loss.prior(data.targets)
+    evidence = n_rows * data.observed[features.owners, None]
     varying = (features.ranks > 0)[:, None]
     # Only the differences between logits count, so K of them share K − 1 degrees of freedom.
     sharing = width / max(width - 1, 1)
     weights = design.new_zeros(design.shape[1], width)
     variances = torch.full_like(weights, _FIRST_VARIANCE)
     pooled = features.total(weights) + _FIRST_VARIANCE
-    dispersion = 1.0 if lesson.outcome.classes else 2 * lesson.worth.unit
+    dispersion = 1.0 if data.outcome.classes else 2 * data.loss_saved.unit
     for _ in range(_ROUNDS):
         penalties = dispersion / (variances * evidence)
         # One constant is the intercept. The others stay at 0.
@@ -155,12 +156,12 @@ def additive_model(features: Features, lesson: Lesson) -> tuple[Tensor, Tensor]:
         )
         determined = varying * curvatures / (sharing * curvatures + penalties)
         pooled, variances = _variances(features, varying * weights**2, determined, pooled)
-        if not lesson.outcome.classes:
+        if not data.outcome.classes:
             freedom = max(1 - float(determined.sum()) / n_rows, 0.2)
             found = 2 * float(loss(prior + design @ weights, targets).mean()) / freedom
-            dispersion = max(found, 1e-4 * lesson.worth.unit)
-    penalties = dispersion / (variances * lesson.n_distinct)
-    return weights, varying * penalties / lesson.observed[features.owners, None]
+            dispersion = max(found, 1e-4 * data.loss_saved.unit)
+    penalties = dispersion / (variances * data.n_distinct)
+    return weights, varying * penalties / data.observed[features.owners, None]
 
 
 def _variances(
@@ -184,15 +185,15 @@ def _ridge(
     loss: Callable[[Tensor], Tensor], start: Tensor, penalties: Tensor, reach: Tensor
 ) -> Tensor:
     """Some steps of L-BFGS, in units in which the objective is about equally curved."""
-    move = torch.zeros_like(start, requires_grad=True)
-    optimiser = torch.optim.LBFGS([move], max_iter=_ITERATIONS, line_search_fn="strong_wolfe")
 
-    def objective() -> Tensor:
-        optimiser.zero_grad()
+    def objective(flat: Floats) -> tuple[float, Floats]:
+        move = start.new_tensor(flat).view_as(start).requires_grad_()
         weights = start + reach * move
         value = loss(weights) + (penalties * weights**2).sum() / 2
-        value.backward()
-        return value.detach()
+        return value.item(), torch.autograd.grad(value, move)[0].flatten().double().cpu().numpy()
 
-    optimiser.step(objective)
-    return start + reach * move.detach()
+    options = {"maxiter": _ITERATIONS, "ftol": 0, "gtol": 1e-7}
+    found = minimize(
+        objective, np.zeros(start.numel()), jac=True, method="L-BFGS-B", options=options
+    )
+    return start + reach * start.new_tensor(found.x).view_as(start)

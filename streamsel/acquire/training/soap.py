@@ -19,59 +19,44 @@ _WATCH_EVERY = 3
 _LONGEST_SIDE = 600
 
 
-class _Axes:
-    """The principal axes of the rows of the recent gradients."""
-
-    def __init__(self, gradient: Tensor) -> None:
-        self.turned = min(gradient.shape) > 1 and gradient.shape[1] <= _LONGEST_SIDE
-        size = gradient.shape[1] * self.turned
-        self.scatter = gradient.new_zeros(size, size)
-        self.basis = torch.eye(size, device=gradient.device)
-
-    def watch(self, gradient: Tensor) -> None:
-        if self.turned:
-            self.scatter.addmm_(gradient.T, gradient, beta=_MEMORY**_WATCH_EVERY)
-
-    def refresh(self) -> None:
-        if self.turned:
-            # The solver can fail where many eigenvalues are 0. The last axes then serve on.
-            with suppress(torch.linalg.LinAlgError):  # type: ignore[attr-defined]
-                self.basis = torch.linalg.eigh(self.scatter.double())[1].float()
-
-    def into(self, rows: Tensor) -> Tensor:
-        return rows @ self.basis if self.turned else rows
-
-    def back(self, rows: Tensor) -> Tensor:
-        return rows @ self.basis.T if self.turned else rows
-
-
 class _Moments:
-    """Adam's two averages for one matrix, on its own axes."""
+    """Adam's two averages for one matrix, on the principal axes of its recent gradients."""
 
     def __init__(self, matrix: Tensor) -> None:
-        self.rows, self.columns = _Axes(matrix), _Axes(matrix.T)
+        sides = [k for k in (0, 1) if min(matrix.shape) > 1 and matrix.shape[k] <= _LONGEST_SIDE]
+        self.axes = {k: torch.eye(matrix.shape[k], device=matrix.device) for k in sides}
+        self.scatters = {k: torch.zeros_like(axes) for k, axes in self.axes.items()}
         self.mean, self.square = torch.zeros_like(matrix), torch.zeros_like(matrix)
 
     def direction(self, gradient: Tensor, step: int) -> Tensor:
         if step < _REFRESH_EVERY or step % _WATCH_EVERY == 0:
-            self.rows.watch(gradient)
-            self.columns.watch(gradient.T)
+            for side, scatter in self.scatters.items():
+                rows = gradient if side else gradient.T
+                scatter.addmm_(rows.T, rows, beta=_MEMORY**_WATCH_EVERY)
         if step % _REFRESH_EVERY == 0 or step.bit_count() == 1:
             mean = self._back(self.mean)
-            self.rows.refresh()
-            self.columns.refresh()
+            for side, scatter in self.scatters.items():
+                # The solver can fail where many eigenvalues are 0. The last axes then serve on.
+                with suppress(torch.linalg.LinAlgError):  # type: ignore[attr-defined]
+                    self.axes[side] = torch.linalg.eigh(scatter.double())[1].float()
             self.mean = self._into(mean)
         turned = self._into(gradient)
         self.mean.lerp_(turned, max(1 - _MOMENTUM, 1 / step))
         self.square.lerp_(turned.square(), max(1 - _MEMORY, 1 / step))
         # New axes may bring a large mean to where the square is small, so each step is bounded.
-        return self._back((self.mean * (self.square + 1e-16).rsqrt_()).clamp_(-_LARGEST, _LARGEST))
+        return self._back(
+            (self.square + 1e-16).rsqrt_().mul_(self.mean).clamp_(-_LARGEST, _LARGEST)
+        )
 
     def _into(self, matrix: Tensor) -> Tensor:
-        return self.columns.into(self.rows.into(matrix).T).T
+        for side, axes in self.axes.items():
+            matrix = matrix @ axes if side else axes.T @ matrix
+        return matrix
 
     def _back(self, matrix: Tensor) -> Tensor:
-        return self.columns.back(self.rows.back(matrix).T).T
+        for side, axes in self.axes.items():
+            matrix = matrix @ axes.T if side else axes @ matrix
+        return matrix
 
 
 class Soap:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamsel.acquire.handoff import PoolRequest
+from streamsel.acquire.pool_request import PoolRequest
 from streamsel.data.source import Source
 from streamsel.errors import StreamselError, warn
 from streamsel.inference.dependence.description import Dependence
@@ -10,15 +10,15 @@ from streamsel.inference.target import Mask, Target
 from streamsel.kernels.block import Indices
 
 HELD_SHARE, MAX_HELD = 0.2, 5000
-#: A part of fewer rows can neither teach nor score anything.
+#: A part of fewer rows is too small to learn from or to score.
 _FEWEST_ROWS = 2
 
 
 def dependence_of(request: PoolRequest, source: Source, target: Target) -> Dependence:
-    """How the rows depend on each other, by what the pool's models were told."""
+    """How the rows depend on each other, as the pool's models or else the source have it."""
     columns, present = {}, set(source.names)
     for role in ("cluster", "time"):
-        names = [name for model in request.models if (name := getattr(model, role))]
+        names = [name for one in request.models or [source] if (name := getattr(one, role, None))]
         if name := next((name for name in names if name in present), None):
             columns[role] = (name, source.read([name]).column(0))
         elif names or any(role in model.array_roles for model in request.models):
@@ -42,7 +42,9 @@ def split(
     n_held, which = min(round(HELD_SHARE * len(order)), MAX_HELD), ""
     if not dependence.independent:
         out = _held_out(dependence.take(order), len(order), n_held, int(rng.integers(2**32)))
-        order, n_held = order[np.argsort(~out, kind="stable")], int(out.sum())
+        # Held-out rows that may depend on each other are neighbours, for the scores' intervals.
+        turns = np.where(out, dependence.take(order).turns(len(order), 0), len(order))
+        order, n_held = order[np.argsort(turns, kind="stable")], int(out.sum())
         which = " They are whole clusters." if dependence.times is None else " They are the latest."
     notes.append(
         f"{n_held:,} of {len(order):,} rows are held out, to stop training, calibrate, and "
@@ -57,8 +59,8 @@ def _held_out(dependence: Dependence, n_rows: int, wanted: int, seed: int) -> Ma
     out = dependence.held_out(n_rows, share, seed)
     if min(out.sum(), (~out).sum()) < _FEWEST_ROWS:
         raise StreamselError(
-            "The pool's model has too few times or clusters in these rows to hold some out and "
-            "learn from the others. Give more of them, or give the model's columns as the pool."
+            "These rows have too few times or clusters to hold some out and learn from the "
+            "others. Give more of them, or independent=True."
         )
     return out
 

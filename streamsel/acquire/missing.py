@@ -1,20 +1,56 @@
-"""Training rows without gaps, for columns whose absence must teach nothing.
+"""Nulls in the training rows: whether they tell of the target, and how they are kept from it.
 
 Hiding the nulls is not enough: a test that is run only on the sickest would then signal sickness
 merely by being known. So each null borrows the value of a like row with a like outcome
 (predictive mean matching), after which any column is as likely to be known in any row.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
+from streamsel.acquire.serving.outcome import Outcome
 from streamsel.acquire.serving.pool import Flags, Pool, cross_fitted_name
 from streamsel.data.frame import Floats, Frame, take
+from streamsel.errors import StreamselError, abridged
 from streamsel.kernels.block import Indices
 
 _NEIGHBOURS = 5  # on each side
 _PREDICTORS = 8
 #: An outcome with this many donors borrows from the other outcomes half of the time.
 _THIN = 10
+#: The chance of refusing a table whose nulls are at random.
+_LEVEL = 0.001
+#: Nulls that explain less than this share of the variance of a class can do no harm.
+_HARMLESS = 0.002
+
+
+def strata_of(y: Floats, outcome: Outcome, n_bins: int) -> Indices:
+    """Each row's class, or for a number its bin among `n_bins` quantiles."""
+    if outcome.classes:
+        return y.astype(np.intp)
+    return np.searchsorted(np.quantile(y, np.linspace(0, 1, n_bins + 1)[1:-1]), y)
+
+
+def refuse_telling_nulls(null: Flags, names: Sequence[str], y: Floats, outcome: Outcome) -> None:
+    """Raise if a column's nulls predict the target, by Fisher's exact test of each stratum."""
+    from scipy.stats import hypergeom
+
+    strata, n = strata_of(y, outcome, 3), len(y)
+    columns = np.flatnonzero(null.any(0) & ~null.all(0))
+    both = np.array([null[strata == s][:, columns].sum(0) for s in np.unique(strata)])
+    sizes, nulls = np.unique(strata, return_counts=True)[1][:, None], both.sum(0)
+    tail = np.minimum(hypergeom.cdf(both, n, sizes, nulls), hypergeom.sf(both - 1, n, sizes, nulls))
+    a, b = sizes / n, nulls / n
+    explained = (both / n - a * b) ** 2 / (a * (1 - a) * b * (1 - b) + 1e-300)
+    telling = (2 * both.size * tail < _LEVEL) & (explained > _HARMLESS)
+    if found := [repr(names[j]) for j in columns[telling.any(0)]]:
+        raise StreamselError(
+            f"Whether there is a null in {abridged(found, 5)} predicts the target, so say what a "
+            'null means. Give missing="unavailable" (--nulls unavailable) if nobody ran the test: '
+            "that reflects someone's choice, and tells nothing once the policy does the ordering. "
+            'Give missing="result" (--nulls result) if asking can really come back empty.'
+        )
 
 
 def completed(frame: Frame, pool: Pool, strata: Indices, rng: np.random.Generator) -> Floats:

@@ -1,7 +1,7 @@
 """Made-up rows that are spread as the training rows were, for finding what an effort would cost.
 
 A policy keeps no training rows. It keeps the quantiles of each input within groups of like rows,
-and a stand-in joins quantiles of one group at random.
+and a synthetic row joins quantiles of one group at random.
 """
 
 from typing import Any
@@ -33,7 +33,7 @@ def summarise(positions: Floats, likeness: Floats) -> NDArray[Any]:
     return np.array(picked, np.float32)
 
 
-def stand_ins(strategy: Strategy) -> FullRows:
+def synthetic_rows(strategy: Strategy) -> FullRows:
     """Without a summary, as in format 1, the inputs are taken to be independent."""
     pool, n_rows = strategy.pool, 2**_MOST_HALVINGS * _QUANTILES
     if TENSOR not in strategy.tensors:

@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from streamsel.acquire.serving.costs import Price
+from streamsel.acquire.serving.costs import Price, prerequisites
 from streamsel.acquire.serving.pool import cross_fitted_name
 from streamsel.data.frame import Frame
 from streamsel.data.schema import Schema
@@ -133,6 +133,23 @@ def cheap_columns(
 
     cheap = [name for name in others if name in prices and lowest(name) <= limit]
     return sorted(cheap, key=lowest)[:MAX_CHEAP]
+
+
+def missing_prerequisites(
+    columns: Sequence[str],
+    prices: Mapping[str, Price],
+    barred: Collection[Any],
+    known: Collection[str],
+) -> list[str]:
+    """The other columns that must be known before some of `columns`, and so join the pool."""
+    before = prerequisites({name: price for name, price in prices.items() if name not in known})
+    for name in columns:
+        if lost := sorted(other for other in before.get(name, ()) if other in barred):
+            raise StreamselError(
+                f"{name!r} requires {lost[0]!r}, which is dropped or has a role. Put {lost[0]!r} "
+                "in the pool, or take it out of requires."
+            )
+    return sorted({other for name in columns for other in before.get(name, ())} - set(columns))
 
 
 def check_pool(columns: Sequence[str], request: PoolRequest) -> None:

@@ -1,0 +1,90 @@
+"""What a reviewer is shown of a policy: how it asks, and whether its predictions come true."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from streamsel.acquire.serving.environment import STOP, CaseState, queries_of
+from streamsel.acquire.serving.pool import Pool
+from streamsel.acquire.training.evaluation import Evaluation
+from streamsel.data.frame import Floats
+from streamsel.data.storage import Json
+from streamsel.kernels.block import Indices
+
+_PATHS, _DEPTH, _BINS = 12, 3, 10
+#: A branch of the tree has at least this share of the cases, and this many.
+_LEAST_SHARE, _LEAST_CASES = 0.03, 10
+
+
+def review(evaluation: Evaluation, effort: float) -> dict[str, Any]:
+    """The `paths`, `usage`, `questions` and `calibration` of a `Provenance`, at one effort."""
+    agent, environment = evaluation.agent, evaluation.environment
+    held, final = (agent.play(environment, r, effort) for r in (evaluation.held, evaluation.costed))
+    paths = Counter(map(tuple, queries_of(final.turn, environment.pool.columns)))
+    outcome, y = evaluation.data.outcome, evaluation.held_y
+    predicted = outcome.prediction(agent.final_outputs(held))
+    if predicted.ndim == 2:
+        predicted, y = predicted.max(1), predicted.argmax(1) == y
+    return {
+        "paths": tuple((path, count / len(final)) for path, count in paths.most_common(_PATHS)),
+        "usage": tuple((final.turn > 0).mean(0).tolist()),
+        "questions": tuple(_questions(environment.pool, final, np.arange(len(final)), 0, "")),
+        "calibration": _calibration(predicted, y),
+    }
+
+
+def _calibration(predicted: Floats, y: Floats) -> tuple[Json, ...]:
+    """Bins of like predictions, each with its mean outcome and that mean's 95% margin."""
+    bins = np.array_split(np.argsort(predicted), np.clip(len(y) // _LEAST_CASES, 1, _BINS))
+    return tuple(
+        {
+            "predicted": float(predicted[rows].mean()),
+            "observed": float(y[rows].mean()),
+            "margin": float(1.96 * y[rows].std() / np.sqrt(len(rows))),
+        }
+        for rows in bins
+    )
+
+
+def _questions(
+    pool: Pool, final: CaseState, rows: Indices, depth: int, when: str
+) -> Iterator[Json]:
+    """A node, then those below. Of the `cases` with the answer `when`, a `share` `ask` this."""
+    asked = _asked(final, rows, depth)
+    j = _commonest(asked)
+    yield {
+        "depth": depth,
+        "when": when,
+        "cases": len(rows) / len(final),
+        "ask": None if j == STOP else pool.columns[j],
+        "share": float(np.mean(asked == j)),
+    }
+    if j == STOP or depth == _DEPTH:
+        return
+    rows, least = rows[asked == j], max(_LEAST_SHARE * len(final), _LEAST_CASES)
+    slots, following = final.positions[rows, j].round().astype(int), _asked(final, rows, depth + 1)
+    leads_to = {slot: _commonest(following[slots == slot]) for slot in np.unique(slots).tolist()}
+    null = pool.scales[j].n_slots - 1
+
+    def branch(slot: int) -> tuple[int, bool]:
+        return leads_to[slot], slot == null
+
+    # Labels that lead to one question share a branch, and so do neighbouring numbers.
+    order = sorted(leads_to, key=branch) if pool.kinds[pool.columns[j]] == "category" else leads_to
+    for _, group in groupby(order, branch):
+        members = list(group)
+        if len(below := rows[np.isin(slots, members)]) >= least:
+            answer = "anything" if len(below) == len(rows) else pool.describe(j, members)
+            yield from _questions(pool, final, below, depth + 1, f"{pool.columns[j]} is {answer}")
+
+
+def _asked(final: CaseState, rows: Indices, depth: int) -> Indices:
+    turns = final.turn[rows] == depth + 1
+    return np.where(turns.any(1), turns.argmax(1), STOP)
+
+
+def _commonest(actions: Indices) -> int:
+    return int(np.bincount(actions - STOP).argmax()) + STOP
