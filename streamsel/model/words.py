@@ -42,7 +42,9 @@ def word_table(model: Recipe, most: int) -> pa.Table:
         for source, table in word_weights(model, column).items():
             leads = {word: _leads(weights) for word, weights in table.items()}
             for word, lead in sorted(leads.items(), key=lambda pair: -pair[1].max()):
-                lists[lead.argmax()].setdefault(word, (source, float(lead.max())))
+                # A pooled word that mostly speaks against one class says little for any other.
+                if source == "term" or len(lead) == 2 or lead.max() > -lead.min():
+                    lists[lead.argmax()].setdefault(word, (source, float(lead.max())))
         for label, words in zip(labels, lists, strict=True):
             rows += [(column, label, word, *words[word]) for word in list(words)[:most]]
     records = [dict(zip(_FIELDS, row, strict=True)) for row in rows]
