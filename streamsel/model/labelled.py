@@ -121,7 +121,7 @@ def statsmodels_fit(model: Recipe, data: Any, given: Roles) -> Any:
     )
     design = pandas.DataFrame(np.c_[np.ones(len(sample)), terms], columns=names)
     centred = terms - terms.mean(axis=0)
-    left = np.abs(np.linalg.qr(centred, mode="r").diagonal())
+    left = np.abs(np.diagonal(np.linalg.qr(centred, mode="r")))
     # Shapes share the units of the linear score, so a flat one is small beside the noise.
     shapes = [isinstance(term.expression, Shape) for term in model.terms]
     noise = (sample.y.std() if sample.family.quadratic else 1.0) * len(sample) ** 0.5

@@ -117,7 +117,7 @@ def _from_json(saved: Json) -> Recipe:
 
 def _training(saved: Json) -> Training:
     prediction, sketch = saved.get("prediction"), saved.get("sketch")
-    parts = {
+    parts: Json = {
         "columns": tuple(Marginal(**_fields(column)) for column in saved["columns"]),
         "prediction": prediction and Marginal(**_fields(prediction)),
         "sketch": sketch and Sketch(**_fields(sketch)),
@@ -126,11 +126,10 @@ def _training(saved: Json) -> Training:
 
 
 def _term(saved: Json) -> Term:
-    untested = (
-        {} if saved["discovery"] is not None else {"log_p_value": math.nan, "level": math.nan}
-    )
-    expression = Expression.from_json(saved["expression"])
-    return Term(**_fields(saved) | untested | {"expression": expression})
+    held: Json = _fields(saved) | {"expression": Expression.from_json(saved["expression"])}
+    if saved["discovery"] is None:
+        held |= {"log_p_value": math.nan, "level": math.nan}
+    return Term(**held)
 
 
 def _fields(saved: Json) -> Json:

@@ -108,9 +108,10 @@ def _degree_in(time: str | None, expression: Expression) -> int:
     """0 if it does not grow with the time, 1 if at most as a line does, and more if faster."""
     sloping = (factor for factor in expression.factors if not isinstance(factor, Indicator))
     return sum(
-        _grows_with(time, variable) * (1 + any(inside(factor, Square)))
+        2 if any(inside(factor, Square)) else 1
         for factor in sloping
         for variable in inside(factor, Variable)
+        if _grows_with(time, variable)
     )
 
 

@@ -63,7 +63,7 @@ def word_lists(model: Recipe, most: int) -> list[tuple[str, str]]:
 def _leads(weights: Floats) -> Floats:
     """For each class, how far a word puts it ahead of the average of the others."""
     scores = np.append(0.0, weights) if len(weights) == 1 else weights
-    return (scores - scores.mean()) * len(scores) / (len(scores) - 1)
+    return np.asarray((scores - scores.mean()) * len(scores) / (len(scores) - 1))
 
 
 def _words_of(column: str, term: Term) -> tuple[str, Mapping[str, float]]:

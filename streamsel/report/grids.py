@@ -106,7 +106,7 @@ def describe(known: Marginal, value: Any) -> str:
 
 def parts_of(term: Expression, column: str) -> list[Part]:
     """Every expression or axis in `term` that reads `column` alone, or by level."""
-    axes = (axis for kind in (Knots, Labels) for axis in inside(term, kind))
+    axes = inside(term, Knots | Labels)
     alone = (part for part in inside(term, Expression) if part.columns == (column,))
     tables = (part for part in inside(term, ByLevel) if column in part.categories)
     return [*alone, *tables, *(axis for axis in axes if axis.column == column)]

@@ -236,7 +236,7 @@ class Modeller(Estimator):
 
 def without_records(y: Any, event: Any) -> tuple[Any, Any]:
     """The target and its event, which scikit-survival holds in one array of (event, time)."""
-    fields = getattr(getattr(y, "dtype", None), "names", None) or ()
+    fields: Sequence[str] = getattr(getattr(y, "dtype", None), "names", None) or ()
     return (y[fields[1]], y[fields[0]]) if len(fields) == 2 and event is None else (y, event)
 
 

@@ -3,7 +3,7 @@
 import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from streamsel.data.frame import Floats, Frame
 from streamsel.data.storage import Json
@@ -12,7 +12,6 @@ from streamsel.errors import StreamselError
 if TYPE_CHECKING:
     from streamsel.data.dialect import Dialect
 
-T = TypeVar("T")
 _KINDS: dict[str, type["Expression"]] = {}
 
 
@@ -150,8 +149,8 @@ class Not(Indicator, kind="not"):
         return f"({dialect.literal(1.0)} - {self.inner.sql(dialect)})"
 
 
-def inside(expression: Any, kind: type[T]) -> Iterator[T]:
-    """Each thing of a `kind` that an expression is, or that it holds at any depth."""
+def inside(expression: Any, kind: Any) -> Iterator[Any]:
+    """Each thing of the class `kind` that an expression is, or that it holds at any depth."""
     if isinstance(expression, kind):
         yield expression
     for value in _held(expression).values():

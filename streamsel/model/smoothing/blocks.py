@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -67,7 +68,7 @@ class Lattice:
         self._room = [matrix.shape[1] + 1 for matrix in self._matrices]
         n_rows = len(bases[0].places.node)
         other = bases[1].places if second else (np.zeros(n_rows, np.intp), np.zeros(n_rows))
-        self._places = (*bases[0].places, *other)
+        self._places: tuple[Any, Any, Any, Any] = (*bases[0].places, other[0], other[1])
 
     @classmethod
     def of(cls, bases: Sequence[Basis], signs: Sequence[int], *, background: bool) -> "Lattice":
@@ -133,7 +134,7 @@ class Lattice:
         """The sum of the chosen features times their coefficients, at each pair of nodes."""
         first, second = self._matrices
         every = np.bincount(chosen, coefficients, len(self.squares))
-        return first.T @ every.reshape(len(first), -1) @ second
+        return np.asarray(first.T @ every.reshape(len(first), -1) @ second)
 
     def _at_nodes(self, chosen: Indices) -> Floats:
         """The chosen features × the nodes of each axis."""
