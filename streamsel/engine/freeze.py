@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
+from itertools import compress
 
 import numpy as np
 
@@ -24,7 +25,7 @@ from streamsel.model.recipe import Recipe
 def freeze(search: Search, trail: Trail, schema: Schema) -> tuple[Recipe, Fit]:
     """The model and its fit. `schema` covers the terms' columns."""
     problem, rows, terms = search.problem, search.rows, list(search.selection.terms)
-    sample = problem.sample
+    sample, batches = problem.sample, rows.batches
     search.store.fetch([name for held in terms for name in held.expression.columns])
     # All the rows count, with the family's own weights.
     rows.use_all(sample, not sample.family.censored)
@@ -32,12 +33,15 @@ def freeze(search: Search, trail: Trail, schema: Schema) -> tuple[Recipe, Fit]:
     search.pools.keep_only([])
     search.pools.learn_missing([held.expression for held in terms])
     design = search.design().sharpened()
-    new = independent_columns(design)
-    terms = [held for held, kept in zip(terms, new[1:], strict=True) if kept]
-    design = design.take(np.flatnonzero(new).tolist())
+    if any(isinstance(expression, StandIn) for expression in design.expressions):
+        new = independent_columns(design)
+        terms, design = list(compress(terms, new[1:])), design.take(np.flatnonzero(new).tolist())
     earlier: Fit | None = getattr(search, "fit", None)
-    start = earlier.coefficients if earlier and earlier.design.width <= design.width else None
-    fit = fitted(design, start).polished()
+    if earlier is None or earlier.design.width > design.width:
+        fit = fitted(design).polished()
+    else:  # Its curvature is only a guide to the steps, so float32 and other weights do no harm.
+        same = earlier.design.expressions == design.expressions and rows.batches is batches  # type: ignore[attr-defined]
+        fit = fitted(design, earlier.coefficients, earlier.curvature if same else None).polished()
     kept = _bounded(rows, [e.pool if isinstance(e, StandIn) else e for e in design.expressions])
     found = [entered(e, held.discovery, trail) for e, held in zip(kept, terms, strict=True)]
     model = Recipe(

@@ -14,7 +14,6 @@ from streamsel.data.source import Matrix, contents
 from streamsel.engine.checkpoint import Checkpoint, Cursor
 from streamsel.engine.rescreen import scores_on_all
 from streamsel.engine.runs import Other, Run, Screens, pieces, split
-from streamsel.engine.screen import OPTIMISM
 from streamsel.engine.search import Search
 from streamsel.engine.selection import MISSES
 from streamsel.errors import StreamselError
@@ -28,6 +27,8 @@ Columns: TypeAlias = pa.Table | Matrix
 #: After an acceptance the rest of a piece is swept again, so pieces are kept small.
 _PIECE_CELLS = 1 << 21
 _SECONDS_BETWEEN_CHECKPOINTS = 1.0
+#: A column gets no second chance, so it is tested if this many times its estimate would pass.
+_OPTIMISM = 2.0
 
 
 class OnePass:
@@ -116,7 +117,7 @@ class OnePass:
         else:
             waiting = list(map(expression, range(start, len(run.names))))
             scores = scores_on_all(self._search, waiting, {})[0]
-        least_p = special.erfc(np.sqrt(scores * OPTIMISM / 2))
+        least_p = special.erfc(np.sqrt(scores * _OPTIMISM / 2))
         hopeful = (least_p <= self._search.selection.levels(len(scores))) & (scores > 0)
         if scores.max() > self._miss_score():
             hopeful[scores.argmax()] = True

@@ -46,11 +46,14 @@ class Sweep:
     stakes: tuple[float | None, float | None] = (None, None)
     #: A leader whose gain is below this share of the first winner's waits for the next sweep.
     faded: float = 0.0
+    #: Until the winners' scores add up to this, later rounds too may go to the first's price.
+    fresh: float = 0.0
 
     won: int = 0
     #: Whether it found no winner for want of precision, and must be made again.
     inconclusive: bool = False
-    #: The last round, which had no winner.
+    #: The last round, which had no winner, and the price up to which it was searched.
+    searched: float = 0.0
     last: "Rounds" = field(init=False)
 
 
@@ -87,18 +90,23 @@ class Rounds:
         self._least_gain, self._misses, sweep.last = 0.0, list[Bid](), self
 
     def __iter__(self) -> Iterator[Expression]:
-        sweep, shortlist = self._sweep, self._list
+        sweep, shortlist, scores = self._sweep, self._list, 0.0
         while sweep.won < self._room and shortlist.usable:
             later = min(sweep.won, 1)
             self._selection.announce(sweep.counts, sweep.stakes[later])
-            if (found := self._winner(sweep.limits[later])) is None:
-                break
+            sweep.searched = sweep.limits[later and scores >= sweep.fresh]
+            if (found := self._winner(sweep.searched)) is None:
+                return
             at, bid = found
-            self._least_gain = self._least_gain or sweep.faded * shortlist.gain(at)
+            scores += (score := float(shortlist.scores(shortlist.tableau)[0][at]))
+            self._least_gain = (
+                self._least_gain or sweep.faded * score * shortlist.tableau.dispersion
+            )
             self._selection.settle(bid, at_least=0.0 if later else sweep.owed)
             sweep.won, self._misses, self._alive[at] = sweep.won + 1, [], False
             shortlist.admit(at)
             yield bid.expression
+        sweep.searched = 0.0
 
     def losers(self) -> list[Nominee]:
         """The nominees that have not won, best first."""
@@ -114,7 +122,7 @@ class Rounds:
     def _winner(self, limit: float) -> tuple[int, Bid] | None:
         """The best nominee that passes at the opening price, or else the cheapest up to `limit`.
 
-        A first round without a winner may end the selection, so it tests every hopeful nominee.
+        A round that may end the selection tests every hopeful nominee.
         """
         sweep, best, failures = self._sweep, None, 0
         self._waiting, needed = self._alive.copy(), self._needed(limit)
@@ -131,7 +139,9 @@ class Rounds:
             if price < limit:
                 best, limit, needed = (at, bid), price, self._needed(price)
             self._misses.append(bid)
-            if (failures := failures + 1) >= _FAILURES and (best or sweep.won):
+            if (failures := failures + 1) >= _FAILURES and (
+                best or (sweep.won and not sweep.fresh)
+            ):
                 return best
         return best
 

@@ -22,7 +22,7 @@ from streamsel.inference.sample import Sample
 
 R = TypeVar("R")
 
-#: With fewer rows than this, float32 would save no time.
+#: With fewer rows than this, or no generated nominees, float32 would save no time.
 _SINGLE_ROWS = 1 << 11
 
 
@@ -40,9 +40,8 @@ class Rows:
         # The tests of dependent rows, and the risk sets of durations, are not sums over batches.
         self.use_all(sample, sample.dependence.independent and not sample.family.censored)
         #: The bytes of each number in a design. Float32 may rank and test, but not finish a fit.
-        self.precision = (
-            4 if self.response.n_rows >= _SINGLE_ROWS and sample.dependence.independent else 8
-        )
+        many = options.generating and self.response.n_rows >= _SINGLE_ROWS
+        self.precision = 4 if many and sample.dependence.independent else 8
         self._buffer: ColumnBuffer | None = None
         self._standards: dict[Expression, tuple[float, float]] = {}
 

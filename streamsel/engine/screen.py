@@ -22,13 +22,14 @@ from streamsel.features.expressions.pooled import Pooled
 from streamsel.features.generators.atoms import atoms_of
 from streamsel.features.generators.generator import Candidates, Generator
 from streamsel.features.generators.pools import PoolGenerator
+from streamsel.inference.fit import Fit
 from streamsel.inference.screen import Noise, probe_noise, score_needed
-from streamsel.kernels.block import ArrayBlock, Indices, Probes, Singles, leaders
+from streamsel.kernels.block import ArrayBlock, Indices, Probes, leaders
 from streamsel.kernels.sparse import SparseColumns
 from streamsel.kernels.threads import in_threads, spans
 
 #: An exact score is taken to be at most this many times its estimate.
-OPTIMISM = 1.5
+_OPTIMISM = 1.5
 #: The nominees of a sweep, and the most of them from one block of generated candidates.
 _NOMINEES, _OF_A_BLOCK = 64, 24
 #: Nominees whatever their scores, so that an empty model can list its nearest misses.
@@ -37,6 +38,8 @@ _FEWEST = 5
 _PROMISING = 12
 #: Up to this many cells, every column gets its exact variance on every sweep.
 _EXACT_CELLS = 1 << 20
+#: From this many, a sweep of the columns is dear, and so nominates more of them.
+_DEAR_CELLS = 1 << 24
 #: Generators work on every numeric column of a table up to this many cells.
 _RESIDENT_CELLS = 50_000_000
 #: A sparse matrix with more than this share of its entries stored may be treated as dense.
@@ -67,6 +70,10 @@ class Screen:
         self.promise: dict[str, float] = {}
         #: Whether the last sweep left out any block.
         self.skipped = False
+        #: Whether a sweep of the source's columns costs far more than its rounds.
+        self.dear = self._columns is not None and self._columns.cells > _DEAR_CELLS
+        #: What each block gave against the present fit, by its identity.
+        self._screened: tuple[Fit | None, dict[int, tuple[Candidates, list[Estimate]]]] = None, {}
 
     def sweep(self, number: int, *, full: bool = True) -> tuple[dict[str, int], list[Nominee]]:
         """How many candidates each generator has, and the strongest of them all.
@@ -97,10 +104,11 @@ class Screen:
                 proposed = list(_proposals(generator, search, named))
                 counts[generator.name] = sum(candidates.count for candidates in proposed)
                 blocks += [(generator.name, candidates) for candidates in proposed]
-        found += self._sweep_blocks(blocks if full else self._promising(blocks), counts, number)
+        found += self._sweep_blocks(blocks if full else self._promising(blocks), counts)
         search.tick(doing, search.selection.position)
         if not self._on_subset:
-            return counts, [nominee for _, nominee in self._nominated(found, counts, _NOMINEES)]
+            most = _NOMINEES * (3 if self.dear and not search.options.generating else 1)
+            return counts, [nominee for _, nominee in self._nominated(found, counts, most)]
         nominate = partial(self._nominated, counts=counts)
         again = rescreened(search, partial(nominate, found), counts, columns=self._columns_bid)
         found = [
@@ -124,7 +132,9 @@ class Screen:
                 continue
             seen.add(expression)
             kept = search.kept.get(expression)
-            if kept is not None and one.score * kept * RETRIAL < floor * OPTIMISM:
+            if kept is not None and one.score * kept * RETRIAL < hurdles[one.generator] * (
+                floor > _SUBSET_FLOOR
+            ):
                 continue
             if not search.selection.barred(expression) and _exportable(expression, search):
                 chosen.append((one.score, Nominee(one.generator, expression, one.forward)))
@@ -136,8 +146,10 @@ class Screen:
         tick = partial(search.tick, doing, total=sweeper.width)
         scores = sweeper.sweep(screens, self._floor(sweeper.width), tick)
         search.enlist((other.name, other.kind) for other in scores.others)
-        leads = scores.leads[: 2 * _NOMINEES]
-        search.store.borrow([lead.name for lead in leads[:_NOMINEES]])
+        leads = scores.leads[: 3 * _NOMINEES]
+        search.store.borrow(
+            [lead.name for lead in leads[: 3 * _NOMINEES if self.dear else _NOMINEES]]
+        )
         plain = search.rows.plain
         return scores.count, [
             Estimate(-minus, COLUMNS, partial(plain, name)) for minus, name, _ in leads
@@ -161,30 +173,31 @@ class Screen:
         return found
 
     def _sweep_blocks(
-        self, blocks: list[tuple[str, Candidates]], counts: dict[str, int], number: int
+        self, blocks: list[tuple[str, Candidates]], counts: dict[str, int]
     ) -> list[Estimate]:
-        if not blocks:
-            return []
-        floors = {name: self._floor(count) for name, count in counts.items()}
-        hurdles = {name: self._hurdle(count) for name, count in counts.items()}
-        noise = np.roll(self._noise, number, axis=0).take(self._ranks, axis=0)
-        probes, found = self._search.tester.probes(noise), []
+        search = self._search
+        if self._screened[0] is not search.fit:
+            self._screened = search.fit, {}
+        done, hurdles = self._screened[1], {name: self._hurdle(n) for name, n in counts.items()}
+        if new := [(name, block) for name, block in blocks if id(block) not in done]:
+            floors = {name: self._floor(count) for name, count in counts.items()}
+            noise = np.roll(self._noise, len(search.selection.discoveries), axis=0)
+            probes = search.tester.probes(noise.take(self._ranks, axis=0))
 
-        def screened(span: range) -> list[tuple[Indices, Singles]]:
-            return [_strongest(blocks[at][1], probes, floors[blocks[at][0]]) for at in span]
+            def screen(some: list[tuple[str, Candidates]]) -> None:
+                for name, block in some:
+                    found = zip(*_strongest(block, probes, floors[name]), strict=True)
+                    made = [Estimate(s, name, partial(block.expression, at)) for at, s in found]
+                    done[id(block)] = block, made
 
-        # Threads take the blocks in turns, as neighbours cost about the same.
-        threads = len(spans(len(blocks), len(noise) * (1 + len(self._search.inputs.names))))
-        shares = [range(first, len(blocks), threads) for first in range(threads)]
-        results = dict(zip(chain(*shares), chain(*in_threads(screened, shares)), strict=True))
-        for at, (name, candidates) in enumerate(blocks):
-            positions, scores = (part.tolist() for part in results[at])
-            for position, score in zip(positions, scores, strict=True):
-                found.append(Estimate(score, name, partial(candidates.expression, position)))
-            if candidates.key is not None:
-                best = max(scores, default=0.0) - hurdles[name]
-                self.promise[f"{name} {candidates.key}"] = best
-        return found
+            # Threads take the blocks in turns, as neighbours cost about the same.
+            threads = len(spans(len(new), len(noise) * len(search.inputs.names) // 4))
+            in_threads(screen, [new[first::threads] for first in range(threads)])
+        for name, block in blocks:
+            if block.key is not None:
+                best = max((one.score for one in done[id(block)][1]), default=0.0)
+                self.promise[f"{name} {block.key}"] = best - hurdles[name]
+        return [one for _, block in blocks for one in done[id(block)][1]]
 
     def _promising(self, blocks: list[tuple[str, Candidates]]) -> list[tuple[str, Candidates]]:
         """The blocks without a key, the new ones, and the best of the others."""
@@ -204,7 +217,7 @@ class Screen:
 
     def _floor(self, candidates: int, on_all: bool = False) -> float:
         subset = self._on_subset and not on_all
-        return _SUBSET_FLOOR if subset else self._hurdle(candidates) / OPTIMISM
+        return _SUBSET_FLOOR if subset else self._hurdle(candidates) / (_OPTIMISM + self.dear)
 
     @cached_property
     def _noise(self) -> Noise:
@@ -274,7 +287,7 @@ def _proposals(
 
 def _strongest(
     candidates: Candidates, probes: Sequence[Probes], floor: float
-) -> tuple[Indices, Singles]:
+) -> tuple[list[int], list[float]]:
     with np.errstate(all="ignore"):
         scores = candidates.block.scores(probes[0])
         for channel in probes[1:]:
@@ -285,7 +298,7 @@ def _strongest(
     most = _OF_A_BLOCK if candidates.key else _NOMINEES
     if len(chosen) > most:
         chosen = chosen[np.argsort(-scores[chosen], kind="stable")[:most]]
-    return chosen, np.minimum(scores[chosen], np.float32(1e30))
+    return chosen.tolist(), np.minimum(scores[chosen], np.float32(1e30)).tolist()
 
 
 def _exportable(expression: Expression, search: Search) -> bool:

@@ -78,10 +78,6 @@ class Shortlist:
             self._scores[tableau] = scores, scores * shares
         return self._scores[tableau]
 
-    def gain(self, at: int) -> float:
-        """A nominee's score in units of deviance, which unlike the score outlasts a refit."""
-        return float(self.scores(self.tableau)[0][at]) * self.tableau.dispersion
-
     def after(self, tableau: Tableau, at: int) -> Tableau:
         if (tableau, at) not in self._after:
             self._after[tableau, at] = tableau.pivot(at)
