@@ -19,6 +19,7 @@ A *round* tests every candidate against one model, and admits at most one. Its *
 of its purse that each generator then pays, which sets their levels: see `investing/auction.py`.
 """
 
+import math
 import time
 from collections.abc import Iterable, Sequence
 
@@ -26,6 +27,7 @@ import numpy as np
 
 from streamsel.data.frame import Floats
 from streamsel.data.schema import Kind
+from streamsel.engine.checks import unseen_copy
 from streamsel.engine.journal import Journal
 from streamsel.engine.options import Options
 from streamsel.engine.pools import Pools
@@ -86,6 +88,8 @@ class Search:
         selection, nominee = self.selection, Nominee(self.selection.stream, expression)
         shortlist = Shortlist(self.rows, self.fit, selection.expressions, [nominee])
         outcome = None if self.fit.saturated else shortlist.test([0])
+        if outcome and outcome.log_p <= math.log(self.options.alpha) and self._copies(expression):
+            outcome = None
         decision = selection.offer(expression, 0.0 if outcome is None else outcome.log_p)
         if decision.accepted:
             shortlist.admit(0)
@@ -146,6 +150,15 @@ class Search:
                 usable[name] = kind
         self.store.fetch(list(usable))
         self.inputs.enlist(usable)
+
+    def _copies(self, expression: Expression) -> bool:
+        """Whether it holds the target. Those of a repeatable source were left out beforehand."""
+        problem, name = self.problem, expression.columns[0]
+        if problem.source.repeatable or name in problem.uses.as_is:
+            return False
+        if note := unseen_copy(problem.sample, self.store.frame.raw(name), name):
+            self.journal.note(*note)
+        return bool(note)
 
     def _take_on(self, shortlist: Shortlist) -> None:
         """Fit the model that the rounds have left, and drop the terms that it has no use for."""

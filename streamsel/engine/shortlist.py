@@ -14,6 +14,7 @@ from streamsel.features.expressions.composites import Centred
 from streamsel.features.expressions.expression import Expression, Not
 from streamsel.inference.dependence.column_tests import ColumnTests
 from streamsel.inference.fit import Fit, fitted
+from streamsel.inference.overdispersion import dominates, log_p_as_it_spreads
 from streamsel.inference.path import Outcome, PathTests, Pending
 from streamsel.inference.tableau import Tableau
 from streamsel.inference.tails import log_normal_tail
@@ -102,6 +103,10 @@ class Shortlist:
                 self._ahead = self._test_path([at, *islice(path, self._longest_path - 1)])
                 tested, finish = next(self._ahead)
             outcome = finish(level)
+        nominee = self._nominees[at]
+        if outcome and not nominee.forward and dominates(self.tableau.fit, scores, outcome.kept):
+            log_p = log_p_as_it_spreads(self.refitted(), self._rows.values(nominee.expression))
+            outcome = Outcome.of(min(log_p, outcome.log_p), scores)
         if outcome is None or beside_parts == scores:
             return outcome
         log_p = float(log_normal_tail(beside_parts * outcome.kept))

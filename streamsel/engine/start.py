@@ -42,6 +42,7 @@ def start(problem: Problem, options: Options, rule: Rule) -> Search:
     """The search with its wealth and its resumed and forced terms, which are not yet fitted."""
     _check_monotone(problem, options)
     search = Search(problem, options, Selection(*_wealth(problem, options, rule), COLUMNS))
+    search.enlist((name, "category") for name in problem.findings.named("code"))
     if options.resume is not None:
         _carry_on(search, options.resume)
     force_columns(search)

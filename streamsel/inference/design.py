@@ -15,6 +15,7 @@ import numpy as np
 
 from streamsel.data.frame import Floats
 from streamsel.inference.basis import Reals, standardise_into, weighted
+from streamsel.inference.families.gaussian import Spreading
 from streamsel.inference.family import Family
 from streamsel.inference.likelihood import Likelihood, Observed, Point, mean_target
 from streamsel.inference.sample import Sample
@@ -95,7 +96,7 @@ class Likeness:
     average: Floats
     weight: float
     size: float
-    #: How much rows of unequal size vary beyond chance: see `overdispersion.py`.
+    #: How unequally the rows vary: see `overdispersion.py`.
     excess: float = 0.0
 
     def observed(self, sample: Sample) -> Observed:
@@ -119,6 +120,8 @@ class Response:
         self.n_rows = len(sample) if n_rows is None else n_rows
         weight, size = (1.0 if a is None else _mean(a) for a in (sample.weights, sample.sizes))
         average = mean_target(sample.observed, self.family)
+        if excess and sample.sizes is None:
+            self.family = Spreading(excess, float(average[0, 0]))
         self.likeness = Likeness(self.family, self.n_rows, average, weight, size, excess)
         self.observed = self.likeness.observed(sample)
         self._whole = self.likeness.tile(np.empty(0), self.observed)
