@@ -58,7 +58,8 @@ class Reader:
     def batches(self, task: Task, columns: Iterable[str], held: bool = False) -> Iterator[pa.Table]:
         """The training rows that count, or the `held` ones."""
         shard, done = task.shard, 0
-        names = [n for n in dict.fromkeys([*columns, *self.roles.values()]) if n not in task.arrays]
+        names = list(dict.fromkeys([*columns, *self.roles.values()]))
+        names = [name for name in names if name not in (ROW, *task.arrays)]
         draws = np.random.Generator(np.random.PCG64(self.seed).advance(shard.start))
         tables = shard.batches(names, self.batch_rows) if names else [pa.table(task.arrays)]
         for table in tables:

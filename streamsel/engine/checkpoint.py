@@ -51,6 +51,10 @@ class Checkpoint:
             check_writable(self.path, "checkpoint")
             self.saved = _read(Path(self.path)) if Path(self.path).exists() else None
         resumed = options.resume
+        #: A released checkpoint knew only the named dependence, and its run goes on that way.
+        self.independent = roles.independent or bool(
+            self.saved and self.saved["identity"].get("independent", True)
+        )
         self._identity: Json = {
             "target or other roles": roles.names,
             "family": [getattr(roles.family, "name", roles.family), str(roles.positive)],
@@ -58,6 +62,7 @@ class Checkpoint:
                 *map(list, (uses.drop, uses.categorical, uses.text))
             ],
             "forced columns": list(uses.force),
+            "independent": self.independent,
             "alpha": options.alpha,
             "generators": list(map(_described, options.generators)),
             "exportable": options.dialect.name if options.dialect else None,

@@ -1,5 +1,6 @@
 """A whole selection on a table: from its source, through the search, to a model."""
 
+from dataclasses import replace
 from functools import partial
 
 import pyarrow as pa
@@ -32,6 +33,7 @@ def run_selection(
 ) -> Recipe:
     """`allowed` is the bytes that it may add to the process."""
     checkpoint, budget = Checkpoint(roles, uses, options), Budget.of(allowed, source, uses, options)
+    roles = replace(roles, independent=checkpoint.independent)
     in_batches = not budget.holds_all
     if checkpoint.saved is not None:  # The two ways hold out different rows.
         in_batches = checkpoint.saved["identity"][READING] == "batches"
