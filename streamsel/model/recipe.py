@@ -51,6 +51,8 @@ class Recipe:
     event: str | None = None
     #: The roles that were given as arrays, and so must be given again to refit.
     array_roles: tuple[str, ...] = ()
+    #: The roles that nobody named, and that the rows showed. `refit` does not insist on them.
+    found_roles: tuple[str, ...] = ()
     #: The columns that the user vouched for, whose values `predict` never refuses.
     as_is: tuple[str, ...] = ()
     #: Whether a prediction below 0 is raised to 0, as no training target was negative.

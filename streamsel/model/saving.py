@@ -28,6 +28,7 @@ _PLAIN = (
     "n_rows",
     "intercept",
     "array_roles",
+    "found_roles",
     "as_is",
     "never_negative",
 )
@@ -84,6 +85,7 @@ def _migrated(saved: Json) -> Json:
         **lacking,
         "plain": [],
         "as_is": [],
+        "found_roles": [],
         "never_negative": False,
         **saved,
         "holdout": held and held | {"gains": saved.get("gains") or []},

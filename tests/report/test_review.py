@@ -198,5 +198,5 @@ def test_a_reviewer_sees_the_query_the_times_and_how_rows_were_held_out(page_of,
     options = {"cutoff": "asked", "times": {"fees": "paid"}, "links": "fees.loan = loans.id"}
     source = ss.connectors.related(f"sqlite:///{tmp_path}/bank.db", "loans", "id", **options)
     text = page_of(ss.select(source, "y", time="asked", holdout=0.25, generate=False)).text
-    parts = ["Cut-offasked", "paid", "Query", "clusternone", "the latest in time"]
+    parts = ["Cut-offasked", "paid", "fees.loan", "clusternone", "the latest in time"]
     assert [part for part in parts if part not in text] == []
