@@ -16,8 +16,9 @@ _NINES = re.compile(
 #: Others, such as -1, -200 and -888, are codes only where they repeat.
 _ROUND = re.compile(r"-([1-9])(0*|\1*)")
 _REPEATS = 3
-#: Past this size every number is a filler, such as netCDF's 9.97e36.
+#: Past this size, a power of ten is a filler, as are netCDF's 9.97e36 and the largest floats.
 _HUGE = 1e20
+_FILLER = re.compile(r"-?(1\.00e.*|9\.9.e.*|3\.40e\+38|1\.70e\+38|1\.80e\+308|8\.99e\+307)")
 #: A code lies this many ranges of the other values away from them. A negative one that repeats
 #: need only lie further off than the range of this many nearest distinct values.
 _RANGES, _NEIGHBOURS = 2.0, 10
@@ -33,8 +34,10 @@ def may_be_code(values: Floats) -> NDArray[np.bool_]:
 
 
 def looks_like_code(value: float) -> bool:
+    if abs(value) >= _HUGE:
+        return not np.isfinite(value) or bool(_FILLER.fullmatch(f"{value:.2e}"))
     text = written(value)
-    return abs(value) >= _HUGE or bool(_NINES.fullmatch(text) or _ROUND.fullmatch(text))
+    return bool(_NINES.fullmatch(text) or _ROUND.fullmatch(text))
 
 
 def uncoded(ordered: Floats) -> Floats:

@@ -16,7 +16,7 @@ from streamsel.data.frame import Floats, Frame, as_numbers, take
 from streamsel.data.schema import Kind, kind_of
 from streamsel.data.source import Columns, Matrix, Source, names_of
 from streamsel.engine.batches import ROW, Batches
-from streamsel.engine.column_checks import Copies, are_sentences, whole_numbers_are
+from streamsel.engine.column_checks import Copies, are_sentences, may_be_labels, whole_numbers_are
 from streamsel.errors import abridged, log
 from streamsel.inference.roles import TARGET_ROLES, RoleColumns, Roles
 from streamsel.inference.sample import Sample, first_sample
@@ -34,8 +34,8 @@ Special = Mapping[str, Kind | None]
 
 #: A wide table holds measurements. Its IDs, codes and texts are among this many at either end.
 _DESCRIBED = 100
-#: The rows that tell what a column holds, and those that tell whether codes are classes.
-_SOME_ROWS, _CLASS_ROWS = 30_000, 3000
+#: The rows that rule out most columns, tell what one holds, and tell whether codes are classes.
+_HEAD_ROWS, _SOME_ROWS, _CLASS_ROWS = 50, 30_000, 3000
 _NOTES = {
     "copy": "Left out as a copy of the target: {}",
     "row number": "Left out as a row number: {}",
@@ -86,13 +86,13 @@ def check_columns(
         columns = shard.load()
         names = names_of(columns)
         for at in copies.suspects(columns):
-            if (name := names[at]) not in settled and copies.includes(
-                take(columns.column(at), sample.rows), name
-            ):
+            if (name := names[at]) in settled:
+                continue
+            if copies.includes(take(columns.column(at), sample.rows), name):
                 found[name] = "copy"
-        for name, values in _whole_numbers(columns, described - set(found), rows):
+        for name, values in _whole_numbers(columns, described, rows):
             if what := whole_numbers_are(name, values, n_rows or source.n_rows):
-                found[name] = what
+                found[name] = what if what == "row number" else found.get(name, what)
     return Findings(found)
 
 
@@ -103,8 +103,7 @@ def find_sentences(source: Source, settled: Collection[str]) -> Findings:
     specs = source.schema(_described(source, settled)).columns
     if not (names := [spec.name for spec in specs if spec.kind == "category"]):
         return Findings()
-    table = next(row_batches(source, names, _SOME_ROWS))
-    table = table.take(np.arange(0, len(table), 1 + len(table) // 1000))
+    table = next(row_batches(source, names, _CLASS_ROWS))
     names = [name for name in names if kind_of(table[name].type) == "category"]
     return Findings({name: "sentences" for name in names if are_sentences(table[name], name)})
 
@@ -174,10 +173,11 @@ def _whole_numbers(
     if isinstance(columns, Matrix):
         if not isinstance(columns.values, np.ndarray):
             return
-        with np.errstate(invalid="ignore"):
-            fractions = columns.values[np.ix_(rows[:20], positions)] % 1 > 0
+        head = columns.values[:_HEAD_ROWS, positions].astype(float)
+        fractions = (head != np.rint(head)) & ~np.isnan(head)
         positions = np.compress(~fractions.any(axis=0), positions).tolist()
     found = arrow_columns(columns, positions) if positions else []
     for at, column in zip(positions, found, strict=True):
-        if kind_of(column.type) == "number":
-            yield names[at], as_numbers(column.take(rows), names[at])
+        name, numeric = names[at], kind_of(column.type) == "number"
+        if numeric and may_be_labels(name, as_numbers(column[:_HEAD_ROWS], name)):
+            yield name, as_numbers(column.take(rows), name)

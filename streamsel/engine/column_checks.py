@@ -23,7 +23,7 @@ _CODE_WORDS = {"code", "zip", "zipcode", "postcode", "postal", "plz", "fips", "s
 _TIME_WORD = re.compile(
     r"t|age|(time|date|year|yr|quarter|month|week|day|hour|minute|second|period|trend)s?"
 )
-_YEARS = 1500, 2200
+_YEARS, _SMALLEST_CODE = (1500, 2200), 1000
 #: Fewer rows than this may agree, or all differ, by chance.
 _FEWEST_ROWS = 20
 #: Were they measured, whole numbers packed so closely would have had about this many ties.
@@ -72,11 +72,10 @@ class Copies:
         if (known := np.isfinite(x)).sum() < max(_FEWEST_ROWS, len(x) / 2):
             return False
         classes, rounded = len(self._sample.classes), not _is_time(name, x)
-        return any(
-            _relabels(x[known], y[known], classes or _RELABELLED_VALUES)
-            or (kind == "number" and not classes and _rescales(x[known], y[known], rounded))
-            for y in self._targets
-        )
+        pairs = [(x[known], y[known]) for y in self._targets]
+        if classes or kind == "category":
+            return any(_relabels(*pair, classes or _RELABELLED_VALUES) for pair in pairs)
+        return any(_rescales(*pair, rounded) for pair in pairs)
 
     @cached_property
     def _glances(self) -> list[Indices]:
@@ -144,35 +143,43 @@ def _is_time(name: str, x: Floats) -> bool:
     return bool(years or any(map(_TIME_WORD.fullmatch, _words(name))))
 
 
+def may_be_labels(name: str, head: Floats) -> bool:
+    """A quick test on a column's first values, which none that `whole_numbers_are` names fails."""
+    head = head[np.isfinite(head)]
+    if (head != np.rint(head)).any():
+        return False
+    named = not (_ID_WORDS | _CODE_WORDS).isdisjoint(_words(name))
+    return named or len(set(head.tolist())) == len(head) or head.min() >= _SMALLEST_CODE
+
+
 def whole_numbers_are(name: str, x: Floats, n_rows: int) -> str | None:
     """A "row number", an "ID" that rows share, a "code" that may be a label, or None for amounts.
 
     `x` holds some of the `n_rows`, in their order.
     """
-    x, words = x[np.isfinite(x)], _words(name)
-    if len(x) < _FEWEST_ROWS or (x[:100] % 1).any() or (x % 1).any() or _is_time(name, x):
+    x = x[np.isfinite(x)]
+    if len(x) < _FEWEST_ROWS or (x != np.rint(x)).any() or _is_time(name, x):
         return None
-    values, named = np.unique(x), not _ID_WORDS.isdisjoint([*words[:1], *words[-1:]])
+    values = np.unique(x)
     span = values[-1] - values[0] + 1
     if len(values) == len(x):
-        in_order = np.array_equal(values, x)
-        packed = span <= 4 * n_rows and (in_order or len(x) ** 2 > 2 * _TIES_EXPECTED * span)
+        no_accident = len(x) ** 2 > 2 * _TIES_EXPECTED * span or np.array_equal(values, x)
+        packed = span <= 4 * n_rows and np.diff(values).min() <= np.ceil(n_rows / len(x))
         # A short run of numbers that begins higher up is likelier the doses of an experiment.
-        counts = (
-            packed
-            and np.diff(values).min() <= n_rows / len(x)
-            and (values[0] <= 1 or n_rows >= 100)
-        )
-        return "row number" if counts or named or name.lower() in _COUNTER_NAMES else None
-    if named:
-        return "ID" if len(values) > 2 else None
-    # Postal codes are few beside the rows, of about one length, and scattered without being round.
-    scattered = (
-        BINS < len(values) <= min(len(x) / 4, span / 5)
-        and 100 <= values[0] <= values[-1] < 1000 * values[0]
-        and np.mean(x % 5 == 0) < 0.5
-    )
-    return "code" if scattered or (len(values) > 2 and _CODE_WORDS.intersection(words)) else None
+        counts = packed and no_accident and (values[0] <= 1 or n_rows >= 100)
+        return "row number" if counts or names_an_id(name) else None
+    if len(values) > 2 and not _ID_WORDS.isdisjoint(_words(name)[-1:]):
+        return "ID"
+    # Postal codes are few beside the rows, and scattered without being round.
+    scattered = BINS < len(values) <= min(len(x) / 4, span / 5) and np.mean(x % 5 == 0) < 0.5
+    scattered &= _SMALLEST_CODE <= values[0] < values[-1] < 1000 * _SMALLEST_CODE
+    named = len(values) > 2 and not _CODE_WORDS.isdisjoint(_words(name))
+    return "code" if scattered or named else None
+
+
+def names_an_id(name: str) -> bool:
+    words = _words(name)
+    return name.lower() in _COUNTER_NAMES or not _ID_WORDS.isdisjoint([*words[:1], *words[-1:]])
 
 
 def _words(name: str) -> list[str]:

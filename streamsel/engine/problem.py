@@ -12,10 +12,12 @@ from streamsel.data.schema import Kind, kind_of
 from streamsel.data.source import Source
 from streamsel.engine.batches import ROW, Batches, Reader, Task
 from streamsel.engine.checks import Findings, check_columns, checked_sample, noted, wild_in_batches
+from streamsel.engine.column_checks import names_an_id
 from streamsel.engine.memory import Budget
 from streamsel.engine.options import Options, Uses
+from streamsel.engine.subset import draw_subset
 from streamsel.errors import StreamselError, warn
-from streamsel.inference.dependence.description import times_of
+from streamsel.inference.dependence.finding import with_dependence
 from streamsel.inference.roles import Roles, as_column
 from streamsel.inference.sample import Sample
 from streamsel.inference.target_checks import wild_refusal, wild_targets, without_target_codes
@@ -69,7 +71,7 @@ class Problem:
     @property
     def named(self) -> dict[str, str | None]:
         """The columns that a model records as having roles."""
-        return {**self.roles.names, "key": self.uses.key}
+        return {**self.sample.dependence.found, **self.roles.names, "key": self.uses.key}
 
     def kinds(self) -> dict[str, Kind]:
         """Of the candidate columns. It reads them all."""
@@ -88,6 +90,7 @@ def pose(
     sample = checked_sample(source, roles.read(source), roles, special, vouched=vouched)
     if not vouched and len(wild := wild_targets(sample)):
         raise wild_refusal(wild, roles.target_name)
+    sample = with_dependence(sample, source, roles, special, merge=True)
     if held_share:
         sample, held = sample.split(held_share, options.seed)
     layout = layout_of(sample, source.n_rows, special)
@@ -114,14 +117,7 @@ def pose_in_batches(
     tasks = [Task(s, {name: a[s.start : s.stop] for name, a in arrays.items()}) for s in shards]
     reader = Reader(names, budget.batch_rows, 0.0, int(options.seed))
     batches = Batches(source, tasks, reader, options.executor, budget.narrow_rows)
-    if held_share and (time := names.get("time")):
-        some = batches.draw([], budget.subset_rows)
-        cutoff = np.quantile(
-            times_of(time, some[time], np.arange(len(some))), 1 - held_share, method="lower"
-        )
-        reader = replace(reader, cutoff=float(cutoff))
-    batches.reader = replace(reader, held_share=held_share)
-    table = batches.draw(columns, budget.subset_rows)
+    table, dependent = draw_subset(batches, columns, budget.subset_rows, roles, special, held_share)
     subset, special = MemorySource([table]), {**special, **dict.fromkeys([ROW, *arrays])}
     read = {role: (name, table[name]) for role, name in names.items()}
     sample = checked_sample(subset, read, roles, special, vouched=vouched)
@@ -134,6 +130,7 @@ def pose_in_batches(
         )
     if not vouched and len(wild := wild_in_batches(sample, batches)):
         raise wild_refusal(wild, roles.target_name)
+    sample = dependent(sample)
     notes.append(
         f"The rows do not fit in {budget.size / 1e6:,.0f} MB, so they are read in batches, and a "
         f"subset of {len(sample):,} nominates the generated features."
@@ -149,17 +146,18 @@ def pose_in_batches(
 
 def checked(problem: Problem, options: Options) -> Problem:
     """With each column as the checks find it to be. One that the user has named is as it is."""
-    uses, layout = problem.uses, problem.layout
-    monotone = options.smoothing.monotone if options.smoothing else ()
-    settled = {*layout.special, *uses.as_is, *uses.force, *monotone, *problem.roles.names.values()}
-    found = check_columns(problem.source, problem.sample, settled, problem.origin.n_rows)
-    sentences = Findings(dict.fromkeys(uses.sentences, "sentences"))
-    return replace(
-        problem,
-        layout=replace(layout, special={**layout.special, **found.special}),
-        sample=noted(problem.sample, [*sentences.notes, *found.notes]),
-        findings=found,
-    )
+    uses, layout, sample = problem.uses, problem.layout, problem.sample
+    settled = {*layout.special, *uses.as_is, *uses.force, *problem.roles.names.values()}
+    settled.update(options.smoothing.monotone if options.smoothing else ())
+    found = check_columns(problem.source, sample, settled, problem.origin.n_rows)
+    time, cluster = map(sample.dependence.found.get, ("time", "cluster"))
+    if time in found.named("row number") and not names_an_id(time):  # It carries the trend.
+        found = Findings({name: what for name, what in found.columns.items() if name != time})
+    if cluster in found.named("ID"):
+        sample = replace(sample, dependence=replace(sample.dependence, group=cluster))
+    found = Findings({**dict.fromkeys(uses.sentences, "sentences"), **found.columns})
+    layout = replace(layout, special={**layout.special, **found.special})
+    return replace(problem, layout=layout, sample=noted(sample, found.notes), findings=found)
 
 
 def layout_of(sample: Sample, n_rows: int, special: Mapping[str, Kind | None]) -> Layout:
