@@ -24,6 +24,8 @@ _BINS, _LEVEL_BINS = 10, 20
 _DRAWN_SHARES, _DRAWN_LEVELS = np.linspace(0.01, 0.99, 15), 12
 #: A column is mostly one value if that has more than this share of the rows that have any.
 _MOSTLY = 0.5
+#: The quantiles of a long column come from this many of its rows.
+_SORTED_ROWS = 30_000
 
 
 @dataclass(frozen=True)
@@ -167,16 +169,27 @@ def marginal(name: str, kind: Kind, values: Any, steps: int) -> Marginal:
         levels, rows = (tuple(column.to_pylist()) for column in table.columns)
         others = len(values) - missing - sum(rows)
         return Marginal(name, kind, levels, rows, missing, others, exact=not others)
-    ordered = np.sort(values)
-    ordered = ordered[np.searchsorted(ordered, -np.inf, "right") : np.searchsorted(ordered, np.inf)]
-    missing = len(values) - len(ordered)
+    missing = missing_in(values)
+    known = values[np.isfinite(values)] if missing else values
+    ordered = _in_order(known)
     exact = int(np.count_nonzero(ordered[1:] != ordered[:-1])) < steps
     points = np.unique(ordered) if exact else _points(ordered, steps)
-    counts = np.diff(np.searchsorted(ordered, points, side="right"), prepend=0)
-    kept = (name, kind, tuple(points.tolist()), tuple(counts.tolist()), missing)
+    scale = len(known) / max(len(ordered), 1)
+    counts = np.diff(np.rint(scale * np.searchsorted(ordered, points, "right")), prepend=0)
+    kept = (name, kind, tuple(points.tolist()), tuple(counts.astype(int).tolist()), missing)
     low, high = Marginal(*kept, 0, exact).familiar
     inside = int(np.searchsorted(ordered, high, "right") - np.searchsorted(ordered, low))
-    return Marginal(*kept, len(ordered) - inside, exact)
+    return Marginal(*kept, round(scale * (len(ordered) - inside)), exact)
+
+
+def _in_order(values: Floats) -> Floats:
+    """All the values or, of very many, a sample with the least and the greatest."""
+    if len(values) > 2 * _SORTED_ROWS:
+        sample = np.sort(values[np.random.default_rng(0).integers(len(values), size=_SORTED_ROWS)])
+        # In a column that is mostly one value, a sample has too few of the others.
+        if np.mean(sample == sample[_SORTED_ROWS // 2]) <= _MOSTLY:
+            return np.concatenate([[values.min()], sample, [values.max()]])
+    return np.sort(values)
 
 
 def _points(ordered: Floats, steps: int) -> Floats:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from streamsel.data.frame import Floats
 
-_KEPT = 256
+_KEPT, _COMPARED = 256, 1 << 14
 #: An estimate of the overlap needs this many telling rows.
 _FEWEST_PROBES = 5
 #: Where more of the rows than this have a twin, a match says too little.
@@ -45,20 +45,29 @@ class Sketch:
 
 def sketch(linear: Floats, y: Floats) -> Sketch:
     hashes = _hashes(y, *linear.T)
-    distinct, copies = np.unique(hashes, return_counts=True)
-    twins = float(copies[copies > 1].sum() / len(y))
+    # Twins have the same hash, so the low hashes have their share of them.
+    low = hashes[hashes <= (1 << 40) * _COMPARED // len(y)]
+    distinct, copies = np.unique(low, return_counts=True)
+    if len(distinct) < _COMPARED // 2:
+        distinct, copies = np.unique(hashes, return_counts=True)
+    twins = float(copies[copies > 1].sum() / copies.sum())
     return Sketch(_total(hashes), _total(_hashes(y)), tuple(distinct[:_KEPT].tolist()), twins)
 
 
 def _hashes(*columns: Floats) -> NDArray[np.uint64]:
     """Of 40 bits, from each number's first seven digits, on which all machines agree."""
-    state = np.zeros(len(columns[0]), np.uint64)
-    for values in columns:
-        state += ((values + 0.0).view(np.uint64) + np.uint64(1 << 27)) >> np.uint64(28)
-        for _ in range(2):
-            state = (state + _GOLDEN) * _GOLDEN
-            state ^= state >> np.uint64(31)
-    return state >> np.uint64(24)
+    every = np.zeros(len(columns[0]), np.uint64)
+    for first in range(0, len(every), _COMPARED):  # So many rows stay in the processor's cache.
+        rows = slice(first, first + _COMPARED)
+        state = every[rows]
+        for values in columns:
+            state += ((values[rows] + 0.0).view(np.uint64) + np.uint64(1 << 27)) >> np.uint64(28)
+            for _ in range(2):
+                state += _GOLDEN
+                state *= _GOLDEN
+                state ^= state >> np.uint64(31)
+        state >>= np.uint64(24)
+    return every
 
 
 def _total(hashes: NDArray[np.uint64]) -> int:

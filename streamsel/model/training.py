@@ -23,7 +23,7 @@ PREDICTION = "(prediction)"
 #: The quantiles kept of a column: enough to draw it or, with very many columns, to find drift.
 _STEPS, _FEWER_STEPS, _MANY_COLUMNS = 50, 10, 200
 #: Scoring more training rows than this would take time, and change little that can be seen.
-_SCORED_ROWS = 100_000
+_SCORED_ROWS = 50_000
 #: Sorting a column of more rows than this is worth a thread.
 _THREADED_ROWS = 50_000
 
@@ -80,9 +80,10 @@ def training_of(
 
     every, long = [*columns, predicted], len(rows) > _THREADED_ROWS
     *marginals, prediction = in_threads(summary, every) if long else map(summary, every)
-    hashes, scored = sketch(linear[rows], sample.y[rows]), np.arange(len(sample))
+    once = slice(None) if len(rows) == len(sample) else rows
+    hashes, scored = sketch(linear[once], sample.y[once]), np.arange(len(sample))
     if len(sample) > _SCORED_ROWS:
-        scored = np.sort(np.random.default_rng(0).choice(scored, _SCORED_ROWS, replace=False))
+        scored = np.sort(np.random.default_rng(0).choice(len(sample), _SCORED_ROWS, replace=False))
     fit = assess(linear[scored], sample.take(scored))
     other_rows = earlier and earlier.sketch and earlier.sketch.targets != hashes.targets
     return Training(

@@ -8,6 +8,7 @@ import pytest
 
 import streamsel as ss
 from streamsel.model.drift import DriftWarning
+from streamsel.model.marginals import marginal
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 COLUMNS = ["heat", "doors", "town", "at"]
@@ -159,3 +160,11 @@ def test_drift_is_seen_among_the_few_rows_that_differ_from_a_usual_value():
     assert not any(drifted(model, {"gain": gains(seed)}) for seed in range(1, 20))
     assert "apart from the usual one" in drifted(model, {"gain": gains(1) / 4})["gain"]
     assert "other than its usual value" in drifted(model, {"gain": gains(1, share=0.005)})["gain"]
+
+
+def test_a_long_column_keeps_its_exact_ends_and_its_rows():
+    values = np.append(np.random.default_rng(0).normal(size=100_000), [np.nan, 50])
+    known = marginal("x", "number", values, 50)
+    assert (known.points[0], known.points[-1]) == (np.nanmin(values), 50)
+    assert (known.n_rows, known.missing) == (len(values), 1)
+    assert known.rows_up_to([1.0])[0] == pytest.approx(84_134, rel=0.01)
