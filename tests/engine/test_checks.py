@@ -104,7 +104,7 @@ def test_a_code_in_the_target_is_missing(path, named):
     table = with_target(range(0, N, 40), -999)
     model = select(table, **path) if named else select(table[["x"]], table.y, **path)
     assert model.n_rows == N - 100 and model.intercept == pytest.approx(20, abs=0.1)
-    assert model.evaluate(table, table.y)["r2"] > 0.75
+    assert model.evaluate(table, target=table.y)["r2"] > 0.75
 
 
 def test_a_code_that_is_vouched_for_is_a_value():
