@@ -133,7 +133,7 @@ class Body:
         names, pieces, start = frozenset(header), [], 0
         like = _rows_where(table, lambda cells: among(trimmed(cells.fill_null("")), names), -1)
         for at in np.flatnonzero(like).tolist():
-            row = [(column[at].as_py() or "").strip() for column in table.columns[:-1]]
+            row = trimmed(pa.array([c[at].as_py() or "" for c in table.columns[:-1]])).to_pylist()
             if sorted(row) == sorted(header):
                 pieces.append(self._in_order(table[start:at]))
                 ranks = np.argsort(np.argsort(header, kind="stable"))

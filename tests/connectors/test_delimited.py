@@ -61,7 +61,7 @@ RESAVED = {
     "total": (CLEAN + "Total,,4.25\n", "--skip-footer"),
     "remark": (CLEAN + "\n(3 rows affected)\n", "--skip-footer"),
     "padded remark": (CLEAN + ",,\nSource: the trial,,\n", "--skip-footer"),
-    "joined files": (CLEAN.replace("52", HEADER + "52"), "repeat"),
+    "joined files": (CLEAN.replace("52", "\ufeff" + HEADER + "52"), "repeat"),
     "trailing separator": (CLEAN.replace("\n", ",\n"), None),
     "trailing separator in rows": (HEADER + ROWS.replace("\n", ",\n"), None),
     "trailing separator in header": (HEADER.replace("\n", ",\n") + ROWS, None),
