@@ -12,7 +12,7 @@ from streamsel.connectors.held import Held
 from streamsel.connectors.named import NamedSource, converted_shards
 from streamsel.connectors.rows import by_rows, has_rows, row_shards
 from streamsel.connectors.text.notation import Notation
-from streamsel.data.codes import codes_in, may_be_code, written
+from streamsel.data.codes import coded_columns, codes_in, written
 from streamsel.data.frame import Floats, as_numbers
 from streamsel.data.schema import Schema
 from streamsel.data.source import ForwardingSource, Matrix, Shard, Source
@@ -22,6 +22,8 @@ from streamsel.errors import abridged
 _SOUGHT_CELLS, _SOUGHT_ROWS = 1 << 23, 500
 #: In a long file they lie in about this many stretches.
 _STRETCHES = 8
+#: A matrix must not cost a whole read, so it is first judged by about so many cells, or rows.
+_GLANCED_CELLS, _GLANCED_ROWS = 1 << 20, 64
 
 
 def without_codes(source: Source, keep: Collection[str] = ()) -> Source:
@@ -54,10 +56,12 @@ def _samples(source: Source) -> Iterator[tuple[str, Floats]]:
                 if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
                     yield name, as_numbers(column, name)[::step]
         elif isinstance(table.values, np.ndarray) and table.values.dtype != bool:
-            values = table.values[::step]
-            ends = np.array([np.fmin.reduce(values), np.fmax.reduce(values)], float)
-            for at in np.flatnonzero(may_be_code(ends).any(axis=0)).tolist():
-                yield table.names[at], values[:, at].astype(float)
+            # The first and last rows show which columns are worth a closer look.
+            run = max(_GLANCED_CELLS // len(table.names), _GLANCED_ROWS) // 2
+            values = table.values
+            glanced = values if len(values) <= 2 * run else np.vstack([values[:run], values[-run:]])
+            for at in coded_columns(glanced).tolist():
+                yield table.names[at], values[::step, at].astype(float)
 
 
 class _Blanked(ForwardingSource):

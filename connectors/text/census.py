@@ -66,6 +66,8 @@ class Census:
     missing: set[str] = field(default_factory=set)
     #: The present cells, or None if they are too varied to keep.
     levels: Counter[str] | None = field(default_factory=Counter)
+    #: The distinct cells as they are written, as long as there are `levels`.
+    written: set[str] = field(default_factory=set)
     #: The first distinct words, with their counts.
     words: Counter[str] = field(default_factory=Counter)
     units: set[str] = field(default_factory=set)
@@ -150,6 +152,8 @@ class Census:
     def _add(self, text: pa.Array, start: int) -> None:
         coded, spellings = text.dictionary_encode(), MISSING.union(self.blanks)
         self.counts["nil"] += int(mask(pc.equal(coded.dictionary, _SPREADSHEET_ZERO)).any())
+        if self.levels is not None:
+            self.written.update(coded.dictionary[: _MAX_LEVELS + 1].to_pylist())
         cells = trimmed(coded.dictionary)
         self.missing.update(cells.filter(among(cells, spellings | {""})).to_pylist())
         cells = without(cells, spellings)
@@ -160,7 +164,7 @@ class Census:
         cells = coded.dictionary
         codes = coded.indices.fill_null(len(cells)).to_numpy()
         weights = np.bincount(codes, minlength=len(cells) + 1)[:-1]
-        if self.levels is not None and len(cells) <= _MAX_LEVELS >= len(self.levels):
+        if self.levels is not None and max(len(cells), len(self.written)) <= _MAX_LEVELS:
             for level, count in zip(tidied(cells).to_pylist(), weights.tolist(), strict=True):
                 self.levels[level] += count
         else:

@@ -118,7 +118,7 @@ def _guessed(source: NamedSource, reading: Reading, unused: Collection[str]) -> 
     """All columns are looked through first, since one's decimal mark may settle another's."""
     types = {field.name: field.type for part in source.parts for field in part.fields}
     skipped = {*source.unlisted, *(() if _is_written(source) else unused)}
-    texts = [name for name, held in types.items() if is_text(held) and name not in skipped]
+    texts = {name: held for name, held in types.items() if is_text(held) and name not in skipped}
     declared = {name for name in texts if pa.types.is_dictionary(types[name])}
     declared |= {name for name, held in types.items() if getattr(held, "ordered", False)} - skipped
     forced = [name for name in reading.categorical if kind_of(source.type_of(name))]
@@ -132,14 +132,26 @@ def _guessed(source: NamedSource, reading: Reading, unused: Collection[str]) -> 
         for name in (source.names if reading.missing else ())
         if kind_of(source.type_of(name)) == "number"
     }
+    recorded = dict(source.recorded)
     for name in found:
         notation = guesser.guess_unused(name) if name in unused else guesser.guess(name)
         if aliases := source.recorded.get(name, {}).get("aliases"):
             notation = replace(notation, aliases=(*notation.aliases, *map(tuple, aliases)))
         if getattr(types.get(name), "ordered", False):
             notation = replace(notation, ranks=_ranks(source, name), aliases=())
-        notations[name] = notation
-    return source.changed(notations=notations, notes=[*source.notes, *guesser.reported()])
+        if name in texts and _changes_nothing(notation, found[name]):
+            recorded[name] = notation.to_json()
+        else:
+            notations[name] = notation
+    notes = [*source.notes, *guesser.reported()]
+    return source.changed(notations=notations, recorded=recorded, notes=notes)
+
+
+def _changes_nothing(notation: Notation, census: Census) -> bool:
+    if notation.form != "label" or not census.levels:
+        return False
+    cells = list(census.written)
+    return bool(notation.convert(pa.array(cells), "", "").to_pylist() == cells)
 
 
 def _ranks(source: NamedSource, name: str) -> tuple[str, ...]:
@@ -157,7 +169,9 @@ def _stored(source: NamedSource) -> NamedSource:
     # The columns of a wide file share a few notations.
     saved = {notation: notation.to_json() for notation in set(source.notations.values())}
     recorded = {name: saved[notation] for name, notation in source.notations.items()}
-    return source.changed(parts=parts, notations={}, unlisted=(), recorded=recorded)
+    return source.changed(
+        parts=parts, notations={}, unlisted=(), recorded={**source.recorded, **recorded}
+    )
 
 
 def _followed(source: NamedSource, reading: Reading, schema: Schema) -> NamedSource:

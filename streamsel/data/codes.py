@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,9 +29,16 @@ _MOST_CODES = 3
 _TAIL = 5.0
 
 
-def may_be_code(values: Floats) -> NDArray[np.bool_]:
-    """A quick test that no code fails."""
-    return np.asarray((np.abs(values) >= 98) | ((values < 0) & (values == np.rint(values))))
+def coded_columns(values: NDArray[Any]) -> NDArray[np.intp]:
+    """The columns of a matrix that end in what looks like a code, apart from their other values."""
+    ends = np.array([np.fmin.reduce(values), np.fmax.reduce(values)], float)
+    plausible = (ends == np.rint(ends)) | np.isin(np.trunc(np.abs(ends)), (99, 999, 9999, 99999))
+    codes = list(filter(looks_like_code, np.unique(ends[plausible]).tolist()))
+    columns = np.flatnonzero(np.isin(ends, codes).any(axis=0))
+    rest = np.where(np.isin(values[:, columns], codes), np.nan, values[:, columns])
+    (least, most), low, high = ends[:, columns], np.fmin.reduce(rest), np.fmax.reduce(rest)
+    with np.errstate(over="ignore"):
+        return np.asarray(columns[~(low - least <= 1) | (most - high > high - low)])
 
 
 def looks_like_code(value: float) -> bool:

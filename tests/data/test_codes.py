@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from streamsel.data.codes import code_warnings, codes_in, written
+from streamsel.data.codes import code_warnings, coded_columns, codes_in, written
 
 RNG = np.random.default_rng(0)
 AGES = RNG.integers(18, 91, 500).astype(float)
@@ -26,6 +26,8 @@ ANSWERS = RNG.integers(1, 6, 500).astype(float)
 )
 def test_a_code_is_found(values, codes, named):
     assert " or ".join(map(written, codes_in(np.r_[values, codes, np.nan]))) == named
+    matrix = np.c_[np.r_[values, codes], np.resize([-1, 0, 1], len(values) + len(codes))]
+    assert coded_columns(matrix).tolist() == [0]
 
 
 @pytest.mark.parametrize(

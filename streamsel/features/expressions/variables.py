@@ -100,8 +100,9 @@ class Variable(Expression):
     def limit(self, raw: Floats) -> Floats:
         """A copy of `raw`, filled and clipped."""
         values: Floats = raw.clip(self.low, self.high)
-        absent = ~np.isfinite(raw) if self.fills_infinite else np.isnan(values)
-        np.copyto(values, min(max(self.fill, self.low), self.high), where=absent)
+        if self.fills_infinite or np.isnan(values.max(initial=0.0)):
+            absent = ~np.isfinite(raw) if self.fills_infinite else np.isnan(values)
+            np.copyto(values, min(max(self.fill, self.low), self.high), where=absent)
         return values
 
     def sql(self, dialect: "Dialect") -> str:
