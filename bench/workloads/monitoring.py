@@ -25,7 +25,7 @@ FAULTS: dict[str, dict[str, tuple[str, Spoil]]] = {
     },
     "adult": {
         "`occupation` recoded": ("occupation", lambda c: pc.utf8_reverse(c.cast("string"))),
-        "`capital_gain` in tens": ("capital_gain", lambda column: pc.divide(column, 10.0)),
+        "`capital-gain` in tens": ("capital-gain", lambda column: pc.divide(column, 10.0)),
     },
     "ames": {},
     "heart_disease": {},
