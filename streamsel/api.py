@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
-from dataclasses import replace
+from dataclasses import fields, replace
 from numbers import Integral, Real
 from typing import Any
 
@@ -125,19 +125,7 @@ def select(
     resumed = load(resume) if isinstance(resume, str | os.PathLike) else resume
     lists = {"drop": drop, "force": force, "categorical": categorical, "text": text, "as_is": as_is}
     named = {role: column_names(role, given) for role, given in lists.items()}
-    roles = Roles(
-        target,
-        family,
-        positive,
-        weights=weights,
-        cluster=cluster,
-        time=time,
-        exposure=exposure,
-        trials=trials,
-        frequency=frequency,
-        event=event,
-        independent=independent,
-    )
+    roles = Roles(**{role.name: arguments[role.name] for role in fields(Roles)})
     uses = Uses(key=next(iter(column_names("key", key)), None), **named)
     if resumed is not None:
         alpha, roles, uses = _as_resumed(resumed, alpha, roles, uses)
@@ -158,6 +146,8 @@ def select(
         seed=seed,
     )
     (share, held), allowed = _holdout(holdout, roles.target), allowed_bytes(max_memory)
+    if share and resumed is not None:
+        _check_held_out_before(resumed, share, seed)
     with progress_display(progress) as report:
         reading = Reading(categorical=(*uses.categorical, *uses.text))
         unused = [*uses.drop, *filter(None, [uses.key, roles.names.get("cluster")])]
@@ -170,13 +160,11 @@ def select(
         settled = {*unused, *uses.drop, *uses.as_is, *uses.categorical, *roles.names.values()}
         found = find_sentences(source, {*settled, *uses.text, *uses.force})
         uses = replace(uses, sentences=tuple(found.columns))
-        if not (uses.text or uses.sentences):
-            options = replace(options, generators=generators_for(generate, text=False)[0])
-        options = replace(options, progress=report)
+        generators, _ = generators_for(generate, text=bool(uses.text or uses.sentences))
+        options = replace(options, generators=generators, progress=report)
         if not (roles.lists_classes or roles.target_name in uses.as_is):
             settled.discard(roles.names.get("target", ""))
-        source = without_codes(source, settled)
-        model = run_selection(source, roles, uses, share, options, allowed)
+        model = run_selection(without_codes(source, settled), roles, uses, share, options, allowed)
     if held is not None:
         try:
             model = replace(model, holdout=assessment(model, held, None))
@@ -232,6 +220,17 @@ def _holdout(holdout: Any, target: Any) -> tuple[float, Any]:
     if isinstance(holdout, str | os.PathLike):
         open_source(holdout).schema([target])  # A bad path is refused before the long work.
     return 0.0, holdout
+
+
+def _check_held_out_before(model: Model, share: float, seed: int) -> None:
+    """A model that does not record its options only shows whether it held rows out."""
+    origin = model.origin
+    same = origin is None or (origin.options.get("holdout"), origin.seed) == (repr(share), seed)
+    if model.selected and not (model.holdout and same):
+        raise StreamselError(
+            "The resumed terms were chosen on rows that would now be held out, which flatters the "
+            "scores. Give the first run's holdout and seed, or a table of fresh rows as holdout."
+        )
 
 
 def _as_resumed(model: Model, alpha: float, roles: Roles, uses: Uses) -> tuple[float, Roles, Uses]:

@@ -61,16 +61,7 @@ class Selector:
         self._investor = Investor(rule, alpha=alpha)
         target = as_column(y, "y")
         roles = Roles(
-            target,
-            family,
-            positive,
-            weights=weights,
-            cluster=cluster,
-            time=time,
-            exposure=exposure,
-            trials=trials,
-            frequency=frequency,
-            event=event,
+            target, family, positive, weights, cluster, time, exposure, trials, frequency, event
         )
         options, source = Options(alpha, None, (), False), _Rows(len(target))
         uses = Uses(as_is=column_names("as_is", as_is))

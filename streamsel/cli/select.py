@@ -43,6 +43,12 @@ Independent = Annotated[
 AsIs = Annotated[list[str] | None, flag("COLUMNS", "Columns that no default may change or refuse.")]
 
 _CONNECT_SECONDS = 10
+#: The flags that are options of `streamsel.select` as they stand.
+_AS_GIVEN = (
+    *("alpha", "family", "positive", "rule", "independent", "smooth", "background", "exportable"),
+    *("weights", "cluster", "time", "exposure", "trials", "frequency", "event"),
+    *("max_terms", "max_seconds", "max_memory", "checkpoint", "seed"),
+)
 
 
 @reads_data
@@ -125,6 +131,7 @@ def select(
 
     COLUMNS may be repeated, or separated by commas. Ctrl-C keeps the model so far.
     """
+    arguments = dict(locals())
     from streamsel import api
     from streamsel.features.catalogue import defaults
     from streamsel.fitted import load
@@ -140,43 +147,21 @@ def select(
         source = flags.open(
             data, labels=text or (), unused=[*listed(drop, ()), *filter(None, [cluster])]
         )
-        names = source.names
-        held = None if held_path is None else _held_out(held_path, source, target, flags)
+        options = {name: arguments[name] for name in _AS_GIVEN}
+        lists = {"drop": drop, "force": force, "text": text, "as_is": as_is}
+        for name, given in {**lists, "categorical": flags.categorical}.items():
+            options[name] = listed(given, source.names)
         model = api.select(
             source,
             target,
-            alpha=alpha,
-            family=family,
-            positive=positive,
-            rule=rule,
             generate=generate and defaults(components=components),
-            drop=listed(drop, names),
-            force=listed(force, names),
-            categorical=listed(flags.categorical, names),
-            text=listed(text, names),
             key=flags.key,
-            weights=weights,
-            cluster=cluster,
-            time=time,
-            exposure=exposure,
-            trials=trials,
-            frequency=frequency,
-            event=event,
-            independent=independent,
-            as_is=listed(as_is, names),
-            smooth=smooth,
-            background=background,
             monotone=directions(monotone),
-            holdout=share if held is None else held,
-            exportable=exportable,
-            max_terms=max_terms,
-            max_seconds=max_seconds,
-            max_memory=max_memory,
-            checkpoint=checkpoint,
+            holdout=share if held_path is None else _held_out(held_path, source, target, flags),
             resume=resumed,
             executor=executor,
             progress=draw,
-            seed=seed,
+            **options,
         )
     try:
         _write(model, output, report)

@@ -15,6 +15,7 @@ from streamsel.data.frame import Floats, Frame, as_numbers
 from streamsel.data.source import Source
 from streamsel.errors import StreamselError, abridged, log, require, warn
 from streamsel.features.expressions.shapes import Shape
+from streamsel.inference.dependence.finding import as_found
 from streamsel.inference.family import Family
 from streamsel.inference.roles import ROLES, TARGET_ROLES, WEIGHING_ROLES, Roles
 from streamsel.inference.sample import Sample, later_sample
@@ -100,8 +101,11 @@ def scoring_rows(model: Recipe, data: Any, target: Any, **given: Any) -> Labelle
 
 def fitting_rows(model: Recipe, data: Any, given: Roles) -> Labelled:
     """Fitting needs every role that selection had, or its standard errors would mislead."""
-    roles = _completed(model, given, ROLES)
-    rows = _labelled(model, *_opened(model, data, roles))
+    roles = _completed(model, given, [role for role in ROLES if role not in model.found_roles])
+    found = {role: getattr(model, role) for role in model.found_roles if role not in roles.given}
+    source = open_for(model, data, [*roles.names.values(), *found.values()])
+    rows = _labelled(model, source, roles)
+    rows = replace(rows, sample=as_found(rows.sample, source, found, model.schema))
     _check_fittable(model, rows.sample.y, roles.target_name)
     if not _vouched(model) and len(wild := wild_targets(rows.sample)):
         raise wild_refusal(wild, roles.target_name)

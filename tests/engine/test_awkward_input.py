@@ -35,9 +35,8 @@ def test_duplicated_rows_with_more_columns_than_rows():
     rng = np.random.default_rng(0)
     rows = np.tile(np.arange(15), 4)
     wide, y = rng.standard_normal((15, 300))[rows], rng.standard_normal(15)[rows]
-    with pytest.warns(ss.StreamselWarning) as caught:
-        model = ss.select(wide, y)
-    assert any("repeat another row" in str(warning.message) for warning in caught)
+    model = ss.select(wide, y)
+    assert any("repeat an earlier row" in note for note in model.notes)
     assert np.isfinite(model.predict(wide)).all()
 
 
@@ -150,13 +149,12 @@ def test_bad_offers_cost_nothing():
 
 
 @pytest.mark.parametrize("family", ["gaussian", "binomial"])
-def test_a_long_table_that_was_appended_to_itself_is_warned_of(family):
+def test_a_long_table_that_was_appended_to_itself_counts_once(family):
     rng = np.random.default_rng(0)
     columns, noise = rng.standard_normal((25_000, 3)), rng.standard_normal(25_000)
     y = noise + columns[:, 0] if family == "gaussian" else noise > columns[:, 0]
     assert not ss.select(columns, y, generate=False).warnings
-    with pytest.warns(ss.StreamselWarning, match="About 50% of the rows repeat"):
-        ss.select(np.tile(columns, (2, 1)), np.tile(y, 2), generate=False)
+    assert ss.select(np.tile(columns, (2, 1)), np.tile(y, 2), generate=False).n_rows == len(y)
 
 
 def test_a_level_with_one_outcome_is_noted():

@@ -153,7 +153,7 @@ def test_striking_a_term_and_finding_it_again_wins_no_wealth():
     assert [found.pruned for found in model.trail.discoveries].count(False) == 3
 
 
-def test_holding_rows_out_of_a_resumed_run_is_warned_of():
+def test_a_resumed_run_holds_out_only_rows_that_the_first_did():
     X, y = linear()
-    with pytest.warns(ss.StreamselWarning, match="flatters the held-out scores"):
+    with pytest.raises(ss.StreamselError, match="flatters the scores"):
         ss.select(X, y, holdout=0.25, resume=ss.select(X, y))
