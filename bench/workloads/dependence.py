@@ -67,6 +67,20 @@ def panel(rng: Generator, m: int, n: int, length: int, shared: float) -> Floats:
     return own.reshape(m, n) + shared * np.tile(autoregressive(rng, m, length, 0.8), count)
 
 
+def loadings(rng: Generator, m: int, n: int, length: int) -> Floats:
+    """Each unit has a level, and its own share in a random walk that is common to all."""
+    level, share = rng.standard_normal((2, m, n // length, 1))
+    common = (1 + share) * walks(rng, m, length)[:, None]
+    return (level + common).reshape(m, n) + rng.standard_normal((m, n))
+
+
+def drifts(rng: Generator, m: int, n: int, length: int) -> Floats:
+    """Each unit is a random walk, with a level and a drift of its own, and a size in all series."""
+    count = n // length
+    own = walks(rng, m * count, length, drift=0.5) + 3 * rng.standard_normal((m * count, 1))
+    return own.reshape(m, n) * np.repeat(np.geomspace(1, 5, count), length)
+
+
 def tied(rng: Generator, m: int, n: int, times: Floats) -> Floats:
     steps = times.astype(int)
     return autoregressive(rng, m, steps.max() + 1, 0.9)[:, steps] + rng.standard_normal((m, n))
@@ -103,9 +117,12 @@ def series_nulls(n: int) -> dict[str, Null]:
     days = np.sort(rng.integers(0, n // 10, n)).astype(float)
     kept = np.sort(rng.permutation(n * 5 // 4)[:n]).astype(float)
 
-    def panels(length: int, shared: float) -> Null:
-        dependence = Dependence(rows // length, (rows % length).astype(float))
-        return Null(partial(panel, length=length, shared=shared), dependence)
+    def panels(length: int, process: Callable = panel, size: int = n, **options: float) -> Null:
+        dependence = Dependence(rows[:size] // length, (rows[:size] % length).astype(float))
+        return Null(partial(process, length=length, **options), dependence)
+
+    def short(size: int, process: Process) -> Null:
+        return Null(process, ordered.take(rows[:size]))
 
     persistent = partial(autoregressive, rho=0.95)
     return {
@@ -124,9 +141,14 @@ def series_nulls(n: int) -> dict[str, Null]:
         "runs of 10, plus noise": Null(partial(runs, noise=0.5), ordered),
         "ties, 10 rows a time": Null(partial(tied, times=days), Dependence(times=days)),
         "gaps in a season": Null(partial(gapped, times=kept), Dependence(times=kept)),
-        "panel, series of 5": panels(5, 0.0),
-        "panel, series of 50, common shocks": panels(50, 1.0),
-        "panel, series of 200": panels(200, 0.0),
+        "panel, series of 5": panels(5, shared=0.0),
+        "panel, series of 50, common shocks": panels(50, shared=1.0),
+        "panel, series of 200": panels(200, shared=0.0),
+        "panel, series of 5, unequal loadings": panels(5, loadings),
+        "panel, 20 series of 10, unequal loadings": panels(10, loadings, 200),
+        "panel, 12 walks of 20 with drifts": panels(20, drifts, 240),
+        "30 rows of walks with drift": short(30, partial(walks, drift=0.3)),
+        "60 rows of AR(0.9)": short(60, partial(autoregressive, rho=0.9)),
     }
 
 

@@ -41,6 +41,7 @@ def finish(search: Search, trail: Trail, *, hurried: bool = False) -> Recipe:
         model = replace(model, holdout=_held_out(search, model))
     return replace(
         model,
+        found_roles=tuple(problem.sample.dependence.found),
         notes=(*problem.origin.notes, *problem.sample.notes, *journal.notes),
         warnings=(*problem.sample.cautions, *journal.cautions),
     )
@@ -62,7 +63,7 @@ def _tally(model: Recipe, frame: Frame, sample: Sample) -> Tally:
 def _schema(search: Search, columns: list[str]) -> Schema:
     """Of these columns, with the kinds that they were used as, and of those that have a role."""
     problem, store = search.problem, search.store
-    roles = filter(None, [*problem.roles.names.values(), problem.uses.key])
+    roles = filter(None, problem.named.values())
     schema = problem.origin.schema(list(dict.fromkeys([*columns, *roles])))
     return schema.with_kinds({name: kind for name in columns if (kind := store.kind(name))})
 

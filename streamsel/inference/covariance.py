@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from streamsel.data.frame import Floats
 from streamsel.inference.basis import solved, whiteners
 from streamsel.inference.channel import Channel
+from streamsel.inference.dependence.coefficients import filtered_fit, for_series
 from streamsel.inference.dependence.description import Dependence
 from streamsel.inference.fit import Fit, class_prior
 
@@ -18,6 +19,22 @@ _MOST_DENSE = 3000
 # already, and other rows' by next to nothing. A term has a part in it if its effect over its range
 # changes by this much, and its coefficient by this share.
 _MOVED_EFFECT, _MOVED_SHARE = 0.1, 0.01
+
+
+def allowing_for_time(fit: Fit) -> tuple[Fit, Floats | None]:
+    """The fit whose coefficients a model keeps. If its rows are filtered, their errors too.
+
+    Stretches of a wandering level are not independent, so no error is below the filtered one.
+    """
+    if (filtered := filtered_fit(fit)) is None:
+        return fit, None
+    scales, channel = fit.design.standards()[1], filtered.channel
+    plain = np.square(np.r_[0.0, std_errors(fit)[:, 0]] * scales)
+    moved, taken = for_series(fit, plain, filtered)
+    dependence, residuals = fit.response.sample.dependence, channel.residual[None]
+    own = sandwich_variances(filtered.back, channel.basis().T, residuals, dependence)
+    own = np.maximum(own, channel.dispersion * np.vecdot(filtered.back, filtered.back))
+    return moved, (np.sqrt(np.where(taken, own, np.maximum(own, plain))) / scales)[1:, None]
 
 
 def std_errors(fit: Fit) -> Floats:

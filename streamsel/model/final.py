@@ -9,7 +9,7 @@ from streamsel.data.trail import Trail
 from streamsel.errors import abridged
 from streamsel.features.expressions.expression import Expression
 from streamsel.features.expressions.pooled import Pooled
-from streamsel.inference.covariance import unbounded
+from streamsel.inference.covariance import allowing_for_time, unbounded
 from streamsel.inference.fit import Fit
 from streamsel.model.pooled import Learnt
 from streamsel.model.recipe import Recipe
@@ -34,6 +34,7 @@ def relearnt(term: Term, learnt: Learnt) -> Term:
 
 def with_coefficients(model: Recipe, frame: Frame, fit: Fit) -> Recipe:
     """`fit` holds the terms, and `frame` their columns on its rows in memory."""
+    fit = allowing_for_time(fit)[0]
     intercept, slopes = fit.slopes()
     names = unique_names([term.name for term in model.terms])
     terms = tuple(

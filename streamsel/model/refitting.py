@@ -10,7 +10,7 @@ from scipy.special import stdtrit
 from streamsel.data.schema import Kind
 from streamsel.errors import StreamselError, unknown, warn
 from streamsel.features.expressions.shapes import Background, Shape
-from streamsel.inference.covariance import std_errors
+from streamsel.inference.covariance import allowing_for_time, std_errors
 from streamsel.inference.fit import fit_columns
 from streamsel.inference.roles import Roles
 from streamsel.model.final import relearnt, unbounded_remark, with_coefficients
@@ -72,8 +72,8 @@ def _with_errors(model: Recipe, rows: Labelled) -> Recipe:
     members = rows.sample.dependence.members
     freedom = len(rows.sample) - fit.size - 1 if members is None else members.shape[0] - 1
     reach = float(stdtrit(freedom, (1 + _COVERAGE) / 2))
-    terms = []
-    for term, error in zip(model.terms, std_errors(fit), strict=True):
+    terms, errors = [], allowing_for_time(fit)[1]
+    for term, error in zip(model.terms, std_errors(fit) if errors is None else errors, strict=True):
         low, high = (coefficient(np.add(term.coef, side * error)) for side in (-reach, reach))
         terms.append(replace(term, std_error=coefficient(error), interval=(low, high)))
     return replace(

@@ -36,7 +36,7 @@ def ordered_fit(y, dependence=None, terms=None):
 def test_the_level_holds_on_series(name, rng):
     null, p = NULLS[name], []
     for family in bench.FAMILIES:
-        z = (null.candidates or null.process)(rng, 200, N).T
+        z = (null.candidates or null.process)(rng, 200, bench.n_rows(null)).T
         p.append(bench.p_values(bench.null_fit(rng, null, family), z, 1e-2))
     assert (np.array(p) <= 1e-2).sum() <= 16  # Six are expected.
     assert np.min(p) > 1e-5

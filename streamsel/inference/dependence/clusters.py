@@ -8,12 +8,11 @@ from numpy.typing import NDArray
 from scipy import special
 
 from streamsel.data.frame import Floats
-from streamsel.inference.basis import Standardised
 from streamsel.inference.channel import Channel
-from streamsel.inference.dependence.filtered import Filtered, row_scales
+from streamsel.inference.dependence.filtered import Filtered, less_shocks, row_scales
 from streamsel.inference.dependence.filters import Filter, shrinkage, within_variance
-from streamsel.inference.dependence.timeline import FEW_GROUPS, Groups
-from streamsel.inference.dependence.view import ChannelTest, Test
+from streamsel.inference.dependence.timeline import FEW_GROUPS, MANY_GROUPS, Groups
+from streamsel.inference.dependence.view import ChannelTest, Test, continuous_test
 from streamsel.inference.honest import ContinuousTest, Scored, sandwich_t
 from streamsel.inference.tails import log_student_tail
 from streamsel.kernels.block import Indices
@@ -21,8 +20,6 @@ from streamsel.kernels.jit import kernel
 
 Positions = NDArray[np.integer]
 
-#: With this many degrees of freedom, balancing the clusters would gain little.
-_PLENTY = 50
 #: A candidate is judged within clusters if their means hold less than this share of its variance.
 _BETWEEN = 0.25
 #: The level for whose power the clusters are balanced.
@@ -34,13 +31,14 @@ class ClusterTest:
 
     Where a few large clusters would leave that test few degrees of freedom, they are weighted down.
     A candidate that varies mostly within clusters is then also freed of what their rows share.
+    Clusters that were `found` have shown no more than a shared level, so its rows then count.
     """
 
-    def __init__(self, rows: Test, channel: Channel, clusters: Groups) -> None:
-        self._rows, self._channel, self._clusters = rows, channel, clusters
+    def __init__(self, rows: Test, channel: Channel, clusters: Groups, found: bool = False) -> None:
+        self._rows, self._channel, self._clusters, self._found = rows, channel, clusters, found
         self._scales = row_scales(channel)
         self._residuals = channel.residual / self._scales
-        self._plenty = _freedom(clusters.sizes) >= _PLENTY
+        self._plenty = _freedom(clusters.sizes) >= MANY_GROUPS
 
     def log_p(self, swept: Floats, log_p: float, enough: float) -> float:
         log_p = self._rows.log_p(swept, log_p, enough)
@@ -50,37 +48,65 @@ class ClusterTest:
             return self._plain.log_p(swept, log_p, enough)
         clusters, column = self._clusters, swept * self._scales
         between = clusters.sums(column) @ clusters.means(column) / (column @ column)
-        within = between < (1 - _BETWEEN if len(clusters) < FEW_GROUPS else _BETWEEN)
+        lenient = self._found or len(clusters) < FEW_GROUPS
+        within = between < (1 - _BETWEEN if lenient else _BETWEEN)
         filtered, test = self._within if within else self._between
-        none = np.zeros(1)
-        entered = filtered.enter(Standardised(swept[None], none, none, none + 1e-12))
-        (balanced,), (left,) = filtered.channel.swept(entered)
-        agrees = (balanced @ filtered.channel.residual) * (swept @ self._channel.residual) > 0
-        return test.log_p(balanced, log_p, enough) if left and agrees else 0.0
+        return _through(filtered, test, swept, swept @ self._channel.residual, log_p, enough)
 
     @cached_property
     def _plain(self) -> "_Summed":
         return _Summed(self._channel, self._clusters, signed=True)
 
     @cached_property
-    def _within(self) -> tuple[Filtered, "_Summed"]:
+    def _within(self) -> tuple[Filtered, Test]:
         clusters = self._clusters
         variance = within_variance(clusters, self._residuals)
         means, every = clusters.means(self._residuals), np.ones(len(clusters))
+        if self._found:
+            filtered = Filtered.of(self._channel, [Filter(clusters, every, 0 * every)])
+            return filtered, continuous_test(filtered.channel)
         roots = np.sqrt(_balance(clusters.sizes, 0.0))
         between = roots * shrinkage(clusters.sizes, means, variance, every)
-        return self._through(Filter(clusters, roots, between), signed=False)
+        return self._balanced(Filter(clusters, roots, between), signed=False)
 
     @cached_property
-    def _between(self) -> tuple[Filtered, "_Summed"]:
+    def _between(self) -> tuple[Filtered, Test]:
         total = float(np.mean(np.square(self._residuals)))
         variance = within_variance(self._clusters, self._residuals) or total
         roots = np.sqrt(_balance(self._clusters.sizes, max(1 - variance / total, 0.0)))
-        return self._through(Filter(self._clusters, roots, roots), signed=True)
+        return self._balanced(Filter(self._clusters, roots, roots), signed=True)
 
-    def _through(self, balance: Filter, *, signed: bool) -> tuple[Filtered, "_Summed"]:
+    def _balanced(self, balance: Filter, *, signed: bool) -> tuple[Filtered, Test]:
         filtered = Filtered.of(self._channel, [balance])
         return filtered, _Summed(filtered.channel, self._clusters, signed=signed)
+
+
+class PanelTest:
+    """The test for clusters, on what sets the units apart at each time.
+
+    That is free of the shocks and the trends that they share, however few the times are.
+    """
+
+    def __init__(self, channel: Channel, units: Groups, times: Groups) -> None:
+        self._channel, self._times = channel, times
+        self._filtered = Filtered.of(channel, [], shocks=times)
+        apart = self._filtered.channel
+        self._test = ClusterTest(continuous_test(apart), apart, units)
+
+    def log_p(self, swept: Floats, log_p: float, enough: float) -> float:
+        apart = less_shocks(self._channel, self._times, swept[:, None])[:, 0]
+        score = swept @ self._channel.residual
+        return _through(self._filtered, self._test, apart, score, log_p, enough)
+
+
+def _through(
+    filtered: Filtered, test: Test, column: Floats, score: float, log_p: float, enough: float
+) -> float:
+    """The test of the filtered column, which must point the way that its plain `score` does."""
+    swept = filtered.swept(column)
+    if swept is None or not score * (swept @ filtered.channel.residual) > 0:
+        return 0.0
+    return test.log_p(swept, log_p, enough)
 
 
 class _Summed:

@@ -47,7 +47,8 @@ class ColumnTests:
                 views.append(serial_view(channel, test, dependence.timeline))
                 continue
             if dependence.partitions:
-                test = ClusterTest(test, channel, dependence.partitions[0])
+                own = bool(dependence.found.get("cluster"))
+                test = ClusterTest(test, channel, dependence.partitions[0], own)
             views.append(PlainView(channel, test))
         return views
 

@@ -20,7 +20,9 @@ from streamsel.inference.sample import Sample
 from streamsel.kernels.block import Indices
 
 ID_NAME = re.compile(r"(?i:(.*[_. ])?(id|key|code|no))$|.*[a-z](Id|ID)$")
-TIME_NAME = re.compile(r"(?i)(.*[_. ])?(t|ts|time(stamp)?|date|days?|week|month|year|wave|period)$")
+TIME_NAME = re.compile(
+    r"(?i)(.*[_. ])?(t|ts|time|timestamp|date|day|week|month|year|period|step|wave|visit|age)s?$"
+)
 #: The checks examine this many rows, or an eighth of them.
 _ROWS = 1 << 12
 #: Moulton's factor from which dependence is allowed for.
@@ -33,6 +35,8 @@ _PLAIN, _LIKELY = 0.002, 0.1
 _FOLLOWS, _TIED = 0.4, 0.95
 #: An order is examined in runs of these many rows.
 _RUNS = (4, 32)
+#: Fewer times could show no trend. They are the waves of a study, and their levels its findings.
+_FEWEST_TIMES = 6
 
 
 class Evidence:
@@ -88,6 +92,8 @@ class Evidence:
         if given.times is not None or "time" in found:
             return found
         for name, times in moments.items():
+            if len(times) < _FEWEST_TIMES and _is_panel(clusters, times):
+                return found
             if _is_panel(clusters, times) or self._is_series(times, clusters, name):
                 return found | {"time": name}
         order = Groups.of(positions(self._sample.rows, clusters and clusters.codes))
@@ -110,20 +116,23 @@ class Evidence:
             if (count := np.isfinite(values).sum() - ties) < (2 if moments else FEW_GROUPS):
                 continue
             groups, named = Groups.of(values), bool(ID_NAME.match(name))
-            unit = any(_is_panel(groups, times) for times in moments.values())
-            label = unit or named or self._kinds[name] == "category"
+            label = named or self._kinds[name] == "category"
+            # The hours of each day are no units, and nor are any other amounts.
+            apart = label or _in_one_piece(groups.codes) or _is_unordered(groups, self._y)
+            unit = apart and any(_is_panel(groups, times) for times in moments.values())
+            label |= unit
             # One value, such as 0, may hold most of the pairs. A few fractions are mere settings.
             spike = 2 * groups.sizes.max() ** 2 > groups.pairs + self._n and not named
             packed = np.ptp(values) < 2 * count and (values == np.rint(values)).all()
             coded = label or packed or _in_one_piece(groups.codes)
             enough = unit or (count >= (FEW_GROUPS if coded else MANY_GROUPS) and not spike)
-            if enough and (label or _beyond_neighbours(groups, self._y) > _HARMFUL - 1):
+            if enough and apart:
                 eager = unit or (label and count >= MANY_GROUPS)
                 least = 0.0 if eager else _FOLLOWS if coded else _TIED
-                if harm := self._harm(groups, name, least, label=label):
+                if harm := self._harm(groups, name, least, label=label, unit=unit):
                     yield unit, label, harm, name
 
-    def _harm(self, groups: Groups, name: str, least: float, *, label: bool) -> float:
+    def _harm(self, groups: Groups, name: str, least: float, *, label: bool, unit: bool) -> float:
         """Moulton's factor for the worst column that is more than `least` alike; 0 if harmless."""
         shared = _plain_likeness(groups, self._x)
         shared *= shared > np.where(self._labels, _TIED * bool(least), least)
@@ -131,8 +140,9 @@ class Evidence:
             values = self._values[self._names[at]]
             renamed = shared[at] > 0.999 and np.ptp(values) + 1 == len(groups) > 2
             itself = self._names[at] == name or (renamed and len(np.unique(values)) == len(groups))
-            if itself or not (label or _beyond_neighbours(groups, self._x[:, at]) > _FOLLOWS):
+            if itself or not (label or _is_unordered(groups, self._x[:, at])):
                 shared[at] = 0.0
+        shared[-1] = unit  # In a panel, the units' own column and the time are such columns.
         if not shared.any():
             return 0.0
         errors, effective = _errors_within(groups, self._y, self._x)
@@ -145,7 +155,8 @@ class Evidence:
     def _is_series(self, times: Groups, clusters: Groups | None, name: str | None) -> bool:
         """Whether errors are alike at close times. Unless those are dates, a column must be too."""
         places = (np.cumsum(times.sizes) - times.sizes)[times.codes]
-        dated = name is not None and (self._kinds[name] == "time" or len(times) == self._n)
+        counts_rows = len(times) == self._n and _is_sorted(places)
+        dated = name is not None and (self._kinds[name] == "time" or counts_rows)
         if not dated and _is_sorted(self._sample.y[np.argsort(places, kind="stable")]):
             return False
         both = np.c_[self._y, self._x]
@@ -158,7 +169,7 @@ class Evidence:
             both -= basis @ (basis.T @ both)
         own = [] if clusters is None else [clusters.codes * self._n + times.codes // _RUNS[0]]
         for keys in [*(places // run for run in _RUNS), *own]:
-            if not FEW_GROUPS / 2 <= len(runs := Groups.of(keys)) <= self._n / 2:
+            if not _FEWEST_TIMES <= len(runs := Groups.of(keys)) <= self._n / 2:
                 continue
             shared = float(_plain_likeness(runs, both[:, 1:]).max())
             if (witnessed := shared > (0 if dated or name is None else _FOLLOWS)) or dated:
@@ -222,15 +233,14 @@ def _plain_likeness(groups: Groups, columns: Floats) -> Floats:
     return np.where(p < _PLAIN / len(p), correlation, 0.0)
 
 
-def _beyond_neighbours(groups: Groups, values: Floats) -> float:
-    """The correlation between rows of one group, less that between rows of neighbouring groups.
+def _is_unordered(groups: Groups, values: Floats) -> bool:
+    """Whether rows of one group are alike, and twice as much as those of neighbouring groups.
 
     An amount groups rows too, but its neighbouring values have like rows. An ID's have not.
     """
     sums, squares, sizes = groups.sums(values), groups.sums(np.square(values)), groups.sizes
-    own = (sums @ sums - squares.sum()) / groups.pairs
-    near = sums[1:] @ sums[:-1] / (sizes[1:] @ sizes[:-1])
-    return float((own - max(near, 0)) / ((sizes - 1) @ squares / groups.pairs + 1e-9))
+    own, error = (sums @ sums - squares.sum()) / groups.pairs, np.sqrt(2 / groups.pairs)
+    return bool(own > 2 * max(sums[1:] @ sums[:-1] / (sizes[1:] @ sizes[:-1]), error))
 
 
 def _errors_within(groups: Groups, y: Floats, columns: Floats) -> tuple[Floats, Indices]:

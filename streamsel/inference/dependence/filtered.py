@@ -9,6 +9,7 @@ from streamsel.data.frame import Floats
 from streamsel.inference.basis import Standardised, weighted
 from streamsel.inference.channel import Channel
 from streamsel.inference.dependence.filters import Filter
+from streamsel.inference.dependence.timeline import Groups
 
 #: A row's variance is taken to be at least this share of the average. Otherwise one surprise,
 #: where the model is sure, would swamp every row that is predicted from it.
@@ -23,6 +24,12 @@ def row_scales(channel: Channel) -> Floats:
         return np.ones(len(channel.residual))
     least = _LEAST_VARIANCE * float(channel.weight.mean())
     return np.asarray(np.sqrt(np.maximum(channel.weight, least)))
+
+
+def less_shocks(channel: Channel, groups: Groups, columns: Floats) -> Floats:
+    """n × m columns less each group's mean, under the weights of the fit."""
+    weight = np.ones((len(columns), 1)) if channel.weight is None else channel.weight[:, None]
+    return np.asarray(columns - (groups.sums(columns * weight) / groups.sums(weight))[groups.codes])
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,21 +47,27 @@ class Filtered:
 
     @classmethod
     def of(
-        cls, channel: Channel, filters: Sequence[Filter], nuisance: Floats | None = None
+        cls,
+        channel: Channel,
+        filters: Sequence[Filter],
+        nuisance: Floats | None = None,
+        shocks: Groups | None = None,
     ) -> "Filtered":
-        """A `nuisance` column is swept out with the model."""
+        """A `nuisance` column is swept out with the model, and so are the means of `shocks`."""
         scales = row_scales(channel)
         residual, factor = channel.residual / scales, weighted(1 / scales, channel.weight)
         others = [] if nuisance is None else [nuisance]
         columns = np.column_stack([channel.vectors.T, *others, residual / factor])
+        before = np.square(factor) @ np.square(columns[:, :-1])
+        columns = columns if shocks is None else less_shocks(channel, shocks, columns)
         columns *= factor[:, None]
         for one in filters:
             columns = one(columns)
         model, residual = columns[:, :-1], columns[:, -1]
         gram = model.T @ model
-        lengths = np.sqrt(np.maximum(np.diag(gram), 1e-300))
+        lengths = np.sqrt(np.maximum(before, 1e-300))
         sizes, axes = np.linalg.eigh(gram / np.outer(lengths, lengths))
-        kept = sizes > _LOST * sizes[-1]
+        kept = sizes > _LOST
         back = axes[:, kept] / np.sqrt(sizes[kept]) / lengths[:, None]
         vectors = back.T @ model.T
         step = vectors @ residual
@@ -65,6 +78,13 @@ class Filtered:
 
     def enter(self, columns: Standardised) -> Standardised:
         return columns._replace(values=np.ascontiguousarray(self.apply(columns.values.T).T))
+
+    def swept(self, column: Floats) -> Floats | None:
+        """One column, filtered and swept of the model; None if nothing is left of it."""
+        none = np.zeros(1)
+        entered = self.enter(Standardised(column[None], none, none, none + _LOST))
+        (swept,), (left,) = self.channel.swept(entered)
+        return np.asarray(swept) if left else None
 
     def apply(self, columns: Floats) -> Floats:
         """The filtered columns of an n × m array."""

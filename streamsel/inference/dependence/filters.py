@@ -86,7 +86,15 @@ def serial_filter(series: Series, residuals: Floats) -> Filter | None:
     if firsts.any():
         unpredicted = np.mean(np.square(means)) * cells.sizes[firsts]
         between[firsts] = np.sqrt(np.minimum(variance / unpredicted, 1.0))
-    return Filter(cells, np.ones(len(cells)), between, lags.weights(), lags.intricate)
+    # A series that varies more counts for less. Its variance is shrunk towards the median one.
+    owners = Groups.of(series.firsts)
+    squares = owners.sums(np.square(between * innovations) * cells.sizes * known)
+    counts = owners.sums(known.astype(float))
+    typical = max(
+        float(np.median(squares / np.maximum(counts, 1))), _LEAST_WITHIN * variance, 1e-300
+    )
+    evening = np.sqrt((counts + _FEWEST_TIES) / (squares / typical + _FEWEST_TIES))[owners.codes]
+    return Filter(cells, evening, evening * between, lags.weights(), lags.intricate)
 
 
 def within_variance(groups: Groups, residuals: Floats) -> float | None:

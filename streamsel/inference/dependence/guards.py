@@ -1,6 +1,7 @@
 """Checks on a score S = Σ aᵢeᵢ whose rows were tested as independent, and may not be."""
 
 import math
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -9,6 +10,7 @@ from streamsel.data.frame import Floats
 from streamsel.inference.basis import weighted
 from streamsel.inference.channel import Channel
 from streamsel.inference.dependence.filtered import row_scales
+from streamsel.inference.dependence.filters import Filter
 from streamsel.inference.dependence.timeline import FEW_GROUPS, Groups, Series, Timeline
 from streamsel.inference.tails import log_normal_tail, log_student_tail, squared_deviate
 
@@ -26,15 +28,12 @@ _ALIGNED = 4.0
 class Guards:
     """Weakens a p-value by as much as the dependence of these residuals widens the score.
 
-    They are `dependent` if they needed a filter, and `intricate` if that was more than an AR(1),
-    and so no more than an approximation.
+    A filter that is more than an AR(1) is no more than an approximation, and is trusted less.
     """
 
-    def __init__(
-        self, channel: Channel, timeline: Timeline, *, dependent: bool, intricate: bool
-    ) -> None:
+    def __init__(self, channel: Channel, timeline: Timeline, filters: Sequence[Filter]) -> None:
         self._channel, self._timeline = channel, timeline
-        self._dependent, self._intricate = dependent, intricate
+        self._dependent, self._intricate = bool(filters), any(one.intricate for one in filters)
         self._scales = row_scales(channel)
         self._residuals = channel.residual / self._scales
         self._variance = float(np.mean(np.square(self._residuals)))

@@ -17,16 +17,18 @@ from streamsel.data.frame import Floats
 from streamsel.inference.basis import Standardised, standardise, weighted
 from streamsel.inference.channel import Channel
 from streamsel.inference.dependence.calendar import (
-    SlowTest,
     clock_patterns,
     is_cyclic,
+    is_determined,
     is_slow,
     is_trend,
 )
+from streamsel.inference.dependence.clusters import PanelTest
 from streamsel.inference.dependence.filtered import Filtered, row_scales
 from streamsel.inference.dependence.filters import Filter, serial_filter
 from streamsel.inference.dependence.guards import Guards
-from streamsel.inference.dependence.timeline import Groups, Timeline
+from streamsel.inference.dependence.timeline import MANY_GROUPS, Groups, Series, Timeline
+from streamsel.inference.dependence.trends import TrendTest
 from streamsel.inference.dependence.view import PlainView, Test, View, continuous_test
 from streamsel.inference.screen import (
     Noise,
@@ -39,34 +41,38 @@ from streamsel.inference.screen import (
 from streamsel.inference.tails import log_normal_tail
 from streamsel.kernels.block import Probes
 
-#: The share of the level that goes to the test on levels.
-_LEVELS_SHARE = 0.1
+#: The share of the level that goes to the test on levels: in a long series, and in other rows.
+_LEVELS_SHARE, _EVEN_SHARE = 0.1, 0.5
 #: One projection on a filtered model is good to this share of a sum of squares.
 _ROUNDING = 1e-9
 
 
 def serial_view(channel: Channel, row_test: Test, timeline: Timeline) -> View:
+    # In a short panel of many units, a filter would remove the differences that are the signal.
+    wide = timeline.short and len(timeline.units or ()) >= MANY_GROUPS
+    filters = [] if wide else serial_filters(channel, timeline.series)
+    levels = Levels(channel, row_test, timeline, filters)
+    if not filters:
+        return levels
+    # Differencing turns a drift into a constant, which two unrelated series would have in common.
+    return SerialView(levels, Filtered.of(channel, filters, nuisance=timeline.trend))
+
+
+def serial_filters(channel: Channel, each: Sequence[Series]) -> list[Filter]:
+    """Those that the residuals need, along each of these series in turn."""
     residuals, filters = channel.residual / row_scales(channel), []
-    for series in timeline.series:
+    for series in each:
         if (found := serial_filter(series, residuals)) is not None:
             filters.append(found)
             residuals = found(residuals[:, None])[:, 0]
-    if not filters:
-        return GuardedView(channel, row_test, timeline)
-    # Differencing turns a drift into a constant, which two unrelated series would have in common.
-    innovations = Filtered.of(channel, filters, nuisance=timeline.trend)
-    return SerialView(_Levels(channel, row_test, timeline, filters), innovations)
+    return filters
 
 
-class GuardedView(PlainView):
-    """The test of single rows, weakened for any dependence left in residuals that look white."""
+class _Guarded(PlainView):
+    """The test of single rows, weakened for the dependence that is left in the residuals."""
 
     def __init__(
-        self,
-        channel: Channel,
-        test: Test,
-        timeline: Timeline,
-        filters: Sequence[Filter] = (),
+        self, channel: Channel, test: Test | None, timeline: Timeline, filters: Sequence[Filter]
     ) -> None:
         """`filters` are those that the fit's residuals were found to need."""
         super().__init__(channel, test)
@@ -74,67 +80,68 @@ class GuardedView(PlainView):
 
     @cached_property
     def _guards(self) -> Guards:
-        intricate = any(one.intricate for one in self._filters)
-        return Guards(
-            self.channel, self.timeline, dependent=bool(self._filters), intricate=intricate
-        )
+        return Guards(self.channel, self.timeline, self._filters)
 
-    def _honest(self, column: Floats, swept: Floats, log_p: float, enough: float) -> float:
-        log_p = super()._honest(column, swept, log_p, enough)
-        if log_p > enough:
-            return log_p
-        if is_slow(self.timeline, column):
-            return self._slow(column, swept, log_p)
-        shifted = self._guards.shifted(swept, log_p)
-        if shifted > enough and not self._exempt(column):
-            return shifted
-        grouped = self._guards.grouped(swept, log_p)
-        if grouped > enough or shifted > enough or self._exempt(column):
+    def _guarded(
+        self, column: Floats, swept: Floats, log_p: float, enough: float, *, white: bool
+    ) -> float:
+        """An exact cycle, a curve or a step is no chance likeness of residuals that are `white`."""
+        if (grouped := self._guards.grouped(swept, log_p)) > enough:
             return grouped
-        log_p = max(grouped, shifted)
+        if white and (is_slow(self.timeline, column) or is_cyclic(self.timeline, column)):
+            return grouped
+        if (log_p := max(grouped, self._guards.shifted(swept, log_p))) > enough:
+            return log_p
         patterns = self._swept(standardise(clock_patterns(self.timeline, column)))
         return self._guards.beyond(swept, log_p, *patterns)
 
-    def _slow(self, column: Floats, swept: Floats, log_p: float) -> float:
-        return self._guards.grouped(swept, log_p)
 
-    def _exempt(self, column: Floats) -> bool:
-        """An exact cycle is no chance likeness of the residuals, if those are white."""
-        return is_cyclic(self.timeline, column)
-
-
-class _Levels(GuardedView):
-    """The same for residuals that are far from white. Slow candidates have a test of their own."""
+class Levels(_Guarded):
+    """The test on unfiltered rows. Which one it is depends on how the candidate varies."""
 
     @cached_property
-    def _slow_test(self) -> SlowTest:
-        return SlowTest(self.channel, self.timeline)
+    def _trends(self) -> TrendTest:
+        return TrendTest(self.channel, self.timeline)
 
-    def _slow(self, column: Floats, swept: Floats, log_p: float) -> float:
-        trend = bool(is_trend(self.timeline, column))
-        return max(log_p, self._slow_test.log_p(swept, trend=trend))
+    @cached_property
+    def _panel(self) -> PanelTest | None:
+        units = self.timeline.units
+        return None if units is None else PanelTest(self.channel, units, self.timeline.clock.cells)
 
-    def _exempt(self, column: Floats) -> bool:
-        return False
+    def _honest(self, column: Floats, swept: Floats, log_p: float, enough: float) -> float:
+        timeline = self.timeline
+        if (log_p := super()._honest(column, swept, log_p, enough)) > enough:
+            return log_p
+        if (self._filters or timeline.short) and is_slow(timeline, column):
+            return max(log_p, self._trends.log_p(swept, trend=bool(is_trend(timeline, column))))
+        if self._panel is not None and not is_determined(timeline.clock.cells, column):
+            return self._panel.log_p(swept, log_p, enough)
+        return self._guarded(column, swept, log_p, enough, white=not self._filters)
 
 
-class _Innovations(GuardedView):
+class _Innovations(_Guarded):
     """The test for numbers on filtered rows, whatever the family."""
 
     def __init__(self, filtered: Filtered, timeline: Timeline) -> None:
-        super().__init__(
-            filtered.channel, continuous_test(filtered.channel), timeline, filtered.filters
-        )
+        test = continuous_test(filtered.channel)
+        super().__init__(filtered.channel, test, timeline, filtered.filters)
         self._filtered = filtered
 
     def _swept(self, columns: Standardised) -> tuple[Floats, Floats]:
         return self.channel.swept(self._filtered.enter(columns))
 
+    def _honest(self, column: Floats, swept: Floats, log_p: float, enough: float) -> float:
+        if self.timeline.short and is_slow(self.timeline, column):
+            return 0.0  # The test of trends has made the most of so few times.
+        if (log_p := super()._honest(column, swept, log_p, enough)) > enough:
+            return log_p
+        return self._guarded(column, swept, log_p, enough, white=True)
+
 
 class SerialView:
     """Both tests, for residuals that plainly depend on each other."""
 
-    def __init__(self, levels: _Levels, innovations: Filtered) -> None:
+    def __init__(self, levels: Levels, innovations: Filtered) -> None:
         self._levels, self.innovations = levels, innovations
         self._filtered = _Innovations(innovations, levels.timeline)
         self._scorer = _Scorer(levels.channel, innovations, levels.timeline.pieces)
@@ -143,9 +150,11 @@ class SerialView:
         return self._scorer.statistic(columns)
 
     def log_p(self, columns: Standardised, enough: float, *, upper: bool) -> Floats:
-        trend = is_trend(self._levels.timeline, columns.values)  # It has no innovations to test.
-        log_p = self._filtered.log_p(columns, enough, upper=upper) - math.log(1 - _LEVELS_SHARE)
-        log_p[trend], share = 0.0, np.where(trend, 0.0, math.log(_LEVELS_SHARE))
+        timeline = self._levels.timeline
+        part = _EVEN_SHARE if timeline.short or timeline.units else _LEVELS_SHARE
+        trend = is_trend(timeline, columns.values)  # It has no innovations to test.
+        log_p = self._filtered.log_p(columns, enough, upper=upper) - math.log(1 - part)
+        log_p[trend], share = 0.0, np.where(trend, 0.0, math.log(part))
         bound = log_normal_tail(self._scorer.on_levels(columns)) - share
         bound -= math.log(2) * upper
         if (open_ := bound < np.minimum(log_p, enough)).any():

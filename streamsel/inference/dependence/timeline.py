@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from streamsel.data.frame import Floats
+from streamsel.inference.basis import standardise
 from streamsel.kernels.block import Indices
 
 #: Stretches of time that stand in for independent clusters. More would be too short to be
@@ -25,6 +26,9 @@ FEW_GROUPS = 10
 MANY_GROUPS = 50
 #: Times that fill less than this share of an even grid are taken in their order alone.
 _FILLED = 0.25
+#: The laws of errors: an AR(1) with one of these correlations between stretches, plus noise with
+#: one of these multiples of the variance of its steps.
+_PERSISTENCE, _NOISE = (0.0, 0.5, 0.75, 0.9, 1 - 1e-6), (1e-6, 1.0, 6.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,15 +134,29 @@ class Timeline:
     clock: Series
     own: Series | None
     clusters: Groups | None
+    #: Each row's time, centred and scaled.
+    trend: Floats
 
     @classmethod
     def of(cls, times: Floats, clusters: Groups | None) -> "Timeline":
         own = None if clusters is None else Series.of(times, clusters.codes)
-        return cls(Series.of(times), own, clusters)
+        return cls(Series.of(times), own, clusters, standardise(times[:, None]).values[0])
 
     @property
     def series(self) -> list[Series]:
         return [self.clock] if self.own is None else [self.own, self.clock]
+
+    @property
+    def short(self) -> bool:
+        """Whether each time is a stretch of its own."""
+        return len(self.clock) <= STRETCHES
+
+    @property
+    def units(self) -> Groups | None:
+        """The clusters of a panel, if they can be compared with each other at each time."""
+        shared = 3 * len(self.clock) <= len(self.trend)
+        enough = self.clusters is not None and (self.short or len(self.clusters) >= FEW_GROUPS)
+        return self.clusters if shared and enough else None
 
     @cached_property
     def stretches(self) -> Groups:
@@ -146,7 +164,8 @@ class Timeline:
 
     @cached_property
     def pieces(self) -> Groups:
-        return self.series[0].cells.merged(_PIECES)
+        rows = Groups(np.arange(len(self.trend)))
+        return rows if self.short else self.series[0].cells.merged(_PIECES)
 
     @cached_property
     def partitions(self) -> list[Groups]:
@@ -156,7 +175,13 @@ class Timeline:
         return [stretches] if self.clusters is None else [stretches, self.clusters]
 
     @cached_property
-    def trend(self) -> Floats:
-        """Each row's place in time, centred."""
-        slots = self.clock.slots[self.clock.cells.codes]
-        return np.asarray(slots - slots.mean())
+    def laws(self) -> tuple[Floats, Floats]:
+        """For each law of errors: the whitener of the steps between stretches, and its ln scale."""
+        stretches, parts = self.stretches, self.clock.cells.merged(4 * STRETCHES)
+        shares = (stretches.members @ parts.members.T).toarray() / stretches.sizes[:, None]
+        steps, places = np.diff(shares, axis=0), parts.means(self.trend)
+        distances = np.abs(places - places[:, None]) * ((len(stretches) - 1) / np.ptp(places))
+        noise = steps * (stretches.sizes.mean() / parts.sizes) @ steps.T
+        paths = [steps @ (rho**distances - 1) @ steps.T / (1 - rho) for rho in _PERSISTENCE]
+        roots = np.linalg.cholesky([path + size * noise for path in paths for size in _NOISE])
+        return np.linalg.inv(roots), np.log(np.diagonal(roots, axis1=1, axis2=2)).sum(axis=1)

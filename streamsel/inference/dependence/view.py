@@ -59,9 +59,9 @@ class View(Protocol):
 
 
 class PlainView:
-    """The channel's own score, under one test."""
+    """The channel's own score, under one honest test or none."""
 
-    def __init__(self, channel: Channel, test: Test) -> None:
+    def __init__(self, channel: Channel, test: Test | None) -> None:
         self.channel, self._test = channel, test
 
     def statistic(self, columns: Standardised) -> Floats:
@@ -88,4 +88,4 @@ class PlainView:
         return self.channel.swept(columns)
 
     def _honest(self, column: Floats, swept: Floats, log_p: float, enough: float) -> float:
-        return self._test.log_p(swept, log_p, enough)
+        return log_p if self._test is None else self._test.log_p(swept, log_p, enough)
