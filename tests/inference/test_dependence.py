@@ -70,7 +70,7 @@ def test_a_few_large_clusters_leave_the_power(design):
 def test_what_the_filter_removes_is_found_in_the_levels(rng):
     y = autoregressive(rng, 1, N + 1, 0.7)[0]
     assert ss.p_values(y[:-1], y[1:], time=TIME) < 1e-5
-    assert ss.p_values(TIME, y[1:] + 5 * TIME / N, time=TIME) < 1e-5
+    assert ss.p_values(TIME, y[1:] + 5 * TIME / N, time=TIME) < 1e-4
     assert ss.p_values(TIME % 12 == 3, y[1:] + 2 * (TIME % 12 == 3), time=TIME) < 1e-5
 
 

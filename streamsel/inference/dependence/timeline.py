@@ -176,12 +176,12 @@ class Timeline:
 
     @cached_property
     def laws(self) -> tuple[Floats, Floats]:
-        """For each law of errors: the whitener of the steps between stretches, and its ln scale."""
+        """Noise × persistence: the whitener of the steps between stretches, and its ln scale."""
         stretches, parts = self.stretches, self.clock.cells.merged(4 * STRETCHES)
         shares = (stretches.members @ parts.members.T).toarray() / stretches.sizes[:, None]
         steps, places = np.diff(shares, axis=0), parts.means(self.trend)
         distances = np.abs(places - places[:, None]) * ((len(stretches) - 1) / np.ptp(places))
         noise = steps * (stretches.sizes.mean() / parts.sizes) @ steps.T
         paths = [steps @ (rho**distances - 1) @ steps.T / (1 - rho) for rho in _PERSISTENCE]
-        roots = np.linalg.cholesky([path + size * noise for path in paths for size in _NOISE])
-        return np.linalg.inv(roots), np.log(np.diagonal(roots, axis1=1, axis2=2)).sum(axis=1)
+        roots = np.linalg.cholesky([[path + size * noise for path in paths] for size in _NOISE])
+        return np.linalg.inv(roots), np.log(np.diagonal(roots, axis1=2, axis2=3)).sum(axis=2)

@@ -39,8 +39,12 @@ class TrendTest:
         self._model = (directions / roots)[:, np.square(sizes) > _SLOW_SHARE]
 
     def log_p(self, swept: Floats, *, trend: bool) -> float:
-        """Any other candidate must add to the `trend`, or two drifts would explain each other."""
-        stretches, (whiteners, log_scales) = self._timeline.stretches, self._timeline.laws
+        """Any other candidate must add to the `trend`, or two drifts would explain each other.
+
+        A walk that is buried in noise is as good as a trend, so only the others face such laws.
+        """
+        stretches, laws = self._timeline.stretches, self._timeline.laws
+        whiteners, log_scales = (part[0] if trend else np.concatenate(part) for part in laws)
         x, y = stretches.sums(swept * self._weight) / self._mass, self._means
         others = [] if trend else [stretches.means(self._timeline.trend)]
         columns = np.diff(np.column_stack([self._model, *others, x, y]), axis=0)
