@@ -15,7 +15,7 @@ from streamsel.inference.fit import Fit, fit_at
 from streamsel.inference.target import Mask
 
 #: Filtered rows decide a coefficient if the plain fit's variance is this many times theirs.
-_GAIN = 4.0
+_GAIN = 2.0
 #: They do not, if the levels then call for more or less of the term at this p-value. A slow cause
 #: that is measured with noise predicts more than its innovations show.
 _CONTRADICTED = math.log(0.01)
