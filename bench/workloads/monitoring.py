@@ -38,7 +38,8 @@ def run(setting: Setting) -> list[Table]:
     batches, rows = 40 if setting.quick else 400, []
     for task in (task for task in (*SUITE, *OUTSIDE) if task.name in FAULTS):
         train, fresh = task.tables(setting, seed=0)
-        model = task.select(train, max_terms=_TERMS)
+        spoilt_columns = sorted({name for name, _ in FAULTS[task.name].values()})
+        model = task.select(train, max_terms=_TERMS, force=spoilt_columns)
         fresh = fresh.select(model.columns).combine_chunks()
         rows.append({"table": task.name, "batch": "sound", **_rates(model, fresh, batches)})
         for fault, (name, spoil) in FAULTS[task.name].items():

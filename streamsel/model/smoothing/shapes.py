@@ -109,6 +109,8 @@ def _fits(term: Term, plan: Plan, frame: Frame) -> bool:
     if not isinstance(table, ByLevel) or columns not in spanned:
         return False
     for name in table.categories:
+        if (Reading(name, "number"),) in plan.named:  # A code's levels are not along its curve.
+            return False
         rows = list(common_levels(frame, name).values())[: _LEVELS[len(columns)]]
         if sum(rows) + frame.labels(name).null_count < _COVERED * frame.n_rows:
             return False
