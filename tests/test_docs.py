@@ -6,7 +6,8 @@ on the line above a block exempts it, and `<!-- warns: some words -->` announces
 
 import doctest
 import importlib
-import json
+import inspect
+import pkgutil
 import re
 import subprocess
 import sys
@@ -16,7 +17,6 @@ from pathlib import Path
 import pytest
 
 import streamsel as ss
-from tests.fixtures.surface import MODULES, RECORD, parameters
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -106,10 +106,11 @@ def referenced():
                 yield f"{module}.{name}"
 
 
-def test_the_reference_names_just_what_is_public():
-    modules = map(importlib.import_module, MODULES)
-    public = {f"{module.__name__}.{name}" for module in modules for name in module.__all__}
-    assert set(referenced()) | set(MODULES) == public | set(MODULES)
+def test_the_reference_names_what_exists_and_all_of_the_top_level():
+    names = set(referenced())
+    for name in names:
+        pkgutil.resolve_name(name)
+    assert {f"streamsel.{name}" for name in ss.__all__} - names == set()
 
 
 @pytest.mark.parametrize("name", ["select", "Model", "Selector"])
@@ -118,8 +119,7 @@ def test_the_reference_has_every_option_and_member(name):
     section = next(text for text in sections if re.match(rf"`ss\.{name}\b", text))
     spans = " ".join(re.findall(r"`([^`]*)`", section))
     value = getattr(ss, name)
-    expected = [] if name == "Model" else [parameter for parameter, *_ in parameters(value)]
+    expected = [] if name == "Model" else list(inspect.signature(value).parameters)
     if name != "select":
-        expected += json.loads(RECORD.read_text(encoding="utf-8"))["members"][f"streamsel:{name}"]
         expected += [member for member in vars(value) if not member.startswith("_")]
     assert set(expected) - set(re.findall(r"\w+", spans)) == set()

@@ -18,10 +18,11 @@ from streamsel.data.source import Source
 from streamsel.engine.workers import in_order
 from streamsel.errors import StreamselError
 from streamsel.features.expressions.variables import TimePart
+from streamsel.inference.amounts import amounts
 from streamsel.inference.dependence.description import times_of
 from streamsel.inference.design import added
 from streamsel.inference.family import Family
-from streamsel.inference.sample import Sample
+from streamsel.inference.sample import Sample, repeats
 from streamsel.inference.target import Label, Mask
 from streamsel.kernels.threads import thread_count
 from streamsel.model.labelled import counted_rows, labelled_batch
@@ -52,6 +53,8 @@ class Reader:
     batch_rows: int
     held_share: float
     seed: int
+    #: How many cases a repeat of a row with a frequency stands for.
+    thinning: float = 1.0
     #: With a time, the rows after this one are held out.
     cutoff: float = np.inf
 
@@ -70,7 +73,24 @@ class Reader:
             if self.held_share:
                 wanted = wanted & (self._held_out(table, draws) == held)
             if wanted.any():
-                yield table if wanted.all() else table.filter(wanted)
+                yield from self._cases(table if wanted.all() else table.filter(wanted))
+
+    def _cases(self, table: pa.Table) -> Iterator[pa.Table]:
+        """Rows with frequencies are repeated, a batch at a time."""
+        if not (name := self.roles.get("frequency")):
+            yield table
+            return
+        cases = amounts({"frequency": (name, table[name])}, "frequency", np.arange(len(table)))
+        copies, each = repeats(cases, self.thinning)
+        changed = {name: np.ones(len(table))}
+        if self.thinning > 1:
+            weights = self.roles["weights"]
+            changed[weights] = each * as_numbers(table[weights], weights)
+        table = pa.table({name: changed.get(name, table[name]) for name in table.column_names})
+        ends = np.cumsum(copies)
+        for start in range(0, ends[-1], self.batch_rows):
+            positions = np.arange(start, min(start + self.batch_rows, ends[-1]))
+            yield table.take(np.searchsorted(ends, positions, "right"))
 
     def _held_out(self, table: pa.Table, draws: np.random.Generator) -> Mask:
         """The latest rows, or whole clusters, or rows that the seed and their positions choose."""
@@ -101,6 +121,8 @@ class Batches:
     executor: Executor | None
     #: The most rows of a few columns that may be gathered.
     narrow_rows: int
+    #: The rows in the source, with their repeats.
+    cases: int
     tick: Callable[[int, int], None] = lambda done, total: None
     #: What the survey and the subset settle.
     n_rows: int = 0
@@ -110,7 +132,7 @@ class Batches:
 
     def draw(self, columns: Sequence[str], size: int) -> pa.Table:
         """About `size` rows, among them one of every class. It surveys all the rows meanwhile."""
-        share = size / self.tasks[-1].shard.stop / (1 - self.reader.held_share)
+        share = size / self.cases / (1 - self.reader.held_share)
         tables, self.n_rows = [], 0
         for survey in self._each(partial(_survey, self.reader, columns, share)):
             tables += survey.tables
@@ -151,7 +173,10 @@ def uniform(keys: Any) -> Floats:
 def _survey(reader: Reader, columns: Sequence[str], share: float, task: Task) -> Survey:
     tables, n_rows, ranges, seen = [], 0, dict[str, tuple[float, float]](), set[Any]()
     for table in reader.batches(task, columns):
-        drawn, target = uniform(table[ROW]) < share, table[reader.roles["target"]]
+        keys, target = table[ROW].to_numpy(), table[reader.roles["target"]]
+        if "frequency" in reader.roles:  # Each repeat has a draw of its own.
+            keys = keys + (np.arange(n_rows, n_rows + len(table)) << 36)
+        drawn = uniform(keys) < share
         if len(seen) <= _MOST_CLASSES:
             new = [label for label in pc.unique(target).to_pylist() if label not in seen]
             seen.update(new)

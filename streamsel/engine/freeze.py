@@ -39,8 +39,9 @@ def freeze(search: Search, trail: Trail, schema: Schema) -> tuple[Recipe, Fit]:
     earlier: Fit | None = getattr(search, "fit", None)
     if earlier is None or earlier.design.width > design.width:
         fit = fitted(design).polished()
-    else:  # Its curvature is only a guide to the steps, so float32 and other weights do no harm.
+    else:  # Its curvature is only a guide to the steps, so float32 does no harm.
         same = earlier.design.expressions == design.expressions and rows.batches is batches  # type: ignore[attr-defined]
+        same = same and not earlier.response.likeness.excess  # It had other weights.
         fit = fitted(design, earlier.coefficients, earlier.curvature if same else None).polished()
     kept = _bounded(rows, [e.pool if isinstance(e, StandIn) else e for e in design.expressions])
     found = [entered(e, held.discovery, trail) for e, held in zip(kept, terms, strict=True)]

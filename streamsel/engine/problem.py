@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from streamsel.connectors.rows import row_shards
 from streamsel.connectors.tables.memory import MemorySource
@@ -19,7 +20,7 @@ from streamsel.engine.subset import draw_subset
 from streamsel.errors import StreamselError, warn
 from streamsel.inference.dependence.finding import with_dependence
 from streamsel.inference.roles import Roles, as_column
-from streamsel.inference.sample import Sample
+from streamsel.inference.sample import Sample, thinning_caution
 from streamsel.inference.target_checks import wild_refusal, wild_targets, without_target_codes
 from streamsel.kernels.block import Indices
 
@@ -111,12 +112,14 @@ def pose_in_batches(
     vouched, notes = roles.target_name in uses.as_is, list[str]()
     if "target" in given and not (vouched or roles.lists_classes):
         arrays["(target)"], notes = without_target_codes(arrays["(target)"], "target")
-    names = {**roles.names, **{role: f"({role})" for role in given}}
+    if budget.thinning > 1 and roles.weights is None:
+        arrays["(weights)"] = pa.array(np.ones(source.n_rows))
+    names = {**roles.names, **{name.strip("()"): name for name in arrays}}
     columns = list(dict.fromkeys([*candidates, *uses.force, *aside, *roles.names.values()]))
     shards = row_shards(source, columns, _BATCHES_A_SHARD * budget.batch_rows)
     tasks = [Task(s, {name: a[s.start : s.stop] for name, a in arrays.items()}) for s in shards]
-    reader = Reader(names, budget.batch_rows, 0.0, int(options.seed))
-    batches = Batches(source, tasks, reader, options.executor, budget.narrow_rows)
+    reader = Reader(names, budget.batch_rows, 0.0, int(options.seed), budget.thinning)
+    batches = Batches(source, tasks, reader, options.executor, budget.narrow_rows, budget.n_rows)
     table, dependent = draw_subset(batches, columns, budget.subset_rows, roles, special, held_share)
     subset, special = MemorySource([table]), {**special, **dict.fromkeys([ROW, *arrays])}
     read = {role: (name, table[name]) for role, name in names.items()}
@@ -136,9 +139,12 @@ def pose_in_batches(
         f"subset of {len(sample):,} nominates the generated features."
     )
     sample = replace(sample, notes=(*notes, *(f"In the subset: {note}" for note in sample.notes)))
-    if not held_share and (lost := source.n_rows - batches.n_rows):
-        warn(caution := f"Rows left out for a missing target, or no weight: {lost:,}.")
-        sample = replace(sample, cautions=(*sample.cautions, caution))
+    cautions = [thinning_caution(budget.cases, batches.n_rows)] if budget.thinning > 1 else []
+    if not (held_share or cautions) and (lost := budget.n_rows - batches.n_rows):
+        cautions.append(f"Rows left out for a missing target, or no weight: {lost:,}.")
+    for caution in cautions:
+        warn(caution)
+    sample = replace(sample, cautions=(*sample.cautions, *cautions))
     layout = layout_of(sample, len(table), special)
     problem = Problem(subset, roles, uses, layout, sample, batches=batches, arrays=arrays)
     return checked(problem, options)

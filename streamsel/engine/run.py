@@ -32,7 +32,8 @@ def run_selection(
     source: Source, roles: Roles, uses: Uses, held_share: float, options: Options, allowed: float
 ) -> Recipe:
     """`allowed` is the bytes that it may add to the process."""
-    checkpoint, budget = Checkpoint(roles, uses, options), Budget.of(allowed, source, uses, options)
+    checkpoint = Checkpoint(roles, uses, options)
+    budget = Budget.of(allowed, source, roles, uses, options)
     roles = replace(roles, independent=checkpoint.independent)
     in_batches = not budget.holds_all
     if checkpoint.saved is not None:  # The two ways hold out different rows.

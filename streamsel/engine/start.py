@@ -100,11 +100,6 @@ def _carry_on(search: Search, model: Recipe) -> None:
         raise StreamselError(
             f"To resume a model, give its columns along with the new ones. {error}"
         ) from error
-    if search.problem.holds_out:
-        search.journal.caution(
-            "The resumed terms may have been chosen on rows that are now held out, which flatters "
-            "the held-out scores. They are fair if the first run had this holdout and seed."
-        )
     terms = [Held(term.expression.unbounded(), term.discovery) for term in model.selected]
     selection.inherit(model.trail, terms)
 

@@ -137,16 +137,28 @@ def _described(sample: Sample, columns: RoleColumns) -> Sample:
     return replace(sample, dependence=Dependence.read(columns, sample.rows))
 
 
+def thinning(cases: float, rows: int) -> float:
+    """How many of the cases of these rows one repeated row stands for."""
+    return max((cases - rows) / _MOST_REPEATS, 1.0)
+
+
+def repeats(cases: Floats, thinned: float) -> tuple[Indices, Floats]:
+    """How often each row is repeated, and the weight of each repeat."""
+    copies = np.ceil(cases / thinned).astype(np.intp)
+    return copies, cases / np.maximum(copies, 1)
+
+
+def thinning_caution(cases: float, counted: int) -> str:
+    return (
+        f"The frequencies add up to {cases:,.0f} cases. Coefficients and scores count them all, "
+        f"but tests and standard errors count only {counted:,}, so they err on the safe side."
+    )
+
+
 def _repeated(sample: Sample, cases: Floats) -> Sample:
     """A row for each case or, where they are too many, fewer rows that weigh as much."""
-    thinning = max((cases.sum() - np.count_nonzero(cases)) / _MOST_REPEATS, 1.0)
-    copies = np.ceil(cases / thinning).astype(np.intp)
-    if thinning > 1:
-        caution = (
-            f"The frequencies add up to {cases.sum():,.0f} cases. Coefficients and scores count "
-            f"them all, but tests and standard errors count only {copies.sum():,}, so they err on "
-            "the safe side."
-        )
-        weights = weighted(cases / np.maximum(copies, 1), sample.weights)
-        sample = replace(sample, weights=weights, cautions=(*sample.cautions, caution))
+    copies, weights = repeats(cases, thinned := thinning(cases.sum(), np.count_nonzero(cases)))
+    if thinned > 1:
+        cautions = (*sample.cautions, thinning_caution(cases.sum(), copies.sum()))
+        sample = replace(sample, weights=weighted(weights, sample.weights), cautions=cautions)
     return sample.take(np.arange(len(sample)).repeat(copies))

@@ -5,6 +5,7 @@ from unittest import mock
 
 import numpy as np
 import pyarrow as pa
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -95,3 +96,14 @@ def test_chunks_and_dictionaries():
     table = mixed(600)
     coded = replaced(table, "city", table["city"].combine_chunks().dictionary_encode())
     same(ss.select(pa.concat_tables([coded[:100], coded[100:]]), "y"), ss.select(table, "y"))
+
+
+def test_rows_in_float32_fall_on_the_same_side_of_every_step():
+    rng = np.random.default_rng(0)
+    dose, form = rng.choice([0.1, 0.2, 0.3, 0.4, 0.6, 0.7], 1500), rng.choice([0.1, 0.7], 1500)
+    rows = {"dose": dose, "form": form, "age": rng.normal(size=1500)}
+    y = 3 * (dose == 0.3) + 3 * (dose > 0.6) + rows["age"] * (form > 0.5)
+    model = ss.select(rows, y + rng.normal(0, 0.3, 1500))
+    single = {name: values.astype("float32") for name, values in rows.items()}
+    assert model.predict(single) == pytest.approx(model.predict(rows), abs=1e-4)
+    assert np.corrcoef(model.predict(single), y)[0, 1] > 0.99

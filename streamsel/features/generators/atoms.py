@@ -26,7 +26,7 @@ from streamsel.features.expressions.variables import (
     Variable,
 )
 from streamsel.features.generators.generator import Inputs
-from streamsel.features.generators.spread import Spread, spread_of
+from streamsel.features.generators.spread import Spread, spread_of, step_between
 from streamsel.kernels.binned import BINS, BinnedBlock, bin_codes
 from streamsel.kernels.threads import in_threads, spans
 
@@ -108,13 +108,17 @@ class Atoms:
                 return transforms.Cycle(base, _period(base), shape == Shape.COSINE)
             case Shape.ABOVE | Shape.BELOW:
                 return transforms.Hinge(base, knot, shape == Shape.ABOVE)
-        return transforms.Comparison(unfenced, knot, ">" if shape == Shape.STEP else "=")
+            case Shape.STEP:
+                return transforms.Comparison(unfenced, float(spread.steps[self.knot[position]]))
+        return transforms.Comparison(unfenced, knot, "=")
 
     def factor(self, j: int) -> Expression:
         """Variable j as a factor of a product: centred, or an indicator if it has two values."""
         base = self.variables[j]
-        if self.distinct[j] == 2:
+        if self.distinct[j] == 2 and float(base.high).is_integer():
             return transforms.Comparison(base, base.high, "=")
+        if self.distinct[j] == 2:
+            return transforms.Comparison(base, float(step_between(*np.r_[base.low, base.high])))
         return Centred(base, self.spreads[j].mean, base.high - base.low)
 
     def divisor(self, j: int) -> Variable:
@@ -184,11 +188,12 @@ class Atoms:
         interior = usable & (below > inside)
         bends = interior & (knots > low) & (knots < high)
         bends &= np.minimum(below - inside, above) >= _HINGE_ROWS
+        whole = (self.distinct <= BINS)[:, None] & (knots == np.rint(knots))
         wanted = {
             Shape.ABOVE: bends,
             Shape.BELOW: bends,
             Shape.STEP: usable & (np.minimum(below, above) >= LEAST_ROWS),
-            Shape.LEVEL: interior & (self.distinct <= BINS)[:, None] & (inside >= LEAST_ROWS),
+            Shape.LEVEL: interior & whole & (inside >= LEAST_ROWS),
         }
         laid = []
         for shape, chosen in wanted.items():

@@ -36,6 +36,8 @@ class Spread:
     #: The upper ends of the bins, padded with infinity, and the observed values up to each.
     knots: Floats = field(default_factory=lambda: np.full(BINS - 1, np.inf))
     below: Indices = field(default_factory=lambda: np.zeros(BINS - 1, np.intp))
+    #: Where a step after each knot is put.
+    steps: Floats = field(default_factory=lambda: np.zeros(BINS - 1))
     #: Two values inside each bin, through which its chords are drawn.
     points: Floats = field(default_factory=lambda: np.zeros((BINS, 2)))
 
@@ -68,11 +70,17 @@ def spread_of(unlimited: Variable, values: Floats) -> tuple[Spread, Floats]:
     knots = seen[:-1][changes] if distinct <= BINS else _quantile_knots(seen, usual)
     spread.knots[: len(knots)] = knots
     spread.below = np.searchsorted(seen, spread.knots, "right")
+    spread.steps = step_between(spread.knots, seen[np.minimum(spread.below, len(seen) - 1)])
     if len(seen) < len(values):
         values = np.nan_to_num(values, nan=fill, neginf=fill, posinf=fill)
         ordered = np.sort(values)
     spread.points = _chord_points(ordered, spread.knots)
     return spread, values
+
+
+def step_between(low: Floats, high: Floats) -> Floats:
+    """Only whole numbers survive a change of precision, so a step keeps clear of any other."""
+    return np.where(low == np.rint(low), low, low / 2 + high / 2)
 
 
 def _chord_points(ordered: Floats, knots: Floats) -> Floats:
