@@ -166,7 +166,8 @@ class Shortlist:
             self._rows.values(nominee.forward or nominee.expression),
             bool(nominee.forward),
         )
-        log_p = self._tester.log_p(values[:, None], level=level, upper=pooled)[0]
+        tester = self._tester.of_candidate(nominee.expression.columns)
+        log_p = tester.log_p(values[:, None], level=level, upper=pooled)[0]
         return Outcome.of(float(log_p), score)
 
     @cached_property

@@ -33,8 +33,8 @@ def test_cases_beyond_memory_give_the_same_fit(most, monkeypatch):
         for size in (None, "5MB")
     )
     assert in_batches(read) and not in_batches(held)
-    assert read.terms[0].coefficient == pytest.approx(held.terms[0].coefficient)
-    assert read.terms[0].std_error == pytest.approx(held.terms[0].std_error, rel=0.01)
+    assert read.terms[0].coef == pytest.approx(held.terms[0].coef)
+    assert read.terms[0].log_p_value == pytest.approx(held.terms[0].log_p_value, rel=0.05)
 
 
 def test_classes_and_texts_count():
