@@ -132,7 +132,9 @@ def fixed_scores(setting: Setting, task: Task) -> list[float]:
 
 def measured(setting: Setting, task: Task, seeds: range) -> list[dict]:
     train, test = task.tables(setting)
-    fit = partial(acquire.fit, train, task.target, family=task.family, missing="result")
+    # Test rows are drawn at random, as independent rows would be.
+    options = {"family": task.family, "missing": "result", "independent": True}
+    fit = partial(acquire.fit, train, task.target, **options)
     fits = [fitted(setting, f"{task.name} seed {s}", partial(fit, seed=s)) for s in seeds]
     *fixed, everything = fixed_scores(setting, task)
     y, rows = np.asarray(test[task.target]), []

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,10 +19,10 @@ from streamsel.acquire.serving.strategy import Provenance, Strategy
 from streamsel.connectors import open_source
 from streamsel.data.frame import Frame
 from streamsel.data.progress import Progress, progress_display
-from streamsel.data.schema import Schema
+from streamsel.data.schema import Kind, Schema
 from streamsel.data.source import Source, check_row_order
 from streamsel.errors import StreamselError, abridged, log, unknown, warn
-from streamsel.inference.dependence.description import Dependence
+from streamsel.inference.roles import Roles
 from streamsel.inference.sample import Sample
 from streamsel.inference.target import Target, encode_target
 
@@ -112,12 +113,7 @@ def fit(
         stored = np.array(["part" not in spec.origin for spec in schema.columns])
         refuse_telling_nulls(null & stored, schema.names, encoded.y, outcome)
     needed = {*roles.known, *(name for p in (prices or {}).values() for name in p.requires)}
-    if (
-        empty := {
-            name for name, all_null in zip(schema.names, null.all(0), strict=True) if all_null
-        }
-        - needed
-    ):
+    if empty := set(compress(schema.names, null.all(0))) - needed:
         notes.append(f"Left out, as they have no values: {abridged(sorted(empty), 8)}.")
         schema = schema.only(set(schema.names) - empty)
         pool_request.check_pool(schema.names, request)
@@ -125,7 +121,10 @@ def fit(
 
     rng = np.random.default_rng(seed)
     terms = request.terms(schema.names)
-    dependence = Dependence() if independent else holdout.dependence_of(request, source, encoded)
+    special: dict[str, Kind | None] = dict.fromkeys(filter(None, [roles.key, *roles.drop]))
+    special |= dict.fromkeys(roles.categorical, "category")
+    told = Roles(target, independent=independent)
+    dependence = holdout.dependence_of(request, source, encoded, told, special)
     most = MAX_CELLS // (len(schema.names) + len(terms))
     order, n_held = holdout.split(encoded, dependence, most, rng, notes)
     frame, y = table.take(np.flatnonzero(encoded.kept)[order]), encoded.y[order]

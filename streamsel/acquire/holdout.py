@@ -1,11 +1,16 @@
 """Which rows a fit learns from, and which it holds out."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from streamsel.acquire.pool_request import PoolRequest
 from streamsel.data.source import Source
 from streamsel.errors import StreamselError, warn
 from streamsel.inference.dependence.description import Dependence
+from streamsel.inference.dependence.finding import Special, with_dependence
+from streamsel.inference.roles import Roles
+from streamsel.inference.sample import Sample
 from streamsel.inference.target import Mask, Target
 from streamsel.kernels.block import Indices
 
@@ -14,11 +19,22 @@ HELD_SHARE, MAX_HELD = 0.2, 5000
 _FEWEST_ROWS = 2
 
 
-def dependence_of(request: PoolRequest, source: Source, target: Target) -> Dependence:
-    """How the rows depend on each other, as the pool's models or else the source have it."""
+def dependence_of(
+    request: PoolRequest, source: Source, target: Target, roles: Roles, special: Special
+) -> Dependence:
+    """The `cluster` and `time` of the pool's models or of the source, and those that rows show.
+
+    `roles` has the target and `independent`, and `special` is as for `with_dependence`.
+    """
+    if roles.independent or request.independent:
+        return Dependence()
     columns, present = {}, set(source.names)
     for role in ("cluster", "time"):
-        names = [name for one in request.models or [source] if (name := getattr(one, role, None))]
+        # What a selection found is found again, since it need not be a column.
+        told = [
+            one for one in request.models or [source] if role not in getattr(one, "found_roles", ())
+        ]
+        names = [name for one in told if (name := getattr(one, role, None))]
         if name := next((name for name in names if name in present), None):
             columns[role] = (name, source.read([name]).column(0))
         elif names or any(role in model.array_roles for model in request.models):
@@ -27,7 +43,12 @@ def dependence_of(request: PoolRequest, source: Source, target: Target) -> Depen
                 f"The pool's model was selected with {role}=, but {why}. Rows are held out "
                 f"without it, so the frontier may flatter. Name the {role} as a column of the data."
             )
-    return Dependence.read(columns, np.flatnonzero(target.kept))
+    rows = np.flatnonzero(target.kept)
+    sample = Sample(
+        rows, target.y, target.family, target.classes, None, Dependence.read(columns, rows)
+    )
+    roles = replace(roles, **{role: name for role, (name, _) in columns.items()})
+    return with_dependence(sample, source, roles, special).dependence
 
 
 def split(
@@ -45,7 +66,11 @@ def split(
         # Held-out rows that may depend on each other are neighbours, for the scores' intervals.
         turns = np.where(out, dependence.take(order).turns(len(order), 0), len(order))
         order, n_held = order[np.argsort(turns, kind="stable")], int(out.sum())
-        which = " They are whole clusters." if dependence.times is None else " They are the latest."
+        role, kind = (
+            ("cluster", "whole clusters") if dependence.times is None else ("time", "the latest")
+        )
+        column = dependence.found.get(role)
+        which = f" They are {kind}{f', by {column!r}' if column else ''}."
     notes.append(
         f"{n_held:,} of {len(order):,} rows are held out, to stop training, calibrate, and "
         f"score the frontier.{which}"

@@ -46,6 +46,9 @@ def method_named(method: str | Method[Any]) -> Method[Any]:
 def restore_agent(
     name: str, options: Json, weights: Tensors, pool: Pool, outcome: Outcome
 ) -> Agent:
-    method = METHODS[name](**METHODS[name].in_format_1 | options)
+    """A stored agent. Format 1 had no `slopes`, and format 2 had an option `corrected`."""
+    kind = METHODS[name]
+    given = {"slopes": False, **options}
+    method = kind(**{option: value for option, value in given.items() if hasattr(kind, option)})
     with seeded(0):
         return ServedAgent(method.build(pool, outcome), weights)

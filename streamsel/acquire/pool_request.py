@@ -64,6 +64,12 @@ class PoolRequest:
         specs = {c.name: c for model in reversed(self.models) for c in model.schema.columns}
         return Schema(tuple(specs.values()), self.models[0].schema.reading)
 
+    @property
+    def independent(self) -> bool:
+        """Whether the models were all selected with `independent=True`."""
+        options = [model.origin.options if model.origin else {} for model in self.models]
+        return bool(options) and all("independent" in given for given in options)
+
     def model_of(self, target: str) -> Recipe | None:
         """The first model that was selected for this target, or for one without a name."""
         return next((model for model in self.models if model.target in (target, None)), None)

@@ -15,6 +15,7 @@ from streamsel.acquire.serving.outcome import Outcome
 from streamsel.acquire.training.loss import Loss
 from streamsel.acquire.training.thresholds import jumps, responses
 from streamsel.connectors import open_source
+from streamsel.inference.roles import Roles
 from streamsel.inference.target import encode_target
 from tests.acquire.clinic import QUICK, TINY, clinic, play, scrambled, with_column
 
@@ -152,7 +153,7 @@ def test_rows_are_held_out_as_the_pools_model_would(role):
     table = pa.table({"unit": unit, "x": x, "y": x + rng.normal(size=600)})
     model = ss.select(table, "y", **{role: "unit"})
     target = encode_target(table["y"], name="y")
-    dependence = dependence_of(PoolRequest.of(model), open_source(table), target)
+    dependence = dependence_of(PoolRequest.of(model), open_source(table), target, Roles("y"), {})
     order, n_held = split(target, dependence, 600, rng, [])
     held, kept = set(unit[order[:n_held]]), set(unit[order[n_held:]])
     assert (len(held), len(kept)) == (12, 48)
@@ -163,6 +164,21 @@ def test_rows_are_held_out_as_the_pools_model_would(role):
     assert ("the latest" if role == "time" else "whole clusters") in policy.notes[-1]
     with pytest.warns(StreamselWarning, match="no column 'unit'"):
         acquire.fit(table.drop_columns("unit"), "y", pool=model, method=TINY)
+
+
+def test_groups_that_nobody_named_are_held_out_whole():
+    rng = np.random.default_rng(0)
+    unit, (level, effect) = rng.permutation(600) // 10, rng.normal(size=(2, 60))
+    x, y = (part[unit] + 0.2 * rng.normal(size=600) for part in (level, level + effect))
+    table = pa.table({"patient_id": unit, "x": x, "y": y})
+    for options, grouped in [
+        ({}, True),
+        ({"pool": ss.select(table, "y")}, True),
+        ({"independent": True}, False),
+        ({"pool": ss.select(table, "y", independent=True)}, False),
+    ]:
+        policy = acquire.fit(table, "y", method=MLP(epochs=1), **options)
+        assert ("whole clusters" in policy.notes[-1]) == grouped
 
 
 def shops(n, seed):

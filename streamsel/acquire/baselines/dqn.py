@@ -16,7 +16,6 @@ from streamsel.acquire.serving.outcome import Outcome
 from streamsel.acquire.serving.pool import Pool
 from streamsel.acquire.training.method import Method, TrainingData, descend, perceptron
 from streamsel.acquire.training.sampling import Sampler
-from streamsel.data.storage import Json
 from streamsel.errors import StreamselError, unknown
 
 ENCODERS = ("set", "naive")
@@ -275,7 +274,6 @@ class JointDQN(_DeepQ):
     """
 
     name: ClassVar[str] = "joint-dqn"
-    in_format_1: ClassVar[Json] = {"slopes": False}
     encoder: str = "set"
     shared_layers: int = 0
     set_size: int = 20

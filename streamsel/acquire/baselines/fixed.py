@@ -1,8 +1,7 @@
 """Comparisons that do not adapt what they ask: a fixed subset, and a fixed order.
 
 Both use the default method's predictor, refined on their own columns, so that a difference from
-the default is owed to the asking alone. With `corrected=False` the predictor has one additive model
-for whole rows and subsets alike, as in a file of format 1.
+the default is owed to the asking alone.
 """
 
 import math
@@ -20,7 +19,6 @@ from streamsel.acquire.training.distillation import PredictorTrainer
 from streamsel.acquire.training.method import Method, TrainingData
 from streamsel.acquire.training.predictor import PredictorAgent
 from streamsel.acquire.training.subsets import SubsetSearch
-from streamsel.data.storage import Json
 
 _MOST_SUBSETS = 48
 _LONGEST_ORDER = 64
@@ -32,8 +30,8 @@ class Subsets(PredictorAgent):
     efforts = tuple(k / (_MOST_SUBSETS - 1) for k in range(_MOST_SUBSETS))
     members: Tensor
 
-    def __init__(self, pool: Pool, outcome: Outcome, width: int, *, corrected: bool) -> None:
-        super().__init__(pool, outcome, width, corrected=corrected)
+    def __init__(self, pool: Pool, outcome: Outcome, width: int) -> None:
+        super().__init__(pool, outcome, width)
         self.register_buffer("members", torch.zeros(_MOST_SUBSETS, len(pool.columns)))
 
     def advantages(self, state: CaseState, prices: Tensor, effort: Tensor) -> Tensor:
@@ -47,8 +45,8 @@ class Order(PredictorAgent):
     continuous = True
     priority: Tensor
 
-    def __init__(self, pool: Pool, outcome: Outcome, width: int, *, corrected: bool) -> None:
-        super().__init__(pool, outcome, width, corrected=corrected)
+    def __init__(self, pool: Pool, outcome: Outcome, width: int) -> None:
+        super().__init__(pool, outcome, width)
         self.register_buffer("priority", torch.zeros(len(pool.columns)))
 
     def advantages(self, state: CaseState, prices: Tensor, effort: Tensor) -> Tensor:
@@ -72,14 +70,12 @@ class FixedSubset(Method[Subsets]):
 
     name: ClassVar[str] = "fixed-subset"
     finds_jumps: ClassVar[bool] = True
-    in_format_1: ClassVar[Json] = {"corrected": False}
     width: int = 64
-    corrected: bool = True
     steps: int | None = None
     expansions: int = 100
 
     def build(self, pool: Pool, outcome: Outcome) -> Subsets:
-        return Subsets(pool, outcome, self.width, corrected=self.corrected)
+        return Subsets(pool, outcome, self.width)
 
     def train(self, agent: Subsets, data: TrainingData) -> None:
         trainer = PredictorTrainer(agent.predictor, data, self.steps)
@@ -108,13 +104,11 @@ class FixedOrder(Method[Order]):
     name: ClassVar[str] = "fixed-order"
     needs_classes: ClassVar[bool] = True
     finds_jumps: ClassVar[bool] = True
-    in_format_1: ClassVar[Json] = {"corrected": False}
     width: int = 64
-    corrected: bool = True
     steps: int | None = None
 
     def build(self, pool: Pool, outcome: Outcome) -> Order:
-        return Order(pool, outcome, self.width, corrected=self.corrected)
+        return Order(pool, outcome, self.width)
 
     def train(self, agent: Order, data: TrainingData) -> None:
         trainer = PredictorTrainer(agent.predictor, data, self.steps)

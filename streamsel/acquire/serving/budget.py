@@ -5,7 +5,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,7 +22,6 @@ from streamsel.acquire.serving.frontier import (
 from streamsel.acquire.serving.planner import LARGEST_SHIFT
 from streamsel.acquire.serving.strategy import Strategy
 from streamsel.acquire.serving.synthetic import synthetic_rows
-from streamsel.data.frame import Floats
 
 _PLANS_KEPT = 256
 #: The default at other prices is found to this step in effort, and with error costs to the second.
@@ -60,19 +59,19 @@ class Pricing:
         ratios = np.divide(today, before, out=np.full_like(today, self.level), where=before > 0)
         return self.strategy.agent.repriced(ratios, self.level)
 
-    def play(self, rows: FullRows, effort: float) -> tuple[float, float]:
-        """The mean cost, and the variance of the predictions, which grows with what they know."""
-        cost, means = self._played(rows, effort)
-        return cost, float(means.var(0).sum())
+    def play(self, rows: FullRows, effort: float) -> "_Play":
+        final, outcome = self.agent.play(self.environment, rows, effort), self.strategy.outcome
+        means = outcome.means(self.agent.outputs(final))
+        errors = (means @ outcome.penalties).min(1).mean()
+        return _Play(float(final.spent.mean()), float(means.var(0).sum()), float(errors))
 
-    def bill(self, rows: FullRows, effort: float) -> tuple[float, float]:
-        """The mean cost, and that of the errors by the predictor's own account."""
-        cost, means = self._played(rows, effort)
-        return cost, float((means @ self.strategy.outcome.penalties).min(1).mean())
 
-    def _played(self, rows: FullRows, effort: float) -> tuple[float, Floats]:
-        final = self.agent.play(self.environment, rows, effort)
-        return float(final.spent.mean()), self.strategy.outcome.means(self.agent.outputs(final))
+class _Play(NamedTuple):
+    cost: float
+    #: The variance of the predictions, which grows with what they know.
+    variance: float
+    #: The mean cost of the errors, by the predictor's own account.
+    errors: float
 
 
 @dataclass(frozen=True)
@@ -166,7 +165,7 @@ def _remembered(pricing: Pricing, mean_cost: float | None, simulate: Callable[[]
 def _simulated_least_total(pricing: Pricing) -> Plan:
     rows, least, best = synthetic_rows(pricing.strategy), math.inf, IDLE
     for effort in _efforts(pricing.strategy, _TOTAL_STEP):
-        cost, errors = pricing.bill(rows, effort)
+        cost, _, errors = pricing.play(rows, effort)
         if cost > _DITHER * least:
             break
         if cost + errors < least:
@@ -189,10 +188,15 @@ def _simulated_default(pricing: Pricing) -> Plan:
     strategy, efforts = pricing.strategy, _efforts(pricing.strategy, _DEFAULT_STEP)
     rows, trained = synthetic_rows(strategy), Pricing(strategy, strategy.pool.prices)
     usual, most = (
-        trained.play(rows, e)[1] for e in (strategy.frontier.default.effort, efforts[-1])
+        trained.play(rows, e).variance for e in (strategy.frontier.default.effort, efforts[-1])
     )
-    goal = min(usual / most if most else 0, 1 - MODEST_SHARE) * pricing.play(rows, efforts[-1])[1]
-    least = bisect_left(efforts, goal, hi=len(efforts) - 1, key=lambda e: pricing.play(rows, e)[1])
+    goal = (
+        min(usual / most if most else 0, 1 - MODEST_SHARE)
+        * pricing.play(rows, efforts[-1]).variance
+    )
+    least = bisect_left(
+        efforts, goal, hi=len(efforts) - 1, key=lambda e: pricing.play(rows, e).variance
+    )
     return Plan(efforts[least], efforts[least])
 
 
@@ -201,9 +205,9 @@ def _simulated(pricing: Pricing, mean_cost: float) -> Plan:
     rows, points = synthetic_rows(strategy), [p for p in strategy.frontier.points if not p.is_fixed]
     # Synthetic rows are easier or harder than real. At the training prices, it is known how much.
     like = next((p for p in points if p.cost > mean_cost / pricing.level), points[-1])
-    simulated = Pricing(strategy, strategy.pool.prices).play(rows, like.effort)[0]
+    simulated = Pricing(strategy, strategy.pool.prices).play(rows, like.effort).cost
     correction = like.cost / simulated if simulated else 1.0
-    cost = cache(lambda effort: correction * pricing.play(rows, effort)[0])
+    cost = cache(lambda effort: correction * pricing.play(rows, effort).cost)
     above = bisect_right(efforts, mean_cost, lo=1, key=cost)
     low, high = efforts[above - 1], efforts[min(above, len(efforts) - 1)]
     return Frontier((FrontierPoint(low, cost(low)), FrontierPoint(high, cost(high))), 0).plan(

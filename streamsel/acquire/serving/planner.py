@@ -121,9 +121,8 @@ class Planner(Agent):
             hidden = _active(np.maximum(sums, 0), self._middle)
             last = hidden @ self._read[0] + self._read[1]
             k = len(self._prior)
-            n = last.shape[1] - k  # Format 1 has one additive model, and format 2 has two.
-            gates = ADDITIVE_SCALE * (1 + np.tanh(last[:, None, :n] / 2))
-            evidence = (gates @ sums[:, : n * k].reshape(-1, n, k))[:, 0] + last[:, n:]
+            gates = ADDITIVE_SCALE * (1 + np.tanh(last[:, None, :2] / 2))
+            evidence = (gates @ sums[:, : 2 * k].reshape(-1, 2, k))[:, 0] + last[:, 2:]
             belief = self._prior + self._sharpness * evidence, hidden
             if len(state) == 1:
                 self._latest = state, belief

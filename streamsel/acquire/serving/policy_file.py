@@ -94,9 +94,17 @@ def _restore(body: Json, tensors: Tensors, build: AgentBuilder) -> Strategy:
 
 
 def weights(tensors: Tensors) -> Tensors:
-    """The agent's tensors. Format 1 holds the curves of an embedding as series in a basis."""
+    """The agent's tensors, with those of format 1 brought up to date."""
     found = {name: tensor for name, tensor in tensors.items() if name != TENSOR}
+    # Its curves are series in a basis.
     basis, series = (found.pop(f"predictor.embedding.{name}", None) for name in ("basis", "series"))
     if basis is not None and series is not None:
         found["predictor.embedding.curves"] = basis.astype(np.float64) @ series
+    # Its predictor has no correction for subsets, which is one of zeros.
+    k = len(found.get("predictor.prior", ()))
+    if k and len(found["predictor.last.bias"]) == k + 1:
+        for name in ("embedding.curves", "embedding.levels", "middle.weight"):
+            found[f"predictor.{name}"] = np.insert(found[f"predictor.{name}"], [k] * k, 0, axis=-1)
+        for name in ("predictor.last.weight", "predictor.last.bias"):
+            found[name] = np.insert(found[name], 1, 0, axis=0)
     return found

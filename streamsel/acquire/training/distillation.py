@@ -55,8 +55,7 @@ class _Network(nn.Module):
         self.head = copy.deepcopy(predictor)
         del self.head.embedding
         self.additive, self.hidden = nn.Parameter(additive), nn.Parameter(hidden)
-        blank = torch.zeros_like(additive).repeat(1, predictor.n_additive - 1)
-        self.correction = nn.Parameter(blank, requires_grad=False)
+        self.correction = nn.Parameter(torch.zeros_like(additive), requires_grad=False)
 
     def weights(self) -> Tensor:
         return torch.cat([self.additive, self.correction, self.hidden], 1)
@@ -90,9 +89,8 @@ class PredictorTrainer:
             self._softened(outputs, data.targets),
             self._softened(held, data.held_targets),
         )
-        if self.network.correction.numel():
-            self.network.additive.requires_grad_(False)
-            self.network.correction.requires_grad_(True)
+        self.network.additive.requires_grad_(False)
+        self.network.correction.requires_grad_(True)
         self._on_subsets(
             self._random_masks, round(0.45 * self.steps), _RATE, "Learning to do with less"
         )

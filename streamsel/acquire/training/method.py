@@ -19,7 +19,6 @@ from streamsel.acquire.serving.outcome import Outcome
 from streamsel.acquire.serving.pool import Pool
 from streamsel.acquire.training.loss import Loss, LossSaved
 from streamsel.data.progress import Progress
-from streamsel.data.storage import Json
 from streamsel.errors import StreamselError
 
 #: A free column is nearly always known.
@@ -108,8 +107,6 @@ class Method(ABC, Generic[Trained]):
     needs_classes: ClassVar[bool] = False
     #: Whether its scales put knots at the thresholds where the target jumps.
     finds_jumps: ClassVar[bool] = False
-    #: The values of options that a file of format 1 does not name, where they shape its tensors.
-    in_format_1: ClassVar[Json] = {}
     may_be_zero: ClassVar[tuple[str, ...]] = (
         "cost_weight",
         "discount",

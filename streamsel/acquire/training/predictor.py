@@ -70,12 +70,11 @@ class Predictor(nn.Module):
     prior: Tensor
     sharpness: Tensor
 
-    def __init__(self, pool: Pool, outcome: Outcome, width: int, *, corrected: bool) -> None:
+    def __init__(self, pool: Pool, outcome: Outcome, width: int) -> None:
         super().__init__()
-        self.n_additive = 1 + corrected
-        self.embedding = Embedding(pool, self.n_additive * outcome.width + width)
-        self.middle = nn.Linear(self.n_additive * outcome.width + width, width)
-        self.last = nn.Linear(width, self.n_additive + outcome.width)
+        self.embedding = Embedding(pool, 2 * outcome.width + width)
+        self.middle = nn.Linear(2 * outcome.width + width, width)
+        self.last = nn.Linear(width, 2 + outcome.width)
         nn.init.zeros_(self.last.weight)
         nn.init.zeros_(self.last.bias)
         self.register_buffer("prior", torch.zeros(outcome.width))
@@ -86,11 +85,11 @@ class Predictor(nn.Module):
 
     def read(self, sums: Tensor) -> tuple[Tensor, Tensor]:
         """The outputs for these sums of embeddings, and the hidden units behind them."""
-        n, k = self.n_additive, len(self.prior)
+        k = len(self.prior)
         hidden = self.middle(sums.relu()).relu_()
         last = self.last(hidden)
-        gates, evidence = 2 * ADDITIVE_SCALE * last[..., :n].sigmoid(), last[..., n:]
-        for i in range(n):
+        gates, evidence = 2 * ADDITIVE_SCALE * last[..., :2].sigmoid(), last[..., 2:]
+        for i in range(2):
             evidence = evidence.addcmul(sums[..., i * k : (i + 1) * k], gates[..., i, None])
         return self.prior + self.sharpness * evidence, hidden
 
@@ -98,9 +97,9 @@ class Predictor(nn.Module):
 class PredictorAgent(TorchAgent):
     """An agent that predicts with a `Predictor`."""
 
-    def __init__(self, pool: Pool, outcome: Outcome, width: int, *, corrected: bool = True) -> None:
+    def __init__(self, pool: Pool, outcome: Outcome, width: int) -> None:
         super().__init__()
-        self.predictor = Predictor(pool, outcome, width, corrected=corrected)
+        self.predictor = Predictor(pool, outcome, width)
 
     def outputs(self, state: CaseState) -> Tensor:
         return self.predictor.forward(state)
