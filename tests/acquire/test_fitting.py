@@ -166,6 +166,7 @@ def test_rows_are_held_out_as_the_pools_model_would(role):
         acquire.fit(table.drop_columns("unit"), "y", pool=model, method=TINY)
 
 
+@pytest.mark.filterwarnings("ignore:Rows with the same")
 def test_groups_that_nobody_named_are_held_out_whole():
     rng = np.random.default_rng(0)
     unit, (level, effect) = rng.permutation(600) // 10, rng.normal(size=(2, 60))
