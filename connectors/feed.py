@@ -84,16 +84,12 @@ class Feed:
         starts = np.cumsum([0, *map(len, runs)])
         return stack(list(map(self._typed, runs, starts)))
 
-    def without(self, table: pa.Table, unfit: Mask, reason: str) -> pa.Table:
-        """Leave out some rows, and count them. Those last taken are named by their numbers."""
-        if not unfit.any():
-            return table
-        if len(self._numbers) == len(table):
-            reason = f"Row {self._numbers[unfit][-1]:,}. {reason}"
-            self._numbers = self._numbers[~unfit]
-        self._unfit += int(unfit.sum())
-        self._report("Rows left out", self.malformed, reason)
-        return table.filter(~unfit)
+    def leave_out(self, unfit: Mask, reason: str, *, taken: bool = False) -> None:
+        """Count some rows. If the mask is of those last `taken`, a warning has a row's number."""
+        if unfit.any():
+            self._unfit += int(unfit.sum())
+            row = f"Row {self._numbers[unfit][-1]:,}. " if taken else ""
+            self._report("Rows left out", self.malformed, row + reason)
 
     def schema(self, names: Iterable[str]) -> Schema:
         specs = (self._specs.get(name) for name in dict.fromkeys(names))
@@ -135,6 +131,11 @@ class Feed:
                 )
             return chain.from_iterable(map(_as_items, data))
         source = open_source(data, reading=self._reading, unused=self._unused)
+        if hasattr(source, "costly"):
+            raise StreamselError(
+                "Related tables are not a stream: their features are made on request, for all "
+                "the rows at once. Use select, or stream one table or query."
+            )
         names = list(source.names)
         self._learn(source, [c.name for c in source.schema(names).columns if c.parse.get("tidy")])
         return row_batches(source, names, _BATCH_CELLS // len(names) + 1)

@@ -1,6 +1,6 @@
 """`stream`: a model after each window of an endless stream of rows."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from streamsel.api import Names, column_names
@@ -16,6 +16,7 @@ from streamsel.features.generators.generator import Generator
 from streamsel.fitted import Model, model_of
 from streamsel.inference.family import Family
 from streamsel.inference.roles import Roles
+from streamsel.model.smoothing_options import Smoothing
 
 
 class Models(Iterator[Model]):
@@ -34,6 +35,16 @@ class Models(Iterator[Model]):
     @property
     def malformed(self) -> int:
         return self._run.feed.malformed
+
+    @property
+    def waiting(self) -> int:
+        """The rows whose target has not come yet."""
+        return len(self._run.labels.waiting)
+
+    @property
+    def given_up(self) -> int:
+        """The rows that waited too long for it."""
+        return self._run.labels.given_up
 
 
 def stream(
@@ -57,6 +68,11 @@ def stream(
     trials: str | None = None,
     frequency: str | None = None,
     event: str | None = None,
+    independent: bool = False,
+    as_is: Names = (),
+    smooth: bool = False,
+    background: bool = True,
+    monotone: Mapping[str, int] | None = None,
     exportable: str | None = None,
     max_terms: int | None = None,
     checkpoint: PathLike | None = None,
@@ -67,13 +83,17 @@ def stream(
     Terms are generated and tested on each window's fresh rows, under one wealth for the whole
     stream, and are dropped when they stop helping. Rows may depend on those before them, columns
     may appear late, and a malformed row is counted and left out. Memory does not grow.
+    A model's `holdout` has the scores of the model before it, on the window that it then learnt.
 
     Args:
         batches: An iterator of tables, Arrow batches or dicts, however long each is. Or a table,
             a `Source`, a path, or "-" for standard input.
         target: A column's name. So are the other roles.
         window: The rows in a window. By default they grow with the stream, from 250 to 32,768.
-        checkpoint: A file from which the same call carries on after a crash.
+            A window ends early if the model's loss rises and stays up.
+        key: A column by which a target that comes in a later event is joined to its row.
+        checkpoint: A file from which the same call carries on after a crash, starting with the
+            latest model. It holds the latest rows.
 
     The other options are those of `select`.
 
@@ -84,16 +104,17 @@ def stream(
     >>> [model.columns for model in stream(batches, "y", window=500)]
     [['b'], ['b']]
     """
-    lists = {"drop": drop, "force": force, "categorical": categorical, "text": text}
-    uses = Uses(key=key, **{role: column_names(role, given) for role, given in lists.items()})
-    roles = Roles(
-        target, family, positive, weights, cluster, time, exposure, trials, frequency, event
-    )
+    lists = {"drop": drop, "force": force, "categorical": categorical, "text": text, "as_is": as_is}
+    named = {role: column_names(role, given) for role, given in lists.items()}
+    uses = Uses(key=next(iter(column_names("key", key)), None), **named)
+    per_row = weights, cluster, time, exposure, trials, frequency, event
+    roles = Roles(target, family, positive, *per_row, independent)
     options = Options(
         alpha,
         None,
-        *generators_for(generate, text=bool(uses.text)),
+        *generators_for(generate),
         dialect=None if exportable is None else dialect_named(exportable),
+        smoothing=Smoothing.asked(smooth, background, monotone),
         max_terms=max_terms,
         checkpoint=checkpoint,
         seed=seed,
@@ -101,4 +122,7 @@ def stream(
     reading = Reading(categorical=(*uses.categorical, *uses.text))
     if isinstance(batches, FileSource):
         batches, reading = batches.path, batches.reading.overridden(reading)
-    return Models(StreamRun(Feed(batches, reading), roles, uses, options, window))
+    unused = [*uses.drop, *filter(None, [uses.key, roles.names.get("cluster")])]
+    vouched = [*uses.as_is, *(name for role, name in roles.names.items() if role != "target")]
+    feed = Feed(batches, reading, unused, vouched + [roles.target_name] * roles.lists_classes)
+    return Models(StreamRun(feed, roles, uses, options, window))

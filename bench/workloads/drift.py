@@ -123,7 +123,7 @@ def false_selections(seeds: int) -> Table:
         false = total = 0
         for seed in range(seeds):
             rng = np.random.default_rng(1000 + seed)
-            windows = Windows(Roles("y"), Uses(), options, serial=False)
+            windows = Windows(Roles("y"), Uses(), options)
             for number in range(count):
                 real = range(K) if number < count // 2 else range(K, 2 * K)
                 X = rng.standard_normal((250, 2 * K + NOISE))

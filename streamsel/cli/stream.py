@@ -5,6 +5,8 @@ import os
 from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, Any
 
+import typer
+
 from streamsel.cli.inputs import (
     Data,
     DataFlags,
@@ -19,11 +21,13 @@ from streamsel.cli.inputs import (
 )
 from streamsel.cli.messages import tell
 from streamsel.cli.outputs import check_outputs, counted
-from streamsel.cli.select import Alpha, Generate, Text
-from streamsel.data.storage import finite
+from streamsel.cli.refit import Monotone, Smooth, directions
+from streamsel.cli.select import Alpha, AsIs, Generate, Independent, Text
+from streamsel.data.storage import check_writable, finite
 from streamsel.errors import StreamselError
 
 if TYPE_CHECKING:
+    from streamsel.fitted import Model
     from streamsel.model.terms import Term
 
 
@@ -59,6 +63,11 @@ def stream(
     trials: Annotated[str | None, _column("What the target counts successes out of.")] = None,
     frequency: Annotated[str | None, _column("How many cases each row stands for.")] = None,
     event: Annotated[str | None, _column("Whether the target, a duration, ended.")] = None,
+    independent: Independent = False,
+    as_is: AsIs = None,
+    smooth: Smooth = False,
+    background: Annotated[bool, typer.Option(help="Whether --smooth pools the rest.")] = True,
+    monotone: Monotone = None,
     exportable: Annotated[str | None, flag("DIALECT", "Keep to terms that it can compute.")] = None,
     max_terms: Annotated[int | None, flag("N", "Hold at most this many terms.")] = None,
     seed: Seed = 0,
@@ -66,11 +75,15 @@ def stream(
 ) -> None:
     """Learn from CSV, JSON lines or Arrow batches that may never end.
 
-    Each term that enters or leaves the model is one line of JSON on standard output.
+    Each term that enters or leaves the model is one line of JSON on standard output, and each
+    window's scores from before it was learnt go to standard error. With --key, a target may come
+    in a later event than its row.
     """
     from streamsel import streaming
 
     check_outputs(output, checkpoint, inputs=[data])
+    if output is not None:
+        check_writable(output, "model")
     known = _terms_saved(output) if checkpoint and os.path.exists(checkpoint) else {}
     models = streaming.stream(
         _rows(data, flags),
@@ -92,6 +105,11 @@ def stream(
         trials=trials,
         frequency=frequency,
         event=event,
+        independent=independent,
+        as_is=listed(as_is, ()),
+        smooth=smooth,
+        background=background,
+        monotone=directions(monotone),
         exportable=exportable,
         max_terms=max_terms,
         checkpoint=checkpoint,
@@ -100,19 +118,24 @@ def stream(
     for model in models:
         if output is not None:
             model.save(output)
-        terms = {term.name: term for term in model.terms}
+        if held := model.holdout:
+            scores = ", ".join(f"{name} {value:.4g}" for name, value in held.scores.items())
+            tell(f"{models.rows:,} rows. Before the last {held.n_rows:,} were learnt: {scores}.")
+        terms = _entries(model)
         counts = {"rows": models.rows, "malformed": models.malformed, "terms": len(terms)}
         _print_changes("dropped", [known[name] for name in known if name not in terms], counts)
         _print_changes("added", [terms[name] for name in terms if name not in known], counts)
         known = terms
-    tell(f"The stream ended: {counted(models.rows, 'row')} used, {models.malformed:,} left out.")
+    ended = f"The stream ended: {counted(models.rows, 'row')} used, {models.malformed:,} left out"
+    unlabelled = models.waiting + models.given_up
+    tell(f"{ended}, {unlabelled:,} without a target." if unlabelled else f"{ended}.")
 
 
 def _rows(data: str, flags: DataFlags) -> Any:
     from streamsel.connectors.database.queries import is_database
     from streamsel.connectors.files import FileSource
 
-    if is_database(data) or flags.given() & {"query", "table", "param"}:
+    if is_database(data) or flags.given() & {"query", "table", "param", "related"}:
         return flags.open(data)
     return FileSource(data, flags.reading())
 
@@ -122,8 +145,14 @@ def _terms_saved(output: str | None) -> "dict[str, Term]":
     from streamsel.fitted import load
 
     with suppress(StreamselError):
-        return {term.name: term for term in load(output).terms} if output else {}
+        return _entries(load(output)) if output else {}
     return {}
+
+
+def _entries(model: "Model") -> "dict[str, Term]":
+    """The terms by the names that they entered under, as a pooled term's changes with each fit."""
+    found = model.trail.discoveries
+    return {t.name if t.discovery is None else found[t.discovery].name: t for t in model.selected}
 
 
 def _print_changes(change: str, terms: "list[Term]", counts: dict[str, int]) -> None:

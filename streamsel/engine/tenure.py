@@ -17,7 +17,7 @@ _CONFIRMED = 3.5
 #: The effect that is looked for is half the usual one, within these bounds in standard errors.
 _LEAST_EFFECT, _MOST_EFFECT = 1.0, 4.0
 #: A window counts for at most this many standard errors, and for this share of the usual strength.
-_STRONGEST, _NEWEST_SHARE = 12.0, 0.25
+_STRONGEST, _NEWEST_SHARE = 1000.0, 0.25
 
 
 @dataclass(frozen=True)

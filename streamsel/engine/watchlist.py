@@ -12,13 +12,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from streamsel.data.frame import Frame
 from streamsel.data.storage import Json
 from streamsel.engine.rounds import Sweep
 from streamsel.engine.search import Search
 from streamsel.engine.shortlist import Nominee
 from streamsel.features.expressions.expression import Expression
-from streamsel.features.expressions.variables import Column, TimePart, as_given
+from streamsel.features.expressions.pooled import Pooled
+from streamsel.features.expressions.variables import Column, TimePart
 from streamsel.inference.screen import score_needed
 
 #: Evidence for a candidate is an even mixture of these effects, in standard errors of one window.
@@ -52,14 +52,16 @@ class Watchlist:
 
     def leads(self, search: Search) -> list[Nominee]:
         leads = [one for one in self._watched if one.evidence >= one.enough]
-        return [Nominee(one.generator, _renewed(one, search)) for one in leads]
+        return [Nominee(one.generator, renewed(one.expression, search)) for one in leads]
 
     def update(self, search: Search, failed: Sweep, stake: float) -> None:
         """Add a window's evidence, for those watched and for the best of its last shortlist."""
         enough = {name: math.log(max(count, 1) / stake) for name, count in failed.counts.items()}
         known = {identity(one.expression): one for one in self._watched}
         room = min(_WATCHED_CELLS // len(search.problem.sample) + 1, _WATCHED)
-        for generator, expression, _ in failed.last.losers()[: min(_NOMINEES, room)]:
+        # A pooled candidate has no values but those that it learns from a window.
+        losers = [loser for loser in failed.last.losers() if loser.forward is None]
+        for generator, expression, _ in losers[: min(_NOMINEES, room)]:
             known.setdefault(identity(expression), _Watched(expression, generator))
         for term in search.selection.expressions:
             known.pop(identity(term), None)
@@ -92,20 +94,20 @@ def identity(expression: Expression) -> Hashable:
     return expression.columns if is_plain(expression) else expression
 
 
-def renewed(expression: Expression, frame: Frame) -> Expression:
-    return as_given(frame, expression.columns[0]) if is_plain(expression) else expression
-
-
-def _renewed(watched: _Watched, search: Search) -> Expression:
-    search.store.borrow(watched.expression.columns)
-    return renewed(watched.expression, search.store.frame)
+def renewed(expression: Expression, search: Search) -> Expression:
+    """The term on the rows of this window, which may lack some of the stream's classes."""
+    search.store.borrow(expression.columns)
+    if isinstance(expression, Pooled) and expression.channel:
+        last = len(search.rows.response.likelihood.start) - 1
+        return replace(expression, of_class=min(expression.channel, last))  # type: ignore[type-var]
+    return search.rows.plain(expression.columns[0]) if is_plain(expression) else expression
 
 
 def _log_factors(watched: Sequence[_Watched], search: Search) -> list[float]:
     """Each one's log Bayes factor in this window: the mean of e^(−μ²/2)·cosh(μz) over effects μ."""
     if not watched:
         return []
-    values = np.array([search.rows.values(_renewed(one, search)) for one in watched]).T
+    values = np.array([search.rows.values(renewed(one.expression, search)) for one in watched]).T
     # With several classes the score is the largest of theirs, which is that much larger by chance.
     scores = search.tester.classical(values) - 2 * math.log(len(search.fit.coefficients))
     if (suspect := scores > _SUSPECT).any():

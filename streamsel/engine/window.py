@@ -1,7 +1,7 @@
 """A window: some consecutive rows of a stream, as a table and as the sample of a fit."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,8 @@ _EVENTS, _EVENTS_EACH = 15, 5
 #: A window that is short of them grows to at most this many times its size.
 _MOST_STEPS = 20
 FEWEST_ROWS = 20
+#: A window that grows by itself stops at this many cells.
+MOST_CELLS = 1 << 22
 _TYPES = {"number": pa.float64(), "time": pa.timestamp("s")}
 
 
@@ -79,16 +81,9 @@ def stacked(windows: Iterable[Window], kinds: Mapping[str, Kind | None]) -> pa.T
     return stack([pa.table(window.read(kinds)) for window in windows])
 
 
-def in_order_of_arrival(sample: Sample) -> Sample:
-    """Rows that have no times of their own may still depend on those that came before them."""
-    if sample.dependence.times is not None:
-        return sample
-    return replace(sample, dependence=replace(sample.dependence, times=sample.rows.astype(float)))
-
-
 @dataclass(frozen=True)
 class Schedule:
-    """Where windows end. Between its bounds, a window is half as long as the stream before it.
+    """Where windows end. Between its bounds, a window is half as long as the rows before it.
 
     So the first terms come early, and later windows have the power to find weak ones.
     """

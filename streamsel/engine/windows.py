@@ -7,14 +7,18 @@ window only, so whatever earlier windows showed may steer the bids.
 
 import math
 from collections import Counter, deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
+
+import pyarrow as pa
 
 from streamsel.connectors.tables.memory import MemorySource
 from streamsel.data.schema import ColumnSpec, Kind, Schema
+from streamsel.data.source import Source
 from streamsel.data.storage import Json
+from streamsel.engine.checks import Findings, Special, check_columns, find_sentences
 from streamsel.engine.freeze import freeze
 from streamsel.engine.options import Options, Uses
 from streamsel.engine.problem import Problem, layout_of, special_columns
@@ -26,13 +30,14 @@ from streamsel.engine.shortlist import Nominee
 from streamsel.engine.start import force_columns
 from streamsel.engine.tenure import Showing, Tenure, showings, signs
 from streamsel.engine.watchlist import Watchlist, renewed
-from streamsel.engine.window import Window, in_order_of_arrival, stacked
-from streamsel.errors import StreamselError
+from streamsel.engine.window import MOST_CELLS, Window, stacked
+from streamsel.errors import StreamselError, log
 from streamsel.features.catalogue import COLUMNS, generators_for
-from streamsel.features.generators.pools import PoolGenerator
+from streamsel.inference.dependence.finding import with_dependence, with_roles
 from streamsel.inference.roles import Roles
 from streamsel.investing.auction import Auction
 from streamsel.model.recipe import Recipe
+from streamsel.model.smoothing.shapes import smoothed
 
 #: A model is fitted on at most this many of the latest windows. The oldest is let go if the
 #: others have this many rows.
@@ -51,15 +56,22 @@ _WHOLE_STAKE = 1.0
 _LEADS, _ALL = "leads", "all"
 
 
-class Windows:
-    """Its size does not grow with the stream. With `serial`, rows may depend on earlier ones."""
+@dataclass
+class _Last:
+    """Of the last window: its columns, its length, and the roles that were found, with notes."""
 
-    def __init__(self, roles: Roles, uses: Uses, options: Options, *, serial: bool) -> None:
-        self._roles, self._uses, self._serial = roles, uses, serial
-        # A pooled term's values belong to the rows that it was learnt on.
-        generators = tuple(g for g in options.generators if not isinstance(g, PoolGenerator))
-        self.options = replace(options, generators=generators)
-        shares = {COLUMNS: 1.0, **{generator.name: generator.share for generator in generators}}
+    columns: Sequence[str] = ()
+    length: int = 0
+    found: Mapping[str, str | None] = field(default_factory=dict)
+    notes: Sequence[str] = ()
+
+
+class Windows:
+    """Its size does not grow with the stream."""
+
+    def __init__(self, roles: Roles, uses: Uses, options: Options) -> None:
+        self._roles, self._uses, self.options = roles, uses, options
+        shares = {COLUMNS: 1.0, **{one.name: one.share for one in options.generators}}
         self.selection = Selection(Auction(shares, (), options.alpha, options.alpha))
         #: How many windows have been tested.
         self.count = 0
@@ -72,63 +84,114 @@ class Windows:
         self._quiet = {_LEADS: 0, _ALL: 0}
         #: The windows since a term entered or left.
         self._calm = 0
-        self._recent: deque[Window] = deque(maxlen=_FITTED_WINDOWS)
+        self._findings, self._last = Findings(), _Last()
+        #: The rows that the model is fitted on.
+        self.recent: deque[Window] = deque(maxlen=_FITTED_WINDOWS)
+
+    def check(self, window: Window) -> None:
+        """Look among the columns that are new for copies of the target, IDs and sentences."""
+        source, uses, smoothing = MemorySource(window.parts), self._uses, self.options.smoothing
+        settled = {
+            *self._last.columns,
+            *self.kinds,
+            *self.special(source),
+            *uses.as_is,
+            *uses.force,
+        }
+        settled |= {*self._roles.names.values(), *(smoothing.monotone if smoothing else ())}
+        self._last.columns = list(source.names)
+        if not settled.issuperset(source.names):
+            found = check_columns(source, window.sample(self._roles.read(source)), settled).columns
+            found = {**find_sentences(source, settled).columns, **found}
+            for note in Findings(found).notes:
+                log.info(note)
+            self._findings = Findings({**self._findings.columns, **found})
+
+    def special(self, source: Source) -> Special:
+        """The kinds of columns that are not as their types suggest, or None for no candidates."""
+        uses, found = self._uses, self._findings
+        roles = ("drop", "force", "categorical", "text")
+        present = {role: tuple(filter(source.has, getattr(uses, role))) for role in roles}
+        key = uses.key if uses.key and source.has(uses.key) else None
+        special = special_columns(source, self._roles, Uses(key=key, **present))
+        return {**found.special, **dict.fromkeys(found.named("sentences"), "text"), **special}
 
     def advance(self, window: Window) -> None:
         """Review the terms on a window, and test its candidates."""
         search, selection = self._search_of(window), self.selection
-        if self._recent and self._recent[-1].family.has_classes != window.family.has_classes:
-            self._recent.clear()
         if not self.count:
             force_columns(search)
         search.restart()
+        if len(window) < self._last.length:  # The same effect is then fewer standard errors.
+            share = math.sqrt(len(window) / self._last.length)
+            for at, tenure in self._tenures.items():
+                self._tenures[at] = replace(tenure, strength=share * tenure.strength)
         if not search.fit.saturated:
             self._review(search)
+        before = len(selection.discoveries)
         with suppress(Stop):  # The model is full for this window. Terms may yet leave it.
             search.run(self._sweeps(search))
+        if self.recent and (
+            self.recent[-1].family.has_classes != window.family.has_classes
+            or (len(selection.discoveries) > before and any(map(_is_large, self.recent)))
+        ):
+            self.recent.clear()
         self._enrol(search)
         selection.leave(remembered=_REMEMBERED)
-        self.count += 1
+        self.count, self._last.length = self.count + 1, len(window)
         self.remember(window)
-
-    @property
-    def fitted(self) -> bool:
-        return bool(self._recent)
 
     def remember(self, window: Window) -> None:
         """Add to the rows that the model is fitted on."""
-        self._recent.append(window)
-        while (
-            len(self._recent) > 1
-            and sum(map(len, self._recent)) - len(self._recent[0]) >= _FITTED_ROWS
-        ):
-            self._recent.popleft()
+        self.recent.append(window)
+        while sum(map(len, self.recent)) - len(self.recent[0]) >= _FITTED_ROWS:
+            self.recent.popleft()
 
-    def model(self) -> Recipe:
-        """The terms, fitted on the latest windows since one was dropped."""
-        if not self._recent:
+    def fitted_rows(self) -> Iterator[pa.Table]:
+        """For a checkpoint. No new term is fitted on a large window, so it needs few columns."""
+        needed = {*self.kinds, *self._roles.names.values(), *self._last.found.values()}
+        for window in self.recent:
+            table, narrow = window.parts[0], _is_large(window) and not self.options.smoothing
+            assert isinstance(table, pa.Table)
+            yield table.select([n for n in table.column_names if n in needed or not narrow])
+
+    def model(self, described: Callable[[Iterable[str]], Schema] | None = None) -> Recipe:
+        """The terms, fitted on the recent windows. `described` says how columns were read."""
+        if not self.recent:
             raise StreamselError("No window of rows is complete yet. Learn from more rows first.")
-        selection, names = self.selection, self._roles.names
-        kinds = {n: self.kinds[n] for held in selection.held for n in held.expression.columns}
-        table = stacked(self._recent, {**dict.fromkeys(names.values()), **kinds})
-        sample = self._recent[-1].sample({role: (n, table[n]) for role, n in names.items()})
+        selection, names, smoothing = self.selection, self._roles.names, self.options.smoothing
+        others = self._candidates() if smoothing and smoothing.background else {}
+        held = {n: self.kinds[n] for term in selection.held for n in term.expression.columns}
+        kinds, found = {**others, **held}, self._last.found
+        roles = list(filter(None, [*names.values(), *found.values()]))
+        table = stacked(self.recent, {**dict.fromkeys(roles), **kinds})
+        sample = self.recent[-1].sample({role: (n, table[n]) for role, n in names.items()})
+        sample = with_roles(sample, table, found, kinds) if found else sample
         layout = layout_of(sample, len(table), kinds)
         search = self._moved(
             Problem(MemorySource([table]), self._roles, self._uses, layout, sample)
         )
         search.set_aside_repeats()
         stopped = f"The stream goes on; {self.count:,} windows of it have been tested."
-        trail = selection.trail("windows", stopped, complete=True)
-        used = dict.fromkeys(name for term in selection.expressions for name in term.columns)
-        schema = Schema(tuple(ColumnSpec(name, kinds[name]) for name in used))
-        model = freeze(search, trail, schema)[0]
-        notes = tuple(
-            f"{held.expression.name!r} is selected, but adds nothing on the latest "
+        schema = Schema(tuple(ColumnSpec(name, kind) for name, kind in kinds.items()))
+        if described is not None:
+            schema = described([*kinds, *roles, self._uses.key or ""]).with_kinds(kinds)
+        model = freeze(search, selection.trail("windows", stopped, complete=True), schema)[0]
+        model = replace(model, found_roles=tuple(found), **found)  # type: ignore[arg-type]
+        if smoothing:
+            search.store.fetch(list(others))
+            background = schema.only(others).columns
+            model = smoothed(model, search.store.frame, sample, smoothing, background)
+        idle = (
+            f"{term.expression.name!r} is selected, but adds nothing on the latest "
             f"{len(sample):,} rows."
-            for held in selection.idle
+            for term in selection.idle
         )
-        selection.leave(remembered=_REMEMBERED)
-        return replace(model, notes=notes)
+        return replace(
+            model,
+            schema=model.schema.only([*model.columns, *model.role_columns]),
+            notes=(*self._findings.notes, *self._last.notes, *idle),
+        )
 
     def state(self) -> Json:
         return {
@@ -139,33 +202,41 @@ class Windows:
             "watchlist": self._watchlist.state(),
             "quiet": self._quiet,
             "calm": self._calm,
+            "findings": self._findings.columns,
+            "last": asdict(self._last),
         }
 
     def restore(self, state: Json) -> None:
-        """Take on a saved state. It holds no rows, so there is no model until the next window."""
+        """Take on a saved state. The `recent` rows are not part of it."""
         self.selection.restore(state["selection"])
         self.count, self.kinds, self._quiet = state["count"], state["kinds"], state["quiet"]
         self._tenures = {int(at): Tenure(**saved) for at, saved in state["tenures"].items()}
         self._calm = state["calm"]
+        self._findings = Findings(state.get("findings", {}))
+        self._last = _Last(**state.get("last", {}))
         self._watchlist.restore(state["watchlist"])
 
     def _search_of(self, window: Window) -> Search:
         source, added = window.source(self.kinds)
-        named = {role: getattr(self._uses, role) for role in ("drop", "categorical", "text")}
-        present = {role: tuple(filter(source.has, names)) for role, names in named.items()}
-        uses = Uses(force=() if self.count else self._uses.force, key=None, **present)
-        special = special_columns(source, self._roles, uses) | dict.fromkeys(added)
+        special = {**self.special(source), **dict.fromkeys(added)}
         sample = window.sample(self._roles.read(source))
-        sample = in_order_of_arrival(sample) if self._serial else sample
+        sample = with_dependence(sample, source, self._roles, special)
+        self._last.found, self._last.notes = sample.dependence.found, sample.notes
         layout = layout_of(sample, len(window), special)
-        return self._moved(Problem(source, self._roles, uses, layout, sample))
+        search = self._moved(Problem(source, self._roles, self._uses, layout, sample))
+        search.enlist((n, "category") for n in self._findings.named("code") if source.has(n))
+        return search
+
+    def _candidates(self) -> dict[str, Kind]:
+        """The columns of the latest window that terms may read."""
+        source = MemorySource(self.recent[-1].parts)
+        special, specs = self.special(source), source.schema(source.names).columns
+        return {spec.name: kind for spec in specs if (kind := special.get(spec.name, spec.kind))}
 
     def _moved(self, problem: Problem) -> Search:
         search = Search(problem, self.options, self.selection)
-        search.store.fetch(
-            [name for held in self.selection.held for name in held.expression.columns]
-        )
-        self.selection.move(partial(renewed, frame=search.store.frame))
+        self.selection.move(partial(renewed, search=search))
+        search.store.fetch([name for term in self.selection.expressions for name in term.columns])
         return search
 
     def _review(self, search: Search) -> None:
@@ -184,7 +255,7 @@ class Windows:
             del self._tenures[self._entry(worst)]
             selection.retire(worst)
             search.restart()
-            self._recent.clear()
+            self.recent.clear()
             self._calm = 0
 
     def _sweeps(self, search: Search) -> Iterator[Sweep]:
@@ -227,6 +298,7 @@ class Windows:
 
     def _close(self, sweep: Sweep, tier: str, *, unsold: bool) -> None:
         """Note its winners and, if its last round is `unsold`, pay for that."""
+        del sweep.last  # It refers back to the sweep, which would keep the window's rows alive.
         if sweep.won:
             self._quiet, self._calm = dict.fromkeys(self._quiet, 0), 0
         if unsold:
@@ -248,6 +320,11 @@ class Windows:
     def _entry(self, held: Held) -> int:
         assert held.discovery is not None
         return self.selection.discoveries[held.discovery].position
+
+
+def _is_large(window: Window) -> bool:
+    width = sum(part.num_columns for part in window.parts if isinstance(part, pa.Table))
+    return len(window) >= _FITTED_ROWS or len(window) * width > MOST_CELLS
 
 
 def _stake(quiet: int) -> float:

@@ -12,6 +12,7 @@ from streamsel.features.catalogue import generators_for
 from streamsel.features.expressions.expression import Expression
 from streamsel.features.expressions.variables import Column
 from streamsel.features.generators.generator import Generator
+from streamsel.features.generators.pools import PoolGenerator
 from streamsel.fitted import Model, model_of
 from streamsel.inference.family import Family, family_named
 from streamsel.inference.roles import Roles
@@ -32,12 +33,13 @@ class Chooser:
         schedule: Schedule,
         family: Family | None,
         generate: Generate,
-        *,
-        serial: bool,
+        independent: bool,
     ) -> None:
         generators, generating = generators_for(generate, text=False)
+        # A pooled term has values only in a frozen model, so it cannot be computed row by row.
+        generators = tuple(one for one in generators if not isinstance(one, PoolGenerator))
         options = Options(alpha, None, generators, generating)
-        self.driver = Windows(Roles(TARGET), Uses(), options, serial=serial)
+        self.driver = Windows(Roles(TARGET, independent=independent), Uses(), options)
         self.family, self._schedule = family, schedule
         #: The feature behind each column that the driver reads.
         self.features: dict[str, Feature] = {}

@@ -93,7 +93,7 @@ class _Learner:
     ) -> None:
         self.alpha, self.window, self.generate = fraction("alpha", alpha), window, generate
         schedule = Schedule.of(window, _SCHEDULE)
-        self._chooser = Chooser(self.alpha, schedule, family_named(family), generate, serial=True)
+        self._chooser = Chooser(self.alpha, schedule, family_named(family), generate, False)
         self._link, self._background, self._channels = link, Background(), 0
         self._terms: list[Expression] = []
         self._centres, self._scales = np.zeros(0), np.ones(0)

@@ -76,7 +76,7 @@ class OnlineSelector(
         self.family, self.generate, self.passthrough = family, generate, passthrough
         chosen = None if family == "auto" else family_named(family)
         schedule = Schedule(self.window, self.window)
-        self._chooser = Chooser(self.alpha, schedule, chosen, generate, serial=False)
+        self._chooser = Chooser(self.alpha, schedule, chosen, generate, False)
         #: The keys that are passed on as they are, and the generated terms by their names.
         self._keys: dict[Hashable, None] = {}
         self._made: dict[str, Expression] = {}

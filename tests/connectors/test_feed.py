@@ -22,7 +22,7 @@ def test_losses_are_named_by_their_row_in_the_whole_input(tmp_path):
         table = feed.take(50)
     assert (len(table), table["a"].null_count, feed.malformed) == (49, 1, 1)
     with pytest.warns(StreamselWarning, match="Row 100. Too late"):
-        feed.without(table, np.array(table["y"]) > 90, "Too late.")
+        feed.leave_out(np.array(table["y"]) > 90, "Too late.", taken=True)
 
 
 def test_a_cut_first_line_costs_that_line(tmp_path):

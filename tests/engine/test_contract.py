@@ -33,7 +33,7 @@ CASES = {
     "monotone": ("y", {"monotone": {"a": 1}, "background": False, **PLAIN}, {"a"}),
 }
 #: An endless stream has no order of columns to pass over once, and no rows to keep.
-NOT_IN_A_STREAM = ("one pass", "holdout", "smooth", "monotone")
+NOT_IN_A_STREAM = ("one pass", "holdout")
 
 
 def columns():

@@ -2,6 +2,10 @@ import gc
 import io
 import json
 import pickle
+import sqlite3
+import warnings
+from contextlib import closing
+from itertools import islice, pairwise, zip_longest
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +14,7 @@ from scipy.signal import lfilter
 
 import streamsel as ss
 from streamsel.cli import main
+from streamsel.engine.breaks import LossWatch
 from streamsel.inference.fit import Fit
 
 
@@ -123,7 +128,7 @@ def test_a_checkpoint_carries_on_with_the_same_terms_and_wealth(again, tmp_path)
     unbroken, path = last(rows, generate=True), tmp_path / "state.json"
     last(rows[:800], generate=True, checkpoint=path)
     resumed = last(rows if again else rows[800:], generate=True, checkpoint=path)
-    assert resumed.trail == unbroken.trail
+    assert resumed == unbroken
     assert resumed.columns == ["c"]
     with pytest.raises(ss.StreamselError, match="differs in its alpha"):
         last(rows, generate=True, checkpoint=path, alpha=0.1)
@@ -186,3 +191,153 @@ def test_a_window_leaves_no_fit_for_the_cycle_collector():
         assert fits() <= before
     finally:
         gc.enable()
+
+
+def quietly(batches, **options):
+    """The stream at its end, and its last model."""
+    models = ss.stream(batches, "y", **{"window": 200, "generate": False, **options})
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ss.StreamselWarning)
+        return models, list(models)[-1]
+
+
+@pytest.mark.parametrize(
+    ("options", "bad"),
+    [
+        ({"exposure": "n"}, {"n": 0}),
+        ({"exposure": "n"}, {"n": -1}),
+        ({"trials": "n"}, {"y": 11}),
+        ({"trials": "n"}, {"n": 9.5}),
+        ({"frequency": "n"}, {"n": 0.5}),
+        ({"weights": "n"}, {"n": 1e300}),
+        ({"family": "poisson"}, {"y": -1}),
+        ({}, {"y": 1e300}),
+        ({}, {"y": 1e9}),
+    ],
+)
+def test_a_bad_row_costs_that_row(options, bad):
+    rows = table(600).to_pandas().assign(n=10.0, y=lambda t: (5 + t.y).round().clip(1, 9))
+    clean = quietly(rows.drop([50, 450]), **options)[1]
+    rows.loc[[50, 450], list(bad)] = list(bad.values())
+    models = ss.stream(rows, "y", window=200, generate=False, **options)
+    with pytest.warns(ss.StreamselWarning, match="Row 51"):
+        *_, model = models
+    assert (models.rows, models.malformed) == (598, 2)
+    assert coefficients(model) == pytest.approx(coefficients(clean))
+
+
+def test_copies_of_the_target_and_wild_targets_stay_only_as_is():
+    rows = table(400).to_pandas().assign(twice=lambda t: 2 * t.y)
+    assert last(rows).columns == ["b"]
+    assert last(rows, as_is="twice").columns == ["twice"]
+    rows.loc[300, "y"] = 1e9
+    assert quietly(rows, as_is="y", drop="twice")[0].rows == 400
+
+
+def test_a_break_ends_a_long_window_early():
+    before, after = table(40_000), table(12_000, seed=1).rename_columns(list("acby"))
+    models = ss.stream([before, after], "y", generate=False)
+    seen = {}
+    for model in models:
+        seen[models.rows] = coefficients(model)
+    assert all(terms["b"] == pytest.approx(1, abs=0.2) for n, terms in seen.items() if n < 40_000)
+    first = min(rows for rows in seen if rows > 40_000)
+    assert first < 45_000 and seen[first]["c"] == pytest.approx(1, abs=0.1)
+    assert any(list(terms) == ["c"] for rows, terms in seen.items() if rows < 48_000)
+
+
+@pytest.mark.parametrize("kind", ["heavy tails", "series", "rare events"])
+def test_losses_that_do_not_change_have_no_break(kind):
+    rng, n, watch = np.random.default_rng(0), 400_000, LossWatch()
+    losses = {
+        "heavy tails": rng.standard_t(2, n) ** 2,
+        "series": lfilter([1], [1, -0.95], rng.normal(size=n)) ** 2,
+        "rare events": 1.0 * (rng.random(n) < 0.002),
+    }[kind]
+    for batch in losses.reshape(-1, 250):
+        watch.add(batch)
+        assert not watch.rows_since_break
+    watch.add(np.full(550, 1e9))
+    assert 550 <= watch.rows_since_break < 1500
+
+
+def test_each_window_is_scored_before_it_is_learnt():
+    rows = pa.concat_tables([table(200), table(200, seed=1, slope=-1)])
+    first, second = ss.stream(rows, "y", window=200, generate=False)
+    assert first.holdout is None
+    assert second.holdout.scores == pytest.approx(dict(first.evaluate(rows[200:])))
+    assert second.holdout.scores["r2"] < 0
+
+
+def late_events(rows, delay, **more):
+    rows = [{"id": at, **row} for at, row in enumerate(rows.to_pylist())]
+    labels = [{"id": row["id"], "y": row.pop("y"), **more} for row in rows]
+    pairs = zip_longest(rows, [None] * delay + labels)
+    return [event for pair in pairs for event in pair if event]
+
+
+@pytest.mark.parametrize("delay", [0, 30, 500])
+def test_late_labels_give_the_model_of_whole_rows(delay):
+    events = late_events(table(600), delay, kind="label")
+    events[700:700] = [{"id": -1, "y": 9.0}, {"id": -2, "a": 1.0}]
+    models, model = quietly(iter(events), key="id")
+    assert (models.rows, models.malformed, models.waiting, models.given_up) == (600, 1, 1, 0)
+    assert coefficients(model) == pytest.approx(coefficients(last(table(600))))
+
+
+def test_a_whole_row_is_not_the_label_of_another_with_its_key():
+    rows = table(400).to_pandas().assign(id=np.arange(400) // 2)
+    rows.loc[::2, "y"] = None
+    assert coefficients(last(rows, key="id")) == pytest.approx(coefficients(last(rows[1::2])))
+
+
+def test_rows_that_wait_too_long_are_given_up(monkeypatch):
+    monkeypatch.setattr("streamsel.engine.late_labels._MOST_CELLS", 4 * 300)
+    never = [{"id": -at, "a": 0.0, "b": 0.0, "c": 0.0} for at in range(1, 401)]
+    events = late_events(table(600), 10)
+    models, model = quietly(iter(events[:600] + never + events[600:]), key="id")
+    assert models.waiting <= 300
+    assert models.rows + models.waiting + models.given_up == 1000
+    assert f"Rows given up while they waited for a target: {models.given_up}." in model.warnings
+
+
+@pytest.mark.parametrize("options", [{}, {"smooth": True}])
+def test_a_kill_after_any_window_changes_nothing(options, tmp_path, monkeypatch):
+    monkeypatch.setattr("streamsel.engine.windows._FITTED_ROWS", 500)
+    later = table(1500, seed=1).rename_columns(list("acby")).select(list("abcy"))
+    rows = pa.concat_tables([table(1500, slope=3), later])
+    events = late_events(rows, 40)
+
+    def run(path):
+        return ss.stream(iter(events), "y", key="id", generate=False, checkpoint=path, **options)
+
+    unbroken = list(run(None))
+    assert next(run(path := tmp_path / "state.json")) == unbroken[0]
+    for pair in pairwise(unbroken):
+        assert tuple(islice(run(path), 2)) == pair
+
+
+def test_a_pooled_term_is_announced_once_and_outlives_its_column(tmp_path, capsys):
+    rng, path = np.random.default_rng(0), tmp_path / "rows.csv"
+    shop = rng.integers(100, size=4000)
+    rows = {"shop": [f"s{i}" for i in shop[:3000]] + [None] * 1000, "a": rng.normal(size=4000)}
+    rows["y"] = rng.normal(size=100)[shop] + rng.normal(size=4000)
+    ss.connectors.write_table(pa.table(rows), path)
+    assert main(["stream", str(path), "-t", "y", "--window", "1000", "--alpha", "0.001"]) == 0
+    out, err = capsys.readouterr()
+    assert [json.loads(line)["term"][:13] for line in out.splitlines()] == ["level of shop"]
+    assert "2,000 rows. Before the last 1,000 were learnt: r2 0." in err
+
+
+def test_the_command_refuses_related_tables_and_to_overwrite_a_table(tmp_path, capsys):
+    with closing(sqlite3.connect(tmp_path / "shop.db")) as db:
+        db.executescript(
+            "CREATE TABLE a (id INTEGER PRIMARY KEY, y REAL); INSERT INTO a VALUES (1, 0), (2, 1);"
+            "CREATE TABLE b (a_id INTEGER REFERENCES a, x REAL); INSERT INTO b VALUES (1, 2);"
+        )
+    command = ["stream", f"sqlite:///{tmp_path}/shop.db", "-t", "y", "--table", "a"]
+    assert main([*command, "--related", "--static", "b"]) != 0
+    assert "not a stream" in capsys.readouterr().err
+    (other := tmp_path / "rows.csv").write_text("a,b\n")
+    assert main([*command, "-o", str(other)]) != 0
+    assert "something other than a model" in capsys.readouterr().err

@@ -20,7 +20,7 @@ ROWS = 250
 
 def driver(alpha, generate=False):
     options = Options(alpha, None, *generators_for(generate, text=False))
-    return Windows(Roles("y"), Uses(), options, serial=False)
+    return Windows(Roles("y", independent=True), Uses(), options)
 
 
 def window(X, y, family="gaussian", names=None):
