@@ -9,7 +9,13 @@ import pytest
 from river import checks, datasets, feature_extraction, linear_model, optim, preprocessing
 
 import streamsel as ss
+from streamsel.features.expressions.composites import Centred, Product
+from streamsel.features.expressions.expression import Not
+from streamsel.features.expressions.levels import Level
+from streamsel.features.expressions.transforms import Clipped, Comparison, Hinge, Log, Root, Square
+from streamsel.features.expressions.variables import Column
 from streamsel.river import OnlineClassifier, OnlineRegressor, OnlineSelector
+from streamsel.river.rows import RowFrame, row_of
 
 
 @pytest.fixture
@@ -127,14 +133,13 @@ def test_a_text_value_is_a_category(rng):
     assert selector.model().predict({"town": ["Rye", "new"]}) == pytest.approx([2, 0], abs=0.25)
 
 
-@pytest.mark.parametrize("nothing", [0, None, float("nan"), pd.NA])
-def test_an_absent_key_is_zero(rng, nothing):
+def test_an_absent_key_is_zero(rng):
     rows = [{key: 1 for key in range(10) if rng.random() < 0.2} for _ in range(500)]
     y = [2 * x.get(3, 0) + rng.normal() for x in rows]
     absent, present = OnlineSelector(), OnlineSelector()
     for x, target in zip(rows, y, strict=True):
         absent.learn_one(x, target)
-        present.learn_one({key: x.get(key, nothing) for key in reversed(range(10))}, target)
+        present.learn_one({key: x.get(key, 0) for key in reversed(range(10))}, target)
     assert absent.selected[0] == 3
     assert absent.model() == present.model()
 
@@ -314,3 +319,36 @@ def test_the_regressor_takes_dates_in_any_units_of_the_target(rng):
     assert regressor.selected == ["when"]
     predicted = [regressor.predict_one({"when": start.replace(hour=hour)}) for hour in (9, 21)]
     assert predicted == pytest.approx([1e9, 1.005e9], abs=5e5)
+
+
+@pytest.mark.parametrize("learner", [OnlineSelector, OnlineClassifier, OnlineRegressor])
+def test_weights_count_singly_and_in_batches(rng, learner):
+    """Rows that weigh next to nothing have the opposite effect, and are twice as many."""
+    X = pd.DataFrame(rng.normal(size=(600, 2)), columns=["a", "b"])
+    heavy = rng.random(600) < 1 / 3
+    y, w = rng.normal(np.where(heavy, 2, -2) * X.a) > 0, np.where(heavy, 50, 0.05)
+    one, many = learner(generate=False), learner(generate=False)
+    for x, *row in zip(X.to_dict("records"), y, w, strict=True):
+        one.learn_one(x, *row)
+    many.learn_many(X, y, w=w)
+    assert one.model() == many.model()
+    assert one.model().terms[0].coef > 0
+    if learner is not OnlineSelector:
+        assert np.mean((many.predict_many(X) > 0.5) == (X.a > 0)) > 0.85
+    with pytest.raises(ss.StreamselError, match="weight must be a number from 0 up"):
+        one.learn_one({"a": 1}, True, w=-1)
+
+
+def test_the_classifier_follows_a_local_pattern_before_any_term():
+    assert progressive_accuracy(OnlineClassifier(window=1000), datasets.Bananas().take(800)) > 0.8
+
+
+def test_the_shortcuts_for_one_row_agree_with_the_terms():
+    x = Column("x", fill=2.0, low=0.5, high=4.0)
+    terms = [x, Level("town", "Ely"), Clipped(x), Square(x, 1.0), Log(x, 0.25), Root(x)]
+    terms += [Hinge(x, 2.0), Hinge(x, 2.0, above=False), Not(Level("town", "Ely"))]
+    terms += [Comparison(x, 2.0, relation) for relation in (">", "<=", "=", "!=")]
+    terms.append(Product.of(Centred(x, 1.0, 1.0), Level("town", "Ely")))
+    for cells in ({"x": 1.5, "town": "Ely"}, {"x": 9, "town": "Rye"}, {"x": None}, {}):
+        frame = RowFrame(row_of(cells), {"x": ("x", "number"), "town": ("town", "category")})
+        assert list(map(frame.value, terms)) == pytest.approx([t.evaluate(frame)[0] for t in terms])

@@ -70,7 +70,7 @@ class Windows:
     """Its size does not grow with the stream."""
 
     def __init__(self, roles: Roles, uses: Uses, options: Options) -> None:
-        self._roles, self._uses, self.options = roles, uses, options
+        self.roles, self._uses, self.options = roles, uses, options
         shares = {COLUMNS: 1.0, **{one.name: one.share for one in options.generators}}
         self.selection = Selection(Auction(shares, (), options.alpha, options.alpha))
         #: How many windows have been tested.
@@ -98,10 +98,10 @@ class Windows:
             *uses.as_is,
             *uses.force,
         }
-        settled |= {*self._roles.names.values(), *(smoothing.monotone if smoothing else ())}
+        settled |= {*self.roles.names.values(), *(smoothing.monotone if smoothing else ())}
         self._last.columns = list(source.names)
         if not settled.issuperset(source.names):
-            found = check_columns(source, window.sample(self._roles.read(source)), settled).columns
+            found = check_columns(source, window.sample(self.roles.read(source)), settled).columns
             found = {**find_sentences(source, settled).columns, **found}
             for note in Findings(found).notes:
                 log.info(note)
@@ -113,7 +113,7 @@ class Windows:
         roles = ("drop", "force", "categorical", "text")
         present = {role: tuple(filter(source.has, getattr(uses, role))) for role in roles}
         key = uses.key if uses.key and source.has(uses.key) else None
-        special = special_columns(source, self._roles, Uses(key=key, **present))
+        special = special_columns(source, self.roles, Uses(key=key, **present))
         return {**found.special, **dict.fromkeys(found.named("sentences"), "text"), **special}
 
     def advance(self, window: Window) -> None:
@@ -149,7 +149,7 @@ class Windows:
 
     def fitted_rows(self) -> Iterator[pa.Table]:
         """For a checkpoint. No new term is fitted on a large window, so it needs few columns."""
-        needed = {*self.kinds, *self._roles.names.values(), *self._last.found.values()}
+        needed = {*self.kinds, *self.roles.names.values(), *self._last.found.values()}
         for window in self.recent:
             table, narrow = window.parts[0], _is_large(window) and not self.options.smoothing
             assert isinstance(table, pa.Table)
@@ -159,7 +159,7 @@ class Windows:
         """The terms, fitted on the recent windows. `described` says how columns were read."""
         if not self.recent:
             raise StreamselError("No window of rows is complete yet. Learn from more rows first.")
-        selection, names, smoothing = self.selection, self._roles.names, self.options.smoothing
+        selection, names, smoothing = self.selection, self.roles.names, self.options.smoothing
         others = self._candidates() if smoothing and smoothing.background else {}
         held = {n: self.kinds[n] for term in selection.held for n in term.expression.columns}
         kinds, found = {**others, **held}, self._last.found
@@ -168,9 +168,7 @@ class Windows:
         sample = self.recent[-1].sample({role: (n, table[n]) for role, n in names.items()})
         sample = with_roles(sample, table, found, kinds) if found else sample
         layout = layout_of(sample, len(table), kinds)
-        search = self._moved(
-            Problem(MemorySource([table]), self._roles, self._uses, layout, sample)
-        )
+        search = self._moved(Problem(MemorySource([table]), self.roles, self._uses, layout, sample))
         search.set_aside_repeats()
         stopped = f"The stream goes on; {self.count:,} windows of it have been tested."
         schema = Schema(tuple(ColumnSpec(name, kind) for name, kind in kinds.items()))
@@ -219,11 +217,11 @@ class Windows:
     def _search_of(self, window: Window) -> Search:
         source, added = window.source(self.kinds)
         special = {**self.special(source), **dict.fromkeys(added)}
-        sample = window.sample(self._roles.read(source))
-        sample = with_dependence(sample, source, self._roles, special)
+        sample = window.sample(self.roles.read(source))
+        sample = with_dependence(sample, source, self.roles, special)
         self._last.found, self._last.notes = sample.dependence.found, sample.notes
         layout = layout_of(sample, len(window), special)
-        search = self._moved(Problem(source, self._roles, self._uses, layout, sample))
+        search = self._moved(Problem(source, self.roles, self._uses, layout, sample))
         search.enlist((n, "category") for n in self._findings.named("code") if source.has(n))
         return search
 

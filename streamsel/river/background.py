@@ -5,6 +5,7 @@ filtering). It counts in proportion to the posterior chance that it is not 0, so
 fades as its rows add up, while a word that was seen twice still has a say.
 """
 
+import math
 from collections.abc import Hashable
 from typing import NamedTuple
 
@@ -12,8 +13,8 @@ import numpy as np
 
 from streamsel.data.frame import Floats
 from streamsel.kernels.block import Indices
+from streamsel.kernels.jit import kernel
 from streamsel.river.rows import Row
-from streamsel.river.tracking import Link
 
 #: Before any row, a standardised feature's weight has this variance, unless it is 0, and these
 #: are the odds that it is 0.
@@ -49,64 +50,33 @@ class Background:
         #: For each feature: the rows that had it, and its mean and sum of squares in those.
         self._moments = np.zeros((0, 3))
         self._means, self._variances = np.zeros((0, 0)), np.zeros((0, 0))
-        self._levels, self._level_variances = np.zeros(0), np.zeros(0)
+        self.levels, self._level_variances = np.zeros(0), np.zeros(0)
 
     def add_channel(self) -> None:
-        self._levels = np.append(self._levels, 0.0)
+        self.levels = np.append(self.levels, 0.0)
         self._level_variances = np.append(self._level_variances, _LEVEL_VARIANCE)
         wider = ((0, 0), (0, 1))
         self._means = np.pad(self._means, wider)
         self._variances = np.pad(self._variances, wider, constant_values=_PRIOR_VARIANCE)
 
-    def score(self, row: Row, dispersion: float) -> Scored:
-        known = {self._slots[key]: v for key, v in _features(row).items() if key in self._slots}
-        slots = np.fromiter(known, np.intp, len(known))
-        return self._scored(slots, np.fromiter(known.values(), float, len(known)), dispersion)
+    def score(self, row: Row, dispersion: float, *, meet: bool = False) -> Scored:
+        """With `meet`, it first takes note of the row's values. Its target plays no part."""
+        features, known = _features(row), self._slots
+        if meet and not features.keys() <= known.keys():
+            self._make_room(len(features))
+            known = self._slots
+            for key in features:
+                known.setdefault(key, len(known))
+        slots = np.array([known.get(key, -1) for key in features], np.intp)
+        values = np.fromiter(features.values(), float, len(features))
+        self._rows += meet
+        state = self._moments, self._means, self._variances, self._rows
+        return Scored(slots, values, *_score(slots, values, *state, dispersion, meet))
 
-    def meet(self, row: Row, dispersion: float) -> Scored:
-        """`score`, after taking note of the row's values. Its target plays no part."""
-        features = _features(row)
-        self._make_room(len(features))
-        numbered = (self._slots.setdefault(key, len(self._slots)) for key in features)
-        slots = np.fromiter(numbered, np.intp, len(features))
-        values = np.clip(np.fromiter(features.values(), float, len(features)), -1e150, 1e150)
-        count, mean, squares = self._moments[slots].T
-        step = (values - mean) / (count + 1)
-        squares = squares + step * step * count * (count + 1)
-        self._moments[slots] = np.stack([count + 1, mean + step, squares], axis=1)
-        self._rows += 1
-        return self._scored(slots, values, dispersion)
-
-    def learn(self, scored: Scored, observed: Floats, link: Link) -> None:
+    def learn(self, scored: Scored, residual: Floats, curvature: Floats) -> None:
         """Take one Newton step on the row's log-likelihood, damped by the doubt in its score."""
-        expected = link.means(self._levels + scored.score)
-        residual, curvature = observed - expected, link.curvatures(expected)
-        slots, x = scored.slots, scored.standard[:, None]
-        variances = self._variances[slots]
-        doubts = variances * x * x
-        doubt = self._level_variances + (doubts * scored.included).sum(axis=0)
-        gain = self._level_variances / (1 + curvature * doubt)
-        self._levels += gain * residual
-        self._level_variances *= (1 - gain * curvature) * (1 + _FORGOTTEN)
-        damping = 1 / (1 + curvature * (doubt + doubts * (1 - scored.included)))
-        # Each weight is estimated as if it were in the score in full.
-        own = residual - curvature * (1 - scored.included) * self._means[slots] * x
-        self._means[slots] += variances * x * own * damping
-        variances *= 1 - doubts * curvature * damping
-        self._variances[slots] = variances * (1 + _FORGOTTEN * (1 - variances / _PRIOR_VARIANCE))
-
-    def _scored(self, slots: Indices, values: Floats, dispersion: float) -> Scored:
-        count, mean, squares = self._moments[slots].T
-        # A feature that most rows lack stays uncentred, so that those rows need not visit it.
-        centre = mean * count / max(self._rows, 1)
-        spread = np.sqrt(squares / count + np.square(mean - centre))
-        standard = np.clip(
-            (values - centre) / np.where(spread > 0, spread, np.inf), -_WIDEST, _WIDEST
-        )
-        means, variances = self._means[slots], self._variances[slots]
-        against = np.exp(-means * means / (2 * variances * dispersion))
-        included = 1 / (1 + _ODDS_OF_NONE * against * np.sqrt(_PRIOR_VARIANCE / variances))
-        return Scored(slots, standard, included, standard @ (means * included))
+        state = self.levels, self._level_variances, self._means, self._variances
+        _step(*state, *scored[:3], residual, curvature)
 
     def _make_room(self, coming: int) -> None:
         held = len(self._slots)
@@ -120,6 +90,71 @@ class Background:
             longer = ((0, len(self._slots) + coming), (0, 0))
             self._moments, self._means = np.pad(self._moments, longer), np.pad(self._means, longer)
             self._variances = np.pad(self._variances, longer, constant_values=_PRIOR_VARIANCE)
+
+
+@kernel
+def _score(
+    slots: Indices,
+    values: Floats,
+    moments: Floats,
+    means: Floats,
+    variances: Floats,
+    rows: int,
+    dispersion: float,
+    meet: bool,
+) -> tuple[Floats, Floats]:
+    """It makes the values standard, in place. An unknown feature has the slot -1."""
+    included, score = np.zeros((len(slots), means.shape[1])), np.zeros(means.shape[1])
+    for at, slot in enumerate(slots):
+        value, values[at] = min(max(values[at], -1e150), 1e150), 0.0
+        if slot < 0:
+            continue
+        if meet:
+            moments[slot, 0] += 1
+            step = value - moments[slot, 1]
+            moments[slot, 1] += step / moments[slot, 0]
+            moments[slot, 2] += step * (value - moments[slot, 1])
+        count, mean, squares = moments[slot, 0], moments[slot, 1], moments[slot, 2]
+        # A feature that most rows lack stays uncentred, so that those rows need not visit it.
+        centre = mean * count / rows
+        spread = math.sqrt(squares / count + (mean - centre) ** 2)
+        if spread > 0:
+            values[at] = min(max((value - centre) / spread, -_WIDEST), _WIDEST)
+        for channel in range(len(score)):
+            weight, variance = means[slot, channel], variances[slot, channel]
+            against = _ODDS_OF_NONE * math.exp(-weight * weight / (2 * variance * dispersion))
+            included[at, channel] = 1 / (1 + against * math.sqrt(_PRIOR_VARIANCE / variance))
+            score[channel] += values[at] * weight * included[at, channel]
+    return included, score
+
+
+@kernel
+def _step(
+    levels: Floats,
+    level_variances: Floats,
+    means: Floats,
+    variances: Floats,
+    slots: Indices,
+    standard: Floats,
+    included: Floats,
+    residuals: Floats,
+    curvatures: Floats,
+) -> None:
+    for c in range(len(levels)):
+        residual, curvature, doubt = residuals[c], curvatures[c], level_variances[c]
+        for at, slot in enumerate(slots):
+            doubt += variances[slot, c] * standard[at] ** 2 * included[at, c]
+        gain = level_variances[c] / (1 + curvature * doubt)
+        levels[c] += gain * residual
+        level_variances[c] *= (1 - gain * curvature) * (1 + _FORGOTTEN)
+        for at, slot in enumerate(slots):
+            x, variance, left_out = standard[at], variances[slot, c], 1 - included[at, c]
+            damping = 1 / (1 + curvature * (doubt + variance * x * x * left_out))
+            # Each weight is estimated as if it were in the score in full.
+            own = residual - curvature * left_out * means[slot, c] * x
+            means[slot, c] += variance * x * own * damping
+            variance *= 1 - variance * x * x * curvature * damping
+            variances[slot, c] = variance * (1 + _FORGOTTEN * (1 - variance / _PRIOR_VARIANCE))
 
 
 def _features(row: Row) -> dict[Hashable, float]:

@@ -1,7 +1,8 @@
 """River estimators that select, generate and predict.
 
-A prediction is linear in the selected terms and in one score of all the features, the background.
-That score is learnt from earlier rows only, so it can serve before any term has passed a test.
+A prediction is linear in the selected terms and in two scores of the features: the background, and
+the targets of the nearest rows. Those are learnt from earlier rows only, so they can serve before
+any term has passed a test.
 """
 
 from collections import deque
@@ -10,17 +11,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from streamsel.data.frame import Floats, Frame
+from streamsel.data.frame import Floats
 from streamsel.engine.watchlist import identity
-from streamsel.engine.window import Schedule, Window, stacked
-from streamsel.errors import StreamselError, require, warn
+from streamsel.engine.window import Schedule
+from streamsel.errors import StreamselError, require
 from streamsel.features.expressions.expression import Expression
-from streamsel.fitted import Model
-from streamsel.inference.family import family_named
-from streamsel.investing.spending import fraction
+from streamsel.inference.families.binomial import Binomial
+from streamsel.inference.family import Family, family_named
 from streamsel.river.background import Background
 from streamsel.river.choosing import Chooser, Generate
-from streamsel.river.rows import Row, RowFrame, row_of, target_of
+from streamsel.river.neighbours import Neighbours
+from streamsel.river.rows import Row, RowFrame, row_of, rows_of
 from streamsel.river.tracking import Tracker
 
 if TYPE_CHECKING:
@@ -29,167 +30,132 @@ else:
     base = require("river.base", "river")
 
 _SCHEDULE = Schedule(shortest=100, longest=2000)
-#: When the terms change, their coefficients are learnt again from at least this many rows.
-_REPLAYED = 1000
-#: The prior variances of the coefficients: the intercept, a standard term's, and one that
-#: corrects the background's score, which is also the offset.
-_INTERCEPT, _TERM, _BACKGROUND = 10.0, 1.0, 0.25
+#: When the terms change, their coefficients are learnt again from this many of the latest rows.
+_REPLAYED = 500
+#: The prior variances of the coefficients: of the background's score, which is also the offset,
+#: of the neighbours' score and of the intercept; and of a standard term.
+_FIRST_VARIANCES, _TERM_VARIANCE = [0.25, 1.0, 10.0], 1.0
 #: No curvature is taken as less than this, or a confident mistake would throw the filters far.
 _LEAST_CURVATURE = 0.01
-#: A regression's residual variance is that of about this many of the latest rows.
-_NOISE_ROWS = 200
+#: A regression's residual variance, and the usual weight, are those of about this many rows.
+_LATEST_ROWS = 200
 _MOST_CLASSES, _TINY = 1000, 1e-300
+_BINOMIAL = Binomial()
 
 
-class _Classes:
-    """The softmax link, for a target that is 1 in its own class's channel."""
+class _Learner(Chooser):
+    """What the classifier and the regressor share. A target has one entry for each channel.
 
-    dispersion = 1.0
+    Variances count in `_dispersion`s, so the units of a numeric target do not matter.
+    """
 
-    def means(self, scores: Floats) -> Floats:
-        odds = np.exp(scores - scores.max(axis=-1, keepdims=True))
-        return np.asarray(odds / odds.sum(axis=-1, keepdims=True))
-
-    def curvatures(self, means: Floats) -> Floats:
-        """Each class steps on its own, while the others step the opposite way."""
-        together = means.shape[-1] / max(means.shape[-1] - 1, 1)
-        return np.asarray(together * np.maximum(means * (1 - means), _LEAST_CURVATURE))
-
-    def losses(self, means: Floats, observed: Floats) -> Floats:
-        return np.asarray(-np.log(means @ observed + _TINY))
-
-
-class _Numbers:
-    """The identity link. Variances count in `dispersion`s, so the target's units do not matter."""
-
-    def __init__(self) -> None:
-        self.dispersion, self._rows = _TINY, 0
-
-    def observe(self, errors: Floats) -> None:
-        self._rows = min(self._rows + 1, _NOISE_ROWS)
-        step = (float(errors @ errors) - self.dispersion) / self._rows
-        self.dispersion = max(self.dispersion + step, _TINY)
-
-    def means(self, scores: Floats) -> Floats:
-        return scores
-
-    def curvatures(self, means: Floats) -> Floats:
-        return np.ones_like(means)
-
-    def losses(self, means: Floats, observed: Floats) -> Floats:
-        return np.asarray(2 * np.log1p(np.square(observed - means)[..., 0] / (4 * self.dispersion)))
-
-
-class _Learner:
-    """What the classifier and the regressor share."""
+    _family: Family
 
     def __init__(
-        self,
-        link: _Classes | _Numbers,
-        family: str,
-        alpha: float,
-        window: int | None,
-        generate: Generate,
+        self, family: str, alpha: float, window: int | None, generate: Generate, independent: bool
     ) -> None:
-        self.alpha, self.window, self.generate = fraction("alpha", alpha), window, generate
         schedule = Schedule.of(window, _SCHEDULE)
-        self._chooser = Chooser(self.alpha, schedule, family_named(family), generate, False)
-        self._link, self._background, self._channels = link, Background(), 0
-        self._terms: list[Expression] = []
-        self._centres, self._scales = np.zeros(0), np.ones(0)
-        self._tracker = self._new_tracker()
-        #: The latest windows. For each of their rows, and of the next window's, there is the
-        #: background's score before it met the target, and the target.
-        self._windows: deque[Window] = deque()
-        self._lessons: deque[tuple[Floats, Floats]] = deque()
+        super().__init__(alpha, schedule, family_named(family), generate, independent)
+        self._background, self._neighbours, self.window = Background(), Neighbours(), window
+        self._dispersion, self._usual_weight, self._count = 1.0, 1.0, 0
+        self._tracked: list[Expression] = []
+        #: For each of the latest rows: the row, its two scores, its target and its weight.
+        self._latest: deque[tuple[Row, Floats, Floats, float]] = deque(maxlen=_REPLAYED)
+        self._replay()
 
     @property
     def selected(self) -> list[Hashable]:
         """The keys that the selected terms read, in the order in which they entered."""
-        return list(self._chooser.keys)
-
-    @property
-    def wealth(self) -> float:
-        """What is left to pay for tests."""
-        return self._chooser.driver.selection.wealth
-
-    def model(self) -> Model:
-        """The selected terms alone, without the background, fitted on the latest windows.
-
-        It predicts from a table whose columns are named `str(key)`.
-        """
-        return self._chooser.model()
+        keys = (self._features[name][0] for term in self._terms for name in term.columns)
+        return list(dict.fromkeys(keys))
 
     def _predict(self, row: Row) -> Floats:
-        score = self._background.score(row, self._link.dispersion).score
-        return self._tracker.predict(score, self._inputs(score, self._standard_terms(row)))
+        return self._tracker.shares @ self._forecast(row)[2]
 
-    def _learn(self, row: Row, target: Any, observed: Floats) -> None:
-        scored = self._background.meet(row, self._link.dispersion)
-        inputs = self._inputs(scored.score, self._standard_terms(row))
-        if isinstance(self._link, _Numbers):
-            self._link.observe(observed - self._tracker.predict(scored.score, inputs))
-        self._tracker.learn(scored.score, inputs, observed)
-        self._background.learn(scored, observed, self._link)
-        self._lessons.append((scored.score, observed))
-        if (window := self._chooser.add(row, target)) is not None:
-            self._remember(window)
-        elif not self._chooser.waiting:  # A window of one target was passed over.
-            self._windows.clear()
-            self._lessons.clear()
+    def _forecast(self, row: Row) -> tuple[Floats, Floats, Floats]:
+        """The row's two scores, its inputs, and each filter's means."""
+        if self._last is None or self._last[0] != row:  # A row is mostly predicted, then learnt.
+            scored = self._background.score(row, self._dispersion)
+            scores = np.array([scored.score, self._neighbours.score(scored)]).T
+            inputs = self._inputs(scores, (self._values(row) - self._centres) / self._scales)
+            self._last: Any = row, (scores, inputs, self._filtered(scores, inputs))
+        return self._last[1]  # type: ignore[no-any-return]
+
+    def _learn_vector(self, row: Row, target: Any, observed: Floats, weight: float) -> None:
+        scores, inputs, means = self._forecast(row)
+        self._count, self._last = self._count + 1, None
+        pace = 1 / min(self._count, _LATEST_ROWS)
+        self._usual_weight += pace * (weight - self._usual_weight)
+        share = weight / self._usual_weight
+        if not self._family.has_classes:
+            square = float((observed - self._tracker.shares @ means)[0]) ** 2
+            self._dispersion = max((1 - pace) * self._dispersion + pace * share * square, _TINY)
+        self._track(inputs, means, observed, share)
+        scored = self._background.score(row, self._dispersion, meet=True)
+        alone = self._means((self._background.levels + scored.score)[None])[0]
+        self._background.learn(scored, share * (observed - alone), self._curvatures(alone, share))
+        self._neighbours.add(scored, observed)
+        self._latest.append((row, scores, observed, share))
+        if self._add(row, target, weight):
+            before, self._tracked = self._tracked, self._terms
+            if list(map(identity, before)) != list(map(identity, self._tracked)):
+                self._replay()
 
     def _add_channel(self) -> None:
-        self._channels += 1
         self._background.add_channel()
+        self._neighbours.add_channel()
+        for at, (row, scores, observed, share) in enumerate(list(self._latest)):
+            self._latest[at] = row, np.r_[scores, [[0.0, 0.0]]], np.append(observed, 0.0), share
         self._tracker.add_channel()
-
-    def _remember(self, window: Window) -> None:
-        self._windows.append(window)
-        while len(self._lessons) - len(self._windows[0]) >= _REPLAYED:
-            for _ in range(len(self._windows.popleft())):
-                self._lessons.popleft()
-        terms = self._chooser.terms
-        changed = list(map(identity, terms)) != list(map(identity, self._terms))
-        self._terms = terms
-        if changed:
-            self._replay()
+        self._last = None
 
     def _replay(self) -> None:
-        frame = Frame(stacked(self._windows, self._chooser.driver.kinds), len(self._lessons))
-        values = np.reshape([term.evaluate(frame) for term in self._terms], (-1, frame.n_rows)).T
-        self._centres, spreads = values.mean(axis=0), values.std(axis=0)
-        self._scales = np.where(spreads > 0, spreads, 1.0)
-        self._tracker, channels = self._new_tracker(), self._channels
+        variances = [*_FIRST_VARIANCES, *[_TERM_VARIANCE] * len(self._tracked)]
+        self._tracker = Tracker(len(self._background.levels), np.array(variances))
+        values = np.array([self._values(row) for row, *_ in self._latest] or [[]])
+        self._centres, spreads, self._last = values.mean(axis=0), values.std(axis=0), None
+        self._scales = np.where(spreads > 0, spreads, np.inf)
         standard = (values - self._centres) / self._scales
-        for lesson, terms in zip(self._lessons, standard, strict=True):
-            score, observed = (np.append(v, np.zeros(channels - len(v))) for v in lesson)
-            self._tracker.learn(score, self._inputs(score, terms), observed)
+        for (_, scores, observed, share), terms in zip(self._latest, standard, strict=False):
+            inputs = self._inputs(scores, terms)
+            self._track(inputs, self._filtered(scores, inputs), observed, share)
 
-    def _new_tracker(self) -> Tracker:
-        variances = [_INTERCEPT, _BACKGROUND, *[_TERM] * len(self._terms)]
-        tracker = Tracker(self._link, np.array(variances))
-        for _ in range(self._channels):
-            tracker.add_channel()
-        return tracker
+    def _values(self, row: Row) -> list[float]:
+        return list(map(RowFrame(row, self._features).value, self._tracked))
 
-    def _standard_terms(self, row: Row) -> Floats:
-        frame = RowFrame(row, self._chooser.features)
-        values = np.array([term.evaluate(frame)[0] for term in self._terms])
-        return np.asarray((values - self._centres) / self._scales)
-
-    def _inputs(self, score: Floats, terms: Floats) -> Floats:
-        inputs = np.ones((len(score), 2 + len(terms)))
-        inputs[:, 1], inputs[:, 2:] = score / self._link.dispersion**0.5, terms
+    def _inputs(self, scores: Floats, terms: Floats) -> Floats:
+        inputs = np.empty((len(scores), 3 + len(terms)))
+        inputs[:, :2], inputs[:, 2], inputs[:, 3:] = scores / self._dispersion**0.5, 1.0, terms
         return inputs
 
+    def _filtered(self, scores: Floats, inputs: Floats) -> Floats:
+        return self._means(scores[:, 0] + np.vecdot(self._tracker.coefficients, inputs))
 
-class OnlineClassifier(_Learner, base.Classifier):
+    def _track(self, inputs: Floats, means: Floats, observed: Floats, share: float) -> None:
+        if self._family.has_classes:
+            losses = -np.log(means @ observed + _TINY)
+        else:  # One wild target must not decide between the filters.
+            losses = 2 * np.log1p(self._family.deviance(observed, means) / (4 * self._dispersion))
+        self._tracker.learn(inputs, observed - means, self._curvatures(means, 1.0), losses, share)
+
+    def _means(self, predictors: Floats) -> Floats:
+        if predictors.shape[1] == 2:  # The same as the softmax, and far quicker.
+            return _BINOMIAL.mean(predictors - predictors[:, ::-1])
+        return self._family.mean(predictors)
+
+    def _curvatures(self, means: Floats, share: float) -> Floats:
+        """Each class steps on its own, while the others step the opposite way."""
+        together = means.shape[-1] / max(means.shape[-1] - 1, 1)
+        return share * together * np.maximum(self._family.variance(means), _LEAST_CURVATURE)
+
+
+class OnlineClassifier(_Learner, base.MiniBatchClassifier):
     """A classifier that selects and generates its terms as the rows go by.
 
     It needs no scaler, no encoder and no learning rate. A value is a number, a date, or a text
-    that names a category. Terms are tested on windows of fresh rows, allowing for serial
-    dependence, and dropped when they stop helping. What they miss is left to a shrunken score of
-    all the features, so predictions are useful before the first term has passed.
+    that names a category. Terms are tested on windows of fresh rows, and dropped when they stop
+    helping. What they miss is left to a shrunken score of all the features and to the nearest
+    recent rows, so predictions are useful before the first term has passed.
 
     Parameters
     ----------
@@ -199,6 +165,8 @@ class OnlineClassifier(_Learner, base.Classifier):
         The rows in a window. By default windows grow with the stream, from 100 rows to 2,000.
     generate
         True for transforms and products, False for the features as given, or a list of generators.
+    independent
+        Whether to take the rows as independent, whatever they look like.
 
     Examples
     --------
@@ -215,16 +183,17 @@ class OnlineClassifier(_Learner, base.Classifier):
     """
 
     def __init__(
-        self, *, alpha: float = 0.05, window: int | None = None, generate: Generate = True
+        self,
+        *,
+        alpha: float = 0.05,
+        window: int | None = None,
+        generate: Generate = True,
+        independent: bool = False,
     ) -> None:
-        super().__init__(_Classes(), "multinomial", alpha, window, generate)
+        super().__init__("multinomial", alpha, window, generate, independent)
         self._classes: dict[Any, int] = {}
 
-    def learn_one(self, x: Mapping[Any, Any], y: Any) -> None:
-        row, target = row_of(x), target_of(y, None)
-        if target is None:
-            warn("A row whose target is missing is left out.")
-            return
+    def _learn(self, row: Row, y: Any, target: Any, weight: float) -> None:
         if y not in self._classes:
             if len(self._classes) == _MOST_CLASSES:
                 raise StreamselError(
@@ -233,11 +202,19 @@ class OnlineClassifier(_Learner, base.Classifier):
                 )
             self._classes[y.item() if isinstance(y, np.generic) else y] = len(self._classes)
             self._add_channel()
-        self._learn(row, target, (np.arange(self._channels) == self._classes[y]).astype(float))
+        observed = np.zeros(len(self._classes))
+        observed[self._classes[y]] = 1.0
+        self._learn_vector(row, target, observed, weight)
 
     def predict_proba_one(self, x: Mapping[Any, Any], **kwargs: Any) -> dict[Any, float]:
         """The chance of each class that has been seen."""
-        row = row_of(x)
+        return self._chances(row_of(x))
+
+    def predict_proba_many(self, X: Any) -> Any:
+        chances = list(map(self._chances, rows_of(X)))
+        return require("pandas", "river").DataFrame(chances, getattr(X, "index", None))
+
+    def _chances(self, row: Row) -> dict[Any, float]:
         chances = self._predict(row).tolist() if self._classes else []
         return dict(zip(self._classes, chances, strict=True))
 
@@ -246,19 +223,10 @@ class OnlineClassifier(_Learner, base.Classifier):
         return True
 
 
-class OnlineRegressor(_Learner, base.Regressor):
+class OnlineRegressor(_Learner, base.MiniBatchRegressor):
     """A regressor that selects and generates its terms as the rows go by.
 
-    It works as `OnlineClassifier` does, and the target needs no scaler either.
-
-    Parameters
-    ----------
-    alpha
-        The share of false selections to allow.
-    window
-        The rows in a window. By default windows grow with the stream, from 100 rows to 2,000.
-    generate
-        True for transforms and products, False for the features as given, or a list of generators.
+    It works as `OnlineClassifier` does, with the same parameters. The target needs no scaler.
 
     Examples
     --------
@@ -273,20 +241,25 @@ class OnlineRegressor(_Learner, base.Regressor):
     """
 
     def __init__(
-        self, *, alpha: float = 0.05, window: int | None = None, generate: Generate = True
+        self,
+        *,
+        alpha: float = 0.05,
+        window: int | None = None,
+        generate: Generate = True,
+        independent: bool = False,
     ) -> None:
-        super().__init__(_Numbers(), "gaussian", alpha, window, generate)
+        super().__init__("gaussian", alpha, window, generate, independent)
         self._add_channel()
         #: The first target, from which the others are measured.
-        self._origin: float | None = None
+        self._origin = 0.0
 
-    def learn_one(self, x: Mapping[Any, Any], y: Any) -> None:
-        row, target = row_of(x), target_of(y, self._chooser.family)
-        if target is None:
-            warn("A row whose target is missing is left out.")
-            return
-        self._origin = target if self._origin is None else self._origin
-        self._learn(row, target, np.array([target - self._origin]))
+    def _learn(self, row: Row, y: Any, target: Any, weight: float) -> None:
+        self._origin = self._origin if self._count else target
+        self._learn_vector(row, target, np.array([target - self._origin]), weight)
 
     def predict_one(self, x: Mapping[Any, Any]) -> float:
-        return (self._origin or 0.0) + float(self._predict(row_of(x))[0])
+        return self._origin + float(self._predict(row_of(x))[0])
+
+    def predict_many(self, X: Any) -> Any:
+        means = [self._origin + float(self._predict(row)[0]) for row in rows_of(X)]
+        return require("pandas", "river").Series(means, getattr(X, "index", None), float)

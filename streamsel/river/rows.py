@@ -2,8 +2,10 @@
 
 import datetime as dt
 import math
+import operator
+from array import array
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from decimal import Decimal
 from numbers import Integral, Real
 from typing import Any, NamedTuple
@@ -19,13 +21,17 @@ from streamsel.data.schema import Kind
 from streamsel.data.source import Columns, Matrix
 from streamsel.engine.window import Window
 from streamsel.errors import StreamselError
-from streamsel.features.expressions.levels import LEAST_ROWS
+from streamsel.features.expressions.composites import Centred, Product
+from streamsel.features.expressions.expression import Expression, Not
+from streamsel.features.expressions.levels import LEAST_ROWS, Level
+from streamsel.features.expressions.transforms import Clipped, Comparison, Hinge, Log, Square
+from streamsel.features.expressions.variables import Column
 from streamsel.inference.family import Family
 from streamsel.inference.roles import as_column
 from streamsel.model.terms import unique_names
 
-#: The name of the target's column, which no key is given.
-TARGET = "(target)"
+#: The names of these columns, which no key is given.
+TARGET, WEIGHT = "(target)", "(weight)"
 #: Numbers that are not 0 in this share of a window's rows are held densely, and are transformed.
 _DENSE = 0.1
 _EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
@@ -50,15 +56,42 @@ class RowFrame(Frame):
         super().__init__({}, 1)
         self._row, self._features = row, features
 
-    def numbers(self, name: str) -> Floats:
+    def value(self, term: Expression) -> float:
+        """The commonest terms have shortcuts, as NumPy is slow on one number."""
+        if shortcut := _SHORTCUTS.get(type(term)):
+            return shortcut(term, self)
+        return float(term.evaluate(self)[0])
+
+    def number(self, name: str, fill: float = math.nan) -> float:
         key, row = self._features[name][0], self._row
-        return np.array([math.nan if key in row.missing else row.number.get(key, 0.0)], float)
+        return fill if key in row.missing else row.number.get(key, 0.0)
+
+    def label(self, name: str) -> str | None:
+        return self._row.category.get(self._features[name][0])
+
+    def numbers(self, name: str) -> Floats:
+        return np.array([self.number(name)], float)
 
     def seconds(self, name: str) -> Floats:
         return np.array([self._row.time.get(self._features[name][0], math.nan)])
 
     def raw(self, name: str) -> pa.Array:
-        return pa.array([self._row.category.get(self._features[name][0])], pa.string())
+        return pa.array([self.label(name)], pa.string())
+
+
+_RELATIONS = {">": operator.gt, "<=": operator.le, "=": operator.eq, "!=": operator.ne}
+_SHORTCUTS: dict[type, Callable[[Any, RowFrame], float]] = {
+    Column: lambda t, row: min(max(row.number(t.column, t.fill), t.low), t.high),
+    Level: lambda t, row: float(row.label(t.column) == t.label),
+    Not: lambda t, row: 1 - row.value(t.inner),
+    Centred: lambda t, row: row.value(t.inner) - t.mean,
+    Product: lambda t, row: math.prod(map(row.value, t.parts)),  # Only a frozen one has limits.
+    Clipped: lambda t, row: row.value(t.base),
+    Square: lambda t, row: (shifted := row.value(t.base) - t.at) * shifted,
+    Log: lambda t, row: math.log(row.value(t.base) - t.at),
+    Hinge: lambda t, row: max((row.value(t.base) - t.at) * (1 if t.above else -1), 0.0),
+    Comparison: lambda t, row: float(_RELATIONS[t.relation](row.value(t.base), t.at)),
+}
 
 
 class Gathered:
@@ -66,18 +99,20 @@ class Gathered:
 
     def __init__(self) -> None:
         self.y: list[Any] = []
+        self.weights: list[float] = []
         self.counts: Counter[Any] = Counter()
         self._numbers: dict[Hashable, int] = {}
-        self._columns: list[Any] = []
-        self._values: list[Any] = []
+        #: The numbers, as the parts of a sparse matrix of rows.
+        self._values, self._columns, self._starts = array("d"), array("i"), array("i", [0])
         self._others: dict[Feature, dict[int, Any]] = {}
 
-    def add(self, row: Row, target: Any) -> None:
+    def add(self, row: Row, target: Any, weight: float) -> None:
         numbers, filled = self._numbers, {key: v for key, v in row.number.items() if v}
         filled |= dict.fromkeys(row.missing, math.nan)
-        columns = [numbers.setdefault(key, len(numbers)) for key in filled]
-        self._columns.append(np.array(columns, np.int32))
-        self._values.append(np.fromiter(filled.values(), float, len(filled)))
+        self._columns.extend([numbers.setdefault(key, len(numbers)) for key in filled])
+        self._values.extend(filled.values())
+        self._starts.append(len(self._values))
+        self.weights.append(weight)
         for key, label in row.category.items():
             self._others.setdefault((key, "category"), {})[len(self.y)] = label
         for key, seconds in row.time.items():
@@ -92,10 +127,10 @@ class Gathered:
         numeric: list[Feature] = [(key, "number") for key in self._numbers]
         # Keys need not be comparable, and their order in a row must not break ties.
         new = sorted({*numeric, *self._others}.difference(known.values()), key=repr)
-        named = unique_names([TARGET, *known, *(str(key) for key, _ in new)])[1:]
+        named = unique_names([TARGET, WEIGHT, *known, *(str(key) for key, _ in new)])[2:]
         names = dict(zip([*known.values(), *new], named, strict=True))
         others = {names[f]: self._column(f) for f in sorted(self._others, key=names.__getitem__)}
-        table = pa.table({TARGET: _target_column(self.y), **others})
+        table = pa.table({TARGET: _target_column(self.y), WEIGHT: self.weights, **others})
         dense, thin, spare = self._matrices([names[feature] for feature in numeric])
         window = Window([table, *dense, *thin], family, spare=spare, sparse=True)
         return window, {name: feature for feature, name in names.items()}
@@ -106,8 +141,7 @@ class Gathered:
 
     def _matrices(self, names: list[str]) -> list[list[Columns]]:
         """The dense columns, the sparse ones, and those too rare for any test to pass."""
-        starts = np.cumsum([0, *map(len, self._values)], dtype=np.int32)
-        parts = (np.concatenate(self._values), np.concatenate(self._columns), starts)
+        parts = tuple(map(np.array, (self._values, self._columns, self._starts)))
         matrix = sparse.csr_array(parts, shape=(len(self.y), len(names))).tocsc()
         order = np.array(sorted(range(len(names)), key=names.__getitem__), np.intp)
         filled = np.diff(np.r_[0, np.cumsum(~np.isnan(matrix.data))][matrix.indptr])[order]
@@ -123,7 +157,7 @@ class Gathered:
 
 
 def row_of(x: Mapping[Any, Any]) -> Row:
-    if not isinstance(x, Mapping):
+    if not isinstance(x, dict | Mapping):
         raise StreamselError(
             f"A row must be a dict of features, not {x!r:.60}. For text, put BagOfWords first."
         )
@@ -151,12 +185,16 @@ def row_of(x: Mapping[Any, Any]) -> Row:
 def target_of(y: Any, family: Family | None) -> Any:
     """A target as a bool, an int, a float or a text; None if it is missing."""
     y = y.item() if isinstance(y, np.generic) else y
+    if type(y) in (bool, int) and (family is None or family.has_classes):
+        return y
     if is_missing(y):
         return None
     numeric = None if family is None or family.has_classes else family
     if isinstance(y, Real | Decimal):
-        if math.isinf(y):
-            raise StreamselError("The target is infinite. Correct it, or leave the row out.")
+        if not -1e140 < y < 1e140:
+            raise StreamselError(
+                "The target is infinite, or huge. Correct it, or leave the row out."
+            )
         if numeric and numeric.impossible(np.array([float(y)]))[0]:
             raise StreamselError(
                 f"The {numeric.name} family cannot have the target {y!r}. Correct it, or use "

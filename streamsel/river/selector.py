@@ -5,15 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 from streamsel.connectors.tables.frames import is_a
 from streamsel.engine.window import FEWEST_ROWS, Schedule
-from streamsel.errors import StreamselError, require, warn
+from streamsel.errors import require
 from streamsel.features.expressions.expression import Expression
 from streamsel.features.expressions.variables import Column
-from streamsel.fitted import Model
 from streamsel.inference.family import family_named
-from streamsel.investing.spending import fraction, whole
+from streamsel.investing.spending import whole
 from streamsel.model.terms import unique_names
 from streamsel.river.choosing import Chooser, Generate
-from streamsel.river.rows import Row, RowFrame, keys_of, listed, row_of, rows_of, target_of
+from streamsel.river.rows import Row, RowFrame, keys_of, row_of, rows_of
 
 if TYPE_CHECKING:
     from river import base
@@ -22,7 +21,10 @@ else:
 
 
 class OnlineSelector(
-    base.MiniBatchSupervisedTransformer, base.MiniBatchTransformer, base.SupervisedTransformer
+    Chooser,
+    base.MiniBatchSupervisedTransformer,
+    base.MiniBatchTransformer,
+    base.SupervisedTransformer,
 ):
     """Passes on the features that help to predict the target, and need not be told how many.
 
@@ -32,7 +34,7 @@ class OnlineSelector(
     E[V]/(E[R]+1), at or below `alpha`. Memory holds a few windows, however many keys go by.
 
     A key is any hashable. Its value is a number, a date, or a text that names a category. An
-    absent key, None and NaN all count as 0.
+    absent key counts as 0, and None or NaN as missing.
 
     Parameters
     ----------
@@ -49,6 +51,8 @@ class OnlineSelector(
         levels of categories, are then passed on as numbers, each under its name.
     passthrough
         Whether every feature is passed on until the first window has been tested. Else none is.
+    independent
+        Whether to take the rows as independent, whatever they look like.
 
     Examples
     --------
@@ -70,13 +74,12 @@ class OnlineSelector(
         family: str = "auto",
         generate: Generate = False,
         passthrough: bool = False,
+        independent: bool = False,
     ) -> None:
-        self.alpha = fraction("alpha", alpha)
         self.window = whole("window", window, FEWEST_ROWS)
-        self.family, self.generate, self.passthrough = family, generate, passthrough
+        self.family, self.passthrough = family, passthrough
         chosen = None if family == "auto" else family_named(family)
-        schedule = Schedule(self.window, self.window)
-        self._chooser = Chooser(self.alpha, schedule, chosen, generate, False)
+        super().__init__(alpha, Schedule(self.window, self.window), chosen, generate, independent)
         #: The keys that are passed on as they are, and the generated terms by their names.
         self._keys: dict[Hashable, None] = {}
         self._made: dict[str, Expression] = {}
@@ -85,28 +88,6 @@ class OnlineSelector(
     def selected(self) -> list[Hashable]:
         """The selected keys in the order in which they entered, and then the generated ones."""
         return [*self._keys, *self._made]
-
-    @property
-    def wealth(self) -> float:
-        """What is left to pay for tests."""
-        return self._chooser.driver.selection.wealth
-
-    def learn_one(self, x: Mapping[Any, Any], y: Any) -> None:  # type: ignore[override]
-        """Add a row to the window, and test the window if that completes it."""
-        self._learn(row_of(x), target_of(y, self._chooser.family))
-
-    def learn_many(self, X: Any, y: Any = None) -> None:
-        """`learn_one` for each row of a data frame. The batch's values are checked first."""
-        if y is None:
-            raise StreamselError("learn_many needs the target of each row. Give y.")
-        targets = [target_of(value, self._chooser.family) for value in listed(y)]
-        rows = rows_of(X)
-        if len(rows) != len(targets):
-            raise StreamselError(
-                f"X has {len(rows):,} rows, but y has {len(targets):,}. Give one target a row."
-            )
-        for row, target in zip(rows, targets, strict=True):
-            self._learn(row, target)
 
     def transform_one(self, x: Mapping[Any, Any]) -> dict[Any, Any]:
         """The selected keys that `x` has, with their values as they are, and the generated ones."""
@@ -132,13 +113,6 @@ class OnlineSelector(
             return X
         return type(X)({**X[:, kept].to_dict(), **made})
 
-    def model(self) -> Model:
-        """The selected features as a model, fitted on the latest windows.
-
-        It predicts from a table whose columns are named `str(key)`.
-        """
-        return self._chooser.model()
-
     @classmethod
     def _unit_test_params(cls) -> Iterator[dict[str, Any]]:
         yield {}
@@ -147,17 +121,15 @@ class OnlineSelector(
 
     @property
     def _passes_all(self) -> bool:
-        return self.passthrough and not self._chooser.driver.count
+        return self.passthrough and not self._driver.count
 
-    def _learn(self, row: Row, target: Any) -> None:
-        if target is None:
-            warn("A row whose target is missing is left out.")
-        elif self._chooser.add(row, target) is not None:
-            terms, features = self._chooser.terms, self._chooser.features
+    def _learn(self, row: Row, y: Any, target: Any, weight: float) -> None:
+        if self._add(row, target, weight):
+            terms, features = self._terms, self._features
             made = [t for t in terms if self.generate and not isinstance(t, Column)]
             self._keys = {features[t.columns[0]][0]: None for t in terms if t not in made}
             self._made = dict(zip(unique_names([t.name for t in made]), made, strict=True))
 
     def _generated(self, row: Row) -> dict[str, float]:
-        frame = RowFrame(row, self._chooser.features)
-        return {name: float(term.evaluate(frame)[0]) for name, term in self._made.items()}
+        frame = RowFrame(row, self._features)
+        return {name: float(frame.value(term)) for name, term in self._made.items()}
