@@ -244,6 +244,8 @@ class Feed:
 
 def _conformed(column: Any, spec: ColumnSpec) -> tuple[Any, Mask | None]:
     """The column in the kind of `spec`, and the cells that cannot be of that kind."""
+    if spec.kind == "number" and not spec.parse and pa.types.is_floating(column.type):
+        return column, None
     held, notation = kind_of(column.type), replace(Notation.of(spec), lenient=True)
     if spec.kind == "category":
         notation = replace(notation, form="label")

@@ -8,6 +8,7 @@ import pyarrow as pa
 from streamsel.data.codes import codes_in
 from streamsel.data.frame import Floats, as_numbers
 from streamsel.data.schema import kind_of
+from streamsel.engine.window import FEWEST_ROWS
 from streamsel.inference.family import Family, family_named
 from streamsel.inference.roles import Roles
 from streamsel.inference.sample import Sample
@@ -42,7 +43,7 @@ def faults(
         yield family.impossible(y), f"{target} is impossible for the {family.name} family."
         if sizes is not None:
             yield (sizes == 0) & (y != 0), f"{target} is not 0, though its exposure is."
-        if not (vouched or roles.event):
+        if not (vouched or roles.event) and len(y) >= FEWEST_ROWS:
             yield _wild(y, sizes, family), f"{target} is far from all others; see as_is= (--as-is)."
 
 
