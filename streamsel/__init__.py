@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from streamsel.inference.family import Family, register_family
     from streamsel.inference.p_values import p_values
     from streamsel.investing.investor import Investor
+    from streamsel.ranked import rank
     from streamsel.selector import Selector
     from streamsel.stable import stability
     from streamsel.streaming import stream
@@ -39,6 +40,7 @@ __all__ = [
     "generators",
     "load",
     "p_values",
+    "rank",
     "register_family",
     "risk",
     "rules",
@@ -57,6 +59,7 @@ _HOMES = {
     "Source": "data.source",
     "load": "fitted",
     "p_values": "inference.p_values",
+    "rank": "ranked",
     "register_family": "inference.family",
     "select": "api",
     "stability": "stable",

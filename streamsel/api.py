@@ -71,6 +71,7 @@ def select(
     executor: Any = None,
     progress: bool | Progress | None = None,
     seed: int = 0,
+    rank: bool = False,
 ) -> Model:
     """Select a short model of `target` from the columns of `data` and features made from them.
 
@@ -100,6 +101,7 @@ def select(
         frequency: The row stands for this many identical cases.
         event: The target is a duration, and this says whether it ended.
         independent: Take the rows as independent, whatever they look like.
+        rank: Whether `model.ranking` is to hold the table of `streamsel.rank`.
         as_is: Columns, or the target, that no default may leave out, blank a code in or refuse.
         smooth: Fit one shrunken shape for each selected column and pair.
         background: Whether a smooth model has one more term, which pools the other columns.
@@ -144,6 +146,7 @@ def select(
         resume=resumed,
         executor=_executor(executor),
         seed=seed,
+        rank=rank,
     )
     (share, held), allowed = _holdout(holdout, roles.target), allowed_bytes(max_memory)
     if share and resumed is not None:

@@ -32,7 +32,8 @@ def stability(data: Any, target: Any, *, runs: int = 20, **options: Any) -> pa.T
     """Select on `runs` halves of the rows, and give the `share` of them that used each `column`.
 
     Halves come in complementary pairs. They keep each `cluster` whole or, with `time` alone, each
-    of eight stretches. A column that no half used is left out. `options` are those of `select`.
+    of eight stretches. A column counts as used where it could stand in for one that was, and is
+    left out if no half used it. `options` are those of `select`.
 
     >>> import numpy as np
     >>> rng = np.random.default_rng(0)
@@ -52,9 +53,10 @@ def stability(data: Any, target: Any, *, runs: int = 20, **options: Any) -> pa.T
             if run:  # Each half would say much what the first said.
                 warnings.simplefilter("ignore", StreamselWarning)
             try:
-                chosen.update(select(source, target, frequency=cases, **options).columns)
+                model = select(source, target, frequency=cases, **options)
             except StreamselError as error:
                 raise StreamselError(f"On half of the rows, in run {run + 1}: {error}") from error
+        chosen.update(set(model.columns).union(*model.stand_ins.values()))
     ranked = sorted(chosen, key=lambda name: (-chosen[name], name))
     shares = pa.array([chosen[name] / runs for name in ranked], pa.float64())
     return pa.table({"column": pa.array(ranked, pa.string()), "share": shares})

@@ -16,6 +16,7 @@ from streamsel.cli import (
     check,
     demo,
     drift,
+    rank,
     refit,
     risk,
     select,
@@ -35,6 +36,7 @@ app = typer.Typer(add_completion=False, rich_markup_mode=None)
 for _command in (
     demo.demo,
     select.select,
+    rank.rank,
     stream.stream,
     show.show,
     apply.predict,

@@ -65,11 +65,11 @@ class Ours:
 
 
 def _ranking(table: pa.Table, y: Floats, options: Mapping[str, Any]) -> tuple[str, ...]:
-    """streamsel's best columns first: those of the model, in their order of entry."""
-    model = api.select(table, y, **options)
+    """streamsel's best columns first."""
+    model = api.select(table, y, rank=True, **options)
     if model.trail.stopped.startswith("Interrupted"):
         raise KeyboardInterrupt
-    return tuple(dict.fromkeys(name for term in model.selected for name in term.columns))
+    return tuple(model.ranking["column"].to_pylist())
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from streamsel.data.schema import Schema
 from streamsel.data.trail import Trail
 from streamsel.engine.cautions import cautions
 from streamsel.engine.freeze import freeze
+from streamsel.engine.ranking import judged
 from streamsel.engine.rescaling import rescaled
 from streamsel.engine.search import Search
 from streamsel.inference.sample import Sample
@@ -31,6 +32,7 @@ def finish(search: Search, trail: Trail, *, hurried: bool = False) -> Recipe:
     search.store.fetch(columns)
     model, search.fit = freeze(search, trail, _schema(search, columns))
     if not hurried:
+        model = judged(search, model)
         for message in cautions(search):
             journal.caution(message)
         names = [term.name for term in model.terms]

@@ -49,6 +49,8 @@ class Options:
     executor: Executor | None = None
     progress: Progress | None = None
     seed: int = 0
+    #: Whether the model is to come with a verdict on every column.
+    rank: bool = False
 
     def __post_init__(self) -> None:
         fraction("alpha", self.alpha)

@@ -30,6 +30,11 @@ def rule_for(problem: Problem, options: Options) -> Rule:
             "Revisiting reads the columns again, and an iterator can be read only once. "
             'Use rule="auto", or give a table or a file.'
         )
+    if options.rank and not repeatable:
+        raise StreamselError(
+            "Ranking reads the columns again, and an iterator can be read only once. "
+            "Give a table or a file."
+        )
     if options.executor is not None and not isinstance(rule, Revisiting) and not problem.batches:
         raise StreamselError(
             "An executor's workers sweep a source that can be read again, under revisiting. "

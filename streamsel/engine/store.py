@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from streamsel.data.frame import Frame, take
 from streamsel.data.schema import Kind, kind_of
 from streamsel.engine.batches import ROW
@@ -12,6 +14,8 @@ from streamsel.kernels.block import Indices
 
 #: Cells of shortlisted columns that are held before the unused ones are let go.
 _HELD_CELLS = 1 << 24
+#: This many rows of a column stay behind, by which those that are alike can be found later.
+_GLIMPSE_ROWS = 512
 
 
 class Store:
@@ -23,6 +27,11 @@ class Store:
         self._source, self._layout = problem.source, problem.layout
         self._target = problem.roles.names.get("target")
         self._borrowed: set[str] = set()
+        self._glimpses: dict[str, tuple[Any, Kind | None]] = {}
+        drawn = np.random.default_rng(0).choice(
+            len(problem.sample), min(len(problem.sample), _GLIMPSE_ROWS), replace=False
+        )
+        self._glimpsed = np.sort(drawn)
         if problem.batches is not None:
             self.fetch([ROW])
 
@@ -50,7 +59,19 @@ class Store:
 
     def trim(self) -> None:
         if len(self._borrowed) * self.frame.n_rows > _HELD_CELLS:
+            self._glance(self._borrowed)
             self.release(list(self._borrowed))
+
+    def glimpse(self) -> tuple[Frame, dict[str, Kind]]:
+        """A few rows of the candidates that are held, or were borrowed once; and their kinds."""
+        self._glance(self._whole)
+        kinds = {name: kind for name, (_, kind) in sorted(self._glimpses.items()) if kind}
+        return Frame({name: self._glimpses[name][0] for name in kinds}, len(self._glimpsed)), kinds
+
+    def _glance(self, names: Iterable[str]) -> None:
+        for name in set(names) - self._glimpses.keys():
+            if self._layout.special.get(name, True):
+                self._glimpses[name] = take(self.frame.raw(name), self._glimpsed), self.kind(name)
 
     def release(self, names: Iterable[str]) -> None:
         for name in names:

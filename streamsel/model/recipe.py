@@ -64,6 +64,10 @@ class Recipe:
     #: For a smooth model: what was asked of it, and the selected terms that it was made from.
     smoothing: Smoothing | None = None
     plain: tuple[Term, ...] = ()
+    #: For each column that has any, those that the training rows cannot tell from it.
+    stand_ins: dict[str, tuple[str, ...]] = field(default_factory=dict, compare=False)
+    #: The Arrow table of `streamsel.rank`, if selection was asked for it. It is not saved.
+    ranking: Any = field(default=None, compare=False)
     #: What made it, and what it keeps of its training rows.
     origin: Origin | None = field(default=None, compare=False)
     training: Training | None = field(default=None, compare=False)

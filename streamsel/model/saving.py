@@ -58,6 +58,7 @@ def to_json(model: Recipe) -> Json:
         **{name: _record(getattr(model, name)) for name in _RECORDS},
         "terms": [_term_json(term) for term in model.terms],
         "plain": [_term_json(term) for term in model.plain],
+        "stand_ins": model.stand_ins,
         "schema": model.schema.to_json(),
         "trail": model.trail.to_json(),
     }
@@ -112,6 +113,7 @@ def _from_json(saved: Json) -> Recipe:
         smoothing=smoothing and Smoothing(**smoothing),
         origin=origin and Origin(**origin),
         training=training and _training(training),
+        stand_ins=_fields(saved.get("stand_ins", {})),
         schema=Schema.from_json(saved["schema"]),
         trail=Trail.from_json(saved["trail"]),
     )

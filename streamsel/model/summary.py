@@ -25,7 +25,7 @@ _SHAPES_CAVEAT = (
     "from the test that admitted the first term of those columns; it is no test of the shape."
 )
 FLOOR = "A prediction below 0 is raised to 0, as no training target was negative."
-_CLASSES_SHOWN, _WORDS_SHOWN = 6, 8
+_CLASSES_SHOWN, _WORDS_SHOWN, _STAND_INS_SHOWN = 6, 8, 12
 
 
 def summary(model: Recipe, rows: str = "held-out") -> str:
@@ -36,6 +36,7 @@ def summary(model: Recipe, rows: str = "held-out") -> str:
         if model.smoothing and (signs := model.smoothing.monotone):
             ways = [f"{name} ({'rising' if s > 0 else 'falling'})" for name, s in signs.items()]
             lines.append(f"Monotone in {', '.join(ways)}.")
+        lines += stand_in_sentences(model)
         lines += [FLOOR] * model.never_negative + [model.trail.stopped] * (not model.trail.complete)
         if words := word_lists(model, _WORDS_SHOWN):
             lines += ["", *_aligned([("for", "the strongest words"), *words])]
@@ -67,6 +68,13 @@ def caveat(model: Recipe) -> str:
     if model.smoothing:
         return _SHAPES_CAVEAT
     return _REFIT_CAVEAT if any(t.std_error is not None for t in model.terms) else ENTRY_CAVEAT
+
+
+def stand_in_sentences(model: Recipe) -> list[str]:
+    """None, or one that names the selected columns which others could replace."""
+    pairs = [f"{' or '.join(others)} for {name}" for name, others in model.stand_ins.items()]
+    more = f"; and more for {len(pairs) - _STAND_INS_SHOWN}" * (len(pairs) > _STAND_INS_SHOWN)
+    return [f"Could stand in: {'; '.join(pairs[:_STAND_INS_SHOWN])}{more}."] if pairs else []
 
 
 def why_empty(model: Recipe) -> str:

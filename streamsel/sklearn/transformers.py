@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from sklearn.utils.validation import (
 )
 
 from streamsel.connectors.tables.frames import is_a
-from streamsel.errors import warn
+from streamsel.errors import StreamselError, warn
 from streamsel.features.expressions.expression import rewritten
 from streamsel.inference.family import Family
 from streamsel.model.terms import unique_names
@@ -51,13 +52,16 @@ class _Transformer(Estimator):
         if family == "auto" and whole and 2 < len(np.unique(y)) <= few:
             family = "multinomial"
         self._select(training.by_class(self.class_weight), family)
-        if not self.model_.terms:
+        if self._is_empty():
             output = f"one column of zeros, {_PLACEHOLDER!r}" if self.placeholder else "empty"
             warn(f"No feature was selected, so the output is {output}.")
 
+    def _is_empty(self) -> bool:
+        return not self.model_.terms
+
     def _is_placeholder(self) -> bool:
         check_is_fitted(self)
-        return self.placeholder and not self.model_.terms
+        return self.placeholder and self._is_empty()
 
     def _wants_frame(self) -> bool:
         """Whether `set_output` or the global setting asks for a data frame, which is dense."""
@@ -72,6 +76,7 @@ class StreamSelector(SelectorMixin, _Transformer):
     The options are those of `streamsel.select`, with `random_state` for its seed. `force`,
     `categorical` and `text` take names or positions. With `family="auto"`, an integer target with
     up to 30 values is taken as classes. A category or a text is kept whole if any part of it helps.
+    With `k`, it keeps the first k columns of `streamsel.rank`, whether or not they pass a test.
 
     If nothing is selected, `get_support` says so, and the output is one column of zeros, so the
     next step of a pipeline can fit a constant. With `placeholder=False` it has no columns.
@@ -83,6 +88,18 @@ class StreamSelector(SelectorMixin, _Transformer):
     >>> StreamSelector().fit(X, y).get_support(indices=True).tolist()
     [7, 42]
     """
+
+    k: int | None = None
+
+    def _options(self) -> dict[str, Any]:
+        if self.k is None:
+            return super()._options()
+        if isinstance(self.k, bool) or not isinstance(self.k, Integral) or int(self.k) < 1:
+            raise StreamselError(f"k must be None or a whole number from 1 up, not {self.k!r}.")
+        return super()._options() | {"rank": True, "generate": True}
+
+    def _is_empty(self) -> bool:
+        return self.k is None and super()._is_empty()
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -112,7 +129,7 @@ class StreamSelector(SelectorMixin, _Transformer):
     def inverse_transform(self, X: Any) -> Any:
         """X with columns of zeros where the others were."""
         check_is_fitted(self)
-        if self.model_.terms:
+        if not self._is_empty():
             return super().inverse_transform(X)
         shape = (np.shape(X)[0], self.n_features_in_)
         return type(X)(shape) if sparse.issparse(X) else np.zeros(shape)
@@ -125,7 +142,10 @@ class StreamSelector(SelectorMixin, _Transformer):
         check_is_fitted(self)
         names, mask = self._names(), np.zeros(self.n_features_in_, bool)
         # A forced column that adds nothing is not in the model, but was asked for.
-        mask[[names.index(name) for name in (*self.model_.columns, *self._named("force"))]] = True
+        ranking = self.model_.ranking
+        kept = self.model_.columns if ranking is None else ranking["column"].to_pylist()
+        kept = list(dict.fromkeys([*self._named("force"), *kept]))[: self.k]
+        mask[[names.index(name) for name in kept]] = True
         return mask
 
 

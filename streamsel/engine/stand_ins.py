@@ -1,0 +1,150 @@
+"""Stand-ins: columns that could take a selected column's place, for all that the rows can tell.
+
+The selected column is replaced by its best guess from the other one, and its terms are made again
+from that guess. If the original terms then add no more than chance would, the two are
+interchangeable. This describes a finished model and admits nothing, so it costs no wealth.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from scipy.stats import rankdata
+
+from streamsel.data.frame import Floats, Frame, take
+from streamsel.data.schema import Kind
+from streamsel.engine.search import Search
+from streamsel.features.expressions.expression import Expression
+from streamsel.features.expressions.levels import coded
+from streamsel.inference.basis import standardise, weighted
+from streamsel.inference.channel import Channel
+from streamsel.inference.covariance import design_effects
+from streamsel.inference.fit import Fit
+from streamsel.inference.tails import log_chi_squared_tail
+from streamsel.kernels.block import Indices
+
+#: A column is tried if it accounts for this share of the selected one; at most this many are.
+_ALIKE, _MOST_TRIED = 0.64, 5
+#: A swap loses more than chance would if its p-value is below this.
+_CHANCE = math.log(0.01)
+_ORDERED = ("number", "time")
+
+
+def stand_ins_of(search: Search, terms: Sequence[Expression]) -> dict[str, tuple[str, ...]]:
+    """For each column of `terms`, which `search.fit` holds, that has any; the closest first.
+
+    They are sought among the columns that the search has read, which include all its nominees.
+    """
+    store, fit, found = search.store, search.fit, dict[str, tuple[str, ...]]()
+    selected = list(dict.fromkeys(name for term in terms for name in term.columns))
+    if not selected:
+        return found
+    for name, others in _alike(*store.glimpse(), selected):
+        store.borrow(others)
+        own = [at for at, term in enumerate(terms, 1) if name in term.columns]
+        for other in others:
+            guess = _guess(store.frame, name, other, store.kind(name), store.kind(other))
+            columns = store.frame.columns | {name: take(store.frame.raw(name), guess)}
+            swapped = Frame(columns, store.frame.n_rows)
+            values = np.column_stack([terms[at - 1].evaluate(swapped) for at in own])
+            if _swap_log_p(fit, own, standardise(values).values * len(values) ** 0.5) > _CHANCE:
+                found[name] = (*found.get(name, ()), other)
+    return found
+
+
+def ordered_values(frame: Frame, name: str, kind: Kind | None) -> Floats:
+    """Of a column of numbers or times, with NaN where it is missing."""
+    return frame.seconds(name) if kind == "time" else frame.numbers(name)
+
+
+def _alike(
+    frame: Frame, kinds: dict[str, Kind], selected: Sequence[str]
+) -> Iterator[tuple[str, list[str]]]:
+    """Numbers and times are compared by their ranks, and labels by how well one tells the other."""
+    ordered = [name for name, kind in kinds.items() if kind in _ORDERED]
+    labelled = [name for name, kind in kinds.items() if kind not in _ORDERED]
+    values = np.reshape([ordered_values(frame, n, kinds[n]) for n in ordered], (-1, frame.n_rows))
+    ranks = standardise(_ranks(values).T).values
+    for name in filter(kinds.__contains__, selected):
+        if kinds[name] in _ORDERED:
+            products = ranks @ ranks[ordered.index(name)]
+            names, shares = ordered, np.square(products / max(products.max(), 1e-300))
+        else:
+            names, shares = labelled, np.array([_told(frame, name, other) for other in labelled])
+        close = np.flatnonzero(shares >= _ALIKE).tolist()
+        close.sort(key=lambda at: (-round(shares[at], 9), names[at]))
+        if others := [names[at] for at in close if names[at] != name][:_MOST_TRIED]:
+            yield name, others
+
+
+def _ranks(values: Floats) -> Floats:
+    """From 0 to 1 along the last axis, with missing values in the middle."""
+    missing = np.isnan(values)
+    ranks = rankdata(np.where(missing, np.inf, values), axis=-1) - 0.5
+    return np.where(missing, 0.5, ranks / np.maximum((~missing).sum(-1, keepdims=True), 1))
+
+
+def _told(frame: Frame, name: str, other: str) -> float:
+    """Goodman and Kruskal's λ, without the first row of each label, which is always told right."""
+    own, theirs = coded(frame, name)[0] + 1, coded(frame, other)[0] + 1
+    if frame.raw(name).equals(frame.raw(other)):
+        return 1.0
+    if (repeats := len(own) - np.count_nonzero(np.bincount(theirs))) < len(own) / 2:
+        return 0.0
+    wrong = np.count_nonzero(own[_commonest(own, theirs)] != own) / repeats
+    return float(1 - wrong / max(1 - np.bincount(own).max() / len(own), 1e-9))
+
+
+def _commonest(own: Indices, theirs: Indices) -> Indices:
+    """For each row, one with the `own` code that is commonest among rows with its `theirs`."""
+    pairs = theirs.astype(np.int64) * (own.max() + 1) + own
+    _, firsts, counts = np.unique(pairs, return_index=True, return_counts=True)
+    firsts = firsts[np.argsort(counts, kind="stable")]
+    best = np.zeros(theirs.max() + 1, np.intp)
+    best[theirs[firsts]] = firsts
+    return best[theirs]
+
+
+def _guess(frame: Frame, name: str, other: str, kind: Kind | None, its: Kind | None) -> Indices:
+    """For each row, a row whose value of `name` is the best guess from `other`."""
+    if kind not in _ORDERED:
+        return _commonest(coded(frame, name)[0] + 1, coded(frame, other)[0] + 1)
+    own, theirs = ordered_values(frame, name, kind), ordered_values(frame, other, its)
+    known, ranks = np.count_nonzero(~np.isnan(own)), _ranks(theirs)
+    if (ranks - 0.5) @ (_ranks(own) - 0.5) < 0:
+        ranks = 1 - ranks
+    places = (ranks * known).astype(np.intp)
+    if known < len(own):  # Missing values sort last.
+        places[np.isnan(theirs)] = known
+    return np.argsort(own)[places]
+
+
+def _swap_log_p(fit: Fit, own: list[int], swapped: Floats) -> float:
+    """The test of the terms at `own`, in a model that has their d × n `swapped` values too."""
+    sample, classes = fit.response.sample, len(fit.channels)
+    losses = (
+        _loss(*pair, own, swapped) for pair in zip(fit.channels, fit.coefficients, strict=True)
+    )
+    statistic = sum(losses) / max(fit.dispersion, 1e-300)
+    if not sample.dependence.independent or sample.weights is not None:
+        effects = [design_effects(channel, sample.dependence)[own] for channel in fit.channels]
+        statistic /= max(float(np.mean(effects)), 1.0)
+    return log_chi_squared_tail(max(statistic, 0.0), len(own) * max(classes - 1, 1))
+
+
+def _loss(channel: Channel, coefficients: Floats, own: list[int], swapped: Floats) -> float:
+    gram, products = normal_equations(channel, coefficients, swapped)
+    rest = np.delete(np.arange(len(gram)), own)
+    without = products[rest] @ np.linalg.solve(gram[np.ix_(rest, rest)], products[rest])
+    return float(products @ np.linalg.solve(gram, products) - without)
+
+
+def normal_equations(channel: Channel, coefficients: Floats, more: Floats) -> tuple[Floats, Floats]:
+    """Those of the fit's working response on its columns, and on d × n that may repeat them."""
+    assert channel.whitener is not None
+    heavy, root = weighted(more, channel.weight), np.linalg.pinv(channel.whitener)
+    across = heavy @ channel.vectors.T
+    gram = np.block([[root @ root.T, across.T], [across, heavy @ more.T]])
+    products = gram[:, 1 : len(root)] @ coefficients[1:]
+    products[len(root) :] += more @ channel.residual
+    return gram + 1e-10 * gram.diagonal().max() * np.eye(len(gram)), products
