@@ -20,7 +20,7 @@ from streamsel.model.recipe import Recipe, frame_for, linear_scores, open_for, v
 from streamsel.model.refitting import refitted
 from streamsel.model.smoothing_options import Smoothing
 from streamsel.model.summary import summary
-from streamsel.model.terms import Term, unique_names
+from streamsel.model.terms import Term, column_names, unique_names
 from streamsel.model.terms import plain_names as spelt_plainly
 from streamsel.model.words import word_table
 
@@ -64,8 +64,12 @@ class Model(Recipe):
             table = self._table(source, source.read(self.columns).columns, self.columns)
         else:
             frames = batches.frames_for(self, source)
-            values = [[term.expression.evaluate(frame) for term in self.terms] for frame in frames]
-            table = self._table(source, list(map(pa.chunked_array, zip(*values, strict=True))))
+            values = [
+                [v for t in self.terms for v in np.atleast_2d(t.expression.evaluate(frame).T)]
+                for frame in frames
+            ]
+            columns = list(map(pa.chunked_array, zip(*values, strict=True)))
+            table = self._table(source, columns, column_names(self.terms, self.classes))
         return table.rename_columns(spelt_plainly(table.column_names)) if plain_names else table
 
     def contributions(self, data: Any) -> pa.Table:
@@ -75,9 +79,9 @@ class Model(Recipe):
         """
         source = open_for(self, data, self.keys)
         frame = frame_for(self, source)
-        parts = [np.multiply.outer(t.expression.evaluate(frame), t.coef) for t in self.terms]
+        parts = [term.added(frame).ravel() for term in self.terms]
         if self.distribution.per_class:
-            parts = [pa.FixedSizeListArray.from_arrays(p.ravel(), p.shape[1]) for p in parts]
+            parts = [pa.FixedSizeListArray.from_arrays(p, len(self.classes)) for p in parts]
         return self._table(source, parts)
 
     def words(self, most: int = 20) -> pa.Table:

@@ -59,5 +59,5 @@ def topics(rows, seed):
     halves = (rng.random((rows, 30)) < np.where(y, 0.72, 0.28)[:, None]).astype(int)
     numbers = rng.integers(150, size=(rows, 30))
     sides = np.array(["down", "up"])[halves]
-    texts = [" ".join(map("{}{}".format, *pair)) for pair in zip(sides, numbers, strict=True)]
+    texts = [" ".join(map("{:>4}{}".format, *pair)) for pair in zip(sides, numbers, strict=True)]
     return pa.table({"body": texts, "y": y})

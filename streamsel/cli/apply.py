@@ -83,6 +83,7 @@ def transform(
 ) -> None:
     """Write the value of each term for each row."""
     from streamsel.fitted import load
+    from streamsel.model.terms import column_names
     from streamsel.model.terms import plain_names as spelt_plainly
 
     check_table_output(output, inputs=[model_file, data])
@@ -91,7 +92,7 @@ def transform(
         raise StreamselError(f"{model_file} has no terms to write. `streamsel show` says why.")
 
     def written(piece: Piece) -> "tuple[list[tuple[str, Any]], None]":
-        names = model.columns if raw else [term.name for term in model.terms]
+        names = model.columns if raw else column_names(model.terms, model.classes)
         values = model.transform(piece.rows, raw=raw).columns[-len(names) :]
         if piece.key is not None:
             key = piece.key.select([name for name in piece.key.column_names if name not in names])

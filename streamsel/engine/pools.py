@@ -5,7 +5,7 @@ A pooled term is tested by its forward values, and fitted by its cross-fitted on
 
 import base64
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from heapq import nlargest
 
@@ -16,15 +16,18 @@ from streamsel.data.frame import Floats, Frame
 from streamsel.data.storage import Json
 from streamsel.engine.batches import ROW, uniform
 from streamsel.engine.rows import Rows, TermDesign
+from streamsel.engine.selection import Selection
 from streamsel.features.expressions.expression import Expression
 from streamsel.features.expressions.pooled import ByLevel, Pooled
 from streamsel.features.generators.pools import PoolGenerator
 from streamsel.features.text.phrases import TextTerm
+from streamsel.inference.class_pooling import OffsetTest, best_multiple, forward_classes
 from streamsel.inference.design import Tile
 from streamsel.inference.fit import Fit, fitted
-from streamsel.inference.pooling import forward
+from streamsel.inference.pooling import Turns, forward
 from streamsel.inference.sample import Sample
-from streamsel.model.pooled import learn, turns_of
+from streamsel.inference.tails import log_normal_tail
+from streamsel.model.pooled import learn, learn_classes, turns_of
 
 #: So many interactions are learnt forward in a sweep, if their sums by cell give this deviate.
 #: The sums use every row to predict every other, so they seldom show less than the test does.
@@ -54,15 +57,36 @@ class StandIn(Expression):
         if self.rows is None or np.array_equal(self.rows, positions := frame.numbers(ROW)):
             return self.values
         places = np.minimum(np.searchsorted(self.rows, positions), len(self.rows) - 1)
-        return np.where(
-            self.rows[places] == positions, self.values[places], self.pool.evaluate(frame)
-        )
+        values, own = self.pool.evaluate(frame), self.rows[places] == positions
+        values[own] = self.values[places[own]]
+        return values
+
+
+@dataclass(frozen=True, eq=False)
+class ClassForward(StandIn):
+    """The n × K forward scores of a pool for all classes. They have a test, and no column."""
+
+    turns: Turns
+    _tests: dict[Fit, OffsetTest] = field(default_factory=dict)
+
+    def evaluate(self, frame: Frame) -> Floats:
+        return np.zeros(frame.n_rows)
+
+    def test(self, fit: Fit) -> OffsetTest:
+        if fit not in self._tests:
+            self._tests.clear()
+            self._tests[fit] = OffsetTest(self.values, fit)
+        return self._tests[fit]
 
 
 class Pools:
     def __init__(self, rows: Rows) -> None:
         self._rows, self._inputs = rows, rows.inputs
         self._stand_ins: dict[Expression, StandIn] = {}
+        #: Whether a pool may have one term for all classes. Else it has one for each.
+        self.joint = False
+        #: Such terms are offsets of the fit, each with its stand-in and what multiplies that.
+        self.offsets: dict[Expression, tuple[StandIn, float]] = {}
 
     def standing_for(self, term: Expression) -> Expression:
         return self._stand_ins[term] if isinstance(term, Pooled) else term
@@ -73,10 +97,10 @@ class Pools:
     def proposed(self, generator: PoolGenerator, terms: Sequence[Expression]) -> list[Pooled]:
         """A generator's candidates: its pools, for each class, but for those in the model."""
         self.keep_only(terms)
-        pools: Iterable[Pooled] = generator.pools(self._inputs, terms)
+        pools = generator.pools(self._inputs, [*terms, *self.offsets])
         if (classes := len(self._rows.response.likelihood.start)) > 1:
-            pools = (replace(p, of_class=k) for p in pools for k in range(classes))  # type: ignore[type-var]
-        held = list(self._stand_ins)
+            pools = [form for pool in pools for form in self._forms(pool, classes)]
+        held = [*self._stand_ins, *self.offsets]
         return [pool for pool in pools if pool not in held]
 
     def promising(self, pools: Sequence[Pooled], fit: Fit) -> list[Pooled]:
@@ -97,6 +121,10 @@ class Pools:
         """Its forward values, and their squared deviate: 0 if they mislead."""
         frame, channel = self._inputs.frame, fit.channels[pool.channel]
         turns = turns_of(pool, frame, self._inputs.names, fit.response.sample)
+        if pool.per_class:
+            scores = forward_classes(pool.design(frame), fit, turns)
+            joint = ClassForward(pool, scores, None, turns)
+            return joint.test(fit).statistic, joint
         values = forward(pool.pool(frame), channel, turns)
         weighted = values if channel.weight is None else values * channel.weight
         variance = channel.dispersion * float(weighted @ values)
@@ -130,24 +158,55 @@ class Pools:
     def keep_only(self, terms: Sequence[Expression]) -> None:
         self._stand_ins = {pool: one for pool, one in self._stand_ins.items() if pool in terms}
 
+    def fit_offsets(self, selection: Selection, fit: Fit) -> Fit:
+        """The fit beside the selection's offsets, which are learnt if new and dropped if idle."""
+        for held in list(selection.offsets):
+            pool, frame = held.expression, self._inputs.frame
+            assert isinstance(pool, Pooled)
+            if new := pool not in self.offsets:
+                learnt = learn_classes(pool, frame, fit)
+                self.offsets[pool] = StandIn(*learnt, _positions(frame)), 1.0
+            stand_in, multiple = self.offsets[pool]
+            refit = partial(self._with_multiple, fit, pool)
+            multiple, error, fit = best_multiple(stand_in.values, multiple, refit)
+            if not new and selection.drop_offset(
+                held, float(log_normal_tail((multiple / error) ** 2))
+            ):
+                fit = refit(0.0)
+                del self.offsets[pool]
+        return fit
+
     def state(self, terms: Sequence[Expression]) -> list[Json]:
         self.keep_only(terms)
+        every = {term: (one, None) for term, one in self._stand_ins.items()} | self.offsets
         return [
-            {"term": term.to_json(), "column": _packed(one.values)}
-            | (
-                {}
-                if one.rows is None
-                else {"learnt": one.pool.to_json(), "rows": _packed(one.rows)}
-            )
-            for term, one in self._stand_ins.items()
+            {"term": term.to_json(), "column": _packed(one.values), "multiple": multiple}
+            | ({"learnt": one.pool.to_json()} if term.per_class or one.rows is not None else {})
+            | ({} if one.rows is None else {"rows": _packed(one.rows)})
+            for term, (one, multiple) in every.items()
         ]
 
     def restore(self, state: Iterable[Json]) -> None:
         for saved in state:
-            learnt = Expression.from_json(saved["learnt" if "rows" in saved else "term"])
+            term, values = Expression.from_json(saved["term"]), _unpacked(saved["column"])
+            learnt = Expression.from_json(saved.get("learnt", saved["term"]))
             rows = _unpacked(saved["rows"]) if "rows" in saved else None
-            stand_in = StandIn(learnt, _unpacked(saved["column"]), rows)
-            self._stand_ins[Expression.from_json(saved["term"])] = stand_in
+            if term.per_class:
+                scores = values.reshape(self._inputs.frame.n_rows, -1)
+                self.offsets[term] = StandIn(learnt, scores, rows), saved["multiple"]
+                self._rows.shift(list(self.offsets.values()))
+            else:
+                self._stand_ins[term] = StandIn(learnt, values, rows)
+
+    def _forms(self, pool: Pooled, classes: int) -> list[Pooled]:
+        if self.joint and (joint := pool.for_classes(classes)):
+            return [joint]
+        return [replace(pool, of_class=k) for k in range(classes)]  # type: ignore[type-var]
+
+    def _with_multiple(self, fit: Fit, pool: Expression, multiple: float) -> Fit:
+        self.offsets[pool] = self.offsets[pool][0], multiple
+        self._rows.shift([pair for pair in self.offsets.values() if pair[1]])
+        return fitted(fit.design.beside(self._rows.response), fit.coefficients)
 
 
 _GATHERED = ("(target)", "(residual)", "(weight)")
@@ -178,7 +237,7 @@ def _positions(frame: Frame) -> Floats | None:
 
 
 def _packed(values: Floats) -> str:
-    return base64.b64encode(values.astype("<f8").data).decode()
+    return base64.b64encode(values.astype("<f8").tobytes()).decode()
 
 
 def _unpacked(text: str) -> Floats:

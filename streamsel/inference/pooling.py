@@ -27,7 +27,7 @@ from streamsel.kernels.forward import (
     remove_margin,
 )
 
-_FOLDS = 5
+FOLDS = 5
 #: A series takes its turns in this many stretches. Row by row, the last residual would predict
 #: the next one, whatever the design.
 _STRETCHES = 20
@@ -66,7 +66,7 @@ class Turns:
         if dependence.times is not None and count > _STRETCHES:
             turns, count = turns * _STRETCHES // count, _STRETCHES
         order = np.argsort(turns, kind="stable")
-        return cls(turns, order[originals[order] == order], turns[originals] * _FOLDS // count)
+        return cls(turns, order[originals[order] == order], turns[originals] * FOLDS // count)
 
 
 def twins(keys: Indices, repeated: Mask, y: Floats) -> Indices:
@@ -129,13 +129,14 @@ def forward_ridge(columns: Floats, channel: Channel, turns: Turns) -> Floats:
 def cross_fit(pool: Pool, channel: Channel, turns: Turns) -> tuple[Floats, Floats]:
     """A ridge fit to the residuals: its coefficients, and each row's cross-fitted value."""
     design = pool.design
-    usual = _usual_penalty(design, pool.prior_rows, _weight(channel))
     if design.is_table:
+        usual = _usual_penalty(design, pool.prior_rows, _weight(channel))
         return _cross_fit_table(design, channel, turns.folds, usual * _PENALTIES)
-    ridge = _Ridge(design, channel, turns.folds)
-    folds = range(min(max(_CHOICE_ENTRIES // max(len(design.entries), 1), 1), _FOLDS))
-    penalty = max(usual * _PENALTIES, key=lambda p: ridge.merit(ridge.held_out(p, folds)))
-    return ridge.solve(penalty), ridge.held_out(penalty, range(_FOLDS))
+    folds = range(min(max(_CHOICE_ENTRIES // max(len(design.entries), 1), 1), FOLDS))
+    ridges = (_Ridge(design, channel, turns.folds) for design in pool.designs())
+    tuned = ((*ridge.tuned(pool.prior_rows, folds), ridge) for ridge in ridges)
+    _, penalty, ridge = max(tuned, key=lambda one: one[0])
+    return ridge.solve(penalty), ridge.held_out(penalty, range(FOLDS))
 
 
 def _cross_fit_table(
@@ -144,7 +145,7 @@ def _cross_fit_table(
     """With one entry a row, every fit follows from two sums for each fold and level."""
     places, entries = folds * design.width + design.slots, design.entries
     score, information = (
-        np.bincount(places, parts, _FOLDS * design.width).reshape(_FOLDS, -1)
+        np.bincount(places, parts, FOLDS * design.width).reshape(FOLDS, -1)
         for parts in (entries * channel.residual, entries * entries * _weight(channel))
     )
 
@@ -161,7 +162,8 @@ def _cross_fit_table(
 
 class _Ridge:
     def __init__(self, design: Design, channel: Channel, folds: Indices) -> None:
-        self._matrix, self._folds = design.matrix(), folds
+        self._design = design
+        self._matrix, self._folds = design.matrix().astype(float), folds
         self._squares = self._matrix.power(2).T
         self._residual, self.weight = channel.residual, _weight(channel)
 
@@ -185,9 +187,16 @@ class _Ridge:
             np.copyto(values, self._matrix @ self.solve(penalty, fold), where=self._folds == fold)
         return values
 
-    def merit(self, values: Floats) -> float:
-        """The deviance that they explain."""
-        return float(2 * values @ self._residual - self.weight @ values**2)
+    def tuned(self, prior_rows: float, folds: range) -> tuple[float, float]:
+        """The most deviance that a penalty explains in these folds, and that penalty."""
+        best = -np.inf, 0.0
+        for penalty in _usual_penalty(self._design, prior_rows, self.weight) * _PENALTIES[::-1]:
+            values = self.held_out(penalty, folds)
+            merit = float(2 * values @ self._residual - self.weight @ values**2)
+            if merit < best[0]:  # Smaller penalties take more steps, and would do worse still.
+                break
+            best = merit, penalty
+        return best
 
 
 def _weight(channel: Channel) -> Floats:

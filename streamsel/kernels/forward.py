@@ -20,10 +20,8 @@ class Design(NamedTuple):
 
     @classmethod
     def of(cls, matrix: Any) -> "Design":
-        rows = sparse.csr_array(matrix, dtype=float)
-        return cls(
-            rows.indptr.astype(np.intp), rows.indices.astype(np.intp), rows.data, rows.shape[1]
-        )
+        rows = sparse.csr_array(matrix)
+        return cls(rows.indptr, rows.indices, rows.data, rows.shape[1])
 
     @classmethod
     def one_a_row(cls, slots: Indices, entries: Floats, width: int) -> "Design":
@@ -49,6 +47,14 @@ class Pool(NamedTuple):
     margins: tuple[Design, ...] = ()
     #: Whether the design holds a slope for each level.
     slopes: bool = False
+    #: The columns from this one on are left out of a fit if held-out rows then do better.
+    optional: int | None = None
+
+    def designs(self) -> list[Design]:
+        if self.optional is None or self.optional == self.design.width:
+            return [self.design]
+        narrow = Design.of(self.design.matrix()[:, : self.optional])
+        return [self.design, narrow._replace(width=self.design.width)]
 
 
 @kernel(fastmath=True)
@@ -134,6 +140,60 @@ def predict_slopes_forward(
                 slopes[at] = (sums[at, 4] - mean * sums[at, 3]) / (spread + penalty)
             first = last + 1
     return predicted
+
+
+@kernel(fastmath=True)
+def softmax_pass(design: Any, order: Any, turns: Any, rows: Any, values: Any, duals: Any) -> Any:
+    """A pass of dual coordinate ascent on a ridge-penalised softmax. It gives the forward scores.
+
+    `rows` holds the classes, the n × K scores of the model so far, and each row's weight over the
+    penalty. The width × K `values` and the n × K `duals` are updated. A row's duals move towards
+    its residuals, by less where its own change of the scores would make them overshoot.
+    """
+    (starts, slots, entries, _), (y, base, costs) = design, rows
+    predicted, first = np.zeros(duals.shape, np.float32), 0
+    step = np.empty(duals.shape[1], np.float32)
+    for last in range(len(order)):
+        if last + 1 < len(order) and turns[order[last + 1]] == turns[order[last]]:
+            continue
+        for place in range(first, last + 1):
+            _scores_into(predicted[order[place]], design, order[place], values)
+        for place in range(first, last + 1):
+            i = order[place]
+            if place == first:
+                step[:] = predicted[i]
+            else:
+                _scores_into(step, design, i, values)
+            step += base[i]
+            top, total, curvature, length = step.max(), 0.0, 0.0, 0.0
+            for k in range(len(step)):
+                step[k] = np.exp(max(step[k] - top, np.float32(-30)))
+                total += step[k]
+            for k in range(len(step)):
+                chance, before = step[k] / total, (k == y[i]) - duals[i, k]
+                curvature = max(curvature, max(chance, before) * (1 - min(chance, before)))
+                step[k] = before - chance
+            for at in range(starts[i], starts[i + 1]):
+                length += entries[at] * entries[at]
+            step /= 1 + costs[i] * length * min(curvature, 0.25)
+            duals[i] += step
+            step *= costs[i]
+            for at in range(starts[i], starts[i + 1]):
+                own, entry = values[slots[at]], entries[at]
+                for k in range(len(step)):
+                    own[k] += entry * step[k]
+        first = last + 1
+    return predicted
+
+
+@kernel(fastmath=True)
+def _scores_into(scores: Any, design: Any, row: int, values: Any) -> None:
+    starts, slots, entries, _ = design
+    scores[:] = 0
+    for at in range(starts[row], starts[row + 1]):
+        own, entry = values[slots[at]], entries[at]
+        for k in range(len(scores)):
+            scores[k] += entry * own[k]
 
 
 @kernel(fastmath=True)

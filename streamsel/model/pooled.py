@@ -1,6 +1,7 @@
 """The fit of a model that has pooled terms, whose values are learnt along with it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -9,13 +10,17 @@ import numpy as np
 from streamsel.data.frame import Floats, Frame
 from streamsel.data.row_keys import repeated_rows, row_keys, row_ranks
 from streamsel.data.schema import kind_of
+from streamsel.errors import StreamselError
 from streamsel.features.expressions.expression import Expression
 from streamsel.features.expressions.pooled import Pooled
 from streamsel.features.text.phrases import TextTerm
 from streamsel.inference.channel import Channel
-from streamsel.inference.fit import fit_columns
+from streamsel.inference.class_pooling import best_multiple, cross_fit_classes
+from streamsel.inference.design import Response
+from streamsel.inference.fit import Fit, fit_columns, fitted
 from streamsel.inference.pooling import Turns, cross_fit, twins
 from streamsel.inference.sample import Sample
+from streamsel.model.terms import Term, coefficient
 
 
 class Learnt(NamedTuple):
@@ -38,8 +43,9 @@ def turns_of(pool: Pooled, frame: Frame, names: Sequence[str], sample: Sample) -
     """A text that repeats is a twin, whatever the other columns `names` hold."""
     text = isinstance(pool, TextTerm)
     names = pool.columns if text else tuple(names)
-    make = partial(turns_for, frame, names, sample, identifying=text)
-    return frame.view(("turns", names, sample), make)
+    own = replace(sample, dependence=sample.dependence.for_candidate(pool.columns))
+    make = partial(turns_for, frame, names, own, identifying=text)
+    return frame.view(("turns", names, sample, own.dependence.independent), make)
 
 
 def learn(pool: Pooled, frame: Frame, channel: Channel, turns: Turns) -> Learnt:
@@ -50,6 +56,11 @@ def learn(pool: Pooled, frame: Frame, channel: Channel, turns: Turns) -> Learnt:
 
 def learn_all(expressions: Sequence[Expression], frame: Frame, sample: Sample) -> list[Learnt]:
     """Each term on these rows. The pooled ones learn, in turn, what the others leave."""
+    for expression in (e for e in expressions if e.per_class):
+        raise StreamselError(
+            f"The term {expression.name!r} has a value for each class, and this needs one number. "
+            "Refit the model without it, or select with smooth=True, which makes no such term."
+        )
     found = {e: Learnt(e, e.evaluate(frame)) for e in expressions if not isinstance(e, Pooled)}
     for pool in (e for e in expressions if isinstance(e, Pooled)):
         names = sorted(name for name in frame.columns if kind_of(frame.raw(name).type))
@@ -57,6 +68,31 @@ def learn_all(expressions: Sequence[Expression], frame: Frame, sample: Sample) -
         turns = turns_of(pool, frame, names, sample)
         found[pool] = learn(pool, frame, fit.channels[pool.channel], turns)
     return [found[expression] for expression in expressions]
+
+
+def learn_classes(pool: Pooled, frame: Frame, fit: Fit) -> Learnt:
+    """What a pool with a value for each class adds to a fit. Its column is n × K."""
+    turns = turns_of(pool, frame, pool.columns, fit.response.sample)
+    values, scores = cross_fit_classes(pool.pool(frame), fit, turns)
+    return Learnt(pool.fitted(frame, values), scores)
+
+
+def refit_classes(terms: Sequence[Term], frame: Frame, fit: Fit) -> tuple[list[Term], Fit]:
+    """Such terms, learnt in turn on top of a fit, with their errors; and the fit beside them."""
+    found, classes = [], np.ones(len(fit.coefficients))
+    for term in terms:
+        assert isinstance(term.expression, Pooled)
+        expression, scores = learn_classes(term.expression, frame, fit)
+        multiple, error, fit = best_multiple(scores, 1.0, partial(_shifted, fit, scores))
+        coef, std_error = coefficient(multiple * classes), coefficient(error * classes)
+        found.append(replace(term, expression=expression, coef=coef, std_error=std_error))
+    return found, fit
+
+
+def _shifted(fit: Fit, scores: Floats, multiple: float) -> Fit:
+    before = fit.response.observed.offset
+    offset = multiple * scores + (0.0 if before is None else before)
+    return fitted(fit.design.beside(Response(fit.response.sample, offset=offset)), fit.coefficients)
 
 
 def design_of(terms: Sequence[Learnt], n_rows: int) -> Floats:

@@ -139,7 +139,7 @@ def linear_scores(recipe: Recipe, frame: Frame) -> Floats:
     scores = np.empty((frame.n_rows, np.size(recipe.intercept)))
     scores[:] = recipe.intercept
     for term in recipe.terms:
-        scores += term.expression.evaluate(frame)[:, None] * term.coef
+        scores += term.added(frame)
     return np.maximum(scores, 0) if recipe.never_negative else scores
 
 

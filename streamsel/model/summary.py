@@ -148,6 +148,8 @@ def _numbers(model: Recipe, coef: Coefficient) -> list[str]:
     values = np.atleast_1d(coef)
     if len(values) <= _CLASSES_SHOWN:
         return [f"{value:.4g}" for value in values]
+    if np.ptp(values) == 0:
+        return [f"all × {values[0]:.3g}", ""]
     return [f"{model.classes[k]} {values[k]:+.3g}" for k in (values.argmax(), values.argmin())]
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from streamsel.data.frame import Floats
+from streamsel.data.frame import Floats, Frame
 from streamsel.features.expressions.expression import Expression
 from streamsel.features.expressions.shapes import Background
 
@@ -70,12 +70,23 @@ class Term:
     def p_value(self) -> float:
         return math.exp(self.log_p_value)
 
+    def added(self, frame: Frame) -> Floats:
+        """What it adds to the n × C linear scores."""
+        values = self.expression.evaluate(frame)
+        return (values if self.expression.per_class else values[:, None]) * self.coef
+
     def __repr__(self) -> str:
         return f"Term({self.name!r}, coef={self.coef}, p_value={self.p_value:.3g})"
 
 
 def coefficient(values: Floats) -> Coefficient:
     return float(values[0]) if len(values) == 1 else tuple(values.tolist())
+
+
+def column_names(terms: Sequence[Term], classes: Sequence[object]) -> list[str]:
+    """Of the columns that `transform` gives. A term with a score for each class has as many."""
+    each = [f" [{label}]" for label in classes]
+    return [t.name + end for t in terms for end in (each if t.expression.per_class else [""])]
 
 
 def unique_names(names: Sequence[str]) -> list[str]:

@@ -111,5 +111,5 @@ def predictions(family: Family, classes: Sequence[Any], linear: Floats) -> tuple
 
 def _size(name: str, terms: Sequence[Term], frame: Frame) -> float:
     own = (term for term in terms if name in term.columns)
-    added = sum(np.multiply.outer(term.expression.evaluate(frame), term.coef) for term in own)
+    added = sum(term.added(frame) for term in own)
     return float(np.std(added, axis=0).max())

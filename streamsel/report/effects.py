@@ -71,7 +71,7 @@ class _Varied:
         known = {m.column: m for m in model.training.columns} if model.training else {}
         self.columns = {name: known[name] for name in model.columns}
         row = self._frame(model.columns, {}, 1)
-        self._pieces = [(piece, piece.expression.evaluate(row)) for piece in _pieces(model)]
+        self._pieces = [(piece, piece.added(row)) for piece in _pieces(model)]
         self._score = linear_scores(replace(model, never_negative=False), row)
         # A column with a shape is drawn by that alone, since its pairs have their surfaces.
         shapes = (t for t in model.terms if isinstance(t.expression, Shape) and not t.is_background)
@@ -201,7 +201,7 @@ class _Varied:
         frame = self._frame([c for piece, _ in changed for c in piece.columns], given, count)
         scores = np.tile(self._score, (count, 1))
         for piece, typical in changed:
-            scores += (piece.expression.evaluate(frame) - typical)[:, None] * piece.coef
+            scores += piece.added(frame) - typical
         return scores
 
     def _frame(self, names: Sequence[str], given: Mapping[str, Sequence[Any]], count: int) -> Frame:

@@ -19,7 +19,7 @@ from streamsel.connectors.tables.frames import is_a
 from streamsel.errors import StreamselError, warn
 from streamsel.features.expressions.expression import rewritten
 from streamsel.inference.family import Family
-from streamsel.model.terms import unique_names
+from streamsel.model.terms import column_names, unique_names
 from streamsel.sklearn.base import Estimator, Modeller, Training, is_frame
 
 if TYPE_CHECKING:  # scikit-learn has no types, and a checker refuses to derive from Any.
@@ -181,7 +181,10 @@ class StreamTransformer(TransformerMixin, _Transformer, Modeller):
         renamed = {name: str(given[names.index(name)]) for name in self.model_.columns}
         terms = [term.expression for term in self.model_.terms]
         terms = [rewritten(term, partial(_renamed, renamed)) for term in terms]
-        return np.array(unique_names([term.name for term in terms]), object)
+        named = [
+            replace(old, name=new.name) for old, new in zip(self.model_.terms, terms, strict=True)
+        ]
+        return np.array(unique_names(column_names(named, self.model_.classes)), object)
 
 
 def _renamed(names: Mapping[str, str], part: Any) -> Any:

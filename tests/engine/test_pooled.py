@@ -48,7 +48,7 @@ def reviews(seed, classes=2, rows=1200, letters="abcdefghijklmnopqrstuvwxyz", ga
     rng = np.random.default_rng(seed)
     y = rng.integers(0, classes, rows)
     body = [gap.join(rng.choice(words, 15, p=chances[k])) for k in y]
-    return pa.table({"body": body, "y": y.astype(str)})
+    return pa.table({"body": body, "y": np.char.add("class ", y.astype(str))})
 
 
 @pytest.fixture(scope="module")

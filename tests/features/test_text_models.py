@@ -18,13 +18,14 @@ FILLER = [f"w{i}" for i in range(60)]
 
 
 def corpus(effects, *, rows=600, seed=0, glue=" ", filler=FILLER, decoys=()):
-    """Texts of filler words, and a target that moves with each planted phrase."""
+    """Texts of one length, and a target that moves with each planted phrase."""
     rng = np.random.default_rng(seed)
     texts, y = [], rng.normal(size=rows)
     for row in range(rows):
         planted = [phrase for phrase in (*effects, *decoys) if rng.random() < 0.3]
         y[row] += sum(effects.get(phrase, 0) for phrase in planted)
-        texts.append(glue.join(rng.permutation([*rng.choice(filler, 6), *planted])))
+        fillers = rng.choice(filler, 15 - len(" ".join(planted).split()))
+        texts.append(glue.join(rng.permutation([*fillers, *planted])).ljust(80))
     return {"body": [*texts, None, ""], "y": [*y, 0.0, 0.0]}
 
 
@@ -62,7 +63,8 @@ def test_words_are_found_where_there_are_no_spaces(word, parts, filler):
 
 
 def test_an_accepted_phrase_grows():
-    data = corpus({"a b c d": 3}, decoys=["a b c", "b c d"], rows=1500)
+    decoys = ["a b c", "b c d", "a b", "c d"]
+    data = corpus({"a b c d": 3}, decoys=decoys, rows=1500)
     assert 'body has "a b c d"' in names(select(data))
     assert 'body has "a b c d"' not in names(select(data, generate=False))
 
@@ -75,6 +77,34 @@ def test_words_meet_other_words_and_columns():
     found = names(select(data))
     assert '(body has "cheap") * (body has "pills")' in found
     assert any("age" in name and '* (body has "cheap")' in name for name in found)
+
+
+@pytest.mark.parametrize("effect", [np.log, lambda length: 2.0 * (length > 25)])
+def test_a_length_is_found_and_no_word_stands_in_for_it(effect):
+    rng, chances = np.random.default_rng(0), 1 / np.arange(1, 61)
+    lengths = rng.integers(3, 60, 800)
+    body = [" ".join(rng.choice(FILLER, count, p=chances / chances.sum())) for count in lengths]
+    model = select({"body": body, "y": effect(lengths) + rng.normal(size=800)})
+    assert {term.expression.kind for term in model.terms} == {"text-length"}
+
+
+def test_parts_of_new_names_are_found_by_default():
+    rng = np.random.default_rng(0)
+    y = rng.integers(2, size=600)
+    body = ["".join(rng.choice(list("abcdefgh"), 6)) + ("ov", "ez")[k] for k in y]
+    data = {"body": body, "y": 3 * y + rng.normal(size=600)}
+    assert select(data).terms[0].expression.kind == "fragment"
+    assert not select(data, generate=[Words(characters=None), *defaults()]).terms
+
+
+def test_tokens_may_be_given_as_lists():
+    rng = np.random.default_rng(0)
+    body = [list(rng.choice(["New York", "new", "york", "cat", "dog"], 3)) for _ in range(400)]
+    y = [2 * ("New York" in row) + rng.normal(0, 0.3) for row in body]
+    model = select({"body": [*body, None, []], "y": [*y, 0.0, 0.0]})
+    assert names(model) == {'body has "new york"'}
+    predicted = model.predict(pa.table({"body": [["new", "york"], ["new york", None]]}))
+    np.testing.assert_allclose(predicted, [0, 2], atol=0.1)
 
 
 def test_noise_words_are_rarely_selected():
@@ -130,18 +160,12 @@ def test_singular_vectors_agree_with_lapack():
     assert singular_vectors(sparse.csr_array(np.tile(dense[:, :2], 9)), 5, rng).shape == (18, 2)
 
 
-def test_components_depend_on_the_texts_and_the_seed_alone(pooled):
+def test_components_depend_on_the_texts_alone(pooled):
     table = topics(600, 0)
     flipped = select(
         table.set_column(1, "y", pa.array(1 - table["y"].to_numpy())), generate=COMPONENTS
     )
     assert flipped.terms[0].expression == pooled.terms[0].expression
-
-    def fourth(seed):
-        inputs = Inputs(Frame(table.select(["body"])), texts=("body",), seed=seed)
-        return next(Components(count=4).propose(inputs, [])).expression(3)
-
-    assert fourth(0) == fourth(0) != fourth(1)
 
 
 def test_a_loaded_model_scores_a_row_exactly_as_in_a_batch(pooled, tmp_path):

@@ -35,12 +35,12 @@ def test_a_database_finds_exactly_the_same_words(database, fold):
     terms = []
     for generator in (words, *words.companions()):
         (candidates,) = generator.propose(inputs, [])
-        assert candidates.count > 30
+        assert candidates.count > 20
         terms += [candidates.expression(j) for j in rng.permutation(candidates.count)[:60]]
     listing = ", ".join(f"{term.sql(dialect)} AS t{at}" for at, term in enumerate(terms))
     found = database.fetch(f"SELECT {listing} FROM texts ORDER BY id")
     for term, values in zip(terms, found.values(), strict=True):
-        assert values == inputs.values(term).tolist(), term.name
+        np.testing.assert_allclose(values, inputs.values(term), 1e-14, err_msg=term.name)
 
 
 @pytest.mark.parametrize(

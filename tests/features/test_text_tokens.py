@@ -27,7 +27,9 @@ def inputs_of(texts):
 def offered(generators, inputs, terms=()):
     """Each candidate with its rows. Its block and its expression must agree on them."""
     found = {}
-    for candidates in (c for g in generators for c in g.propose(inputs, terms)):
+    for candidates in (
+        c for g in generators if g.name != "lengths" for c in g.propose(inputs, terms)
+    ):
         columns = candidates.block.matrix.toarray().T
         for j, column in enumerate(columns):
             if candidates.allowed is None or candidates.allowed[j]:
@@ -95,10 +97,26 @@ def test_ngrams_are_those_that_plain_counting_finds():
         for gram, held in rows.items()
         if len(held) >= 4 and held not in (rows.get(gram[1:]), rows.get(gram[:-1]))
     }
-    words = Words(ngrams=3, min_rows=4)
+    words = Words(ngrams=3, min_rows=4, characters=None)
     found = offered([words, *words.companions()], inputs_of(texts))
     assert {phrase.words: held for phrase, held in found.items()} == expected
     assert ("new", "york") not in expected and ("a", "b", "c") in rows
+
+
+def test_hashtags_mentions_and_emoticons_are_tokens():
+    text = "#Win @jo_e a@b.c great:) :-D http://x <3 <30 #हिंदी"
+    marked = ["#win", "@jo_e", "a", "b", "c", "great", ":)", ":-d", "http", "x", "<3", "<", "30"]
+    assert Tokenizer().splitter()(text) == [*marked, "#हिंदी"]
+    assert Tokenizer("unicode").splitter()("#win :(") == ["win"]
+
+
+def test_texts_are_split_alike_in_slices_of_any_size(monkeypatch):
+    texts = pa.array(["b a", None, "", "c c b!", "a"] * 3)
+    whole = Tokens(texts, Tokenizer())
+    monkeypatch.setattr("streamsel.features.text.tokens._SLICE_BYTES", 16)
+    sliced = Tokens(texts, Tokenizer())
+    assert whole.counts.tolist() == [2, 0, 0, 4, 1] * 3
+    assert (whole.words, whole.codes.tolist()) == (sliced.words, sliced.codes.tolist())
 
 
 def test_two_characters_of_an_unspaced_script_count_as_one_word():
@@ -146,7 +164,7 @@ def test_a_listed_words_replaces_the_default_for_every_reader():
     mine = Words(tokenizer="portable", min_rows=9)
     generators, generating = generators_for([Components(), mine])
     assert [g for g in generators if isinstance(g, Words)] == [mine]
-    assert [g.words for g in generators if hasattr(g, "words")] == [mine, mine]
+    assert [g.words for g in generators if hasattr(g, "words")] == [mine] * 4
     assert generating and not generators_for([mine])[1]
 
 

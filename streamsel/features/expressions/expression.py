@@ -28,6 +28,8 @@ class Expression(ABC):
     local: ClassVar[bool] = False
     #: True if it pools many columns, and so singles out none of them.
     pools_columns: ClassVar[bool] = False
+    #: True if it has a value for each class, so that `evaluate` gives rows × classes.
+    per_class: ClassVar[bool] = False
 
     def __init_subclass__(cls, kind: str | None = None) -> None:
         if kind is None:

@@ -58,6 +58,10 @@ class Pooled(Expression):
     def table(self) -> dict[str, float]:
         """The value of each level or word."""
 
+    def for_classes(self, count: int) -> "Pooled | None":
+        """Its form with a value for each of several classes, if it has one."""
+        return None
+
     def shown(self) -> dict[str, float]:
         """The part of `table` that may be printed: what is too common to name a person."""
         return self.table()

@@ -1,10 +1,11 @@
 """The words, n-grams and character n-grams of a text column that enough of its rows share."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 from scipy import sparse
 
@@ -12,8 +13,8 @@ from streamsel.features.text.tokenizers import is_unspaced
 from streamsel.features.text.tokens import Tokens, row_counts
 from streamsel.kernels.block import Indices
 
-#: The letters of a character n-gram, and whether they start and end their word.
-Letters = tuple[str, bool, bool]
+#: Parts are taken of words of up to this many letters. A longer one is a code or an address.
+_LONGEST_WORD = 40
 
 
 @dataclass(frozen=True)
@@ -77,29 +78,48 @@ def ngrams(tokens: Tokens, longest: int, least: int) -> Ngrams:
     )
 
 
-def fragments(tokens: Tokens, sizes: range, least: int) -> tuple[Any, list[Letters]]:
-    """Rows × character n-grams as CSC, and the letters of each.
+def parts(tokens: Tokens, sizes: tuple[int, int]) -> tuple[Any, pa.Array]:
+    """Words × their parts of `sizes[0]` to `sizes[1]` letters, as CSR, and each part's spelling.
+
+    That is a tab, then `<` at the start of a word or else `*`, the letters, and `>` or `*`.
+    """
+    spelt = [_parts_of(word, sizes) for word in tokens.words]
+    lists = pa.array(spelt, pa.large_list(pa.large_string()))
+    coded = pc.dictionary_encode(lists.values)
+    arrays = np.ones(len(coded), np.float32), coded.indices.to_numpy(), lists.offsets.to_numpy()
+    shape = len(spelt), len(coded.dictionary)
+    return sparse.csr_array(arrays, shape, copy=True), coded.dictionary
+
+
+def holding(tokens: Tokens, words_by_part: Any) -> Any:
+    """Rows × parts as CSC, with 1 where a text has a part."""
+    matrix = sparse.csc_array(tokens.presence @ words_by_part)
+    matrix.data[:] = 1
+    return matrix
+
+
+def fragments(tokens: Tokens, sizes: tuple[int, int], least: int) -> tuple[Any, list[str]]:
+    """The `parts` that are candidates by themselves: rows × parts as CSC, and their spellings.
 
     Those found in one word only are that word again. Of several that are found in the very same
     words, the longest stands for all.
     """
-    holders: dict[Letters, list[int]] = {}
-    for code, word in enumerate(tokens.words):
-        for letters in dict.fromkeys(_fragments_of(word, sizes)):
-            holders.setdefault(letters, []).append(code)
-    ordered = sorted(holders, key=lambda letters: (len(letters[0]), letters[1:], letters[0]))
-    distinct = {tuple(holders[letters]): letters for letters in ordered if holders[letters][1:]}
-    codes = np.array([code for words in distinct for code in words], np.intp)
-    parts = np.ones(len(codes), np.float32), codes, np.cumsum([0, *map(len, distinct)])
-    matrix = tokens.presence @ sparse.csc_array(parts, shape=(len(tokens.words), len(distinct)))
-    matrix.data[:] = 1
-    kept, spelt = varying(row_counts(matrix), tokens.n_rows, least), list(distinct.values())
-    return matrix[:, kept], [spelt[j] for j in kept]
+    holders, spellings = parts(tokens, sizes)
+    holders = holders.tocsc()
+    holders.sum_duplicates()
+    shared, spelt = np.flatnonzero(row_counts(holders) > 1).tolist(), spellings.to_pylist()
+    shared.sort(key=lambda j: (len(spelt[j]), spelt[j][1] == "<", spelt[j][-1] == ">", spelt[j]))
+    words, starts = holders.indices, holders.indptr
+    distinct = list({words[starts[j] : starts[j + 1]].tobytes(): j for j in shared}.values())
+    matrix = holding(tokens, holders[:, distinct])
+    kept = varying(row_counts(matrix), tokens.n_rows, least)
+    return matrix[:, kept], [spelt[distinct[j]] for j in kept]
 
 
-def _fragments_of(word: str, sizes: range) -> Iterator[Letters]:
-    for size in range(sizes.start, min(sizes.stop, len(word) + 1)):
-        yield word[:size], True, False
-        yield word[-size:], False, True
-        for start in range(len(word) - size + 1):
-            yield word[start : start + size], False, False
+def _parts_of(word: str, sizes: tuple[int, int]) -> list[str]:
+    found: list[str] = []
+    if len(word) <= _LONGEST_WORD and word.isprintable() and not is_unspaced(word):
+        for size in range(sizes[0], min(sizes[1], len(word)) + 1):
+            found += [f"\t<{word[:size]}*", f"\t*{word[-size:]}>"]
+            found += [f"\t*{word[at : at + size]}*" for at in range(len(word) - size + 1)]
+    return found

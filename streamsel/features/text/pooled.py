@@ -1,10 +1,11 @@
 """All the words and phrases of a text as one term, each with a shrunken weight."""
 
 import base64
+import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -20,10 +21,12 @@ from streamsel.features.expressions.notation import operand
 from streamsel.features.expressions.pooled import Pooled
 from streamsel.features.generators.generator import Inputs
 from streamsel.features.generators.pools import PoolGenerator
+from streamsel.features.text.ngrams import holding, parts
 from streamsel.features.text.phrases import TextTerm
 from streamsel.features.text.tokenizers import written
 from streamsel.features.text.tokens import Tokens, row_counts, tokens_of
 from streamsel.features.text.words import MIN_ROWS, Reader
+from streamsel.kernels.block import Indices
 from streamsel.kernels.forward import Design, Pool
 
 if TYPE_CHECKING:
@@ -37,15 +40,20 @@ _FEWEST_ROWS = 2
 _PRIOR_ROWS = 2.0
 _LARGEST_WEIGHT = 127
 _JOINT = "\t"
+#: Parts are commoner than words, so their idf is lower. This gives both about the same say.
+_PART_WEIGHT = 2.0
+#: The phrases that may be printed, for each class.
+_SHOWN = 100
 
 
 @dataclass(frozen=True)
 class WordScore(TextTerm, Pooled, kind="word-score"):
     """The sum of the weights of a text's distinct phrases, over the root of its distinct tokens.
 
+    With `characters`, the parts of its words are summed likewise, over the root of their number.
     An `exportable` one is the plain sum. `phrases` holds one a line, with tabs between tokens, and
     `weights` one signed byte for each, in base64 and in units of `unit`. The phrases come in
-    order of how much they matter: their weight times the root of their texts.
+    order of how much they matter: by the size of what each adds to the training rows.
     """
 
     longest: int
@@ -57,6 +65,7 @@ class WordScore(TextTerm, Pooled, kind="word-score"):
     unit: float = 0.0
     #: How many phrases, at the end, are in too few texts to be shown.
     n_rare: int = 0
+    characters: tuple[int, int] | None = None
 
     @property
     def name(self) -> str:
@@ -70,16 +79,19 @@ class WordScore(TextTerm, Pooled, kind="word-score"):
         return self._vocabulary(frame).design
 
     def pool(self, frame: Frame) -> Pool:
-        return Pool(self.design(frame), _PRIOR_ROWS)
+        vocabulary = self._vocabulary(frame)
+        return Pool(vocabulary.design, _PRIOR_ROWS, optional=vocabulary.n_phrases)
 
     def fitted(self, frame: Frame, values: Floats) -> "WordScore":
         vocabulary = self._vocabulary(frame)
-        weights = values * vocabulary.rarity
+        values = values.reshape(len(vocabulary.counts), self._width)
+        weights = values * vocabulary.rarity[:, None]
         unit = float(np.abs(weights).max(initial=0)) / _LARGEST_WEIGHT or 1.0
         whole = np.rint(weights / unit).astype(np.int8)
-        rare = vocabulary.counts < FEWEST_NAMED
-        order = np.lexsort((-np.abs(weights) * np.sqrt(vocabulary.counts), rare))
-        order = order[whole[order] != 0]
+        rare, design = vocabulary.counts < FEWEST_NAMED, vocabulary.design
+        sizes = np.sqrt(np.bincount(design.slots, design.entries**2, design.width))
+        order = np.lexsort((-np.abs(values).max(axis=1) * sizes, rare))
+        order = order[whole.any(axis=1)[order]]
         phrases = "\n".join(vocabulary.spellings.take(order).to_pylist())
         packed = base64.b64encode(whole[order].tobytes()).decode()
         return replace(
@@ -89,18 +101,23 @@ class WordScore(TextTerm, Pooled, kind="word-score"):
     def unbounded(self) -> "WordScore":
         return replace(self, phrases="", weights="", unit=0.0, n_rare=0)
 
-    def table(self) -> dict[str, float]:
-        return self._first(len(self._weights))
+    def table(self) -> dict[str, Any]:
+        return self._listed(np.arange(len(self._weights)))
 
-    def shown(self) -> dict[str, float]:
-        return self._first(min(len(self._weights) - self.n_rare, 100))
+    def shown(self) -> dict[str, Any]:
+        favoured = self._weights[: len(self._weights) - self.n_rare].argmax(axis=1)
+        each = [np.flatnonzero(favoured == k)[:_SHOWN] for k in range(self._width)]
+        return self._listed(np.sort(np.concatenate(each)))
 
     def evaluate(self, frame: Frame) -> Floats:
-        matrix, spellings = self._phrases_of(frame)
-        places = pc.index_in(spellings, self._spellings).fill_null(-1).to_numpy()
-        # Whole numbers add up exactly, so a text's value does not depend on its batch.
-        sums = matrix @ np.append(self._weights, 0)[places].astype(float)
-        return np.asarray(sums * self.unit / self._lengths(frame))
+        total = np.zeros((frame.n_rows, self._width))
+        for matrix, spellings, lengths in self._blocks(frame):
+            places = pc.index_in(spellings, self._spellings).fill_null(-1).to_numpy()
+            known = np.flatnonzero(places >= 0)
+            # Whole numbers add up exactly, so a text's value does not depend on its batch.
+            sums = matrix[:, known] @ self._weights[places[known]].astype(float)
+            total += sums * self.unit / lengths[:, None]
+        return total if self.per_class else total[:, 0]
 
     def sql(self, dialect: "Dialect") -> str:
         if not self.exportable:
@@ -108,7 +125,7 @@ class WordScore(TextTerm, Pooled, kind="word-score"):
                 f"{dialect.name} cannot compute the term {self.name!r}, which weighs "
                 f"{len(self._weights):,} phrases. Select with exportable={dialect.name!r}."
             )
-        pairs = zip(self._spellings.to_pylist(), self._weights.tolist(), strict=True)
+        pairs = zip(self._spellings.to_pylist(), self._weights[:, 0].tolist(), strict=True)
         addends = [
             f"{dialect.literal(weight)} * {self._match(dialect, tuple(phrase.split(_JOINT)))}"
             for phrase, weight in pairs
@@ -123,34 +140,42 @@ class WordScore(TextTerm, Pooled, kind="word-score"):
         return score
 
     def _prominent(self) -> dict[str, float]:
+        """Whole words where there are any, as they read better than parts."""
         leading = self.shown()
+        leading = {word: value for word, value in leading.items() if "*" not in word} or leading
         return {phrase: np.sign(leading[phrase]) / rank for rank, phrase in enumerate(leading, 1)}
 
-    def _first(self, count: int) -> dict[str, float]:
-        phrases = (written(p.split(_JOINT)) for p in self._spellings[:count].to_pylist())
-        return dict(zip(phrases, (self._weights[:count] * self.unit).tolist(), strict=True))
+    @property
+    def _width(self) -> int:
+        """The number of weights that each phrase has."""
+        return 1
 
-    def _phrases_of(self, frame: Frame) -> tuple[Any, pa.Array]:
-        tokens = tokens_of(frame, self.column, self.tokenizer)
-        key = ("phrases", self.column, self.tokenizer, self.longest)
-        return frame.view(key, partial(_all_phrases, tokens, self.longest))
+    def _listed(self, places: Indices) -> dict[str, Any]:
+        weights = self._weights[places] * self.unit
+        phrases = map(_readable, self._spellings.take(places).to_pylist())
+        return dict(
+            zip(phrases, (weights if self.per_class else weights[:, 0]).tolist(), strict=True)
+        )
 
-    def _lengths(self, frame: Frame) -> Floats:
+    def _blocks(self, frame: Frame) -> list["_Block"]:
+        """The phrases, and the parts of words."""
+        tokens, key = tokens_of(frame, self.column, self.tokenizer), (self.column, self.tokenizer)
+        phrases = frame.view(
+            ("phrases", *key, self.longest), lambda: _phrases(tokens, self.longest)
+        )
         if self.exportable:
-            return np.ones(frame.n_rows)
-        return tokens_of(frame, self.column, self.tokenizer).lengths
+            return [phrases._replace(lengths=np.ones(frame.n_rows))]
+        if (sizes := self.characters) is None:
+            return [phrases]
+        return [phrases, frame.view(("parts", *key, sizes), partial(_parts, tokens, sizes))]
 
     def _vocabulary(self, frame: Frame) -> "_Vocabulary":
-        def make() -> _Vocabulary:
-            matrix, spellings = self._phrases_of(frame)
-            counts = row_counts(matrix)
-            kept = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts >= self.min_rows)]
-            kept = kept[: _MOST_IN_SQL if self.exportable else _MOST_PHRASES]
-            rarity = 1 + np.log((1 + frame.n_rows) / (1 + counts[kept]))
-            scaled = matrix[:, kept] * rarity / self._lengths(frame)[:, None]
-            return _Vocabulary(Design.of(scaled), spellings.take(kept), counts[kept], rarity)
-
-        return frame.view(("vocabulary", self.column, replace(self.unbounded(), of_class=0)), make)
+        settings = self.tokenizer, self.longest, self.min_rows, self.exportable, self.characters
+        most = _MOST_IN_SQL if self.exportable else _MOST_PHRASES
+        return frame.view(
+            ("vocabulary", self.column, *settings),
+            lambda: _Vocabulary.of(self._blocks(frame), self.min_rows, most),
+        )
 
     @cached_property
     def _spellings(self) -> pa.Array:
@@ -158,17 +183,63 @@ class WordScore(TextTerm, Pooled, kind="word-score"):
 
     @cached_property
     def _weights(self) -> NDArray[np.int8]:
-        return np.frombuffer(base64.b64decode(self.weights), np.int8)
+        return np.frombuffer(base64.b64decode(self.weights), np.int8).reshape(-1, self._width)
 
 
 @dataclass(frozen=True)
-class _Vocabulary:
+class ClassWordScores(WordScore, kind="class-word-scores"):
+    """A word score for each of several `classes`, as one term. A phrase has that many weights."""
+
+    classes: int = 1
+    per_class: ClassVar[bool] = True
+
+    @property
+    def name(self) -> str:
+        return f"words of {operand(self.column)}, for each class"
+
+    @property
+    def formula(self) -> str:
+        digest = hashlib.sha256(f"{self.phrases}{self.weights}".encode()).hexdigest()[:8]
+        return f"{self.name} [{len(self._weights):,} phrases, #{digest}]"
+
+    @property
+    def _width(self) -> int:
+        return self.classes
+
+
+class _Block(NamedTuple):
+    """Rows × phrases as CSC, the spelling of each, and what a row's sum is divided by."""
+
+    matrix: Any
+    spellings: pa.Array
+    lengths: Floats
+
+
+class _Vocabulary(NamedTuple):
     """The phrases that get a weight. The design holds each one's `rarity`, its idf."""
 
     design: Design
     spellings: pa.Array
-    counts: NDArray[np.intp]
+    counts: Indices
     rarity: Floats
+    #: The rest are parts of words.
+    n_phrases: int
+
+    @classmethod
+    def of(cls, blocks: Sequence[_Block], least: int, most: int) -> "_Vocabulary":
+        """Of each block, the `most` frequent phrases that are in at least `least` rows."""
+        found = []
+        for matrix, spellings, lengths in blocks:
+            counts = row_counts(matrix)
+            kept = np.argsort(-counts, kind="stable")[: min(np.sum(counts >= least), most)]
+            scaled, counts = matrix[:, kept], counts[kept]
+            rarity = 1 + np.log((1 + len(lengths)) / (1 + counts))
+            scaled.data *= rarity.repeat(counts) / lengths[scaled.indices]
+            found.append((scaled, spellings.take(kept), counts, rarity))
+        matrices, spelt, texts, rarities = zip(*found, strict=True)
+        design = Design.of(sparse.hstack(matrices, format="csc"))
+        joined = pa.concat_arrays(spelt), np.concatenate(texts), np.concatenate(rarities)
+        return cls(design, *joined, len(spelt[0]))
 
 
 class PooledWords(Reader, PoolGenerator):
@@ -183,12 +254,28 @@ class PooledWords(Reader, PoolGenerator):
     def pools(self, inputs: Inputs, terms: Sequence[Expression]) -> Iterator[Pooled]:
         words = self.words
         least = _FEWEST_ROWS if words.min_rows == MIN_ROWS else words.min_rows
+        exportable = inputs.dialect is not None
         for column, tokenizer in words.readable(inputs):
-            yield WordScore(column, tokenizer, words.ngrams, least, inputs.dialect is not None)
+            tokens = tokens_of(inputs.frame, column, tokenizer)
+            sizes = None if exportable else words.letters(tokens, pooled=True)
+            yield WordScore(column, tokenizer, words.ngrams, least, exportable, characters=sizes)
 
 
-def _all_phrases(tokens: Tokens, longest: int) -> tuple[Any, pa.Array]:
-    """Rows × the phrases of up to `longest` tokens as CSC, and the spelling of each."""
+def _readable(spelling: str) -> str:
+    if spelling.startswith(_JOINT):
+        return spelling[1].strip("<") + spelling[2:-1] + spelling[-1].strip(">")
+    return written(spelling.split(_JOINT))
+
+
+def _parts(tokens: Tokens, sizes: tuple[int, int]) -> _Block:
+    words_by_part, spellings = parts(tokens, sizes)
+    matrix = holding(tokens, words_by_part)
+    counts = np.maximum(np.bincount(matrix.indices, minlength=tokens.n_rows), 1)
+    return _Block(matrix, spellings, np.sqrt(counts) / _PART_WEIGHT)
+
+
+def _phrases(tokens: Tokens, longest: int) -> _Block:
+    """Those of up to `longest` tokens."""
     plain = np.array([bool(w) and _JOINT not in w and "\n" not in w for w in tokens.words])
     places = np.flatnonzero(plain[tokens.codes])
     items, spellings = tokens.codes[places].astype(np.int64), tokens.spellings
@@ -205,4 +292,4 @@ def _all_phrases(tokens: Tokens, longest: int) -> tuple[Any, pa.Array]:
         )
         matrices.append(tokens.incidence(places, items, len(distinct)))
         spelt.append(spellings)
-    return sparse.hstack(matrices, format="csc"), pa.concat_arrays(spelt)
+    return _Block(sparse.hstack(matrices, format="csc"), pa.concat_arrays(spelt), tokens.lengths)

@@ -13,7 +13,8 @@ Split = Callable[[str], Iterable[str]]
 #: What the user may give as a tokenizer.
 Choice = str | re.Pattern[str] | Split
 
-UNICODE, PORTABLE, PATTERN = "unicode", "portable", "pattern"
+STANDARD, UNICODE, PORTABLE, PATTERN = "standard", "unicode", "portable", "pattern"
+_BUILT_IN = STANDARD, UNICODE, PORTABLE
 _REGISTERED: dict[str, Split] = {}
 
 #: Over the classes of a text's characters: a word with its marks and inner apostrophes, one
@@ -21,6 +22,11 @@ _REGISTERED: dict[str, Split] = {}
 _SHAPE = re.compile(r"w[wm]*(?:'w[wm]*)*|[us]m*|ff?")
 #: The same tokens, found directly in ASCII.
 _ASCII_TOKEN = re.compile(r"[A-Za-z0-9]+(?:'[A-Za-z0-9]+)*|[!?$+<=>|~]")
+#: A hashtag, a mention or an emoticon. The ranges are of combining marks and the Indic scripts.
+_MARKED = re.compile(
+    rf"((?<!\w)[#@](?:[^\W{portable.UNSPACED}]|[\u0300-\u036f\u0900-\u0dff])+"
+    r"|(?:[:;]['-]?[()/|DPdp]|=[()]|<3|\^_?\^|-_-)(?![\w/]))"
+)
 
 
 def register_tokenizer(name: str, split: Split) -> None:
@@ -28,7 +34,7 @@ def register_tokenizer(name: str, split: Split) -> None:
 
     A saved model holds only the name, so register the same function before loading it.
     """
-    if not isinstance(name, str) or name in ("", UNICODE, PORTABLE, PATTERN):
+    if not isinstance(name, str) or name in ("", PATTERN, *_BUILT_IN):
         raise StreamselError(f"A tokenizer cannot be named {name!r}. Choose another name.")
     if not callable(split):
         raise StreamselError(f"The tokenizer {name!r} must be a function of a text, not {split!r}.")
@@ -38,7 +44,7 @@ def register_tokenizer(name: str, split: Split) -> None:
 class Tokenizer(NamedTuple):
     """A built-in or registered tokenizer by name, or the matches of a regular expression."""
 
-    name: str = UNICODE
+    name: str = STANDARD
     fold: bool = True
     pattern: str = ""
     flags: int = 0
@@ -48,17 +54,19 @@ class Tokenizer(NamedTuple):
         if isinstance(choice, re.Pattern) and isinstance(choice.pattern, str):
             return cls(PATTERN, fold, choice.pattern, int(choice.flags))
         names = [name for name, split in _REGISTERED.items() if choice in (name, split)]
-        if choice in (UNICODE, PORTABLE) or names:
+        if choice in _BUILT_IN or names:
             return cls(names[0] if names else str(choice), fold)
         raise StreamselError(
-            f"{choice!r} is not a tokenizer. Give 'unicode', 'portable', re.compile(…), or the "
-            "name of a function after ss.generators.register_tokenizer(name, function)."
+            f"{choice!r} is not a tokenizer. Give 'standard', 'unicode', 'portable', "
+            "re.compile(…), or the name of a function after "
+            "ss.generators.register_tokenizer(name, function)."
         )
 
     def splitter(self) -> Callable[[str], list[str]]:
         """The function that tokenizes a text. An empty token ends a phrase."""
-        if self.name == UNICODE:
-            return partial(_split_unicode, fold=self.fold)
+        if self.name in (STANDARD, UNICODE):
+            split = _split_standard if self.name == STANDARD else _split_unicode
+            return lambda text: split(normalise(text, self.fold))
         if self.name == PORTABLE:
             return partial(portable.split, fold=self.fold)
         if self.name == PATTERN:
@@ -107,8 +115,14 @@ def written(tokens: Sequence[str]) -> str:
     return "".join(t if tight else f" {t}" for t, tight in zip(tokens, joined, strict=True))[1:]
 
 
-def _split_unicode(text: str, fold: bool) -> list[str]:
-    text = normalise(text, fold)
+def _split_standard(text: str) -> list[str]:
+    pieces = enumerate(_MARKED.split(text))
+    return [
+        token for at, piece in pieces for token in ([piece] if at % 2 else _split_unicode(piece))
+    ]
+
+
+def _split_unicode(text: str) -> list[str]:
     if text.isascii():
         return _ASCII_TOKEN.findall(text)
     return [text[m.start() : m.end()] for m in _SHAPE.finditer(text.translate(_CLASSES))]

@@ -1,6 +1,6 @@
 """A text column as one stream of token codes, and the rows in which words and phrases occur."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -11,13 +11,15 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from streamsel.data.frame import Floats, Frame
-from streamsel.features.text.tokenizers import UNICODE, Tokenizer
+from streamsel.features.text.tokenizers import STANDARD, UNICODE, Tokenizer, normalise
 from streamsel.kernels.block import Indices
 
 Codes = NDArray[np.int32]
 
 #: The code of the empty token. It stands round each text, and no phrase runs across it.
 BREAK = 0
+#: Texts are split about this many bytes at a time, as their pieces take many times as much.
+_SLICE_BYTES = 1 << 20
 
 
 class Tokens:
@@ -25,24 +27,29 @@ class Tokens:
 
     def __init__(self, texts: pa.Array, tokenizer: Tokenizer) -> None:
         self.n_rows = len(texts)
-        pieces, owners = _pieces(texts, tokenizer)
-        split, distinct = tokenizer.splitter(), pc.dictionary_encode(pieces)
-        made = pa.array(
-            [split(piece) for piece in distinct.dictionary.to_pylist()],
-            pa.large_list(pa.large_string()),
+        split, step = (
+            _splitter(texts, tokenizer),
+            _SLICE_BYTES * len(texts) // (texts.nbytes + 1) + 1,
         )
-        found = pc.dictionary_encode(made.values)
-        spelt = found.dictionary.to_pylist()
-        self.words: list[str] = sorted({"", *spelt})
+        met, known = {"": BREAK}, dict[str, list[int]]()
+        streams, sizes = [np.full(1, BREAK, np.int32)], [np.ones(1, np.intp)]
+        for first in range(0, len(texts), step):
+            pieces = _pieces(texts[first : first + step], tokenizer)
+            distinct = pc.dictionary_encode(pieces.flatten().fill_null(""))
+            spelt = distinct.dictionary.to_pylist()
+            known = {
+                piece: known.get(piece) or [met.setdefault(word, len(met)) for word in split(piece)]
+                for piece in spelt
+            }
+            coded = pa.array(known.values(), pa.large_list(pa.int32())).take(distinct.indices)
+            ends = coded.offsets.to_numpy()[pieces.offsets.to_numpy()]
+            streams.append(np.insert(coded.values.to_numpy(), ends[1:], BREAK))
+            sizes.append(np.diff(ends) + 1)
+        self.words: list[str] = sorted(met)
         self.numbering = {word: code for code, word in enumerate(self.words)}
-        codes = np.array([self.numbering[word] for word in spelt], np.int32)
-        coded = pa.LargeListArray.from_arrays(made.offsets, codes[found.indices.to_numpy()])
-        stream = coded.take(distinct.indices)
-        rows = np.repeat(owners, np.diff(stream.offsets.to_numpy()))
-        places = np.arange(1, len(rows) + 1) + rows
-        self.codes: Codes = np.full(len(rows) + self.n_rows + 1, BREAK, np.int32)
-        self.rows: Codes = np.zeros(len(self.codes), np.int32)
-        self.codes[places], self.rows[places] = stream.values.to_numpy(), rows
+        renumbered = np.array([self.numbering[word] for word in met], np.int32)
+        self.codes: Codes = np.concatenate([renumbered[stream] for stream in streams])
+        self.rows: Codes = np.arange(-1, self.n_rows, dtype=np.int32).repeat(np.concatenate(sizes))
 
     @cached_property
     def presence(self) -> Any:
@@ -59,6 +66,11 @@ class Tokens:
         """The Euclidean length of each row of `presence`; 1 for a text without tokens."""
         return np.sqrt(np.maximum(np.bincount(self.presence.indices, minlength=self.n_rows), 1.0))
 
+    @cached_property
+    def counts(self) -> Indices:
+        """The number of tokens in each text."""
+        return np.bincount(self.rows[self.codes != BREAK], minlength=self.n_rows)
+
     def incidence(self, places: Indices, items: NDArray[np.integer], width: int) -> Any:
         """Rows × `width` as CSC, with 1 where an item stands at any of a row's `places`."""
         entries = np.ones(len(places), np.float32), (self.rows[places], items.astype(np.int32))
@@ -71,8 +83,7 @@ class Tokens:
         codes = [self.numbering.get(word, BREAK) for word in phrase]
         if BREAK in codes:
             return np.empty(0, np.intp)
-        order, starts = self._places
-        places = order[starts[codes[0]] : starts[codes[0] + 1]]
+        places = np.flatnonzero(self.codes == codes[0])
         for step, code in enumerate(codes[1:], 1):
             places = places[self.codes[places + step] == code]
         return places
@@ -85,18 +96,18 @@ class Tokens:
         values[rows] = 1.0
         return values
 
-    @cached_property
-    def _places(self) -> tuple[Indices, Indices]:
-        """The places in order of their codes, and where each code's begin."""
-        size = len(self.codes)
-        order = np.sort(self.codes.astype(np.int64) * size + np.arange(size)) % size
-        counts = np.bincount(self.codes, minlength=len(self.words))
-        return order, np.concatenate([[0], np.cumsum(counts)])
-
 
 def tokens_of(frame: Frame, column: str, tokenizer: Tokenizer) -> Tokens:
     key = ("tokens", column, tokenizer)
-    return frame.view(key, lambda: Tokens(frame.labels(column), tokenizer))
+    return frame.view(key, lambda: Tokens(texts_of(frame, column), tokenizer))
+
+
+def texts_of(frame: Frame, column: str) -> pa.Array:
+    """Strings, or lists of strings where the column holds tokens."""
+    raw = frame.raw(column)
+    if not pa.types.is_nested(raw.type):
+        return frame.labels(column)
+    return raw.combine_chunks() if isinstance(raw, pa.ChunkedArray) else raw
 
 
 def row_counts(matrix: Any) -> Indices:
@@ -104,12 +115,20 @@ def row_counts(matrix: Any) -> Indices:
     return np.asarray(np.diff(matrix.indptr), np.intp)
 
 
-def _pieces(texts: pa.Array, tokenizer: Tokenizer) -> tuple[pa.Array, Indices]:
-    """The strings to tokenize, and the row of each. Python sees each distinct one only once."""
-    rows = np.flatnonzero(texts.is_valid().to_numpy(zero_copy_only=False))
-    texts = texts.drop_null()
-    if tokenizer.name != UNICODE:
-        return texts, rows
-    # None of its tokens spans white space, and the stretches in between mostly repeat.
-    stretches = pc.ascii_split_whitespace(texts)
-    return stretches.flatten(), np.repeat(rows, np.diff(stretches.offsets.to_numpy()))
+def _splitter(texts: pa.Array, tokenizer: Tokenizer) -> Callable[[str], list[str]]:
+    """Tokens that are given as lists are not split again."""
+    if pa.types.is_nested(texts.type):
+        return lambda token: [normalise(token, tokenizer.fold)]
+    split = tokenizer.splitter()
+    return lambda piece: split(piece) if piece else []
+
+
+def _pieces(texts: pa.Array, tokenizer: Tokenizer) -> pa.ListArray:
+    """Each text as a list of strings to tokenize. Python sees each distinct one only once."""
+    if pa.types.is_nested(texts.type):
+        counts = pc.list_value_length(texts).fill_null(0).to_numpy()
+        return pa.ListArray.from_arrays(np.append(0, np.cumsum(counts)), texts.flatten())
+    if tokenizer.name in (STANDARD, UNICODE):
+        # No token spans white space, and the stretches in between mostly repeat.
+        return pc.ascii_split_whitespace(texts.fill_null(""))
+    return pa.ListArray.from_arrays(np.arange(len(texts) + 1), texts)

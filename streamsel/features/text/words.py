@@ -1,10 +1,11 @@
 """Generators of a text's words and n-grams, and of the offspring of those that are accepted."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import combinations
 from numbers import Integral
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -13,8 +14,8 @@ from streamsel.features.expressions.composites import Product
 from streamsel.features.expressions.expression import Expression
 from streamsel.features.generators.generator import Candidates, Generator, Inputs
 from streamsel.features.text.ngrams import Ngrams, fragments, ngrams
-from streamsel.features.text.phrases import Fragment, Phrase
-from streamsel.features.text.tokenizers import PORTABLE, UNICODE, Choice, Tokenizer
+from streamsel.features.text.phrases import Fragment, Length, Phrase
+from streamsel.features.text.tokenizers import PORTABLE, STANDARD, Choice, Tokenizer
 from streamsel.features.text.tokens import BREAK, Tokens, row_counts, tokens_of
 from streamsel.kernels.block import Indices
 from streamsel.kernels.sparse import SparseBlock
@@ -25,6 +26,11 @@ MIN_ROWS = 5
 _COMMON = 1000
 #: A phrase grows through tokens that always accompany it until it has this many.
 _LONGEST_RUN = 12
+#: The letters in a part of a word, by default. Parts are pooled in texts of up to `_SHORT` tokens
+#: on average: longer ones have words enough. In names and titles they are also offered singly.
+_LETTERS, _SHORT, _NAME = (1, 4), 60, 4
+#: The quantiles of a text's length between which its effect may rise.
+_KNOTS = np.linspace(0, 1, 9)
 
 
 def whole_number(name: str, value: object, least: int) -> None:
@@ -62,16 +68,17 @@ class Words(Generator):
 
     Args:
         ngrams: The most words in an n-gram.
-        characters: The fewest and most letters of character n-grams, such as (3, 5).
+        characters: The fewest and most letters of character n-grams, such as (3, 5), or None
+            for none. "auto" takes 1 to 4, in short texts.
         min_rows: Anything in fewer texts is not a candidate, and is not paid for.
-        tokenizer: "unicode", "portable", a compiled regular expression that matches a token, or
-            a name given to `register_tokenizer`. By default "unicode", or "portable" where the
-            terms must be exportable.
+        tokenizer: "standard", "unicode", "portable", a compiled regular expression that matches a
+            token, or a name given to `register_tokenizer`. By default "standard", or "portable"
+            where the terms must be exportable.
         fold: Whether case is ignored.
     """
 
     ngrams: int = 2
-    characters: tuple[int, int] | None = None
+    characters: tuple[int, int] | Literal["auto"] | None = "auto"
     min_rows: int = MIN_ROWS
     tokenizer: Choice | None = None
     fold: bool = True
@@ -81,17 +88,24 @@ class Words(Generator):
     def __post_init__(self) -> None:
         whole_number("ngrams", self.ngrams, 1)
         whole_number("min_rows", self.min_rows, 1)
-        if (sizes := self.characters) is not None:
+        if (sizes := self.characters) is not None and sizes != "auto":
             if not isinstance(sizes, tuple | list) or len(sizes) != 2:
                 raise StreamselError(f"characters must be a pair such as (3, 5), not {sizes!r}.")
             whole_number("The first of characters", sizes[0], 1)
             whole_number("The second of characters", sizes[1], sizes[0])
             object.__setattr__(self, "characters", tuple(sizes))
-        choice = UNICODE if self.tokenizer is None else self.tokenizer
+        choice = STANDARD if self.tokenizer is None else self.tokenizer
         object.__setattr__(self, "_chosen", Tokenizer.of(choice, bool(self.fold)))
 
     def companions(self) -> list[Generator]:
-        return [_Tail(words=self), *([_Fragments(words=self)] if self.characters else [])]
+        kinds = [_Lengths, _Tail, *([_Fragments] if self.characters else [])]
+        return [kind(words=self) for kind in kinds]
+
+    def letters(self, tokens: Tokens, *, pooled: bool) -> tuple[int, int] | None:
+        """The sizes of the parts of words that these texts get, singly or pooled."""
+        if self.characters != "auto":
+            return self.characters
+        return _LETTERS if tokens.counts.mean() <= (_SHORT if pooled else _NAME) else None
 
     def propose(self, inputs: Inputs, terms: Sequence[Expression]) -> Iterator[Candidates]:
         for column, tokenizer in self.readable(inputs):
@@ -120,6 +134,34 @@ class Reader(Generator):
     words: Words = field(default_factory=Words, repr=False)
 
 
+class _Lengths(Reader):
+    """A text's length, for which its commonest words would otherwise stand in."""
+
+    share: ClassVar[float] = 0.125
+
+    @property
+    def name(self) -> str:
+        return "lengths"
+
+    def propose(self, inputs: Inputs, terms: Sequence[Expression]) -> Iterator[Candidates]:
+        for column, tokenizer in self.words.readable(inputs):
+            yield inputs.cached((self, column), partial(self._lengths, inputs, column, tokenizer))
+
+    def _lengths(self, inputs: Inputs, column: str, tokenizer: Tokenizer) -> Candidates:
+        found: list[Expression] = []
+        for characters in [False, True] if inputs.dialect is None else [True]:
+            length = Length(column, tokenizer, characters)
+            knots = np.unique(np.quantile(inputs.values(length), _KNOTS, method="lower")).tolist()
+            length = replace(length, low=knots[0], high=knots[-1])
+            found += [length, replace(length, log=True)]
+            found += [
+                replace(length, low=low, high=high, ramp=True)
+                for low, high in combinations(knots, 2)
+                if (low, high) != (knots[0], knots[-1]) and characters == bool(inputs.dialect)
+            ]
+        return Candidates.of(found, inputs)
+
+
 class _Tail(Reader):
     """The rarer words, and the n-grams."""
 
@@ -142,15 +184,18 @@ class _Fragments(Reader):
 
     def propose(self, inputs: Inputs, terms: Sequence[Expression]) -> Iterator[Candidates]:
         for column, tokenizer in self.words.readable(inputs):
-            make = partial(self._candidates, inputs, column, tokenizer)
-            yield inputs.cached((self, column), make)
+            tokens = tokens_of(inputs.frame, column, tokenizer)
+            if sizes := self.words.letters(tokens, pooled=False):
+                make = partial(
+                    self._candidates, tokens, sizes, partial(Fragment.of, column, tokenizer)
+                )
+                yield inputs.cached((self, column), make)
 
-    def _candidates(self, inputs: Inputs, column: str, tokenizer: Tokenizer) -> Candidates:
-        assert self.words.characters is not None
-        sizes = range(self.words.characters[0], self.words.characters[1] + 1)
-        tokens = tokens_of(inputs.frame, column, tokenizer)
-        matrix, letters = fragments(tokens, sizes, self.words.min_rows)
-        return Candidates(SparseBlock(matrix), lambda j: Fragment(column, tokenizer, *letters[j]))
+    def _candidates(
+        self, tokens: Tokens, sizes: tuple[int, int], fragment: Callable[[str], Fragment]
+    ) -> Candidates:
+        matrix, spellings = fragments(tokens, sizes, self.words.min_rows)
+        return Candidates(SparseBlock(matrix), lambda j: fragment(spellings[j]))
 
 
 class Phrases(Reader):
