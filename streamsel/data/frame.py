@@ -118,6 +118,8 @@ def as_labels(column: pa.Array | pa.ChunkedArray, name: str) -> pa.Array:
         return pa.array([_number_label(v) for v in values.tolist()], pa.string()).take(codes)
     if pa.types.is_boolean(column.type):
         column = column.cast(pa.int8())
+    if column.type == pa.list_(pa.string()):  # A text that is given as its tokens.
+        column = pc.binary_join(column, " ")
     if kind_of(column.type) is None:
         raise StreamselError(f"Column {name!r} holds {column.type} values, which are not labels.")
     return column if pa.types.is_large_string(column.type) else column.cast(pa.string())
