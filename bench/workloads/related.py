@@ -49,6 +49,9 @@ class Task:
     query: str
     later: str
     options: dict[str, Any]
+    #: The subfolder of the data that holds its tables, and the score to report.
+    folder: str = ""
+    score: str = "r2"
 
     def rows(self, later: bool) -> str:
         return f"SELECT * FROM ({self.query}) WHERE {'' if later else 'NOT '}({self.later})"
@@ -97,8 +100,21 @@ TASKS = {
                 "berka_account.district_id = berka_district.district_id",
             ],
         },
+        score="auc",
     ),
 }  # fmt: skip
+_RACING = {"dnf": "auc", "top3": "auc", "position": "mae"}
+_DATED = ["races", "results", "qualifying", "standings"]
+_DATED += ["constructor_results", "constructor_standings"]
+for _name, _score in _RACING.items():
+    # As the error of a first attempt proposes them. The links are found.
+    _options = {
+        "cutoff": "asked",
+        "times": {"drivers": "dob", **dict.fromkeys(_DATED, "date")},
+        "static": ["circuits", "constructors"],
+        "ignore": [other for other in _RACING if other != _name],
+    }
+    TASKS[_name] = Task(_name, f'FROM "{_name}"', "year(asked) >= 2010", _options, "f1", _score)
 
 
 def summaries_used(model: ss.Model) -> int:
@@ -109,11 +125,12 @@ def summaries_used(model: ss.Model) -> int:
 def ours(task: Task, folder: Path) -> tuple[ss.Model, dict[str, Any]]:
     """Timed from the files to the score on the later rows."""
     started, cpu = time.perf_counter(), time.process_time()
+    folder /= task.folder
     source = connectors.related(folder, task.table, "id", query=task.rows(False), **task.options)
     model = ss.select(source, "y", smooth=True)
     scores = model.evaluate(connectors.sql(folder, task.rows(True), "id"))
     return model, {
-        "score": scores.get("auc", scores.get("r2")),
+        "score": scores[task.score],
         "summaries used": summaries_used(model),
         "seconds": time.perf_counter() - started,
         "CPU seconds": time.process_time() - cpu,
@@ -138,12 +155,12 @@ def run(setting: Setting) -> list[Table]:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ss.StreamselWarning)
             model, figures = ours(TASKS[name], folder)
-            gaps.append({"task": name, "largest gap": model.check_sql(folder)})
-        scores.append({"task": name, "method": "streamsel", **figures})
-        if python and name != "berka":
+            gaps.append({"task": name, "largest gap": model.check_sql(folder / TASKS[name].folder)})
+        scores.append({"task": name, "of": TASKS[name].score, "method": "streamsel", **figures})
+        if python and name in ("lahman", "cj"):
             peer = {**theirs(name, folder, python), "summaries tried": None}
             scores.append({"task": name, "method": "featuretools and LightGBM", **peer})
     return [
-        Table("R² on later cut-offs, and AUC for berka", scores),
+        Table("Scores on later cut-offs", scores),
         Table("The exported query against predict", gaps),
     ]

@@ -185,7 +185,7 @@ class _Query:
             ends[">="] = f"{self._end} - {self._dialect.literal(self._width + slack)}"
         stored = self._clock.stored
         bounds = {sign: f"{indexed_time(end, stored, self._dialect)}" for sign, end in ends.items()}
-        return bounds if self._width or stored == "integer" else {**bounds, ">": "DATE '-infinity'"}
+        return bounds if self._width or stored == "integer" else {**bounds, "<>": "DATE '-infinity'"}
 
     def _events(self, end: str) -> tuple[str, list[str]]:
         """The table `e`, and its columns as they were known at the cut-off `end`."""

@@ -268,7 +268,7 @@ class Related(Joined):
         return _in_turn(
             [(space, r) for r in chain(*islice(space.explorations(), self._explored + 1))]
             for space in self._spaces
-            if space not in winning and space.windows
+            if space not in winning and not space.is_sideways and space.windows
         )
 
     def _recall(self, names: Sequence[str]) -> None:

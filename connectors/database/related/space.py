@@ -21,6 +21,8 @@ _FEWEST_ROWS = 0.02
 _LONGEST_SPAN = 5000
 #: A query may pair anchors with this many rows, or with its largest table this many times over.
 _MOST_PAIRS, _PAIRS_PER_ROW = 10_000_000, 20
+#: A sideways route meets each row many times, and seldom says much. It gets this much less.
+_SIDEWAYS = 20
 #: Windows of the latest rows. They need a sort, which costs as much as this many more pairs.
 _LAST_ROWS, _SORTING = (3, 10, 40), 4
 #: The share at a level is tried from the start if the level holds this much of its table.
@@ -37,6 +39,8 @@ class Space:
     def __init__(self, survey: Survey, route: Route) -> None:
         self.route, self.name, self._survey = route, route_name(route), survey
         self._table = survey.table(route[-1].end.table)
+        #: Whether it leads on from a row to the others of its parent, as to a race's other results.
+        self.is_sideways = any(hop.many and not survey.is_parent(hop.start) for hop in route[1:])
         self._closed = survey.is_closed(route[-1])
         steps = survey.steps(route)
         dating = (one.query for step in steps for one in step.family() if one.time)
@@ -125,7 +129,7 @@ class Space:
     @property
     def _budget(self) -> float:
         largest = max(self._survey.table(hop.end.table).n_rows for hop in self.route)
-        return max(_MOST_PAIRS, _PAIRS_PER_ROW * largest)
+        return max(_MOST_PAIRS, _PAIRS_PER_ROW * largest) / (_SIDEWAYS if self.is_sideways else 1)
 
     def _widths(self, span: float, rows: float) -> Sequence[float]:
         if not span:

@@ -136,6 +136,9 @@ class Survey:
             steps.append(step)
         return tuple(steps)
 
+    def is_parent(self, end: End) -> bool:
+        return end in self._parents
+
     def is_closed(self, hop: Hop) -> bool:
         """Whether the rows that it reaches may hold a target that was not yet known."""
         return hop.end.table == self.root and not self.open_history
