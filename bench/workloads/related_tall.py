@@ -5,6 +5,8 @@ import time
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import streamsel as ss
 from bench.harness import Setting, Table, in_fresh_process, peak_megabytes
 from streamsel import connectors
@@ -28,18 +30,25 @@ COPY (
 """
 
 
-def measure(folder: Path) -> dict[str, Any]:
+def measure(folder: Path, max_memory: str | None) -> dict[str, Any]:
     reports: list[str] = []
+    noise = np.random.default_rng(0).normal(size=(2, 500))
+    ss.select({"x": noise[0]}, noise.sum(axis=0))  # Loads the kernels.
+    before = peak_megabytes()
     source = connectors.related(
         folder, "loans", "customer", "asked", {"payments": "paid"},
         links=["payments.customer = loans.customer"],
     )  # fmt: skip
-    model = ss.select(source, "y", progress=lambda doing, *_: reports.append(doing))
+    model = ss.select(
+        source, "y", max_memory=max_memory, progress=lambda doing, *_: reports.append(doing)
+    )
     return {
+        "max_memory": max_memory,
         "first term": model.terms[0].name,
         "terms": len(model.terms),
         "summaries tried": len(source.costly),
         "queries reported": sum("payments" in doing for doing in reports),
+        "MB before": before,
         "peak MB": peak_megabytes(),
         "CPU seconds": time.process_time(),
     }
@@ -52,5 +61,5 @@ def run(setting: Setting) -> list[Table]:
     with tempfile.TemporaryDirectory() as folder:
         with duckdb.connect() as connection:
             connection.execute(SETUP.format(rows=rows, folder=folder))
-        figures = in_fresh_process(measure, Path(folder))
-    return [Table(f"{rows:,} payments, in Parquet", [figures])]
+        figures = [in_fresh_process(measure, Path(folder), bound) for bound in (None, "400MB")]
+    return [Table(f"{rows:,} payments, in Parquet", figures)]

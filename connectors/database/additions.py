@@ -1,14 +1,12 @@
 """What a join adds to its first source: a part on a database, or a table from elsewhere."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from streamsel.connectors.database.drivers import Session
 from streamsel.connectors.database.lookup import looked_up, own_names
-from streamsel.connectors.database.part import Fetching, Part, Recipes
+from streamsel.connectors.database.part import Columns, Fetching, Part, Recipes
 from streamsel.connectors.database.results import taken
 from streamsel.connectors.database.rows import check_columns
-from streamsel.connectors.named import NamedSource
 from streamsel.connectors.rows import by_rows
 from streamsel.data.source import Source
 from streamsel.data.storage import Json
@@ -39,7 +37,7 @@ class Queried:
     def would_name(self, recipe: Json) -> str:
         return f"{self.prefix}{self.part.would_name(recipe)}"
 
-    def fetch(self, recipes: Recipes, fetching: Fetching) -> Iterator[NamedSource]:
+    def fetch(self, recipes: Recipes, fetching: Fetching) -> Columns:
         return map(fetching.typed, self.part.fetch(recipes, self.session, fetching))
 
 
@@ -57,7 +55,7 @@ class Opened:
         check_columns(self.key, self.source.names, self.title)
         return _prefixed({n: {} for n in self.source.names if n not in self.key}, self.prefix)
 
-    def fetch(self, recipes: Recipes, fetching: Fetching) -> Iterator[NamedSource]:
+    def fetch(self, recipes: Recipes, fetching: Fetching) -> Columns:
         own, theirs = own_names(recipes), Fetching(self.source, None, False).key(self.key)
         rows = looked_up(fetching.key(self.needs), theirs, self.title, fetching)
         fetching.notes += self.source.notes

@@ -3,34 +3,26 @@
 import datetime as dt
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, Self
-
-import pyarrow as pa
 
 from streamsel.connectors.database import keys
 from streamsel.connectors.database.drivers import Session
 from streamsel.connectors.database.join import Joined, alone
 from streamsel.connectors.database.measures import UNITS, name_of
-from streamsel.connectors.database.part import Fetching, Recipes, clock_of
+from streamsel.connectors.database.part import Columns, Fetching, Recipes, clock_of
 from streamsel.connectors.database.query import Parameters, Query, TableName
 from streamsel.connectors.database.rows import check_columns
-from streamsel.connectors.database.steps import DAY, Step
-from streamsel.connectors.database.storage_types import Row, is_castable
+from streamsel.connectors.database.steps import Step
 from streamsel.connectors.database.summary import Summary
-from streamsel.connectors.named import NamedSource
-from streamsel.connectors.reading import Reading
-from streamsel.connectors.text.conversion import conformed
-from streamsel.data.frame import as_numbers, as_seconds
-from streamsel.data.schema import Schema, kind_of
+from streamsel.connectors.database.table import Table
 from streamsel.data.storage import Json
 from streamsel.errors import StreamselError, unknown
 
 FUNCTIONS = ("count", "sum", "mean", "min", "max", "last")
-SAMPLE_ROWS = 1000
-_UNREADABLE = "The database cannot read {} in {!r} as a time. Store it as 2024-01-31 09:30:00."
 
 Length = str | dt.timedelta | float | None
 
@@ -57,9 +49,8 @@ def aggregate(
     rows, and over those with each of the `max_levels` commonest values of each column in `by`.
 
     Only rows with cutoff − window ≤ time < cutoff count, and a date only once its day has ended.
-    `cutoff` is a column of the join's first source, or a fixed moment.
-    A window is "90min", "12h", "7d", "2w" or a timedelta; a
-    number if `time` holds numbers; or None for all of the past.
+    `cutoff` is a column of the join's first source, or a fixed moment. A window is "90min", "12h",
+    "7d", "2w" or a timedelta; a number if `time` holds numbers; or None for all of the past.
     """
     rows = Query.given(query, table, parameters)
     spans: list[Any] = list(windows) if isinstance(windows, list | tuple) else [windows]
@@ -82,22 +73,22 @@ def aggregate(
     keyed, filters, session = keys.key_columns(key), keys.key_columns(by), Session(url)
     named = None if values is None else keys.key_columns(values)
     periods, prefix = list(map(_window, spans or [None])), name or "".join(rows.table[-1:])
-    try:
-        names, roles = session.names(rows), [*keyed, *filter(None, [time]), *filters]
-        check_columns([*roles, *(named or ())], names, rows.title)
-        sample = sample_of(rows, names, session).read(names)
-        is_moment = time is not None and kind_of(sample[time].type) != "number"
-        step = Step(rows, time=time, dates=is_moment and holds_dates(rows, time or "", session))
-        slices: list[Json] = [{}]
-        for column in filters:
-            levels = commonest(rows, column, int(max_levels), session)
-            slices += [{"by": column, "level": level} for level in levels]
-    finally:
-        session.close()
+    found, roles = Table(rows, session), [*keyed, *filter(None, [time]), *filters]
+    with closing(session):
+        check_columns([*roles, *(named or ())], found.names, rows.title)
+        numbers = [column for column in found.names if found.kind(column) == "number"]
+        step = Step(
+            rows, time=time, dates=bool(time and time not in numbers and found.holds_dates(time))
+        )
+        slices = [
+            {"by": c, "level": v} for c in filters for v in found.commonest(c, int(max_levels))
+        ]
+    if wrong := [column for column in named or () if column not in numbers]:
+        raise StreamselError(f"Column {wrong[0]!r} should hold numbers, to be one of the values.")
     measures: list[Json] = [{"function": "count"}] if "count" in chosen else []
-    for value in _values(sample, named, roles):
+    for value in [column for column in numbers if column not in roles] if named is None else named:
         measures += [{"function": f, "value": value} for f in chosen if f != "count"]
-    offer = [{**m, **s, **w} for w in periods for s in slices for m in measures]
+    offer = [{**m, **s, **w} for w in periods for s in [{}, *slices] for m in measures]
     part = Aggregate(rows, keyed, cutoff_of(cutoff), (step,), name=prefix, offer=offer)
     return alone(part, session)
 
@@ -117,13 +108,10 @@ class Aggregate(Summary):
     def would_name(self, recipe: Json) -> str:
         return name_of(self.name, recipe)
 
-    def fetch(
-        self, recipes: Recipes, session: Session, fetching: Fetching
-    ) -> Iterator[NamedSource]:
-        """SQLite would take a number for a time, and not complain."""
+    def fetch(self, recipes: Recipes, session: Session, fetching: Fetching) -> Columns:
         in_seconds = clock_of(self.cutoff, fetching.kinds(self.needs)) == "seconds"
         if time := self.steps[0].time:
-            check_clock(sample_of(self.query, [time], session), time, in_seconds)
+            Table(self.query, session).check_clock(time, in_seconds)
         if ("span" if in_seconds else "seconds") in next(iter(recipes.values())):
             remedy = "a unit, such as '7d'" if in_seconds else "no unit"
             holds = "times" if in_seconds else "numbers"
@@ -139,68 +127,6 @@ class Aggregate(Summary):
         step = {"query": saved["query"], "time": saved.get("time")}
         others = {name: value for name, value in saved.items() if name != "time"}
         return super().from_json({"steps": [step], "lookups": {}, **others})
-
-
-def _values(sample: pa.Table, named: Sequence[str] | None, roles: Sequence[str]) -> Sequence[str]:
-    if named is None:
-        return [
-            f.name for f in sample.schema if kind_of(f.type) == "number" and f.name not in roles
-        ]
-    for name in named:
-        if kind_of(sample[name].type) == "time":
-            raise StreamselError(f"Column {name!r} holds times, and values= needs numbers.")
-        as_numbers(sample[name], name)
-    return named
-
-
-def sample_of(query: Query, names: Sequence[str], session: Session) -> NamedSource:
-    """The first rows, from which the kinds of columns are judged. Nothing in them is refused."""
-    return conformed(session.select(query, names, SAMPLE_ROWS), Reading(), Schema())
-
-
-def commonest(query: Query, by: str, most: int, session: Session, only: str = "") -> dict[str, int]:
-    """The commonest labels of a column, each with its count. `only` is a WHERE clause."""
-    dialect = session.dialect
-    label = Row("q", dialect, session.types(query)).view("label", by)
-    labels = f"SELECT {label} AS level FROM {query.relation(dialect)} AS q {only}"
-    counts = session.records(
-        f"SELECT level, count(*) AS n FROM ({labels}) AS labels WHERE level IS NOT NULL "
-        f"GROUP BY level ORDER BY count(*) DESC, level LIMIT {most}",
-        query.title,
-    )
-    return dict(counts)
-
-
-def holds_dates(query: Query, time: str, session: Session) -> bool:
-    """Whether some of a column's times are only dates. Stored as times, those fall on midnight."""
-    row, dialect = Row("q", session.dialect, session.types(query)), session.dialect
-    if row.types.get(time) == "date":
-        return True
-    text = row.view("label", time) if row.types.get(time, "text") == "text" else "''"
-    cells = f"{row.view('seconds', time)} AS t, {text} AS written"
-    times = f"(SELECT {cells} FROM {query.relation(dialect)} AS q {dialect.fence}) AS times"
-    found = session.records(
-        f"SELECT t - floor(t / {DAY}) * {DAY} AS clock, count(*) AS n, max(written) AS example, "
-        f"min(length(written)) AS shortest FROM {times} WHERE t IS NOT NULL OR written LIKE '%2%' "
-        f"OR written LIKE '%1%' GROUP BY 1 ORDER BY count(t) > 0, min(length(written)), 2 DESC "
-        "LIMIT 2",
-        query.title,
-    )
-    (clock, count, example, shortest), *others = found or [(1, 0, "", 0)]
-    if clock is None:
-        raise StreamselError(_UNREADABLE.format(example, time))
-    return not clock and (shortest == len("2024-01-31") or all(count > 2 * o[1] for o in others))
-
-
-def check_clock(sample: NamedSource, name: str, in_seconds: bool) -> None:
-    column, (spec,) = sample.read([name])[0], sample.schema([name]).columns
-    if column.null_count < len(column) and (spec.kind != "number") != in_seconds:
-        raise StreamselError(
-            f"{name!r} of {sample.origin} and the cut-off must both be times, or both numbers."
-        )
-    if not is_castable(spec):
-        raise StreamselError(_UNREADABLE.format(sample.as_written(name).drop_null()[0], name))
-    (as_seconds if in_seconds else as_numbers)(column, name)
 
 
 def _window(window: Length) -> Json:

@@ -90,10 +90,15 @@ class Folder:
 
 
 def limit_duckdb(connection: Any, allowed: float, stack: ExitStack) -> None:
-    spilt = stack.enter_context(tempfile.TemporaryDirectory(prefix="streamsel-"))
+    """The settings hold for the whole database, so one that the user has open is left alone."""
+    settings = "SELECT current_setting('threads'), current_setting('autoinstall_known_extensions')"
+    threads, is_users = connection.execute(settings).fetchone()
+    if is_users:
+        return
     allowed = max(allowed, _LEAST_THREAD_BYTES)
-    threads = min(int(allowed // _LEAST_THREAD_BYTES), os.cpu_count() or 1)
+    threads = min(threads, int(allowed // _LEAST_THREAD_BYTES))
     connection.execute(f"SET memory_limit = '{allowed:.0f}B'; SET threads = {threads}")
+    spilt = stack.enter_context(tempfile.TemporaryDirectory(prefix="streamsel-"))
     with suppress(Exception):  # Once it has spilt, it keeps its folder.
         connection.execute(f"SET temp_directory = {dialect_named('duckdb').literal(spilt)}")
 

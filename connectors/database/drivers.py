@@ -22,11 +22,20 @@ from streamsel.data.dialect import Dialect, dialect_named
 from streamsel.errors import StreamselError, require
 
 _BATCH_ROWS = 65_536
-_LOST = re.compile(
-    "terminating connection|closed the connection|no connection to|connection .*closed"
-    "|closed (database|connection)|could not (receive|send) data|EOF detected",
-    re.IGNORECASE,
-)
+#: The first of these that is found in what was tried and what went wrong gives the remedy.
+_REMEDIES = {
+    "Access denied": "Check the user and the password.",
+    "No module named|Can't load plugin": "Install SQLAlchemy's driver for this database.",
+    "authentication failed|no password supplied": "Check the user and the password or PGPASSWORD.",
+    r"\block(ed)?\b|different configuration": "Close the connection that writes to it, or pass it.",
+    "^connect to": "Check the address.",
+    "^use": "Check that it is still open.",
+    "(?i)terminating connection|closed the connection|no connection to|connection .*closed"
+    "|closed (database|connection)|could not (receive|send) data|EOF detected": (
+        "The connection was lost; run again."
+    ),
+    "": "Check the query, and the names of its tables and columns.",
+}
 
 
 class Session:
@@ -140,10 +149,8 @@ class Session:
 
     def _bound(self, statement: str) -> tuple[str, list[Any]]:
         placeholder = "%s" if self.dialect.name in ("postgres", "mysql") else "?"
-        if self.dialect.name == "postgres" and (
-            self.is_address or addresses.is_adbc(self.database)
-        ):
-            placeholder = "${}"
+        is_adbc = self.is_address or addresses.is_adbc(self.database)
+        placeholder = "${}" if self.dialect.name == "postgres" and is_adbc else placeholder
         return bound(statement, self.dialect, placeholder)
 
     def _columns(self, query: Query) -> list[tuple[str, object]]:
@@ -190,9 +197,8 @@ class Session:
                     yield from batches_of_rows(cursor)
                     return
                 reader = cursor.fetch_record_batch()
-            yield pa.RecordBatch.from_arrays(
-                [pa.nulls(0, field.type) for field in reader.schema], schema=reader.schema
-            )
+            empty = [pa.nulls(0, field.type) for field in reader.schema]
+            yield pa.record_batch(empty, names=reader.schema.names)
             yield from reader
 
     def _connect(self) -> Any:
@@ -217,10 +223,10 @@ class Session:
                 raise KeyboardInterrupt from None
             reason = credentials.scrubbed(str(error), self.database if self.is_address else "")
             reason = _first_sentences(reason) or type(error).__name__
+            trouble = f"{action[:10]} {reason}"
+            remedy = next(text for sign, text in _REMEDIES.items() if re.search(sign, trouble))
             # The driver's own error is not chained, as it may quote the address.
-            raise StreamselError(
-                f"Cannot {action} {self.title}: {reason} {_remedy(action, reason)}"
-            ) from None
+            raise StreamselError(f"Cannot {action} {self.title}: {reason} {remedy}") from None
 
 
 def _unwrapped(database: Any) -> Any:
@@ -250,21 +256,3 @@ def _first_sentences(message: str) -> str:
     )
     line = " ".join(re.sub(noise, "", message).split())[:500]
     return line if not line or line[-1] in ".?!" else f"{line}."
-
-
-def _remedy(action: str, reason: str) -> str:
-    if "Access denied" in reason:
-        return "Check the user and the password."
-    if re.search("No module named|Can't load plugin", reason):
-        return "Install the driver that SQLAlchemy needs for this database."
-    if re.search("authentication failed|no password supplied", reason):
-        return "Check the user and the password, which PGPASSWORD or ~/.pgpass may also give."
-    if re.search(r"\block(ed)?\b|different configuration", reason):
-        return "Close the connection that is writing to it, or pass that connection."
-    if action == "connect to":
-        return "Check the address."
-    if action == "use":
-        return "Check that it is still open."
-    if _LOST.search(reason):
-        return "The connection was lost; run again."
-    return "Check the query, and the names of its tables and columns."

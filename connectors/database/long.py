@@ -1,6 +1,5 @@
 """Tables of (key, feature, value) rows, as sparse columns."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +11,7 @@ from streamsel.connectors.database import keys
 from streamsel.connectors.database.drivers import Session
 from streamsel.connectors.database.join import Joined, alone
 from streamsel.connectors.database.part import (
+    Columns,
     Fetching,
     Joining,
     Part,
@@ -81,9 +81,7 @@ class Long(Part):
     def would_name(self, recipe: Json) -> str:
         return f"{self.name}.{recipe['feature']}" if self.name else str(recipe["feature"])
 
-    def fetch(
-        self, recipes: Recipes, session: Session, fetching: Fetching
-    ) -> Iterator[NamedSource]:
+    def fetch(self, recipes: Recipes, session: Session, fetching: Fetching) -> Columns:
         from scipy import sparse
 
         dialect, title = session.dialect, self.query.title

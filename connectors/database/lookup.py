@@ -1,6 +1,5 @@
 """Columns of the one row that matches each key: in a query, or at the end of a route."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,11 +7,18 @@ import pyarrow as pa
 
 from streamsel.connectors.database import keys
 from streamsel.connectors.database.drivers import Session
-from streamsel.connectors.database.part import Fetching, Joining, Part, Recipes, numbered, select
+from streamsel.connectors.database.part import (
+    Columns,
+    Fetching,
+    Joining,
+    Part,
+    Recipes,
+    numbered,
+    select,
+)
 from streamsel.connectors.database.results import taken
 from streamsel.connectors.database.rows import check_columns
 from streamsel.connectors.database.steps import DAY, Joins, Routed, Step
-from streamsel.connectors.named import NamedSource
 from streamsel.errors import StreamselError, warn
 
 
@@ -27,9 +33,7 @@ class Lookup(Part):
         check_columns(self.key, names, self.query.title)
         return {name: {} for name in names if name not in self.key}
 
-    def fetch(
-        self, recipes: Recipes, session: Session, fetching: Fetching
-    ) -> Iterator[NamedSource]:
+    def fetch(self, recipes: Recipes, session: Session, fetching: Fetching) -> Columns:
         own, title = own_names(recipes), self.query.title
         result = session.select(self.query, list(dict.fromkeys([*self.key, *own.values()])))
         rows = looked_up(fetching.key(self.ours), result.read(self.key), title, fetching)

@@ -27,6 +27,8 @@ _MOST_LISTED = 20_000
 
 #: Column names, each with what its part needs to know to compute it.
 Recipes = Mapping[str, Json]
+#: Fetched columns, a few at a time.
+Columns = Iterator[NamedSource]
 
 
 @dataclass
@@ -225,9 +227,7 @@ class Part(ABC):
         return None
 
     @abstractmethod
-    def fetch(
-        self, recipes: Recipes, session: Session, fetching: Fetching
-    ) -> Iterator[NamedSource]:
+    def fetch(self, recipes: Recipes, session: Session, fetching: Fetching) -> Columns:
         """Columns of one group, row for row with the first source."""
 
     @abstractmethod

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from streamsel.connectors.database import keys
 from streamsel.connectors.database.drivers import Session
 from streamsel.connectors.database.part import (
+    Columns,
     Fetching,
     Joining,
     Part,
@@ -21,7 +22,6 @@ from streamsel.connectors.database.part import (
 from streamsel.connectors.database.query import Query
 from streamsel.connectors.database.results import taken
 from streamsel.connectors.database.storage_types import Row, readable
-from streamsel.connectors.named import NamedSource
 from streamsel.data.schema import Kind
 from streamsel.data.storage import Json
 from streamsel.errors import StreamselError
@@ -88,9 +88,7 @@ class Routed(Part):
     def queries(self) -> list[Query]:
         return [one.query for step in self.steps for one in step.family()]
 
-    def fetch(
-        self, recipes: Recipes, session: Session, fetching: Fetching
-    ) -> Iterator[NamedSource]:
+    def fetch(self, recipes: Recipes, session: Session, fetching: Fetching) -> Columns:
         """By the very SQL that is exported, with the rows matched on what they depend on."""
         dialect, title, ours = session.dialect, self.query.title, fetching.key(self.needs)
         rows, kinds = fetching.relation(self.needs, session), fetching.kinds(self.needs)

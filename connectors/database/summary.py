@@ -5,7 +5,7 @@ Each anchor is paired with its past events, and the pairs are grouped by anchor.
 """
 
 import math
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -13,6 +13,7 @@ from streamsel.connectors.database import keys
 from streamsel.connectors.database.drivers import Session
 from streamsel.connectors.database.measures import START_AT_ZERO, Measures, width_of, windows_of
 from streamsel.connectors.database.part import (
+    Columns,
     Fetching,
     Joining,
     Recipes,
@@ -23,7 +24,6 @@ from streamsel.connectors.database.part import (
 from streamsel.connectors.database.query import Query
 from streamsel.connectors.database.steps import DAY, Clock, Joins, Routed, Step, Steps
 from streamsel.connectors.database.storage_types import indexed_time
-from streamsel.connectors.named import NamedSource
 from streamsel.data.dialect import View
 from streamsel.data.storage import Json
 
@@ -52,9 +52,7 @@ class Summary(Routed):
     def group(self, recipe: Json) -> Hashable:
         return _widest([recipe]) or any("rows" in window for window in windows_of(recipe))
 
-    def fetch(
-        self, recipes: Recipes, session: Session, fetching: Fetching
-    ) -> Iterator[NamedSource]:
+    def fetch(self, recipes: Recipes, session: Session, fetching: Fetching) -> Columns:
         """A function that has to sort the rows is far quicker without the other columns."""
         sorting = ("distinct",) if session.dialect.pair("t", "x") else ("distinct", "last")
         for sorts in (False, True):
@@ -185,7 +183,9 @@ class _Query:
             ends[">="] = f"{self._end} - {self._dialect.literal(self._width + slack)}"
         stored = self._clock.stored
         bounds = {sign: f"{indexed_time(end, stored, self._dialect)}" for sign, end in ends.items()}
-        return bounds if self._width or stored == "integer" else {**bounds, "<>": "DATE '-infinity'"}
+        return (
+            bounds if self._width or stored == "integer" else {**bounds, "<>": "DATE '-infinity'"}
+        )
 
     def _events(self, end: str) -> tuple[str, list[str]]:
         """The table `e`, and its columns as they were known at the cut-off `end`."""

@@ -293,6 +293,14 @@ def test_undated_rows_take_the_times_of_their_parents(any_database):
         for loan in records(tables, "loans")
     ]
     assert source.read(["items.count()"])[0].to_pylist() == wanted
+    with pytest.raises(ss.StreamselError, match=r"--time-of orders\.placed"):
+        related(
+            any_database.url,
+            times={"goods": "listed"},
+            links=links,
+            static="items",
+            ignore="orders",
+        )
     assert "known at the end of goods.listed and the end of orders.placed" in repr(source)
     assert of_terms(source, ["items.count()"]).check_sql(any_database.url) == 0
 

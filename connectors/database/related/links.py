@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Collection, Iterator, Sequence
 
 import pyarrow as pa
 
@@ -18,17 +18,21 @@ _USED = 0.2
 Column = tuple[LinkedTable, str]
 
 
-def plain_links(root: str, names: Iterable[str], table: Callable[[str], LinkedTable]) -> list[Link]:
-    """Those that lead from the table `root` to the others of these `names`."""
+def plain_links(tables: Sequence[LinkedTable], ignored: Collection[str]) -> list[Link]:
+    """Those that lead from the first table to the others. An `ignored` one can only be a parent."""
     groups: dict[str, list[Column]] = defaultdict(list)
-    for one in map(table, dict.fromkeys([root, *names])):
+    for one in tables:
         for column in one.names:
             if column not in one.ignored and not names_a_time(column):
                 groups[_thing(one.name, column)].append((one, column))
-    links, reached = [], [root]
+    links, reached = [], [tables[0].name]
     for name in reached:
         for thing in [t for t, group in groups.items() if any(g.name == name for g, _ in group)]:
-            for link in _links(thing, groups.pop(thing)):
+            group = groups.pop(thing)
+            found = list(_links(thing, [c for c in group if c[0].name not in ignored]))
+            if any(table.name in ignored for table, _ in group):
+                found += [link for link in _links(thing, group) if link.parent.table in ignored]
+            for link in found:
                 links.append(link)
                 reached += sorted({link.child.table, link.parent.table}.difference(reached))
     return links

@@ -1,5 +1,6 @@
 """`related`: a table's rows, with columns from its linked tables that grow as winners ask."""
 
+import math
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice, zip_longest
 from typing import Any
@@ -109,11 +110,12 @@ class Related(Joined):
         self._space_of: dict[str, Space] = {}
         self._makers = {space: self._add(space.part) for space in self._spaces}
         self._listed: dict[str, None] = {}
+        self._room = min(_MOST_SUMMARIES, max(_FEWEST_SUMMARIES, _MOST_CELLS // (self.n_rows or 1)))
+        self._allowed = math.inf
         #: What `select` reads: columns that are no candidates, and the rows' roles.
         self.drop, self.time = tuple(survey.drop), survey.cutoff.get("column")
         self.key = self.key if self.key_columns else self._identifier()
-        #: What `select` sets: where to report, and the bytes that the run may take.
-        self.max_memory: float | None = None
+        #: Where `select` has it report.
         self.progress: Progress | None = None
         for route in survey.routes:
             if not any(hop.many for hop in route):
@@ -141,16 +143,29 @@ class Related(Joined):
         """The summaries, each of which a model that used it would have to compute."""
         return self._space_of.keys()
 
+    @property
+    def max_memory(self) -> float:
+        """The bytes that a selection may take. Setting it bounds DuckDB, and the summaries."""
+        return self._allowed
+
+    @max_memory.setter
+    def max_memory(self, allowed: float) -> None:
+        self._allowed = allowed
+        self._survey.session.limit_memory(allowed * _MEMORY_SHARE)
+        for name in [name for name in self._listed if name in self.costly][self._affordable :]:
+            del self._listed[name]
+
+    @property
+    def _affordable(self) -> int:
+        return int(min(self._allowed * _MEMORY_SHARE / 8 / (self.n_rows or 1), _MOST_SUMMARIES))
+
     def grow(self, winners: Sequence[str], exhausted: bool) -> list[str]:
         """Add the refinements of the summaries among `winners`, and return their names.
 
         When the last round was `exhausted` and they have none left, other routes get their turn.
         """
         try:
-            room = min(_MOST_SUMMARIES, max(_FEWEST_SUMMARIES, _MOST_CELLS // self.n_rows))
-            if self.max_memory:
-                room = min(room, int(self.max_memory * _MEMORY_SHARE / 8 / self.n_rows))
-            room -= sum(name in self._space_of for name in self._listed)
+            room = min(self._room, self._affordable) - len(self._listed.keys() & self.costly)
             won = [name for name in winners if name in self._space_of]
             added = self._list(_in_turn(map(self._refinements, won)), min(room, _GROWTH))
             while exhausted and not added and self._explored < _EXPLORATIONS:
@@ -197,8 +212,6 @@ class Related(Joined):
 
     def fetch(self, added: Sequence[str]) -> None:
         with self._lock:
-            if self.max_memory:
-                self._survey.session.limit_memory(self.max_memory * _MEMORY_SHARE)
             groups = self._grouped([name for name in added if name not in self._fetched])
             for done, ((maker, _), names) in enumerate(groups.items()):
                 if self.progress:

@@ -12,7 +12,6 @@ from itertools import islice
 
 import numpy as np
 
-from streamsel.connectors.database.aggregate import check_clock, holds_dates
 from streamsel.connectors.database.keys import HOLDS
 from streamsel.connectors.database.query import Query
 from streamsel.connectors.database.related.catalogue import Catalogue, End, Link, spelling
@@ -94,14 +93,14 @@ class Survey:
         self.static = [catalogue.named(table) for table in static]
         timed = {catalogue.named(table): column for table, column in times.items()}
         self._ignore(ignore)
-        # An ignored table with a time is on no route, but still dates its children.
-        unused = self._ignored - {self.root, *timed}
-        self._connect([*catalogue.links, *map(catalogue.link, links)], unused)
+        self._connect([*catalogue.links, *map(catalogue.link, links)])
         if not links and not self._domains:
-            names = (name for name in catalogue.tables if name not in unused)
-            found = plain_links(self.root, names, self._first_or_table)
-            self._connect([*catalogue.links, *found], unused)
-            if listing := ", ".join(f"{link.child} = {link.parent}" for link in found):
+            tables = [self.rows, *(self.table(n) for n in catalogue.tables if n != self.root)]
+            found = plain_links(tables, self._ignored - {self.root})
+            self._connect([*catalogue.links, *found])
+            if listing := ", ".join(
+                f"{a.child} = {a.parent}" for a in found if a.parent in self._domains
+            ):
                 self.notes.append(f"Found from their names and values: {listing}.")
         self._set_times(timed)
         self.routes = list(islice(self.walk((), depth), MOST_ROUTES))
@@ -147,17 +146,12 @@ class Survey:
         """Without a time of its own, it leads on to its timed parents, by links not `passed`."""
         table, parents = self.table(end.table), []
         for link in () if table.time else self._links:
-            stored = (
-                self._holder(link.child) is table and self._holder(link.parent) is not self.rows
-            )
-            if stored and link not in passed:
+            is_stored = self._holder(link.parent) is not self.rows
+            if self._holder(link.child) is table and is_stored and link not in passed:
                 parents.append(self._step(link.child, link.parent, [*passed, link]))
         kinds = tuple(map(table.key_kind, end.columns))
         timed = tuple(parent for parent in parents if parent.is_timed)
         return Step(table.query, end.columns, start.columns, kinds, table.time, table.dates, timed)
-
-    def _first_or_table(self, name: str) -> LinkedTable:
-        return self.rows if name == self.root else self.table(name)
 
     def _ignore(self, ignore: Sequence[str]) -> None:
         for item in ignore:
@@ -174,22 +168,26 @@ class Survey:
         own = spelling(name, self.rows.names) if table == self.root else None
         return own or self.table(table).column(name)
 
-    def _connect(self, links: Sequence[Link], ignored: set[str]) -> None:
-        """Merge the links that can be reached from the root into domains."""
-        links = [one for one in links if not ignored & {one.child.table, one.parent.table}]
-        reached = [self.root]
+    def _connect(self, links: list[Link]) -> None:
+        """Merge the links that can be reached from the root into domains.
+
+        An ignored table joins none, but is still a parent: it may say when its children were known.
+        """
+        reached, ignored = [self.root], self._ignored - {self.root}
         for table in reached:
             for link in [one for one in links if table in (one.child.table, one.parent.table)]:
+                if link.child.table != table and ignored & {table, link.child.table}:
+                    continue
                 links.remove(link)
                 child, parent = map(self._spelt, (link.child, link.parent))
                 if link.declared and self.table(child.table).ignored & set(child.columns):
                     continue
                 reached += sorted({child.table, parent.table}.difference(reached))
-                domain = frozenset({child, parent}).union(
-                    *(self._domains.get(e, ()) for e in (child, parent))
-                )
-                self._domains |= dict.fromkeys(domain, domain)
                 self._add_parent(replace(link, child=child, parent=parent))
+                if not ignored & {child.table, parent.table}:
+                    known = (self._domains.get(end, ()) for end in (child, parent))
+                    domain = frozenset({child, parent}).union(*known)
+                    self._domains |= dict.fromkeys(domain, domain)
 
     def _spelt(self, end: End) -> End:
         columns = tuple(self._column(end.table, name) for name in end.columns)
@@ -270,8 +268,8 @@ class Survey:
     def _set_clock(self, table: LinkedTable) -> None:
         if table.time is None:
             return
-        check_clock(table.sample, table.time, self.in_seconds)
-        table.dates = self.in_seconds and holds_dates(table.query, table.time, self.session)
+        table.check_clock(table.time, self.in_seconds)
+        table.dates = self.in_seconds and table.holds_dates(table.time)
         table.clock = table.row.view("seconds" if self.in_seconds else "number", table.time)
         last = np.nanmax([-np.inf, *_times(self.first, self.cutoff)])
         table.in_time = f"WHERE {table.clock} < {self.session.dialect.literal(last)}"
@@ -298,7 +296,8 @@ class Survey:
 
     def _check_timed(self, has_times: bool) -> None:
         """Give each dated table a proposed time, and refuse if any route then depends on one."""
-        cutoff, tables = None, [t for t in self._tables.values() if t.name not in self.static]
+        linked = {end.table for end in (*self._domains, *self._parents)}
+        cutoff, tables = None, list(map(self.table, sorted(linked.difference(self.static))))
         in_seconds = self.in_seconds
         if not self.cutoff:
             in_seconds = any(t.kind(name) == "time" for t in tables for name in t.clocks)

@@ -1,38 +1,23 @@
-"""What is asked of each table before any feature is: its columns, sizes, times and levels."""
+"""A table among its links: which columns are quantities, labels or times, and its sizes."""
 
 import re
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamsel.connectors.database.aggregate import SAMPLE_ROWS, commonest, sample_of
 from streamsel.connectors.database.drivers import Session
 from streamsel.connectors.database.keys import aliases
 from streamsel.connectors.database.part import numbered
-from streamsel.connectors.database.query import Query, listed
+from streamsel.connectors.database.query import Query
 from streamsel.connectors.database.related.catalogue import spelling
-from streamsel.connectors.database.storage_types import Row, is_castable
-from streamsel.connectors.named import NamedSource
-from streamsel.connectors.rows import row_batches
-from streamsel.data.schema import Kind, kind_of
+from streamsel.connectors.database.table import Table
 from streamsel.errors import unknown
 
 _IDENTIFIER = re.compile(r"(^|[\W_])(?i:id|uuid|key)$|[a-z0-9]I[dD]$")
-_TIME_WORDS = {
-    "year",
-    "month",
-    "week",
-    "day",
-    "date",
-    "time",
-    "timestamp",
-    "season",
-    "period",
-    "at",
-}
+_TIME_WORD = re.compile("year|month|week|day|date|time|timestamp|season|period|at", re.IGNORECASE)
 #: Such a column repeats its table's time, so training never sees its later values.
 _CALENDAR = re.compile(r"(year|week|date)_?(no|number)?", re.IGNORECASE)
 #: A column is a filter by this many of its levels, if they hold this share of its rows.
@@ -44,7 +29,7 @@ _MOST_CODES = 8
 
 
 def names_a_time(column: str) -> bool:
-    return not _TIME_WORDS.isdisjoint(map(str.lower, re.findall("[A-Z]?[a-z]+|[A-Z]+", column)))
+    return any(map(_TIME_WORD.fullmatch, re.findall("[A-Z]?[a-z]+|[A-Z]+", column)))
 
 
 class Overlap(NamedTuple):
@@ -56,11 +41,12 @@ class Overlap(NamedTuple):
     fan_out: float
 
 
-class LinkedTable:
+class LinkedTable(Table):
     """A table, or the first query. `time` says when each row became known, if not always."""
 
     def __init__(self, name: str, query: Query, session: Session) -> None:
-        self.name, self.query, self._session = name, query, session
+        super().__init__(query, session)
+        self.name = name
         self.time: str | None = None
         #: Whether some of its times are only dates.
         self.dates = False
@@ -71,35 +57,10 @@ class LinkedTable:
         self.clock = self.in_time = ""
         self._levels: dict[str, dict[str, float]] = {}
 
-    @cached_property
-    def names(self) -> Sequence[str]:
-        return self._session.names(self.query)
-
-    @cached_property
-    def sample(self) -> NamedSource:
-        return sample_of(self.query, self.names, self._session)
-
-    def cells(self, name: str) -> Any:
-        """A column's first rows."""
-        return next(row_batches(self.sample, [name], SAMPLE_ROWS))[0]
-
     def column(self, name: str) -> str:
         if (found := spelling(name, self.names)) is None:
             raise unknown(f"column in the table {self.name!r} named", name, self.names)
         return found
-
-    def kind(self, name: str) -> Kind | None:
-        """Numbers that are written so that the database cannot read them are labels."""
-        kind = kind_of(self.sample.type_of(name))
-        if kind == "number" and self.key_kind(name) == "category":
-            (spec,) = self.sample.schema([name]).columns
-            return kind if is_castable(spec) and spec.parse["form"] == "number" else "category"
-        return kind
-
-    def key_kind(self, name: str) -> Kind:
-        """Text is compared as text, unless it holds times. Bytes are as numbers."""
-        is_time = kind_of(self.sample.type_of(name)) == "time"
-        return "time" if is_time else kind_of(self.sample.unconverted.type_of(name)) or "number"
 
     def is_identifier(self, name: str) -> bool:
         return name in self.linking or bool(_IDENTIFIER.search(name))
@@ -132,30 +93,28 @@ class LinkedTable:
         if self._is_time(name):
             return {}
         if name not in self._levels:
-            counts = commonest(self.query, name, _MOST_LEVELS, self._session, self.in_time)
-            shares = {level: n / self._known_cells[name] for level, n in counts.items() if n > 1}
+            shares = self.commonest(name, _MOST_LEVELS, self.in_time)
             most = _MOST_CODES if name in self.values else _MOST_LEVELS
-            covers = 1 < len(counts) <= most and sum(shares.values()) >= _LEVELS_COVER
+            covers = 1 < len(shares) <= most and sum(shares.values()) >= _LEVELS_COVER
             common = {level: s for level, s in shares.items() if _RAREST <= s <= _COMMONEST}
             self._levels[name] = common if covers else {}
         return self._levels[name]
 
     @cached_property
     def n_rows(self) -> int:
-        return int(self._totals(["count(*)"])[0])
+        return int(self._totals(["count(*)"], self.relation)[0])
 
     @cached_property
     def span(self) -> float:
         """The time from its first row to the last that any cut-off follows."""
-        return self._totals([f"max({self.clock}) - min({self.clock})"], self.in_time)[0]
+        rows = f"{self.relation} {self.in_time}"
+        return self._totals([f"max({self.clock}) - min({self.clock})"], rows)[0]
 
     def is_unique(self, columns: Sequence[str]) -> bool:
-        dialect = self._session.dialect
-        filled = " AND ".join(f"{dialect.identifier(name)} IS NOT NULL" for name in columns)
-        return not self._session.records(
-            f"SELECT 1 AS one FROM {self.query.relation(dialect)} AS q WHERE {filled} "
-            f"GROUP BY {listed(columns, dialect)} HAVING count(*) > 1 LIMIT 1",
-            self.query.title,
+        key = [self.row.view("raw", name) for name in columns]
+        return not self._records(
+            f"SELECT 1 AS one FROM {self.relation} WHERE {' IS NOT NULL AND '.join(key)} IS NOT NULL "
+            f"GROUP BY {', '.join(key)} HAVING count(*) > 1 LIMIT 1"
         )
 
     def overlap(self, ours: Sequence[str], other: "LinkedTable", theirs: Sequence[str]) -> Overlap:
@@ -163,24 +122,13 @@ class LinkedTable:
         kinds, sides = list(map(self.key_kind, ours)), []
         for side, (table, names) in enumerate([(self, ours), (other, theirs)]):
             cells = ", ".join(numbered("k", list(map(table.row.key, names, kinds))))
-            sides.append(
-                f"SELECT {cells}, {side} AS side FROM {table.query.relation(dialect)} AS q"
-            )
+            sides.append(f"SELECT {cells}, {side} AS side FROM {table.relation}")
         counts = (
             f"SELECT {dialect.double('sum(1 - side)')} AS a, sum(side) AS b "
             f"FROM ({' UNION ALL '.join(sides)}) AS u WHERE k1 IS NOT NULL GROUP BY {key}"
         )
         sums = [*(f"sum(sign({n}))" for n in ("a * b", "a", "b")), "sum(a * b) / NULLIF(sum(a), 0)"]
-        return Overlap(*self._totals(sums, rows=f"({counts})"))
-
-    @property
-    def row(self) -> Row:
-        return Row("q", self._session.dialect, self._session.types(self.query))
-
-    @cached_property
-    def _known_cells(self) -> dict[str, float]:
-        counts = [f"count({self._session.dialect.identifier(name)})" for name in self.labels]
-        return dict(zip(self.labels, self._totals(counts, self.in_time), strict=True))
+        return Overlap(*self._totals(sums, f"({counts}) AS counts"))
 
     def _is_time(self, name: str) -> bool:
         return name == self.time or bool(self.time and _CALENDAR.fullmatch(name))
@@ -190,9 +138,6 @@ class LinkedTable:
         whole = pa.types.is_integer(column.type) or pa.types.is_boolean(column.type)
         return bool(whole and len(pc.unique(column.drop_null())) <= _MOST_CODES)
 
-    def _totals(self, totals: Sequence[str], only: str = "", rows: str = "") -> list[float]:
-        rows = rows or self.query.relation(self._session.dialect)
-        statement = f"SELECT {', '.join(numbered('v', totals))} FROM {rows} AS q {only}"
-        return [
-            float(value or 0) for value in self._session.records(statement, self.query.title)[0]
-        ]
+    def _totals(self, totals: Sequence[str], rows: str) -> list[float]:
+        (found,) = self._records(f"SELECT {', '.join(numbered('v', totals))} FROM {rows}")
+        return [float(value or 0) for value in found]
