@@ -134,7 +134,7 @@ def ours(task: Task, folder: Path) -> tuple[ss.Model, dict[str, Any]]:
         "summaries used": summaries_used(model),
         "seconds": time.perf_counter() - started,
         "CPU seconds": time.process_time() - cpu,
-        "summaries tried": len(source.costly),
+        "summaries tried": len(source.summaries),
     }
 
 

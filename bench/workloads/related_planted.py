@@ -76,7 +76,7 @@ def run(setting: Setting) -> list[Table]:
                 model = ss.select(source, "y")
             found += planted in model.columns
             selecting += bool(model.terms)
-            tried.append(len(source.costly))
+            tried.append(len(source.summaries))
         rows.append(
             {
                 "target": label,

@@ -46,7 +46,7 @@ def measure(folder: Path, max_memory: str | None) -> dict[str, Any]:
         "max_memory": max_memory,
         "first term": model.terms[0].name,
         "terms": len(model.terms),
-        "summaries tried": len(source.costly),
+        "summaries tried": len(source.summaries),
         "queries reported": sum("payments" in doing for doing in reports),
         "MB before": before,
         "peak MB": peak_megabytes(),

@@ -213,7 +213,7 @@ def test_declared_keys_are_followed_through_cycles_and_printed(any_database):
 def grown(source):
     """Its columns after every summary has won, twice."""
     for _ in range(2):
-        source.grow(sorted(source.costly), True)
+        source.grow(sorted(source.summaries), True)
     return [name for name in source.names if "." in name]
 
 
@@ -263,7 +263,7 @@ def test_no_row_that_was_not_yet_known_changes_a_feature(make_database, seed):
         whole.put(name, table)
         past.put(name, pa.table(table).filter(known[name] < moment) if name in known else table)
     source = connectors.related(whole.url, "cases", "id", "asked", **options)
-    source.grow(sorted(source.costly), True)
+    source.grow(sorted(source.summaries), True)
     names = source.names[3:]
     names = [*names[::4], *(name for name in names if name.endswith("count()"))]
     schema = source.schema(names)

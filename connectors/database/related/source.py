@@ -18,7 +18,7 @@ from streamsel.connectors.database.measures import name_of
 from streamsel.connectors.database.part import Part
 from streamsel.connectors.database.query import Parameters, Query, TableName, table_parts
 from streamsel.connectors.database.related.catalogue import Catalogue
-from streamsel.connectors.database.related.space import Space
+from streamsel.connectors.database.related.space import Space, is_recent_average
 from streamsel.connectors.database.related.survey import MOST_ROUTES, Route, Survey, route_name
 from streamsel.connectors.database.results import slabs
 from streamsel.connectors.database.rows import QuerySource
@@ -111,7 +111,7 @@ class Related(Joined):
         self._makers = {space: self._add(space.part) for space in self._spaces}
         self._listed: dict[str, None] = {}
         self._room = min(_MOST_SUMMARIES, max(_FEWEST_SUMMARIES, _MOST_CELLS // (self.n_rows or 1)))
-        self._allowed = math.inf
+        self._allowed, self._winning = math.inf, set[Space]()
         #: What `select` reads: columns that are no candidates, and the rows' roles.
         self.drop, self.time = tuple(survey.drop), survey.cutoff.get("column")
         self.key = self.key if self.key_columns else self._identifier()
@@ -139,9 +139,17 @@ class Related(Joined):
         return [*self._own, *self._listed]
 
     @property
+    def summaries(self) -> list[str]:
+        return [name for name in self._listed if name in self._space_of]
+
+    @property
     def costly(self) -> Collection[str]:
-        """The summaries, each of which a model that used it would have to compute."""
-        return self._space_of.keys()
+        """The columns that a smooth model's background should not pool.
+
+        It may pool recent averages on the winners' routes, which need no further join.
+        """
+        cheap = {n for n in self.summaries if self._space_of[n] in self._winning}
+        return self._space_of.keys() - {n for n in cheap if is_recent_average(self._offers[n][1])}
 
     @property
     def max_memory(self) -> float:
@@ -152,7 +160,7 @@ class Related(Joined):
     def max_memory(self, allowed: float) -> None:
         self._allowed = allowed
         self._survey.session.limit_memory(allowed * _MEMORY_SHARE)
-        for name in [name for name in self._listed if name in self.costly][self._affordable :]:
+        for name in self.summaries[self._affordable :]:
             del self._listed[name]
 
     @property
@@ -165,11 +173,12 @@ class Related(Joined):
         When the last round was `exhausted` and they have none left, other routes get their turn.
         """
         try:
-            room = min(self._room, self._affordable) - len(self._listed.keys() & self.costly)
+            room = min(self._room, self._affordable) - len(self.summaries)
             won = [name for name in winners if name in self._space_of]
+            self._winning = {self._space_of[name] for name in won}
             added = self._list(_in_turn(map(self._refinements, won)), min(room, _GROWTH))
             while exhausted and not added and self._explored < _EXPLORATIONS:
-                added = self._list(self._explorations(won), min(room, 3 * _GROWTH))
+                added = self._list(self._explorations(), min(room, 3 * _GROWTH))
             self.fetch(list(self._listed))
             return added
         finally:
@@ -178,7 +187,7 @@ class Related(Joined):
     def rewound(self) -> "Related":
         """Itself with its opening columns, so that each selection on it is the same search."""
         self._listed, self._explored = dict.fromkeys(self._opening), 0
-        self._trained = None
+        self._trained, self._winning = None, set()
         return self
 
     def with_parts(
@@ -274,14 +283,13 @@ class Related(Joined):
         lists.append([(s, recipe) for s in further for recipe in s.opening()])
         return [*((space, recipe) for recipe in windows), *_in_turn(lists)]
 
-    def _explorations(self, won: Sequence[str]) -> Iterator[Proposal]:
+    def _explorations(self) -> Iterator[Proposal]:
         """The next finer summaries of each route that has no winner."""
         self._explored += 1
-        winning = {self._space_of[name] for name in won}
         return _in_turn(
             [(space, r) for r in chain(*islice(space.explorations(), self._explored + 1))]
             for space in self._spaces
-            if space not in winning and not space.is_sideways and space.windows
+            if space not in self._winning and not space.is_sideways and space.windows
         )
 
     def _recall(self, names: Sequence[str]) -> None:

@@ -33,6 +33,12 @@ _OF_ROWS = ("count", "rate", "recency", "age", "share")
 _NEED_TIME = ("rate", "last", "trend", "recency", "age")
 
 
+def is_recent_average(recipe: Json) -> bool:
+    window, *versus = windows_of(recipe)
+    function = "share" if "by" in recipe else "mean"
+    return recipe["function"] == function and bool(window) and not versus
+
+
 class Space:
     """The recipes for a route that ends in a one-to-many hop."""
 
