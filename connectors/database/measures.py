@@ -29,7 +29,7 @@ def name_of(prefix: str, recipe: Json) -> str:
 
 def windows_of(recipe: Json) -> list[Json]:
     """Its window, which is {} for all of the past, and then any that it is compared with."""
-    own = {unit: recipe[unit] for unit in ("seconds", "span", "rows") if unit in recipe}
+    own: Json = {unit: recipe[unit] for unit in ("seconds", "span", "rows") if unit in recipe}
     return [own, recipe["versus"]] if "versus" in recipe else [own]
 
 

@@ -5,8 +5,10 @@ import json
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import lru_cache
 from itertools import accumulate
 from typing import Any
 
@@ -130,13 +132,9 @@ class Query:
 
     def _tokens(self, dialect: Dialect | None) -> list[Any]:
         """Those of its one SELECT, without comments or a closing semicolon."""
-        import sqlglot
-
-        name = dialect and {"sqlserver": "tsql"}.get(dialect.name, dialect.name)
-        try:
-            tokens = sqlglot.tokenize(self.text or "", name)
-        except sqlglot.TokenError:
-            raise StreamselError(f"A quote or a comment is not closed in {self.title}.") from None
+        tokens = _tokenised(self.text or "", dialect.name if dialect else None)
+        if tokens is None:
+            raise StreamselError(f"A quote or a comment is not closed in {self.title}.")
         kinds = [token.token_type.name for token in tokens]
         while kinds[-1:] == ["SEMICOLON"]:
             kinds.pop()
@@ -165,7 +163,8 @@ class Query:
         pieces, used, done = [], set[int | str](), tokens[0].start
         for token in (token for token in tokens if token.start >= done):
             gap, piece = text[done : token.start], text[token.start : token.end + 1]
-            done, place = token.end + 1, None
+            done = token.end + 1
+            place: int | str | None = None
             if mark := marks.get(token.start):
                 place = len(used) + 1 if mark[0] == "?" and counting else None
                 place = int(mark["number"]) if mark["number"] else place
@@ -185,7 +184,17 @@ class Query:
                 f"Parameter {spare[0]!r} is not used in {self.title}. "
                 "Write ? for each value of a list, or :name for each value of a dict."
             )
-        return _comparing_times("".join(pieces)) if dialect.name == "sqlite" else "".join(pieces)
+        marked = "".join(pieces)
+        return _comparing_times(marked) if dialect.name == "sqlite" and used else marked
+
+
+@lru_cache(maxsize=16)
+def _tokenised(text: str, dialect: str | None) -> list[Any] | None:
+    import sqlglot
+
+    with suppress(sqlglot.TokenError):
+        return sqlglot.tokenize(text, "tsql" if dialect == "sqlserver" else dialect)
+    return None
 
 
 def _mark(saved: Any, dialect: Dialect) -> str:

@@ -23,7 +23,7 @@ from streamsel.connectors.database.part import (
 )
 from streamsel.connectors.database.query import Query
 from streamsel.connectors.database.steps import DAY, Clock, Joins, Routed, Step, Steps
-from streamsel.connectors.database.storage_types import indexed_time
+from streamsel.connectors.database.storage_types import Row, indexed_time
 from streamsel.data.dialect import View
 from streamsel.data.storage import Json
 
@@ -183,15 +183,16 @@ class _Query:
             ends[">="] = f"{self._end} - {self._dialect.literal(self._width + slack)}"
         stored = self._clock.stored
         bounds = {sign: f"{indexed_time(end, stored, self._dialect)}" for sign, end in ends.items()}
-        return (
-            bounds if self._width or stored == "integer" else {**bounds, "<>": "DATE '-infinity'"}
-        )
+        if not self._width and stored != "integer":
+            bounds["<>"] = "DATE '-infinity'"
+        return bounds
 
     def _events(self, end: str) -> tuple[str, list[str]]:
         """The table `e`, and its columns as they were known at the cut-off `end`."""
         joins, dialect, clock = self._joins, self._dialect, self._clock
         items = [*numbered("k", self._key), f"{clock.time} AS t", f"{clock.known} AS known"]
-        carried, reached = ["e.t", "e.known"], {"": (joins.last, None)}
+        carried = ["e.t", "e.known"]
+        reached: dict[str, tuple[Row, Clock | None]] = {"": (joins.last, None)}
         for (role, name), alias in self._aliases.items():
             vias = (via for via in self._part.lookups if name.startswith(f"{via}."))
             if (via := max(vias, key=len, default="")) not in reached:

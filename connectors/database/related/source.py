@@ -303,7 +303,7 @@ class Related(Joined):
 
     def _audited(self) -> Json:
         """The links, and when each table's rows were taken to be known."""
-        survey, links, times = self._survey, {}, {}
+        survey, links, times = self._survey, {}, dict[str, str]()
         for hop in dict.fromkeys(route[-1] for route in survey.routes):
             (step,), rows = survey.steps((hop,)), "many rows" if hop.many else "one row"
             known = (one for one in step.family() if one.time)

@@ -112,10 +112,9 @@ class LinkedTable(Table):
 
     def is_unique(self, columns: Sequence[str]) -> bool:
         key = [self.row.view("raw", name) for name in columns]
-        return not self._records(
-            f"SELECT 1 AS one FROM {self.relation} WHERE {' IS NOT NULL AND '.join(key)} IS NOT NULL "
-            f"GROUP BY {', '.join(key)} HAVING count(*) > 1 LIMIT 1"
-        )
+        filled = " AND ".join(f"{column} IS NOT NULL" for column in key)
+        groups = f"FROM {self.relation} WHERE {filled} GROUP BY {', '.join(key)}"
+        return not self._records(f"SELECT 1 AS one {groups} HAVING count(*) > 1 LIMIT 1")
 
     def overlap(self, ours: Sequence[str], other: "LinkedTable", theirs: Sequence[str]) -> Overlap:
         dialect, key = self._session.dialect, ", ".join(aliases(len(ours)))
