@@ -125,7 +125,9 @@ class Checkpoint:
             return
         coefficients, excess, search.rows.precision = self.saved["fit"]
         response = search.rows.response
-        search.rows.response = Response(response.sample, response.n_rows, excess)
+        search.rows.response = Response(
+            response.sample, response.n_rows, excess, response.observed.offset
+        )
         search.restart(np.array(coefficients))
 
     def refusal(self, what: str) -> StreamselError:

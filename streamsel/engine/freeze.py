@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import compress
 
@@ -26,7 +26,7 @@ def freeze(search: Search, trail: Trail, schema: Schema) -> tuple[Recipe, Fit]:
     """The model and its fit. `schema` covers the terms' columns."""
     problem, rows, terms = search.problem, search.rows, list(search.selection.terms)
     sample, batches = problem.sample, rows.batches
-    search.store.fetch([name for held in terms for name in held.expression.columns])
+    search.store.fetch([name for held in search.selection.held for name in held.expression.columns])
     # All the rows count, with the family's own weights.
     rows.use_all(sample, not sample.family.censored)
     # A pooled term learnt its column on entry. It learns again, from what all the rest leave.
@@ -38,13 +38,19 @@ def freeze(search: Search, trail: Trail, schema: Schema) -> tuple[Recipe, Fit]:
         terms, design = list(compress(terms, new[1:])), design.take(np.flatnonzero(new).tolist())
     earlier: Fit | None = getattr(search, "fit", None)
     if earlier is None or earlier.design.width > design.width:
-        fit = fitted(design).polished()
+        fit = fitted(design)
     else:  # Its curvature is only a guide to the steps, so float32 does no harm.
         same = earlier.design.expressions == design.expressions and rows.batches is batches  # type: ignore[attr-defined]
         same = same and not earlier.response.likeness.excess  # It had other weights.
-        fit = fitted(design, earlier.coefficients, earlier.curvature if same else None).polished()
+        fit = fitted(design, earlier.coefficients, earlier.curvature if same else None)
+    fit = search.pools.fit_offsets(search.selection, fit).polished()
     kept = _bounded(rows, [e.pool if isinstance(e, StandIn) else e for e in design.expressions])
     found = [entered(e, held.discovery, trail) for e, held in zip(kept, terms, strict=True)]
+    for held in search.selection.offsets:
+        stand_in, multiple = search.pools.offsets[held.expression]
+        term = entered(stand_in.pool, held.discovery, trail)
+        place = sum((other.discovery or 0) < (held.discovery or 0) for other in found)
+        found.insert(place, replace(term, coef=(multiple,) * len(sample.classes)))
     model = Recipe(
         terms=tuple(found),
         intercept=math.nan,

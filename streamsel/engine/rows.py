@@ -37,6 +37,8 @@ class Rows:
         self.inputs = Inputs(self.store.frame, fetch=self.store.borrow, dialect=options.dialect)
         self.inputs.factor_cells = min(self.inputs.factor_cells, problem.spare_cells)
         self._all = problem.batches
+        #: Terms with a score for each class, and what multiplies each in the predictor.
+        self.offsets: Sequence[tuple[Expression, float]] = ()
         # The tests of dependent rows, and the risk sets of durations, are not sums over batches.
         self.use_all(sample, sample.dependence.independent and not sample.family.censored)
         #: The bytes of each number in a design. Float32 may rank and test, but not finish a fit.
@@ -48,7 +50,12 @@ class Rows:
     def use_all(self, sample: Sample, wanted: bool = True) -> None:
         """Say whether designs sum over all the rows, or only over those in memory."""
         self.batches: Batches | None = self._all if wanted else None
-        self.response = Response(sample, None if self.batches is None else self.batches.n_rows)
+        n_rows = None if self.batches is None else self.batches.n_rows
+        self.response = Response(sample, n_rows, offset=_offset(self.offsets, self.store.frame))
+
+    def shift(self, offsets: Sequence[tuple[Expression, float]]) -> None:
+        self.offsets = offsets
+        self.use_all(self.response.sample, self.batches is not None)
 
     def design(self, expressions: Sequence[Expression]) -> "TermDesign":
         return TermDesign(self, self.response, list(expressions), self.precision)
@@ -102,8 +109,9 @@ class TermDesign(Design):
         """In a batch, the tile's memo has its `frame`, with `more` columns, and its `sample`."""
         if self.rows.batches is None:
             return self.response.total(self.held().columns, work)
-        columns = [*(name for term in self.expressions for name in term.columns), *more]
-        shape = self.expressions, np.transpose(self.standards()), self.precision
+        terms = [*self.expressions, *(term for term, _ in self.rows.offsets)]
+        columns = [*(name for term in terms for name in term.columns), *more]
+        shape = self.rows.offsets, self.expressions, np.transpose(self.standards()), self.precision
         return self.rows.batches.total(
             partial(_on_batch, work, self.response.likeness, *shape), columns
         )
@@ -137,9 +145,15 @@ def batch_columns(
         np.multiply(inputs.values(expression) - centre, 1 / scale, out=row, casting="same_kind")
 
 
+def _offset(offsets: Sequence[tuple[Expression, float]], frame: Frame) -> Floats | None:
+    parts = [multiple * term.evaluate(frame) for term, multiple in offsets]
+    return np.sum(parts, axis=0) if parts else None
+
+
 def _on_batch(
     work: Callable[[Tile], R],
     likeness: Likeness,
+    offsets: Sequence[tuple[Expression, float]],
     expressions: Sequence[Expression],
     standards: Floats,
     precision: int,
@@ -150,6 +164,8 @@ def _on_batch(
     batch_columns(
         Inputs(frame, factor_cells=16 * len(sample)), expressions, standards[1:], columns[1:]
     )
-    tile = likeness.tile(columns, likeness.observed(sample))
+    tile = likeness.tile(
+        columns, replace(likeness.observed(sample), offset=_offset(offsets, frame))
+    )
     tile.memo |= {"frame": frame, "sample": sample}
     return work(tile)

@@ -45,6 +45,7 @@ def run_selection(
         rule = rule_for(problem, options)
         checkpoint.identify(partial(_identity, problem, rule))
         search = start(problem, options, rule)
+        search.pools.joint = options.smoothing is None
         try:
             stopped, complete = _search(search, checkpoint), True
         except Stop as stop:

@@ -99,12 +99,12 @@ class Search:
 
     def restart(self, coefficients: Floats | None = None) -> None:
         """Fit terms that come from elsewhere, or take up the `coefficients` of a checkpoint."""
-        self.store.fetch([name for term in self.selection.expressions for name in term.columns])
+        self.store.fetch([name for held in self.selection.held for name in held.expression.columns])
         if coefficients is not None:
             self._hold(fit_at(self.design(), coefficients))
             return
         self.set_aside_repeats()
-        self._hold(evened(fitted(self.design())))
+        self._hold(evened(self.pools.fit_offsets(self.selection, fitted(self.design()))))
 
     def set_aside_repeats(self) -> None:
         """Take out the terms that, on these rows, add no direction to those before them."""
@@ -163,11 +163,12 @@ class Search:
     def _take_on(self, shortlist: Shortlist) -> None:
         """Fit the model that the rounds have left, and drop the terms that it has no use for."""
         selection = self.selection
-        if self.pools.lacks(selection.expressions[-1]):
+        if any(map(self.pools.lacks, selection.expressions[-1:])):
             self.pools.learn(selection.expressions[-1], shortlist.before_last)
             fit = fitted(self.design(), shortlist.before_last.coefficients)
         else:
             fit = shortlist.refitted().renewed()
+        fit = self.pools.fit_offsets(selection, fit)
         while not fit.separated and (weakest := selection.redundant(wald_log_p(fit))) is not None:
             selection.drop(weakest)
             fit = fit.without(1 + weakest)
@@ -183,4 +184,5 @@ class Search:
         """How many more terms may enter."""
         most = self.options.max_terms
         free = self.rows.response.n_rows - 2
-        return (free if most is None else min(free, most)) - len(self.selection.terms)
+        taken = len(self.selection.terms) + len(self.selection.offsets)
+        return (free if most is None else min(free, most)) - taken

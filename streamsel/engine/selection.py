@@ -69,6 +69,8 @@ class Selection:
         self.terms: list[Held] = []
         #: Terms from earlier rows that add no direction on these, and so are not in the fit.
         self.idle: list[Held] = []
+        #: Terms with a score for each class. They are offsets of the fit, and not columns.
+        self.offsets: list[Held] = []
         self.discoveries: list[Discovery] = []
         self.misses: list[Miss] = []
         #: The totals of a stream that has ended, and of a model that this selection resumes.
@@ -86,7 +88,7 @@ class Selection:
     @property
     def held(self) -> list[Held]:
         """The terms, idle ones too, in their order of entry."""
-        every = [*self.terms, *self.idle]
+        every = [*self.terms, *self.idle, *self.offsets]
         return sorted(every, key=lambda held: -1 if held.discovery is None else held.discovery)
 
     @property
@@ -199,9 +201,18 @@ class Selection:
             # With no wealth left, a stream could never pass anything again.
             self._withdraw(held.discovery, min(self.auction.alpha, self._payer.wealth / 2))
 
+    def drop_offset(self, held: Held, log_p: float) -> bool:
+        """Take an offset out if its Wald test condemns it, and say so."""
+        if condemned := log_p > math.log(_REDUNDANT):
+            self.offsets.remove(held)
+            self.terms.append(held)
+            self.drop(-1)
+        return condemned
+
     def inherit(self, trail: Trail, terms: Sequence[Held]) -> None:
         """Take on an earlier model. A term struck from it counts as pruned, lest it win twice."""
-        self.initial_wealth, self.terms = trail.initial_wealth, list(terms)
+        self.initial_wealth = trail.initial_wealth
+        self._hold(terms)
         self.discoveries = list(trail.discoveries)
         self.closed = [replace(totals, wealth=0.0) for totals in trail.totals]
         kept = {held.discovery for held in terms}
@@ -216,7 +227,7 @@ class Selection:
 
         A few rows have too little power to prune the terms so far, so only `retire` removes them.
         """
-        self.terms = [replace(one, expression=renewed(one.expression)) for one in self.held]
+        self._hold([replace(one, expression=renewed(one.expression)) for one in self.held])
         self.idle, self._earlier, self._moved = [], len(self.discoveries), True
 
     def set_aside(self, position: int) -> None:
@@ -264,7 +275,7 @@ class Selection:
         return tuple(merged)
 
     def trail(self, rule: str, stopped: str, *, complete: bool) -> Trail:
-        inside = {held.expression.name for held in self.terms}
+        inside = {held.expression.name for held in (*self.terms, *self.offsets)}
         return Trail(
             alpha=self.auction.alpha,
             rule=rule,
@@ -277,7 +288,7 @@ class Selection:
         )
 
     def state(self) -> Json:
-        every = [*self.terms, *self.idle]
+        every = [*self.terms, *self.idle, *self.offsets]
         return {
             "terms": [[held.expression.to_json(), held.discovery] for held in every],
             "pruned": [[term.to_json(), times] for term, times in self._pruned.items()],
@@ -290,7 +301,7 @@ class Selection:
         }
 
     def restore(self, state: Json) -> None:
-        self.terms = [Held(Expression.from_json(term), at) for term, at in state["terms"]]
+        self._hold([Held(Expression.from_json(term), at) for term, at in state["terms"]])
         self._pruned = Counter({Expression.from_json(term): n for term, n in state["pruned"]})
         self.discoveries = [Discovery(**discovery) for discovery in state["discoveries"]]
         self.misses = [Miss(**miss) for miss in state["misses"]]
@@ -317,7 +328,12 @@ class Selection:
         self.discoveries.append(
             Discovery(expression.name, generator, self.position, level, log_p, before, self.wealth)
         )
-        self.terms.append(Held(expression, len(self.discoveries) - 1))
+        held = Held(expression, len(self.discoveries) - 1)
+        (self.offsets if expression.per_class else self.terms).append(held)
+
+    def _hold(self, terms: Sequence[Held]) -> None:
+        self.terms = [held for held in terms if not held.expression.per_class]
+        self.offsets = [held for held in terms if held.expression.per_class]
 
     def _miss(self, miss: Miss) -> None:
         others = [known for known in self.misses if known.name != miss.name]

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamsel.data.frame import Floats
+from streamsel.engine.pools import ClassForward
 from streamsel.engine.rows import Rows, TermDesign
 from streamsel.features.catalogue import COLUMNS
 from streamsel.features.expressions.composites import Centred
@@ -43,6 +44,8 @@ class Shortlist:
     ) -> None:
         assert isinstance(fit.design, TermDesign)
         self._rows, self._nominees = rows, nominees
+        forwards = enumerate(one.forward for one in nominees)
+        self._joint = {at: one for at, one in forwards if isinstance(one, ClassForward)}
         # A term of two parts must also add to each part, so those join the matrix too.
         places = {one.forward or one.expression: at for at, one in enumerate(nominees)}
         inside, pairs = set(terms), []
@@ -76,6 +79,8 @@ class Shortlist:
             if self._dependent and self._tester.filtered:
                 columns = tableau.design.held().columns[tableau.first :][: len(scores)]
                 scores = self._tester.classical(np.asarray(columns.T, float)) * (scores > 0)
+            for at, joint in self._joint.items():
+                scores[at] = joint.test(tableau.fit).statistic
             self._scores[tableau] = scores, scores * shares
         return self._scores[tableau]
 
@@ -161,6 +166,8 @@ class Shortlist:
     def _test_in_memory(self, at: int, score: float, level: float) -> Outcome:
         """Forward values pass only if they predict the right way round."""
         self.settle()
+        if joint := self._joint.get(at):
+            return Outcome.of(joint.test(self.tableau.fit).log_p(joint.turns), score)
         nominee = self._nominees[at]
         values, pooled = (
             self._rows.values(nominee.forward or nominee.expression),

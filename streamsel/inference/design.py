@@ -115,7 +115,13 @@ class Likeness:
 class Response:
     """The target of the rows in memory, cut into tiles. They may stand for `n_rows` in all."""
 
-    def __init__(self, sample: Sample, n_rows: int | None = None, excess: float = 0.0) -> None:
+    def __init__(
+        self,
+        sample: Sample,
+        n_rows: int | None = None,
+        excess: float = 0.0,
+        offset: Floats | None = None,
+    ) -> None:
         self.sample, self.family = sample, sample.family
         self.n_rows = len(sample) if n_rows is None else n_rows
         weight, size = (1.0 if a is None else _mean(a) for a in (sample.weights, sample.sizes))
@@ -123,7 +129,7 @@ class Response:
         if excess and sample.sizes is None:
             self.family = Spreading(excess, float(average[0, 0]))
         self.likeness = Likeness(self.family, self.n_rows, average, weight, size, excess)
-        self.observed = self.likeness.observed(sample)
+        self.observed = replace(self.likeness.observed(sample), offset=offset)
         self._whole = self.likeness.tile(np.empty(0), self.observed)
         self.likelihood = self._whole.likelihood
 

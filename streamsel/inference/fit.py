@@ -121,7 +121,8 @@ class Fit:
 
     def linear(self) -> Floats:
         """The n × C linear scores of the rows in memory."""
-        return self.design.held().mix(self._centred).T
+        scores, offset = self.design.held().mix(self._centred).T, self.response.observed.offset
+        return scores if offset is None else scores + offset
 
     @cached_property
     def channels(self) -> list[Channel]:

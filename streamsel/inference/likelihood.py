@@ -35,6 +35,8 @@ class Observed:
     sizes: Floats | None = None
     events: Floats | None = None
     whole: tuple[int, Floats] | None = None
+    #: n × K scores that are added to the predictor of several classes.
+    offset: Floats | None = None
 
     @property
     def own_weights(self) -> Floats | None:
@@ -42,7 +44,9 @@ class Observed:
         return self.weights if self.sizes is None else weighted(1 / self.sizes, self.weights)
 
     def take(self, rows: slice) -> "Observed":
-        arrays = {name: getattr(self, name) for name in ("y", "weights", "sizes", "events")}
+        arrays = {
+            name: getattr(self, name) for name in ("y", "weights", "sizes", "events", "offset")
+        }
         return replace(self, **{name: a[rows] for name, a in arrays.items() if a is not None})
 
 
@@ -114,6 +118,7 @@ class RowLaw(Protocol):
 class RowLikelihood:
     def __init__(self, observed: Observed, law: RowLaw) -> None:
         y, self.weights = observed.y, observed.weights
+        self._offset = observed.offset
         self._y, self._law, self.free_dispersion = y, law, not law.has_classes
         n_rows, average = observed.whole or (len(y), mean_target(observed, law))
         self._observed = y == np.arange(len(average))[:, None] if law.per_class else y[None]
@@ -147,6 +152,7 @@ class RowLikelihood:
         return vectors, point.score
 
     def _point(self, response: Floats, eta: Floats) -> Point:
+        eta = eta if self._offset is None else eta + self._offset.T
         # A trial step may leave a user's family's range; the line search then shortens it.
         with np.errstate(all="ignore"):
             loss, score, information, mean = self._law.expand(response.T, eta.T)
