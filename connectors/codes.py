@@ -44,9 +44,10 @@ def _samples(source: Source) -> Iterator[tuple[str, Floats]]:
     size = max(_SOUGHT_CELLS // max(len(source.names), 1), _SOUGHT_ROWS)
     parts = getattr(source, "parts", [None])
     if has_rows(source) and not all(isinstance(part, Held) for part in parts):
-        spans = row_shards(source, names := source.names, max(source.n_rows // _STRETCHES, size))
+        names = [spec.name for spec in source.schema(source.names).columns if spec.kind == "number"]
+        spans = row_shards(source, names, max(source.n_rows // _STRETCHES, size))
         firsts = (next(span.batches(names, size // len(spans))) for span in spans)
-        tables: Any = [pa.concat_tables(firsts)]
+        tables: Any = [pa.concat_tables(firsts)] if names else []
     else:
         tables = (shard.load() for shard in source.shards())
     for table in tables:

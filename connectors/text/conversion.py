@@ -27,6 +27,7 @@ from streamsel.data.schema import ColumnSpec, Schema, is_text, kind_of
 from streamsel.errors import StreamselError, warn
 
 _VECTOR_ROWS = 1 << 14
+_PIECE_BYTES, _FEWEST_PIECE_ROWS = 1 << 21, 2048
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,17})(\.\d+)?(e[-+]?\d\d?)?", re.ASCII)
 
 
@@ -95,10 +96,19 @@ def censuses(
     found = {name: Census(words, labels=name in labels) for name, words in missing.items()}
     raw = source.changed(notations={}, guess=None, unlisted=())
     for names in _by_shard(raw, found):
-        for table in raw.scan(names, spellings.PIECE_ROWS):
+        for table in raw.scan(names, _piece_rows(raw, names)):
             for name, column in zip(names, table.columns, strict=True):
                 found[name].add(column)
     return {name: census.settled() for name, census in found.items()}
+
+
+def _piece_rows(source: NamedSource, names: Sequence[str]) -> int:
+    """Fewer where the cells are long, as those of texts are."""
+    if source.n_rows <= _FEWEST_PIECE_ROWS:
+        return spellings.PIECE_ROWS
+    first = next(source.scan(names, _FEWEST_PIECE_ROWS))
+    longest = max(column.nbytes for column in first.columns) / len(first)
+    return int(min(max(_PIECE_BYTES / (longest + 1), _FEWEST_PIECE_ROWS), spellings.PIECE_ROWS))
 
 
 def _by_shard(source: NamedSource, names: Collection[str]) -> Iterable[list[str]]:
