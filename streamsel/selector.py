@@ -7,6 +7,8 @@ from typing import Any
 import pyarrow as pa
 
 from streamsel.api import Names, column_names
+from streamsel.connectors.codes import without_codes
+from streamsel.connectors.tables.memory import MemorySource
 from streamsel.data.schema import ColumnSpec, Schema, kind_of
 from streamsel.data.source import LoadedShard, Source
 from streamsel.engine.freeze import freeze
@@ -28,7 +30,7 @@ class Selector:
     """Tests candidates one at a time against the model so far, under one wealth.
 
     A candidate may be chosen in the light of earlier outcomes, but not by looking at `y`.
-    A copy of `y` is not accepted, unless `as_is` names it; there "target" stands for `y`.
+    The checks of the data apply, but not to the names in `as_is`, where "target" stands for `y`.
 
     >>> import numpy as np
     >>> x, noise, error = np.random.default_rng(0).normal(size=(3, 200))
@@ -69,6 +71,8 @@ class Selector:
         selection = Selection(Auction({}, (), alpha, 0.0), self._investor, "offered")
         self._search = Search(problem, options, selection)
         self._search.restart()
+        #: How to read the columns that had codes for missing.
+        self._specs: dict[str, ColumnSpec] = {}
 
     @property
     def wealth(self) -> float:
@@ -91,6 +95,12 @@ class Selector:
             raise StreamselError(
                 f"{name!r} is already in the model. Give each candidate its own name."
             )
+        given = MemorySource([pa.table({name: column})])
+        source = without_codes(given, search.problem.uses.as_is)
+        self._specs.pop(name, None)
+        if source is not given:
+            column, (self._specs[name],) = source.read([name])[0], source.schema([name]).columns
+            search.journal.note(*source.notes)
         store.hold(name, pa.concat_arrays(getattr(column, "chunks", [column])))
         try:
             return search.offer(search.rows.plain(name))
@@ -103,9 +113,8 @@ class Selector:
         selection, store, problem = self._search.selection, self._search.store, self._search.problem
         stopped = "No further candidate was offered."
         trail = selection.trail(self._investor.rule.name, stopped, complete=True)
-        schema = Schema(
-            tuple(ColumnSpec(name, store.kind(name) or "number") for name in store.frame.columns)
-        )
+        specs = (ColumnSpec(name, store.kind(name) or "number") for name in store.frame.columns)
+        schema = Schema(tuple(self._specs.get(spec.name, spec) for spec in specs))
         model = freeze(self._search, trail, schema)[0]
         notes = (*problem.sample.notes, *self._search.journal.notes)
         return model_of(replace(model, notes=notes, warnings=problem.sample.cautions))

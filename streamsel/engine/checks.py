@@ -70,8 +70,13 @@ class Findings:
 
 
 def unseen_copy(sample: Sample, column: Any, name: str) -> list[str]:
-    """A note if it is a copy of the target, for a column that could not be read beforehand."""
-    return Findings({name: "copy"}).notes if Copies(sample).includes(column, name) else []
+    """A note if it is a copy of the target or a row number, which could not be seen beforehand."""
+    if Copies(sample).includes(column, name):
+        return Findings({name: "copy"}).notes
+    if kind_of(column.type) != "number":
+        return []
+    what = whole_numbers_are(name, as_numbers(column, name), len(sample))
+    return Findings({name: what}).notes if what == "row number" else []
 
 
 def check_columns(

@@ -155,10 +155,10 @@ def may_be_labels(name: str, head: Floats) -> bool:
 def whole_numbers_are(name: str, x: Floats, n_rows: int) -> str | None:
     """A "row number", an "ID" that rows share, a "code" that may be a label, or None for amounts.
 
-    `x` holds some of the `n_rows`, in their order.
+    `x` holds some of the `n_rows`, in their order. A name such as count(shop_id) is an amount's.
     """
     x = x[np.isfinite(x)]
-    if len(x) < _FEWEST_ROWS or (x != np.rint(x)).any() or _is_time(name, x):
+    if len(x) < _FEWEST_ROWS or (x != np.rint(x)).any() or _is_time(name, x) or "(" in name:
         return None
     values = np.unique(x)
     span = values[-1] - values[0] + 1

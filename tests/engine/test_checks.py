@@ -55,6 +55,14 @@ def test_a_selector_declines_a_copy_unless_it_is_vouched_for():
     assert ss.Selector(Y, as_is="copy").offer("copy", 3 * Y).accepted
 
 
+def test_a_selector_knows_row_numbers_and_codes():
+    assert not ss.Selector(np.sort(Y)).offer("id", np.arange(N)).accepted
+    selector, coded = ss.Selector(Y), np.where(NOISE > 1.5, -999, X)
+    assert selector.offer("x", coded).accepted
+    predicted = selector.model().predict({"x": [-999, None, 1.0]})
+    assert predicted[0] == predicted[1] and predicted[2] == pytest.approx(22, abs=0.2)
+
+
 @PATHS
 def test_classes_under_other_labels_and_their_row_numbers_are_left_out(path):
     table = TABLE.assign(y=Y > 20).sort_values("y")
@@ -82,6 +90,7 @@ def test_a_column_that_the_user_names_stays(option):
         ("dose", np.arange(20, 60), None),
         ("population", np.sort(RNG.choice(10**7, 200)), None),
         ("price", RNG.choice(50 * np.arange(100, 300), 2000), None),
+        ("nunique(visits.shop_id)", RNG.integers(9, size=200), None),
         ("paid", RNG.integers(90, size=2000), None),
     ],
 )
