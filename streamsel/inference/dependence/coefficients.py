@@ -8,14 +8,15 @@ import numpy as np
 from streamsel.data.frame import Floats
 from streamsel.inference.basis import standardise, weighted
 from streamsel.inference.channel import Channel
-from streamsel.inference.dependence.filtered import Filtered
+from streamsel.inference.dependence.filtered import Filtered, row_scales
 from streamsel.inference.dependence.serial import Levels, serial_filters
 from streamsel.inference.dependence.timeline import FEW_GROUPS, Timeline
 from streamsel.inference.fit import Fit, fit_at
 from streamsel.inference.target import Mask
 
-#: Filtered rows decide a coefficient if the plain fit's variance is this many times theirs.
-_GAIN = 2.0
+#: Filtered rows decide a coefficient if the plain fit's variance is this many times theirs, or if
+#: the level wanders: the means of stretches hold this share of the residuals' variance.
+_GAIN, _WANDERS = 4.0, 0.5
 #: They do not, if the levels then call for more or less of the term at this p-value. A slow cause
 #: that is measured with noise predicts more than its innovations show.
 _CONTRADICTED = math.log(0.01)
@@ -42,7 +43,9 @@ def for_series(fit: Fit, variances: Floats, filtered: Filtered) -> tuple[Fit, Ma
     (channel,), timeline = fit.channels, fit.response.sample.dependence.timeline
     assert timeline is not None
     own = filtered.channel.dispersion * np.vecdot(filtered.back, filtered.back)
-    taken, step = _GAIN * own < variances, filtered.back @ filtered.step
+    residuals, stretches = channel.residual / row_scales(channel), timeline.stretches
+    slow = stretches.sums(residuals) @ stretches.means(residuals) / (residuals @ residuals)
+    taken, step = (_GAIN * own < variances) | (slow > _WANDERS), filtered.back @ filtered.step
     taken &= np.r_[False, np.abs(filtered.back[1:]).any(axis=1)]
     for term in np.flatnonzero(taken):
         taken[term] = _on_levels(channel, timeline, filtered, term, step[term]) > _CONTRADICTED

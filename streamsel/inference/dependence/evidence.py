@@ -110,7 +110,7 @@ class Evidence:
     def _groupings(self, moments: Mapping[str, Groups]) -> Iterator[tuple[bool, bool, float, str]]:
         """The columns whose groups do harm. A panel's units rank first, and then labels."""
         for name, values in self._values.items():
-            ties = np.count_nonzero(np.diff(np.sort(values)) == 0)
+            ties = _ties(values)
             if name in self._clocks or ties < max(FEW_GROUPS, self._n / 4 / self._thinning):
                 continue
             if (count := np.isfinite(values).sum() - ties) < (2 if moments else FEW_GROUPS):
@@ -203,11 +203,12 @@ def copies_in(columns: Sequence[Floats], y: Floats) -> Groups | None:
 
 
 def numbers_of(column: pa.Array | pa.ChunkedArray, name: str) -> Floats:
-    """Numbers, seconds, or a code for each label, with NaN for what is missing."""
+    """Numbers, seconds, or a code for each label, with NaN for what is missing or infinite."""
     if (kind := kind_of(column.type)) == "time":
         return as_seconds(column, name, whole=False)
     labels = column if kind == "number" else pc.dictionary_encode(as_labels(column, name)).indices
-    return as_numbers(labels, name)
+    values = as_numbers(labels, name)
+    return values if np.isfinite(values).all() else np.where(np.isinf(values), np.nan, values)
 
 
 def positions(rows: Indices, clusters: Indices | None) -> Floats:
@@ -259,8 +260,12 @@ def _is_panel(units: Groups | None, times: Groups) -> bool:
     n = len(times.codes)
     if units is None or (expected := units.pairs * times.pairs / n**2 / 2) < FEW_GROUPS / 2:
         return False
-    cells = np.sort(units.codes * len(times) + times.codes)
-    return bool(np.count_nonzero(np.diff(cells) == 0) < min(expected, n) / 20)
+    return _ties(units.codes * len(times) + times.codes) < min(expected, n) / 20
+
+
+def _ties(values: Floats | Indices) -> int:
+    ordered = np.sort(values)
+    return int(np.count_nonzero(ordered[1:] == ordered[:-1]))
 
 
 def _standard(values: Floats, *, labels: bool = False) -> Floats:

@@ -83,12 +83,12 @@ class _Guarded(PlainView):
         return Guards(self.channel, self.timeline, self._filters)
 
     def _guarded(
-        self, column: Floats, swept: Floats, log_p: float, enough: float, *, white: bool
+        self, column: Floats, swept: Floats, log_p: float, enough: float
     ) -> float:
-        """An exact cycle, a curve or a step is no chance likeness of residuals that are `white`."""
+        """An exact cycle, a curve or a step is no chance likeness, so it is not slid along."""
         if (grouped := self._guards.grouped(swept, log_p)) > enough:
             return grouped
-        if white and (is_slow(self.timeline, column) or is_cyclic(self.timeline, column)):
+        if is_slow(self.timeline, column) or is_cyclic(self.timeline, column):
             return grouped
         if (log_p := max(grouped, self._guards.shifted(swept, log_p))) > enough:
             return log_p
@@ -116,7 +116,7 @@ class Levels(_Guarded):
             return max(log_p, self._trends.log_p(swept, trend=bool(is_trend(timeline, column))))
         if self._panel is not None and not is_determined(timeline.clock.cells, column):
             return self._panel.log_p(swept, log_p, enough)
-        return self._guarded(column, swept, log_p, enough, white=not self._filters)
+        return self._guarded(column, swept, log_p, enough)
 
 
 class _Innovations(_Guarded):
@@ -135,7 +135,7 @@ class _Innovations(_Guarded):
             return 0.0  # The test of trends has made the most of so few times.
         if (log_p := super()._honest(column, swept, log_p, enough)) > enough:
             return log_p
-        return self._guarded(column, swept, log_p, enough, white=True)
+        return self._guarded(column, swept, log_p, enough)
 
 
 class SerialView:
