@@ -28,14 +28,14 @@ def finish(search: Search, trail: Trail, *, hurried: bool = False) -> Recipe:
     problem, journal = search.problem, search.journal
     if problem.batches is not None:  # The limit on time is for the search.
         problem.batches.tick = partial(journal.progress, "fitting")
-    columns = [name for term in search.selection.expressions for name in term.columns]
+    columns = [name for held in search.selection.held for name in held.expression.columns]
     search.store.fetch(columns)
     model, search.fit = freeze(search, trail, _schema(search, columns))
     if not hurried:
         model = judged(search, model)
         for message in cautions(search):
             journal.caution(message)
-        names = [term.name for term in model.terms]
+        names = [term.name for term in model.terms if not term.expression.per_class]
         if search.options.smoothing is not None:
             model = _smooth(search, model, search.options.smoothing)
         elif not search.fit.separated and (remark := unbounded_remark(search.fit, names)):

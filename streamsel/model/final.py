@@ -37,9 +37,10 @@ def with_coefficients(model: Recipe, frame: Frame, fit: Fit) -> Recipe:
     fit = allowing_for_time(fit)[0]
     intercept, slopes = fit.slopes()
     names = unique_names([term.name for term in model.terms])
+    found = map(coefficient, slopes)  # A term with a score for each class is the fit's offset.
     terms = tuple(
-        replace(term, name=name, coef=coefficient(slope))
-        for term, name, slope in zip(model.terms, names, slopes, strict=True)
+        replace(term, name=name, coef=term.coef if term.expression.per_class else next(found))
+        for term, name in zip(model.terms, names, strict=True)
     )
     model = replace(model, terms=terms, intercept=coefficient(intercept))
     model = settled(model, frame, fit.response.sample, fit.linear())

@@ -15,7 +15,7 @@ from streamsel.inference.fit import fit_columns
 from streamsel.inference.roles import Roles
 from streamsel.model.final import relearnt, unbounded_remark, with_coefficients
 from streamsel.model.labelled import Labelled, fitting_rows
-from streamsel.model.pooled import learn_all
+from streamsel.model.pooled import learn_all, refit_classes
 from streamsel.model.recipe import Recipe, open_for
 from streamsel.model.smoothing.plan import plan_for, plan_of
 from streamsel.model.smoothing.shapes import shaped
@@ -55,25 +55,30 @@ def refitted(
 
 
 def _with_errors(model: Recipe, rows: Labelled) -> Recipe:
-    learnt = learn_all([term.expression for term in model.terms], rows.frame, rows.sample)
-    model = replace(model, terms=tuple(map(relearnt, model.terms, learnt)))
+    offsets = [term for term in model.terms if term.expression.per_class]
+    plain = [term for term in model.terms if not term.expression.per_class]
+    learnt = learn_all([term.expression for term in plain], rows.frame, rows.sample)
+    model = replace(model, terms=tuple(map(relearnt, plain, learnt)))
     fit, added = fit_columns(rows.sample, (term.column for term in learnt))
     if not all(added):
         raise StreamselError(
             f"On these rows the term {model.terms[added.argmin()].name!r} is constant, or "
             "follows from the terms before it. Give more rows, or name it in `without`."
         )
+    offsets, fit = refit_classes(offsets, rows.frame, fit)
     fit = fit.polished()
     if fit.separated:
         warn("The terms separate the classes of these rows, so the standard errors mean little.")
     elif remark := unbounded_remark(fit, [term.name for term in model.terms]):
         warn(remark)
-    model = with_coefficients(model, rows.frame, fit)
+    model = with_coefficients(replace(model, terms=(*offsets, *model.terms)), rows.frame, fit)
     members = rows.sample.dependence.members
     freedom = len(rows.sample) - fit.size - 1 if members is None else members.shape[0] - 1
     reach = float(stdtrit(freedom, (1 + _COVERAGE) / 2))
-    terms, errors = [], allowing_for_time(fit)[1]
-    for term, error in zip(model.terms, std_errors(fit) if errors is None else errors, strict=True):
+    terms, timed = [], allowing_for_time(fit)[1]
+    errors = [np.atleast_1d(term.std_error or ()) for term in offsets]
+    errors += list(std_errors(fit) if timed is None else timed)
+    for term, error in zip(model.terms, errors, strict=True):
         low, high = (coefficient(np.add(term.coef, side * error)) for side in (-reach, reach))
         terms.append(replace(term, std_error=coefficient(error), interval=(low, high)))
     return replace(
