@@ -161,30 +161,33 @@ def _cross_fit_table(
 
 
 class _Ridge:
+    """In float32, which is precise enough, and spares a copy of the design."""
+
     def __init__(self, design: Design, channel: Channel, folds: Indices) -> None:
-        self._design = design
-        self._matrix, self._folds = design.matrix().astype(float), folds
-        self._squares = self._matrix.power(2).T
+        self._design, self._matrix, self._folds = design, design.matrix(), folds
         self._residual, self.weight = channel.residual, _weight(channel)
+        self._diagonal = self._matrix.power(2).T @ (self.weight / self.weight.mean()).astype("f4")
 
     def solve(self, penalty: float, without: int = -1) -> Floats:
-        """(BᵀWB + λ)⁻¹Bᵀr by conjugate gradients."""
-        matrix, used = self._matrix, self._folds != without
-        weight, square = self.weight * used, (matrix.shape[1], matrix.shape[1])
-        diagonal = self._squares @ weight + penalty
-        system = LinearOperator(
-            square, lambda b: matrix.T @ (weight * (matrix @ b)) + penalty * b, dtype=float
+        """(BᵀWB + λ)⁻¹Bᵀr by conjugate gradients, on a scale on which W and r are about 1."""
+        matrix, used, square = self._matrix, self._folds != without, (self._design.width,) * 2
+        unit, size = float(self.weight.mean()), float(np.abs(self._residual).max()) or 1.0
+        weight, residual = (used * np.array([self.weight / unit, self._residual / size])).astype(
+            "f4"
         )
-        scaling = LinearOperator(square, lambda b: b / diagonal, dtype=float)
-        found: Floats = cg(system, matrix.T @ (self._residual * used), rtol=_TOLERANCE, M=scaling)[
-            0
-        ]
-        return found
+        ridge, diagonal = float(penalty / unit), self._diagonal + np.float32(penalty / unit)
+        system = LinearOperator(
+            square, lambda b: matrix.T @ (weight * (matrix @ b)) + ridge * b, dtype=np.float32
+        )
+        scaling = LinearOperator(square, lambda b: b / diagonal, dtype=np.float32)
+        found = cg(system, matrix.T @ residual, rtol=_TOLERANCE, M=scaling)[0]
+        return np.multiply(found, size / unit, dtype=float)
 
     def held_out(self, penalty: float, folds: range) -> Floats:
         values = np.zeros(len(self._folds))
         for fold in folds:
-            np.copyto(values, self._matrix @ self.solve(penalty, fold), where=self._folds == fold)
+            rows = self._folds == fold
+            values[rows] = self._matrix[rows] @ self.solve(penalty, fold)
         return values
 
     def tuned(self, prior_rows: float, folds: range) -> tuple[float, float]:

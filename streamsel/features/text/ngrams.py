@@ -6,15 +6,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 from scipy import sparse
 
 from streamsel.features.text.tokenizers import is_unspaced
-from streamsel.features.text.tokens import Tokens, row_counts
+from streamsel.features.text.tokens import Tokens, paired, row_counts
 from streamsel.kernels.block import Indices
 
 #: Parts are taken of words of up to this many letters. A longer one is a code or an address.
 _LONGEST_WORD = 40
+#: The parts of so many words are Python strings at one time.
+_AT_ONCE = 1000
 
 
 @dataclass(frozen=True)
@@ -45,10 +46,9 @@ def ngrams(tokens: Tokens, longest: int, least: int) -> Ngrams:
     rows of a part would be the same candidate again, and is left out.
     """
     halves = np.array([1 if is_unspaced(word) else 2 for word in tokens.words], np.int16)
-    places = np.flatnonzero(tokens.codes)
-    items: NDArray[np.integer] = tokens.codes[places]
-    matrix = tokens.presence
-    spans, bounds = halves[items], np.full(len(places), tokens.n_rows + 1, np.intp)
+    places = np.flatnonzero(tokens.codes).astype(np.int32)
+    items, matrix = tokens.codes[places], tokens.presence
+    spans, bounds = halves[items], np.full(len(places), tokens.n_rows + 1, np.int32)
     found: list[Ngrams] = []
     while True:
         length, counts = len(found) + 1, row_counts(matrix)
@@ -58,16 +58,15 @@ def ngrams(tokens: Tokens, longest: int, least: int) -> Ngrams:
         kept = kept[counts[kept] < bounds[example[kept]]]
         at = example[kept]
         lengths, sizes = np.full(len(kept), length), (spans[at].astype(np.intp) + 1) // 2
-        found.append(Ngrams(matrix[:, kept], places[at], lengths, sizes))
+        found.append(Ngrams(matrix[:, kept], places[at].astype(np.intp), lengths, sizes))
 
-        rows = counts[items]
+        rows = counts.astype(np.int32)[items]
         spans = spans + halves[tokens.codes[places + length]]
         grows = (np.diff(places) == 1) & (spans[:-1] <= 2 * longest)
         left = np.flatnonzero(grows & (rows[:-1] >= least) & (rows[1:] >= least))
         if not len(left):
             break
-        pairs = items[left].astype(np.int64) * len(counts) + items[left + 1]
-        distinct, items = np.unique(pairs, return_inverse=True)
+        distinct, items = paired(items[left], items[left + 1], len(counts))
         places, spans, bounds = places[left], spans[left], np.minimum(rows[left], rows[left + 1])
         matrix = tokens.incidence(places, items, len(distinct))
     return Ngrams(
@@ -83,11 +82,12 @@ def parts(tokens: Tokens, sizes: tuple[int, int]) -> tuple[Any, pa.Array]:
 
     That is a tab, then `<` at the start of a word or else `*`, the letters, and `>` or `*`.
     """
-    spelt = [_parts_of(word, sizes) for word in tokens.words]
-    lists = pa.array(spelt, pa.large_list(pa.large_string()))
+    words, kind = tokens.words, pa.list_(pa.large_string())
+    slices = (words[at : at + _AT_ONCE] for at in range(0, len(words), _AT_ONCE))
+    lists = pa.concat_arrays([pa.array([_parts_of(w, sizes) for w in s], kind) for s in slices])
     coded = pc.dictionary_encode(lists.values)
     arrays = np.ones(len(coded), np.float32), coded.indices.to_numpy(), lists.offsets.to_numpy()
-    shape = len(spelt), len(coded.dictionary)
+    shape = len(words), len(coded.dictionary)
     return sparse.csr_array(arrays, shape, copy=True), coded.dictionary
 
 

@@ -3,7 +3,7 @@
 import base64
 import hashlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
@@ -24,7 +24,7 @@ from streamsel.features.generators.pools import PoolGenerator
 from streamsel.features.text.ngrams import holding, parts
 from streamsel.features.text.phrases import TextTerm
 from streamsel.features.text.tokenizers import written
-from streamsel.features.text.tokens import Tokens, row_counts, tokens_of
+from streamsel.features.text.tokens import Tokens, paired, row_counts, tokens_of
 from streamsel.features.text.words import MIN_ROWS, Reader
 from streamsel.kernels.block import Indices
 from streamsel.kernels.forward import Design, Pool
@@ -82,6 +82,12 @@ class WordScore(TextTerm, Pooled, kind="word-score"):
         vocabulary = self._vocabulary(frame)
         return Pool(vocabulary.design, _PRIOR_ROWS, optional=vocabulary.n_phrases)
 
+    def for_classes(self, count: int) -> Pooled | None:
+        if self.exportable:
+            return None
+        shared = {one.name: getattr(self, one.name) for one in fields(self)}
+        return ClassWordScores(**shared, classes=count)
+
     def fitted(self, frame: Frame, values: Floats) -> "WordScore":
         vocabulary = self._vocabulary(frame)
         values = values.reshape(len(vocabulary.counts), self._width)
@@ -89,7 +95,7 @@ class WordScore(TextTerm, Pooled, kind="word-score"):
         unit = float(np.abs(weights).max(initial=0)) / _LARGEST_WEIGHT or 1.0
         whole = np.rint(weights / unit).astype(np.int8)
         rare, design = vocabulary.counts < FEWEST_NAMED, vocabulary.design
-        sizes = np.sqrt(np.bincount(design.slots, design.entries**2, design.width))
+        sizes = np.sqrt(design.matrix().power(2).sum(axis=0))
         order = np.lexsort((-np.abs(values).max(axis=1) * sizes, rare))
         order = order[whole.any(axis=1)[order]]
         phrases = "\n".join(vocabulary.spellings.take(order).to_pylist())
@@ -159,23 +165,26 @@ class WordScore(TextTerm, Pooled, kind="word-score"):
 
     def _blocks(self, frame: Frame) -> list["_Block"]:
         """The phrases, and the parts of words."""
-        tokens, key = tokens_of(frame, self.column, self.tokenizer), (self.column, self.tokenizer)
-        phrases = frame.view(
-            ("phrases", *key, self.longest), lambda: _phrases(tokens, self.longest)
-        )
-        if self.exportable:
+        tokens = tokens_of(frame, self.column, self.tokenizer)
+        if self.exportable:  # Several classes each have such a term.
+            key = ("phrases", self.column, self.tokenizer, self.longest)
+            phrases = frame.view(key, partial(_phrases, tokens, self.longest))
             return [phrases._replace(lengths=np.ones(frame.n_rows))]
-        if (sizes := self.characters) is None:
-            return [phrases]
-        return [phrases, frame.view(("parts", *key, sizes), partial(_parts, tokens, sizes))]
+        # Once it is fitted, it may have no use for parts.
+        sizes = self.characters if self._has_parts or not self.phrases else None
+        return [_phrases(tokens, self.longest), *([_parts(tokens, sizes)] if sizes else [])]
 
     def _vocabulary(self, frame: Frame) -> "_Vocabulary":
         settings = self.tokenizer, self.longest, self.min_rows, self.exportable, self.characters
         most = _MOST_IN_SQL if self.exportable else _MOST_PHRASES
         return frame.view(
             ("vocabulary", self.column, *settings),
-            lambda: _Vocabulary.of(self._blocks(frame), self.min_rows, most),
+            lambda: _Vocabulary.of(self.unbounded()._blocks(frame), self.min_rows, most),
         )
+
+    @cached_property
+    def _has_parts(self) -> bool:
+        return f"\n{_JOINT}" in f"\n{self.phrases}"
 
     @cached_property
     def _spellings(self) -> pa.Array:
@@ -234,7 +243,7 @@ class _Vocabulary(NamedTuple):
             kept = np.argsort(-counts, kind="stable")[: min(np.sum(counts >= least), most)]
             scaled, counts = matrix[:, kept], counts[kept]
             rarity = 1 + np.log((1 + len(lengths)) / (1 + counts))
-            scaled.data *= rarity.repeat(counts) / lengths[scaled.indices]
+            scaled.data = rarity.astype("f4").repeat(counts) / lengths.astype("f4")[scaled.indices]
             found.append((scaled, spellings.take(kept), counts, rarity))
         matrices, spelt, texts, rarities = zip(*found, strict=True)
         design = Design.of(sparse.hstack(matrices, format="csc"))
@@ -277,14 +286,13 @@ def _parts(tokens: Tokens, sizes: tuple[int, int]) -> _Block:
 def _phrases(tokens: Tokens, longest: int) -> _Block:
     """Those of up to `longest` tokens."""
     plain = np.array([bool(w) and _JOINT not in w and "\n" not in w for w in tokens.words])
-    places = np.flatnonzero(plain[tokens.codes])
-    items, spellings = tokens.codes[places].astype(np.int64), tokens.spellings
+    places = np.flatnonzero(plain[tokens.codes]).astype(np.int32)
+    items, spellings = tokens.codes[places], tokens.spellings
     matrices, spelt = [tokens.incidence(places, items, len(spellings))], [spellings]
     for length in range(1, longest):
         grows = plain[tokens.codes[places + length]]
         places = places[grows]
-        pairs = items[grows] * len(tokens.words) + tokens.codes[places + length]
-        distinct, items = np.unique(pairs, return_inverse=True)
+        distinct, items = paired(items[grows], tokens.codes[places + length], len(tokens.words))
         before, after = np.divmod(distinct, len(tokens.words))
         joint = pa.scalar(_JOINT, pa.large_string())
         spellings = pc.binary_join_element_wise(

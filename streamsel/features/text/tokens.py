@@ -71,9 +71,12 @@ class Tokens:
         """The number of tokens in each text."""
         return np.bincount(self.rows[self.codes != BREAK], minlength=self.n_rows)
 
-    def incidence(self, places: Indices, items: NDArray[np.integer], width: int) -> Any:
+    def incidence(self, places: NDArray[np.integer], items: NDArray[np.integer], width: int) -> Any:
         """Rows × `width` as CSC, with 1 where an item stands at any of a row's `places`."""
-        entries = np.ones(len(places), np.float32), (self.rows[places], items.astype(np.int32))
+        entries = (
+            np.ones(len(places), np.float32),
+            (self.rows[places], items.astype(np.int32, copy=False)),
+        )
         matrix = sparse.csc_array(entries, shape=(self.n_rows, width))
         matrix.data[:] = 1
         return matrix
@@ -108,6 +111,13 @@ def texts_of(frame: Frame, column: str) -> pa.Array:
     if not pa.types.is_nested(raw.type):
         return frame.labels(column)
     return raw.combine_chunks() if isinstance(raw, pa.ChunkedArray) else raw
+
+
+def paired(first: Codes, second: Codes, width: int) -> tuple[Indices, Codes]:
+    """The distinct numbers `first · width + second` in order, and the place of each among them."""
+    encoded = pc.dictionary_encode(first.astype(np.int64) * width + second)
+    distinct, places = np.unique(encoded.dictionary.to_numpy(), return_inverse=True)
+    return distinct, places.astype(np.int32)[encoded.indices.to_numpy()]
 
 
 def row_counts(matrix: Any) -> Indices:
