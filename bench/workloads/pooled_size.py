@@ -16,6 +16,7 @@ from streamsel.features.expressions.pooled import ByLevel
 from streamsel.features.expressions.variables import Column
 from streamsel.features.text.pooled import WordScore
 from streamsel.features.text.tokenizers import UNICODE, Tokenizer
+from streamsel.inference.class_pooling import OffsetTest, forward_classes
 from streamsel.inference.dependence.description import Dependence
 from streamsel.inference.family import family_named
 from streamsel.inference.pooling import forward
@@ -24,6 +25,14 @@ from streamsel.inference.screen import score_needed
 from streamsel.model.pooled import turns_for
 
 ROWS, BANK, FINE_LEVELS, LEVELS = 1000, 200, 150, (1e-3, 1e-4)
+CLASS_LEVELS = 1e-1, 1e-2, 1e-3
+CLASS_NULLS = [
+    ("independent", 3),
+    ("independent", 20),
+    ("rare classes", 20),
+    ("every row twice", 5),
+    ("clusters of 10", 5),
+]
 Rng = np.random.Generator
 
 
@@ -110,6 +119,39 @@ def rejections(kind: str, null: Null, fits: int) -> np.ndarray:
     return counts
 
 
+def class_rejections(null: str, classes: int, fits: int) -> np.ndarray:
+    """A text for all classes at once. Its first word follows the model's first column."""
+    rng, copies = np.random.default_rng(0), 2 if null == "every row twice" else 1
+    rows, given = np.arange(ROWS // copies).repeat(copies), rng.standard_normal((ROWS, 3))
+    given[:, 0] = fine = given[:, 0] > 0
+    fine = FINE_LEVELS // 2 * fine + zipf(rng, FINE_LEVELS // 2, ROWS // 10).repeat(10)
+    bank = [candidate("a text", rng, fine, rows).design for _ in range(BANK)]
+    dependence = Dependence(clusters=rows // 10 if null == "clusters of 10" else None)
+    counts = np.zeros(len(CLASS_LEVELS), int)
+    for _ in range(fits):
+        eta = given @ rng.normal(0, 0.5, (3, classes)) + rng.gumbel(size=(ROWS, classes))
+        eta -= (null == "rare classes") * 1.5 * np.log(np.arange(1, classes + 1))
+        if dependence.clusters is not None:
+            eta += rng.standard_normal((ROWS // 10, classes)).repeat(10, axis=0)
+        y = np.unique(eta.argmax(axis=1)[rows], return_inverse=True)[1].astype(float)
+        sample = Sample(rows, y, family_named("multinomial"), dependence=dependence)
+        fit = against(sample, given[rows]).fit
+        turns = turns_for(Frame({"row": pa.array(rows)}), ["row"], sample, identifying=True)
+        tests = (OffsetTest(forward_classes(design, fit, turns), fit) for design in bank)
+        log_p = np.array([test.log_p(turns) for test in tests])
+        counts += (log_p[:, None] <= np.log(CLASS_LEVELS)).sum(axis=0)
+    return counts
+
+
+def class_sizes(fits: int) -> Table:
+    rows = []
+    for null, classes in CLASS_NULLS:
+        ratios = class_rejections(null, classes, fits) / (fits * BANK * np.array(CLASS_LEVELS))
+        sizes = {f"size at {at:g}": float(r) for at, r in zip(CLASS_LEVELS, ratios, strict=True)}
+        rows.append({"null": null, "classes": classes, "tests": fits * BANK, **sizes})
+    return Table("The test of a text for all classes: rejections over the nominal rate", rows)
+
+
 def run(setting: Setting) -> list[Table]:
     fits, rows = 10 if setting.quick else 200, []
     for kind in ("a category", "a slope by level", "a pair of categories", "a text"):
@@ -119,4 +161,4 @@ def run(setting: Setting) -> list[Table]:
                 f"size at {level:g}": float(r) for level, r in zip(LEVELS, ratios, strict=True)
             }
             rows.append({"pool": kind, "null": name, "tests": fits * BANK, **sizes})
-    return [Table("Pooled tests: rejections over the nominal rate", rows)]
+    return [Table("Pooled tests: rejections over the nominal rate", rows), class_sizes(fits // 10)]

@@ -17,7 +17,7 @@ from streamsel.features.text.phrases import Phrase
 from streamsel.features.text.pooled import WordScore
 
 CORPORA = ("sms_spam", "sentence_polarity", "movie_reviews")
-FURTHER_SPLITS, SHUFFLES = (3, 4, 5), 60
+FURTHER_SPLITS, SHUFFLES = (3, 4, 5), 100
 
 
 def run(setting: Setting) -> list[Table]:
@@ -31,8 +31,9 @@ def run(setting: Setting) -> list[Table]:
         rows = [further_splits(name, table) for name, table in corpora.items()]
         tables.append(Table("Text: AUC of the defaults on further splits", rows))
         tables.append(Table("Text: accuracy with several classes", list(several_classes(setting))))
-    shuffled = shuffled_labels(corpora[CORPORA[0]], 5 if setting.quick else SHUFFLES)
-    return [*tables, Table(f"Text: {CORPORA[0]} with shuffled labels", [shuffled])]
+    runs, texts = 2 if setting.quick else SHUFFLES, corpora[CORPORA[0]]["text"][:1500]
+    shuffled = [shuffled_labels(texts, classes, runs) for classes in (2, 20, 77)]
+    return [*tables, Table("Text: labels drawn at random", shuffled)]
 
 
 def select(train: pa.Table, **options: Any) -> ss.Model:
@@ -78,7 +79,7 @@ def vocabulary(model: ss.Model) -> set[str]:
     return words
 
 
-def logistic(k: int | None, solver: str) -> Any:
+def logistic(k: int | None) -> Any:
     from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
     from sklearn.feature_selection import SelectKBest, chi2
     from sklearn.linear_model import LogisticRegression
@@ -89,26 +90,40 @@ def logistic(k: int | None, solver: str) -> Any:
     return make_pipeline(
         CountVectorizer(token_pattern=pattern, ngram_range=(1, 2), min_df=2, binary=True),
         TfidfTransformer() if k is None else SelectKBest(chi2, k=k),
-        LogisticRegression(C=10, solver=solver, random_state=0),
+        LogisticRegression(C=10, solver="liblinear", random_state=0),
     )
+
+
+def labelled(setting: Setting) -> dict[str, pa.Table]:
+    news, intents, names = map(setting.table, ("ag_news", "banking77", "surnames"))
+    gap = pa.scalar(" ", news["title"].type)
+    pairs = {
+        "ag_news": (
+            pc.binary_join_element_wise(news["title"], news["description"], gap),
+            news["label"],
+        ),
+        "banking77": (intents["text"], intents["category"]),
+        "surnames": (names.drop_columns("language")[0], names["language"]),
+    }
+    tables = {name: pa.table(list(pair), ["text", "label"]) for name, pair in pairs.items()}
+    return tables | {"20 made-up topics": topics(20, 6000)}
 
 
 def several_classes(setting: Setting) -> Iterator[dict[str, Any]]:
-    news = setting.table("ag_news")
-    text = pc.binary_join_element_wise(
-        news["title"], news["description"], pa.scalar(" ", news["title"].type)
-    )
-    news = pa.table({"text": text, "label": news["label"]})
-    for name, table in {"ag_news": news, "20 made-up topics": topics(20, 6000)}.items():
+    from sklearn.feature_extraction.text import TfidfVectorizer
+    from sklearn.pipeline import make_pipeline
+    from sklearn.svm import LinearSVC
+
+    for name, table in labelled(setting).items():
         train, test = split(table)
-        model = select(train)
-        fitted = logistic(None, "lbfgs").fit(*train.to_pydict().values())
-        yield {
-            "corpus": name,
-            "streamsel": model.evaluate(test)["accuracy"],
-            "terms": len(model.terms),
-            "logistic regression, all n-grams": fitted.score(*test.to_pydict().values()),
-        }
+        seconds, model = timed(partial(select, train, family="multinomial"))
+        row = {"corpus": name, "streamsel": model.evaluate(test)["accuracy"], "seconds": seconds}
+        for analyzer, sizes in (("word", (1, 2)), ("char_wb", (1, 4))):
+            tf_idf = TfidfVectorizer(analyzer=analyzer, ngram_range=sizes, sublinear_tf=True)
+            svm = make_pipeline(tf_idf, LinearSVC())
+            row[f"{analyzer} seconds"] = timed(partial(svm.fit, *train.to_pydict().values()))[0]
+            row[f"{analyzer} SVM"] = svm.score(*test.to_pydict().values())
+        yield row
 
 
 def topics(classes: int, rows: int) -> pa.Table:
@@ -125,7 +140,7 @@ def peer(train: pa.Table, test: pa.Table, k: int | None) -> dict[str, Any]:
     """Logistic regression on the top `k` words and bigrams by χ², or on the TF-IDF of them all."""
     from sklearn.metrics import roc_auc_score
 
-    pipeline = logistic(k, "liblinear")
+    pipeline = logistic(k)
     seconds, _ = timed(partial(pipeline.fit, train["text"].to_pylist(), train["label"].to_pylist()))
     scoring, scores = timed(partial(pipeline.decision_function, test["text"].to_pylist()))
     ngrams = pipeline[:-1].get_feature_names_out()
@@ -147,12 +162,11 @@ def further_splits(name: str, table: pa.Table) -> dict[str, Any]:
     return row
 
 
-def shuffled_labels(table: pa.Table, runs: int) -> dict[str, Any]:
-    """Every discovery is false here, so mFDR = V/(V+1) for their mean number V."""
-    false = []
+def shuffled_labels(texts: pa.ChunkedArray, classes: int, runs: int) -> dict[str, Any]:
+    """Every term is false here."""
+    false = 0
     for seed in range(runs):
-        labels = table["label"].take(np.random.default_rng(seed).permutation(len(table)))
-        model = select(pa.table({"text": table["text"], "label": labels}), seed=seed)
-        false.append(len(model.trail.discoveries))
-    mean = float(np.mean(false))
-    return {"runs": runs, "false discoveries": sum(false), "mFDR": mean / (mean + 1)}
+        labels = np.random.default_rng(seed).permutation(len(texts)) % classes
+        table = pa.table({"text": texts, "label": [f"class {k}" for k in labels]})
+        false += len(select(table).trail.discoveries)
+    return {"classes": classes, "runs": runs, "false terms a run": false / runs}

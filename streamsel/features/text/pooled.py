@@ -111,8 +111,12 @@ class WordScore(TextTerm, Pooled, kind="word-score"):
         return self._listed(np.arange(len(self._weights)))
 
     def shown(self) -> dict[str, Any]:
-        favoured = self._weights[: len(self._weights) - self.n_rare].argmax(axis=1)
-        each = [np.flatnonzero(favoured == k)[:_SHOWN] for k in range(self._width)]
+        """For each class the leading phrases; with parts of words only where words are few."""
+        common = np.arange(len(self._weights) - self.n_rare)
+        part = pc.starts_with(self._spellings, _JOINT).to_numpy(zero_copy_only=False)[common]
+        common = common[~part] if np.sum(~part) >= _SHOWN else common
+        favoured = self._weights[common].argmax(axis=1)
+        each = [common[favoured == k][:_SHOWN] for k in range(self._width)]
         return self._listed(np.sort(np.concatenate(each)))
 
     def evaluate(self, frame: Frame) -> Floats:
@@ -146,9 +150,7 @@ class WordScore(TextTerm, Pooled, kind="word-score"):
         return score
 
     def _prominent(self) -> dict[str, float]:
-        """Whole words where there are any, as they read better than parts."""
         leading = self.shown()
-        leading = {word: value for word, value in leading.items() if "*" not in word} or leading
         return {phrase: np.sign(leading[phrase]) / rank for rank, phrase in enumerate(leading, 1)}
 
     @property

@@ -1,11 +1,12 @@
 """Generators of a text's words and n-grams, and of the offspring of those that are accepted."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import combinations
 from numbers import Integral
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -96,6 +97,21 @@ class Words(Generator):
             object.__setattr__(self, "characters", tuple(sizes))
         choice = STANDARD if self.tokenizer is None else self.tokenizer
         object.__setattr__(self, "_chosen", Tokenizer.of(choice, bool(self.fold)))
+
+    @classmethod
+    def of_flags(cls, ngrams: int, characters: str, tokenizer: str | None) -> "Words":
+        """From the command line, where sizes are such as `3-5` and a pattern is `/…/`."""
+        sizes: Any = {"auto": "auto", "none": None}.get(characters, characters)
+        if found := re.fullmatch(r"(\d+)(?:[-,](\d+))?", characters):
+            sizes = int(found[1]), int(found[2] or found[1])
+        elif sizes not in ("auto", None):
+            raise StreamselError(f"--characters takes 3-5, none or auto, not {characters!r}.")
+        if not (pattern := re.fullmatch("/(.+)/", tokenizer or "")):
+            return cls(ngrams=ngrams, characters=sizes, tokenizer=tokenizer)
+        try:
+            return cls(ngrams=ngrams, characters=sizes, tokenizer=re.compile(pattern[1]))
+        except re.error as error:
+            raise StreamselError(f"{tokenizer} is no valid pattern: {error}.") from error
 
     def companions(self) -> list[Generator]:
         kinds = [_Lengths, _Tail, *([_Fragments] if self.characters else [])]
