@@ -1,6 +1,5 @@
 """Spending rules, for `select(rule=…)` and `Investor`. Subclass `SpendingRule` to add your own."""
 
-from streamsel.investing.accounting import Account
 from streamsel.investing.online import Addis, Lond, Lord, Saffron
 from streamsel.investing.rules import (
     FosterStine,
@@ -11,7 +10,7 @@ from streamsel.investing.rules import (
     WealthUniversal,
     Zhou,
 )
-from streamsel.investing.spending import SpendingRule
+from streamsel.investing.spending import Account, SpendingRule
 
 __all__ = [
     "Account",

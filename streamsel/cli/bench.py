@@ -7,10 +7,16 @@ import typer
 from streamsel.cli.inputs import DataFlags, Drop, Family, Positive, Seed, flag, listed, reads_data
 from streamsel.cli.messages import INTERRUPTED, progress, tell
 from streamsel.cli.outputs import AsJson, check_outputs
-from streamsel.cli.select import Alpha, Generate, Text
+from streamsel.cli.select import Alpha, AsIs, Generate, Independent, Text
 from streamsel.errors import StreamselError
 
 _STEPS = 4
+#: The flags that are options of `compare` as they stand.
+_AS_GIVEN = (
+    *("test", "metric", "order", "repeats", "decoys", "stream", "progressive", "holdout"),
+    *("learner", "max_seconds", "alpha", "generate", "family", "positive", "time", "cluster"),
+    *("independent", "seed"),
+)
 
 
 @reads_data
@@ -78,6 +84,8 @@ def bench(
     generate: Generate = True,
     drop: Drop = None,
     text: Text = None,
+    independent: Independent = False,
+    as_is: AsIs = None,
     seed: Seed = 0,
     flags: DataFlags,
 ) -> None:
@@ -85,6 +93,7 @@ def bench(
 
     Every method is fitted to the same rows, held in memory, and scored on the rest.
     """
+    arguments = dict(locals())
     from streamsel.compare import compare
     from streamsel.compare.contest import check_result_path
     from streamsel.report.feasible import check_plot_path
@@ -101,35 +110,20 @@ def bench(
         draw("reading", 0, None)
         source = None if data is None else flags.open(data, labels=text or ())
         names = () if source is None else source.names
+        options = {name: arguments[name] for name in _AS_GIVEN}
+        lists = {"drop": drop, "text": text, "as_is": as_is, "categorical": flags.categorical}
+        options |= {name: listed(given, names) for name, given in lists.items()}
+        options["drop"] += filter(None, [flags.key])
         contest = compare(
             source,
             target,
             methods=listed(methods, ()) or None,
             folds=folds if folds is None or folds in names else _number(folds),
-            test=test,
-            metric=metric,
-            order=order,
             budgets=[_number(size) for size in listed(budgets, ())] or None,
-            repeats=repeats,
-            decoys=decoys,
-            stream=stream,
             truth=listed(truth, names) or None,
-            progressive=progressive,
-            holdout=holdout,
             steps=(_STEPS if plot else 1) if steps is None else steps,
-            learner=learner,
-            max_seconds=max_seconds,
-            alpha=alpha,
-            generate=generate,
-            family=family,
-            positive=positive,
-            drop=[*listed(drop, names), *filter(None, [flags.key])],
-            categorical=listed(flags.categorical, names),
-            text=listed(text, names),
-            time=time,
-            cluster=cluster,
             progress=draw,
-            seed=seed,
+            **options,
         )
     print(contest.to_json() if as_json else contest)
     for path in outputs:

@@ -9,25 +9,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from contextvars import ContextVar
 
+from streamsel.data.printing import printable
 from streamsel.data.progress import Progress, progress_display
 from streamsel.errors import StreamselWarning, log
 
 #: What a shell reports for a program stopped by Ctrl-C: 128 + SIGINT.
 INTERRUPTED = 130
 
+shown = printable
 _SECONDS_BETWEEN_LINES = 10.0
 #: The arguments that may hold a password.
 _addresses: ContextVar[Sequence[str]] = ContextVar("addresses", default=())
-
-
-def shown(text: object) -> str:
-    """`text` with its control characters spelt out, so that data cannot steer a terminal."""
-    line = str(text)
-    if line.isprintable():
-        return line
-    from streamsel.model.summary import printable
-
-    return printable(line)
 
 
 def tell(message: str) -> None:
@@ -36,7 +28,7 @@ def tell(message: str) -> None:
         from streamsel.connectors.database.credentials import scrubbed
 
         message = scrubbed(message, address)
-    sys.stderr.write("".join(f"{shown(line)}\n" for line in message.split("\n")))
+    sys.stderr.write("".join(f"{printable(line)}\n" for line in message.split("\n")))
 
 
 class _Notices(logging.Handler):
@@ -57,7 +49,7 @@ class _Notices(logging.Handler):
         if (topic or message) not in self._said:
             self._said.add(topic or message)
             _addresses.set(self._addresses)  # A reading thread starts without them.
-            tell(f"{kind}: {shown(message)}")
+            tell(f"{kind}: {printable(message)}")
 
 
 class _ClosedOutput(io.StringIO):
@@ -97,7 +89,7 @@ def progress() -> Iterator[Progress]:
     if sys.stderr.isatty():
         with progress_display(True) as draw:
             assert draw is not None
-            yield lambda doing, done, total: draw(shown(doing), done, total)
+            yield lambda doing, done, total: draw(printable(doing), done, total)
         return
     due = time.monotonic() + _SECONDS_BETWEEN_LINES
 
@@ -105,6 +97,6 @@ def progress() -> Iterator[Progress]:
         nonlocal due
         if time.monotonic() >= due:
             due = time.monotonic() + _SECONDS_BETWEEN_LINES
-            tell(f"progress: {shown(doing)} ({done:,}{f' of {total:,}' if total else ''})")
+            tell(f"progress: {printable(doing)} ({done:,}{f' of {total:,}' if total else ''})")
 
     yield line

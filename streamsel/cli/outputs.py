@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from streamsel.cli.messages import shown, tell
+from streamsel.cli.messages import tell
+from streamsel.data.printing import aligned
 from streamsel.data.storage import check_writable, finite
 from streamsel.errors import StreamselError
 
@@ -95,15 +96,7 @@ def prediction_columns(means: "NDArray[Any]", classes: Sequence[Any]) -> list[tu
 
 
 def print_table(rows: Sequence[Sequence[object]], *, align: str) -> None:
-    """Print aligned columns. `align` has < or > for each; no cell is wrapped or cut."""
-    from rich.cells import cell_len
-
-    cells = [[shown(cell) for cell in row] for row in rows]
-    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        gaps = (" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True))
-        placed = zip(row, gaps, align, strict=True)
-        print("  ".join(c + gap if side == "<" else gap + c for c, gap, side in placed).rstrip())
+    print("\n".join(aligned(rows, align)))
 
 
 def print_json(record: object) -> None:

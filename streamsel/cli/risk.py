@@ -1,6 +1,5 @@
 """`streamsel risk`: the feasible set of one spending rule against another, or the oracle."""
 
-import json
 import math
 from dataclasses import asdict
 from typing import Annotated
@@ -9,6 +8,9 @@ import typer
 
 from streamsel.cli.inputs import flag
 from streamsel.cli.messages import progress, tell
+from streamsel.cli.outputs import AsJson, print_json, print_table
+
+_NOT_OPTIONS = ("tests", "output", "as_json")
 
 
 def risk(
@@ -23,29 +25,17 @@ def risk(
     output: Annotated[
         str | None, flag("FILE", "Plot to this .png, .svg or .pdf file.", "--output", "-o")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the boundary as JSON.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Compare the estimation risk of two spending rules, over every sequence of means."""
-    from rich.console import Console
-    from rich.table import Column, Table
-
+    options = {name: value for name, value in locals().items() if name not in _NOT_OPTIONS}
     from streamsel.report.feasible import check_plot_path
     from streamsel.risk import feasible_set, plot
 
     if output is not None:
         check_plot_path(output)
     with progress() as draw:
-        found = feasible_set(
-            rule,
-            versus,
-            n_tests=tests,
-            alpha=alpha,
-            wealth=wealth,
-            accounting=accounting,
-            directions=directions,
-            resolution=resolution,
-            progress=draw,
-        )
+        found = feasible_set(**options, n_tests=tests, progress=draw)
     if output is not None:
         plot(found, output)
         tell(f"Wrote {output}")
@@ -53,11 +43,10 @@ def risk(
     if as_json:
         keys = ("rule", "versus", "n_tests", "alpha", "wealth", "gap")
         record = {key: getattr(found, key) for key in keys}
-        print(json.dumps(record | {"boundary": [asdict(p) for p in found.boundary]}, indent=1))
+        print_json(record | {"boundary": [asdict(p) for p in found.boundary]})
     else:
         ours, theirs = found.rule, found.versus
-        headers = (Column(name, justify="right") for name in (ours, theirs, "difference"))
-        table = Table("means chosen for", *headers, box=None, pad_edge=False)
+        rows = [("means chosen for", ours, theirs, "difference")]
         for eighths, aim in (
             (0, f"most risk of {ours}"),
             (2, f"most risk of {theirs}"),
@@ -67,6 +56,6 @@ def risk(
         ):
             point = found.point(eighths * math.pi / 4)
             excess = point.risk - point.versus_risk
-            table.add_row(aim, f"{point.risk:.2f}", f"{point.versus_risk:.2f}", f"{excess:+.2f}")
+            rows.append((aim, f"{point.risk:.2f}", f"{point.versus_risk:.2f}", f"{excess:+.2f}"))
         print(f"Cumulative risk (expected squared error): {found.setting}\n")
-        Console(markup=False, highlight=False).print(table)
+        print_table(rows, align="<>>>")

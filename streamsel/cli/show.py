@@ -7,8 +7,9 @@ import typer
 
 from streamsel.cli.apply import PlainNames, Raw
 from streamsel.cli.inputs import DataFlags, ModelFile, flag, listed, open_for, reads_data
-from streamsel.cli.messages import shown, tell
+from streamsel.cli.messages import tell
 from streamsel.cli.outputs import AsJson, check_outputs, print_json, print_table
+from streamsel.data.printing import printable
 from streamsel.errors import StreamselError
 
 if TYPE_CHECKING:
@@ -93,7 +94,7 @@ def show(
         tell(f"note: {fit.remark}")
     if not as_json:
         for warning in model.warnings:
-            tell(f"warning, from selection: {shown(warning)}")
+            tell(f"warning, from selection: {printable(warning)}")
 
 
 def print_model(model: "Model", *, as_json: bool) -> None:
@@ -108,7 +109,7 @@ def _print_query(query: str) -> None:
     import sys
 
     if sys.stdout.isatty():
-        print("\n".join(map(shown, query.split("\n"))))
+        print("\n".join(map(printable, query.split("\n"))))
     else:
         sys.stdout.flush()
         sys.stdout.buffer.write(f"{query}\n".encode())
@@ -138,9 +139,9 @@ def _print_exact(model: "Model") -> None:
     for code, label in enumerate(model.classes if many else [None]):
         coefficients: list[Any] = [model.intercept, *(term.coef for term in model.terms)]
         first, *rest = (coef[code] if many else coef for coef in coefficients)
-        print(shown(f"{model.distribution.score_name(mean, label)} = {first!r}"))
+        print(printable(f"{model.distribution.score_name(mean, label)} = {first!r}"))
         for coef, term in zip(rest, model.terms, strict=True):
-            print(shown(f"  {'-' if coef < 0 else '+'} {abs(coef)!r} * ({term.formula})"))
+            print(printable(f"  {'-' if coef < 0 else '+'} {abs(coef)!r} * ({term.formula})"))
     print(end=f"{FLOOR}\n" * model.never_negative)
 
 
@@ -154,7 +155,7 @@ def _print_trail(model: "Model") -> None:
     from streamsel.model.summary import p_text
 
     trail = model.trail
-    print(shown(f"Rule {trail.rule}, alpha {trail.alpha:g}. {trail.stopped}"))
+    print(printable(f"Rule {trail.rule}, alpha {trail.alpha:g}. {trail.stopped}"))
     found = [
         (
             f"{d.position:,}",

@@ -44,6 +44,8 @@ def compare(
     names: Sequence[str] | None = None,
     time: Any = None,
     cluster: Any = None,
+    independent: bool = False,
+    as_is: str | Iterable[str] = (),
     progress: "bool | Progress | None" = None,
     seed: int = 0,
 ) -> "Contest":

@@ -5,49 +5,50 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from itertools import combinations
+from itertools import combinations, cycle
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from streamsel.compare import plots
 from streamsel.connectors.writing import check_output, write_table
+from streamsel.data.printing import aligned, printable
 from streamsel.data.storage import Json, PathLike, atomic, check_writable
-from streamsel.model.summary import printable
 from streamsel.report.feasible import save as save_figure
 
-#: The figures of the table, each with its heading and its format in print. None is not printed.
-_FIGURES = {
+#: The figures that are printed, each with its heading and its format.
+_PRINTED = {
+    "budget": ("budget", ","),
     "score": ("", ".4f"),
     "score_se": ("±", ".4f"),
     "difference": ("diff", "+.4f"),
     "difference_se": ("±", ".4f"),
     "common": ("common", ".4f"),
-    "common_se": None,
     "terms": ("terms", ",.1f"),
     "columns": ("columns", ",.1f"),
-    "reads": None,
     "decoys": ("decoys", ",.1f"),
     "power": ("power", ".2f"),
     "fdr": ("FDR", ".2f"),
     "stability": ("stability", ".2f"),
-    "overlap": None,
     "seconds": ("seconds", ".2f"),
     "megabytes": ("MB", ",.0f"),
 }
+_FIGURES = (
+    *("score", "score_se", "difference", "difference_se", "common", "common_se", "terms"),
+    *("columns", "reads", "decoys", "power", "fdr", "stability", "overlap", "seconds", "megabytes"),
+)
 _MEANS = ("common", "terms", "reads", "decoys", "power", "fdr", "stability", "seconds")
 _SCHEMA = pa.schema(
-    [
-        ("method", pa.string()),
-        ("budget", pa.int64()),
-        *((name, pa.float64()) for name in _FIGURES),
-        ("repeats", pa.int64()),
-        ("status", pa.string()),
-    ]
+    {"method": pa.string(), "budget": pa.int64()}
+    | dict.fromkeys(_FIGURES, pa.float64())
+    | {"repeats": pa.int64(), "status": pa.string()}
 )
 FINISHED = "ok"
+#: Seven shapes and ten colours give 70 methods a look of their own.
+_MARKERS = "osD^vPX"
+#: An R² below this is off the plot, so that a method that diverges does not flatten the others.
+_LOWEST_R2 = -0.5
 
 
 @dataclass(frozen=True)
@@ -97,10 +98,7 @@ class Contest:
 
     def plot(self, path: PathLike) -> None:
         """Draw score against columns picked and against the share of the stream seen."""
-        figure = plots.draw(
-            self.table.to_pylist(), self.runs.to_pylist(), self.setting, self._title()
-        )
-        save_figure(figure, path)
+        save_figure(_draw(self.table.to_pylist(), self._runs, self.setting, self._title()), path)
 
     def save(self, path: PathLike) -> None:
         """Write everything to a .json file, or the table with seed and versions to a .csv."""
@@ -119,26 +117,17 @@ class Contest:
         return json.dumps(record, indent=1, allow_nan=False)
 
     def __repr__(self) -> str:
-        from rich.cells import cell_len
-
         rows = self.table.to_pylist()
-        labels = ["method", *(printable(row["method"]) for row in rows)]
-        width = max(map(cell_len, labels))
-        lines = [label + " " * (width - cell_len(label)) for label in labels]
-        notes = ["", *(printable(row["status"]) * (row["status"] != FINISHED) for row in rows)]
-        for name, printed in {"budget": ("budget", ","), **_FIGURES}.items():
-            if printed and any(row[name] is not None for row in rows):
-                cells = [printed[0] or self.setting["metric"]]
-                cells += [
-                    "-" if row[name] is None else format(row[name], printed[1]) for row in rows
-                ]
-                width = max(map(len, cells))
-                lines = [
-                    f"{line}  {cell:>{width}}" if row == 0 or rows[row - 1]["repeats"] else line
-                    for row, (line, cell) in enumerate(zip(lines, cells, strict=True))
-                ]
-        lines = [f"{line}  {note}".rstrip() for line, note in zip(lines, notes, strict=True)]
-        return "\n".join([printable(self._title()), "", *lines])
+        columns = [["method", *(row["method"] for row in rows)]]
+        for name, (heading, style) in _PRINTED.items():
+            if any(row[name] is not None for row in rows):
+                cells = ("-" if row[name] is None else format(row[name], style) for row in rows)
+                columns.append([heading or self.setting["metric"], *cells])
+        header, *lines = aligned(list(zip(*columns, strict=True)), "<".ljust(len(columns), ">"))
+        for at, (row, label) in enumerate(zip(rows, columns[0][1:], strict=True)):
+            if row["status"] != FINISHED:  # A method without a run has no figures to show.
+                lines[at] = printable(f"{lines[at] if row['repeats'] else label}  {row['status']}")
+        return "\n".join([printable(self._title()), "", header, *lines])
 
     def _title(self) -> str:
         setting = self.setting
@@ -214,3 +203,46 @@ def _known(values: Iterable[float | None]) -> list[float]:
 
 def _mean(values: Iterable[float | None]) -> float | None:
     return float(np.mean(known)) if (known := _known(values)) else None
+
+
+def _draw(rows: Sequence[Json], runs: Sequence[Run], setting: Json, title: str) -> Any:
+    """The figure of a contest's table and its runs. A line joins the budgets of each method."""
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import FuncFormatter, PercentFormatter, SymmetricalLogLocator
+
+    stepped = any(len(run.curve) > 1 for run in runs)
+    figure = Figure(figsize=(12 if stepped else 8.5, 4.8), layout="constrained")
+    panels = figure.subplots(1, 1 + stepped, squeeze=False)[0]
+    by_size, by_share = panels[0], panels[-1]
+    scored = [row for row in rows if row["score"] is not None]
+    methods = list(dict.fromkeys(row["method"] for row in scored))
+    for number, (method, marker) in enumerate(zip(methods, cycle(_MARKERS))):
+        look: dict[str, Any] = {"color": f"C{number % 10}", "marker": marker, "alpha": 0.85}
+        own = [(r["columns"], r["score"], r["score_se"]) for r in scored if r["method"] == method]
+        by_size.errorbar(*np.array(own, float).T, markersize=7, elinewidth=1, **look)
+        if stepped:
+            curves = [run.curve for run in runs if run.method == method]
+            points = np.array([[(at["share"], at["score"]) for at in c] for c in curves], float)
+            by_share.plot(*np.ma.masked_invalid(points).mean(axis=0).T, markersize=5, **look)
+    by_size.set_xscale("symlog", linthresh=1, linscale=0.3)
+    by_size.xaxis.set_major_locator(SymmetricalLogLocator(base=10, linthresh=1, subs=(1, 2, 5)))
+    by_size.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.0f}"))
+    sizes = [row["columns"] for row in scored] or [0]
+    by_size.set_xlim(0.6 * min(sizes) - 0.2, 1.6 * max(sizes) + 1)
+    by_size.set_xlabel("Columns picked")
+    by_size.set_ylabel(f"{setting['metric']}, with its standard error")
+    if stepped:
+        by_share.xaxis.set_major_formatter(PercentFormatter(1))
+        unit = "rows" if setting["progressive"] else "columns"
+        by_share.set(xlim=(0, 1.03), xlabel=f"Share of the {unit} seen")
+        by_share.set_ylabel(setting["metric"] + " on the last tenth" * setting["progressive"])
+    for axes in panels:
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(alpha=0.25)
+        if setting["metric"] == "R²" and axes.get_ylim()[0] < _LOWEST_R2 < axes.dataLim.y1:
+            axes.set_ylim(_LOWEST_R2, axes.dataLim.y1 + 0.1)
+    legend = figure.legend(by_size.containers, methods, loc="outside right center", frameon=False)
+    for text in legend.get_texts():
+        text.set_parse_math(False)
+    figure.suptitle(title, fontsize=10, parse_math=False)
+    return figure

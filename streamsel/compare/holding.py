@@ -19,8 +19,7 @@ from streamsel.compare.field.linear import ridge
 from streamsel.compare.isolation import limit_of
 from streamsel.compare.judging import Judge
 from streamsel.compare.lineup import Lineup, given_as, learner_for
-from streamsel.compare.protocol import Dataset, Protocol, repeat_of
-from streamsel.compare.splits import Split
+from streamsel.compare.protocol import Dataset, Protocol, Split, repeat_of
 from streamsel.compare.streams import STREAMS
 from streamsel.compare.tables import dataset_of, drawn_from
 from streamsel.data.progress import progress_display
@@ -36,6 +35,7 @@ def hold(asked: SimpleNamespace) -> Contest:
     protocol = _protocol(asked)
     generate = list(asked.generate) if isinstance(asked.generate, Iterator) else asked.generate
     options = {"alpha": fraction("alpha", asked.alpha), "generate": generate}
+    options["independent"] = bool(asked.independent)
     datasets = _datasets(asked, protocol)
     first, family = datasets[0], datasets[0].sample.family
     if family.censored:
@@ -60,7 +60,7 @@ def hold(asked: SimpleNamespace) -> Contest:
         **asdict(protocol),
         **{name: _recorded(vars(asked)[name]) for name in ("folds", "test", "time", "cluster")},
         "max_seconds": limit_of(protocol.max_seconds),
-        "alpha": options["alpha"],
+        **options,
         "generate": bool(generate),
         "seeds": [protocol.seed_of(number) for number in range(len(splits))],
         "learner": asked.learner if isinstance(asked.learner, str) else repr(asked.learner),
@@ -111,7 +111,7 @@ def _datasets(asked: SimpleNamespace, protocol: Protocol) -> list[Dataset]:
     roles = Roles(
         asked.target, asked.family, asked.positive, cluster=asked.cluster, time=asked.time
     )
-    lists = {use: vars(asked)[use] for use in ("drop", "categorical", "text", "truth")}
+    lists = {use: vars(asked)[use] for use in ("drop", "categorical", "text", "as_is", "truth")}
     uses = {use: api.column_names(use, names) for use, names in lists.items() if names is not None}
     if asked.stream is None:
         if asked.data is None or asked.target is None:

@@ -141,9 +141,8 @@ class Lineup:
             learner = river.OnlineClassifier if self.sample.classes else river.OnlineRegressor
             return name, Online(learner=learner(**self.options))
         if name == "selector":
-            selector = river.OnlineSelector(
-                alpha=self.options["alpha"], family=self.sample.family.name
-            )
+            shared = {name: self.options[name] for name in ("alpha", "independent")}
+            selector = river.OnlineSelector(family=self.sample.family.name, **shared)
             return "streamsel, selector", Online(selector)
         if stem == "k-best":
             similarity = require("river.stats", "river").PearsonCorr()

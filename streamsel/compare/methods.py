@@ -46,30 +46,23 @@ class Ours:
             "family": train.sample.family,
             "categorical": [name for name in trial.columns if name in train.categorical],
             "text": [name for name in trial.columns if name in train.text],
+            "as_is": [name for name in (*trial.columns, "target") if name in train.as_is],
+            "rank": bool(trial.budget),
             "seed": trial.rows.seed,
             **train.roles,
             **self.options,
         }
-        if trial.budget:
-            with measured() as cost:
-                best = _ranking(table, train.sample.y, options)
-            return Outcome(best, len(best), None, None, cost)
         with measured() as cost:
             model = api.select(table, train.sample.y, **options)
         if model.trail.stopped.startswith("Interrupted"):
             raise KeyboardInterrupt
+        if trial.budget:
+            best = tuple(model.ranking["column"].to_pylist())
+            return Outcome(best, len(best), None, None, cost)
         singled = [t for t in model.terms if not t.expression.pools_columns]
         picked = tuple(dict.fromkeys(name for term in singled for name in term.columns))
         means = model.predict(trial.rows.test)
         return Outcome(picked, len(model.columns), len(model.terms), means, cost)
-
-
-def _ranking(table: pa.Table, y: Floats, options: Mapping[str, Any]) -> tuple[str, ...]:
-    """streamsel's best columns first."""
-    model = api.select(table, y, rank=True, **options)
-    if model.trail.stopped.startswith("Interrupted"):
-        raise KeyboardInterrupt
-    return tuple(model.ranking["column"].to_pylist())
 
 
 @dataclass(frozen=True)

@@ -3,19 +3,28 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from sklearn import model_selection
 
 from streamsel.compare.encoding import Encoded, encode
 from streamsel.compare.field.linear import Folds
-from streamsel.compare.splits import Split, held_out, in_folds
-from streamsel.data.frame import Floats, take
+from streamsel.data.frame import Floats, as_labels, take
+from streamsel.errors import StreamselError
+from streamsel.inference.roles import as_column
 from streamsel.inference.sample import Sample
+from streamsel.investing.spending import whole
 from streamsel.kernels.block import Indices
 
 _INNER_FOLDS, _INNER_SHARE = 3, 0.25
+#: The rows that are fitted, and those that are scored.
+Split = tuple[Sample, Sample]
+
+#: Splits drawn in search of one that leaves every class in the training rows.
+_MOST_DRAWS = 20
 
 
 @dataclass(frozen=True)
@@ -48,10 +57,12 @@ class Dataset:
     roles: Mapping[str, Any]
     categorical: frozenset[str] = frozenset()
     text: frozenset[str] = frozenset()
+    #: The columns that the user vouches for, with "target" for the target.
+    as_is: frozenset[str] = frozenset()
     truth: frozenset[str] | None = None
     #: The part of the stream, as shares of its length, in which the true columns arrive.
     arrival: tuple[float, float] = (0.0, 1.0)
-    #: The user's own protocol: folds as `in_folds` takes them, or the test rows and their target.
+    #: The user's own protocol: folds as `_in_folds` takes them, or the test rows and their target.
     folds: Any = None
     test: tuple[pa.Table, Sample] | None = None
 
@@ -63,10 +74,10 @@ class Dataset:
         elif self.test is not None:
             yield sample, self.test[1]
         elif self.folds is not None:
-            yield from in_folds(sample, self.folds, len(self.table), seed)
+            yield from _in_folds(sample, self.folds, len(self.table), seed)
         else:
             earlier = protocol.holdout * repeat / protocol.repeats
-            yield held_out(sample, protocol.holdout, seed, earlier)
+            yield _held_out(sample, protocol.holdout, seed, earlier)
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,6 +157,7 @@ def repeat_of(dataset: Dataset, split: Split, protocol: Protocol, number: int) -
         },
         categorical=_and_copies(dataset.categorical, originals),
         text=_and_copies(dataset.text, originals),
+        as_is=_and_copies(dataset.as_is, originals),
         folds=None,
         test=None,
     )
@@ -172,3 +184,63 @@ def _with_decoys(
 
 def _and_copies(names: Collection[str], originals: Mapping[str, str]) -> frozenset[str]:
     return frozenset([*names, *(copy for copy, name in originals.items() if name in names)])
+
+
+def _held_out(sample: Sample, share: float, seed: int, earlier: float) -> Split:
+    """At random or, with times, the latest rows once the last `earlier` of them are cut off."""
+    if sample.dependence.times is not None and earlier:
+        sample = sample.split(earlier, 0)[0]
+    for draw in range(_MOST_DRAWS):
+        fitted, scored = sample.split(share, seed + draw)
+        if _can_fit(fitted) and np.ptp(scored.y):
+            return fitted, scored
+    raise StreamselError(
+        f"Cannot split {len(sample):,} rows so that the target varies in both parts, and the part "
+        "that is fitted has every class. Give more rows, or another holdout."
+    )
+
+
+def _in_folds(sample: Sample, folds: Any, n_rows: int, seed: int) -> Iterator[Split]:
+    """`folds` is a count, a splitter, (train, test) pairs, or a label for each of `n_rows` rows."""
+    try:
+        pairs = list(_pairs(sample, folds, n_rows, seed))
+    except (ValueError, TypeError, IndexError) as error:
+        raise StreamselError(f"Cannot divide the rows by folds={folds!r:.60}. {error}") from error
+    for number, (kept, left) in enumerate(pairs, 1):
+        if not len(left) or np.intersect1d(kept, left).size:
+            raise StreamselError(f"Fold {number} must have rows to score that it does not fit.")
+        if not _can_fit(fitted := sample.take(kept)):
+            raise StreamselError(
+                f"The training rows of fold {number} lack a class, or their target does not vary. "
+                "Give other folds, or leave out the rarest classes."
+            )
+        yield fitted, sample.take(left)
+
+
+def _pairs(sample: Sample, folds: Any, n_rows: int, seed: int) -> Iterator[tuple[Indices, Indices]]:
+    """Positions in `sample`, which lacks the rows that have no target."""
+    y, clusters, times = sample.y, sample.dependence.clusters, sample.dependence.times
+    if isinstance(folds, Integral) and times is not None:
+        distinct, turns = np.unique(times, return_inverse=True)
+        for _, later in model_selection.TimeSeriesSplit(whole("folds", folds, 2)).split(distinct):
+            yield np.flatnonzero(turns < later[0]), np.flatnonzero(np.isin(turns, later))
+    elif isinstance(folds, Integral):
+        kind = "Stratified" * bool(sample.classes) + ("KFold" if clusters is None else "GroupKFold")
+        splitter = getattr(model_selection, kind)(folds, shuffle=True, random_state=seed)
+        yield from splitter.split(y, y, clusters)
+    elif hasattr(folds, "get_n_splits"):
+        yield from folds.split(y[:, None], y, clusters)
+    elif isinstance(folds, list) and np.iterable(folds[0]) and not isinstance(folds[0], str):
+        for pair in folds:
+            kept, left = (np.isin(sample.rows, np.arange(n_rows)[rows]) for rows in pair)
+            yield np.flatnonzero(kept), np.flatnonzero(left)
+    else:
+        labels = as_labels(as_column(folds, "folds", n_rows), "folds").take(sample.rows)
+        if labels.null_count:
+            raise StreamselError("A row has no fold.")
+        codes = np.asarray(labels.dictionary_encode().indices)
+        yield from model_selection.LeaveOneGroupOut().split(y, y, codes)
+
+
+def _can_fit(sample: Sample) -> bool:
+    return len(np.unique(sample.y)) >= max(2, len(sample.classes))

@@ -27,12 +27,12 @@ def dataset_of(
     folds: Any = None,
     test: Any = None,
 ) -> Dataset:
-    """`uses` holds the columns given as "drop", "categorical", "text" and "truth"."""
+    """`uses` holds the columns given as "drop", "categorical", "text", "as_is" and "truth"."""
     drop, categorical, text = (uses.get(use, ()) for use in ("drop", "categorical", "text"))
-    labels = (*categorical, *text)
+    labels, vouched = (*categorical, *text), uses.get("as_is", ())
     reading = Reading(categorical=labels) if labels and isinstance(data, str | PathLike) else None
     source = _in_memory(open_source(data, names=names, reading=reading))
-    source.schema([*drop, *labels])  # Refuses an unknown name.
+    source.schema([*drop, *labels, *set(vouched) - {roles.target_name}])  # Refuses an unknown name.
     read = roles.read(source)
     barred = {*drop, *roles.names.values(), getattr(source, "key", None)}
     if isinstance(folds, str):
@@ -47,16 +47,9 @@ def dataset_of(
     given = {role: roles.names.get(role, read[role][1]) for role in read if role != "target"}
     named = dict.fromkeys(value for value in given.values() if isinstance(value, str))
     table, sample = source.read([*candidates, *named]), first_sample(read, roles)
-    dataset = Dataset(
-        table,
-        candidates,
-        sample,
-        given,
-        frozenset(categorical),
-        frozenset(text),
-        truth,
-        folds=folds,
-    )
+    as_is = frozenset("target" if name == roles.target_name else name for name in vouched)
+    kinds = frozenset(categorical), frozenset(text)
+    dataset = Dataset(table, candidates, sample, given, *kinds, as_is, truth, folds=folds)
     if test is None:
         return dataset
     if not isinstance(test, tuple) and not isinstance(roles.target, str):

@@ -15,8 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamsel.errors import StreamselError
-from streamsel.investing.accounting import Floats
 from streamsel.investing.chain import ORACLE, Chain
+from streamsel.investing.spending import Floats
 from streamsel.investing.testimator import (
     oracle_risk,
     testimator_power,

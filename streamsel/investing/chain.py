@@ -14,9 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamsel.errors import StreamselError
-from streamsel.investing.accounting import Floats
 from streamsel.investing.investor import Investor, plan
-from streamsel.investing.spending import SpendingRule
+from streamsel.investing.spending import Floats, SpendingRule
 from streamsel.investing.testimator import threshold
 
 Indices = NDArray[np.int64]

@@ -11,9 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from streamsel.errors import StreamselError, warn
-from streamsel.investing.accounting import Account, Floats
 from streamsel.investing.rules import Revisiting, Rule, Uniform, rule_named
-from streamsel.investing.spending import SpendingRule, fraction, number, whole
+from streamsel.investing.spending import Account, Floats, SpendingRule, fraction, number, whole
 
 # Long runs of failures are charged in pieces that stay in the processor's cache.
 _PIECE = 1 << 14

@@ -13,8 +13,7 @@ from typing import Any
 import numpy as np
 
 from streamsel.errors import StreamselError
-from streamsel.investing.accounting import Account, Accounting, Floats
-from streamsel.investing.spending import SpendingRule, fraction
+from streamsel.investing.spending import Account, Accounting, Floats, SpendingRule, fraction
 
 _MOST_CELLS = 1 << 16
 

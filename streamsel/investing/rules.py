@@ -11,9 +11,17 @@ from typing import ClassVar
 import numpy as np
 
 from streamsel.errors import StreamselError, unknown
-from streamsel.investing.accounting import Account, Accounting, Floats, Odds, accounting_named
 from streamsel.investing.online import Addis, Lond, Lord, Saffron
-from streamsel.investing.spending import SpendingRule, fraction, whole
+from streamsel.investing.spending import (
+    Account,
+    Accounting,
+    Floats,
+    Odds,
+    SpendingRule,
+    accounting_named,
+    fraction,
+    whole,
+)
 
 # Each bid of a wealth rule depends on the last, so longer runs are worth loading the compiler for.
 _LONGEST_UNCOMPILED = 256

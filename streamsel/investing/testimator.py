@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri
 
 from streamsel.errors import StreamselError
-from streamsel.investing.accounting import Floats
+from streamsel.investing.spending import Floats
 
 
 def threshold(level: ArrayLike) -> Floats:

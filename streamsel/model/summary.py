@@ -1,13 +1,14 @@
 """A model in plain text."""
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
+from streamsel.data.frame import Floats
+from streamsel.data.printing import aligned, printable
 from streamsel.errors import without_cells
+from streamsel.features.expressions.grids import Axis, Knots
 from streamsel.features.expressions.shapes import Shape
-from streamsel.model.pictures import picture
 from streamsel.model.recipe import Recipe
 from streamsel.model.terms import Coefficient, Term
 from streamsel.model.words import word_lists
@@ -26,6 +27,8 @@ _SHAPES_CAVEAT = (
 )
 FLOOR = "A prediction below 0 is raised to 0, as no training target was negative."
 _CLASSES_SHOWN, _WORDS_SHOWN, _STAND_INS_SHOWN = 6, 8, 12
+_BARS = "▁▂▃▄▅▆▇█"
+_WIDTH = 11
 
 
 def summary(model: Recipe, rows: str = "held-out") -> str:
@@ -39,7 +42,7 @@ def summary(model: Recipe, rows: str = "held-out") -> str:
         lines += stand_in_sentences(model)
         lines += [FLOOR] * model.never_negative + [model.trail.stopped] * (not model.trail.complete)
         if words := word_lists(model, _WORDS_SHOWN):
-            lines += ["", *_aligned([("for", "the strongest words"), *words])]
+            lines += ["", *aligned([("for", "the strongest words"), *words])]
     else:
         lines.append(
             f"No term was selected, so every row gets the same prediction. {why_empty(model)}"
@@ -47,7 +50,7 @@ def summary(model: Recipe, rows: str = "held-out") -> str:
         lines += [without_cells(note) for note in model.notes if ", try " in note]
         if misses := model.trail.misses:
             near = [[p_text(miss.log_p_value), f"{miss.level:.2g}", miss.name] for miss in misses]
-            lines += ["", *_aligned([["p-value", "needed", "nearest misses"], *near])]
+            lines += ["", *aligned([["p-value", "needed", "nearest misses"], *near])]
     if model.holdout is not None:
         scores = ", ".join(f"{name} {value:.4g}" for name, value in model.holdout.scores.items())
         lines.append(f"On {model.holdout.n_rows:,} {rows} rows: {scores}.")
@@ -97,11 +100,6 @@ def p_text(log_p: float) -> str:
     return f"1e{math.ceil(log_p / math.log(10))}"
 
 
-def printable(text: str) -> str:
-    """Names come from data, and must not move a terminal's cursor."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
-
-
 def _terms(model: Recipe) -> list[str]:
     many = model.distribution.per_class
     headings = [str(label) for label in model.classes] if many else ["coef"]
@@ -116,7 +114,7 @@ def _terms(model: Recipe) -> list[str]:
         level = "" if term.discovery is None else f"{term.level:.2g}"
         figures = [*_numbers(model, term.coef), *(_errors(term) if errors else [])]
         rows.append([*figures, p_text(term.log_p_value), level, term.name])
-    return _aligned(rows)
+    return aligned(rows)
 
 
 def _errors(term: Term) -> list[str]:
@@ -136,11 +134,11 @@ def _shapes(model: Recipe) -> list[str]:
             name += ", for {} against {}".format(*ends)
         shape = term.expression
         if isinstance(shape, Shape):
-            drawn = picture(shape)
+            drawn = _picture(shape)
         else:
             drawn = "" if model.distribution.per_class else f"× {term.coef:.4g}"
         rows.append([f"{term.importance:.3g}", drawn, entry, name])
-    return _aligned(rows)
+    return aligned(rows)
 
 
 def _numbers(model: Recipe, coef: Coefficient) -> list[str]:
@@ -153,7 +151,34 @@ def _numbers(model: Recipe, coef: Coefficient) -> list[str]:
     return [f"{model.classes[k]} {values[k]:+.3g}" for k in (values.argmax(), values.argmin())]
 
 
-def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    """Figures to the right of their columns, and the name last, where its length harms nothing."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)][:-1]
-    return ["  ".join([*map(str.rjust, row, widths), row[-1]]) for row in rows]
+def _picture(shape: Shape) -> str:
+    """Bars for the averages along the first axis: from low values to high, or level by level.
+
+    A surface has two runs of them, for the lower and the upper half of its second axis.
+    """
+    if not shape.outline.rows:
+        return ""
+    axes = shape.grids[0].axes
+    rows = np.reshape(shape.outline.rows, (len(axes[0]), -1))
+    sums = rows * np.reshape(shape.outline.means, rows.shape)
+    halves = [slice(None)]
+    if len(axes) == 2:
+        ranks = np.cumsum(rows.sum(axis=0))
+        middle = int(np.abs(ranks - ranks[-1] / 2).argmin()) + 1
+        halves = [slice(middle), slice(middle, None)]
+    width = _WIDTH // len(halves)
+    runs = [_means(axes[0], sums[:, h].sum(axis=1), rows[:, h].sum(axis=1), width) for h in halves]
+    heights = np.concatenate(runs)
+    steps = np.linspace(heights.min(), heights.max(), len(_BARS) + 1)[1:-1]
+    return " ".join("".join(_BARS[bar] for bar in np.searchsorted(steps, run)) for run in runs)
+
+
+def _means(axis: Axis, sums: Floats, rows: Floats, width: int) -> Floats:
+    """Over up to `width` runs of knots, or of the commonest levels."""
+    nodes = np.flatnonzero(rows)
+    if not isinstance(axis, Knots):
+        nodes = np.sort(np.argsort(-rows, kind="stable")[: min(width, len(nodes))])
+    elif len(nodes) > 2:
+        nodes = nodes[nodes < len(axis.at)]
+    runs = [run for run in np.array_split(nodes, width) if len(run)]
+    return np.array([sums[run].sum() / rows[run].sum() for run in runs])

@@ -7,6 +7,7 @@ import math
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from streamsel.data.printing import printable
 from streamsel.data.storage import PathLike, atomic
 
 if TYPE_CHECKING:
@@ -55,5 +56,4 @@ def _visible(value: Any) -> Any:
     """Control characters are spelt out: one in a name could reverse the figures beside it."""
     if not isinstance(value, str) or hasattr(value, "__html__") or value.isprintable():
         return value
-    kept = "\u00a0\u200c\u200d\u3000"  # Spaces and joiners that some scripts are written with.
-    return "".join(c if c.isprintable() or c in kept else repr(c)[1:-1] for c in value)
+    return printable(value, kept="\u00a0\u200c\u200d\u3000")  # Some scripts are written with these.

@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.utils import check_array, check_random_state, column_or_1d
 from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.validation import (
@@ -23,15 +24,6 @@ from streamsel.errors import StreamselError
 from streamsel.fitted import Model
 from streamsel.inference.family import Family
 from streamsel.inference.roles import TARGET_ROLES, as_column
-
-if TYPE_CHECKING:  # scikit-learn has no types, and a checker refuses to derive from Any.
-
-    class BaseEstimator:
-        n_features_in_: int
-
-        def __sklearn_tags__(self) -> Any: ...
-else:
-    from sklearn.base import BaseEstimator
 
 _FEWEST_ROWS = 5
 

@@ -1,9 +1,10 @@
 """The estimators that predict."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils.multiclass import check_classification_targets
 
@@ -16,14 +17,6 @@ from streamsel.model.labelled import scoring_rows
 from streamsel.model.recipe import frame_for, linear_scores, open_for
 from streamsel.model.scores import assess
 from streamsel.sklearn.base import Modeller, Training, without_records
-
-if TYPE_CHECKING:  # scikit-learn has no types, and a checker refuses to derive from Any.
-
-    class ClassifierMixin: ...
-
-    class RegressorMixin: ...
-else:
-    from sklearn.base import ClassifierMixin, RegressorMixin
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -149,3 +149,15 @@ def test_a_category_is_one_column_of_a_budget(data):
     table = {"band": np.digitize(y, [-3, 0, 3]).astype(str), "x": X[:, 7], "noise": X[:, 0]}
     contest = ss.compare(table, y, categorical="band", methods="f-test", budgets=2, **PLAIN)
     assert contest.runs["picked"][0].as_py() == ["band", "x"]
+
+
+def test_independent_and_as_is_reach_selection():
+    rng = np.random.default_rng(0)
+    y = rng.normal(size=200)
+    table = {"copy": 2 * y, "noise": rng.normal(size=200), "y": y}
+    options = {"methods": "plain", "repeats": 1, "steps": 1, "order": "given", "decoys": False}
+    contest = ss.compare(table, "y", as_is=["copy", "y"], independent=True, **options)
+    assert contest.runs["picked"].to_pylist() == [["copy"]]
+    assert contest.setting["independent"]
+    with pytest.raises(ss.StreamselError, match="nowhere"):
+        ss.compare(table, "y", as_is="nowhere", **options)
