@@ -98,9 +98,8 @@ class Model(Recipe):
         event: Any = None,
     ) -> dict[str, float]:
         """Scores on labelled rows, such as `auc` or `r2`."""
-        return labelled.assessment(
-            self, data, target, exposure=exposure, trials=trials, event=event
-        ).scores
+        given = {"exposure": exposure, "trials": trials, "event": event}
+        return labelled.assessment(self, data, target, **given).scores
 
     def refit(
         self,

@@ -88,7 +88,7 @@ class Runner:
 
 
 @contextmanager
-def hushed() -> Iterator[list[warnings.WarningMessage]]:
+def quietly() -> Iterator[list[warnings.WarningMessage]]:
     """Collect warnings, and keep notes and printing away from the results."""
     level = log.level
     log.setLevel("WARNING")  # The classes are codes here, so notes on them would only mislead.
@@ -118,7 +118,7 @@ def _alarm(seconds: float) -> Iterator[None]:
 
 def _attempt(method: Method, trial: Trial) -> Result:
     try:
-        with hushed() as caught:
+        with quietly() as caught:
             outcome = method.run(trial)
     except (Exception, SystemExit) as error:  # One failure must not lose the others' results.
         raise Failure(_reason(error)) from error

@@ -10,7 +10,7 @@ import numpy as np
 
 from streamsel.compare import scoring
 from streamsel.compare.contest import Run, jaccard
-from streamsel.compare.isolation import Failure, Runner, hushed
+from streamsel.compare.isolation import Failure, Runner, quietly
 from streamsel.compare.methods import Method, common_means
 from streamsel.compare.protocol import Protocol, Repeat, Trial, repeat_of
 from streamsel.compare.tables import dataset_of
@@ -98,7 +98,7 @@ class Judge:
             if run.repeat == repeat.number and tuple(sorted(run.picked)) == columns:
                 return run.score if run.budget else run.common
         try:
-            with hushed():
+            with quietly():
                 means = common_means(self.learner, repeat.rows, columns)
         except Exception as error:  # It may be the user's, and refuse some selections.
             warn(f"The common learner failed on a selection. {type(error).__name__}: {error}")
@@ -131,6 +131,6 @@ def _toy(repeat: Repeat) -> Trial:
     rng, sample = np.random.default_rng(0), repeat.rows.train.sample
     y = rng.permutation(np.resize(np.unique(sample.y)[:_TOY_VALUES], _TOY_ROWS))
     x = rng.normal(size=(_TOY_ROWS, 3)) + (y / y.std())[:, None]
-    with hushed():
+    with quietly():
         toy = dataset_of(x, Roles(y, sample.family), {})
     return repeat_of(toy, (toy.sample, toy.sample), repeat.protocol, 0).trial()

@@ -3,7 +3,6 @@
 import math
 import re
 from abc import abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from typing import ClassVar
@@ -22,6 +21,7 @@ from streamsel.investing.spending import (
     fraction,
     whole,
 )
+from streamsel.kernels.jit import kernel
 
 # Each bid of a wealth rule depends on the last, so longer runs are worth loading the compiler for.
 _LONGEST_UNCOMPILED = 256
@@ -118,7 +118,7 @@ class WealthRule(SpendingRule):
         return np.zeros(m)
 
     def levels(self, account: Account, m: int) -> Floats:
-        bids = _wealth_bids if m <= _LONGEST_UNCOMPILED else _compiled_bids()
+        bids = _wealth_bids if m <= _LONGEST_UNCOMPILED else _compiled_bids
         odds = isinstance(account.accounting, Odds)
         return bids(account.wealth, self.divisors(account, m), odds, self._bids_a_cost)
 
@@ -143,11 +143,7 @@ def _wealth_bids(wealth: float, divisors: Floats, odds: bool, as_cost: bool) -> 
     return levels
 
 
-@cache
-def _compiled_bids() -> Callable[[float, Floats, bool, bool], Floats]:
-    from streamsel.kernels.jit import kernel
-
-    return kernel(_wealth_bids)
+_compiled_bids = kernel(_wealth_bids)
 
 
 @dataclass(frozen=True)

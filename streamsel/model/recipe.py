@@ -87,13 +87,15 @@ class Recipe:
         return list(dict.fromkeys(name for term in self.terms for name in term.columns))
 
     @property
+    def texts(self) -> list[str]:
+        """Those of the `columns` that are read as words."""
+        return [spec.name for spec in self.schema.only(self.columns).columns if spec.kind == "text"]
+
+    @property
     def keys(self) -> tuple[str, ...]:
         """The columns that identify a row. A database's key may have several."""
-        return (
-            (self.key,)
-            if self.key
-            else tuple(self.schema.reading.get("database", {}).get("key") or ())
-        )
+        several = self.schema.reading.get("database", {}).get("key") or ()
+        return (self.key,) if self.key else tuple(several)
 
     @property
     def role_columns(self) -> list[str]:
@@ -120,9 +122,7 @@ def vouching(recipe: R, names: str | Iterable[str]) -> R:
 def open_for(recipe: Recipe, data: Any, extra: Iterable[str | None] = ()) -> Source:
     """`data` as a source whose columns are read as they were in training."""
     named = list(filter(None, extra))
-    if _are_texts(data) and [c.kind for c in recipe.schema.only(recipe.columns).columns] == [
-        "text"
-    ]:
+    if _are_texts(data) and len(recipe.columns) == 1 and recipe.texts:
         data = {recipe.columns[0]: list(data)}
     unknown = named and not set(named).issubset(recipe.schema.names)
     if unknown and (is_table(data) or isinstance(data, list)):

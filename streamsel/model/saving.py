@@ -15,25 +15,18 @@ from streamsel.model.marginals import Marginal
 from streamsel.model.origin import Origin
 from streamsel.model.recipe import Recipe
 from streamsel.model.scores import Assessment
-from streamsel.model.sketches import Sketch
 from streamsel.model.smoothing_options import Smoothing
 from streamsel.model.terms import Term
-from streamsel.model.training import Training
+from streamsel.model.training import Sketch, Training
 
 _VERSION = 3
-_PLAIN = (
-    "classes",
-    "target",
-    "key",
-    "n_rows",
-    "intercept",
-    "array_roles",
-    "found_roles",
-    "as_is",
-    "never_negative",
-)
 _REMARKS = ("notes", "warnings")
 _RECORDS = ("holdout", "smoothing", "origin", "training")
+#: The fields that are saved as they are.
+_PLAIN = (
+    *("classes", "target", "key", "n_rows", "intercept", "never_negative", "as_is"),
+    *("array_roles", "found_roles", *ROLES),
+)
 
 
 def save(model: Recipe, path: PathLike) -> None:
@@ -53,7 +46,7 @@ def load(path: PathLike) -> Recipe:
 def to_json(model: Recipe) -> Json:
     return {
         **family_json(model.distribution),
-        **{name: getattr(model, name) for name in (*_PLAIN, *ROLES)},
+        **{name: getattr(model, name) for name in _PLAIN},
         **{name: list(map(without_cells, getattr(model, name))) for name in _REMARKS},
         **{name: _record(getattr(model, name)) for name in _RECORDS},
         "terms": [_term_json(term) for term in model.terms],
@@ -105,7 +98,7 @@ def _marginal_of(profile: Json) -> Json:
 def _from_json(saved: Json) -> Recipe:
     held, smoothing, origin, training = (saved[name] for name in _RECORDS)
     return Recipe(
-        **{name: _frozen(saved[name]) for name in (*_PLAIN, *ROLES, *_REMARKS)},
+        **{name: _frozen(saved[name]) for name in (*_PLAIN, *_REMARKS)},
         distribution=family_from_json(saved),
         terms=tuple(_term(term) for term in saved["terms"]),
         plain=tuple(_term(term) for term in saved["plain"]),

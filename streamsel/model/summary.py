@@ -95,7 +95,7 @@ def p_text(log_p: float) -> str:
     """A p-value from its logarithm, also where the value itself would underflow."""
     if math.isnan(log_p):
         return "forced"
-    if log_p > -700:
+    if log_p > -700 or math.isinf(log_p):
         return f"{math.exp(log_p):.2g}"
     return f"1e{math.ceil(log_p / math.log(10))}"
 

@@ -37,7 +37,7 @@ def word_table(model: Recipe, most: int) -> pa.Table:
     A word is listed for the class that it favours most. A number's classes are lower and higher.
     """
     labels, rows = list(map(str, model.classes or ("lower", "higher"))), []
-    for column in (c.name for c in model.schema.only(model.columns).columns if c.kind == "text"):
+    for column in model.texts:
         lists: list[dict[str, Any]] = [{} for _ in labels]
         for source, table in word_weights(model, column).items():
             leads = {word: _leads(weights) for word, weights in table.items()}

@@ -15,12 +15,10 @@ from streamsel.features.expressions.shapes import Background, Shape
 from streamsel.model.marginals import Marginal
 from streamsel.model.recipe import Recipe, linear_scores
 from streamsel.model.terms import Term
-from streamsel.report import counts
-from streamsel.report.grids import Grid, describe, grids, settings, skewed
+from streamsel.report.grids import Grid, describe, grids, histogram, rows_at, settings, skewed
 from streamsel.report.page import number
 from streamsel.report.records import Curve, Effect
-from streamsel.report.surfaces import surface_effect
-from streamsel.report.weights import cell_effect, word_effects
+from streamsel.report.weights import cell_effect, surface_effect, word_effects
 
 #: Values of the other columns, where they differ from the typical ones.
 Setting = Mapping[str, Any]
@@ -91,7 +89,7 @@ class _Varied:
 
     def _effect(self, name: str, grid: Grid, terms: Sequence[Term]) -> Effect:
         known = self.columns[name]
-        rows, usual = counts.rows_at(known, grid), self._scores(name, grid.values, {})
+        rows, usual = rows_at(known, grid), self._scores(name, grid.values, {})
         size, n_labels = _spread(usual, rows), len(grid.labels)
         if grid.labels and known.kind == "category":
             kept = _telling_levels(usual, rows)
@@ -124,7 +122,7 @@ class _Varied:
             partners=list(dict.fromkeys(c for t in terms for c in t.columns if c != name)),
             n_labels=n_labels,
             rows=np.rint(rows).astype(int).tolist() if counted else (),
-            counts=counts.histogram(known, grid) if self._counted else (),
+            counts=histogram(known, grid) if self._counted else (),
         )
 
     def _tails(self, name: str, grid: Grid) -> tuple[list[float], list[str]]:

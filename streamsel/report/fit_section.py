@@ -4,8 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
-from streamsel.model import ranking
-from streamsel.model.ranking import Gains
+from streamsel.model.scores import Gains, captured, concentration, kolmogorov_smirnov, roc, tenths
 from streamsel.report.charts import GREY, Axis, Chart, Series, chart
 from streamsel.report.page import number
 from streamsel.report.records import Fit, Subject
@@ -81,9 +80,9 @@ def _score(name: str, value: float | None) -> str:
 def _with_ranking(model: Subject, scores: Mapping[str, float], gains: Gains) -> dict[str, float]:
     if "auc" not in scores:
         accrues = _accrues(model, gains) and model.family != "binomial"
-        lorenz = {"lorenz": ranking.concentration(gains)} if accrues else {}
+        lorenz = {"lorenz": concentration(gains)} if accrues else {}
         return _in_order(model, scores) | lorenz
-    ks = {"ks": ranking.kolmogorov_smirnov(gains)} if gains else {}
+    ks = {"ks": kolmogorov_smirnov(gains)} if gains else {}
     return {"auc": scores["auc"], "gini": 2 * scores["auc"] - 1, **ks, **scores}
 
 
@@ -116,7 +115,7 @@ def _ranking_chart(model: Subject, fit: Fit) -> list[tuple[str, Chart]]:
     gains, binary = fit.assessment.gains, model.family == "binomial"
     if not _accrues(model, gains) or (binary and "auc" not in fit.assessment.scores):
         return []
-    curve = ranking.roc if binary else ranking.captured
+    curve = roc if binary else captured
     shown = {fit.rows: gains}
     if model.training is not None and _accrues(model, model.training.gains):
         shown.setdefault("training", model.training.gains)
@@ -134,7 +133,7 @@ def _ranking_chart(model: Subject, fit: Fit) -> list[tuple[str, Chart]]:
 def _lift(model: Subject, gains: Gains) -> Table:
     if not gains or model.classes:
         return []
-    observed, predicted = ranking.tenths(gains)
+    observed, predicted = tenths(gains)
     table = [[f"tenth of the {_whole(model)}", "mean predicted", "mean observed"]]
     for place, means in enumerate(zip(predicted, observed, strict=True)):
         label = {0: "1 (highest)", 9: "10 (lowest)"}.get(place, str(place + 1))

@@ -41,11 +41,8 @@ def fit_on(model: Recipe, data: Any, by: str | None, target: Any = None, **given
 def _standing(model: Recipe, linear: Floats, sample: Sample) -> tuple[str, str]:
     """What to call the rows, and a sentence on it. They are held out only if that is known."""
     once, training = once_each(sample), model.training
-    share = (
-        training.sketch.overlap(linear[once], sample.y[once])
-        if training and training.sketch
-        else None
-    )
+    sketch = training.sketch if training else None
+    share = sketch.overlap(linear[once], sample.y[once]) if sketch else None
     if share is not None and share >= 1 - _NEARLY:
         return "training", "These are rows that the model was fitted to, so the scores flatter it."
     if share is not None and share > 0:

@@ -51,15 +51,8 @@ def notebook_table(model: Recipe) -> str:
 
 
 def chance(log_p: float) -> str:
-    """A p-value or a level from its logarithm, also where the value itself would underflow."""
-    if log_p == -math.inf:
-        return "0"
-    if log_p >= math.log(1e-3):
-        return f"{math.exp(log_p):.2g}"
-    power = math.floor(log_p / math.log(10))
-    leading = round(10 ** (log_p / math.log(10) - power), 1)
-    leading, power = (1.0, power + 1) if leading >= 10 else (leading, power)
-    return f"{leading:.1f}e−{-power}"
+    """A p-value or a level from its logarithm, with a true minus sign."""
+    return summary.p_text(log_p).replace("e-0", "e-").replace("-", "−")
 
 
 def _needs_brackets(term: str) -> bool:

@@ -31,7 +31,7 @@ Columns = str | int | Sequence[str | int]
 
 
 @dataclass(frozen=True)
-class Training:
+class FitData:
     """What `fit` was given. Each of the `roles` is one value a row, or a column's name."""
 
     X: Any
@@ -44,13 +44,13 @@ class Training:
         """Whether y is the whole target, and not a count over a size or a duration."""
         return self.roles.keys().isdisjoint(TARGET_ROLES)
 
-    def by_class(self, class_weight: Any) -> "Training":
+    def by_class(self, class_weight: Any) -> "FitData":
         if class_weight is None:
             return self
         weights = compute_sample_weight(class_weight, self.y)
         return replace(self, weights=weights if self.weights is None else weights * self.weights)
 
-    def weighty(self) -> "Training":
+    def without_weightless(self) -> "FitData":
         """Without the rows of weight 0."""
         if self.weights is None or self.weights.all():
             return self
@@ -59,7 +59,7 @@ class Training:
         X = self.X
         taken = is_a(X, "pandas", "DataFrame") or is_a(X, "pyarrow", "Table")
         roles = {r: v if isinstance(v, str) else take(v, rows) for r, v in self.roles.items()}
-        return Training(X.take(rows) if taken else X[rows], self.y[rows], self.weights[rows], roles)
+        return FitData(X.take(rows) if taken else X[rows], self.y[rows], self.weights[rows], roles)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -133,15 +133,15 @@ class Estimator(BaseEstimator):
             for name, values in given.items()
             if values is not None
         }
-        self._fit(Training(X, y, sample_weight, roles))
+        self._fit(FitData(X, y, sample_weight, roles))
         return self
 
-    def _fit(self, training: Training) -> None:
+    def _fit(self, data: FitData) -> None:
         raise NotImplementedError
 
-    def _select(self, training: Training, family: str | Family) -> None:
-        training = training.weighty()
-        X, y = training.X, training.y
+    def _select(self, data: FitData, family: str | Family) -> None:
+        data = data.without_weightless()
+        X, y = data.X, data.y
         if len(y) < _FEWEST_ROWS:
             raise StreamselError(
                 f"There are {len(y)} sample(s), and at least {_FEWEST_ROWS} are needed."
@@ -151,8 +151,8 @@ class Estimator(BaseEstimator):
             y,
             names=None if is_frame(X) else self._names(),
             family=family,
-            weights=training.weights,
-            **training.roles,
+            weights=data.weights,
+            **data.roles,
             **self._options(),
         )
 

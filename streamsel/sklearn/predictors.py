@@ -16,7 +16,7 @@ from streamsel.model.drift import refuse_unusable
 from streamsel.model.labelled import scoring_rows
 from streamsel.model.recipe import frame_for, linear_scores, open_for
 from streamsel.model.scores import assess
-from streamsel.sklearn.base import Modeller, Training, without_records
+from streamsel.sklearn.base import FitData, Modeller, without_records
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -36,13 +36,13 @@ class StreamRegressor(RegressorMixin, Modeller):
 
     __metadata_request__score = dict.fromkeys(TARGET_ROLES, True)
 
-    def _fit(self, training: Training) -> None:
+    def _fit(self, data: FitData) -> None:
         family = self.family
-        if training.is_plain:
+        if data.is_plain:
             family = "gaussian" if family == "auto" else family
             if (family_named(family) if isinstance(family, str) else family).has_classes:
                 raise StreamselError(f"The family {family!r} is for classes. Use StreamClassifier.")
-        self._select(training, family)
+        self._select(data, family)
 
     def predict(self, X: Any) -> Floats:
         X = self._checked(X)
@@ -91,18 +91,18 @@ class StreamClassifier(ClassifierMixin, Modeller):
 
     class_weight: Any = None
 
-    def _fit(self, training: Training) -> None:
-        check_classification_targets(training.y)
-        training = training.by_class(self.class_weight)
-        self.classes_, codes = np.unique(training.y, return_inverse=True)
+    def _fit(self, data: FitData) -> None:
+        check_classification_targets(data.y)
+        data = data.by_class(self.class_weight)
+        self.classes_, codes = np.unique(data.y, return_inverse=True)
         #: The places in `classes_` of the model's classes, which lacks those without any weight.
-        self._fitted = np.flatnonzero(np.bincount(codes, training.weights))
+        self._fitted = np.flatnonzero(np.bincount(codes, data.weights))
         if len(self._fitted) == 1:
             raise StreamselError(
                 f"Only one class, {self.classes_.tolist()[self._fitted[0]]!r}, is among the "
                 "samples with a positive weight. Give samples of at least two."
             )
-        self._select(training, "binomial" if len(self._fitted) == 2 else "multinomial")
+        self._select(data, "binomial" if len(self._fitted) == 2 else "multinomial")
 
     def predict(self, X: Any) -> Any:
         scores = self.decision_function(X)

@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 from sklearn import get_config
+from sklearn.base import TransformerMixin
+from sklearn.feature_selection import SelectorMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import (
     _check_feature_names_in,
@@ -16,21 +17,12 @@ from sklearn.utils.validation import (
 )
 
 from streamsel.connectors.tables.frames import is_a
-from streamsel.errors import StreamselError, warn
+from streamsel.errors import warn
 from streamsel.features.expressions.expression import rewritten
 from streamsel.inference.family import Family
+from streamsel.investing.spending import whole
 from streamsel.model.terms import column_names, unique_names
-from streamsel.sklearn.base import Estimator, Modeller, Training, is_frame
-
-if TYPE_CHECKING:  # scikit-learn has no types, and a checker refuses to derive from Any.
-
-    class TransformerMixin: ...
-
-    class SelectorMixin:
-        def inverse_transform(self, X: Any) -> Any: ...
-else:
-    from sklearn.base import TransformerMixin
-    from sklearn.feature_selection import SelectorMixin
+from streamsel.sklearn.base import Estimator, FitData, Modeller, is_frame
 
 #: A transformer takes an integer target with at most this many values as classes.
 _MOST_CLASSES = 30
@@ -43,15 +35,15 @@ class _Transformer(Estimator):
     class_weight: Any = None
     placeholder: bool = True
 
-    def _fit(self, training: Training) -> None:
-        family, y = self.family, training.y
+    def _fit(self, data: FitData) -> None:
+        family, y = self.family, data.y
         if self.class_weight is not None:
             check_classification_targets(y)
         few = min(_MOST_CLASSES, len(y) // 3)
-        whole = training.is_plain and y.dtype.kind in "iu"
-        if family == "auto" and whole and 2 < len(np.unique(y)) <= few:
+        integers = data.is_plain and y.dtype.kind in "iu"
+        if family == "auto" and integers and 2 < len(np.unique(y)) <= few:
             family = "multinomial"
-        self._select(training.by_class(self.class_weight), family)
+        self._select(data.by_class(self.class_weight), family)
         if self._is_empty():
             output = f"one column of zeros, {_PLACEHOLDER!r}" if self.placeholder else "empty"
             warn(f"No feature was selected, so the output is {output}.")
@@ -94,8 +86,7 @@ class StreamSelector(SelectorMixin, _Transformer):
     def _options(self) -> dict[str, Any]:
         if self.k is None:
             return super()._options()
-        if isinstance(self.k, bool) or not isinstance(self.k, Integral) or int(self.k) < 1:
-            raise StreamselError(f"k must be None or a whole number from 1 up, not {self.k!r}.")
+        whole("k", self.k, 1)
         return super()._options() | {"rank": True, "generate": True}
 
     def _is_empty(self) -> bool:
@@ -179,11 +170,8 @@ class StreamTransformer(TransformerMixin, _Transformer, Modeller):
             return np.array([_PLACEHOLDER], object)
         names = self._names()
         renamed = {name: str(given[names.index(name)]) for name in self.model_.columns}
-        terms = [term.expression for term in self.model_.terms]
-        terms = [rewritten(term, partial(_renamed, renamed)) for term in terms]
-        named = [
-            replace(old, name=new.name) for old, new in zip(self.model_.terms, terms, strict=True)
-        ]
+        rename = partial(_renamed, renamed)
+        named = [replace(t, name=rewritten(t.expression, rename).name) for t in self.model_.terms]
         return np.array(unique_names(column_names(named, self.model_.classes)), object)
 
 

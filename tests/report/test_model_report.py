@@ -218,4 +218,4 @@ def test_figures_for_people():
     values = (0.5, -1234.56, 250_000.4, 1.234e-7, 3e12, math.nan)
     assert [number(v) for v in values] == ["0.5", "−1,235", "250,000", "1.234e−7", "3e12", "–"]
     logs = (math.log(0.012), math.log(9.99e-6), -2000)
-    assert [chance(log_p) for log_p in logs] == ["0.012", "1.0e−5", "2.6e−869"]
+    assert [chance(log_p) for log_p in logs] == ["0.012", "1e−5", "1e−868"]

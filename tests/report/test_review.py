@@ -11,7 +11,7 @@ from scipy.special import expit
 from sklearn.metrics import roc_auc_score, roc_curve
 
 import streamsel as ss
-from streamsel.model import ranking
+from streamsel.model import scores
 from streamsel.report.effects import effects
 from streamsel.report.fits import fit_on
 from tests.report.test_model_report import HOSTILE, Page, effect_of
@@ -67,14 +67,14 @@ def test_fresh_rows_that_equal_training_rows_by_chance_are_not_called_training(r
 def test_ks_gini_and_lift_agree_with_direct_sums(rng):
     score, weights = rng.random(2000).round(2), rng.uniform(0.1, 3, 2000)
     y = (rng.random(2000) < score**2).astype(float)
-    found = ranking.gains(score, y, weights)
+    found = scores.gains(score, y, weights)
     false, true, _ = roc_curve(y, score, sample_weight=weights)
-    assert ranking.kolmogorov_smirnov(found) == pytest.approx((true - false).max())
+    assert scores.kolmogorov_smirnov(found) == pytest.approx((true - false).max())
     gini = 2 * roc_auc_score(y, score, sample_weight=weights) - 1
     expected = gini * (1 - np.average(y, weights=weights))
-    assert ranking.concentration(found) == pytest.approx(expected, abs=1e-3)
+    assert scores.concentration(found) == pytest.approx(expected, abs=1e-3)
     score = rng.random(2000)
-    observed, _ = ranking.tenths(ranking.gains(score, y, np.ones(2000)))
+    observed, _ = scores.tenths(scores.gains(score, y, np.ones(2000)))
     assert_allclose(observed, y[np.argsort(-score)].reshape(10, -1).mean(axis=1))
 
 

@@ -2,18 +2,16 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
+from streamsel.data.dialect import Dialect
 from streamsel.data.frame import Floats, Frame
 from streamsel.features.expressions.expression import Expression, Indicator
 from streamsel.features.expressions.notation import exact, minus, short
 from streamsel.features.expressions.transforms import Clipped, Log, Reciprocal
 from streamsel.features.expressions.variables import Variable
-
-if TYPE_CHECKING:
-    from streamsel.data.dialect import Dialect
 
 Limits = tuple[float, float] | None
 
@@ -49,7 +47,7 @@ class Centred(Expression, kind="centred"):
     def evaluate(self, frame: Frame) -> Floats:
         return self.inner.evaluate(frame) - self.mean
 
-    def sql(self, dialect: "Dialect") -> str:
+    def sql(self, dialect: Dialect) -> str:
         return f"({self.inner.sql(dialect)} - {dialect.literal(self.mean)})"
 
 
@@ -73,7 +71,7 @@ class _Limited(Expression):
             return text
         return f"clip({text}, {exact(self.limits[0])}, {exact(self.limits[1])})"
 
-    def _clip_sql(self, sql: str, dialect: "Dialect") -> str:
+    def _clip_sql(self, sql: str, dialect: Dialect) -> str:
         return f"({sql})" if self.limits is None else dialect.clip(f"({sql})", *self.limits)
 
 
@@ -131,7 +129,7 @@ class Product(_Limited, kind="product"):
             values = values * part.evaluate(frame)
         return self._clip(values)
 
-    def sql(self, dialect: "Dialect") -> str:
+    def sql(self, dialect: Dialect) -> str:
         return self._clip_sql(
             " * ".join(dialect.factor(p.sql(dialect)) for p in self.parts), dialect
         )
@@ -176,7 +174,7 @@ class Ratio(_Contrast, kind="ratio"):
         ratio = self.left.evaluate(frame) / self.right.evaluate(frame)
         return self._clip(np.log(ratio) if self.logged else ratio)
 
-    def sql(self, dialect: "Dialect") -> str:
+    def sql(self, dialect: Dialect) -> str:
         ratio = f"{dialect.factor(self.left.sql(dialect))} / {self.right.sql(dialect)}"
         return self._clip_sql(dialect.call("ln", ratio) if self.logged else ratio, dialect)
 
@@ -207,7 +205,7 @@ class Difference(_Contrast, kind="difference"):
     def evaluate(self, frame: Frame) -> Floats:
         return self._clip(self.left.evaluate(frame) - self.rate * self.right.evaluate(frame))
 
-    def sql(self, dialect: "Dialect") -> str:
+    def sql(self, dialect: Dialect) -> str:
         right = dialect.factor(self.right.sql(dialect), self.rate)
         scaled = f"{dialect.literal(self.rate)} * {right}"
         return self._clip_sql(f"{self.left.sql(dialect)} - {scaled}", dialect)

@@ -3,14 +3,12 @@
 import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
+from streamsel.data.dialect import Dialect
 from streamsel.data.frame import Floats, Frame
 from streamsel.data.storage import Json
 from streamsel.errors import StreamselError
-
-if TYPE_CHECKING:
-    from streamsel.data.dialect import Dialect
 
 _KINDS: dict[str, type["Expression"]] = {}
 
@@ -82,7 +80,7 @@ class Expression(ABC):
         """The form in which it was proposed."""
         return self
 
-    def sql(self, dialect: "Dialect") -> str:
+    def sql(self, dialect: Dialect) -> str:
         """The same value as a SQL expression; a `StreamselError` if there is none."""
         raise StreamselError(f"{dialect.name} cannot compute the term {self.name!r}.")
 
@@ -110,6 +108,17 @@ class Expression(ABC):
                 "Import the module that defines it before loading."
             )
         return _KINDS[saved["kind"]].restore(saved["parameters"])
+
+
+@dataclasses.dataclass(frozen=True)
+class OfColumn(Expression):
+    """An expression that reads one source column."""
+
+    column: str
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (self.column,)
 
 
 class Indicator(Expression):
@@ -147,7 +156,7 @@ class Not(Indicator, kind="not"):
     def evaluate(self, frame: Frame) -> Floats:
         return 1.0 - self.inner.evaluate(frame)
 
-    def sql(self, dialect: "Dialect") -> str:
+    def sql(self, dialect: Dialect) -> str:
         return f"({dialect.literal(1.0)} - {self.inner.sql(dialect)})"
 
 

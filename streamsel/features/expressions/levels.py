@@ -1,23 +1,20 @@
 """Indicators of a category's levels and of missing values."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streamsel.data.dialect import Dialect
 from streamsel.data.frame import Floats, Frame
 from streamsel.data.schema import Kind
 from streamsel.data.storage import Json
 from streamsel.errors import FEWEST_NAMED
-from streamsel.features.expressions.expression import Expression, Indicator
+from streamsel.features.expressions.expression import Expression, Indicator, OfColumn
 from streamsel.features.expressions.notation import operand
 from streamsel.features.expressions.variables import finite_sql
 from streamsel.kernels.block import Indices
-
-if TYPE_CHECKING:
-    from streamsel.data.dialect import Dialect
 
 #: A level of fewer rows than this is not offered, since a term's name would show it.
 LEAST_ROWS = FEWEST_NAMED
@@ -27,15 +24,10 @@ _MOST_COMMON_LEVELS = 1000
 
 
 @dataclass(frozen=True)
-class Level(Indicator, kind="level"):
+class Level(OfColumn, Indicator, kind="level"):
     """A category equals `label`. An unseen level or a null gives 0."""
 
-    column: str
     label: str
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        return (self.column,)
 
     @property
     def name(self) -> str:
@@ -53,20 +45,15 @@ class Level(Indicator, kind="level"):
         codes, numbering = coded(frame, self.column)
         return np.asarray(codes == numbering.get(self.label, -2), dtype=float)
 
-    def sql(self, dialect: "Dialect") -> str:
+    def sql(self, dialect: Dialect) -> str:
         return dialect.indicator(f"{dialect.label(self.column)} = {dialect.literal(self.label)}")
 
 
 @dataclass(frozen=True)
-class Rare(Indicator, kind="rare"):
+class Rare(OfColumn, Indicator, kind="rare"):
     """A category has a level, and it is none of the `common` ones. Unseen levels are rare."""
 
-    column: str
     common: tuple[str, ...]
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        return (self.column,)
 
     @property
     def name(self) -> str:
@@ -81,23 +68,18 @@ class Rare(Indicator, kind="rare"):
         common = [numbering[label] for label in self.common if label in numbering]
         return np.asarray(~np.isin(codes, [-1, *common]), dtype=float)
 
-    def sql(self, dialect: "Dialect") -> str:
+    def sql(self, dialect: Dialect) -> str:
         common = ", ".join(dialect.literal(label) for label in self.common)
         return dialect.indicator(f"{dialect.label(self.column)} NOT IN ({common})")
 
 
 @dataclass(frozen=True)
-class Missing(Indicator, kind="missing"):
+class Missing(OfColumn, Indicator, kind="missing"):
     """The column, which is of the kind `of`, has no value."""
 
-    column: str
     of: Kind
     #: Whether an infinity is no value either.
     infinite: bool = False
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        return (self.column,)
 
     @property
     def name(self) -> str:
@@ -117,7 +99,7 @@ class Missing(Indicator, kind="missing"):
     def parameters(self) -> Json:
         return {name: value for name, value in super().parameters().items() if value is not False}
 
-    def sql(self, dialect: "Dialect") -> str:
+    def sql(self, dialect: Dialect) -> str:
         read = {"category": dialect.label, "time": dialect.seconds}.get(self.of, dialect.number)
         value = finite_sql(read(self.column), dialect) if self.infinite else read(self.column)
         return dialect.indicator(f"{value} IS NULL")

@@ -2,17 +2,15 @@
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
+from streamsel.data.dialect import Dialect
 from streamsel.data.frame import Floats, Frame
 from streamsel.features.expressions.expression import Expression, Indicator
 from streamsel.features.expressions.notation import exact, minus, short
 from streamsel.features.expressions.variables import Variable
-
-if TYPE_CHECKING:
-    from streamsel.data.dialect import Dialect
 
 
 @dataclass(frozen=True)
@@ -43,7 +41,7 @@ class Transform(Expression):
         values -= self.at
         return values
 
-    def _shifted_sql(self, dialect: "Dialect") -> str:
+    def _shifted_sql(self, dialect: Dialect) -> str:
         base = self.base.sql(dialect)
         return f"({base} - {dialect.literal(self.at)})" if self.at else base
 
@@ -62,7 +60,7 @@ class Clipped(Transform, kind="clipped"):
     def evaluate(self, frame: Frame) -> Floats:
         return self.base.evaluate(frame)
 
-    def sql(self, dialect: "Dialect") -> str:
+    def sql(self, dialect: Dialect) -> str:
         return self.base.sql(dialect)
 
 
@@ -74,7 +72,7 @@ class Log(Transform, kind="log"):
     def evaluate(self, frame: Frame) -> Floats:
         return np.log(self._shifted(frame))
 
-    def sql(self, dialect: "Dialect") -> str:
+    def sql(self, dialect: Dialect) -> str:
         return dialect.call("ln", self._shifted_sql(dialect))
 
 
@@ -86,7 +84,7 @@ class Root(Transform, kind="root"):
     def evaluate(self, frame: Frame) -> Floats:
         return np.sqrt(self.base.evaluate(frame))
 
-    def sql(self, dialect: "Dialect") -> str:
+    def sql(self, dialect: Dialect) -> str:
         return dialect.call("sqrt", self.base.sql(dialect))
 
 
@@ -98,7 +96,7 @@ class Square(Transform, kind="square"):
     def evaluate(self, frame: Frame) -> Floats:
         return np.square(self._shifted(frame))
 
-    def sql(self, dialect: "Dialect") -> str:
+    def sql(self, dialect: Dialect) -> str:
         shifted = dialect.factor(self._shifted_sql(dialect))
         return f"({shifted} * {shifted})"
 
@@ -111,7 +109,7 @@ class Reciprocal(Transform, kind="reciprocal"):
     def evaluate(self, frame: Frame) -> Floats:
         return 1.0 / self.base.evaluate(frame)
 
-    def sql(self, dialect: "Dialect") -> str:
+    def sql(self, dialect: Dialect) -> str:
         return f"({dialect.literal(1.0)} / {self.base.sql(dialect)})"
 
 
@@ -140,7 +138,7 @@ class Hinge(Transform, kind="hinge"):
         shifted = self._shifted(frame)
         return np.maximum(shifted if self.above else -shifted, 0.0)
 
-    def sql(self, dialect: "Dialect") -> str:
+    def sql(self, dialect: Dialect) -> str:
         base, knot = self.base.sql(dialect), dialect.literal(self.at)
         excess = f"({base} - {knot})" if self.above else f"({knot} - {base})"
         return dialect.greatest(excess, dialect.literal(0.0))
@@ -170,7 +168,7 @@ class Comparison(Transform, Indicator, kind="comparison"):
         holds = _RELATIONS[self.relation][0](self.base.evaluate(frame), self.at)
         return np.asarray(holds, dtype=float)
 
-    def sql(self, dialect: "Dialect") -> str:
+    def sql(self, dialect: Dialect) -> str:
         base, at = self.base.sql(dialect), dialect.literal(self.at)
         return dialect.indicator(f"{base} {self.relation} {at}")
 
@@ -200,7 +198,7 @@ class Cycle(Transform, kind="cycle"):
         angle = self.base.evaluate(frame) * (math.tau / self.at)
         return np.cos(angle) if self.cosine else np.sin(angle)
 
-    def sql(self, dialect: "Dialect") -> str:
+    def sql(self, dialect: Dialect) -> str:
         angle = (
             f"({dialect.factor(self.base.sql(dialect))} * {dialect.literal(math.tau / self.at)})"
         )

@@ -2,18 +2,15 @@
 
 from abc import abstractmethod
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from streamsel.data.dialect import Dialect
 from streamsel.data.frame import Floats, Frame
 from streamsel.data.schema import kind_of
 from streamsel.data.storage import Json
-from streamsel.features.expressions.expression import Expression
+from streamsel.features.expressions.expression import OfColumn
 from streamsel.features.expressions.notation import exact, operand, short
-
-if TYPE_CHECKING:
-    from streamsel.data.dialect import Dialect
 
 SECONDS_A_DAY = 86_400.0
 TIME_PARTS = ("days", "year", "month", "day", "weekday", "yearday", "hour", "minute")
@@ -25,10 +22,9 @@ _LARGEST = float(np.finfo(float).max)
 
 
 @dataclass(frozen=True)
-class Variable(Expression):
+class Variable(OfColumn):
     """What numeric transformations are applied to."""
 
-    column: str
     fill: float
     low: float
     high: float
@@ -43,7 +39,7 @@ class Variable(Expression):
         """The values before filling and clipping."""
 
     @abstractmethod
-    def read_sql(self, dialect: "Dialect") -> str: ...
+    def read_sql(self, dialect: Dialect) -> str: ...
 
     @property
     @abstractmethod
@@ -78,10 +74,6 @@ class Variable(Expression):
         return short(value, self.high - self.low)
 
     @property
-    def columns(self) -> tuple[str, ...]:
-        return (self.column,)
-
-    @property
     def formula(self) -> str:
         read = f"finite({self.bare})" if self.fills_infinite else self.bare
         return f"clip(fill({read}, {exact(self.fill)}), {exact(self.low)}, {exact(self.high)})"
@@ -105,7 +97,7 @@ class Variable(Expression):
             np.copyto(values, min(max(self.fill, self.low), self.high), where=absent)
         return values
 
-    def sql(self, dialect: "Dialect") -> str:
+    def sql(self, dialect: Dialect) -> str:
         read = self.read_sql(dialect)
         read = finite_sql(read, dialect) if self.fills_infinite else read
         filled = f"COALESCE({read}, {dialect.literal(self.fill)})"
@@ -136,7 +128,7 @@ class Column(Variable, kind="column"):
     def read(self, frame: Frame) -> Floats:
         return frame.numbers(self.column)
 
-    def read_sql(self, dialect: "Dialect") -> str:
+    def read_sql(self, dialect: Dialect) -> str:
         return dialect.number(self.column)
 
 
@@ -182,7 +174,7 @@ class TimePart(Variable, kind="time-part"):
         """As `read`, but the frame does not keep the values."""
         return time_part(frame.clock(self.column, self.zone, fine=self.fine), self.part)
 
-    def read_sql(self, dialect: "Dialect") -> str:
+    def read_sql(self, dialect: Dialect) -> str:
         zone = (self.zone,) if self.zone else ()
         if self.part == "days":
             seconds = dialect.instant if self.fine else dialect.seconds
@@ -199,7 +191,7 @@ def as_given(frame: Frame, name: str) -> Variable:
     return Column.learn(name, frame.numbers(name))
 
 
-def finite_sql(number: str, dialect: "Dialect") -> str:
+def finite_sql(number: str, dialect: Dialect) -> str:
     """NULL in place of an infinity."""
     return f"CASE WHEN abs({number}) <= {dialect.literal(_LARGEST)} THEN {number} END"
 

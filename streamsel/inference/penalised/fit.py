@@ -34,7 +34,10 @@ _MUTED = 0.05
 
 
 class PenalisedFit:
-    """`doubt` rows count as one. `root`ᵀ·`root` is the covariance of the `coefficients`."""
+    """The `coefficients` of some blocks, whose covariance is `root`ᵀ·`root`, once it has `run`.
+
+    `design_effect` multiplies the dispersion: it is how many dependent rows are worth one.
+    """
 
     def __init__(
         self,
@@ -42,10 +45,10 @@ class PenalisedFit:
         likelihood: Likelihood,
         n_rows: int,
         *,
-        doubt: float = 1.0,
+        design_effect: float = 1.0,
         muted: Collection[Component] = (),
     ) -> None:
-        self._blocks, self._likelihood, self._doubt = blocks, likelihood, doubt
+        self._blocks, self._likelihood, self._design_effect = blocks, likelihood, design_effect
         self._start = np.reshape(likelihood.start, (-1, 1))
         self.point = likelihood.at(np.repeat(self._start, n_rows, axis=1))
         self._dispersion = self._first_dispersion = self._dispersion_at(1.0)
@@ -74,10 +77,10 @@ class PenalisedFit:
             self._choose(most)
             for _ in range(rounds):
                 self._factorise()
-                self._climb(_STEPS_A_ROUND)
+                self._maximise(_STEPS_A_ROUND)
                 self._tune()
         self._factorise()
-        self._climb(_LAST_STEPS)
+        self._maximise(_LAST_STEPS)
         return self
 
     def spread_of(self, part: Part) -> float:
@@ -85,14 +88,14 @@ class PenalisedFit:
         scaled = self.coefficients[:, part.places] * np.sqrt(part.block.squares[part.chosen])
         return float(np.linalg.norm(scaled))
 
-    def loosen(self, factor: float) -> None:
+    def widen(self, factor: float) -> None:
         """Widen every prior, and fit again."""
         self._sizes = self._sizes * factor
         self._factorise()
-        self._climb(_LAST_STEPS)
+        self._maximise(_LAST_STEPS)
         self._choose(STAGES[-1][0])
         self._factorise()
-        self._climb(_LAST_STEPS)
+        self._maximise(_LAST_STEPS)
 
     def left_out_deviance(self) -> float:
         """The deviance of each row under the fit to the others, which one Newton step finds."""
@@ -163,7 +166,7 @@ class PenalisedFit:
 
     def _dispersion_at(self, freedom: float) -> float:
         """Relative weights add no evidence, so it grows as far as heavy rows have the residuals."""
-        dispersion = self._doubt * self._likelihood.dispersion(self.point, freedom)
+        dispersion = self._design_effect * self._likelihood.dispersion(self.point, freedom)
         if (weights := self._likelihood.weights) is None:
             return dispersion
         pearson = np.square(self.point.score).sum(axis=0) / _row_information(self.point)
@@ -176,7 +179,7 @@ class PenalisedFit:
     def _newton(self, gradient: Floats) -> Floats:
         return gradient @ self.root.T @ self.root
 
-    def _climb(self, steps: int) -> None:
+    def _maximise(self, steps: int) -> None:
         """Conjugate gradients, which are Newton steps as far as the Gram matrix is up to date."""
         direction = before = np.zeros_like(self.coefficients)
         last = np.inf
@@ -193,8 +196,8 @@ class PenalisedFit:
 
     def _step(self, direction: Floats, gradient: Floats, longest: float = np.inf) -> None:
         change = self.design.predictor(direction)
-        bend = self._bend(change) / self._dispersion + self._penalty(direction)
-        length = min(float(np.vdot(gradient, direction)) / bend, longest)
+        curvature = self._curvature_along(change) / self._dispersion + self._penalty(direction)
+        length = min(float(np.vdot(gradient, direction)) / curvature, longest)
         before = 2 * self.point.loss / self._dispersion + self._penalty(self.coefficients)
         for _ in range(_HALVINGS):
             point = self._likelihood.at(self.point.eta + length * change)
@@ -207,7 +210,7 @@ class PenalisedFit:
     def _penalty(self, coefficients: Floats) -> float:
         return float(np.vdot(coefficients / self._variances, coefficients))
 
-    def _bend(self, change: Floats) -> float:
+    def _curvature_along(self, change: Floats) -> float:
         """The loss's second derivative along a change of the predictor."""
         point, weights = self.point, self._likelihood.weights
         if len(change) == 1:

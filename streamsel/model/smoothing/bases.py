@@ -20,14 +20,14 @@ from streamsel.kernels.block import Indices, Singles
 _LARGEST = 1e300
 
 
-class Reading(NamedTuple):
+class Coordinate(NamedTuple):
     """A way to read a column: as a "number", as a "category", or as a part of a time."""
 
     column: str
     way: str
 
     @classmethod
-    def of(cls, axis: Axis) -> "Reading":
+    def of(cls, axis: Axis) -> "Coordinate":
         return cls(axis.column, "category" if isinstance(axis, Labels) else axis.part or "number")
 
 
@@ -81,11 +81,11 @@ class Basis:
 
 
 def basis_of(
-    frame: Frame, reading: Reading, most: int, ranks: tuple[str, ...] = ()
+    frame: Frame, coordinate: Coordinate, most: int, ranks: tuple[str, ...] = ()
 ) -> Basis | None:
     """With up to `most` knots or levels, or with the levels `ranks` in order. None if constant."""
-    made = _labels if reading.way == "category" else _knots
-    axis = Labels(reading.column, ranks) if ranks else made(frame, reading, most)
+    made = _labels if coordinate.way == "category" else _knots
+    axis = Labels(coordinate.column, ranks) if ranks else made(frame, coordinate, most)
     if axis is None:
         return None
     places = axis.places(frame)
@@ -122,13 +122,15 @@ def common_levels(frame: Frame, column: str) -> dict[str, int]:
     return {label: -count for count, label in ranked if -count >= FEWEST_NAMED}
 
 
-def _labels(frame: Frame, reading: Reading, most: int) -> Labels:
-    return Labels(reading.column, tuple(sorted(list(common_levels(frame, reading.column))[:most])))
+def _labels(frame: Frame, coordinate: Coordinate, most: int) -> Labels:
+    return Labels(
+        coordinate.column, tuple(sorted(list(common_levels(frame, coordinate.column))[:most]))
+    )
 
 
-def _knots(frame: Frame, reading: Reading, most: int) -> Knots | None:
+def _knots(frame: Frame, coordinate: Coordinate, most: int) -> Knots | None:
     """Quantiles in which ties count by the root of their number, so that a spike takes few."""
-    name, way = reading
+    name, way = coordinate
     part, zone = (None, None) if way == "number" else (way, frame.zone(name))
     values = Knots(name, (0.0,), part, zone=zone).variable.read(frame)
     knots, counts = np.unique(values[np.abs(values) < _LARGEST], return_counts=True)

@@ -1,4 +1,10 @@
-"""The blocks of a smooth fit: selected terms, curves, surfaces, and very many columns at once."""
+"""The blocks of a smooth fit: selected terms, curves, surfaces, and very many columns at once.
+
+Each has a prior, whose variance is a mixture of components. A wave of order j with a variance of
+1/j² makes a random walk over the knots, 1/j⁴ a smooth curve, and a constant variance a value of its
+own at each knot. The rows choose the mixture. A component that many blocks share is learnt from
+them all, so that a weak effect borrows from its like.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -8,10 +14,10 @@ import numpy as np
 
 from streamsel.data.frame import Floats
 from streamsel.features.expressions.grids import Grid
+from streamsel.features.expressions.pooled import Pooled
 from streamsel.inference.penalised.design import Component, Rows
 from streamsel.kernels.block import Indices, Singles
 from streamsel.kernels.lattice import add_rows, add_table
-from streamsel.model.smoothing import priors
 from streamsel.model.smoothing.bases import Basis
 from streamsel.model.terms import Term
 
@@ -19,6 +25,9 @@ from streamsel.model.terms import Term
 _LANDMARKS = 1000
 #: A direction with less than this share of the largest variance is rounding.
 _ROUNDING = 1e-6
+Prior = dict[Component, Floats]
+#: Of the background's many effects some stand out by luck, so one needs twice the evidence.
+_UNTESTED = 2.0
 
 
 class _Stored:
@@ -47,7 +56,9 @@ class Formula(_Stored):
         self.centre, extent = float(values.mean()), float(np.ptp(values))
         self.scale = float(((values - self.centre) / extent).std()) * extent if extent else np.inf
         self._values = ((values - self.centre) / self.scale).astype(np.float32)[None]
-        self.squares, self.prior = np.ones(1), priors.of_term(term)
+        # Terms share one variance, but for one that gives a text or a category its whole effect.
+        own = term.name if isinstance(term.expression, Pooled) else None
+        self.squares, self.prior = np.ones(1), {Component(("terms", own), 0.02): np.ones(1)}
 
 
 class Lattice:
@@ -73,10 +84,10 @@ class Lattice:
     @classmethod
     def of(cls, bases: Sequence[Basis], signs: Sequence[int], *, background: bool) -> "Lattice":
         if len(bases) == 1:
-            return cls(bases, signs, priors.of_curve(bases[0], background=background))
+            return cls(bases, signs, _curve_prior(bases[0], background=background))
         # A pure interaction cannot be monotone, so it gets a part of the monotone column's curve.
         bases = [b.with_constant() if s else b for b, s in zip(bases, signs[::-1], strict=True)]
-        return cls(bases, signs, priors.of_surface(bases, background=background))
+        return cls(bases, signs, _surface_prior(bases, background=background))
 
     def features(self, chosen: Indices, rows: Rows) -> Singles:
         if len(self.bases) == 1:
@@ -165,7 +176,7 @@ class Principal(_Stored):
             stacked = self._stacked(rows) if first else landmarks
             self._values[:, rows] = self._directions.T @ stacked
         self.squares = np.square(self._values).mean(axis=1, dtype=np.float64)
-        self.prior = priors.of_ridge(len(self.squares))
+        self.prior = {Component("ridge", 0.3): np.ones(len(self.squares))}
 
     def grids(self, chosen: Indices, coefficients: Floats) -> list[Grid]:
         weights = self._scales * (self._directions[:, chosen] @ coefficients)
@@ -176,3 +187,37 @@ class Principal(_Stored):
     def _stacked(self, rows: Rows) -> Singles:
         stacked = np.vstack([basis.features(slice(None), rows) for basis in self._bases])
         return np.asarray(np.multiply(stacked, self._scales[:, None], dtype=np.float32))
+
+
+def _curve_prior(basis: Basis, *, background: bool) -> Prior:
+    waves, flags = basis.orders > 0, 1.0 * (basis.orders == 0)
+    walk = waves / np.maximum(basis.orders, 1) ** 2
+    if background:
+        prior = {
+            Component("background walks", 1e-4): walk,
+            Component("background curves", 1e-3): walk**2,
+            Component("background flags", 6e-4): flags,
+            Component(("background", basis.axis), 1e-4, _UNTESTED): walk + 4 * flags,
+        }
+    else:
+        prior = {
+            Component("walks", 3e-3): walk,
+            Component("flags", 0.02): flags,
+            Component(("walk", basis.axis), 3e-3): walk,
+            Component(("curve", basis.axis), 0.01): walk**2,
+            Component(("knots", basis.axis), 1e-4): waves / len(waves),
+            Component(("flags", basis.axis), 0.02): flags,
+        }
+    # This is a ridge regression, which does most of the work where rows are few.
+    prior[Component("lines", 0.03)] = 1.0 * (basis.orders <= 0)
+    return {component: shares for component, shares in prior.items() if shares.any()}
+
+
+def _surface_prior(bases: Sequence[Basis], *, background: bool) -> Prior:
+    """A random walk along each axis."""
+    shares = 1 / np.outer(*(np.maximum(basis.orders, 1) for basis in bases)).ravel() ** 2
+    start, hurdle = (2e-4, _UNTESTED) if background else (1e-3, 1.0)
+    return {
+        Component(("surfaces", background), start): shares,
+        Component(tuple(basis.axis for basis in bases), start, hurdle): shares,
+    }

@@ -9,10 +9,10 @@ from streamsel.features.expressions.expression import Expression, inside
 from streamsel.features.expressions.shapes import Shape
 from streamsel.features.expressions.variables import TimePart
 from streamsel.model.recipe import Recipe
-from streamsel.model.smoothing.bases import Reading
+from streamsel.model.smoothing.bases import Coordinate
 
-#: The readings of a curve's axis, or of a surface's two.
-Span = tuple[Reading, ...]
+#: The coordinates of a curve's axis, or of a surface's two.
+Span = tuple[Coordinate, ...]
 
 #: How the background reads a time.
 _CALENDAR = ("days", "month", "weekday", "hour")
@@ -26,13 +26,13 @@ class Plan:
     background: tuple[Span, ...] = ()
     open: bool = False
 
-    def further_pairs(self, readings: Iterable[Reading]) -> list[Span]:
-        return [pair for pair in combinations(sorted(readings), 2) if pair not in self.named]
+    def further_pairs(self, coordinates: Iterable[Coordinate]) -> list[Span]:
+        return [pair for pair in combinations(sorted(coordinates), 2) if pair not in self.named]
 
 
 def apart_from(spans: Iterable[Span], taken: Sequence[frozenset[str]]) -> list[Span]:
     """Less those that read just one of these sets of columns."""
-    return [span for span in spans if {reading.column for reading in span} not in taken]
+    return [span for span in spans if {coordinate.column for coordinate in span} not in taken]
 
 
 def plan_for(model: Recipe, others: Sequence[ColumnSpec] | None) -> Plan:
@@ -40,9 +40,9 @@ def plan_for(model: Recipe, others: Sequence[ColumnSpec] | None) -> Plan:
 
     Unless `others` is None there is a background, with a curve for each of those.
     """
-    read = [sorted(_readings(term.expression, model)) for term in model.terms]
-    curves = dict.fromkeys((reading,) for readings in read for reading in readings)
-    surfaces = dict.fromkeys(pair for readings in read for pair in combinations(readings, 2))
+    read = [sorted(_coordinates(term.expression, model)) for term in model.terms]
+    curves = dict.fromkeys((coordinate,) for coordinates in read for coordinate in coordinates)
+    surfaces = dict.fromkeys(pair for coordinates in read for pair in combinations(coordinates, 2))
     used = set(model.columns)
     rest = [(r,) for spec in others or () if spec.name not in used for r in _ways(spec, _CALENDAR)]
     return Plan((*curves, *surfaces), tuple(rest), open=others is not None)
@@ -55,18 +55,18 @@ def plan_of(model: Recipe) -> Plan:
         if isinstance(shape := term.expression, Shape):
             # A pair's shape also has curves, which only take out what its columns do singly.
             own = [g for g in shape.grids if term.is_background or g.columns == shape.columns]
-            spans[term.is_background] |= {tuple(map(Reading.of, g.axes)): None for g in own}
+            spans[term.is_background] |= {tuple(map(Coordinate.of, g.axes)): None for g in own}
     return Plan(tuple(spans[False]), tuple(spans[True]))
 
 
-def _readings(expression: Expression, model: Recipe) -> Iterator[Reading]:
+def _coordinates(expression: Expression, model: Recipe) -> Iterator[Coordinate]:
     for spec in model.schema.only(expression.columns).columns:
         times = inside(expression, TimePart) if spec.kind == "time" else ()
         parts = sorted({time.part for time in times if time.column == spec.name})
         yield from _ways(spec, parts or ["days"])
 
 
-def _ways(spec: ColumnSpec, parts: Iterable[str]) -> list[Reading]:
+def _ways(spec: ColumnSpec, parts: Iterable[str]) -> list[Coordinate]:
     if spec.kind == "time":
-        return [Reading(spec.name, part) for part in parts]
-    return [] if spec.kind == "text" else [Reading(spec.name, spec.kind)]
+        return [Coordinate(spec.name, part) for part in parts]
+    return [] if spec.kind == "text" else [Coordinate(spec.name, spec.kind)]

@@ -18,7 +18,7 @@ from streamsel.model.final import relearnt
 from streamsel.model.pooled import learn_all
 from streamsel.model.recipe import Recipe
 from streamsel.model.settling import settled
-from streamsel.model.smoothing.bases import Basis, Reading, basis_of, common_levels
+from streamsel.model.smoothing.bases import Basis, Coordinate, basis_of, common_levels
 from streamsel.model.smoothing.blocks import Formula, Lattice, Principal
 from streamsel.model.smoothing.folding import folded
 from streamsel.model.smoothing.plan import Plan, Span, apart_from, plan_for
@@ -70,10 +70,10 @@ def shaped(model: Recipe, frame: Frame, sample: Sample, plan: Plan) -> Recipe:
     if plan.open:
         pairs = plan.further_pairs(_leading([*named, *rest], sample))
         rest += lattices.of(apart_from(pairs, pooled), background=True)
-    width, toll = len(plan.background), None
+    width, selection_bias = len(plan.background), None
     if any(isinstance(block, Principal) for block in rest) and width > len(sample):
-        toll = 2 * math.log(width) * sum(term.discovery is not None for term in free)
-    fit = penalised_fit(named, rest, sample, toll)
+        selection_bias = 2 * math.log(width) * sum(term.discovery is not None for term in free)
+    fit = penalised_fit(named, rest, sample, selection_bias)
     shapes, intercept = folded(fit, len(named), (*model.selected, *model.terms))
     model = replace(model, terms=shapes, intercept=intercept)
     model = settled(model, frame, sample, fit.point.eta.T)
@@ -105,11 +105,11 @@ def _formulas(terms: Sequence[Term], plan: Plan, frame: Frame, sample: Sample) -
 def _fits(term: Term, plan: Plan, frame: Frame) -> bool:
     """Whether it is a table by levels for which a curve or a surface of the plan has room."""
     table, columns = term.expression, set(term.columns)
-    spanned = [{reading.column for reading in span} for span in plan.named]
+    spanned = [{coordinate.column for coordinate in span} for span in plan.named]
     if not isinstance(table, ByLevel) or columns not in spanned:
         return False
     for name in table.categories:
-        if (Reading(name, "number"),) in plan.named:  # A code's levels are not along its curve.
+        if (Coordinate(name, "number"),) in plan.named:  # A code's levels are not along its curve.
             return False
         rows = list(common_levels(frame, name).values())[: _LEVELS[len(columns)]]
         if sum(rows) + frame.labels(name).null_count < _COVERED * frame.n_rows:
@@ -117,14 +117,14 @@ def _fits(term: Term, plan: Plan, frame: Frame) -> bool:
     return True
 
 
-def _leading(blocks: Sequence[Formula | Lattice | Principal], sample: Sample) -> list[Reading]:
+def _leading(blocks: Sequence[Formula | Lattice | Principal], sample: Sample) -> list[Coordinate]:
     """What the largest curves read. Where there are many, a rough fit of them finds out."""
     curves = [b for b in blocks if isinstance(b, Lattice) and len(b.bases) == 1]
     if len(curves) > _PAIRED:
         fit = PenalisedFit(curves, sample.likelihood(), len(sample)).run(_SCOUTING)
         sizes = [fit.spread_of(part) for part in fit.design.parts]
         curves = [curves[at] for at in np.argsort(sizes, kind="stable")[-_PAIRED:]]
-    return [Reading.of(curve.bases[0].axis) for curve in curves]
+    return [Coordinate.of(curve.bases[0].axis) for curve in curves]
 
 
 class _Lattices:
@@ -147,7 +147,7 @@ class _Lattices:
             levels = _LEVELS
         for span in dict.fromkeys(map(self._orderly, spans)):
             if bases := self._bases(span, knots[len(span)], levels[len(span)]):
-                signs = [self._signs.get(reading.column, 0) for reading in span]
+                signs = [self._signs.get(coordinate.column, 0) for coordinate in span]
                 if len(span) == 1 and span[0].column not in self._straight:
                     bases = [bases[0].with_line()]
                 yield Lattice.of(bases, signs, background=background)
@@ -165,8 +165,8 @@ class _Lattices:
         days = (r._replace(way="days") if self._cyclic(r) else r for r in span)
         return tuple(dict.fromkeys(days))
 
-    def _cyclic(self, reading: Reading) -> bool:
-        return reading.column in self._signs and reading.way not in ("number", "category")
+    def _cyclic(self, coordinate: Coordinate) -> bool:
+        return coordinate.column in self._signs and coordinate.way not in ("number", "category")
 
     def _bases(self, span: Span, knots: int, levels: int) -> list[Basis]:
         """None at all if an axis is constant."""
