@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 from numpy.random import Generator
@@ -11,6 +12,7 @@ import streamsel as ss
 from bench.fits import fit_of
 from bench.harness import Setting, Table
 from streamsel.data.frame import Floats
+from streamsel.inference import overdispersion
 from streamsel.inference.dependence.column_tests import ColumnTests
 from streamsel.inference.overdispersion import dominates, evened, log_p_as_it_spreads
 from streamsel.inference.path import Outcome
@@ -58,18 +60,22 @@ def size(errors: str, spread: float, draws: int) -> dict[str, Any]:
     return {"errors": errors, "spread of the mean": spread, "weighted": f"{weighed:.0%}", **cells}
 
 
-def power(errors: str, draws: int) -> dict[str, Any]:
+def power(errors: str, draws: int, weights: bool) -> dict[str, Any]:
     """The mean is a skewed column plus half of a second, and ten others are noise."""
     rng, found = np.random.default_rng(1), []
     for _ in range(draws):
         x = rng.lognormal(0, 1.5, (ROWS, 12))
         y = (x[:, 0] + x[:, 1] / 2) * ERRORS[errors](rng, np.ones(ROWS))
-        with warnings.catch_warnings(action="ignore"):
+        with (
+            warnings.catch_warnings(action="ignore"),
+            patch.object(overdispersion, "_WORTH", overdispersion._WORTH if weights else np.inf),
+        ):
             columns = set(ss.select(x, y, as_is="target").columns)
         found.append(["x0" in columns, "x1" in columns, len(columns - {"x0", "x1"})])
     shares = np.mean(found, axis=0).round(2).tolist()
     return {
         "errors": errors,
+        "weights": weights,
         **dict(zip(("first", "second", "false columns"), shares, strict=True)),
     }
 
@@ -81,5 +87,8 @@ def run(setting: Setting) -> list[Table]:
     )
     return [
         Table(title, [size(errors, spread, draws) for errors in ERRORS for spread in (0, 1.5)]),
-        Table("How often a column is found", [power(errors, draws // 5) for errors in ERRORS]),
+        Table(
+            "How often a column is found",
+            [power(errors, draws // 5, on) for errors in ERRORS for on in (True, False)],
+        ),
     ]
