@@ -113,7 +113,7 @@ def fit(
         stored = np.array(["part" not in spec.origin for spec in schema.columns])
         refuse_telling_nulls(null & stored, schema.names, encoded.y, outcome)
     needed = {*roles.known, *(name for p in (prices or {}).values() for name in p.requires)}
-    if empty := set(compress(schema.names, null.all(0))) - needed:
+    if empty := set(compress(schema.names, np.all(null, axis=0).tolist())) - needed:
         notes.append(f"Left out, as they have no values: {abridged(sorted(empty), 8)}.")
         schema = schema.only(set(schema.names) - empty)
         pool_request.check_pool(schema.names, request)

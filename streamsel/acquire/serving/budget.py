@@ -113,6 +113,8 @@ def resolve_budget(
         return Budget(pricing, _plan(pricing, mean), cap)
     # Where only the cap binds, saving gains nothing. The thrifty plan still sets the order.
     thrifty = frontier.within(cap / pricing.level).effort
+    if pricing.changed:  # A fixed set is the best only at its own prices.
+        thrifty = frontier.adaptive(thrifty)
     spare = _efforts(strategy, _DEFAULT_STEP)[-1] if pricing.changed else frontier.top_effort
     return Budget(pricing, Plan(thrifty, thrifty), cap, spare)
 
@@ -177,7 +179,10 @@ def _only_rescaled(pricing: Pricing) -> bool:
     today, before = pricing.environment, pricing.strategy.environment
     return (
         np.array_equal(today.panels, before.panels)
-        and np.array_equal(today.requires, before.requires)
+        and all(
+            a.requires == b.requires
+            for a, b in zip(pricing.prices, before.pool.prices, strict=True)
+        )
         and np.allclose(today.cost, pricing.level * before.cost, atol=0)
         and np.allclose(today.discounted, pricing.level * before.discounted, atol=0)
     )

@@ -160,7 +160,7 @@ class Frontier:
 
     @classmethod
     def from_json(cls, saved: Json) -> "Frontier":
-        parts = {
+        parts: Json = {
             part: tuple(FrontierPoint(**point) for point in frozen(saved.get(part, [])))
             for part in ("points", "fixed")
         }

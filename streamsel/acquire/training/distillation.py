@@ -192,7 +192,8 @@ class PredictorTrainer:
             loss = (data.loss(outputs, targets[rows]) / self.sampler.odds[rows]).mean()
             optimiser.descend(loss + penalty, rate * min(1, 0.1 + (1 - step / end) / _COOLING))
             with torch.no_grad():
-                torch._foreach_lerp_(slow, fast, min(1, 8 / step))
+                for lagging, leading in zip(slow, fast, strict=True):
+                    lagging.lerp_(leading, min(1, 8 / step))
             if step % _CHECK_EVERY and step < end:
                 continue
             if (found := held_loss()) < best:
