@@ -147,7 +147,7 @@ class _Query:
         tests = [f"e.known < {end}"] if end else []
         tests += [f"e.known >= {end} - {dialect.literal(width)}"] if width else []
         bounds = self._bounds() if self._indexed else {}
-        if bounds and self._clock.time == self._clock.known:
+        if bounds and (self._clock.time == self._clock.known or self._clock.stored == "date"):
             tests = []
         if not self._paired:
             tests += [f"e.moment {sign} {bound}" for sign, bound in bounds.items()]
@@ -177,11 +177,12 @@ class _Query:
 
     def _bounds(self) -> dict[str, str]:
         """Limits for the column of times in its own type, by the sign of the comparison."""
-        ends = {"<": self._end}
-        if self._width:
-            slack = 0 if self._clock.time == self._clock.known else DAY
-            ends[">="] = f"{self._end} - {self._dialect.literal(self._width + slack)}"
         stored = self._clock.stored
+        lag = 0 if self._clock.time == self._clock.known else DAY - 1
+        # In a column of timestamps only some rows have the lag, so the limits are then loose.
+        ends = {"<": f"{self._end} - {lag}" if stored == "date" and lag else self._end}
+        if self._width:
+            ends[">="] = f"{self._end} - {self._dialect.literal(self._width + lag)}"
         bounds = {sign: f"{indexed_time(end, stored, self._dialect)}" for sign, end in ends.items()}
         if not self._width and stored != "integer":
             bounds["<>"] = "DATE '-infinity'"
