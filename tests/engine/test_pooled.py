@@ -151,7 +151,7 @@ def test_rows_that_are_alike_by_chance_do_not_give_a_rare_target_away():
 def test_a_balanced_panel_has_no_slope_by_chance(spread):
     rng, person = np.random.default_rng(0), np.arange(300).repeat(3)
     y = spread * rng.normal(size=300)[person] + rng.normal(size=900)
-    found = ss.select({"person": person.astype(str), "wave": np.tile([1, 2, 3], 300)}, y)
+    found = ss.select({"person": [f"p{p}" for p in person], "wave": np.tile([1, 2, 3], 300)}, y)
     assert ("person" in found.columns) == bool(spread)
     assert not [d for d in found.trail.discoveries if d.name.startswith("slope")]
 

@@ -24,7 +24,7 @@ def corpus(effects, *, rows=600, seed=0, glue=" ", filler=FILLER, decoys=()):
     for row in range(rows):
         planted = [phrase for phrase in (*effects, *decoys) if rng.random() < 0.3]
         y[row] += sum(effects.get(phrase, 0) for phrase in planted)
-        fillers = rng.choice(filler, 15 - len(" ".join(planted).split()))
+        fillers = rng.choice(filler, 15 - len(tokenizers.Tokenizer().splitter()(" ".join(planted))))
         texts.append(glue.join(rng.permutation([*fillers, *planted])).ljust(80))
     return {"body": [*texts, None, ""], "y": [*y, 0.0, 0.0]}
 
