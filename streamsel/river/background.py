@@ -34,6 +34,7 @@ class Scored(NamedTuple):
     """One row against the background. Each array has a column for each channel."""
 
     slots: Indices
+    values: Floats
     standard: Floats
     #: The chance that each weight is not 0.
     included: Floats
@@ -59,24 +60,27 @@ class Background:
         self._means = np.pad(self._means, wider)
         self._variances = np.pad(self._variances, wider, constant_values=_PRIOR_VARIANCE)
 
-    def score(self, row: Row, dispersion: float, *, meet: bool = False) -> Scored:
-        """With `meet`, it first takes note of the row's values. Its target plays no part."""
+    def score(self, row: Row, dispersion: float) -> Scored:
         features, known = _features(row), self._slots
-        if meet and not features.keys() <= known.keys():
-            self._make_room(len(features))
-            known = self._slots
-            for key in features:
-                known.setdefault(key, len(known))
         slots = np.array([known.get(key, -1) for key in features], np.intp)
-        values = np.fromiter(features.values(), float, len(features))
-        self._rows += meet
+        values = np.array(list(features.values()), float)
         state = self._moments, self._means, self._variances, self._rows
-        return Scored(slots, values, *_score(slots, values, *state, dispersion, meet))
+        return Scored(slots, values, *_score(slots, values, *state, dispersion))
 
-    def learn(self, scored: Scored, residual: Floats, curvature: Floats) -> None:
+    def meet(self, row: Row, scored: Scored, dispersion: float) -> Scored:
+        """Take note of a row's values. If it has new features, they are scored too."""
+        self._rows += 1
+        if not _met(self._moments, scored.slots, scored.values):
+            self._make_room(len(scored.slots))
+            slots = [self._slots.setdefault(key, len(self._slots)) for key in _features(row)]
+            _met(self._moments, np.array(slots, np.intp), scored.values)
+            return self.score(row, dispersion)
+        return scored
+
+    def learn(self, scored: Scored, residual: Floats, curvature: Floats, weight: float) -> None:
         """Take one Newton step on the row's log-likelihood, damped by the doubt in its score."""
         state = self.levels, self._level_variances, self._means, self._variances
-        _step(*state, *scored[:3], residual, curvature)
+        _step(*state, scored.slots, scored.standard, scored.included, residual, curvature, weight)
 
     def _make_room(self, coming: int) -> None:
         held = len(self._slots)
@@ -93,6 +97,20 @@ class Background:
 
 
 @kernel
+def _met(moments: Floats, slots: Indices, values: Floats) -> bool:
+    """Add a row to the moments, unless it has an unknown feature, whose slot is -1."""
+    if len(slots) and slots.min() < 0:
+        return False
+    for at, slot in enumerate(slots):
+        value = min(max(values[at], -1e150), 1e150)
+        moments[slot, 0] += 1
+        step = value - moments[slot, 1]
+        moments[slot, 1] += step / moments[slot, 0]
+        moments[slot, 2] += step * (value - moments[slot, 1])
+    return True
+
+
+@kernel
 def _score(
     slots: Indices,
     values: Floats,
@@ -101,31 +119,24 @@ def _score(
     variances: Floats,
     rows: int,
     dispersion: float,
-    meet: bool,
-) -> tuple[Floats, Floats]:
-    """It makes the values standard, in place. An unknown feature has the slot -1."""
-    included, score = np.zeros((len(slots), means.shape[1])), np.zeros(means.shape[1])
+) -> tuple[Floats, Floats, Floats]:
+    standard, score = np.zeros(len(slots)), np.zeros(means.shape[1])
+    included = np.zeros((len(slots), len(score)))
     for at, slot in enumerate(slots):
-        value, values[at] = min(max(values[at], -1e150), 1e150), 0.0
         if slot < 0:
             continue
-        if meet:
-            moments[slot, 0] += 1
-            step = value - moments[slot, 1]
-            moments[slot, 1] += step / moments[slot, 0]
-            moments[slot, 2] += step * (value - moments[slot, 1])
         count, mean, squares = moments[slot, 0], moments[slot, 1], moments[slot, 2]
         # A feature that most rows lack stays uncentred, so that those rows need not visit it.
         centre = mean * count / rows
         spread = math.sqrt(squares / count + (mean - centre) ** 2)
         if spread > 0:
-            values[at] = min(max((value - centre) / spread, -_WIDEST), _WIDEST)
+            standard[at] = min(max((values[at] - centre) / spread, -_WIDEST), _WIDEST)
         for channel in range(len(score)):
             weight, variance = means[slot, channel], variances[slot, channel]
             against = _ODDS_OF_NONE * math.exp(-weight * weight / (2 * variance * dispersion))
             included[at, channel] = 1 / (1 + against * math.sqrt(_PRIOR_VARIANCE / variance))
-            score[channel] += values[at] * weight * included[at, channel]
-    return included, score
+            score[channel] += standard[at] * weight * included[at, channel]
+    return standard, included, score
 
 
 @kernel
@@ -139,9 +150,14 @@ def _step(
     included: Floats,
     residuals: Floats,
     curvatures: Floats,
+    weight: float,
 ) -> None:
     for c in range(len(levels)):
-        residual, curvature, doubt = residuals[c], curvatures[c], level_variances[c]
+        residual, curvature, doubt = (
+            weight * residuals[c],
+            weight * curvatures[c],
+            level_variances[c],
+        )
         for at, slot in enumerate(slots):
             doubt += variances[slot, c] * standard[at] ** 2 * included[at, c]
         gain = level_variances[c] / (1 + curvature * doubt)

@@ -18,7 +18,7 @@ from streamsel.errors import StreamselError, require
 from streamsel.features.expressions.expression import Expression
 from streamsel.inference.families.binomial import Binomial
 from streamsel.inference.family import Family, family_named
-from streamsel.river.background import Background
+from streamsel.river.background import Background, Scored
 from streamsel.river.choosing import Chooser, Generate
 from streamsel.river.neighbours import Neighbours
 from streamsel.river.rows import Row, RowFrame, row_of, rows_of
@@ -32,9 +32,6 @@ else:
 _SCHEDULE = Schedule(shortest=100, longest=2000)
 #: When the terms change, their coefficients are learnt again from this many of the latest rows.
 _REPLAYED = 500
-#: The prior variances of the coefficients: of the background's score, which is also the offset,
-#: of the neighbours' score and of the intercept; and of a standard term.
-_FIRST_VARIANCES, _TERM_VARIANCE = [0.25, 1.0, 10.0], 1.0
 #: No curvature is taken as less than this, or a confident mistake would throw the filters far.
 _LEAST_CURVATURE = 0.01
 #: A regression's residual variance, and the usual weight, are those of about this many rows.
@@ -61,6 +58,7 @@ class _Learner(Chooser):
         self._tracked: list[Expression] = []
         #: For each of the latest rows: the row, its two scores, its target and its weight.
         self._latest: deque[tuple[Row, Floats, Floats, float]] = deque(maxlen=_REPLAYED)
+        self._last: tuple[Row, tuple[Scored, Floats, Floats, Floats]] | None = None
         self._replay()
 
     @property
@@ -70,30 +68,32 @@ class _Learner(Chooser):
         return list(dict.fromkeys(keys))
 
     def _predict(self, row: Row) -> Floats:
-        return self._tracker.shares @ self._forecast(row)[2]
+        return self._tracker.shares @ self._forecast(row)[-1][:-1]
 
-    def _forecast(self, row: Row) -> tuple[Floats, Floats, Floats]:
-        """The row's two scores, its inputs, and each filter's means."""
+    def _forecast(self, row: Row) -> tuple[Scored, Floats, Floats, Floats]:
+        """Also its two scores, its inputs, and the means of each filter and of the background."""
         if self._last is None or self._last[0] != row:  # A row is mostly predicted, then learnt.
             scored = self._background.score(row, self._dispersion)
-            scores = np.array([scored.score, self._neighbours.score(scored)]).T
-            inputs = self._inputs(scores, (self._values(row) - self._centres) / self._scales)
-            self._last: Any = row, (scores, inputs, self._filtered(scores, inputs))
-        return self._last[1]  # type: ignore[no-any-return]
+            scores = np.array([scored.score, self._neighbours.score(scored)])
+            values = np.array(self._values(row))
+            inputs, predictors = self._tracker.forecast(scores, values, self._dispersion)
+            predictors[-1] = self._background.levels + scored.score
+            self._last = row, (scored, scores, inputs, self._means(predictors))
+        return self._last[1]
 
     def _learn_vector(self, row: Row, target: Any, observed: Floats, weight: float) -> None:
-        scores, inputs, means = self._forecast(row)
+        scored, scores, inputs, means = self._forecast(row)
         self._count, self._last = self._count + 1, None
         pace = 1 / min(self._count, _LATEST_ROWS)
         self._usual_weight += pace * (weight - self._usual_weight)
         share = weight / self._usual_weight
         if not self._family.has_classes:
-            square = float((observed - self._tracker.shares @ means)[0]) ** 2
+            square = float((observed - self._tracker.shares @ means[:-1])[0]) ** 2
             self._dispersion = max((1 - pace) * self._dispersion + pace * share * square, _TINY)
-        self._track(inputs, means, observed, share)
-        scored = self._background.score(row, self._dispersion, meet=True)
-        alone = self._means((self._background.levels + scored.score)[None])[0]
-        self._background.learn(scored, share * (observed - alone), self._curvatures(alone, share))
+        residuals, curvatures = observed - means, self._curvatures(means)
+        self._tracker.learn(inputs, residuals, curvatures, share, self._dispersion)
+        scored = self._background.meet(row, scored, self._dispersion)
+        self._background.learn(scored, residuals[-1], curvatures[-1], share)
         self._neighbours.add(scored, observed)
         self._latest.append((row, scores, observed, share))
         if self._add(row, target, weight):
@@ -105,48 +105,30 @@ class _Learner(Chooser):
         self._background.add_channel()
         self._neighbours.add_channel()
         for at, (row, scores, observed, share) in enumerate(list(self._latest)):
-            self._latest[at] = row, np.r_[scores, [[0.0, 0.0]]], np.append(observed, 0.0), share
+            self._latest[at] = row, np.c_[scores, [0.0, 0.0]], np.append(observed, 0.0), share
         self._tracker.add_channel()
         self._last = None
 
     def _replay(self) -> None:
-        variances = [*_FIRST_VARIANCES, *[_TERM_VARIANCE] * len(self._tracked)]
-        self._tracker = Tracker(len(self._background.levels), np.array(variances))
         values = np.array([self._values(row) for row, *_ in self._latest] or [[]])
-        self._centres, spreads, self._last = values.mean(axis=0), values.std(axis=0), None
-        self._scales = np.where(spreads > 0, spreads, np.inf)
-        standard = (values - self._centres) / self._scales
-        for (_, scores, observed, share), terms in zip(self._latest, standard, strict=False):
-            inputs = self._inputs(scores, terms)
-            self._track(inputs, self._filtered(scores, inputs), observed, share)
+        self._tracker = Tracker(len(self._background.levels), values)
+        for (_, scores, observed, share), terms in zip(self._latest, values, strict=False):
+            inputs, predictors = self._tracker.forecast(scores, terms, self._dispersion)
+            curvatures = self._curvatures(means := self._means(predictors))
+            self._tracker.learn(inputs, observed - means, curvatures, share, self._dispersion)
 
     def _values(self, row: Row) -> list[float]:
         return list(map(RowFrame(row, self._features).value, self._tracked))
-
-    def _inputs(self, scores: Floats, terms: Floats) -> Floats:
-        inputs = np.empty((len(scores), 3 + len(terms)))
-        inputs[:, :2], inputs[:, 2], inputs[:, 3:] = scores / self._dispersion**0.5, 1.0, terms
-        return inputs
-
-    def _filtered(self, scores: Floats, inputs: Floats) -> Floats:
-        return self._means(scores[:, 0] + np.vecdot(self._tracker.coefficients, inputs))
-
-    def _track(self, inputs: Floats, means: Floats, observed: Floats, share: float) -> None:
-        if self._family.has_classes:
-            losses = -np.log(means @ observed + _TINY)
-        else:  # One wild target must not decide between the filters.
-            losses = 2 * np.log1p(self._family.deviance(observed, means) / (4 * self._dispersion))
-        self._tracker.learn(inputs, observed - means, self._curvatures(means, 1.0), losses, share)
 
     def _means(self, predictors: Floats) -> Floats:
         if predictors.shape[1] == 2:  # The same as the softmax, and far quicker.
             return _BINOMIAL.mean(predictors - predictors[:, ::-1])
         return self._family.mean(predictors)
 
-    def _curvatures(self, means: Floats, share: float) -> Floats:
+    def _curvatures(self, means: Floats) -> Floats:
         """Each class steps on its own, while the others step the opposite way."""
         together = means.shape[-1] / max(means.shape[-1] - 1, 1)
-        return share * together * np.maximum(self._family.variance(means), _LEAST_CURVATURE)
+        return together * np.maximum(self._family.variance(means), _LEAST_CURVATURE)
 
 
 class OnlineClassifier(_Learner, base.MiniBatchClassifier):

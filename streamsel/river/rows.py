@@ -157,14 +157,14 @@ class Gathered:
 
 
 def row_of(x: Mapping[Any, Any]) -> Row:
-    if not isinstance(x, dict | Mapping):
+    if not isinstance(x, (dict, Mapping)):
         raise StreamselError(
             f"A row must be a dict of features, not {x!r:.60}. For text, put BagOfWords first."
         )
     row = Row({}, {}, {}, set())
     for key, cell in x.items():
         value = value_of(cell) if isinstance(cell, str) else cell
-        if isinstance(value, float | int) and -1e308 < value < 1e308:
+        if isinstance(value, (float, int)) and -1e308 < value < 1e308:
             row.number[key] = value
         elif isinstance(value, str):
             row.category[key] = str(value)

@@ -3,6 +3,8 @@
 Their predictions are mixed by how well each has done lately, so no learning rate need be chosen.
 """
 
+import math
+
 import numpy as np
 
 from streamsel.data.frame import Floats
@@ -12,47 +14,79 @@ from streamsel.kernels.jit import kernel
 _DRIFTS = np.array([0.0, 1e-5, 1e-3, 3e-2])
 #: A filter's losses fade by this share with each row.
 _FADING = 0.01
+#: The prior variances of the coefficients: of the background's score, which is also the offset,
+#: of the neighbours' score and of the intercept; and of a standard term.
+_FIRST_VARIANCES, _TERM_VARIANCE = [0.25, 1.0, 10.0], 1.0
 
 
 class Tracker:
-    """Each channel has a row of inputs, and its own coefficients for them."""
+    """Each channel has its own two scores, and its own coefficients for those and the terms."""
 
-    def __init__(self, channels: int, variances: Floats) -> None:
-        """`variances` are the prior's, for each input."""
-        self._prior = np.tile(np.diag(variances), (len(_DRIFTS), 1, 1, 1))
-        self.coefficients = np.zeros((len(_DRIFTS), channels, len(variances)))
+    def __init__(self, channels: int, values: Floats) -> None:
+        """`values` are the terms' on some rows, by which they are made standard."""
+        spreads, prior = values.std(axis=0), [*_FIRST_VARIANCES, *[_TERM_VARIANCE] * len(values.T)]
+        self._standards = np.array([values.mean(axis=0), np.where(spreads > 0, spreads, np.inf)])
+        self._prior = np.tile(np.diag(prior), (len(_DRIFTS), 1, 1, 1))
+        self._coefficients = np.zeros((len(_DRIFTS), channels, len(prior)))
         self._covariances = self._prior.repeat(channels, axis=1)
         self._losses = np.zeros(len(_DRIFTS))
         #: How much each filter's prediction counts.
         self.shares = np.full(len(_DRIFTS), 1 / len(_DRIFTS))
 
     def add_channel(self) -> None:
-        self.coefficients = np.pad(self.coefficients, ((0, 0), (0, 1), (0, 0)))
+        self._coefficients = np.pad(self._coefficients, ((0, 0), (0, 1), (0, 0)))
         self._covariances = np.append(self._covariances, self._prior, axis=1)
 
+    def forecast(self, scores: Floats, values: Floats, dispersion: float) -> tuple[Floats, Floats]:
+        """A row's inputs, channels × inputs, and each filter's predictors, with a spare row."""
+        return _forecast(self._coefficients, self._standards, scores, values, dispersion)
+
     def learn(
-        self, inputs: Floats, residuals: Floats, curvatures: Floats, losses: Floats, weight: float
+        self,
+        inputs: Floats,
+        residuals: Floats,
+        curvatures: Floats,
+        weight: float,
+        dispersion: float,
     ) -> None:
-        """Of one row, with a first axis of filters for all but the inputs."""
-        state = self.coefficients, self._covariances, self._losses, self.shares
-        _update(*state, inputs, residuals, curvatures, losses, weight)
+        """Residuals and curvatures are filters × channels. Several channels are classes."""
+        state = self._coefficients, self._covariances, self._losses, self.shares
+        _update(*state, inputs, residuals, curvatures, weight, dispersion)
 
 
 @kernel
+def _forecast(
+    coefficients: Floats, standards: Floats, scores: Floats, values: Floats, dispersion: float
+) -> tuple[Floats, Floats]:
+    paces, channels, size = coefficients.shape
+    inputs, predictors = np.ones((channels, size)), np.zeros((paces + 1, channels))
+    for channel in range(channels):
+        for j in range(2):
+            inputs[channel, j] = scores[j, channel] / math.sqrt(dispersion)
+        for j, value in enumerate(values):
+            inputs[channel, 3 + j] = (value - standards[0, j]) / standards[1, j]
+        for pace in range(paces):
+            predictors[pace, channel] = scores[0, channel]
+            for j in range(size):
+                predictors[pace, channel] += coefficients[pace, channel, j] * inputs[channel, j]
+    return inputs, predictors
+
+
+@kernel(fastmath=True)
 def _update(
     coefficients: Floats,
     covariances: Floats,
-    totals: Floats,
+    losses: Floats,
     shares: Floats,
     inputs: Floats,
     residuals: Floats,
     curvatures: Floats,
-    losses: Floats,
     weight: float,
+    dispersion: float,
 ) -> None:
     channels, size = inputs.shape
     reach = np.empty(size)
-    for pace, channel in np.ndindex(len(totals), channels):
+    for pace, channel in np.ndindex(len(losses), channels):
         covariance, x, doubt = covariances[pace, channel], inputs[channel], 0.0
         for j in range(size):
             reach[j] = 0.0
@@ -66,7 +100,12 @@ def _update(
             for k in range(size):
                 covariance[j, k] -= reach[j] * reach[k] * shrinking
             covariance[j, j] += _DRIFTS[pace] / size
-    totals *= 1 - _FADING
-    totals += weight * losses
-    np.exp(totals.min() - totals, shares)
+    for pace in range(len(losses)):
+        miss = residuals[pace].max()
+        # The log loss; for a number, that of long tails, lest one wild target decide.
+        loss = 2 * math.log1p(miss * miss / (4 * dispersion))
+        if channels > 1:
+            loss = -math.log(max(1 - miss, 1e-15))
+        losses[pace] = (1 - _FADING) * losses[pace] + weight * loss
+    np.exp(losses.min() - losses, shares)
     shares /= shares.sum()
