@@ -12,10 +12,10 @@ from streamsel.connectors.reading import Reading
 from streamsel.connectors.tables.cells import ordinary
 from streamsel.connectors.tables.columnar import IpcStore, explained
 from streamsel.connectors.tables.memory import MemorySource
-from streamsel.connectors.text.conversion import conformed
 from streamsel.connectors.text.delimited import Delimited
 from streamsel.connectors.text.json_lines import Record, record_blocks, sound, table_of
-from streamsel.connectors.text.unpacking import Fault, Pipe
+from streamsel.connectors.text.pipe import Fault, Pipe
+from streamsel.connectors.values.columns import with_types
 from streamsel.data.schema import Schema
 from streamsel.data.source import Source
 from streamsel.data.storage import Json
@@ -53,7 +53,7 @@ class Arrivals:
         (block,) = sound([block])
         table = table_of(sound(block), schema.names or [""]) if isinstance(block, list) else block
         cells = MemorySource([table], self._pipe.origin).changed(settings=self.settings)
-        return conformed(cells, self._reading, schema)
+        return with_types(cells, self._reading, schema)
 
     def _read(self, form: str, reading: Reading, schema: Schema | None) -> Iterator[Block]:
         pipe = self._pipe

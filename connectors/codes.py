@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamsel.connectors.held import Held
-from streamsel.connectors.named import NamedSource, converted_shards
 from streamsel.connectors.rows import by_rows, has_rows, row_shards
-from streamsel.connectors.text.notation import Notation
+from streamsel.connectors.tables.memory import MemoryPart
+from streamsel.connectors.tables.source import TableSource, converted_shards
+from streamsel.connectors.values.parser import ColumnParser
 from streamsel.data.codes import coded_columns, codes_in, written
 from streamsel.data.frame import Floats, as_numbers
 from streamsel.data.schema import Schema
@@ -43,7 +43,7 @@ def _samples(source: Source) -> Iterator[tuple[str, Floats]]:
     """Some rows of each column of numbers that ends in what may be a code."""
     size = max(_SOUGHT_CELLS // max(len(source.names), 1), _SOUGHT_ROWS)
     parts = getattr(source, "parts", [None])
-    if has_rows(source) and not all(isinstance(part, Held) for part in parts):
+    if has_rows(source) and not all(isinstance(part, MemoryPart) for part in parts):
         names = [spec.name for spec in source.schema(source.names).columns if spec.kind == "number"]
         spans = row_shards(source, names, max(source.n_rows // _STRETCHES, size))
         firsts = (next(span.batches(names, size // len(spans))) for span in spans)
@@ -68,7 +68,7 @@ def _samples(source: Source) -> Iterator[tuple[str, Floats]]:
 class _Blanked(ForwardingSource):
     def __init__(self, inner: Source, codes: dict[str, tuple[str, ...]]) -> None:
         self.inner, self._codes = inner, codes
-        self._notations = {name: Notation("number", some) for name, some in codes.items()}
+        self._parsers = {name: ColumnParser("number", some) for name, some in codes.items()}
         self.index = inner.index
 
     def __getattr__(self, name: str) -> Any:
@@ -88,24 +88,22 @@ class _Blanked(ForwardingSource):
         return [*self.inner.notes, *own]
 
     def shards(self) -> Iterator[Shard]:
-        return converted_shards(self.inner.shards(), self._notations, "the data")
+        return converted_shards(self.inner.shards(), self._parsers, "the data")
 
     def read(self, names: Sequence[str]) -> pa.Table:
         table = self.inner.read(names)
         for at, name in enumerate(table.column_names):
             if name in self._codes:
-                table = table.set_column(
-                    at, name, self._notations[name].convert(table[at], name, "")
-                )
+                table = table.set_column(at, name, self._parsers[name].convert(table[at], name, ""))
         return table
 
-    def on_disk(self, names: Sequence[str]) -> NamedSource:
+    def on_disk(self, names: Sequence[str]) -> TableSource:
         source = by_rows(self.inner, names)
-        notations = dict(source.notations)
+        parsers = dict(source.parsers)
         for name, codes in self._codes.items():
-            own: Any = notations.get(name, Notation("number"))
-            notations[name] = replace(own, missing=(*own.missing, *codes))
-        return source.changed(notations=notations)
+            own: Any = parsers.get(name, ColumnParser("number"))
+            parsers[name] = replace(own, missing=(*own.missing, *codes))
+        return source.changed(parsers=parsers)
 
     def schema(self, names: Sequence[str]) -> Schema:
         schema = self.inner.schema(names)

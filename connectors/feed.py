@@ -14,18 +14,18 @@ from numpy.typing import NDArray
 
 from streamsel.connectors.arrivals import Arrivals, arriving_format
 from streamsel.connectors.codes import without_codes
-from streamsel.connectors.named import NamedSource
 from streamsel.connectors.opening import as_held, open_source
 from streamsel.connectors.reading import Reading
 from streamsel.connectors.rows import row_batches
-from streamsel.connectors.spellings import MISSING, trimmed, without
 from streamsel.connectors.stacking import stack
 from streamsel.connectors.tables import frames
 from streamsel.connectors.tables.cells import is_list
 from streamsel.connectors.tables.memory import MemorySource
-from streamsel.connectors.text.conversion import conformed, with_vectors, without_unnamed
-from streamsel.connectors.text.notation import Notation
-from streamsel.connectors.text.unpacking import Fault, open_pipe
+from streamsel.connectors.tables.source import TableSource
+from streamsel.connectors.text.pipe import Fault, open_pipe
+from streamsel.connectors.values.columns import with_types, with_vectors, without_unnamed
+from streamsel.connectors.values.parser import ColumnParser
+from streamsel.connectors.values.words import MISSING, trimmed, without
 from streamsel.data.frame import as_labels
 from streamsel.data.schema import ColumnSpec, Schema, is_text, kind_of
 from streamsel.data.source import Source
@@ -213,7 +213,7 @@ class Feed:
 
     def _guessed(self, table: pa.Table) -> Source:
         names, reading = table.column_names, self._reading
-        source: NamedSource = MemorySource([table], "the stream")
+        source: TableSource = MemorySource([table], "the stream")
         if arrivals := self._arrivals:
             source = without_unnamed(source, [name for name in arrivals.unnamed if name in names])
             source = source.changed(settings=arrivals.settings)
@@ -221,7 +221,7 @@ class Feed:
             set(named) & set(names) for named in (reading.categorical, reading.numeric)
         )
         try:
-            return conformed(
+            return with_types(
                 source, replace(reading, categorical=[*labels], numeric=[*numbers]), None
             )
         except StreamselError as error:
@@ -229,7 +229,7 @@ class Feed:
                 raise
             warn(f"{error} Meanwhile the new columns of text are read as labels.")
             texts = [name for name in source.names if is_text(table[name].type)]
-            return conformed(source, Reading(categorical=texts), None)
+            return with_types(source, Reading(categorical=texts), None)
 
     def _learn(self, source: Source, names: Sequence[str]) -> None:
         for spec in source.schema(names).columns:
@@ -246,7 +246,7 @@ def _conformed(column: Any, spec: ColumnSpec) -> tuple[Any, Mask | None]:
     """The column in the kind of `spec`, and the cells that cannot be of that kind."""
     if spec.kind == "number" and not spec.parse and pa.types.is_floating(column.type):
         return column, None
-    held, notation = kind_of(column.type), replace(Notation.of(spec), lenient=True)
+    held, notation = kind_of(column.type), replace(ColumnParser.of(spec), lenient=True)
     if spec.kind == "category":
         notation = replace(notation, form="label")
     if spec.kind == "text":

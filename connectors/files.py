@@ -8,18 +8,18 @@ from functools import cached_property
 
 import pyarrow as pa
 
-from streamsel.connectors.named import NamedSource, check_no_names
 from streamsel.connectors.reading import Reading
 from streamsel.connectors.spool import hold, spool
 from streamsel.connectors.tables.columnar import FolderStore, IpcStore, ParquetStore, explained
+from streamsel.connectors.tables.source import TableSource, check_no_names
 from streamsel.connectors.tables.statistical import PACKAGES, read_matlab, read_package
 from streamsel.connectors.text.arff import read_arff
-from streamsel.connectors.text.conversion import conformed, without_index, without_unnamed
 from streamsel.connectors.text.delimited import Delimited
 from streamsel.connectors.text.json_lines import read_json, sound
+from streamsel.connectors.text.pipe import Pipe, open_pipe
 from streamsel.connectors.text.svmlight import read_svmlight
-from streamsel.connectors.text.unpacking import Pipe, open_pipe
 from streamsel.connectors.text.workbook import Sheet
+from streamsel.connectors.values.columns import with_types, without_index, without_unnamed
 from streamsel.data.schema import Schema
 from streamsel.data.source import ForwardingSource, Source
 from streamsel.errors import StreamselError
@@ -72,7 +72,7 @@ def open_file(
     names: Sequence[str] | None,
     schema: Schema | None,
     unused: Collection[str] = (),
-) -> NamedSource:
+) -> TableSource:
     if isinstance(file, str):
         if scheme := re.match(r"\w[\w+]+://", file):  # The rest of an address may hold a password.
             raise StreamselError(
@@ -80,14 +80,14 @@ def open_file(
             )
         file = os.path.expanduser(file)
     if isinstance(file, str) and os.path.isdir(file):
-        source = check_no_names(NamedSource([FolderStore(file)], file), names)
+        source = check_no_names(TableSource([FolderStore(file)], file), names)
     else:
         with open_pipe(file) if isinstance(file, str) else file as pipe:
             pipe.live = False
             source = _unread(pipe, reading, names, schema)
     if stored := None if schema else getattr(source.parts[0], "schema", None):
         source = without_index(source, stored)
-    return conformed(source, reading, schema, unused=unused)
+    return with_types(source, reading, schema, unused=unused)
 
 
 def format_of(pipe: Pipe, reading: Reading) -> str:
@@ -104,7 +104,7 @@ def format_of(pipe: Pipe, reading: Reading) -> str:
 
 def _unread(
     pipe: Pipe, reading: Reading, names: Sequence[str] | None, schema: Schema | None
-) -> NamedSource:
+) -> TableSource:
     """The columns as the file holds them."""
     form, origin = format_of(pipe, reading), pipe.origin
     # An ARFF file's rows can also be read as CSV without a header, and a model may expect that.
@@ -128,7 +128,7 @@ def _unread(
         source = read_package(pipe.saved(), origin, form, reading, schema)
     elif form == "parquet" or pipe.head.startswith(b"ARROW1"):
         store = ParquetStore if form == "parquet" else IpcStore
-        source = NamedSource([store(pipe.saved(), origin, owner=pipe.scratch)], origin)
+        source = TableSource([store(pipe.saved(), origin, owner=pipe.scratch)], origin)
     else:
         with explained(origin, IpcStore.format):
             reader = pa.ipc.open_stream(io.BufferedReader(pipe))

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamsel.connectors.held import arrow_columns
 from streamsel.connectors.reading import Reading
 from streamsel.connectors.tables.frames import array_part, as_array, is_table, table_parts
-from streamsel.connectors.tables.memory import MemorySource
-from streamsel.connectors.text.conversion import conformed
+from streamsel.connectors.tables.memory import MemorySource, arrow_columns
+from streamsel.connectors.values.columns import with_types
 from streamsel.data.schema import ColumnSpec, Schema, kind_of
 from streamsel.data.source import Columns, LoadedShard, Matrix, Numbered, Shard, Source, names_of
 from streamsel.errors import StreamselError, unknown
@@ -106,7 +105,7 @@ class IteratorSource(Source):
         fields = () if isinstance(part, Matrix) else part.schema
         if all(kind_of(field.type) == "number" for field in fields):
             return part
-        source = conformed(MemorySource([part], "the iterator"), Reading(), None)
+        source = with_types(MemorySource([part], "the iterator"), Reading(), None)
         for spec in source.schema(source.names).columns:
             parse = {name: value for name, value in spec.parse.items() if name != "position"}
             self._specs[spec.name] = ColumnSpec(spec.name, spec.kind, parse)

@@ -10,14 +10,19 @@ import pyarrow as pa
 from streamsel.connectors.database.queries import is_database, reopen
 from streamsel.connectors.files import FileSource, open_file
 from streamsel.connectors.iterator import IteratorSource, collect
-from streamsel.connectors.named import NamedSource, check_no_names, given_names, names_by_position
 from streamsel.connectors.reading import Reading
 from streamsel.connectors.spool import spool
 from streamsel.connectors.tables import frames as tables
 from streamsel.connectors.tables.columnar import DatasetStore
 from streamsel.connectors.tables.memory import MemorySource
-from streamsel.connectors.text.conversion import conformed, without_index
-from streamsel.connectors.text.unpacking import Pipe
+from streamsel.connectors.tables.source import (
+    TableSource,
+    check_no_names,
+    given_names,
+    names_by_position,
+)
+from streamsel.connectors.text.pipe import Pipe
+from streamsel.connectors.values.columns import with_types, without_index
 from streamsel.data.schema import Schema
 from streamsel.data.source import Numbered, Source, index_of
 from streamsel.data.storage import PathLike
@@ -47,9 +52,9 @@ def open_source(
         path = data if isinstance(data, Pipe) else os.fspath(data)
         return open_file(path, reading, names, schema, unused)
     source = data if isinstance(data, Source) else _open_object(data, names, schema)
-    if not isinstance(source, NamedSource):
+    if not isinstance(source, TableSource):
         return source
-    return conformed(source, reading, schema, unused=unused)
+    return with_types(source, reading, schema, unused=unused)
 
 
 def file(path: PathLike, **options: Any) -> Source:
@@ -64,9 +69,9 @@ def file(path: PathLike, **options: Any) -> Source:
     return FileSource(os.fspath(path), Reading(**options))
 
 
-def as_held(table: Any, schema: Schema | None = None) -> NamedSource:
+def as_held(table: Any, schema: Schema | None = None) -> TableSource:
     """A table in memory, with its text untyped. Columns that `schema` lacks may be left null."""
-    source: NamedSource = MemorySource(tables.table_parts(table, _wanted(schema)))
+    source: TableSource = MemorySource(tables.table_parts(table, _wanted(schema)))
     source.index = _index(table)
     if schema is None and isinstance(table, pa.Table | pa.RecordBatch):
         return without_index(source, table.schema)
@@ -94,7 +99,7 @@ def _open_object(data: Any, names: Sequence[str] | None, schema: Schema | None) 
     if tables.is_table(data):
         return check_no_names(as_held(data, schema), names)
     if tables.is_a(data, "pyarrow.dataset", "Dataset"):
-        source = NamedSource([DatasetStore(data)], DatasetStore.origin)
+        source = TableSource([DatasetStore(data)], DatasetStore.origin)
         return source if schema else without_index(source, data.schema)
     if _is_array(data):
         array = tables.as_array(data)

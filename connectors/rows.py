@@ -8,9 +8,9 @@ from typing import Any, Protocol, runtime_checkable
 
 import pyarrow as pa
 
-from streamsel.connectors.held import Held, sliced
-from streamsel.connectors.named import NamedSource, beside
 from streamsel.connectors.spool import spool
+from streamsel.connectors.tables.memory import MemoryPart, sliced
+from streamsel.connectors.tables.source import TableSource, beside
 from streamsel.data.source import ForwardingSource, Source, contents
 
 _DIGESTED_CELLS = 1 << 20
@@ -20,7 +20,7 @@ _DIGESTED_CELLS = 1 << 20
 class Fetched(Protocol):
     """A source, such as a query, whose rows are copied to files when they are first needed."""
 
-    def on_disk(self, names: Sequence[str]) -> NamedSource: ...
+    def on_disk(self, names: Sequence[str]) -> TableSource: ...
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class RowShard:
 
     start: int
     stop: int
-    source: NamedSource
+    source: TableSource
     #: The row of the whole at which `source` begins.
     first: int = 0
 
@@ -39,9 +39,12 @@ class RowShard:
 
     def __reduce__(self) -> tuple[Any, ...]:
         source, first = self.source.changed(index=None), self.first
-        held = [part.columns for part in source.parts if isinstance(part, Held)]
+        held = [part.columns for part in source.parts if isinstance(part, MemoryPart)]
         if len(held) == len(source.parts):
-            own = [Held(sliced(columns, self.start - first, self.stop - first)) for columns in held]
+            own = [
+                MemoryPart(sliced(columns, self.start - first, self.stop - first))
+                for columns in held
+            ]
             source, first = source.changed(parts=own), self.start
         return RowShard, (self.start, self.stop, source, first)
 
@@ -66,12 +69,12 @@ def row_batches(source: Source, names: Sequence[str], size: int) -> Iterator[pa.
 
 
 def has_rows(source: Source) -> bool:
-    return isinstance(_inner(source), NamedSource | Fetched)
+    return isinstance(_inner(source), TableSource | Fetched)
 
 
-def by_rows(source: Source, names: Sequence[str]) -> NamedSource:
+def by_rows(source: Source, names: Sequence[str]) -> TableSource:
     """A source that can give only whole columns, such as a join, is copied one at a time."""
-    if isinstance(inner := _inner(source), NamedSource):
+    if isinstance(inner := _inner(source), TableSource):
         return inner
     if isinstance(inner, Fetched):
         return inner.on_disk(names)
@@ -81,7 +84,7 @@ def by_rows(source: Source, names: Sequence[str]) -> NamedSource:
 
 def fingerprint_by_rows(source: Source) -> str:
     """A digest that changes when the data does, for which no column is held whole."""
-    if isinstance(inner := _inner(source), NamedSource):
+    if isinstance(inner := _inner(source), TableSource):
         if stored := inner.parts[0].fingerprint():
             return stored
         source = inner.unconverted
@@ -97,7 +100,7 @@ def unconverted(source: Source) -> Source:
     """The source whose cells are as they were written."""
     while isinstance(source, ForwardingSource):
         source = source.inner
-    return source.unconverted if isinstance(source, NamedSource) else source
+    return source.unconverted if isinstance(source, TableSource) else source
 
 
 def _inner(source: Source) -> Source:

@@ -11,10 +11,10 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from streamsel.connectors.held import Held
 from streamsel.connectors.limits import SHARD_BYTES
-from streamsel.connectors.named import NamedSource
 from streamsel.connectors.tables.columnar import IpcStore
+from streamsel.connectors.tables.memory import MemoryPart
+from streamsel.connectors.tables.source import TableSource
 from streamsel.data.frame import as_labels
 from streamsel.errors import StreamselError
 
@@ -53,7 +53,7 @@ class _SpooledStore(IpcStore):
         """The bytes depend on how the rows were batched, so the values are hashed instead."""
 
 
-def hold(tables: Iterable[pa.Table], schema: pa.Schema, origin: str) -> NamedSource:
+def hold(tables: Iterable[pa.Table], schema: pa.Schema, origin: str) -> TableSource:
     """Tables as one source: in memory while they are small, else in a temporary file."""
     held: deque[pa.Table] = deque()
     size, rest = 0, iter(tables)
@@ -62,12 +62,14 @@ def hold(tables: Iterable[pa.Table], schema: pa.Schema, origin: str) -> NamedSou
         if (size := size + table.get_total_buffer_size()) > SHARD_BYTES:
             released = chain((held.popleft() for _ in range(len(held))), rest)
             return spool((b for one in released for b in one.to_batches()), schema, origin=origin)
-    return NamedSource([Held(pa.concat_tables(held) if held else schema.empty_table())], origin)
+    return TableSource(
+        [MemoryPart(pa.concat_tables(held) if held else schema.empty_table())], origin
+    )
 
 
 def spool(
     batches: Iterable[pa.RecordBatch], schema: pa.Schema, *, origin: str = "the data"
-) -> NamedSource:
+) -> TableSource:
     """A source over `batches`, of which only a few are in memory at a time.
 
     Dictionary columns become text: a file has one dictionary, and each batch may bring its own.
@@ -86,7 +88,7 @@ def spool(
                     writer.write_table(table)
             with scratch_space():
                 writer.close()
-        return NamedSource([_SpooledStore(scratch.path, origin, owner=scratch)], origin)
+        return TableSource([_SpooledStore(scratch.path, origin, owner=scratch)], origin)
     except BaseException:
         scratch.remove()
         raise

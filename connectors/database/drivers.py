@@ -16,8 +16,8 @@ from streamsel.connectors.database.connecting import Folder, close_quietly, conn
 from streamsel.connectors.database.query import Query, bound
 from streamsel.connectors.database.results import batches_of_rows, plain, stored
 from streamsel.connectors.database.storage_types import Row, Types, types_of
-from streamsel.connectors.named import NamedSource
 from streamsel.connectors.tables.frames import is_a
+from streamsel.connectors.tables.source import TableSource
 from streamsel.data.dialect import Dialect, dialect_named
 from streamsel.errors import StreamselError, require
 
@@ -55,7 +55,7 @@ class Session:
         self._connection = None if self._owned else self.database
         path = addresses.folder_of(self.database)
         self.folder = None if path is None else Folder(path, self._connect)
-        self._described: dict[str, NamedSource] = {}
+        self._described: dict[str, TableSource] = {}
         self._types: dict[str, Types] = {}
         self._memory = 0.0
         if self.is_address:
@@ -113,7 +113,7 @@ class Session:
             )
         return names
 
-    def select(self, query: Query, columns: Sequence[str], limit: int | None = None) -> NamedSource:
+    def select(self, query: Query, columns: Sequence[str], limit: int | None = None) -> TableSource:
         """Some columns of a query."""
         if self.known_dialect is None:
             kept = self._described.pop(query.name, None)
@@ -139,7 +139,7 @@ class Session:
             self._types[query.name] = types_of(described)
         return self._types[query.name]
 
-    def run(self, statement: str, title: str) -> NamedSource:
+    def run(self, statement: str, title: str) -> TableSource:
         return stored(self._batches(*self._bound(statement), title), title)
 
     def records(self, statement: str, title: str) -> list[tuple[Any, ...]]:

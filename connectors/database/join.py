@@ -14,10 +14,10 @@ from streamsel.connectors.database.drivers import Session
 from streamsel.connectors.database.part import Fetching, Part
 from streamsel.connectors.database.results import slabs
 from streamsel.connectors.database.rows import QuerySource, check_columns, is_savable
-from streamsel.connectors.named import NamedSource
 from streamsel.connectors.reading import Reading
 from streamsel.connectors.rows import by_rows
-from streamsel.connectors.text.conversion import conformed
+from streamsel.connectors.tables.source import TableSource
+from streamsel.connectors.values.columns import with_types
 from streamsel.data.schema import ColumnSpec, Schema
 from streamsel.data.source import LoadedShard, Matrix, Shard, Source
 from streamsel.data.storage import Json
@@ -55,9 +55,9 @@ class Joined(Source):
             first = QuerySource(session, first.query, key, trained, shared=True)
             first.wanted += self._needs
         elif trained is not None:
-            first = conformed(by_rows(first, first.names), Reading(), trained)
+            first = with_types(by_rows(first, first.names), Reading(), trained)
         self.first = first
-        self._fetched: dict[str, NamedSource] = {}
+        self._fetched: dict[str, TableSource] = {}
         self._notes: list[str] = []
         self._reported: set[Addition] = set()
         self._lock = threading.RLock()

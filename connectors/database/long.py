@@ -22,11 +22,11 @@ from streamsel.connectors.database.part import (
 from streamsel.connectors.database.query import Parameters, Query, TableName
 from streamsel.connectors.database.rows import check_columns
 from streamsel.connectors.database.storage_types import Row
-from streamsel.connectors.held import Held
 from streamsel.connectors.limits import check_width
-from streamsel.connectors.named import NamedSource
 from streamsel.connectors.reading import Reading
-from streamsel.connectors.text.conversion import conformed
+from streamsel.connectors.tables.memory import MemoryPart
+from streamsel.connectors.tables.source import TableSource
+from streamsel.connectors.values.columns import with_types
 from streamsel.data.dialect import Dialect
 from streamsel.data.frame import as_labels, as_numbers
 from streamsel.data.schema import ColumnSpec, Schema
@@ -97,7 +97,7 @@ class Long(Part):
         ours = fetching.key(self.ours)
         theirs = keys.like(ours, result.read(keys.aliases(len(self.key))))
         labels = as_labels(result.read(["feature"])[0], self.feature)
-        numbers = conformed(result, Reading(), Schema((ColumnSpec("v", "number"),)))
+        numbers = with_types(result, Reading(), Schema((ColumnSpec("v", "number"),)))
         values = as_numbers(numbers.read(["v"])[0], self.value or "")
         positions = pc.index_in(labels, pa.array(features, labels.type))
         entries = theirs.append_column(self.feature, pc.if_else(positions.is_valid(), labels, None))
@@ -115,7 +115,7 @@ class Long(Part):
             fetching.notes.append(f"{spare:,} rows of {title} match no row.")
         stored = (values[distinct[matched]], (rows, positions.take(distinct[matched]).to_numpy()))
         matrix = sparse.csc_matrix(stored, shape=(len(ours), len(features)))
-        yield NamedSource([Held(Matrix(list(recipes), matrix))], title)
+        yield TableSource([MemoryPart(Matrix(list(recipes), matrix))], title)
 
     def write(self, recipes: Recipes, joining: Joining) -> str:
         dialect = joining.dialect

@@ -12,9 +12,9 @@ from streamsel.connectors.database.keys import Positions
 from streamsel.connectors.database.query import Query
 from streamsel.connectors.database.rows import QuerySource
 from streamsel.connectors.database.storage_types import Row, Types
-from streamsel.connectors.named import NamedSource
 from streamsel.connectors.reading import Reading
-from streamsel.connectors.text.conversion import conformed
+from streamsel.connectors.tables.source import TableSource
+from streamsel.connectors.values.columns import with_types
 from streamsel.data.dialect import Dialect, View
 from streamsel.data.frame import as_labels, as_seconds
 from streamsel.data.schema import Kind, Schema, kind_of
@@ -28,7 +28,7 @@ _MOST_LISTED = 20_000
 #: Column names, each with what its part needs to know to compute it.
 Recipes = Mapping[str, Json]
 #: Fetched columns, a few at a time.
-Columns = Iterator[NamedSource]
+Columns = Iterator[TableSource]
 
 
 @dataclass
@@ -75,8 +75,8 @@ class Fetching:
             tests.append(f"{cell} IN ({', '.join(map(row.dialect.literal, set(values)))})")
         return f"(SELECT * FROM {rows} AS f WHERE {' AND '.join(tests)})"
 
-    def typed(self, columns: NamedSource) -> NamedSource:
-        return conformed(columns, Reading(), self.trained)
+    def typed(self, columns: TableSource) -> TableSource:
+        return with_types(columns, Reading(), self.trained)
 
     def report_sparse(self, matched: int, part: "Part") -> None:
         """Report the unmatched rows of a part for which it is usual to have some."""

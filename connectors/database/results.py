@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamsel.connectors.limits import shard_spans
-from streamsel.connectors.named import NamedSource
 from streamsel.connectors.spool import spool
 from streamsel.connectors.tables.cells import array_of
+from streamsel.connectors.tables.source import TableSource
 from streamsel.data.frame import as_labels, as_numbers
 from streamsel.data.schema import kind_of
 
@@ -19,7 +19,7 @@ _CELLS_PER_BATCH = 500_000
 _WHOLE, _LONG_WHOLE = r"^-?\d{1,38}$", pa.decimal128(38, 0)
 
 
-def stored(batches: Iterable[pa.RecordBatch], title: str) -> NamedSource:
+def stored(batches: Iterable[pa.RecordBatch], title: str) -> TableSource:
     """At least one batch. A column's type may change from one to the next."""
     alike = groupby(map(plain, batches), lambda batch: batch.schema)
     runs = [spool(run, schema, origin=title) for schema, run in alike]
@@ -33,8 +33,8 @@ def stored(batches: Iterable[pa.RecordBatch], title: str) -> NamedSource:
 
 
 def taken(
-    source: NamedSource, names: Mapping[str, str], rows: Any, title: str
-) -> Iterator[NamedSource]:
+    source: TableSource, names: Mapping[str, str], rows: Any, title: str
+) -> Iterator[TableSource]:
     """Some `rows` of the columns that `names` has new names for, a few columns at a time."""
     for slab in slabs(list(names), max(source.n_rows, len(rows))):
         table = source.read([names[name] for name in slab])

@@ -12,9 +12,9 @@ from streamsel.connectors.database.credentials import holds_password
 from streamsel.connectors.database.drivers import Session
 from streamsel.connectors.database.query import Query
 from streamsel.connectors.database.results import taken
-from streamsel.connectors.named import NamedSource, beside
 from streamsel.connectors.reading import Reading
-from streamsel.connectors.text.conversion import conformed
+from streamsel.connectors.tables.source import TableSource, beside
+from streamsel.connectors.values.columns import with_types
 from streamsel.data.schema import Schema
 from streamsel.data.source import Shard, Source, contents
 from streamsel.data.storage import Json
@@ -49,7 +49,7 @@ class QuerySource(Source):
         self._trained, self._shared = trained, shared
         #: The columns that the first run fetches for a model.
         self.wanted = [*key, *(trained.names if trained else ())]
-        self._rows: NamedSource | None = None
+        self._rows: TableSource | None = None
         self._names: Sequence[str] = ()
         self._notes: list[str] = []
         self._lock = threading.RLock()
@@ -61,7 +61,7 @@ class QuerySource(Source):
         """The same rows, read as in training. Without a key, it must not run a second time."""
         other = QuerySource(self.session, self.query, self.key_columns, schema)
         if self.has_run or not self.key_columns:
-            other._rows = conformed(self.on_disk(self.names).unconverted, Reading(), schema)
+            other._rows = with_types(self.on_disk(self.names).unconverted, Reading(), schema)
             other._names = self.names
         return other
 
@@ -95,7 +95,7 @@ class QuerySource(Source):
     def as_written(self, name: str) -> Any:
         return self.on_disk([name]).as_written(name)
 
-    def on_disk(self, names: Sequence[str]) -> NamedSource:
+    def on_disk(self, names: Sequence[str]) -> TableSource:
         """The temporary files that hold these columns, which can be read by rows."""
         with self._lock:
             if self._rows is None or not all(map(self._rows.has, names)):
@@ -107,7 +107,7 @@ class QuerySource(Source):
                     wanted = [name for name in wanted if name in chosen] or wanted[:1]
                 with self._connected():
                     rows = self._run(wanted)
-                self._rows = conformed(rows, Reading(), self._trained, unused=[self.key or ""])
+                self._rows = with_types(rows, Reading(), self._trained, unused=[self.key or ""])
             return self._rows
 
     def schema(self, names: Sequence[str]) -> Schema:
@@ -129,7 +129,7 @@ class QuerySource(Source):
             if not (self._shared and self._names):
                 self.session.close()
 
-    def _run(self, names: Sequence[str]) -> NamedSource:
+    def _run(self, names: Sequence[str]) -> TableSource:
         rows, title = self.session.select(self.query, names), self.query.title
         if self.key_columns:
             key = rows.read(self.key_columns)

@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from streamsel.connectors.text.notation import Notation
+from streamsel.connectors.values.parser import ColumnParser
 from streamsel.data.dialect import Dialect, View
 from streamsel.data.schema import ColumnSpec, Kind
 
@@ -67,7 +67,7 @@ def readable(sql: str, stored: str | None, dialect: Dialect) -> str:
 
 def is_castable(spec: ColumnSpec) -> bool:
     """Whether a database reads the column's text as it was read here."""
-    notation = Notation.of(spec)
+    notation = ColumnParser.of(spec)
     ornate = notation.decimal == "," or notation.grouped or notation.unit or notation.nil
     return not ornate and notation.order in (None, "ymd")
 

@@ -8,10 +8,10 @@ from streamsel.connectors.database.drivers import Session
 from streamsel.connectors.database.query import Query
 from streamsel.connectors.database.steps import DAY
 from streamsel.connectors.database.storage_types import Row, is_castable
-from streamsel.connectors.named import NamedSource
 from streamsel.connectors.reading import Reading
 from streamsel.connectors.rows import row_batches
-from streamsel.connectors.text.conversion import conformed
+from streamsel.connectors.tables.source import TableSource
+from streamsel.connectors.values.columns import with_types
 from streamsel.data.schema import Kind, Schema, kind_of
 from streamsel.errors import StreamselError
 
@@ -29,10 +29,10 @@ class Table:
         return self._session.names(self.query)
 
     @cached_property
-    def sample(self) -> NamedSource:
+    def sample(self) -> TableSource:
         """Nothing in it is refused."""
         rows = self._session.select(self.query, self.names, _SAMPLE_ROWS)
-        return conformed(rows, Reading(), Schema())
+        return with_types(rows, Reading(), Schema())
 
     @property
     def row(self) -> Row:

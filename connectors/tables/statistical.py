@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamsel.connectors.named import NamedSource
 from streamsel.connectors.reading import Reading, option
 from streamsel.connectors.tables.cells import array_of, as_cells
 from streamsel.connectors.tables.frames import array_part, as_array, table_parts
 from streamsel.connectors.tables.memory import MemorySource
+from streamsel.connectors.tables.source import TableSource
 from streamsel.data.schema import Schema
 from streamsel.data.source import Columns
 from streamsel.errors import StreamselError, abridged, require
@@ -24,7 +24,7 @@ PACKAGES = {"stata": "Stata", "spss": "SPSS", "sas": "SAS"}
 
 def read_package(
     path: str, origin: str, package: str, reading: Reading, schema: Schema | None
-) -> NamedSource:
+) -> TableSource:
     """A column is its value labels if all its values have one, or if it was so in training."""
     read = partial(_reader(path, package), path, output_format="dict", encoding=reading.encoding)
     with _explained(origin, PACKAGES[package]):
@@ -64,7 +64,7 @@ def _reader(path: str, package: str) -> Any:
     return getattr(pyreadstat, "read_" + {"spss": "sav", "stata": "dta", "sas": sas}[package])
 
 
-def read_matlab(path: str, origin: str) -> NamedSource:
+def read_matlab(path: str, origin: str) -> TableSource:
     """The variables that are as long as the largest. A matrix X gives the columns X[0], X[1], …"""
     from scipy.io import loadmat
 

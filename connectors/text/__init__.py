@@ -1,1 +1,1 @@
-"""Files of text, and the conversion of their cells into values."""
+"""Files of text and workbooks, read as tables whose cells are still text."""

@@ -5,18 +5,18 @@ import re
 
 import pyarrow as pa
 
-from streamsel.connectors.named import NamedSource
 from streamsel.connectors.reading import Reading
 from streamsel.connectors.tables.memory import MemorySource
+from streamsel.connectors.tables.source import TableSource
 from streamsel.connectors.text.delimited import Delimited
 from streamsel.connectors.text.json_lines import sound
-from streamsel.connectors.text.unpacking import Pipe
+from streamsel.connectors.text.pipe import Pipe
 from streamsel.errors import StreamselError
 
 _ATTRIBUTE = re.compile(r"""(?im)^\s*@attribute\s+(?:'([^']*)'|"([^"]*)"|([^\s{]+))\s*(\S)""")
 
 
-def read_arff(pipe: Pipe, reading: Reading) -> NamedSource:
+def read_arff(pipe: Pipe, reading: Reading) -> TableSource:
     """A nominal attribute is labels, even if they are digits."""
     text = re.sub(r"(?m)^[ \t]*%.*", "", "".join(pipe.texts(reading.encoding)))
     head, *data = re.split(r"(?im)^\s*@data\b", text, maxsplit=1)

@@ -11,7 +11,6 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from streamsel.connectors.reading import Reading, option
-from streamsel.connectors.spellings import MISSING, among, trimmed
 from streamsel.connectors.text.layout import (
     Row,
     column_names,
@@ -21,8 +20,9 @@ from streamsel.connectors.text.layout import (
     is_value,
     mostly_values,
 )
-from streamsel.connectors.text.numerals import mask
-from streamsel.connectors.text.unpacking import Fault
+from streamsel.connectors.text.pipe import Fault
+from streamsel.connectors.values.numbers import mask
+from streamsel.connectors.values.words import MISSING, among, trimmed
 from streamsel.data.schema import Schema
 from streamsel.data.storage import Json
 

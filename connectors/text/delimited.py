@@ -20,8 +20,8 @@ from streamsel.connectors.text.layout import (
     used_columns,
     usual_width,
 )
-from streamsel.connectors.text.punctuation import Punctuation, Record
-from streamsel.connectors.text.unpacking import Fault, Pipe, line_count, lines_of
+from streamsel.connectors.text.pipe import Fault, Pipe, line_count, lines_of
+from streamsel.connectors.text.splitter import Record, Splitter
 from streamsel.data.schema import Schema
 
 #: Ties go to the earlier one: a comma is the likeliest to occur inside cells.
@@ -64,7 +64,7 @@ class Delimited:
         if lines and (declared := re.fullmatch(r'"?sep=(.)"?\s*', lines[0], re.IGNORECASE)):
             reading = replace(reading, delimiter=reading.delimiter or declared[1])
             lines, self._line = lines[1:], self._line + 1
-        self._marks = _find_punctuation(lines[:SAMPLE_ROWS], reading, schema)
+        self._marks = _find_splitter(lines[:SAMPLE_ROWS], reading, schema)
         self._texts = self._whole_rows(chain(["".join(lines)], texts))
         text = next(self._texts, "")
         sample = list(islice(self._marks.records(text), SAMPLE_ROWS))
@@ -127,7 +127,7 @@ class Delimited:
         return self.body.irregular(rows)
 
 
-def _find_punctuation(sample: list[str], reading: Reading, schema: Schema | None) -> Punctuation:
+def _find_splitter(sample: list[str], reading: Reading, schema: Schema | None) -> Splitter:
     trained = schema.reading if schema else {}
     delimiters = [*_DELIMITERS, trained.get("delimiter"), " "]
     first = next((line.strip().strip('"') for line in sample if line.strip()), "")
@@ -162,13 +162,13 @@ def _find_punctuation(sample: list[str], reading: Reading, schema: Schema | None
     return replace(marks, doubtful=quoted < _QUOTED_LINES)
 
 
-def _rows(text: str, marks: Punctuation) -> list[Row]:
+def _rows(text: str, marks: Splitter) -> list[Row]:
     records: list[Record] = list(marks.records(marks.closed_up(text)))
     return marks.rows(records)
 
 
-def _spaced(sample: list[str], delimiter: str, quote: str) -> Punctuation:
-    marks, text = Punctuation(delimiter, quote), "".join(sample[:_GLANCE_LINES])
+def _spaced(sample: list[str], delimiter: str, quote: str) -> Splitter:
+    marks, text = Splitter(delimiter, quote), "".join(sample[:_GLANCE_LINES])
     rows = _rows(text, marks) if delimiter + " " in text else []
     later = [cell for row in rows for cell in row[1:] if cell]
     return replace(marks, padded=2 * sum(cell[0] == " " for cell in later) > len(later))

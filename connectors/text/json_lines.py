@@ -9,11 +9,11 @@ from typing import Any
 import pyarrow as pa
 
 from streamsel.connectors.limits import check_width
-from streamsel.connectors.named import NamedSource
 from streamsel.connectors.spool import hold
 from streamsel.connectors.stacking import stack
 from streamsel.connectors.tables.cells import array_of, whole_text
-from streamsel.connectors.text.unpacking import Fault, Pipe, lines_of
+from streamsel.connectors.tables.source import TableSource
+from streamsel.connectors.text.pipe import Fault, Pipe, lines_of
 from streamsel.data.schema import Schema
 from streamsel.data.storage import MAX_NESTING
 from streamsel.errors import StreamselError, warn
@@ -25,7 +25,7 @@ _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
 _NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?|NaN")
 
 
-def read_json(pipe: Pipe, encoding: str | None, schema: Schema | None) -> NamedSource:
+def read_json(pipe: Pipe, encoding: str | None, schema: Schema | None) -> TableSource:
     """An absent key is a missing value."""
     keys: dict[str, None] = {}
     needed = schema.names if schema else ()

@@ -8,10 +8,10 @@ from itertools import pairwise
 from unicodedata import normalize
 
 from streamsel.connectors.limits import check_width
-from streamsel.connectors.named import given_names, names_by_position
 from streamsel.connectors.reading import Reading, option
-from streamsel.connectors.spellings import MISSING
-from streamsel.connectors.text.numerals import narrow
+from streamsel.connectors.tables.source import given_names, names_by_position
+from streamsel.connectors.values.numbers import narrow
+from streamsel.connectors.values.words import MISSING
 from streamsel.data.schema import Schema
 from streamsel.errors import StreamselError, abridged
 from streamsel.errors import cell as quoted

@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from streamsel.connectors.limits import MAX_SPARSE_COLUMNS
-from streamsel.connectors.named import NamedSource, given_names, names_by_position
 from streamsel.connectors.tables.memory import MemorySource
-from streamsel.connectors.text.unpacking import Pipe, lines_of
+from streamsel.connectors.tables.source import TableSource, given_names, names_by_position
+from streamsel.connectors.text.pipe import Pipe, lines_of
 from streamsel.data.schema import Schema
 from streamsel.data.source import Matrix, Numbered
 from streamsel.errors import StreamselError
@@ -20,7 +20,7 @@ TARGET = "target"
 
 def read_svmlight(
     file: Pipe, encoding: str | None, names: Sequence[str] | None, schema: Schema | None
-) -> NamedSource:
+) -> TableSource:
     """Index 7 is always the column x7, so a name never depends on where the counting starts."""
     from scipy import sparse
 

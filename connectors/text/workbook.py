@@ -10,7 +10,7 @@ from streamsel.connectors.reading import Reading, option
 from streamsel.connectors.tables.cells import as_cells
 from streamsel.connectors.text.body import Body
 from streamsel.connectors.text.layout import SAMPLE_ROWS
-from streamsel.connectors.text.unpacking import Fault, Pipe
+from streamsel.connectors.text.pipe import Fault, Pipe
 from streamsel.data.schema import Schema
 from streamsel.errors import StreamselError, require, unknown
 

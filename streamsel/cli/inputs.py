@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from streamsel.connectors.reading import Reading
-    from streamsel.connectors.text.unpacking import Pipe
+    from streamsel.connectors.text.pipe import Pipe
     from streamsel.data.schema import Schema
     from streamsel.data.source import Source
     from streamsel.fitted import Model
@@ -191,7 +191,7 @@ class DataFlags:
         self, file: "str | Pipe", schema: "Schema | None", labels: list[str], unused: list[str]
     ) -> "Source":
         from streamsel.connectors.opening import open_source
-        from streamsel.connectors.text.unpacking import open_pipe
+        from streamsel.connectors.text.pipe import open_pipe
 
         opened = functools.partial(open_source, schema=schema, unused=listed(unused, ()) + unused)
         items = [*(self.categorical or ()), *(self.numeric or ()), *labels]

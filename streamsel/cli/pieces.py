@@ -52,7 +52,7 @@ def _sources(
         yield flags.open(data, schema=schema_for(model, *roles)), model, True
         return
     from streamsel.connectors.arrivals import Arrivals, arriving_format
-    from streamsel.connectors.text.unpacking import open_pipe
+    from streamsel.connectors.text.pipe import open_pipe
 
     pipe, reading = open_pipe(data, live=True), flags.reading()
     form = arriving_format(pipe, reading, 1 + (reading.header is not False))

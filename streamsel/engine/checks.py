@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from streamsel.connectors.held import arrow_columns
 from streamsel.connectors.rows import row_batches
+from streamsel.connectors.tables.memory import arrow_columns
 from streamsel.data.frame import Floats, Frame, as_numbers, take
 from streamsel.data.schema import Kind, kind_of
 from streamsel.data.source import Columns, Matrix, Source, names_of

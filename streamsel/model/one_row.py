@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamsel.connectors.opening import open_source
-from streamsel.connectors.text.notation import Notation
+from streamsel.connectors.values.parser import ColumnParser
 from streamsel.data.frame import Floats, Frame
 from streamsel.data.schema import Schema
 
@@ -24,7 +24,7 @@ class RowReader:
         self._numeric = [
             spec.name
             for spec in schema.columns
-            if spec.kind == "number" and not Notation.of(spec).changes(pa.float64())
+            if spec.kind == "number" and not ColumnParser.of(spec).changes(pa.float64())
         ]
         self._usable = len(self._labelled) + len(self._numeric) == len(schema.columns) > 0
         self._read: dict[tuple[str, type, Any], Frame] = {}

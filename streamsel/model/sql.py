@@ -12,8 +12,8 @@ from streamsel.connectors.database.part import Joining, select
 from streamsel.connectors.database.queries import joining
 from streamsel.connectors.database.query import TableName, table_parts, written_out
 from streamsel.connectors.database.storage_types import is_castable, viewed
-from streamsel.connectors.spellings import MISSING, NO, YES
-from streamsel.connectors.text.notation import Notation
+from streamsel.connectors.values.parser import ColumnParser
+from streamsel.connectors.values.words import MISSING, NO, YES
 from streamsel.data.dialect import Dialect, View, dialect_named
 from streamsel.data.schema import Schema
 from streamsel.errors import StreamselError, log
@@ -122,7 +122,7 @@ class _Inputs:
 
     def __init__(self, made: Joining, schema: Schema) -> None:
         self._made = made
-        self._notations = {c.name: Notation.of(c) for c in schema.columns if "form" in c.parse}
+        self._notations = {c.name: ColumnParser.of(c) for c in schema.columns if "form" in c.parse}
         queried = schema.columns if "database" in schema.reading else ()
         self._uncastable = {column.name for column in queried if not is_castable(column)}
         self._aliases: dict[tuple[View, str], str] = {}
@@ -159,7 +159,7 @@ class _Inputs:
         return (_number if view == "number" else _label)(sql, stored, notation, dialect)
 
 
-def _number(sql: str, stored: str | None, notation: Notation, dialect: Dialect) -> str:
+def _number(sql: str, stored: str | None, notation: ColumnParser, dialect: Dialect) -> str:
     """A number that came from a file in training, with its spellings and codes for missing."""
     if notation.form == "boolean":
         label = f"trim({viewed('label', sql, stored, dialect)})"
@@ -171,7 +171,7 @@ def _number(sql: str, stored: str | None, notation: Notation, dialect: Dialect) 
     return number
 
 
-def _label(sql: str, stored: str | None, notation: Notation, dialect: Dialect) -> str:
+def _label(sql: str, stored: str | None, notation: ColumnParser, dialect: Dialect) -> str:
     """A label that came from a file in training, tidied as it was then."""
     label, missing = viewed("label", sql, stored, dialect), set(notation.missing)
     if notation.tidy:

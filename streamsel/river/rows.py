@@ -15,7 +15,7 @@ import pyarrow as pa
 from scipy import sparse
 
 from streamsel.connectors.tables.frames import is_a, is_missing
-from streamsel.connectors.text.conversion import value_of
+from streamsel.connectors.values.columns import value_of
 from streamsel.data.frame import Floats, Frame
 from streamsel.data.schema import Kind
 from streamsel.data.source import Columns, Matrix

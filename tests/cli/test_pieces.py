@@ -10,7 +10,7 @@ import pytest
 
 import streamsel as ss
 from streamsel.cli import main
-from streamsel.connectors.text import unpacking
+from streamsel.connectors.text import pipe
 from streamsel.model import batches, labelled, scores
 
 
@@ -37,8 +37,8 @@ def shorten(monkeypatch):
             monkeypatch.setattr(batches, name, value)
         monkeypatch.setattr(labelled, "_WHOLE_ROWS", 1)
         monkeypatch.setattr(scores, "_GROUPS", 500)
-        monkeypatch.setattr(unpacking, "BLOCK_BYTES", 40_000)
-        monkeypatch.setattr(unpacking, "WHOLE_BYTES", 1000)
+        monkeypatch.setattr(pipe, "BLOCK_BYTES", 40_000)
+        monkeypatch.setattr(pipe, "WHOLE_BYTES", 1000)
 
     return apply
 

@@ -14,7 +14,7 @@ import pytest
 
 from streamsel import connectors
 from streamsel.connectors import Reading, limits, open_source
-from streamsel.connectors.text import delimited, unpacking
+from streamsel.connectors.text import delimited, pipe
 from streamsel.errors import StreamselError, StreamselWarning
 from tests.connectors.saved import columns, noted, opened, save
 
@@ -209,8 +209,8 @@ def test_limits(tmp_path, monkeypatch):
     assert len(columns(opened(tmp_path, "a,b\n1," + "x" * 3_000_000))["b"][0]) == 3_000_000
     with pytest.raises(StreamselError, match="1,000,001 columns"):
         opened(tmp_path, "a," * limits.MAX_COLUMNS + "a\n")
-    monkeypatch.setattr(unpacking, "MAX_ROW_BYTES", 10)
-    monkeypatch.setattr(unpacking, "BLOCK_BYTES", 4)
+    monkeypatch.setattr(pipe, "MAX_ROW_BYTES", 10)
+    monkeypatch.setattr(pipe, "BLOCK_BYTES", 4)
     with pytest.raises(StreamselError, match=r"Line 1 .* limit"):
         opened(tmp_path, CLEAN)
 
@@ -221,14 +221,14 @@ def test_blocks_may_end_anywhere(end, tmp_path, monkeypatch):
     cells = [f'ö {end}"{row}"{end}' * (row % 3) + "x" for row in range(40)]
     rows = ['{},"{}"'.format(row, cell.replace('"', '""')) for row, cell in enumerate(cells)]
     for size in (7, 16, 61):
-        monkeypatch.setattr(unpacking, "BLOCK_BYTES", size)
+        monkeypatch.setattr(pipe, "BLOCK_BYTES", size)
         source = opened(tmp_path, end.join(["n,v", *rows, "Total,", "", "Source: me"]))
         assert columns(source) == {"n": list(range(40)), "v": cells}
 
 
 def test_a_named_pipe(tmp_path):
-    os.mkfifo(pipe := tmp_path / "pipe")
-    writer = threading.Thread(target=pipe.write_bytes, args=[CLEAN.encode()], daemon=True)
+    os.mkfifo(path := tmp_path / "pipe")
+    writer = threading.Thread(target=path.write_bytes, args=[CLEAN.encode()], daemon=True)
     writer.start()
-    assert columns(open_source(pipe, reading=Reading())) == EXPECTED
+    assert columns(open_source(path, reading=Reading())) == EXPECTED
     writer.join()

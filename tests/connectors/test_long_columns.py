@@ -9,12 +9,13 @@ import pyarrow as pa
 import pytest
 
 import streamsel as ss
-from streamsel.connectors import limits, spellings, spool
+from streamsel.connectors import limits, spool
 from streamsel.connectors.database import results
 from streamsel.connectors.opening import open_source
 from streamsel.connectors.rows import fingerprint_by_rows, row_batches
 from streamsel.connectors.tables import columnar
-from streamsel.connectors.text import unpacking
+from streamsel.connectors.text import pipe
+from streamsel.connectors.values import words
 from streamsel.model import batches
 
 ROWS = 3000
@@ -30,9 +31,9 @@ def lengthen(monkeypatch):
     def patch():
         for module in (limits, spool):
             monkeypatch.setattr(module, "SHARD_BYTES", 1000)
-        monkeypatch.setattr(spellings, "PIECE_ROWS", 256)
+        monkeypatch.setattr(words, "PIECE_ROWS", 256)
         monkeypatch.setattr(spool, "BATCH_BYTES", 1000)
-        monkeypatch.setattr(unpacking, "BLOCK_BYTES", 50_000)
+        monkeypatch.setattr(pipe, "BLOCK_BYTES", 50_000)
         monkeypatch.setattr(results, "_CELLS_PER_BATCH", 1000)
         monkeypatch.setattr("streamsel.connectors.rows._DIGESTED_CELLS", 2000)
         monkeypatch.setattr(batches, "_BATCH_CELLS", 1)

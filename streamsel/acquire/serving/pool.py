@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from streamsel.acquire.serving.costs import Price
 from streamsel.acquire.serving.scales import LabelScale, NumberScale, Scale
-from streamsel.connectors.text.notation import Notation
+from streamsel.connectors.values.parser import ColumnParser
 from streamsel.data.frame import Floats, Frame
 from streamsel.data.schema import ColumnSpec, Schema
 from streamsel.data.storage import Json
@@ -66,8 +66,8 @@ class Pool:
         return {spec.name: spec.kind for spec in self.schema.columns}
 
     @cached_property
-    def notations(self) -> dict[str, Notation]:
-        return {spec.name: Notation.of(spec) for spec in self.schema.columns}
+    def notations(self) -> dict[str, ColumnParser]:
+        return {spec.name: ColumnParser.of(spec) for spec in self.schema.columns}
 
     @cached_property
     def terms_of(self) -> list[list[int]]:

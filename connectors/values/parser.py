@@ -11,7 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamsel.connectors.reading import option
-from streamsel.connectors.spellings import (
+from streamsel.connectors.values.dates import Dates, clock_seconds, plain_times
+from streamsel.connectors.values.numbers import Numerals, cast, narrowed, plain_numbers
+from streamsel.connectors.values.words import (
     MISSING,
     NO,
     WHOLE_LABEL,
@@ -22,8 +24,6 @@ from streamsel.connectors.spellings import (
     trimmed,
     without,
 )
-from streamsel.connectors.text.dates import Dates, clock_seconds, plain_times
-from streamsel.connectors.text.numerals import Numerals, cast, narrowed, plain_numbers
 from streamsel.data.frame import as_numbers
 from streamsel.data.schema import ColumnSpec, is_text, kind_of
 from streamsel.errors import StreamselError
@@ -41,7 +41,7 @@ _TYPES = {
 
 
 @dataclass(frozen=True)
-class Notation:
+class ColumnParser:
     """Saved in a schema, as the fields that differ from their defaults."""
 
     form: Form
@@ -110,7 +110,7 @@ class Notation:
         return {k: list(v) if isinstance(v, tuple) else v for k, v, usual in pairs if v != usual}
 
     @classmethod
-    def of(cls, spec: ColumnSpec) -> "Notation":
+    def of(cls, spec: ColumnSpec) -> "ColumnParser":
         """How a column was written in training; if it was not text, how its values were held."""
         saved = {f.name: spec.parse[f.name] for f in fields(cls) if f.name in spec.parse}
         saved.setdefault("form", spec.kind if spec.kind in ("number", "time") else "label")

@@ -10,7 +10,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from streamsel.connectors.spellings import (
+from streamsel.connectors.values.dates import DOTTED_CLOCK, Dates, clock_seconds, plain_times
+from streamsel.connectors.values.numbers import (
+    CURRENCY,
+    Numerals,
+    mask,
+    matches,
+    narrowed,
+    plain_numbers,
+)
+from streamsel.connectors.values.words import (
     MISSING,
     among,
     pieces,
@@ -18,15 +27,6 @@ from streamsel.connectors.spellings import (
     trimmed,
     whole_endings,
     without,
-)
-from streamsel.connectors.text.dates import DOTTED_CLOCK, Dates, clock_seconds, plain_times
-from streamsel.connectors.text.numerals import (
-    CURRENCY,
-    Numerals,
-    mask,
-    matches,
-    narrowed,
-    plain_numbers,
 )
 
 NUMBER_FORMS = ("whole", "real", "point", "comma", "point?", "comma?")
@@ -46,7 +46,7 @@ _SURE_POINT = re.compile(r"(?![+-]?[1-9]\d{0,2}\.\d{3}$).*\.")
 
 
 @dataclass
-class Census:
+class Profile:
     """`counts` holds each present cell under one of NUMBER_FORMS, DATE_FORMS, "clock" or "word".
 
     It also counts these traits: "padded" (007), "long" (too many digits for int64), "accounting"
@@ -82,7 +82,7 @@ class Census:
     #: The first, middle and last numbers of the dates that read both ways.
     date_parts: tuple[set[int], ...] = field(default_factory=lambda: (set(), set(), set()))
 
-    def add(self, column: pa.Array | pa.ChunkedArray) -> "Census":
+    def add(self, column: pa.Array | pa.ChunkedArray) -> "Profile":
         """Count some more rows."""
         for _, text in pieces(column):
             start, self.n_rows = self.n_rows, self.n_rows + len(text)
@@ -107,7 +107,7 @@ class Census:
         row, text = min(known)
         return f"{show(text[:60])} in row {row:,}"
 
-    def settled(self) -> "Census":
+    def settled(self) -> "Profile":
         """Decide the cells that could be dates, by the company that they keep."""
         counts, dates = self.counts, self.total(*DATE_FORMS)
         if counts["clock"] and counts["dotted clock"] == counts["clock"] + dates:

@@ -10,7 +10,6 @@ from typing import Any, Protocol
 
 import pyarrow as pa
 
-from streamsel.connectors.held import Held
 from streamsel.connectors.stacking import rebatched
 from streamsel.data.schema import ColumnSpec, Schema, is_text, kind_of
 from streamsel.data.source import LoadedShard, Matrix, Numbered, Shard, Source
@@ -43,7 +42,7 @@ class Part(Protocol):
 
 
 class Converter(Protocol):
-    """Turns a column's cells into values. `text.notation.Notation` is the only one."""
+    """Turns a column's cells into values. `values.parser.ColumnParser` is the only one."""
 
     def convert(self, column: Any, name: str, origin: str, start: int = 0) -> Any: ...
 
@@ -52,7 +51,7 @@ class Converter(Protocol):
     def to_json(self) -> Json: ...
 
 
-class NamedSource(Source):
+class TableSource(Source):
     """Its names, types and length are known without reading its values."""
 
     notes: Sequence[str] = ()
@@ -65,8 +64,8 @@ class NamedSource(Source):
         #: For the schema: how the whole was read, and how columns were before they were stored.
         self.settings: Json = {}
         self.recorded: Mapping[str, Json] = {}
-        self.notations: dict[str, Converter] = {}
-        #: Finds the notation of any other column of text, when it is first asked for.
+        self.parsers: dict[str, Converter] = {}
+        #: Finds the parser of any other column of text, when it is first asked for.
         self.guess: Callable[[str], Converter] | None = None
         #: Columns that are no candidates, but can still be read by name, as a key or a target.
         self.unlisted: Collection[str] = ()
@@ -84,10 +83,10 @@ class NamedSource(Source):
                 f"There are {count} columns named {name!r} in {origin}. Rename all but one."
             )
 
-    def changed(self, *, parts: Sequence[Part] | None = None, **attributes: Any) -> "NamedSource":
+    def changed(self, *, parts: Sequence[Part] | None = None, **attributes: Any) -> "TableSource":
         """A copy with other attributes, or other parts."""
-        other = copy(self) if parts is None else NamedSource(parts, self.origin)
-        kept = ("notes", "settings", "recorded", "notations", "guess", "unlisted", "index", "typed")
+        other = copy(self) if parts is None else TableSource(parts, self.origin)
+        kept = ("notes", "settings", "recorded", "parsers", "guess", "unlisted", "index", "typed")
         vars(other).update({name: getattr(self, name) for name in kept} | attributes)
         return other
 
@@ -100,21 +99,21 @@ class NamedSource(Source):
         return self.parts[0].n_rows if self.parts else 0
 
     @property
-    def unconverted(self) -> "NamedSource":
-        return self.changed(notations={}, guess=None)
+    def unconverted(self) -> "TableSource":
+        return self.changed(parsers={}, guess=None)
 
     def has(self, name: str) -> bool:
         first = self.parts[0].names if self.parts else ()
         return name in self._positions or (isinstance(first, Numbered) and name in first)
 
     def type_of(self, name: str) -> pa.DataType:
-        held, notation = self._held_type(name), self._notation(name)
-        return notation.type_from(held) if notation else held
+        held, parser = self._held_type(name), self._parser(name)
+        return parser.type_from(held) if parser else held
 
     def shards(self) -> Iterator[Shard]:
         source = self.resolved(self.names) if self.guess else self
         shards = (shard for part in self.parts for shard in part.shards())
-        return converted_shards(shards, source.notations, self.origin, self.unlisted)
+        return converted_shards(shards, source.parsers, self.origin, self.unlisted)
 
     def read(self, names: Sequence[str]) -> pa.Table:
         found: dict[str, Any] = {}
@@ -134,10 +133,10 @@ class NamedSource(Source):
             found = {n: c for t in tables for n, c in zip(t.column_names, t.columns, strict=True)}
             yield self._converted(found, names, start)
 
-    def resolved(self, names: Iterable[str]) -> "NamedSource":
+    def resolved(self, names: Iterable[str]) -> "TableSource":
         """A copy for these columns, which has nothing left to guess and so can be pickled."""
-        notations = {name: found for name in names if (found := self._notation(name))}
-        return self.changed(notations=notations, guess=None)
+        parsers = {name: found for name in names if (found := self._parser(name))}
+        return self.changed(parsers=parsers, guess=None)
 
     def as_written(self, name: str) -> Any:
         written = self.unconverted.read([name]).column(0)
@@ -153,8 +152,8 @@ class NamedSource(Source):
         """The positions and the width let data without names stand in for this source."""
         columns = []
         for name in dict.fromkeys(names):
-            held, read, notation = self._held_type(name), self.type_of(name), self._notation(name)
-            parse = dict(notation.to_json() if notation else self.recorded.get(name, {}))
+            held, read, parser = self._held_type(name), self.type_of(name), self._parser(name)
+            parse = dict(parser.to_json() if parser else self.recorded.get(name, {}))
             if parse.get("form") != "clock":
                 parse["form"] = _form(read if is_text(held) else held)
             if kind_of(read) == "time":
@@ -165,17 +164,17 @@ class NamedSource(Source):
 
     def fingerprint(self) -> str:
         stored = self.parts[0].fingerprint() if self.parts else None
-        return stored or Source.fingerprint(self.changed(notations={}, guess=None, unlisted=()))
+        return stored or Source.fingerprint(self.changed(parsers={}, guess=None, unlisted=()))
 
-    def _notation(self, name: str) -> Converter | None:
-        if self.guess and name not in self.notations and is_text(self._held_type(name)):
-            self.notations[name] = self.guess(name)
-        return self.notations.get(name)
+    def _parser(self, name: str) -> Converter | None:
+        if self.guess and name not in self.parsers and is_text(self._held_type(name)):
+            self.parsers[name] = self.guess(name)
+        return self.parsers.get(name)
 
     def _converted(self, found: dict[str, Any], names: Sequence[str], start: int) -> pa.Table:
         for name, column in found.items():
-            if notation := self._notation(name):
-                found[name] = notation.convert(column, name, self.origin, start)
+            if parser := self._parser(name):
+                found[name] = parser.convert(column, name, self.origin, start)
         return pa.table({name: found[name] for name in names})
 
     def _held_type(self, name: str) -> pa.DataType:
@@ -221,22 +220,22 @@ class _NumberedThen(Sequence[str]):
         return len(self.numbered) + self.named.index(name)
 
 
-def beside(sources: Sequence[NamedSource], origin: str) -> NamedSource:
+def beside(sources: Sequence[TableSource], origin: str) -> TableSource:
     """Sources of equal length as one."""
-    notations = {name: one for source in sources for name, one in source.notations.items()}
+    parsers = {name: one for source in sources for name, one in source.parsers.items()}
     parts = [part for source in sources for part in source.parts]
-    return NamedSource(parts, origin).changed(notations=notations)
+    return TableSource(parts, origin).changed(parsers=parsers)
 
 
 def converted_shards(
     shards: Iterable[Shard],
-    notations: Mapping[str, Converter],
+    parsers: Mapping[str, Converter],
     origin: str,
     unlisted: Collection[str] = (),
 ) -> Iterator[Shard]:
     """A matrix is cut around the columns that change, so that the others are not copied."""
     for shard in shards:
-        own = {n: notations[n] for n in shard.names if n in notations} if notations else {}
+        own = {n: parsers[n] for n in shard.names if n in parsers} if parsers else {}
         if own and isinstance(shard, LoadedShard) and isinstance(shard.columns, Matrix):
             stop = 0
             for changes, run in groupby(shard.names, own.__contains__):
@@ -253,12 +252,16 @@ def converted_shards(
 class _ConvertedShard:
     base: Shard
     names: Sequence[str]
-    notations: Mapping[str, Converter]
+    parsers: Mapping[str, Converter]
     origin: str
 
     def load(self) -> pa.Table:
-        source = NamedSource([Held(self.base.load())], self.origin)
-        return source.changed(notations=self.notations).read(self.names)
+        loaded = self.base.load()
+        places = {name: at for at, name in enumerate(self.base.names)}
+        columns = {name: loaded.column(places[name]) for name in self.names}
+        for name in columns.keys() & self.parsers.keys():
+            columns[name] = self.parsers[name].convert(columns[name], name, self.origin)
+        return pa.table(columns)
 
 
 def _form(held: pa.DataType) -> str:
@@ -271,7 +274,7 @@ def _form(held: pa.DataType) -> str:
     return {"category": "label", None: "list"}.get(kind := kind_of(plain), str(kind))
 
 
-def check_no_names(source: NamedSource, names: Sequence[str] | None) -> NamedSource:
+def check_no_names(source: TableSource, names: Sequence[str] | None) -> TableSource:
     if names is not None and list(map(str, names)) != list(source.names):
         raise StreamselError(
             f"The columns of {source.origin} have names of their own. Leave out names."

@@ -12,16 +12,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamsel.connectors import spellings
-from streamsel.connectors.held import Held, numeric_column
-from streamsel.connectors.named import NamedSource, Part
 from streamsel.connectors.reading import Reading
 from streamsel.connectors.spool import hold
 from streamsel.connectors.tables.cells import is_list
-from streamsel.connectors.text.census import Census
-from streamsel.connectors.text.guessing import Guesser
+from streamsel.connectors.tables.memory import MemoryPart, numeric_column
+from streamsel.connectors.tables.source import Part, TableSource
 from streamsel.connectors.text.layout import is_value
-from streamsel.connectors.text.notation import Notation
+from streamsel.connectors.values import words as spellings
+from streamsel.connectors.values.detection import Detector
+from streamsel.connectors.values.parser import ColumnParser
+from streamsel.connectors.values.profile import Profile
 from streamsel.data.frame import as_labels, as_numbers, zone_of
 from streamsel.data.schema import ColumnSpec, Schema, is_text, kind_of
 from streamsel.errors import StreamselError, warn
@@ -31,9 +31,9 @@ _PIECE_BYTES, _FEWEST_PIECE_ROWS = 1 << 21, 2048
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,17})(\.\d+)?(e[-+]?\d\d?)?", re.ASCII)
 
 
-def conformed(
-    source: NamedSource, reading: Reading, schema: Schema | None, *, unused: Collection[str] = ()
-) -> NamedSource:
+def with_types(
+    source: TableSource, reading: Reading, schema: Schema | None, *, unused: Collection[str] = ()
+) -> TableSource:
     """`source` with its text typed. Other columns change only where options or training ask.
 
     `unused` columns, such as a key, lose no cell and cause no refusal.
@@ -41,7 +41,7 @@ def conformed(
     source.schema([n for n in (*reading.categorical, *reading.numeric) if not source.has(n)])
     if source.typed and schema is None and not (reading.missing or reading.numeric):
         labels = [name for name in reading.categorical if not is_text(source.type_of(name))]
-        return source.changed(notations=source.notations | dict.fromkeys(labels, Notation("label")))
+        return source.changed(parsers=source.parsers | dict.fromkeys(labels, ColumnParser("label")))
     source = with_vectors(source, schema, unused)
     if schema is not None:
         return _followed(source, reading, schema).changed(typed=True)
@@ -59,13 +59,13 @@ def value_of(cell: str) -> Any:
     if cell[4:5] == "-":
         with suppress(ValueError):
             return dt.datetime.fromisoformat(cell)
-    row = NamedSource([Held(pa.table({"": [cell]}))], "the row").changed(
+    row = TableSource([MemoryPart(pa.table({"": [cell]}))], "the row").changed(
         settings={"delimiter": ","}
     )
-    return _unused_notation(row, Reading(), "").convert(pa.array([cell]), "", "")[0].as_py()
+    return _unused_parser(row, Reading(), "").convert(pa.array([cell]), "", "")[0].as_py()
 
 
-def without_index(source: NamedSource, stored: pa.Schema) -> NamedSource:
+def without_index(source: TableSource, stored: pa.Schema) -> TableSource:
     """A pandas index that was saved among the columns labels the rows, and is not data."""
     saved = (stored.pandas_metadata or {}).get("index_columns", ())
     index = [name for name in saved if isinstance(name, str) and source.has(name)]
@@ -74,9 +74,9 @@ def without_index(source: NamedSource, stored: pa.Schema) -> NamedSource:
     return source.changed(unlisted=index, notes=[*source.notes, *[note] * bool(named)])
 
 
-def without_unnamed(source: NamedSource, unnamed: Sequence[str]) -> NamedSource:
+def without_unnamed(source: TableSource, unnamed: Sequence[str]) -> TableSource:
     """Without the unnamed columns that are empty, or are the row numbers of pandas and R."""
-    found, notes = censuses(source, dict.fromkeys(unnamed, ())), list(source.notes)
+    found, notes = profiles(source, dict.fromkeys(unnamed, ())), list(source.notes)
     spare = [name for name in unnamed if not found[name].present]
     first = source.names[0]
     if first in found and found[first].counts["whole"] == source.n_rows > 0:
@@ -89,20 +89,20 @@ def without_unnamed(source: NamedSource, unnamed: Sequence[str]) -> NamedSource:
     return source.changed(unlisted=spare, notes=notes)
 
 
-def censuses(
-    source: NamedSource, missing: Mapping[str, Sequence[str]], labels: Collection[str] = ()
-) -> dict[str, Census]:
+def profiles(
+    source: TableSource, missing: Mapping[str, Sequence[str]], labels: Collection[str] = ()
+) -> dict[str, Profile]:
     """Of the columns that `missing` has further spellings for. No column is held whole."""
-    found = {name: Census(words, labels=name in labels) for name, words in missing.items()}
-    raw = source.changed(notations={}, guess=None, unlisted=())
+    found = {name: Profile(words, labels=name in labels) for name, words in missing.items()}
+    raw = source.changed(parsers={}, guess=None, unlisted=())
     for names in _by_shard(raw, found):
         for table in raw.scan(names, _piece_rows(raw, names)):
             for name, column in zip(names, table.columns, strict=True):
                 found[name].add(column)
-    return {name: census.settled() for name, census in found.items()}
+    return {name: profile.settled() for name, profile in found.items()}
 
 
-def _piece_rows(source: NamedSource, names: Sequence[str]) -> int:
+def _piece_rows(source: TableSource, names: Sequence[str]) -> int:
     """Fewer where the cells are long, as those of texts are."""
     if source.n_rows <= _FEWEST_PIECE_ROWS:
         return spellings.PIECE_ROWS
@@ -111,20 +111,20 @@ def _piece_rows(source: NamedSource, names: Sequence[str]) -> int:
     return int(min(max(_PIECE_BYTES / (longest + 1), _FEWEST_PIECE_ROWS), spellings.PIECE_ROWS))
 
 
-def _by_shard(source: NamedSource, names: Collection[str]) -> Iterable[list[str]]:
+def _by_shard(source: TableSource, names: Collection[str]) -> Iterable[list[str]]:
     """The names in groups that fit in memory."""
-    if len(names) < 2 or all(isinstance(part, Held) for part in source.parts):
+    if len(names) < 2 or all(isinstance(part, MemoryPart) for part in source.parts):
         return [list(names)] if names else []
     shards = (shard for part in source.parts for shard in part.shards())
     return filter(None, ([name for name in shard.names if name in names] for shard in shards))
 
 
-def _is_written(source: NamedSource) -> bool:
+def _is_written(source: TableSource) -> bool:
     """Whether it is a text file or a sheet, in which every cell is text."""
     return "header" in source.settings
 
 
-def _guessed(source: NamedSource, reading: Reading, unused: Collection[str]) -> NamedSource:
+def _guessed(source: TableSource, reading: Reading, unused: Collection[str]) -> TableSource:
     """All columns are looked through first, since one's decimal mark may settle another's."""
     types = {field.name: field.type for part in source.parts for field in part.fields}
     skipped = {*source.unlisted, *(() if _is_written(source) else unused)}
@@ -133,83 +133,83 @@ def _guessed(source: NamedSource, reading: Reading, unused: Collection[str]) -> 
     declared |= {name for name, held in types.items() if getattr(held, "ordered", False)} - skipped
     forced = [name for name in reading.categorical if kind_of(source.type_of(name))]
     labels = {*declared, *forced}
-    found = censuses(source, dict.fromkeys([*texts, *sorted(labels)], reading.missing), labels)
+    found = profiles(source, dict.fromkeys([*texts, *sorted(labels)], reading.missing), labels)
     fractions = any(pa.types.is_floating(held) for held in types.values())
     delimiter = source.settings.get("delimiter")
-    guesser = Guesser(found, reading, source.origin, delimiter, typed_fractions=fractions)
-    notations = {
-        name: Notation("number", tuple(reading.missing))
+    detector = Detector(found, reading, source.origin, delimiter, typed_fractions=fractions)
+    parsers = {
+        name: ColumnParser("number", tuple(reading.missing))
         for name in (source.names if reading.missing else ())
         if kind_of(source.type_of(name)) == "number"
     }
     recorded = dict(source.recorded)
     for name in found:
-        notation = guesser.guess_unused(name) if name in unused else guesser.guess(name)
+        parser = detector.guess_unused(name) if name in unused else detector.guess(name)
         if aliases := source.recorded.get(name, {}).get("aliases"):
-            notation = replace(notation, aliases=(*notation.aliases, *map(tuple, aliases)))
+            parser = replace(parser, aliases=(*parser.aliases, *map(tuple, aliases)))
         if getattr(types.get(name), "ordered", False):
-            notation = replace(notation, ranks=_ranks(source, name), aliases=())
-        if name in texts and _changes_nothing(notation, found[name]):
-            recorded[name] = notation.to_json()
+            parser = replace(parser, ranks=_ranks(source, name), aliases=())
+        if name in texts and _changes_nothing(parser, found[name]):
+            recorded[name] = parser.to_json()
         else:
-            notations[name] = notation
-    notes = [*source.notes, *guesser.reported()]
-    return source.changed(notations=notations, recorded=recorded, notes=notes)
+            parsers[name] = parser
+    notes = [*source.notes, *detector.reported()]
+    return source.changed(parsers=parsers, recorded=recorded, notes=notes)
 
 
-def _changes_nothing(notation: Notation, census: Census) -> bool:
-    if notation.form != "label" or not census.levels:
+def _changes_nothing(parser: ColumnParser, profile: Profile) -> bool:
+    if parser.form != "label" or not profile.levels:
         return False
-    cells = list(census.written)
-    return bool(notation.convert(pa.array(cells), "", "").to_pylist() == cells)
+    cells = list(profile.written)
+    return bool(parser.convert(pa.array(cells), "", "").to_pylist() == cells)
 
 
-def _ranks(source: NamedSource, name: str) -> tuple[str, ...]:
+def _ranks(source: TableSource, name: str) -> tuple[str, ...]:
     chunks = (chunk for table in source.scan([name]) for chunk in table[0].chunks)
     labels = (spellings.tidied(as_labels(chunk.dictionary, name)).to_pylist() for chunk in chunks)
     return tuple(dict.fromkeys(label for some in labels for label in some))
 
 
-def _stored(source: NamedSource) -> NamedSource:
+def _stored(source: TableSource) -> TableSource:
     """The values in place of the cells, so that no number is parsed twice."""
     parts: list[Part] = []
     for some in _by_shard(source, dict.fromkeys(source.names)):
         types = pa.schema({name: source.type_of(name) for name in some})
         parts += hold(source.scan(some, spellings.PIECE_ROWS), types, source.origin).parts
-    # The columns of a wide file share a few notations.
-    saved = {notation: notation.to_json() for notation in set(source.notations.values())}
-    recorded = {name: saved[notation] for name, notation in source.notations.items()}
+    # The columns of a wide file share a few parsers.
+    saved = {parser: parser.to_json() for parser in set(source.parsers.values())}
+    recorded = {name: saved[parser] for name, parser in source.parsers.items()}
     return source.changed(
-        parts=parts, notations={}, unlisted=(), recorded={**source.recorded, **recorded}
+        parts=parts, parsers={}, unlisted=(), recorded={**source.recorded, **recorded}
     )
 
 
-def _followed(source: NamedSource, reading: Reading, schema: Schema) -> NamedSource:
+def _followed(source: TableSource, reading: Reading, schema: Schema) -> TableSource:
     """A column is converted when it is read, so that a fault in another cannot matter."""
-    notations: dict[str, Any] = dict(source.notations) if source.guess else {}  # Opened before.
+    parsers: dict[str, Any] = dict(source.parsers) if source.guess else {}  # Opened before.
     source = source.unconverted
-    specs = {s.name: s for s in schema.columns if source.has(s.name) and s.name not in notations}
+    specs = {s.name: s for s in schema.columns if source.has(s.name) and s.name not in parsers}
     types = {name: source.type_of(name) for name in specs}
-    trained = {name: Notation.of(spec) for name, spec in specs.items() if kind_of(types[name])}
+    trained = {name: ColumnParser.of(spec) for name, spec in specs.items() if kind_of(types[name])}
     unparsed = {
-        name: (*notation.missing, *reading.missing)
-        for name, notation in trained.items()
-        if notation.form != "label" and is_text(types[name])
+        name: (*parser.missing, *reading.missing)
+        for name, parser in trained.items()
+        if parser.form != "label" and is_text(types[name])
     }
     delimiter = source.settings.get("delimiter")
     alike = delimiter in (None, schema.reading.get("delimiter"))
-    guesser = Guesser(censuses(source, unparsed), reading, source.origin, delimiter, alike)
-    for name, notation in trained.items():
+    detector = Detector(profiles(source, unparsed), reading, source.origin, delimiter, alike)
+    for name, parser in trained.items():
         labels, held = specs[name].kind in ("category", "text"), types[name]
-        notation = replace(notation, missing=(*notation.missing, *reading.missing))
+        parser = replace(parser, missing=(*parser.missing, *reading.missing))
         if name in unparsed:
-            notation = guesser.follow(name, notation, labels=labels)
-        elif (notation.neat and _is_written(source)) or (labels and notation.tidy):
-            notation = replace(notation, form="label", tidy=True)
-        if is_text(held) or notation.changes(held):
-            notations[name] = notation
-        _check_zone(specs[name], notation.type_from(held), source.origin)
-    notes = guesser.reported()
+            parser = detector.follow(name, parser, labels=labels)
+        elif (parser.neat and _is_written(source)) or (labels and parser.tidy):
+            parser = replace(parser, form="label", tidy=True)
+        if is_text(held) or parser.changes(held):
+            parsers[name] = parser
+        _check_zone(specs[name], parser.type_from(held), source.origin)
+    notes = detector.reported()
     for note in source.notes:
         # A row left out below the header is a row without a prediction.
         above = source.settings.get("header") and "above the table" in note
@@ -217,17 +217,17 @@ def _followed(source: NamedSource, reading: Reading, schema: Schema) -> NamedSou
             warn(f"{source.origin}: {note}")
         else:
             notes.append(note)
-    decimals = {notation.decimal for notation in notations.values()} - {None}
+    decimals = {parser.decimal for parser in parsers.values()} - {None}
     if len(decimals) == 1 and reading.decimal is None and reading.thousands is None:
         reading = replace(reading, decimal=decimals.pop())
-    guess = partial(_unused_notation, source, reading)
-    return source.changed(notations=notations, guess=guess, notes=notes)
+    guess = partial(_unused_parser, source, reading)
+    return source.changed(parsers=parsers, guess=guess, notes=notes)
 
 
-def _unused_notation(source: NamedSource, reading: Reading, name: str) -> Notation:
+def _unused_parser(source: TableSource, reading: Reading, name: str) -> ColumnParser:
     """A column that the model does not need may be asked for, as a key or a target."""
-    found, delimiter = censuses(source, {name: reading.missing}), source.settings.get("delimiter")
-    return Guesser(found, reading, source.origin, delimiter).guess_unused(name)
+    found, delimiter = profiles(source, {name: reading.missing}), source.settings.get("delimiter")
+    return Detector(found, reading, source.origin, delimiter).guess_unused(name)
 
 
 def _check_zone(spec: ColumnSpec, held: pa.DataType, origin: str) -> None:
@@ -239,8 +239,8 @@ def _check_zone(spec: ColumnSpec, held: pa.DataType, origin: str) -> None:
 
 
 def with_vectors(
-    source: NamedSource, schema: Schema | None, unused: Collection[str] = ()
-) -> NamedSource:
+    source: TableSource, schema: Schema | None, unused: Collection[str] = ()
+) -> TableSource:
     """A column `v` of lists of numbers, all of one length, becomes the columns v[0], v[1], …"""
     trained = schema.reading.get("vectors", {}) if schema else {}
     fields = [field for part in source.parts for field in part.fields if is_list(field.type)]

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from streamsel.connectors.text.numerals import cast, groups, mask, matches
+from streamsel.connectors.values.numbers import cast, groups, mask, matches
 
 Whole = NDArray[np.int64]
 Mask = NDArray[np.bool_]

@@ -27,7 +27,7 @@ class Record(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Punctuation:
+class Splitter:
     """Every text that is given here is whole lines."""
 
     delimiter: str
