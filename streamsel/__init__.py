@@ -13,6 +13,7 @@ from streamsel.version import __version__ as __version__
 if TYPE_CHECKING:
     from streamsel import connectors, families, generators, risk, rules
     from streamsel.api import select
+    from streamsel.backtesting import backtest
     from streamsel.data.source import LoadedShard, Source
     from streamsel.features.expressions.expression import Expression
     from streamsel.fitted import Model, load
@@ -34,6 +35,7 @@ __all__ = [
     "Source",
     "StreamselError",
     "StreamselWarning",
+    "backtest",
     "compare",
     "connectors",
     "families",
@@ -57,6 +59,7 @@ _HOMES = {
     "Model": "fitted",
     "Selector": "selector",
     "Source": "data.source",
+    "backtest": "backtesting",
     "load": "fitted",
     "p_values": "inference.p_values",
     "rank": "ranked",

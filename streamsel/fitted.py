@@ -199,12 +199,13 @@ class Model(Recipe):
         *,
         data: Any = None,
         by: str | None = None,
+        backtest: pa.Table | None = None,
         target: Any = None,
         exposure: Any = None,
         trials: Any = None,
         event: Any = None,
     ) -> None:
-        """Write a self-contained HTML page. It shows the fit on `data`, also `by` a column."""
+        """Write one HTML page. It shows the fit on `data`, also `by` a column, and a `backtest`."""
         from streamsel.report.fits import fit_on
         from streamsel.report.model_page import write_report
 
@@ -212,7 +213,8 @@ class Model(Recipe):
         if data is None and by is not None:
             raise StreamselError("by= parts the rows of data= into segments. Give data= too.")
         given = {"exposure": exposure, "trials": trials, "event": event}
-        write_report(self, path, None if data is None else fit_on(self, data, by, target, **given))
+        fit = None if data is None else fit_on(self, data, by, target, **given)
+        write_report(self, path, fit, backtest)
 
     def save(self, path: PathLike) -> None:
         saving.save(self, path)

@@ -12,6 +12,7 @@ from streamsel import __version__
 from streamsel.cli import (
     acquire,
     apply,
+    backtest,
     bench,
     check,
     demo,
@@ -42,6 +43,7 @@ for _command in (
     apply.predict,
     apply.transform,
     apply.evaluate,
+    backtest.backtest,
     drift.drift,
     refit.refit,
     check.check,

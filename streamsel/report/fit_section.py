@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
+import pyarrow as pa
+
 from streamsel.model.scores import Gains, captured, concentration, kolmogorov_smirnov, roc, tenths
 from streamsel.report.charts import GREY, Axis, Chart, Series, chart
 from streamsel.report.page import number
@@ -52,6 +54,20 @@ def fit_section(model: Subject) -> FitSection:
         return FitSection(scores, segments=_segments(model, fit))
     charts = [("Calibration", _calibration(model, fit)), *_ranking_chart(model, fit)]
     return FitSection(scores, charts, _lift(model, fit.assessment.gains), _segments(model, fit))
+
+
+def backtest_table(backtest: pa.Table) -> Table:
+    """A line for each period, which names the columns that came and went."""
+    names = [n for n in backtest.column_names if n not in ("start", "rows", "columns", "kept")][:3]
+    lines, before = [], list[str]()
+    for row in backtest.to_pylist():
+        now, start = row["columns"], str(row["start"]).removesuffix(" 00:00:00")
+        changes = [f"+{name}" for name in now if name not in before]
+        changes += [f"−{name}" for name in before if name not in now]
+        scores = (_score(name, row[name]) for name in names)
+        lines.append([start, f"{row['rows']:,}", *scores, " ".join(changes) or "no change"])
+        before = now
+    return [["from", "rows", *map(_name, names), "columns"], *lines]
 
 
 def named_scores(model: Subject) -> list[tuple[str, str]]:

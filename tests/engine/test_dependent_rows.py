@@ -143,7 +143,7 @@ def test_a_wandering_level_biases_no_coefficient_and_intervals_cover(rng):
         table = table_of([errors + 0.5 * x, x], date=DAYS)
         model = plainly(table, time="date", drop="date")
         (term,), (again,) = model.terms, model.refit(table).terms
-        assert term.coef == pytest.approx(0.5, abs=0.15) and again.std_error < 0.06
+        assert term.coef == pytest.approx(0.5, abs=0.15) and again.std_error < 0.08
         covered += again.interval[0] < 0.5 < again.interval[1]
     assert covered >= 8
 

@@ -110,8 +110,8 @@ class Dependence:
                 "these groups are of interest, give the column as a category instead."
             )
         return (
-            f"There are only {count} {unit}s, too few to test a column that is constant within "
-            f"each {unit}. Only effects within them can be found."
+            f"There are only {count} {unit}s, so a column that is constant within each {unit} can "
+            "hardly be tested. Effects within them can be found."
         )
 
     def take(self, rows: Mask | Indices) -> "Dependence":

@@ -82,9 +82,7 @@ class _Guarded(PlainView):
     def _guards(self) -> Guards:
         return Guards(self.channel, self.timeline, self._filters)
 
-    def _guarded(
-        self, column: Floats, swept: Floats, log_p: float, enough: float
-    ) -> float:
+    def _guarded(self, column: Floats, swept: Floats, log_p: float, enough: float) -> float:
         """An exact cycle, a curve or a step is no chance likeness, so it is not slid along."""
         if (grouped := self._guards.grouped(swept, log_p)) > enough:
             return grouped

@@ -1,0 +1,83 @@
+"""`backtest`: select on the past, and score the period that follows, for each of the last few."""
+
+import datetime as dt
+import re
+import warnings
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from streamsel.api import column_names, select
+from streamsel.connectors.database.measures import UNITS
+from streamsel.connectors.opening import open_source
+from streamsel.data.frame import as_numbers, as_seconds
+from streamsel.data.schema import kind_of
+from streamsel.errors import StreamselError
+from streamsel.inference.roles import TARGET_ROLES, WEIGHING_ROLES, Roles
+from streamsel.inference.target import present
+from streamsel.investing.spending import whole
+from streamsel.model.labelled import scoring_rows
+from streamsel.model.recipe import linear_scores
+from streamsel.model.scores import assess
+
+
+def backtest(
+    data: Any, target: Any, *, time: Any = None, periods: int = 4, gap: Any = None, **options: Any
+) -> pa.Table:
+    """Score each of the last `periods` with a model that is selected on the rows before it.
+
+    The periods hold equally many of the distinct times, and together at most the later half. Each
+    gets a row: its `start`, its `rows`, its scores, the model's `columns`, and `kept`, the share of
+    those that the period before had too. `time` is by default a related source's cut-off. `gap`,
+    such as "30d" or a number, is the least time from a training row to the period's start.
+    `options` are those of `select`.
+    """
+    if barred := [name for name in ("holdout", "checkpoint", "resume") if options.get(name)]:
+        raise StreamselError(f"backtest selects afresh for each period. Leave {barred[0]}= out.")
+    source = open_source(data, names=options.pop("names", None))
+    time = getattr(source, "time", None) if time is None else time
+    if time is None or not source.repeatable:
+        raise StreamselError("backtest needs a table or a file, and its time= (--time).")
+    given = {role: options.get(role) for role in (*TARGET_ROLES, *WEIGHING_ROLES)}
+    read = Roles(target, time=time, weights=given["weights"]).read(source)
+    name, clock = read["time"]
+    dated = kind_of(clock.type) != "number"
+    times = as_seconds(clock, name, whole=False) if dated else as_numbers(clock, name)
+    distinct = np.unique(times[present(*read["target"][::-1])[1] & np.isfinite(times)])
+    if len(distinct) <= whole("periods", periods, 1):
+        raise StreamselError(f"{name!r} has {len(distinct)} times, too few for {periods} periods.")
+    size = max(len(distinct) // (2 * periods), 1)
+    starts, wait = distinct[-size * periods :: size], _length(gap, dated=dated)
+    weights = as_numbers(*read["weights"][::-1]) if "weights" in read else 1.0
+    if isinstance(given["weights"], str):
+        options["drop"] = (*column_names("drop", options.get("drop")), given["weights"])
+    lines, before = [], None
+    for start, end in zip(starts, [*starts[1:], np.inf], strict=True):
+        first = clock[int(np.argmax(times == start))]
+        options["weights"] = weights * ~((times >= start) | (times > start - wait))
+        try:
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Rows left out for .*weight|There are only")
+                model = select(source, target, time=time, **options)
+        except StreamselError as error:
+            raise StreamselError(f"On the rows before {first}: {error}") from error
+        rows, columns = scoring_rows(model, source, target, **given), model.columns
+        own = np.flatnonzero((times[rows.sample.rows] >= start) & (times[rows.sample.rows] < end))
+        scores = assess(linear_scores(model, rows.frame.take(own)), rows.sample.take(own)).scores
+        kept = None if before is None or not columns else np.isin(columns, before).mean()
+        lines.append({"start": first, "rows": len(own), **scores, "columns": columns, "kept": kept})
+        before = columns
+    return pa.Table.from_pylist(lines)
+
+
+def _length(gap: Any, *, dated: bool) -> float:
+    """In seconds, or in the units of a time that is a number."""
+    if dated and isinstance(gap, dt.timedelta):
+        gap = f"{gap.total_seconds():f}s"
+    found = re.fullmatch(rf"(\d+\.?\d*) ?({'|'.join(UNITS)}|)", str(gap or 0))
+    if found and isinstance(gap or 0, Real | str) and (bool(found[2]) == dated or not gap):
+        return float(found[1]) * UNITS.get(found[2], 1)
+    wanted = "a length such as '12h', '30d' or '2w'" if dated else "a number, as the time is one"
+    raise StreamselError(f"gap must be {wanted}, not {gap!r}.")
