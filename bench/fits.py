@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from streamsel.inference.dependence.column_tests import ColumnTests
-from streamsel.inference.dependence.description import Dependence
+from streamsel.inference.dependent_rows import Dependence
 from streamsel.inference.family import Family, family_named
 from streamsel.inference.fit import Fit, fit_columns
 from streamsel.inference.overdispersion import evened

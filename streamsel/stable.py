@@ -18,7 +18,7 @@ from streamsel.data.frame import Floats
 from streamsel.data.source import Source
 from streamsel.errors import StreamselError, StreamselWarning
 from streamsel.inference.amounts import amounts
-from streamsel.inference.dependence.description import Dependence
+from streamsel.inference.dependent_rows import Dependence
 from streamsel.inference.roles import Roles
 from streamsel.inference.target import present
 

@@ -14,7 +14,7 @@ from bench.harness import Setting, Skipped, Table
 from streamsel.data.frame import Floats
 from streamsel.inference.basis import standardise
 from streamsel.inference.dependence.column_tests import ColumnTests
-from streamsel.inference.dependence.description import Dependence
+from streamsel.inference.dependent_rows import Dependence
 from streamsel.inference.fit import Fit
 
 ROWS = 1000

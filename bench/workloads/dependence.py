@@ -13,7 +13,7 @@ from bench.fits import fit_of
 from bench.harness import Setting, Table
 from streamsel.data.frame import Floats
 from streamsel.inference.dependence.column_tests import ColumnTests
-from streamsel.inference.dependence.description import Dependence
+from streamsel.inference.dependent_rows import Dependence
 from streamsel.inference.family import family_named
 from streamsel.inference.screen import score_needed
 

@@ -17,7 +17,7 @@ from streamsel.features.expressions.variables import Column
 from streamsel.features.text.pooled import WordScore
 from streamsel.features.text.tokenizers import UNICODE, Tokenizer
 from streamsel.inference.class_pooling import OffsetTest, forward_classes
-from streamsel.inference.dependence.description import Dependence
+from streamsel.inference.dependent_rows import Dependence
 from streamsel.inference.family import family_named
 from streamsel.inference.pooling import forward
 from streamsel.inference.sample import Sample

@@ -7,8 +7,8 @@ import numpy as np
 from streamsel.acquire.pool_request import PoolRequest
 from streamsel.data.source import Source
 from streamsel.errors import StreamselError, warn
-from streamsel.inference.dependence.description import Dependence
 from streamsel.inference.dependence.finding import Special, with_dependence
+from streamsel.inference.dependent_rows import Dependence
 from streamsel.inference.roles import Roles
 from streamsel.inference.sample import Sample
 from streamsel.inference.target import Mask, Target

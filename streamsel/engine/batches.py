@@ -19,7 +19,7 @@ from streamsel.engine.workers import in_order
 from streamsel.errors import StreamselError
 from streamsel.features.expressions.variables import TimePart
 from streamsel.inference.amounts import amounts
-from streamsel.inference.dependence.description import times_of
+from streamsel.inference.dependent_rows import times_of
 from streamsel.inference.design import added
 from streamsel.inference.family import Family
 from streamsel.inference.sample import Sample, repeats

@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from streamsel.connectors.tables.memory import MemorySource
 from streamsel.engine.batches import ROW, Batches
-from streamsel.inference.dependence.description import times_of
 from streamsel.inference.dependence.finding import Special, with_dependence, with_roles
+from streamsel.inference.dependent_rows import times_of
 from streamsel.inference.roles import Roles
 from streamsel.inference.sample import Sample, first_sample
 

@@ -9,7 +9,7 @@ from streamsel.data.frame import Floats
 from streamsel.inference.basis import solved, whiteners
 from streamsel.inference.channel import Channel
 from streamsel.inference.dependence.coefficients import filtered_fit, for_series
-from streamsel.inference.dependence.description import Dependence
+from streamsel.inference.dependent_rows import Dependence
 from streamsel.inference.fit import Fit, class_prior
 
 _NEGLIGIBLE = 1e-5

@@ -15,7 +15,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 from streamsel.data.frame import Floats
 from streamsel.inference.channel import Channel
-from streamsel.inference.dependence.description import Dependence
+from streamsel.inference.dependent_rows import Dependence
 from streamsel.inference.target import Mask
 from streamsel.kernels.block import Indices
 from streamsel.kernels.forward import (

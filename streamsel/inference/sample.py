@@ -9,7 +9,7 @@ from streamsel.data.frame import Floats
 from streamsel.errors import StreamselError, log, warn
 from streamsel.inference.amounts import amounts, check_suited, chosen_family, events, noun, rates
 from streamsel.inference.basis import relative, weighted
-from streamsel.inference.dependence.description import Dependence
+from streamsel.inference.dependent_rows import Dependence
 from streamsel.inference.family import Family
 from streamsel.inference.likelihood import Likelihood, Observed
 from streamsel.inference.roles import RoleColumns, Roles

@@ -9,7 +9,7 @@ import pytest
 from scipy.special import expit
 
 import streamsel as ss
-from streamsel.inference.dependence.description import Dependence
+from streamsel.inference.dependent_rows import Dependence
 from streamsel.inference.pooling import Turns, twins
 from streamsel.kernels.forward import Design, predict_forward, predict_levels_forward
 from tests.tables import names

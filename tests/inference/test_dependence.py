@@ -12,10 +12,10 @@ from bench.workloads import dependence as bench
 from bench.workloads.dependence import autoregressive, cluster_designs, series_nulls, walks
 from streamsel.inference.covariance import std_errors
 from streamsel.inference.dependence.column_tests import ColumnTests
-from streamsel.inference.dependence.description import Dependence
 from streamsel.inference.dependence.filters import serial_filter
-from streamsel.inference.dependence.timeline import Series
+from streamsel.inference.dependent_rows import Dependence
 from streamsel.inference.pruning import wald_log_p
+from streamsel.inference.timeline import Series
 from streamsel.kernels.dense import DenseColumns
 
 N = 600

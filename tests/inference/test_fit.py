@@ -10,7 +10,7 @@ from streamsel.errors import StreamselError
 from streamsel.inference.basis import standardise
 from streamsel.inference.covariance import std_errors, unbounded
 from streamsel.inference.dependence.column_tests import ColumnTests
-from streamsel.inference.dependence.description import Dependence
+from streamsel.inference.dependent_rows import Dependence
 from streamsel.inference.family import Family, family_named
 from streamsel.inference.fit import fit_columns
 from streamsel.inference.pruning import wald_log_p

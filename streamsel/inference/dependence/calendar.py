@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamsel.data.frame import Floats
-from streamsel.inference.dependence.timeline import STRETCHES, Groups, Timeline
+from streamsel.inference.timeline import STRETCHES, Groups, Timeline
 
 #: The share of its variance that such a candidate keeps in its means over stretches, or that it
 #: has in common with itself one cycle earlier. It is under 1 to allow for holidays.

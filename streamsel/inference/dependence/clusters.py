@@ -11,10 +11,10 @@ from streamsel.data.frame import Floats
 from streamsel.inference.channel import Channel
 from streamsel.inference.dependence.filtered import Filtered, less_shocks, row_scales
 from streamsel.inference.dependence.filters import Filter, shrinkage, within_variance
-from streamsel.inference.dependence.timeline import FEW_GROUPS, MANY_GROUPS, Groups
 from streamsel.inference.dependence.view import ChannelTest, Test, continuous_test
 from streamsel.inference.honest import ContinuousTest, Scored, sandwich_t
 from streamsel.inference.tails import log_student_tail
+from streamsel.inference.timeline import FEW_GROUPS, MANY_GROUPS, Groups
 from streamsel.kernels.block import Indices
 from streamsel.kernels.jit import kernel
 

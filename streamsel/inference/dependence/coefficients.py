@@ -10,9 +10,9 @@ from streamsel.inference.basis import standardise, weighted
 from streamsel.inference.channel import Channel
 from streamsel.inference.dependence.filtered import Filtered, row_scales
 from streamsel.inference.dependence.serial import Levels, serial_filters
-from streamsel.inference.dependence.timeline import FEW_GROUPS, Timeline
 from streamsel.inference.fit import Fit, fit_at
 from streamsel.inference.target import Mask
+from streamsel.inference.timeline import FEW_GROUPS, Timeline
 
 #: Filtered rows decide a coefficient if the plain fit's variance is this many times theirs, or if
 #: the level wanders: the means of stretches hold this share of the residuals' variance.

@@ -12,9 +12,9 @@ import numpy as np
 from streamsel.data.frame import Floats
 from streamsel.inference.basis import Standardised, rounding_of, standardise
 from streamsel.inference.dependence.clusters import ClusterTest
-from streamsel.inference.dependence.description import Dependence
 from streamsel.inference.dependence.serial import SerialView, serial_view
 from streamsel.inference.dependence.view import ChannelTest, PlainView, Test, View
+from streamsel.inference.dependent_rows import Dependence
 from streamsel.inference.event_tests import row_test, scored
 from streamsel.inference.fit import Fit
 from streamsel.inference.honest import CENTRE

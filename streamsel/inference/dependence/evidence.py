@@ -15,8 +15,8 @@ from scipy import special
 
 from streamsel.data.frame import Floats, as_labels, as_numbers, as_seconds
 from streamsel.data.schema import Kind, kind_of
-from streamsel.inference.dependence.timeline import FEW_GROUPS, MANY_GROUPS, Groups
 from streamsel.inference.sample import Sample
+from streamsel.inference.timeline import FEW_GROUPS, MANY_GROUPS, Groups
 from streamsel.kernels.block import Indices
 
 ID_NAME = re.compile(r"(?i:(.*[_. ])?(id|key|code|no))$|.*[a-z](Id|ID)$")

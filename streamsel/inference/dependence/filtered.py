@@ -9,7 +9,7 @@ from streamsel.data.frame import Floats
 from streamsel.inference.basis import Standardised, weighted
 from streamsel.inference.channel import Channel
 from streamsel.inference.dependence.filters import Filter
-from streamsel.inference.dependence.timeline import Groups
+from streamsel.inference.timeline import Groups
 
 #: A row's variance is taken to be at least this share of the average. Otherwise one surprise,
 #: where the model is sure, would swamp every row that is predicted from it.

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from streamsel.data.frame import Floats
-from streamsel.inference.dependence.timeline import Groups, Series
+from streamsel.inference.timeline import Groups, Series
 from streamsel.kernels.block import Indices
 from streamsel.kernels.jit import kernel
 

@@ -13,7 +13,6 @@ from streamsel.data.frame import Floats
 from streamsel.data.schema import Kind, Schema, kind_of
 from streamsel.data.source import Source
 from streamsel.errors import log
-from streamsel.inference.dependence.description import Dependence
 from streamsel.inference.dependence.evidence import (
     ID_NAME,
     TIME_NAME,
@@ -22,9 +21,10 @@ from streamsel.inference.dependence.evidence import (
     numbers_of,
     positions,
 )
-from streamsel.inference.dependence.timeline import Groups
+from streamsel.inference.dependent_rows import Dependence
 from streamsel.inference.roles import Roles
 from streamsel.inference.sample import Sample
+from streamsel.inference.timeline import Groups
 
 #: Columns that have another kind than their type suggests, or None if they are no candidates.
 Special = Mapping[str, Kind | None]

@@ -11,8 +11,8 @@ from streamsel.inference.basis import weighted
 from streamsel.inference.channel import Channel
 from streamsel.inference.dependence.filtered import row_scales
 from streamsel.inference.dependence.filters import Filter
-from streamsel.inference.dependence.timeline import FEW_GROUPS, Groups, Series, Timeline
 from streamsel.inference.tails import log_normal_tail, log_student_tail, squared_deviate
+from streamsel.inference.timeline import FEW_GROUPS, Groups, Series, Timeline
 
 #: Standard errors by which groups must vary more than their rows, where there is no other sign of
 #: trouble. Chance gives that about 2% of the time.

@@ -27,7 +27,6 @@ from streamsel.inference.dependence.clusters import PanelTest
 from streamsel.inference.dependence.filtered import Filtered, row_scales
 from streamsel.inference.dependence.filters import Filter, serial_filter
 from streamsel.inference.dependence.guards import Guards
-from streamsel.inference.dependence.timeline import MANY_GROUPS, Groups, Series, Timeline
 from streamsel.inference.dependence.trends import TrendTest
 from streamsel.inference.dependence.view import PlainView, Test, View, continuous_test
 from streamsel.inference.screen import (
@@ -39,6 +38,7 @@ from streamsel.inference.screen import (
     probes_for,
 )
 from streamsel.inference.tails import log_normal_tail
+from streamsel.inference.timeline import MANY_GROUPS, Groups, Series, Timeline
 from streamsel.kernels.block import Probes
 
 #: The share of the level that goes to the test on levels: in a long series, and in other rows.

@@ -11,8 +11,8 @@ from scipy import special
 
 from streamsel.data.frame import Floats
 from streamsel.inference.channel import Channel
-from streamsel.inference.dependence.timeline import Timeline
 from streamsel.inference.tails import LOG_2, log_normal_tail
+from streamsel.inference.timeline import Timeline
 
 #: A direction of the model is slow if its means over stretches keep this share of its variance.
 _SLOW_SHARE = 0.2

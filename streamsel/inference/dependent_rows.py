@@ -12,9 +12,9 @@ from scipy import sparse
 from streamsel.data.frame import Floats, as_labels, as_numbers, as_seconds
 from streamsel.data.schema import kind_of
 from streamsel.errors import StreamselError
-from streamsel.inference.dependence.timeline import FEW_GROUPS, Groups, Timeline
 from streamsel.inference.roles import RoleColumns
 from streamsel.inference.target import Mask
+from streamsel.inference.timeline import FEW_GROUPS, Groups, Timeline
 from streamsel.kernels.block import Indices
 
 #: With this few clusters, a p-value of 0.001 needs a t statistic above 12.
