@@ -10,6 +10,7 @@ import numpy as np
 import streamsel as ss
 from bench.harness import Table, timed
 from bench.simulated import Planted, positions
+from streamsel.kernels.threads import thread_count
 
 Method = Callable[[], Iterable[int] | None]
 #: BLAS and OpenMP threads spin for a while after a call, and would slow whoever comes next.
@@ -44,6 +45,22 @@ def ours(X: Any, y: np.ndarray, **options: Any) -> Method:
 
 def support(estimator: Any, data: Planted) -> Method:
     return lambda: np.flatnonzero(estimator.fit(data.X, data.y).coef_)
+
+
+def adelie_lasso(data: Planted) -> dict[str, Method]:
+    """Nothing if it is not installed. It pins an old NumPy, so the `peers` extra leaves it out."""
+    try:
+        import adelie
+    except ImportError:
+        return {}
+
+    def method() -> Iterable[int]:
+        options = {"n_threads": thread_count(), "progress_bar": False, "early_exit": False}
+        path = np.array([universal_penalty(data)])
+        state = adelie.grpnet(data.X, adelie.glm.gaussian(data.y), lmda_path=path, **options)
+        return state.betas[-1].indices
+
+    return {"adelie lasso, told λ": method}
 
 
 def bare(work: Callable[[], Any]) -> Method:

@@ -1,7 +1,7 @@
 """1,000,000 rows × 200 columns with 20 signals."""
 
 from bench.harness import Setting, Table
-from bench.race import bare, ours, race, support, universal_penalty
+from bench.race import adelie_lasso, bare, ours, race, support, universal_penalty
 from bench.simulated import planted
 
 
@@ -13,6 +13,7 @@ def run(setting: Setting) -> list[Table]:
     methods = {
         "streamsel": ours(data.X, data.y, generate=False),
         "one read, y @ X": bare(lambda: data.y @ data.X),
+        **adelie_lasso(data),
         "skglm lasso, told λ": support(Lasso(universal_penalty(data)), data),
     }
     return [race(f"Tall: {rows:,} × 200", data, methods)]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from bench.harness import Setting, Table
-from bench.race import bare, ours, race, support, universal_penalty
+from bench.race import adelie_lasso, bare, ours, race, support, universal_penalty
 from bench.simulated import planted
 
 
@@ -25,6 +25,7 @@ def _numeric(columns: int) -> Table:
         "streamsel, float32": ours(X.astype(np.float32), y, generate=False),
         "streamsel, one pass": ours(X, y, generate=False, rule="universal-20"),
         "one read, y @ X": bare(lambda: y @ X),
+        **adelie_lasso(data),
         "skglm lasso, told λ": support(Lasso(universal_penalty(data)), data),
         "scikit-learn OMP, told k": support(OrthogonalMatchingPursuit(n_nonzero_coefs=20), data),
         "abess, sizes 0–40": support(LinearRegression(path_type="gs", s_min=0, s_max=40), data),
