@@ -218,7 +218,7 @@ class Windows:
         source, added = window.source(self.kinds)
         special = {**self.special(source), **dict.fromkeys(added)}
         sample = window.sample(self.roles.read(source))
-        sample = with_dependence(sample, source, self.roles, special)
+        sample = with_dependence(sample, source, self.roles, special, arriving=True)
         self._last.found, self._last.notes = sample.dependence.found, sample.notes
         layout = layout_of(sample, len(window), special)
         search = self._moved(Problem(source, self.roles, self._uses, layout, sample))

@@ -33,7 +33,7 @@ def allowing_for_time(fit: Fit) -> tuple[Fit, Floats | None]:
     moved, taken = for_series(fit, plain, filtered)
     dependence, residuals = fit.response.sample.dependence, channel.residual[None]
     own = sandwich_variances(filtered.back, channel.basis().T, residuals, dependence)
-    own = np.maximum(own, channel.dispersion * np.vecdot(filtered.back, filtered.back))
+    own = np.maximum(own, filtered.variances)
     return moved, (np.sqrt(np.where(taken, own, np.maximum(own, plain))) / scales)[1:, None]
 
 

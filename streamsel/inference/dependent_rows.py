@@ -7,7 +7,6 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from scipy import sparse
 
 from streamsel.data.frame import Floats, as_labels, as_numbers, as_seconds
 from streamsel.data.schema import kind_of
@@ -88,27 +87,21 @@ class Dependence:
         return [] if self.grouping is None else [self.grouping]
 
     @property
-    def groups(self) -> Indices | None:
-        """The codes of the partition with the most groups."""
-        return max(self.partitions, key=len).codes if self.partitions else None
-
-    @property
-    def members(self) -> sparse.csr_array | None:
-        """The groups × rows indicator matrix of that partition."""
-        return max(self.partitions, key=len).members if self.partitions else None
+    def finest(self) -> Groups | None:
+        """The partition with the most groups."""
+        return max(self.partitions, key=len, default=None)
 
     def too_few(self) -> str | None:
         """A warning, if there are too few clusters or times for some or all tests."""
-        count = max(map(len, self.partitions), default=FEW_GROUPS)
-        if count >= FEW_GROUPS or self.found:
+        if self.found or self.finest is None or (count := len(self.finest)) >= FEW_GROUPS:
             return None
-        unit = "cluster" if self.times is None else "time"
         if self.times is None and count <= _HOPELESS:
             return (
                 f"There are only {count} clusters, too few to test anything: even a strong effect "
                 "is unlikely to pass. Name smaller independent groups as the cluster or, if only "
                 "these groups are of interest, give the column as a category instead."
             )
+        unit = "cluster" if self.times is None else "time"
         return (
             f"There are only {count} {unit}s, so a column that is constant within each {unit} can "
             "hardly be tested. Effects within them can be found."

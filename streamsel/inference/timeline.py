@@ -40,6 +40,8 @@ class Groups:
     @classmethod
     def of(cls, values: NDArray[Any]) -> "Groups":
         """Rows with equal values, in the order of the values. Each NaN is a group of its own."""
+        if values.dtype.kind == "i" and 0 <= values.min(initial=0) < values.max(initial=0) < 1e5:
+            return cls((np.cumsum(np.bincount(values) > 0) - 1)[values])  # Without a sort.
         return cls(np.unique(values, return_inverse=True, equal_nan=False)[1])
 
     def __len__(self) -> int:
@@ -55,10 +57,14 @@ class Groups:
         return float(self.sizes @ (self.sizes - 1))
 
     @cached_property
-    def members(self) -> sparse.csr_array:
+    def members(self) -> sparse.csc_array:
         """The groups × rows indicator matrix."""
-        n = len(self.codes)
-        return sparse.csr_array((np.ones(n), (self.codes, np.arange(n))))
+        return self.weighing(np.ones(len(self.codes)))
+
+    def weighing(self, weights: Floats) -> sparse.csc_array:
+        """The groups × rows matrix that gives each group's weighted sum."""
+        starts = np.arange(len(weights) + 1)
+        return sparse.csc_array((weights, self.codes, starts), (len(self), len(weights)))
 
     def sums(self, values: Floats) -> Floats:
         """Each group's sum of one column, or of each column of an n × m array."""
@@ -66,8 +72,14 @@ class Groups:
         return np.asarray(found)
 
     def means(self, values: Floats) -> Floats:
-        sums = self.sums(values)
-        return sums if len(sums) == len(values) else np.asarray((sums.T / self.sizes).T)
+        return np.asarray((self.sums(values).T / self.sizes).T)
+
+    def less_means(self, values: Floats) -> Floats:
+        return np.asarray(values - self.means(values)[self.codes])
+
+    def share(self, column: Floats) -> float:
+        """The share of a centred column's variance that lies between the groups."""
+        return float(self.sums(column) @ self.means(column) / (column @ column + 1e-300))
 
     def merged(self, count: int) -> "Groups":
         """Runs of neighbouring groups, at most `count` of them."""

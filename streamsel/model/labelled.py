@@ -135,8 +135,8 @@ def statsmodels_fit(model: Recipe, data: Any, given: Roles) -> Any:
         log.info(f"Left out {abridged(idle, 3)}, which add nothing to the other terms here.")
     y, design = pandas.Series(sample.y, name=model.target or "y"), design.drop(columns=idle)
     errors: dict[str, Any] = {"cov_type": "HC1"}
-    if sample.dependence.groups is not None:
-        errors = {"cov_type": "cluster", "cov_kwds": {"groups": sample.dependence.groups}}
+    if (groups := sample.dependence.finest) is not None:
+        errors = {"cov_type": "cluster", "cov_kwds": {"groups": groups.codes}}
     return sample.family.twin(sm, y, design, sample.observed, errors)
 
 

@@ -72,8 +72,8 @@ def _with_errors(model: Recipe, rows: Labelled) -> Recipe:
     elif remark := unbounded_remark(fit, [term.name for term in model.terms]):
         warn(remark)
     model = with_coefficients(replace(model, terms=(*offsets, *model.terms)), rows.frame, fit)
-    members = rows.sample.dependence.members
-    freedom = len(rows.sample) - fit.size - 1 if members is None else members.shape[0] - 1
+    groups = rows.sample.dependence.finest
+    freedom = len(rows.sample) - fit.size - 1 if groups is None else len(groups) - 1
     reach = float(stdtrit(freedom, (1 + _COVERAGE) / 2))
     terms, timed = [], allowing_for_time(fit)[1]
     errors = [np.atleast_1d(term.std_error or ()) for term in offsets]

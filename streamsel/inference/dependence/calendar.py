@@ -1,18 +1,24 @@
 """Candidates that the clock alone determines: trends, steps and exact cycles.
 
 Such a candidate has no noise of its own for a filter to compare with the residuals', and sliding it
-along in time gives much the same candidate. It is recognised from its own values.
+along in time gives much the same candidate. It is recognised from its own values, and a
+slow one has a test of its own.
 """
+
+import math
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import special
 
 from streamsel.data.frame import Floats
-from streamsel.inference.timeline import STRETCHES, Groups, Timeline
+from streamsel.inference.channel import Channel
+from streamsel.inference.tails import LOG_2, log_normal_tail
+from streamsel.inference.timeline import STRETCHES, Timeline
 
 #: The share of its variance that such a candidate keeps in its means over stretches, or that it
 #: has in common with itself one cycle earlier. It is under 1 to allow for holidays.
-_DETERMINED = 0.7
+DETERMINED = 0.7
 #: A slow candidate turns from rising to falling, or back, at most this often.
 _MOST_TURNS = STRETCHES // 4
 #: The squared correlation with time from which a candidate is the trend.
@@ -21,6 +27,8 @@ _STRAIGHT = 0.999
 _SHARP, _NEIGHBOURS, _MOST_CYCLES = 25.0, 12, 3
 #: The periodogram is this many times finer than the series alone gives, to place a cycle exactly.
 _PADDING = 3
+#: A direction of the model is slow if its means over stretches keep this share of its variance.
+_SLOW_SHARE = 0.2
 
 
 def is_trend(timeline: Timeline, columns: Floats) -> NDArray[np.bool_]:
@@ -34,7 +42,7 @@ def is_slow(timeline: Timeline, column: Floats) -> bool:
 
     Over few times, any column that is nearly the same for all the rows of a time counts as one.
     """
-    if not is_determined(timeline.stretches, column):
+    if timeline.stretches.share(column) < DETERMINED:
         return False
     changes = np.diff(timeline.clock.cells.means(column))
     rises = changes[np.abs(changes) > 1e-9 * np.abs(column).max()] > 0
@@ -44,7 +52,7 @@ def is_slow(timeline: Timeline, column: Floats) -> bool:
 def is_cyclic(timeline: Timeline, column: Floats) -> bool:
     """Whether a centred column, after moving away, mostly returns to exactly what it was."""
     clock = timeline.clock
-    if not is_determined(clock.cells, column):
+    if clock.cells.share(column) < DETERMINED:
         return False
     values = clock.cells.means(column)
     alike = clock.autocorrelations(values)[: clock.slots[-1] // 4]
@@ -54,7 +62,7 @@ def is_cyclic(timeline: Timeline, column: Floats) -> bool:
     earlier = clock.before(int(alike.argmax()))
     changes = (values - values[earlier])[earlier >= 0]
     repeats = np.median(np.abs(changes)) <= 1e-9 * np.abs(values).max()
-    return bool(repeats and np.mean(np.square(changes)) < 2 * (1 - _DETERMINED) * values.var())
+    return bool(repeats and np.mean(np.square(changes)) < 2 * (1 - DETERMINED) * values.var())
 
 
 def clock_patterns(timeline: Timeline, column: Floats) -> Floats:
@@ -77,6 +85,48 @@ def clock_patterns(timeline: Timeline, column: Floats) -> Floats:
     return np.transpose(patterns)
 
 
-def is_determined(groups: Groups, column: Floats) -> bool:
-    """Whether a centred column is nearly the same for all the rows of a group."""
-    return bool(groups.sums(column) @ groups.means(column) >= _DETERMINED * (column @ column))
+class TrendTest:
+    """A regression of the residuals' means over stretches of time on a slow candidate's.
+
+    Few means cannot show how persistent their errors are, so every law of a grid has its say, the
+    random walk included. Each costs the candidate's squared deviate under it, plus its own misfit:
+    twice its restricted log likelihood below the best, with the candidate fitted.
+    Under the true law the two are independent, and their sum lies between χ²(1) and χ²(2). So the
+    least sum is a valid statistic, whichever law is true.
+    """
+
+    def __init__(self, channel: Channel, timeline: Timeline) -> None:
+        self._timeline, stretches = timeline, timeline.stretches
+        self._weight = np.ones(len(channel.residual)) if channel.weight is None else channel.weight
+        self._mass, self._residuals = stretches.sums(self._weight), channel.residual
+        self._means = stretches.sums(channel.residual) / self._mass
+        # The model's slow directions are fitted again with the candidate. Otherwise the steps of a
+        # term that stood in for it would be found in both the candidate and the residuals.
+        roots = np.sqrt(self._mass)[:, None]
+        sums = stretches.sums(channel.basis() * self._weight[:, None])
+        directions, sizes, _ = np.linalg.svd(sums[:, 1:] / roots, full_matrices=False)
+        self._model = (directions / roots)[:, np.square(sizes) > _SLOW_SHARE]
+
+    def log_p(self, swept: Floats, *, trend: bool) -> float:
+        """Any other candidate must add to the `trend`, or two drifts would explain each other.
+
+        A walk that is buried in noise is as good as a trend, so only the others face such laws.
+        """
+        stretches, laws = self._timeline.stretches, self._timeline.laws
+        whiteners, log_scales = (part[0] if trend else np.concatenate(part) for part in laws)
+        x, y = stretches.sums(swept * self._weight) / self._mass, self._means
+        others = [] if trend else [stretches.means(self._timeline.trend)]
+        columns = np.diff(np.column_stack([self._model, *others, x, y]), axis=0)
+        columns /= np.linalg.norm(columns, axis=0) + 1e-300
+        axes, sizes, _ = np.linalg.svd(columns[:, :-2], full_matrices=False)
+        columns = np.c_[axes[:, sizes > 1e-3], columns[:, -2:]]
+        if (freedom := len(columns) - columns.shape[1] + 1) < 1:
+            return 0.0
+        roots = np.linalg.qr(whiteners @ columns, mode="r")
+        lengths = np.abs(np.diagonal(roots, axis1=1, axis2=2)) + 1e-12
+        slopes = roots[:, -2, -1] * np.sign(roots[:, -2, -2]) * np.sign(swept @ self._residuals)
+        t = np.maximum(slopes, 0) * (lengths[:, -2] > 1e-6) / lengths[:, -1] * math.sqrt(freedom)
+        deviates = special.ndtri(np.maximum(special.stdtr(freedom, -t), 1e-300))
+        misfits = log_scales + np.log(lengths) @ np.r_[np.ones(columns.shape[1] - 1), freedom]
+        least = float(np.min(np.square(deviates) + 2 * (misfits - misfits.min())))
+        return float(np.logaddexp(log_normal_tail(least), -least / 2)) - LOG_2

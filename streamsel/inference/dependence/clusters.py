@@ -1,24 +1,20 @@
 """The test of rows in clusters, of any number and any sizes."""
 
 import math
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import special
 
 from streamsel.data.frame import Floats
+from streamsel.inference.basis import weighted
 from streamsel.inference.channel import Channel
-from streamsel.inference.dependence.filtered import Filtered, less_shocks, row_scales
 from streamsel.inference.dependence.filters import Filter, shrinkage, within_variance
-from streamsel.inference.dependence.view import ChannelTest, Test, continuous_test
+from streamsel.inference.dependence.view import Filtered, Test, less_shocks, row_scales, rows_log_p
 from streamsel.inference.honest import ContinuousTest, Scored, sandwich_t
 from streamsel.inference.tails import log_student_tail
 from streamsel.inference.timeline import FEW_GROUPS, MANY_GROUPS, Groups
 from streamsel.kernels.block import Indices
-from streamsel.kernels.jit import kernel
-
-Positions = NDArray[np.integer]
 
 #: A candidate is judged within clusters if their means hold less than this share of its variance.
 _BETWEEN = 0.25
@@ -38,112 +34,75 @@ class ClusterTest:
         self._rows, self._channel, self._clusters, self._found = rows, channel, clusters, found
         self._scales = row_scales(channel)
         self._residuals = channel.residual / self._scales
-        self._plenty = _freedom(clusters.sizes) >= MANY_GROUPS
 
-    def log_p(self, swept: Floats, log_p: float, enough: float) -> float:
-        log_p = self._rows.log_p(swept, log_p, enough)
-        if log_p == 0:
+    def __call__(self, swept: Floats, log_p: float, enough: float) -> float:
+        if (log_p := self._rows(swept, log_p, enough)) == 0:
             return log_p
-        if self._plenty:
-            return self._plain.log_p(swept, log_p, enough)
         clusters, column = self._clusters, swept * self._scales
-        between = clusters.sums(column) @ clusters.means(column) / (column @ column)
+        if _freedom(clusters.sizes) >= MANY_GROUPS:
+            return _by_clusters(self._channel, clusters, swept, log_p, enough)
         lenient = self._found or len(clusters) < FEW_GROUPS
-        within = between < (1 - _BETWEEN if lenient else _BETWEEN)
-        filtered, test = self._within if within else self._between
-        return _through(filtered, test, swept, swept @ self._channel.residual, log_p, enough)
+        within = clusters.share(column) < (1 - _BETWEEN if lenient else _BETWEEN)
+        filtered = self._within if within else self._between
+        test: Test = partial(_by_clusters, filtered.channel, clusters, signed=not within)
+        test = filtered.test if within and self._found else test
+        return filtered.through(test, swept, swept @ self._channel.residual, log_p, enough)
 
     @cached_property
-    def _plain(self) -> "_Summed":
-        return _Summed(self._channel, self._clusters, signed=True)
-
-    @cached_property
-    def _within(self) -> tuple[Filtered, Test]:
-        clusters = self._clusters
-        variance = within_variance(clusters, self._residuals)
-        means, every = clusters.means(self._residuals), np.ones(len(clusters))
+    def _within(self) -> Filtered:
+        clusters, every = self._clusters, np.ones(len(self._clusters))
         if self._found:
-            filtered = Filtered.of(self._channel, [Filter(clusters, every, 0 * every)])
-            return filtered, continuous_test(filtered.channel)
-        roots = np.sqrt(_balance(clusters.sizes, 0.0))
-        between = roots * shrinkage(clusters.sizes, means, variance, every)
-        return self._balanced(Filter(clusters, roots, between), signed=False)
+            return Filtered.of(self._channel, [Filter(clusters, every, 0 * every)])
+        roots, means = np.sqrt(_balance(clusters.sizes, 0.0)), clusters.means(self._residuals)
+        shrunk = shrinkage(clusters.sizes, means, within_variance(clusters, self._residuals), every)
+        return Filtered.of(self._channel, [Filter(clusters, roots, roots * shrunk)])
 
     @cached_property
-    def _between(self) -> tuple[Filtered, Test]:
+    def _between(self) -> Filtered:
         total = float(np.mean(np.square(self._residuals)))
         variance = within_variance(self._clusters, self._residuals) or total
         roots = np.sqrt(_balance(self._clusters.sizes, max(1 - variance / total, 0.0)))
-        return self._balanced(Filter(self._clusters, roots, roots), signed=True)
-
-    def _balanced(self, balance: Filter, *, signed: bool) -> tuple[Filtered, Test]:
-        filtered = Filtered.of(self._channel, [balance])
-        return filtered, _Summed(filtered.channel, self._clusters, signed=signed)
+        return Filtered.of(self._channel, [Filter(self._clusters, roots, roots)])
 
 
-class PanelTest:
+def panel_test(channel: Channel, units: Groups, times: Groups) -> Test:
     """The test for clusters, on what sets the units apart at each time.
 
     That is free of the shocks and the trends that they share, however few the times are.
     """
+    filtered = Filtered.of(channel, [], shocks=times)
+    by_units = ClusterTest(filtered.test, filtered.channel, units)
 
-    def __init__(self, channel: Channel, units: Groups, times: Groups) -> None:
-        self._channel, self._times = channel, times
-        self._filtered = Filtered.of(channel, [], shocks=times)
-        apart = self._filtered.channel
-        self._test = ClusterTest(continuous_test(apart), apart, units)
+    def test(swept: Floats, log_p: float, enough: float) -> float:
+        apart = less_shocks(channel, times, swept[:, None])[:, 0]
+        return filtered.through(by_units, apart, swept @ channel.residual, log_p, enough)
 
-    def log_p(self, swept: Floats, log_p: float, enough: float) -> float:
-        apart = less_shocks(self._channel, self._times, swept[:, None])[:, 0]
-        score = swept @ self._channel.residual
-        return _through(self._filtered, self._test, apart, score, log_p, enough)
+    return test
 
 
-def _through(
-    filtered: Filtered, test: Test, column: Floats, score: float, log_p: float, enough: float
+def _by_clusters(
+    channel: Channel, clusters: Groups, a: Floats, log_p: float, enough: float, signed: bool = True
 ) -> float:
-    """The test of the filtered column, which must point the way that its plain `score` does."""
-    swept = filtered.swept(column)
-    if swept is None or not score * (swept @ filtered.channel.residual) > 0:
-        return 0.0
-    return test.log_p(swept, log_p, enough)
+    """The continuous test with each cluster as one row, whose multiplier is ±√Σa².
 
-
-class _Summed:
-    """The continuous test with each cluster as one row.
-
-    With `signed`, a cluster's multiplier has the sign of its sum. That sign means nothing for a
-    candidate that varies within clusters.
+    With `signed`, that has the sign of Σa, which means nothing if `a` varies within clusters.
     """
-
-    def __init__(self, channel: Channel, clusters: Groups, *, signed: bool) -> None:
-        self._members, self._signed = clusters.members, signed
-        weight = np.ones(len(channel.residual)) if channel.weight is None else channel.weight
-        self._root = np.sqrt(weight)
-        self._pearson = channel.residual / self._root
-        self._basis = np.multiply(channel.basis(), self._root[:, None], order="C")
-
-    def log_p(self, swept: Floats, log_p: float, enough: float) -> float:
-        sums = np.empty((4, self._members.shape[0]))
-        starts, rows = self._members.indptr, self._members.indices
-        _cluster_sums(swept * self._root, self._pearson, self._basis, starts, rows, sums)
-        multipliers, scores, leverage, bounds = np.ascontiguousarray(
-            sums[:, np.abs(sums[0]) > 1e-10 * np.abs(sums[0]).max()]
-        )
-        if len(scores) < 2:
-            return 0.0
-        # If its rows moved as one, a cluster's variance would be (Σ|aᵢ|)². A few large clusters
-        # would then hold most of the variance, and its estimate would have that few degrees.
-        freedom = bounds.sum() ** 2 / (bounds @ bounds)
-        multipliers = multipliers if self._signed else np.abs(multipliers)
-        residuals, count = scores / multipliers, len(scores)
-        rows = Scored(residuals, np.ones(count), residuals @ residuals / count + 1e-300, leverage)
-        test = ContinuousTest(count, most_freedom=freedom)
-        if self._signed or count >= FEW_GROUPS:
-            return ChannelTest(test, rows, round(leverage.sum())).log_p(multipliers, log_p, enough)
-        moments = test.sums(rows, multipliers / np.linalg.norm(multipliers))[0]
-        t = sandwich_t(moments, moments[0])[0]
-        return max(log_p, log_student_tail(t, min(freedom, count - 1)))
+    rooted = a if channel.weight is None else a * np.sqrt(channel.weight)
+    sizes = np.sqrt(clusters.sums(np.square(rooted)))
+    if (count := np.count_nonzero(kept := sizes > 1e-10 * sizes.max())) < 2:
+        return 0.0
+    # If its rows moved as one, a cluster's variance would be (Σ|aᵢ|)². A few large clusters would
+    # then hold most of the variance, and its estimate would have that few degrees of freedom.
+    test = ContinuousTest(count, most_freedom=(freedom := _freedom(clusters.sums(np.abs(rooted)))))
+    multipliers = (np.copysign(sizes, clusters.sums(rooted)) if signed else sizes)[kept]
+    residuals = clusters.sums(a * channel.residual)[kept] / multipliers
+    spanned = clusters.weighing(weighted(a, channel.weight)) @ channel.basis()
+    leverage = np.vecdot(spanned, spanned)[kept] / np.square(multipliers)
+    rows = Scored(residuals, np.ones(count), residuals @ residuals / count + 1e-300, leverage)
+    if signed or count >= FEW_GROUPS:
+        return rows_log_p(test, rows, round(leverage.sum()), multipliers, log_p, enough)
+    moments = test.sums(rows, multipliers / np.linalg.norm(multipliers))[0]
+    return max(log_p, log_student_tail(sandwich_t(moments, moments[0])[0], min(freedom, count - 1)))
 
 
 def _freedom(sizes: Indices | Floats) -> float:
@@ -166,26 +125,3 @@ def _balance(sizes: Indices, correlation: float) -> Floats:
 
     caps = np.geomspace(sizes.max(), sizes.min(), 24).tolist()
     return np.asarray(np.minimum(max(caps, key=power) / sizes, 1.0))
-
-
-@kernel(fastmath=True)
-def _cluster_sums(
-    a: Floats, r: Floats, basis: Floats, starts: Positions, rows: Positions, sums: Floats
-) -> None:
-    """Each cluster's ±√Σa², Σar, leverage (the share of its a that the model spans) and (Σ|a|)²."""
-    imitated = np.zeros(basis.shape[1])
-    for g in range(len(starts) - 1):
-        total = size = square = score = spanned = 0.0
-        for position in range(starts[g], starts[g + 1]):
-            i = rows[position]
-            total += a[i]
-            size += abs(a[i])
-            square += a[i] * a[i]
-            score += a[i] * r[i]
-            for j in range(len(imitated)):
-                imitated[j] += a[i] * basis[i, j]
-        for j in range(len(imitated)):
-            spanned += imitated[j] * imitated[j]
-            imitated[j] = 0.0
-        sums[0, g], sums[1, g] = math.copysign(math.sqrt(square), total), score
-        sums[2, g], sums[3, g] = spanned / square, size * size

@@ -8,8 +8,8 @@ import numpy as np
 from streamsel.data.frame import Floats
 from streamsel.inference.basis import standardise, weighted
 from streamsel.inference.channel import Channel
-from streamsel.inference.dependence.filtered import Filtered, row_scales
 from streamsel.inference.dependence.serial import Levels, serial_filters
+from streamsel.inference.dependence.view import Filtered, row_scales
 from streamsel.inference.fit import Fit, fit_at
 from streamsel.inference.target import Mask
 from streamsel.inference.timeline import FEW_GROUPS, Timeline
@@ -42,10 +42,8 @@ def for_series(fit: Fit, variances: Floats, filtered: Filtered) -> tuple[Fit, Ma
     """
     (channel,), timeline = fit.channels, fit.response.sample.dependence.timeline
     assert timeline is not None
-    own = filtered.channel.dispersion * np.vecdot(filtered.back, filtered.back)
-    residuals, stretches = channel.residual / row_scales(channel), timeline.stretches
-    slow = stretches.sums(residuals) @ stretches.means(residuals) / (residuals @ residuals)
-    taken, step = (_GAIN * own < variances) | (slow > _WANDERS), filtered.back @ filtered.step
+    slow = timeline.stretches.share(channel.residual / row_scales(channel))
+    taken, step = (_GAIN * filtered.variances < variances) | (slow > _WANDERS), filtered.step
     taken &= np.r_[False, np.abs(filtered.back[1:]).any(axis=1)]
     for term in np.flatnonzero(taken):
         taken[term] = _on_levels(channel, timeline, filtered, term, step[term]) > _CONTRADICTED
@@ -71,5 +69,5 @@ def _on_levels(
     column = standardise(channel.vectors[term][:, None])
     moved = weighted(without.swept(column)[0][0], channel.weight) * (step * column.scale[0])
     without = replace(without, residual=channel.residual - moved)
-    view = Levels(without, None, timeline, filtered.filters)
+    view = Levels(without, lambda _, log_p, __: log_p, timeline, filtered.filters)
     return float(view.log_p(column, _CONTRADICTED, upper=False)[0])

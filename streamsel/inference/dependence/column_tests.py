@@ -5,7 +5,7 @@ Each begins with the family's test of single rows, and weakens it as the depende
 
 import math
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from streamsel.data.frame import Floats
 from streamsel.inference.basis import Standardised, rounding_of, standardise
 from streamsel.inference.dependence.clusters import ClusterTest
 from streamsel.inference.dependence.serial import SerialView, serial_view
-from streamsel.inference.dependence.view import ChannelTest, PlainView, Test, View
+from streamsel.inference.dependence.view import Test, View, rows_log_p
 from streamsel.inference.dependent_rows import Dependence
 from streamsel.inference.event_tests import row_test, scored
 from streamsel.inference.fit import Fit
@@ -49,7 +49,7 @@ class ColumnTests:
             if dependence.partitions:
                 own = bool(dependence.found.get("cluster"))
                 test = ClusterTest(test, channel, dependence.partitions[0], own)
-            views.append(PlainView(channel, test))
+            views.append(View(channel, test))
         return views
 
     @property
@@ -94,8 +94,8 @@ class ColumnTests:
         found = np.zeros(self.fit.size)
         for view, coefficients in zip(self.views, self.fit.coefficients, strict=True):
             if isinstance(view, SerialView):
-                terms = np.eye(len(coefficients))[1:]
-                found = np.maximum(found, view.innovations.wald(terms, coefficients))
+                squares = np.square(coefficients + view.innovations.step)
+                found = np.maximum(found, (squares / (view.innovations.variances + 1e-300))[1:])
         return found
 
     def _strongest_class(self, columns: Standardised, enough: float, *, upper: bool) -> Floats:
@@ -128,14 +128,14 @@ class _RowsTest:
         self.fit, self._index = fit, index
 
     @cached_property
-    def _test(self) -> ChannelTest:
+    def _test(self) -> Test:
         fit, channel = self.fit, self.fit.channels[self._index]
         point = fit.design.held().point(fit.coefficients)
         rows = scored(fit.response.observed, point, self._index, fit.dispersion)
         test = row_test(fit.response, rows)
         leverage = channel.leverage if test.needs_leverage else None
         rows = rows._replace(residual=channel.residual, leverage=leverage)
-        return ChannelTest(test, rows, channel.rank)
+        return partial(rows_log_p, test, rows, channel.rank)
 
-    def log_p(self, swept: Floats, log_p: float, enough: float) -> float:
-        return self._test.log_p(swept, log_p, enough)
+    def __call__(self, swept: Floats, log_p: float, enough: float) -> float:
+        return self._test(swept, log_p, enough)

@@ -14,7 +14,6 @@ from scipy import sparse
 from streamsel.data.frame import Floats
 from streamsel.inference.timeline import Groups, Series
 from streamsel.kernels.block import Indices
-from streamsel.kernels.jit import kernel
 
 #: The squared t statistic at which a window of lags is taken. It is high so that independent rows
 #: are nearly always left as they are, and an AR(1) is known for one.
@@ -45,28 +44,22 @@ class Filter:
 
     def __call__(self, columns: Floats) -> Floats:
         """The filtered columns of an n × m array."""
-        cells, columns = self.cells, np.ascontiguousarray(columns)
-        totals = np.zeros((len(cells) + 1, columns.shape[1]))
-        _running_totals(columns, cells.codes, cells.sizes, totals)
-        filtered = np.empty_like(columns)
-        _combine(columns, cells.codes, self.within, self._change @ totals, filtered)
-        return filtered
+        filtered = self._change @ np.cumsum(self.cells.means(columns), axis=0)
+        return np.asarray(filtered + self.within[self.cells.codes, None] * columns)
 
     def transposed(self, columns: Floats) -> Floats:
-        cells, filtered = self.cells, np.empty(columns.shape)
-        change = np.cumsum((self._change.T @ cells.sums(columns))[:0:-1], axis=0)[::-1]
-        change = change / cells.sizes[:, None]
-        _combine(np.ascontiguousarray(columns, float), cells.codes, self.within, change, filtered)
-        return filtered
+        cells, later = self.cells, np.cumsum((self._change.T @ columns)[::-1], axis=0)[::-1]
+        shares = (later / cells.sizes[:, None])[cells.codes]
+        return np.asarray(shares + self.within[cells.codes, None] * columns)
 
     @cached_property
     def _change(self) -> sparse.csr_array:
-        """What is added to each cell's `within`·x, as a map of the running totals."""
+        """What is added to each row's `within`·x, as a map of the running totals."""
         gain, shape = self.between - self.within, (len(self.cells), len(self.cells) + 1)
         change = sparse.diags_array([-gain, gain], offsets=[0, 1], shape=shape, format="csr")
-        if self.weights is None:
-            return change
-        return change - sparse.diags_array(self.between) @ self.weights
+        if self.weights is not None:
+            change -= sparse.diags_array(self.between) @ self.weights
+        return change[self.cells.codes][:, 1:]  # The first total is 0.
 
 
 def serial_filter(series: Series, residuals: Floats) -> Filter | None:
@@ -102,7 +95,7 @@ def within_variance(groups: Groups, residuals: Floats) -> float | None:
     freedom = len(residuals) - len(groups)
     if freedom < _FEWEST_TIES:
         return None
-    differences = residuals - groups.means(residuals)[groups.codes]
+    differences = groups.less_means(residuals)
     least = _LEAST_WITHIN * float(np.mean(np.square(residuals)))
     return max(float(differences @ differences) / freedom, least, 1e-300)
 
@@ -204,22 +197,3 @@ class _Autoregression:
         self._columns = np.insert(self._columns, len(self._seasons), self._means(*season), axis=0)
         self._seasons.append(season)
         return True
-
-
-@kernel(fastmath=True)
-def _running_totals(columns: Floats, codes: Indices, sizes: Indices, totals: Floats) -> None:
-    for i in range(len(codes)):
-        share, total = 1 / sizes[codes[i]], totals[codes[i] + 1]
-        for j in range(len(total)):
-            total[j] += share * columns[i, j]
-    for cell in range(1, len(totals)):
-        for j in range(totals.shape[1]):
-            totals[cell, j] += totals[cell - 1, j]
-
-
-@kernel(fastmath=True)
-def _combine(columns: Floats, codes: Indices, within: Floats, change: Floats, out: Floats) -> None:
-    for i in range(len(codes)):
-        cell = codes[i]
-        for j in range(columns.shape[1]):
-            out[i, j] = within[cell] * columns[i, j] + change[cell, j]

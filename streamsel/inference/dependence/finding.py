@@ -3,33 +3,30 @@
 The look at the target can only make tests more cautious, so it costs no wealth.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from streamsel.data.frame import Floats
+from streamsel.data.frame import Floats, as_labels, as_numbers, as_seconds
 from streamsel.data.schema import Kind, Schema, kind_of
 from streamsel.data.source import Source
 from streamsel.errors import log
-from streamsel.inference.dependence.evidence import (
-    ID_NAME,
-    TIME_NAME,
-    Evidence,
-    copies_in,
-    numbers_of,
-    positions,
-)
+from streamsel.inference.dependence import evidence
 from streamsel.inference.dependent_rows import Dependence
 from streamsel.inference.roles import Roles
 from streamsel.inference.sample import Sample
 from streamsel.inference.timeline import Groups
+from streamsel.kernels.block import Indices
 
 #: Columns that have another kind than their type suggests, or None if they are no candidates.
 Special = Mapping[str, Kind | None]
 #: Besides likely IDs and times, the check reads at most this many columns, and this many cells.
 _COLUMNS, _CELLS = 64, 1 << 22
+#: It examines this many rows, or an eighth of them.
+_ROWS = 1 << 12
 
 
 def with_dependence(
@@ -39,48 +36,42 @@ def with_dependence(
     special: Special,
     *,
     merge: bool = False,
+    arriving: bool = False,
     origin: Source | None = None,
 ) -> Sample:
     """The sample with the dependence that its rows show and `roles` do not name, and a note.
 
-    With `merge`, only the first is kept of rows that are copies in every column.
-    If `source` holds a subset of the rows, `origin` is where they came from.
+    With `merge`, only the first is kept of rows that are copies in every column. Rows that are
+    `arriving` are in time order. If `source` holds a subset of the rows, `origin` has them all.
     """
     if roles.independent or not source.repeatable or {"cluster", "time"} <= roles.given.keys():
         return sample
     cutoff = getattr(origin or source, "time", None)
-    names = _names(source, roles, special, cutoff)
-    table = source.read(names)
-    kinds = {f.name: special.get(f.name) or kind_of(f.type) for f in table.schema}
-    columns = {name: numbers_of(table[name], name)[sample.rows] for name in names if kinds[name]}
-    aside = {name for name in columns if not special.get(name, True)}
-    copies = None
-    if sample.dependence.independent and roles.frequency is None:
-        copies = copies_in([columns[name] for name in columns if name not in aside], sample.y)
-    evidence = Evidence(sample, columns, kinds, aside)
-    found = evidence.roles(cutoff, cases=roles.frequency is None)
-    if copies is not None and "time" not in found and evidence.no_coarser(found, copies):
-        repeats = f"{len(sample) - len(copies):,} rows repeat an earlier row exactly"
-        whole = len({*names, *roles.names.values()}) == len(source.names)
-        if not (merge and whole and sample.weights is None and sample.events is None):
-            sample = replace(sample, dependence=Dependence(copies.codes, found={"cluster": None}))
-            return _noted(sample, f"{repeats}, and tests count each once.")
-        firsts = np.sort(np.unique(copies.codes, return_index=True)[1])
-        return _noted(sample.take(firsts), f"{repeats}, and are left out.")
-    if not found:
-        return sample
-    seen = [f"with the same {found['cluster']!r}"] if "cluster" in found else []
-    if "time" in found:
-        seen += [f"that are close in {found['time']!r}" if found["time"] else "that are neighbours"]
-    note = f"Rows {', and rows '.join(seen)} may depend on each other, and tests allow for it."
-    return _noted(with_roles(sample, table, found, special), note)
+    table = source.read(_names(source, roles, special, cutoff))
+    kinds = {f.name: kind for f in table.schema if (kind := special.get(f.name) or kind_of(f.type))}
+    some = sample.take(_examined(len(sample)))
+    values = {name: _numbers(table, name, some.rows) for name in kinds}
+    if "time" in roles.given or not (cutoff in values and np.ptp(values[cutoff]) > 0):
+        cutoff = None
+    used = [name for name in kinds if special.get(name, True)]
+    thinning = len(sample) / len(some) * (origin or source).n_rows / source.n_rows
+    found: dict[str, str | None] = {"time": cutoff} if cutoff else {}
+    if cases := roles.frequency is None:  # Tallies repeat by design, and have no neighbours.
+        shown = evidence.Evidence(some, values, kinds, kinds.keys() - used, thinning)
+        found = shown.roles(cutoff, arriving=arriving)
+    grouped = with_roles(sample, table, found, special) if found else sample
+    unordered = cases and sample.dependence.independent and "time" not in found
+    if unordered and _repeat([values[name] for name in used], some.y, thinning):
+        copies = Groups.of(_hashed((_numbers(table, name, sample.rows) for name in used), sample.y))
+        # A found cluster that is much coarser than the copies covers them too.
+        if 2 * len(grouped.dependence.grouping or copies) > len(copies):
+            whole = len({*table.column_names, *roles.names.values()}) == len(source.names)
+            return _counting_once(sample, copies, merge=merge and whole)
+    return _with_note(grouped, _note_on(found)) if found else sample
 
 
 def with_roles(
-    sample: Sample,
-    table: pa.Table,
-    found: Mapping[str, str | None],
-    special: Special,
+    sample: Sample, table: pa.Table, found: Mapping[str, str | None], special: Special
 ) -> Sample:
     """With the roles that were `found`, read from `table`. Unlike named ones, they refuse no row.
 
@@ -88,12 +79,12 @@ def with_roles(
     """
     clusters, times, group = sample.dependence.clusters, sample.dependence.times, None
     if name := found.get("cluster"):
-        clusters = Groups.of(numbers_of(table[name], name)[sample.rows]).codes
+        clusters = Groups.of(_numbers(table, name, sample.rows)).codes
         group = name if special.get(name, kind_of(table[name].type)) == "category" else None
     if name := found.get("time"):
-        times = _filled(numbers_of(table[name], name)[sample.rows])
+        times = evidence.filled(_numbers(table, name, sample.rows))
     elif "time" in found:
-        times = positions(sample.rows, clusters)
+        times = evidence.positions(sample.rows, clusters).astype(float)
     return replace(sample, dependence=Dependence(clusters, times, dict(found), group))
 
 
@@ -106,21 +97,71 @@ def as_found(
     return with_roles(sample, table, found, {spec.name: spec.kind for spec in schema.columns})
 
 
-def _filled(times: Floats) -> Floats:
-    """A row without a time goes with the earliest."""
-    known = np.isfinite(times)
-    return np.where(known, times, times[known].min() if known.any() else 0.0)
+def _counting_once(sample: Sample, copies: Groups, *, merge: bool) -> Sample:
+    repeats = f"{len(sample) - len(copies):,} rows repeat an earlier row exactly"
+    if merge and sample.weights is None and sample.events is None:
+        firsts = np.sort(np.unique(copies.codes, return_index=True)[1])
+        return _with_note(sample.take(firsts), f"{repeats}, and are left out.")
+    sample = replace(sample, dependence=Dependence(copies.codes, found={"cluster": None}))
+    return _with_note(sample, f"{repeats}, and tests count each once.")
 
 
-def _noted(sample: Sample, note: str) -> Sample:
+def _note_on(found: Mapping[str, str | None]) -> str:
+    seen = [f"with the same {found['cluster']!r}"] if "cluster" in found else []
+    if "time" in found:
+        seen += [f"that are close in {found['time']!r}" if found["time"] else "that are neighbours"]
+    return f"Rows {', and rows '.join(seen)} may depend on each other, and tests allow for it."
+
+
+def _with_note(sample: Sample, note: str) -> Sample:
     log.info(note := f"{note} independent=True (--independent) turns this off.")
     return replace(sample, notes=(*sample.notes, note))
+
+
+def _repeat(columns: Sequence[Floats], y: Floats, thinning: float) -> bool:
+    """Whether these rows, one in `thinning` of all, repeat beyond chance, and do harm."""
+    n, pairs = len(y), Groups.of(_hashed(columns, y)).pairs
+    if pairs * thinning < (evidence.HARMFUL - 1) * n:
+        return False
+    # Cases that merely look alike have targets that differ, if less often than any two cases do.
+    if 1 - pairs / Groups.of(_hashed(columns, 0 * y)).pairs > (1 - Groups.of(y).pairs / n**2) / 4:
+        return False
+    some = (Groups.of(np.nan_to_num(values[:: 1 + n // 512])) for values in columns)
+    chance = np.prod([groups.pairs / len(groups.codes) ** 2 for groups in some])
+    return bool(chance * n**2 < evidence.PLAIN * pairs)
+
+
+def _hashed(columns: Iterable[Floats], y: Floats) -> Indices:
+    """A number for each row, which only rows with the same values share."""
+    keys = (y + 0.0).view(np.intp)
+    for values in columns:
+        keys = (keys ^ keys >> 32) * 0x2545F4914F6CDD1D + values.view(np.intp)
+    return keys
+
+
+def _examined(n_rows: int) -> Indices:
+    """The first rows, whose neighbours are there, and as many others at random."""
+    if n_rows <= 2 * (half := max(_ROWS, n_rows // 8) // 2):
+        return np.arange(n_rows)
+    later = np.random.default_rng(0).choice(n_rows - half, half, replace=False)
+    return np.r_[:half, half + np.sort(later)]
 
 
 def _names(source: Source, roles: Roles, special: Special, cutoff: str | None) -> list[str]:
     """The first and the last columns, and the likely IDs and times."""
     every, half = source.names, min(max(_CELLS // source.n_rows, 8), _COLUMNS) // 2
-    likely = [n for n in every[:1000] if n in special or ID_NAME.match(n) or TIME_NAME.match(n)]
+    patterns = evidence.ID_NAME, evidence.TIME_NAME
+    likely = [n for n in every[:1000] if n in special or any(p.match(n) for p in patterns)]
     names = [*every[: half + 1], *every[-half:], *likely[:half], cutoff]
     barred = {*roles.names.values(), *getattr(source, "costly", ())}
     return [n for n in dict.fromkeys(names) if n and n in every and n not in barred]
+
+
+def _numbers(table: pa.Table, name: str, rows: Indices) -> Floats:
+    """Numbers, seconds, or a code for each label, with NaN for what is missing or infinite."""
+    if (kind := kind_of((column := table[name]).type)) == "time":
+        return as_seconds(column, name, whole=False)[rows]
+    if kind != "number":
+        return as_numbers(pc.dictionary_encode(as_labels(column, name).take(rows)).indices, name)
+    values = as_numbers(column, name)[rows]
+    return np.where(np.isinf(values), np.nan, values)

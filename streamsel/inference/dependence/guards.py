@@ -9,8 +9,8 @@ import numpy as np
 from streamsel.data.frame import Floats
 from streamsel.inference.basis import weighted
 from streamsel.inference.channel import Channel
-from streamsel.inference.dependence.filtered import row_scales
 from streamsel.inference.dependence.filters import Filter
+from streamsel.inference.dependence.view import row_scales
 from streamsel.inference.tails import log_normal_tail, log_student_tail, squared_deviate
 from streamsel.inference.timeline import FEW_GROUPS, Groups, Series, Timeline
 

@@ -16,19 +16,11 @@ from scipy import sparse
 from streamsel.data.frame import Floats
 from streamsel.inference.basis import Standardised, standardise, weighted
 from streamsel.inference.channel import Channel
-from streamsel.inference.dependence.calendar import (
-    clock_patterns,
-    is_cyclic,
-    is_determined,
-    is_slow,
-    is_trend,
-)
-from streamsel.inference.dependence.clusters import PanelTest
-from streamsel.inference.dependence.filtered import Filtered, row_scales
+from streamsel.inference.dependence import calendar
+from streamsel.inference.dependence.clusters import panel_test
 from streamsel.inference.dependence.filters import Filter, serial_filter
 from streamsel.inference.dependence.guards import Guards
-from streamsel.inference.dependence.trends import TrendTest
-from streamsel.inference.dependence.view import PlainView, Test, View, continuous_test
+from streamsel.inference.dependence.view import Filtered, Test, View, row_scales
 from streamsel.inference.screen import (
     Noise,
     ProbedScreen,
@@ -52,10 +44,7 @@ def serial_view(channel: Channel, row_test: Test, timeline: Timeline) -> View:
     wide = timeline.short and len(timeline.units or ()) >= MANY_GROUPS
     filters = [] if wide else serial_filters(channel, timeline.series)
     levels = Levels(channel, row_test, timeline, filters)
-    if not filters:
-        return levels
-    # Differencing turns a drift into a constant, which two unrelated series would have in common.
-    return SerialView(levels, Filtered.of(channel, filters, nuisance=timeline.trend))
+    return SerialView(levels) if filters else levels
 
 
 def serial_filters(channel: Channel, each: Sequence[Series]) -> list[Filter]:
@@ -68,29 +57,26 @@ def serial_filters(channel: Channel, each: Sequence[Series]) -> list[Filter]:
     return filters
 
 
-class _Guarded(PlainView):
+class _Guarded(View):
     """The test of single rows, weakened for the dependence that is left in the residuals."""
 
     def __init__(
-        self, channel: Channel, test: Test | None, timeline: Timeline, filters: Sequence[Filter]
+        self, channel: Channel, test: Test, timeline: Timeline, filters: Sequence[Filter]
     ) -> None:
         """`filters` are those that the fit's residuals were found to need."""
         super().__init__(channel, test)
-        self.timeline, self._filters = timeline, filters
+        self.timeline, self.filters = timeline, filters
+        self._guards = Guards(channel, timeline, filters)
 
-    @cached_property
-    def _guards(self) -> Guards:
-        return Guards(self.channel, self.timeline, self._filters)
-
-    def _guarded(self, column: Floats, swept: Floats, log_p: float, enough: float) -> float:
+    def _weakened(self, column: Floats, swept: Floats, log_p: float, enough: float) -> float:
         """An exact cycle, a curve or a step is no chance likeness, so it is not slid along."""
         if (grouped := self._guards.grouped(swept, log_p)) > enough:
             return grouped
-        if is_slow(self.timeline, column) or is_cyclic(self.timeline, column):
+        if calendar.is_slow(self.timeline, column) or calendar.is_cyclic(self.timeline, column):
             return grouped
         if (log_p := max(grouped, self._guards.shifted(swept, log_p))) > enough:
             return log_p
-        patterns = self._swept(standardise(clock_patterns(self.timeline, column)))
+        patterns = self._swept(standardise(calendar.clock_patterns(self.timeline, column)))
         return self._guards.beyond(swept, log_p, *patterns)
 
 
@@ -98,60 +84,42 @@ class Levels(_Guarded):
     """The test on unfiltered rows. Which one it is depends on how the candidate varies."""
 
     @cached_property
-    def _trends(self) -> TrendTest:
-        return TrendTest(self.channel, self.timeline)
+    def _trends(self) -> calendar.TrendTest:
+        return calendar.TrendTest(self.channel, self.timeline)
 
     @cached_property
-    def _panel(self) -> PanelTest | None:
+    def _panel(self) -> Test | None:
         units = self.timeline.units
-        return None if units is None else PanelTest(self.channel, units, self.timeline.clock.cells)
+        return None if units is None else panel_test(self.channel, units, self.timeline.clock.cells)
 
-    def _honest(self, column: Floats, swept: Floats, log_p: float, enough: float) -> float:
+    def _weakened(self, column: Floats, swept: Floats, log_p: float, enough: float) -> float:
         timeline = self.timeline
-        if (log_p := super()._honest(column, swept, log_p, enough)) > enough:
-            return log_p
-        if (self._filters or timeline.short) and is_slow(timeline, column):
-            return max(log_p, self._trends.log_p(swept, trend=bool(is_trend(timeline, column))))
-        if self._panel is not None and not is_determined(timeline.clock.cells, column):
-            return self._panel.log_p(swept, log_p, enough)
-        return self._guarded(column, swept, log_p, enough)
+        if (self.filters or timeline.short) and calendar.is_slow(timeline, column):
+            trend = bool(calendar.is_trend(timeline, column))
+            return max(log_p, self._trends.log_p(swept, trend=trend))
+        if self._panel is not None and timeline.clock.cells.share(column) < calendar.DETERMINED:
+            return self._panel(swept, log_p, enough)
+        return super()._weakened(column, swept, log_p, enough)
 
 
-class _Innovations(_Guarded):
-    """The test for numbers on filtered rows, whatever the family."""
+class SerialView(_Guarded):
+    """The test on innovations, and that on `levels`, for residuals that plainly need a filter."""
 
-    def __init__(self, filtered: Filtered, timeline: Timeline) -> None:
-        test = continuous_test(filtered.channel)
-        super().__init__(filtered.channel, test, timeline, filtered.filters)
-        self._filtered = filtered
-
-    def _swept(self, columns: Standardised) -> tuple[Floats, Floats]:
-        return self.channel.swept(self._filtered.enter(columns))
-
-    def _honest(self, column: Floats, swept: Floats, log_p: float, enough: float) -> float:
-        if self.timeline.short and is_slow(self.timeline, column):
-            return 0.0  # The test of trends has made the most of so few times.
-        if (log_p := super()._honest(column, swept, log_p, enough)) > enough:
-            return log_p
-        return self._guarded(column, swept, log_p, enough)
-
-
-class SerialView:
-    """Both tests, for residuals that plainly depend on each other."""
-
-    def __init__(self, levels: Levels, innovations: Filtered) -> None:
-        self._levels, self.innovations = levels, innovations
-        self._filtered = _Innovations(innovations, levels.timeline)
-        self._scorer = _Scorer(levels.channel, innovations, levels.timeline.pieces)
+    def __init__(self, levels: Levels) -> None:
+        timeline, self._levels = levels.timeline, levels
+        # Differencing turns a drift into a constant, which two unrelated series would share.
+        self.innovations = filtered = Filtered.of(levels.channel, levels.filters, timeline.trend)
+        super().__init__(filtered.channel, lambda *of: filtered.test(*of), timeline, levels.filters)
+        self._scorer = _Scorer(levels.channel, filtered, timeline.pieces)
 
     def statistic(self, columns: Standardised) -> Floats:
         return self._scorer.statistic(columns)
 
     def log_p(self, columns: Standardised, enough: float, *, upper: bool) -> Floats:
-        timeline = self._levels.timeline
+        timeline = self.timeline
         part = _EVEN_SHARE if timeline.short or timeline.units else _LEVELS_SHARE
-        trend = is_trend(timeline, columns.values)  # It has no innovations to test.
-        log_p = self._filtered.log_p(columns, enough, upper=upper) - math.log(1 - part)
+        trend = calendar.is_trend(timeline, columns.values)  # It has no innovations to test.
+        log_p = super().log_p(columns, enough, upper=upper) - math.log(1 - part)
         log_p[trend], share = 0.0, np.where(trend, 0.0, math.log(part))
         bound = log_normal_tail(self._scorer.on_levels(columns)) - share
         bound -= math.log(2) * upper
@@ -168,16 +136,9 @@ class SerialView:
         return ProbedScreen.of(probes, self._scorer)
 
     def probes(self, noise: Noise, *, events: bool) -> list[Probes]:
-        return [self._innovation_probes(noise), self._level_probes(noise)]
-
-    def _innovation_probes(self, noise: Noise) -> Probes:
-        lanes = self.innovations.leave(
-            probes_for(self.innovations.channel, noise).lanes.astype(float)
-        )
-        return as_probes(lanes[:, 0], lanes[:, 1:], np.square(lanes[:, 1:]).mean(axis=1))
-
-    def _level_probes(self, noise: Noise) -> Probes:
-        """The residuals themselves, with a random sign for each piece."""
+        """For the levels, they are the residuals themselves, with a random sign for each piece."""
+        lanes = self.innovations.leave(probes_for(self.channel, noise).lanes.astype(float))
+        innovations = as_probes(lanes[:, 0], lanes[:, 1:], np.square(lanes[:, 1:]).mean(axis=1))
         channel, pieces = self._levels.channel, self._scorer.pieces
         residual = channel.residual / math.sqrt(channel.dispersion)
         signs = np.sign(pieces.sums(np.multiply(noise, np.abs(residual)[:, None])))
@@ -185,7 +146,15 @@ class SerialView:
         channel.sweep_scores(nulls)
         # Pairs are scored by this variance alone, so it is that of a persistent candidate.
         variance = np.square(pieces.sums(residual)).sum() / len(residual)
-        return as_probes(residual, nulls, np.full(len(residual), variance))
+        return [innovations, as_probes(residual, nulls, np.full(len(residual), variance))]
+
+    def _swept(self, columns: Standardised) -> tuple[Floats, Floats]:
+        return self.innovations.swept(columns)
+
+    def _weakened(self, column: Floats, swept: Floats, log_p: float, enough: float) -> float:
+        if self.timeline.short and calendar.is_slow(self.timeline, column):
+            return 0.0  # The test of trends has made the most of so few times.
+        return super()._weakened(column, swept, log_p, enough)
 
 
 @dataclass(frozen=True, eq=False)
@@ -216,9 +185,9 @@ class _Scorer:
         return channel.ratio(sums.sum(axis=0), np.maximum(left, by_pieces) * (left > 0))
 
     @cached_property
-    def _sums(self) -> tuple[sparse.csr_array, Floats]:
+    def _sums(self) -> tuple[sparse.csc_array, Floats]:
         """The map from a column to each piece's score, and those scores for the model's basis."""
-        summing = sparse.csr_array(self.pieces.members * self.channel.residual)
+        summing = self.pieces.weighing(self.channel.residual)
         return summing, summing @ self.channel.basis()
 
 
