@@ -32,6 +32,8 @@ from streamsel.data.source import Source
 from streamsel.data.storage import Json
 from streamsel.errors import StreamselError, log, warn
 
+#: The column that numbers the rows of the whole input, from 1.
+ROW = "(row)"
 #: This many first lines settle a text's layout, and this many first rows identify a stream.
 _FIRST_ROWS = 20
 #: A table is read this many cells at a time.
@@ -42,6 +44,8 @@ _MOST_COLUMNS = 100_000
 _KEY_ROWS, _KEY_SHARE = 3, 0.001
 #: A warning comes at the first loss, and whenever their number has grown so much.
 _REMINDER = 10
+_ROWS, _CELLS = "Rows left out", "Cells read as missing"
+_TOKENS = pa.list_(pa.string())
 
 Mask = NDArray[np.bool_]
 
@@ -50,71 +54,88 @@ class Feed:
     """`data` is a path, "-", a table, a source, or an iterator of tables or of dicts.
 
     A cell that does not fit its column is missing, and a row that cannot be read is left out.
-    `unused` columns, such as a key, are labels. Those `as_is` keep codes such as -999.
+    `unused` columns, such as a key, are labels.
     """
 
-    def __init__(
-        self, data: Any, reading: Reading, unused: Collection[str] = (), as_is: Collection[str] = ()
-    ) -> None:
-        self._reading, self._unused, self._as_is = reading, unused, as_is
+    def __init__(self, data: Any, reading: Reading, unused: Collection[str] = ()) -> None:
+        self._reading, self._unused = reading, unused
         self._arrivals: Arrivals | None = None
+        #: None for a column that is left out.
         self._specs: dict[str, ColumnSpec | None] = {}
-        self._items, self._waiting = self._opened(data), deque[Any]()
-        #: The rows that have been handed out or passed over, bar those that could not be read.
-        self.position = 0
-        #: The rows of this input so far, and the numbers of those that were last handed out.
-        self._passed, self._numbers = 0, np.empty(0, int)
-        self._unfit = self._unparsed = self._bad_cells = 0
-        self._warned = Counter[str]()
+        #: Tables, single rows, and faults, which each stand for a row.
+        self._items, self._ahead = self._opened(data), deque[Any]()
+        self._position, self._lost, self._warned = 0, Counter[str](), Counter[str]()
 
     @property
     def malformed(self) -> int:
         """How many rows have been left out."""
-        return self._unfit + self._unparsed
+        return self._lost[_ROWS]
 
     def take(self, count: int) -> pa.Table | None:
-        """The next `count` rows that can be read; None at the end."""
-        items = self._next(count)
-        self._pass(items)
-        if faults := [item for item in items if isinstance(item, Fault)]:
-            self._report("Rows left out", self.malformed, faults[-1])
-        if not (tables := list(self._tables(items))):
+        """Those of the next `count` rows that can be read, with their `ROW`; None at the end."""
+        if not (items := self._next(count)):
             return None
-        runs = [stack(list(run)) for _, run in groupby(tables, lambda table: table.schema)]
-        starts = np.cumsum([0, *map(len, runs)])
-        return stack(list(map(self._typed, runs, starts)))
+        faulty = np.repeat([isinstance(item, Fault) for item in items], list(map(_length, items)))
+        numbers = self._position + 1 + np.flatnonzero(~faulty)
+        if faults := [item for item in items if isinstance(item, Fault)]:
+            self._lose(_ROWS, len(faults), faults[-1])
+        runs = [stack(list(run)) for _, run in groupby(self._tables(items), lambda t: t.schema)]
+        tables = list(
+            map(self._typed, runs, np.split(numbers, np.cumsum([*map(len, runs)], 0, int)))
+        )
+        self._position += len(faulty)
+        return stack(tables or [pa.table({ROW: numbers})])
 
-    def leave_out(self, unfit: Mask, reason: str, *, taken: bool = False) -> None:
-        """Count some rows. If the mask is of those last `taken`, a warning has a row's number."""
-        if unfit.any():
-            self._unfit += int(unfit.sum())
-            row = f"Row {self._numbers[unfit][-1]:,}. " if taken else ""
-            self._report("Rows left out", self.malformed, row + reason)
+    def leave_out(
+        self, table: pa.Table, faults: Iterable[tuple[Mask, str]], aside: Mask | None = None
+    ) -> pa.Table:
+        """Without the rows that have these faults, which are counted, and those set `aside`."""
+        kept = np.ones(len(table), bool) if aside is None else ~aside
+        for unfit, reason in faults:
+            if len(rows := np.flatnonzero(unfit & kept)):
+                self._lose(_ROWS, len(rows), f"Row {table[ROW][rows[-1]].as_py():,}. {reason}")
+                kept[rows] = False
+        return table if kept.all() else table.filter(kept)
 
-    def schema(self, names: Iterable[str]) -> Schema:
+    def without_codes(self, table: pa.Table, keep: Collection[str]) -> pa.Table:
+        """With nulls for codes such as -999, which later rows and the model then lose too."""
+        known = {spec.name: spec.parse for spec in self.schema(table.column_names).columns}
+        source = without_codes(MemorySource([table]).changed(recorded=known), {*keep, ROW})
+        if not source.notes:
+            return table
+        log.info(" ".join(source.notes))
+        for spec in source.schema(list(known)).columns:
+            if "codes" in spec.parse and (own := self._specs[spec.name]):
+                codes = {key: spec.parse[key] for key in ("missing", "codes")}
+                self._specs[spec.name] = replace(own, parse={**own.parse, **codes})
+        return source.read(table.column_names)
+
+    def schema(self, names: Sequence[str]) -> Schema:
         specs = (self._specs.get(name) for name in dict.fromkeys(names))
-        settings = self._arrivals.settings if self._arrivals else {}
-        return Schema(tuple(spec for spec in specs if spec), settings)
+        return Schema(tuple(filter(None, specs)), self._arrivals.settings if self._arrivals else {})
 
     def digest(self) -> str:
         """Of the rows that come next, which tells a stream that starts again from a new one."""
-        items = self._next(_FIRST_ROWS)
-        self._waiting.extendleft(reversed(items))
+        items, wanted = [], _FIRST_ROWS
+        while more := self._next(wanted):
+            items += more
+            wanted = sum(isinstance(item, Fault) for item in more)
+        self._ahead.extendleft(reversed(items))
         rows = (row for table in self._tables(items, every_key=True) for row in table.to_pylist())
         filled = [sorted((k, str(v)) for k, v in row.items() if v is not None) for row in rows]
         return hashlib.sha256(repr(filled).encode()).hexdigest()
 
     def state(self) -> Json:
         columns = [asdict(spec) for spec in self._specs.values() if spec]
-        counts = {"unfit": self._unfit, "unparsed": self._unparsed}
-        return {"position": self.position, **counts, "columns": columns}
+        return {"position": self._position, "unfit": self.malformed, "columns": columns}
 
     def restore(self, state: Json, *, again: bool) -> None:
         """If the same rows have come `again`, those that were handed out are passed over."""
         self._specs = {spec["name"]: ColumnSpec(**spec) for spec in state["columns"]}
-        self._unfit, self._unparsed = state["unfit"], 0 if again else state["unparsed"]
-        while again and (items := self._next(min(state["position"] - self.position, 1 << 14))):
-            self._pass(items)
+        unparsed = state.get("unparsed", 0)  # Version 1 counted broken lines apart.
+        self._lost[_ROWS], end = state["unfit"] + unparsed, state["position"] + unparsed
+        while again and (items := self._next(min(end - self._position, 1 << 14))):
+            self._position += sum(map(_length, items))
 
     def _opened(self, data: Any) -> Iterator[Any]:
         if isinstance(data, str | os.PathLike) and not os.path.isdir(path := os.fspath(data)):
@@ -141,29 +162,21 @@ class Feed:
         return row_batches(source, names, _BATCH_CELLS // len(names) + 1)
 
     def _next(self, count: int) -> list[Any]:
-        """Tables, single rows and faults, with `count` rows in all unless the stream ends."""
+        """Items with `count` rows in all, unless the stream ends."""
         items = []
         while count > 0:
-            item = self._waiting.popleft() if self._waiting else next(self._items, None)
-            if item is None:
+            if (item := self._ahead.popleft() if self._ahead else next(self._items, None)) is None:
                 break
             if _length(item) > count:
-                self._waiting.appendleft(item.slice(count))
+                self._ahead.appendleft(item.slice(count))
                 item = item.slice(0, count)
             items.append(item)
             count -= _length(item)
         return items
 
-    def _pass(self, items: Sequence[Any]) -> None:
-        faulty = np.array([isinstance(item, Fault) for item in items], bool)
-        faulty = np.repeat(faulty, np.fromiter(map(_length, items), int) + faulty)
-        self._numbers = self._passed + 1 + np.flatnonzero(~faulty)
-        self._passed += len(faulty)
-        self._unparsed += int(faulty.sum())
-        self.position += len(self._numbers)
-
     def _tables(self, items: Sequence[Any], *, every_key: bool = False) -> Iterator[pa.Table]:
-        for are_rows, run in groupby(filter(_length, items), lambda item: isinstance(item, dict)):
+        readable = (item for item in items if _length(item) and not isinstance(item, Fault))
+        for are_rows, run in groupby(readable, lambda item: isinstance(item, dict)):
             if not are_rows:
                 yield from run
                 continue
@@ -174,28 +187,25 @@ class Feed:
             columns = {key: [row.get(key) for row in rows] for key in keys}
             yield _table(columns) if keys else pa.table({"": pa.nulls(len(rows))}).select([])
 
-    def _typed(self, table: pa.Table, start: int) -> pa.Table:
-        self._meet(table)
-        columns = {}
-        for name, column in zip(table.column_names, table.columns, strict=True):
+    def _typed(self, table: pa.Table, numbers: NDArray[np.intp]) -> pa.Table:
+        cells, columns = dict(zip(table.column_names, table.columns, strict=True)), {}
+        if new := [n for n, c in cells.items() if n not in self._specs and c.null_count < len(c)]:
+            self._meet(table.select(new))
+        for name, column in cells.items():
             if spec := self._specs.get(name):
                 columns[name], misfits = _conformed(column, spec)
                 if misfits is not None and len(rows := np.flatnonzero(misfits)):
-                    self._bad_cells += len(rows)
-                    cell, row = str(column[rows[-1]])[:60], self._numbers[start + rows[-1]]
-                    reason = f"Row {row:,}. The {spec.kind} {name!r} is {cell!r}."
-                    self._report("Cells read as missing", self._bad_cells, reason)
-        return pa.table(columns) if columns else table.select([])
+                    cell, row = str(column[rows[-1]])[:60], numbers[rows[-1]]
+                    self._lose(
+                        _CELLS, len(rows), f"Row {row:,}. The {spec.kind} {name!r} is {cell!r}."
+                    )
+        return pa.table({**columns, ROW: numbers})
 
     def _meet(self, table: pa.Table) -> None:
-        """Settle the kind of each column that has its first values."""
-        new = [n for n in table.column_names if n not in self._specs]
-        if not (new := [name for name in new if table[name].null_count < len(table)]):
-            return
-        if len(self._specs) + len(new) > _MOST_COLUMNS:
-            self._specs = dict(islice(self._specs.items(), len(new), None))
-        for name in new:
-            held = table[name].type
+        """Settle the kind of each of these columns, by its first values."""
+        if len(self._specs) + table.num_columns > _MOST_COLUMNS:
+            self._specs = dict(islice(self._specs.items(), table.num_columns, None))
+        for name, held in zip(table.column_names, table.schema.types, strict=True):
             if kind_of(held) and name in self._unused:
                 self._specs[name] = ColumnSpec(name, "category")
             elif is_list(held) and name in self._reading.categorical:
@@ -203,8 +213,8 @@ class Feed:
             elif not kind_of(held):
                 self._specs[name] = None
                 warn(f"Column {name!r} holds lists, records or bytes, and is left out.")
-        if new := [name for name in new if name not in self._specs]:
-            source = without_codes(self._guessed(table.select(new)), self._as_is)
+        if new := [name for name in table.column_names if name not in self._specs]:
+            source = self._guessed(table.select(new))
             self._specs |= dict.fromkeys(name for name in new if name not in source.names)
             filled = source.read(source.names)
             self._learn(source, [n for n in source.names if filled[n].null_count < len(table)])
@@ -225,7 +235,7 @@ class Feed:
                 source, replace(reading, categorical=[*labels], numeric=[*numbers]), None
             )
         except StreamselError as error:
-            if self.position == len(self._numbers):  # These are the first rows.
+            if not self._position:
                 raise
             warn(f"{error} Meanwhile the new columns of text are read as labels.")
             texts = [name for name in source.names if is_text(table[name].type)]
@@ -236,38 +246,33 @@ class Feed:
             parse = {key: value for key, value in spec.parse.items() if key != "position"}
             self._specs[spec.name] = replace(spec, parse=parse)
 
-    def _report(self, what: str, count: int, reason: str) -> None:
-        if count >= _REMINDER * self._warned[what]:
-            self._warned[what] = count
-            warn(f"{what} so far: {count:,}. The latest: {reason}")
+    def _lose(self, what: str, count: int, reason: str) -> None:
+        self._lost[what] += count
+        if self._lost[what] >= _REMINDER * self._warned[what]:
+            self._warned[what] = self._lost[what]
+            warn(f"{what} so far: {self._lost[what]:,}. The latest: {reason}")
 
 
 def _conformed(column: Any, spec: ColumnSpec) -> tuple[Any, Mask | None]:
     """The column in the kind of `spec`, and the cells that cannot be of that kind."""
-    if spec.kind == "number" and not spec.parse and pa.types.is_floating(column.type):
+    if spec.kind == "number" and "missing" not in spec.parse and pa.types.is_floating(column.type):
         return column, None
-    held, notation = kind_of(column.type), replace(ColumnParser.of(spec), lenient=True)
-    if spec.kind == "category":
-        notation = replace(notation, form="label")
     if spec.kind == "text":
-        tokens = pa.list_(pa.string())
-        fits = is_list(column.type) and kind_of(column.type.value_type)
-        return (
-            (column.cast(tokens), None) if fits else (pa.nulls(len(column), tokens), _valid(column))
-        )
-    if held is None or (held != spec.kind != "category" and not is_text(column.type)):
-        return pa.nulls(len(column), notation.type), _valid(column)
-    if pa.types.is_null(column.type):
-        return pa.nulls(len(column), notation.type), None
-    values = notation.convert(column, spec.name, "the stream")
-    if (
-        spec.kind == "category"
-        or not is_text(column.type)
-        or values.null_count == column.null_count
-    ):
+        if is_list(column.type) and kind_of(column.type.value_type):
+            return column.cast(_TOKENS), None
+        return pa.nulls(len(column), _TOKENS), _valid(column)
+    held, labels = kind_of(column.type), spec.kind == "category"
+    parser = replace(ColumnParser.of(spec), lenient=True)
+    parser = replace(parser, form="label") if labels else parser
+    fits = held and (labels or held == spec.kind or is_text(column.type))
+    if not fits or column.null_count == len(column):
+        return pa.nulls(len(column), parser.type), _valid(column)
+    values = parser.convert(column, spec.name, "the stream")
+    parsed = is_text(column.type) and not labels and not spec.parse.get("lenient")
+    if not parsed or values.null_count == column.null_count:
         return values, None
-    filled = without(trimmed(as_labels(column, spec.name)), MISSING.union(notation.missing))
-    return values, None if spec.parse.get("lenient") else _valid(filled) & ~_valid(values)
+    filled = without(trimmed(as_labels(column, spec.name)), MISSING.union(parser.missing))
+    return values, _valid(filled) & ~_valid(values)
 
 
 def _valid(column: Any) -> Mask:
@@ -293,4 +298,4 @@ def _table(data: Any) -> pa.Table:
 
 
 def _length(item: Any) -> int:
-    return 1 if isinstance(item, dict) else 0 if isinstance(item, Fault) else len(item)
+    return 1 if isinstance(item, (dict, Fault)) else len(item)

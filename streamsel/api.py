@@ -130,7 +130,7 @@ def select(
     roles = Roles(**{role.name: arguments[role.name] for role in fields(Roles)})
     uses = Uses(key=next(iter(column_names("key", key)), None), **named)
     if resumed is not None:
-        alpha, roles, uses = _as_resumed(resumed, alpha, roles, uses)
+        alpha, roles, uses = as_resumed(resumed, alpha, roles, uses)
     generate = list(generate) if isinstance(generate, Iterator) else generate
     generators, generating = generators_for(generate)
     options = Options(
@@ -236,7 +236,7 @@ def _check_held_out_before(model: Model, share: float, seed: int) -> None:
         )
 
 
-def _as_resumed(model: Model, alpha: float, roles: Roles, uses: Uses) -> tuple[float, Roles, Uses]:
+def as_resumed(model: Model, alpha: float, roles: Roles, uses: Uses) -> tuple[float, Roles, Uses]:
     """A resumed model keeps its alpha, its family, its event and the kinds of its columns."""
     if not isinstance(model, Model):
         raise StreamselError(f"resume must be a model or its file, not {model!r}.")

@@ -1,19 +1,22 @@
 """`stream`: a model after each window of an endless stream of rows."""
 
+import math
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from streamsel.api import Names, column_names
+from streamsel.api import Names, as_resumed, column_names
 from streamsel.connectors.feed import Feed
 from streamsel.connectors.files import FileSource
 from streamsel.connectors.reading import Reading
 from streamsel.data.dialect import dialect_named
 from streamsel.data.storage import PathLike
+from streamsel.engine.memory import allowed_bytes
 from streamsel.engine.options import Options, Uses
-from streamsel.engine.stream import StreamRun
+from streamsel.engine.streams.run import StreamRun
 from streamsel.features.catalogue import generators_for
 from streamsel.features.generators.generator import Generator
-from streamsel.fitted import Model, model_of
+from streamsel.fitted import Model, load, model_of
 from streamsel.inference.family import Family
 from streamsel.inference.roles import Roles
 from streamsel.model.smoothing_options import Smoothing
@@ -75,7 +78,10 @@ def stream(
     monotone: Mapping[str, int] | None = None,
     exportable: str | None = None,
     max_terms: int | None = None,
+    max_seconds: float | None = None,
+    max_memory: str | float | None = None,
     checkpoint: PathLike | None = None,
+    resume: Model | PathLike | None = None,
     seed: int = 0,
 ) -> Models:
     """Learn from rows that may never end, and give the model after each window of them.
@@ -94,6 +100,9 @@ def stream(
         key: A column by which a target that comes in a later event is joined to its row.
         checkpoint: A file from which the same call carries on after a crash, starting with the
             latest model. It holds the latest rows.
+        resume: A model of earlier rows, whose terms and wealth the stream starts with.
+        max_seconds: The stream ends with the first window that is learnt after this long.
+        max_memory: A bound, such as "200MB", that windows which grow by themselves keep to.
 
     The other options are those of `select`.
 
@@ -109,6 +118,9 @@ def stream(
     uses = Uses(key=next(iter(column_names("key", key)), None), **named)
     per_row = weights, cluster, time, exposure, trials, frequency, event
     roles = Roles(target, family, positive, *per_row, independent)
+    resumed = load(resume) if isinstance(resume, str | os.PathLike) else resume
+    if resumed is not None:
+        alpha, roles, uses = as_resumed(resumed, alpha, roles, uses)
     options = Options(
         alpha,
         None,
@@ -116,13 +128,15 @@ def stream(
         dialect=None if exportable is None else dialect_named(exportable),
         smoothing=Smoothing.asked(smooth, background, monotone),
         max_terms=max_terms,
+        max_seconds=max_seconds,
         checkpoint=checkpoint,
+        resume=resumed,
         seed=seed,
     )
     reading = Reading(categorical=(*uses.categorical, *uses.text))
     if isinstance(batches, FileSource):
         batches, reading = batches.path, batches.reading.overridden(reading)
     unused = [*uses.drop, *filter(None, [uses.key, roles.names.get("cluster")])]
-    vouched = [*uses.as_is, *(name for role, name in roles.names.items() if role != "target")]
-    feed = Feed(batches, reading, unused, vouched + [roles.target_name] * roles.lists_classes)
-    return Models(StreamRun(feed, roles, uses, options, window))
+    # Without a bound the windows must not depend on the machine, or a resumed run would differ.
+    allowed = math.inf if max_memory is None else allowed_bytes(max_memory)
+    return Models(StreamRun(Feed(batches, reading, unused), roles, uses, options, window, allowed))

@@ -9,13 +9,15 @@ import pytest
 from river import checks, datasets, feature_extraction, linear_model, optim, preprocessing
 
 import streamsel as ss
+from streamsel.data.frame import Frame
 from streamsel.features.expressions.composites import Centred, Product
 from streamsel.features.expressions.expression import Not
-from streamsel.features.expressions.levels import Level
+from streamsel.features.expressions.levels import Level, Missing
 from streamsel.features.expressions.transforms import Clipped, Comparison, Hinge, Log, Root, Square
 from streamsel.features.expressions.variables import Column
 from streamsel.river import OnlineClassifier, OnlineRegressor, OnlineSelector
-from streamsel.river.rows import RowFrame, row_of
+from streamsel.river.rows import row_of
+from streamsel.river.terms import RowTerms
 
 
 @pytest.fixture
@@ -348,7 +350,9 @@ def test_the_shortcuts_for_one_row_agree_with_the_terms():
     terms = [x, Level("town", "Ely"), Clipped(x), Square(x, 1.0), Log(x, 0.25), Root(x)]
     terms += [Hinge(x, 2.0), Hinge(x, 2.0, above=False), Not(Level("town", "Ely"))]
     terms += [Comparison(x, 2.0, relation) for relation in (">", "<=", "=", "!=")]
-    terms.append(Product.of(Centred(x, 1.0, 1.0), Level("town", "Ely")))
-    for cells in ({"x": 1.5, "town": "Ely"}, {"x": 9, "town": "Rye"}, {"x": None}, {}):
-        frame = RowFrame(row_of(cells), {"x": ("x", "number"), "town": ("town", "category")})
-        assert list(map(frame.value, terms)) == pytest.approx([t.evaluate(frame)[0] for t in terms])
+    terms += [Product.of(Centred(x, 1.0, 1.0), Level("town", "Ely"), Hinge(x, 1.0)), Missing("x")]
+    on_a_row = RowTerms(terms, {"x": ("x", "number"), "town": ("town", "category")})
+    rows = [{"x": 1.5, "town": "Ely"}, {"x": 9, "town": "Rye"}, {"x": None}, {}]
+    frame = Frame(pa.table({"x": [1.5, 9, None, 0], "town": ["Ely", "Rye", None, None]}))
+    expected = np.transpose([term.evaluate(frame) for term in terms])
+    assert np.array([on_a_row(row_of(row)) for row in rows]) == pytest.approx(expected)

@@ -105,10 +105,10 @@ def false_selections(seeds: int) -> Table:
     """Many streams, fed to the windows directly because dicts of 510 keys would take the time."""
     import pyarrow as pa
 
-    from streamsel.data.source import Matrix, Numbered
+    from streamsel.data.source import Matrix
     from streamsel.engine.options import Options, Uses
-    from streamsel.engine.window import Window
-    from streamsel.engine.windows import Windows
+    from streamsel.engine.streams.search import WindowSearch
+    from streamsel.engine.streams.window import Window
     from streamsel.features.catalogue import generators_for
     from streamsel.inference.family import family_named
     from streamsel.inference.roles import Roles
@@ -123,7 +123,7 @@ def false_selections(seeds: int) -> Table:
         false = total = 0
         for seed in range(seeds):
             rng = np.random.default_rng(1000 + seed)
-            windows = Windows(Roles("y"), Uses(), options)
+            windows = WindowSearch(Roles("y"), Uses(), options)
             for number in range(count):
                 real = range(K) if number < count // 2 else range(K, 2 * K)
                 X = rng.standard_normal((250, 2 * K + NOISE))
@@ -131,8 +131,8 @@ def false_selections(seeds: int) -> Table:
                 binary = family == "binomial"
                 y = rng.random(250) < expit(signal) if binary else rng.normal(signal, 2)
                 before = len(windows.selection.discoveries)
-                parts = [Matrix(Numbered(range(X.shape[1])), X), pa.table({"y": y})]
-                windows.advance(Window(parts, family_named(family)))
+                matrix = Matrix([f"x{j}" for j in range(X.shape[1])], X)
+                windows.advance(Window(pa.table({"y": y}), family_named(family), (), [matrix]))
                 entered = [int(d.name[1:]) for d in windows.selection.discoveries[before:]]
                 total += len(entered)
                 false += sum(not slope or column not in real for column in entered)

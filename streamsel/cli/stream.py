@@ -30,6 +30,13 @@ if TYPE_CHECKING:
     from streamsel.fitted import Model
     from streamsel.model.terms import Term
 
+#: The flags that are options of `streamsel.stream` as they stand.
+_AS_GIVEN = (
+    *("window", "alpha", "family", "positive", "generate", "independent", "smooth", "background"),
+    *("weights", "cluster", "time", "exposure", "trials", "frequency", "event", "exportable"),
+    *("max_terms", "max_seconds", "max_memory", "checkpoint", "resume", "seed"),
+)
+
 
 def _column(help: str) -> Any:
     return flag("COLUMN", help)
@@ -70,6 +77,9 @@ def stream(
     monotone: Monotone = None,
     exportable: Annotated[str | None, flag("DIALECT", "Keep to terms that it can compute.")] = None,
     max_terms: Annotated[int | None, flag("N", "Hold at most this many terms.")] = None,
+    max_seconds: Annotated[float | None, flag("SECONDS", "End with the window after this.")] = None,
+    max_memory: Annotated[str | None, flag("SIZE", "Keep windows within, say, 200MB.")] = None,
+    resume: Annotated[str | None, flag("MODEL", "Start with this model of earlier rows.")] = None,
     seed: Seed = 0,
     flags: DataFlags,
 ) -> None:
@@ -79,42 +89,19 @@ def stream(
     window's scores from before it was learnt go to standard error. With --key, a target may come
     in a later event than its row.
     """
+    arguments = dict(locals())
     from streamsel import streaming
 
-    check_outputs(output, checkpoint, inputs=[data])
+    check_outputs(output, checkpoint, inputs=[data, resume])
     if output is not None:
         check_writable(output, "model")
     known = _terms_saved(output) if checkpoint and os.path.exists(checkpoint) else {}
-    models = streaming.stream(
-        _rows(data, flags),
-        target,
-        window=window,
-        alpha=alpha,
-        family=family,
-        positive=positive,
-        generate=generate,
-        drop=listed(drop, ()),
-        force=listed(force, ()),
-        categorical=listed(flags.categorical, ()),
-        text=listed(text, ()),
-        key=flags.key,
-        weights=weights,
-        cluster=cluster,
-        time=time,
-        exposure=exposure,
-        trials=trials,
-        frequency=frequency,
-        event=event,
-        independent=independent,
-        as_is=listed(as_is, ()),
-        smooth=smooth,
-        background=background,
-        monotone=directions(monotone),
-        exportable=exportable,
-        max_terms=max_terms,
-        checkpoint=checkpoint,
-        seed=seed,
-    )
+    options = {name: arguments[name] for name in _AS_GIVEN}
+    lists = {"drop": drop, "force": force, "text": text, "as_is": as_is}
+    for name, given in {**lists, "categorical": flags.categorical}.items():
+        options[name] = listed(given, ())
+    rows = _rows(data, flags)
+    models = streaming.stream(rows, target, key=flags.key, monotone=directions(monotone), **options)
     for model in models:
         if output is not None:
             model.save(output)

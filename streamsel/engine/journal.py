@@ -9,15 +9,19 @@ class Journal:
         self.progress = progress or (lambda doing, done, total: None)
         self.notes: tuple[str, ...] = ()
         self.cautions: tuple[str, ...] = ()
+        #: Whether they are only kept for the model, as the user has been told before.
+        self.silent = False
 
     def note(self, message: str) -> None:
         """Say what was chosen for the user."""
         if message not in self.notes:
-            log.info(message)
             self.notes += (message,)
+            if not self.silent:
+                log.info(message)
 
     def caution(self, message: str) -> None:
         """Warn, once."""
         if message not in self.cautions:
-            warn(message)
             self.cautions += (message,)
+            if not self.silent:
+                warn(message)

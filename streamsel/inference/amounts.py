@@ -15,7 +15,7 @@ from streamsel.inference.target import present
 from streamsel.kernels.block import Indices
 
 _NOUNS = {"weights": "weight", "trials": "number of trials"}
-_NO_AND_YES = ("0", "1", "0.0", "1.0", "false", "true", "f", "t", "no", "yes", "n", "y")
+NO_AND_YES = ("0", "1", "0.0", "1.0", "false", "true", "f", "t", "no", "yes", "n", "y")
 
 
 def noun(role: str) -> str:
@@ -45,7 +45,7 @@ def events(columns: RoleColumns, rows: Indices) -> Floats:
     name, column = columns["event"]
     labels = as_labels(column, name).take(rows)
     words = pc.utf8_lower(pc.utf8_trim_whitespace(labels))
-    positions = as_numbers(pc.index_in(words, pa.array(_NO_AND_YES, words.type)), name)
+    positions = as_numbers(pc.index_in(words, pa.array(NO_AND_YES, words.type)), name)
     if len(bad := np.flatnonzero(np.isnan(positions))):
         raise StreamselError(
             f"The event {name!r} must be 1, true or yes where the duration ended, and 0, false or "

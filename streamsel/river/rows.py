@@ -2,11 +2,11 @@
 
 import datetime as dt
 import math
-import operator
 from array import array
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from decimal import Decimal
+from itertools import chain
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
@@ -16,16 +16,11 @@ from scipy import sparse
 
 from streamsel.connectors.tables.frames import is_a, is_missing
 from streamsel.connectors.values.columns import value_of
-from streamsel.data.frame import Floats, Frame
 from streamsel.data.schema import Kind
-from streamsel.data.source import Columns, Matrix
-from streamsel.engine.window import Window
+from streamsel.data.source import Matrix
+from streamsel.engine.streams.window import TYPES, Window
 from streamsel.errors import StreamselError
-from streamsel.features.expressions.composites import Centred, Product
-from streamsel.features.expressions.expression import Expression, Not
-from streamsel.features.expressions.levels import LEAST_ROWS, Level
-from streamsel.features.expressions.transforms import Clipped, Comparison, Hinge, Log, Square
-from streamsel.features.expressions.variables import Column
+from streamsel.features.expressions.levels import LEAST_ROWS
 from streamsel.inference.family import Family
 from streamsel.inference.roles import as_column
 from streamsel.model.terms import unique_names
@@ -34,126 +29,73 @@ from streamsel.model.terms import unique_names
 TARGET, WEIGHT = "(target)", "(weight)"
 #: Numbers that are not 0 in this share of a window's rows are held densely, and are transformed.
 _DENSE = 0.1
-_EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
 
 #: A key, with the kind of its value. One key may hold a number here and a text there.
 Feature = tuple[Hashable, Kind]
 
 
 class Row(NamedTuple):
-    """The values by their kinds. A time is in seconds since 1970. An absent key is 0."""
+    """An absent number is 0, and a missing value NaN. `others` are labels, and times in seconds."""
 
-    number: dict[Hashable, float]
-    category: dict[Hashable, str]
-    time: dict[Hashable, float]
-    missing: set[Hashable]
-
-
-class RowFrame(Frame):
-    """One row, for the terms that read the `features` of these names."""
-
-    def __init__(self, row: Row, features: Mapping[str, Feature]) -> None:
-        super().__init__({}, 1)
-        self._row, self._features = row, features
-
-    def value(self, term: Expression) -> float:
-        """The commonest terms have shortcuts, as NumPy is slow on one number."""
-        if shortcut := _SHORTCUTS.get(type(term)):
-            return shortcut(term, self)
-        return float(term.evaluate(self)[0])
-
-    def number(self, name: str, fill: float = math.nan) -> float:
-        key, row = self._features[name][0], self._row
-        return fill if key in row.missing else row.number.get(key, 0.0)
-
-    def label(self, name: str) -> str | None:
-        return self._row.category.get(self._features[name][0])
-
-    def numbers(self, name: str) -> Floats:
-        return np.array([self.number(name)], float)
-
-    def seconds(self, name: str) -> Floats:
-        return np.array([self._row.time.get(self._features[name][0], math.nan)])
-
-    def raw(self, name: str) -> pa.Array:
-        return pa.array([self.label(name)], pa.string())
-
-
-_RELATIONS = {">": operator.gt, "<=": operator.le, "=": operator.eq, "!=": operator.ne}
-_SHORTCUTS: dict[type, Callable[[Any, RowFrame], float]] = {
-    Column: lambda t, row: min(max(row.number(t.column, t.fill), t.low), t.high),
-    Level: lambda t, row: float(row.label(t.column) == t.label),
-    Not: lambda t, row: 1 - row.value(t.inner),
-    Centred: lambda t, row: row.value(t.inner) - t.mean,
-    Product: lambda t, row: math.prod(map(row.value, t.parts)),  # Only a frozen one has limits.
-    Clipped: lambda t, row: row.value(t.base),
-    Square: lambda t, row: (shifted := row.value(t.base) - t.at) * shifted,
-    Log: lambda t, row: math.log(row.value(t.base) - t.at),
-    Hinge: lambda t, row: max((row.value(t.base) - t.at) * (1 if t.above else -1), 0.0),
-    Comparison: lambda t, row: float(_RELATIONS[t.relation](row.value(t.base), t.at)),
-}
+    numbers: dict[Hashable, float]
+    others: dict[Feature, Any]
 
 
 class Gathered:
-    """The rows of the window that is being filled. A key is held once, and zeros not at all."""
+    """The rows of the window that is being filled."""
 
     def __init__(self) -> None:
-        self.y: list[Any] = []
+        self.targets: list[Any] = []
         self.weights: list[float] = []
         self.counts: Counter[Any] = Counter()
-        self._numbers: dict[Hashable, int] = {}
         #: The numbers, as the parts of a sparse matrix of rows.
-        self._values, self._columns, self._starts = array("d"), array("i"), array("i", [0])
-        self._others: dict[Feature, dict[int, Any]] = {}
+        self._keys, self._values, self._starts = list[Hashable](), array("d"), [0]
+        self._others: list[dict[Feature, Any]] = []
 
     def add(self, row: Row, target: Any, weight: float) -> None:
-        numbers, filled = self._numbers, {key: v for key, v in row.number.items() if v}
-        filled |= dict.fromkeys(row.missing, math.nan)
-        self._columns.extend([numbers.setdefault(key, len(numbers)) for key in filled])
-        self._values.extend(filled.values())
-        self._starts.append(len(self._values))
+        self._keys += row.numbers
+        self._values.fromlist(list(row.numbers.values()))
+        self._starts.append(len(self._keys))
+        self._others.append(row.others)
+        self.targets.append(target)
         self.weights.append(weight)
-        for key, label in row.category.items():
-            self._others.setdefault((key, "category"), {})[len(self.y)] = label
-        for key, seconds in row.time.items():
-            self._others.setdefault((key, "time"), {})[len(self.y)] = int(seconds)
-        self.y.append(target)
         self.counts[target] += 1
 
     def window(
         self, family: Family, known: Mapping[str, Feature]
     ) -> tuple[Window, dict[str, Feature]]:
         """The window, and the feature of each name. The `known` features keep their names."""
-        numeric: list[Feature] = [(key, "number") for key in self._numbers]
+        present = {(key, "number") for key in set(self._keys)}.union(chain(*self._others))
         # Keys need not be comparable, and their order in a row must not break ties.
-        new = sorted({*numeric, *self._others}.difference(known.values()), key=repr)
-        named = unique_names([TARGET, WEIGHT, *known, *(str(key) for key, _ in new)])[2:]
-        names = dict(zip([*known.values(), *new], named, strict=True))
-        others = {names[f]: self._column(f) for f in sorted(self._others, key=names.__getitem__)}
-        table = pa.table({TARGET: _target_column(self.y), WEIGHT: self.weights, **others})
-        dense, thin, spare = self._matrices([names[feature] for feature in numeric])
-        window = Window([table, *dense, *thin], family, spare=spare, sparse=True)
-        return window, {name: feature for feature, name in names.items()}
+        new: list[Any] = sorted(present.difference(known.values()), key=repr)
+        names = unique_names([TARGET, WEIGHT, *known, *(str(key) for key, _ in new)])[2:]
+        features = dict(sorted(zip(names, [*known.values(), *new], strict=True)))
+        y = self.targets
+        if len(types := set(map(type, y))) > 1:
+            y = list(map(str if str in types else float, y))
+        columns, keys = {TARGET: as_column(y, "y"), WEIGHT: self.weights}, {}
+        for name, (key, kind) in features.items():
+            if kind == "number":
+                keys[key] = name
+            elif (key, kind) in present:
+                columns[name] = pa.array([r.get((key, kind)) for r in self._others], TYPES[kind])
+        dense, thin, rare = self._matrices(keys)
+        return Window(pa.table(columns), family, (), dense + thin, rare, sparse=True), features
 
-    def _column(self, feature: Feature) -> pa.Array:
-        cells = [self._others[feature].get(row) for row in range(len(self.y))]
-        return pa.array(cells, pa.string() if feature[1] == "category" else pa.timestamp("s"))
-
-    def _matrices(self, names: list[str]) -> list[list[Columns]]:
+    def _matrices(self, names: Mapping[Hashable, str]) -> list[list[Matrix]]:
         """The dense columns, the sparse ones, and those too rare for any test to pass."""
-        parts = tuple(map(np.array, (self._values, self._columns, self._starts)))
-        matrix = sparse.csr_array(parts, shape=(len(self.y), len(names))).tocsc()
-        order = np.array(sorted(range(len(names)), key=names.__getitem__), np.intp)
-        filled = np.diff(np.r_[0, np.cumsum(~np.isnan(matrix.data))][matrix.indptr])[order]
-        rare = filled < LEAST_ROWS
-        dense = ~rare & (filled >= _DENSE * len(self.y))
-
-        def group(chosen: Any, *, densely: bool = False) -> list[Columns]:
-            values = matrix[:, order[chosen]]
-            values = values.toarray(order="F") if densely else values
-            return [Matrix([names[at] for at in order[chosen]], values)] if chosen.any() else []
-
-        return [group(dense, densely=True), group(~dense & ~rare), group(rare)]
+        places, shape = {key: at for at, key in enumerate(names)}, (len(self.targets), len(names))
+        columns = np.fromiter(map(places.__getitem__, self._keys), np.int32, len(self._keys))
+        starts = np.array(self._starts, np.int32)
+        matrix = sparse.csr_array((np.array(self._values), columns, starts), shape).tocsc()
+        matrix.eliminate_zeros()
+        filled = np.diff(np.r_[0, np.cumsum(~np.isnan(matrix.data))][matrix.indptr])
+        rare, every = filled < LEAST_ROWS, np.array(list(names.values()), object)
+        dense = ~rare & (filled >= _DENSE * shape[0])
+        groups = dense, ~dense & ~rare, rare
+        values = matrix[:, dense].toarray(order="F"), matrix[:, groups[1]], matrix[:, rare]
+        pairs = zip(groups, values, strict=True)
+        return [[Matrix(every[some].tolist(), held)] if some.any() else [] for some, held in pairs]
 
 
 def row_of(x: Mapping[Any, Any]) -> Row:
@@ -161,19 +103,20 @@ def row_of(x: Mapping[Any, Any]) -> Row:
         raise StreamselError(
             f"A row must be a dict of features, not {x!r:.60}. For text, put BagOfWords first."
         )
-    row = Row({}, {}, {}, set())
+    numbers, others = row = Row({}, {})
     for key, cell in x.items():
         value = value_of(cell) if isinstance(cell, str) else cell
         if isinstance(value, (float, int)) and -1e308 < value < 1e308:
-            row.number[key] = value
+            numbers[key] = value
         elif isinstance(value, str):
-            row.category[key] = str(value)
+            others[key, "category"] = str(value)
         elif is_missing(value):
-            row.missing.add(key)
-        elif isinstance(value, dt.date | np.datetime64):
-            row.time[key] = _seconds(value)
+            numbers[key] = math.nan
+        elif isinstance(value, dt.date | np.datetime64):  # It is taken as its own clock reads.
+            clock = value.replace(tzinfo=None) if isinstance(value, dt.datetime) else value
+            others[key, "time"] = int(np.datetime64(clock).astype("M8[s]").astype(np.int64))
         elif isinstance(value, Real | Decimal | np.bool_) and math.isfinite(value):
-            row.number[key] = float(value)
+            numbers[key] = float(value)
         else:
             raise StreamselError(
                 f"The feature {key!r} is {value!r:.60}. Give a finite number, a text or a date, "
@@ -209,55 +152,32 @@ def target_of(y: Any, family: Family | None) -> Any:
 
 def rows_of(X: Any) -> list[Row]:
     """The rows of a data frame. A sparse column is never made dense."""
-    keys = keys_of(X)
-    rows: list[dict[Any, Any]] = [{} for _ in range(len(X))]
-    pandas = is_a(X, "pandas", "DataFrame")
-    columns = (column.array for _, column in X.items()) if pandas else (X[key] for key in keys)
-    for key, column in zip(keys, columns, strict=True):
+    columns, rows = columns_of(X), [dict[Any, Any]() for _ in range(len(X))]
+    for key, column in columns.items():
         cells: Iterable[tuple[int, Any]]
-        if hasattr(column, "sp_values") and (
-            is_missing(column.fill_value) or column.fill_value == 0
-        ):
-            cells = zip(column.sp_index.indices.tolist(), column.sp_values.tolist(), strict=True)
+        fill = getattr(column.dtype, "fill_value", 1) if is_a(column, "pandas", "Series") else 1
+        if is_missing(fill) or fill == 0:
+            stored = column.array
+            cells = zip(stored.sp_index.indices.tolist(), stored.sp_values.tolist(), strict=True)
         else:
             cells = enumerate(listed(column))
         for at, value in cells:
             rows[at][key] = value
-    return [row_of(row) for row in rows]
+    return list(map(row_of, rows))
 
 
-def keys_of(X: Any) -> list[Hashable]:
-    if is_a(X, "pyarrow", "Table"):
-        keys = list(X.column_names)
-    elif is_a(X, "pandas", "DataFrame") or is_a(X, "polars", "DataFrame"):
-        keys = list(X.columns)
-    else:
+def columns_of(X: Any) -> dict[Hashable, Any]:
+    arrow = is_a(X, "pyarrow", "Table")
+    if not (arrow or is_a(X, "pandas", "DataFrame") or is_a(X, "polars", "DataFrame")):
         raise StreamselError(
             f"A batch must be a pandas, polars or Arrow table, not a {type(X).__name__}."
         )
-    if len(set(keys)) < len(keys):
-        ((key, count),) = Counter(keys).most_common(1)
-        raise StreamselError(f"There are {count} columns named {key!r}. Rename all but one.")
-    return keys
+    keys = Counter(X.column_names if arrow else list(X.columns))
+    for key, count in keys.items():
+        if count > 1:
+            raise StreamselError(f"There are {count} columns named {key!r}. Rename all but one.")
+    return dict(X.items()) if is_a(X, "pandas", "DataFrame") else {key: X[key] for key in keys}
 
 
 def listed(column: Any) -> list[Any]:
-    for method in ("to_pylist", "to_list", "tolist"):
-        if hasattr(column, method):
-            return list(getattr(column, method)())
-    return list(column)
-
-
-def _target_column(y: list[Any]) -> Any:
-    if len(kinds := set(map(type, y))) > 1:
-        y = list(map(str if str in kinds else float, y))
-    return as_column(y, "y")
-
-
-def _seconds(moment: dt.date | np.datetime64) -> float:
-    """A time is taken as its own clock reads."""
-    if isinstance(moment, np.datetime64):
-        return float(moment.astype("datetime64[s]").astype(np.int64))
-    if not isinstance(moment, dt.datetime):
-        moment = dt.datetime.combine(moment, dt.time())
-    return (moment.replace(tzinfo=dt.UTC) - _EPOCH).total_seconds() // 1
+    return list(column.to_pylist() if hasattr(column, "to_pylist") else column)

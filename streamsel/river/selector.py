@@ -3,16 +3,18 @@
 from collections.abc import Hashable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
+import pyarrow as pa
+
 from streamsel.connectors.tables.frames import is_a
-from streamsel.engine.window import FEWEST_ROWS, Schedule
+from streamsel.engine.streams.window import FEWEST_ROWS
 from streamsel.errors import require
 from streamsel.features.expressions.expression import Expression
 from streamsel.features.expressions.variables import Column
 from streamsel.inference.family import family_named
-from streamsel.investing.spending import whole
 from streamsel.model.terms import unique_names
 from streamsel.river.choosing import Chooser, Generate
-from streamsel.river.rows import Row, RowFrame, keys_of, row_of, rows_of
+from streamsel.river.rows import columns_of, row_of, rows_of
+from streamsel.river.terms import RowTerms
 
 if TYPE_CHECKING:
     from river import base
@@ -76,42 +78,29 @@ class OnlineSelector(
         passthrough: bool = False,
         independent: bool = False,
     ) -> None:
-        self.window = whole("window", window, FEWEST_ROWS)
         self.family, self.passthrough = family, passthrough
-        chosen = None if family == "auto" else family_named(family)
-        super().__init__(alpha, Schedule(self.window, self.window), chosen, generate, independent)
-        #: The keys that are passed on as they are, and the generated terms by their names.
-        self._keys: dict[Hashable, None] = {}
-        self._made: dict[str, Expression] = {}
+        self._family = None if family == "auto" else family_named(family)
+        super().__init__(alpha=alpha, window=window, generate=generate, independent=independent)
 
     @property
     def selected(self) -> list[Hashable]:
         """The selected keys in the order in which they entered, and then the generated ones."""
-        return [*self._keys, *self._made]
+        return [*self._keys, *self._names]
 
     def transform_one(self, x: Mapping[Any, Any]) -> dict[Any, Any]:
         """The selected keys that `x` has, with their values as they are, and the generated ones."""
-        if self._passes_all:
-            return dict(x)
-        kept = {key: x[key] for key in self._keys if key in x}
-        return kept | self._generated(row_of(x)) if self._made else kept
+        made = zip(self._names, self._made(row_of(x)), strict=True) if self._names else ()
+        return {key: x[key] for key in self._passed(x)} | dict(made)
 
     def transform_many(self, X: Any) -> Any:
         """The selected columns that a data frame has, and the generated ones."""
-        places = {key: at for at, key in enumerate(keys_of(X))}
-        kept = [
-            places[key] for key in (places if self._passes_all else self._keys) if key in places
-        ]
-        rows = [self._generated(row) for row in rows_of(X)] if self._made else []
-        made = {name: [row[name] for row in rows] for name in self._made}
+        columns = columns_of(X)
+        kept, rows = self._passed(columns), list(map(self._made, rows_of(X) if self._names else ()))
+        made = {name: [row[at] for row in rows] for at, name in enumerate(self._names)}
         if is_a(X, "pandas", "DataFrame"):
-            return X.iloc[:, kept].assign(**made)
-        if is_a(X, "pyarrow", "Table"):
-            X = X.select(kept)
-            for name, values in made.items():
-                X = X.append_column(name, [values])
-            return X
-        return type(X)({**X[:, kept].to_dict(), **made})
+            return X.iloc[:, list(map(list(columns).index, kept))].assign(**made)
+        build = pa.table if isinstance(X, pa.Table) else type(X)
+        return build({key: columns[key] for key in kept} | made)
 
     @classmethod
     def _unit_test_params(cls) -> Iterator[dict[str, Any]]:
@@ -119,17 +108,17 @@ class OnlineSelector(
         # River's checks are shorter than one default window.
         yield {"window": FEWEST_ROWS}
 
-    @property
-    def _passes_all(self) -> bool:
-        return self.passthrough and not self._driver.count
+    def _passed(self, x: Mapping[Any, Any]) -> list[Hashable]:
+        if self.passthrough and not self._search.count:
+            return list(x)
+        return [key for key in self._keys if key in x]
 
-    def _learn(self, row: Row, y: Any, target: Any, weight: float) -> None:
-        if self._add(row, target, weight):
-            terms, features = self._terms, self._features
-            made = [t for t in terms if self.generate and not isinstance(t, Column)]
-            self._keys = {features[t.columns[0]][0]: None for t in terms if t not in made}
-            self._made = dict(zip(unique_names([t.name for t in made]), made, strict=True))
+    def _start(self) -> None:
+        self._take_terms([])
 
-    def _generated(self, row: Row) -> dict[str, float]:
-        frame = RowFrame(row, self._features)
-        return {name: float(frame.value(term)) for name, term in self._made.items()}
+    def _take_terms(self, terms: list[Expression]) -> None:
+        """A key is passed on as it is, unless its term is generated, which goes under its name."""
+        made = [term for term in terms if self.generate and not isinstance(term, Column)]
+        self._keys = {self._features[t.columns[0]][0]: None for t in terms if t not in made}
+        self._made = RowTerms(made, self._features)
+        self._names = unique_names([term.name for term in made])

@@ -37,39 +37,40 @@ class Tracker:
         self._coefficients = np.pad(self._coefficients, ((0, 0), (0, 1), (0, 0)))
         self._covariances = np.append(self._covariances, self._prior, axis=1)
 
-    def forecast(self, scores: Floats, values: Floats, dispersion: float) -> tuple[Floats, Floats]:
-        """A row's inputs, channels × inputs, and each filter's predictors, with a spare row."""
-        return _forecast(self._coefficients, self._standards, scores, values, dispersion)
+    def forecast(
+        self, background: Floats, local: Floats, values: Floats, dispersion: float
+    ) -> tuple[Floats, Floats]:
+        """A row's inputs, channels × inputs; and each filter's scores, then the background's."""
+        return _forecast(self._coefficients, self._standards, background, local, values, dispersion)
 
     def learn(
-        self,
-        inputs: Floats,
-        residuals: Floats,
-        curvatures: Floats,
-        weight: float,
-        dispersion: float,
+        self, inputs: Floats, residuals: Floats, curvatures: Floats, weight: float, scale: float
     ) -> None:
-        """Residuals and curvatures are filters × channels. Several channels are classes."""
+        """Residuals and curvatures are filters × channels, and `scale` is the dispersion."""
         state = self._coefficients, self._covariances, self._losses, self.shares
-        _update(*state, inputs, residuals, curvatures, weight, dispersion)
+        _update(*state, inputs, residuals, curvatures, weight, scale)
 
 
 @kernel
 def _forecast(
-    coefficients: Floats, standards: Floats, scores: Floats, values: Floats, dispersion: float
+    coefficients: Floats,
+    standards: Floats,
+    wide: Floats,
+    local: Floats,
+    terms: Floats,
+    scale: float,
 ) -> tuple[Floats, Floats]:
     paces, channels, size = coefficients.shape
-    inputs, predictors = np.ones((channels, size)), np.zeros((paces + 1, channels))
+    inputs, linear = np.ones((channels, size)), np.empty((paces + 1, channels))
     for channel in range(channels):
-        for j in range(2):
-            inputs[channel, j] = scores[j, channel] / math.sqrt(dispersion)
-        for j, value in enumerate(values):
+        inputs[channel, 0] = wide[channel] / math.sqrt(scale)
+        inputs[channel, 1] = local[channel] / math.sqrt(scale)
+        for j, value in enumerate(terms):
             inputs[channel, 3 + j] = (value - standards[0, j]) / standards[1, j]
-        for pace in range(paces):
-            predictors[pace, channel] = scores[0, channel]
-            for j in range(size):
-                predictors[pace, channel] += coefficients[pace, channel, j] * inputs[channel, j]
-    return inputs, predictors
+        linear[:, channel] = wide[channel]
+        for pace, j in np.ndindex(paces, size):
+            linear[pace, channel] += coefficients[pace, channel, j] * inputs[channel, j]
+    return inputs, linear
 
 
 @kernel(fastmath=True)

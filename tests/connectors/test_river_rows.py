@@ -1,6 +1,7 @@
 """River's rows mean what a file's cells do."""
 
 import datetime as dt
+import math
 
 import numpy as np
 import pytest
@@ -23,7 +24,9 @@ def test_texts_are_typed():
     ]
     row = row_of({**dict(enumerate(cells)), "at": dt.datetime.fromisoformat("1970-01-01T09:00+09")})
     numbers, labels = {0: 1.5, 1: 1200.5, 2: 1}, {3: "007", 4: "Oslo", 8: "1/2/2024"}
-    assert row == Row(numbers, labels, {6: 86_400, 7: 86_400, "at": 9 * 3600}, {5})
+    times = {6: 86_400, 7: 86_400, "at": 9 * 3600}
+    others = {(k, "category"): v for k, v in labels.items()}
+    assert row == Row(numbers | {5: math.nan}, others | {(k, "time"): v for k, v in times.items()})
 
 
 def test_none_is_missing_and_not_zero():

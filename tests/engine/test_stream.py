@@ -14,7 +14,7 @@ from scipy.signal import lfilter
 
 import streamsel as ss
 from streamsel.cli import main
-from streamsel.engine.breaks import LossWatch
+from streamsel.engine.streams.cusum import LossCusum
 from streamsel.inference.fit import Fit
 
 
@@ -92,7 +92,7 @@ def test_a_late_class_is_taken_on_and_a_slip_is_not():
     labels = np.where(np.array(rows["y"]) > 0, "up", "down").astype(object)
     labels[300] = "upp"
     labels[800:][np.array(rows["c"])[800:] > 1] = "flat"
-    with pytest.warns(ss.StreamselWarning, match="'upp', which is not one of its classes"):
+    with pytest.warns(ss.StreamselWarning, match="Row 301. The target 'y' is 'upp', which is not"):
         assert last(rows.set_column(3, "y", pa.array(labels))).classes == ("down", "flat", "up")
 
 
@@ -229,7 +229,7 @@ def test_a_bad_row_costs_that_row(options, bad):
 def test_copies_of_the_target_and_wild_targets_stay_only_as_is():
     rows = table(400).to_pandas().assign(twice=lambda t: 2 * t.y)
     assert last(rows).columns == ["b"]
-    assert last(rows, as_is="twice").columns == ["twice"]
+    assert quietly(rows, as_is="twice")[1].columns == ["twice"]
     rows.loc[300, "y"] = 1e9
     assert quietly(rows, as_is="y", drop="twice")[0].rows == 400
 
@@ -248,7 +248,7 @@ def test_a_break_ends_a_long_window_early():
 
 @pytest.mark.parametrize("kind", ["heavy tails", "series", "rare events"])
 def test_losses_that_do_not_change_have_no_break(kind):
-    rng, n, watch = np.random.default_rng(0), 400_000, LossWatch()
+    rng, n, watch = np.random.default_rng(0), 400_000, LossCusum()
     losses = {
         "heavy tails": rng.standard_t(2, n) ** 2,
         "series": lfilter([1], [1, -0.95], rng.normal(size=n)) ** 2,
@@ -292,7 +292,7 @@ def test_a_whole_row_is_not_the_label_of_another_with_its_key():
 
 
 def test_rows_that_wait_too_long_are_given_up(monkeypatch):
-    monkeypatch.setattr("streamsel.engine.late_labels._MOST_CELLS", 4 * 300)
+    monkeypatch.setattr("streamsel.engine.streams.late_labels._MOST_CELLS", 4 * 300)
     never = [{"id": -at, "a": 0.0, "b": 0.0, "c": 0.0} for at in range(1, 401)]
     events = late_events(table(600), 10)
     models, model = quietly(iter(events[:600] + never + events[600:]), key="id")
@@ -303,7 +303,8 @@ def test_rows_that_wait_too_long_are_given_up(monkeypatch):
 
 @pytest.mark.parametrize("options", [{}, {"smooth": True}])
 def test_a_kill_after_any_window_changes_nothing(options, tmp_path, monkeypatch):
-    monkeypatch.setattr("streamsel.engine.windows._FITTED_ROWS", 500)
+    monkeypatch.setattr("streamsel.engine.streams.search._FITTED_ROWS", 500)
+    monkeypatch.setattr("streamsel.engine.streams.search._KEPT_CELLS", 1500)
     later = table(1500, seed=1).rename_columns(list("acby")).select(list("abcy"))
     rows = pa.concat_tables([table(1500, slope=3), later])
     events = late_events(rows, 40)
@@ -341,3 +342,57 @@ def test_the_command_refuses_related_tables_and_to_overwrite_a_table(tmp_path, c
     (other := tmp_path / "rows.csv").write_text("a,b\n")
     assert main([*command, "-o", str(other)]) != 0
     assert "something other than a model" in capsys.readouterr().err
+
+
+def test_a_code_for_missing_may_first_come_late():
+    rows = table(1000).to_pandas()
+    rows.loc[500::10, "b"] = -999
+    rows.loc[705::50, "y"] = 9999
+    models, model = quietly(rows)
+    assert models.rows == 994
+    assert coefficients(model) == {"b": pytest.approx(1, abs=0.1)}
+    assert model.predict({"b": [-999.0]}) == pytest.approx([0], abs=0.2)
+    assert quietly(rows, as_is="y")[0].rows == 1000
+
+
+def test_a_wild_target_is_caught_among_the_last_few_rows_of_a_window():
+    rows = table(400).to_pandas()
+    rows.loc[[10, 200], "y"] = np.nan, 1e9
+    assert quietly(rows)[0].rows == 398
+
+
+def test_an_event_that_is_neither_yes_nor_no_costs_its_row():
+    rows = table(600).to_pandas().assign(y=lambda t: np.exp(t.y), ended=["t", "yes", "n"] * 200)
+    rows.loc[[5, 300], "ended"] = "maybe"
+    assert quietly(rows, event="ended")[0].rows == 598
+
+
+def test_a_column_that_nearly_is_the_target_is_warned_of_once():
+    with pytest.warns(ss.StreamselWarning, match="'b' nearly is the target") as caught:
+        model = last(table(1000, slope=10))
+    assert len(caught) == 1 and "nearly is the target" in model.warnings[0]
+
+
+def test_a_stream_carries_on_from_the_model_of_a_table():
+    first = ss.select(table(2000), "y", generate=False, alpha=0.01)
+    later = table(3000, seed=1).to_pandas().assign(y=lambda t: t.y + t.c)
+    models = ss.stream(later, "y", resume=first, generate=False)
+    assert next(models) == first
+    second = next(models)
+    assert (models.rows, second.columns, second.trail.alpha) == (1000, ["b", "c"], 0.01)
+    assert second.trail.discoveries[0] == first.trail.discoveries[0]
+    assert second.holdout.scores == pytest.approx(dict(first.evaluate(later[:1000])))
+
+
+def test_limits_of_time_and_memory():
+    assert len(list(ss.stream(table(1000), "y", generate=False, max_seconds=0))) == 1
+    models = ss.stream(table(20_000), "y", generate=False, max_memory="1MB")
+    assert np.diff([models.rows for _ in models]).max() == 2000
+
+
+def test_broken_lines_are_counted_once_across_a_resume(tmp_path):
+    path, state = tmp_path / "rows.csv", tmp_path / "state.json"
+    lines = table(550).to_pandas().to_csv(index=False).splitlines()
+    path.write_text("\n".join([*lines[:9], "1,2", *lines[9:], "1,2,3,4,5", ""]))
+    unbroken, resumed = (quietly(path, checkpoint=state)[1] for _ in range(2))
+    assert resumed == unbroken and resumed.warnings == ("Rows left out as malformed: 2.",)

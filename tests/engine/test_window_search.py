@@ -8,8 +8,8 @@ from scipy.special import expit
 import streamsel as ss
 from streamsel.data.source import Matrix
 from streamsel.engine.options import Options, Uses
-from streamsel.engine.window import Window
-from streamsel.engine.windows import Windows
+from streamsel.engine.streams.search import WindowSearch
+from streamsel.engine.streams.window import Window
 from streamsel.features.catalogue import generators_for
 from streamsel.fitted import model_of
 from streamsel.inference.family import family_named
@@ -20,12 +20,14 @@ ROWS = 250
 
 def driver(alpha, generate=False):
     options = Options(alpha, None, *generators_for(generate, text=False))
-    return Windows(Roles("y", independent=True), Uses(), options)
+    return WindowSearch(Roles("y", independent=True), Uses(), options)
 
 
 def window(X, y, family="gaussian", names=None):
     names = [str(name) for name in names or range(X.shape[1])]
-    return Window([pa.table({"y": y}), Matrix(names, X)], family_named(family))
+    return Window(
+        pa.table({"y": y}), family_named(family), matrices=[Matrix(names, X)], sparse=True
+    )
 
 
 def selected(windows):
@@ -165,7 +167,7 @@ def test_a_generator_whose_columns_come_late_has_wealth_for_them(rng):
     feed(windows, rng, {}, 3)
     town = rng.choice(["Ely", "Rye", "Wem"], ROWS)
     table = pa.table({"y": rng.normal(2 * (town == "Rye")), "town": town})
-    windows.advance(Window([table], family_named("gaussian")))
+    windows.advance(Window(table, family_named("gaussian")))
     assert [term.name for term in windows.model().terms] == ["town = Rye"]
 
 
