@@ -350,7 +350,10 @@ def test_the_shortcuts_for_one_row_agree_with_the_terms():
     terms = [x, Level("town", "Ely"), Clipped(x), Square(x, 1.0), Log(x, 0.25), Root(x)]
     terms += [Hinge(x, 2.0), Hinge(x, 2.0, above=False), Not(Level("town", "Ely"))]
     terms += [Comparison(x, 2.0, relation) for relation in (">", "<=", "=", "!=")]
-    terms += [Product.of(Centred(x, 1.0, 1.0), Level("town", "Ely"), Hinge(x, 1.0)), Missing("x")]
+    terms += [
+        Product.of(Centred(x, 1.0, 1.0), Level("town", "Ely"), Hinge(x, 1.0)),
+        Missing("x", "number"),
+    ]
     on_a_row = RowTerms(terms, {"x": ("x", "number"), "town": ("town", "category")})
     rows = [{"x": 1.5, "town": "Ely"}, {"x": 9, "town": "Rye"}, {"x": None}, {}]
     frame = Frame(pa.table({"x": [1.5, 9, None, 0], "town": ["Ely", "Rye", None, None]}))
