@@ -16,9 +16,9 @@ from streamsel.features.expressions.pooled import ByLevel
 from streamsel.features.expressions.variables import Column
 from streamsel.features.text.pooled import WordScore
 from streamsel.features.text.tokenizers import UNICODE, Tokenizer
-from streamsel.inference.class_pooling import OffsetTest, forward_classes
 from streamsel.inference.dependent_rows import Dependence
 from streamsel.inference.family import family_named
+from streamsel.inference.offsets import OffsetTest
 from streamsel.inference.pooling import forward
 from streamsel.inference.sample import Sample
 from streamsel.inference.screen import score_needed
@@ -125,7 +125,7 @@ def class_rejections(null: str, classes: int, fits: int) -> np.ndarray:
     rows, given = np.arange(ROWS // copies).repeat(copies), rng.standard_normal((ROWS, 3))
     given[:, 0] = fine = given[:, 0] > 0
     fine = FINE_LEVELS // 2 * fine + zipf(rng, FINE_LEVELS // 2, ROWS // 10).repeat(10)
-    bank = [candidate("a text", rng, fine, rows).design for _ in range(BANK)]
+    bank = [candidate("a text", rng, fine, rows) for _ in range(BANK)]
     dependence = Dependence(clusters=rows // 10 if null == "clusters of 10" else None)
     counts = np.zeros(len(CLASS_LEVELS), int)
     for _ in range(fits):
@@ -137,8 +137,8 @@ def class_rejections(null: str, classes: int, fits: int) -> np.ndarray:
         sample = Sample(rows, y, family_named("multinomial"), dependence=dependence)
         fit = against(sample, given[rows]).fit
         turns = turns_for(Frame({"row": pa.array(rows)}), ["row"], sample, identifying=True)
-        tests = (OffsetTest(forward_classes(design, fit, turns), fit) for design in bank)
-        log_p = np.array([test.log_p(turns) for test in tests])
+        tests = (OffsetTest(forward(pool, fit, turns), fit) for pool in bank)
+        log_p = np.array([test.log_p(turns.turns) for test in tests])
         counts += (log_p[:, None] <= np.log(CLASS_LEVELS)).sum(axis=0)
     return counts
 

@@ -21,17 +21,20 @@ from streamsel.features.expressions.expression import Expression
 from streamsel.features.expressions.pooled import ByLevel, Pooled
 from streamsel.features.generators.pools import PoolGenerator
 from streamsel.features.text.phrases import TextTerm
-from streamsel.inference.class_pooling import OffsetTest, best_multiple, forward_classes
 from streamsel.inference.design import Tile
 from streamsel.inference.fit import Fit, fitted
-from streamsel.inference.pooling import Turns, forward
+from streamsel.inference.offsets import OffsetTest, best_multiple
+from streamsel.inference.pooling import forward
 from streamsel.inference.sample import Sample
 from streamsel.inference.tails import log_normal_tail
-from streamsel.model.pooled import learn, learn_classes, turns_of
+from streamsel.kernels.block import Indices
+from streamsel.model.pooled import learn, turns_of
 
 #: So many interactions are learnt forward in a sweep, if their sums by cell give this deviate.
 #: The sums use every row to predict every other, so they seldom show less than the test does.
 _LEARNT_FORWARD, _LEAST_PROMISE = 4, 2.0
+#: An offset with this Wald statistic is not fitted again to see whether it can go.
+_PLAINLY_NEEDED = 30.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +69,7 @@ class StandIn(Expression):
 class ClassForward(StandIn):
     """The n × K forward scores of a pool for all classes. They have a test, and no column."""
 
-    turns: Turns
+    turns: Indices
     _tests: dict[Fit, OffsetTest] = field(default_factory=dict)
 
     def evaluate(self, frame: Frame) -> Floats:
@@ -99,19 +102,17 @@ class Pools:
         self.keep_only(terms)
         pools = generator.pools(self._inputs, [*terms, *self.offsets])
         if (classes := len(self._rows.response.likelihood.start)) > 1:
-            pools = [form for pool in pools for form in self._forms(pool, classes)]
+            pools = [form for pool in pools for form in pool.for_classes(classes, self.joint)]
         held = [*self._stand_ins, *self.offsets]
         return [pool for pool in pools if pool not in held]
 
     def promising(self, pools: Sequence[Pooled], fit: Fit) -> list[Pooled]:
         """Those worth a forward pass. Interactions are screened by their sums by cell."""
-        frame, ones = self._inputs.frame, np.ones(self._inputs.frame.n_rows)
-        chosen, screened = [], []
+        frame, chosen, screened = self._inputs.frame, [], []
         for pool in pools:
             if isinstance(pool, ByLevel) and (pool.factor or pool.categories[1:]):
-                channel = fit.channels[pool.channel]
-                weight = ones if channel.weight is None else channel.weight
-                screened.append((pool.promise(frame, channel.residual, weight), pool))
+                channel = fit.channels[pool.of_class]
+                screened.append((pool.promise(frame, channel.residual, channel.row_weights), pool))
             else:
                 chosen.append(pool)
         best = nlargest(_LEARNT_FORWARD, screened, key=lambda pair: pair[0])
@@ -119,15 +120,13 @@ class Pools:
 
     def scored(self, pool: Pooled, fit: Fit) -> tuple[float, StandIn]:
         """Its forward values, and their squared deviate: 0 if they mislead."""
-        frame, channel = self._inputs.frame, fit.channels[pool.channel]
+        frame, channel = self._inputs.frame, fit.channels[pool.of_class]
         turns = turns_of(pool, frame, self._inputs.names, fit.response.sample)
+        values = forward(pool.pool(frame), fit if pool.per_class else channel, turns)
         if pool.per_class:
-            scores = forward_classes(pool.design(frame), fit, turns)
-            joint = ClassForward(pool, scores, None, turns)
+            joint = ClassForward(pool, values, None, turns.turns)
             return joint.test(fit).statistic, joint
-        values = forward(pool.pool(frame), channel, turns)
-        weighted = values if channel.weight is None else values * channel.weight
-        variance = channel.dispersion * float(weighted @ values)
+        variance = channel.dispersion * float(channel.row_weights @ values**2)
         score = max(float(values @ channel.residual), 0.0) ** 2 / variance if variance > 0 else 0.0
         return score, StandIn(pool, values, _positions(frame))
 
@@ -136,7 +135,7 @@ class Pools:
         assert isinstance(pool, Pooled)
         self._rows.store.fetch(pool.columns)
         frame, sample, names = self._inputs.frame, fit.response.sample, self._inputs.names
-        channel = fit.channels[pool.channel]
+        channel = fit.channels[pool.of_class]
         if (batches := self._rows.batches) is not None and not isinstance(pool, TextTerm):
             assert isinstance(fit.design, TermDesign)
             work = partial(_gathered, fit.coefficients, pool, batches.narrow_rows / batches.n_rows)
@@ -146,8 +145,12 @@ class Pools:
                 Sample(np.arange(len(y)), y, sample.family),
                 replace(channel, residual=residual, weight=weight),
             )
-        learnt = learn(pool, frame, channel, turns_of(pool, frame, names or pool.columns, sample))
-        self._stand_ins[pool] = StandIn(learnt.expression, learnt.column, _positions(frame))
+        turns = turns_of(pool, frame, names or pool.columns, sample)
+        learnt = learn(pool, frame, fit if pool.per_class else channel, turns)
+        if pool.per_class:
+            self.offsets[pool] = StandIn(*learnt, _positions(frame)), 1.0
+        else:
+            self._stand_ins[pool] = StandIn(*learnt, _positions(frame))
 
     def learn_missing(self, terms: Sequence[Expression]) -> None:
         """Each pooled term that has no stand-in learns, in turn, what the other terms leave."""
@@ -161,19 +164,19 @@ class Pools:
     def fit_offsets(self, selection: Selection, fit: Fit) -> Fit:
         """The fit beside the selection's offsets, which are learnt if new and dropped if idle."""
         for held in list(selection.offsets):
-            pool, frame = held.expression, self._inputs.frame
-            assert isinstance(pool, Pooled)
-            if new := pool not in self.offsets:
-                learnt = learn_classes(pool, frame, fit)
-                self.offsets[pool] = StandIn(*learnt, _positions(frame)), 1.0
+            if new := (pool := held.expression) not in self.offsets:
+                self.learn(pool, fit)
             stand_in, multiple = self.offsets[pool]
             refit = partial(self._with_multiple, fit, pool)
             multiple, error, fit = best_multiple(stand_in.values, multiple, refit)
-            if not new and selection.drop_offset(
-                held, float(log_normal_tail((multiple / error) ** 2))
-            ):
-                fit = refit(0.0)
+            # Scores that nearly separate the classes have a small Wald statistic.
+            if new or (multiple / error) ** 2 > _PLAINLY_NEEDED:
+                continue
+            without = refit(0.0)
+            gain = max(2 * (without.gradient.loss - fit.gradient.loss), 0.0)
+            if selection.drop_offset(held, float(log_normal_tail(gain))):
                 del self.offsets[pool]
+            fit = refit(multiple) if pool in self.offsets else without
         return fit
 
     def state(self, terms: Sequence[Expression]) -> list[Json]:
@@ -197,11 +200,6 @@ class Pools:
                 self._rows.shift(list(self.offsets.values()))
             else:
                 self._stand_ins[term] = StandIn(learnt, values, rows)
-
-    def _forms(self, pool: Pooled, classes: int) -> list[Pooled]:
-        if self.joint and (joint := pool.for_classes(classes)):
-            return [joint]
-        return [replace(pool, of_class=k) for k in range(classes)]  # type: ignore[type-var]
 
     def _with_multiple(self, fit: Fit, pool: Expression, multiple: float) -> Fit:
         self.offsets[pool] = self.offsets[pool][0], multiple
@@ -227,7 +225,7 @@ def _gathered(coefficients: Floats, pool: Pooled, share: float, tile: Tile) -> _
     """A share of a batch's rows: the pool's columns, and what the fit leaves of the target."""
     frame, point = tile.memo["frame"], tile.point(coefficients)
     columns = {name: frame.raw(name) for name in (ROW, *pool.columns)}
-    left = tile.observed.y, point.score[pool.channel], point.floored_information()[pool.channel]
+    left = tile.observed.y, point.score[pool.of_class], point.floored_information()[pool.of_class]
     table = pa.table(columns | dict(zip(_GATHERED, left, strict=True)))
     return _Gathered((table.take(np.flatnonzero(uniform(table[ROW]) < share)),))
 

@@ -28,6 +28,10 @@ class Channel:
     def rank(self) -> int:
         return len(self.vectors)
 
+    @property
+    def row_weights(self) -> Floats:
+        return np.ones(len(self.residual)) if self.weight is None else self.weight
+
     def basis(self) -> Floats:
         """B, n × (terms + 1), with Bᵀ·diag(w)·B = I and a constant first column."""
         return self._orthonormal.T
@@ -40,7 +44,15 @@ class Channel:
     def swept(self, columns: Standardised) -> tuple[Floats, Floats]:
         """Each z̃, and its Σ w·z̃², which is 0 for a column in the span."""
         values = columns.values.copy()
-        left, total = self._sweep_in_place(values)
+        heavy = weighted(values, self.weight)
+        total = np.vecdot(heavy, values)
+        for _ in range(2):
+            step = self.coordinates(heavy)
+            values -= (step if self.whitener is None else step @ self.whitener) @ self.vectors
+            heavy = weighted(values, self.weight)
+            left = np.vecdot(heavy, values)
+            if (left >= CANCELLATION * total).all():
+                break
         return values, np.where(left > columns.rounding * total, left, 0.0)
 
     def statistic(self, columns: Standardised) -> Floats:
@@ -74,15 +86,3 @@ class Channel:
             return np.asarray(self.vectors, float)
         # SciPy's triangular product does half the work, but its BLAS threads fight NumPy's.
         return self.whitener @ self.vectors
-
-    def _sweep_in_place(self, values: Floats) -> tuple[Floats, Floats]:
-        heavy = weighted(values, self.weight)
-        total = left = np.vecdot(heavy, values)
-        for _ in range(2):
-            step = self.coordinates(heavy)
-            values -= (step if self.whitener is None else step @ self.whitener) @ self.vectors
-            heavy = weighted(values, self.weight)
-            left = np.vecdot(heavy, values)
-            if (left >= CANCELLATION * total).all():
-                break
-        return left, total

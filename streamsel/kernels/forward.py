@@ -1,4 +1,4 @@
-"""Sparse designs by row, and the prediction of each row from the rows before it."""
+"""The designs of pooled terms, and the loops over their rows that learn from them."""
 
 from typing import Any, NamedTuple
 
@@ -23,10 +23,6 @@ class Design(NamedTuple):
         rows = sparse.csr_array(matrix)
         return cls(rows.indptr, rows.indices, rows.data, rows.shape[1])
 
-    @classmethod
-    def one_a_row(cls, slots: Indices, entries: Floats, width: int) -> "Design":
-        return cls(np.arange(len(slots) + 1), slots, entries, width)
-
     @property
     def is_table(self) -> bool:
         """Whether every row has one entry."""
@@ -50,12 +46,6 @@ class Pool(NamedTuple):
     #: The columns from this one on are left out of a fit if held-out rows then do better.
     optional: int | None = None
 
-    def designs(self) -> list[Design]:
-        if self.optional is None or self.optional == self.design.width:
-            return [self.design]
-        narrow = Design.of(self.design.matrix()[:, : self.optional])
-        return [self.design, narrow._replace(width=self.design.width)]
-
 
 @kernel(fastmath=True)
 def predict_forward(
@@ -63,7 +53,8 @@ def predict_forward(
 ) -> Any:
     """Predict the rows of each turn, and only then learn from them: a diagonal Kalman filter.
 
-    `order` lists the rows by their `turns`, and `penalty` is the prior's precision.
+    `order` lists the rows by their `turns`, and `penalty` is the prior's precision. With one entry
+    a row it is exact: a level's earlier residuals, over their weights plus `penalty`.
     """
     starts, slots, entries, width = design
     values, doubt = np.zeros(width), np.full(width, 1 / penalty)
@@ -86,29 +77,6 @@ def predict_forward(
                 values[slots[at]] += pull * step
                 doubt[slots[at]] -= pull * pull * weight[i] * gain
         first = last + 1
-    return predicted
-
-
-@kernel(fastmath=True)
-def predict_levels_forward(
-    design: Any, order: Any, turns: Any, residual: Any, weight: Any, penalty: float
-) -> Any:
-    """`predict_forward` for one entry a row, where it comes to two running sums for each level.
-
-    A level's value is the sum of its earlier residuals, over their weights plus `penalty`.
-    """
-    _, slots, entries, width = design
-    sums, information = np.zeros(width), np.full(width, penalty)
-    predicted, first = np.zeros(len(residual)), 0
-    for last in range(len(order)):
-        row = order[last]
-        predicted[row] = entries[row] * sums[slots[row]] / information[slots[row]]
-        if last + 1 == len(order) or turns[order[last + 1]] != turns[row]:
-            for place in range(first, last + 1):
-                i = order[place]
-                sums[slots[i]] += entries[i] * residual[i]
-                information[slots[i]] += entries[i] * entries[i] * weight[i]
-            first = last + 1
     return predicted
 
 
@@ -143,57 +111,39 @@ def predict_slopes_forward(
 
 
 @kernel(fastmath=True)
-def softmax_pass(design: Any, order: Any, turns: Any, rows: Any, values: Any, duals: Any) -> Any:
-    """A pass of dual coordinate ascent on a ridge-penalised softmax. It gives the forward scores.
+def ridge_pass(design: Any, order: Any, rows: Any, values: Any, duals: Any) -> None:
+    """A pass of dual coordinate ascent, on least squares or, for C > 1 scores, on a softmax.
 
-    `rows` holds the classes, the n × K scores of the model so far, and each row's weight over the
-    penalty. The width × K `values` and the n × K `duals` are updated. A row's duals move towards
+    `rows` holds the targets, the n × C scores of the model so far, and each row's weight over the
+    penalty. The width × C `values` and the n × C `duals` are updated. A row's duals move towards
     its residuals, by less where its own change of the scores would make them overshoot.
     """
     (starts, slots, entries, _), (y, base, costs) = design, rows
-    predicted, first = np.zeros(duals.shape, np.float32), 0
-    step = np.empty(duals.shape[1], np.float32)
-    for last in range(len(order)):
-        if last + 1 < len(order) and turns[order[last + 1]] == turns[order[last]]:
-            continue
-        for place in range(first, last + 1):
-            _scores_into(predicted[order[place]], design, order[place], values)
-        for place in range(first, last + 1):
-            i = order[place]
-            if place == first:
-                step[:] = predicted[i]
-            else:
-                _scores_into(step, design, i, values)
-            step += base[i]
-            top, total, curvature, length = step.max(), 0.0, 0.0, 0.0
-            for k in range(len(step)):
-                step[k] = np.exp(max(step[k] - top, np.float32(-30)))
-                total += step[k]
-            for k in range(len(step)):
-                chance, before = step[k] / total, (k == y[i]) - duals[i, k]
-                curvature = max(curvature, max(chance, before) * (1 - min(chance, before)))
-                step[k] = before - chance
-            for at in range(starts[i], starts[i + 1]):
-                length += entries[at] * entries[at]
-            step /= 1 + costs[i] * length * min(curvature, 0.25)
-            duals[i] += step
-            step *= costs[i]
-            for at in range(starts[i], starts[i + 1]):
-                own, entry = values[slots[at]], entries[at]
-                for k in range(len(step)):
-                    own[k] += entry * step[k]
-        first = last + 1
-    return predicted
-
-
-@kernel(fastmath=True)
-def _scores_into(scores: Any, design: Any, row: int, values: Any) -> None:
-    starts, slots, entries, _ = design
-    scores[:] = 0
-    for at in range(starts[row], starts[row + 1]):
-        own, entry = values[slots[at]], entries[at]
-        for k in range(len(scores)):
-            scores[k] += entry * own[k]
+    width = duals.shape[1]
+    step = np.empty(width, np.float32)
+    for i in order:
+        step[:], length, curvature = base[i], 0.0, 1.0
+        for at in range(starts[i], starts[i + 1]):
+            slot, entry = slots[at], entries[at]
+            length += entry * entry
+            for k in range(width):
+                step[k] += entry * values[slot, k]
+        if width == 1:
+            step[0] = y[i] - step[0] - duals[i, 0]
+        else:
+            chances = np.exp(np.maximum(step - step.max(), np.float32(-30)))
+            total, curvature = chances.sum(), 0.0
+            for k in range(width):
+                chance, before = chances[k] / total, (k == y[i]) - duals[i, k]
+                bend = max(chance, before) * (1 - min(chance, before))
+                step[k], curvature = before - chance, max(curvature, min(bend, 0.25))
+        step /= 1 + costs[i] * length * curvature
+        duals[i] += step
+        step *= costs[i]
+        for at in range(starts[i], starts[i + 1]):
+            slot, entry = slots[at], entries[at]
+            for k in range(width):
+                values[slot, k] += entry * step[k]
 
 
 @kernel(fastmath=True)
@@ -210,70 +160,30 @@ def remove_margin(values: Any, weight: Any, margin: Any) -> None:
 
 
 @kernel(fastmath=True)
-def cells_deviate(
-    slots: Any, width: int, first: Any, second: Any, residual: Any, weight: Any, prior_rows: float
+def interaction_deviate(
+    design: Any, margins: Any, residual: Any, weight: Any, prior_rows: float
 ) -> float:
-    """How far the cells of two categories differ beyond their margins, as a normal deviate.
+    """Σ (score² − its expectation) / (information + prior) over a table's cells, standardised.
 
-    `slots` gives each row's cell, and `first` and `second` its two levels, from −1 up.
+    Each row of `margins` groups the cells, and what the cells of a group share is taken out first.
+    Two rows are for a pair of categories. One is for slopes, whose entries are centred by cell.
     """
-    sums, levels = np.zeros((width, 3)), np.zeros((2, width), np.intp)
+    _, slots, entries, width = design
+    sums = np.zeros((width, 8))
     for i in range(len(slots)):
-        at = slots[i]
-        sums[at, 0] += residual[i]
-        sums[at, 1] += weight[i]
-        sums[at, 2] += residual[i] * residual[i]
-        levels[0, at], levels[1, at] = first[i] + 1, second[i] + 1
-    return _deviate(sums, levels, prior_rows / len(slots))
-
-
-@kernel(fastmath=True)
-def slopes_deviate(
-    slots: Any, width: int, x: Any, residual: Any, weight: Any, prior_rows: float
-) -> float:
-    """The same for the slopes of `x` in the levels `slots`, beyond their common slope."""
-    moments = np.zeros((width, 8))
-    for i in range(len(slots)):
-        at, r, w = slots[i], residual[i], weight[i]
-        moments[at, 0] += w
-        moments[at, 1] += w * x[i]
-        moments[at, 2] += w * x[i] * x[i]
-        moments[at, 3] += r
-        moments[at, 4] += r * x[i]
-        moments[at, 5] += r * r
-        moments[at, 6] += r * r * x[i]
-        moments[at, 7] += r * r * x[i] * x[i]
-    sums = np.zeros((width, 3))
-    for at in range(width):
-        own = moments[at]
-        mean = own[1] / (own[0] + 1e-300)
-        sums[at, 0], sums[at, 1] = own[4] - mean * own[3], max(own[2] - mean * own[1], 0.0)
-        sums[at, 2] = own[7] - mean * (2 * own[6] - mean * own[5])
-    return _deviate(sums, np.zeros((1, width), np.intp), prior_rows / len(slots))
-
-
-@kernel(fastmath=True)
-def _deviate(sums: Any, margins: Any, prior_share: float) -> float:
-    """Σ (score² − its expectation) / (information + prior) over the cells, standardised.
-
-    A row of `sums` is a cell's score, information, and sum of squared parts of the score. Each
-    row of `margins` groups the cells, and what the cells of a group share is taken out first.
-    """
-    total = sums[:, 1].sum() + 1e-300
-    free = np.ones(len(sums)) + (len(margins) - 1) * sums[:, 1] / total
+        at, x, r, w = slots[i], entries[i], residual[i], weight[i]
+        for k, part in enumerate((w, w * x, w * x * x, r, r * x, r * r, r * r * x, (r * x) ** 2)):
+            sums[at, k] += part
+    w, wx, wxx, r, rx, rr, rrx, rrxx = sums.T
+    mean = wx / (w + 1e-300) * (2 - len(margins))
+    score, information = rx - mean * r, np.maximum(wxx - mean * wx, 0.0)
+    squares, total = rrxx - mean * (2 * rrx - mean * rr), information.sum() + 1e-300
+    free = 1 + (len(margins) - 1) * information / total
     for step in range(2 * len(margins)):
         groups = margins[step % len(margins)]
-        shared = np.full((groups.max() + 1, 2), 1e-300)
-        for at in range(len(sums)):
-            shared[groups[at], 0] += sums[at, 0]
-            shared[groups[at], 1] += sums[at, 1]
-        for at in range(len(sums)):
-            share = sums[at, 1] / shared[groups[at], 1]
-            sums[at, 0] -= share * shared[groups[at], 0]
-            free[at] -= share / 2
-    excess, variance, dispersion = 0.0, 1e-300, sums[:, 2].sum() / total
-    for at in range(len(sums)):
-        shrink, left = 1 / (sums[at, 1] + prior_share * total), max(free[at], 0.0)
-        excess += shrink * (sums[at, 0] ** 2 - left * sums[at, 2])
-        variance += 2 * left * (shrink * sums[at, 1] * dispersion) ** 2
-    return float(excess / np.sqrt(variance))
+        share = information / (np.bincount(groups, information)[groups] + 1e-300)
+        score -= share * np.bincount(groups, score)[groups]
+        free -= share / 2
+    shrink, free = 1 / (information + prior_rows / len(slots) * total), np.maximum(free, 0.0)
+    variance = 2 * np.sum(free * (shrink * information * squares.sum() / total) ** 2)
+    return float(np.sum(shrink * (score**2 - free * squares)) / np.sqrt(variance + 1e-300))

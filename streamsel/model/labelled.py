@@ -22,7 +22,7 @@ from streamsel.inference.sample import Sample, later_sample
 from streamsel.inference.target import Label, Mask, present
 from streamsel.inference.target_checks import wild_refusal, wild_targets, without_target_codes
 from streamsel.model.batches import batch_rows
-from streamsel.model.pooled import design_of, learn_all
+from streamsel.model.pooled import learn_all
 from streamsel.model.recipe import Recipe, frame_for, linear_scores, open_for
 from streamsel.model.scores import Assessment, Tally
 from streamsel.model.terms import unique_names
@@ -120,9 +120,8 @@ def statsmodels_fit(model: Recipe, data: Any, given: Roles) -> Any:
     sm, pandas = require("statsmodels.api", "statsmodels"), require("pandas", "statsmodels")
     rows = fitting_rows(model, data, given)
     sample, names = rows.sample, unique_names(["const", *(term.name for term in model.terms)])
-    terms = design_of(
-        learn_all([t.expression for t in model.terms], rows.frame, sample), len(sample)
-    )
+    learnt = learn_all([term.expression for term in model.terms], rows.frame, sample)
+    terms = np.reshape([term.column for term in learnt], (-1, len(sample))).T
     design = pandas.DataFrame(np.c_[np.ones(len(sample)), terms], columns=names)
     centred = terms - terms.mean(axis=0)
     left = np.abs(np.diagonal(np.linalg.qr(centred, mode="r")))

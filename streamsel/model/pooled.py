@@ -15,9 +15,9 @@ from streamsel.features.expressions.expression import Expression
 from streamsel.features.expressions.pooled import Pooled
 from streamsel.features.text.phrases import TextTerm
 from streamsel.inference.channel import Channel
-from streamsel.inference.class_pooling import best_multiple, cross_fit_classes
 from streamsel.inference.design import Response
 from streamsel.inference.fit import Fit, fit_columns, fitted
+from streamsel.inference.offsets import best_multiple
 from streamsel.inference.pooling import Turns, cross_fit, twins
 from streamsel.inference.sample import Sample
 from streamsel.model.terms import Term, coefficient
@@ -48,9 +48,9 @@ def turns_of(pool: Pooled, frame: Frame, names: Sequence[str], sample: Sample) -
     return frame.view(("turns", names, sample, own.dependence.independent), make)
 
 
-def learn(pool: Pooled, frame: Frame, channel: Channel, turns: Turns) -> Learnt:
-    """What the pool adds to the fit whose residuals the channel has."""
-    values, column = cross_fit(pool.pool(frame), channel, turns)
+def learn(pool: Pooled, frame: Frame, model: Channel | Fit, turns: Turns) -> Learnt:
+    """What the pool adds to the model. For all the classes of a fit, its column is n × K."""
+    values, column = cross_fit(pool.pool(frame), model, turns)
     return Learnt(pool.fitted(frame, values), column)
 
 
@@ -66,23 +66,17 @@ def learn_all(expressions: Sequence[Expression], frame: Frame, sample: Sample) -
         names = sorted(name for name in frame.columns if kind_of(frame.raw(name).type))
         fit = fit_columns(sample, (learnt.column for learnt in found.values()))[0]
         turns = turns_of(pool, frame, names, sample)
-        found[pool] = learn(pool, frame, fit.channels[pool.channel], turns)
+        found[pool] = learn(pool, frame, fit.channels[pool.of_class], turns)
     return [found[expression] for expression in expressions]
 
 
-def learn_classes(pool: Pooled, frame: Frame, fit: Fit) -> Learnt:
-    """What a pool with a value for each class adds to a fit. Its column is n × K."""
-    turns = turns_of(pool, frame, pool.columns, fit.response.sample)
-    values, scores = cross_fit_classes(pool.pool(frame), fit, turns)
-    return Learnt(pool.fitted(frame, values), scores)
-
-
 def refit_classes(terms: Sequence[Term], frame: Frame, fit: Fit) -> tuple[list[Term], Fit]:
-    """Such terms, learnt in turn on top of a fit, with their errors; and the fit beside them."""
+    """Terms for all classes, learnt in turn on top of a fit; and the fit beside them."""
     found, classes = [], np.ones(len(fit.coefficients))
     for term in terms:
-        assert isinstance(term.expression, Pooled)
-        expression, scores = learn_classes(term.expression, frame, fit)
+        pool = term.expression
+        assert isinstance(pool, Pooled)
+        expression, scores = learn(pool, frame, fit, turns_of(pool, frame, (), fit.response.sample))
         multiple, error, fit = best_multiple(scores, 1.0, partial(_shifted, fit, scores))
         coef, std_error = coefficient(multiple * classes), coefficient(error * classes)
         found.append(replace(term, expression=expression, coef=coef, std_error=std_error))
@@ -93,10 +87,3 @@ def _shifted(fit: Fit, scores: Floats, multiple: float) -> Fit:
     before = fit.response.observed.offset
     offset = multiple * scores + (0.0 if before is None else before)
     return fitted(fit.design.beside(Response(fit.response.sample, offset=offset)), fit.coefficients)
-
-
-def design_of(terms: Sequence[Learnt], n_rows: int) -> Floats:
-    columns = np.empty((n_rows, len(terms)), order="F")
-    for position, term in enumerate(terms):
-        columns[:, position] = term.column
-    return columns

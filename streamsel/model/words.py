@@ -1,7 +1,6 @@
 """The words that a model weighs, and for each class those that speak for it most."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -38,15 +37,17 @@ def word_table(model: Recipe, most: int) -> pa.Table:
     """
     labels, rows = list(map(str, model.classes or ("lower", "higher"))), []
     for column in model.texts:
-        lists: list[dict[str, Any]] = [{} for _ in labels]
+        listed: dict[str, tuple[int, str, float]] = {}
         for source, table in word_weights(model, column).items():
             leads = {word: _leads(weights) for word, weights in table.items()}
             for word, lead in sorted(leads.items(), key=lambda pair: -pair[1].max()):
                 # A pooled word that mostly speaks against one class says little for any other.
                 if source == "term" or len(lead) == 2 or lead.max() > -lead.min():
-                    lists[lead.argmax()].setdefault(word, (source, float(lead.max())))
-        for label, words in zip(labels, lists, strict=True):
-            rows += [(column, label, word, *words[word]) for word in list(words)[:most]]
+                    listed.setdefault(word, (int(lead.argmax()), source, float(lead.max())))
+        for k, label in enumerate(labels):
+            rows += [(column, label, w, *rest) for w, (own, *rest) in listed.items() if own == k][
+                :most
+            ]
     records = [dict(zip(_FIELDS, row, strict=True)) for row in rows]
     return pa.Table.from_pylist(records, pa.schema(_FIELDS))
 

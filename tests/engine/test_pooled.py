@@ -11,7 +11,7 @@ from scipy.special import expit
 import streamsel as ss
 from streamsel.inference.dependent_rows import Dependence
 from streamsel.inference.pooling import Turns, twins
-from streamsel.kernels.forward import Design, predict_forward, predict_levels_forward
+from streamsel.kernels.forward import Design, predict_forward
 from tests.tables import names
 
 ROWS = 2000
@@ -125,14 +125,13 @@ def test_a_category_within_clusters_is_not_taken_for_their_effect():
     assert not ss.select(table, "y", cluster="shop").terms
 
 
-@pytest.mark.parametrize("learner", [predict_forward, predict_levels_forward])
-def test_a_forward_value_is_the_shrunken_sum_of_earlier_turns(learner):
+def test_a_forward_value_is_the_shrunken_sum_of_earlier_turns():
     rng = np.random.default_rng(0)
     levels, residual, weight = rng.integers(0, 5, 60), rng.normal(size=60), rng.random(60)
     turns = Turns.of(Dependence(rng.integers(0, 20, 60)), np.arange(60), np.arange(60))
-    design = Design.one_a_row(levels, np.ones(60), 5)
+    design = Design(np.arange(61), levels, np.ones(60), 5)
     earlier = (turns.turns < turns.turns[:, None]) & (levels == levels[:, None])
-    found = learner(design, turns.order, turns.turns, residual, weight, 3.0)
+    found = predict_forward(design, turns.order, turns.turns, residual, weight, 3.0)
     np.testing.assert_allclose(found, earlier @ residual / (earlier @ weight + 3), atol=1e-12)
 
 

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 import streamsel as ss
-from streamsel.kernels.forward import Design, softmax_pass
+from streamsel.kernels.forward import Design, ridge_pass
 
 CLASSES, NAME = 6, "words of text, for each class"
 pytestmark = pytest.mark.filterwarnings("ignore::streamsel.StreamselWarning")
@@ -91,13 +91,43 @@ def test_it_gives_way_to_a_column_that_explains_the_words(train):
     assert found.columns == ["desk"]
 
 
-def test_the_learner_reaches_the_ridge_optimum():
+def test_it_stays_where_it_separates_the_classes():
+    rng = np.random.default_rng(0)
+    y = rng.integers(CLASSES, size=600)
+    texts = [" ".join(f"w{w:03}" for w in 40 * k + rng.integers(40, size=12)) for k in y]
+    table = {"text": texts, "y": [f"c{k}" for k in y]}
+    found = ss.select(table, "y", text="text")
+    assert [term.name for term in found.terms] == [NAME]
+    assert found.evaluate(table)["accuracy"] == pytest.approx(1)
+    assert found.terms[0].coef[0] < 5
+
+
+def test_a_plain_list_of_texts_is_scored(train, fresh):
+    alone = ss.select({"text": train["text"], "y": train["y"]}, "y")
+    np.testing.assert_array_equal(alone.predict(fresh["text"]), alone.predict(fresh))
+
+
+def test_least_squares_reaches_the_ridge_optimum():
+    rng = np.random.default_rng(0)
+    x, y, costs = rng.normal(size=(60, 8)), rng.normal(size=60), rng.random(60) / 4
+    values, duals, base = (np.zeros((rows, 1), np.float32) for rows in (8, 60, 60))
+    design = Design.of(x.astype(np.float32))
+    for _ in range(100):
+        ridge_pass(design, rng.permutation(60), (y, base, costs), values, duals)
+    expected = np.linalg.solve((x.T * costs) @ x + np.eye(8), (x.T * costs) @ y)
+    np.testing.assert_allclose(values[:, 0], expected, atol=1e-4)
+
+
+def test_the_softmax_reaches_the_ridge_optimum():
     rng = np.random.default_rng(0)
     x, y, base = rng.normal(size=(60, 8)), rng.integers(3, size=60), rng.normal(size=(60, 3))
     values, duals = np.zeros((8, 3), np.float32), np.zeros((60, 3), np.float32)
-    design, rows = Design.of(x.astype(np.float32)), (y, base.astype(np.float32), np.full(60, 0.5))
+    design, rows = (
+        Design.of(x.astype(np.float32)),
+        (1.0 * y, base.astype(np.float32), np.full(60, 0.5)),
+    )
     for _ in range(100):
-        softmax_pass(design, rng.permutation(60), np.arange(60), rows, values, duals)
+        ridge_pass(design, rng.permutation(60), rows, values, duals)
     odds = np.exp(base + x @ values)
     residuals = np.eye(3)[y] - odds / odds.sum(axis=1, keepdims=True)
     np.testing.assert_allclose(values, 0.5 * x.T @ residuals, atol=1e-3)

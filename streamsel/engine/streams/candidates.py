@@ -72,9 +72,9 @@ def identity(expression: Expression) -> Hashable:
 def renewed(expression: Expression, search: Search) -> Expression:
     """The term on the rows of this window, which may lack some of the stream's classes."""
     search.store.borrow(expression.columns)
-    if isinstance(expression, Pooled) and expression.channel:
+    if isinstance(expression, Pooled) and expression.of_class:
         last = len(search.rows.response.likelihood.start) - 1
-        return replace(expression, of_class=min(expression.channel, last))  # type: ignore[type-var]
+        return replace(expression, of_class=min(expression.of_class, last))  # type: ignore[type-var]
     return search.rows.plain(expression.columns[0]) if _is_plain(expression) else expression
 
 

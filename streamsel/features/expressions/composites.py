@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar
 
 import numpy as np
 
@@ -23,7 +22,7 @@ class Centred(Expression, kind="centred"):
     inner: Expression
     mean: float
     spread: float
-    local: ClassVar[bool] = True
+    local = True
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -51,7 +50,7 @@ class Centred(Expression, kind="centred"):
         return f"({self.inner.sql(dialect)} - {dialect.literal(self.mean)})"
 
 
-class _Limited(Expression):
+class Limited(Expression):
     """Kept within its training range: factors that are each in range can still combine wildly."""
 
     limits: Limits
@@ -76,12 +75,12 @@ class _Limited(Expression):
 
 
 @dataclass(frozen=True)
-class Product(_Limited, kind="product"):
+class Product(Limited, kind="product"):
     """A product, identified by its sorted factors. Make one with `Product.of`."""
 
     parts: tuple[Expression, ...]
     limits: Limits = None
-    local: ClassVar[bool] = True
+    local = True
 
     @classmethod
     def of(cls, *factors: Expression) -> "Product":
@@ -136,18 +135,15 @@ class Product(_Limited, kind="product"):
 
 
 @dataclass(frozen=True)
-class _Contrast(_Limited):
+class _Contrast(Limited):
     left: Variable
     right: Variable
     limits: Limits = None
+    complexity = 1.5
 
     @property
     def columns(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys((self.left.column, self.right.column)))
-
-    @property
-    def complexity(self) -> float:
-        return 1.5
 
 
 @dataclass(frozen=True)

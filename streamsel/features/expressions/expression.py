@@ -26,8 +26,6 @@ class Expression(ABC):
     local: ClassVar[bool] = False
     #: True if it pools many columns, and so singles out none of them.
     pools_columns: ClassVar[bool] = False
-    #: True if it has a value for each class, so that `evaluate` gives rows × classes.
-    per_class: ClassVar[bool] = False
 
     def __init_subclass__(cls, kind: str | None = None) -> None:
         if kind is None:
@@ -66,6 +64,11 @@ class Expression(ABC):
     def complexity(self) -> float:
         """How much harder it is to read than a plain column, which has 0."""
         return 1.0
+
+    @property
+    def per_class(self) -> bool:
+        """Whether it has a value for each class, so that `evaluate` gives rows × classes."""
+        return False
 
     @property
     def rivals(self) -> tuple["Expression", ...]:

@@ -28,6 +28,7 @@ class Level(OfColumn, Indicator, kind="level"):
     """A category equals `label`. An unseen level or a null gives 0."""
 
     label: str
+    complexity = 0.0
 
     @property
     def name(self) -> str:
@@ -36,10 +37,6 @@ class Level(OfColumn, Indicator, kind="level"):
     @property
     def formula(self) -> str:
         return f"{operand(self.column)} = {self.label!r}"
-
-    @property
-    def complexity(self) -> float:
-        return 0.0
 
     def evaluate(self, frame: Frame) -> Floats:
         codes, numbering = coded(frame, self.column)
@@ -80,14 +77,11 @@ class Missing(OfColumn, Indicator, kind="missing"):
     of: Kind
     #: Whether an infinity is no value either.
     infinite: bool = False
+    complexity = 0.5
 
     @property
     def name(self) -> str:
         return f"{operand(self.column)} is missing{' or infinite' if self.infinite else ''}"
-
-    @property
-    def complexity(self) -> float:
-        return 0.5
 
     def evaluate(self, frame: Frame) -> Floats:
         if self.of == "category":

@@ -1,23 +1,22 @@
 """Terms that pool many small effects, such as one for each level of a category."""
 
 import hashlib
+import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from streamsel.data.dialect import Dialect
 from streamsel.data.frame import Floats, Frame
 from streamsel.errors import FEWEST_NAMED
 from streamsel.features.expressions.expression import Expression
 from streamsel.features.expressions.levels import coded
 from streamsel.features.expressions.notation import operand, short
 from streamsel.kernels.block import Indices
-from streamsel.kernels.forward import Design, Pool, cells_deviate, slopes_deviate
-
-if TYPE_CHECKING:
-    from streamsel.data.dialect import Dialect
+from streamsel.kernels.forward import Design, Pool, interaction_deviate
 
 #: A cell of one row gets no value, which would only repeat that row's target.
 _CELL_ROWS = 2
@@ -34,17 +33,9 @@ class Pooled(Expression):
     Its design comes from the columns alone. The engine learns the values, and tests the whole.
     """
 
-    @property
-    def channel(self) -> int:
-        """The class whose residuals it is learnt from, where there are several."""
-        return int(getattr(self, "of_class", 0))
-
-    @property
-    def complexity(self) -> float:
-        return 36.0  # It goes before a plain column only where it scores three times as much.
-
-    @abstractmethod
-    def design(self, frame: Frame) -> Design: ...
+    #: The class whose residuals it is learnt from, where there are several.
+    of_class: int
+    complexity = 36.0  # It goes before a plain column only where it scores three times as much.
 
     @abstractmethod
     def pool(self, frame: Frame) -> Pool:
@@ -58,9 +49,9 @@ class Pooled(Expression):
     def table(self) -> dict[str, float]:
         """The value of each level or word."""
 
-    def for_classes(self, count: int) -> "Pooled | None":
-        """Its form with a value for each of several classes, if it has one."""
-        return None
+    def for_classes(self, count: int, joint: bool) -> list["Pooled"]:
+        """Its forms for several classes: one for each or, if it may be `joint`, one for all."""
+        return [replace(self, of_class=k) for k in range(count)]  # type: ignore[type-var]
 
     def shown(self) -> dict[str, float]:
         """The part of `table` that may be printed: what is too common to name a person."""
@@ -68,15 +59,12 @@ class Pooled(Expression):
 
     def _described(self, what: str) -> str:
         """`what`, and the levels or words that most raise it and lower it."""
-        table = self._prominent()
+        table = self.shown()
         ranked = sorted(table, key=lambda label: (-table[label], label))
         up = [label for label in ranked[:_SHOWN] if table[label] > 0]
         down = [label for label in ranked[: -_SHOWN - 1 : -1] if table[label] < 0]
         sides = " vs ".join(", ".join(side) for side in (up, down) if side)
         return f"{what} ({sides})" if sides else what
-
-    def _prominent(self) -> dict[str, float]:
-        return self.shown()
 
     def _exactly(self, what: str, noun: str) -> str:
         table = self.table()
@@ -111,32 +99,25 @@ class ByLevel(Pooled, kind="by-level"):
     def formula(self) -> str:
         return self._exactly(self._what(self.factor and self.factor.formula), "levels")
 
-    def design(self, frame: Frame) -> Design:
-        slots, cells = self._slots(frame)
-        return Design.one_a_row(slots, self._entries(frame), len(cells))
-
     def pool(self, frame: Frame) -> Pool:
-        design = self.design(frame)
+        design = self._design(frame)[0]
         if self.factor is not None:
             overall = design._replace(slots=np.zeros(frame.n_rows, np.intp), width=1)
             return Pool(design, _PRIOR_ROWS, (overall,), slopes=True)
         alone = [ByLevel((name,)) for name in self.categories if len(self.categories) > 1]
-        return Pool(design, _PRIOR_ROWS, tuple(main.design(frame) for main in alone))
+        return Pool(design, _PRIOR_ROWS, tuple(main._design(frame)[0] for main in alone))
 
     def promise(self, frame: Frame, residual: Floats, weight: Floats) -> float:
         """An interaction's rough normal deviate, from sums by cell."""
-        slots, cells = self._slots(frame)
-        rest = residual, weight, _PRIOR_ROWS
-        if self.factor is not None:
-            return slopes_deviate(slots, len(cells), self._entries(frame), *rest)
-        first, second = (coded(frame, name)[0] for name in self.categories)
-        return cells_deviate(slots, len(cells), first, second, *rest)
+        design, levels = self._design(frame)
+        margins = levels if self.factor is None else np.zeros_like(levels)
+        return interaction_deviate(design, margins, residual, weight, _PRIOR_ROWS)
 
     def fitted(self, frame: Frame, values: Floats) -> "ByLevel":
-        slots, cells = self._slots(frame)
-        rows = np.bincount(slots, minlength=len(cells))
+        design, levels = self._design(frame)
+        rows = np.bincount(design.slots, minlength=design.width)
         kept = np.flatnonzero(rows >= _CELL_ROWS)
-        labels = self._labels(frame, cells[kept])
+        labels = self._labels(frame, levels[:, kept])
         order = sorted(range(len(kept)), key=lambda at: repr(labels[at]))
         return replace(
             self,
@@ -156,12 +137,12 @@ class ByLevel(Pooled, kind="by-level"):
         return dict(zip(map(_written, self.cells), self.values, strict=True))
 
     def evaluate(self, frame: Frame) -> Floats:
-        slots, cells = self._slots(frame)
+        design, levels = self._design(frame)
         known = dict(zip(self.cells, self.values, strict=True))
-        values = np.array([known.get(cell, 0.0) for cell in self._labels(frame, cells)])
-        return np.asarray(values[slots] * self._entries(frame))
+        values = np.array([known.get(cell, 0.0) for cell in self._labels(frame, levels)])
+        return np.asarray(values[design.slots] * design.entries)
 
-    def sql(self, dialect: "Dialect") -> str:
+    def sql(self, dialect: Dialect) -> str:
         value = _look_up(dialect, self.categories, list(zip(self.cells, self.values, strict=True)))
         if self.factor is None:
             return value
@@ -171,39 +152,36 @@ class ByLevel(Pooled, kind="by-level"):
         by = " & ".join(map(operand, self.categories))
         return f"slope of ({factor}) by {by}" if factor else f"level of {by}"
 
-    def _entries(self, frame: Frame) -> Floats:
+    def _design(self, frame: Frame) -> tuple[Design, Indices]:
+        """With one entry a row, and categories × slots: each slot's levels, where 0 is null."""
+        codes, numberings = zip(*(coded(frame, name) for name in self.categories), strict=True)
+        sizes = [len(numbering) + 1 for numbering in numberings]
+        slots = frame.view(("slots", self.categories[0]), lambda: codes[0].astype(np.intp) + 1)
+        for own, size in zip(codes[1:], sizes[1:], strict=True):
+            slots = slots * size + (own + 1)
+        if math.prod(sizes) > frame.n_rows:
+            cells, slots = np.unique(slots, return_inverse=True)
+        else:
+            cells = np.arange(math.prod(sizes))
         if (factor := self.factor) is None:
-            return np.ones(frame.n_rows)
-        return frame.view(("factor", factor.columns[0], factor), lambda: factor.evaluate(frame))
+            entries = np.ones(len(slots))
+        else:
+            entries = frame.view(
+                ("factor", factor.columns[0], factor), lambda: factor.evaluate(frame)
+            )
+        starts = frame.view("row starts", lambda: np.arange(len(slots) + 1))
+        return Design(starts, slots, entries, len(cells)), np.array(np.unravel_index(cells, sizes))
 
-    def _slots(self, frame: Frame) -> tuple[Indices, Indices]:
-        """Each row's slot, and each slot's cell as a number whose digits are the levels."""
-        codes, numbering = coded(frame, name := self.categories[0])
-        numbers = frame.view(("slots", name), lambda: codes.astype(np.intp) + 1)
-        count = len(numbering) + 1
-        for name in self.categories[1:]:
-            codes, numbering = coded(frame, name)
-            numbers = numbers * (len(numbering) + 1) + (codes + 1)
-            count *= len(numbering) + 1
-        if count <= frame.n_rows:
-            return numbers, np.arange(count)
-        cells, slots = np.unique(numbers, return_inverse=True)
-        return slots, cells
-
-    def _labels(self, frame: Frame, cells: Indices) -> list[Cell]:
-        levels = [[None, *coded(frame, name)[1]] for name in self.categories]
-        digits = np.unravel_index(cells, [len(labels) for labels in levels])
-        spelt = (
-            [labels[d] for d in own.tolist()] for labels, own in zip(levels, digits, strict=True)
-        )
-        return list(zip(*spelt, strict=True))
+    def _labels(self, frame: Frame, levels: Indices) -> list[Cell]:
+        labels = (np.array([None, *coded(frame, name)[1]], object) for name in self.categories)
+        return list(zip(*map(np.take, labels, levels), strict=True))
 
 
 def _written(cell: Cell) -> str:
     return " & ".join("(missing)" if level is None else level for level in cell)
 
 
-def _look_up(dialect: "Dialect", columns: Sequence[str], cells: list[tuple[Cell, float]]) -> str:
+def _look_up(dialect: Dialect, columns: Sequence[str], cells: list[tuple[Cell, float]]) -> str:
     """One CASE for the first column, with one inside it for each further column."""
     if not columns or not cells:
         return dialect.literal(cells[0][1] if cells else 0.0)

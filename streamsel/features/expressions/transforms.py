@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 
@@ -118,7 +117,8 @@ class Hinge(Transform, kind="hinge"):
     """How far the variable is above the knot `at`, or below it."""
 
     above: bool = True
-    local: ClassVar[bool] = True
+    local = True
+    complexity = 1.5
 
     def write(self, base: str, at: str) -> str:
         return f"max({minus(base, at) if self.above else f'{at} - {base}'}, 0)"
@@ -129,10 +129,6 @@ class Hinge(Transform, kind="hinge"):
         low, high = self.base.cuts
         base = self.base.written(low and not self.above, high and self.above)
         return self.write(base, self.base.show(self.at))
-
-    @property
-    def complexity(self) -> float:
-        return 1.5
 
     def evaluate(self, frame: Frame) -> Floats:
         shifted = self._shifted(frame)
@@ -149,6 +145,7 @@ class Comparison(Transform, Indicator, kind="comparison"):
     """A step at `at`, or with "=" one level of a numeric code."""
 
     relation: str = ">"
+    complexity = 1.25
 
     def __post_init__(self) -> None:
         if self.relation not in _RELATIONS:
@@ -156,10 +153,6 @@ class Comparison(Transform, Indicator, kind="comparison"):
 
     def write(self, base: str, at: str) -> str:
         return f"{base} {self.relation} {at}"
-
-    @property
-    def complexity(self) -> float:
-        return 1.25
 
     def opposite(self) -> Expression:
         return Comparison(self.base, self.at, _RELATIONS[self.relation][1])

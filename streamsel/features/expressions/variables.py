@@ -108,6 +108,8 @@ class Variable(OfColumn):
 class Column(Variable, kind="column"):
     """A numeric column."""
 
+    complexity = 0.0
+
     @classmethod
     def learn(cls, name: str, values: Floats) -> "Column":
         """The column as given: the limits leave every finite training value as it is."""
@@ -120,10 +122,6 @@ class Column(Variable, kind="column"):
     @property
     def bare(self) -> str:
         return operand(self.column)
-
-    @property
-    def complexity(self) -> float:
-        return 0.0
 
     def read(self, frame: Frame) -> Floats:
         return frame.numbers(self.column)
@@ -141,6 +139,7 @@ class TimePart(Variable, kind="time-part"):
     fine: bool = False
     #: On whose clocks it is read, if not on those of UTC.
     zone: str | None = None
+    complexity = 0.5
 
     @classmethod
     def unlimited(cls, frame: Frame, name: str, part: str) -> "TimePart":
@@ -153,10 +152,6 @@ class TimePart(Variable, kind="time-part"):
     @property
     def bare(self) -> str:
         return f"{self.part}({operand(self.column)})"
-
-    @property
-    def complexity(self) -> float:
-        return 0.5
 
     def show(self, value: float) -> str:
         if self.part != "days":

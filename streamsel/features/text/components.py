@@ -7,10 +7,10 @@ list of words with small whole weights, whose sum is exact in any order and in a
 
 import base64
 import hashlib
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cache, cached_property, partial
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -18,22 +18,18 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from scipy import linalg, sparse
 
+from streamsel.data.dialect import Dialect
 from streamsel.data.frame import Floats, Frame
 from streamsel.data.storage import Json
-from streamsel.errors import StreamselError
-from streamsel.features.expressions.expression import Expression
-from streamsel.features.expressions.notation import exact, operand
+from streamsel.features.expressions.composites import Limited, Limits
+from streamsel.features.expressions.notation import operand
 from streamsel.features.generators.generator import Candidates, Inputs
 from streamsel.features.text.ngrams import varying
 from streamsel.features.text.phrases import TextTerm
-from streamsel.features.text.tokenizers import Tokenizer
-from streamsel.features.text.tokens import Codes, Tokens, row_counts, tokens_of
-from streamsel.features.text.words import Reader, whole_number
+from streamsel.features.text.pooled import LARGEST_WEIGHT
+from streamsel.features.text.tokens import Codes, row_counts, tokens_of
+from streamsel.features.text.words import Reader, Text, whole_number
 from streamsel.kernels.block import LinearBlock, Singles
-from streamsel.kernels.threads import serial_blas
-
-if TYPE_CHECKING:
-    from streamsel.data.dialect import Dialect
 
 #: The decomposition sees at most this many rows, and this many of the most frequent words.
 _MOST_ROWS, _MOST_WORDS = 50_000, 30_000
@@ -44,11 +40,10 @@ _KEPT = 0.99
 _IDF_POWERS = (1, 2)
 _OVERSAMPLING, _POWER_STEPS = 10, 3
 _LEADING = 3
-_LARGEST_WEIGHT = 127
 
 
 @dataclass(frozen=True)
-class Component(TextTerm, kind="component"):
+class Component(TextTerm, Limited, kind="component"):
     """The sum of the weights of a text's distinct tokens, over 127 times the root of their number.
 
     `words` holds one token a line, and `weights` one signed byte for each, in base64. As two
@@ -59,7 +54,8 @@ class Component(TextTerm, kind="component"):
     leading: str
     words: str = field(repr=False)
     weights: str = field(repr=False)
-    limits: tuple[float, float] | None = None
+    limits: Limits = None
+    complexity = 3.0
 
     @property
     def name(self) -> str:
@@ -68,18 +64,11 @@ class Component(TextTerm, kind="component"):
     @property
     def formula(self) -> str:
         digest = hashlib.sha256(f"{self.words}\n{self.weights}".encode()).hexdigest()[:8]
-        text = f"{super().formula} of {len(self._weights):,} words, #{digest}"
-        if self.limits is None:
-            return text
-        return f"clip({text}, {exact(self.limits[0])}, {exact(self.limits[1])})"
-
-    @property
-    def complexity(self) -> float:
-        return 3.0
+        return self._clip_text(f"{super().formula} of {len(self._weights):,} words, #{digest}")
 
     def word_weights(self) -> dict[str, float]:
         """What each word adds to the sum, the strongest first."""
-        weights = (self._weights / _LARGEST_WEIGHT).tolist()
+        weights = (self._weights / LARGEST_WEIGHT).tolist()
         return dict(zip(self.words.split("\n"), weights, strict=True))
 
     def evaluate(self, frame: Frame) -> Floats:
@@ -88,20 +77,10 @@ class Component(TextTerm, kind="component"):
         codes = pc.index_in(self._words, tokens.spellings).fill_null(0).to_numpy()
         weights = np.zeros(len(tokens.words))
         weights[codes] = self._weights
-        values: Floats = tokens.presence @ weights / (_LARGEST_WEIGHT * tokens.lengths)
-        return values if self.limits is None else np.clip(values, *self.limits)
+        return self._clip(tokens.presence @ weights / (LARGEST_WEIGHT * tokens.lengths))
 
-    def sql(self, dialect: "Dialect") -> str:
-        raise StreamselError(
-            f"{dialect.name} cannot compute the term {self.name!r}, which weighs "
-            f"{len(self._weights):,} words. Select with exportable={dialect.name!r}."
-        )
-
-    def bounded(self, values: Floats) -> Expression:
-        return replace(self, limits=(float(values.min()), float(values.max())))
-
-    def unbounded(self) -> Expression:
-        return replace(self, limits=None)
+    def sql(self, dialect: Dialect) -> str:
+        raise self._too_many(dialect, len(self._weights))
 
     @classmethod
     def restore(cls, parameters: Json) -> Self:
@@ -124,25 +103,21 @@ class Components(Reader):
     """The leading `count` singular vectors of a text's TF-IDF matrix, and as many under idf².
 
     They raise accuracy where many words each say a little. Each needs hundreds or thousands of
-    words, cannot be read as a word can, and has no SQL. `defaults(components=False)` omits them.
+    words, cannot be read as a word can, and has no SQL.
     """
 
     count: int = 300
-    share: ClassVar[float] = 0.5
+    share = 0.5
 
     def __post_init__(self) -> None:
         whole_number("count", self.count, 1)
 
-    def propose(self, inputs: Inputs, terms: Sequence[Expression]) -> Iterator[Candidates]:
-        if inputs.dialect is None:
-            for column, tokenizer in self.words.readable(inputs):
-                make = partial(self._candidates, inputs, column, tokenizer)
-                yield from inputs.cached((self, column), make)
-
-    def _candidates(self, inputs: Inputs, column: str, tokenizer: Tokenizer) -> list[Candidates]:
-        tokens = tokens_of(inputs.frame, column, tokenizer)
-        codes = _vocabulary(tokens, self.words.min_rows)
-        if len(codes) < 2:
+    def read(self, inputs: Inputs, text: Text) -> list[Candidates]:
+        (column, tokenizer, tokens), counts = text, row_counts(text.tokens.presence)
+        counts = counts * np.array(["\n" not in word for word in tokens.words])
+        codes = varying(counts, tokens.n_rows, self.words.min_rows)
+        codes = codes[np.argsort(-counts[codes], kind="stable")[:_MOST_WORDS]]
+        if len(codes) < 2 or inputs.dialect is not None:
             return []
         words, matrix = [tokens.words[code] for code in codes], tokens.presence[:, codes]
         idf = np.log(tokens.n_rows / row_counts(matrix))
@@ -192,21 +167,12 @@ def singular_vectors(matrix: Any, count: int, rng: np.random.Generator) -> Singl
     width = min(count + _OVERSAMPLING, *matrix.shape)
     basis = rng.standard_normal((matrix.shape[1], width), np.float32)
     for _ in range(_POWER_STEPS):
-        product = covariance_times(basis)
-        with serial_blas:
-            basis = linalg.qr(product, mode="economic", check_finite=False)[0]
+        basis = linalg.qr(covariance_times(basis), mode="economic", check_finite=False)[0]
     variances, rotation = np.linalg.eigh((basis.T @ covariance_times(basis)).astype(float))
     real = np.flatnonzero(variances > 1e-5 * variances[-1])[::-1][:count]
     vectors: Singles = basis @ rotation[:, real].astype(np.float32)
     vectors *= np.sign(vectors[np.abs(vectors).argmax(axis=0), np.arange(len(real))])
     return vectors
-
-
-def _vocabulary(tokens: Tokens, least: int) -> NDArray[np.intp]:
-    counts = row_counts(tokens.presence)
-    codes = varying(counts, tokens.n_rows, least)
-    codes = codes[np.array(["\n" not in tokens.words[code] for code in codes], bool)]
-    return np.asarray(codes[np.argsort(-counts[codes], kind="stable")[:_MOST_WORDS]])
 
 
 def _strongest(loadings: Singles, rarity: Floats) -> tuple[Codes, NDArray[np.int8]]:
@@ -215,7 +181,7 @@ def _strongest(loadings: Singles, rarity: Floats) -> tuple[Codes, NDArray[np.int
     order = np.argsort(-squares).astype(np.int32)
     order = order[: np.searchsorted(np.cumsum(squares[order]), _KEPT * squares.sum()) + 1]
     weights = loadings[order] * rarity[order]
-    whole = np.rint(weights * (_LARGEST_WEIGHT / np.abs(weights).max())).astype(np.int8)
+    whole = np.rint(weights * (LARGEST_WEIGHT / np.abs(weights).max())).astype(np.int8)
     return order[whole != 0], whole[whole != 0]
 
 

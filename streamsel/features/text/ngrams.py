@@ -1,15 +1,16 @@
 """The words, n-grams and character n-grams of a text column that enough of its rows share."""
 
-from dataclasses import dataclass
-from typing import Any
+from itertools import count
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 from scipy import sparse
 
 from streamsel.features.text.tokenizers import is_unspaced
-from streamsel.features.text.tokens import Tokens, paired, row_counts
+from streamsel.features.text.tokens import Tokens, row_counts
 from streamsel.kernels.block import Indices
 
 #: Parts are taken of words of up to this many letters. A longer one is a code or an address.
@@ -18,20 +19,15 @@ _LONGEST_WORD = 40
 _AT_ONCE = 1000
 
 
-@dataclass(frozen=True)
-class Ngrams:
-    """Rows × n-grams as CSC. N-gram j is the `length[j]` tokens from `place[j]` on."""
+class Ngrams(NamedTuple):
+    """Rows × n-grams as CSC, and the tokens of each."""
 
     matrix: Any
-    place: Indices
-    length: Indices
-    #: Its length in words, where two characters of an unspaced script count as one.
-    size: Indices
-
-    def take(self, chosen: Indices) -> "Ngrams":
-        return Ngrams(
-            self.matrix[:, chosen], self.place[chosen], self.length[chosen], self.size[chosen]
-        )
+    words: pa.LargeListArray
+    #: The sum of its tokens' widths.
+    width: NDArray[np.int16]
+    #: Whether it is in fewer rows than both of its shorter parts.
+    novel: NDArray[np.bool_]
 
 
 def varying(counts: Indices, n_rows: int, least: int) -> Indices:
@@ -39,42 +35,37 @@ def varying(counts: Indices, n_rows: int, least: int) -> Indices:
     return np.flatnonzero((counts >= least) & (counts <= n_rows - least))
 
 
-def ngrams(tokens: Tokens, longest: int, least: int) -> Ngrams:
-    """The n-grams of up to `longest` words that are in at least `least` rows.
-
-    One grows only where both of its shorter parts are frequent enough. One that is in all the
-    rows of a part would be the same candidate again, and is left out.
-    """
-    halves = np.array([1 if is_unspaced(word) else 2 for word in tokens.words], np.int16)
+def ngrams(tokens: Tokens, longest: int, least: int, widths: list[int] | None = None) -> Ngrams:
+    """Those in `least` rows or more whose tokens' `widths`, or 1s, sum to at most `longest`."""
+    width_of = np.array(widths or [1] * len(tokens.words), np.int16)
     places = np.flatnonzero(tokens.codes).astype(np.int32)
     items, matrix = tokens.codes[places], tokens.presence
-    spans, bounds = halves[items], np.full(len(places), tokens.n_rows + 1, np.int32)
+    spans, bounds = width_of[items], np.full(len(places), tokens.n_rows + 1, np.int32)
     found: list[Ngrams] = []
-    while True:
-        length, counts = len(found) + 1, row_counts(matrix)
-        example = np.zeros(len(counts), np.intp)
+    for length in count(1):
+        counts = row_counts(matrix)
+        example, kept = np.zeros(len(counts), np.intp), np.flatnonzero(counts >= least)
         example[items] = np.arange(len(items))
-        kept = varying(counts, tokens.n_rows, least)
-        kept = kept[counts[kept] < bounds[example[kept]]]
         at = example[kept]
-        lengths, sizes = np.full(len(kept), length), (spans[at].astype(np.intp) + 1) // 2
-        found.append(Ngrams(matrix[:, kept], places[at].astype(np.intp), lengths, sizes))
+        spelt = tokens.spellings.take(tokens.codes[places[at, None] + np.arange(length)].ravel())
+        words = pa.LargeListArray.from_arrays(length * np.arange(len(kept) + 1), spelt)
+        found.append(Ngrams(matrix[:, kept], words, spans[at], counts[kept] < bounds[at]))
 
+        # An n-gram grows only where it and the one that starts a token later are frequent enough.
         rows = counts.astype(np.int32)[items]
-        spans = spans + halves[tokens.codes[places + length]]
-        grows = (np.diff(places) == 1) & (spans[:-1] <= 2 * longest)
+        spans = spans + width_of[tokens.codes[places + length]]
+        grows = (np.diff(places) == 1) & (spans[:-1] <= longest)
         left = np.flatnonzero(grows & (rows[:-1] >= least) & (rows[1:] >= least))
         if not len(left):
             break
-        distinct, items = paired(items[left], items[left + 1], len(counts))
+        pairs = pc.dictionary_encode(items[left].astype(np.int64) * len(counts) + items[left + 1])
+        ranks = np.argsort(np.argsort(pairs.dictionary.to_numpy())).astype(np.int32)
+        items = ranks[pairs.indices.to_numpy()]
         places, spans, bounds = places[left], spans[left], np.minimum(rows[left], rows[left + 1])
-        matrix = tokens.incidence(places, items, len(distinct))
-    return Ngrams(
-        sparse.hstack([part.matrix for part in found], format="csc"),
-        np.concatenate([part.place for part in found]),
-        np.concatenate([part.length for part in found]),
-        np.concatenate([part.size for part in found]),
-    )
+        matrix = tokens.incidence(places, items, len(ranks))
+    matrices, words, *rest = zip(*found, strict=True)
+    joined = sparse.hstack(matrices, format="csc"), pa.concat_arrays(words)
+    return Ngrams(*joined, *map(np.concatenate, rest))
 
 
 def parts(tokens: Tokens, sizes: tuple[int, int]) -> tuple[Any, pa.Array]:

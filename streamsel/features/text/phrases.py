@@ -2,37 +2,30 @@
 
 import json
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 import pyarrow.compute as pc
 
+from streamsel.data.dialect import Dialect
 from streamsel.data.frame import Floats, Frame
 from streamsel.data.storage import Json
 from streamsel.errors import StreamselError
-from streamsel.features.expressions.expression import Expression, Indicator
+from streamsel.features.expressions.expression import Indicator, OfColumn
 from streamsel.features.expressions.notation import exact, operand
 from streamsel.features.text.portable import match_sql
 from streamsel.features.text.tokenizers import PORTABLE, STANDARD, UNICODE, Tokenizer, written
 from streamsel.features.text.tokens import tokens_of
-
-if TYPE_CHECKING:
-    from streamsel.data.dialect import Dialect
 
 #: The dialects whose `length` counts characters.
 _COUNTING = ("sqlite", "duckdb", "postgres")
 
 
 @dataclass(frozen=True)
-class TextTerm(Expression):
+class TextTerm(OfColumn):
     """An expression of one column's tokens. A null text has none."""
 
-    column: str
     tokenizer: Tokenizer
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        return (self.column,)
 
     @property
     def formula(self) -> str:
@@ -55,8 +48,14 @@ class TextTerm(Expression):
     def _has(self, text: str) -> str:
         return f"{operand(self.column)} has {json.dumps(text, ensure_ascii=False)}"
 
+    def _too_many(self, dialect: Dialect, phrases: int) -> StreamselError:
+        return StreamselError(
+            f"{dialect.name} cannot compute the term {self.name!r}, which weighs {phrases:,} "
+            f"words and phrases. Select with exportable={dialect.name!r}."
+        )
+
     def _match(
-        self, dialect: "Dialect", tokens: tuple[str, ...], edges: tuple[bool, bool] = (True, True)
+        self, dialect: Dialect, tokens: tuple[str, ...], edges: tuple[bool, bool] = (True, True)
     ) -> str:
         if self.tokenizer.name != PORTABLE:
             raise StreamselError(
@@ -86,7 +85,7 @@ class Phrase(TextTerm, Indicator, kind="phrase"):
         tokens = tokens_of(frame, self.column, self.tokenizer)
         return tokens.indicator(tokens.rows[tokens.find(self.words)])
 
-    def sql(self, dialect: "Dialect") -> str:
+    def sql(self, dialect: Dialect) -> str:
         return self._match(dialect, self.words)
 
 
@@ -114,7 +113,7 @@ class Fragment(TextTerm, Indicator, kind="fragment"):
         codes = np.flatnonzero(holds.to_numpy(zero_copy_only=False))
         return tokens.indicator(tokens.presence[:, codes].indices)
 
-    def sql(self, dialect: "Dialect") -> str:
+    def sql(self, dialect: Dialect) -> str:
         return self._match(dialect, (self.letters,), (self.starts, self.ends))
 
 
@@ -152,7 +151,7 @@ class Length(TextTerm, kind="text-length"):
         held: Floats = np.clip(counts.astype(float), self.low, self.high)
         return np.log(1 + held) if self.log else held
 
-    def sql(self, dialect: "Dialect") -> str:
+    def sql(self, dialect: Dialect) -> str:
         if self.tokenizer.name != PORTABLE or not self.characters or dialect.name not in _COUNTING:
             return super().sql(dialect)
         text = dialect.label(self.column)

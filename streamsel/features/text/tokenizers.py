@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 from streamsel.errors import StreamselError
@@ -20,8 +20,6 @@ _REGISTERED: dict[str, Split] = {}
 #: Over the classes of a text's characters: a word with its marks and inner apostrophes, one
 #: character of an unspaced script or one symbol with its marks, or the two halves of a flag.
 _SHAPE = re.compile(r"w[wm]*(?:'w[wm]*)*|[us]m*|ff?")
-#: The same tokens, found directly in ASCII.
-_ASCII_TOKEN = re.compile(r"[A-Za-z0-9]+(?:'[A-Za-z0-9]+)*|[!?$+<=>|~]")
 #: A hashtag, a mention or an emoticon. The ranges are of combining marks and the Indic scripts.
 _MARKED = re.compile(
     rf"((?<!\w)[#@](?:[^\W{portable.UNSPACED}]|[\u0300-\u036f\u0900-\u0dff])+"
@@ -98,7 +96,7 @@ def normalise(text: str, fold: bool) -> str:
     """NFKC without invisible characters and, with `fold`, without case."""
     if text.isascii():
         return text.lower() if fold else text
-    text = unicodedata.normalize("NFKC", text).translate(_VISIBLE)
+    text = "".join(map(_visible, unicodedata.normalize("NFKC", text)))
     if fold:
         text = text.casefold().replace("i\u0307", "i")  # The dot that is left of a Turkish İ.
     return unicodedata.normalize("NFKC", text)
@@ -106,7 +104,7 @@ def normalise(text: str, fold: bool) -> str:
 
 def is_unspaced(token: str) -> bool:
     """Whether a token is one character, with its marks, of a script that has no spaces."""
-    return not token.isascii() and token.translate(_CLASSES).rstrip("m") in ("u", "")
+    return not token.isascii() and "".join(map(_class_of, token)).rstrip("m") in ("u", "")
 
 
 def written(tokens: Sequence[str]) -> str:
@@ -123,28 +121,17 @@ def _split_standard(text: str) -> list[str]:
 
 
 def _split_unicode(text: str) -> list[str]:
-    if text.isascii():
-        return _ASCII_TOKEN.findall(text)
-    return [text[m.start() : m.end()] for m in _SHAPE.finditer(text.translate(_CLASSES))]
+    return [text[m.start() : m.end()] for m in _SHAPE.finditer("".join(map(_class_of, text)))]
 
 
-class _Table(dict[int, str]):
-    """A table for `str.translate` that is filled as characters are met."""
-
-    def __init__(self, rule: Callable[[str], str]) -> None:
-        self._rule = rule
-
-    def __missing__(self, point: int) -> str:
-        self[point] = self._rule(chr(point))
-        return self[point]
-
-
+@cache
 def _visible(character: str) -> str:
     if unicodedata.category(character) == "Cf" or "\ufe00" <= character <= "\ufe0f":
         return " " if character == "\u200b" else ""
     return "'" if character == "’" else character
 
 
+@cache
 def _class_of(character: str) -> str:
     category = unicodedata.category(character)
     if category[0] in "LN":
@@ -157,6 +144,3 @@ def _class_of(character: str) -> str:
     if category in ("Sc", "Sm", "So") or "\U0001f000" <= character <= "\U0001faff":
         return "s"
     return {"!": "s", "?": "s", "'": "'"}.get(character, " ")
-
-
-_VISIBLE, _CLASSES = _Table(_visible), _Table(_class_of)

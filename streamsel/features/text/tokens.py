@@ -27,10 +27,8 @@ class Tokens:
 
     def __init__(self, texts: pa.Array, tokenizer: Tokenizer) -> None:
         self.n_rows = len(texts)
-        split, step = (
-            _splitter(texts, tokenizer),
-            _SLICE_BYTES * len(texts) // (texts.nbytes + 1) + 1,
-        )
+        split = _splitter(texts, tokenizer)
+        step = _SLICE_BYTES * len(texts) // (texts.nbytes + 1) + 1
         met, known = {"": BREAK}, dict[str, list[int]]()
         streams, sizes = [np.full(1, BREAK, np.int32)], [np.ones(1, np.intp)]
         for first in range(0, len(texts), step):
@@ -73,10 +71,7 @@ class Tokens:
 
     def incidence(self, places: NDArray[np.integer], items: NDArray[np.integer], width: int) -> Any:
         """Rows × `width` as CSC, with 1 where an item stands at any of a row's `places`."""
-        entries = (
-            np.ones(len(places), np.float32),
-            (self.rows[places], items.astype(np.int32, copy=False)),
-        )
+        entries = np.ones(len(places), np.float32), (self.rows[places], items.astype(np.int32))
         matrix = sparse.csc_array(entries, shape=(self.n_rows, width))
         matrix.data[:] = 1
         return matrix
@@ -91,9 +86,6 @@ class Tokens:
             places = places[self.codes[places + step] == code]
         return places
 
-    def spell(self, place: int, length: int) -> tuple[str, ...]:
-        return tuple(self.words[code] for code in self.codes[place : place + length])
-
     def indicator(self, rows: NDArray[np.integer]) -> Floats:
         values = np.zeros(self.n_rows)
         values[rows] = 1.0
@@ -101,23 +93,14 @@ class Tokens:
 
 
 def tokens_of(frame: Frame, column: str, tokenizer: Tokenizer) -> Tokens:
-    key = ("tokens", column, tokenizer)
-    return frame.view(key, lambda: Tokens(texts_of(frame, column), tokenizer))
+    """Of a column of strings, or of lists of tokens."""
 
+    def read() -> Tokens:
+        if not pa.types.is_nested((raw := frame.raw(column)).type):
+            return Tokens(frame.labels(column), tokenizer)
+        return Tokens(raw.combine_chunks() if isinstance(raw, pa.ChunkedArray) else raw, tokenizer)
 
-def texts_of(frame: Frame, column: str) -> pa.Array:
-    """Strings, or lists of strings where the column holds tokens."""
-    raw = frame.raw(column)
-    if not pa.types.is_nested(raw.type):
-        return frame.labels(column)
-    return raw.combine_chunks() if isinstance(raw, pa.ChunkedArray) else raw
-
-
-def paired(first: Codes, second: Codes, width: int) -> tuple[Indices, Codes]:
-    """The distinct numbers `first · width + second` in order, and the place of each among them."""
-    encoded = pc.dictionary_encode(first.astype(np.int64) * width + second)
-    distinct, places = np.unique(encoded.dictionary.to_numpy(), return_inverse=True)
-    return distinct, places.astype(np.int32)[encoded.indices.to_numpy()]
+    return frame.view(("tokens", column, tokenizer), read)
 
 
 def row_counts(matrix: Any) -> Indices:

@@ -1,12 +1,12 @@
 """Generators of a text's words and n-grams, and of the offspring of those that are accepted."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cache, partial
 from itertools import combinations
 from numbers import Integral
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -14,11 +14,10 @@ from streamsel.errors import StreamselError, warn
 from streamsel.features.expressions.composites import Product
 from streamsel.features.expressions.expression import Expression
 from streamsel.features.generators.generator import Candidates, Generator, Inputs
-from streamsel.features.text.ngrams import Ngrams, fragments, ngrams
+from streamsel.features.text.ngrams import fragments, ngrams, varying
 from streamsel.features.text.phrases import Fragment, Length, Phrase
-from streamsel.features.text.tokenizers import PORTABLE, STANDARD, Choice, Tokenizer
+from streamsel.features.text.tokenizers import PORTABLE, STANDARD, Choice, Tokenizer, is_unspaced
 from streamsel.features.text.tokens import BREAK, Tokens, row_counts, tokens_of
-from streamsel.kernels.block import Indices
 from streamsel.kernels.sparse import SparseBlock
 
 #: Even if all its rows share a one-in-ten outcome, an indicator of fewer has p ≥ 1e-4.
@@ -39,25 +38,12 @@ def whole_number(name: str, value: object, least: int) -> None:
         raise StreamselError(f"{name} must be a whole number from {least} up, not {value!r}.")
 
 
-@dataclass(frozen=True)
-class _Tier:
-    """Those n-grams of a column that bid from one purse."""
+class Text(NamedTuple):
+    """A column of texts, as it is read."""
 
     column: str
     tokenizer: Tokenizer
     tokens: Tokens
-    ngrams: Ngrams
-
-    def candidates(self) -> Candidates:
-        return Candidates(SparseBlock(self.ngrams.matrix), self.phrase)
-
-    def phrase(self, j: int) -> Phrase:
-        words = self.tokens.spell(self.ngrams.place[j], self.ngrams.length[j])
-        return Phrase(self.column, self.tokenizer, words)
-
-    @cached_property
-    def numbering(self) -> dict[Phrase, int]:
-        return {self.phrase(j): j for j in range(len(self.ngrams.place))}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,7 +70,7 @@ class Words(Generator):
     tokenizer: Choice | None = None
     fold: bool = True
     _chosen: Tokenizer = field(init=False, repr=False, compare=False)
-    share: ClassVar[float] = 0.5
+    share = 0.5
 
     def __post_init__(self) -> None:
         whole_number("ngrams", self.ngrams, 1)
@@ -106,12 +92,12 @@ class Words(Generator):
             sizes = int(found[1]), int(found[2] or found[1])
         elif sizes not in ("auto", None):
             raise StreamselError(f"--characters takes 3-5, none or auto, not {characters!r}.")
-        if not (pattern := re.fullmatch("/(.+)/", tokenizer or "")):
-            return cls(ngrams=ngrams, characters=sizes, tokenizer=tokenizer)
         try:
-            return cls(ngrams=ngrams, characters=sizes, tokenizer=re.compile(pattern[1]))
+            pattern = re.fullmatch("/(.+)/", tokenizer or "")
+            chosen = re.compile(pattern[1]) if pattern else tokenizer
         except re.error as error:
             raise StreamselError(f"{tokenizer} is no valid pattern: {error}.") from error
+        return cls(ngrams=ngrams, characters=sizes, tokenizer=chosen)
 
     def companions(self) -> list[Generator]:
         kinds = [_Lengths, _Tail, *([_Fragments] if self.characters else [])]
@@ -124,12 +110,35 @@ class Words(Generator):
         return _LETTERS if tokens.counts.mean() <= (_SHORT if pooled else _NAME) else None
 
     def propose(self, inputs: Inputs, terms: Sequence[Expression]) -> Iterator[Candidates]:
-        for column, tokenizer in self.readable(inputs):
-            common, _ = _tiers(inputs, column, tokenizer, self)
-            yield common.candidates()
+        return (self.tiers(inputs, text)[0] for text in self.texts(inputs))
 
-    def readable(self, inputs: Inputs) -> list[tuple[str, Tokenizer]]:
-        """The text columns, each with its tokenizer; none if the dialect cannot match those."""
+    def tiers(self, inputs: Inputs, text: Text) -> list[Candidates]:
+        """A text's most frequent words, and all its other n-grams.
+
+        Two characters of an unspaced script count as one word.
+        """
+
+        def make() -> list[Candidates]:
+            halves = [1 if is_unspaced(word) else 2 for word in text.tokens.words]
+            matrix, words, width, novel = ngrams(
+                text.tokens, 2 * self.ngrams, self.min_rows, halves
+            )
+            counts = row_counts(matrix)
+            kept = varying(counts * novel, text.tokens.n_rows, self.min_rows)
+            single = kept[width[kept] <= 2]
+            common = single[np.argsort(-counts[single], kind="stable")[:_COMMON]]
+            return [
+                Candidates(SparseBlock(matrix[:, tier]), cache(partial(phrase, words.take(tier))))
+                for tier in (common, np.setdiff1d(kept, common))
+            ]
+
+        def phrase(words: Any, j: int) -> Phrase:
+            return Phrase(text.column, text.tokenizer, tuple(words[j].as_py()))
+
+        return inputs.cached((self, text.column), make)
+
+    def texts(self, inputs: Inputs) -> list[Text]:
+        """The text columns; none if the dialect cannot match their tokens."""
         tokenizer = self._chosen
         if inputs.texts and inputs.dialect is not None and tokenizer.name != PORTABLE:
             if self.tokenizer is not None:
@@ -140,7 +149,7 @@ class Words(Generator):
                 inputs.cached(message, partial(warn, message))
                 return []
             tokenizer = tokenizer._replace(name=PORTABLE)
-        return [(column, tokenizer) for column in inputs.texts]
+        return [Text(c, tokenizer, tokens_of(inputs.frame, c, tokenizer)) for c in inputs.texts]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -149,24 +158,25 @@ class Reader(Generator):
 
     words: Words = field(default_factory=Words, repr=False)
 
+    def propose(self, inputs: Inputs, terms: Sequence[Expression]) -> Iterator[Candidates]:
+        for text in self.words.texts(inputs):
+            yield from inputs.cached((self, text.column), partial(self.read, inputs, text))
+
+    def read(self, inputs: Inputs, text: Text) -> list[Candidates]:
+        """The candidates that a text gives whatever the model holds."""
+        return []
+
 
 class _Lengths(Reader):
     """A text's length, for which its commonest words would otherwise stand in."""
 
-    share: ClassVar[float] = 0.125
+    name = "lengths"
+    share = 0.125
 
-    @property
-    def name(self) -> str:
-        return "lengths"
-
-    def propose(self, inputs: Inputs, terms: Sequence[Expression]) -> Iterator[Candidates]:
-        for column, tokenizer in self.words.readable(inputs):
-            yield inputs.cached((self, column), partial(self._lengths, inputs, column, tokenizer))
-
-    def _lengths(self, inputs: Inputs, column: str, tokenizer: Tokenizer) -> Candidates:
+    def read(self, inputs: Inputs, text: Text) -> list[Candidates]:
         found: list[Expression] = []
         for characters in [False, True] if inputs.dialect is None else [True]:
-            length = Length(column, tokenizer, characters)
+            length = Length(text.column, text.tokenizer, characters)
             knots = np.unique(np.quantile(inputs.values(length), _KNOTS, method="lower")).tolist()
             length = replace(length, low=knots[0], high=knots[-1])
             found += [length, replace(length, log=True)]
@@ -175,50 +185,36 @@ class _Lengths(Reader):
                 for low, high in combinations(knots, 2)
                 if (low, high) != (knots[0], knots[-1]) and characters == bool(inputs.dialect)
             ]
-        return Candidates.of(found, inputs)
+        return [Candidates.of(found, inputs)]
 
 
 class _Tail(Reader):
     """The rarer words, and the n-grams."""
 
-    @property
-    def name(self) -> str:
-        return "ngrams"
+    name = "ngrams"
 
-    def propose(self, inputs: Inputs, terms: Sequence[Expression]) -> Iterator[Candidates]:
-        for column, tokenizer in self.words.readable(inputs):
-            _, tail = _tiers(inputs, column, tokenizer, self.words)
-            yield tail.candidates()
+    def read(self, inputs: Inputs, text: Text) -> list[Candidates]:
+        return self.words.tiers(inputs, text)[1:]
 
 
 class _Fragments(Reader):
     """Character n-grams."""
 
-    @property
-    def name(self) -> str:
-        return "characters"
+    name = "characters"
 
-    def propose(self, inputs: Inputs, terms: Sequence[Expression]) -> Iterator[Candidates]:
-        for column, tokenizer in self.words.readable(inputs):
-            tokens = tokens_of(inputs.frame, column, tokenizer)
-            if sizes := self.words.letters(tokens, pooled=False):
-                make = partial(
-                    self._candidates, tokens, sizes, partial(Fragment.of, column, tokenizer)
-                )
-                yield inputs.cached((self, column), make)
-
-    def _candidates(
-        self, tokens: Tokens, sizes: tuple[int, int], fragment: Callable[[str], Fragment]
-    ) -> Candidates:
-        matrix, spellings = fragments(tokens, sizes, self.words.min_rows)
-        return Candidates(SparseBlock(matrix), lambda j: fragment(spellings[j]))
+    def read(self, inputs: Inputs, text: Text) -> list[Candidates]:
+        if not (sizes := self.words.letters(text.tokens, pooled=False)):
+            return []
+        matrix, spelt = fragments(text.tokens, sizes, self.words.min_rows)
+        fragment = partial(Fragment.of, text.column, text.tokenizer)
+        return [Candidates(SparseBlock(matrix), lambda j: fragment(spelt[j]))]
 
 
 class Phrases(Reader):
     """An accepted word or phrase with one more token before it or after it."""
 
-    share: ClassVar[float] = 0.125
-    breeds: ClassVar[bool] = True
+    share = 0.125
+    breeds = True
 
     def propose(self, inputs: Inputs, terms: Sequence[Expression]) -> Iterator[Candidates]:
         for parent in _parents(inputs, terms):
@@ -249,50 +245,35 @@ class Phrases(Reader):
 class Cooccurrences(Reader):
     """An accepted word or phrase together with a frequent word, anywhere in any text column."""
 
-    share: ClassVar[float] = 0.125
-    breeds: ClassVar[bool] = True
+    share = 0.125
+    breeds = True
 
     def propose(self, inputs: Inputs, terms: Sequence[Expression]) -> Iterator[Candidates]:
         parents = _parents(inputs, terms)
         for at, parent in enumerate(parents):
-            for column, tokenizer in self.words.readable(inputs):
-                common, _ = _tiers(inputs, column, tokenizer, self.words)
-                make = partial(self._together, inputs, parent, common)
-                candidates, partners = inputs.cached((self, parent, column), make)
+            for text in self.words.texts(inputs):
+                make = partial(self._together, inputs, parent, self.words.tiers(inputs, text)[0])
+                candidates, places = inputs.cached((self, parent, text.column), make)
                 # Its products with the parents before it have been offered as theirs.
-                earlier = [common.numbering.get(other, -1) for other in parents[:at]]
-                yield replace(candidates, allowed=~np.isin(partners, earlier))
+                earlier = [places.get(other, -1) for other in parents[:at]]
+                yield replace(candidates, allowed=~np.isin(np.arange(len(places)), earlier))
 
     def _together(
-        self, inputs: Inputs, parent: Phrase, common: _Tier
-    ) -> tuple[Candidates, Indices]:
-        values = inputs.values(parent)
-        block, positions = SparseBlock(common.ngrams.matrix).times(values, self.words.min_rows)
+        self, inputs: Inputs, parent: Phrase, common: Candidates
+    ) -> tuple[Candidates, dict[Expression, int]]:
+        """Its products, and the place of each partner among them."""
+        words, values = common.block, inputs.values(parent)
+        assert isinstance(words, SparseBlock)
+        block, positions = words.times(values, self.words.min_rows)
         # A product that is in all the rows of one factor is that factor again.
-        most = np.minimum(row_counts(common.ngrams.matrix)[positions], np.count_nonzero(values))
+        most = np.minimum(row_counts(words.matrix)[positions], np.count_nonzero(values))
         kept = np.flatnonzero(row_counts(block.matrix) < most)
-        partners = positions[kept]
-
-        def product(j: int) -> Product:
-            return Product.of(parent, common.phrase(partners[j]))
-
-        return Candidates(SparseBlock(block.matrix[:, kept]), product), partners
+        partners = list(map(common.expression, positions[kept].tolist()))
+        found = Candidates(
+            SparseBlock(block.matrix[:, kept]), lambda j: Product.of(parent, partners[j])
+        )
+        return found, {partner: j for j, partner in enumerate(partners)}
 
 
 def _parents(inputs: Inputs, terms: Sequence[Expression]) -> list[Phrase]:
     return [term for term in terms if isinstance(term, Phrase) and term.column in inputs.texts]
-
-
-def _tiers(inputs: Inputs, column: str, tokenizer: Tokenizer, words: Words) -> tuple[_Tier, _Tier]:
-    """A column's most frequent words, and all its other n-grams."""
-
-    def make() -> tuple[_Tier, _Tier]:
-        tokens = tokens_of(inputs.frame, column, tokenizer)
-        found = ngrams(tokens, words.ngrams, words.min_rows)
-        single = np.flatnonzero(found.size == 1)
-        common = single[np.argsort(-row_counts(found.matrix)[single], kind="stable")[:_COMMON]]
-        tail = np.delete(np.arange(len(found.size)), common)
-        tier = partial(_Tier, column, tokenizer, tokens)
-        return tier(found.take(common)), tier(found.take(tail))
-
-    return inputs.cached(("ngrams", column, tokenizer, words.ngrams, words.min_rows), make)
