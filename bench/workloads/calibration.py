@@ -1,7 +1,7 @@
 """The level and the power of single tests, beside the classical and the sandwich p-values."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -15,7 +15,10 @@ from streamsel.data.frame import Floats
 from streamsel.inference.basis import standardise
 from streamsel.inference.dependence.column_tests import ColumnTests
 from streamsel.inference.dependent_rows import Dependence
+from streamsel.inference.design import ArrayDesign
 from streamsel.inference.fit import Fit
+from streamsel.inference.path import PathTests
+from streamsel.inference.tableau import Tableau
 
 ROWS = 1000
 LEVELS = (1e-2, 1e-3, 1e-4)
@@ -174,20 +177,21 @@ def three_p_values(draw: Draw, m: int) -> Floats:
     return np.vstack([honest, textbook])
 
 
-def rejection_ratios(make: Callable[[Generator], Draw], draws: int) -> tuple[Floats, Floats]:
-    """Rejection rate ÷ level, methods × levels, and its standard error between the draws."""
+def level_row(
+    name: str,
+    make: Callable[[Generator], Draw],
+    draws: int,
+    p_values: Callable[[Draw, int], Floats] = three_p_values,
+) -> dict[str, str]:
+    """Rejection rate ÷ level for each method, with its standard error between the draws."""
     rng = np.random.default_rng(0)
-    p = np.array([three_p_values(make(rng), CANDIDATES_A_DRAW) for _ in range(draws)])
-    ratios = (p[..., None] <= LEVELS).mean(axis=2) / LEVELS
-    return ratios.mean(axis=0), ratios.std(axis=0, ddof=1) / np.sqrt(draws)
-
-
-def level_row(name: str, make: Callable[[Generator], Draw], draws: int) -> dict[str, str]:
-    ratios, errors = rejection_ratios(make, draws)
+    p = np.array([p_values(make(rng), CANDIDATES_A_DRAW) for _ in range(draws)])
+    each = (p[..., None] <= LEVELS).mean(axis=2) / LEVELS
+    ratios, errors = each.mean(axis=0), each.std(axis=0, ddof=1) / np.sqrt(draws)
     row = {"null": name}
     for level, ratio, error in zip(LEVELS, ratios[0], errors[0], strict=True):
         row[f"streamsel at {level:g}"] = f"{ratio:.2f} ± {error:.2f}"
-    for method, values, spreads in zip(METHODS[1:], ratios[1:], errors[1:], strict=True):
+    for method, values, spreads in zip(METHODS[1:], ratios[1:], errors[1:], strict=False):
         row[method] = " / ".join(map(rounded, values, spreads))
     return row
 
@@ -195,6 +199,25 @@ def level_row(name: str, make: Callable[[Generator], Draw], draws: int) -> dict[
 def rounded(ratio: float, error: float) -> str:
     digits = 1 if ratio < 10 else 0
     return f"{ratio:.{digits}f} ± {error:.{digits}f}"
+
+
+def late_p_values(draw: Draw, m: int) -> Floats:
+    """As the sixth test of one pass: five of the ten terms enter by pivots, with stale weights.
+
+    A test that comes out void is made again after a refit, as in a selection.
+    """
+    z, early = draw.candidates(m), replace(draw, terms=draw.terms[:, :5])
+    fit = fitted(early)
+    tableaus = [Tableau.of(fit, ArrayDesign.of(fit.response, [*draw.terms.T, *z]))]
+    for at in range(5):
+        tableaus.append(tableaus[-1].pivot(at))
+    p, paths, last = np.ones(m), PathTests(tableaus[0]), tableaus[-1]
+    # Far below the score that the highest level needs, a selection makes no test.
+    for at in np.flatnonzero(last.statistics()[0, 5:] > 4).tolist():
+        outcome = paths.outcomes([*tableaus, last.pivot(5 + at)])[-1](max(LEVELS))
+        log_p = outcome.log_p if outcome else ColumnTests(fitted(draw)).log_p(z[at, :, None])[0]
+        p[at] = np.exp(log_p)
+    return p[None]
 
 
 def arrays(table: pa.Table, target: str) -> tuple[Floats, Floats]:
@@ -278,6 +301,10 @@ def run(setting: Setting) -> list[Table]:
         )
         for size in (0, 10)
     ]
+    # Clusters and several classes are refitted after each term, and so have no late tests.
+    late = {name: f for name, f in NULLS.items() if not name.startswith(("clusters", "5 classes"))}
+    rows = [level_row(n, partial(with_model, f, 10), draws, late_p_values) for n, f in late.items()]
+    tables.append(Table(f"{heading}, 10-term model, sixth in one pass", rows))
     try:
         rows = [level_row(name, make, draws) for name, make in real_nulls(setting)]
     except Skipped as reason:

@@ -93,7 +93,10 @@ class Rounds:
         sweep, shortlist, scores = self._sweep, self._list, 0.0
         while sweep.won < self._room and shortlist.usable:
             later = min(sweep.won, 1)
-            self._selection.announce(sweep.counts, sweep.stakes[later])
+            # The counts are from before this sweep's winners. Announced again, they would make a
+            # generator that has yet to breed from those winners hand on its part of their payouts.
+            if not later or sweep.stakes[later] is not None:
+                self._selection.announce(sweep.counts, sweep.stakes[later])
             sweep.searched = sweep.limits[later and scores >= sweep.fresh]
             if (found := self._winner(sweep.searched)) is None:
                 return
