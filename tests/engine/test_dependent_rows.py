@@ -43,6 +43,27 @@ def test_the_order_of_the_rows_is_a_time(counter, rng):
     assert model.found_roles == ("time",)
 
 
+def test_a_table_that_is_filed_in_batches_has_the_terms_of_a_shuffled_one(rng):
+    x, z, errors = clustered(rng, 3, N, ROWS // 25, np.array([[0.7], [0.7], [2.0]]))
+    table = table_of([x + 0.3 * z + errors, x, z])
+    filed, shuffled = plainly(table), plainly(table.take(rng.permutation(N)))
+    assert not filed.found_roles and filed.columns == shuffled.columns == ["x0", "x1"]
+    assert any("filed in batches" in note for note in filed.notes) and not shuffled.notes
+
+
+@pytest.mark.parametrize("by", ["y", "x0"])
+def test_a_table_that_is_sorted_within_groups_is_no_series(by, rng):
+    x, errors = rng.standard_normal((2, N))
+    table = table_of([3 * x + errors, x], sex=rng.choice(["f", "m"], N))
+    model = plainly(table.sort_by([("sex", "ascending"), (by, "ascending")]))
+    assert not model.found_roles and model.columns == ["x0"]
+
+
+def test_dated_rows_that_only_resemble_those_of_a_season_before_are_a_series(rng):
+    model = plainly(table_of(autoregressive(rng, 9, N, 0.9, lag=24), date=DAYS), drop="date")
+    assert model.time == "date" and not model.terms
+
+
 @pytest.mark.parametrize("use", ["drop", "key"])
 def test_a_customer_is_found_in_a_column_that_is_no_candidate(use, rng):
     ids = rng.integers(0, 80, N)

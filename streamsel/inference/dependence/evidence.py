@@ -13,8 +13,9 @@ from scipy import special
 
 from streamsel.data.frame import Floats
 from streamsel.data.schema import Kind
+from streamsel.inference.dependence.filters import season_of
 from streamsel.inference.sample import Sample
-from streamsel.inference.timeline import FEW_GROUPS, MANY_GROUPS, Groups
+from streamsel.inference.timeline import FEW_GROUPS, MANY_GROUPS, Groups, Series
 from streamsel.kernels.block import Indices
 
 ID_NAME = re.compile(r"(?i:(.*[_. ])?(id|key|code|no))$|.*[a-z](Id|ID)$")
@@ -31,6 +32,8 @@ PLAIN, _LIKELY = 0.002, 0.1
 _FOLLOWS, _TIED = 0.4, 0.95
 #: An order is examined in runs of these many rows.
 _RUNS = (4, 32)
+#: The normal deviate of a column's likeness to its last value, below which an order is passed over.
+_CHANCE = 2.5
 #: Fewer times could show no trend. They are the waves of a study, and their levels its findings.
 _FEWEST_TIMES = 6
 #: In a series, a measured column has this correlation with its last value, or else the errors have
@@ -66,6 +69,8 @@ class Evidence:
         columns = zip([sample.y, *map(self._values.__getitem__, self._names)], labels, strict=True)
         both = _standard(np.array([_is_commonest(v) if label else v for v, label in columns]))
         both[1:] *= np.vecdot(both, both)[1:, None] > self._n / 8  # A few rows make up no column.
+        #: Whether `roles` found neighbours alike, but not as those of a series are.
+        self.batched = False
         self._y, self._x, self._labels = both[0], both[1:].T.copy(), np.array(labels[1:], bool)
 
     def roles(self, cutoff: str | None, *, arriving: bool) -> dict[str, str | None]:
@@ -89,11 +94,14 @@ class Evidence:
                 return found if len(times) < _FEWEST_TIMES else found | {"time": name}
             if self._is_series(times, clusters, name):
                 return found | {"time": name}
+        follows = np.einsum("ij,ij->j", self._x[1:], self._x[:-1]) > _CHANCE * self._n**0.5
         order = positions(rows := self._sample.rows, clusters and clusters.codes)
-        if (arriving or self._moves(clusters)) and self._is_series(Groups.of(order), clusters):
-            counters = (name for name, v in self._values.items() if np.ptp(v - rows) == 0)
-            found["time"] = next((n for n in counters if self._kinds[n] == "number"), None)
-        return found
+        if not (follows.any() and self._is_series(Groups.of(order), clusters)):
+            return found
+        self.batched = not (arriving or self._moves(clusters))
+        counters = (name for name, v in self._values.items() if np.ptp(v - rows) == 0)
+        counter = next((name for name in counters if self._kinds[name] == "number"), None)
+        return found if self.batched else found | {"time": counter}
 
     def _groupings(self, moments: Mapping[str, Groups]) -> Iterator[tuple[bool, bool, float, str]]:
         """The columns whose groups do harm. A panel's units rank first, and then labels."""
@@ -141,25 +149,28 @@ class Evidence:
     def _moves(self, clusters: Groups | None) -> bool:
         """Whether neighbouring rows are a series, and not merely sorted or filed in batches.
 
-        Then a measured column changes from most rows to the next, and yet by little.
+        In a series, measured columns change from row to row, and yet by little. In batches, many
+        of them stand still.
         """
-        x, rows = self._x, np.diff(self._sample.rows)
+        near = (gaps := np.diff(self._sample.rows)) <= np.median(gaps)
+        many = [len(self._counts[name]) >= min(MANY_GROUPS, self._n / 2) for name in self._names]
+        x = self._x[:, np.array(many, bool) & ~self._labels]
         x = x if clusters is None else clusters.less_means(x)
-        steps = np.diff(x, axis=0)[rows <= np.median(rows)]
-        moved, variances = np.count_nonzero(steps, axis=0), np.einsum("ij,ij->j", x, x) / self._n
-        kept = 1 - np.einsum("ij,ij->j", steps, steps) / (2 * moved * variances + 1e-300)
-        distinct = np.array([len(self._counts[name]) for name in self._names])
-        kept *= (2 * moved > len(steps)) & (distinct >= min(MANY_GROUPS, self._n / 2))
-        if not _PERSISTS < (most := kept.max(initial=0.0)) <= _WANDERS:
-            return bool(most > _WANDERS)
-        errors = _errors_within(Groups(np.zeros(self._n, np.intp)), self._y, self._x)[0]
-        changes = np.diff(errors)[rows <= np.median(rows)]
-        return bool(1 - np.mean(np.square(changes)) / 2 > _PERSISTS)
+        steps = np.diff(x, axis=0)[near]
+        moved = np.count_nonzero(steps, axis=0) / len(steps)
+        kept = 1 - np.mean(steps**2, axis=0) / (2 * moved * np.mean(x**2, axis=0) + 1e-300)
+        close = np.flatnonzero((kept > _PERSISTS) & (moved > 1 / 2))
+        most = max((kept[at] for at in close if not _is_sorted(x[:, at])), default=0.0)
+        if not most or np.mean(moved < 1 / 3) > 1 / 4:
+            return False
+        causes = np.c_[self._x, _standard(np.array([self._y, *self._clocks.values()]))[1:].T]
+        errors = _errors_within(Groups(np.zeros(self._n, np.intp)), self._y, causes)[0]
+        return bool(most > _WANDERS or 1 - np.mean(np.diff(errors)[near] ** 2) / 2 > _PERSISTS)
 
     def _is_series(self, times: Groups, clusters: Groups | None, name: str | None = None) -> bool:
         """Whether errors are alike at close times. Unless those are dates, a column must be too."""
         places = (np.cumsum(times.sizes) - times.sizes)[times.codes]
-        ordered = _is_sorted(places)
+        ordered = (steps := np.diff(places)).min() >= 0 or steps.max() <= 0
         dated = bool(name and (self._kinds[name] == "time" or (ordered and not times.pairs)))
         if not dated and _is_sorted(self._sample.y[np.argsort(places, kind="stable")]):
             return False
@@ -167,12 +178,12 @@ class Evidence:
         both = both if clusters is None else clusters.less_means(both)
         if not (dated and ordered):
             # Independent rows have a path too, if they are sorted by a column or a date of birth.
-            steps = [x for x in self._x.T if name is None and _is_sorted(x)]
-            paths = np.column_stack([np.vander(places / self._n, 3), *steps])
+            keys = [x for x in self._x.T if name is None and _is_sorted(x)]
+            paths = np.column_stack([np.vander(places / self._n, 3), *keys])
             both -= paths @ np.linalg.lstsq(paths.T @ paths, paths.T @ both)[0]
         own = [] if clusters is None else [clusters.codes * self._n + times.codes // _RUNS[0]]
-        for keys in [*(places // run for run in _RUNS), *own]:
-            if not _FEWEST_TIMES <= len(runs := Groups.of(keys)) <= self._n / 2:
+        for cut in [*(places // run for run in _RUNS), *own]:
+            if not _FEWEST_TIMES <= len(runs := Groups.of(cut)) <= self._n / 2:
                 continue
             shared = _plain_likeness(runs, both)[1:].max(initial=0.0)
             if (witnessed := shared > (0 if dated or name is None else _FOLLOWS)) or dated:
@@ -180,6 +191,8 @@ class Evidence:
                 (alike,), (p,) = _likeness(runs, errors[:, None])
                 harm = 1 + runs.pairs / self._n * alike * (1 if dated else shared)
                 if harm > HARMFUL and p < (_LIKELY if witnessed else PLAIN):
+                    return True
+                if dated and season_of(Series.of(times.codes * 1.0), times.means(errors)):
                     return True
         return False
 
@@ -267,7 +280,10 @@ def _in_one_piece(codes: Indices) -> bool:
     return bool(np.count_nonzero(codes[1:] != codes[:-1]) < np.count_nonzero(np.bincount(codes)))
 
 
-def _is_sorted(values: Floats | Indices) -> bool:
-    """Also if it only steps through a few values, as a category that the rows are sorted by."""
+def _is_sorted(values: Floats) -> bool:
+    """Also if it is sorted within groups, and so goes back seldom and far, or has a few steps."""
     steps = np.diff(values)
-    return bool(steps.min() >= 0 or steps.max() <= 0 or np.count_nonzero(steps) < FEW_GROUPS)
+    back, on = sorted((steps[steps > 0], -steps[steps < 0]), key=len)
+    if not len(back) or len(on) + len(back) < FEW_GROUPS:
+        return True
+    return bool(4 * len(back) < len(on) and back.mean() > 2 * on.mean())

@@ -90,6 +90,17 @@ def serial_filter(series: Series, residuals: Floats) -> Filter | None:
     return Filter(cells, evening, evening * between, lags.weights(), lags.intricate)
 
 
+def season_of(series: Series, values: Floats) -> int:
+    """The lag at which the cells' values are most alike, or 0 if that is within chance."""
+    spans = series.slots - series.slots[series.firsts]
+    if (longest := int(min(_LONGEST * series.slots[-1], np.median(spans) / 2))) < 2:
+        return 0
+    alike = np.square(series.autocorrelations(values)[2 : longest + 1])
+    # Multiples of a season are as alike as the season itself, and cost more cells.
+    lag = 2 + int(np.argmax(alike >= 0.6 * alike.max()))
+    return lag if alike.max() * np.count_nonzero(values) >= _SEASON else 0
+
+
 def within_variance(groups: Groups, residuals: Floats) -> float | None:
     """The variance of rows about their group's mean, if enough rows share a group."""
     freedom = len(residuals) - len(groups)
@@ -178,20 +189,11 @@ class _Autoregression:
         self.prediction = self._coefficients @ self._columns[chosen]
 
     def _add_season(self) -> bool:
-        """Add the lag at which the innovations are most alike, if that is beyond chance."""
-        series = self._series
-        spans = series.slots - series.slots[series.firsts]
-        longest = int(min(_LONGEST * series.slots[-1], np.median(spans) / 2))
-        if longest < 2:
-            return False
         innovations = self._values - self.prediction
         innovations = self.known * (innovations - innovations[self.known].mean())
-        alike = np.square(series.autocorrelations(innovations)[2 : longest + 1])
-        # Multiples of a season are as alike as the season itself, and cost more cells.
-        lag = 2 + int(np.argmax(alike >= 0.6 * alike.max()))
-        if alike.max() * self.known.sum() < _SEASON:
+        if not (lag := season_of(self._series, innovations)):
             return False
-        earlier = series.before(lag)
+        earlier = self._series.before(lag)
         self.known &= earlier >= 0
         season = np.maximum(earlier, 0), earlier + 1
         self._columns = np.insert(self._columns, len(self._seasons), self._means(*season), axis=0)

@@ -28,6 +28,12 @@ _COLUMNS, _CELLS = 64, 1 << 22
 #: It examines this many rows, or an eighth of them.
 _ROWS = 1 << 12
 
+_BATCHED = (
+    "Neighbouring rows are alike, as in a table that is sorted or filed in batches. They are taken "
+    "as independent: if they are a series, or repeat one unit, give time= or cluster=."
+)
+_OFF = "independent=True (--independent) turns this off."
+
 
 def with_dependence(
     sample: Sample,
@@ -59,6 +65,7 @@ def with_dependence(
     if cases := roles.frequency is None:  # Tallies repeat by design, and have no neighbours.
         shown = evidence.Evidence(some, values, kinds, kinds.keys() - used, thinning)
         found = shown.roles(cutoff, arriving=arriving)
+        sample = _with_note(sample, _BATCHED) if shown.batched and not found else sample
     grouped = with_roles(sample, table, found, special) if found else sample
     unordered = cases and sample.dependence.independent and "time" not in found
     if unordered and _repeat([values[name] for name in used], some.y, thinning):
@@ -101,20 +108,21 @@ def _counting_once(sample: Sample, copies: Groups, *, merge: bool) -> Sample:
     repeats = f"{len(sample) - len(copies):,} rows repeat an earlier row exactly"
     if merge and sample.weights is None and sample.events is None:
         firsts = np.sort(np.unique(copies.codes, return_index=True)[1])
-        return _with_note(sample.take(firsts), f"{repeats}, and are left out.")
+        return _with_note(sample.take(firsts), f"{repeats}, and are left out. {_OFF}")
     sample = replace(sample, dependence=Dependence(copies.codes, found={"cluster": None}))
-    return _with_note(sample, f"{repeats}, and tests count each once.")
+    return _with_note(sample, f"{repeats}, and tests count each once. {_OFF}")
 
 
 def _note_on(found: Mapping[str, str | None]) -> str:
     seen = [f"with the same {found['cluster']!r}"] if "cluster" in found else []
     if "time" in found:
         seen += [f"that are close in {found['time']!r}" if found["time"] else "that are neighbours"]
-    return f"Rows {', and rows '.join(seen)} may depend on each other, and tests allow for it."
+    rows = ", and rows ".join(seen)
+    return f"Rows {rows} may depend on each other, and tests allow for it. {_OFF}"
 
 
 def _with_note(sample: Sample, note: str) -> Sample:
-    log.info(note := f"{note} independent=True (--independent) turns this off.")
+    log.info(note)
     return replace(sample, notes=(*sample.notes, note))
 
 
