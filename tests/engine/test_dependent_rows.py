@@ -48,7 +48,7 @@ def test_a_table_that_is_filed_in_batches_has_the_terms_of_a_shuffled_one(rng):
     table = table_of([x + 0.3 * z + errors, x, z])
     filed, shuffled = plainly(table), plainly(table.take(rng.permutation(N)))
     assert not filed.found_roles and filed.columns == shuffled.columns == ["x0", "x1"]
-    assert any("filed in batches" in note for note in filed.notes) and not shuffled.notes
+    assert ["filed in batches" in str(model.notes) for model in (filed, shuffled)] == [True, False]
 
 
 @pytest.mark.parametrize("by", ["y", "x0"])

@@ -25,8 +25,9 @@ from streamsel.kernels.block import Indices
 Special = Mapping[str, Kind | None]
 #: Besides likely IDs and times, the check reads at most this many columns, and this many cells.
 _COLUMNS, _CELLS = 64, 1 << 22
-#: It examines this many rows, or an eighth of them.
-_ROWS = 1 << 12
+#: It examines this many rows, or this multiple of the root of their number. Even groups of two
+#: rows then meet a hundred times.
+_ROWS, _ROOTS = 1 << 12, 20
 
 _BATCHED = (
     "Neighbouring rows are alike, as in a table that is sorted or filed in batches. They are taken "
@@ -149,9 +150,9 @@ def _hashed(columns: Iterable[Floats], y: Floats) -> Indices:
 
 def _examined(n_rows: int) -> Indices:
     """The first rows, whose neighbours are there, and as many others at random."""
-    if n_rows <= 2 * (half := max(_ROWS, n_rows // 8) // 2):
+    if n_rows <= 2 * (half := max(_ROWS, int(_ROOTS * n_rows**0.5)) // 2):
         return np.arange(n_rows)
-    later = np.random.default_rng(0).choice(n_rows - half, half, replace=False)
+    later = np.random.default_rng(0).choice(n_rows - half, half, replace=False, shuffle=False)
     return np.r_[:half, half + np.sort(later)]
 
 
