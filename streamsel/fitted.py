@@ -15,8 +15,8 @@ from streamsel.errors import StreamselError
 from streamsel.inference.families.cox import survival
 from streamsel.inference.roles import ROLES, Roles
 from streamsel.model import batches, labelled, saving
-from streamsel.model.drift import drift_table, refuse_unusable, warn_of_drift
-from streamsel.model.recipe import Recipe, frame_for, linear_scores, open_for, vouching
+from streamsel.model.drift import drift_table
+from streamsel.model.recipe import Recipe, frame_for, open_for, vouching
 from streamsel.model.refitting import refitted
 from streamsel.model.smoothing_options import Smoothing
 from streamsel.model.summary import summary
@@ -37,21 +37,12 @@ class Model(Recipe):
 
         A column that is wholly missing, or plainly in other units, is refused unless it is `as_is`.
         """
-        model = vouching(self, as_is)
-        row = model._row_reader.frame(data)
-        frames = batches.frames_for(model, open_for(model, data)) if row is None else iter([row])
-        predictor = batches.Predictor(model)
-        means = np.concatenate(list(map(predictor, frames)))
-        predictor.warn_of_drift()
-        return means
+        return batches.means_of(self, batches.checked_scores(vouching(self, as_is), data))
 
     def survival(self, data: Any, times: Any, *, as_is: str | Iterable[str] = ()) -> Floats:
         """For a Cox model, each row's chance of lasting beyond each of `times`: n × len(times)."""
-        model = vouching(self, as_is)
-        frame = frame_for(model, open_for(model, data))
-        refuse_unusable(model, frame)
-        warn_of_drift(self, frame)
-        return survival(self.distribution, linear_scores(self, frame), times)
+        scores = batches.checked_scores(vouching(self, as_is), data)
+        return survival(self.distribution, scores, times)
 
     def transform(self, data: Any, *, plain_names: bool = False, raw: bool = False) -> pa.Table:
         """One column for each term, after the key if the model and the data have one.

@@ -146,21 +146,22 @@ def _predicted(
     first: "Model", every: Iterable[Piece], contributions: bool
 ) -> "Iterator[tuple[list[tuple[str, Any]], pa.Table | None]]":
     """With the columns of the `first` model, though a later one may know more classes."""
-    from streamsel.model.batches import Predictor
-    from streamsel.model.recipe import frame_for
+    from streamsel.model.batches import means_of
+    from streamsel.model.drift import Monitor
+    from streamsel.model.recipe import frame_for, linear_scores
 
-    header, predictor = ["prediction", *(f"p_{label}" for label in first.classes)], Predictor(first)
+    header, monitor = ["prediction", *(f"p_{label}" for label in first.classes)], Monitor(first)
     for rows, key, model in every:
-        if model is not predictor.model:
-            predictor.warn_of_drift()
-            predictor = Predictor(model)
-        means = predictor(frame_for(model, rows))
+        if model is not monitor.model:
+            monitor.warn()
+            monitor = Monitor(model)
+        means = means_of(model, linear_scores(model, monitor.check(frame_for(model, rows))))
         found = dict(prediction_columns(means, model.classes))
         columns = [(name, found[name]) for name in header if name in found]
         if contributions:
             columns += _contributions(model, model.contributions(rows), means)
         yield columns, key
-    predictor.warn_of_drift()
+    monitor.warn()
 
 
 def _contributions(

@@ -1,7 +1,7 @@
 """Drift: how a batch of rows differs from those that a model was trained on."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,9 @@ import pyarrow as pa
 from scipy.special import bdtrc, betaincinv, chdtri
 
 from streamsel.data.frame import Frame
-from streamsel.errors import StreamselError, StreamselWarning
-from streamsel.model.marginals import Marginal, missing_in, values_of
+from streamsel.errors import StreamselError, StreamselWarning, abridged
+from streamsel.kernels.block import Indices
+from streamsel.model.marginals import MOSTLY, Marginal, missing_in, values_of
 from streamsel.model.recipe import Recipe, frame_for, linear_scores, open_for
 from streamsel.model.training import predictions
 
@@ -32,14 +33,46 @@ class DriftWarning(StreamselWarning):
     topic = "drift"
 
 
-def refuse_unusable(model: Recipe, frame: Frame) -> None:
-    """Raise an error for a column from which these rows' predictions could learn nothing."""
-    for known, values in _columns(model, frame):
-        if known.column not in model.as_is and (fault := _fault(known, values, model)):
-            raise StreamselError(
-                f"Column {known.column!r} {fault}. Check the source of these rows. If they are "
-                f"right, give as_is=[{known.column!r}], or --as-is on the command line."
+class Monitor:
+    """Watches the batches that a model predicts, one after another."""
+
+    def __init__(self, model: Recipe) -> None:
+        self.model, self._n_rows, training = model, 0, model.training
+        self._columns = training.columns if training and training.counted else ()
+        #: Each column's missing and unfamiliar values so far.
+        self._counts = np.zeros((len(self._columns), 2), np.int64)
+
+    def check(self, frame: Frame) -> Frame:
+        """The same rows, unless they have a column from which predictions could learn nothing."""
+        self._n_rows += frame.n_rows
+        if self._n_rows < FEWEST_ROWS:
+            return frame
+        for known, counts in zip(self._columns, self._counts, strict=True):
+            values, name = values_of(frame, known.column, known.kind), known.column
+            counts += _counts(known, values, self.model)
+            judged = frame.n_rows >= FEWEST_ROWS and name not in self.model.as_is
+            if judged and (fault := _fault(known, values, self.model)):
+                raise StreamselError(
+                    f"Column {name!r} {fault}. Check the source of these rows. If they are "
+                    f"right, give as_is=[{name!r}], or --as-is on the command line."
+                )
+        return frame
+
+    def warn(self) -> None:
+        """Once, if any column had far more missing or unfamiliar values than in training."""
+        if not self._counts.any():
+            return
+        found = [
+            f"{known.column!r} is {', and '.join(alarms)}"
+            for known, counts in zip(self._columns, self._counts.tolist(), strict=True)
+            if (alarms := _alarms(known, counts, self._n_rows, _level(len(self._columns))))
+        ]
+        if found:
+            message = (
+                f"These rows differ from the training rows: {abridged(found, _COLUMNS_NAMED)}. "
+                "Predictions may be poor. Check the units and the source, and see `drift`."
             )
+            warnings.warn(message, DriftWarning, stacklevel=4)
 
 
 def _fault(known: Marginal, values: Any, model: Recipe) -> str | None:
@@ -60,23 +93,6 @@ def _fault(known: Marginal, values: Any, model: Recipe) -> str | None:
     )
 
 
-def warn_of_drift(model: Recipe, frame: Frame) -> None:
-    """One warning, if any column has far more missing or unfamiliar values than in training."""
-    found, columns = [], list(_columns(model, frame))
-    for known, values in columns:
-        if alarms := _alarms(known, values, model, _level(len(columns))):
-            found.append(f"{known.column!r} is {', and '.join(alarms)}")
-    if found:
-        more = len(found) - _COLUMNS_NAMED
-        warnings.warn(
-            f"These rows differ from the training rows: {'; '.join(found[:_COLUMNS_NAMED])}"
-            + f"; and {more:,} more" * (more > 0)
-            + ". Predictions may be poor. Check the units and the source, and see `drift`.",
-            DriftWarning,
-            stacklevel=3,
-        )
-
-
 def drift_table(model: Recipe, data: Any) -> pa.Table:
     if model.training is None or model.training.prediction is None:
         raise StreamselError(
@@ -92,70 +108,71 @@ def drift_table(model: Recipe, data: Any) -> pa.Table:
     return pa.Table.from_pylist([_row(*pair, model, _level(len(batch))) for pair in batch])
 
 
-def _columns(model: Recipe, frame: Frame) -> Iterator[tuple[Marginal, Any]]:
-    """Each column in training and in these rows, if there is enough of both to compare."""
-    if frame.n_rows >= FEWEST_ROWS and model.training and model.training.counted:
-        for known in model.training.columns:
-            yield known, values_of(frame, known.column, known.kind)
-
-
 def _level(n_columns: int) -> float:
     """The size of each test."""
-    return _FALSE_ALARMS / (_TESTS_A_COLUMN * max(n_columns, 1))
+    return _FALSE_ALARMS / (_TESTS_A_COLUMN * n_columns)
 
 
 def _row(known: Marginal, values: Any, model: Recipe, level: float) -> dict[str, Any]:
-    index, shifted = _shift(known, values, model, level)
-    reasons = _alarms(known, values, model, level) or ["its distribution has shifted"] * shifted
-    if not reasons and not _is_clock(known, model) and (others := known.apart_from_mode(values)):
-        # Tenths of all the rows cannot see what happens among the few that differ.
-        then, now, n_rows = others[0].n_rows, len(others[1]), len(values)
-        share = f"{now / n_rows:.1%} of rows, against {then / known.n_rows:.1%}"
-        more = _far_more(now, n_rows, then, known.n_rows, level, excess=0)
-        if more or _far_more(n_rows - now, n_rows, known.n_rows - then, known.n_rows, level, 0):
-            reasons = [f"other than its usual value in {share}"]
-        elif now and _shift(*others, model, level)[1]:
-            reasons = ["its values, apart from the usual one, have shifted"]
+    then, now = known.binned(values)
+    if _is_clock(known, model):
+        then, now = (np.array([rows[:-1].sum(), rows[-1]]) for rows in (then, now))
+    missing, unfamiliar = counts = _counts(known, values, model)
+    reason = "; ".join(_alarms(known, counts, len(values), level)) or _shift(then, now, level)
     return {
         "column": known.column,
-        "psi": index,
-        "drifted": bool(reasons),
-        "reason": "; ".join(reasons),
-        "missing": missing_in(values) / len(values),
+        "psi": psi(then, now),
+        "drifted": bool(reason),
+        "reason": reason,
+        "missing": missing / len(values),
         "training_missing": known.missing / known.n_rows,
-        "unfamiliar": _unfamiliar(known, values, model) / len(values),
+        "unfamiliar": unfamiliar / len(values),
         "training_unfamiliar": known.unfamiliar / known.n_rows,
     }
 
 
-def _shift(known: Marginal, values: Any, model: Recipe, level: float) -> tuple[float, bool]:
-    """The population stability index, and whether it is both major and more than chance."""
-    then, now = known.binned(values)
-    if _is_clock(known, model):
-        then, now = (np.array([rows[:-1].sum(), rows[-1]]) for rows in (then, now))
+def _shift(then: Indices, now: Indices, level: float) -> str:
+    """How the rows in each bin have moved, if they have. The last bin is for the missing."""
+    if _is_major(then, now, level):
+        return "its distribution has shifted"
+    if len(then) < 3 or then[usual := then[:-1].argmax()] <= MOSTLY * then[:-1].sum():
+        return ""
+    # An index over all the rows cannot see what happens among the few that differ.
+    n_then, n_now = then.sum(), now.sum()
+    then, now = (np.delete(rows[:-1], usual) for rows in (then, now))
+    sides = [(now.sum(), then.sum()), (n_now - now.sum(), n_then - then.sum())]
+    if any(_far_more(new, n_now, old, n_then, level, excess=0) for new, old in sides):
+        shares = f"{now.sum() / n_now:.1%} of rows, against {then.sum() / n_then:.1%}"
+        return f"other than its usual value in {shares}"
+    return "its values, apart from the usual one, have shifted" * _is_major(then, now, level)
+
+
+def _is_major(then: Indices, now: Indices, level: float) -> bool:
+    """Whether the population stability index is both major and more than chance."""
+    if now.sum() < FEWEST_ROWS or not then.any():
+        return False
     # Without drift, the index is about chi-squared times 1/n + 1/m.
     freedom = max(np.count_nonzero(then + now) - 1, 1)
-    index, noise = psi(then, now), chdtri(freedom, level) * (1 / known.n_rows + 1 / len(values))
-    return index, bool(len(values) >= FEWEST_ROWS and index > max(_MAJOR_PSI, noise))
+    noise = chdtri(freedom, level) * (1 / then.sum() + 1 / now.sum())
+    return bool(psi(then, now) > max(_MAJOR_PSI, noise))
 
 
-def _alarms(known: Marginal, values: Any, model: Recipe, level: float) -> list[str]:
+def _counts(known: Marginal, values: Any, model: Recipe) -> tuple[int, int]:
+    """How many of the values are missing, and how many are unfamiliar."""
+    unbounded = known.kind == "text" or _is_clock(known, model)
+    return missing_in(values), 0 if unbounded else known.unfamiliar_in(values)
+
+
+def _alarms(known: Marginal, counts: Sequence[int], n_rows: int, level: float) -> list[str]:
     strange = "of an unseen or rare level"
     if known.kind != "category":
         strange = "outside {:.4g} to {:.4g}".format(*known.usual) if known.points else "set"
-    counts = {
-        "missing": (missing_in(values), known.missing),
-        strange: (_unfamiliar(known, values, model), known.unfamiliar),
-    }
+    kinds = zip(("missing", strange), counts, (known.missing, known.unfamiliar), strict=True)
     return [
-        f"{what} in {now / len(values):.0%} of rows, against {then / known.n_rows:.0%}"
-        for what, (now, then) in counts.items()
-        if _far_more(now, len(values), then, known.n_rows, level)
+        f"{what} in {now / n_rows:.0%} of rows, against {then / known.n_rows:.0%}"
+        for what, now, then in kinds
+        if _far_more(now, n_rows, then, known.n_rows, level)
     ]
-
-
-def _unfamiliar(known: Marginal, values: Any, model: Recipe) -> int:
-    return 0 if known.kind == "text" or _is_clock(known, model) else known.unfamiliar_in(values)
 
 
 def _far_more(

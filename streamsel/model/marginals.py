@@ -23,7 +23,7 @@ _BINS, _LEVEL_BINS = 10, 20
 #: An effect is drawn at these quantiles, or at this many levels.
 _DRAWN_SHARES, _DRAWN_LEVELS = np.linspace(0.01, 0.99, 15), 12
 #: A column is mostly one value if that has more than this share of the rows that have any.
-_MOSTLY = 0.5
+MOSTLY = 0.5
 #: The quantiles of a long column come from this many of its rows.
 _SORTED_ROWS = 30_000
 
@@ -75,35 +75,15 @@ class Marginal:
         """The range that held all the values but those of its far tails."""
         return tuple(self.quantiles([_TAIL, 1 - _TAIL])) if self.points else (np.inf, -np.inf)
 
-    @cached_property
-    def familiar(self) -> tuple[float, float]:
-        """The usual range, with room for rounding."""
-        low, high = self.usual
-        room = _ROUNDING * max(abs(low), abs(high)) if self.points else 0.0
-        return low - room, high + room
-
     def unfamiliar_in(self, values: Any) -> int:
         """How many of `values`, from `values_of`, are of other levels or beyond the usual range."""
         if self.kind == "category":
             known = pc.is_in(values, self._levels.cast(values.type)).true_count
             return int(len(values) - values.null_count - known)
-        low, high = self.familiar
-        return int(np.count_nonzero(((values < low) | (values > high)) & np.isfinite(values)))
-
-    def apart_from_mode(self, values: Any) -> "tuple[Marginal, Any] | None":
-        """For a column that is mostly one value: its other values, then and among `values`."""
-        if len(self.rows) < 2 or max(self.rows) <= _MOSTLY * (self.n_rows - self.missing):
-            return None
-        at = int(np.argmax(self.rows))
-        points, rows = (kept[:at] + kept[at + 1 :] for kept in (self.points, self.rows))
-        if self.kind == "category":
-            others = values.filter(pc.not_equal(values, self.points[at]))
-        else:
-            others = values[
-                np.isfinite(values) & ~np.isclose(values, self.points[at], _ROUNDING, 0)
-            ]
-        unfamiliar = self.unfamiliar if self.kind == "category" else round(2 * _TAIL * sum(rows))
-        return replace(self, points=points, rows=rows, missing=0, unfamiliar=unfamiliar), others
+        low, high = self.usual
+        room = _ROUNDING * max(abs(low), abs(high)) if self.points else 0.0
+        beyond = (values < low - room) | (values > high + room)
+        return int(np.count_nonzero(beyond & np.isfinite(values)))
 
     def binned(self, values: Any) -> tuple[Indices, Indices]:
         """The rows in each bin, in training and among `values`. The last bin is for the missing."""
@@ -135,10 +115,14 @@ class Marginal:
     @cached_property
     def _tenths(self) -> Indices:
         """The points that end a bin: those nearest to each tenth of the rows."""
-        if len(self.points) < 2:
+        if len(rows := np.array(self.rows)) < 2:
             return np.empty(0, np.intp)
-        shares = np.cumsum(self.rows)[:-1] / sum(self.rows)
-        return np.unique(np.abs(shares - np.arange(1, _BINS)[:, None] / _BINS).argmin(axis=1))
+        ends, mode = [], rows.argmax()
+        if rows[mode] > MOSTLY * rows.sum():  # It has a bin of its own, and the others the tenths.
+            ends, rows[mode] = np.clip([mode - 1, mode], 0, len(rows) - 2).tolist(), 0
+        shares = np.cumsum(rows)[:-1] / max(rows.sum(), 1)
+        tenths = np.abs(shares - np.arange(1, _BINS)[:, None] / _BINS).argmin(axis=1)
+        return np.unique([*ends, *tenths])
 
 
 def values_of(frame: Frame, name: str, kind: Kind) -> Any:
@@ -160,8 +144,8 @@ def missing_in(values: Any) -> int:
 
 def marginal(name: str, kind: Kind, values: Any, steps: int) -> Marginal:
     """Numbers are kept at about `steps` evenly spaced quantiles, and in their tails."""
+    missing = missing_in(values)
     if kind == "category":
-        missing = missing_in(values)
         found = pc.value_counts(values.drop_null())
         table = pa.Table.from_arrays(found.flatten(), ["level", "rows"])
         table = table.filter(pc.field("rows") >= FEWEST_NAMED)
@@ -169,17 +153,14 @@ def marginal(name: str, kind: Kind, values: Any, steps: int) -> Marginal:
         levels, rows = (tuple(column.to_pylist()) for column in table.columns)
         others = len(values) - missing - sum(rows)
         return Marginal(name, kind, levels, rows, missing, others, exact=not others)
-    missing = missing_in(values)
-    known = values[np.isfinite(values)] if missing else values
-    ordered = _in_order(known)
-    exact = int(np.count_nonzero(ordered[1:] != ordered[:-1])) < steps
-    points = np.unique(ordered) if exact else _points(ordered, steps)
-    scale = len(known) / max(len(ordered), 1)
+    ordered = _in_order(values[np.isfinite(values)] if missing else values)
+    distinct = ordered[ordered != np.append(np.nan, ordered[:-1])]
+    points = distinct if (exact := len(distinct) <= steps) else _points(ordered, steps)
+    scale = (len(values) - missing) / max(len(ordered), 1)
     counts = np.diff(np.rint(scale * np.searchsorted(ordered, points, "right")), prepend=0)
-    kept = (name, kind, tuple(points.tolist()), tuple(counts.astype(int).tolist()), missing)
-    low, high = Marginal(*kept, 0, exact).familiar
-    inside = int(np.searchsorted(ordered, high, "right") - np.searchsorted(ordered, low))
-    return Marginal(*kept, round(scale * (len(ordered) - inside)), exact)
+    rows = tuple(counts.astype(int).tolist())
+    found = Marginal(name, kind, tuple(points.tolist()), rows, missing, 0, exact)
+    return replace(found, unfamiliar=round(scale * found.unfamiliar_in(ordered)))
 
 
 def _in_order(values: Floats) -> Floats:
@@ -187,7 +168,7 @@ def _in_order(values: Floats) -> Floats:
     if len(values) > 2 * _SORTED_ROWS:
         sample = np.sort(values[np.random.default_rng(0).integers(len(values), size=_SORTED_ROWS)])
         # In a column that is mostly one value, a sample has too few of the others.
-        if np.mean(sample == sample[_SORTED_ROWS // 2]) <= _MOSTLY:
+        if np.mean(sample == sample[_SORTED_ROWS // 2]) <= MOSTLY:
             return np.concatenate([[values.min()], sample, [values.max()]])
     return np.sort(values)
 
@@ -197,7 +178,7 @@ def _points(ordered: Floats, steps: int) -> Floats:
     middle = ordered[len(ordered) // 2]
     first, last = np.searchsorted(ordered, middle), np.searchsorted(ordered, middle, "right")
     points = [middle]
-    if last - first > _MOSTLY * len(ordered):
+    if last - first > MOSTLY * len(ordered):
         points.append(ordered[max(first - 1, 0)])
         ordered = np.concatenate([ordered[:first], ordered[last:]])
     shares = np.array([_TAIL, 1 - _TAIL, *_DRAWN_SHARES[[0, -1]], *np.linspace(0, 1, steps + 1)])

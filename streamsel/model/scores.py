@@ -85,11 +85,9 @@ class Tally:
         return type(self)(n_rows, weight, scores, self.mean + share * gap, variance, groups)
 
     def assessment(self) -> Assessment:
-        _, weights, predicted, observed = self.groups
         tenths = _merged(self.groups, _TENTHS).T.tolist()
         calibration = tuple((p / w, o / w, round(n)) for n, w, p, o in tenths)
-        ranking = gains(predicted / weights, observed / weights, weights)
-        return Assessment(self.n_rows, self.scores, calibration, ranking)
+        return Assessment(self.n_rows, self.scores, calibration, _gains(self.groups))
 
 
 def assess(linear: Floats, sample: Sample) -> Assessment:
@@ -115,15 +113,11 @@ def _summed(groups: Floats, keys: np.ndarray) -> Floats:
     return np.array([np.bincount(places, row) for row in groups], float)
 
 
-def gains(predicted: Floats, observed: Floats, weights: Floats) -> Gains:
-    """Equal predictions share their outcomes evenly. The point of the KS statistic is kept too."""
-    if not weights.sum() > 0:
+def _gains(groups: Floats) -> Gains:
+    """A group shares its outcomes evenly. The point of the KS statistic is kept too."""
+    if not groups[1].sum() > 0:
         return ()
-    ranks, shares = np.unique(-predicted, return_inverse=True)[1], weights / weights.sum()
-    reach, seen, told = (
-        np.append(0.0, np.bincount(ranks, shares * values).cumsum())
-        for values in (1.0, observed, predicted)
-    )
+    _, reach, told, seen = np.c_[np.zeros(4), groups[:, ::-1]].cumsum(axis=1) / groups[1].sum()
     widest = reach[np.abs(seen - reach * seen[-1]).argmax()]
     steps = np.union1d(np.arange(_STEPS + 1) / _STEPS, [min(widest, 1.0)])
     sums = (np.interp(steps, reach, values).tolist() for values in (seen, told))

@@ -18,7 +18,8 @@ from streamsel.model.marginals import Marginal, marginal, values_of
 from streamsel.model.scores import Gains, assess
 from streamsel.model.terms import Term
 
-_KEPT, _COMPARED = 256, 1 << 14
+#: The hashes that a sketch keeps, and the rows that are hashed at a time.
+_KEPT, _HASHED = 256, 1 << 14
 #: An estimate of the overlap needs this many telling rows.
 _FEWEST_PROBES = 5
 #: Where more of the rows than this have a twin, a match says too little.
@@ -29,8 +30,6 @@ PREDICTION = "(prediction)"
 _STEPS, _FEWER_STEPS, _MANY_COLUMNS = 50, 10, 200
 #: Scoring more training rows than this would take time, and change little that can be seen.
 _SCORED_ROWS = 50_000
-#: Sorting a column of more rows than this is worth a thread.
-_THREADED_ROWS = 50_000
 
 
 @dataclass(frozen=True)
@@ -65,11 +64,7 @@ class Sketch:
 
 def _sketch(linear: Floats, y: Floats) -> Sketch:
     hashes = _hashes(y, *linear.T)
-    # Twins have the same hash, so the low hashes have their share of them.
-    low = hashes[hashes <= (1 << 40) * _COMPARED // len(y)]
-    distinct, copies = np.unique(low, return_counts=True)
-    if len(distinct) < _COMPARED // 2:
-        distinct, copies = np.unique(hashes, return_counts=True)
+    distinct, copies = np.unique(hashes, return_counts=True)
     twins = float(copies[copies > 1].sum() / copies.sum())
     return Sketch(_total(hashes), _total(_hashes(y)), tuple(distinct[:_KEPT].tolist()), twins)
 
@@ -77,8 +72,8 @@ def _sketch(linear: Floats, y: Floats) -> Sketch:
 def _hashes(*columns: Floats) -> NDArray[np.uint64]:
     """Of 40 bits, from each number's first seven digits, on which all machines agree."""
     every = np.zeros(len(columns[0]), np.uint64)
-    for first in range(0, len(every), _COMPARED):  # So many rows stay in the processor's cache.
-        rows = slice(first, first + _COMPARED)
+    for first in range(0, len(every), _HASHED):  # So many rows stay in the processor's cache.
+        rows = slice(first, first + _HASHED)
         state = every[rows]
         for values in columns:
             state += ((values[rows] + 0.0).view(np.uint64) + np.uint64(1 << 27)) >> np.uint64(28)
@@ -132,21 +127,15 @@ def training_of(
     """
     pooled = any(isinstance(term.expression, Pooled) for term in terms)
     typical = fitted if pooled else linear
-    rows, used = once_each(sample), {name for term in terms for name in term.columns}
+    once, used = once_each(sample), {name for term in terms for name in term.columns}
     steps = _STEPS if len(used) <= _MANY_COLUMNS else _FEWER_STEPS
     specs = schema.only(used).columns
     columns = [(spec.name, spec.kind, values_of(frame, spec.name, spec.kind)) for spec in specs]
-    predicted = (PREDICTION, *predictions(sample.family, sample.classes, typical))
-
-    def summary(column: tuple[str, Kind, Any]) -> Marginal:
-        name, kind, values = column
-        return marginal(
-            name, kind, values if len(rows) == len(sample) else values.take(rows), steps
-        )
-
-    every, long = [*columns, predicted], len(rows) > _THREADED_ROWS
-    *marginals, prediction = in_threads(summary, every) if long else map(summary, every)
-    once = slice(None) if len(rows) == len(sample) else rows
+    columns.append((PREDICTION, *predictions(sample.family, sample.classes, typical)))
+    if len(once) < len(sample):
+        columns = [(name, kind, values.take(once)) for name, kind, values in columns]
+    each = in_threads if len(sample) > _SCORED_ROWS else map
+    *marginals, prediction = each(lambda column: marginal(*column, steps), columns)
     hashes, scored = _sketch(linear[once], sample.y[once]), np.arange(len(sample))
     if len(sample) > _SCORED_ROWS:
         scored = np.sort(np.random.default_rng(0).choice(len(sample), _SCORED_ROWS, replace=False))

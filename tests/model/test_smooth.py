@@ -257,7 +257,7 @@ def test_units_and_the_order_of_rows_do_not_matter(train):
 def test_an_exact_target_and_pure_noise():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(300, 4))
-    exact = ss.select(x, 2 * x[:, 0], smooth=True)
+    exact = ss.select(x, 2 * x[:, 0], smooth=True, as_is="x0")
     np.testing.assert_allclose(exact.predict(x), 2 * x[:, 0], atol=1e-3)
     assert ss.select(x, rng.normal(size=300), smooth=True).predict(x).std() < 0.15
     assert ss.select(x[:, :1] * 0, x[:, 1], smooth=True).terms == ()
@@ -275,7 +275,7 @@ def test_a_refit_gives_intervals_and_labels_the_old_p_value(train):
 def test_tall_data_needs_only_a_sample_for_its_gram_matrix(model, monkeypatch):
     table = labelled(6000, 4)
     expected = model.refit(table).predict(table)
-    monkeypatch.setattr(design, "_KEPT_GRAM_ROWS", 3000)
+    monkeypatch.setattr(design, "_FEWEST_GRAM_ROWS", 3000)
     found = model.refit(table).predict(table)
     assert 0 < np.std(found - expected) < 0.02
 

@@ -1,5 +1,6 @@
 import sqlite3
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,8 @@ from scipy.special import expit
 from sklearn.metrics import roc_auc_score, roc_curve
 
 import streamsel as ss
+from streamsel.inference.families.gaussian import Gaussian
+from streamsel.inference.sample import Sample
 from streamsel.model import scores
 from streamsel.report.effects import effects
 from streamsel.report.fits import fit_on
@@ -67,14 +70,15 @@ def test_fresh_rows_that_equal_training_rows_by_chance_are_not_called_training(r
 def test_ks_gini_and_lift_agree_with_direct_sums(rng):
     score, weights = rng.random(2000).round(2), rng.uniform(0.1, 3, 2000)
     y = (rng.random(2000) < score**2).astype(float)
-    found = scores.gains(score, y, weights)
+    sample = Sample(np.arange(2000), y, Gaussian())
+    found = scores.assess(score[:, None], replace(sample, weights=weights)).gains
     false, true, _ = roc_curve(y, score, sample_weight=weights)
     assert scores.kolmogorov_smirnov(found) == pytest.approx((true - false).max())
     gini = 2 * roc_auc_score(y, score, sample_weight=weights) - 1
     expected = gini * (1 - np.average(y, weights=weights))
     assert scores.concentration(found) == pytest.approx(expected, abs=1e-3)
     score = rng.random(2000)
-    observed, _ = scores.tenths(scores.gains(score, y, np.ones(2000)))
+    observed, _ = scores.tenths(scores.assess(score[:, None], sample).gains)
     assert_allclose(observed, y[np.argsort(-score)].reshape(10, -1).mean(axis=1))
 
 

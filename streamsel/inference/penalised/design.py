@@ -4,7 +4,7 @@ Coefficients are C × k arrays, and predictors C × n. Features are held in sing
 """
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -14,9 +14,9 @@ from streamsel.kernels.block import Indices, Singles
 
 #: The size of a batch of features, and of the largest design that is kept in memory.
 _BATCH_CELLS, _KEPT_CELLS = 1 << 22, 1 << 26
-#: The Gram matrix is estimated from this many rows, where the design is kept and where it is not.
-#: It steers the steps and counts the degrees of freedom, but all the rows' score sets the optimum.
-_KEPT_GRAM_ROWS, _GRAM_ROWS = 6000, 60_000
+#: The Gram matrix is estimated from this share of the rows, within these limits. It steers the
+#: steps and counts the degrees of freedom, but all the rows' score sets the optimum.
+_GRAM_SHARE, _FEWEST_GRAM_ROWS, _MOST_GRAM_ROWS = 0.125, 4000, 60_000
 #: A sample may miss a rare feature, whose diagonal is then this share of what is expected.
 _LEAST_SHARE = 0.25
 
@@ -32,28 +32,30 @@ class Component(NamedTuple):
     hurdle: float = 1.0
 
 
-class Block(Protocol):
-    """Features, of which only those that the rows can tell something about are ever computed."""
+class Block:
+    """Features × rows, as `values`. A subclass may compute just those that a fit chooses."""
 
-    @property
-    def squares(self) -> Floats:
-        """Each feature's mean square over the rows, roughly."""
-
-    @property
-    def prior(self) -> Mapping[Component, Floats]:
-        """Each component's share in the prior variance of each feature."""
+    values: Singles
+    #: Each feature's mean square over the rows, roughly.
+    squares: Floats
+    #: Each component's share in the prior variance of each feature.
+    prior: Mapping[Component, Floats]
 
     def features(self, chosen: Indices, rows: Rows) -> Singles:
         """The chosen features × these rows."""
+        return self.values[:, rows][chosen]
 
     def add_to(self, predictor: Floats, chosen: Indices, coefficients: Floats) -> None:
-        """Add Xβ, without forming the features."""
+        """Add Xβ."""
+        predictor += np.dot(coefficients, self.values[chosen])
 
     def score(self, chosen: Indices, residuals: Floats) -> Floats:
-        """Xᵀr, likewise."""
+        """Xᵀr."""
+        return residuals @ self.values[chosen].T
 
     def constraints(self, chosen: Indices) -> Floats | None:
         """A matrix A for which the chosen features' coefficients must have Aβ ≥ 0."""
+        return None
 
 
 class Part(NamedTuple):
@@ -76,7 +78,6 @@ class Design:
             for block, edge, first, last in zip(blocks, edges, cuts, cuts[1:], strict=False)
         ]
         self._used = [part for part in self.parts if len(part.chosen)]
-        self._step = _BATCH_CELLS // len(active)
         self._kept: Singles | None = None
         if n_rows * len(active) <= _KEPT_CELLS:
             self._kept = self.features(slice(0, n_rows))
@@ -90,47 +91,33 @@ class Design:
             features[places] = block.features(chosen, rows)
         return features
 
-    def gram(self, weights: Floats) -> Floats:
-        """XᵀWX."""
-        most = _GRAM_ROWS if self._kept is None else _KEPT_GRAM_ROWS
+    def gram(self, weights: Floats) -> Singles:
+        """XᵀWX, for `weights` whose mean is 1."""
+        most = int(np.clip(_GRAM_SHARE * self.n_rows, _FEWEST_GRAM_ROWS, _MOST_GRAM_ROWS))
         rows, own = _sampled(weights, most) if self.n_rows > most else (None, weights)
-        roots, scale = _single(np.sqrt(own))
-        total = np.zeros((len(self.active),) * 2)
-        for first in range(0, len(own), self._step):
-            batch = slice(first, first + self._step)
+        roots, step = np.sqrt(own).astype(np.float32), _BATCH_CELLS // len(self.active)
+        total = np.zeros((len(self.active),) * 2, np.float32)
+        for first in range(0, len(own), step):
+            batch = slice(first, first + step)
             weighted = self.features(batch if rows is None else rows[batch]) * roots[batch]
             total += weighted @ weighted.T
-        total *= scale**2
-        if rows is None:
-            return total
-        # A sample says little of how common a rare feature is, so the diagonal is found apart.
-        if self._kept is None:
+        if rows is not None:
             squares = np.concatenate([[1.0], *(p.block.squares[p.chosen] for p in self._used)])
-            diagonal = np.maximum(total.diagonal(), _LEAST_SHARE * weights.sum() * squares)
-        else:
-            single, scale = _single(weights)
-            diagonal = scale * np.array([np.square(x) @ single for x in self._kept], float)
-            factors = np.sqrt(
-                diagonal / np.maximum(total.diagonal(), _LEAST_SHARE * diagonal + 1e-300)
-            )
-            total *= np.outer(factors, factors)
-        np.fill_diagonal(total, diagonal)
+            least = _LEAST_SHARE * self.n_rows * squares
+            np.fill_diagonal(total, np.maximum(total.diagonal(), least))
         return total
 
     def score(self, residuals: Floats) -> Floats:
         """Xᵀr."""
         if self._kept is not None:
-            single, scale = _single(residuals)
-            return (single @ self._kept.T).astype(np.float64) * scale
-        residuals = np.ascontiguousarray(residuals)
+            return times(residuals, self._kept.T)
         sums = (part.block.score(part.chosen, residuals) for part in self._used)
         return np.hstack([residuals.sum(axis=1, keepdims=True), *sums])
 
     def predictor(self, coefficients: Floats) -> Floats:
         """Xβ."""
         if self._kept is not None:
-            single, scale = _single(coefficients)
-            return (single @ self._kept).astype(np.float64) * scale
+            return times(coefficients, self._kept)
         values = np.repeat(coefficients[:, :1], self.n_rows, axis=1)
         for block, chosen, places in self._used:
             block.add_to(values, chosen, coefficients[:, places])
@@ -156,18 +143,17 @@ def prior_shares(blocks: Sequence[Block]) -> tuple[sparse.csr_array, list[Compon
     return sparse.csr_array(entries, shape=(first, len(numbers))), list(numbers)
 
 
+def times(values: Floats, matrix: Singles) -> Floats:
+    """The product in single precision, with a scale taken out so that nothing overflows."""
+    scale = float(np.abs(values).max(initial=0)) or 1.0
+    return ((values / scale).astype(np.float32) @ matrix).astype(np.float64) * scale
+
+
 def _sampled(weights: Floats, count: int) -> tuple[Indices, Floats]:
     """Evenly spaced rows, with heavy ones more often, and the weights that stand for all rows."""
-    chances = weights / weights.mean() + 1
-    ends = np.cumsum(chances)
+    ends = np.cumsum(chances := weights + 1)
     stride = ends[-1] / count
     # One draw in each stride, at a place that never falls in step with a pattern in the rows.
     places = np.arange(count) + np.random.default_rng(0).random(count)
     rows = np.minimum(np.searchsorted(ends, places * stride), len(ends) - 1)
     return rows, weights[rows] * stride / chances[rows]
-
-
-def _single(values: Floats) -> tuple[Singles, float]:
-    """In single precision, with the scale that was taken out so that nothing overflows."""
-    scale = float(np.abs(values).max(initial=0)) or 1.0
-    return (values / scale).astype(np.float32), scale

@@ -11,30 +11,30 @@ from scipy import linalg
 
 from streamsel.data.frame import Floats
 from streamsel.inference.likelihood import Likelihood, Point
-from streamsel.inference.penalised.design import Block, Component, Design, Part, prior_shares
+from streamsel.inference.penalised.design import Block, Component, Design, Part, prior_shares, times
 from streamsel.inference.penalised.projection import Projection
+from streamsel.kernels.block import Indices, Singles
 from streamsel.kernels.threads import serial_blas
 
 #: The most features, and the rounds of tuning, of each design in turn. The first is only there to
 #: give the second its row weights. A round costs features³, and a design rows × features².
-STAGES = ((200, 2), (1000, 4), (1300, 3))
+STAGES = ((200, 2), (600, 4), (1000, 2))
 #: A feature is left out if its prior variance is under this share of its estimate's.
 _FAINT = 0.1
 #: The Gram matrix is summed in single precision, and this share of its diagonal covers the error.
-_ROUNDING = 3e-6
+_ROUNDING = 1e-5
 #: The intercept's prior variance, in units of the target's.
 _FLAT = 1e4
 #: The most by which one round multiplies or divides a τ.
 _LEAP = 50.0
-#: Steps end when twice the log posterior has less than this left to gain.
-_TOLERANCE = 0.01
-_STEPS_A_ROUND, _LAST_STEPS, _HALVINGS = 2, 12, 30
+#: Steps end when twice the log posterior has less than this left to gain for each coefficient.
+_TOLERANCE, _MOST_STEPS, _HALVINGS = 1e-3, 12, 30
 #: The components that are `muted` stay at this share of their start.
 _MUTED = 0.05
 
 
 class PenalisedFit:
-    """The `coefficients` of some blocks, whose covariance is `root`ᵀ·`root`, once it has `run`.
+    """The `coefficients` of some blocks, once it has `run`.
 
     `design_effect` multiplies the dispersion: it is how many dependent rows are worth one.
     """
@@ -66,21 +66,23 @@ class PenalisedFit:
     def intercept(self) -> Floats:
         return self._start[:, 0] + self.coefficients[:, 0]
 
+    def root(self, places: Indices | slice = slice(None)) -> Floats:
+        """R, for which RᵀR is the covariance of the coefficients at these places."""
+        return np.asarray(self._root[:, places] * np.sqrt(self._variances[places]))
+
     @property
     def resolution(self) -> float:
         """The lesser of the predictor's standard deviation, and that of the noise in one row."""
         noise = self._dispersion / _row_information(self.point).mean()
         return float(np.sqrt(min(noise, self.point.eta.var(axis=1).sum())))
 
-    def run(self, stages: Sequence[tuple[int, int]] = STAGES) -> "PenalisedFit":
-        for most, rounds in stages:
+    def run(self, stages: Sequence[tuple[int, int]] = ()) -> "PenalisedFit":
+        for most, rounds in stages or STAGES:
             self._choose(most)
             for _ in range(rounds):
-                self._factorise()
-                self._maximise(_STEPS_A_ROUND)
+                self._maximise(1)
                 self._tune()
-        self._factorise()
-        self._maximise(_LAST_STEPS)
+        self._maximise(_MOST_STEPS)
         return self
 
     def spread_of(self, part: Part) -> float:
@@ -91,32 +93,24 @@ class PenalisedFit:
     def widen(self, factor: float) -> None:
         """Widen every prior, and fit again."""
         self._sizes = self._sizes * factor
-        self._factorise()
-        self._maximise(_LAST_STEPS)
+        self._maximise(_MOST_STEPS)
         self._choose(STAGES[-1][0])
-        self._factorise()
-        self._maximise(_LAST_STEPS)
+        self._maximise(_MOST_STEPS)
 
     def left_out_deviance(self) -> float:
         """The deviance of each row under the fit to the others, which one Newton step finds."""
-        reach = np.square(self.root @ self.design.features(slice(None))).sum(axis=0)
+        reach = np.square(self.root() @ self.design.features(slice(None))).sum(axis=0)
         reach /= self._dispersion
         rest = np.maximum(1 - reach * _row_information(self.point), 1e-3)
         without = self._likelihood.at(self.point.eta - self.point.score * reach / rest)
         return self._likelihood.deviance(without)
 
     def constrain(self) -> None:
-        """Newton steps, each to the best point of the quadratic model at which Aβ ≥ 0."""
-        if not (rules := self.design.constraints()):
-            return
-        projected = Projection(rules, self.root)
-        self._move_to(projected(self.coefficients))
-        for _ in range(_LAST_STEPS):
-            gradient = self._gradient()
-            step = projected(self.coefficients + self._newton(gradient)) - self.coefficients
-            if np.vdot(gradient, step) < _TOLERANCE:
-                break
-            self._step(step, gradient, longest=1.0)
+        """Fit again, with Aβ ≥ 0 for each block that asks for it."""
+        if rules := self.design.constraints():
+            nearest = Projection(rules, self.root())
+            self._move_to(nearest(self.coefficients))
+            self._ascend(_MOST_STEPS, nearest)
 
     def _choose(self, most: int) -> None:
         """Make a design of the features whose prior is widest beside the noise in the rows."""
@@ -130,7 +124,8 @@ class PenalisedFit:
         del self.design  # Its features may be large.
         self.design = Design(self._blocks, active, len(weights))
         self._move_to(coefficients[:, active])
-        self._gram = self.design.gram(weights)
+        self._information = float(weights.mean())
+        self._gram = self.design.gram(weights / self._information)
 
     def _move_to(self, coefficients: Floats) -> None:
         self.coefficients = coefficients
@@ -138,23 +133,24 @@ class PenalisedFit:
         if not np.isfinite(self.point.loss):  # Outside the range of a family's link.
             self._move_to(coefficients / 2)
 
-    def _factorise(self) -> None:
-        """The root of the covariance (XᵀWX/φ + V⁻¹)⁻¹, found in units of the prior."""
+    def _maximise(self, steps: int) -> None:
+        """Under the present priors V, in whose units (XᵀWX/φ + V⁻¹)⁻¹ is factorised."""
         self._variances = (self._shares @ self._sizes)[self.design.active]
         self._variances[0] = _FLAT * self._unit
         spreads = np.sqrt(self._variances)
-        curvature = self._gram * (spreads / self._dispersion)
-        curvature *= spreads[:, None]
+        scales = (spreads * np.sqrt(self._information / self._dispersion)).astype(np.float32)
+        curvature = self._gram * scales
+        curvature *= scales[:, None]
         np.fill_diagonal(curvature, curvature.diagonal() * (1 + _ROUNDING) + 1)
         with serial_blas:
             factor = linalg.cholesky(curvature.T, lower=True, overwrite_a=True, check_finite=False)
-            self.root: Floats = linalg.lapack.dtrtri(factor, lower=1, overwrite_c=1)[0]
-        self.root *= spreads
+            self._root: Singles = linalg.lapack.strtri(factor, lower=1, overwrite_c=1)[0]
+        self._ascend(steps)
 
     def _tune(self) -> None:
         """τ ← the squared length of its part of the coefficients ÷ its degrees of freedom."""
         variances, shares = self._variances, self._shares[self.design.active]
-        freedom = np.maximum(1 - np.einsum("ij,ij->j", self.root, self.root) / variances, 0)
+        freedom = np.maximum(1 - np.einsum("ij,ij->j", self._root, self._root), 0)
         channels = max(len(self.coefficients) - 1, 1)
         lengths = np.square(self.coefficients / variances).sum(axis=0) / channels
         found, used = (self._sizes * (x @ shares) + 1e-9 for x in (lengths, freedom / variances))
@@ -172,32 +168,23 @@ class PenalisedFit:
         pearson = np.square(self.point.score).sum(axis=0) / _row_information(self.point)
         return dispersion * float(np.average(weights, weights=pearson + 1e-300))
 
-    def _gradient(self) -> Floats:
-        score = self.design.score(self.point.score) / self._dispersion
-        return np.asarray(score - self.coefficients / self._variances)
-
-    def _newton(self, gradient: Floats) -> Floats:
-        return gradient @ self.root.T @ self.root
-
-    def _maximise(self, steps: int) -> None:
-        """Conjugate gradients, which are Newton steps as far as the Gram matrix is up to date."""
-        direction = before = np.zeros_like(self.coefficients)
-        last = np.inf
+    def _ascend(self, steps: int, nearest: Projection | None = None) -> None:
+        """Newton steps, as far as the Gram matrix is up to date, to the `nearest` allowed point."""
+        spreads = np.sqrt(self._variances)
         for _ in range(steps):
-            gradient = self._gradient()
-            newton = self._newton(gradient)
-            if (gain := float(np.vdot(gradient, newton))) < _TOLERANCE:
+            gradient = self.design.score(self.point.score) / self._dispersion
+            gradient -= self.coefficients / self._variances
+            step = times(times(gradient * spreads, self._root.T), self._root) * spreads
+            if nearest is not None:
+                step = nearest(self.coefficients + step) - self.coefficients
+            if (gain := float(np.vdot(gradient, step))) < _TOLERANCE * step.size:
                 break
-            direction = newton + max(np.vdot(gradient - before, newton) / last, 0) * direction
-            if np.vdot(direction, gradient) <= 0:
-                direction = newton
-            self._step(direction, gradient)
-            before, last = gradient, gain
+            self._search_line(step, gain, np.inf if nearest is None else 1.0)
 
-    def _step(self, direction: Floats, gradient: Floats, longest: float = np.inf) -> None:
+    def _search_line(self, direction: Floats, gain: float, longest: float) -> None:
         change = self.design.predictor(direction)
         curvature = self._curvature_along(change) / self._dispersion + self._penalty(direction)
-        length = min(float(np.vdot(gradient, direction)) / curvature, longest)
+        length = min(gain / curvature, longest)
         before = 2 * self.point.loss / self._dispersion + self._penalty(self.coefficients)
         for _ in range(_HALVINGS):
             point = self._likelihood.at(self.point.eta + length * change)

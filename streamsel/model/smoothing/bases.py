@@ -15,6 +15,7 @@ from streamsel.data.frame import Floats, Frame
 from streamsel.errors import FEWEST_NAMED
 from streamsel.features.expressions.grids import Axis, Knots, Labels, Places
 from streamsel.kernels.block import Indices, Singles
+from streamsel.kernels.lattice import read_curves
 
 #: Beyond this size, the distance between two knots could overflow.
 _LARGEST = 1e300
@@ -47,7 +48,7 @@ class Basis:
 
     @cached_property
     def squares(self) -> Floats:
-        return np.asarray(np.square(self.matrix) @ self.rows / self.rows.sum())
+        return np.asarray(np.square(self.matrix) @ self.rows / len(self.places.node))
 
     @property
     def ordered(self) -> slice:
@@ -69,14 +70,12 @@ class Basis:
             self, matrix=np.vstack([self.matrix, line]), orders=np.append(self.orders, -1)
         )
 
-    def features(self, chosen: Indices | slice, rows: slice | Indices) -> Singles:
-        matrix = self.matrix[chosen].astype(np.float32)
-        node = self.places.node[rows]
-        values = np.take(matrix, node, axis=1)
-        if (share := self.places.share[rows]).any():
-            steps = np.take(np.diff(matrix, axis=1, append=matrix[:, -1:]), node, axis=1)
-            steps *= share.astype(np.float32)
-            values += steps
+    def features(self, rows: slice | Indices, chosen: slice | Indices = slice(None)) -> Singles:
+        """The chosen functions × these rows."""
+        curves = np.ascontiguousarray(self.matrix[chosen])
+        node, share = (np.ascontiguousarray(values[rows]) for values in self.places)
+        values = np.empty((len(curves), len(node)), np.float32)
+        read_curves(curves, node, share, values)
         return values
 
 

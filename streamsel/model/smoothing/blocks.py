@@ -15,7 +15,7 @@ import numpy as np
 from streamsel.data.frame import Floats
 from streamsel.features.expressions.grids import Grid
 from streamsel.features.expressions.pooled import Pooled
-from streamsel.inference.penalised.design import Component, Rows
+from streamsel.inference.penalised.design import Block, Component, Rows
 from streamsel.kernels.block import Indices, Singles
 from streamsel.kernels.lattice import add_rows, add_table
 from streamsel.model.smoothing.bases import Basis
@@ -30,38 +30,20 @@ Prior = dict[Component, Floats]
 _UNTESTED = 2.0
 
 
-class _Stored:
-    """A block that holds its features × rows, and asks nothing of its coefficients."""
-
-    _values: Singles
-
-    def features(self, chosen: Indices, rows: Rows) -> Singles:
-        return self._values[:, rows][chosen]
-
-    def add_to(self, predictor: Floats, chosen: Indices, coefficients: Floats) -> None:
-        predictor += np.dot(coefficients, self._values[chosen])
-
-    def score(self, chosen: Indices, residuals: Floats) -> Floats:
-        return residuals @ self._values[chosen].T
-
-    def constraints(self, chosen: Indices) -> None:
-        return None
-
-
-class Formula(_Stored):
+class Formula(Block):
     """A selected term, whose `values` on the rows are standardised."""
 
     def __init__(self, term: Term, values: Floats) -> None:
         self.term, self.columns = term, frozenset(term.columns)
         self.centre, extent = float(values.mean()), float(np.ptp(values))
         self.scale = float(((values - self.centre) / extent).std()) * extent if extent else np.inf
-        self._values = ((values - self.centre) / self.scale).astype(np.float32)[None]
+        self.values = ((values - self.centre) / self.scale).astype(np.float32)[None]
         # Terms share one variance, but for one that gives a text or a category its whole effect.
         own = term.name if isinstance(term.expression, Pooled) else None
         self.squares, self.prior = np.ones(1), {Component(("terms", own), 0.02): np.ones(1)}
 
 
-class Lattice:
+class Lattice(Block):
     """The functions of one basis, or their products with those of a second.
 
     `signs` holds the direction of each monotone axis, and 0 for any other.
@@ -76,7 +58,6 @@ class Lattice:
         self.squares = np.outer(first, *second).ravel() if second else first
         # A curve is a surface whose second axis has a single node.
         self._matrices = [*(basis.matrix for basis in bases), np.ones((1, 1))][:2]
-        self._room = [matrix.shape[1] + 1 for matrix in self._matrices]
         n_rows = len(bases[0].places.node)
         other = bases[1].places if second else (np.zeros(n_rows, np.intp), np.zeros(n_rows))
         self._places: tuple[Any, Any, Any, Any] = (*bases[0].places, other[0], other[1])
@@ -91,17 +72,15 @@ class Lattice:
 
     def features(self, chosen: Indices, rows: Rows) -> Singles:
         if len(self.bases) == 1:
-            return self.bases[0].features(chosen, rows)
+            return self.bases[0].features(rows, chosen)
         (first, i), (second, j) = self.factors(chosen)
-        values = first.features(slice(i.max(initial=0) + 1), rows)[i]
-        values *= second.features(slice(j.max(initial=0) + 1), rows)[j]
+        values = first.features(rows, slice(i.max(initial=0) + 1))[i]
+        values *= second.features(rows, slice(j.max(initial=0) + 1))[j]
         return values
 
     def add_to(self, predictor: Floats, chosen: Indices, coefficients: Floats) -> None:
         for own, values in zip(coefficients, predictor, strict=True):
-            table = np.zeros(self._room)
-            table[:-1, :-1] = self._table(chosen, own)
-            add_table(table, *self._places, values)
+            add_table(self._table(chosen, own), *self._places, values)
 
     def score(self, chosen: Indices, residuals: Floats) -> Floats:
         first, second = self._matrices
@@ -109,7 +88,7 @@ class Lattice:
 
     def totals(self, values: Floats) -> Floats:
         """The sum of the rows' values at each pair of nodes. A row between knots is shared."""
-        table = np.zeros(self._room)
+        table = np.zeros([matrix.shape[1] + 1 for matrix in self._matrices])
         add_rows(np.ascontiguousarray(values, float), *self._places, table)
         return table[:-1, :-1]
 
@@ -153,7 +132,7 @@ class Lattice:
         return first[:, :, None] * second[0][:, None, :] if second else first
 
 
-class Principal(_Stored):
+class Principal(Block):
     """A ridge on very many curves, in the directions along which some rows of them lie.
 
     A ridge estimate is a combination of the rows, so with every row a landmark nothing is lost.
@@ -170,12 +149,12 @@ class Principal(_Stored):
         kept = variances > _ROUNDING * variances[-1]
         rotation = vectors[:, kept] / np.sqrt(variances[kept])
         self._directions = landmarks @ rotation.astype(np.float32)
-        self._values = np.empty((rotation.shape[1], n_rows), np.float32)
+        self.values = np.empty((rotation.shape[1], n_rows), np.float32)
         for first in range(stride):
             rows = slice(first, None, stride)
             stacked = self._stacked(rows) if first else landmarks
-            self._values[:, rows] = self._directions.T @ stacked
-        self.squares = np.square(self._values).mean(axis=1, dtype=np.float64)
+            self.values[:, rows] = self._directions.T @ stacked
+        self.squares = np.square(self.values).mean(axis=1, dtype=np.float64)
         self.prior = {Component("ridge", 0.3): np.ones(len(self.squares))}
 
     def grids(self, chosen: Indices, coefficients: Floats) -> list[Grid]:
@@ -185,7 +164,7 @@ class Principal(_Stored):
         return [Grid((b.axis,), tuple((piece @ b.matrix).tolist())) for b, piece in pairs]
 
     def _stacked(self, rows: Rows) -> Singles:
-        stacked = np.vstack([basis.features(slice(None), rows) for basis in self._bases])
+        stacked = np.vstack([basis.features(rows) for basis in self._bases])
         return np.asarray(np.multiply(stacked, self._scales[:, None], dtype=np.float32))
 
 

@@ -101,7 +101,7 @@ def _explained(
     if not curves:
         return
     rows, bases = slice(None, None, 1 + n_rows // _JUDGED_ROWS), [c.bases[0] for c in curves]
-    waves = np.vstack([basis.features(slice(None), rows) for basis in bases], dtype=np.float64)
+    waves = np.vstack([basis.features(rows) for basis in bases], dtype=np.float64)
     orders = np.concatenate([np.maximum(basis.orders, 1) for basis in bases])
     gram = waves @ waves.T + np.diag(_RIDGE * waves.shape[1] * orders)
     slopes = np.linalg.solve(gram, waves @ term.block.features(term.chosen, rows)[0])
@@ -179,7 +179,7 @@ class _Fold:
         if len(first.bases) == 1:
             sums = np.vstack([_totals(part, first) for part in self._parts])
             means = sums / divisors - sums.sum(axis=1, keepdims=True) / counts.sum()
-            errors = np.linalg.norm(self._fit.root[:, self._places] @ means, axis=0)
+            errors = np.linalg.norm(self._fit.root(self._places) @ means, axis=0)
         found = (counts, first.totals(direction @ self._values).ravel() / divisors, errors)
         return Outline(*(tuple(values.tolist()) for values in found))
 
