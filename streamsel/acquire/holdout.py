@@ -1,18 +1,19 @@
 """Which rows a fit learns from, and which it holds out."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from streamsel.acquire.pool_request import PoolRequest
 from streamsel.data.source import Source
 from streamsel.errors import StreamselError, warn
 from streamsel.inference.dependence.finding import Special, with_dependence
 from streamsel.inference.dependent_rows import Dependence
 from streamsel.inference.roles import Roles
 from streamsel.inference.sample import Sample
-from streamsel.inference.target import Mask, Target
+from streamsel.inference.target import Target
 from streamsel.kernels.block import Indices
+from streamsel.model.recipe import Recipe
 
 HELD_SHARE, MAX_HELD = 0.2, 5000
 #: A part of fewer rows is too small to learn from or to score.
@@ -20,24 +21,23 @@ _FEWEST_ROWS = 2
 
 
 def dependence_of(
-    request: PoolRequest, source: Source, target: Target, roles: Roles, special: Special
+    models: Sequence[Recipe], source: Source, target: Target, roles: Roles, special: Special
 ) -> Dependence:
     """The `cluster` and `time` of the pool's models or of the source, and those that rows show.
 
     `roles` has the target and `independent`, and `special` is as for `with_dependence`.
     """
-    if roles.independent or request.independent:
+    vouched = [model.origin and "independent" in model.origin.options for model in models]
+    if roles.independent or (models and all(vouched)):
         return Dependence()
     columns, present = {}, set(source.names)
     for role in ("cluster", "time"):
         # What a selection found is found again, since it need not be a column.
-        told = [
-            one for one in request.models or [source] if role not in getattr(one, "found_roles", ())
-        ]
+        told = [one for one in models or [source] if role not in getattr(one, "found_roles", ())]
         names = [name for one in told if (name := getattr(one, role, None))]
         if name := next((name for name in names if name in present), None):
             columns[role] = (name, source.read([name]).column(0))
-        elif names or any(role in model.array_roles for model in request.models):
+        elif names or any(role in model.array_roles for model in models):
             why = f"the data has no column {names[0]!r}" if names else "it was given as an array"
             warn(
                 f"The pool's model was selected with {role}=, but {why}. Rows are held out "
@@ -62,9 +62,18 @@ def split(
         )
     n_held, which = min(round(HELD_SHARE * len(order)), MAX_HELD), ""
     if not dependence.independent:
-        out = _held_out(dependence.take(order), len(order), n_held, int(rng.integers(2**32)))
+        dependence, share = dependence.take(order), n_held / len(order)
+        seed = int(rng.integers(2**32))
+        if dependence.times is None:  # At least one cluster is held out.
+            share = max(share, 1 / len(np.unique(dependence.turns(len(order), seed))))
+        out = dependence.held_out(len(order), share, seed)
+        if min(out.sum(), (~out).sum()) < _FEWEST_ROWS:
+            raise StreamselError(
+                "These rows have too few times or clusters to hold some out and learn from the "
+                "others. Give more of them, or independent=True."
+            )
         # Held-out rows that may depend on each other are neighbours, for the scores' intervals.
-        turns = np.where(out, dependence.take(order).turns(len(order), 0), len(order))
+        turns = np.where(out, dependence.turns(len(order), 0), len(order))
         order, n_held = order[np.argsort(turns, kind="stable")], int(out.sum())
         role, kind = (
             ("cluster", "whole clusters") if dependence.times is None else ("time", "the latest")
@@ -76,18 +85,6 @@ def split(
         f"score the frontier.{which}"
     )
     return order, n_held
-
-
-def _held_out(dependence: Dependence, n_rows: int, wanted: int, seed: int) -> Mask:
-    n_units = len(np.unique(dependence.turns(n_rows, seed)))
-    share = wanted / n_rows if dependence.times is not None else max(wanted / n_rows, 1 / n_units)
-    out = dependence.held_out(n_rows, share, seed)
-    if min(out.sum(), (~out).sum()) < _FEWEST_ROWS:
-        raise StreamselError(
-            "These rows have too few times or clusters to hold some out and learn from the "
-            "others. Give more of them, or independent=True."
-        )
-    return out
 
 
 def _stratified(target: Target, rng: np.random.Generator) -> Indices:

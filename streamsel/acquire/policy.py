@@ -2,30 +2,24 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import compress
 from numbers import Number
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from streamsel.acquire.serving import batch, planner, policy_file
-from streamsel.acquire.serving.agent import Agent
+from streamsel.acquire import policy_file
+from streamsel.acquire.serving import batch, report
 from streamsel.acquire.serving.budget import resolve_budget
 from streamsel.acquire.serving.case import NO_LOT, Case, resume
 from streamsel.acquire.serving.costs import ReadOnlyCosts, total_price
 from streamsel.acquire.serving.frontier import Plan, keyed_lots, numbered_lots
-from streamsel.acquire.serving.observations import Fetch, as_array
-from streamsel.acquire.serving.outcome import Outcome
-from streamsel.acquire.serving.pool import Pool
+from streamsel.acquire.serving.pool import as_array
 from streamsel.acquire.serving.strategy import Strategy
 from streamsel.data.frame import Floats
 from streamsel.data.progress import Progress, progress_display
 from streamsel.data.storage import Json, PathLike
 from streamsel.errors import StreamselError, log
-from streamsel.report.policy import PolicyRecord, plot_frontier, write_report
-
-_POINTS_DRAWN = 30
 
 
 class Policy:
@@ -43,6 +37,10 @@ class Policy:
         self.default_cost = strategy.frontier.default_cost
         self.target, self.key, self.missing = provenance.target, provenance.key, provenance.missing
         self.schema, self.notes = provenance.schema, provenance.notes
+        #: The cost of each pair of a truth and a decision that has one.
+        self.error_costs = outcome.priced_errors
+        #: The price of the whole pool, bought in the cheapest order.
+        self.full_cost = total_price(strategy.pool.prices)
 
     @property
     def costs(self) -> dict[str, float]:
@@ -54,21 +52,6 @@ class Policy:
     def costs(self, prices: Any) -> None:
         raise AttributeError(ReadOnlyCosts.REMEDY)
 
-    @property
-    def error_costs(self) -> dict[tuple[Any, Any], float]:
-        """The cost of each pair of a truth and a decision that has one."""
-        return {
-            (truth, decision): cost
-            for truth, row in zip(self.classes, self._strategy.outcome.error_costs, strict=False)
-            for decision, cost in zip(self.classes, row, strict=True)
-            if cost
-        }
-
-    @property
-    def full_cost(self) -> float:
-        """The price of the whole pool, bought in the cheapest order."""
-        return total_price(self._strategy.pool.prices)
-
     def run(
         self,
         data: Any,
@@ -76,7 +59,7 @@ class Policy:
         mean_cost: float | None = None,
         max_cost: float | None = None,
         costs: Any = None,
-        fetch: Fetch | None = None,
+        fetch: batch.Fetch | None = None,
         names: Sequence[str] | None = None,
         progress: bool | Progress | None = None,
     ) -> batch.Result:
@@ -138,11 +121,11 @@ class Policy:
         return pa.Table.from_pylist([point.row(self.classes) for point in shown])
 
     def plot_frontier(self, path: PathLike) -> None:
-        plot_frontier(self._record(), path)
+        report.plot_frontier(self._strategy, path)
 
     def report(self, path: PathLike) -> None:
         """Write a self-contained page: the first questions, the frontier, calibration, the pool."""
-        write_report(self._record(), path)
+        report.write(self._strategy, path)
 
     def levels(self, column: str) -> tuple[str, ...]:
         """The labels of a categorical column that the policy tells apart, commonest first."""
@@ -157,51 +140,10 @@ class Policy:
             f"{len(self.columns)} columns, default mean cost {self.default_cost:.3g}>"
         )
 
-    def _record(self) -> PolicyRecord:
-        facts, pool = self._strategy.provenance, self._strategy.pool
-        event = f"P({self.target} = {self.classes[1]})" if self.family == "binomial" else None
-        offers = zip(self.columns, pool.prices, facts.usage, strict=True)
-        added = np.diff(self._strategy.agent.fixed_sets, axis=0) > 0
-        fixed = [
-            {**point.row(self.classes), "columns": list(compress(self.columns, new))}
-            for point, new in zip(self._strategy.frontier.fixed, added, strict=True)
-        ]
-        return PolicyRecord(
-            target=self.target,
-            predicts=event or self.target,
-            method=self.method,
-            metric=self.metric,
-            missing=self.missing,
-            n_rows=facts.n_rows,
-            n_held_out=facts.n_held_out,
-            full_cost=self.full_cost,
-            classes=self.classes,
-            error_costs=self.error_costs,
-            default=self._strategy.frontier.default.row(self.classes),
-            frontier=self.frontier(points=_POINTS_DRAWN).to_pylist(),
-            offers=[{"name": name, "share": share, **vars(p)} for name, p, share in offers],
-            terms=[term.name for term in pool.terms],
-            paths=facts.paths,
-            notes=self.notes,
-            fixed=fixed,
-            questions=facts.questions,
-            calibration=facts.calibration,
-        )
-
 
 def load(path: PathLike) -> Policy:
     """Open a saved policy. Nothing in the file is executed. The default method needs no torch."""
-    return Policy(policy_file.load(path, served_agent))
-
-
-def served_agent(
-    method: str, options: Json, weights: planner.Tensors, pool: Pool, outcome: Outcome
-) -> Agent:
-    if method == planner.METHOD:
-        return planner.Planner(weights, pool, outcome)
-    from streamsel.acquire.methods import restore_agent
-
-    return restore_agent(method, options, weights, pool, outcome)
+    return Policy(policy_file.load(path))
 
 
 def _lots(key: Any, number: int | None) -> Floats:

@@ -1,7 +1,6 @@
 """From selected models, column names and prices to the columns and terms of a pool."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
@@ -11,98 +10,127 @@ from streamsel.acquire.serving.costs import Price, prerequisites
 from streamsel.acquire.serving.pool import cross_fitted_name
 from streamsel.data.frame import Frame
 from streamsel.data.schema import Schema
+from streamsel.data.source import Source
 from streamsel.errors import StreamselError, abridged, unknown
 from streamsel.features.expressions.expression import Expression
 from streamsel.features.expressions.pooled import Pooled
 from streamsel.inference.sample import Sample
 from streamsel.model.pooled import learn_all
 from streamsel.model.recipe import Recipe
-from streamsel.model.terms import Term
 
 MAX_COLUMNS = 2000
 #: A column is cheap at this share of the mean price of the selected ones.
 CHEAP_SHARE = 0.5
 MAX_CHEAP = 50
-_REFUSED_ROLES = {
-    "exposure": "Make the rate the target",
-    "trials": "Give a row to each trial",
-    "frequency": "Repeat each row that often",
-}
 
 
-@dataclass(frozen=True)
 class PoolRequest:
-    """The `pool` argument. `columns` is None for every column."""
+    """The `pool` argument: its `models`, and its `columns`, which are None for every column."""
 
-    models: tuple[Recipe, ...] = ()
-    columns: tuple[str, ...] | None = None
-
-    @classmethod
-    def of(cls, pool: Any) -> "PoolRequest":
-        if pool is None:
-            return cls()
+    def __init__(self, pool: Any) -> None:
         several = isinstance(pool, Iterable) and not isinstance(pool, str)
-        models, columns = [], []
-        for item in pool if several else [pool]:
-            if isinstance(item, str):
+        self.models: list[Recipe] = []
+        columns = []
+        for item in pool if several else [] if pool is None else [pool]:
+            if isinstance(item, Recipe):
+                self.models.append(item)
+                columns += [name for term in _selected(item) for name in term.columns]
+            elif isinstance(item, str):
                 columns.append(str(item))
-            elif isinstance(item, Recipe):
-                models.append(item)
-                columns += (name for term in _asked_terms(item) for name in term.columns)
             else:
                 raise StreamselError(
                     f"pool holds a value of type {type(item).__name__}. Give a model, or a list "
                     "of models and column names."
                 )
-        return cls(tuple(models), tuple(dict.fromkeys(columns)))
+        self.columns = None if pool is None else columns
+        self._specs = {c.name: c for model in reversed(self.models) for c in model.schema.columns}
+        #: How the models read their columns.
+        self.schema: Schema | None = None
+        if self.models:
+            self.schema = Schema(tuple(self._specs.values()), self.models[0].schema.reading)
 
-    @property
-    def schema(self) -> Schema | None:
-        """How the models read their columns."""
-        if not self.models:
-            return None
-        specs = {c.name: c for model in reversed(self.models) for c in model.schema.columns}
-        return Schema(tuple(specs.values()), self.models[0].schema.reading)
+    def choose(
+        self,
+        source: Source,
+        aside: Collection[str | None],
+        known: Sequence[str],
+        prices: dict[str, Price] | None,
+        notes: list[str],
+        *,
+        add_cheap: bool,
+    ) -> tuple[list[str], dict[str, Price]]:
+        """The columns asked for, the cheap ones and the prerequisites; and the price list.
 
-    @property
-    def independent(self) -> bool:
-        """Whether the models were all selected with `independent=True`."""
-        options = [model.origin.options if model.origin else {} for model in self.models]
-        return bool(options) and all("independent" in given for given in options)
+        None is set `aside`, and one that has a role is there only if it was asked for.
+        """
+        asked = dict.fromkeys([*named(self.columns, set(source.names)), *known])
+        in_roles = {name for model in self.models for name in model.role_columns}
+        barred = {*aside, *{*in_roles, *getattr(source, "drop", ())} - asked.keys()}
+        usable = [name for name in source.names if name not in barred]
+        columns = usable if self.columns is None else [n for n in asked if n not in barred]
+        prices = prices or dict.fromkeys(columns, Price(1.0))
+        others = (name for name in usable if name not in asked)
+        if self.models and add_cheap and (cheap := cheap_columns(columns, others, prices)):
+            notes.append(f"Cheap columns join the pool: {', '.join(cheap)}.")
+            columns += cheap
+        prices = prices | dict.fromkeys(known, Price(0.0))
+        return columns + _missing_prerequisites(columns, barred, prices), prices
 
-    def model_of(self, target: str) -> Recipe | None:
-        """The first model that was selected for this target, or for one without a name."""
-        return next((model for model in self.models if model.target in (target, None)), None)
+    def read_as(
+        self, source: Source, columns: Sequence[str], labels: Iterable[str], notes: list[str]
+    ) -> Schema:
+        """How the columns are read: as the models did, or as `labels`, or as the source says."""
+        self.check(columns)
+        schema = source.schema(columns).with_kinds(dict.fromkeys(labels, "category"))
+        schema = schema.with_kinds({name: spec.kind for name, spec in self._specs.items()})
+        selected = {name for model in self.models for name in model.columns}
+        texts = [c.name for c in schema.columns if c.kind == "text" and c.name not in selected]
+        return self.without(schema, texts, "text is used only through a model's terms", notes)
+
+    def without(self, schema: Schema, lost: Sequence[str], why: str, notes: list[str]) -> Schema:
+        if lost:
+            notes.append(f"Left out, as {why}: {abridged(lost, 8)}.")
+            schema = schema.only(set(schema.names) - set(lost))
+            self.check(schema.names)
+        return schema
+
+    def check(self, columns: Sequence[str]) -> None:
+        if not columns:
+            why = "the model selected no terms" if self.models else "no usable column is left"
+            raise StreamselError(
+                f"The pool is empty: {why}. Name some columns, or leave pool out to use them all."
+            )
+        if len(columns) > MAX_COLUMNS:
+            raise StreamselError(
+                f"The pool has {len(columns):,} columns, and a policy takes at most "
+                f"{MAX_COLUMNS:,}. Select first, and give the model as the pool."
+            )
 
     def terms(self, columns: Collection[str]) -> list[Expression]:
         """The models' terms over `columns`, but for those that only restate a column."""
-        every = (term.expression for model in self.models for term in _asked_terms(model))
+        coarse = {name for name, spec in self._specs.items() if spec.kind in ("text", "time")}
         return [
             term
-            for term in dict.fromkeys(every)
+            for term in dict.fromkeys(term for model in self.models for term in _selected(model))
             if all(c in columns for c in term.columns)
-            and (term.complexity or len(term.columns) > 1 or self._is_coarse(term.columns[0]))
+            and (term.complexity or len(term.columns) > 1 or term.columns[0] in coarse)
         ]
 
-    def _is_coarse(self, column: str) -> bool:
-        spec = self.schema.get(column) if self.schema else None
-        return spec is not None and spec.kind in ("text", "time")
 
-
-def _asked_terms(model: Recipe) -> list[Term]:
-    """The terms as selected. A policy smooths for itself, and no case could afford the columns
-    of a background term."""
-    return [term for term in model.selected if not term.is_background]
+def _selected(model: Recipe) -> list[Expression]:
+    """A policy smooths for itself, and no case could afford the columns of a background term."""
+    return [term.expression for term in model.selected if not term.is_background]
 
 
 def cross_fitted(
-    terms: Sequence[Expression], own: Collection[Expression], frame: Frame, sample: Sample
+    terms: Sequence[Expression], model: Recipe, frame: Frame, sample: Sample
 ) -> tuple[list[Expression], Frame]:
-    """The terms, with the pooled ones among a model's `own` learnt again, and their columns.
+    """The terms, with the pooled ones among the `model`'s learnt again, and their columns.
 
     A pooled term has seen the target of the rows that it was learnt from, so a policy would trust
     it too much. It is trained instead on values that were learnt without each row.
     """
+    own = set(_selected(model))
     shared = [term for term in terms if term in own]
     if not any(isinstance(term, Pooled) for term in shared):
         return list(terms), frame
@@ -114,16 +142,6 @@ def cross_fitted(
     }
     again = [learnt[term].expression if term in learnt else term for term in terms]
     return again, Frame(frame.columns | columns)
-
-
-def check_target(model: Recipe, target: str) -> None:
-    """Refuse a model whose target means something only beside another column."""
-    for role, remedy in _REFUSED_ROLES.items():
-        if getattr(model, role) or role in model.array_roles:
-            raise StreamselError(
-                f"The pool's model reads {target!r} with {role}=, which a policy does not take. "
-                f"{remedy}, and give the model's columns as the pool."
-            )
 
 
 def cheap_columns(
@@ -141,16 +159,13 @@ def cheap_columns(
     return sorted(cheap, key=lowest)[:MAX_CHEAP]
 
 
-def missing_prerequisites(
-    columns: Sequence[str],
-    prices: Mapping[str, Price],
-    barred: Collection[Any],
-    known: Collection[str],
+def _missing_prerequisites(
+    columns: Sequence[str], barred: set[Any], prices: Mapping[str, Price]
 ) -> list[str]:
     """The other columns that must be known before some of `columns`, and so join the pool."""
-    before = prerequisites({name: price for name, price in prices.items() if name not in known})
+    before = prerequisites(prices)
     for name in columns:
-        if lost := sorted(other for other in before.get(name, ()) if other in barred):
+        if lost := sorted(before.get(name, set()) & barred):
             raise StreamselError(
                 f"{name!r} requires {lost[0]!r}, which is dropped or has a role. Put {lost[0]!r} "
                 "in the pool, or take it out of requires."
@@ -158,31 +173,14 @@ def missing_prerequisites(
     return sorted({other for name in columns for other in before.get(name, ())} - set(columns))
 
 
-def check_pool(columns: Sequence[str], request: PoolRequest) -> None:
-    if not columns:
-        why = "the model selected no terms" if request.models else "no usable column is left"
-        raise StreamselError(
-            f"The pool is empty: {why}. Name some columns, or leave pool out to use them all."
-        )
-    if len(columns) > MAX_COLUMNS:
-        raise StreamselError(
-            f"The pool has {len(columns):,} columns, and a policy takes at most {MAX_COLUMNS:,}. "
-            "Select first, and give the model as the pool."
-        )
-
-
-def price_list(
-    columns: Sequence[str], prices: Mapping[str, Price] | None, known: Collection[str]
-) -> list[Price]:
-    if prices is None:
-        return [Price(0.0 if name in known else 1.0) for name in columns]
-    if unpriced := [name for name in columns if name not in prices and name not in known]:
+def price_list(columns: Sequence[str], prices: Mapping[str, Price]) -> list[Price]:
+    if unpriced := [name for name in columns if name not in prices]:
         listed = abridged([repr(name) for name in unpriced], 8)
         raise StreamselError(
             f"The costs give no price for {listed}. Price every column of the pool (0 if it is "
             "free), or drop it."
         )
-    return [Price(0.0) if name in known else prices[name] for name in columns]
+    return [prices[name] for name in columns]
 
 
 def named(given: str | Iterable[str] | None, names: Collection[str]) -> list[str]:

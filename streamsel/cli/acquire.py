@@ -3,7 +3,6 @@
 import os
 import sys
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -32,7 +31,7 @@ from streamsel.cli.outputs import (
     print_table,
     write_columns,
 )
-from streamsel.data.storage import atomic
+from streamsel.data.storage import atomic, read_bytes
 from streamsel.errors import StreamselError, log
 
 if TYPE_CHECKING:
@@ -113,7 +112,7 @@ def fit(
     from streamsel import acquire
     from streamsel.acquire.pool_request import PoolRequest
 
-    source = flags.open(data, schema=PoolRequest.of(models).schema)
+    source = flags.open(data, schema=PoolRequest(models).schema)
     names = source.names
     columns = listed((item for item in pool or () if item not in files), names)
     with progress() as draw:
@@ -220,7 +219,7 @@ def ask(
             "Leave those flags out, or start a new case."
         )
     else:
-        case = policy.resume(_read(resume))
+        case = policy.resume(read_bytes(resume, "case"))
     tell("Type each value, or skip (also an empty line), null (the test came back empty) or stop.")
     tell(f"  {_belief(case)}")
     _store(case, save)
@@ -251,13 +250,6 @@ def show(
             write(path)
             tell(f"Wrote {path}")
     _print_policy(policy, as_json=as_json)
-
-
-def _read(path: str) -> bytes:
-    try:
-        return Path(path).read_bytes()
-    except OSError as error:
-        raise StreamselError(f"Cannot read {path}: {error.strerror or error}.") from error
 
 
 def _store(case: "Case", path: str | None) -> None:

@@ -160,13 +160,16 @@ def write_document(path: PathLike, kind: str, version: int, body: Mapping[str, A
 
 
 def read_document(path: PathLike, kind: str, newest: int) -> tuple[int, Json]:
+    return unseal(read_bytes(path, kind), kind, newest, path)
+
+
+def read_bytes(path: PathLike, kind: str) -> bytes:
     try:
         if Path(path).stat().st_size > MAX_DOCUMENT_BYTES:
             raise StreamselError(f"{path} is over the limit of 1 GiB for a {kind} file.")
-        text = Path(path).read_bytes()
+        return Path(path).read_bytes()
     except OSError as error:
         raise StreamselError(f"Cannot read {path}: {error.strerror or error}.") from error
-    return unseal(text, kind, newest, path)
 
 
 def finite(value: Any, infinity: Callable[[float], Any] = lambda _: None) -> Any:

@@ -49,10 +49,9 @@ def test_a_bad_header_is_named(tmp_path):
         read_costs(written(tmp_path, "a,1", header="column,price"), COLUMNS)
 
 
-def test_an_unpriced_column_is_an_error_unless_it_is_known():
+def test_an_unpriced_column_is_an_error():
     with pytest.raises(StreamselError, match="no price for 'b'"):
-        price_list(["a", "b"], {"a": Price(2)}, known=[])
-    assert price_list(["a", "b"], {"a": Price(2)}, known=["b"]) == [Price(2), Price(0)]
+        price_list(["a", "b"], {"a": Price(2)})
 
 
 def test_a_panel_is_opened_once_by_its_smallest_surcharge():

@@ -10,7 +10,6 @@ import streamsel as ss
 from streamsel import StreamselError, StreamselWarning, acquire
 from streamsel.acquire.holdout import dependence_of, split
 from streamsel.acquire.methods import MLP, JointDQN, Lookahead
-from streamsel.acquire.pool_request import PoolRequest
 from streamsel.acquire.serving.outcome import Outcome
 from streamsel.acquire.training.loss import Loss
 from streamsel.acquire.training.thresholds import jumps, responses
@@ -89,7 +88,8 @@ def test_counts_times_and_free_columns():
     mean = np.exp(1 + days / 200 + 0.5 * dose)
     dates = [dt.date(2020, 1, 1) + dt.timedelta(int(day)) for day in days]
     table = pa.table({"day": dates, "dose": dose, "visits": rng.poisson(mean)})
-    policy = acquire.fit(table, "visits", family="poisson", known=["day"], method=QUICK)
+    options = {"known": ["day"], "costs": {"dose": 1}, "method": QUICK}
+    policy = acquire.fit(table, "visits", family="poisson", **options)
     free, paid = (policy.run(table, mean_cost=cost) for cost in (0, 1))
     assert set(map(tuple, free.queries)) == {("day",)}
     assert free.cost.max() == 0
@@ -116,7 +116,7 @@ def test_amounts(family, tmp_path):
 @pytest.mark.parametrize("power", [1, 1.3, 2])
 def test_the_loss_is_half_the_deviance(power):
     y, mean = np.random.default_rng(0).gamma(2, size=(2, 50))
-    found = Loss(Outcome("tweedie", power=power))(
+    found = Loss(Outcome("tweedie", power=power), y)(
         torch.tensor(mean).log()[:, None], torch.tensor(y)
     )
     assert 2 * float(found.mean()) == pytest.approx(mean_tweedie_deviance(y, mean, power=power))
@@ -153,7 +153,7 @@ def test_rows_are_held_out_as_the_pools_model_would(role):
     table = pa.table({"unit": unit, "x": x, "y": x + rng.normal(size=600)})
     model = ss.select(table, "y", **{role: "unit"})
     target = encode_target(table["y"], name="y")
-    dependence = dependence_of(PoolRequest.of(model), open_source(table), target, Roles("y"), {})
+    dependence = dependence_of([model], open_source(table), target, Roles("y"), {})
     order, n_held = split(target, dependence, 600, rng, [])
     held, kept = set(unit[order[:n_held]]), set(unit[order[n_held:]])
     assert (len(held), len(kept)) == (12, 48)

@@ -8,8 +8,8 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from streamsel import StreamselError
-from streamsel.acquire.serving.frontier import FrontierPoint
-from streamsel.acquire.training.evaluation import Trial, rising, with_fixed_sets
+from streamsel.acquire.serving.frontier import Point
+from streamsel.acquire.training.evaluation import rising, with_fixed_sets
 from tests.acquire.clinic import scrambled, with_column
 
 
@@ -165,15 +165,15 @@ def test_an_auc_has_the_margin_that_its_rows_allow(policy, patients):
 
 def test_a_fixed_set_takes_the_place_of_the_dearer_ways_that_it_beats():
     def trials(*points):
-        return [Trial(FrontierPoint(e, c, loss=x, score=-x, smooth=True), 0) for e, c, x in points]
+        return [Point(e, c, loss=x, score=-x, smooth=True) for e, c, x in points]
 
     curve = trials((-1, 0, 9), (0.1, 1, 6), (0.2, 2.5, 5), (0.3, 4, 2))
-    found = [t.point for t in with_fixed_sets(curve, trials((-2, 1, 7), (-3, 2, 3)))]
+    found = with_fixed_sets(curve, trials((-2, 1, 7), (-3, 2, 3)))
     assert [point.effort for point in found] == [-1, 0.1, -3, 0.3]
     assert not found[-1].smooth
 
 
 def test_dithering_at_a_low_effort_does_not_hide_the_cheaper_ways_above_it():
     found = {-1: (0, 0), 0.3: (43, 0.9), 0.4: (24, 0.89), 0.5: (27, 0.91), 0.6: (26.9, 0.91)}
-    trials = {e: Trial(FrontierPoint(e, cost), saved) for e, (cost, saved) in found.items()}
-    assert [trial.point.cost for trial in rising(trials, enough=1)] == [0, 24, 27]
+    trials = {e: Point(e, cost, believed=saved) for e, (cost, saved) in found.items()}
+    assert [trial.cost for trial in rising(trials, enough=1)] == [0, 24, 27]

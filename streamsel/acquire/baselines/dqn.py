@@ -14,8 +14,7 @@ from streamsel.acquire.baselines.objective import Objective, ShiftedAgent
 from streamsel.acquire.serving.environment import STOP, CaseState
 from streamsel.acquire.serving.outcome import Outcome
 from streamsel.acquire.serving.pool import Pool
-from streamsel.acquire.training.method import Method, TrainingData, descend, perceptron
-from streamsel.acquire.training.sampling import Sampler
+from streamsel.acquire.training.method import Method, Sampler, TrainingData, descend, perceptron
 from streamsel.errors import StreamselError, unknown
 
 ENCODERS = ("set", "naive")
@@ -110,21 +109,6 @@ class ClassActionAgent(QAgent):
         return values, nn.functional.softplus(1 + values[:, self.n_columns :], beta=20).log()
 
 
-class Replay:
-    """The latest transitions: a training row, the columns known, the action, and its price."""
-
-    def __init__(self, capacity: int) -> None:
-        self.capacity, self.parts = capacity, list[Tensor]()
-
-    def add(self, steps: list[tuple[Tensor, ...]]) -> None:
-        stored = zip(*([self.parts] if self.parts else []), *steps, strict=True)
-        self.parts = [torch.cat(part)[-self.capacity :] for part in stored]
-
-    def sample(self, data: TrainingData, size: int) -> list[Tensor]:
-        chosen = data.integers(len(self.parts[0]), size)
-        return [part[chosen] for part in self.parts]
-
-
 @dataclass(frozen=True, kw_only=True)
 class _DeepQ(Method[QAgent]):
     """ε-greedy episodes into a replay memory, and minibatches against a delayed target.
@@ -138,6 +122,10 @@ class _DeepQ(Method[QAgent]):
     double, dueling: double Q-learning and a dueling head, which the paper has not.
     anneal: whether the learning rate falls to 0 over the second half. The paper's is fixed, at
         0.001, and the noise that this leaves in Q is as large as the price of a column.
+    early_stops: the share of random actions that end the episode. Even draws would take half of
+        the columns, and fill the memory with states that a thrifty policy never meets.
+    steady: whether a low `cost_weight` lowers the learning rate after pretraining. Adam leaves
+        noise in Q in proportion to its rate, and that noise must stay below a column's price.
     """
 
     cost_weight: float = 0.05
@@ -151,23 +139,29 @@ class _DeepQ(Method[QAgent]):
     anneal: bool = True
     double: bool = True
     dueling: bool = True
+    early_stops: float = 0.0
+    steady: bool = False
 
     def train(self, agent: QAgent, data: TrainingData) -> None:
         objective = Objective(agent, data, self.cost_weight, balanced=self.balanced)
-        rate = self._rate()
+        slowing = min(max(self.cost_weight / _STEADY_WEIGHT, _SLOWEST), 1) if self.steady else 1
+        rate = self.learning_rate * slowing
         optimiser = torch.optim.Adam(agent.parameters(), rate, fused=True)
         self._prepare(agent, objective)
-        delayed, replay = copy.deepcopy(agent), Replay(self.memory)
+        delayed, replay = copy.deepcopy(agent), list[Tensor]()
         waves = math.ceil(self.episodes / _EPISODES_AT_ONCE)
         for wave in range(waves):
             epsilon = max(1 - 1.8 * wave / waves, 0.1)
-            replay.add(_episodes(agent, data, epsilon, self._early_stops()))
+            steps = _episodes(agent, data, epsilon, self.early_stops)
+            stored = zip(*([replay] if replay else []), *steps, strict=True)
+            replay = [torch.cat(part)[-self.memory :] for part in stored]
             if self.anneal:
                 optimiser.param_groups[0]["lr"] = rate * min(1, 2 - 2 * wave / waves)
             updates = range(self.updates * wave // waves, self.updates * (wave + 1) // waves)
             for first in range(0, len(updates), _UPDATES_AT_ONCE):
                 stretch = updates[first : first + _UPDATES_AT_ONCE]
-                self._learn(agent, delayed, objective, optimiser, replay, len(stretch))
+                chosen = data.integers(len(replay[0]), len(stretch) * self.batch)
+                self._learn(agent, delayed, objective, optimiser, [part[chosen] for part in replay])
                 if any((update + 1) % self.delay == 0 for update in stretch):
                     delayed.load_state_dict(agent.state_dict())
             objective.check(wave + 1, waves, by_errors=self.needs_classes)
@@ -178,12 +172,11 @@ class _DeepQ(Method[QAgent]):
         delayed: QAgent,
         objective: Objective,
         optimiser: torch.optim.Optimizer,
-        replay: Replay,
-        n_updates: int,
+        transitions: list[Tensor],
     ) -> None:
         """Some updates, whose next states are valued in one pass."""
         data, n_columns = objective.data, agent.n_columns
-        rows, shown, actions, prices = replay.sample(data, n_updates * self.batch)
+        rows, shown, actions, prices = transitions
         positions, labels = data.train.positions[rows], data.targets[rows]
         states = data.environment.given(positions, shown)
         with torch.no_grad():
@@ -208,12 +201,6 @@ class _DeepQ(Method[QAgent]):
             errors = taken[:, 0] - torch.where(ending, reward, going_on[part])
             descend(optimiser, (errors**2 + own_loss).mean())
 
-    def _rate(self) -> float:
-        return self.learning_rate
-
-    def _early_stops(self) -> float:
-        return 0.0
-
     def _going_on(
         self, objective: Objective, states: CaseState, after: Tensor, best: Tensor
     ) -> Tensor:
@@ -233,6 +220,7 @@ class _DeepQ(Method[QAgent]):
 def _episodes(
     agent: QAgent, data: TrainingData, epsilon: float, early_stops: float
 ) -> list[tuple[Tensor, ...]]:
+    """The transitions of each step: training rows, the columns known, actions, and prices."""
     environment = data.environment
     rows = data.integers(len(data.train), _EPISODES_AT_ONCE)
     choose = agent.chooser(environment, environment.numbers(1.0).expand(len(rows)))
@@ -242,14 +230,13 @@ def _episodes(
         actions = data.explore(choose(state, episodes, offers), offers, epsilon, stop=True)
         if early_stops:
             actions[data.uniform(len(actions)) < epsilon * early_stops] = STOP
-        return actions
-
-    def watch(state: CaseState, episodes: Tensor, actions: Tensor) -> None:
+        actions = environment.in_order(actions, state, offers)
         prices = environment.price(state.paid, actions)
         steps.append((rows[episodes], state.closed, actions, prices))
+        return actions
 
     with torch.no_grad():
-        environment.play(explore, data.train[rows], environment.start(len(rows)), watch=watch)
+        environment.play(explore, data.train[rows].reveal, environment.start(len(rows)))
     return steps
 
 
@@ -267,10 +254,6 @@ class JointDQN(_DeepQ):
     shaped: whether each purchase earns the loss that the classifier expects it to have saved, with
         later ones discounted, and stopping earns 0. In the paper only stopping earns: minus the
         row's own loss, which for a rare class has far more noise than a column costs.
-    early_stops: the share of random actions that end the episode. Even draws would take half of
-        the columns, and fill the memory with states that a thrifty policy never meets.
-    steady: whether a low `cost_weight` lowers the learning rate after pretraining. Adam leaves
-        noise in Q in proportion to its rate, and that noise must stay below a column's price.
     """
 
     name: ClassVar[str] = "joint-dqn"
@@ -290,13 +273,6 @@ class JointDQN(_DeepQ):
             raise unknown("encoder", self.encoder, ENCODERS)
         if self.shared_layers not in range(len(PLAIN_LAYERS) + 1):
             raise StreamselError(f"shared_layers is {self.shared_layers!r}. Give 0, 1, 2 or 3.")
-
-    def _rate(self) -> float:
-        slowing = min(max(self.cost_weight / _STEADY_WEIGHT, _SLOWEST), 1)
-        return self.learning_rate * (slowing if self.steady else 1)
-
-    def _early_stops(self) -> float:
-        return self.early_stops
 
     def _going_on(
         self, objective: Objective, states: CaseState, after: Tensor, best: Tensor

@@ -1,7 +1,7 @@
-"""Comparisons that do not adapt what they ask: a fixed subset, and a fixed order.
+"""Comparisons that do not adapt what they ask: a fixed subset, a fixed order, and everything.
 
-Both use the default method's predictor, refined on their own columns, so that a difference from
-the default is owed to the asking alone.
+The first two use the default method's predictor, refined on their own columns, so that a
+difference from the default is owed to the asking alone.
 """
 
 import math
@@ -12,11 +12,13 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
+from streamsel.acquire.baselines.encoders import NaiveEncoder
+from streamsel.acquire.baselines.objective import Objective, ShiftedAgent
 from streamsel.acquire.serving.environment import CaseState
 from streamsel.acquire.serving.outcome import Outcome
 from streamsel.acquire.serving.pool import Pool
 from streamsel.acquire.training.distillation import PredictorTrainer
-from streamsel.acquire.training.method import Method, TrainingData
+from streamsel.acquire.training.method import Method, TrainingData, descend, perceptron
 from streamsel.acquire.training.predictor import PredictorAgent
 from streamsel.acquire.training.subsets import SubsetSearch
 
@@ -116,3 +118,43 @@ class FixedOrder(Method[Order]):
         masks = search.masks(search.forward_path(_LONGEST_ORDER))
         agent.priority.copy_(masks.sum(0))
         _refine_on(trainer, masks)
+
+
+class Exhaustive(ShiftedAgent):
+    def __init__(self, pool: Pool, outcome: Outcome, width: int) -> None:
+        super().__init__(outcome)
+        self.encoder = NaiveEncoder(pool)
+        self.layers = perceptron(self.encoder.width, width, width, outcome.width)
+
+    def advantages(self, state: CaseState, prices: Tensor, effort: Tensor) -> Tensor:
+        return 1 / (1 + prices)  # The cheapest first, which opens each panel at its lowest price.
+
+    def outputs(self, state: CaseState) -> Tensor:
+        outputs: Tensor = self.layers(self.encoder(state)) + self.shift
+        return outputs
+
+
+@dataclass(frozen=True, kw_only=True)
+class MLP(Method[Exhaustive]):
+    """Two hidden layers of `width`, trained for `epochs` and kept at its held-out best."""
+
+    name: ClassVar[str] = "mlp"
+    balanced: bool = True
+    width: int = 100
+    epochs: int = 40
+    batch: int = 128
+    learning_rate: float = 1e-3
+
+    def build(self, pool: Pool, outcome: Outcome) -> Exhaustive:
+        return Exhaustive(pool, outcome, self.width)
+
+    def train(self, agent: Exhaustive, data: TrainingData) -> None:
+        objective = Objective(agent, data, 0.0, balanced=self.balanced)
+        positions = data.train.positions
+        inputs = agent.encoder.of(positions, torch.ones_like(positions, dtype=torch.bool))
+        optimiser = torch.optim.Adam(agent.parameters(), self.learning_rate, fused=True)
+        for epoch in range(1, self.epochs + 1):
+            for rows in data.shuffled(len(inputs)).split(self.batch):
+                loss = objective.loss(agent.layers(inputs[rows]), data.targets[rows])
+                descend(optimiser, loss.mean())
+            objective.check(epoch, self.epochs)

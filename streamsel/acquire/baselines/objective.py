@@ -32,7 +32,7 @@ class Objective:
     ) -> None:
         self.agent, self.data = agent, data
         self.per_money = cost_weight / data.environment.mean_price
-        prior = data.loss.prior(data.targets)
+        prior = data.loss.prior
         self.balanced = balanced and bool(data.outcome.classes)
         if self.balanced:
             agent.shift.copy_(prior + math.log(len(prior)))

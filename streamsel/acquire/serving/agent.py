@@ -2,8 +2,11 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamsel.acquire.serving.environment import (
     STOP,
@@ -15,6 +18,8 @@ from streamsel.acquire.serving.environment import (
 )
 from streamsel.data.frame import Floats
 
+#: An agent's weights, by name.
+Tensors: TypeAlias = Mapping[str, NDArray[Any]]
 #: The effort at which any agent buys nothing. At IDLE − k, it buys its k-th fixed set of columns.
 IDLE = -1.0
 
@@ -64,7 +69,7 @@ class Agent(ABC):
     ) -> CaseState:
         """The final states of `rows` at one effort."""
         choose = self.chooser(environment, environment.numbers(np.full(len(rows), effort)))
-        return environment.play(choose, rows, start or environment.start(len(rows)))
+        return environment.play(choose, rows.reveal, start or environment.start(len(rows)))
 
     def chooser(
         self, environment: Environment, effort: Array, spare: float = IDLE, cap: float = math.inf

@@ -1,6 +1,6 @@
 """A policy played on many rows at once."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,13 +11,16 @@ from numpy.typing import NDArray
 from streamsel.acquire.serving.budget import Budget
 from streamsel.acquire.serving.environment import Oracle, queries_of
 from streamsel.acquire.serving.frontier import keyed_lots, numbered_lots
-from streamsel.acquire.serving.observations import Fetch, Fetcher, Observations
+from streamsel.acquire.serving.pool import Flags, Observations, as_array, values_of
 from streamsel.connectors import open_source
-from streamsel.data.frame import Floats, Frame
+from streamsel.data.frame import Floats, Frame, take
 from streamsel.data.progress import Progress
 from streamsel.errors import StreamselError, log
+from streamsel.kernels.block import Indices
 from streamsel.kernels.threads import serial_blas
 
+#: Takes a column's name and the numbers of some rows; gives one value for each, None for a null.
+Fetch = Callable[[str, Indices], Any]
 _CELLS_AT_ONCE = 1 << 20
 
 
@@ -59,29 +62,21 @@ def run(
 ) -> Result:
     if fetch is not None and not callable(fetch):
         raise StreamselError("fetch must be a function of a column's name and row numbers.")
-    pricing, strategy = budget.pricing, budget.pricing.strategy
+    strategy, environment = budget.strategy, budget.environment
     pool, outcome, facts = strategy.pool, strategy.outcome, strategy.provenance
-    agent, environment = pricing.agent, pricing.environment
     frame, fetch = _read(budget, data, names, fetch)
     efforts = _efforts(budget, frame)
-    rows = None if fetch else environment.encode(frame, facts.missing)
-
-    def oracle(first: int, n_rows: int) -> Oracle:
-        if rows is not None:
-            return rows[first : first + n_rows]
-        assert fetch is not None
-        return Fetcher(Observations(pool, n_rows, facts.missing), fetch, frame.columns, first)
-
+    in_hand: Any = None if fetch else environment.encode(frame, facts.missing)
     size = max(_CELLS_AT_ONCE // max(len(pool.scales), 256), 256)
     predictions, costs, queries = [], [], []
     # The matrices are too small for threads to pay.
     with serial_blas:
         for first in range(0, max(frame.n_rows, 1), size):
-            effort = efforts[first : first + size]
-            choose = agent.chooser(environment, effort, budget.spare, budget.cap)
-            start = environment.start(len(effort))
-            final = environment.play(choose, oracle(first, len(effort)), start, budget.cap)
-            predictions.append(outcome.prediction(agent.final_outputs(final)))
+            rows = np.arange(first, min(first + size, frame.n_rows))
+            oracle = _fetching(budget, frame, fetch, rows) if fetch else in_hand[rows].reveal
+            start = environment.start(len(rows))
+            final = environment.play(budget.chooser(efforts[rows]), oracle, start, budget.cap)
+            predictions.append(outcome.prediction(budget.agent.final_outputs(final)))
             costs.append(final.spent)
             queries += queries_of(final.turn, pool.columns)
             if progress:
@@ -98,6 +93,29 @@ def run(
     )
 
 
+def _fetching(budget: Budget, frame: Frame, fetch: Fetch, numbers: Indices) -> Oracle:
+    """For the rows with these `numbers`: one call a step for each column that `frame` lacks."""
+    pool = budget.strategy.pool
+    seen = Observations(pool, len(numbers), budget.strategy.provenance.missing)
+
+    def reveal(rows: Indices, columns: Indices) -> tuple[Floats, Flags]:
+        charged = np.empty(len(rows), bool)
+        for j in np.unique(columns):
+            asking, spec = rows[columns == j], pool.schema.columns[j]
+            name, wanted = spec.name, numbers[asking]
+            found = take(frame.raw(name), wanted) if name in frame.columns else fetch(name, wanted)
+            values = values_of(Frame({name: as_array(found, name)}), spec)
+            if len(values) != len(asking):
+                raise StreamselError(
+                    f"fetch gave {len(values)} values of {name!r} for {len(asking)} rows. "
+                    "Return one for each row, in order, with None where there is none."
+                )
+            charged[columns == j] = seen.record(j, asking, values)
+        return seen.positions[rows], charged
+
+    return reveal
+
+
 def _read(
     budget: Budget, data: Any, names: Sequence[str] | None, fetch: Fetch | None
 ) -> tuple[Frame, Fetch | None]:
@@ -107,10 +125,10 @@ def _read(
     """
     if fetch and isinstance(data, int | np.integer) and data >= 0:
         return Frame({}, int(data)), fetch
-    pricing, facts = budget.pricing, budget.pricing.strategy.provenance
+    facts = budget.strategy.provenance
     source = open_source(data, names=names, schema=facts.schema)
     present, fetch = set(source.names), fetch or getattr(source, "read_rows", None)
-    costs = dict(zip(pricing.strategy.pool.columns, pricing.environment.cost.tolist(), strict=True))
+    costs = dict(zip(budget.strategy.pool.columns, budget.environment.cost.tolist(), strict=True))
     gone = {name: pa.nulls(source.n_rows) for name, cost in costs.items() if cost == np.inf}
     wanted = [
         name
@@ -124,7 +142,7 @@ def _read(
 
 
 def _efforts(budget: Budget, frame: Frame) -> Floats:
-    plan, facts = budget.plan, budget.pricing.strategy.provenance
+    plan, facts = budget.plan, budget.strategy.provenance
     lots, basis = numbered_lots(np.arange(frame.n_rows)), "position"
     if plan.share:
         if facts.lots_by_key and facts.key in frame.columns:

@@ -1,28 +1,28 @@
-"""From a budget and the day's prices to the effort that each case makes."""
+"""From a budget and the day's prices to the effort that each case makes.
+
+At other prices than the fit's, the frontier's costs do not hold, so they are simulated. A policy
+keeps no training rows for that. It keeps the quantiles of each input within groups of like rows,
+and a synthetic row joins quantiles of one group at random.
+"""
 
 import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from streamsel.acquire.serving.agent import IDLE, Agent
 from streamsel.acquire.serving.costs import UNAVAILABLE, Price, amount, changed_prices, total_price
-from streamsel.acquire.serving.environment import Environment, FullRows
-from streamsel.acquire.serving.frontier import (
-    FINEST_STEP,
-    MODEST_SHARE,
-    Frontier,
-    FrontierPoint,
-    Plan,
-)
+from streamsel.acquire.serving.environment import Chooser, Environment, FullRows
+from streamsel.acquire.serving.frontier import FINEST_STEP, MODEST_SHARE, Frontier, Plan, Point
 from streamsel.acquire.serving.planner import LARGEST_SHIFT
 from streamsel.acquire.serving.strategy import Strategy
-from streamsel.acquire.serving.synthetic import synthetic_rows
+from streamsel.data.frame import Floats
 
+#: The tensor of groups × quantiles × inputs, and the most of the first two.
+SUMMARY, GROUPS, QUANTILES = "stand_ins", 64, 16
 _PLANS_KEPT = 256
 #: The default at other prices is found to this step in effort, and with error costs to the second.
 _DEFAULT_STEP, _TOTAL_STEP = 1 / 64, 1 / 48
@@ -35,12 +35,18 @@ _LEAST_USAGE = 0.01
 
 
 @dataclass(frozen=True, eq=False)
-class Pricing:
-    """A policy at some `prices`. An effort values a unit of its training money at `level`."""
+class Budget:
+    """A policy at some `prices`. An effort values a unit of its training money at `level`.
+
+    No case spends more than `cap`. What the plan leaves of that is spent at the effort `spare`.
+    """
 
     strategy: Strategy
     prices: tuple[Price, ...]
     level: float = 1.0
+    plan: Plan = Plan(IDLE, IDLE)  # noqa: RUF009 (it is frozen)
+    cap: float = math.inf
+    spare: float = IDLE
 
     @cached_property
     def changed(self) -> bool:
@@ -52,172 +58,160 @@ class Pricing:
         return Environment(strategy.pool, self.prices) if self.changed else strategy.environment
 
     @cached_property
-    def agent(self) -> Agent:
-        if not self.changed:
-            return self.strategy.agent
+    def ratios(self) -> Floats:
+        """Today's prices over the fit's. A column that was free moves with the level."""
         today, before = self.environment.cost, self.strategy.environment.cost
-        ratios = np.divide(today, before, out=np.full_like(today, self.level), where=before > 0)
-        return self.strategy.agent.repriced(ratios, self.level)
+        return np.divide(today, before, out=np.full(len(today), self.level), where=before > 0)
 
-    def play(self, rows: FullRows, effort: float) -> "_Play":
-        final, outcome = self.agent.play(self.environment, rows, effort), self.strategy.outcome
-        means = outcome.means(self.agent.outputs(final))
-        errors = (means @ outcome.penalties).min(1).mean()
-        return _Play(float(final.spent.mean()), float(means.var(0).sum()), float(errors))
+    @cached_property
+    def agent(self) -> Agent:
+        agent = self.strategy.agent
+        return agent.repriced(self.ratios, self.level) if self.changed else agent
 
-
-class _Play(NamedTuple):
-    cost: float
-    #: The variance of the predictions, which grows with what they know.
-    variance: float
-    #: The mean cost of the errors, by the predictor's own account.
-    errors: float
-
-
-@dataclass(frozen=True)
-class Budget:
-    """A plan, a cap on each case, and the effort at which to spend what is left under the cap."""
-
-    pricing: Pricing
-    plan: Plan
-    cap: float
-    spare: float = IDLE
+    def chooser(self, efforts: Floats) -> Chooser:
+        return self.agent.chooser(self.environment, efforts, self.spare, self.cap)
 
 
 def resolve_budget(
     strategy: Strategy, mean_cost: float | None, max_cost: float | None, costs: Any
 ) -> Budget:
-    pool, frontier = strategy.pool, strategy.frontier
-    pricing = Pricing(strategy, pool.prices)
+    """The budget that `run` and `start` are given."""
+    pool, frontier, facts = strategy.pool, strategy.frontier, strategy.provenance
+    today = usual = dict(zip(pool.columns, pool.prices, strict=True))
     if costs is not None:
-        facts, usual = strategy.provenance, dict(zip(pool.columns, pool.prices, strict=True))
         today = changed_prices(costs, usual, facts.other_columns)
         # What every case arrives with stays free, whatever a price list says.
         today |= {name: usual[name] for name in facts.known if today[name] != UNAVAILABLE}
-        pricing = Pricing(strategy, tuple(today.values()))
     cap = math.inf if max_cost in (None, math.inf) else amount(max_cost, "max_cost")
+    budget = Budget(strategy, tuple(today.values()), cap=cap)
     if mean_cost is None and frontier.default_effort is not None:
-        # Errors cost what they did, so the level stays. The best effort may still move.
-        plan = Plan(frontier.default_effort, frontier.default_effort)
-        if pricing.changed and strategy.agent.continuous:
-            plan = _remembered(pricing, None, lambda: _simulated_least_total(pricing))
-        return Budget(pricing, plan, cap)
-    if pricing.changed:
-        pricing = replace(pricing, level=_level(pricing))
+        return _planned(budget, None)  # Errors cost what they did, so the level stays.
+    if budget.changed:
+        budget = replace(budget, level=_level(budget))
     if mean_cost is None and cap == math.inf:
-        pricing = _without_the_dearest(pricing)
-        return Budget(pricing, _plan(pricing, None), cap)
+        return _planned(_without_the_dearest(budget), None)
     if mean_cost == math.inf:
-        mean_cost = total_price(pricing.prices)
+        mean_cost = total_price(budget.prices)
     if mean_cost is not None and (mean := amount(mean_cost, "mean_cost")) < cap:
-        return Budget(pricing, _plan(pricing, mean), cap)
+        return _planned(budget, mean)
     # Where only the cap binds, saving gains nothing. The thrifty plan still sets the order.
-    thrifty = frontier.within(cap / pricing.level).effort
-    if pricing.changed:  # A fixed set is the best only at its own prices.
-        thrifty = frontier.adaptive(thrifty)
-    spare = _efforts(strategy, _DEFAULT_STEP)[-1] if pricing.changed else frontier.top_effort
-    return Budget(pricing, Plan(thrifty, thrifty), cap, spare)
+    thrifty, spare = frontier.within(cap / budget.level).effort, frontier.top_effort
+    if budget.changed:  # A fixed set is the best only at its own prices.
+        thrifty, spare = frontier.adaptive(thrifty), _efforts(strategy, _DEFAULT_STEP)[-1]
+    return replace(budget, plan=Plan(thrifty, thrifty), spare=spare)
 
 
-def _level(pricing: Pricing) -> float:
+def _level(budget: Budget) -> float:
     """A price index: the median change of price, by what the policy usually spends on each column.
 
     A mean would let one very dear column make all the others, and itself, look cheap.
     """
-    today, before = pricing.environment.cost, pricing.strategy.environment.cost
-    priced = np.isfinite(today) & (before > 0)
-    basket = (np.array(pricing.strategy.provenance.usage) + _LEAST_USAGE)[priced]
+    before = budget.strategy.environment.cost
+    priced = np.isfinite(budget.ratios) & (before > 0)
     if not priced.any():
         return 1.0
-    ratios, spending = today[priced] / before[priced], basket * before[priced]
-    return float(np.quantile(ratios, 0.5, weights=spending, method="inverted_cdf")) or 1.0
+    spending = ((np.array(budget.strategy.provenance.usage) + _LEAST_USAGE) * before)[priced]
+    median = np.quantile(budget.ratios[priced], 0.5, weights=spending, method="inverted_cdf")
+    return float(median) or 1.0
 
 
-def _without_the_dearest(pricing: Pricing) -> Pricing:
+def _without_the_dearest(budget: Budget) -> Budget:
     """The default seeks its usual accuracy, and would pay any price beyond the trained range."""
-    if not pricing.changed or not pricing.strategy.agent.continuous:
-        return pricing
-    today, before = pricing.environment.cost, pricing.strategy.environment.cost
-    beyond = (before > 0) & (today > math.exp(LARGEST_SHIFT) * pricing.level * before)
-    pairs = zip(pricing.prices, beyond, strict=True)
-    return replace(pricing, prices=tuple(UNAVAILABLE if dear else price for price, dear in pairs))
+    if not budget.changed or not budget.strategy.agent.continuous:
+        return budget
+    pairs = zip(budget.prices, budget.ratios > math.exp(LARGEST_SHIFT) * budget.level, strict=True)
+    return replace(budget, prices=tuple(UNAVAILABLE if dear else price for price, dear in pairs))
 
 
-def _plan(pricing: Pricing, mean_cost: float | None) -> Plan:
-    """For a mean cost, or for the default. At other prices the measured costs do not hold."""
-    frontier = pricing.strategy.frontier
-    if not pricing.changed or _only_rescaled(pricing):
-        return frontier.plan(
-            frontier.default_cost if mean_cost is None else mean_cost / pricing.level
-        )
-    if mean_cost is None:
-        return _remembered(pricing, None, lambda: _simulated_default(pricing))
-    return _remembered(pricing, mean_cost, lambda: _simulated(pricing, mean_cost))
-
-
-def _remembered(pricing: Pricing, mean_cost: float | None, simulate: Callable[[], Plan]) -> Plan:
-    plans, question = pricing.strategy.plans, (pricing.prices, mean_cost)
-    if (plan := plans.get(question)) is None:
+def _planned(budget: Budget, mean_cost: float | None) -> Budget:
+    """With the plan for a mean cost, or for the default. A simulated one is remembered."""
+    frontier, plans = budget.strategy.frontier, budget.strategy.plans
+    plan: Plan | None = None
+    if mean_cost is None and (effort := frontier.default_effort) is not None:
+        if not (budget.changed and budget.strategy.agent.continuous):
+            plan = Plan(effort, effort)
+    elif not budget.changed or _only_rescaled(budget):
+        cost = frontier.default_cost if mean_cost is None else mean_cost / budget.level
+        plan = frontier.plan(cost)
+    if (plan := plan or plans.get((budget.prices, mean_cost))) is None:
         if len(plans) >= _PLANS_KEPT:
             plans.clear()
-        plan = plans[question] = simulate()
-    return plan
+        plan = plans[budget.prices, mean_cost] = _Simulation(budget).plan(mean_cost)
+    return replace(budget, plan=plan)
 
 
-def _simulated_least_total(pricing: Pricing) -> Plan:
-    rows, least, best = synthetic_rows(pricing.strategy), math.inf, IDLE
-    for effort in _efforts(pricing.strategy, _TOTAL_STEP):
-        cost, _, errors = pricing.play(rows, effort)
-        if cost > _DITHER * least:
-            break
-        if cost + errors < least:
-            least, best = cost + errors, effort
-    return Plan(best, best)
+def _only_rescaled(budget: Budget) -> bool:
+    return all(
+        (today.group, today.requires) == (usual.group, usual.requires)
+        and math.isclose(today.cost, budget.level * usual.cost, rel_tol=1e-5)
+        and math.isclose(today.discounted, budget.level * usual.discounted, rel_tol=1e-5)
+        for today, usual in zip(budget.prices, budget.strategy.pool.prices, strict=True)
+    )
 
 
-def _only_rescaled(pricing: Pricing) -> bool:
-    today, before = pricing.environment, pricing.strategy.environment
-    return (
-        np.array_equal(today.panels, before.panels)
-        and all(
-            a.requires == b.requires
-            for a, b in zip(pricing.prices, before.pool.prices, strict=True)
+class _Simulation:
+    """Plays synthetic rows at `today`'s prices, and to compare with, at the `usual` ones."""
+
+    def __init__(self, today: Budget) -> None:
+        self.strategy = strategy = today.strategy
+        self.today, self.usual = today, Budget(strategy, strategy.pool.prices)
+        self.frontier, pool = strategy.frontier, strategy.pool
+        if SUMMARY not in strategy.tensors:  # In format 1 the inputs are taken to be independent.
+            self.rows = FullRows(pool.typical_positions(GROUPS * QUANTILES))
+            return
+        summary = strategy.tensors[SUMMARY].astype(np.float64)
+        repeated = summary.repeat(GROUPS // len(summary), axis=1)
+        self.rows = FullRows(np.concatenate(np.random.default_rng(0).permuted(repeated, axis=1)))
+        if strategy.provenance.missing != "result":
+            present = ~np.isnan(self.rows.positions[:, : len(pool.columns)])
+            self.rows = FullRows(self.rows.positions, present)
+
+    def play(self, budget: Budget, effort: float) -> Point:
+        """What is `believed` is the variance of the predictions, which grows as they learn."""
+        final = budget.agent.play(budget.environment, self.rows, effort)
+        outcome, outputs = self.strategy.outcome, budget.agent.outputs(final)
+        variance, cost = float(outcome.means(outputs).var(0).sum()), float(final.spent.mean())
+        return Point(effort, cost, believed=variance, risk=outcome.risk(outputs))
+
+    def plan(self, mean_cost: float | None) -> Plan:
+        if mean_cost is not None:
+            return self._meeting(mean_cost)
+        effort = self._modest() if self.frontier.default_effort is None else self._least_total()
+        return Plan(effort, effort)
+
+    def _meeting(self, mean_cost: float) -> Plan:
+        points = [point for point in self.frontier.points if not point.is_fixed]
+        # Synthetic rows are easier or harder than real. At the usual prices, it is known how much.
+        like = next((p for p in points if p.cost > mean_cost / self.today.level), points[-1])
+        simulated = self.play(self.usual, like.effort).cost
+        correction = like.cost / simulated if simulated else 1.0
+        cost = cache(lambda effort: correction * self.play(self.today, effort).cost)
+        efforts = _efforts(self.strategy, FINEST_STEP)
+        above = bisect_right(efforts, mean_cost, lo=1, key=cost)
+        nearest = tuple(Point(effort, cost(effort)) for effort in efforts[above - 1 : above + 1])
+        return Frontier(nearest, 0).plan(mean_cost)
+
+    def _modest(self) -> float:
+        """The least effort that gives up as much as the default did or may, of what is learnt."""
+        efforts = _efforts(self.strategy, _DEFAULT_STEP)
+        usual, most = (
+            self.play(self.usual, e).believed for e in (self.frontier.default.effort, efforts[-1])
         )
-        and np.allclose(today.cost, pricing.level * before.cost, atol=0)
-        and np.allclose(today.discounted, pricing.level * before.discounted, atol=0)
-    )
 
+        def learnt(effort: float) -> float:
+            return self.play(self.today, effort).believed
 
-def _simulated_default(pricing: Pricing) -> Plan:
-    """The least effort that gives up as much as the default did or may, of what can be learnt."""
-    strategy, efforts = pricing.strategy, _efforts(pricing.strategy, _DEFAULT_STEP)
-    rows, trained = synthetic_rows(strategy), Pricing(strategy, strategy.pool.prices)
-    usual, most = (
-        trained.play(rows, e).variance for e in (strategy.frontier.default.effort, efforts[-1])
-    )
-    goal = (
-        min(usual / most if most else 0, 1 - MODEST_SHARE)
-        * pricing.play(rows, efforts[-1]).variance
-    )
-    least = bisect_left(
-        efforts, goal, hi=len(efforts) - 1, key=lambda e: pricing.play(rows, e).variance
-    )
-    return Plan(efforts[least], efforts[least])
+        goal = min(usual / most if most else 0, 1 - MODEST_SHARE) * learnt(efforts[-1])
+        return efforts[bisect_left(efforts, goal, hi=len(efforts) - 1, key=learnt)]
 
-
-def _simulated(pricing: Pricing, mean_cost: float) -> Plan:
-    strategy, efforts = pricing.strategy, _efforts(pricing.strategy, FINEST_STEP)
-    rows, points = synthetic_rows(strategy), [p for p in strategy.frontier.points if not p.is_fixed]
-    # Synthetic rows are easier or harder than real. At the training prices, it is known how much.
-    like = next((p for p in points if p.cost > mean_cost / pricing.level), points[-1])
-    simulated = Pricing(strategy, strategy.pool.prices).play(rows, like.effort).cost
-    correction = like.cost / simulated if simulated else 1.0
-    cost = cache(lambda effort: correction * pricing.play(rows, effort).cost)
-    above = bisect_right(efforts, mean_cost, lo=1, key=cost)
-    low, high = efforts[above - 1], efforts[min(above, len(efforts) - 1)]
-    return Frontier((FrontierPoint(low, cost(low)), FrontierPoint(high, cost(high))), 0).plan(
-        mean_cost
-    )
+    def _least_total(self) -> float:
+        least, best = math.inf, IDLE
+        for effort in _efforts(self.strategy, _TOTAL_STEP):
+            point = self.play(self.today, effort)
+            if point.cost > _DITHER * least:
+                break
+            least, best = min((least, best), (point.cost + point.risk, effort))
+        return best
 
 
 def _efforts(strategy: Strategy, step: float) -> list[float]:

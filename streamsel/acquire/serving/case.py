@@ -10,19 +10,19 @@ from typing import Any
 import numpy as np
 
 from streamsel.acquire.serving.agent import IDLE
-from streamsel.acquire.serving.budget import Budget, Pricing
+from streamsel.acquire.serving.budget import Budget
 from streamsel.acquire.serving.costs import Price
 from streamsel.acquire.serving.environment import MONEY_DECIMALS, STOP, CaseState
 from streamsel.acquire.serving.frontier import Plan
-from streamsel.acquire.serving.observations import CaseObservations
-from streamsel.acquire.serving.pool import frozen
-from streamsel.acquire.serving.scales import LabelScale
-from streamsel.acquire.serving.strategy import Strategy
-from streamsel.data.frame import Floats
+from streamsel.acquire.serving.pool import Observations, as_array, values_of
+from streamsel.acquire.serving.report import plot_attention
+from streamsel.acquire.serving.scales import LabelScale, Values
+from streamsel.acquire.serving.strategy import Strategy, frozen
+from streamsel.connectors.values.parser import ColumnParser
+from streamsel.data.frame import Floats, Frame
 from streamsel.data.storage import Json, PathLike, seal, unseal
 from streamsel.errors import StreamselError, unknown, warn
 from streamsel.kernels.block import Indices
-from streamsel.report.policy import plot_attention
 
 KIND, VERSION = "case", 1
 NO_LOT = (
@@ -54,14 +54,13 @@ class Case:
     """
 
     def __init__(self, budget: Budget, known: Mapping[str, Any]) -> None:
-        self._budget, self._strategy = budget, budget.pricing.strategy
-        self._agent, self._environment = budget.pricing.agent, budget.pricing.environment
-        self._pool, self._cap = self._strategy.pool, budget.cap
-        effort = np.array([budget.plan.low])
-        self._choose = self._agent.chooser(self._environment, effort, budget.spare, budget.cap)
-        self._seen = CaseObservations(self._pool, self._strategy.provenance.missing)
+        self._budget, self._strategy = budget, budget.strategy
+        self._pool, self._environment = budget.strategy.pool, budget.environment
+        self._agent, self._cap = budget.agent, budget.cap
+        self._choose = budget.chooser(np.array([budget.plan.low]))
+        self._seen = Observations(self._pool, 1, self._strategy.provenance.missing)
         self._shown = np.zeros((1, len(self._pool.columns)), bool)
-        #: What was reported, in order: "known", "observed" or "skipped", a column, and a value.
+        #: What was reported, in order: "known", "observed" or "skipped", a column, a JSON value.
         self._events: list[tuple[str, str, Any]] = []
         for name, value in known.items():
             j = self._pool.position_of(name)
@@ -137,7 +136,7 @@ class Case:
             if 2 * len(going) < len(actions):
                 break
             action = np.full(len(state), np.bincount(going).argmax())
-            if not set(batch).isdisjoint(self._budget.pricing.prices[action[0]].requires):
+            if not set(batch).isdisjoint(self._budget.prices[action[0]].requires):
                 break
             batch.append(self._pool.columns[action[0]])
             state = self._environment.step(state, action, positions, np.ones(len(state), bool))
@@ -169,20 +168,19 @@ class Case:
 
     def to_json(self) -> str:
         """The case as JSON text, from which `Policy.resume` goes on. It holds the values."""
-        budget, pricing = self._budget, self._budget.pricing
-        kinds = self._pool.kinds
+        budget, pool = self._budget, self._pool
         body = {
             "policy": self._strategy.fingerprint,
             "plan": astuple(budget.plan),
             "spare": budget.spare,
             "max_cost": _finite(budget.cap),
-            "level": pricing.level,
+            "level": budget.level,
             "prices": {
                 name: [_finite(today.cost), today.group, today.group_cost, today.requires]
-                for name, today, usual in zip(kinds, pricing.prices, self._pool.prices, strict=True)
+                for name, today, usual in zip(pool.columns, budget.prices, pool.prices, strict=True)
                 if today != usual
             },
-            "events": [[what, name, _stored(v, kinds[name])] for what, name, v in self._events],
+            "events": self._events,
         }
         return seal(KIND, VERSION, body)
 
@@ -194,7 +192,8 @@ class Case:
                 'Only method="joint-dqn" with the set encoder has attention. '
                 "The steps of this case show how each value moved its prediction."
             )
-        names, known = self._pool.input_names, self._state.known[0].tolist()
+        names = *self._pool.columns, *(term.name for term in self._pool.terms)
+        known = self._state.known[0].tolist()
         return {n: w for n, w, seen in zip(names, weights[0].tolist(), known, strict=True) if seen}
 
     def plot_attention(self, path: PathLike) -> None:
@@ -228,16 +227,35 @@ class Case:
             )
 
     def _record(self, event: str, j: int, value: Any) -> bool:
+        """Take column j's value, and say whether it is to be paid for."""
         name, scale = self._pool.columns[j], self._pool.scales[j]
-        plain = self._seen.plain(name, value)
-        closed_set = isinstance(scale, LabelScale) and not scale.has_other
-        if closed_set and self._pool.kinds[name] == "category":
-            labels = self._pool.levels(name)
-            if plain is not None and plain not in labels:
-                warn(f"{unknown('level', plain, labels)} It tells nothing about {name!r}.")
-        charged = self._seen.record(j, plain)
-        self._events.append((event, name, plain))
-        return charged
+        kind, values = self._pool.spec(name).kind, self._parsed(name, value)
+        (plain,) = values.tolist()
+        closed_set = kind == "category" and isinstance(scale, LabelScale) and not scale.has_other
+        if closed_set and plain not in (None, *(labels := self._pool.levels(name))):
+            warn(f"{unknown('level', plain, labels)} It tells nothing about {name!r}.")
+        self._events.append((event, name, _stored(plain, kind)))
+        return bool(self._seen.record(j, np.array([0]), values)[0])
+
+    def _parsed(self, name: str, value: Any) -> Values:
+        """A value, read as its column's were in training."""
+        spec = self._pool.spec(name)
+        try:
+            # The usual answers need no parsing, which would be most of a step.
+            if isinstance(value, str) and value in self._pool.levels(name):
+                return np.array([value], object)
+            is_number = isinstance(value, float | int) and spec.kind == "number"
+            if is_number and not spec.parse.get("missing"):
+                return np.array([value], float)
+            cells = as_array([value], name)
+            if value is not None:
+                cells = ColumnParser.of(spec).convert(cells, name, "the case")
+            return values_of(Frame({name: cells}), spec)
+        except (StreamselError, OverflowError) as error:
+            wanted = {"number": "a number", "time": "a date or time"}.get(spec.kind, "a label")
+            raise StreamselError(
+                f"{name!r} takes {wanted} or None, and {value!r} is not one."
+            ) from error
 
     def _decide(self, state: CaseState) -> Indices:
         rows = np.zeros(len(state), np.intp)
@@ -279,9 +297,9 @@ def resume(strategy: Strategy, saved: str | bytes | Json) -> Case:
         name: Price(float(cost), *panel) for name, (cost, *panel) in frozen(body["prices"]).items()
     }
     prices = tuple(today.get(*usual) for usual in zip(pool.columns, pool.prices, strict=True))
-    pricing = Pricing(strategy, prices, body["level"])
-    budget = Budget(pricing, Plan(*body["plan"]), float(body["max_cost"]), body["spare"])
-    events = [(what, name, _restored(v, pool.kinds[name])) for what, name, v in body["events"]]
+    plan, cap = Plan(*body["plan"]), float(body["max_cost"])
+    budget = Budget(strategy, prices, body["level"], plan, cap, body["spare"])
+    events = [(what, n, _restored(v, pool.spec(n).kind)) for what, n, v in body["events"]]
     case = Case(budget, {name: value for what, name, value in events if what == "known"})
     for what, name, value in events:
         if what == "observed":
@@ -299,6 +317,8 @@ def _finite(number: float) -> float | str:
 def _stored(plain: Any, kind: str) -> Any:
     if plain is None or isinstance(plain, str):
         return plain
+    if math.isnan(plain):
+        return None
     return (_EPOCH + dt.timedelta(seconds=plain)).isoformat() if kind == "time" else _finite(plain)
 
 

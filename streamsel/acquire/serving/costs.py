@@ -109,7 +109,7 @@ def changed_prices(
 
 def read_error_costs(costs: Any, classes: Sequence[Any]) -> tuple[tuple[float, ...], ...]:
     """Truths × decisions, from a dict keyed by such pairs, a table or a file."""
-    if isinstance(costs, Mapping) and not hasattr(costs.get("cost"), "__len__"):
+    if _is_dict(costs):
         if odd := [pair for pair in costs if not (isinstance(pair, tuple) and len(pair) == 2)]:
             raise StreamselError(
                 f"error_costs has the key {odd[0]!r}. Each key is a pair of the truth and the "
@@ -186,7 +186,7 @@ def _class_of(label: Any, classes: Sequence[Any], where: str) -> int:
 
 def _priced_rows(costs: Any, columns: Collection[str]) -> Iterator[tuple[str, str, Json]]:
     """Each entry's column, its place in words, and its fields."""
-    if isinstance(costs, Mapping) and not hasattr(costs.get("cost"), "__len__"):
+    if _is_dict(costs):
         rows = [("An entry of costs", {"column": c, "cost": cost}) for c, cost in costs.items()]
     else:
         rows = _table_rows(costs, "the cost table", ("column", "cost"), _OPTIONAL)
@@ -226,6 +226,11 @@ def _table_rows(
     }
     rows = pa.table(fields).to_pylist()
     return [(f"Row {number} of {origin}", row) for number, row in enumerate(rows, 1)]
+
+
+def _is_dict(costs: Any) -> bool:
+    """Whether this has an entry for each price, and is not a table given by its columns."""
+    return isinstance(costs, Mapping) and not hasattr(costs.get("cost"), "__len__")
 
 
 def _blank(value: Any) -> bool:

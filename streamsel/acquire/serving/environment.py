@@ -8,7 +8,7 @@ policy is served by the same code that it was trained against.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
@@ -50,14 +50,9 @@ class CaseState:
         return list(vars(self).values())
 
 
-class Oracle(Protocol):
-    def reveal(self, rows: Array, columns: Array) -> tuple[Array, Array]:
-        """For each row, the positions of its inputs and whether its column is to be paid for."""
-
-
 @dataclass(frozen=True)
 class FullRows:
-    """An oracle that holds every value already. With `charged`, a False entry costs nothing."""
+    """Rows whose values are all in hand. With `charged`, a False entry costs nothing."""
 
     positions: Array
     charged: Array | None = None
@@ -73,6 +68,8 @@ class FullRows:
         return self.positions[rows], charged
 
 
+#: Given rows and a column for each: their inputs' positions, and whether each is to be paid for.
+Oracle = Callable[[Array, Array], tuple[Array, Array]]
 #: Given states, their rows, and the prices of their columns (∞ if barred), picks the actions.
 Chooser = Callable[[CaseState, Array, Array], Array]
 
@@ -112,7 +109,7 @@ class Environment:
         return self.xp.asarray(values, dtype=self.dtype, device=self.device)
 
     def encode(self, frame: Frame, missing: str) -> FullRows:
-        """The rows as an oracle. An unavailable value is asked for in vain, and not paid for."""
+        """An unavailable value is asked for in vain, and not paid for."""
         positions, null = self.pool.encode(frame)
         if missing == "result":
             return FullRows(self.numbers(positions))
@@ -173,33 +170,29 @@ class Environment:
         )
 
     def play(
-        self,
-        choose: Chooser,
-        oracle: Oracle,
-        start: CaseState,
-        max_cost: float = math.inf,
-        watch: Callable[[CaseState, Array, Array], None] | None = None,
+        self, choose: Chooser, oracle: Oracle, start: CaseState, max_cost: float = math.inf
     ) -> CaseState:
-        """The final states. `watch` sees the states, rows and actions of every step."""
+        """The final states."""
         final = CaseState(*(self.xp.asarray(part, copy=True) for part in start.parts()))
         state, rows = start, self.xp.arange(len(start), device=self.device)
         while len(rows):
             actions = self.decide(choose, state, rows, max_cost)
-            if watch:
-                watch(state, rows, actions)
             stopping = actions == STOP
             if stopping.any():
                 (done,), (going,) = self.xp.where(stopping), self.xp.where(~stopping)
                 final[rows[done]] = state[done]
                 state, rows, actions = state[going], rows[going], actions[going]
             if len(rows):
-                state = self.step(state, actions, *oracle.reveal(rows, actions))
+                state = self.step(state, actions, *oracle(rows, actions))
         return final
 
     def decide(self, choose: Chooser, state: CaseState, rows: Array, max_cost: float) -> Array:
-        """The chooser's actions, except that free columns and prerequisites are asked for first."""
-        xp, offers = self.xp, self.offers(state, max_cost)
-        actions = choose(state, rows, offers)
+        offers = self.offers(state, max_cost)
+        return self.in_order(choose(state, rows, offers), state, offers)
+
+    def in_order(self, actions: Array, state: CaseState, offers: Array) -> Array:
+        """The `actions`, except that free columns and prerequisites are asked for first."""
+        xp = self.xp
         if self._any_first:
             first = (offers == 0) | (self.free & (offers < math.inf))
             actions = xp.where(first.any(1), self.numbers(first).argmax(1), actions)

@@ -12,7 +12,6 @@ import numpy as np
 import pyarrow as pa
 
 from streamsel.acquire.serving.agent import IDLE
-from streamsel.acquire.serving.pool import frozen
 from streamsel.data.frame import Floats, as_labels
 from streamsel.data.storage import Json
 
@@ -34,12 +33,13 @@ _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
 @dataclass(frozen=True)
-class FrontierPoint:
+class Point:
     """`cost` and `columns` are means over rows; the other figures are of held-out rows.
 
     `smooth` says that cost is near enough linear in effort from the point before. With error
     costs, `error_cost` is their mean, and a recall is None for a class that no such row had.
-    `margin` is half the width of the score's 95% interval.
+    `margin` is half the width of the score's 95% interval. The loss saved that is `believed`, and
+    the `risk` of errors, are by the predictor's own account, and so free of the labels' noise.
     """
 
     effort: float
@@ -51,6 +51,8 @@ class FrontierPoint:
     error_cost: float | None = None
     recalls: tuple[float | None, ...] = ()
     margin: float | None = None
+    believed: float = 0.0
+    risk: float = 0.0
 
     @property
     def is_fixed(self) -> bool:
@@ -107,10 +109,10 @@ class Frontier:
     With error costs, `default_effort` is the one at which prices and errors cost least together.
     """
 
-    points: tuple[FrontierPoint, ...]
+    points: tuple[Point, ...]
     default_cost: float
     default_effort: float | None = None
-    fixed: tuple[FrontierPoint, ...] = ()
+    fixed: tuple[Point, ...] = ()
 
     @property
     def top_effort(self) -> float:
@@ -130,7 +132,7 @@ class Frontier:
         return Plan(nearest.effort, nearest.effort)
 
     @property
-    def default(self) -> FrontierPoint:
+    def default(self) -> Point:
         chosen = (point for point in self.points if point.effort == self.default_effort)
         return next(chosen, None) or self.within(self.default_cost)
 
@@ -142,11 +144,11 @@ class Frontier:
         dearer = (p.effort for p in self.points if p.cost >= cost and not p.is_fixed)
         return next(dearer, self.top_effort)
 
-    def within(self, cost: float) -> FrontierPoint:
+    def within(self, cost: float) -> Point:
         """The last point whose mean cost is at most `cost`."""
         return [point for point in self.points if point.cost <= cost][-1]
 
-    def shown(self, most: int) -> list[FrontierPoint]:
+    def shown(self, most: int) -> list[Point]:
         """About `most` points of distinct cost, closest at the cheap end, and the default one."""
         costs = np.unique([point.cost for point in self.points])
         if len(costs) > most:
@@ -157,11 +159,3 @@ class Frontier:
             if not any(math.isclose(cost, other.cost, rel_tol=_ALIKE_SHARE) for other in kept):
                 kept.append(self.within(cost))
         return sorted(kept, key=lambda point: point.cost)
-
-    @classmethod
-    def from_json(cls, saved: Json) -> "Frontier":
-        parts: Json = {
-            part: tuple(FrontierPoint(**point) for point in frozen(saved.get(part, [])))
-            for part in ("points", "fixed")
-        }
-        return cls(**saved | parts)

@@ -42,6 +42,12 @@ class Outcome:
         """The error costs, or 1 for every error."""
         return np.array(self.error_costs) if self.error_costs else 1 - np.eye(self.width)
 
+    @property
+    def priced_errors(self) -> dict[tuple[Any, Any], float]:
+        """The error costs other than 0, by truth and decision."""
+        pairs = np.argwhere(self.error_costs)
+        return {(self.classes[t], self.classes[d]): self.error_costs[t][d] for t, d in pairs}
+
     def means(self, outputs: Floats) -> Floats:
         if self.classes:
             odds: Floats = np.exp(outputs - outputs.max(1, keepdims=True))
@@ -54,12 +60,13 @@ class Outcome:
         means = self.means(outputs)
         return means if self.family == "multinomial" else means[:, -1] * self.scale + self.centre
 
-    def chances(self, prediction: Floats) -> Floats:
-        return prediction if prediction.ndim == 2 else np.column_stack([1 - prediction, prediction])
+    def risk(self, outputs: Floats) -> float:
+        """The mean cost of the errors that the best decisions would make, if `outputs` are true."""
+        return float((self.means(outputs) @ self.penalties).min(1).mean())
 
     def decide(self, prediction: Floats) -> Indices:
         """The class with the least expected cost of error, and of several the likeliest."""
-        chances = self.chances(prediction)
+        chances = prediction if prediction.ndim == 2 else np.stack([1 - prediction, prediction], 1)
         risks = chances @ self.penalties
         tied = np.isclose(risks, risks.min(1, keepdims=True), rtol=1e-12, atol=0)
         return np.asarray(np.where(tied, chances, -1).argmax(1))

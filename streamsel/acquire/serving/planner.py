@@ -1,21 +1,18 @@
 """The default method's two networks in numpy: a twin of those that `training` learns in torch."""
 
 import copy
-from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from streamsel.acquire.serving.agent import Agent
+from streamsel.acquire.serving.agent import Agent, Tensors
 from streamsel.acquire.serving.environment import CaseState
 from streamsel.acquire.serving.outcome import Outcome
 from streamsel.acquire.serving.pool import Pool
 from streamsel.acquire.serving.trees import Trees
 from streamsel.data.frame import Floats
-
-Tensors: TypeAlias = Mapping[str, NDArray[Any]]
 
 METHOD = "lookahead"
 #: The additive coordinates of an embedding are multiplied by this.
@@ -39,10 +36,7 @@ class Planner(Agent):
             return np.ascontiguousarray(weights[f"{name}.weight"].T), weights[f"{name}.bias"]
 
         self._outcome, self._n_columns = outcome, len(pool.columns)
-        curves, levels = (
-            weights["predictor.embedding.curves"],
-            weights["predictor.embedding.levels"],
-        )
+        curves, levels = (weights[f"predictor.embedding.{part}"] for part in ("curves", "levels"))
         self._table = np.concatenate([curves.reshape(-1, levels.shape[1]), levels])
         self._offsets = np.array(pool.offsets)
         self._middle, self._read = layer("predictor.middle"), layer("predictor.last")

@@ -6,16 +6,19 @@ nothing like this value, which then tells the policy nothing.
 """
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from streamsel.data.frame import Floats
+
+#: A column's values: floats with NaN for a null, or labels with None.
+Values: TypeAlias = NDArray[Any]
 
 MAX_LEVELS = 128
 MIN_LEVEL_ROWS = 3
@@ -53,27 +56,17 @@ class NumberScale:
         has_null = bool(np.isnan(values).any())
         return cls(tuple(knots.tolist()), tuple(places.tolist()), n_knots + 1, has_null, (*jumps,))
 
-    def position(self, value: float | None) -> float:
-        if value is None:
-            return self.n_slots - 1 if self.has_null else math.nan
-        return float(np.interp(value, *self._line))
-
-    def positions(self, values: Floats) -> Floats:
-        found = np.interp(values, *self._line)
+    def positions(self, values: Values) -> Floats:
+        found = np.interp(values, self.knots, self.places)
         return np.where(np.isnan(values), self.n_slots - 1 if self.has_null else np.nan, found)
 
     def quantiles(self, shares: Floats) -> Floats:
         """The positions below which these shares of the training values lie."""
-        slots = np.arange(self.n_slots - 1)
-        return self.positions(np.interp(shares, _shares(len(slots)), self.slot_values()))
+        return self.positions(np.interp(shares, _shares(self.n_slots - 1), self.slot_values()))
 
     def slot_values(self) -> Floats:
         """The number that each slot but the null's stands for."""
         return np.interp(np.arange(self.n_slots - 1), self.places, self.knots)
-
-    @cached_property
-    def _line(self) -> tuple[Floats, Floats]:
-        return np.array(self.knots), np.array(self.places)
 
 
 @dataclass(frozen=True)
@@ -86,33 +79,20 @@ class LabelScale:
     has_null: bool
 
     @classmethod
-    def fit(cls, labels: pa.Array) -> "LabelScale":
-        counts = pc.value_counts(labels.drop_null()).to_pylist()
-        ranked = sorted(counts, key=lambda level: (-level["counts"], level["values"]))
-        common = [level for level in ranked[:MAX_LEVELS] if level["counts"] >= MIN_LEVEL_ROWS]
-        return cls(
-            tuple(level["values"] for level in common),
-            tuple(level["counts"] for level in common),
-            has_other=len(common) < len(ranked),
-            has_null=labels.null_count > 0,
-        )
+    def fit(cls, values: Values) -> "LabelScale":
+        counts = Counter(values)
+        has_null = counts.pop(None, 0) > 0
+        common = (label for label, count in counts.items() if count >= MIN_LEVEL_ROWS)
+        labels = tuple(sorted(common, key=lambda label: (-counts[label], label))[:MAX_LEVELS])
+        return cls(labels, tuple(counts[k] for k in labels), len(labels) < len(counts), has_null)
 
     @property
     def n_slots(self) -> int:
         return len(self.labels) + 2
 
-    def position(self, label: Any) -> float:
-        if label is None:
-            return self.n_slots - 1 if self.has_null else math.nan
-        if label in self.labels:
-            return self.labels.index(label)
-        return len(self.labels) if self.has_other else math.nan
-
-    def positions(self, labels: pa.Array) -> Floats:
-        found = pc.index_in(labels, self._labels).to_numpy(zero_copy_only=False).astype(float)
-        found[np.isnan(found)] = len(self.labels) if self.has_other else np.nan
-        null = labels.is_null().to_numpy(zero_copy_only=False)
-        return np.where(null, self.n_slots - 1 if self.has_null else np.nan, found)
+    def positions(self, values: Values) -> Floats:
+        other = len(self.labels) if self.has_other else math.nan
+        return np.array([self._slots.get(label, other) for label in values], float)
 
     def quantiles(self, shares: Floats) -> Floats:
         return np.searchsorted(np.cumsum(self.counts), shares * sum(self.counts)).astype(float)
@@ -121,8 +101,9 @@ class LabelScale:
         return np.arange(self.n_slots - 1, dtype=float)
 
     @cached_property
-    def _labels(self) -> pa.Array:
-        return pa.array(self.labels, pa.string())
+    def _slots(self) -> dict[str | None, float]:
+        null = self.n_slots - 1 if self.has_null else math.nan
+        return {None: null, **{label: slot for slot, label in enumerate(self.labels)}}
 
 
 Scale = NumberScale | LabelScale

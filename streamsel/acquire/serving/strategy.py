@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from streamsel.acquire.serving.agent import Agent
+from streamsel.acquire.serving.agent import Agent, Tensors
 from streamsel.acquire.serving.environment import Environment
 from streamsel.acquire.serving.frontier import Frontier, Plan
 from streamsel.acquire.serving.outcome import Outcome
-from streamsel.acquire.serving.planner import Tensors
 from streamsel.acquire.serving.pool import Pool
 from streamsel.data.schema import Schema
 from streamsel.data.storage import Json
@@ -75,3 +74,10 @@ def checksum(tensors: Tensors) -> str:
         digest.update(f"{name} torch.{tensor.dtype} {list(tensor.shape)}".encode())
         digest.update(np.ascontiguousarray(tensor).tobytes())
     return digest.hexdigest()
+
+
+def frozen(value: Any) -> Any:
+    """Parsed JSON, with tuples for its lists."""
+    if isinstance(value, dict):
+        return {key: frozen(item) for key, item in value.items()}
+    return tuple(map(frozen, value)) if isinstance(value, list) else value

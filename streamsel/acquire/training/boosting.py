@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from streamsel.acquire.serving.planner import Tensors
+from streamsel.acquire.serving.agent import Tensors
 from streamsel.acquire.serving.trees import DEPTH
 from streamsel.acquire.training.distillation import Masks
 from streamsel.acquire.training.method import TrainingData
@@ -89,16 +89,12 @@ class Boosting:
     def _examples(self, k: int, *, held: bool) -> _Examples:
         data = self.data
         some, targets = (data.held, data.held_targets) if held else (data.train, data.targets)
-        rows = torch.arange(len(some), device=targets.device).repeat(self._copies(k))[
-            : 4 * _EXAMPLES
-        ]
+        n_rows = min(len(some) * self._copies(k), 4 * _EXAMPLES)
+        rows = torch.arange(n_rows, device=targets.device) % len(some)
         shown = self.fixed[k].expand(len(rows), -1) if k else self.masks(rows, held)
         state = data.environment.given(some.positions[rows], shown)
-        return (
-            state.positions.masked_fill(~state.known, math.nan),
-            self.predictor(state),
-            targets[rows],
-        )
+        inputs = state.positions.masked_fill(~state.known, math.nan)
+        return inputs, self.predictor(state), targets[rows]
 
     def _boost(self, train: _Examples, k: int, rounds: int, held: _Examples | None = None) -> Any:
         lightgbm, loss, width = require("lightgbm", "acquire"), self.data.loss, self.width

@@ -15,9 +15,8 @@ from torch import Tensor, nn
 
 from streamsel.acquire.serving.environment import FullRows
 from streamsel.acquire.serving.planner import ADDITIVE_SCALE
-from streamsel.acquire.training.method import TrainingData
+from streamsel.acquire.training.method import Sampler, TrainingData
 from streamsel.acquire.training.predictor import Predictor
-from streamsel.acquire.training.sampling import Sampler
 from streamsel.acquire.training.shapes import Features, additive_model
 from streamsel.acquire.training.soap import Soap
 
@@ -71,7 +70,7 @@ class PredictorTrainer:
         self.predictor, self.data, self.features = predictor, data, Features(data)
         self.steps = steps or min(max(round(25 * math.sqrt(data.n_distinct)), 300), 2400)
         self.targets = data.targets, data.held_targets
-        predictor.prior.copy_(data.loss.prior(data.targets))
+        predictor.prior.copy_(data.loss.prior)
         additive, penalties = additive_model(self.features, data)
         draws = data.uniform(len(additive), predictor.middle.out_features) - 0.5
         hidden = 0.35 * draws * (self.features.ranks < 3)[:, None]
@@ -79,11 +78,11 @@ class PredictorTrainer:
 
         outputs = self._whole(data.train)
         misses = data.loss(outputs, data.targets).clamp(min=0).sqrt()
-        self.sampler = Sampler(data, misses, data.loss_saved(outputs, predictor.prior[None]))
+        self.sampler = Sampler(data, misses, data.loss.saved(outputs))
         self.strength = self._on_whole_rows(penalties)
         outputs, held = self._whole(data.train), self._whole(data.held)
         #: How much it is worth to know each training row in full.
-        self.information = data.loss_saved(outputs, predictor.prior[None])
+        self.information = data.loss.saved(outputs)
         self.ridge = _SHOWN * penalties / (1 + _LEAST_VARIANCE * data.n_distinct * penalties)
         self.targets = (
             self._softened(outputs, data.targets),
@@ -157,12 +156,7 @@ class PredictorTrainer:
         return self.features(state.positions, state.known)
 
     def _train(
-        self,
-        masks: Masks | None,
-        end: int,
-        ridge: Tensor,
-        rate: float,
-        stage: str,
+        self, masks: Masks | None, end: int, ridge: Tensor, rate: float, stage: str
     ) -> tuple[Tensor, Tensor]:
         """Make up to `end` updates, and keep their running average at its held-out best.
 

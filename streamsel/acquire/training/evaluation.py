@@ -1,9 +1,10 @@
 """The frontier of a trained agent: what each effort costs, and what it scores on held-out rows."""
 
 import math
+from bisect import bisect_left
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import torch
@@ -17,7 +18,7 @@ from streamsel.acquire.serving.frontier import (
     NEGLIGIBLE_SHARE,
     SMOOTH_RATIO,
     Frontier,
-    FrontierPoint,
+    Point,
 )
 from streamsel.acquire.training.method import TrainingData
 from streamsel.data.frame import Floats
@@ -35,15 +36,6 @@ _BLOCKS, _T = 20, 2.093
 
 
 @dataclass(frozen=True)
-class Trial:
-    """The loss saved and the cost of errors by the predictor's own account, without label noise."""
-
-    point: FrontierPoint
-    believed: float
-    risk: float = 0.0
-
-
-@dataclass(frozen=True)
 class Evaluation:
     """Costs need no label and are of the `costed` rows, in which every question has an answer.
 
@@ -58,170 +50,151 @@ class Evaluation:
     held: FullRows
     held_y: Floats
 
-    def fixed(self) -> list[Trial]:
-        """A trial of each of the agent's fixed sets."""
-        efforts = (IDLE - k for k in range(1, len(self.agent.fixed_sets)))
-        return [self._scored(self._trial(effort, self.costed)) for effort in efforts]
+    def fixed(self) -> list[Point]:
+        """The point of each of the agent's fixed sets."""
+        return [self._scored(self._costed(IDLE - k)) for k in range(1, len(self.agent.fixed_sets))]
 
-    def frontier(self, curve: list[Trial]) -> Frontier:
-        fixed = self.fixed()
-        trials = with_fixed_sets(curve, fixed)
-        points, beside = (tuple(trial.point for trial in some) for some in (trials, fixed))
+    def frontier(self, curve: list[Point]) -> Frontier:
+        points = tuple(with_fixed_sets(curve, fixed := self.fixed()))
         if self.data.outcome.error_costs:
-            best = _least_total(trials, self.held_y)
-            return Frontier(points, best.cost, best.effort, beside)
-        default = points[-1] if len(self.agent.efforts) == 1 else _modest(trials)
-        return Frontier(points, default.cost, None, beside)
+            best = _least_total(points, self.held_y)
+            return Frontier(points, best.cost, best.effort, tuple(fixed))
+        default = points[-1] if len(self.agent.efforts) == 1 else _modest(points)
+        return Frontier(points, default.cost, None, tuple(fixed))
 
-    def curve(self, fair_effort: float | None) -> list[Trial]:
-        """Trials of rising cost, close enough to interpolate wherever the cost does not jump."""
-        agent, trials = self.agent, dict[float, Trial]()
+    def curve(self, fair_effort: float | None) -> list[Point]:
+        """Points of rising cost, close enough to interpolate wherever the cost does not jump."""
+        agent, points = self.agent, dict[float, Point]()
 
         def attempt(effort: float) -> None:
-            trials[effort] = self._trial(effort, self.costed)
-            self.data.progress("Pricing the budgets", len(trials), None)
+            points[effort] = self._costed(effort)
+            self.data.progress("Pricing the budgets", len(points), None)
 
         for effort in (IDLE, *agent.efforts, *filter(None, [fair_effort])):
             attempt(effort)
-        enough = (1 - NEGLIGIBLE_SHARE) * max(trial.believed for trial in trials.values())
+        enough = (1 - NEGLIGIBLE_SHARE) * max(point.believed for point in points.values())
         # An agent trained for one price is left as it was trained, and error costs say what helps.
         if len(agent.efforts) == 1 or self.data.outcome.error_costs:
             enough = math.inf
         straight: set[tuple[float, float]] = set()
 
-        def smooth(low: FrontierPoint, high: FrontierPoint) -> bool:
+        def smooth(low: Point, high: Point) -> bool:
             ratio = _STRAIGHT_RATIO if (low.effort, high.effort) in straight else SMOOTH_RATIO
             return agent.continuous and low.effort != IDLE and high.cost <= low.cost * ratio
 
-        while agent.continuous and len(trials) < _MOST_POINTS:
+        while agent.continuous and len(points) < _MOST_POINTS:
             gaps = [
                 (low, high)
-                for low, high in pairwise(trial.point for trial in rising(trials, enough)[1:])
+                for low, high in pairwise(rising(points, enough)[1:])
                 if not smooth(low, high)
                 and high.effort - low.effort > FINEST_STEP
-                and (low.effort + high.effort) / 2 not in trials
+                and (low.effort + high.effort) / 2 not in points
             ]
             if not gaps:
                 break
             low, high = max(gaps, key=lambda gap: gap[1].effort - gap[0].effort)
             attempt(middle := (low.effort + high.effort) / 2)
-            if math.isclose(
-                2 * trials[middle].point.cost, low.cost + high.cost, rel_tol=NEAR_SHARE
-            ):
+            if math.isclose(2 * points[middle].cost, low.cost + high.cost, rel_tol=NEAR_SHARE):
                 straight |= {(low.effort, middle), (middle, high.effort)}
-        self.data.progress("Pricing the budgets", len(trials), len(trials))
-        kept = [self._scored(trial) for trial in rising(trials, enough)]
-        return [kept[0], *(_changed(b, smooth=smooth(a.point, b.point)) for a, b in pairwise(kept))]
+        self.data.progress("Pricing the budgets", len(points), len(points))
+        kept = [self._scored(point) for point in rising(points, enough)]
+        return [kept[0], *(replace(b, smooth=smooth(a, b)) for a, b in pairwise(kept))]
 
-    def _trial(self, effort: float, rows: FullRows) -> Trial:
-        data, final = self.data, self.agent.play(self.environment, rows, effort)
-        outputs, columns = self.agent.outputs(final), float((final.turn > 0).sum() / len(rows))
-        prior = data.loss.prior(data.targets)[None]
-        believed = float(data.loss_saved(data.environment.numbers(outputs), prior).mean())
-        point = FrontierPoint(effort, float(final.spent.mean()), columns)
-        if not data.outcome.error_costs:
-            return Trial(point, believed)
-        risks = data.outcome.means(outputs) @ data.outcome.penalties
-        return Trial(point, believed, float(risks.min(1).mean()))
+    def _costed(self, effort: float) -> Point:
+        data, final = self.data, self.agent.play(self.environment, self.costed, effort)
+        outputs, columns = self.agent.outputs(final), float((final.turn > 0).sum() / len(final))
+        believed = float(data.loss.saved(data.environment.numbers(outputs)).mean())
+        risk = data.outcome.risk(outputs) if data.outcome.error_costs else 0.0
+        return Point(effort, float(final.spent.mean()), columns, believed=believed, risk=risk)
 
-    def _scored(self, trial: Trial) -> Trial:
+    def _scored(self, point: Point) -> Point:
         outcome, loss, y = self.data.outcome, self.data.loss, self.held_y
-        final = self.agent.play(self.environment, self.held, trial.point.effort)
+        final = self.agent.play(self.environment, self.held, point.effort)
         outputs = self.agent.final_outputs(final)
         prediction = outcome.prediction(outputs)
         blocks = np.arange(len(y)) * _BLOCKS // len(y)
         without = [outcome.score(prediction[blocks != b], y[blocks != b]) for b in set(blocks)]
-        trial = _changed(
-            trial,
+        point = replace(
+            point,
             loss=float(loss(torch.from_numpy(outputs), loss.targets(y)).mean()),
             score=outcome.score(prediction, y),
             margin=_T * math.sqrt((len(without) - 1) * np.var(without)),
         )
         if not outcome.error_costs:
-            return trial
+            return point
         truth, decided = y.astype(np.intp), outcome.decide(prediction)
         hits = [decided[truth == k] == k for k in range(outcome.width)]
-        return _changed(
-            trial,
+        return replace(
+            point,
             error_cost=float(outcome.penalties[truth, decided].mean()),
             recalls=tuple(float(hit.mean()) if len(hit) else None for hit in hits),
         )
 
 
-def contenders(curve: list[Trial], fixed: list[Trial]) -> list[int]:
+def contenders(curve: list[Point], fixed: list[Point]) -> list[int]:
     """The numbers of the fixed sets that are near enough to the curve to merit their own trees."""
-    costs, losses = [t.point.cost for t in curve], [t.point.loss for t in curve]
+    costs, losses = [t.cost for t in curve], [t.loss for t in curve]
     return [
         k
-        for k, trial in enumerate(fixed[:_MOST_CONTENDERS], 1)
-        if trial.point.loss < _CONTENDING_LOSS * np.interp(trial.point.cost, costs, losses)
+        for k, point in enumerate(fixed[:_MOST_CONTENDERS], 1)
+        if point.loss < _CONTENDING_LOSS * np.interp(point.cost, costs, losses)
     ]
 
 
-def with_fixed_sets(curve: list[Trial], fixed: list[Trial]) -> list[Trial]:
+def with_fixed_sets(curve: list[Point], fixed: list[Point]) -> list[Point]:
     """The curve, with each fixed set that beats it at its cost in both score and loss.
 
-    Such a set takes the place of the dearer trials that do no better.
+    Such a set takes the place of the dearer points that do no better.
     """
-    for trial in fixed:
-        mine, costs = trial.point, [other.point.cost for other in curve]
-        loss = np.interp(mine.cost, costs, [other.point.loss for other in curve])
-        score = np.interp(mine.cost, costs, [other.point.score for other in curve])
+    for mine in fixed:
+        costs = [other.cost for other in curve]
+        loss = np.interp(mine.cost, costs, [other.loss for other in curve])
+        score = np.interp(mine.cost, costs, [other.score for other in curve])
         if mine.loss < loss and mine.score > score:
-            cheaper = [
-                other for other in curve if other.point.cost < mine.cost or other is curve[0]
-            ]
-            later = curve[len(cheaper) :]
-            while later and (later[0].point.loss >= mine.loss or later[0].point.cost == mine.cost):
+            n_cheaper = max(bisect_left(costs, mine.cost), 1)
+            later = curve[n_cheaper:]
+            while later and (later[0].loss >= mine.loss or later[0].cost == mine.cost):
                 del later[0]
-            curve = [
-                *cheaper,
-                trial,
-                *(_changed(one, smooth=False) for one in later[:1]),
-                *later[1:],
-            ]
+            later[:1] = [replace(point, smooth=False) for point in later[:1]]
+            curve = [*curve[:n_cheaper], mine, *later]
     return curve
 
 
-def rising(trials: dict[float, Trial], enough: float) -> list[Trial]:
-    """The trials in order of effort along which cost never falls, until `enough` is saved.
+def rising(points: dict[float, Point], enough: float) -> list[Point]:
+    """The points in order of effort along which cost never falls, until `enough` is saved.
 
     Where the first purchase is barely worth its price, an agent may dither at a high cost. A
-    later trial that does about as well for clearly less takes the place of such ones.
+    later point that does about as well for clearly less takes the place of such ones.
     """
-    kept: list[Trial] = []
-    for _, trial in sorted(trials.items()):
+    kept: list[Point] = []
+    for _, point in sorted(points.items()):
         while (
             len(kept) > 1
-            and trial.point.cost < (1 - NEAR_SHARE) * kept[-1].point.cost
-            and trial.believed >= (1 - MODEST_SHARE) * kept[-1].believed
+            and point.cost < (1 - NEAR_SHARE) * kept[-1].cost
+            and point.believed >= (1 - MODEST_SHARE) * kept[-1].believed
         ):
             kept.pop()
-        if not kept or trial.point.cost >= kept[-1].point.cost:
-            kept.append(trial)
-    last = next((k for k, trial in enumerate(kept) if trial.believed >= enough), len(kept))
+        if not kept or point.cost >= kept[-1].cost:
+            kept.append(point)
+    last = next((k for k, point in enumerate(kept) if point.believed >= enough), len(kept))
     return kept[: last + 1]
 
 
-def _modest(trials: list[Trial]) -> FrontierPoint:
-    gain = trials[-1].believed - trials[0].believed
-    modest = next(t for t in trials if trials[-1].believed - t.believed <= MODEST_SHARE * abs(gain))
+def _modest(points: Sequence[Point]) -> Point:
+    gain = points[-1].believed - points[0].believed
+    modest = next(t for t in points if points[-1].believed - t.believed <= MODEST_SHARE * abs(gain))
     # The predictor may believe in gains that held-out rows do not bear out.
-    best = min(trials, key=lambda trial: trial.point.loss)
-    return min(modest.point, best.point, key=lambda point: point.cost)
+    best = min(points, key=lambda point: point.loss)
+    return min(modest, best, key=lambda point: point.cost)
 
 
-def _least_total(trials: list[Trial], held_y: Floats) -> FrontierPoint:
+def _least_total(points: Sequence[Point], held_y: Floats) -> Point:
     """The errors found among few rows are a noisy guide, so they lean on the errors believed."""
     rarest = np.unique(held_y, return_counts=True)[1].min()
     trust = rarest / (rarest + _AMPLE_CASES)
 
-    def total(trial: Trial) -> float:
-        found = trial.point.error_cost or 0
-        return float(trial.point.cost + trust * found + (1 - trust) * trial.risk)
+    def total(point: Point) -> float:
+        found = point.error_cost or 0
+        return float(point.cost + trust * found + (1 - trust) * point.risk)
 
-    return min(trials, key=total).point
-
-
-def _changed(trial: Trial, **figures: Any) -> Trial:
-    return replace(trial, point=replace(trial.point, **figures))
+    return min(points, key=total)

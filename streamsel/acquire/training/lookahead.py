@@ -19,16 +19,16 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
+from streamsel.acquire.serving.agent import Tensors
 from streamsel.acquire.serving.environment import CaseState, FullRows
 from streamsel.acquire.serving.outcome import Outcome
-from streamsel.acquire.serving.planner import LARGEST_LOG_GAIN, LARGEST_SHIFT, METHOD, TINY
+from streamsel.acquire.serving.planner import LARGEST_LOG_GAIN, LARGEST_SHIFT, METHOD, TINY, Planner
 from streamsel.acquire.serving.pool import Pool
 from streamsel.acquire.training.boosting import Boosting
 from streamsel.acquire.training.distillation import Masks, PredictorTrainer
-from streamsel.acquire.training.loss import Loss
-from streamsel.acquire.training.method import Method, TrainingData
+from streamsel.acquire.training.loss import log_shares
+from streamsel.acquire.training.method import Method, Sampler, TrainingData
 from streamsel.acquire.training.predictor import PredictorAgent
-from streamsel.acquire.training.sampling import Sampler
 from streamsel.acquire.training.soap import Soap
 from streamsel.acquire.training.subsets import SubsetSearch
 
@@ -49,7 +49,7 @@ class TorchPlanner(PredictorAgent):
 
     def __init__(self, pool: Pool, outcome: Outcome, width: int) -> None:
         super().__init__(pool, outcome, width)
-        self.loss, self.n_columns = Loss(outcome), len(pool.columns)
+        self.outcome, self.n_columns = outcome, len(pool.columns)
         self.first = nn.Linear(width + 2 * outcome.width + self.n_columns + 1, width)
         self.repricing = nn.Linear(self.n_columns, width, bias=False)
         self.second = nn.Linear(width, width)
@@ -82,8 +82,8 @@ class TorchPlanner(PredictorAgent):
     def features(self, outputs: Tensor, hidden: Tensor, known: Tensor, effort: Tensor) -> Tensor:
         # Only what is known is an input: that a value proved unavailable must teach nothing.
         belief = [outputs, outputs.tanh()]
-        if self.loss.outcome.classes:
-            means = self.loss.means(outputs)
+        if self.outcome.classes:
+            means = log_shares(outputs).exp()
             belief = [2 * means, (means + TINY).log() / 3]
         columns = known[..., : self.n_columns].to(hidden.dtype)
         return torch.cat([hidden, *belief, columns, 4 * effort[..., None] - 2], -1)
@@ -123,15 +123,17 @@ class Lookahead(Method[TorchPlanner]):
     def build(self, pool: Pool, outcome: Outcome) -> TorchPlanner:
         return TorchPlanner(pool, outcome, self.width)
 
+    def serve(self, weights: Tensors, pool: Pool, outcome: Outcome) -> Planner:
+        return Planner(weights, pool, outcome)
+
     def train(self, agent: TorchPlanner, data: TrainingData) -> None:
         environment = data.environment
         cheapest = min((p for p in environment.cost.tolist() if p > 0), default=1.0)
         dearest_weight = 0.7 / max(cheapest, environment.mean_price / 50)
-        agent.log_weights.copy_(
-            environment.numbers([dearest_weight, 3e-4 / environment.mean_price]).log()
-        )
+        weights = environment.numbers([dearest_weight, 3e-4 / environment.mean_price])
+        agent.log_weights.copy_(weights.log())
         if data.outcome.error_costs:
-            agent.fair_effort = agent.effort_at(1 / data.loss_saved.risk)
+            agent.fair_effort = agent.effort_at(1 / data.loss.risk)
         trainer = PredictorTrainer(agent.predictor, data, self.steps)
         rounds = self.rounds or min(max(data.n_distinct // 300, 12), 40)
         iteration = _Iteration(agent, data, self.discount, rounds, trainer.information)
@@ -158,10 +160,8 @@ class _Iteration:
     ) -> None:
         self.agent, self.data, self.discount, self.rounds = agent, data, discount, rounds
         self.environment = data.environment
-        layers = nn.ModuleList(
-            [agent.first, agent.repricing, agent.second, agent.last, agent.alone]
-        )
-        self.optimiser = Soap(layers.parameters(), decay=0.05)
+        layers = agent.first, agent.repricing, agent.second, agent.last, agent.alone
+        self.optimiser = Soap(nn.ModuleList(layers).parameters(), decay=0.05)
         self.done = 0
         self.sampler = Sampler(data, information)
 
@@ -234,7 +234,7 @@ class _Iteration:
             actions = self.environment.greedy(advantages, offers)
             return self.data.explore(actions, offers, exploration, stop=False)
 
-        return self.environment.play(explore, rows, start), steps
+        return self.environment.play(explore, rows.reveal, start), steps
 
     def _visit(self) -> tuple[CaseState, Tensor, Tensor, Tensor, Tensor]:
         """States that the policy meets, with their rows' positions, efforts, shifts and odds."""
@@ -282,7 +282,7 @@ class _Iteration:
         inputs = torch.arange(environment.n_inputs, device=actions.device).expand(n, -1)
         added = new.to(sums.dtype) @ predictor.embedding.each(positions, inputs)
         next_outputs, next_hidden = predictor.read(sums[:, None] + added)
-        saved = self.data.loss_saved(next_outputs, outputs[:, None])
+        saved = self.data.loss.saved(next_outputs, outputs[:, None])
 
         following = agent.features(
             next_outputs, next_hidden, columns, effort[:, None].expand_as(actions)

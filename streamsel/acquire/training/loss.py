@@ -1,5 +1,7 @@
 """What a prediction loses, and how much a change of belief is worth."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -14,10 +16,30 @@ _LEAST_STAKE = 1e-4
 
 
 class Loss:
-    """Half the deviance of each row. A class is given by its number, or by probabilities."""
+    """Half the deviance of each row. A class is given by its number, or by probabilities.
 
-    def __init__(self, outcome: Outcome) -> None:
-        self.outcome = outcome
+    The training rows' `y` sets the `prior`, the outputs for a case of which nothing is known, and
+    `unit`, the loss of such a case. With classes, `risk` is its expected cost of error.
+    """
+
+    def __init__(self, outcome: Outcome, y: Floats, device: Any = "cpu") -> None:
+        self.outcome, self.risk, self._share = outcome, 0.0, 0.0
+        targets = self.targets(y).to(device)
+        if not outcome.classes:
+            self.prior = torch.zeros(1, device=device)
+            self.unit = float(self(self.prior.expand(len(y), -1), targets).mean())
+            return
+        counts = targets.bincount(minlength=outcome.width) + 0.5
+        self.prior = prior = (counts / counts.sum()).log()
+        penalties = prior.new_tensor(outcome.penalties)
+        self._regrets = regrets = penalties - penalties.amin(1, keepdim=True)
+        self.risk = float((prior.exp() @ regrets).min())
+        self._share = _PRICED_SHARE if outcome.error_costs else _ACCURACY_SHARE
+        self._stakes = regrets.amax(1).clamp(min=_LEAST_STAKE * float(regrets.max()))
+        if outcome.metric == "AUC" and not outcome.error_costs:
+            self._stakes, self._share = (-prior).exp(), 0.0
+        tilted = log_shares(prior + self._stakes.log())
+        self.unit = -float((prior.exp() * self._stakes * tilted).sum())
 
     def __call__(self, outputs: Tensor, targets: Tensor) -> Tensor:
         if self.outcome.classes:
@@ -39,13 +61,6 @@ class Loss:
             return torch.tensor(y, dtype=torch.long)
         return torch.tensor((y - self.outcome.centre) / self.outcome.scale, dtype=torch.float32)
 
-    def prior(self, targets: Tensor) -> Tensor:
-        """The outputs for a case of which nothing is known."""
-        if not self.outcome.classes:
-            return torch.zeros(1, device=targets.device)
-        counts = targets.bincount(minlength=self.outcome.width) + 0.5
-        return (counts / counts.sum()).log()
-
     def means(self, outputs: Tensor) -> Tensor:
         if self.outcome.classes:
             return log_shares(outputs).exp()
@@ -60,43 +75,23 @@ class Loss:
             return means * (1 - means)
         return means ** (0 if self.outcome.family == "gaussian" else 2 - self.outcome.power)
 
+    def saved(self, after: Tensor, before: Tensor | None = None) -> Tensor:
+        """The loss saved by a move from one belief, or the prior, to another, in `unit`s.
 
-class LossSaved:
-    """The loss saved by a move from one belief to another, as a share of the prior's loss.
-
-    If the later belief is calibrated, the mean of this is the loss really saved, but it is never
-    negative and has none of the label's noise: a divergence such as KL(after ‖ before). Classes
-    are weighted by what an error costs in each, and for AUC so that the two count alike.
-    """
-
-    def __init__(self, loss: Loss, targets: Tensor) -> None:
-        self.loss, outcome, prior = loss, loss.outcome, loss.prior(targets)
-        #: The expected cost of error for a case of which nothing is known.
-        self.risk = self.share = 0.0
-        if not outcome.classes:
-            self.unit = float(loss(prior.expand(len(targets), -1), targets).mean())
-            return
-        penalties = prior.new_tensor(outcome.penalties)
-        self.regrets = penalties - penalties.amin(1, keepdim=True)
-        self.risk = float((prior.exp() @ self.regrets).min())
-        self.share = _PRICED_SHARE if outcome.error_costs else _ACCURACY_SHARE
-        self.stakes = self.regrets.amax(1).clamp(min=_LEAST_STAKE * float(self.regrets.max()))
-        if outcome.metric == "AUC" and not outcome.error_costs:
-            self.stakes, self.share = (-prior).exp(), 0.0
-        tilted = log_shares(prior + self.stakes.log())
-        self.unit = -float((prior.exp() * self.stakes * tilted).sum())
-
-    def __call__(self, after: Tensor, before: Tensor) -> Tensor:
-        means = self.loss.means(after)
-        if not self.loss.outcome.classes:
-            return self.loss(before, means[..., 0]).clamp(min=0) / self.unit
-        new, old = (log_shares(outputs + self.stakes.log()) for outputs in (after, before))
-        deviance = ((means * (new - old)) @ self.stakes).clamp(min=0) / self.unit
-        if not self.share:
+        If the later belief is calibrated, the mean of this is the loss really saved, but it is
+        never negative and has none of the label's noise: a divergence such as KL(after ‖ before).
+        Classes are weighted by what an error costs in each, and for AUC so that both count alike.
+        """
+        means, before = self.means(after), self.prior[None] if before is None else before
+        if not self.outcome.classes:
+            return self(before, means[..., 0]).clamp(min=0) / self.unit
+        new, old = (log_shares(outputs + self._stakes.log()) for outputs in (after, before))
+        deviance = ((means * (new - old)) @ self._stakes).clamp(min=0) / self.unit
+        if not self._share:
             return deviance
-        risks, decided = means @ self.regrets, (self.loss.means(before) @ self.regrets).argmin(-1)
+        risks, decided = means @ self._regrets, (self.means(before) @ self._regrets).argmin(-1)
         regret = risks.take_along_dim(decided[..., None], -1)[..., 0] - risks.amin(-1)
-        return deviance.lerp(regret / self.risk, self.share)
+        return deviance.lerp(regret / self.risk, self._share)
 
 
 def log_shares(logits: Tensor) -> Tensor:

@@ -10,19 +10,22 @@ from functools import cached_property
 from itertools import pairwise
 from typing import Any, ClassVar, Generic, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from streamsel.acquire.serving.agent import Agent
-from streamsel.acquire.serving.environment import Environment, FullRows
+from streamsel.acquire.serving.agent import Agent, Tensors
+from streamsel.acquire.serving.environment import CaseState, Environment, FullRows
 from streamsel.acquire.serving.outcome import Outcome
 from streamsel.acquire.serving.pool import Pool
-from streamsel.acquire.training.loss import Loss, LossSaved
+from streamsel.acquire.training.loss import Loss
+from streamsel.data.frame import Floats
 from streamsel.data.progress import Progress
 from streamsel.errors import StreamselError
 
 #: A free column is nearly always known.
 _FREE_SHOWN = 0.8
+_MAY_BE_ZERO = ("cost_weight", "discount", "early_stops", "pretraining", "shared_layers")
 _SEEDING = threading.RLock()
 
 
@@ -62,7 +65,6 @@ class TrainingData:
 
     environment: TorchEnvironment
     loss: Loss
-    loss_saved: LossSaved
     train: FullRows
     targets: Tensor
     held: FullRows
@@ -100,6 +102,24 @@ class TrainingData:
         )
 
 
+class Sampler:
+    """Most is learnt from a few rows, such as those of a rare class or near a boundary.
+
+    They are drawn more often, and count for less by their `odds`, which takes noise out of a mean
+    and leaves it unbiased. Each `importance` steers as many draws as are left to chance.
+    """
+
+    def __init__(self, data: TrainingData, *importance: Tensor) -> None:
+        shares = torch.stack([one / (one.mean() + 1e-9) for one in importance])
+        odds = 1 + shares.sum(0)
+        self.data, self.odds = data, odds / odds.mean()
+        self._cumulative = (odds.double().cumsum(0) / odds.double().sum()).float()
+
+    def draw(self, n: int) -> Tensor:
+        rows = torch.searchsorted(self._cumulative, self.data.uniform(n))
+        return rows.clamp(max=len(self.odds) - 1)
+
+
 class Method(ABC, Generic[Trained]):
     """A frozen dataclass of hyperparameters, which builds an agent and trains it."""
 
@@ -107,20 +127,13 @@ class Method(ABC, Generic[Trained]):
     needs_classes: ClassVar[bool] = False
     #: Whether its scales put knots at the thresholds where the target jumps.
     finds_jumps: ClassVar[bool] = False
-    may_be_zero: ClassVar[tuple[str, ...]] = (
-        "cost_weight",
-        "discount",
-        "early_stops",
-        "pretraining",
-        "shared_layers",
-    )
 
     def __post_init__(self) -> None:
         for option, value in vars(self).items():
             default = getattr(type(self), option)
             if isinstance(default, str | bool) or (value is None and default is None):
                 continue
-            whole, zero = not isinstance(default, float), option in self.may_be_zero
+            whole, zero = not isinstance(default, float), option in _MAY_BE_ZERO
             number = isinstance(value, int if whole else int | float)
             if not number or not (0 < value < math.inf or (zero and value == 0)):
                 raise StreamselError(
@@ -141,6 +154,11 @@ class Method(ABC, Generic[Trained]):
 
     @abstractmethod
     def train(self, agent: Trained, data: TrainingData) -> None: ...
+
+    def serve(self, weights: Tensors, pool: Pool, outcome: Outcome) -> Agent:
+        """The agent with these `weights`, for states in numpy."""
+        with seeded(0):
+            return _Served(self.build(pool, outcome), weights)
 
 
 def perceptron(*sizes: int, last_active: bool = False) -> nn.Sequential:
@@ -173,3 +191,29 @@ def one_thread() -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+class _Served(Agent):
+    """A torch agent behind the numpy interface that serving speaks."""
+
+    def __init__(self, agent: TorchAgent, weights: Tensors) -> None:
+        self._agent, self.continuous = agent.double().requires_grad_(False).eval(), agent.continuous
+        self.efforts = agent.efforts
+        agent.load_state_dict({name: torch.tensor(np.array(w)) for name, w in weights.items()})
+
+    @one_thread()
+    def advantages(self, state: CaseState, prices: Floats, effort: Floats) -> Floats:
+        tensors = _tensors(state), torch.from_numpy(prices), torch.from_numpy(effort)
+        return np.asarray(self._agent.advantages(*tensors).numpy())
+
+    @one_thread()
+    def outputs(self, state: CaseState) -> Floats:
+        return np.asarray(self._agent.outputs(_tensors(state)).numpy())
+
+    def attention(self, state: CaseState) -> Floats | None:
+        weights = self._agent.attention(_tensors(state))
+        return None if weights is None else np.asarray(weights.numpy())
+
+
+def _tensors(state: CaseState) -> CaseState:
+    return CaseState(*map(torch.from_numpy, state.parts()))

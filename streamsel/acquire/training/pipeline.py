@@ -5,19 +5,17 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from streamsel.acquire.missing import completed, strata_of
-from streamsel.acquire.serving import policy_file, synthetic
-from streamsel.acquire.serving.agent import IDLE, Agent
+from streamsel.acquire.serving.agent import IDLE, Agent, Tensors
+from streamsel.acquire.serving.budget import GROUPS, QUANTILES, SUMMARY
 from streamsel.acquire.serving.environment import Environment, FullRows
 from streamsel.acquire.serving.outcome import Outcome
-from streamsel.acquire.serving.planner import Tensors
 from streamsel.acquire.serving.pool import Pool
 from streamsel.acquire.serving.strategy import Provenance, Strategy
 from streamsel.acquire.training.boosting import Boosting
 from streamsel.acquire.training.evaluation import Evaluation, contenders
-from streamsel.acquire.training.loss import Loss, LossSaved
+from streamsel.acquire.training.loss import Loss
 from streamsel.acquire.training.method import (
     Method,
     TorchEnvironment,
@@ -57,9 +55,8 @@ def train(
     device: torch.device,
     rng: np.random.Generator,
     progress: Progress | None,
-    serve: policy_file.AgentBuilder,
 ) -> Strategy:
-    """Train in torch, and then measure the agent as `serve` makes it from the stored weights."""
+    """Train in torch, and then measure the agent as it is served from the stored weights."""
     pool, outcome, provenance = examples.pool, examples.outcome, examples.provenance
     environment, n_held = Environment(pool), provenance.n_held_out
     real = environment.encode(examples.frame, provenance.missing)
@@ -75,7 +72,7 @@ def train(
             return {**weights, **(boosting.tensors() if boosting else {})}
 
         def agent() -> Agent:
-            return serve(method.name, vars(method), tensors(), pool, outcome)
+            return method.serve(tensors(), pool, outcome)
 
         if boosting:
             boosting.grow(0)
@@ -93,7 +90,7 @@ def train(
         provenance = replace(provenance, **review(evaluation, frontier.default.effort))
         if boosting:
             boosting.regrow({IDLE - point.effort for point in frontier.points if point.effort < 0})
-        stored = {**tensors(), synthetic.TENSOR: _summary(evaluation, frontier.top_effort)}
+        stored = {**tensors(), SUMMARY: _summary(evaluation, frontier.top_effort)}
     return Strategy(method.name, vars(method), stored, agent(), pool, outcome, frontier, provenance)
 
 
@@ -117,10 +114,10 @@ def _training_data(
     rng: np.random.Generator,
     progress: Progress | None,
 ) -> TrainingData:
-    y, n_held, loss = examples.y, examples.provenance.n_held_out, Loss(examples.outcome)
+    y, n_held = examples.y, examples.provenance.n_held_out
     environment = TorchEnvironment(examples.pool, device=device)
 
-    def filled(rows: slice) -> tuple[FullRows, Tensor]:
+    def filled(rows: slice) -> tuple[FullRows, Floats]:
         positions, labels = real.positions[rows], y[rows]
         if real.charged is not None and not real.charged[rows].all():
             # Each part borrows only from itself, several times over where rows are few.
@@ -129,18 +126,18 @@ def _training_data(
             strata = strata_of(labels, examples.outcome, np.clip(len(labels) // 100, 2, 20))
             parts = [completed(frame, examples.pool, strata, rng) for _ in range(copies)]
             positions, labels = np.concatenate(parts), np.tile(labels, copies)
-        return FullRows(environment.numbers(positions)), loss.targets(labels).to(device)
+        return FullRows(environment.numbers(positions)), labels
 
-    (rows, targets), (held, held_targets) = filled(slice(n_held, None)), filled(slice(n_held))
+    (rows, labels), (held, held_labels) = filled(slice(n_held, None)), filled(slice(n_held))
+    loss = Loss(examples.outcome, labels, device)
     present = environment.numbers((~np.isnan(real.positions)).mean(0).clip(min=1 / len(y)))
     return TrainingData(
         environment=environment,
         loss=loss,
-        loss_saved=LossSaved(loss, targets),
         train=rows,
-        targets=targets,
+        targets=loss.targets(labels).to(device),
         held=held,
-        held_targets=held_targets,
+        held_targets=loss.targets(held_labels).to(device),
         n_distinct=len(y) - n_held,
         observed=present,
         generator=torch.Generator(environment.device).manual_seed(int(rng.integers(2**62))),
@@ -149,7 +146,7 @@ def _training_data(
 
 
 def _summary(evaluation: Evaluation, effort: float) -> Any:
-    """What synthetic rows are drawn from."""
+    """What synthetic rows are drawn from: each input's quantiles in groups of like rows."""
     agent, rows = evaluation.agent, evaluation.costed
     final = agent.play(evaluation.environment, rows, effort)
     usage = (final.turn > 0).mean(0)
@@ -158,4 +155,17 @@ def _summary(evaluation: Evaluation, effort: float) -> Any:
     values = values / (values.std(0) + 1e-9) * np.sqrt(usage[asked])
     means = evaluation.data.outcome.means(agent.outputs(final))
     likeness = np.hstack([values, 2 * means / (means.std(0).max() + 1e-9)])
-    return synthetic.summarise(rows.positions, likeness)
+    groups = [np.arange(len(rows))]
+    # A group of under twice as many rows would have its rows' own values as quantiles.
+    while len(groups) < GROUPS and len(groups[-1]) >= 4 * QUANTILES:
+        ordered = (one[np.argsort(_main_axis(likeness[one]), kind="stable")] for one in groups)
+        groups = [half for one in ordered for half in np.array_split(one, 2)]
+    shares = (np.arange(QUANTILES) + 0.5) / QUANTILES
+    # Sorting puts NaN last, and never blends a null's slot or a label's with its neighbour.
+    picked = [np.sort(rows.positions[one], 0)[(shares * len(one)).astype(int)] for one in groups]
+    return np.array(picked, np.float32)
+
+
+def _main_axis(points: Floats) -> Floats:
+    centred = points - points.mean(0)
+    return np.asarray(centred @ np.linalg.eigh(centred.T @ centred)[1][:, -1])

@@ -9,9 +9,11 @@ import numpy as np
 
 from streamsel.acquire.serving.environment import STOP, CaseState, queries_of
 from streamsel.acquire.serving.pool import Pool
+from streamsel.acquire.serving.scales import LabelScale
 from streamsel.acquire.training.evaluation import Evaluation
 from streamsel.data.frame import Floats
 from streamsel.data.storage import Json
+from streamsel.errors import FEWEST_NAMED, abridged
 from streamsel.kernels.block import Indices
 
 _PATHS, _DEPTH, _BINS = 12, 3, 10
@@ -73,12 +75,29 @@ def _questions(
         return leads_to[slot], slot == null
 
     # Labels that lead to one question share a branch, and so do neighbouring numbers.
-    order = sorted(leads_to, key=branch) if pool.kinds[pool.columns[j]] == "category" else leads_to
+    order = sorted(leads_to, key=branch) if pool.schema.columns[j].kind == "category" else leads_to
     for _, group in groupby(order, branch):
         members = list(group)
         if len(below := rows[np.isin(slots, members)]) >= least:
-            answer = "anything" if len(below) == len(rows) else pool.describe(j, members)
+            answer = "anything" if len(below) == len(rows) else _in_words(pool, j, members)
             yield from _questions(pool, final, below, depth + 1, f"{pool.columns[j]} is {answer}")
+
+
+def _in_words(pool: Pool, j: int, slots: list[int]) -> str:
+    """The values of column j that are nearest to some slots, which for a number are a run."""
+    scale = pool.scales[j]
+    if slots[0] == scale.n_slots - 1:
+        return "null"
+    if isinstance(scale, LabelScale):
+        n_named = sum(count >= FEWEST_NAMED for count in scale.counts)
+        labels = (scale.labels[slot] if slot < n_named else "a rare label" for slot in slots)
+        return abridged(list(dict.fromkeys(labels)), 8)
+    ends = np.interp([slots[0] - 0.5, slots[-1] + 0.5], scale.places, scale.knots)
+    if pool.schema.columns[j].kind == "time":
+        return " to ".join(str(np.datetime64(int(end), "s")) for end in ends)
+    if all(knot.is_integer() for knot in scale.knots) and np.ceil(ends[0]) <= ends[1]:
+        ends = np.array([np.ceil(ends[0]), np.floor(ends[1])])
+    return " to ".join(dict.fromkeys(f"{float(f'{end:.4g}'):g}" for end in ends))
 
 
 def _asked(final: CaseState, rows: Indices, depth: int) -> Indices:

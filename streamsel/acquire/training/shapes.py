@@ -135,7 +135,7 @@ def additive_model(features: Features, data: TrainingData) -> tuple[Tensor, Tens
     rows = data.shuffled(len(data.train))[: _MOST_CELLS // len(features.owners)]
     design, targets = features(data.train.positions[rows]), data.targets[rows]
     squares, loss, width = design.square(), data.loss, data.outcome.width
-    n_rows, prior = min(len(rows), data.n_distinct), loss.prior(data.targets)
+    n_rows, prior = min(len(rows), data.n_distinct), loss.prior
     evidence = n_rows * data.observed[features.owners, None]
     varying = (features.ranks > 0)[:, None]
     # Only the differences between logits count, so K of them share K − 1 degrees of freedom.
@@ -143,7 +143,7 @@ def additive_model(features: Features, data: TrainingData) -> tuple[Tensor, Tens
     weights = design.new_zeros(design.shape[1], width)
     variances = torch.full_like(weights, _FIRST_VARIANCE)
     pooled = features.total(weights) + _FIRST_VARIANCE
-    dispersion = 1.0 if data.outcome.classes else 2 * data.loss_saved.unit
+    dispersion = 1.0 if data.outcome.classes else 2 * data.loss.unit
     for _ in range(_ROUNDS):
         penalties = dispersion / (variances * evidence)
         # One constant is the intercept. The others stay at 0.
@@ -159,7 +159,7 @@ def additive_model(features: Features, data: TrainingData) -> tuple[Tensor, Tens
         if not data.outcome.classes:
             freedom = max(1 - float(determined.sum()) / n_rows, 0.2)
             found = 2 * float(loss(prior + design @ weights, targets).mean()) / freedom
-            dispersion = max(found, 1e-4 * data.loss_saved.unit)
+            dispersion = max(found, 1e-4 * data.loss.unit)
     penalties = dispersion / (variances * data.n_distinct)
     return weights, varying * penalties / data.observed[features.owners, None]
 
