@@ -26,7 +26,6 @@ from streamsel.cli.outputs import (
     check_outputs,
     check_table_output,
     counted,
-    prediction_columns,
     print_json,
     print_table,
     write_columns,
@@ -155,8 +154,6 @@ def run(
 ) -> None:
     """Write each row's prediction, its cost, and the columns that it asked for, in order."""
     check_table_output(output, inputs=[policy_file, data, costs])
-    import pyarrow as pa
-
     from streamsel import acquire
 
     policy = acquire.load(policy_file)
@@ -173,12 +170,8 @@ def run(
             f"The mean cost is {result.cost.mean():.4g} and the largest "
             f"{result.cost.max():.4g}{everything}."
         )
-    columns = [
-        *prediction_columns(result.prediction, policy.classes),
-        *([("decision", pa.array(result.decision))] if policy.error_costs else []),
-        ("cost", result.cost),
-        ("queries", pa.array(result.queries, pa.list_(pa.string()))),
-    ]
+    table = replace(result, key=None).to_table()
+    columns = list(zip(table.column_names, table.columns, strict=True))
     write_columns(columns, output, key=flags.key_column(source, policy.key))
 
 
