@@ -171,6 +171,8 @@ def test_a_fixed_set_takes_the_place_of_the_dearer_ways_that_it_beats():
     found = with_fixed_sets(curve, trials((-2, 1, 7), (-3, 2, 3)))
     assert [point.effort for point in found] == [-1, 0.1, -3, 0.3]
     assert not found[-1].smooth
+    assert with_fixed_sets(curve, trials((-4, 40, 1.95))) == curve
+    assert with_fixed_sets(curve, trials((-4, 40, 1.5)))[-1].effort == -4
 
 
 def test_dithering_at_a_low_effort_does_not_hide_the_cheaper_ways_above_it():

@@ -144,12 +144,16 @@ def contenders(curve: list[Point], fixed: list[Point]) -> list[int]:
 def with_fixed_sets(curve: list[Point], fixed: list[Point]) -> list[Point]:
     """The curve, with each fixed set that beats it at its cost in both score and loss.
 
-    Such a set takes the place of the dearer points that do no better.
+    Such a set takes the place of the dearer points that do no better. Beyond the curve's end,
+    where more was not expected to help, it must win by more than a hair, which would be chance.
     """
+    most, hair = curve[-1].cost, MODEST_SHARE * abs(curve[0].loss - curve[-1].loss)
     for mine in fixed:
         costs = [other.cost for other in curve]
         loss = np.interp(mine.cost, costs, [other.loss for other in curve])
         score = np.interp(mine.cost, costs, [other.score for other in curve])
+        if mine.cost > most:
+            loss -= hair
         if mine.loss < loss and mine.score > score:
             n_cheaper = max(bisect_left(costs, mine.cost), 1)
             later = curve[n_cheaper:]
