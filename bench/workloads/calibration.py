@@ -40,6 +40,8 @@ class Draw:
 
 # A null takes the random state and the true model's linear predictor.
 Null = Callable[[Generator, Floats], Draw]
+# Each method's p-values for so many of a draw's candidates.
+PValues = Callable[[Draw, int], Floats]
 
 
 def normal(rng: Generator, scale: Floats | float = 1.0) -> Callable[[int], Floats]:
@@ -177,17 +179,20 @@ def three_p_values(draw: Draw, m: int) -> Floats:
     return np.vstack([honest, textbook])
 
 
-def level_row(
-    name: str,
-    make: Callable[[Generator], Draw],
-    draws: int,
-    p_values: Callable[[Draw, int], Floats] = three_p_values,
-) -> dict[str, str]:
-    """Rejection rate ÷ level for each method, with its standard error between the draws."""
+def rejection_ratios(
+    make: Callable[[Generator], Draw], draws: int, p_values: PValues = three_p_values
+) -> tuple[Floats, Floats]:
+    """Rejection rate ÷ level, methods × levels, and its standard error between the draws."""
     rng = np.random.default_rng(0)
     p = np.array([p_values(make(rng), CANDIDATES_A_DRAW) for _ in range(draws)])
-    each = (p[..., None] <= LEVELS).mean(axis=2) / LEVELS
-    ratios, errors = each.mean(axis=0), each.std(axis=0, ddof=1) / np.sqrt(draws)
+    ratios = (p[..., None] <= LEVELS).mean(axis=2) / LEVELS
+    return ratios.mean(axis=0), ratios.std(axis=0, ddof=1) / np.sqrt(draws)
+
+
+def level_row(
+    name: str, make: Callable[[Generator], Draw], draws: int, p_values: PValues = three_p_values
+) -> dict[str, str]:
+    ratios, errors = rejection_ratios(make, draws, p_values)
     row = {"null": name}
     for level, ratio, error in zip(LEVELS, ratios[0], errors[0], strict=True):
         row[f"streamsel at {level:g}"] = f"{ratio:.2f} ± {error:.2f}"
@@ -292,7 +297,7 @@ def power(make: Callable[[Generator], Draw], runs: int, level: float = 1e-5) -> 
 
 
 def run(setting: Setting) -> list[Table]:
-    draws, runs = (10, 200) if setting.quick else (500, 4000)
+    draws, runs = (10, 200) if setting.quick else (250, 2000)
     heading = f"Rejection rate ÷ level over {draws * CANDIDATES_A_DRAW:,} nulls"
     tables = [
         Table(
