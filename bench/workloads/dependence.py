@@ -272,21 +272,37 @@ def cluster_power(clusters: Floats, runs: int) -> float:
     )
 
 
+def trend_sizes(draws: int) -> Table:
+    """The worst null of the straight trend, a random walk, far into the tail."""
+    rng, rows = np.random.default_rng(0), []
+    for n in (36, 200):
+        t = np.arange(n, dtype=float)
+        dependence = Dependence(times=t)
+        fits = (fit_of("gaussian", y, dependence=dependence) for y in walks(rng, draws, n))
+        p = np.array([p_values(ColumnTests(fit), t[:, None], LEVELS[0]) for fit in fits])
+        rows.append({"rows": n, "size": _pair((p <= LEVELS).mean(axis=0) / LEVELS)})
+    return Table(f"The trend: rejection rate ÷ level at 1e-3 / 1e-4, {draws:,} random walks", rows)
+
+
+def size_table(nulls: dict[str, Null], draws: int) -> Table:
+    rows = []
+    for name, null in nulls.items():
+        found = sizes(null, draws)
+        each = dict(zip(FAMILIES, map(_pair, found), strict=True))
+        rows.append({"null": name, **each, "all": _pair(found.mean(axis=0))})
+    count = draws * CANDIDATES_A_DRAW
+    return Table(f"Rejection rate ÷ level at 1e-3 / 1e-4, {count:,} nulls a family", rows)
+
+
+def _pair(sizes: Floats) -> str:
+    return "{:.2f} / {:.2f}".format(*sizes)
+
+
 def run(setting: Setting) -> list[Table]:
     draws, runs = (4, 50) if setting.quick else (60, 400)
-    tables = []
-    for kind, nulls in (("Series", series_nulls(ROWS)), ("Clusters", cluster_nulls())):
-        rows = [
-            {"null": name}
-            | {
-                f: f"{a:.2f} / {b:.2f}"
-                for f, (a, b) in zip(FAMILIES, sizes(null, draws), strict=True)
-            }
-            for name, null in nulls.items()
-        ]
-        nulls_each = f"{draws * CANDIDATES_A_DRAW:,} nulls"
-        tables.append(Table(f"{kind}: rejection rate ÷ level at 1e-3 / 1e-4, {nulls_each}", rows))
-    return [*tables, slow_sizes(runs), *power_tables(runs)]
+    tables = [size_table(nulls, draws) for nulls in (series_nulls(ROWS), cluster_nulls())]
+    trends = trend_sizes(runs if setting.quick else 15_000)
+    return [*tables, trends, slow_sizes(runs), *power_tables(runs)]
 
 
 def power_tables(runs: int) -> list[Table]:
