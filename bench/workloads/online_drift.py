@@ -1,6 +1,7 @@
 """River's drifting streams: the learners beside River's adaptive tree and forest."""
 
 import time
+from collections import Counter, defaultdict
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from bench.harness import Setting, Table
 
 Rows = list[tuple[dict[Any, Any], Any]]
+TURN_ROWS = 1000
 
 
 def streams(n_rows: int, seed: int) -> dict[str, Rows]:
@@ -27,34 +29,41 @@ def streams(n_rows: int, seed: int) -> dict[str, Rows]:
     }
 
 
-def progressive(learner: Any, rows: Rows) -> tuple[float, int]:
-    """The accuracy, and the microseconds of CPU time to predict and learn a row."""
-    right, start = 0, time.process_time()
-    for x, y in rows:
-        right += learner.predict_one(x) == y
-        learner.learn_one(x, y)
-    return right / len(rows), round(1e6 * (time.process_time() - start) / len(rows))
+def progressive(learners: dict[str, Any], rows: Rows) -> dict[str, float]:
+    """Accuracy, and CPU time to predict and learn. They take turns, and so share any noise."""
+    right, seconds = Counter[str](), defaultdict[str, list[float]](list)
+    for start in range(0, len(rows), TURN_ROWS):
+        for label, learner in learners.items():
+            for x, y in rows[start : start + TURN_ROWS]:
+                before = time.process_time()
+                right[label] += learner.predict_one(x) == y
+                learner.learn_one(x, y)
+                seconds[label].append(time.process_time() - before)
+    found = {label: count / len(rows) for label, count in right.items()}
+    found |= {f"{label}, µs a row": round(1e6 * np.mean(own)) for label, own in seconds.items()}
+    return found | {"streamsel, longest ms": round(1e3 * max(seconds["streamsel"]))}
 
 
 def run(setting: Setting) -> list[Table]:
-    from river import forest, tree
+    from river import datasets, forest, tree
 
     from streamsel.river import OnlineClassifier
 
-    learners = {
-        "streamsel": OnlineClassifier(),
-        "adaptive tree": tree.HoeffdingAdaptiveTreeClassifier(seed=0),
-        "adaptive forest": forest.ARFClassifier(seed=0),
-    }
-    for rows in streams(1000, 0).values():  # Loads the kernels.
-        progressive(OnlineClassifier(), rows)
-    n_rows, results = 2000 if setting.quick else 20_000, []
-    for name, rows in streams(n_rows, 11).items():
-        found: dict[str, Any] = {"stream": name}
-        for label, learner in learners.items():
-            found[label], found[f"{label}, µs a row"] = progressive(learner.clone(), rows)
-        results.append(found)
-    means = {key: np.mean([found[key] for found in results]) for key in list(results[0])[1:]}
+    def compared(name: str, rows: Rows) -> dict[str, Any]:
+        learners = {
+            "streamsel": OnlineClassifier(),
+            "adaptive tree": tree.HoeffdingAdaptiveTreeClassifier(seed=0),
+            "adaptive forest": forest.ARFClassifier(seed=0),
+        }
+        return {"stream": name, **progressive(learners, rows)}
+
+    own = {one.__name__: list(one()) for one in (datasets.Bananas, datasets.ImageSegments)}
+    for rows in (streams(600, 0) | own).values():  # Loads the kernels.
+        progressive({"streamsel": OnlineClassifier()}, rows[:600])
+    n_rows = 2000 if setting.quick else 20_000
+    drifting = [compared(*stream) for stream in streams(n_rows, 11).items()]
+    means = {key: np.mean([found[key] for found in drifting]) for key in list(drifting[0])[1:-1]}
     return [
-        Table(f"Progressive accuracy on {n_rows:,} rows", [*results, {"stream": "mean", **means}])
+        Table(f"Progressive accuracy on {n_rows:,} rows", [*drifting, {"stream": "mean", **means}]),
+        Table("Short streams that do not drift", [compared(*stream) for stream in own.items()]),
     ]

@@ -19,7 +19,7 @@ from streamsel.inference.families.links import LOGIT
 from streamsel.inference.family import Family, family_named
 from streamsel.river.background import Background, Scored
 from streamsel.river.choosing import Chooser
-from streamsel.river.neighbours import KEPT, WIDTH, neighbours_score
+from streamsel.river.neighbours import KEPT, WIDTH, Points, neighbours_score
 from streamsel.river.rows import Row, row_of, rows_of
 from streamsel.river.terms import RowTerms
 from streamsel.river.tracking import Tracker
@@ -40,7 +40,7 @@ class _Forecast(NamedTuple):
     row: Row
     scored: Scored
     #: The row among its neighbours, and their score.
-    point: Floats
+    point: Points
     local: Floats
     inputs: Floats
     #: Of each filter, and last of the background alone.
@@ -66,7 +66,7 @@ class _Learner(Chooser):
         self._tracker = Tracker(0, np.zeros((1, 0)))
         self._dispersion, self._usual_weight, self._count = 1.0, 1.0, 0
         #: The latest rows as points, and their targets, each at its number modulo `KEPT`.
-        self._points, self._targets = np.zeros((WIDTH, KEPT)), np.zeros((0, KEPT))
+        self._points, self._targets = np.zeros((WIDTH, KEPT), np.float32), np.zeros((0, KEPT))
         #: The same rows, with their two scores, their targets and their weights.
         self._latest: deque[tuple[Row, Floats, Floats, Floats, float]] = deque(maxlen=KEPT)
         self._last: _Forecast | None = None
@@ -111,13 +111,10 @@ class _Learner(Chooser):
         before, self._terms = self._terms.terms, RowTerms(terms, self._features)
         if list(map(identity, before)) == list(map(identity, terms)):
             return
-        values, channels = (
-            np.array([self._terms(row) for row, *_ in self._latest], float),
-            len(self._targets),
-        )
-        self._tracker = Tracker(channels, values)
+        values = np.array([self._terms(row) for row, *_ in self._latest], float)
+        self._tracker = Tracker(len(self._targets), values)
         for (_, score, local, observed, share), own in zip(self._latest, values, strict=True):
-            if len(observed) == channels:  # Else a class has appeared since.
+            if len(observed) == len(self._targets):  # Else a class has appeared since.
                 inputs, linear = self._tracker.forecast(score, local, own, self._dispersion)
                 curvatures = self._curvatures(means := self._means(linear))
                 self._tracker.learn(inputs, observed - means, curvatures, share, self._dispersion)

@@ -45,6 +45,8 @@ _BATCH_ROWS = 4096
 _WAITING_EACH = 32
 #: A label that the stream has not had is a slip, until it has this many rows in one window.
 _NEW_CLASS_ROWS = 5
+#: This many rows mostly show that a numeric target varies enough, and spare a count of its values.
+_GLANCE = 1000
 _SCORED = "The held-out scores are the previous model's, on the latest window before it was learnt."
 
 
@@ -134,8 +136,10 @@ class StreamRun:
     def _ready(self, table: pa.Table, steps: int) -> bool:
         target = table[self._roles.target]
         labels = self._family.has_classes if self._family else kind_of(target.type) != "number"
-        counts = pc.value_counts(target).field("counts").to_numpy()
         n_terms = len(self._search.selection.held)
+        if not labels and ready(steps, len(target[:_GLANCE].unique()) - 1, n_terms, 0):
+            return True
+        counts = pc.value_counts(target).field("counts").to_numpy()
         return ready(steps, len(table) - counts.max(), n_terms, len(counts) * labels)
 
     def _take(self, count: int) -> pa.Table | None:
