@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +12,7 @@ from streamsel.engine.batches import ROW, Batches
 from streamsel.inference.dependence.finding import Special, with_dependence, with_roles
 from streamsel.inference.dependent_rows import times_of
 from streamsel.inference.roles import Roles
-from streamsel.inference.sample import Sample, first_sample
+from streamsel.inference.sample import Sample, first_sample, later_sample
 
 
 def draw_subset(
@@ -22,10 +23,23 @@ def draw_subset(
     From here on, `batches` holds out the share `held`.
     """
     names, table = batches.reader.roles, batches.draw(columns, size)
-    source = MemorySource([table.drop_columns([ROW, *batches.tasks[0].arrays])])
+
+    def source_of(rows: pa.Table) -> MemorySource:
+        return MemorySource([rows.drop_columns([ROW, *batches.tasks[0].arrays])])
 
     def examined(sample: Sample) -> Sample:
-        return with_dependence(sample, source, roles, special, origin=batches.source)
+        seen = with_dependence(sample, source_of(table), roles, special, origin=batches.source)
+        if roles.independent or not seen.dependence.independent:
+            return seen
+        # Rows that are drawn far apart hide what neighbours share, so the first batch is seen too.
+        for head in islice(batches.reader.batches(batches.tasks[0], columns), 1):
+            read = {role: (name, head[name]) for role, name in batches.reader.roles.items()}
+            first = later_sample(read, sample.family, sample.classes)
+            first = with_dependence(first, source_of(head), roles, special)
+            if found := {r: n for r, n in first.dependence.found.items() if n or r == "time"}:
+                seen = replace(sample, notes=(*sample.notes, *first.notes))
+                return with_roles(seen, table, found, special)
+        return seen
 
     if not held:
         return table, examined
