@@ -270,7 +270,7 @@ def grouped_noise(rng):
 @pytest.mark.filterwarnings("ignore::streamsel.StreamselWarning")
 def test_groups_keep_grouped_noise_out(grouped_noise):
     X, y, groups = grouped_noise
-    assert StreamSelector().fit(X, y).get_support().sum() > 5
+    assert StreamSelector(independent=True).fit(X, y).get_support().sum() > 5
     assert not StreamSelector().fit(X, y, groups=groups).get_support().any()
     kept = np.arange(600) % 7 > 0
     weighted = StreamSelector().fit(X, y + X[:, 0], kept, groups=groups).model_
@@ -355,3 +355,13 @@ def test_as_is_lets_an_estimator_take_a_column_in_other_units(linear):
         )
         with warnings.catch_warnings(action="ignore"):
             assert len(vouched.predict(1000 * X)) == len(X)
+
+
+@pytest.mark.parametrize("last", [StreamClassifier(), StreamTransformer()], ids=repr)
+def test_a_column_that_is_wholly_missing_is_refused(last):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(300, 3))
+    fitted = clone(last).fit(X, X[:, 0] + rng.normal(size=300) > 0)
+    serve = getattr(fitted, "predict", None) or fitted.transform
+    with pytest.raises(ss.StreamselError, match="'x0' is missing in all 300 rows"):
+        serve(X * [np.nan, 1, 1])

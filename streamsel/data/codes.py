@@ -1,7 +1,6 @@
 """Numbers that stand for something else, such as -999 for missing, and infinities."""
 
 import re
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -83,14 +82,6 @@ def codes_in(values: Floats) -> tuple[float, ...]:
         middle, upper = np.quantile(rest, [0.5, 0.9])
         high = high[:0] if rest[-1] - middle > _TAIL * max(upper - middle, 1) else high
     return (*low.tolist(), *high.tolist())
-
-
-def code_warnings(name: str, values: Floats) -> Iterator[str]:
-    if infinite := np.count_nonzero(np.isinf(values)):
-        yield (
-            f"Column {name!r} is infinite in {infinite:,} row(s), and counts as missing there. "
-            "To use those rows' values, make them finite."
-        )
 
 
 def _suspects(values: Floats, counts: NDArray[np.intp]) -> int:

@@ -94,7 +94,7 @@ def take(column: pa.Array | pa.ChunkedArray, rows: NDArray[np.intp]) -> pa.Array
 
 def as_numbers(column: pa.Array | pa.ChunkedArray, name: str) -> Floats:
     """Numbers as they are, booleans as 0 and 1, durations and times of day as seconds."""
-    column = _plain(column)
+    column = plain(column)
     if pa.types.is_float64(column.type):
         return np.asarray(column.to_numpy(zero_copy_only=False))
     if pa.types.is_duration(column.type) or pa.types.is_time(column.type):
@@ -110,7 +110,7 @@ def as_numbers(column: pa.Array | pa.ChunkedArray, name: str) -> Floats:
 
 def as_labels(column: pa.Array | pa.ChunkedArray, name: str) -> pa.Array:
     """Labels as text. The number 3 has the label "3" whether stored as an integer or a float."""
-    column = _plain(column)
+    column = plain(column)
     if pa.types.is_decimal(column.type) and not column.type.scale:
         return column.cast(pa.string())  # A float would make one label of several long keys.
     if pa.types.is_floating(column.type) or pa.types.is_decimal(column.type):
@@ -127,7 +127,7 @@ def as_labels(column: pa.Array | pa.ChunkedArray, name: str) -> pa.Array:
 
 def as_seconds(column: pa.Array | pa.ChunkedArray, name: str, *, whole: bool = True) -> Floats:
     """Times as seconds since 1970. A time without a zone is taken as it reads."""
-    column = _plain(column)
+    column = plain(column)
     if column.null_count == len(column):
         return np.full(len(column), np.nan)
     if not pa.types.is_timestamp(column.type):
@@ -147,7 +147,8 @@ def as_seconds(column: pa.Array | pa.ChunkedArray, name: str, *, whole: bool = T
     return as_numbers(floored.cast(pa.timestamp("s")).view(pa.int64()), name)
 
 
-def _plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+def plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """In one piece, and with its values in place of a dictionary's codes."""
     if pa.types.is_dictionary(column.type):
         chunks = column.chunks if isinstance(column, pa.ChunkedArray) else [column]
         values = column.type.value_type

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from streamsel.data.codes import code_warnings
 from streamsel.engine.search import Search
 
 #: A column that explains this share of the target, on about this many rows, may have leaked it.
@@ -30,8 +29,12 @@ def cautions(search: Search) -> Iterator[str]:
                 "If it is not known beforehand, drop it."
             )
     for name in dict.fromkeys([*(n for t in terms for n in t.columns), *search.inputs.numbers]):
-        if search.store.kind(name) == "number":
-            yield from code_warnings(name, search.store.frame.numbers(name))
+        numeric = search.store.kind(name) == "number"
+        if numeric and (infinite := np.count_nonzero(np.isinf(search.store.frame.numbers(name)))):
+            yield (
+                f"Column {name!r} is infinite in {infinite:,} row(s), and counts as missing there. "
+                "To use those rows' values, make them finite."
+            )
     if remark := sample.dependence.too_few():
         yield remark
 

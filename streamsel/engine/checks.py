@@ -5,29 +5,20 @@ They take the rows that are in memory: a whole table, a window of a stream, or a
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from streamsel.connectors.rows import row_batches
 from streamsel.connectors.tables.memory import arrow_columns
-from streamsel.data.frame import Floats, Frame, as_numbers, take
+from streamsel.data.frame import Floats, as_numbers, take
 from streamsel.data.schema import Kind, kind_of
 from streamsel.data.source import Columns, Matrix, Source, names_of
-from streamsel.engine.batches import ROW, Batches
 from streamsel.engine.column_checks import Copies, are_sentences, may_be_labels, whole_numbers_are
 from streamsel.errors import abridged, log
 from streamsel.inference.roles import TARGET_ROLES, RoleColumns, Roles
 from streamsel.inference.sample import Sample, first_sample
-from streamsel.inference.target_checks import (
-    Centre,
-    Extremes,
-    may_be_classes,
-    may_be_wild,
-    out_of_order,
-    without_target_codes,
-)
+from streamsel.inference.target_checks import may_be_classes, out_of_order, without_target_codes
 from streamsel.kernels.block import Indices
 
 Special = Mapping[str, Kind | None]
@@ -90,11 +81,9 @@ def check_columns(
     for shard in source.shards():
         columns = shard.load()
         names = names_of(columns)
-        for at in copies.suspects(columns):
-            if (name := names[at]) in settled:
-                continue
-            if copies.includes(take(columns.column(at), sample.rows), name):
-                found[name] = "copy"
+        for at in (at for at in copies.suspects(columns) if names[at] not in settled):
+            if copies.includes(take(columns.column(at), sample.rows), names[at]):
+                found[names[at]] = "copy"
         for name, values in _whole_numbers(columns, described, rows):
             if what := whole_numbers_are(name, values, n_rows or source.n_rows):
                 found[name] = what if what == "row number" else found.get(name, what)
@@ -130,23 +119,10 @@ def checked_sample(
     return noted(first_sample({**columns, "target": (name, target)}, roles), notes)
 
 
-def wild_in_batches(sample: Sample, batches: Batches) -> Indices:
-    """As `wild_targets`, among all the rows that a subset was drawn from."""
-    if not may_be_wild(sample):
-        return sample.rows[:0]
-    centre = Centre.of(sample)
-    extremes = batches.total(partial(_extremes, centre), [])
-    return extremes.wild(centre.distances(sample), batches.n_rows)
-
-
 def noted(sample: Sample, notes: Sequence[str]) -> Sample:
     for note in notes:
         log.info(note)
     return replace(sample, notes=(*sample.notes, *notes))
-
-
-def _extremes(centre: Centre, frame: Frame, sample: Sample) -> Extremes:
-    return Extremes.of(centre.distances(sample), np.asarray(frame.raw(ROW)))
 
 
 def _class_witness(source: Source, target: Any, special: Special) -> str | None:

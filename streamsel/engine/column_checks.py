@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -38,7 +37,8 @@ _RELABELLED_VALUES = 10
 _SENTENCE_WORDS, _SENTENCES_DIFFER = 4, 0.5
 #: A word of a script that has no spaces is about two characters.
 _WORD = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]{1,2}|\pL[\pL\pM\pN'’_-]*"
-_GLANCE_ROWS, _GLANCE_COLUMNS = 32, 1 << 15
+#: So many rows rule out nearly every column as a copy.
+_GLANCE_ROWS = 32
 
 
 class Copies:
@@ -51,17 +51,17 @@ class Copies:
 
     def suspects(self, columns: Columns) -> Iterator[int]:
         """The positions of those that follow a target in a few rows. No copy is missed."""
-        rows = self._sample.rows[np.concatenate(self._glances)]
-        for positions, values in _numbers_at(columns, rows):
-            follows = np.zeros(len(positions), bool)
-            parts = np.split(values, len(self._targets))
-            for y, glance, part in zip(self._targets, self._glances, parts, strict=True):
-                with np.errstate(invalid="ignore", over="ignore"):
-                    steps, tied = np.diff(part, axis=0), np.diff(y[glance]) == 0
-                rises, falls = (steps > 0).any(axis=0), (steps < 0).any(axis=0)
-                follows |= rises != falls
-                if tied.sum() > _GLANCE_ROWS // 4 or self._sample.classes:
-                    follows |= (rises | falls) & ~(np.abs(steps[tied]) > 0).any(axis=0)
+        for y in self._targets:
+            # A few rows in the target's order, among them both extremes.
+            some = np.r_[y.argmin(), 0 : len(y) : 1 + len(y) // 2048, y.argmax()]
+            evenly = np.linspace(0, len(some) - 1, _GLANCE_ROWS).astype(np.intp)
+            glance = some[np.argsort(y[some], kind="stable")][evenly]
+            positions, values = _numbers_at(columns, self._sample.rows[glance])
+            up, down = values[1:] > values[:-1], values[1:] < values[:-1]
+            rises, falls = up.any(axis=0), down.any(axis=0)
+            follows, tied = rises != falls, np.diff(y[glance]) == 0
+            if tied.sum() > _GLANCE_ROWS // 4 or self._sample.classes:
+                follows |= (rises | falls) & ~(up[tied] | down[tied]).any(axis=0)
             yield from positions[follows].tolist()
 
     def includes(self, column: Any, name: str) -> bool:
@@ -77,37 +77,19 @@ class Copies:
             return any(_relabels(*pair, classes or _RELABELLED_VALUES) for pair in pairs)
         return any(_rescales(*pair, rounded) for pair in pairs)
 
-    @cached_property
-    def _glances(self) -> list[Indices]:
-        """For each target, a few rows in its order, among them both extremes."""
-        glances = []
-        for y in self._targets:
-            some = np.r_[y.argmin(), 0 : len(y) : 1 + len(y) // 2048, y.argmax()]
-            evenly = np.linspace(0, len(some) - 1, _GLANCE_ROWS).astype(np.intp)
-            glances.append(some[np.argsort(y[some], kind="stable")][evenly])
-        return glances
 
-
-def _numbers_at(columns: Columns, rows: Indices) -> Iterator[tuple[Indices, Floats]]:
-    """The positions of some columns and their values in these rows, with labels as numbers."""
-    if not isinstance(columns, Matrix):
-        kinds, wanted = [kind_of(held) for held in columns.schema.types], pa.array(rows)
-        read = {"number": as_numbers, "category": _coded}
-        values = {
-            at: read[kind](take(columns[at], wanted), "")
-            for at, kind in enumerate(kinds)
-            if kind in read
-        }
-        if values:
-            yield np.array(list(values)), np.array(list(values.values())).T
-        return
-    some = columns.values[rows]
-    dense = isinstance(some, np.ndarray)
-    filled = np.arange(some.shape[1]) if dense else np.flatnonzero(np.diff(some.indptr))
-    for start in range(0, len(filled), _GLANCE_COLUMNS):
-        positions = filled[start : start + _GLANCE_COLUMNS]
-        part = some[:, start : start + _GLANCE_COLUMNS] if dense else some[:, positions].toarray()
-        yield positions, np.asarray(part, float)
+def _numbers_at(columns: Columns, rows: Indices) -> tuple[Indices, Any]:
+    """The positions of the columns that may vary, and their values in these rows, as numbers."""
+    if isinstance(columns, Matrix):
+        values = columns.values[rows]
+        if isinstance(values, np.ndarray):
+            return np.arange(values.shape[1]), values
+        filled = np.flatnonzero(np.diff(values.indptr))
+        return filled, values[:, filled].toarray()
+    read, wanted = {"number": as_numbers, "category": _coded}, pa.array(rows)
+    kinds = {at: kind for at, kind in enumerate(map(kind_of, columns.schema.types)) if kind in read}
+    found = [read[kind](take(columns[at], wanted), "") for at, kind in kinds.items()]
+    return np.array(list(kinds), np.intp), np.reshape(found, (len(kinds), len(rows))).T
 
 
 def _coded(column: Any, name: str) -> Floats:

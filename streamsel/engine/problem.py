@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,11 @@ import pyarrow as pa
 
 from streamsel.connectors.rows import row_shards
 from streamsel.connectors.tables.memory import MemorySource
+from streamsel.data.frame import Frame
 from streamsel.data.schema import Kind, kind_of
 from streamsel.data.source import Source
 from streamsel.engine.batches import ROW, Batches, Reader, Task
-from streamsel.engine.checks import Findings, check_columns, checked_sample, noted, wild_in_batches
+from streamsel.engine.checks import Findings, check_columns, checked_sample, noted
 from streamsel.engine.column_checks import names_an_id
 from streamsel.engine.memory import Budget
 from streamsel.engine.options import Options, Uses
@@ -21,7 +23,7 @@ from streamsel.errors import StreamselError, warn
 from streamsel.inference.dependence.finding import with_dependence
 from streamsel.inference.roles import Roles, as_column
 from streamsel.inference.sample import Sample, thinning_caution
-from streamsel.inference.target_checks import wild_refusal, wild_targets, without_target_codes
+from streamsel.inference.target_checks import Centre, Extremes, refuse_wild, without_target_codes
 from streamsel.kernels.block import Indices
 
 _FEWEST_ROWS = 5
@@ -89,8 +91,8 @@ def pose(
     special = special_columns(source, roles, uses)
     vouched, held = roles.target_name in uses.as_is, None
     sample = checked_sample(source, roles.read(source), roles, special, vouched=vouched)
-    if not vouched and len(wild := wild_targets(sample)):
-        raise wild_refusal(wild, roles.target_name)
+    if not vouched:
+        refuse_wild(sample, roles.target_name)
     sample = with_dependence(sample, source, roles, special, merge=True)
     if held_share:
         sample, held = sample.split(held_share, options.seed)
@@ -131,8 +133,8 @@ def pose_in_batches(
             f"{table[ROW][late[0]].as_py() + 1}, a code for missing that the first rows lack. "
             "Leave such cells empty; if they are right, give as_is= (--as-is)."
         )
-    if not vouched and len(wild := wild_in_batches(sample, batches)):
-        raise wild_refusal(wild, roles.target_name)
+    if not vouched:
+        refuse_wild(sample, roles.target_name, lambda c: batches.total(partial(_extremes, c), []))
     sample = dependent(sample)
     notes.append(
         f"The rows do not fit in {budget.size / 1e6:,.0f} MB, so they are read in batches, and a "
@@ -189,6 +191,10 @@ def special_columns(source: Source, roles: Roles, uses: Uses) -> dict[str, Kind 
     if source.repeatable:
         source.schema([*special, *uses.force])  # Refuses an unknown name.
     return special
+
+
+def _extremes(centre: Centre, frame: Frame, sample: Sample) -> Extremes:
+    return Extremes.of(centre.distances(sample), np.asarray(frame.raw(ROW)))
 
 
 def _check_remainder(sample: Sample, name: str) -> None:

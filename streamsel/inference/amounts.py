@@ -9,9 +9,9 @@ from streamsel.errors import StreamselError
 from streamsel.inference.families.binomial import Binomial
 from streamsel.inference.families.cox import Cox
 from streamsel.inference.families.successes import Successes
-from streamsel.inference.family import Family, family_named, register_family
+from streamsel.inference.family import Family, family_named
 from streamsel.inference.roles import TARGET_ROLES, RoleColumns
-from streamsel.inference.target import present
+from streamsel.inference.target import given_family
 from streamsel.kernels.block import Indices
 
 _NOUNS = {"weights": "weight", "trials": "number of trials"}
@@ -79,10 +79,7 @@ def chosen_family(asked: str | Family, columns: RoleColumns) -> tuple[Family | N
 
     None leaves the choice to the target's values.
     """
-    family = None
-    if not isinstance(asked, str) or asked != "auto":
-        family = family_named(asked) if isinstance(asked, str) else register_family(asked)
-    name, values = columns["target"]
+    family, (name, values) = given_family(asked), columns["target"]
     if len(given := [role for role in TARGET_ROLES if role in columns]) > 1:
         raise StreamselError(
             f"{given[0]}= and {given[1]}= describe different kinds of target. Give one of them."
@@ -127,8 +124,8 @@ def check_suited(family: Family, columns: RoleColumns) -> None:
         raise StreamselError("This model is of successes out of trials. Give trials=.")
 
 
-def _known(values: object, name: str) -> Floats:
-    y = as_numbers(present(values, name)[0], name)
+def _known(values: pa.Array, name: str) -> Floats:
+    y = as_numbers(values, name)
     return y[np.isfinite(y)]
 
 

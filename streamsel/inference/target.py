@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from streamsel.data.frame import Floats, as_numbers
+from streamsel.data.frame import Floats, as_numbers, plain
 from streamsel.data.schema import kind_of
 from streamsel.errors import StreamselError, log, unknown, warn
 from streamsel.inference.families.binomial import Binomial
@@ -20,8 +20,12 @@ Mask = NDArray[np.bool_]
 
 _FEWEST_ROWS = 5
 _MOST_CLASSES = 1000
-# Squares of residuals, and their sums, must stay within float64.
+#: Squares of residuals, and their sums, must stay within float64.
 _LARGEST, _SMALLEST = 1e140, 1e-140
+_SEVERAL_LABELS = (
+    "For several labels a row, select one model for each label, with a column that says whether "
+    "the row has it."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,19 +52,23 @@ def encode_target(
 
     Each row stands for so many `cases`. The target of a `rate` need not vary, as its sizes may.
     """
-    chosen = None if isinstance(family, str) and family == "auto" else _resolve(family)
     column, kept = present(values, name)
     n_cases = len(column) if cases is None else int(cases[kept].sum())
-    _check_rows(column, kept, name, n_cases)
-    if not rate and pc.all(pc.equal(column, column[0])).as_py():
-        raise _constant(name, column[0].as_py())
-    automatic = chosen is None
-    chosen = chosen or _choose(column, name)
-    classes: tuple[Label, ...] = ()
+    if len(kept) and not len(column):
+        raise StreamselError(f"The target {name!r} is missing in every row. Choose another column.")
+    if n_cases < _FEWEST_ROWS:
+        raise StreamselError(
+            f"There are too few rows: the target {name!r} is known in {n_cases}, "
+            f"and at least {_FEWEST_ROWS} are needed."
+        )
+    if pa.types.is_floating(column.type):
+        _check_finite(column.to_numpy(), kept, name)
+    given = given_family(family)
+    chosen, classes = given or _choose(column, name), tuple[Label, ...]()
     if chosen.has_classes:
         y, classes = _classes(column, name, chosen, n_cases)
     else:
-        y, kept = _numbers(column, kept, name, chosen)
+        y, kept = _numbers(values, name, chosen)
         _check_spread(y, name, rate)
     if positive is not None:
         if not (classes and isinstance(chosen, Binomial)):
@@ -73,11 +81,23 @@ def encode_target(
             raise unknown(f"value of {name!r} called", positive, map(str, classes))
         if position == 0:
             y, classes = 1 - y, classes[::-1]
-    notes = _notes(y, None if cases is None else cases[kept], name, chosen, classes, automatic)
+    notes = [f"The target {name!r} is numeric, so the family is gaussian."] * (given is None)
+    if classes:
+        counts = np.bincount(y.astype(np.intp), None if cases is None else cases[kept])
+        notes = _class_notes(name, chosen, dict(zip(classes, map(int, counts), strict=True)), given)
     for note in notes:
         log.info(note)
-    _warn_of_missing(kept, name)
+    if missing := len(kept) - len(y):
+        have, are = ("row has", "is") if missing == 1 else ("rows have", "are")
+        warn(f"{missing:,} {have} a missing target {name!r} and {are} left out; {len(y):,} remain.")
     return Target(y, chosen, classes, kept, tuple(notes))
+
+
+def given_family(family: str | Family) -> Family | None:
+    """None for "auto"."""
+    if isinstance(family, str):
+        return None if family == "auto" else family_named(family)
+    return register_family(family)
 
 
 def recode_target(
@@ -89,7 +109,7 @@ def recode_target(
     if not len(column):
         raise StreamselError(f"The target {name!r} has no values. Give rows in which it is known.")
     if not chosen.has_classes:
-        return _numbers(column, kept, name, chosen)
+        return _numbers(values, name, chosen)
     labels, codes = _distinct(column)
     positions = [class_position(label, classes) for label in labels]
     if None in positions:
@@ -104,25 +124,16 @@ def recode_target(
 
 def present(values: Any, name: str) -> tuple[pa.Array, Mask]:
     """One column as a plain Arrow array without its nulls and NaNs, and the rows that remain."""
-    column = arrow_column(values, name)
-    if isinstance(column, pa.ChunkedArray):
-        column = column.combine_chunks()
-    if pa.types.is_dictionary(column.type):
-        labels = column.dictionary
-        if pa.types.is_string_view(labels.type):
-            labels = labels.cast(pa.large_string())
-        column = labels.take(column.indices)
-    if kind_of(column.type) is None:
-        raise StreamselError(f"{name!r} holds {column.type} values. Give numbers or labels.")
-    if pa.types.is_string_view(column.type):
+    column = plain(arrow_column(values, name))
+    if kind_of(held := column.type) is None or pa.types.is_nested(held):
+        raise StreamselError(
+            f"{name!r} holds {held} values. Give numbers or labels. {_SEVERAL_LABELS}"
+        )
+    if pa.types.is_string_view(held):
         column = column.cast(pa.large_string())
-    elif kind_of(column.type) == "number" and not (
-        pa.types.is_integer(column.type) or pa.types.is_boolean(column.type)
-    ):
-        kept = ~np.isnan(numbers := as_numbers(column, name))
-        return pa.array(numbers if kept.all() else numbers[kept]), kept
-    kept = ~pc.is_null(column).to_numpy(zero_copy_only=False)
-    return column if kept.all() else column.filter(kept), kept
+    elif kind_of(held) == "number" and not (pa.types.is_integer(held) or pa.types.is_boolean(held)):
+        column = pa.array(as_numbers(column, name), from_pandas=True)
+    return column.drop_null(), column.is_valid().to_numpy(zero_copy_only=False)
 
 
 def arrow_column(values: Any, name: str) -> pa.Array | pa.ChunkedArray:
@@ -136,7 +147,8 @@ def arrow_column(values: Any, name: str) -> pa.Array | pa.ChunkedArray:
             values = values[:, 0]
         if values.ndim != 1:
             raise StreamselError(
-                f"{name!r} must be one column of values, but has the shape {values.shape}."
+                f"{name!r} must be one column of values, but has the shape {values.shape}. "
+                + _SEVERAL_LABELS
             )
         if values.dtype.kind == "S":
             values = np.char.decode(values, errors="replace")
@@ -149,22 +161,6 @@ def arrow_column(values: Any, name: str) -> pa.Array | pa.ChunkedArray:
         raise StreamselError(
             f"{name!r} must hold either numbers or labels, all of one type ({error})."
         ) from error
-
-
-def _resolve(family: str | Family) -> Family:
-    return family_named(family) if isinstance(family, str) else register_family(family)
-
-
-def _check_rows(column: pa.Array, kept: Mask, name: str, n_cases: int) -> None:
-    if len(kept) and not len(column):
-        raise StreamselError(f"The target {name!r} is missing in every row. Choose another column.")
-    if n_cases < _FEWEST_ROWS:
-        raise StreamselError(
-            f"There are too few rows: the target {name!r} is known in {n_cases}, "
-            f"and at least {_FEWEST_ROWS} are needed."
-        )
-    if pa.types.is_floating(column.type):
-        _check_finite(column.to_numpy(), kept, name)
 
 
 def _constant(name: str, value: object) -> StreamselError:
@@ -193,24 +189,20 @@ def _check_spread(y: Floats, name: str, rate: bool) -> None:
 
 
 def _choose(column: pa.Array, name: str) -> Family:
-    kind = kind_of(column.type)
     # The first rows nearly always settle it, which saves hashing a million distinct numbers.
-    if len(_distinct(column[:1000])[0]) <= 2 and len(_distinct(column)[0]) == 2:
+    if len(column[:1000].unique()) <= 3 and len(_distinct(column)[0]) == 2:
         return family_named("binomial")
-    if kind == "time":
+    if (kind := kind_of(column.type)) == "time":
         raise StreamselError(
             f"The target {name!r} holds dates or times. Give a number, such as the days elapsed."
         )
     return family_named("gaussian" if kind == "number" else "multinomial")
 
 
-def _numbers(column: pa.Array, kept: Mask, name: str, family: Family) -> tuple[Floats, Mask]:
-    if not pa.types.is_floating(column.type) and not kept.all():
-        # With the missing rows put back, an error names the row as the user counts it.
-        column = column.take(pa.array(np.cumsum(kept) - 1, mask=~kept))
-    y = as_numbers(column, name)
-    if (missing := np.isnan(y)).any():
-        y, kept = y[~missing], ~missing
+def _numbers(values: Any, name: str, family: Family) -> tuple[Floats, Mask]:
+    """The known values, and the rows that have them."""
+    kept = ~np.isnan(y := as_numbers(arrow_column(values, name), name))
+    y = y if kept.all() else y[kept]
     _check_finite(y, kept, name)
     if (impossible := family.impossible(y)).any():
         first = impossible.argmax()
@@ -281,36 +273,18 @@ def _listed(labels: Sequence[Label]) -> str:
     return ", ".join(map(repr, labels[:6])) + (", …" if len(labels) > 6 else "")
 
 
-def _notes(
-    y: Floats,
-    cases: Floats | None,
-    name: str,
-    family: Family,
-    classes: tuple[Label, ...],
-    automatic: bool,
+def _class_notes(
+    name: str, family: Family, counts: dict[Label, int], given: Family | None
 ) -> list[str]:
-    counts = np.bincount(y.astype(np.intp), cases).astype(np.int64) if classes else np.empty(0)
-    if classes and isinstance(family, Binomial):
+    if isinstance(family, Binomial):
+        _, positive = counts
         return [
             f"The target {name!r} has two values, so the family is binomial. The model predicts "
-            f"the chance of {classes[1]!r} ({counts[1]:,} of {counts.sum():,} rows)."
+            f"the chance of {positive!r} ({counts[positive]:,} of {sum(counts.values()):,} rows)."
         ]
-    if classes:
-        notes = [f"The target {name!r} has {len(classes)} classes, so the family is multinomial."]
-        if rare := [label for label, count in zip(classes, counts, strict=True) if count < 5]:
-            notes.append(
-                f"Little can be learnt about classes with under five rows: {_listed(rare)}."
-            )
-        if automatic and sum(not isinstance(_meaning(c), str) for c in classes) > len(classes) / 2:
-            notes.append("Its labels look like numbers. If they are, use the gaussian family.")
-        return notes
-    return [f"The target {name!r} is numeric, so the family is gaussian."] * automatic
-
-
-def _warn_of_missing(kept: Mask, name: str) -> None:
-    if missing := int((~kept).sum()):
-        verb = "row has" if missing == 1 else "rows have"
-        warn(
-            f"{missing:,} {verb} a missing target {name!r} and "
-            f"{'is' if missing == 1 else 'are'} left out; {int(kept.sum()):,} remain."
-        )
+    notes = [f"The target {name!r} has {len(counts)} classes, so the family is multinomial."]
+    if rare := [label for label, count in counts.items() if count < 5]:
+        notes.append(f"Little can be learnt about classes with under five rows: {_listed(rare)}.")
+    if not given and np.mean([isinstance(_meaning(label), str) for label in counts]) < 0.5:
+        notes.append("Its labels look like numbers. If they are, use the gaussian family.")
+    return notes

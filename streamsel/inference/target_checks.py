@@ -1,6 +1,6 @@
 """Checks of a numeric target: codes for missing, lone wild values, and codes that are classes."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,41 +37,6 @@ def without_target_codes(column: Any, name: str) -> tuple[Any, list[str]]:
     return pa.array(y, mask=np.isin(y, codes)), [note]
 
 
-@dataclass(frozen=True, eq=False)
-class Extremes:
-    """The targets that lie furthest from a centre, furthest first. They add up over batches."""
-
-    distances: Floats
-    rows: Indices
-
-    @classmethod
-    def of(cls, distances: Floats, rows: Indices) -> "Extremes":
-        count = min(_MOST_WILD + _TAIL + 1, len(rows))
-        furthest = np.argpartition(-distances, count - 1)[:count]
-        furthest = furthest[np.argsort(-distances[furthest], kind="stable")]
-        return cls(distances[furthest], rows[furthest])
-
-    def __add__(self, other: "Extremes") -> "Extremes":
-        return self.of(np.r_[self.distances, other.distances], np.r_[self.rows, other.rows])
-
-    def wild(self, usual: Floats, n_rows: int) -> Indices:
-        """The rows that outweigh all the others, and lie beyond what their tail could give.
-
-        `usual` holds the distances of some of the `n_rows`. In a tail as long as a power law's, the
-        k-th gap between the logarithms, times k, is exponential, and all have the same mean.
-        """
-        distances = self.distances[self.distances > 0]
-        gaps = -np.diff(np.log(distances)) * np.arange(1, len(distances))
-        for count in range(min(_MOST_WILD, len(gaps) - _SHORTEST_TAIL), 0, -1):
-            least, others, tail = distances[count - 1], distances[count], gaps[count:]
-            chance = (tail.sum() / max(tail.sum() + gaps[count - 1], 1e-300)) ** len(tail)
-            if least > _FAR * others and chance < _GAP_CHANCE:
-                rest = np.square(usual[usual <= others] / distances[0]).mean() * n_rows
-                if np.square(distances[:count] / distances[0]).sum() > rest:
-                    return np.unique(self.rows[:count])
-        return self.rows[:0]
-
-
 @dataclass(frozen=True)
 class Centre:
     """The usual target of some rows, and their usual exposure."""
@@ -79,40 +44,68 @@ class Centre:
     target: float
     size: float
 
-    @classmethod
-    def of(cls, sample: Sample) -> "Centre":
-        some = slice(None, None, 1 + len(sample) // 10_000)
-        size = 1.0 if sample.sizes is None else float(np.median(sample.sizes[some]))
-        return cls(float(np.median(sample.y[some])), size)
-
     def distances(self, sample: Sample) -> Floats:
         """A large total over a long exposure is no surprise, nor a high rate over a short one."""
-        distances = np.abs(sample.y - self.target)
-        if sample.sizes is None:
-            return distances
-        return distances * np.minimum(sample.sizes, self.size)
+        sizes = 1.0 if sample.sizes is None else np.minimum(sample.sizes, self.size)
+        return np.abs(sample.y - self.target) * sizes
 
 
-def may_be_wild(sample: Sample) -> bool:
-    """Classes and shares are bounded, and of durations only the order counts."""
-    return not (sample.classes or sample.family.censored or sample.family.name == "binomial")
+@dataclass(frozen=True, eq=False)
+class Extremes:
+    """Of `n_rows` targets, those furthest from a centre, in order. They add up over batches."""
+
+    distances: Floats
+    rows: Indices
+    n_rows: int
+
+    @classmethod
+    def of(cls, distances: Floats, rows: Indices, n_rows: int = 0) -> "Extremes":
+        count = min(_MOST_WILD + _TAIL + 1, len(rows))
+        furthest = np.argpartition(-distances, count - 1)[:count]
+        furthest = furthest[np.argsort(-distances[furthest], kind="stable")]
+        return cls(distances[furthest], rows[furthest], n_rows or len(rows))
+
+    def __add__(self, other: "Extremes") -> "Extremes":
+        distances, rows = np.r_[self.distances, other.distances], np.r_[self.rows, other.rows]
+        return self.of(distances, rows, self.n_rows + other.n_rows)
 
 
-def wild_targets(sample: Sample) -> Indices:
-    """The rows of the data that have a lone wild target."""
-    if not may_be_wild(sample):
+#: The extremes of all the rows, where a sample is only a subset of them.
+AllRows = Callable[[Centre], Extremes] | None
+
+
+def wild_targets(sample: Sample, all_rows: AllRows = None) -> Indices:
+    """The rows whose targets outweigh all the others, and lie beyond what their tail could give.
+
+    In a tail as long as a power law's, the k-th gap between the logarithms, times k, is
+    exponential, and all have the same mean.
+    """
+    # Classes and shares are bounded, and of durations only the order counts.
+    if sample.classes or sample.family.censored or sample.family.name == "binomial":
         return sample.rows[:0]
-    distances = Centre.of(sample).distances(sample)
-    return Extremes.of(distances, sample.rows).wild(distances, len(sample))
+    some = slice(None, None, 1 + len(sample) // 10_000)
+    size = 1.0 if sample.sizes is None else float(np.median(sample.sizes[some]))
+    usual = (centre := Centre(float(np.median(sample.y[some])), size)).distances(sample)
+    extremes = Extremes.of(usual, sample.rows) if all_rows is None else all_rows(centre)
+    distances = extremes.distances[extremes.distances > 0]
+    gaps = -np.diff(np.log(distances)) * np.arange(1, len(distances))
+    for count in range(min(_MOST_WILD, len(gaps) - _SHORTEST_TAIL), 0, -1):
+        least, others, tail = distances[count - 1], distances[count], gaps[count:]
+        chance = (tail.sum() / max(tail.sum() + gaps[count - 1], 1e-300)) ** len(tail)
+        if least > _FAR * others and chance < _GAP_CHANCE:
+            rest = np.square(usual[usual <= others] / distances[0]).mean() * extremes.n_rows
+            if np.square(distances[:count] / distances[0]).sum() > rest:
+                return np.unique(extremes.rows[:count])
+    return sample.rows[:0]
 
 
-def wild_refusal(rows: Indices, name: str) -> StreamselError:
-    listed = " and ".join(f"row {row + 1}" for row in rows)
-    return StreamselError(
-        f"The target {name!r} in {listed} is over {_FAR:g} times as far out as in any other, and "
-        f"would decide the model. Correct it or leave it empty; if it is right, give "
-        f"as_is={name!r} (--as-is)."
-    )
+def refuse_wild(sample: Sample, name: str, all_rows: AllRows = None) -> None:
+    if listed := " and ".join(f"row {row + 1}" for row in wild_targets(sample, all_rows)):
+        raise StreamselError(
+            f"The target {name!r} in {listed} is over {_FAR:g} times as far out as in any other, "
+            "and would decide the model. Correct it or leave it empty; if it is right, give "
+            f"as_is={name!r} (--as-is)."
+        )
 
 
 def may_be_classes(y: Floats) -> bool:

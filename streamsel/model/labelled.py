@@ -20,7 +20,7 @@ from streamsel.inference.family import Family
 from streamsel.inference.roles import ROLES, TARGET_ROLES, WEIGHING_ROLES, Roles
 from streamsel.inference.sample import Sample, later_sample
 from streamsel.inference.target import Label, Mask, present
-from streamsel.inference.target_checks import wild_refusal, wild_targets, without_target_codes
+from streamsel.inference.target_checks import refuse_wild, without_target_codes
 from streamsel.model.batches import batch_rows
 from streamsel.model.pooled import learn_all
 from streamsel.model.recipe import Recipe, frame_for, linear_scores, open_for
@@ -107,8 +107,8 @@ def fitting_rows(model: Recipe, data: Any, given: Roles) -> Labelled:
     rows = _labelled(model, source, roles)
     rows = replace(rows, sample=as_found(rows.sample, source, found, model.schema))
     _check_fittable(model, rows.sample.y, roles.target_name)
-    if not _vouched(model) and len(wild := wild_targets(rows.sample)):
-        raise wild_refusal(wild, roles.target_name)
+    if not _vouched(model):
+        refuse_wild(rows.sample, roles.target_name)
     return rows
 
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.utils import check_array, check_random_state, column_or_1d
+from sklearn.utils import _safe_indexing, check_array, check_random_state, column_or_1d
 from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.validation import (
     _check_sample_weight,
@@ -56,10 +56,9 @@ class FitData:
             return self
         if not len(rows := np.flatnonzero(self.weights)):
             raise StreamselError("Every sample weight is zero. Give some a positive weight.")
-        X = self.X
-        taken = is_a(X, "pandas", "DataFrame") or is_a(X, "pyarrow", "Table")
+        X = self.X.take(rows) if is_a(self.X, "pyarrow", "Table") else _safe_indexing(self.X, rows)
         roles = {r: v if isinstance(v, str) else take(v, rows) for r, v in self.roles.items()}
-        return FitData(X.take(rows) if taken else X[rows], self.y[rows], self.weights[rows], roles)
+        return FitData(X, self.y[rows], self.weights[rows], roles)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -4,17 +4,19 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy import special
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils.multiclass import check_classification_targets
 
 from streamsel.data.frame import Floats
 from streamsel.errors import StreamselError, warn
-from streamsel.inference.family import Family, family_named
+from streamsel.inference.family import Family
 from streamsel.inference.roles import TARGET_ROLES
-from streamsel.model.drift import refuse_unusable
+from streamsel.inference.target import given_family
+from streamsel.model.batches import checked_scores
 from streamsel.model.labelled import scoring_rows
-from streamsel.model.recipe import frame_for, linear_scores, open_for
+from streamsel.model.recipe import linear_scores
 from streamsel.model.scores import assess
 from streamsel.sklearn.base import FitData, Modeller, without_records
 
@@ -37,16 +39,14 @@ class StreamRegressor(RegressorMixin, Modeller):
     __metadata_request__score = dict.fromkeys(TARGET_ROLES, True)
 
     def _fit(self, data: FitData) -> None:
-        family = self.family
-        if data.is_plain:
-            family = "gaussian" if family == "auto" else family
-            if (family_named(family) if isinstance(family, str) else family).has_classes:
-                raise StreamselError(f"The family {family!r} is for classes. Use StreamClassifier.")
-        self._select(data, family)
+        family = given_family(self.family)
+        if data.is_plain and family and family.has_classes:
+            raise StreamselError(f"The family {family.name} is for classes. Use StreamClassifier.")
+        self._select(data, family or ("gaussian" if data.is_plain else "auto"))
 
     def predict(self, X: Any) -> Floats:
-        X = self._checked(X)
-        return self.model_.predict(self._with_names(X))
+        X = self._with_names(self._checked(X))
+        return self.model_.predict(X)
 
     def score(
         self,
@@ -105,20 +105,15 @@ class StreamClassifier(ClassifierMixin, Modeller):
         self._select(data, "binomial" if len(self._fitted) == 2 else "multinomial")
 
     def predict(self, X: Any) -> Any:
-        scores = self.decision_function(X)
-        return self.classes_[scores.argmax(axis=1) if scores.ndim == 2 else (scores > 0) * 1]
+        likeliest = self._scores(X).argmax(axis=1)
+        return self.classes_[likeliest]
 
     def predict_proba(self, X: Any) -> Floats:
         """The chance of each class, in the order of `classes_`."""
-        X = self._checked(X)
-        means = self.model_.predict(self._with_names(X))
-        chances = np.zeros((len(means), len(self.classes_)))
-        chances[:, self._fitted] = means if means.ndim == 2 else np.stack([1 - means, means], 1)
-        return chances
+        return np.asarray(special.softmax(self._scores(X), axis=1))
 
     def predict_log_proba(self, X: Any) -> Floats:
-        scores = self._scores(X)
-        return np.asarray(scores - np.logaddexp.reduce(scores, axis=1, keepdims=True))
+        return np.asarray(special.log_softmax(self._scores(X), axis=1))
 
     def decision_function(self, X: Any) -> Floats:
         """The log odds of `classes_[1]`, or with more classes the linear score of each."""
@@ -126,11 +121,8 @@ class StreamClassifier(ClassifierMixin, Modeller):
         return scores[:, 1] if len(self.classes_) == 2 else scores
 
     def _scores(self, X: Any) -> Floats:
-        X, model = self._checked(X), self.model_
-        frame = frame_for(model, open_for(model, self._with_names(X)))
-        refuse_unusable(model, frame)
-        linear = linear_scores(model, frame)
+        X = self._with_names(self._checked(X))
+        linear = checked_scores(self.model_, X)
         scores = np.full((len(linear), len(self.classes_)), -np.inf)
-        binomial = model.family == "binomial"
-        scores[:, self._fitted] = np.pad(linear, ((0, 0), (1, 0))) if binomial else linear
+        scores[:, self._fitted] = np.c_[0 * linear, linear] if linear.shape[1] == 1 else linear
         return scores

@@ -10,17 +10,17 @@ from scipy import sparse
 from sklearn import get_config
 from sklearn.base import TransformerMixin
 from sklearn.feature_selection import SelectorMixin
+from sklearn.utils import _safe_indexing
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import (
-    _check_feature_names_in,
-    check_is_fitted,
-)
+from sklearn.utils.validation import _check_feature_names_in, check_is_fitted
 
 from streamsel.connectors.tables.frames import is_a
 from streamsel.errors import warn
 from streamsel.features.expressions.expression import rewritten
 from streamsel.inference.family import Family
 from streamsel.investing.spending import whole
+from streamsel.model.drift import Monitor
+from streamsel.model.recipe import frame_for, open_for
 from streamsel.model.terms import column_names, unique_names
 from streamsel.sklearn.base import Estimator, FitData, Modeller, is_frame
 
@@ -107,14 +107,11 @@ class StreamSelector(SelectorMixin, _Transformer):
             return type(X)(zeros) if sparse.issparse(X) and not as_frame else zeros
         if not is_frame(X):
             return X[:, kept].toarray() if sparse.issparse(X) and as_frame else X[:, kept]
-        if is_a(X, "pandas", "DataFrame"):
-            columns = X.iloc[:, kept]
-        elif is_a(X, "polars", "DataFrame"):
-            columns = X[:, kept.tolist()]
-        else:
-            columns, as_frame = X.select(kept.tolist()), False
         if not len(kept):
             return np.empty((X.shape[0], 0))
+        if is_a(X, "pyarrow", "Table"):
+            return np.asarray(X.select(kept.tolist()))
+        columns = _safe_indexing(X, kept, axis=1)
         return columns if as_frame else np.asarray(columns)
 
     def inverse_transform(self, X: Any) -> Any:
@@ -157,8 +154,10 @@ class StreamTransformer(TransformerMixin, _Transformer, Modeller):
     """
 
     def transform(self, X: Any) -> Any:
-        X = self._checked(X)
-        terms = self.model_.transform(self._with_names(X)).columns
+        X, model = self._with_names(self._checked(X)), self.model_
+        (monitor := Monitor(model)).check(frame_for(model, open_for(model, X)))
+        monitor.warn()
+        terms = model.transform(X).columns
         terms = [np.zeros(X.shape[0])] if self._is_placeholder() else list(map(np.asarray, terms))
         values = np.array(terms).reshape(len(terms), X.shape[0]).T
         return type(X)(values) if sparse.issparse(X) and not self._wants_frame() else values

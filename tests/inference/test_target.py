@@ -154,3 +154,9 @@ def test_a_family_is_known_once_registered(monkeypatch):
     with pytest.raises(StreamselError, match="register_family"):
         family_named("claims")
     assert register_family(Claims()) is family_named("claims")
+
+
+@pytest.mark.parametrize("labels", [np.eye(6), pa.array([["a", "b"], ["b"]] * 3)])
+def test_several_labels_a_row_are_told_what_to_do(labels):
+    with pytest.raises(StreamselError, match="one model for each label"):
+        encode_target(labels, name="y")
