@@ -105,7 +105,7 @@ def stream(
     for model in models:
         if output is not None:
             model.save(output)
-        if held := model.holdout:
+        if models.rows and (held := model.holdout):
             scores = ", ".join(f"{name} {value:.4g}" for name, value in held.scores.items())
             tell(f"{models.rows:,} rows. Before the last {held.n_rows:,} were learnt: {scores}.")
         terms = _entries(model)

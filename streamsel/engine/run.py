@@ -11,11 +11,11 @@ from streamsel.data.source import Source
 from streamsel.data.storage import Json
 from streamsel.engine.checkpoint import READING, Checkpoint, digest_of
 from streamsel.engine.finish import finish
-from streamsel.engine.leftovers import consult_on_leftovers
 from streamsel.engine.memory import Budget
 from streamsel.engine.one_pass import OnePass
 from streamsel.engine.options import Options, Uses
 from streamsel.engine.problem import Problem, pose, pose_in_batches
+from streamsel.engine.remaining_columns import consult_on_remaining_columns
 from streamsel.engine.revisiting import revisiting
 from streamsel.engine.search import Search, Stop
 from streamsel.engine.start import rule_for, start
@@ -79,7 +79,7 @@ def _search(search: Search, checkpoint: Checkpoint) -> str:
             return "Every column was tested once."
     search.run(revisiting(search, checkpoint, cursor, columns=columns_bid))
     if search.options.generating:
-        consult_on_leftovers(search)
+        consult_on_remaining_columns(search)
     if not any(purse.candidates for purse in selection.auction.purses.values()):
         return "There were no more candidates."
     return "No remaining candidate passed at a level that the wealth could pay for."

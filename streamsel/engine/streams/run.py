@@ -105,7 +105,7 @@ class StreamRun:
                 return
         if not self._search.count:
             raise StreamselError(
-                f"The stream ended before it had {FEWEST_ROWS} sound rows in which the target "
+                f"The stream ended before it had {FEWEST_ROWS} usable rows in which the target "
                 f"{self._roles.target!r} varies."
             )
 

@@ -75,7 +75,7 @@ class WindowSearch:
         #: By the position of each term's discovery.
         self._cusums: dict[int, TermCusum] = {}
         self._misses: list[NearMiss] = []
-        #: The rounds of each kind, and the windows, since a term last entered.
+        #: The failed rounds of each kind since a term entered; the windows since one came or went.
         self._quiet, self._calm = {_PROMISING: 0, _ALL: 0}, 0
         self._findings = Findings()
         #: Of the last window: its columns, its rows, and the dependence that was found, with notes.
@@ -118,6 +118,7 @@ class WindowSearch:
         if (share := len(window) / max(self._last["rows"], 1)) < 1:
             for at, cusum in self._cusums.items():  # The same effect is fewer standard errors.
                 self._cusums[at] = replace(cusum, strength=math.sqrt(share) * cusum.strength)
+        self._calm += 1
         self._drop_terms(search)
         with suppress(Stop):  # The model is full for this window. Terms may yet leave it.
             search.run(self._sweeps(search))
@@ -163,7 +164,7 @@ class WindowSearch:
             sample = with_roles(sample, table, found, self.kinds)
         layout = layout_of(sample, len(table), special)
         search = self._moved(Problem(source, self.roles, self._uses, layout, sample))
-        search.journal.silent = self._calm > 0  # It has all been said when the terms entered.
+        search.journal.silent = self._calm > 0  # It was all said when the terms last changed.
         search.set_aside_repeats()
         for held in self.selection.idle:
             search.journal.note(
@@ -259,7 +260,6 @@ class WindowSearch:
                 sweep := self._sweep(Counter(m.generator for m in promising), nominees, _PROMISING)
             )
             self._close(sweep, _PROMISING, unsold=sweep.won < len(promising))
-        self._calm += 1
         generators, owed = self._options.generators, 0.0
         resting = self._calm > _PATIENCE and self._calm % _ONE_IN
         if resting and len(search.problem.sample) >= _LONG_ROWS:

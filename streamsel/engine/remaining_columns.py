@@ -20,7 +20,7 @@ _FEWEST_COLUMNS, _MOST_CELLS = 10, 1 << 21
 _WIDEST = 4.0
 
 
-def consult_on_leftovers(search: Search) -> None:
+def consult_on_remaining_columns(search: Search) -> None:
     """Say so if many weak effects remain, which only the background of a smooth model can use."""
     problem, selection = search.problem, search.selection
     source, fit = problem.source, search.fit
