@@ -4,10 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from streamsel.connectors.database.additions import Addition, Opened, Queried
+from streamsel.connectors.database.drivers import Session
 from streamsel.connectors.database.join import Joined
 from streamsel.connectors.database.keys import Key, key_columns
-from streamsel.connectors.database.lookup import Lookup
+from streamsel.connectors.database.part import Part
+from streamsel.connectors.database.query import Query
+from streamsel.connectors.database.routes import Lookup
 from streamsel.connectors.database.rows import QuerySource
 from streamsel.connectors.opening import open_source
 from streamsel.data.source import Source
@@ -44,16 +46,27 @@ def join(
         one if isinstance(one, Source) else open_source(one, unused=keys)
         for one in (first, *others)
     )
-    added: list[Addition] = []
+    parts: list[Part] = []
     if type(first) is Joined:
-        key, added, first = key or first.key_columns, list(first.added), first.first
+        key, parts, first = key or first.key_columns, list(first.parts), first.first
     columns = key_columns(key) or getattr(first, "key_columns", ())
     entries = zip(sources, matched, _each("prefixes", prefixes, others), strict=True)
     for position, (source, ours, prefix) in enumerate(entries, 2):
         title = f"source {position} of the join"
         own = getattr(source, "key_columns", ()) or columns
-        added.append(_addition(source, *_keys(own, ours, title), prefix, title))
-    return Joined(first, added, columns)
+        parts.append(_part(source, *_keys(own, ours, title), prefix or "", title))
+    sessions: list[Session] = []
+
+    def shared(like: Session) -> Session:
+        """The join's own session on that database, which ends when the join is dropped."""
+        if not any(known.database == like.database for known in sessions):
+            sessions.append(like if like.folder else Session(like.database))
+        return next(known for known in sessions if known.database == like.database)
+
+    if isinstance(first, QuerySource):
+        first = QuerySource(shared(first.session), first.query, columns, shared=True)
+    parts = [replace(part, session=part.session and shared(part.session)) for part in parts]
+    return Joined(first, parts, columns)
 
 
 def _each(option: str, entries: Any, others: Sequence[Any]) -> Sequence[Any]:
@@ -85,12 +98,14 @@ def _keys(own: Columns, matched: Any, title: str) -> tuple[Columns, Columns]:
     return ours, theirs
 
 
-def _addition(source: Source, ours: Columns, theirs: Columns, prefix: Any, title: str) -> Addition:
-    prefix, on = f"{prefix}." if prefix else "", () if ours == theirs else ours
+def _part(source: Source, ours: Columns, theirs: Columns, prefix: str, title: str) -> Part:
+    on = () if ours == theirs else ours
     if isinstance(source, QuerySource):
-        return Queried(Lookup(source.query, theirs, on=on), source.session, prefix=prefix)
-    if isinstance(source, Joined) and source.stands_alone:
-        (one,) = source.added
-        if isinstance(one, Queried):
-            return replace(one, part=replace(one.part, key=theirs, on=on), prefix=prefix)
-    return Opened(source, theirs, ours, title, prefix)
+        return Lookup(source.query, theirs, on=on, session=source.session, prefix=prefix)
+    first = source.first if isinstance(source, Joined) else None
+    if isinstance(source, Joined) and isinstance(first, QuerySource) and first.query.distinct:
+        part, *others = source.parts  # A bare `long` or `aggregate`.
+        if not others:
+            prefix = ".".join(filter(None, [prefix, part.prefix]))
+            return replace(part, key=theirs, on=on, prefix=prefix)
+    return Lookup(Query(), theirs, source, title, on=on, prefix=prefix)

@@ -5,18 +5,16 @@ import math
 import re
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass
 from numbers import Real
-from typing import Any, Self
+from typing import Any
 
 from streamsel.connectors.database import keys
 from streamsel.connectors.database.drivers import Session
 from streamsel.connectors.database.join import Joined, alone
-from streamsel.connectors.database.measures import UNITS, name_of
-from streamsel.connectors.database.part import Columns, Fetching, Recipes, clock_of
+from streamsel.connectors.database.measures import UNITS
 from streamsel.connectors.database.query import Parameters, Query, TableName
+from streamsel.connectors.database.routes import Step
 from streamsel.connectors.database.rows import check_columns
-from streamsel.connectors.database.steps import Step
 from streamsel.connectors.database.summary import Summary
 from streamsel.connectors.database.table import Table
 from streamsel.data.storage import Json
@@ -77,9 +75,7 @@ def aggregate(
     with closing(session):
         check_columns([*roles, *(named or ())], found.names, rows.title)
         numbers = [column for column in found.names if found.kind(column) == "number"]
-        step = Step(
-            rows, time=time, dates=bool(time and time not in numbers and found.holds_dates(time))
-        )
+        dates = time is not None and time not in numbers and found.holds_dates(time)
         slices = [
             {"by": c, "level": v} for c in filters for v in found.commonest(c, int(max_levels))
         ]
@@ -89,44 +85,8 @@ def aggregate(
     for value in [column for column in numbers if column not in roles] if named is None else named:
         measures += [{"function": f, "value": value} for f in chosen if f != "count"]
     offer = [{**m, **s, **w} for w in periods for s in [{}, *slices] for m in measures]
-    part = Aggregate(rows, keyed, cutoff_of(cutoff), (step,), name=prefix, offer=offer)
-    return alone(part, session)
-
-
-@dataclass(frozen=True)
-class Aggregate(Summary):
-    """Summaries of the rows of one query. A model records only those of `offer` that it uses."""
-
-    kind = "aggregate"
-
-    name: str = ""
-    offer: Sequence[Json] = ()
-
-    def recipes(self, session: Session) -> Recipes:
-        return {self.would_name(recipe): recipe for recipe in self.offer}
-
-    def would_name(self, recipe: Json) -> str:
-        return name_of(self.name, recipe)
-
-    def fetch(self, recipes: Recipes, session: Session, fetching: Fetching) -> Columns:
-        in_seconds = clock_of(self.cutoff, fetching.kinds(self.needs)) == "seconds"
-        if time := self.steps[0].time:
-            Table(self.query, session).check_clock(time, in_seconds)
-        if ("span" if in_seconds else "seconds") in next(iter(recipes.values())):
-            remedy = "a unit, such as '7d'" if in_seconds else "no unit"
-            holds = "times" if in_seconds else "numbers"
-            raise StreamselError(f"Column {time!r} holds {holds}: give windows {remedy}.")
-        return super().fetch(recipes, session, fetching)
-
-    def to_json(self) -> Json:
-        return {name: value for name, value in super().to_json().items() if name != "offer"}
-
-    @classmethod
-    def from_json(cls, saved: Json) -> Self:
-        """Versions 1 and 2 have a `time` in place of steps."""
-        step = {"query": saved["query"], "time": saved.get("time")}
-        others = {name: value for name, value in saved.items() if name != "time"}
-        return super().from_json({"steps": [step], "lookups": {}, **others})
+    end, steps = cutoff_of(cutoff), (Step(rows, time=time, dates=dates),)
+    return alone(Summary(rows, keyed, end, steps, session=session, prefix=prefix, offer=offer))
 
 
 def _window(window: Length) -> Json:

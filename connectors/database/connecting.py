@@ -1,29 +1,38 @@
-"""Opening each kind of database: read-only, and held to one snapshot."""
+"""Telling a database from other data, and opening it: read-only, and held to one snapshot."""
 
 import os
 import re
-import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
-
-import pyarrow as pa
+from urllib.parse import unquote
 
 from streamsel.connectors.database import credentials
-from streamsel.connectors.database.addresses import file_of, folder_of
 from streamsel.connectors.files import open_file
 from streamsel.connectors.reading import Reading
 from streamsel.connectors.rows import row_batches
+from streamsel.connectors.tables.frames import is_a
 from streamsel.data.dialect import dialect_named
-from streamsel.errors import require
+from streamsel.errors import StreamselError, require
 
-_CONNECT_SECONDS = 15
-_BATCH_ROWS = 100_000
-#: With less for each of its threads, DuckDB fails where it should spill.
-_LEAST_THREAD_BYTES = 100e6
-_OFFLINE = {"autoinstall_known_extensions": False}
-_TABLE_FILE = re.compile(r"([^.].*?)\.(parquet|pq|[ct]sv(\.gz|\.zst)?)", re.IGNORECASE)
+_SCHEME = re.compile(r"(?i)(sqlite3?|duckdb|postgres(?:ql)?|mysql|mariadb)(?:\+\w+)?:(?=/)")
+_OTHER_SCHEME = re.compile(
+    r"(?i)((mssql|oracle|snowflake|redshift|bigquery|clickhouse|trino|databricks|jdbc)[\w+:]*"
+    r"|\w+\+\w+)://"
+)
+#: PostgreSQL's settings. One alone with a slash may be a partition's path, as in user=5/a.parquet.
+_KEYWORDS = re.compile(
+    r"(?s)\s*(host\s*=\s*'?/|(host|hostaddr|port|dbname|user|password|service|sslmode)\s*="
+    r"([^/]*\Z|.*\s\w+\s*=))"
+)
+#: By dialect: the modules of its drivers, and the names that SQLAlchemy and ADBC have for it.
+_DRIVERS = {
+    "sqlite": ("sqlite3", "sqlite"),
+    "duckdb": ("duckdb", "_duckdb"),
+    "postgres": ("psycopg", "psycopg2", "pg8000", "postgresql"),
+    "mysql": ("pymysql", "mysqldb", "mysql", "mariadb"),
+}
 _SNAPSHOT = {
     "postgres": ["SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY"],
     "mysql": [
@@ -31,20 +40,86 @@ _SNAPSHOT = {
         "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY",
     ],
 }
+_TABLE_FILE = re.compile(r"(?i)([^.].*?)\.(parquet|pq|[ct]sv(\.gz|\.zst)?)")
+_CONNECT_SECONDS = 15
+BATCH_ROWS = 65_536
 
 
-def connect(database: Any, dialect: str | None, stack: ExitStack) -> Any:
+def is_address(data: object) -> bool:
+    """Whether `data` is a database's URL or file. Any other text with a password counts as one."""
+    if not isinstance(data, str | os.PathLike):
+        return False
+    text = os.fspath(data)
+    has_password = credentials.masked(text) != text and not os.path.exists(text)
+    return bool(dialect_of_address(text) or _OTHER_SCHEME.match(text) or has_password)
+
+
+def is_connection(data: object) -> bool:
+    """Whether `data` is an open connection, or one of SQLAlchemy's engines or URLs."""
+    alchemy = any(is_a(data, "sqlalchemy", name) for name in ("Engine", "Connection", "URL"))
+    return alchemy or callable(getattr(type(data), "cursor", None))
+
+
+def is_adbc(connection: Any) -> bool:
+    return hasattr(connection, "adbc_get_info")
+
+
+def folder_of(address: object) -> Path | None:
+    """The folder of tables that an address names, by itself or after duckdb:///."""
+    text = os.fspath(address) if isinstance(address, str | os.PathLike) else ""
+    path = os.path.expanduser(text.removeprefix("duckdb:///"))
+    return Path(path).resolve() if os.path.isdir(path) else None
+
+
+def dialect_of_address(address: str) -> str | None:
+    if scheme := _SCHEME.match(address):
+        return dialect_named(scheme[1]).name
+    if not os.path.exists(address):
+        return "postgres" if _KEYWORDS.match(address) else None
+    head = b""
+    if os.path.isfile(address):  # Reading from a pipe would use it up.
+        with suppress(OSError), open(address, "rb") as file:
+            head = file.read(16)
+    if head == b"SQLite format 3\0":
+        return "sqlite"
+    return "duckdb" if head[8:12] == b"DUCK" and b"\0" in head[12:] else None
+
+
+def dialect_of_connection(connection: Any) -> str | None:
+    names = {kind.__module__.partition(".")[0].lower() for kind in type(connection).__mro__}
+    if is_a(connection, "sqlalchemy", "Engine"):
+        names = {connection.dialect.name} - {"duckdb"}  # That one wraps the driver's connection.
+    elif is_adbc(connection):
+        names = {str(connection.adbc_get_info().get("vendor_name")).lower()}
+    return next((name for name, drivers in _DRIVERS.items() if names.intersection(drivers)), None)
+
+
+def connect(database: Any, dialect: str, stack: ExitStack) -> Any:
     """A DB-API connection to an address or a SQLAlchemy engine, which `stack` closes."""
-    if not isinstance(database, str):
-        return _pooled(database, dialect, stack)
-    if folder_of(database):
-        return _duckdb("duckdb:///:memory:", stack, read_only=False)
-    opener = {"sqlite": _sqlite, "duckdb": _duckdb, "postgres": _postgres}.get(dialect or "")
-    if opener:
-        return opener(database, stack)
-    sqlalchemy = require("sqlalchemy", "sql")
-    url = re.sub(r"(?i)^(mysql|mariadb)://", "mysql+pymysql://", credentials.escaped(database))
-    return _pooled(sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool), dialect, stack)
+    if isinstance(database, str):
+        if opener := {"sqlite": _sqlite, "duckdb": _duckdb, "postgres": _postgres}.get(dialect):
+            return opener(database, stack)
+        sqlalchemy = require("sqlalchemy", "sql")
+        url = re.sub(r"(?i)^(mysql|mariadb)://", "mysql+pymysql://", credentials.escaped(database))
+        database = sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool)
+    lent = closed_by(stack, database.raw_connection())  # The pool then rolls it back.
+    with closing(lent.cursor()) as cursor:
+        for statement in _SNAPSHOT.get(dialect, ()):
+            cursor.execute(statement)
+        if dialect == "sqlite" and not lent.driver_connection.in_transaction:
+            cursor.execute("BEGIN")
+    return lent.driver_connection
+
+
+def closed_by(stack: ExitStack, resource: Any) -> Any:
+    """The resource. Closing it raises nothing, as a lost connection has been reported already."""
+
+    def close() -> None:
+        with suppress(Exception):
+            resource.close()
+
+    stack.callback(close)
+    return resource
 
 
 class Folder:
@@ -52,8 +127,7 @@ class Folder:
 
     def __init__(self, path: Path, connection: Callable[[], Any]) -> None:
         self.tables: dict[str, Path] = {}
-        self._connection = connection
-        self._made: set[str] = set()
+        self.connection, self._made = connection, set[str]()
         for entry in sorted(path.iterdir()):
             if entry.is_dir() and next(entry.rglob("*.parquet"), None):
                 self.tables[entry.name.removesuffix(".parquet")] = entry
@@ -62,92 +136,62 @@ class Folder:
 
     def provide(self, statement: str) -> None:
         """Make the tables that a statement may name. A text file is parsed only once."""
-        duckdb = dialect_named("duckdb")
+        duckdb, connection = dialect_named("duckdb"), self.connection()
         for name, path in self.tables.items():
-            spelt = re.escape(duckdb.identifier(name)[1:-1])
-            if name in self._made or not re.search(rf"(?i)(?<!\w){spelt}(?!\w)", statement):
-                continue
             table = duckdb.identifier(name)
+            mention = rf"(?i)(?<!\w){re.escape(table[1:-1])}(?!\w)"
+            if name in self._made or not re.search(mention, statement):
+                continue
             if path.is_dir() or path.suffix.lower() in (".parquet", ".pq"):
                 files = re.sub(r"[*?\[]", r"[\g<0>]", str(path)) + "/**/*.parquet" * path.is_dir()
                 rows = f"read_parquet({duckdb.literal(files)})"
-                self._connection().execute(f"CREATE VIEW {table} AS FROM {rows}")
+                connection.execute(f"CREATE VIEW {table} AS FROM {rows}")
             else:
-                source, verb = (
-                    open_file(str(path), Reading(), None, None),
-                    f"CREATE TABLE {table} AS",
-                )
-                for batch in row_batches(source, source.names, _BATCH_ROWS):
-                    self._connection().register("ss_batch", batch)
-                    self._connection().execute(f"{verb} FROM ss_batch")
-                    verb = f"INSERT INTO {table}"
+                source = open_file(str(path), Reading(), None, None)
+                for at, batch in enumerate(row_batches(source, source.names, BATCH_ROWS)):
+                    verb = f"INSERT INTO {table}" if at else f"CREATE TABLE {table} AS"
+                    connection.register("ss_batch", batch).execute(f"{verb} FROM ss_batch")
             self._made.add(name)
 
-    def lend(self, rows: pa.Table) -> str:
-        """Let queries read a table that is in memory, and return its name."""
-        self._connection().register("ss_lent", rows)
-        return "ss_lent"
 
-
-def limit_duckdb(connection: Any, allowed: float, stack: ExitStack) -> None:
-    """The settings hold for the whole database, so one that the user has open is left alone."""
-    settings = "SELECT current_setting('threads'), current_setting('autoinstall_known_extensions')"
-    threads, is_users = connection.execute(settings).fetchone()
-    if is_users:
-        return
-    allowed = max(allowed, _LEAST_THREAD_BYTES)
-    threads = min(threads, int(allowed // _LEAST_THREAD_BYTES))
-    connection.execute(f"SET memory_limit = '{allowed:.0f}B'; SET threads = {threads}")
-    spilt = stack.enter_context(tempfile.TemporaryDirectory(prefix="streamsel-"))
-    with suppress(Exception):  # Once it has spilt, it keeps its folder.
-        connection.execute(f"SET temp_directory = {dialect_named('duckdb').literal(spilt)}")
-
-
-def close_quietly(resource: Any) -> None:
-    with suppress(Exception):  # A lost connection has been reported already.
-        resource.close()
-
-
-def _pooled(engine: Any, dialect: str | None, stack: ExitStack) -> Any:
-    """The pool rolls the transaction back when it takes the connection again."""
-    lent = engine.raw_connection()
-    stack.callback(close_quietly, lent)
-    with closing(lent.cursor()) as cursor:
-        for statement in _SNAPSHOT.get(dialect or "", ()):
-            cursor.execute(statement)
-        if dialect == "sqlite" and not lent.driver_connection.in_transaction:
-            cursor.execute("BEGIN")
-    return lent.driver_connection
+def _file_of(address: str) -> Path:
+    """Three slashes start a relative path and four an absolute one, as in SQLAlchemy."""
+    text = re.sub(r"^[\w+]+:///?", "", address) if _SCHEME.match(address) else address
+    for reading in (text, unquote(text.partition("?")[0]), f"/{text}"):
+        if (path := Path(reading).expanduser()).is_file():
+            return path.resolve()
+    raise StreamselError(
+        f"There is no database file {credentials.masked(address)}. "
+        "A relative path follows three slashes, and an absolute one four."
+    )
 
 
 def _sqlite(address: str, stack: ExitStack) -> Any:
     import sqlite3
 
-    uri = f"{file_of(address).as_uri()}?mode=ro"
+    uri = f"{_file_of(address).as_uri()}?mode=ro"
     connection = sqlite3.connect(uri, uri=True, isolation_level=None, check_same_thread=False)
-    stack.callback(close_quietly, connection)
-    connection.execute("PRAGMA query_only = ON")
+    closed_by(stack, connection).execute("PRAGMA query_only = ON")
     connection.execute("BEGIN")
     connection.execute("SELECT count(*) FROM sqlite_master").fetchall()  # Starts the snapshot.
     return connection
 
 
-def _duckdb(address: str, stack: ExitStack, *, read_only: bool = True) -> Any:
-    duckdb = require("duckdb", "sql")
-    path = ":memory:" if re.fullmatch("duckdb:/+(:memory:)?", address) else str(file_of(address))
+def _duckdb(address: str, stack: ExitStack) -> Any:
+    duckdb, folder = require("duckdb", "sql"), folder_of(address)
+    in_memory = bool(folder or re.fullmatch("duckdb:/+(:memory:)?", address))
+    path = ":memory:" if in_memory else str(_file_of(address))
+    offline = {"autoinstall_known_extensions": False}
     try:
-        connection = duckdb.connect(path, read_only=path != ":memory:", config=dict(_OFFLINE))
+        connection = duckdb.connect(path, read_only=not in_memory, config=offline)
     except duckdb.ConnectionException:
         # This process has the file open already, and DuckDB shares it only on the same terms.
         try:
             connection = duckdb.connect(path)
         except duckdb.ConnectionException:
             connection = duckdb.connect(path, read_only=True)
-    stack.callback(close_quietly, connection)
-    connection.execute("SET enable_progress_bar = false")
-    if read_only:
-        connection.execute("BEGIN TRANSACTION READ ONLY")
-    return connection
+    closed_by(stack, connection).execute("SET enable_progress_bar = false")
+    return connection if folder else connection.execute("BEGIN TRANSACTION READ ONLY")
 
 
 def _postgres(address: str, stack: ExitStack) -> Any:
@@ -157,10 +201,9 @@ def _postgres(address: str, stack: ExitStack) -> Any:
     if "://" in place:  # SQLAlchemy writes a space as +, which libpq does not undo.
         address = place + mark + options.replace("+", "%20")
     if "connect_timeout" not in address and "PGCONNECT_TIMEOUT" not in os.environ:
-        joiner = " " if "://" not in address else "&" if "?" in address else "?"
+        joiner = " " if "://" not in place else "&" if mark else "?"
         address += f"{joiner}connect_timeout={_CONNECT_SECONDS}"
-    connection = driver.connect(address, autocommit=True)
-    stack.callback(close_quietly, connection)
+    connection = closed_by(stack, driver.connect(address, autocommit=True))
     with connection.cursor() as cursor:
         cursor.execute("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY")
         cursor.execute("SET LOCAL extra_float_digits = 3")  # Doubles pass through text exactly.

@@ -2,26 +2,26 @@
 
 import os
 import re
+import tempfile
 import weakref
 from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
-from dataclasses import replace
+from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Any
 
 import pyarrow as pa
 
-from streamsel.connectors.database import addresses, credentials
-from streamsel.connectors.database.connecting import Folder, close_quietly, connect, limit_duckdb
+from streamsel.connectors.database import connecting, credentials
 from streamsel.connectors.database.query import Query, bound
 from streamsel.connectors.database.results import batches_of_rows, plain, stored
-from streamsel.connectors.database.storage_types import Row, Types, types_of
+from streamsel.connectors.database.storage_types import Row, Types, type_named
 from streamsel.connectors.tables.frames import is_a
 from streamsel.connectors.tables.source import TableSource
 from streamsel.data.dialect import Dialect, dialect_named
 from streamsel.errors import StreamselError, require
 
-_BATCH_ROWS = 65_536
+#: With less for each of its threads, DuckDB fails where it should spill.
+_LEAST_THREAD_BYTES = 100e6
 #: The first of these that is found in what was tried and what went wrong gives the remedy.
 _REMEDIES = {
     "Access denied": "Check the user and the password.",
@@ -30,12 +30,19 @@ _REMEDIES = {
     r"\block(ed)?\b|different configuration": "Close the connection that writes to it, or pass it.",
     "^connect to": "Check the address.",
     "^use": "Check that it is still open.",
+    "Out of Memory": "Raise max_memory.",
     "(?i)terminating connection|closed the connection|no connection to|connection .*closed"
     "|closed (database|connection)|could not (receive|send) data|EOF detected": (
         "The connection was lost; run again."
     ),
     "": "Check the query, and the names of its tables and columns.",
 }
+#: What drivers add to a message: their prefixes, and their echo of the statement.
+_NOISE = re.compile(
+    r"\A[A-Z_]+: |\[libpq\] |Failed to (connect|prepare query|execute query): "
+    r"|Execution error \[\w+\]: |could not begin COPY: |(ERROR|FATAL):  "
+    r"|(?m:^(LINE \d+:.*|\s*\^+\s*)$)|(?s:(\s*Query was:|\. SQLSTATE:).*)"
+)
 
 
 class Session:
@@ -48,49 +55,62 @@ class Session:
     def __init__(self, database: Any) -> None:
         self._stack = ExitStack()
         weakref.finalize(self, self._stack.close)
-        self.database = _unwrapped(database)
+        self.database = database = _unwrapped(database)
         #: Whether it is an address, so that any thread may use the connection.
-        self.is_address = isinstance(self.database, str)
-        self._owned = self.is_address or is_a(self.database, "sqlalchemy", "Engine")
-        self._connection = None if self._owned else self.database
-        path = addresses.folder_of(self.database)
-        self.folder = None if path is None else Folder(path, self._connect)
-        self._described: dict[str, TableSource] = {}
-        self._types: dict[str, Types] = {}
+        self.is_address = isinstance(database, str)
+        self._owned = self.is_address or is_a(database, "sqlalchemy", "Engine")
+        self._connection = None if self._owned else database
+        path = connecting.folder_of(database)
+        self.folder = None if path is None else connecting.Folder(path, self._connect)
+        self._columns: dict[tuple[str, ...], Types] = {}
+        self._results: dict[str, TableSource] = {}
         self._memory = 0.0
         if self.is_address:
-            self.title = credentials.masked(self.database)
-            name = "duckdb" if path else addresses.dialect_of_address(self.database)
-            if name is None and "://" not in self.database:
+            self.title = credentials.masked(database)
+            name = "duckdb" if path else connecting.dialect_of_address(database)
+            if name is None and "://" not in database:
                 raise StreamselError(
                     f"Cannot connect to {self.title}. Give a URL such as sqlite:///file or "
                     "postgresql://user@host/database, a folder of tables, or an open connection."
                 )
-        elif addresses.is_connection(self.database):
+        elif connecting.is_connection(database):
             self.title = "the engine" if self._owned else "the open connection"
             with self._explained("use"):
-                name = addresses.dialect_of_connection(self.database)
+                name = connecting.dialect_of_connection(database)
         else:
             raise StreamselError(
                 f"A {type(database).__name__} is not a database. Give a URL, a DB-API "
                 "connection or a SQLAlchemy engine."
             )
-        self.known_dialect = None if name is None else dialect_named(name)
+        #: The name of its dialect; empty if it is none in which statements can be written here.
+        self.vendor = name or ""
 
     @property
     def dialect(self) -> Dialect:
-        if self.known_dialect is None:
+        if not self.vendor:
             raise StreamselError(
                 "Aggregates and long tables are computed in SQLite, DuckDB, PostgreSQL or MySQL, "
                 "and this is none of them. Compute the columns in a query of your own."
             )
-        return self.known_dialect
+        return dialect_named(self.vendor)
 
     def limit_memory(self, allowed: float) -> None:
-        """Have a DuckDB that was opened here spill to disk whatever exceeds this many bytes."""
-        self._memory = allowed
-        if self._connection is not None and self.is_address and self.dialect.name == "duckdb":
-            limit_duckdb(self._connection, allowed, self._stack)
+        """Have DuckDB spill to disk whatever exceeds this many bytes.
+
+        Its settings hold for the whole database, so one that the user has open is left alone.
+        """
+        self._memory, connection = allowed, self._connection
+        if not (allowed and connection and self.is_address and self.vendor == "duckdb"):
+            return
+        ask = "SELECT current_setting('threads'), current_setting('autoinstall_known_extensions')"
+        threads, is_users = connection.execute(ask).fetchone()
+        if not is_users:
+            allowed = max(allowed, _LEAST_THREAD_BYTES)
+            threads = min(threads, int(allowed // _LEAST_THREAD_BYTES))
+            connection.execute(f"SET memory_limit = '{allowed:.0f}B'; SET threads = {threads}")
+            spilt = self._stack.enter_context(tempfile.TemporaryDirectory(prefix="streamsel-"))
+            with suppress(Exception):  # Once it has spilt, it keeps its folder.
+                connection.execute(f"SET temp_directory = {self.dialect.literal(spilt)}")
 
     def close(self) -> None:
         if self._owned and self.folder is None:  # A folder holds no lock.
@@ -99,45 +119,28 @@ class Session:
 
     def names(self, query: Query) -> list[str]:
         """The columns of a query. No row is computed, if the dialect is known."""
-        if self.known_dialect is None:
-            # Only running the query tells them, so its rows are kept for `select`.
-            rows = self._described[query.name] = self.select(query, ())
-            names = list(rows.names)
-        else:
-            names = [name for name, _ in self._columns(query)]
-        ((name, count),) = Counter(names).most_common(1) or [("", 0)]
-        if count != 1:
-            found = f"{count} columns named {name!r}" if count else "no columns"
-            raise StreamselError(
-                f"There are {found} in {query.title}. List the columns, and rename with AS."
-            )
-        return names
+        if self.vendor:
+            return list(self.types(query))
+        # Only running the query tells them, so its rows are kept for `select`.
+        rows = self._results[query.name] = self.select(query, ())
+        return list(rows.names)
+
+    def types(self, query: Query) -> Types:
+        """The database's own type of each of a query's columns. SQLite has none."""
+        if self.vendor and (query.name, *query.distinct) not in self._columns:
+            described = self._described(query).items()
+            self._columns[query.name, *query.distinct] = {n: type_named(t) for n, t in described}
+        return self._columns.get((query.name, *query.distinct), {})
 
     def select(self, query: Query, columns: Sequence[str], limit: int | None = None) -> TableSource:
         """Some columns of a query."""
-        if self.known_dialect is None:
-            kept = self._described.pop(query.name, None)
+        if not self.vendor:
+            kept = self._results.pop(query.name, None)
             return kept or stored(self._batches(*query.as_given(), query.title), query.title)
         row = Row("q", self.dialect, self.types(query))
         listing = ", ".join(f"{row.readable(n)} AS {self.dialect.identifier(n)}" for n in columns)
         rows = f"{query.relation(self.dialect)} AS q{f' LIMIT {limit}' if limit else ''}"
         return self.run(f"SELECT {listing} FROM {rows}", query.title)
-
-    def types(self, query: Query) -> Types:
-        """The database's own types of a query's columns. SQLite has none."""
-        if self.known_dialect is None or self.dialect.name == "sqlite":
-            return {}
-        if query.name not in self._types:
-            whole = replace(query, distinct=())
-            described = dict(self._columns(whole))
-            if self.dialect.name == "postgres":  # Its drivers each have their own names for them.
-                typed = (f"pg_typeof(q.{self.dialect.identifier(n)})::text" for n in described)
-                listing = ", ".join(f"{sql} AS t{i}" for i, sql in enumerate(typed))
-                rows = f"(SELECT * FROM {whole.relation(self.dialect)} AS q LIMIT 0) AS q"
-                statement = f"SELECT {listing} FROM (SELECT 1) AS one LEFT JOIN {rows} ON TRUE"
-                described = dict(zip(described, *self.records(statement, query.title), strict=True))
-            self._types[query.name] = types_of(described)
-        return self._types[query.name]
 
     def run(self, statement: str, title: str) -> TableSource:
         return stored(self._batches(*self._bound(statement), title), title)
@@ -148,52 +151,55 @@ class Session:
         return [row for batch in batches for row in zip(*batch.to_pydict().values(), strict=True)]
 
     def _bound(self, statement: str) -> tuple[str, list[Any]]:
-        placeholder = "%s" if self.dialect.name in ("postgres", "mysql") else "?"
-        is_adbc = self.is_address or addresses.is_adbc(self.database)
-        placeholder = "${}" if self.dialect.name == "postgres" and is_adbc else placeholder
+        placeholder = "%s" if self.vendor in ("postgres", "mysql") else "?"
+        if self.vendor == "postgres" and (self.is_address or connecting.is_adbc(self.database)):
+            placeholder = "${}"
         return bound(statement, self.dialect, placeholder)
 
-    def _columns(self, query: Query) -> list[tuple[str, object]]:
-        """Their names and the driver's types, with repeats.
-
-        In a subquery, SQLite and DuckDB would rename a second copy of the target, which would
-        then be a candidate for predicting the first.
-        """
+    def _described(self, query: Query) -> dict[str, Any]:
+        """By column, the database's name or code for its type."""
         rows = query.relation(self.dialect)
-        if self.dialect.name == "duckdb":
-            found = [row[:2] for row in self.records(f"DESCRIBE {rows}", query.title)]
+        empty = f"SELECT * FROM {rows} AS q LIMIT 0"
+        if self.vendor == "duckdb":
+            names, types, *_ = zip(*self.records(f"DESCRIBE {rows}", query.title), strict=True)
         else:
-            statement = self._bound(f"SELECT * FROM {rows} AS q LIMIT 0")
-            with closing(self._batches(*statement, query.title)) as batches:
+            with closing(self._batches(*self._bound(empty), query.title)) as batches:
                 fields = next(batches).schema
-            found = [(f.name, (f.metadata or {}).get(b"code", b"").decode()) for f in fields]
-        if self.dialect.name not in ("sqlite", "duckdb"):
-            return found
-        first = {name.lower(): name for name, _ in reversed(found)}
-        return [(first.get(re.sub(r":\d+$", "", name).lower(), name), t) for name, t in found]
+            names = fields.names
+            types = tuple((field.metadata or {}).get(b"code", b"").decode() for field in fields)
+        # In a subquery, SQLite and DuckDB rename a second copy of the target to "y:1", which would
+        # then be a candidate for predicting the first.
+        renames = self.vendor in ("sqlite", "duckdb")
+        counts = Counter(re.sub(r":\d+$", "", name).lower() if renames else name for name in names)
+        ((name, count),) = counts.most_common(1) or [("", 0)]
+        if count != 1:
+            found = f"{count} columns named {name!r}" if count else "no columns"
+            raise StreamselError(
+                f"There are {found} in {query.title}. List the columns, and rename with AS."
+            )
+        if self.vendor == "postgres":  # Its drivers each have their own names for types.
+            typed = (f"pg_typeof(q.{self.dialect.identifier(name)})::text" for name in names)
+            listing = ", ".join(f"{sql} AS t{i}" for i, sql in enumerate(typed))
+            statement = f"SELECT {listing} FROM (SELECT 1) AS one LEFT JOIN ({empty}) AS q ON TRUE"
+            (types,) = self.records(statement, query.title)
+        return dict(zip(names, types, strict=True))
 
     def _batches(
         self, statement: str, values: Any, title: str
     ) -> Generator[pa.RecordBatch, None, None]:
         """At least one batch, so that an empty result still has its columns."""
         connection = self._connect()
-        name = self.known_dialect and self.known_dialect.name
-        arguments = (statement, values) if values else (statement,)
         with self._explained(f"read {title} from"), ExitStack() as stack:
-            if name == "duckdb" and not addresses.is_adbc(connection):
+            if self.vendor == "duckdb" and not connecting.is_adbc(connection):
                 if self.folder:
                     self.folder.provide(statement)
-                # Its cursors are new sessions.
-                result = connection.sql(statement, params=values or None)
+                result = connection.sql(statement, params=values or None)  # A cursor is a session.
                 fetch = getattr(result, "to_arrow_reader", None) or result.fetch_arrow_reader
-                reader = fetch(_BATCH_ROWS)
+                reader = fetch(connecting.BATCH_ROWS)
             else:
-                cursor = _cursor(connection)
-                stack.callback(close_quietly, cursor)
-                if name == "sqlite" and hasattr(cursor, "row_factory"):
-                    cursor.row_factory = None
-                cursor.execute(*arguments)
-                if not addresses.is_adbc(connection):
+                cursor = connecting.closed_by(stack, _cursor(connection))
+                cursor.execute(*((statement, values) if values else (statement,)))
+                if not connecting.is_adbc(connection):
                     yield from batches_of_rows(cursor)
                     return
                 reader = cursor.fetch_record_batch()
@@ -203,26 +209,24 @@ class Session:
 
     def _connect(self) -> Any:
         if self._connection is None:
-            name = self.known_dialect.name if self.known_dialect else None
             with self._explained("connect to"):
-                self._connection = connect(self.database, name, self._stack)
-                if self._memory:
-                    self.limit_memory(self._memory)
+                self._connection = connecting.connect(self.database, self.vendor, self._stack)
+                self.limit_memory(self._memory)
         return self._connection
 
     @contextmanager
     def _explained(self, action: str) -> Iterator[None]:
         try:
             yield
-        except (StreamselError, MemoryError, Warning):
-            self.close()
-            raise
         except Exception as error:
             self.close()
+            if isinstance(error, StreamselError | MemoryError | Warning):
+                raise
             if "Query interrupted" in str(error):  # DuckDB's answer to Ctrl-C.
                 raise KeyboardInterrupt from None
-            reason = credentials.scrubbed(str(error), self.database if self.is_address else "")
-            reason = _first_sentences(reason) or type(error).__name__
+            message = credentials.scrubbed(str(error), self.database if self.is_address else "")
+            reason = " ".join(_NOISE.sub("", message).split())[:500] or type(error).__name__
+            reason += "" if reason[-1] in ".?!" else "."
             trouble = f"{action[:10]} {reason}"
             remedy = next(text for sign, text in _REMEDIES.items() if re.search(sign, trouble))
             # The driver's own error is not chained, as it may quote the address.
@@ -243,16 +247,7 @@ def _unwrapped(database: Any) -> Any:
 def _cursor(connection: Any) -> Any:
     if is_a(connection, "pymysql", "Connection"):  # Its usual cursor holds every row in memory.
         return connection.cursor(require("pymysql.cursors", "sql").SSCursor)
-    return connection.cursor()
-
-
-def _first_sentences(message: str) -> str:
-    """A driver's message on one line, without its echo of the statement."""
-    message = re.split(r"\s*Query was:|\. SQLSTATE:", message)[0]
-    message = re.sub(r"(?m)^(LINE \d+:.*|\s*\^+\s*)$", "", message)
-    noise = (
-        r"^[A-Z_]+: |\[libpq\] |Failed to (connect|prepare query|execute query): "
-        r"|Execution error \[\w+\]: |could not begin COPY: |(ERROR|FATAL):  "
-    )
-    line = " ".join(re.sub(noise, "", message).split())[:500]
-    return line if not line or line[-1] in ".?!" else f"{line}."
+    cursor = connection.cursor()
+    if is_a(cursor, "sqlite3", "Cursor"):
+        cursor.row_factory = None
+    return cursor

@@ -1,7 +1,8 @@
 """Several queries as one source, aligned on keys and run only when the stream reaches them."""
 
 import threading
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -9,57 +10,43 @@ from typing import Any, Self
 import pyarrow as pa
 
 from streamsel.connectors.database import keys
-from streamsel.connectors.database.additions import Addition, Queried
 from streamsel.connectors.database.drivers import Session
-from streamsel.connectors.database.part import Fetching, Part
-from streamsel.connectors.database.results import slabs
-from streamsel.connectors.database.rows import QuerySource, check_columns, is_savable
-from streamsel.connectors.reading import Reading
+from streamsel.connectors.database.part import Columns, Fetching, Part
+from streamsel.connectors.database.query import to_json
+from streamsel.connectors.database.results import slabs, typed
+from streamsel.connectors.database.rows import QuerySource, check_columns
 from streamsel.connectors.rows import by_rows
 from streamsel.connectors.tables.source import TableSource
-from streamsel.connectors.values.columns import with_types
+from streamsel.data.progress import Progress
 from streamsel.data.schema import ColumnSpec, Schema
 from streamsel.data.source import LoadedShard, Matrix, Shard, Source
 from streamsel.data.storage import Json
 from streamsel.errors import StreamselError
 
+#: By column, the part that adds it and its recipe.
+Offers = Mapping[str, tuple[Part, Json]]
 
-def alone(part: Part, session: Session) -> "Joined":
+
+def alone(part: Part) -> "Joined":
     """A part as a source of its own, with a row for each of its keys."""
     if not part.key:
-        raise StreamselError(
-            f"Give key=, the column that says whose each row of {part.query.title} is."
-        )
-    first = QuerySource(session, replace(part.query, distinct=part.key))
-    return Joined(first, [Queried(part, session)], part.key)
+        raise StreamselError(f"Give key=, the column that says whose each row of {part.title} is.")
+    rows = replace(part.query, distinct=part.key)
+    return Joined(QuerySource(part.session, rows, part.key, shared=True), [part], part.key)
 
 
 class Joined(Source):
-    """`trained` is as for `QuerySource`. The queries on each database share one snapshot."""
+    """The rows of `first`, with the columns of `parts`. It closes the sessions of them all."""
 
-    def __init__(
-        self,
-        first: Source,
-        added: Sequence[Addition],
-        key: Sequence[str],
-        trained: Schema | None = None,
-    ) -> None:
+    def __init__(self, first: Source, parts: Sequence[Part], key: Sequence[str]) -> None:
+        self.first, self.parts = first, list(parts)
         self.key_columns, self.key = tuple(key), key[0] if len(key) == 1 else None
-        self._trained, self._sessions = trained, list[Session]()
-        self.added = [
-            replace(one, session=self._shared(one.session)) if isinstance(one, Queried) else one
-            for one in added
-        ]
-        if isinstance(first, QuerySource):
-            session = self._shared(first.session)
-            first = QuerySource(session, first.query, key, trained, shared=True)
-            first.wanted += self._needs
-        elif trained is not None:
-            first = with_types(by_rows(first, first.names), Reading(), trained)
-        self.first = first
+        #: Where `select` has it report.
+        self.progress: Progress | None = None
+        self._trained: Schema | None = None
         self._fetched: dict[str, TableSource] = {}
         self._notes: list[str] = []
-        self._reported: set[Addition] = set()
+        self._reported: set[Part] = set()
         self._lock = threading.RLock()
 
     def __enter__(self) -> Self:
@@ -70,37 +57,40 @@ class Joined(Source):
 
     def close(self) -> None:
         """End the snapshot. Columns that were fetched stay readable."""
-        for session in self._sessions:
+        for session in self.sessions:
             session.close()
 
     @property
-    def stands_alone(self) -> bool:
-        """Whether it is a bare `long` or `aggregate`, whose rows are its distinct keys."""
-        bare = isinstance(self.first, QuerySource) and self.first.query.distinct
-        return bool(bare) and len(self.added) == 1
+    def sessions(self) -> list[Session]:
+        every = (getattr(one, "session", None) for one in (self.first, *self.parts))
+        return list(dict.fromkeys(filter(None, every)))
 
     def rewound(self) -> Self:
         """Itself as a selection first meets it."""
         return self
 
-    def for_model(self, schema: Schema) -> "Joined":
-        """The same join for a model's columns, some of which may have no rows in this data."""
-        lacking = [c for c in schema.columns if "part" in c.origin and c.name not in self.names]
-        # Without a key, only this source can say later which row was which.
-        unrepeatable = isinstance(self.first, QuerySource) and not self.key_columns
-        if not lacking and (unrepeatable or self._started):
-            return self
-        added = list(self.added)
-        for at, one in enumerate(added):
-            if isinstance(one, Queried):
-                recipes = {name: r for name, (maker, r) in self._offers.items() if maker is one}
-                for column in lacking:
-                    recipe, kind = column.origin["recipe"], column.origin["part"]["kind"]
-                    if kind == one.part.kind and one.would_name(recipe) == column.name:
-                        recipes[column.name] = recipe
-                lacking = [column for column in lacking if column.name not in recipes]
-                added[at] = replace(one, recipes=recipes)
-        return Joined(self.first, added, self.key_columns, schema)
+    def for_model(self, schema: Schema, recorded: Offers) -> Self:
+        """The same rows, read as in training, with those `recorded` columns that it lacks.
+
+        One of its own parts computes a column that it would offer if the data had rows for it.
+        """
+        other, present = copy(self), set(self.names)
+        other._offers, other._fetched = dict(self._offers), dict(self._fetched)
+        other._trained, other._notes, other.progress = schema, [*self._notes], None
+        other.parts, other._reported = [*self.parts], {*self._reported}
+        for name, (saved, recipe) in recorded.items():
+            if name not in present:
+                alike = (one for one in self.parts if one.kind == saved.kind != "lookup")
+                part = next((one for one in alike if one.name_of(recipe) == name), saved)
+                other._offers[name] = part, recipe
+                other.parts += [part] * (part not in other.parts)
+        if isinstance(self.first, QuerySource):
+            other.first = first = self.first.for_model(schema)
+            first.wanted, first.shared = first.wanted + other._needs, True
+        else:
+            other.first = typed(by_rows(self.first, self.first.names), schema)
+        check_columns(other._needs, other.first.names, "the first source")
+        return other
 
     @property
     def notes(self) -> Sequence[str]:
@@ -116,10 +106,10 @@ class Joined(Source):
 
     def shards(self) -> Iterator[Shard]:
         yield from self.first.shards()
-        for (one, _), names in self._grouped(list(self._offers)).items():
-            if isinstance(one, Queried) and (one.part.sparse or not one.session.is_address):
+        for (part, _), names in self._grouped(self._offers).items():
+            if part.sparse or (part.session and not part.session.is_address):
                 self.fetch(names)  # Another thread may load a shard, but not use the connection.
-            if isinstance(one, Queried) and one.part.sparse:
+            if part.sparse:
                 yield from self._fetched[names[0]].shards()
             else:
                 yield from (LateShard(self, names, slab) for slab in slabs(names, self.n_rows))
@@ -137,8 +127,7 @@ class Joined(Source):
         """Some rows of a column, which the database computes only for those if it can."""
         if name not in self._offers or name in self._fetched:
             return self.read([name])[0].take(rows)
-        one, recipe = self._offers[name]
-        (found,) = one.fetch({name: recipe}, Fetching(self.first, self._trained, False, rows=rows))
+        (found,) = self._columns([name], Fetching(self.first, self._trained, rows=rows))
         return found.read([name])[0]
 
     def as_written(self, name: str) -> Any:
@@ -147,94 +136,86 @@ class Joined(Source):
     def schema(self, names: Sequence[str]) -> Schema:
         added = {name: self._offers[name] for name in names if name in self._offers}
         own = self.first.schema([*(name for name in names if name not in added), *self._needs])
-        queried = [one for one in self.added if isinstance(one, Queried)]
         # Only a join within one database can be run again from a URL, or written as SQL.
-        recorded = len(queried) == len(self.added) and len(self._sessions) == 1
-        rows = own.reading.get("database") if recorded else None
-        rows = rows if rows and all(is_savable(one.part.query) for one in queried) else None
-        columns = {column.name: column for column in own.columns}
-        for name, (one, recipe) in added.items():
-            columns[name] = ColumnSpec(name, "number")
-            if "function" not in recipe and "feature" not in recipe:
-                self.fetch([n for n, (maker, _) in added.items() if maker is one])
-                (columns[name],) = self._fetched[name].schema([name]).columns
-            if rows and isinstance(one, Queried):
-                origin = {"part": one.part.to_json(), "recipe": recipe}
-                columns[name] = replace(columns[name], origin=origin)
-                rows["types"] |= {
-                    query.name: one.session.types(query) for query in one.part.queries
-                }
+        rows = own.reading.get("database") if len(self.sessions) == 1 else None
+        rows = rows if rows and all(p.session and p.query.is_savable() for p in self.parts) else {}
+        looked_up = [name for name, (_, recipe) in added.items() if "column" in recipe]
+        self.fetch(looked_up)
+        columns = {name: ColumnSpec(name, "number") for name in added}
+        columns |= {name: self._fetched[name].schema([name]).columns[0] for name in looked_up}
+        for name, (part, recipe) in added.items() if rows else ():
+            origin = {"part": {"kind": part.kind, **to_json(part)}, "recipe": recipe}
+            columns[name] = replace(columns[name], origin=origin)
+            for query in part.queries:
+                rows["types"][query.name] = dict(part.session.types(query))
         if rows:
-            rows["kinds"] = Fetching(self.first, self._trained, False).kinds(self._needs)
+            rows["kinds"] = Fetching(self.first, self._trained).kinds(self._needs)
         self._release()
+        columns |= {column.name: column for column in own.columns}
         reading = {"database": rows} if rows else {}
         return Schema(tuple(columns[name] for name in dict.fromkeys(names)), reading)
 
     def fetch(self, added: Sequence[str]) -> None:
         """Run the queries for those of the added columns that are not yet kept."""
         with self._lock:
-            missing = [name for name in dict.fromkeys(added) if name not in self._fetched]
+            groups = self._grouped(n for n in dict.fromkeys(added) if n not in self._fetched)
             try:
-                for (one, _), names in self._grouped(missing).items():
-                    if isinstance(one, Queried) and one.part.sparse:  # They make one matrix.
-                        names = [name for name, (maker, _) in self._offers.items() if maker is one]
-                    fetching = Fetching(self.first, self._trained, one not in self._reported)
-                    for columns in one.fetch({n: self._offers[n][1] for n in names}, fetching):
+                for done, ((part, _), names) in enumerate(groups.items()):
+                    if self.progress:
+                        asked = f"{len(names)} column{'s' * (len(names) > 1)} from {part.title}"
+                        self.progress(asked, done, len(groups))
+                    if part.sparse:
+                        names = self._grouped(self._offers)[part, None]
+                    notes = None if part in self._reported else self._notes
+                    for columns in self._columns(names, Fetching(self.first, self._trained, notes)):
                         self._fetched |= dict.fromkeys(columns.names, columns)
                         self._notes += columns.notes
-                    self._reported.add(one)
-                    self._notes += fetching.notes
+                    self._reported.add(part)
             except BaseException:
                 self.close()
                 raise
             self._release()
 
-    @property
-    def _started(self) -> bool:
-        return bool(self._fetched) or (isinstance(self.first, QuerySource) and self.first.has_run)
+    def _columns(self, names: Sequence[str], fetching: Fetching) -> Columns:
+        """Of one group. A table that is no query has had its text typed already."""
+        part, trained = self._offers[names[0]][0], self._trained
+        for columns in part.fetch({name: self._offers[name][1] for name in names}, fetching):
+            yield typed(columns, trained) if part.session or trained else columns
 
     @property
     def _needs(self) -> list[str]:
-        return list(dict.fromkeys(name for one in self.added for name in one.needs))
+        return list(dict.fromkeys(name for part in self.parts for name in part.needs))
 
     @cached_property
-    def _offers(self) -> dict[str, tuple[Addition, Json]]:
-        """For each added column, what adds it and its recipe."""
+    def _offers(self) -> dict[str, tuple[Part, Json]]:
         check_columns([*self.key_columns, *self._needs], self.first.names, "the first source")
-        own = set(self.first.names)
-        offers: dict[str, tuple[Addition, Json]] = {}
+        own, offers = set(self.first.names), dict[str, tuple[Part, Json]]()
         try:
-            for one in self.added:
-                for name, recipe in one.offered().items():
+            for part in self.parts:
+                for name, recipe in {part.name_of(r): r for r in part.recipes()}.items():
                     if name in own or name in offers:
                         raise StreamselError(
-                            f"The column {name!r} of {one.title} is already in the join. Give "
+                            f"The column {name!r} of {part.title} is already in the join. Give "
                             "prefixes= to the join, or rename it with AS."
                         )
-                    offers[name] = one, recipe
+                    offers[name] = part, recipe
         finally:
-            if not self._started:
+            if not getattr(self.first, "has_run", False):  # There is no snapshot to keep yet.
                 self.close()
         return offers
 
-    def _shared(self, like: Session) -> Session:
-        """Its own session on the same database, which ends when the source is dropped."""
-        if not any(known.database == like.database for known in self._sessions):
-            self._sessions.append(like if like.folder else Session(like.database))
-        return next(known for known in self._sessions if known.database == like.database)
-
-    def _grouped(self, names: Sequence[str]) -> dict[tuple[Addition, Hashable], list[str]]:
+    def _grouped(self, names: Iterable[str]) -> dict[tuple[Part, Hashable], list[str]]:
         """Added columns, by the query that fetches them."""
-        groups: dict[tuple[Addition, Hashable], list[str]] = {}
+        groups: dict[tuple[Part, Hashable], list[str]] = {}
         for name in names:
-            one, recipe = self._offers[name]
-            group = one.part.group(recipe) if isinstance(one, Queried) else None
-            groups.setdefault((one, group), []).append(name)
+            part, recipe = self._offers[name]
+            groups.setdefault((part, part.group(recipe)), []).append(name)
         return groups
 
     def _release(self) -> None:
-        """Hold no lock once the last columns are read."""
-        if len(self._fetched) == len(self._offers):
+        """Hold no lock once the last columns are read, or the last that a model needs."""
+        waiting = self._offers.keys() - self._fetched.keys()
+        if waiting.isdisjoint(self._trained.names if self._trained else waiting):
             self.close()
 
 

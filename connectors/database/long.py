@@ -1,5 +1,6 @@
 """Tables of (key, feature, value) rows, as sparse columns."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,17 +17,17 @@ from streamsel.connectors.database.part import (
     Joining,
     Part,
     Recipes,
+    aliases,
     numbered,
     select,
 )
 from streamsel.connectors.database.query import Parameters, Query, TableName
+from streamsel.connectors.database.results import typed
 from streamsel.connectors.database.rows import check_columns
 from streamsel.connectors.database.storage_types import Row
 from streamsel.connectors.limits import check_width
-from streamsel.connectors.reading import Reading
 from streamsel.connectors.tables.memory import MemoryPart
 from streamsel.connectors.tables.source import TableSource
-from streamsel.connectors.values.columns import with_types
 from streamsel.data.dialect import Dialect
 from streamsel.data.frame import as_labels, as_numbers
 from streamsel.data.schema import ColumnSpec, Schema
@@ -54,100 +55,92 @@ def long(
     A pair of key and feature that has no row is 0, and one whose value is null is missing.
     With `value=None`, a pair that has a row is 1. With `name`, columns are "name.feature".
     """
-    part = Long(Query.given(query, table, parameters), keys.key_columns(key), feature, value, name)
-    return alone(part, Session(url))
+    rows, keyed = Query.given(query, table, parameters), keys.key_columns(key)
+    return alone(Long(rows, keyed, feature, value, session=Session(url), prefix=name or ""))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Long(Part):
     kind = "long"
     sparse = True
 
     feature: str
     value: str | None
-    name: str | None
 
-    def recipes(self, session: Session) -> Recipes:
+    def recipes(self) -> Sequence[Json]:
         wanted = [*self.key, self.feature, *filter(None, [self.value])]
-        check_columns(wanted, session.names(self.query), self.query.title)
-        dialect = session.dialect
+        check_columns(wanted, self.session.names(self.query), self.title)
+        dialect = self.session.dialect
         rows = self.query.relation(dialect)
         listing = f"SELECT DISTINCT {dialect.label(self.feature)} AS feature FROM {rows} AS q"
-        found = session.records(listing, self.query.title)
-        check_width(len(found), self.query.title)
-        features = sorted(feature for (feature,) in found if feature)
-        return {self.would_name({"feature": one}): {"feature": one} for one in features}
+        found = self.session.records(listing, self.title)
+        check_width(len(found), self.title)
+        return [{"feature": one} for one in sorted(feature for (feature,) in found if feature)]
 
-    def would_name(self, recipe: Json) -> str:
-        return f"{self.name}.{recipe['feature']}" if self.name else str(recipe["feature"])
+    def own_name(self, recipe: Json) -> str:
+        return str(recipe["feature"])
 
-    def fetch(self, recipes: Recipes, session: Session, fetching: Fetching) -> Columns:
+    def fetch(self, recipes: Recipes, fetching: Fetching) -> Columns:
         from scipy import sparse
 
-        dialect, title = session.dialect, self.query.title
+        dialect, title, ours = self.session.dialect, self.title, fetching.key(self.ours)
         features = [recipe["feature"] for recipe in recipes.values()]
-        row = Row("q", dialect, session.types(self.query))
-        cells = list(map(row.readable, [*self.key, *filter(None, [self.value])]))
-        named, value = numbered("k", cells[: len(self.key)]), cells[-1] if self.value else "1"
-        result = session.run(
-            f"SELECT {', '.join(named)}, {dialect.label(self.feature)} AS feature, {value} AS v "
-            f"FROM {self.query.relation(dialect)} AS q {self._only(features, dialect)}",
-            title,
-        )
-        ours = fetching.key(self.ours)
-        theirs = keys.like(ours, result.read(keys.aliases(len(self.key))))
+        row = Row("q", dialect, self.session.types(self.query))
+        value = row.readable(self.value) if self.value else "1"
+        items = self._items(row, list(map(row.readable, self.key)), value)
+        result = self.session.run(f"{select(items)} {self._rows(features, dialect)}", title)
+        theirs = keys.like(ours, result.read(aliases(len(self.key))), title)
         labels = as_labels(result.read(["feature"])[0], self.feature)
-        numbers = with_types(result, Reading(), Schema((ColumnSpec("v", "number"),)))
+        numbers = typed(result, Schema((ColumnSpec("v", "number"),)))
         values = as_numbers(numbers.read(["v"])[0], self.value or "")
         positions = pc.index_in(labels, pa.array(features, labels.type))
         entries = theirs.append_column(self.feature, pc.if_else(positions.is_valid(), labels, None))
-        wanted, repeats = keys.complete(entries), keys.repeats(entries)
+        repeats = keys.repeats(entries)
         if self.value and len(repeats):
             raise StreamselError(
                 f"{len(repeats):,} rows of {title} repeat a key and feature, such as "
                 f"{keys.shown(entries, repeats[0])}. Keep one row for each pair, or summarise "
                 "them with connectors.aggregate and by=."
             )
-        distinct = np.setdiff1d(wanted, repeats)
-        rows, matched = keys.pairs(ours, theirs.take(distinct), title)
-        fetching.report_sparse(len(np.unique(rows)), self)
-        if fetching.report and (spare := len(distinct) - len(np.unique(matched))):
-            fetching.notes.append(f"{spare:,} rows of {title} match no row.")
-        stored = (values[distinct[matched]], (rows, positions.take(distinct[matched]).to_numpy()))
-        matrix = sparse.csc_matrix(stored, shape=(len(ours), len(features)))
-        yield TableSource([MemoryPart(Matrix(list(recipes), matrix))], title)
+        # Each entry goes to the first of our rows with its key, which the others then copy.
+        own = keys.codes(ours)
+        owners = pc.index_in(keys.codes(theirs), own, skip_nulls=True)
+        wanted = np.setdiff1d(np.flatnonzero(keys.codes(entries).is_valid()), repeats)
+        kept = np.intersect1d(wanted, np.flatnonzero(owners.is_valid()))
+        if fetching.notes is not None and len(kept) < len(wanted):
+            fetching.notes.append(f"{len(wanted) - len(kept):,} rows of {title} match no row.")
+        places = owners.take(kept).to_numpy(), positions.take(kept).to_numpy()
+        matrix = sparse.csr_matrix((values[kept], places), (len(ours), len(features)))
+        matrix = matrix[pc.index_in(own, own).to_numpy()]
+        fetching.report_sparse(np.count_nonzero(np.diff(matrix.indptr)), self)
+        yield TableSource([MemoryPart(Matrix(list(recipes), matrix.tocsc()))], title)
 
     def write(self, recipes: Recipes, joining: Joining) -> str:
-        dialect = joining.dialect
+        dialect, row = joining.dialect, joining.row(self.query, "q")
         features = [recipe["feature"] for recipe in recipes.values()]
-        row = joining.row(self.query, "q")
         value = row.view("number", self.value) if self.value else dialect.literal(1)
-        ours, key = joining.matched(self.ours, row, self.key)
-        entries = joining.subquery(
-            "entries",
-            [*numbered("k", key), f"{row.view('label', self.feature)} AS feature", f"{value} AS v"],
-            f"FROM {self.query.relation(dialect)} AS q",
-            self._only(features, dialect),
-            dialect.fence,
-        )
-        aliases = keys.aliases(len(key))
+        ours, key = joining.matched(self, row)
+        items, named = self._items(row, key, value), aliases(len(key))
+        entries = joining.subquery("entries", items, self._rows(features, dialect), dialect.fence)
         cells = [
             f"CASE count(CASE WHEN {test} THEN 1 END) WHEN 0 THEN 0 "
             f"ELSE max(CASE WHEN {test} THEN v END) END"
             for test in (f"feature = {dialect.literal(one)}" for one in features)
         ]
-        table = joining.table(
-            "long",
-            select([*aliases, *numbered("v", cells)]),
-            f"FROM {entries} GROUP BY {', '.join(aliases)}",
-        )
+        listing = select([*named, *numbered("v", cells)])
+        table = joining.table("long", listing, f"FROM {entries} GROUP BY {', '.join(named)}")
         for i, name in enumerate(recipes, 1):
             cell = f"(CASE WHEN {table}.k1 IS NULL THEN 0 ELSE {table}.v{i} END)"
             joining.columns[name] = cell, "double"
         return joining.join(table, ours)
 
-    def _only(self, features: list[str], dialect: Dialect) -> str:
+    def _items(self, row: Row, key: list[str], value: str) -> list[str]:
+        label = row.view("label", self.feature)
+        return [*numbered("k", key), f"{label} AS feature", f"{value} AS v"]
+
+    def _rows(self, features: list[str], dialect: Dialect) -> str:
+        rows = f"FROM {self.query.relation(dialect)} AS q"
         if len(features) > _NAMED_FEATURES:
-            return ""
+            return rows
         named = ", ".join(map(dialect.literal, features))
-        return f"WHERE {dialect.label(self.feature)} IN ({named})"
+        return f"{rows} WHERE {dialect.label(self.feature)} IN ({named})"

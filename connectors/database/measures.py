@@ -17,14 +17,14 @@ START_AT_ZERO = ("count", "sum", "distinct")
 _LEAST_VARIANCE = 1e-10
 
 
-def name_of(prefix: str, recipe: Json) -> str:
-    """Such as "payments.mean(amount, kind=card, 30d)"."""
+def summary_name(recipe: Json) -> str:
+    """Such as "mean(amount, kind=card, 30d)"."""
     details = [recipe[role] for role in ("value", "of") if role in recipe]
     if "by" in recipe:
         details.append(f"{recipe['by']}={recipe['level']}")
     if span := " vs ".join(filter(None, map(_window_name, windows_of(recipe)))):
         details.append(span + " vs all" * (recipe.get("versus") == {}))
-    return f"{prefix}{'.' if prefix else ''}{recipe['function']}({', '.join(details)})"
+    return f"{recipe['function']}({', '.join(details)})"
 
 
 def windows_of(recipe: Json) -> list[Json]:
@@ -171,8 +171,9 @@ class Measures:
 
     def _last(self, value: str, test: str) -> str:
         known = f"{value} IS NOT NULL"
-        if pair := self._dialect.pair("t", value):
-            return self._dialect.second(self._total("max", _where(pair, known), test))
+        if self._dialect.name == "duckdb":  # It orders pairs, and so need not sort the rows.
+            pair = _where(f"struct_pack(a := t, b := {value})", known)
+            return f"({self._total('max', pair, test)}).b"
         times = _where("t", " AND ".join(filter(None, [test, known])))
         latest = _named(times, self.latest, "latest")
         return self._total("max", _where(value, f"t = {latest}"), test)

@@ -2,33 +2,89 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import ClassVar, Self
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, ClassVar
 
 import pyarrow as pa
 
-from streamsel.connectors.database.drivers import Session
-from streamsel.connectors.database.keys import Positions
+from streamsel.connectors.database import keys
 from streamsel.connectors.database.query import Query
-from streamsel.connectors.database.rows import QuerySource
 from streamsel.connectors.database.storage_types import Row, Types
-from streamsel.connectors.reading import Reading
 from streamsel.connectors.tables.source import TableSource
-from streamsel.connectors.values.columns import with_types
 from streamsel.data.dialect import Dialect, View
-from streamsel.data.frame import as_labels, as_seconds
 from streamsel.data.schema import Kind, Schema, kind_of
 from streamsel.data.source import Source
 from streamsel.data.storage import Json
 from streamsel.errors import warn
 
-#: Beyond this many rows, a column is computed for all, rather than for a list of keys.
-_MOST_LISTED = 20_000
-
 #: Column names, each with what its part needs to know to compute it.
 Recipes = Mapping[str, Json]
 #: Fetched columns, a few at a time.
 Columns = Iterator[TableSource]
+
+
+@dataclass(frozen=True, eq=False)
+class Part(ABC):
+    """Columns for the first source's rows, matched on `key`.
+
+    A model records the fields that `compare`, and the recipe of each column that it uses.
+    """
+
+    kind: ClassVar[str]
+    #: Whether `fetch` gives one sparse matrix of all that it offers.
+    sparse: ClassVar[bool] = False
+
+    query: Query
+    key: tuple[str, ...]
+    _: KW_ONLY
+    #: The first source's columns that match `key`, if they have other names.
+    on: tuple[str, ...] = ()
+    #: The `Session` that fetches its columns. Only writing their SQL needs none.
+    session: Any = field(default=None, compare=False)
+    #: What the names of its columns begin with, and their recipes if those are known beforehand.
+    prefix: str = field(default="", compare=False)
+    offer: Sequence[Json] = field(default=(), compare=False)
+
+    @property
+    def title(self) -> str:
+        return self.query.title
+
+    @property
+    def ours(self) -> tuple[str, ...]:
+        return self.on or self.key
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        """The columns of the first source on which it depends."""
+        return self.ours
+
+    @property
+    def queries(self) -> list[Query]:
+        """All that it reads."""
+        return [self.query]
+
+    def recipes(self) -> Sequence[Json]:
+        """One for each column that it offers."""
+        return self.offer
+
+    def name_of(self, recipe: Json) -> str:
+        return ".".join(filter(None, [self.prefix, self.own_name(recipe)]))
+
+    def own_name(self, recipe: Json) -> str:
+        """A column's name, without the prefix."""
+        return str(recipe["column"])
+
+    def group(self, recipe: Json) -> Hashable:
+        """Columns of one group are fetched by one query."""
+        return None
+
+    @abstractmethod
+    def fetch(self, recipes: Recipes, fetching: "Fetching") -> Columns:
+        """Columns of one group, row for row with the first source."""
+
+    @abstractmethod
+    def write(self, recipes: Recipes, joining: "Joining") -> str:
+        """Add the SQL for some of its columns, and name the table that it joins."""
 
 
 @dataclass
@@ -38,17 +94,13 @@ class Fetching:
     first: Source
     #: The schema of the model that they are for, if they are for one.
     trained: Schema | None
-    #: Whether unmatched keys are still to be reported, and where the harmless findings go.
-    report: bool
-    notes: list[str] = field(default_factory=list)
+    #: Where findings about unmatched keys go; None if they have been reported.
+    notes: list[str] | None = None
     #: The only rows that are wanted.
-    rows: Positions | None = None
+    rows: keys.Positions | None = None
 
     def key(self, names: Sequence[str]) -> pa.Table:
-        """Columns of the first source as they are compared: times as times, and text as text."""
-        read = self.first.read(list(dict.fromkeys(names)))
-        times = {field.name for field in read.schema if kind_of(field.type) == "time"}
-        key = pa.table({n: read[n] if n in times else self.first.as_written(n) for n in names})
+        key = keys.read(self.first, names)
         return key if self.rows is None else key.take(self.rows)
 
     def kinds(self, names: Sequence[str]) -> dict[str, Kind]:
@@ -59,37 +111,18 @@ class Fetching:
         trained = recorded.get("database", {}).get("kinds", {})
         return kinds | {name: trained[name] for name in empty if name in trained}
 
-    def relation(self, names: Sequence[str], session: Session) -> str | None:
-        """What to write after FROM for those columns, if the session can read them."""
-        if session.folder:  # The first query may be costly, and need not run again.
-            return session.folder.lend(self.key(names))
-        if not isinstance(self.first, QuerySource) or self.first.session is not session:
-            return None
-        rows, key = self.first.query.relation(session.dialect), self.key(names)
-        if self.rows is None or not 0 < len(key) <= _MOST_LISTED or any(c.null_count for c in key):
-            return rows
-        row, tests = Row("f", session.dialect, {}), []
-        for name, kind in self.kinds(names).items():
-            values = (as_seconds if kind == "time" else as_labels)(key[name], name).tolist()
-            cell = row.view("seconds" if kind == "time" else "label", name)
-            tests.append(f"{cell} IN ({', '.join(map(row.dialect.literal, set(values)))})")
-        return f"(SELECT * FROM {rows} AS f WHERE {' AND '.join(tests)})"
-
-    def typed(self, columns: TableSource) -> TableSource:
-        return with_types(columns, Reading(), self.trained)
-
-    def report_sparse(self, matched: int, part: "Part") -> None:
+    def report_sparse(self, matched: int, part: Part) -> None:
         """Report the unmatched rows of a part for which it is usual to have some."""
-        total, title = self.first.n_rows, part.query.title
-        if not self.report or matched == total:
+        total, notes, self.notes = self.first.n_rows, self.notes, None
+        if notes is None or matched == total:
             return
         if matched or self.trained:
-            self.notes.append(
-                f"{total - matched:,} of {total:,} rows have nothing in {title} for their "
+            notes.append(
+                f"{total - matched:,} of {total:,} rows have nothing in {part.title} for their "
                 f"{' and '.join(part.ours)}."
             )
         else:
-            warn(f"None of the {total:,} rows has anything in {title}. Check its key and times.")
+            warn(f"None of the {total:,} rows has anything in {part.title}. Check keys and times.")
 
 
 @dataclass
@@ -134,15 +167,10 @@ class Joining:
     def statement(self, *clauses: str) -> str:
         return "WITH " + ",\n".join(self.tables) + "\n" + "\n".join(filter(None, clauses))
 
-    def matched(
-        self, ours: Sequence[str], row: Row, theirs: Sequence[str]
-    ) -> tuple[list[str], list[str]]:
-        """Columns of the first source, and those of `row` that match them, as they are compared."""
-        pairs, first = list(zip(ours, theirs, strict=True)), self.first
-        return (
-            [first.key(a, self.kinds.get(a), row.types.get(b)) for a, b in pairs],
-            [row.key(b, self.kinds.get(a), first.types.get(a)) for a, b in pairs],
-        )
+    def matched(self, part: Part, row: Row) -> tuple[list[str], list[str]]:
+        """The first source's side of a part's key, and that of `row`, as they are compared."""
+        kinds = [self.kinds.get(name) for name in part.ours]
+        return self.first.matched(part.ours, row, part.key, kinds)
 
     def end(self, cutoff: Json) -> str:
         """The cut-off of a row of the first source."""
@@ -174,6 +202,11 @@ def clock_of(cutoff: Json, kinds: Mapping[str, Kind]) -> View:
     return "seconds" if is_moment else "number"
 
 
+def aliases(count: int) -> list[str]:
+    """What the columns of a key are called in the tables that are made here."""
+    return [f"k{i}" for i in range(1, count + 1)]
+
+
 def numbered(letter: str, expressions: Sequence[str]) -> list[str]:
     return [f"{sql} AS {letter}{i}" for i, sql in enumerate(expressions, 1)]
 
@@ -185,62 +218,3 @@ def select(items: Sequence[str]) -> str:
 
 def _bracketed(clauses: Sequence[str]) -> str:
     return "\n  ".join(["(", *filter(None, clauses)]) + "\n)"
-
-
-@dataclass(frozen=True)
-class Part(ABC):
-    """Columns for the first source's rows, matched on `key`."""
-
-    kind: ClassVar[str]
-    #: Whether `fetch` gives sparse matrices.
-    sparse: ClassVar[bool] = False
-
-    query: Query
-    key: tuple[str, ...]
-    #: The first source's columns that match `key`, if they have other names.
-    on: tuple[str, ...] = field(default=(), kw_only=True)
-
-    @property
-    def ours(self) -> tuple[str, ...]:
-        return self.on or self.key
-
-    @property
-    def needs(self) -> tuple[str, ...]:
-        """The columns of the first source on which it depends."""
-        return self.ours
-
-    @property
-    def queries(self) -> list[Query]:
-        """All that it reads."""
-        return [self.query]
-
-    def recipes(self, session: Session) -> Recipes:
-        """Every column that it offers by itself."""
-        return {}
-
-    def would_name(self, recipe: Json) -> str | None:
-        """Its name for a recorded column that it does not offer, such as a feature with no rows."""
-        return None
-
-    def group(self, recipe: Json) -> Hashable:
-        """Columns of one group are fetched by one query."""
-        return None
-
-    @abstractmethod
-    def fetch(self, recipes: Recipes, session: Session, fetching: Fetching) -> Columns:
-        """Columns of one group, row for row with the first source."""
-
-    @abstractmethod
-    def write(self, recipes: Recipes, joining: Joining) -> str:
-        """Add the SQL for some of its columns, and name the table that it joins."""
-
-    def to_json(self) -> Json:
-        saved = {**vars(self), "kind": self.kind, "query": self.query.to_json(), "key": [*self.key]}
-        del saved["on"]
-        return {**saved, "on": [*self.on]} if self.on else saved
-
-    @classmethod
-    def from_json(cls, saved: Json) -> Self:
-        options = {name: value for name, value in saved.items() if name != "kind"}
-        options |= {name: tuple(saved.get(name, ())) for name in ("key", "on")}
-        return cls(**{**options, "query": Query.from_json(saved["query"])})

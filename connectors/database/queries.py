@@ -6,36 +6,28 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from streamsel.connectors.database import keys
-from streamsel.connectors.database.additions import Queried
-from streamsel.connectors.database.addresses import folder_of, is_address, is_connection
-from streamsel.connectors.database.aggregate import Aggregate
+from streamsel.connectors.database.connecting import folder_of, is_address, is_connection
 from streamsel.connectors.database.drivers import Session
-from streamsel.connectors.database.join import Joined
+from streamsel.connectors.database.join import Joined, Offers
+from streamsel.connectors.database.keys import Key, key_columns
 from streamsel.connectors.database.long import Long
-from streamsel.connectors.database.lookup import Lookup, PathLookup
 from streamsel.connectors.database.part import Joining, Part
 from streamsel.connectors.database.query import Parameters, Query, TableName, decode
-from streamsel.connectors.database.related.source import Related
+from streamsel.connectors.database.routes import Lookup, Routed, RouteLookup, Step, Steps
 from streamsel.connectors.database.rows import QuerySource
-from streamsel.connectors.database.steps import Routed
 from streamsel.connectors.database.storage_types import Row
 from streamsel.connectors.database.summary import Summary
 from streamsel.data.dialect import Dialect
-from streamsel.data.schema import ColumnSpec, Schema
+from streamsel.data.schema import Schema
 from streamsel.data.source import Source
 from streamsel.data.storage import Json
 from streamsel.errors import StreamselError, log
-
-_PARTS: dict[str, type[Part]] = {
-    part.kind: part for part in (Lookup, Long, Aggregate, PathLookup, Summary)
-}
 
 
 def sql(
     url: Any,
     query: str | None = None,
-    key: keys.Key | None = None,
+    key: Key | None = None,
     *,
     table: TableName | None = None,
     parameters: Parameters | None = None,
@@ -50,7 +42,7 @@ def sql(
 
     The query runs once, when its rows are first needed.
     """
-    return QuerySource(Session(url), Query.given(query, table, parameters), keys.key_columns(key))
+    return QuerySource(Session(url), Query.given(query, table, parameters), key_columns(key))
 
 
 def is_database(data: object, schema: Schema | None = None) -> bool:
@@ -66,24 +58,18 @@ def is_database(data: object, schema: Schema | None = None) -> bool:
 def reopen(data: Any, schema: Schema | None) -> Source:
     """The columns of `schema`, from the queries that made them, on the database `data`.
 
-    If `data` is itself a query, it stands in for the first query, and the recorded joins add
-    whichever columns it lacks.
+    If `data` is itself a query or a join, it stands in for the first query, and the recorded
+    joins add whichever columns it lacks.
     """
-    if schema and isinstance(data, Related):
-        return data.with_parts(_parts(schema.columns), schema)
-    if isinstance(data, Joined):
-        return data.for_model(schema) if schema else data.rewound()
-    given = isinstance(data, QuerySource)
-    first: QuerySource = data if given else recorded_rows(data, schema or Schema())
+    if not isinstance(data, QuerySource | Joined):
+        data = recorded_rows(data, schema or Schema())
     if schema is None:
-        return first
-    present = set(first.names if given else ())
-    if parts := _parts([column for column in schema.columns if column.name not in present]):
-        added = [Queried(part, first.session, recipes) for part, recipes in parts]
-        return Joined(first, added, first.key_columns, schema)
-    if given:
-        return first.for_model(schema)
-    return QuerySource(first.session, first.query, first.key_columns, schema)
+        return data.rewound() if isinstance(data, Joined) else data
+    joined = data if isinstance(data, Joined) else Joined(data, [], data.key_columns)
+    recorded = _recorded(schema, joined.sessions[0]) if joined.sessions else {}
+    if isinstance(data, QuerySource) and (not recorded or recorded.keys() <= set(data.names)):
+        return data.for_model(schema)
+    return joined.for_model(schema, recorded)
 
 
 def recorded_rows(url: Any, schema: Schema, parameters: Parameters | None = None) -> QuerySource:
@@ -104,7 +90,7 @@ def recorded_rows(url: Any, schema: Schema, parameters: Parameters | None = None
         given = Query.given(query.text, None, parameters).parameters
         named = isinstance(given, dict) and isinstance(query.parameters, dict)
         query = replace(query, parameters=query.parameters | given if named else given)
-    return QuerySource(session, query, recorded["key"])
+    return QuerySource(session, query, recorded["key"], schema)
 
 
 def audit(schema: Schema) -> list[tuple[str, str]]:
@@ -112,14 +98,12 @@ def audit(schema: Schema) -> list[tuple[str, str]]:
     if not (recorded := schema.reading.get("database")):
         return []
     query, related = Query.from_json(recorded["query"]), recorded.get("audit", {})
-    parts = [part for part, _ in _parts(schema.columns) if isinstance(part, Routed)]
+    parts = [part for part, _ in _recorded(schema).values() if isinstance(part, Routed)]
     times = {s.query.name: s.time for part in parts for s in part.steps if s.time}
     cutoffs = [related.get("cutoff", {}), *(part.cutoff for part in parts)]
-    values = query.parameters or {}
-    values = values if isinstance(values, dict) else dict(enumerate(values, 1))
     rows = {
         "Query" if query.text else "Table": [query.name],
-        "Parameters": [f"{name} = {decode(value)}" for name, value in values.items()],
+        "Parameters": [f"{name} = {decode(value)}" for name, value in query.values.items()],
         "Key": recorded["key"],
         "Cut-off": [
             str(dt.datetime.fromtimestamp(value, dt.UTC) if unit == "seconds" else value)
@@ -141,34 +125,59 @@ def joining(
     if table is None and not recorded:
         raise StreamselError("The model holds no query. Name the table to score (--table).")
     query = Query(table=tuple(table)) if table else Query.from_json(recorded["query"])
-    parts = _parts(schema.only(names).columns)
-    texts = any(one.text for one in (query, *(part.query for part, _ in parts)))
-    if texts and recorded.get("dialect") != dialect.name:
+    added = _recorded(schema.only(names))
+    parts = list(dict.fromkeys(part for part, _ in added.values()))
+    is_own = recorded.get("dialect") == dialect.name
+    if not is_own and any(one.text for one in (query, *(part.query for part in parts))):
         log.info(f"The model's queries are copied as written, and may not suit {dialect.name}.")
-    types = recorded.get("types", {}) if recorded.get("dialect") == dialect.name else {}
+    types = recorded.get("types", {}) if is_own else {}
     first, rows = Row("f", dialect, types.get("", {})), query.relation(dialect)
     made = Joining(first, rows, recorded.get("kinds", {}), lambda one: types.get(one.name, {}))
-    added = {name for _, recipes in parts for name in recipes}
     own = [name for name in names if name not in added]
     if parts:
-        made.start(list(dict.fromkeys([*own, *(name for p, _ in parts for name in p.needs)])))
+        made.start(list(dict.fromkeys([*own, *(name for part in parts for name in part.needs)])))
     made.columns.update({name: (first.view("raw", name), first.types.get(name)) for name in own})
-    for part, recipes in parts:
-        part.write(recipes, made)
+    for part in parts:
+        part.write({name: recipe for name, (one, recipe) in added.items() if one is part}, made)
     return made
 
 
-def _parts(columns: Sequence[ColumnSpec]) -> list[tuple[Part, dict[str, Json]]]:
-    """The parts that made the columns, each with its recipes."""
-    parts: dict[str, tuple[Part, dict[str, Json]]] = {}
-    for column in (column for column in columns if "part" in column.origin):
-        saved = column.origin["part"]
-        if saved["kind"] not in _PARTS:
-            raise StreamselError(
-                f"Column {column.name!r} comes from a kind of query, {saved['kind']!r}, that "
-                "this release does not know. Upgrade streamsel."
-            )
-        part = _PARTS[saved["kind"]].from_json(saved)
-        recipes = parts.setdefault(json.dumps(saved, sort_keys=True), (part, {}))[1]
-        recipes[column.name] = column.origin["recipe"]
-    return list(parts.values())
+def _recorded(schema: Schema, session: Session | None = None) -> Offers:
+    """The columns that parts made. Version 1 and 2 leave out the recipe of a looked-up column."""
+    parts, offers = dict[str, Part](), {}
+    for column in (column for column in schema.columns if "part" in column.origin):
+        saved, recipe = column.origin["part"], column.origin["recipe"]
+        part = parts.setdefault(json.dumps(saved, sort_keys=True), _part(saved, session))
+        offers[column.name] = part, recipe or {"column": column.name}
+    return offers
+
+
+def _part(saved: Json, session: Session | None) -> Part:
+    query, key = Query.from_json(saved["query"]), tuple(saved["key"])
+    options: Json = {"on": tuple(saved.get("on", ())), "session": session}
+    # In versions 1 and 2, an aggregate is its own only step.
+    cutoff, steps = saved.get("cutoff", {}), _steps(saved.get("steps", [saved]))
+    match saved["kind"]:
+        case "lookup":
+            return Lookup(query, key, **options)
+        case "long":
+            return Long(query, key, saved["feature"], saved.get("value"), **options)
+        case "related lookup":
+            return RouteLookup(query, key, cutoff, steps, **options)
+        case "aggregate" | "related summary":
+            lookups = {name: _steps(route) for name, route in saved.get("lookups", {}).items()}
+            return Summary(query, key, cutoff, steps, lookups, **options)
+    raise StreamselError(
+        f"The model has a kind of query, {saved['kind']!r}, that this release does not know. "
+        "Upgrade streamsel."
+    )
+
+
+def _steps(saved: Sequence[Json]) -> Steps:
+    steps = []
+    for one in saved:
+        query = Query.from_json(one.get("query", one))  # Version 2 has `table` in the step.
+        key, on, kinds = (tuple(one.get(name, ())) for name in ("key", "on", "kinds"))
+        parents = _steps(one.get("parents", ()))
+        steps.append(Step(query, key, on, kinds, one.get("time"), one.get("dates", False), parents))
+    return tuple(steps)

@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from decimal import Decimal
 from functools import lru_cache
 from itertools import accumulate
@@ -15,7 +15,7 @@ from typing import Any
 from streamsel.connectors.database.credentials import holds_password
 from streamsel.data.dialect import Dialect
 from streamsel.data.storage import Json
-from streamsel.errors import StreamselError
+from streamsel.errors import StreamselError, warn
 
 Parameters = Sequence[Any] | Mapping[str, Any]
 TableName = str | Sequence[str]
@@ -88,20 +88,33 @@ class Query:
         """What tells it from other queries, whatever its parameters."""
         return self.text or ".".join(self.table)
 
+    @property
+    def values(self) -> dict[Any, Any]:
+        """The parameters by name, or by position from 1."""
+        named = isinstance(self.parameters, dict)
+        return self.parameters if named else dict(enumerate(self.parameters or (), 1))
+
+    def is_savable(self) -> bool:
+        if secret := holds_password(f"{self.text} {self.parameters}"):
+            warn(
+                "A query holds a password, so the model does not record its queries. "
+                "Give the source again to predict."
+            )
+        return not secret
+
     def relation(self, dialect: Dialect) -> str:
         """What follows FROM. Pass the finished statement through `bound` or `written_out`."""
         if self.text is None:
             rows = ".".join(map(dialect.identifier, self.table))
         else:
-            clauses = self._clauses(dialect)
+            clauses = self._clauses(dialect.name)
             # MariaDB drops the order of a subquery that has no limit.
             unsorted = dialect.name == "mysql" and "ORDER_BY" in clauses and "LIMIT" not in clauses
             rows = dialect.verbatim(self._marked(dialect) + f" {dialect.fence}" * unsorted)
-        if not self.distinct:
-            return rows
-        return f"(SELECT DISTINCT {listed(self.distinct, dialect)} FROM {rows} AS q)"
+        listing = ", ".join(map(dialect.identifier, self.distinct))
+        return f"(SELECT DISTINCT {listing} FROM {rows} AS q)" if listing else rows
 
-    def is_ordered(self, dialect: Dialect | None) -> bool:
+    def is_ordered(self, dialect: str) -> bool:
         """Whether it has an ORDER BY for its own rows."""
         return bool(self.text) and not self.distinct and "ORDER_BY" in self._clauses(dialect)
 
@@ -111,28 +124,19 @@ class Query:
             if not all(re.fullmatch(r"[\w.]+", part) for part in self.table):
                 raise StreamselError(f"Give a query: {self.title} needs this database's quotes.")
             return f"SELECT * FROM {'.'.join(self.table)}", None
-        self._tokens(None)
+        self._tokens("")
         if isinstance(self.parameters, dict):
             return self.text, {name: decode(v) for name, v in self.parameters.items()}
         return self.text, self.parameters and [decode(v) for v in self.parameters]
-
-    def to_json(self) -> Json:
-        saved = {
-            "text": self.text,
-            "table": list(self.table),
-            "parameters": self.parameters,
-            "distinct": list(self.distinct),
-        }
-        return {name: value for name, value in saved.items() if value}
 
     @classmethod
     def from_json(cls, saved: Json) -> "Query":
         table, distinct = (tuple(saved.get(name, ())) for name in ("table", "distinct"))
         return cls(saved.get("text"), table, saved.get("parameters"), distinct)
 
-    def _tokens(self, dialect: Dialect | None) -> list[Any]:
+    def _tokens(self, dialect: str) -> list[Any]:
         """Those of its one SELECT, without comments or a closing semicolon."""
-        tokens = _tokenised(self.text or "", dialect.name if dialect else None)
+        tokens = _tokenised(self.text or "", dialect)
         if tokens is None:
             raise StreamselError(f"A quote or a comment is not closed in {self.title}.")
         kinds = [token.token_type.name for token in tokens]
@@ -145,7 +149,7 @@ class Query:
             )
         return tokens[: len(kinds)]
 
-    def _clauses(self, dialect: Dialect | None) -> list[str]:
+    def _clauses(self, dialect: str) -> list[str]:
         """The kinds of the tokens that stand outside all brackets."""
         kinds = [token.token_type.name for token in self._tokens(dialect)]
         depths = accumulate((kind == "L_PAREN") - (kind == "R_PAREN") for kind in kinds)
@@ -153,9 +157,8 @@ class Query:
 
     def _marked(self, dialect: Dialect) -> str:
         """The text with each placeholder replaced by its marked value."""
-        text, tokens = self.text or "", self._tokens(dialect)
-        named = isinstance(self.parameters, dict)
-        values = self.parameters if named else dict(enumerate(self.parameters or (), 1))
+        text, tokens = self.text or "", self._tokens(dialect.name)
+        named, values = isinstance(self.parameters, dict), self.values
         starts = [token.start for token in tokens if not token.token_type.name.endswith("STRING")]
         marks = {at: found for at in starts if (found := _PLACEHOLDER.match(text, at))}
         # Beside $1, or without parameters, a ? is one of PostgreSQL's operators.
@@ -189,7 +192,7 @@ class Query:
 
 
 @lru_cache(maxsize=16)
-def _tokenised(text: str, dialect: str | None) -> list[Any] | None:
+def _tokenised(text: str, dialect: str) -> list[Any] | None:
     import sqlglot
 
     with suppress(sqlglot.TokenError):
@@ -220,17 +223,19 @@ def table_parts(table: TableName) -> tuple[str, ...]:
     """A dotted name as schema and name. A name that itself holds a dot comes in a tuple."""
     if isinstance(table, str):
         return tuple(table.split(".")) if re.fullmatch(r"\w+(\.\w+){1,2}", table) else (table,)
-    if (
-        not isinstance(table, list | tuple)
-        or not table
-        or not all(isinstance(p, str) for p in table)
-    ):
+    if not (isinstance(table, list | tuple) and {type(part) for part in table} == {str}):
         raise StreamselError(f"{table!r} is not a table's name, or a tuple of schema and name.")
     return tuple(table)
 
 
-def listed(columns: Sequence[str], dialect: Dialect) -> str:
-    return ", ".join(map(dialect.identifier, columns))
+def to_json(value: Any) -> Any:
+    """A query, or what holds queries. Fields that are empty or do not `compare` are left out."""
+    if is_dataclass(value):
+        saved = {field.name: getattr(value, field.name) for field in fields(value) if field.compare}
+        return {name: to_json(one) for name, one in saved.items() if one}
+    if isinstance(value, Mapping):
+        return {name: to_json(one) for name, one in value.items()}
+    return list(map(to_json, value)) if isinstance(value, list | tuple) else value
 
 
 def encode(value: Any) -> Any:

@@ -8,11 +8,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamsel.connectors.limits import shard_spans
+from streamsel.connectors.reading import Reading
 from streamsel.connectors.spool import spool
 from streamsel.connectors.tables.cells import array_of
 from streamsel.connectors.tables.source import TableSource
+from streamsel.connectors.values.columns import with_types
 from streamsel.data.frame import as_labels, as_numbers
-from streamsel.data.schema import kind_of
+from streamsel.data.schema import Schema, kind_of
 
 _CELLS_PER_BATCH = 500_000
 #: Whole numbers are kept exact, since they may be keys of 20 digits.
@@ -30,6 +32,11 @@ def stored(batches: Iterable[pa.RecordBatch], title: str) -> TableSource:
     tables = (table.columns for run in runs for table in run.scan(names))
     settled = (pa.record_batch(list(map(_cast, one, types)), schema=types) for one in tables)
     return spool(settled, types, origin=title)
+
+
+def typed(rows: TableSource, trained: Schema | None, keys: Sequence[str] = ()) -> TableSource:
+    """With their text read as a file's is, or as it was when a model was `trained`."""
+    return with_types(rows, Reading(), trained, unused=keys)
 
 
 def taken(

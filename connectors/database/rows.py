@@ -2,19 +2,17 @@
 
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing
+from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
 
 from streamsel.connectors.database import keys
-from streamsel.connectors.database.credentials import holds_password
 from streamsel.connectors.database.drivers import Session
-from streamsel.connectors.database.query import Query
-from streamsel.connectors.database.results import taken
-from streamsel.connectors.reading import Reading
+from streamsel.connectors.database.query import Query, to_json
+from streamsel.connectors.database.results import taken, typed
 from streamsel.connectors.tables.source import TableSource, beside
-from streamsel.connectors.values.columns import with_types
 from streamsel.data.schema import Schema
 from streamsel.data.source import Shard, Source, contents
 from streamsel.data.storage import Json
@@ -46,11 +44,10 @@ class QuerySource(Source):
     ) -> None:
         self.session, self.query, self.key_columns = session, query, tuple(key)
         self.key = key[0] if len(key) == 1 else None
-        self._trained, self._shared = trained, shared
+        self._trained, self.shared = trained, shared
         #: The columns that the first run fetches for a model.
         self.wanted = [*key, *(trained.names if trained else ())]
         self._rows: TableSource | None = None
-        self._names: Sequence[str] = ()
         self._notes: list[str] = []
         self._lock = threading.RLock()
 
@@ -58,11 +55,11 @@ class QuerySource(Source):
         return f"<{self.query.title} on {self.session.title}>"
 
     def for_model(self, schema: Schema) -> "QuerySource":
-        """The same rows, read as in training. Without a key, it must not run a second time."""
+        """The same rows, read as in training. Without a key, a user's must not run again."""
         other = QuerySource(self.session, self.query, self.key_columns, schema)
-        if self.has_run or not self.key_columns:
-            other._rows = with_types(self.on_disk(self.names).unconverted, Reading(), schema)
-            other._names = self.names
+        other.names = self.names
+        if self.has_run or not (self.key_columns or self._trained):
+            other._rows = typed(self.on_disk(self.names).unconverted, schema)
         return other
 
     @property
@@ -73,14 +70,12 @@ class QuerySource(Source):
     def notes(self) -> Sequence[str]:
         return [*(self._rows.notes if self._rows else ()), *self._notes]
 
-    @property
+    @cached_property
     def names(self) -> Sequence[str]:
-        if not self._names:
-            with self._connected():
-                names = self.session.names(self.query)
-                check_columns(self.key_columns, names, self.query.title)
-                self._names = names
-        return self._names
+        with closing(self.session):  # Until the first rows are read, there is no snapshot to keep.
+            names = self.session.names(self.query)
+        check_columns(self.key_columns, names, self.query.title)
+        return names
 
     @property
     def n_rows(self) -> int:
@@ -105,42 +100,38 @@ class QuerySource(Source):
                 if self._trained is not None and not self.has_run:
                     chosen = {*names, *self.wanted}
                     wanted = [name for name in wanted if name in chosen] or wanted[:1]
-                with self._connected():
-                    rows = self._run(wanted)
-                self._rows = with_types(rows, Reading(), self._trained, unused=[self.key or ""])
+                try:
+                    self._rows = typed(self._run(wanted), self._trained, [self.key or ""])
+                finally:
+                    if not self.shared:
+                        self.session.close()
             return self._rows
 
     def schema(self, names: Sequence[str]) -> Schema:
         columns = self.on_disk(names).schema(names).columns
-        if not is_savable(self.query):
+        if not self.query.is_savable():
             return Schema(columns)
-        dialect, types = self.session.known_dialect, self.session.types(self.query)
-        rows: Json = {"query": self.query.to_json(), "key": list(self.key_columns)}
-        rows["types"] = {"": {name: types[name] for name in names if name in types}}
-        rows |= {"folder": True} if self.session.folder else {}
-        return Schema(columns, {"database": {"dialect": dialect and dialect.name, **rows}})
-
-    @contextmanager
-    def _connected(self) -> Iterator[None]:
-        """Until the first rows are read, there is no snapshot to keep."""
-        try:
-            yield
-        finally:
-            if not (self._shared and self._names):
-                self.session.close()
+        types = self.session.types(self.query)
+        rows: Json = {
+            "dialect": self.session.vendor or None,
+            "query": to_json(self.query),
+            "key": list(self.key_columns),
+            "types": {"": {name: types[name] for name in names if types.get(name)}},
+            "folder": self.session.folder is not None,
+        }
+        return Schema(columns, {"database": rows})
 
     def _run(self, names: Sequence[str]) -> TableSource:
         rows, title = self.session.select(self.query, names), self.query.title
         if self.key_columns:
             key = rows.read(self.key_columns)
             if not self.has_run:
-                self._report_key(key)
-            if not self.query.is_ordered(self.session.known_dialect):
+                _report_key(key, title)
+            if not self.query.is_ordered(self.session.vendor):
                 same = {name: name for name in rows.names}
                 rows = beside(list(taken(rows, same, keys.key_order(key), title)), title)
-                self._notes = [
-                    f"Rows are in the order of {', '.join(map(repr, key.column_names))}."
-                ]
+                listing = ", ".join(map(repr, self.key_columns))
+                self._notes = [f"Rows are in the order of {listing}."]
         for name in self._rows.names if self._rows else ():
             before, now = pa.table({name: self.as_written(name)}), rows.read([name])
             if list(contents(before)) != list(contents(now)):
@@ -150,22 +141,13 @@ class QuerySource(Source):
                 )
         return rows
 
-    def _report_key(self, key: pa.Table) -> None:
-        if len(repeats := keys.repeats(key)):
-            warn(
-                f"The key is not unique in {self.query.title}: {len(repeats):,} rows repeat one, "
-                f"such as {keys.shown(key, repeats[0])}. Remove the repeats, or if they are one "
-                "unit's rows name it as cluster."
-            )
-        if nulls := len(key) - len(keys.complete(key)):
-            warn(f"The key is null in {nulls:,} rows of {self.query.title}.")
 
-
-def is_savable(query: Query) -> bool:
-    if holds_password(f"{query.text} {query.parameters}"):
+def _report_key(key: pa.Table, title: str) -> None:
+    if len(repeats := keys.repeats(key)):
         warn(
-            "A query holds a password, so the model does not record its queries. "
-            "Give the source again to predict."
+            f"The key is not unique in {title}: {len(repeats):,} rows repeat one, such as "
+            f"{keys.shown(key, repeats[0])}. Remove the repeats, or if they are one unit's rows "
+            "name it as cluster."
         )
-        return False
-    return True
+    if nulls := keys.codes(key).null_count:
+        warn(f"The key is null in {nulls:,} rows of {title}.")

@@ -4,14 +4,15 @@ The dialects' views suit a column of any type, which on PostgreSQL means going t
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from streamsel.connectors.values.parser import ColumnParser
 from streamsel.data.dialect import Dialect, View
 from streamsel.data.schema import ColumnSpec, Kind
 
-#: By column, a key of `_TYPES`. A column of any other type is left out.
+DAY = 86_400
+#: By column, a key of `_TYPES`, or "" for any other type.
 Types = Mapping[str, str]
 
 #: Their names in PostgreSQL and DuckDB, and their codes in MySQL's protocol.
@@ -50,14 +51,9 @@ _READ = {
 _NUMERAL = "^ *[-+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]+)? *$"
 
 
-def types_of(described: Mapping[str, object]) -> Types:
-    """From the names or codes that a database gives."""
-    return {
-        column: kind
-        for column, given in described.items()
-        for kind, pattern in _TYPES.items()
-        if re.fullmatch(pattern, str(given), re.IGNORECASE)
-    }
+def type_named(given: str) -> str:
+    """From the name or code that a database gives."""
+    return next((name for name, known in _TYPES.items() if re.fullmatch(known, given.lower())), "")
 
 
 def readable(sql: str, stored: str | None, dialect: Dialect) -> str:
@@ -114,6 +110,16 @@ class Row:
 
     def readable(self, name: str) -> str:
         return readable(self.view("raw", name), self.types.get(name), self.dialect)
+
+    def matched(
+        self, ours: Sequence[str], other: "Row", theirs: Sequence[str], kinds: Sequence[Kind | None]
+    ) -> tuple[list[str], list[str]]:
+        """Its columns, and those of another row that match them, as they are compared."""
+        columns = list(zip(ours, theirs, kinds, strict=True))
+        return (
+            [self.key(a, kind, other.types.get(b)) for a, b, kind in columns],
+            [other.key(b, kind, self.types.get(a)) for a, b, kind in columns],
+        )
 
     def key(self, name: str, kind: Kind | None, beside: str | None = None) -> str:
         """The column as it is compared with one of the type `beside`.

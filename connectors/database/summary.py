@@ -7,25 +7,31 @@ Each anchor is paired with its past events, and the pairs are grouped by anchor.
 import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Self
 
-from streamsel.connectors.database import keys
-from streamsel.connectors.database.drivers import Session
-from streamsel.connectors.database.measures import START_AT_ZERO, Measures, width_of, windows_of
+from streamsel.connectors.database.measures import (
+    START_AT_ZERO,
+    Measures,
+    summary_name,
+    width_of,
+    windows_of,
+)
 from streamsel.connectors.database.part import (
     Columns,
     Fetching,
     Joining,
     Recipes,
+    aliases,
     clock_of,
     numbered,
     select,
 )
 from streamsel.connectors.database.query import Query
-from streamsel.connectors.database.steps import DAY, Clock, Joins, Routed, Step, Steps
-from streamsel.connectors.database.storage_types import Row, indexed_time
+from streamsel.connectors.database.routes import Clock, Joins, Routed, Steps, with_parents
+from streamsel.connectors.database.storage_types import DAY, Row, indexed_time
+from streamsel.connectors.database.table import Table
 from streamsel.data.dialect import View
 from streamsel.data.storage import Json
+from streamsel.errors import StreamselError
 
 #: A summary needs several totals, and PostgreSQL allows 1,664 columns.
 _COLUMNS_PER_QUERY = 200
@@ -36,31 +42,33 @@ _SLOT_MARGIN = 1 + 2**-7
 _FEWEST_FILTERS, _MOST_PARTS = 4, 128
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Summary(Routed):
     """An event's columns include those of the tables in `lookups`, called "name.column"."""
 
-    kind = "related summary"
+    kind = "aggregate"
 
     lookups: Mapping[str, Steps] = field(default_factory=dict)
 
     @property
     def queries(self) -> list[Query]:
-        further = (one for steps in self.lookups.values() for s in steps for one in s.family())
-        return [*super().queries, *(step.query for step in further)]
+        return [step.query for step in with_parents(sum(self.lookups.values(), self.steps))]
+
+    def own_name(self, recipe: Json) -> str:
+        return summary_name(recipe)
 
     def group(self, recipe: Json) -> Hashable:
         return _widest([recipe]) or any("rows" in window for window in windows_of(recipe))
 
-    def fetch(self, recipes: Recipes, session: Session, fetching: Fetching) -> Columns:
+    def fetch(self, recipes: Recipes, fetching: Fetching) -> Columns:
         """A function that has to sort the rows is far quicker without the other columns."""
-        sorting = ("distinct",) if session.dialect.pair("t", "x") else ("distinct", "last")
+        self._check_clocks(recipes, fetching)
+        sorting = ("distinct",) if self.session.vendor == "duckdb" else ("distinct", "last")
         for sorts in (False, True):
             names = [name for name in recipes if (recipes[name]["function"] in sorting) == sorts]
             for start in range(0, len(names), _COLUMNS_PER_QUERY):
                 some = {name: recipes[name] for name in names[start : start + _COLUMNS_PER_QUERY]}
-                yield from super().fetch(some, session, fetching)
-                fetching.report = False
+                yield from super().fetch(some, fetching)
 
     def write(self, recipes: Recipes, joining: Joining) -> str:
         query = _Query(self, recipes, joining)
@@ -71,14 +79,17 @@ class Summary(Routed):
             joining.columns[name] = f"COALESCE({cell}, {zero})" if counts else cell, "double"
         return joining.join(table, query.anchor)
 
-    def to_json(self) -> Json:
-        lookups = {name: [s.to_json() for s in steps] for name, steps in self.lookups.items()}
-        return {**super().to_json(), "lookups": lookups}
-
-    @classmethod
-    def from_json(cls, saved: Json) -> Self:
-        lookups = {n: tuple(map(Step.from_json, steps)) for n, steps in saved["lookups"].items()}
-        return super().from_json({**saved, "lookups": lookups})
+    def _check_clocks(self, recipes: Recipes, fetching: Fetching) -> None:
+        """The times, the cut-off and the windows must all be of moments, or all of numbers."""
+        in_seconds = clock_of(self.cutoff, fetching.kinds(self.needs)) == "seconds"
+        is_first = fetching.notes is not None or fetching.rows is not None
+        for step in (step for step in with_parents(self.steps) if step.time):
+            if is_first:
+                Table(step.query, self.session).check_clock(str(step.time), in_seconds)
+            if ("span" if in_seconds else "seconds") in next(iter(recipes.values())):
+                holds = "times: give windows a unit, such as '7d'"
+                holds = holds if in_seconds else "numbers: give windows no unit"
+                raise StreamselError(f"Column {step.time!r} holds {holds}.")
 
 
 class _Query:
@@ -96,7 +107,7 @@ class _Query:
             indexed_time("", self._clock.stored, self._dialect)
         )
         self._width, self._paired = _widest(self._recipes), "column" in part.cutoff
-        self.anchor, self._key = joining.matched(part.ours, self._joins.first, part.key)
+        self.anchor, self._key = joining.matched(part, self._joins.first)
         self._end = joining.end(part.cutoff) if part.cutoff else ""
         if self._paired:
             self.anchor, self._end = [*self.anchor, self._end], f"k{len(self.anchor) + 1}"
@@ -109,15 +120,12 @@ class _Query:
         by = {name: set[str]() for role, name in self._aliases if role == "by"}
         for recipe in (r for r in self._recipes if "by" in r):
             by[recipe["by"]].add(recipe["level"])
-        sizes, counts = (
-            [len(levels) for levels in by.values()],
-            any("of" in r for r in self._recipes),
-        )
+        sizes, counts = list(map(len, by.values())), any("of" in r for r in self._recipes)
         few = math.prod(size + 1 for size in sizes) <= _MOST_PARTS and not counts
         self._parting = by if few and sum(sizes) >= _FEWEST_FILTERS else {}
 
     def clauses(self) -> list[str]:
-        anchor, fence = keys.aliases(len(self.anchor)), self._dialect.fence
+        anchor, fence = aliases(len(self.anchor)), self._dialect.fence
         day = DAY if clock_of(self._part.cutoff, self._joining.kinds) == "seconds" else 1
         measures = Measures(self._dialect, self._end, day, self._width, bool(self._parting))
         cells = [measures.of(recipe, self._aliases) for recipe in self._recipes]
@@ -141,7 +149,7 @@ class _Query:
 
     def _pairs(self) -> str:
         """Each anchor with the events that were known by its cut-off, within the widest window."""
-        dialect, width, key = self._dialect, self._width, keys.aliases(len(self._key))
+        dialect, width, key = self._dialect, self._width, aliases(len(self._key))
         end = f"a.{self._end}" if self._paired else self._end
         events, carried = self._events(end)
         tests = [f"e.known < {end}"] if end else []
@@ -153,7 +161,7 @@ class _Query:
             tests += [f"e.moment {sign} {bound}" for sign, bound in bounds.items()]
             only = f"WHERE {' AND '.join(tests)}" if tests else ""
             return self._table("pairs", [*key, *carried], f"FROM {events}", only)
-        anchor = keys.aliases(len(self.anchor))
+        anchor = aliases(len(self.anchor))
         extras, back = numbered("bound", list(bounds.values())), ""
         tests += [f"e.moment {sign} a.bound{i}" for i, sign in enumerate(bounds, 1)]
         rows = self._table("cutoffs", numbered("k", self.anchor), f"FROM {self._joining.rows} AS f")

@@ -1,28 +1,68 @@
-"""What is asked of a table before any feature is: the kinds of its columns, times and levels."""
+"""What is asked of a table before any feature is: its quantities, labels, times and sizes."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from streamsel.connectors.database.drivers import Session
+from streamsel.connectors.database.part import aliases, numbered
 from streamsel.connectors.database.query import Query
-from streamsel.connectors.database.steps import DAY
-from streamsel.connectors.database.storage_types import Row, is_castable
-from streamsel.connectors.reading import Reading
+from streamsel.connectors.database.results import typed
+from streamsel.connectors.database.storage_types import DAY, Row, is_castable
 from streamsel.connectors.rows import row_batches
 from streamsel.connectors.tables.source import TableSource
-from streamsel.connectors.values.columns import with_types
 from streamsel.data.schema import Kind, Schema, kind_of
-from streamsel.errors import StreamselError
+from streamsel.errors import StreamselError, unknown
 
 _SAMPLE_ROWS = 1000
+_IDENTIFIER = re.compile(r"(^|[\W_])(?i:id|uuid|key)$|[a-z0-9]I[dD]$")
+_TIME_WORD = re.compile("year|month|week|day|date|time|timestamp|season|period|at", re.IGNORECASE)
+#: Such a column repeats its table's time, so training never sees its later values.
+_CALENDAR = re.compile(r"(year|week|date)_?(no|number)?", re.IGNORECASE)
+#: A column is a filter by this many of its levels, if they hold this share of its rows.
+_MOST_LEVELS, _LEVELS_COVER = 24, 0.5
+#: A level with a smaller share of the rows is seldom in a window; a larger one filters little.
+_RAREST, _COMMONEST = 0.002, 0.9
+#: Whole numbers with up to this many values may be codes, so they are filters too.
+_MOST_CODES = 8
+
+
+def names_a_time(column: str) -> bool:
+    return any(map(_TIME_WORD.fullmatch, re.findall("[A-Z]?[a-z]+|[A-Z]+", column)))
+
+
+class Overlap(NamedTuple):
+    """The distinct keys in both of two tables and in each, and how many of theirs a row matches."""
+
+    shared: float
+    ours: float
+    theirs: float
+    fan_out: float
+
+
+def spelling(name: str, known: Iterable[str]) -> str | None:
+    """The name as it is spelt among those known. Case counts only where it tells two apart."""
+    alike = [other for other in known if other.casefold() == name.casefold()]
+    return name if name in alike else alike[0] if len(alike) == 1 else None
 
 
 class Table:
     """A query, whose columns are judged by its first rows."""
 
-    def __init__(self, query: Query, session: Session) -> None:
-        self.query, self._session = query, session
+    def __init__(self, query: Query, session: Session, name: str = "") -> None:
+        self.query, self._session, self.name = query, session, name
+        #: The column that says when a row became known, and whether some of it is only dates.
+        self.time: str | None = None
+        self.dates = False
+        #: Columns that are left out, and those that are part of a key.
+        self.ignored, self.linking = set[str](), set[str]()
+        #: SQL for `time` as a number, and a WHERE clause for the rows before the last cut-off.
+        self.clock = self.in_time = ""
+        self._levels: dict[str, dict[str, float]] = {}
 
     @cached_property
     def names(self) -> Sequence[str]:
@@ -31,8 +71,7 @@ class Table:
     @cached_property
     def sample(self) -> TableSource:
         """Nothing in it is refused."""
-        rows = self._session.select(self.query, self.names, _SAMPLE_ROWS)
-        return with_types(rows, Reading(), Schema())
+        return typed(self._session.select(self.query, self.names, _SAMPLE_ROWS), Schema())
 
     @property
     def row(self) -> Row:
@@ -58,9 +97,86 @@ class Table:
         is_time = kind_of(self.sample.type_of(name)) == "time"
         return "time" if is_time else kind_of(self.sample.unconverted.type_of(name)) or "number"
 
-    def commonest(self, name: str, most: int, only: str = "") -> dict[str, float]:
-        """A column's commonest labels, each with its share. `only` is a WHERE clause."""
-        labels = f"SELECT {self.row.view('label', name)} AS level FROM {self.relation} {only}"
+    def column(self, name: str) -> str:
+        if (found := spelling(name, self.names)) is None:
+            raise unknown(f"column in the table {self.name!r} named", name, self.names)
+        return found
+
+    def is_identifier(self, name: str) -> bool:
+        return name in self.linking or bool(_IDENTIFIER.search(name))
+
+    def is_serial(self, name: str) -> bool:
+        """Whether it holds numbers that only identify something."""
+        return self.kind(name) == "number" and self.is_identifier(name)
+
+    @cached_property
+    def usable(self) -> list[str]:
+        return [name for name in self.names if name not in self.ignored and self.kind(name)]
+
+    @cached_property
+    def clocks(self) -> list[str]:
+        """The columns that might say when a row became known."""
+        return [name for name in self.usable if self.kind(name) == "time" or names_a_time(name)]
+
+    @cached_property
+    def values(self) -> list[str]:
+        """The columns that hold quantities."""
+        numbers = (name for name in self.usable if self.kind(name) == "number")
+        return [
+            name for name in numbers if not self._is_time(name) and not self.is_identifier(name)
+        ]
+
+    @cached_property
+    def labels(self) -> list[str]:
+        """The columns whose values name something."""
+        others = (name for name in self.usable if name != self.time and self.kind(name) != "time")
+        return [name for name in others if name not in self.values or self._holds_codes(name)]
+
+    def levels(self, name: str) -> dict[str, float]:
+        """The labels by which it is worth filtering, each with its share of the rows."""
+        if self._is_time(name):
+            return {}
+        if name not in self._levels:
+            shares = self.commonest(name, _MOST_LEVELS)
+            most = _MOST_CODES if name in self.values else _MOST_LEVELS
+            covers = 1 < len(shares) <= most and sum(shares.values()) >= _LEVELS_COVER
+            common = {level: s for level, s in shares.items() if _RAREST <= s <= _COMMONEST}
+            self._levels[name] = common if covers else {}
+        return self._levels[name]
+
+    @cached_property
+    def n_rows(self) -> int:
+        return int(self._totals(["count(*)"], self.relation)[0])
+
+    @cached_property
+    def span(self) -> float:
+        """The time from its first row to the last that any cut-off follows."""
+        rows = f"{self.relation} {self.in_time}"
+        return self._totals([f"max({self.clock}) - min({self.clock})"], rows)[0]
+
+    def is_unique(self, columns: Sequence[str]) -> bool:
+        key = [self.row.view("raw", name) for name in columns]
+        filled = " AND ".join(f"{column} IS NOT NULL" for column in key)
+        groups = f"FROM {self.relation} WHERE {filled} GROUP BY {', '.join(key)}"
+        return not self._records(f"SELECT 1 AS one {groups} HAVING count(*) > 1 LIMIT 1")
+
+    def overlap(self, ours: Sequence[str], other: "Table", theirs: Sequence[str]) -> Overlap:
+        dialect, key = self._session.dialect, ", ".join(aliases(len(ours)))
+        kinds, sides = list(map(self.key_kind, ours)), []
+        for side, (table, names) in enumerate([(self, ours), (other, theirs)]):
+            cells = ", ".join(numbered("k", list(map(table.row.key, names, kinds))))
+            sides.append(f"SELECT {cells}, {side} AS side FROM {table.relation}")
+        counts = (
+            f"SELECT {dialect.double('sum(1 - side)')} AS a, sum(side) AS b "
+            f"FROM ({' UNION ALL '.join(sides)}) AS u WHERE k1 IS NOT NULL GROUP BY {key}"
+        )
+        sums = [*(f"sum(sign({n}))" for n in ("a * b", "a", "b")), "sum(a * b) / NULLIF(sum(a), 0)"]
+        return Overlap(*self._totals(sums, f"({counts}) AS counts"))
+
+    def commonest(self, name: str, most: int) -> dict[str, float]:
+        """A column's commonest labels, each with its share."""
+        label = self.row.view("label", name)
+        labels = f"SELECT {label} AS level FROM {self.relation} {self.in_time}"
         share = f"{self._session.dialect.double('count(*)')} / sum(count(*)) OVER ()"
         return dict(
             self._records(
@@ -82,7 +198,7 @@ class Table:
 
     def holds_dates(self, name: str) -> bool:
         """Whether some of a column's times are only dates, which are short or fall on midnight."""
-        row, stored = self.row, self.row.types.get(name, "text")
+        row, stored = self.row, self.row.types[name] or "text"
         if stored == "date":
             return True
         text = row.view("label", name) if stored == "text" else "''"
@@ -99,6 +215,18 @@ class Table:
             raise self._unreadable(example, name)
         unusual = all(count > 2 * other[1] for other in others)
         return not clock and (unusual or shortest == len("2024-01-31"))
+
+    def _is_time(self, name: str) -> bool:
+        return name == self.time or bool(self.time and _CALENDAR.fullmatch(name))
+
+    def _holds_codes(self, name: str) -> bool:
+        column = self.cells(name)
+        whole = pa.types.is_integer(column.type) or pa.types.is_boolean(column.type)
+        return bool(whole and len(pc.unique(column.drop_null())) <= _MOST_CODES)
+
+    def _totals(self, totals: Sequence[str], rows: str) -> list[float]:
+        (found,) = self._records(f"SELECT {', '.join(numbered('v', totals))} FROM {rows}")
+        return [float(value or 0) for value in found]
 
     def _records(self, statement: str) -> list[tuple[Any, ...]]:
         return self._session.records(statement, self.query.title)

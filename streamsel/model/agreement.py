@@ -6,7 +6,6 @@ import numpy as np
 
 from streamsel.connectors.database import keys
 from streamsel.connectors.database.drivers import Session
-from streamsel.connectors.database.part import Fetching
 from streamsel.connectors.database.queries import sql
 from streamsel.connectors.database.query import Query
 from streamsel.data.frame import Floats, as_numbers
@@ -35,7 +34,7 @@ def largest_gap(
     """
     session, key = Session(url), carried_key(model, key)
     if query is None:
-        if dialect is None and session.known_dialect is None:
+        if dialect is None and not session.vendor:
             raise StreamselError(f"Say which dialect {session.title} speaks, or give the query.")
         query = to_sql(model, table, dialect=dialect or session.dialect.name, key=key)
     try:
@@ -56,8 +55,8 @@ def largest_gap(
     aliases, outputs = result.names[: len(key)], result.names[len(key) :]
     scores = result.read(outputs)
     found = np.column_stack([as_numbers(scores[name], name) for name in outputs])
-    ours = Fetching(source, None, False).key(key)
-    if not key or len(keys.complete(ours)) < len(ours) or len(keys.repeats(ours)):
+    ours = keys.read(source, key)
+    if not key or keys.codes(ours).null_count or len(keys.repeats(ours)):
         gaps = _gaps(np.sort(found, axis=0), np.sort(wanted, axis=0), None)
     else:
         rows = keys.matches(ours, result.read(aliases), "the query")

@@ -1,12 +1,12 @@
 """A database's tables and declared keys, and the links that a user writes."""
 
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import groupby
 
 from streamsel.connectors.database.drivers import Session
 from streamsel.connectors.database.query import TableName, table_parts
+from streamsel.connectors.database.table import spelling
 from streamsel.errors import StreamselError, unknown
 
 _LISTING = """
@@ -138,25 +138,17 @@ class Catalogue:
         raise unknown("table", text.rpartition(".")[0] or text, self.tables)
 
     def link(self, text: str) -> Link:
-        """ "a.x = b.y". Several columns are "a.x = b.y AND a.u = b.v", or "a.(x, u) = b.(y, v)"."""
-        equations = [part.split("=") for part in re.split(r"(?i)\s+and\s+", text)]
-        if all(len(sides) == 2 and all("." in side for side in sides) for sides in equations):
-            child, parent = (self._end(sides) for sides in zip(*equations, strict=True))
-            if child and parent and len(child.columns) == len(parent.columns):
-                return Link(child, parent)
-        raise StreamselError(
-            f"{text!r} is not a link. Write 'payments.customer = customers.id', or for several "
-            "columns 'a.(x, y) = b.(u, v)'."
-        )
-
-    def _end(self, sides: Iterable[str]) -> End | None:
-        tables, columns = set(), []
-        for side in sides:
-            table, listed = self.column(side.strip().removeprefix("("))
-            for item in map(str.strip, listed.removeprefix("(").removesuffix(")").split(",")):
-                columns.append(item.removeprefix(f"{table}."))
-            tables.add(table)
-        return End(tables.pop(), tuple(columns)) if len(tables) == 1 else None
+        """From "a.x = b.y", or for several columns "a.(x, u) = b.(y, v)"."""
+        ends = []
+        for table, listed in (self.column(side) for side in text.split("=") if "." in side):
+            columns = listed[1:-1].split(",") if re.fullmatch(r"\(.*\)", listed) else [listed]
+            ends.append(End(table, tuple(map(str.strip, columns))))
+        if len(ends) != 2 or len(ends[0].columns) != len(ends[1].columns):
+            raise StreamselError(
+                f"{text!r} is not a link. Write 'payments.customer = customers.id', or for "
+                "several columns 'a.(x, y) = b.(u, v)'."
+            )
+        return Link(ends[0], ends[1])
 
     def _read_keys(self, rows: list[tuple[str, ...]]) -> None:
         foreign = []
@@ -171,9 +163,3 @@ class Catalogue:
             columns = referred if all(referred) else self.primary.get(parent, ())  # As SQLite may.
             if len(columns) == len(child.columns):
                 self.links.append(Link(child, End(parent, columns), declared=True))
-
-
-def spelling(name: str, known: Iterable[str]) -> str | None:
-    """The name as it is spelt among those known. Case counts only where it tells two apart."""
-    alike = [other for other in known if other.casefold() == name.casefold()]
-    return name if name in alike else alike[0] if len(alike) == 1 else None

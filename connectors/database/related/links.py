@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 import pyarrow as pa
 
 from streamsel.connectors.database.related.catalogue import End, Link
-from streamsel.connectors.database.related.tables import LinkedTable, names_a_time
+from streamsel.connectors.database.table import Table, names_a_time
 
 #: Linked columns share this much of the values of the one that has fewer.
 _SHARED = 0.5
@@ -15,10 +15,10 @@ _SHARED = 0.5
 #: It must also use this much of its parent's values.
 _USED = 0.2
 
-Column = tuple[LinkedTable, str]
+Column = tuple[Table, str]
 
 
-def plain_links(tables: Sequence[LinkedTable], ignored: Collection[str]) -> list[Link]:
+def plain_links(tables: Sequence[Table], ignored: Collection[str]) -> list[Link]:
     """Those that lead from the first table to the others. An `ignored` one can only be a parent."""
     groups: dict[str, list[Column]] = defaultdict(list)
     for one in tables:
@@ -64,6 +64,6 @@ def _links(thing: str, group: list[Column]) -> Iterator[Link]:
                 yield Link(End(child.name, (column,)), End(parent.name, (key,)))
 
 
-def _could_be_a_key(table: LinkedTable, column: str) -> bool:
+def _could_be_a_key(table: Table, column: str) -> bool:
     whole = pa.types.is_integer(table.sample.type_of(column))
     return table.kind(column) == "category" or (whole and column == table.names[0])

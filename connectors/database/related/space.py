@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import islice, pairwise, product
 
-from streamsel.connectors.database.measures import UNITS, name_of, width_of, windows_of
+from streamsel.connectors.database.measures import UNITS, width_of, windows_of
 from streamsel.connectors.database.related.survey import Route, Survey, route_name
-from streamsel.connectors.database.related.tables import LinkedTable
+from streamsel.connectors.database.routes import with_parents
 from streamsel.connectors.database.summary import Summary
+from streamsel.connectors.database.table import Table
 from streamsel.data.storage import Json
 
 _DAY, _HOUR = UNITS["d"], UNITS["h"]
@@ -43,20 +44,19 @@ class Space:
     """The recipes for a route that ends in a one-to-many hop."""
 
     def __init__(self, survey: Survey, route: Route) -> None:
-        self.route, self.name, self._survey = route, route_name(route), survey
+        self.route, self._survey = route, survey
         self._table = survey.table(route[-1].end.table)
         #: Whether it leads on from a row to the others of its parent, as to a race's other results.
         self.is_sideways = any(hop.many and not survey.is_parent(hop.start) for hop in route[1:])
         self._closed = survey.is_closed(route[-1])
         steps = survey.steps(route)
-        dating = (one.query for step in steps for one in step.family() if one.time)
-        self._timed = [survey.table(query.name) for query in dating]
+        self._timed = [survey.table(step.query.name) for step in with_parents(steps) if step.time]
         onward = (longer[len(route) :] for longer in islice(survey.walk(route, 0), _MOST_LOOKUPS))
         self._lookups = {route_name(hops): hops for hops in onward}
         lookups = {name: survey.steps(hops) for name, hops in self._lookups.items()}
         timed = any(step.is_timed for step in sum(lookups.values(), steps))
-        cutoff = survey.cutoff if timed else {}
-        self.part = Summary(self._table.query, steps[0].key, cutoff, steps, lookups, on=steps[0].on)
+        cutoff, origin = survey.cutoff if timed else {}, survey.origin(route)
+        self.part = Summary(self._table.query, steps[0].key, cutoff, steps, lookups, **origin)
 
     def opening(self) -> list[Json]:
         """Cheap summaries over the widest window, which is all of the past if affordable.
@@ -96,11 +96,11 @@ class Space:
         measures = [{"function": f} for f in _OF_ROWS]
         measures += [{"function": f, "value": v} for f in _OF_VALUE for v in self._values]
         measures += [{"function": "distinct", "of": label} for label in self._labels]
-        measures = [m for m in measures if name.startswith(name_of(self.name, m)[:-1])]
-        filters = [{}, *self._filters] if measures and "=" in name[len(self.name) :] else [{}]
+        measures = [m for m in measures if name.startswith(self.part.name_of(m)[:-1])]
+        filters = [{}, *self._filters] if measures and "=" in name else [{}]
         windows = [*self.windows, *self._latest, *self._changes]
         recipes = ({**m, **f, **w} for m in measures for f, w in product(filters, windows))
-        return next((r for r in recipes if name_of(self.name, r) == name), None)
+        return next((r for r in recipes if self.part.name_of(r) == name), None)
 
     @cached_property
     def windows(self) -> list[Json]:
@@ -211,7 +211,7 @@ class Space:
         return function != "share" or "by" in recipe
 
     @cached_property
-    def _tables(self) -> dict[str, LinkedTable]:
+    def _tables(self) -> dict[str, Table]:
         """The tables whose columns a row has, by the prefix of their names."""
         tables = {
             f"{n}.": self._survey.table(hops[-1].end.table) for n, hops in self._lookups.items()
@@ -223,7 +223,7 @@ class Space:
         return [prefix + name for prefix, table in self._tables.items() for name in table.values]
 
     @cached_property
-    def _labels(self) -> dict[str, tuple[LinkedTable, str]]:
+    def _labels(self) -> dict[str, tuple[Table, str]]:
         """Without the key by which a table is reached, which another column repeats."""
         keys = {"": self.route[-1], **{f"{n}.": hops[-1] for n, hops in self._lookups.items()}}
         return {

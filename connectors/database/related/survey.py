@@ -5,6 +5,7 @@ A hop goes from one end of a domain to any of its ends. It is a look-up if that 
 unique key, and one-to-many otherwise. No route uses a domain twice, so cycles end.
 """
 
+import shlex
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -14,12 +15,12 @@ import numpy as np
 
 from streamsel.connectors.database.keys import HOLDS
 from streamsel.connectors.database.query import Query
-from streamsel.connectors.database.related.catalogue import Catalogue, End, Link, spelling
+from streamsel.connectors.database.related.catalogue import Catalogue, End, Link
 from streamsel.connectors.database.related.links import plain_links
-from streamsel.connectors.database.related.tables import LinkedTable
-from streamsel.connectors.database.related.timing import likely_time, missing_times
+from streamsel.connectors.database.routes import Step, Steps, with_parents
 from streamsel.connectors.database.rows import QuerySource, check_columns
-from streamsel.connectors.database.steps import DAY, Step, Steps
+from streamsel.connectors.database.storage_types import DAY
+from streamsel.connectors.database.table import Table, spelling
 from streamsel.data.frame import Floats, as_numbers, as_seconds
 from streamsel.data.schema import Schema, kind_of
 from streamsel.data.storage import Json
@@ -55,7 +56,7 @@ class Survey:
     ) -> None:
         self.first, self.root, self.cutoff, self.session = first, root, cutoff, first.session
         self._catalogue, self._in_database = catalogue, in_database
-        self.rows = LinkedTable(root, first.query, self.session)
+        self.rows = Table(first.query, self.session, root)
         self.rows.sample = first.on_disk(first.names)  # Its query need not run again.
         self._tables = {} if in_database else {root: self.rows}
         self._domains: dict[End, frozenset[End]] = {}
@@ -73,10 +74,10 @@ class Survey:
             check_columns([column], first.names, first.query.title)
             self.in_seconds = kind_of(first.read([column])[0].type) != "number"
 
-    def table(self, name: str) -> LinkedTable:
+    def table(self, name: str) -> Table:
         if name not in self._tables:
             query = Query(table=self._catalogue.tables[name])
-            self._tables[name] = LinkedTable(name, query, self.session)
+            self._tables[name] = Table(query, self.session, name)
             self._tables[name].linking.update(self._catalogue.primary.get(name, ()))
         return self._tables[name]
 
@@ -110,10 +111,8 @@ class Survey:
                 "as 'payments.customer = customers.id' (--link)."
             )
         self._check_timed(bool(timed))
-        numbers = (name for name in self.first.names if self.rows.kind(name) == "number")
-        self.drop += [
-            n for n in numbers if self.rows.is_identifier(n) and n not in self.cutoff.values()
-        ]
+        serials = filter(self.rows.is_serial, self.first.names)
+        self.drop += [name for name in serials if name not in self.cutoff.values()]
 
     def walk(self, start: Route, depth: int) -> Iterator[Route]:
         """The routes that extend `start` with up to `depth` one-to-many hops, shortest first."""
@@ -134,6 +133,10 @@ class Survey:
                 step = self._step(hop.start, hop.end, [])
             steps.append(step)
         return tuple(steps)
+
+    def origin(self, route: Route) -> Json:
+        """The options of a part that follows the route."""
+        return {"on": route[0].start.columns, "session": self.session, "prefix": route_name(route)}
 
     def is_parent(self, end: End) -> bool:
         return end in self._parents
@@ -216,7 +219,7 @@ class Survey:
                 self._links.append(Link(child, parent))
                 return
 
-    def _holder(self, end: End) -> LinkedTable:
+    def _holder(self, end: End) -> Table:
         """The table with the end's columns: the first query may have some that the root lacks."""
         table = self.table(end.table)
         return table if set(end.columns) <= set(table.names) else self.rows
@@ -265,7 +268,7 @@ class Survey:
             root.time = own
             self._set_clock(root)
 
-    def _set_clock(self, table: LinkedTable) -> None:
+    def _set_clock(self, table: Table) -> None:
         if table.time is None:
             return
         table.check_clock(table.time, self.in_seconds)
@@ -274,7 +277,7 @@ class Survey:
         last = np.nanmax([-np.inf, *_times(self.first, self.cutoff)])
         table.in_time = f"WHERE {table.clock} < {self.session.dialect.literal(last)}"
 
-    def _follows_own_cutoff(self, root: LinkedTable) -> bool:
+    def _follows_own_cutoff(self, root: Table) -> bool:
         """Whether no row is known before its own cut-off. If one were, it would see its target."""
         time, rows, cutoff = root.time or "", self.first, self.cutoff
         if time not in rows.names:
@@ -301,12 +304,11 @@ class Survey:
         in_seconds = self.in_seconds
         if not self.cutoff:
             in_seconds = any(t.kind(name) == "time" for t in tables for name in t.clocks)
-            cutoff = likely_time(self.rows, in_seconds, latest=False) or "COLUMN_OR_TIME"
+            cutoff = _likely_time(self.rows, in_seconds, latest=False) or "COLUMN_OR_TIME"
         proposed = {table.name: table for table in tables if not table.time and table.clocks}
         for table in proposed.values():
-            table.time = likely_time(table, in_seconds)
-        steps = [step for route in self.routes for step in self.steps(route)]
-        used = {one.query for step in steps for one in step.family()}
+            table.time = _likely_time(table, in_seconds)
+        used = {step.query for route in self.routes for step in with_parents(self.steps(route))}
         times = {n: t for n, t in proposed.items() if t.time and t.query in used}
         dated = {n for n, table in proposed.items() if table.query in used and not table.time}
         if not self.cutoff:
@@ -316,7 +318,7 @@ class Survey:
             undated = {end.table for end in reached if not self._step(end, end, []).is_timed}
             static = sorted((undated | dated) - {self.root, *self.static})
             if times or static or not self.cutoff:
-                raise missing_times(cutoff, times, static, self.notes)
+                raise _missing_times(cutoff, times, static, self.notes)
         for table in proposed.values():
             table.time = None
 
@@ -327,6 +329,46 @@ def _times(rows: QuerySource, cutoff: Json) -> Floats:
         column = rows.read([name])[0]
         return (as_numbers if kind_of(column.type) == "number" else as_seconds)(column, name)
     return np.array(list(cutoff.values()))
+
+
+def _likely_time(table: Table, in_seconds: bool, latest: bool = True) -> str | None:
+    """Of the fullest columns that could be its time, the `latest`, which lets least leak in."""
+    view, sign = as_seconds if in_seconds else as_numbers, 1 if latest else -1
+
+    def merit(name: str) -> tuple[int, float]:
+        values = view(table.cells(name), name)
+        known = values[~np.isnan(values)]
+        return len(known), sign * float(known.sum())
+
+    fitting = (name for name in table.clocks if (table.kind(name) == "time") == in_seconds)
+    return max(fitting, key=merit, default=None)
+
+
+def _missing_times(
+    cutoff: str | None, times: Mapping[str, Table], static: Sequence[str], notes: list[str]
+) -> StreamselError:
+    """The one error that lists what is missing. The tables of `times` hold a proposed time."""
+    flags, arguments = [], []
+    if cutoff is not None:
+        flags.append(f"--cutoff {shlex.quote(cutoff)}")
+        arguments.append(f"cutoff={cutoff!r}")
+    if times:
+        flags += [f"--time-of {shlex.quote(f'{name}.{t.time}')}" for name, t in times.items()]
+        arguments.append(f"times={ ({name: table.time for name, table in times.items()})!r}")
+    if static:
+        flags.append(f"--static {shlex.quote(','.join(static))}")
+        arguments.append(f"static={list(static)!r}")
+    for name, table in times.items():
+        if others := [column for column in table.clocks if column != table.time]:
+            notes.append(f"{name} also has {', '.join(others)}.")
+    lines = [
+        "The future could leak in unless each prediction has a cut-off, and each table a time at "
+        "which its rows became known. Check this proposal, and add it:",
+        f"  {' '.join(flags)}",
+        f"In Python: {', '.join(arguments)}",
+        "A static table's rows were always known. To leave a table out, give it in --ignore.",
+    ]
+    return StreamselError("\n".join([*lines, *notes]))
 
 
 def _qualified(hop: Hop) -> Hop:

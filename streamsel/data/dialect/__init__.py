@@ -1,9 +1,8 @@
 """SQL dialects: one protocol, and a module for each database."""
 
 from streamsel.data.dialect.base import FUNCTIONS, TIME_PARTS, Dialect, View
-from streamsel.data.dialect.duckdb import DuckDB
 from streamsel.data.dialect.mysql import MySQL
-from streamsel.data.dialect.postgres import Postgres
+from streamsel.data.dialect.postgres import DuckDB, Postgres
 from streamsel.data.dialect.spark import Spark
 from streamsel.data.dialect.sqlite import SQLite
 from streamsel.data.dialect.translated import BigQuery, Snowflake, SQLServer

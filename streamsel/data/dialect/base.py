@@ -10,6 +10,7 @@ import math
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import ClassVar, Literal, Self
 
 import numpy as np
@@ -33,13 +34,16 @@ _TERMS_PER_BRACKET = 32
 class Dialect(ABC):
     name: ClassVar[str]
     #: The most columns that one SELECT may have.
-    max_columns: ClassVar[int]
+    max_columns: ClassVar[int] = 100_000
     #: The most tables that a model's query may join to its rows.
     max_joins: ClassVar[int] = 100_000
     #: Ends a subquery whose expressions must not be copied into each place that uses them.
     fence: ClassVar[str] = ""
     #: The most bytes of a result column's name that are kept.
     max_name: ClassVar[int] = 100_000
+    #: How it spells what differs only in spelling. One that is empty, it lacks.
+    _double, _infinity, _quote, _nul = "DOUBLE", "", '"', ""
+    _greatest, _least, _regex = "GREATEST", "LEAST", ""
 
     def __init__(self, alias: Callable[[View, str], str] | None = None) -> None:
         self._alias = alias
@@ -53,7 +57,7 @@ class Dialect(ABC):
             return self._alias("raw", name)
         if not name or "\0" in name:
             raise StreamselError(f"{self.name} cannot have a column or table named {name!r}.")
-        return self._quoted(name)
+        return _quoted(name, self._quote)
 
     def column_name(self, wanted: str, room: int = 0) -> str:
         """As much of a name as a result's column can have, with `room` for that many more bytes."""
@@ -66,7 +70,9 @@ class Dialect(ABC):
         value = float(value)
         if math.isnan(value):
             return self.double("NULL")
-        return f"(-{self._magnitude(-value)})" if value < 0 else self._magnitude(abs(value))
+        size = self._infinity if math.isinf(value) else ""
+        size = size or self._magnitude(min(abs(value), sys.float_info.max))
+        return f"(-{size})" if value < 0 else size
 
     def number(self, column: str) -> str:
         """The column as a double: NULL for null and NaN, 0 and 1 for booleans."""
@@ -99,10 +105,10 @@ class Dialect(ABC):
         return f"({sql})" if high == math.inf else self.least(sql, self.literal(high))
 
     def greatest(self, *sql: str) -> str:
-        return f"GREATEST({', '.join(sql)})" if sql[1:] else f"({sql[0]})"
+        return _extreme(self._greatest, sql)
 
     def least(self, *sql: str) -> str:
-        return f"LEAST({', '.join(sql)})" if sql[1:] else f"({sql[0]})"
+        return _extreme(self._least, sql)
 
     def call(self, function: str, sql: str) -> str:
         """One of `FUNCTIONS`, of a value inside its domain."""
@@ -130,7 +136,8 @@ class Dialect(ABC):
         return f"({' || '.join(sql)})"
 
     def all_digits(self, sql: str) -> str:
-        return f"ltrim({sql}, '0123456789') = ''"
+        rest = reduce(lambda text, digit: f"replace({text}, '{digit}', '')", range(10), sql)
+        return f"{rest} = ''"
 
     def zero_padded(self, sql: str, width: int) -> str:
         """A text of digits, with as many zeros before it as make it that wide."""
@@ -138,6 +145,8 @@ class Dialect(ABC):
 
     def matches(self, sql: str, pattern: str) -> str:
         """The condition that a regular expression is found in a text."""
+        if self._regex:
+            return self._regex.format(sql, self.literal(pattern))
         raise StreamselError(
             f"{self.name} cannot look for words in a text. Select with exportable={self.name!r}."
         )
@@ -157,22 +166,14 @@ class Dialect(ABC):
         """
         return "LEFT JOIN", ""
 
-    @abstractmethod
     def double(self, sql: str) -> str:
-        """A numeric value, cast to a double."""
+        return f"CAST({sql} AS {self._double})"
 
     def rounded(self, sql: str) -> str:
         """A finite double to twelve significant digits."""
         size = self.greatest(f"abs({sql})", self.literal(1e-280))
         scale = f"power({self.literal(10)}, 11 - floor(log10({size})))"
         return f"(floor({sql} * {scale} + 0.5) / {scale})"
-
-    def pair(self, first: str, second: str) -> str | None:
-        """Two numbers as one value that `max` orders by each in turn, if the database has such."""
-        return None
-
-    def second(self, pair: str) -> str:
-        return f"({pair}).b"
 
     def as_key(self, sql: str) -> str:
         """A key that holds text, so that it equals only the very same text."""
@@ -224,31 +225,25 @@ class Dialect(ABC):
     @abstractmethod
     def _time_part(self, seconds: str, part: str) -> str: ...
 
-    @abstractmethod
-    def _magnitude(self, value: float) -> str: ...
-
-    def _quoted(self, name: str) -> str:
-        return quoted(name, '"')
+    def _magnitude(self, value: float) -> str:
+        """With an exponent, so that no database takes it for an integer or a decimal."""
+        return repr(value) if "e" in repr(value) else f"{value!r}e0"
 
     def _text(self, value: str) -> str:
-        return quoted(value, "'")
+        if "\0" not in value:
+            return _quoted(value, "'")
+        if not self._nul:
+            raise StreamselError(f"{self.name} cannot hold the text {value!r}: it has a NUL.")
+        pieces = f" || {self._nul} || ".join(map(self._text, value.split("\0")))
+        return f"({pieces})"
 
 
-def quoted(text: str, mark: str) -> str:
+def _quoted(text: str, mark: str) -> str:
     return mark + text.replace(mark, mark * 2) + mark
 
 
-def date_part(moment: str, part: str) -> str:
-    if part == "weekday":
-        return f"date_part('isodow', {moment}) - 1"
-    return f"date_part('{'doy' if part == 'yearday' else part}', {moment})"
-
-
-def zone_offset(seconds: str, zone: str) -> str:
-    return f"date_part('epoch', timezone({zone}, to_timestamp({seconds}))) - {seconds}"
-
-
-def exponent_form(value: float) -> str:
-    """A number that no database takes for an integer or a decimal. Infinity is the largest."""
-    digits = repr(min(value, sys.float_info.max))
-    return digits if "e" in digits else f"{digits}e0"
+def _extreme(function: str, sql: Sequence[str]) -> str:
+    """In SQLite these take at most 127 arguments, and with one they are aggregates."""
+    if len(sql) > 100:
+        sql = [_extreme(function, sql[:100]), _extreme(function, sql[100:])]
+    return f"{function}({', '.join(sql)})" if sql[1:] else f"({sql[0]})"

@@ -2,12 +2,12 @@
 
 import re
 
-from streamsel.data.dialect.base import Dialect, exponent_form, quoted
+from streamsel.data.dialect.base import Dialect
 
 #: The collation that minds case and trailing spaces. Each server reads only its own comment.
 _EXACT = "COLLATE /*!80017 utf8mb4_0900_bin */ /*M! utf8mb4_nopad_bin */"
 _EPOCH = "TIMESTAMP '1970-01-01 00:00:00'"
-_FUNCTION_OF_PART = {"yearday": "dayofyear", "day": "dayofmonth"}
+FUNCTION_OF_PART = {"yearday": "dayofyear", "day": "dayofmonth"}
 
 
 class MySQL(Dialect):
@@ -16,21 +16,13 @@ class MySQL(Dialect):
     max_name = 64
     max_joins = 56  # MariaDB takes 64 tables after WITH, and a model has up to 8 of its own.
     fence = "LIMIT 18446744073709551615"
+    _quote, _regex = "`", "{} REGEXP {}"
 
     def column_name(self, wanted: str, room: int = 0) -> str:
         return super().column_name(re.sub("[^\0-\uffff]", "_", wanted), room).strip() or "_"
 
     def concat(self, *sql: str) -> str:
         return f"concat({', '.join(sql)})"
-
-    def all_digits(self, sql: str) -> str:
-        return self.matches(sql, "^[0-9]*$")
-
-    def matches(self, sql: str, pattern: str) -> str:
-        return f"{sql} REGEXP {self.literal(pattern)}"
-
-    def double(self, sql: str) -> str:
-        return f"CAST({sql} AS DOUBLE)"
 
     def as_key(self, sql: str) -> str:
         return f"(CONVERT({sql} USING utf8mb4) {_EXACT})"
@@ -55,13 +47,7 @@ class MySQL(Dialect):
         return f"(timestampdiff(MICROSECOND, {_EPOCH}, {sql}) / 1e6)"
 
     def _time_part(self, seconds: str, part: str) -> str:
-        return f"{_FUNCTION_OF_PART.get(part, part)}(timestampadd(SECOND, {seconds}, {_EPOCH}))"
-
-    def _magnitude(self, value: float) -> str:
-        return exponent_form(value)
-
-    def _quoted(self, name: str) -> str:
-        return quoted(name, "`")
+        return f"{FUNCTION_OF_PART.get(part, part)}(timestampadd(SECOND, {seconds}, {_EPOCH}))"
 
     def _text(self, value: str) -> str:
         if "\\" in value or "\0" in value:  # What a backslash means depends on sql_mode.

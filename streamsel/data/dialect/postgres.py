@@ -1,9 +1,6 @@
-"""PostgreSQL, 12 or later."""
+"""PostgreSQL, 12 or later, and DuckDB, which follows it."""
 
-import math
-
-from streamsel.data.dialect.base import ZONED, Dialect, date_part, zone_offset
-from streamsel.errors import StreamselError
+from streamsel.data.dialect.base import ZONED, Dialect
 
 #: The smallest magnitude that a product may have, a little above that of the smallest double.
 _LEAST_PRODUCT = 1e-280
@@ -11,11 +8,64 @@ _LEAST_PRODUCT = 1e-280
 _LEAST_FACTOR = 1e-60
 
 
-class Postgres(Dialect):
+class _PostgresLike(Dialect):
+    #: Makes a timestamp without a zone from seconds since 1970.
+    _moment: str
+
+    def _offset(self, seconds: str, zone: str) -> str:
+        clock = f"timezone({self.literal(zone)}, to_timestamp({seconds}))"
+        return f"date_part('epoch', {clock}) - {seconds}"
+
+    def _time_part(self, seconds: str, part: str) -> str:
+        field = {"weekday": "isodow", "yearday": "doy"}.get(part, part)
+        found = f"date_part('{field}', {self._moment.format(seconds)})"
+        return f"{found} - 1" if part == "weekday" else found
+
+
+class DuckDB(_PostgresLike):
+    name = "duckdb"
+    _infinity, _nul, _regex = "'Infinity'::DOUBLE", "chr(0)", "regexp_matches({}, {})"
+    _moment = "make_timestamp({}::BIGINT * 1000000)"
+
+    def as_key(self, sql: str) -> str:
+        return f'({sql}::VARCHAR COLLATE "binary")'
+
+    def as_number(self, sql: str) -> str:
+        # A wide decimal is correctly rounded only by way of its digits.
+        return (
+            f"NULLIF(CASE WHEN typeof({sql}) LIKE 'DECIMAL%' THEN {sql}::VARCHAR::DOUBLE "
+            f"WHEN typeof({sql}) IN ('INTERVAL', 'TIME') THEN epoch({sql}::VARCHAR::INTERVAL) "
+            f"ELSE {sql}::DOUBLE END, 'NaN'::DOUBLE)"
+        )
+
+    def as_label(self, sql: str) -> str:
+        number = self.as_number(sql)
+        return (
+            f"(CASE WHEN NOT regexp_matches(typeof({sql}), '^(BOOLEAN|FLOAT|DOUBLE|DECIMAL)') "
+            f"THEN {sql}::VARCHAR WHEN {number} % 1 = 0 THEN printf('%.0f', {number} + 0e0) "
+            f'ELSE {number}::VARCHAR END COLLATE "binary")'
+        )
+
+    def as_instant(self, sql: str) -> str:
+        return (
+            f"(CASE WHEN {self._has_zone(sql)} "
+            f"THEN epoch({sql}::TIMESTAMPTZ) ELSE epoch({sql}::TIMESTAMP) END)"
+        )
+
+    def _has_zone(self, sql: str) -> str:
+        return (
+            f"typeof({sql}) = 'TIMESTAMP WITH TIME ZONE' OR typeof({sql}) = 'VARCHAR' "
+            f"AND regexp_matches({sql}::VARCHAR, '{ZONED}')"
+        )
+
+
+class Postgres(_PostgresLike):
     name = "postgres"
     max_columns = 1664
     max_name = 63
     fence = "OFFSET 0"
+    _double, _infinity = "float8", "'Infinity'::float8"
+    _moment = "to_timestamp({}) AT TIME ZONE 'UTC'"
 
     def call(self, function: str, sql: str) -> str:
         if function == "exp":  # Underflow is an error here, not 0.
@@ -32,9 +82,6 @@ class Postgres(Dialect):
         # Expecting few rows, the planner would compare every pair. It cannot run a full join so,
         # and COALESCE keeps it from seeing that this one is a left join.
         return "FULL JOIN", f"WHERE COALESCE(({', '.join(present)}) IS NOT NULL, FALSE)"
-
-    def double(self, sql: str) -> str:
-        return f"CAST({sql} AS float8)"
 
     def as_key(self, sql: str) -> str:
         return f'({sql}::text COLLATE "default")'  # It is exact, and an index has it.
@@ -71,18 +118,10 @@ class Postgres(Dialect):
     def _has_zone(self, sql: str) -> str:
         return f"pg_typeof({sql}) = 'timestamptz'::regtype OR {sql}::text ~ '{ZONED}'"
 
-    def _offset(self, seconds: str, zone: str) -> str:
-        return zone_offset(seconds, self.literal(zone))
-
-    def _time_part(self, seconds: str, part: str) -> str:
-        return date_part(f"to_timestamp({seconds}) AT TIME ZONE 'UTC'", part)
-
     def _magnitude(self, value: float) -> str:
-        return "'Infinity'::float8" if value == math.inf else f"{value!r}::float8"
+        return f"{value!r}::float8"
 
     def _text(self, value: str) -> str:
-        if "\0" in value:
-            raise StreamselError(f"postgres cannot hold the text {value!r}: it has a NUL.")
         # The E form means the same whatever standard_conforming_strings is set to.
         text = super()._text(value)
         return "E" + text.replace("\\", "\\\\") if "\\" in value else text

@@ -1,26 +1,15 @@
 """Spark SQL, 3.4 or later."""
 
-import math
 import re
 
-from streamsel.data.dialect.base import ZONED, Dialect, exponent_form, quoted
+from streamsel.data.dialect.base import ZONED, Dialect
+from streamsel.data.dialect.mysql import FUNCTION_OF_PART
 from streamsel.errors import StreamselError
-
-_FUNCTION_OF_PART = {"yearday": "dayofyear", "day": "dayofmonth"}
 
 
 class Spark(Dialect):
     name = "spark"
-    max_columns = 100_000
-
-    def all_digits(self, sql: str) -> str:
-        return self.matches(sql, "^[0-9]*$")
-
-    def matches(self, sql: str, pattern: str) -> str:
-        return f"{sql} RLIKE {self.literal(pattern)}"
-
-    def double(self, sql: str) -> str:
-        return f"CAST({sql} AS DOUBLE)"
+    _infinity, _quote, _regex = "CAST('Infinity' AS DOUBLE)", "`", "{} RLIKE {}"
 
     def as_key(self, sql: str) -> str:
         return f"CAST({sql} AS STRING)"
@@ -66,15 +55,12 @@ class Spark(Dialect):
         if part == "minute":
             return f"floor(pmod({seconds}, 3600) / 60)"
         day = f"date_from_unix_date(CAST(floor({seconds} / 86400) AS INT))"
-        return f"{_FUNCTION_OF_PART.get(part, part)}({day})"
+        return f"{FUNCTION_OF_PART.get(part, part)}({day})"
 
-    def _magnitude(self, value: float) -> str:
-        return self.double("'Infinity'") if value == math.inf else exponent_form(value)
-
-    def _quoted(self, name: str) -> str:
+    def identifier(self, name: str) -> str:
         if "${" in name:
             raise StreamselError(f"spark would take part of the name {name!r} for a variable.")
-        return quoted(name, "`")
+        return super().identifier(name)
 
     def column_name(self, wanted: str, room: int = 0) -> str:
         return wanted.replace("${", "$_{")

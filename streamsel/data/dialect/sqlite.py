@@ -1,10 +1,9 @@
 """SQLite, 3.35 or later, with its math functions."""
 
 import math
-from collections.abc import Sequence
 from fractions import Fraction
 
-from streamsel.data.dialect.base import TIME_PARTS, Dialect, quoted
+from streamsel.data.dialect.base import TIME_PARTS, Dialect
 
 
 class SQLite(Dialect):
@@ -12,15 +11,9 @@ class SQLite(Dialect):
     max_columns = 2000
     max_joins = 63
     fence = "LIMIT -1 OFFSET 0"
-
-    def greatest(self, *sql: str) -> str:
-        return self._extreme("max", sql)
-
-    def least(self, *sql: str) -> str:
-        return self._extreme("min", sql)
-
-    def double(self, sql: str) -> str:
-        return f"CAST({sql} AS REAL)"
+    # In double quotes, a name that the table lacks would be taken for a constant text.
+    _double, _infinity, _quote, _nul = "REAL", "9e999", "`", "char(0)"
+    _greatest, _least = "max", "min"
 
     def rounded(self, sql: str) -> str:
         return self.double(f"printf('%.11e', {sql})")
@@ -69,8 +62,6 @@ class SQLite(Dialect):
         return f"({field} + 6) % 7" if part == "weekday" else field
 
     def _magnitude(self, value: float) -> str:
-        if value == math.inf:
-            return "9e999"
         # SQLite's parser is not correctly rounded: it slips on tiny numbers, and on digits
         # that lie nearly halfway between two doubles.
         if 0 < value < 1e-250:
@@ -79,17 +70,3 @@ class SQLite(Dialect):
         if abs(Fraction(repr(value)) - Fraction(value)) > gap * Fraction(49, 100):
             return f"{value:.17e}"
         return repr(value)
-
-    def _quoted(self, name: str) -> str:
-        # In double quotes, a name that the table lacks would be taken for a constant text.
-        return quoted(name, "`")
-
-    def _text(self, value: str) -> str:
-        parts = list(map(super()._text, value.split("\0")))
-        return f"({' || char(0) || '.join(parts)})" if parts[1:] else parts[0]
-
-    def _extreme(self, function: str, sql: Sequence[str]) -> str:
-        # With one argument these are aggregates, and they take at most 127.
-        if len(sql) > 100:
-            sql = [self._extreme(function, sql[:100]), self._extreme(function, sql[100:])]
-        return f"{function}({', '.join(sql)})" if sql[1:] else f"({sql[0]})"

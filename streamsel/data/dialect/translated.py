@@ -8,7 +8,7 @@ import re
 import secrets
 from typing import ClassVar
 
-from streamsel.data.dialect.base import Dialect, exponent_form
+from streamsel.data.dialect.base import Dialect
 from streamsel.errors import StreamselError
 
 _EPOCH = "CAST('1970-01-01' AS DATE)"
@@ -22,9 +22,6 @@ class _Translated(Dialect):
     max_columns = 4096
     max_name = 128
 
-    def all_digits(self, sql: str) -> str:
-        return f"replace(translate({sql}, '123456789', '000000000'), '0', '') = ''"
-
     def verbatim(self, query: str) -> str:
         return _VERBATIM + super().verbatim(query).encode().hex()
 
@@ -34,9 +31,6 @@ class _Translated(Dialect):
         (written,) = sqlglot.transpile(statement, read="duckdb", write=self.target, pretty=True)
         held = f"{_VERBATIM}([0-9a-f]+)"
         return re.sub(held, lambda found: bytes.fromhex(found[1]).decode(), written)
-
-    def double(self, sql: str) -> str:
-        return f"CAST({sql} AS DOUBLE)"
 
     def as_number(self, sql: str) -> str:
         text = f"lower(CAST({sql} AS TEXT))"
@@ -74,9 +68,6 @@ class _Translated(Dialect):
             return f"floor({seconds} / 60) - 60 * floor({seconds} / 3600)"
         day = f"date_add({_EPOCH}, CAST({days} AS INT))"
         return f"extract({'dayofyear' if part == 'yearday' else part} FROM {day})"
-
-    def _magnitude(self, value: float) -> str:
-        return exponent_form(value)
 
 
 class Snowflake(_Translated):

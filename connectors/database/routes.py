@@ -1,32 +1,36 @@
-"""A route through linked tables: its joins in SQL, and the time by which a row on it was known."""
+"""Routes through linked tables: their joins, when a row on one was known, and look-ups."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
 
 from streamsel.connectors.database import keys
-from streamsel.connectors.database.drivers import Session
 from streamsel.connectors.database.part import (
     Columns,
     Fetching,
     Joining,
     Part,
     Recipes,
+    aliases,
     clock_of,
     numbered,
     select,
 )
 from streamsel.connectors.database.query import Query
 from streamsel.connectors.database.results import taken
-from streamsel.connectors.database.storage_types import Row, readable
+from streamsel.connectors.database.rows import QuerySource, check_columns
+from streamsel.connectors.database.storage_types import DAY, Row, readable
+from streamsel.connectors.rows import by_rows
+from streamsel.data.frame import as_labels, as_seconds
 from streamsel.data.schema import Kind
 from streamsel.data.storage import Json
-from streamsel.errors import StreamselError
+from streamsel.errors import StreamselError, warn
 
-DAY = 86_400
+#: Beyond this many rows, a column is computed for all, rather than for a list of keys.
+_MOST_LISTED = 20_000
 
 
 @dataclass(frozen=True)
@@ -48,29 +52,18 @@ class Step:
     def is_timed(self) -> bool:
         return bool(self.time or self.parents)
 
-    def family(self) -> Iterator["Step"]:
-        """Itself, and the steps to the parents whose times it takes."""
-        yield self
-        for parent in self.parents:
-            yield from parent.family()
-
-    def to_json(self) -> Json:
-        saved = {**vars(self), "query": self.query.to_json()}
-        saved["parents"] = [parent.to_json() for parent in self.parents]
-        return {name: list(v) if isinstance(v, tuple) else v for name, v in saved.items() if v}
-
-    @classmethod
-    def from_json(cls, saved: Json) -> "Step":
-        key, on, kinds = (tuple(saved.get(name, ())) for name in ("key", "on", "kinds"))
-        parents = tuple(map(cls.from_json, saved.get("parents", ())))
-        query = Query.from_json(saved.get("query", saved))  # Version 2 has `table` in the step.
-        return cls(query, key, on, kinds, saved.get("time"), saved.get("dates", False), parents)
-
 
 Steps = tuple[Step, ...]
 
 
-@dataclass(frozen=True)
+def with_parents(steps: Sequence[Step]) -> Iterator[Step]:
+    """The steps, and those to the parents whose times they take."""
+    for step in steps:
+        yield step
+        yield from with_parents(step.parents)
+
+
+@dataclass(frozen=True, eq=False)
 class Routed(Part):
     """Columns from the end of `steps`. A row is known once it and all on the way to it are.
 
@@ -86,23 +79,22 @@ class Routed(Part):
 
     @property
     def queries(self) -> list[Query]:
-        return [one.query for step in self.steps for one in step.family()]
+        return [step.query for step in with_parents(self.steps)]
 
-    def fetch(self, recipes: Recipes, session: Session, fetching: Fetching) -> Columns:
+    def fetch(self, recipes: Recipes, fetching: Fetching) -> Columns:
         """By the very SQL that is exported, with the rows matched on what they depend on."""
-        dialect, title, ours = session.dialect, self.query.title, fetching.key(self.needs)
-        rows, kinds = fetching.relation(self.needs, session), fetching.kinds(self.needs)
-        first = Row("f", dialect, {})
+        session, title, ours = self.session, self.title, fetching.key(self.needs)
+        first, kinds = Row("f", session.dialect, {}), fetching.kinds(self.needs)
+        rows = self._first_rows(first, kinds, fetching)
         joining = Joining(first, rows or self._own_keys(first, kinds), kinds, session.types, False)
         joining.start(ours.column_names)
-        matched = dialect.indicator(f"{self.write(recipes, joining)}.k1 IS NOT NULL")
+        matched = first.dialect.indicator(f"{self.write(recipes, joining)}.k1 IS NOT NULL")
         key = numbered("k", [first.key(name, kind) for name, kind in kinds.items()])
-        cells = numbered("v", [readable(*joining.columns[name], dialect) for name in recipes])
+        cells = numbered("v", [readable(*joining.columns[n], first.dialect) for n in recipes])
         counts = [f"{matched} AS matched", f"(SELECT count(*) FROM {joining.rows}) AS total"]
-        result = session.run(
-            joining.statement(select(key + counts + cells), *joining.clauses()), title
-        )
-        theirs = result.read(keys.aliases(len(key)))
+        statement = joining.statement(select(key + counts + cells), *joining.clauses())
+        result = session.run(statement, title)
+        theirs = result.read(aliases(len(key)))
         found = keys.matches(ours, theirs, title, nulls=True)
         if result.n_rows and result.read(["total"])[0][0].as_py() != result.n_rows:
             raise StreamselError(f"The key is not unique in {title}. Keep one row for each key.")
@@ -115,26 +107,120 @@ class Routed(Part):
         fetching.report_sparse(int(np.sum(result.read(["matched"])[0].take(found))), self)
         return taken(result, {name: f"v{i}" for i, name in enumerate(recipes, 1)}, found, title)
 
+    def _first_rows(self, row: Row, kinds: Mapping[str, Kind], fetching: Fetching) -> str | None:
+        """What to write after FROM for the wanted rows, if they are in this database."""
+        first, key = fetching.first, fetching.key(self.needs)
+        if self.session.folder:  # The first query may be costly, and need not run again.
+            self.session.folder.connection().register("ss_first", key)
+            return "ss_first"
+        if not isinstance(first, QuerySource) or first.session is not self.session:
+            return None
+        rows, tests = first.query.relation(row.dialect), []
+        is_few = fetching.rows is not None and 0 < len(key) <= _MOST_LISTED
+        if not is_few or keys.codes(key).null_count:
+            return rows
+        for name, kind in kinds.items():
+            values = (as_seconds if kind == "time" else as_labels)(key[name], name).tolist()
+            cell = row.view("seconds" if kind == "time" else "label", name)
+            tests.append(f"{cell} IN ({', '.join(map(row.dialect.literal, set(values)))})")
+        return f"(SELECT * FROM {rows} AS f WHERE {' AND '.join(tests)})"
+
     def _own_keys(self, row: Row, kinds: Mapping[str, Kind]) -> str:
         """In place of rows that are not in this database: its own keys, and a null for others."""
         if "column" in self.cutoff:
             raise StreamselError(
                 f"The cut-off {self.cutoff['column']!r} is a column of the first source, which "
-                f"must then be a query on the same database as {self.query.title}."
+                f"must then be a query on the same database as {self.title}."
             )
         listing = ", ".join(
             f"{row.key(key, None if kind == 'time' else kind)} AS {row.dialect.identifier(name)}"
             for key, (name, kind) in zip(self.key, kinds.items(), strict=True)
         )
-        rows, nulls = self.query.relation(row.dialect), ", ".join(["NULL"] * len(kinds))
+        rows, nulls = self.steps[0].query.relation(row.dialect), ", ".join(["NULL"] * len(kinds))
         return f"(SELECT DISTINCT {listing} FROM {rows} AS f UNION ALL SELECT {nulls})"
 
-    def to_json(self) -> Json:
-        return {**super().to_json(), "steps": [step.to_json() for step in self.steps]}
 
-    @classmethod
-    def from_json(cls, saved: Json) -> Self:
-        return super().from_json({**saved, "steps": tuple(map(Step.from_json, saved["steps"]))})
+class RouteLookup(Routed):
+    """Columns of the one row at the end of the steps, if it was known before the cut-off.
+
+    A recipe names a `column`. With `since`, it is the days from that time to the cut-off.
+    """
+
+    kind = "related lookup"
+
+    def own_name(self, recipe: Json) -> str:
+        return f"days_since({recipe['column']})" if "since" in recipe else str(recipe["column"])
+
+    def write(self, recipes: Recipes, joining: Joining) -> str:
+        joins, dialect = Joins(self, joining), joining.dialect
+        ours, theirs = joining.matched(self, joins.first)
+        cells = [
+            joins.last.view("seconds" if "since" in recipe else "raw", recipe["column"])
+            for recipe in recipes.values()
+        ]
+        # SQLite and MySQL join on a computed key only by indexing a table that holds it.
+        computed = any(joining.kinds.get(name) in ("time", "category") for name in self.ours)
+        fence = dialect.fence if computed and dialect.name != "postgres" else ""
+        known = [f"{joins.clock.known} AS t"] if joins.clock else []
+        listing = select([*numbered("k", theirs), *known, *numbered("v", cells)])
+        table = joining.table("lookup", listing, *joins.clauses, fence)
+        for i, (name, recipe) in enumerate(recipes.items(), 1):
+            cell, stored = f"{table}.v{i}", joins.last.types.get(recipe["column"])
+            if "since" in recipe:
+                cell, stored = f"(({joining.end(self.cutoff)} - {cell}) / {DAY}e0)", "double"
+            if joins.clock:
+                cell = f"(CASE WHEN {table}.t < {joining.end(self.cutoff)} THEN {cell} END)"
+            joining.columns[name] = cell, stored
+        return joining.join(table, ours, indexed=not computed or bool(joining.first.types))
+
+
+@dataclass(frozen=True, eq=False)
+class Lookup(Part):
+    """A query with at most one row for each key, or in its place any other table, as `source`.
+
+    Its rows are matched here, so that it can be in any database.
+    """
+
+    kind = "lookup"
+
+    source: Any = None
+    source_title: str = ""
+
+    @property
+    def title(self) -> str:
+        return self.source_title or self.query.title
+
+    def recipes(self) -> Sequence[Json]:
+        names = self.source.names if self.source else self.session.names(self.query)
+        check_columns(self.key, names, self.title)
+        return [{"column": name} for name in names if name not in self.key]
+
+    def fetch(self, recipes: Recipes, fetching: Fetching) -> Columns:
+        own, title = {name: recipe["column"] for name, recipe in recipes.items()}, self.title
+        wanted, ours = list(dict.fromkeys([*self.key, *own.values()])), fetching.key(self.ours)
+        source = self.source or self.session.select(self.query, wanted)
+        theirs = keys.like(ours, keys.read(source, self.key), title)
+        if len(repeats := keys.repeats(theirs)):
+            raise StreamselError(
+                f"The key is not unique in {title}: {len(repeats):,} rows repeat one, such as "
+                f"{keys.shown(theirs, repeats[0])}. Keep one row for each key, or summarise them "
+                "with connectors.aggregate."
+            )
+        rows = keys.matches(ours, theirs, title)
+        if (notes := fetching.notes) is not None:
+            notes += source.notes
+            if rows.null_count:
+                warn(
+                    f"{rows.null_count:,} of {len(rows):,} rows have no match in {title}, such as "
+                    f"{keys.shown(ours, np.argmax(rows.is_null()))}. Its columns are missing there."
+                )
+            if spare := len(theirs) - len(rows.drop_null().unique()):
+                notes.append(f"{spare:,} of the {len(theirs):,} rows of {title} match no row.")
+        return taken(by_rows(source, wanted), own, rows, title)
+
+    def write(self, recipes: Recipes, joining: Joining) -> str:
+        route = RouteLookup(self.query, self.key, {}, (Step(self.query),), on=self.on)
+        return route.write(recipes, joining)
 
 
 @dataclass(frozen=True)
@@ -170,9 +256,7 @@ class Joins:
 
     def _join(self, step: Step, before: Row, word: str) -> Row:
         row = self._joining.row(step.query, f"q{len(self.clauses) + 1}")
-        columns = list(zip(step.key, step.on, step.kinds, strict=True))
-        ours = [before.key(on, kind, row.types.get(key)) for key, on, kind in columns]
-        theirs = [row.key(key, kind, before.types.get(on)) for key, on, kind in columns]
+        ours, theirs = before.matched(step.on, row, step.key, step.kinds)
         table = f"{step.query.relation(self._dialect)} AS {row.alias}"
         if self._dialect.name in ("sqlite", "mysql") and set(step.kinds) != {"number"}:
             # They join on a computed key only by indexing a table that holds it.
