@@ -50,7 +50,7 @@ class Sweep:
     fresh: float = 0.0
 
     won: int = 0
-    #: Whether it found no winner for want of precision, and must be made again.
+    #: Whether it found no winner for want of precision or of places, and must be made again.
     inconclusive: bool = False
     #: The last round, which had no winner, and the price up to which it was searched.
     searched: float = 0.0

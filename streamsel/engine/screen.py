@@ -119,22 +119,23 @@ class Screen:
     def _nominated(
         self, found: list[Estimate], counts: dict[str, int], most: int, on_all: bool = False
     ) -> list[tuple[float, Nominee]]:
-        """Those with the most to spare, allowing for the honest tests that they have failed."""
+        """Those with the most to spare, allowing for the honest tests that they have failed.
+
+        Plain columns cannot be crowded out: a quarter as many again may join a full shortlist.
+        """
         search, chosen = self._search, list[tuple[float, Nominee]]()
-        hurdles = {name: self._hurdle(count) for name, count in counts.items()}
-        floors = {name: self._floor(count, on_all) for name, count in counts.items()}
+        hurdles = {name: self._hurdle(name, count) for name, count in counts.items()}
+        floors = {name: self._floor(name, count, on_all) for name, count in counts.items()}
         seen = set(search.selection.expressions)
         for one in sorted(found, key=lambda one: hurdles[one.generator] - one.score):
             floor = floors[one.generator] * (len(chosen) >= _FEWEST)
-            if len(chosen) >= most:
-                break
+            if len(chosen) >= (most + most // 4 if one.generator == COLUMNS else most):
+                continue
             if one.score < floor or (expression := one.make()) in seen:
                 continue
             seen.add(expression)
-            kept = search.kept.get(expression)
-            if kept is not None and one.score * kept * RETRIAL < hurdles[one.generator] * (
-                floor > _SUBSET_FLOOR
-            ):
+            kept = search.kept.get(expression) if floor > _SUBSET_FLOOR else None
+            if kept is not None and one.score * kept * RETRIAL < hurdles[one.generator]:
                 continue
             if not search.selection.barred(expression) and _exportable(expression, search):
                 chosen.append((one.score, Nominee(one.generator, expression, one.forward)))
@@ -144,7 +145,7 @@ class Screen:
         search = self._search
         screens = Screens.of(search, exact=sweeper.cells <= _EXACT_CELLS)
         tick = partial(search.tick, doing, total=sweeper.width)
-        scores = sweeper.sweep(screens, self._floor(sweeper.width), tick)
+        scores = sweeper.sweep(screens, self._floor(COLUMNS, sweeper.width), tick)
         search.enlist((other.name, other.kind) for other in scores.others)
         leads = scores.leads[: 3 * _NOMINEES]
         search.store.borrow(
@@ -178,9 +179,9 @@ class Screen:
         search = self._search
         if self._screened[0] is not search.fit:
             self._screened = search.fit, {}
-        done, hurdles = self._screened[1], {name: self._hurdle(n) for name, n in counts.items()}
+        done = self._screened[1]
         if new := [(name, block) for name, block in blocks if id(block) not in done]:
-            floors = {name: self._floor(count) for name, count in counts.items()}
+            floors = {name: self._floor(name, count) for name, count in counts.items()}
             noise = np.roll(self._noise, len(search.selection.discoveries), axis=0)
             probes = search.tester.probes(noise.take(self._ranks, axis=0))
 
@@ -196,7 +197,7 @@ class Screen:
         for name, block in blocks:
             if block.key is not None:
                 best = max((one.score for one in done[id(block)][1]), default=0.0)
-                self.promise[f"{name} {block.key}"] = best - hurdles[name]
+                self.promise[f"{name} {block.key}"] = best - self._hurdle(name, counts[name])
         return [one for _, block in blocks for one in done[id(block)][1]]
 
     def _promising(self, blocks: list[tuple[str, Candidates]]) -> list[tuple[str, Candidates]]:
@@ -210,14 +211,16 @@ class Screen:
         self.skipped |= len(chosen) < len(blocks)
         return chosen
 
-    def _hurdle(self, candidates: int) -> float:
-        """The score below which none of this many could pass, even with all the wealth."""
+    def _hurdle(self, generator: str, candidates: int) -> float:
+        """The score below which none of its candidates could pass, even after one more payout."""
         auction = self._search.selection.auction
-        return _needed(min(auction.alpha, max(auction.wealth, 1e-300) / max(candidates, 1)))
+        wealth = min(auction.purses[generator].wealth + auction.alpha, auction.wealth)
+        return _needed(min(auction.alpha, max(wealth, 1e-300) / max(candidates, 1)))
 
-    def _floor(self, candidates: int, on_all: bool = False) -> float:
-        subset = self._on_subset and not on_all
-        return _SUBSET_FLOOR if subset else self._hurdle(candidates) / (_OPTIMISM + self.dear)
+    def _floor(self, generator: str, candidates: int, on_all: bool = False) -> float:
+        if self._on_subset and not on_all:
+            return _SUBSET_FLOOR
+        return self._hurdle(generator, candidates) / (_OPTIMISM + self.dear)
 
     @cached_property
     def _noise(self) -> Noise:

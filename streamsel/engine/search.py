@@ -36,6 +36,7 @@ from streamsel.engine.rounds import Rounds, Sweep
 from streamsel.engine.rows import Rows, TermDesign
 from streamsel.engine.selection import Decision, Selection
 from streamsel.engine.shortlist import Nominee, Shortlist
+from streamsel.features.catalogue import COLUMNS
 from streamsel.features.expressions.expression import Expression
 from streamsel.inference.dependence.column_tests import ColumnTests
 from streamsel.inference.fit import Fit, fit_at, fitted, independent_columns
@@ -66,6 +67,7 @@ class Search:
         self.store, self.inputs = self.rows.store, self.rows.inputs
         self.pools, self.journal = Pools(self.rows), Journal(options.progress)
         #: The share of its classical score that a candidate kept in an honest test that it failed.
+        #: It is 0 for one that the model spans, until a term is dropped.
         self.kept: dict[Expression, float] = {}
         self._started = time.monotonic()
 
@@ -74,14 +76,21 @@ class Search:
         for sweep in schedule:
             self.stop_if_full()
             shortlist = Shortlist(self.rows, self.fit, self.selection.expressions, sweep.nominees)
+            idle = shortlist.in_span()
             for winner in Rounds(sweep, shortlist, self.selection, self.kept, self._room()):
                 self.store.fetch(winner.columns)
                 self.tick("testing", self.selection.position)
+            # Rounding can give these a high estimate, by which they would fill every shortlist.
+            made = [one.expression for one in idle if one.generator != COLUMNS and not one.forward]
+            crowded = len(set(made) - self.kept.keys()) > len(sweep.nominees) / 2
+            self.kept |= dict.fromkeys(made, 0.0)
             if sweep.won:
                 self._take_on(shortlist)
-            elif shortlist.lost_a_column():
+            elif self.rows.precision < 8 and any(one.generator == COLUMNS for one in idle):
                 self.sharpen()
                 sweep.inconclusive = True
+            else:
+                sweep.inconclusive = crowded
 
     def offer(self, expression: Expression) -> Decision:
         """Test the next candidate of a stream, at the level that the investor's rule sets."""
@@ -171,7 +180,8 @@ class Search:
         fit = self.pools.fit_offsets(selection, fit)
         while not fit.separated and (weakest := selection.redundant(wald_log_p(fit))) is not None:
             selection.drop(weakest)
-            fit = fit.without(1 + weakest)
+            fit = fit.without(1 + weakest).renewed()
+            self.kept = {term: share for term, share in self.kept.items() if share}
         self._hold(evened(fit))
         if self.rows.precision < 8 and fit.dispersion < _NEARLY_EXACT * fit.response.null[1]:
             self.sharpen()

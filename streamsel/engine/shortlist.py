@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import islice
+from itertools import compress, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,6 @@ import numpy as np
 from streamsel.data.frame import Floats
 from streamsel.engine.pools import ClassForward
 from streamsel.engine.rows import Rows, TermDesign
-from streamsel.features.catalogue import COLUMNS
 from streamsel.features.expressions.composites import Centred
 from streamsel.features.expressions.expression import Expression, Not
 from streamsel.inference.dependence.column_tests import ColumnTests
@@ -149,11 +148,9 @@ class Shortlist:
         start = tableau.coefficients if fit.response.family.quadratic else fit.coefficients
         return fitted(tableau.design.take(tableau.inside), start, tableau.curvature)
 
-    def lost_a_column(self) -> bool:
-        """Whether float32 cannot tell a nominated source column from the model."""
-        lost = self.tableau.statistics().max(axis=0) == 0
-        found = (lost[at] for at, one in enumerate(self._nominees) if one.generator == COLUMNS)
-        return self._rows.precision < 8 and any(found)
+    def in_span(self) -> list[Nominee]:
+        """The nominees that cannot be told from the model, at the present precision."""
+        return list(compress(self._nominees, self.tableau.statistics().max(axis=0) == 0))
 
     def _test_path(self, path: list[int]) -> Iterator[tuple[tuple[Tableau, int], Pending]]:
         tableaus = [self.tableau]

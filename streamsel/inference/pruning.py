@@ -10,7 +10,12 @@ from streamsel.inference.basis import covariances, whiteners
 from streamsel.inference.covariance import design_effects
 from streamsel.inference.dependence.column_tests import ColumnTests
 from streamsel.inference.fit import Fit, class_prior, gradients
-from streamsel.inference.tails import log_chi_squared_tail, log_normal_tail, squared_deviate
+from streamsel.inference.tails import (
+    log_chi_squared_tail,
+    log_normal_tail,
+    log_student_tail,
+    squared_deviate,
+)
 
 #: A Wald p-value above this is checked against the likelihood itself.
 _WEAK = math.log(1e-4)
@@ -25,6 +30,7 @@ def wald_log_p(fit: Fit) -> Floats:
     """
     if not fit.size:
         return np.empty(0)
+    fit = fit.renewed()
     log_p, dependence = _classical_log_p(fit), fit.response.sample.dependence
     if dependence.independent and fit.response.observed.weights is None:
         return log_p
@@ -50,6 +56,9 @@ def _classical_log_p(fit: Fit) -> Floats:
     parts = np.square(coefficients / np.sqrt(variances)) / fit.dispersion
     statistics = parts.sum(axis=0) * classes / max(classes - 1, 1)
     log_p = log_normal_tail(statistics)
+    if fit.response.family.quadratic:
+        freedom = max(fit.response.n_rows - fit.design.width, 1)
+        log_p = np.array([log_student_tail(t, freedom) for t in np.sqrt(statistics).tolist()])
     if classes > 1:  # A term is admitted on its strongest class, so that may keep it too.
         together = [log_chi_squared_tail(x, classes - 1) for x in statistics.tolist()]
         strongest = parts.max(axis=0) * (classes / (classes - 1)) ** 2
