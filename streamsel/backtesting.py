@@ -12,8 +12,10 @@ import pyarrow as pa
 from streamsel.api import column_names, select
 from streamsel.connectors.database.measures import UNITS
 from streamsel.connectors.opening import open_source
+from streamsel.connectors.reading import Reading
 from streamsel.data.frame import as_numbers, as_seconds
 from streamsel.data.schema import kind_of
+from streamsel.data.source import Source
 from streamsel.errors import StreamselError
 from streamsel.inference.roles import TARGET_ROLES, WEIGHING_ROLES, Roles
 from streamsel.inference.target import present
@@ -30,15 +32,16 @@ def backtest(
 
     The periods hold equally many of the distinct times, and together at most the later half. Each
     gets a row: its `start`, its `rows`, its scores, the model's `columns`, and `kept`, the share of
-    those that the period before had too. `time` is by default a related source's cut-off. `gap`,
-    such as "30d" or a number, is the least time from a training row to the period's start.
-    `options` are those of `select`.
+    those that the period before had too. `time` is by default a related source's cut-off, or the
+    only date. `gap`, such as "30d" or a number, is the least time from a training row to the
+    period's start. `options` are those of `select`.
     """
     if barred := [name for name in ("holdout", "checkpoint", "resume") if options.get(name)]:
         raise StreamselError(f"backtest selects afresh for each period. Leave {barred[0]}= out.")
-    source = open_source(data, names=options.pop("names", None))
-    time = getattr(source, "time", None) if time is None else time
-    if time is None or not source.repeatable:
+    labels = [name for n in ("categorical", "text") for name in column_names(n, options.get(n))]
+    reading = Reading(categorical=tuple(labels))
+    source = open_source(data, names=options.pop("names", None), reading=reading)
+    if not source.repeatable or (time := _only_time(source) if time is None else time) is None:
         raise StreamselError("backtest needs a table or a file, and its time= (--time).")
     given = {role: options.get(role) for role in (*TARGET_ROLES, *WEIGHING_ROLES)}
     read = Roles(target, time=time, weights=given["weights"]).read(source)
@@ -69,7 +72,15 @@ def backtest(
         kept = None if before is None or not columns else np.isin(columns, before).mean()
         lines.append({"start": first, "rows": len(own), **scores, "columns": columns, "kept": kept})
         before = columns
-    return pa.Table.from_pylist(lines)
+    names = dict.fromkeys(name for line in sorted(lines, key=len, reverse=True) for name in line)
+    return pa.table({name: [line.get(name) for line in lines] for name in names})
+
+
+def _only_time(source: Source) -> str | None:
+    if cutoff := getattr(source, "time", None):
+        return str(cutoff)
+    dates = [spec.name for spec in source.schema(source.names).columns if spec.kind == "time"]
+    return dates[0] if len(dates) == 1 else None
 
 
 def _length(gap: Any, *, dated: bool) -> float:

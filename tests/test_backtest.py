@@ -42,7 +42,6 @@ def test_each_period_is_scored_by_a_model_of_the_rows_before_its_gap(table):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({}, "time="),
         ({"time": "as_of", "periods": 8}, "too few for 8 periods"),
         ({"time": "as_of", "gap": 30}, "such as '12h'"),
         ({"time": "month", "gap": "30d"}, "a number"),
@@ -53,6 +52,15 @@ def test_each_period_is_scored_by_a_model_of_the_rows_before_its_gap(table):
 def test_bad_requests_are_refused(table, options, message):
     with pytest.raises(ss.StreamselError, match=message):
         ss.backtest(table, "y", **options)
+
+
+def test_the_only_date_is_the_time_and_a_period_may_lack_a_score(table):
+    event = (table["steady"].to_numpy() + np.sin(np.arange(len(MONTH))) > 0) & (MONTH != 6)
+    rows = table.select(["steady", "as_of"]).append_column("event", pa.array(event))
+    first, last = ss.backtest(rows, "event", periods=4, generate=False)["auc"].to_pylist()[2:]
+    assert first is None and last > 0.8
+    with pytest.raises(ss.StreamselError, match="its time="):
+        ss.backtest(rows.drop_columns("as_of"), "event")
 
 
 def test_the_command_shows_a_new_column_and_writes_the_report(table, tmp_path, capsys):

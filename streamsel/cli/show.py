@@ -133,7 +133,7 @@ def _record(model: "Model") -> dict[str, Any]:
 
 def _print_exact(model: "Model") -> None:
     from streamsel.model.summary import FLOOR
-    from streamsel.report.records import Subject
+    from streamsel.report.fits import Subject
 
     many, mean = model.distribution.per_class, Subject(model).mean
     for code, label in enumerate(model.classes if many else [None]):

@@ -5,8 +5,8 @@ The browser sets the text, so labels keep their size at any width and have every
 
 import datetime as dt
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Literal
 
@@ -40,6 +40,10 @@ class Series:
     notes: Sequence[str] = ()
     band: Sequence[Sequence[float]] = ()
 
+    @property
+    def css(self) -> str:
+        return "grey" if self.colour == GREY else f"c{(self.colour or 0) % COLOURS}"
+
 
 @dataclass(frozen=True)
 class Axis:
@@ -51,84 +55,58 @@ class Axis:
 
 
 @dataclass(frozen=True)
-class Drawn:
-    label: str
-    style: Style
-    colour: str
-    path: str
-    points: tuple[tuple[float, float, str], ...]
-    band: str
-
-
-@dataclass(frozen=True)
 class Chart:
-    x_title: str
-    y_title: str
-    x_ticks: tuple[tuple[float, str], ...]
-    y_ticks: tuple[tuple[float, str], ...]
-    series: tuple[Drawn, ...]
-    #: A histogram under the chart: each bar's start, width, height and rows.
-    counts: tuple[tuple[float, float, float, int], ...] = ()
+    """Series on shared axes, the first uppermost. A point such as NaN is left out."""
+
+    series: Sequence[Series]
+    x: "_Ruler"
+    y: "_Ruler"
+    counts: Counts
+
+    def points(self, one: Series) -> Iterator[tuple[float, float, str]]:
+        """From the top left corner, each with its note."""
+        for a, b, note in zip(one.x, one.y, one.notes or [""] * len(one.x), strict=True):
+            if self.x.shows(a) and self.y.shows(b):
+                yield self.x.place(a), round(100 - self.y.place(b), 2), note
+
+    def path(self, one: Series) -> str:
+        return " ".join(f"{a:g},{b:g}" for a, b, _ in self.points(one))
+
+    def outline(self, one: Series) -> str:
+        """Along the band's lower edge, and back along its upper one."""
+        low, high = one.band
+        return self.path(Series([*one.x, *reversed(one.x)], [*low, *reversed(high)]))
+
+    def histogram(self) -> Iterator[tuple[float, float, float, int]]:
+        """Each bar's start, width, height and rows."""
+        most = max(rows for *_, rows in self.counts)
+        for low, high, rows in self.counts:
+            start, end = self.x.place(low), self.x.place(high)
+            start, width = (start, end - start) if high > low else (start - _SPIKE / 2, _SPIKE)
+            if rows:
+                yield round(start, 2), round(width, 2), max(100 * rows // most, _STUB), rows
 
 
 @dataclass(frozen=True)
 class Bar:
     label: str
-    text: str
+    value: float
     start: float
     width: float
-    negative: bool
     #: How far its interval reaches either way, and its rows, in words.
     margin: str = ""
     rows: str = ""
 
 
 def chart(series: Sequence[Series], x: Axis, y: Axis, counts: Counts = ()) -> Chart:
-    """Lay out series on shared axes, the first line uppermost. A point such as NaN is left out."""
+    """A series without a colour gets that of its position."""
     across = _Ruler(x, [value for one in series for value in one.x])
     up = _Ruler(y, [value for one in series for value in chain(one.y, *one.band)])
-    drawn = []
-    for position, one in enumerate(series):
-        notes = one.notes or [""] * len(one.x)
-        points = tuple(
-            (across.place(a), round(100 - up.place(b), 2), note)
-            for a, b, note in zip(one.x, one.y, notes, strict=True)
-            if across.shows(a) and up.shows(b)
-        )
-        colour = position if one.colour is None else one.colour
-        drawn.append(
-            Drawn(
-                one.label,
-                one.style,
-                "grey" if colour == GREY else f"c{colour % COLOURS}",
-                "" if one.style == "points" else " ".join(f"{a:g},{b:g}" for a, b, _ in points),
-                points if one.style in ("points", "joined") else (),
-                _outline(one, across, up),
-            )
-        )
-    y_ticks = tuple((round(100 - place, 2), text) for place, text in up.ticks())
-    return Chart(x.title, y.title, across.ticks(), y_ticks, tuple(drawn), _bins(counts, across))
+    coloured = [replace(s, colour=at) if s.colour is None else s for at, s in enumerate(series)]
+    return Chart(coloured, across, up, counts)
 
 
-def _outline(one: Series, across: "_Ruler", up: "_Ruler") -> str:
-    """Along the band's lower edge, and back along its upper one."""
-    edges = [list(zip(one.x, edge, strict=True)) for edge in one.band]
-    corners = [*edges[0], *reversed(edges[1])] if edges else []
-    shown = ((a, b) for a, b in corners if across.shows(a) and up.shows(b))
-    return " ".join(f"{across.place(a):g},{100 - up.place(b):.2f}" for a, b in shown)
-
-
-def _bins(counts: Counts, across: "_Ruler") -> tuple[tuple[float, float, float, int], ...]:
-    most, made = max((rows for *_, rows in counts), default=0), []
-    for low, high, rows in counts:
-        start, end = across.place(low), across.place(high)
-        start, width = (start, end - start) if high > low else (start - _SPIKE / 2, _SPIKE)
-        if rows:
-            made.append((round(start, 2), round(width, 2), max(100 * rows // most, _STUB), rows))
-    return tuple(made)
-
-
-def bars(items: Sequence[tuple[str, float]], *, span: Sequence[float] = ()) -> tuple[Bar, ...]:
+def bars(items: Sequence[tuple[str, float]], *, span: Iterable[float] = ()) -> list[Bar]:
     """Bars that start from a shared zero, on a scale that also covers `span`."""
     ends = [0.0, *filter(math.isfinite, (*span, *(value for _, value in items)))]
     low, size = min(ends), max(ends) - min(ends) or 1.0
@@ -136,15 +114,15 @@ def bars(items: Sequence[tuple[str, float]], *, span: Sequence[float] = ()) -> t
     for label, value in items:
         length = value if math.isfinite(value) else 0.0
         start, width = 100 * (min(length, 0) - low) / size, 100 * abs(length) / size
-        made.append(Bar(label, number(value, 3), round(start, 2), round(width, 2), value < 0))
-    return tuple(made)
+        made.append(Bar(label, value, round(start, 2), round(width, 2)))
+    return made
 
 
 class _Ruler:
     """Turns values into percent along one axis."""
 
     def __init__(self, axis: Axis, values: Sequence[float]) -> None:
-        self._scale = axis.scale
+        self.title, self._scale = axis.title, axis.scale
         ends = [self._straight(v) for v in (*axis.span, *values) if self.shows(v)] or [0.0, 1.0]
         low, high = min(ends), max(ends)
         if high - low <= 1e-12 * max(abs(low), abs(high)):

@@ -9,18 +9,22 @@ import numpy as np
 import pyarrow as pa
 
 from streamsel.data.frame import Floats, Frame
+from streamsel.errors import abridged
 from streamsel.features.expressions.grids import Knots
 from streamsel.features.expressions.pooled import ByLevel
 from streamsel.features.expressions.shapes import Background, Shape
 from streamsel.model.marginals import Marginal
 from streamsel.model.recipe import Recipe, linear_scores
 from streamsel.model.terms import Term
+from streamsel.report import cards
+from streamsel.report.cards import Card
+from streamsel.report.charts import Axis, chart
+from streamsel.report.fits import Subject
 from streamsel.report.grids import Grid, describe, grids, histogram, rows_at, settings, skewed
 from streamsel.report.page import number
-from streamsel.report.records import Curve, Effect
-from streamsel.report.weights import cell_effect, surface_effect, word_effects
+from streamsel.report.weights import cell_card, surface_card, word_cards
 
-#: Values of the other columns, where they differ from the typical ones.
+#: Values of some other columns. The rest are typical.
 Setting = Mapping[str, Any]
 
 _MOST_SETTINGS = 400
@@ -33,39 +37,40 @@ _NOTABLE = 0.15
 _LONG_TAIL = 3
 #: A change of probability that a chart from 0 to 1 would not show.
 _FLAT = 0.02
-#: The half-width of a 95% band, in standard deviations.
-_BAND = 1.96
+#: The edges of a 95% band, in standard deviations.
+_BAND = -1.96, 1.96
 
 
-def effects(model: Recipe) -> list[Effect]:
+def effects(model: Recipe) -> list[Card]:
     """By the standard deviation of the linear score over the training rows, the largest first.
 
     A column that only the background reads has none.
     """
     if model.training is None:
         return []
-    varied = _Varied(model)
-    found: list[Effect] = []
+    varied, found = _Varied(subject := Subject(model)), list[Card]()
     named = [term for term in model.terms if not term.is_background]
     for name, known in varied.columns.items():
         if terms := [term for term in named if name in term.columns]:
-            texts = known.kind == "text"
-            found += word_effects(model, name, terms) if texts else varied.effects(name, terms)
+            drawn = word_cards(subject, name) if known.kind == "text" else varied.cards(name, terms)
+            others = list(dict.fromkeys(c for term in terms for c in term.columns if c != name))
+            shared = [f"Shares terms with {abridged(others, 4)}."] if others else []
+            found += [replace(card, remarks=[*card.remarks, *shared]) for card in drawn]
     for term in named:
         shape = term.expression
         if isinstance(shape, Shape) and len(shape.columns) == 2 and shape.outline.rows:
-            found.append(surface_effect(model, term, shape))
+            found.append(surface_card(subject.classes, term, shape))
         elif isinstance(shape, ByLevel) and len(shape.columns) > 1 and shape.shown():
-            sizes = (effect.size for effect in found if effect.title in shape.categories)
-            found.append(cell_effect(model, term, shape, min(sizes, default=0.0)))
-    return sorted(found, key=lambda effect: -effect.size)
+            sizes = (card.size for card in found if card.title in shape.categories)
+            found.append(cell_card(subject, term, shape, min(sizes, default=0.0)))
+    return sorted(found, key=lambda card: -card.size)
 
 
 class _Varied:
     """The model on made-up rows, in which one column varies and the rest are typical."""
 
-    def __init__(self, model: Recipe) -> None:
-        self._model, self._counted = model, bool(model.training and model.training.counted)
+    def __init__(self, subject: Subject) -> None:
+        self._subject, self._counted, model = subject, bool(subject.training), subject.model
         known = {m.column: m for m in model.training.columns} if model.training else {}
         self.columns = {name: known[name] for name in model.columns}
         row = self._frame(model.columns, {}, 1)
@@ -75,55 +80,72 @@ class _Varied:
         shapes = (t for t in model.terms if isinstance(t.expression, Shape) and not t.is_background)
         self._shaped = {term.columns[0] for term in shapes if len(term.columns) == 1}
 
-    def effects(self, name: str, terms: Sequence[Term]) -> Iterator[Effect]:
+    def cards(self, name: str, terms: Sequence[Term]) -> Iterator[Card]:
         known = self.columns[name]
         expressions = [term.expression for term in terms]
         for grid in grids(known, expressions):
             near, beyond = self._tails(name, grid)
             grid = grids(known, expressions, near)[0] if near else grid
-            yield replace(self._effect(name, grid, terms), remarks=beyond)
+            yield self._card(name, grid, terms, beyond)
 
     def _mean(self, scores: Floats) -> Floats:
-        model = self._model
+        model = self._subject.model
         return model.distribution.mean(np.maximum(scores, 0) if model.never_negative else scores)
 
-    def _effect(self, name: str, grid: Grid, terms: Sequence[Term]) -> Effect:
+    def _card(self, name: str, grid: Grid, terms: Sequence[Term], remarks: list[str]) -> Card:
         known = self.columns[name]
         rows, usual = rows_at(known, grid), self._scores(name, grid.values, {})
-        size, n_labels = _spread(usual, rows), len(grid.labels)
+        size, every = _spread(usual, rows), len(grid.labels)
         if grid.labels and known.kind == "category":
             kept = _telling_levels(usual, rows)
-            values, labels = ([every[k] for k in kept] for every in (grid.values, grid.labels))
+            values, labels = ([some[k] for k in kept] for some in (grid.values, grid.labels))
             grid, rows, usual = replace(grid, values=values, labels=labels), rows[kept], usual[kept]
-        drawn: list[tuple[Setting, Floats]] = [({}, usual)]
+            if len(kept) < every:
+                remarks.append(f"The commonest or most unusual {len(kept)} of {every:,} levels.")
+        drawn = {"": usual}
         for setting in [] if name in self._shaped else self._interactions(name, grid, terms):
             scores = self._scores(name, grid.values, setting)
             if _size(scores - usual) > _NOTABLE * _size(usual):
-                drawn.append((setting, scores))
+                drawn[self._words_for(setting)] = scores
         # An interaction is drawn at its strongest, which most rows do not reach.
-        size = max(size, *(_spread(scores, rows) / 4 for _, scores in drawn))
-        if usual.shape[1] > 1 or grid.labels:  # There is room for one setting only.
-            sizes = [_size(scores) for _, scores in drawn]
-            drawn = [drawn[int(np.argmax(sizes)) if sizes[0] <= 0.1 * max(sizes) else 0]]
-        reach = self._errors(name, grid, terms) if usual.shape[1] == 1 else None
-        edges = [] if reach is None else [drawn[0][1] + side * reach for side in (-_BAND, _BAND)]
-        as_scores = usual.shape[1] > 1 and _size(self._mean(drawn[0][1])) < _FLAT
-        shown = (lambda scores: scores - self._score) if as_scores else self._mean
+        size = max(size, *(_spread(scores, rows) / 4 for scores in drawn.values()))
+        if self._subject.classes or grid.labels:  # There is room for one setting only.
+            strongest = max(drawn, key=lambda setting: _size(drawn[setting]))
+            chosen = strongest if _size(usual) <= 0.1 * _size(drawn[strongest]) else ""
+            drawn = {chosen: drawn[chosen]}
+            if chosen:
+                remarks.append(f"Drawn at {chosen}; at typical values it has little effect.")
         counted = self._counted and known.kind != "time"
-        return Effect(
-            title=grid.title,
-            size=size,
-            x=grid.x,
-            labels=grid.labels,
-            scale=grid.scale,
-            curves=[Curve(self._words_for(s), shown(eta).T.tolist()) for s, eta in drawn],
-            as_scores=as_scores,
-            band=[self._mean(edge)[:, 0].tolist() for edge in edges],
-            partners=list(dict.fromkeys(c for t in terms for c in t.columns if c != name)),
-            n_labels=n_labels,
-            rows=np.rint(rows).astype(int).tolist() if counted else (),
-            counts=histogram(known, grid) if self._counted else (),
-        )
+        counts = np.rint(rows).astype(int).tolist() if counted else []
+        return self._drawn(Card(grid.title, size, remarks), name, grid, drawn, counts)
+
+    def _drawn(
+        self, card: Card, name: str, grid: Grid, drawn: Mapping[str, Floats], counts: list[int]
+    ) -> Card:
+        """With the linear scores that are `drawn` at each setting, as bars or as curves."""
+        subject, first = self._subject, next(iter(drawn.values()))
+        if as_scores := bool(subject.classes) and _size(self._mean(first)) < _FLAT:
+            remark = "A typical row's probabilities barely move, so the scores are drawn."
+            card = replace(card, remarks=[remark, *card.remarks])
+        reach = None if subject.classes else self._errors(name, grid)
+        band = [] if reach is None else [self._mean(first + z * reach)[:, 0] for z in _BAND]
+        curves = {s: e - self._score if as_scores else self._mean(e) for s, e in drawn.items()}
+        means = next(iter(curves.values()))
+        if grid.labels:
+            shown = cards.by_movement(means)[: 3 if len(grid.labels) <= 6 else 1]
+            heading = "change in score({})" if as_scores else "P({})"
+            headings = [heading.format(subject.classes[k]) for k in shown if subject.classes]
+            groups = cards.by_level(grid.labels, means[:, shown], band, counts)
+            return replace(card, bars=list(zip(headings or [subject.mean], groups, strict=True)))
+        if subject.classes:
+            series = cards.by_class(grid.x, means, subject.classes)
+        else:
+            series = cards.by_setting(grid.x, curves, band, counts)
+        floor = [] if subject.score == subject.mean else [0.0]  # An identity link has no natural 0.
+        across = Axis("log scale" if grid.scale == "log" else "", grid.scale)
+        up = Axis("change in score" if as_scores else subject.mean, span=floor)
+        under = histogram(self.columns[name], grid) if self._counted else ()
+        return replace(card, plot=chart(series, across, up, under))
 
     def _tails(self, name: str, grid: Grid) -> tuple[list[float], list[str]]:
         """The extremes that the model treats unlike the curve's ends: to draw, and in words."""
@@ -145,11 +167,11 @@ class _Varied:
                 said.append(f"Off the chart, it reaches {mean} at {what}, {number(value)}.")
         return near, said
 
-    def _errors(self, name: str, grid: Grid, terms: Sequence[Term]) -> Floats | None:
+    def _errors(self, name: str, grid: Grid) -> Floats | None:
         """The posterior standard deviation of the column's own shape along the grid, as n × 1."""
-        for term in terms:
-            shape = term.expression
-            if isinstance(shape, Shape) and len(shape.grids) == 1 and shape.outline.errors:
+        for term in self._subject.model.terms:
+            shape, own = term.expression, name in term.columns and not term.is_background
+            if own and isinstance(shape, Shape) and len(shape.grids) == 1 and shape.outline.errors:
                 axis, errors = shape.grids[0].axes[0], np.array(shape.outline.errors)
                 errors[np.array(shape.outline.rows) == 0] = np.nan
                 if isinstance(axis, Knots) and np.isfinite(errors[:-1]).any():
@@ -182,12 +204,8 @@ class _Varied:
             if (size := float(np.ptp(changes[first]))) > best[0]:
                 against = (changes / size) @ (changes[first] / size)
                 picks = [first, *([int(against.argmin())] if against.min() < 0 else [])]
-                best = size, [self._unusual(others, rows[pick]) for pick in picks]
+                best = size, [dict(zip(others, rows[pick], strict=True)) for pick in picks]
         return best[1]
-
-    def _unusual(self, columns: Sequence[str], values: Sequence[Any]) -> Setting:
-        pairs = zip(columns, values, strict=True)
-        return {name: value for name, value in pairs if value != self.columns[name].typical}
 
     def _scores(self, name: str, values: Sequence[Any], setting: Setting) -> Floats:
         """Only the pieces that read a changed column are computed again."""
@@ -214,7 +232,7 @@ class _Varied:
         for name, value in setting.items():
             known = self.columns[name]
             verb = "has" if known.kind == "text" and value else "="
-            said.append(f"{name} {verb} {describe(known, value)}")
+            said += [f"{name} {verb} {describe(known, value)}"] * (value != known.typical)
         return ", ".join(said)
 
 

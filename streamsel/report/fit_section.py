@@ -1,15 +1,14 @@
 """The report's section on fit: scores, calibration, ROC or gains, lift, and segments."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from itertools import accumulate
 
 import pyarrow as pa
 
 from streamsel.model.scores import Gains, captured, concentration, kolmogorov_smirnov, roc, tenths
 from streamsel.report.charts import GREY, Axis, Chart, Series, chart
+from streamsel.report.fits import Fit, Subject
 from streamsel.report.page import number
-from streamsel.report.records import Fit, Subject
 
 _NAMES = {
     "auc": "AUC",
@@ -28,32 +27,24 @@ _FRACTIONS = ("auc", "gini", "ks", "lorenz", "r2", "concordance")
 Table = Sequence[Sequence[str]]
 
 
-@dataclass(frozen=True)
-class FitSection:
-    scores: Table
-    charts: Sequence[tuple[str, Chart]] = ()
-    lift: Table = ()
-    segments: Table = ()
-
-
-def fit_section(model: Subject) -> FitSection:
-    fit, training = model.fit, model.training
+def fit_section(subject: Subject) -> dict[str, Table | list[tuple[str, Chart]]]:
+    """Its `scores`, its `charts` with their titles, its `lift` and its `segments`."""
+    fit, training = subject.fit, subject.training
     columns = {}
     if training is not None:
-        columns["training"] = _with_ranking(model, training.scores, training.gains)
+        columns["training"] = _with_ranking(subject, training.scores, training.gains)
     if fit is not None:
-        columns[fit.rows] = _with_ranking(model, fit.assessment.scores, fit.assessment.gains)
+        columns[fit.rows] = _with_ranking(subject, fit.assessment.scores, fit.assessment.gains)
     names = dict.fromkeys(name for scores in columns.values() for name in scores)
     lines = [
         [_name(name), *(_score(name, s.get(name)) for s in columns.values())] for name in names
     ]
     scores = [["score", *columns], *lines] if lines else []
-    if fit is None:
-        return FitSection(scores)
-    if not model.terms:  # With one prediction for all, any order of the rows is arbitrary.
-        return FitSection(scores, segments=_segments(model, fit))
-    charts = [("Calibration", _calibration(model, fit)), *_ranking_chart(model, fit)]
-    return FitSection(scores, charts, _lift(model, fit.assessment.gains), _segments(model, fit))
+    section = {"scores": scores, "segments": _segments(subject, fit) if fit else []}
+    if fit is None or not subject.model.terms:  # One prediction for all ranks no rows.
+        return {**section, "charts": [], "lift": []}
+    charts = [("Calibration", _calibration(subject, fit)), *_ranking_chart(subject, fit)]
+    return {**section, "charts": charts, "lift": _lift(subject, fit.assessment.gains)}
 
 
 def backtest_table(backtest: pa.Table) -> Table:
@@ -70,14 +61,14 @@ def backtest_table(backtest: pa.Table) -> Table:
     return [["from", "rows", *map(_name, names), "columns"], *lines]
 
 
-def named_scores(model: Subject) -> list[tuple[str, str]]:
-    scores = _in_order(model, model.fit.assessment.scores) if model.fit else {}
+def named_scores(subject: Subject) -> list[tuple[str, str]]:
+    scores = _in_order(subject, subject.fit.assessment.scores) if subject.fit else {}
     return [(_name(name), _score(name, value)) for name, value in scores.items()]
 
 
-def _in_order(model: Subject, scores: Mapping[str, float]) -> dict[str, float]:
+def _in_order(subject: Subject, scores: Mapping[str, float]) -> dict[str, float]:
     """The most telling first. The R² of a rate mostly measures the noise of short exposures."""
-    first = ["deviance"] if "exposure" in model.roles and "deviance" in scores else []
+    first = ["deviance"] if "exposure" in subject.roles and "deviance" in scores else []
     return {name: scores[name] for name in (*first, *scores)}
 
 
@@ -93,21 +84,22 @@ def _score(name: str, value: float | None) -> str:
     return number(value, 3)
 
 
-def _with_ranking(model: Subject, scores: Mapping[str, float], gains: Gains) -> dict[str, float]:
+def _with_ranking(subject: Subject, scores: Mapping[str, float], gains: Gains) -> dict[str, float]:
     if "auc" not in scores:
-        accrues = _accrues(model, gains) and model.family != "binomial"
+        accrues = _accrues(subject, gains) and subject.family != "binomial"
         lorenz = {"lorenz": concentration(gains)} if accrues else {}
-        return _in_order(model, scores) | lorenz
+        return _in_order(subject, scores) | lorenz
     ks = {"ks": kolmogorov_smirnov(gains)} if gains else {}
     return {"auc": scores["auc"], "gini": 2 * scores["auc"] - 1, **ks, **scores}
 
 
-def _accrues(model: Subject, gains: Gains) -> bool:
+def _accrues(subject: Subject, gains: Gains) -> bool:
     """Whether outcomes are events or amounts, so that a share of their total means something."""
-    return bool(gains) and not model.classes and model.score != model.mean and gains[-1][1] > 0
+    counted = not subject.classes and subject.score != subject.mean
+    return counted and bool(gains) and gains[-1][1] > 0
 
 
-def _calibration(model: Subject, fit: Fit) -> Chart:
+def _calibration(subject: Subject, fit: Fit) -> Chart:
     calibration = fit.assessment.calibration
     predicted, observed = ([tenth[k] for tenth in calibration] for k in (0, 1))
     ends = [pick(predicted + observed, default=0.0) for pick in (min, max)]
@@ -115,11 +107,11 @@ def _calibration(model: Subject, fit: Fit) -> Chart:
         f"{rows:,} rows: predicted {number(guess, 3)}, observed {number(truth, 3)}"
         for guess, truth, rows in calibration
     ]
-    titles = f"mean predicted {model.mean}", "mean observed"
-    if model.classes:
+    titles = f"mean predicted {subject.mean}", "mean observed"
+    if subject.classes:
         titles = "probability given to the likeliest class", "share in which it is right"
-    elif model.family == "binomial":
-        titles = f"mean predicted {model.mean}", "observed share"
+    elif subject.family == "binomial":
+        titles = f"mean predicted {subject.mean}", "observed share"
     series = [
         Series(ends, ends, "perfect calibration", "dashed", GREY),
         Series(predicted, observed, f"{fit.rows} rows, in tenths", "joined", 0, notes),
@@ -127,14 +119,14 @@ def _calibration(model: Subject, fit: Fit) -> Chart:
     return chart(series, Axis(titles[0]), Axis(titles[1]))
 
 
-def _ranking_chart(model: Subject, fit: Fit) -> list[tuple[str, Chart]]:
-    gains, binary = fit.assessment.gains, model.family == "binomial"
-    if not _accrues(model, gains) or (binary and "auc" not in fit.assessment.scores):
+def _ranking_chart(subject: Subject, fit: Fit) -> list[tuple[str, Chart]]:
+    gains, binary = fit.assessment.gains, subject.family == "binomial"
+    if not _accrues(subject, gains) or (binary and "auc" not in fit.assessment.scores):
         return []
     curve = roc if binary else captured
     shown = {fit.rows: gains}
-    if model.training is not None and _accrues(model, model.training.gains):
-        shown.setdefault("training", model.training.gains)
+    if subject.training is not None and _accrues(subject, subject.training.gains):
+        shown.setdefault("training", subject.training.gains)
     series = [
         Series(x.tolist(), y.tolist(), f"{rows} rows")
         for rows, (x, y) in zip(shown, map(curve, shown.values()), strict=True)
@@ -142,31 +134,31 @@ def _ranking_chart(model: Subject, fit: Fit) -> list[tuple[str, Chart]]:
     series.append(Series([0, 1], [0, 1], "chance", "dashed", GREY))
     if binary:
         return [("ROC", chart(series, Axis("false positive rate"), Axis("true positive rate")))]
-    across = Axis(f"share of the {_whole(model)}, highest prediction first")
-    return [("Gains", chart(series, across, Axis(f"share of {_total(model)}")))]
+    across = Axis(f"share of the {_whole(subject)}, highest prediction first")
+    return [("Gains", chart(series, across, Axis(f"share of {_total(subject)}")))]
 
 
-def _lift(model: Subject, gains: Gains) -> Table:
-    if not gains or model.classes:
+def _lift(subject: Subject, gains: Gains) -> Table:
+    if not gains or subject.classes:
         return []
     observed, predicted = tenths(gains)
-    table = [[f"tenth of the {_whole(model)}", "mean predicted", "mean observed"]]
+    table = [[f"tenth of the {_whole(subject)}", "mean predicted", "mean observed"]]
     for place, means in enumerate(zip(predicted, observed, strict=True)):
         label = {0: "1 (highest)", 9: "10 (lowest)"}.get(place, str(place + 1))
         table.append([label, *(number(mean, 3) for mean in means)])
-    if _accrues(model, gains):
-        table[0] += ["lift", f"share of {_total(model)} so far"]
+    if _accrues(subject, gains):
+        table[0] += ["lift", f"share of {_total(subject)} so far"]
         lifts = observed / observed.mean()
         for line, lift, so_far in zip(table[1:], lifts, accumulate(lifts), strict=True):
             line += [f"{lift:.2f}", f"{so_far / 10:.1%}"]
     return table
 
 
-def _segments(model: Subject, fit: Fit) -> Table:
+def _segments(subject: Subject, fit: Fit) -> Table:
     if fit.by is None:
         return []
-    names = list(_in_order(model, fit.assessment.scores))[:3]
-    means = ["mean top probability"] if model.classes else ["mean predicted", "mean observed"]
+    names = list(_in_order(subject, fit.assessment.scores))[:3]
+    means = ["mean top probability"] if subject.classes else ["mean predicted", "mean observed"]
     lines = [
         [
             segment.label,
@@ -179,13 +171,13 @@ def _segments(model: Subject, fit: Fit) -> Table:
     return [[fit.by, "rows", *means, *map(_name, names)], *lines]
 
 
-def _whole(model: Subject) -> str:
+def _whole(subject: Subject) -> str:
     """What the rows are weighed by."""
-    if model.family == "cox":
+    if subject.family == "cox":
         return "time at risk"
-    weighed = (role for role in ("exposure", "trials", "weights") if role in model.roles)
+    weighed = (role for role in ("exposure", "trials", "weights") if role in subject.roles)
     return next(weighed, "rows")
 
 
-def _total(model: Subject) -> str:
-    return "the events" if model.family in ("binomial", "cox") else "the total"
+def _total(subject: Subject) -> str:
+    return "the events" if subject.family in ("binomial", "cox") else "the total"

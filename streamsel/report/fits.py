@@ -1,6 +1,7 @@
-"""A model's fit on given rows: its scores, whether it was trained on them, and its segments."""
+"""A model as its report speaks of it, and its fit on given rows, also by segments."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,20 +11,60 @@ from streamsel.data.frame import Floats, Frame
 from streamsel.data.schema import kind_of
 from streamsel.data.source import Source
 from streamsel.errors import FEWEST_NAMED, StreamselError
+from streamsel.inference.roles import ROLES
 from streamsel.inference.sample import Sample
 from streamsel.kernels.block import Indices
 from streamsel.model.labelled import scoring_rows
 from streamsel.model.recipe import Recipe, linear_scores, open_for
-from streamsel.model.scores import assess
+from streamsel.model.scores import Assessment, assess
 from streamsel.model.training import once_each
 from streamsel.report.page import number
-from streamsel.report.records import HELD_OUT, Fit, Segment
 
 _MOST_SEGMENTS = 24
 #: A number with more values than this is cut in fifths, and such a category is no default.
 _FEW = 12
 #: Rows count as the training rows, or as none of them, within this share.
 _NEARLY = 0.05
+
+
+@dataclass(frozen=True)
+class Segment:
+    label: str
+    n_rows: int
+    observed: float
+    predicted: float
+    scores: Mapping[str, float]
+
+
+@dataclass(frozen=True)
+class Fit:
+    """How a model does on some rows. `rows` says what they are to it, such as "held-out"."""
+
+    assessment: Assessment
+    rows: str = "held-out"
+    remark: str = ""
+    #: The column that parts the rows into `segments`.
+    by: str | None = None
+    segments: Sequence[Segment] = ()
+
+
+class Subject:
+    """A model as its report speaks of it. `fit` is by default that on its held-out rows."""
+
+    def __init__(self, model: Recipe, fit: Fit | None = None) -> None:
+        self.model, self.family = model, model.family
+        self.fit = fit or (Fit(model.holdout) if model.holdout else None)
+        self.training = model.training if model.training and model.training.counted else None
+        #: The labels of a model with more than two classes; otherwise empty.
+        self.classes = list(map(str, model.classes)) if model.distribution.per_class else []
+        #: The columns that had a role besides the target.
+        self.roles = {role: getattr(model, role) for role in ROLES if getattr(model, role)}
+        self.roles |= dict.fromkeys(model.array_roles, "an array")
+        #: What is predicted, and what the terms add up to.
+        self.mean = model.distribution.mean_name(model.target, model.classes)
+        if "exposure" in self.roles:
+            self.mean += f" per unit of {model.exposure or 'exposure'}"
+        self.score = model.distribution.score_name(self.mean)
 
 
 def fit_on(model: Recipe, data: Any, by: str | None, target: Any = None, **given: Any) -> Fit:
@@ -53,7 +94,7 @@ def _standing(model: Recipe, linear: Floats, sample: Sample) -> tuple[str, str]:
         return "given", "The refit did not see these rows. They are held out unless selection did."
     if share is None or model.origin is None or not _knows_every_row(model):
         return "given", "The model cannot tell whether it was fitted to these rows."
-    return HELD_OUT, ""
+    return "held-out", ""
 
 
 def _knows_every_row(model: Recipe) -> bool:

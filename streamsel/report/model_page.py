@@ -14,26 +14,24 @@ from streamsel.features.expressions.shapes import Shape
 from streamsel.model import summary
 from streamsel.model.recipe import Recipe
 from streamsel.model.words import word_lists
-from streamsel.report.cards import card
 from streamsel.report.charts import GREY, Axis, Chart, Series, chart
 from streamsel.report.effects import effects
 from streamsel.report.fit_section import backtest_table, fit_section, named_scores
+from streamsel.report.fits import Fit, Subject
 from streamsel.report.page import render, write_page
-from streamsel.report.records import Fit, Subject
 
 _WORDS_SHOWN = 15
 
 
 def write_report(model: Recipe, path: PathLike, fit: Fit | None, backtest: Any = None) -> None:
     """Without `fit`, the page shows that on the rows which selection held out."""
-    trail, subject, drawn = model.trail, Subject(model, fit), effects(model)
+    trail, subject = model.trail, Subject(model, fit)
     most = max((max(totals.spent, totals.earned) for totals in trail.totals), default=0.0)
     write_page(
         path,
         "model.html",
         **_shared(model, subject),
-        effects=drawn,
-        cards=[card(subject, effect) for effect in drawn],
+        cards=effects(model),
         section=fit_section(subject),
         backtest=None if backtest is None else backtest_table(backtest),
         words=word_lists(model, _WORDS_SHOWN) if subject.classes else [],

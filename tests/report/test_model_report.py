@@ -59,6 +59,18 @@ def effect_of(model, title):
     return next(effect for effect in effects(model) if effect.title == title)
 
 
+def curve_of(model, title):
+    return effect_of(model, title).plot.series[0]
+
+
+def bars_of(model, title):
+    return {bar.label: bar for bar in effect_of(model, title).bars[0][1]}
+
+
+def highest(model, title):
+    return max(bars_of(model, title).values(), key=lambda bar: bar.value)
+
+
 @pytest.mark.parametrize("n_classes", [0, 2, 3])
 def test_hostile_names_stay_text(page_of, rng, n_classes):
     number_name, level_name, text_name, target = HOSTILE
@@ -133,18 +145,18 @@ def test_a_curve_is_the_model_at_typical_values(rng):
     gap = rng.random(1500) < 0.2
     y = np.where(gap, 12, 3 * np.log(x)) + z + rng.normal(size=1500) / 4
     model = ss.select({"x": np.where(gap, np.nan, x), "z": z}, y)
-    effect = effect_of(model, "x")
+    curve, missing = effect_of(model, "x").plot.series
     typical = next(known.typical for known in model.training.columns if known.column == "z")
-    rows = {"x": np.array([*effect.x, np.nan]), "z": np.full(len(effect.x) + 1, typical)}
-    assert_allclose(effect.curves[0].means[0], model.predict(rows))
-    assert_allclose(effect.curves[0].means[0], [*3 * np.log(effect.x), 12], atol=0.4)
+    rows = {"x": np.array([*curve.x, np.nan]), "z": np.full(len(curve.x) + 1, typical)}
+    assert_allclose([*curve.y, missing.y[0]], model.predict(rows))
+    assert_allclose([*curve.y, missing.y[0]], [*3 * np.log(curve.x), 12], atol=0.4)
 
 
 def test_a_column_that_acts_only_through_a_product_is_not_drawn_flat(rng):
     a, b = rng.normal(size=(2, 1000))
     effect = effect_of(ss.select({"a": a, "b": b}, 2 * a * b + rng.normal(size=1000)), "a")
-    slopes = sorted(np.polyfit(effect.x, curve.means[0], 1)[0] for curve in effect.curves)
-    assert effect.partners == ["b"]
+    slopes = sorted(np.polyfit(curve.x, curve.y, 1)[0] for curve in effect.plot.series)
+    assert effect.remarks == ["Shares terms with b."]
     assert_allclose(slopes, [-2.8, 0, 2.8], atol=0.5)
 
 
@@ -155,10 +167,8 @@ def test_levels_rare_flags_and_words_are_bars(rng):
     y = 5 * (town == "t19") + 4 * flag + 3 * good + rng.normal(size=3000) / 10
     model = ss.select(table, y, text="said", generate=False)
     for title, label, size in (("town", "t19", 5), ("flag", "1", 4), ("said", "good", 3)):
-        effect = effect_of(model, title)
-        top = np.argmax(effect.curves[0].means[0])
-        assert label in effect.labels[top]
-        assert effect.curves[0].means[0][top] == pytest.approx(size, abs=0.2)
+        assert label in highest(model, title).label
+        assert highest(model, title).value == pytest.approx(size, abs=0.2)
 
 
 @pytest.mark.parametrize(
@@ -175,9 +185,9 @@ def test_pooled_words_are_ranked_by_their_weight_in_the_score(page_of, rng, gene
     ]
     y = happy + rng.normal(size=1200) / 2
     model = ss.select({"said": said}, y, text="said", generate=generate)
-    effect = effect_of(model, f"said, {title}")
-    assert all("glad" in label for label in effect.labels[:10])
-    assert all("sad" in label for label in effect.labels[10:])
+    labels = list(bars_of(model, f"said, {title}"))
+    assert all("glad" in label for label in labels[:10])
+    assert all("sad" in label for label in labels[10:])
     assert "The strongest 20 of" in page_of(model).text
 
 
@@ -186,10 +196,9 @@ def test_a_time_is_drawn_by_the_cycles_that_the_model_uses(page_of, rng):
     hour, weekday = seconds // 3600 % 24, (seconds // 86_400 + 3) % 7
     y = 3 * (hour == 8) + 2 * (weekday == 5) + (seconds - 1.6e9) / 5e7 + rng.normal(size=3000) / 4
     model = ss.select({"at": pa.array(seconds, pa.timestamp("s"))}, y)
-    assert np.argmax(effect_of(model, "at, by hour").curves[0].means[0]) == 8
-    week = effect_of(model, "at, by weekday")
-    assert week.labels[np.argmax(week.curves[0].means[0])] == "Saturday"
-    assert np.ptp(effect_of(model, "at").curves[0].means[0]) == pytest.approx(2, abs=0.3)
+    assert np.argmax(curve_of(model, "at, by hour").y) == 8
+    assert highest(model, "at, by weekday").label == "Saturday"
+    assert np.ptp(curve_of(model, "at").y) == pytest.approx(2, abs=0.3)
     assert "2022-" in page_of(model).text
 
 
@@ -200,18 +209,15 @@ def test_a_time_is_drawn_by_the_cycles_that_the_model_uses(page_of, rng):
 @pytest.mark.parametrize("scale", ["linear", "log", "time"])
 def test_any_values_give_distinct_ticks_inside_the_frame(values, scale):
     plot = chart([Series(values, values, style="points")], Axis(scale=scale), Axis())
-    for ticks in (plot.x_ticks, plot.y_ticks):
+    for ticks in (plot.x.ticks(), plot.y.ticks()):
         assert 2 <= len({text for _, text in ticks}) == len(ticks) <= 6
         assert all(0 <= place <= 100 for place, _ in ticks)
-    assert all(0 <= x <= 100 and 0 <= y <= 100 for x, y, _ in plot.series[0].points)
+    assert all(0 <= x <= 100 and 0 <= y <= 100 for x, y, _ in plot.points(plot.series[0]))
 
 
 def test_bars_share_a_zero():
     laid = bars([("up", 3.0), ("down", -1.0)])
-    assert [(bar.start, bar.width, bar.negative) for bar in laid] == [
-        (25, 75, False),
-        (0, 25, True),
-    ]
+    assert [(bar.start, bar.width) for bar in laid] == [(25, 75), (0, 25)]
 
 
 def test_figures_for_people():

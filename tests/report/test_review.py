@@ -17,7 +17,7 @@ from streamsel.inference.sample import Sample
 from streamsel.model import scores
 from streamsel.report.effects import effects
 from streamsel.report.fits import fit_on
-from tests.report.test_model_report import HOSTILE, Page, effect_of
+from tests.report.test_model_report import HOSTILE, Page, bars_of, curve_of, effect_of
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -120,10 +120,10 @@ def test_a_rare_level_ranks_by_the_rows_that_it_moves(rng):
     x, kind = rng.normal(size=4000), np.where(np.arange(4000) < 45, "odd", "usual")
     y = x + 7 * (kind == "odd") + rng.normal(size=4000)
     model = ss.select({"kind": kind, "x": x}, y, generate=False)
-    assert np.ptp(effect_of(model, "kind").curves[0].means) > 6.5
+    assert np.ptp([bar.value for bar in bars_of(model, "kind").values()]) > 6.5
     assert [effect.title for effect in effects(model)] == ["x", "kind"]
-    level = effect_of(model, "kind")
-    assert dict(zip(level.labels, level.rows, strict=True)) == {"odd": 45, "usual": 3955}
+    rows = {label: bar.rows for label, bar in bars_of(model, "kind").items()}
+    assert rows == {"odd": "45 rows", "usual": "3,955 rows"}
 
 
 def test_a_curve_reaches_the_values_that_the_model_treats_differently(rng):
@@ -131,8 +131,8 @@ def test_a_curve_reaches_the_values_that_the_model_treats_differently(rng):
     owed = np.append(rng.normal(size=3009), 80)
     y = months / 10 + owed + rng.normal(size=3010)
     model = ss.select({"months": months, "owed": owed}, y, force=["months", "owed"], generate=False)
-    assert effect_of(model, "months").x[-1] == 60
-    assert effect_of(model, "months").counts[-1] == (60, 60, 10)
+    assert curve_of(model, "months").x[-1] == 60
+    assert effect_of(model, "months").plot.counts[-1] == (60, 60, 10)
     assert "at the greatest training value, 80" in effect_of(model, "owed").remarks[0]
 
 
@@ -140,12 +140,12 @@ def test_a_smooth_model_has_bands_surfaces_and_level_tables(page_of, rng):
     (a, b), level = rng.uniform(-2, 2, (2, 1500)), rng.integers(4, size=1500)
     y = np.sin(2 * a) + a * b + level + rng.normal(size=1500) / 2
     model = ss.select({"a": a, HOSTILE[0]: b, "kind": np.array(HOSTILE)[level]}, y, smooth=True)
-    curve, table = effect_of(model, "a"), effect_of(model, "kind")
+    curve, table = curve_of(model, "a"), bars_of(model, "kind")
     low, high = np.array(curve.band)
-    assert_allclose((low + high) / 2, curve.curves[0].means[0])
+    assert_allclose((low + high) / 2, curve.y)
     assert 0.01 < np.median(high - low) < 0.5
-    assert list(table.labels) == HOSTILE[::-1]
-    assert list(table.rows) == np.bincount(level)[::-1].tolist()
+    assert list(table) == HOSTILE[::-1]
+    assert [bar.rows for bar in table.values()] == [f"{n} rows" for n in np.bincount(level)[::-1]]
     pair = max((effect for effect in effects(model) if effect.surface), key=lambda e: e.size)
     top, bottom = pair.surface.lines[2][1], pair.surface.lines[-3][1]
     assert top[-3] > 0.2 > -0.2 > top[2]
@@ -159,8 +159,8 @@ def test_a_pooled_category_shows_its_largest_levels(page_of, rng):
     level, values = rng.integers(100, size=4000), rng.normal(size=100) / 2
     values[:2] = 2, -2
     model = ss.select({"shop": [f"s{k}" for k in level]}, values[level] + rng.normal(size=4000))
-    effect = effect_of(model, "shop")
-    assert (effect.labels[0], effect.labels[-1]) == ("s0", "s1")
+    labels = list(bars_of(model, "shop"))
+    assert (labels[0], labels[-1]) == ("s0", "s1")
     assert "24 of 100 levels" in page_of(model).text
 
 
