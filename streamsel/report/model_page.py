@@ -21,6 +21,7 @@ from streamsel.report.fits import Fit, Subject
 from streamsel.report.page import render, write_page
 
 _WORDS_SHOWN = 15
+_NO_COLUMN = {"cluster": "copies of a row", "time": "the order of the rows"}
 
 
 def write_report(model: Recipe, path: PathLike, fit: Fit | None, backtest: Any = None) -> None:
@@ -82,15 +83,19 @@ def _shared(model: Recipe, subject: Subject) -> dict[str, Any]:
 
 def _facts(model: Recipe, subject: Subject) -> list[tuple[str, str]]:
     """What a reviewer needs to know of the rows: where they came from, and how they were parted."""
-    roles = {"cluster": "none", "time": "none", **subject.roles}
+    found = {r: f"{subject.roles.get(r, _NO_COLUMN[r])} (found)" for r in model.found_roles}
+    roles = {"cluster": "none", "time": "none", **subject.roles, **found}
     share = model.origin and model.origin.options.get("holdout")
     if model.holdout is None:
         held = "none"
     elif share and not re.fullmatch(r"[\d.e-]+", share):
         held = f"{model.holdout.n_rows:,}, given as a table of their own ({share})"
     else:
-        how = "whole clusters at random" if "cluster" in subject.roles else "at random"
-        how = "the latest in time" if "time" in subject.roles else how
+        # A cluster that was named is held out whole, whatever time is found.
+        named, given = subject.roles.keys() - found, subject.roles | found
+        how = "whole clusters at random" if "cluster" in given else "at random"
+        if "time" in named or ("time" in found and "cluster" not in named):
+            how = "the latest in time"
         held = f"{model.holdout.n_rows:,}, {how}"
     return [*audit(model.schema), *roles.items(), ("rows held out", held)]
 

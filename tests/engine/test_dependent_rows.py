@@ -37,10 +37,12 @@ def test_a_date_is_found_in_shuffled_rows_and_is_saved(rng, tmp_path):
 
 
 @pytest.mark.parametrize("counter", [{}, {"row": ROWS}])
-def test_the_order_of_the_rows_is_a_time(counter, rng):
+def test_the_order_of_the_rows_is_a_time(counter, rng, tmp_path):
     model = plainly(table_of(autoregressive(rng, 9, N, 0.95), **counter), holdout=0.25)
     assert model.time == next(iter(counter), None) and not model.terms
     assert model.found_roles == ("time",)
+    model.report(page := tmp_path / "report.html")
+    assert "200, the latest in time" in page.read_text() and "(found)" in page.read_text()
 
 
 def test_a_table_that_is_filed_in_batches_has_the_terms_of_a_shuffled_one(rng):
