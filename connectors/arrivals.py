@@ -8,9 +8,9 @@ from typing import TypeAlias
 import pyarrow as pa
 
 from streamsel.connectors.files import format_of
-from streamsel.connectors.reading import Reading
+from streamsel.connectors.reading import Reading, explained
 from streamsel.connectors.tables.cells import ordinary
-from streamsel.connectors.tables.columnar import IpcStore, explained
+from streamsel.connectors.tables.columnar import IpcStore
 from streamsel.connectors.tables.memory import MemorySource
 from streamsel.connectors.text.delimited import Delimited
 from streamsel.connectors.text.json_lines import Record, record_blocks, sound, table_of

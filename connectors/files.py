@@ -8,10 +8,10 @@ from functools import cached_property
 
 import pyarrow as pa
 
-from streamsel.connectors.reading import Reading
+from streamsel.connectors.reading import Reading, explained
 from streamsel.connectors.spool import hold, spool
-from streamsel.connectors.tables.columnar import FolderStore, IpcStore, ParquetStore, explained
-from streamsel.connectors.tables.source import TableSource, check_no_names
+from streamsel.connectors.tables.columnar import IpcStore, ParquetStore
+from streamsel.connectors.tables.source import TableSource
 from streamsel.connectors.tables.statistical import PACKAGES, read_matlab, read_package
 from streamsel.connectors.text.arff import read_arff
 from streamsel.connectors.text.delimited import Delimited
@@ -19,7 +19,7 @@ from streamsel.connectors.text.json_lines import read_json, sound
 from streamsel.connectors.text.pipe import Pipe, open_pipe
 from streamsel.connectors.text.svmlight import read_svmlight
 from streamsel.connectors.text.workbook import Sheet
-from streamsel.connectors.values.columns import with_types, without_index, without_unnamed
+from streamsel.connectors.values.columns import with_types, without_unnamed
 from streamsel.data.schema import Schema
 from streamsel.data.source import ForwardingSource, Source
 from streamsel.errors import StreamselError
@@ -80,14 +80,21 @@ def open_file(
             )
         file = os.path.expanduser(file)
     if isinstance(file, str) and os.path.isdir(file):
-        source = check_no_names(TableSource([FolderStore(file)], file), names)
+        source = without_names(TableSource([ParquetStore(file)], file), names)
     else:
         with open_pipe(file) if isinstance(file, str) else file as pipe:
             pipe.live = False
             source = _unread(pipe, reading, names, schema)
-    if stored := None if schema else getattr(source.parts[0], "schema", None):
-        source = without_index(source, stored)
     return with_types(source, reading, schema, unused=unused)
+
+
+def without_names(source: TableSource, names: Sequence[str] | None) -> TableSource:
+    """`source`, unless the user has given other names than its own."""
+    if names is not None and list(map(str, names)) != list(source.names):
+        raise StreamselError(
+            f"The columns of {source.origin} have names of their own. Drop names=."
+        )
+    return source
 
 
 def format_of(pipe: Pipe, reading: Reading) -> str:
@@ -133,4 +140,4 @@ def _unread(
         with explained(origin, IpcStore.format):
             reader = pa.ipc.open_stream(io.BufferedReader(pipe))
             source = spool(reader, reader.schema, origin=origin)
-    return check_no_names(source, names)
+    return without_names(source, names)

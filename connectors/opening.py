@@ -8,23 +8,19 @@ from typing import Any
 import pyarrow as pa
 
 from streamsel.connectors.database.queries import is_database, reopen
-from streamsel.connectors.files import FileSource, open_file
+from streamsel.connectors.files import FileSource, open_file, without_names
 from streamsel.connectors.iterator import IteratorSource, collect
+from streamsel.connectors.naming import names_for
 from streamsel.connectors.reading import Reading
 from streamsel.connectors.spool import spool
 from streamsel.connectors.tables import frames as tables
 from streamsel.connectors.tables.columnar import DatasetStore
 from streamsel.connectors.tables.memory import MemorySource
-from streamsel.connectors.tables.source import (
-    TableSource,
-    check_no_names,
-    given_names,
-    names_by_position,
-)
+from streamsel.connectors.tables.source import TableSource
 from streamsel.connectors.text.pipe import Pipe
 from streamsel.connectors.values.columns import with_types, without_index
 from streamsel.data.schema import Schema
-from streamsel.data.source import Numbered, Source, index_of
+from streamsel.data.source import Source, index_of
 from streamsel.data.storage import PathLike
 from streamsel.errors import StreamselError, unknown
 
@@ -72,10 +68,9 @@ def file(path: PathLike, **options: Any) -> Source:
 def as_held(table: Any, schema: Schema | None = None) -> TableSource:
     """A table in memory, with its text untyped. Columns that `schema` lacks may be left null."""
     source: TableSource = MemorySource(tables.table_parts(table, _wanted(schema)))
-    source.index = _index(table)
-    if schema is None and isinstance(table, pa.Table | pa.RecordBatch):
-        return without_index(source, table.schema)
-    return source
+    indexes = map(index_of, table.values() if isinstance(table, Mapping) else [table])
+    source.index = next((index for index in indexes if index is not None), None)
+    return source if schema else without_index(source)
 
 
 def _wanted(schema: Schema | None) -> tables.Wanted:
@@ -87,45 +82,29 @@ def _wanted(schema: Schema | None) -> tables.Wanted:
 
 def _open_object(data: Any, names: Sequence[str] | None, schema: Schema | None) -> Source:
     wanted = _wanted(schema)
-    if (
-        isinstance(data, list | tuple)
-        and data
-        and all(tables.is_record(row, wanted) for row in data)
-    ):
+    rows = data if isinstance(data, list | tuple) else ()
+    if rows and all(tables.is_record(row, wanted) for row in rows):
         keys = dict.fromkeys(key for record in data for key in record)
         data = {key: [record.get(key) for record in data] for key in keys}
     if tables.is_a(data, "pyarrow.dataset", "InMemoryDataset"):
         data = data.to_table()
     if tables.is_table(data):
-        return check_no_names(as_held(data, schema), names)
+        return without_names(as_held(data, schema), names)
     if tables.is_a(data, "pyarrow.dataset", "Dataset"):
-        source = TableSource([DatasetStore(data)], DatasetStore.origin)
-        return source if schema else without_index(source, data.schema)
+        return TableSource([DatasetStore(data)], DatasetStore.origin)
     if _is_array(data):
         array = tables.as_array(data)
-        if names is not None:
-            names = given_names(names, array.shape[1], "the array")
-        elif schema is not None:
-            names = names_by_position(array.shape[1], schema, "the array")
-        else:
-            names = Numbered(range(array.shape[1]))
+        names = names_for(array.shape[1], names, schema, "the array")
         return MemorySource([tables.array_part(array, names, wanted)], "the array")
     if hasattr(data, "__arrow_c_stream__"):
         reader = pa.RecordBatchReader.from_stream(data)
-        source = spool(reader, reader.schema)
-        return source if schema else without_index(source, reader.schema)
+        return spool(reader, reader.schema)
     if isinstance(data, Iterable) and not isinstance(data, bytes | set):
         return IteratorSource(data, names) if schema is None else collect(data, names, schema)
     raise StreamselError(
         f"Cannot read columns from a value of type {type(data).__name__}. Give a path, a table, "
         "a 2-D array or an iterator of column blocks."
     )
-
-
-def _index(table: Any) -> Any:
-    """The labels of a pandas frame's rows, or of the first series in a dict."""
-    indexes = map(index_of, table.values() if isinstance(table, Mapping) else [table])
-    return next((index for index in indexes if index is not None), None)
 
 
 def _is_array(data: Any) -> bool:

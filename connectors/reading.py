@@ -1,7 +1,8 @@
-"""Options that override what is guessed about a file."""
+"""Options that override what is guessed about a file, and the wording of a failure to read it."""
 
 import codecs
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from streamsel.errors import StreamselError, unknown
@@ -99,3 +100,21 @@ def option(name: str, value: object = None) -> str:
     if isinstance(value, bool):
         return f"{name}={value} (--{'' if value else 'no-'}{flag})"
     return f"{name}={value!r} (--{flag} {value!r})"
+
+
+@contextmanager
+def explained(origin: str, format: str) -> Iterator[None]:
+    """Turns a library's failure to read `origin` into a message. Its errors have no common base."""
+    try:
+        yield
+    except (StreamselError, MemoryError):
+        raise
+    except Exception as error:
+        if isinstance(error, OSError) and error.filename:
+            raise StreamselError(f"Cannot read {error.filename}: {error.strerror}.") from error
+        remedy = "If it is cut short, damaged or has a password, save it again."
+        if "more than 64 bits" in str(error):
+            remedy = "Cast its Int128 columns to Decimal or Float64, or give the polars frame."
+        raise StreamselError(
+            f"Cannot read {origin} as {format}: {str(error)[:300].rstrip('. ')}. {remedy}"
+        ) from error

@@ -15,7 +15,6 @@ from streamsel.connectors.limits import SHARD_BYTES
 from streamsel.connectors.tables.columnar import IpcStore
 from streamsel.connectors.tables.memory import MemoryPart
 from streamsel.connectors.tables.source import TableSource
-from streamsel.data.frame import as_labels
 from streamsel.errors import StreamselError
 
 #: Small batches are merged up to this size, since each costs a seek for every shard.
@@ -74,16 +73,15 @@ def spool(
 
     Dictionary columns become text: a file has one dictionary, and each batch may bring its own.
     """
-    coded = [at for at, field in enumerate(schema) if pa.types.is_dictionary(field.type)]
-    for at in coded:
-        schema = schema.set(at, schema.field(at).with_type(pa.string()))
+    plain = (f.with_type(pa.string()) if pa.types.is_dictionary(f.type) else f for f in schema)
+    schema = pa.schema(plain, schema.metadata)
     scratch = Scratch()
     try:
         with pa.OSFile(scratch.path, "wb") as file:
             with scratch_space():
                 writer = pa.ipc.new_file(file, schema)
             # Only the writes are guarded: an OSError of the producer's is not about disk space.
-            for table in _merged(batches, schema, coded):
+            for table in _merged(batches, schema):
                 with scratch_space():
                     writer.write_table(table)
             with scratch_space():
@@ -94,15 +92,10 @@ def spool(
         raise
 
 
-def _merged(
-    batches: Iterable[pa.RecordBatch], schema: pa.Schema, coded: list[int]
-) -> Iterator[pa.Table]:
+def _merged(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator[pa.Table]:
     pending: list[pa.RecordBatch] = []
     size = 0
     for batch in batches:
-        for at in coded:
-            labels = as_labels(batch.column(at), schema.field(at).name)
-            batch = batch.set_column(at, schema.field(at), labels.cast(pa.string()))
         pending.append(batch if batch.schema.equals(schema) else batch.cast(schema))
         size += batch.get_total_buffer_size() + 256 * batch.num_columns
         if size >= BATCH_BYTES:

@@ -27,7 +27,7 @@ def stored(batches: Iterable[pa.RecordBatch], title: str) -> TableSource:
     runs = [spool(run, schema, origin=title) for schema, run in alike]
     runs, names = [run for run in runs if run.n_rows] or runs[:1], runs[0].names
     types = pa.schema({name: _common({run.type_of(name) for run in runs}) for name in names})
-    if len(runs) == 1 and runs[0].parts[0].fields == list(types):
+    if len(runs) == 1 and runs[0].parts[0].schema == types:
         return runs[0]
     tables = (table.columns for run in runs for table in run.scan(names))
     settled = (pa.record_batch(list(map(_cast, one, types)), schema=types) for one in tables)

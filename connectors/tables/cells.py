@@ -50,9 +50,7 @@ def _cell(value: object, mark: str) -> str:
     if isinstance(value, dt.timedelta):
         value = value.total_seconds()
     if isinstance(value, float):
-        return str(int(value) if value.is_integer() and abs(value) < 1e15 else value).replace(
-            ".", mark
-        )
+        return str(value).removesuffix(".0").replace(".", mark)
     return whole_text(value)
 
 
@@ -66,35 +64,28 @@ def whole_text(value: object) -> str:
     return text if text.isascii() else text.encode(errors="replace").decode()
 
 
-def ordinary_field(field: pa.Field) -> pa.Field:
-    """Arrow cannot take, sort or join polars' views of text, and knows nothing of periods."""
-    held = field.type
-    if pa.types.is_dictionary(held) and pa.types.is_string_view(held.value_type):
-        return field.with_type(pa.dictionary(pa.int32(), pa.large_string(), held.ordered))
-    if _frequency(field):
-        return field.with_type(pa.timestamp("us"))
-    return field.with_type(pa.large_string()) if pa.types.is_string_view(held) else field
-
-
 def ordinary(table: pa.Table) -> pa.Table:
-    """The table with each column as an `ordinary_field`. A period becomes its first moment."""
+    """Without polars' views of text, which Arrow cannot sort or join, and pandas' periods."""
     for at, field in enumerate(table.schema):
-        if (wanted := ordinary_field(field)) is not field:
-            chunks = [_converted(chunk, field, wanted.type) for chunk in table.column(at).chunks]
-            table = table.set_column(at, field.name, pa.chunked_array(chunks, wanted.type))
+        if pa.types.is_string_view(held := field.type):
+            column = table[at].cast(pa.large_string())
+        elif pa.types.is_dictionary(held) and pa.types.is_string_view(held.value_type):
+            column = table[at].cast(pa.dictionary(pa.int32(), pa.large_string(), held.ordered))
+        elif frequency := _frequency(field):
+            column = _first_moments(table[at].combine_chunks(), frequency)
+        else:
+            continue
+        table = table.set_column(at, field.name, column)
     return table
 
 
-def _converted(chunk: pa.Array, field: pa.Field, wanted: pa.DataType) -> pa.Array:
-    if pa.types.is_dictionary(wanted):
-        indices, labels = chunk.indices.cast(pa.int32()), chunk.dictionary.cast(pa.large_string())
-        return pa.DictionaryArray.from_arrays(indices, labels, ordered=wanted.ordered)
-    if not (frequency := _frequency(field)):
-        return chunk.cast(wanted)
+def _first_moments(periods: pa.Array, frequency: str) -> pa.Array:
     pandas = require("pandas", "demo")
-    ordinals = getattr(chunk, "storage", chunk).fill_null(pandas.NaT.value).to_numpy()
-    periods = pandas.arrays.PeriodArray(ordinals.copy(), pandas.PeriodDtype(frequency))
-    return pa.array(periods.to_timestamp().to_numpy(), from_pandas=True).cast(wanted, safe=False)
+    ordinals = getattr(periods, "storage", periods).fill_null(pandas.NaT.value).to_numpy()
+    starts = pandas.arrays.PeriodArray(
+        ordinals.copy(), pandas.PeriodDtype(frequency)
+    ).to_timestamp()
+    return pa.array(starts.to_numpy(), from_pandas=True).cast("timestamp[us]", safe=False)
 
 
 def _frequency(field: pa.Field) -> str | None:

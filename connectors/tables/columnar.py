@@ -6,6 +6,7 @@ import os
 import re
 from abc import ABC, abstractmethod
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -17,10 +18,10 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyarrow.types import is_primitive
 
 from streamsel.connectors.limits import check_width, shard_spans
-from streamsel.connectors.tables.cells import ordinary, ordinary_field
+from streamsel.connectors.reading import explained
+from streamsel.connectors.tables.cells import ordinary
 from streamsel.data.source import Shard
 from streamsel.errors import StreamselError
 
@@ -30,25 +31,6 @@ _SAMPLE_ROWS = 1024
 _WIDE = 500
 #: In a scan, each column of a Parquet file is read this many bytes at a time.
 _BUFFER_BYTES = 1 << 16
-
-
-@contextmanager
-def explained(origin: str, format: str) -> Iterator[None]:
-    try:
-        yield
-    except (FileNotFoundError, PermissionError) as error:
-        raise StreamselError(
-            f"Cannot read {error.filename or origin}: {error.strerror}."
-        ) from error
-    except MemoryError:
-        raise
-    except (OSError, pa.ArrowException) as error:
-        remedy = "If it is cut short or damaged, save it again."
-        if "more than 64 bits" in str(error):
-            remedy = "Cast its Int128 columns to Decimal or Float64, or give the polars frame."
-        raise StreamselError(
-            f"Cannot read {origin} as {format}: {str(error)[:300].rstrip('. ')}. {remedy}"
-        ) from error
 
 
 class Store(ABC):
@@ -61,31 +43,26 @@ class Store(ABC):
     def _describe(self, schema: pa.Schema, groups: Iterable[int]) -> None:
         """`groups` are the numbers of rows that are stored together."""
         check_width(len(schema), self.origin)
-        self.schema, self._starts = schema, [0, *accumulate(groups)]
+        self._starts = [0, *accumulate(groups)]
         self.n_rows = self._starts[-1]
         self.cuts: Sequence[int] = self._starts
         # pandas saves row labels under such names; they are not data.
-        self.fields = [ordinary_field(f) for f in schema if not f.name.startswith("__index_level_")]
-        self.names: Sequence[str] = [field.name for field in self.fields]
+        fields = (field for field in schema if not field.name.startswith("__index_level_"))
+        self.schema = ordinary(pa.Table.from_batches([], pa.schema(fields, schema.metadata))).schema
+        self.names: Sequence[str] = self.schema.names
+
+    @abstractmethod
+    def _batches(self, names: Sequence[str], groups: range, size: int) -> Iterator[pa.RecordBatch]:
+        """The rows of some groups, at most `size` at a time."""
 
     def type(self, position: int) -> pa.DataType:
-        return self.fields[position].type
-
-    def read(self, names: Sequence[str]) -> pa.Table:
-        """The named columns, which are given in the order of the schema."""
-        with explained(self.origin, self.format):
-            self.check_unchanged()
-            return ordinary(self._read(names))
-
-    def take(self, positions: Sequence[int]) -> list[Any]:
-        return list(self.read([self.names[at] for at in positions]).columns)
+        return self.schema.field(position).type
 
     def scan(self, positions: Sequence[int], rows: range, size: int) -> Iterator[pa.Table]:
         names = [self.names[at] for at in positions]
         groups = range(bisect_right(self._starts, rows.start) - 1, len(self._starts) - 1)
         before = self._starts[groups.start]
         with explained(self.origin, self.format):
-            self.check_unchanged()
             for batch in self._batches(names, groups, size):
                 wanted = batch[max(rows.start - before, 0) : rows.stop - before]
                 yield ordinary(pa.table(wanted).select(names))
@@ -93,65 +70,79 @@ class Store(ABC):
                     return
 
     def shards(self) -> Iterator[Shard]:
-        return (StoredShard(self, self.names[span.start : span.stop]) for span in self._spans)
+        return (
+            _StoredShard(self, span, self.names[span.start : span.stop]) for span in self._spans
+        )
 
     def fingerprint(self) -> str | None:
         return None
 
-    def check_unchanged(self) -> None:
-        return None
-
-    @abstractmethod
-    def _read(self, names: Sequence[str]) -> pa.Table: ...
-
-    @abstractmethod
-    def _batches(self, names: Sequence[str], groups: range, size: int) -> Iterator[pa.RecordBatch]:
-        """The rows of some groups, at most `size` at a time."""
-
-    def _row_bytes(self, names: Sequence[str]) -> Iterator[float]:
-        """An estimate of the decoded size of one value of each named column."""
-        step = max(16, len(names) // 16)
-        for start in range(0, len(names), step):
-            some, groups = names[start : start + step], range(len(self._starts) - 1)
-            sample = next(filter(len, self._batches(some, groups, _SAMPLE_ROWS))).select(some)
-            yield from (column.nbytes / len(column) for column in sample.columns)
+    def _stored_bytes(self, names: Iterable[str]) -> Counter[str]:
+        """The decoded sizes of whole columns, where the file records them."""
+        return Counter()
 
     @cached_property
     def _spans(self) -> list[range]:
-        sizes = {f.name: f.type.bit_width / 8 if is_primitive(f.type) else 0 for f in self.fields}
-        if self.n_rows and (varying := [name for name, size in sizes.items() if not size]):
-            with explained(self.origin, self.format):
-                sizes.update(zip(varying, self._row_bytes(varying), strict=True))
+        """A sample misses long values further down, and a file's record misses repeated ones."""
+        varying = [
+            at for at, held in enumerate(self.schema.types) if not pa.types.is_primitive(held)
+        ]
+        sizes = self._stored_bytes(self.names[at] for at in varying)
+        step = max(16, len(varying) // 16)
+        for start in range(0, len(varying), step) if self.n_rows else ():
+            tables = self.scan(varying[start : start + step], range(self.n_rows), _SAMPLE_ROWS)
+            sample = next(filter(len, tables))
+            for name, column in zip(sample.column_names, sample.columns, strict=True):
+                sizes[name] = max(sizes[name], column.nbytes * self.n_rows // len(column))
         # Narrow types count as the float64 that they may be widened to.
-        return list(shard_spans(max(size, 8) * self.n_rows for size in sizes.values()))
+        return list(shard_spans(max(sizes[name], 8 * self.n_rows) for name in self.names))
 
 
 @dataclass(frozen=True)
-class StoredShard:
+class _StoredShard:
     store: Store
+    span: range
     names: Sequence[str]
 
     def load(self) -> pa.Table:
-        return self.store.read(self.names)
+        if not (n_rows := self.store.n_rows):
+            return self.store.schema.empty_table().select(self.span)
+        return pa.concat_tables(self.store.scan(self.span, range(n_rows), n_rows))
+
+
+class DatasetStore(Store):
+    origin, format = "the dataset", "one table"
+
+    def __init__(self, dataset: Any) -> None:
+        self._dataset = dataset
+        self._describe(dataset.schema, [dataset.count_rows()])
+
+    def _batches(self, names: Sequence[str], groups: range, size: int) -> Iterator[pa.RecordBatch]:
+        # Arrow would take a plain name with a dot in it for a path into a struct.
+        columns = {name: pc.field(name) for name in names}
+        ahead = {} if size >= self.n_rows else {"batch_readahead": 0, "fragment_readahead": 0}
+        yield from self._dataset.to_batches(columns=columns, batch_size=size, **ahead)
 
 
 class _PathStore(Store):
     """Pickles as its path. Each process opens its own copy once, when that is first used."""
 
     def __init__(self, path: str, origin: str | None = None, owner: object = None) -> None:
-        self.origin = origin or path
+        self.path, self.origin = os.path.abspath(path), origin or path
         # A temporary file must last as long as the source or any of its shards.
         self._owner = owner
-        self.path = os.path.abspath(path)
         with explained(self.origin, self.format):
-            self.stamp = self._stamp()
+            self._opened_at = self._stamp()
             self._open()
 
     @abstractmethod
     def _open(self) -> None: ...
 
-    def _files(self) -> Sequence[str]:
-        return [self.path]
+    def scan(self, positions: Sequence[int], rows: range, size: int) -> Iterator[pa.Table]:
+        with explained(self.origin, self.format):
+            if self._opened_at != self._stamp():
+                raise StreamselError(f"{self.origin} changed while it was being read. Run again.")
+        return super().scan(positions, rows, size)
 
     def fingerprint(self) -> str | None:
         digest = hashlib.sha256()
@@ -162,33 +153,20 @@ class _PathStore(Store):
                     digest.update(hashlib.file_digest(file, "sha256").digest())
         return digest.hexdigest()
 
-    def check_unchanged(self) -> None:
-        if self.stamp != self._stamp():
-            raise StreamselError(f"{self.origin} changed while it was being read. Run again.")
+    def _files(self) -> Sequence[str]:
+        """The file, or a folder's Parquet files in the order of their paths: 2 comes before 10."""
+        if not os.path.isdir(self.path):
+            return [self.path]
+        if not (files := list(map(str, _parquet_files(Path(self.path))))):
+            raise StreamselError(f"The folder {self.origin} has no Parquet files. Name a file.")
+        return sorted(files, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(20), name))
 
     def _stamp(self) -> tuple[int, int]:
         stats = [os.stat(name) for name in self._files()]
         return sum(s.st_size for s in stats), max(s.st_mtime_ns for s in stats)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {
-            "path": self.path,
-            "origin": self.origin,
-            "expected": vars(self).get("expected") or self.identity,
-        }
-
-    def __getattr__(self, name: str) -> Any:
-        if "expected" not in vars(self) or "stamp" in vars(self):
-            raise AttributeError(name)
-        with explained(self.origin, self.format):
-            opened = _opened(type(self), self.path, self._stamp())
-            if opened.identity != self.expected:
-                raise StreamselError(f"A worker's copy of {self.origin} differs. Copy it again.")
-        vars(self).update(vars(opened))
-        return getattr(self, name)
-
     @cached_property
-    def identity(self) -> str:
+    def _identity(self) -> str:
         """A digest of the files' sizes and footers, which a copy shares."""
         digest = hashlib.sha256()
         for name in self._files():
@@ -197,62 +175,23 @@ class _PathStore(Store):
                 digest.update(file.read())
         return digest.hexdigest()
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {"path": self.path, "origin": self.origin, "_identity": self._identity}
+
+    def __getattr__(self, name: str) -> Any:
+        if "_identity" not in vars(self) or "_opened_at" in vars(self):
+            raise AttributeError(name)
+        with explained(self.origin, self.format):
+            opened = _opened(type(self), self.path, self._stamp())
+            if opened._identity != self._identity:
+                raise StreamselError(f"A worker's copy of {self.origin} differs. Copy it again.")
+        vars(self).update(vars(opened))
+        return getattr(self, name)
+
 
 @lru_cache(maxsize=8)
 def _opened(kind: type[_PathStore], path: str, stamp: tuple[int, int]) -> _PathStore:
     return kind(path)
-
-
-class ParquetStore(_PathStore):
-    format = "Parquet"
-
-    def _open(self) -> None:
-        self.metadata: Any = None
-        self._idle: list[Any] = []
-        with self._reader() as reader:
-            self.metadata = reader.metadata
-            self._groups = list(map(self.metadata.row_group, range(reader.num_row_groups)))
-            self._describe(reader.schema_arrow, (group.num_rows for group in self._groups))
-
-    @contextmanager
-    def _reader(self) -> Iterator[Any]:
-        """A reader that no other thread is using."""
-        import pyarrow.parquet as pq
-
-        try:
-            reader = self._idle.pop()
-        except IndexError:
-            reader = pq.ParquetFile(
-                self.path,
-                metadata=self.metadata,
-                buffer_size=_BUFFER_BYTES,
-                pre_buffer=False,
-                thrift_string_size_limit=2**31 - 1,
-                thrift_container_size_limit=2**31 - 1,
-            )
-        yield reader
-        if reader.metadata.num_columns > _WIDE:
-            self._idle.append(reader)
-        else:
-            reader.close()
-
-    def _read(self, names: Sequence[str]) -> pa.Table:
-        with self._reader() as reader:
-            return reader.read(columns=names).select(names)
-
-    def _batches(self, names: Sequence[str], groups: range, size: int) -> Iterator[pa.RecordBatch]:
-        with self._reader() as reader:
-            for group in groups:
-                yield from reader.iter_batches(size, [group], names, use_threads=False)
-
-    def _row_bytes(self, names: Sequence[str]) -> Iterator[float]:
-        # A sample misses long values further down, and the footer misses repeated ones.
-        stored, layout = dict.fromkeys(names, 0), self.metadata.schema
-        leaves = [i for i in range(len(layout)) if layout.column(i).path in stored]
-        for group in self._groups:
-            for chunk in map(group.column, leaves):
-                stored[chunk.path_in_schema] += chunk.total_uncompressed_size
-        return map(max, super()._row_bytes(names), (size / self.n_rows for size in stored.values()))
 
 
 class IpcStore(_PathStore):
@@ -280,105 +219,96 @@ class IpcStore(_PathStore):
             if hasattr(mmap, "MADV_DONTNEED"):
                 mapped.madvise(mmap.MADV_DONTNEED)
 
-    def _read(self, names: Sequence[str]) -> pa.Table:
-        schema = pa.schema([self.schema.field(self._positions[name]) for name in names])
-        batches = self._batches(names, range(len(self._starts) - 1), 2**62)
-        return pa.Table.from_batches(batches, schema)
 
+class ParquetStore(_PathStore):
+    """A file, or a folder of files one below the other. `key=value` folders give columns."""
 
-class DatasetStore(Store):
-    """An Arrow dataset. `groups` are its row groups, if it is made of Parquet files."""
-
-    origin, format = "the dataset", "one table"
-
-    def __init__(self, dataset: Any, groups: Sequence[Any] = ()) -> None:
-        self._dataset, self._groups = dataset, groups or [dataset]
-        self._describe(dataset.schema, (group.count_rows() for group in self._groups))
-
-    def _read(self, names: Sequence[str]) -> pa.Table:
-        return self._dataset.to_table(columns=self._columns(names))
-
-    def _batches(self, names: Sequence[str], groups: range, size: int) -> Iterator[pa.RecordBatch]:
-        import pyarrow.dataset as ds
-
-        options = {"columns": self._columns(names), "batch_size": size, "use_threads": False}
-        options |= {"batch_readahead": 0, "fragment_readahead": 0}
-        if self._groups[0] is not self._dataset:
-            options["schema"] = self.schema
-            options["fragment_scan_options"] = ds.ParquetFragmentScanOptions(
-                use_buffered_stream=True, buffer_size=_BUFFER_BYTES, pre_buffer=False
-            )
-        for group in groups:
-            yield from self._groups[group].to_batches(**options)
-
-    @staticmethod
-    def _columns(names: Sequence[str]) -> dict[str, Any]:
-        """Arrow would take a plain name with a dot in it for a path into a struct."""
-        return {name: pc.field(name) for name in names}
-
-
-class FolderStore(_PathStore, DatasetStore):
-    """Parquet files stacked in the order of their paths. `key=value` folders give columns."""
-
-    format = "a folder of Parquet files"
-
-    def _files(self) -> Sequence[str]:
-        files = sorted(
-            (
-                str(file)
-                for file in _visible_files(Path(self.path))
-                if file.suffix.lower() in (".parquet", ".pq", ".parq", "")
-                and (file.suffix or _starts_as_parquet(file))
-            ),
-            # part-2 comes before part-10.
-            key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name),
-        )
-        if not files:
-            raise StreamselError(f"The folder {self.origin} has no Parquet files. Name a file.")
-        return files
+    format = "Parquet"
 
     def _open(self) -> None:
-        import pyarrow.dataset as ds
-
-        files = self._files()
-        folders = (os.path.relpath(os.path.dirname(file), self.path) for file in files)
-        keys = (part.partition("=") for folder in folders for part in Path(folder).parts)
-        # polars writes the keys into the files too, with their types.
-        stored = ds.dataset(files[0], format="parquet").schema.names
-        # The columns that only the folders' names hold are text, so that 020 is not 20.
-        texts = {
-            unquote(k): pa.string() for k, mark, _ in keys if mark and unquote(k) not in stored
-        }
-        as_text = ds.HivePartitioning(pa.schema(texts))
-        found = ds.dataset(
-            files, format="parquet", partitioning=as_text, partition_base_dir=self.path
-        )
-        fragments = list(found.get_fragments())
-        for fragment in fragments:
-            fragment.ensure_complete_metadata()
+        files = [_ParquetFile(name, self.path) for name in self._files()]
+        self._groups = [(file, at) for file in files for at in range(file.metadata.num_row_groups)]
+        # What only the folders' names hold is text, so that 020 is not 20. polars stores it too.
+        stored = set(files[0].schema.names)
+        keys = {key: pa.string() for file in files for key in file.keys if key not in stored}
+        schemas = [files[0].schema, pa.schema(keys), *(file.schema for file in files[1:])]
         try:
-            schemas = [found.schema, *(fragment.physical_schema for fragment in fragments)]
-            schema = pa.unify_schemas(schemas, promote_options="permissive")
+            every = pa.unify_schemas(schemas, promote_options="permissive")
         except pa.ArrowException as error:
             raise StreamselError(
-                f"The files in {self.origin} do not form one table: {error}. "
-                "Save them with the same column types."
+                f"The columns in {self.origin} do not form one table: {error}. "
+                "Give each a name of its own, and the same type in every file."
             ) from error
-        dataset = ds.FileSystemDataset(fragments, schema, found.format, found.filesystem)
-        DatasetStore.__init__(self, dataset, [g for f in fragments for g in f.split_by_row_group()])
+        self._types = pa.schema((field.with_nullable(True) for field in every), every.metadata)
+        self._describe(self._types, (f.metadata.row_group(at).num_rows for f, at in self._groups))
+
+    def _batches(self, names: Sequence[str], groups: range, size: int) -> Iterator[pa.RecordBatch]:
+        wanted = pa.schema(map(self._types.field, names))
+        for file, group in (self._groups[at] for at in groups):
+            own = [name for name in names if name in file.names] or file.schema.names[:1]
+            with file.reader() as reader:
+                for batch in reader.iter_batches(size, [group], own, size >= self.n_rows):
+                    for name in (name for name in names if name not in file.names):
+                        batch = batch.append_column(
+                            name, pa.repeat(file.keys.get(name), len(batch))
+                        )
+                    batch = batch.select(names)
+                    yield batch if batch.schema == wanted else batch.cast(wanted)
+
+    def _stored_bytes(self, names: Iterable[str]) -> Counter[str]:
+        sizes, names = Counter[str](), set(names)
+        for file in {file for file, _ in self._groups} if names else ():
+            leaves = [at for at, leaf in enumerate(file.metadata.schema) if leaf.path in names]
+            for group in map(file.metadata.row_group, range(file.metadata.num_row_groups)):
+                for chunk in map(group.column, leaves):
+                    sizes[chunk.path_in_schema] += chunk.total_uncompressed_size
+        return sizes
 
 
-def _visible_files(folder: Path) -> Iterator[Path]:
+class _ParquetFile:
+    """`keys` are the values that the folders between `root` and the file give to columns."""
+
+    def __init__(self, path: str, root: str) -> None:
+        self._path, self._alone, self._idle = path, path == root, list[Any]()
+        self.metadata: Any = None
+        with self.reader() as reader:
+            self.metadata, self.schema = reader.metadata, reader.schema_arrow
+        self.names = set(self.schema.names)
+        pairs = (part.split("=", 1) for part in Path(path).relative_to(root).parent.parts)
+        texts = {unquote(pair[0]): unquote(pair[1]) for pair in pairs if pair[1:]}
+        self.keys = {k: None if v == "__HIVE_DEFAULT_PARTITION__" else v for k, v in texts.items()}
+
+    @contextmanager
+    def reader(self) -> Iterator[Any]:
+        """A reader that no other thread is using."""
+        import pyarrow.parquet as pq
+
+        try:
+            reader = self._idle.pop()
+        except IndexError:
+            reader = pq.ParquetFile(
+                self._path,
+                metadata=self.metadata,
+                buffer_size=_BUFFER_BYTES,
+                pre_buffer=False,
+                thrift_string_size_limit=2**31 - 1,
+                thrift_container_size_limit=2**31 - 1,
+            )
+        try:
+            yield reader
+        finally:
+            if self._alone and reader.metadata.num_columns > _WIDE:
+                self._idle.append(reader)
+            else:
+                reader.close()
+
+
+def _parquet_files(folder: Path) -> Iterator[Path]:
     """Unlike `rglob`, this does not pass over a folder that it may not read."""
-    for entry in folder.iterdir():
-        if entry.name[0] in "._":
-            continue
-        if entry.is_file():
-            yield entry
-        elif entry.is_dir() and not entry.is_symlink():
-            yield from _visible_files(entry)
-
-
-def _starts_as_parquet(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(4) == b"PAR1"
+    for entry in (entry for entry in folder.iterdir() if entry.name[0] not in "._"):
+        if entry.is_dir() and not entry.is_symlink():
+            yield from _parquet_files(entry)
+        elif entry.is_file() and entry.suffix.lower() in (".parquet", ".pq", ".parq", ""):
+            with entry.open("rb") as file:
+                if entry.suffix or file.read(4) == b"PAR1":
+                    yield entry

@@ -24,15 +24,12 @@ class MemoryPart:
 
     def __init__(self, columns: Columns) -> None:
         self.columns, self.names, self.n_rows = columns, names_of(columns), columns.num_rows
-        self.fields = [] if isinstance(columns, Matrix) else list(columns.schema)
+        self.schema = pa.schema([]) if isinstance(columns, Matrix) else columns.schema
 
     def type(self, position: int) -> pa.DataType:
         if isinstance(self.columns, Matrix):
             return pa.from_numpy_dtype(self.columns.values.dtype)
-        return self.fields[position].type
-
-    def take(self, positions: Sequence[int]) -> list[Any]:
-        return arrow_columns(self.columns, positions)
+        return self.schema.field(position).type
 
     def scan(self, positions: Sequence[int], rows: range, size: int) -> Iterator[pa.Table]:
         names = [self.names[at] for at in positions]
@@ -57,6 +54,8 @@ class MemoryPart:
 
 
 def sliced(columns: Columns, start: int, stop: int) -> Columns:
+    if stop - start == columns.num_rows:
+        return columns  # A slice of a sparse matrix is a copy.
     if isinstance(columns, Matrix):
         return Matrix(columns.names, columns.values[start:stop])
     return columns.slice(start, stop - start)

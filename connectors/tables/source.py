@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass
 from itertools import accumulate, groupby, islice
@@ -10,7 +11,9 @@ from typing import Any, Protocol
 
 import pyarrow as pa
 
+from streamsel.connectors.naming import repeated_name
 from streamsel.connectors.stacking import rebatched
+from streamsel.connectors.values.parser import ColumnParser
 from streamsel.data.schema import ColumnSpec, Schema, is_text, kind_of
 from streamsel.data.source import LoadedShard, Matrix, Numbered, Shard, Source
 from streamsel.data.storage import Json
@@ -22,33 +25,20 @@ class Part(Protocol):
 
     names: Sequence[str]
     n_rows: int
-    #: The names and types, unless it is a matrix of numbers.
-    fields: list[pa.Field]
+    #: Empty for a matrix of numbers, whose columns may be too many to list.
+    schema: pa.Schema
     #: The rows at which a scan starts cheaply; none if it can start anywhere.
     cuts: Sequence[int]
 
     def type(self, position: int) -> pa.DataType: ...
 
-    def take(self, positions: Sequence[int]) -> list[Any]:
-        """The Arrow columns at distinct, rising positions."""
-
     def scan(self, positions: Sequence[int], rows: range, size: int) -> Iterator[pa.Table]:
-        """The same columns, at most `size` of `rows` at a time."""
+        """The columns at distinct, rising positions, at most `size` of `rows` at a time."""
 
     def shards(self) -> Iterator[Shard]: ...
 
     def fingerprint(self) -> str | None:
         """A digest of the stored bytes, if they identify the data."""
-
-
-class Converter(Protocol):
-    """Turns a column's cells into values. `values.parser.ColumnParser` is the only one."""
-
-    def convert(self, column: Any, name: str, origin: str, start: int = 0) -> Any: ...
-
-    def type_from(self, held: pa.DataType) -> pa.DataType: ...
-
-    def to_json(self) -> Json: ...
 
 
 class TableSource(Source):
@@ -64,9 +54,9 @@ class TableSource(Source):
         #: For the schema: how the whole was read, and how columns were before they were stored.
         self.settings: Json = {}
         self.recorded: Mapping[str, Json] = {}
-        self.parsers: dict[str, Converter] = {}
+        self.parsers: dict[str, ColumnParser] = {}
         #: Finds the parser of any other column of text, when it is first asked for.
-        self.guess: Callable[[str], Converter] | None = None
+        self.guess: Callable[[str], ColumnParser] | None = None
         #: Columns that are no candidates, but can still be read by name, as a key or a target.
         self.unlisted: Collection[str] = ()
         self._starts = [0, *accumulate(len(part.names) for part in parts)]
@@ -78,10 +68,7 @@ class TableSource(Source):
         self._names = [*first, *later]
         self._positions = {name: at for at, name in enumerate(self._names)}
         if len(self._positions) < len(self._names):
-            ((name, count),) = Counter(self._names).most_common(1)
-            raise StreamselError(
-                f"There are {count} columns named {name!r} in {origin}. Rename all but one."
-            )
+            raise repeated_name(*Counter(self._names).most_common(1)[0], origin)
 
     def changed(self, *, parts: Sequence[Part] | None = None, **attributes: Any) -> "TableSource":
         """A copy with other attributes, or other parts."""
@@ -102,6 +89,15 @@ class TableSource(Source):
     def unconverted(self) -> "TableSource":
         return self.changed(parsers={}, guess=None)
 
+    @property
+    def is_written(self) -> bool:
+        """Whether it is a text file or a sheet, in which every cell is text."""
+        return "header" in self.settings
+
+    def held_types(self) -> dict[str, pa.DataType]:
+        """The types before any conversion, bar those of a matrix."""
+        return {field.name: field.type for part in self.parts for field in part.schema}
+
     def has(self, name: str) -> bool:
         first = self.parts[0].names if self.parts else ()
         return name in self._positions or (isinstance(first, Numbered) and name in first)
@@ -116,12 +112,9 @@ class TableSource(Source):
         return converted_shards(shards, source.parsers, self.origin, self.unlisted)
 
     def read(self, names: Sequence[str]) -> pa.Table:
-        found: dict[str, Any] = {}
-        for part, positions in self._places(names):
-            found.update(
-                zip((part.names[at] for at in positions), part.take(positions), strict=True)
-            )
-        return self._converted(found, names, 0)
+        if not self.n_rows:
+            return pa.schema({name: self.type_of(name) for name in names}).empty_table()
+        return next(self.scan(names, self.n_rows))
 
     def scan(
         self, names: Sequence[str], size: int = 1 << 16, rows: range | None = None
@@ -131,7 +124,10 @@ class TableSource(Source):
         scans = [rebatched(part.scan(at, rows, size), size) for part, at in self._places(names)]
         for start, *tables in zip(rows[::size], *scans, strict=True):
             found = {n: c for t in tables for n, c in zip(t.column_names, t.columns, strict=True)}
-            yield self._converted(found, names, start)
+            for name, column in found.items():
+                if parser := self._parser(name):
+                    found[name] = parser.convert(column, name, self.origin, start)
+            yield pa.table({name: found[name] for name in names})
 
     def resolved(self, names: Iterable[str]) -> "TableSource":
         """A copy for these columns, which has nothing left to guess and so can be pickled."""
@@ -140,12 +136,10 @@ class TableSource(Source):
 
     def as_written(self, name: str) -> Any:
         written = self.unconverted.read([name]).column(0)
-        if is_text(written.type) and "header" in self.settings:
-            try:
+        with suppress(StreamselError):
+            if is_text(written.type) and self.is_written:
                 values = self.read([name]).column(0)
-            except StreamselError:
-                return written
-            return values if values.cast(pa.string()).equals(written) else written
+                return values if values.cast(pa.string()).equals(written) else written
         return written
 
     def schema(self, names: Sequence[str]) -> Schema:
@@ -166,16 +160,10 @@ class TableSource(Source):
         stored = self.parts[0].fingerprint() if self.parts else None
         return stored or Source.fingerprint(self.changed(parsers={}, guess=None, unlisted=()))
 
-    def _parser(self, name: str) -> Converter | None:
+    def _parser(self, name: str) -> ColumnParser | None:
         if self.guess and name not in self.parsers and is_text(self._held_type(name)):
             self.parsers[name] = self.guess(name)
         return self.parsers.get(name)
-
-    def _converted(self, found: dict[str, Any], names: Sequence[str], start: int) -> pa.Table:
-        for name, column in found.items():
-            if parser := self._parser(name):
-                found[name] = parser.convert(column, name, self.origin, start)
-        return pa.table({name: found[name] for name in names})
 
     def _held_type(self, name: str) -> pa.DataType:
         ((part, (position,)),) = self._places([name])
@@ -229,7 +217,7 @@ def beside(sources: Sequence[TableSource], origin: str) -> TableSource:
 
 def converted_shards(
     shards: Iterable[Shard],
-    parsers: Mapping[str, Converter],
+    parsers: Mapping[str, ColumnParser],
     origin: str,
     unlisted: Collection[str] = (),
 ) -> Iterator[Shard]:
@@ -252,7 +240,7 @@ def converted_shards(
 class _ConvertedShard:
     base: Shard
     names: Sequence[str]
-    parsers: Mapping[str, Converter]
+    parsers: Mapping[str, ColumnParser]
     origin: str
 
     def load(self) -> pa.Table:
@@ -272,46 +260,3 @@ def _form(held: pa.DataType) -> str:
     if plain == pa.bool_():
         return "boolean"
     return {"category": "label", None: "list"}.get(kind := kind_of(plain), str(kind))
-
-
-def check_no_names(source: TableSource, names: Sequence[str] | None) -> TableSource:
-    if names is not None and list(map(str, names)) != list(source.names):
-        raise StreamselError(
-            f"The columns of {source.origin} have names of their own. Leave out names."
-        )
-    return source
-
-
-def names_by_position(width: int, schema: Schema, origin: str) -> Sequence[str]:
-    """Names for the columns of unnamed data, so that each of a schema's is where it was."""
-    numbered = Numbered(range(width))
-    trained = schema.reading.get("width")
-    places = {column.parse.get("position"): column.name for column in schema.columns}
-    if trained is None or None in places:
-        if all(name in numbered for name in schema.names):
-            return numbered
-        had = "came from a source without fixed positions"
-    elif trained == width:
-        if all(numbered[place] == name for place, name in places.items() if place is not None):
-            return numbered
-        return [places.get(place) or f"(column {place + 1})" for place in range(width)]
-    elif not places:
-        return numbered
-    else:
-        had = f"had {trained:,}, counting the target if it was one of them"
-    needed = ", ".join(map(repr, schema.names[:8])) + (", …" if schema.names[8:] else "")
-    raise StreamselError(
-        f"There are {width:,} unnamed columns in {origin}, and the training data {had}. "
-        f"Give the same columns in the same order, or a table that names {needed}."
-    )
-
-
-def given_names(names: Sequence[str], width: int, origin: str) -> Sequence[str]:
-    """The user's `names` argument, checked against the data."""
-    if isinstance(names, str) or len(names) != width:
-        count = 1 if isinstance(names, str) else len(names)
-        raise StreamselError(
-            f"names has {count:,} entries, but there are {width:,} columns in {origin}. "
-            "Give a list with one name for each."
-        )
-    return names if isinstance(names, Numbered) else [str(name) for name in names]

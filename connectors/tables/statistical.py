@@ -2,15 +2,12 @@
 
 import datetime as dt
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from streamsel.connectors.reading import Reading, option
+from streamsel.connectors.reading import Reading, explained, option
 from streamsel.connectors.tables.cells import array_of, as_cells
 from streamsel.connectors.tables.frames import array_part, as_array, table_parts
 from streamsel.connectors.tables.memory import MemorySource
@@ -26,8 +23,12 @@ def read_package(
     path: str, origin: str, package: str, reading: Reading, schema: Schema | None
 ) -> TableSource:
     """A column is its value labels if all its values have one, or if it was so in training."""
-    read = partial(_reader(path, package), path, output_format="dict", encoding=reading.encoding)
-    with _explained(origin, PACKAGES[package]):
+    with open(path, "rb") as file:  # SAS has a transport format beside its own.
+        sas = "xport" if file.read(6) == b"HEADER" else "sas7bdat"
+    reader = "read_" + {"spss": "sav", "stata": "dta", "sas": sas}[package]
+    read = partial(getattr(require("pyreadstat", "readstat"), reader), path, output_format="dict")
+    read = partial(read, encoding=reading.encoding)
+    with explained(origin, PACKAGES[package]):
         formats = read(metadataonly=True)[1].original_variable_types.values()
         # pyreadstat knows only the bare forms of Stata's dates, and wraps durations at 24 hours.
         dates = [form for form in formats if re.match(r"%-?t?d", form or "")]
@@ -56,19 +57,11 @@ def read_package(
     )
 
 
-def _reader(path: str, package: str) -> Any:
-    """SAS has a transport format beside its own."""
-    pyreadstat = require("pyreadstat", "readstat")
-    with open(path, "rb") as file:
-        sas = "xport" if file.read(6) == b"HEADER" else "sas7bdat"
-    return getattr(pyreadstat, "read_" + {"spss": "sav", "stata": "dta", "sas": sas}[package])
-
-
 def read_matlab(path: str, origin: str) -> TableSource:
     """The variables that are as long as the largest. A matrix X gives the columns X[0], X[1], …"""
     from scipy.io import loadmat
 
-    with _explained(origin, "MATLAB (before version 7.3)"):
+    with explained(origin, "MATLAB (before version 7.3)"):
         found = loadmat(path, appendmat=False, simplify_cells=True)
     arrays = {n: v for n, v in found.items() if n[0] != "_" and getattr(v, "ndim", 0) in (1, 2)}
     if not arrays:
@@ -79,20 +72,8 @@ def read_matlab(path: str, origin: str) -> TableSource:
         if array.shape[0] == n_rows and array.ndim == 1:
             parts += table_parts({name: array})
         elif array.shape[0] == n_rows:
-            parts.append(
-                array_part(as_array(array), [f"{name}[{at}]" for at in range(array.shape[1])])
-            )
+            names = [f"{name}[{at}]" for at in range(array.shape[1])]
+            parts.append(array_part(as_array(array), names))
     others = [repr(name) for name, array in arrays.items() if array.shape[0] != n_rows]
     notes = [f"Left out {abridged(others, 4)}, for want of {n_rows:,} rows."] if others else []
     return MemorySource(parts, origin).changed(notes=notes, settings={"format": "matlab"})
-
-
-@contextmanager
-def _explained(origin: str, package: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # These libraries' errors have no common base.
-        raise StreamselError(
-            f"Cannot read {origin} as a {package} file ({str(error)[:200]}). "
-            "If it is cut short or damaged, save it again."
-        ) from error

@@ -10,10 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from streamsel.connectors.naming import header_names, names_for
 from streamsel.connectors.reading import Reading, option
 from streamsel.connectors.text.layout import (
     Row,
-    column_names,
     completed,
     filled,
     find_layout,
@@ -21,7 +21,6 @@ from streamsel.connectors.text.layout import (
     mostly_values,
 )
 from streamsel.connectors.text.pipe import Fault
-from streamsel.connectors.values.numbers import mask
 from streamsel.connectors.values.words import MISSING, among, trimmed
 from streamsel.data.schema import Schema
 from streamsel.data.storage import Json
@@ -51,7 +50,13 @@ class Body:
         whole = completed(sample, reading.short_rows)
         self._short_rows = bool(reading.short_rows) or whole is not sample
         self.layout = layout = find_layout(whole, reading, schema, origin)
-        self.names, notes = column_names(layout, names, schema, origin)
+        if layout.header is not None and names is None:
+            self.names, notes = header_names(layout.header, schema, origin)
+        else:
+            self.names = list(names_for(layout.width, names, schema, origin))
+            matched = "Matched the columns to those of the training data by position."
+            numbered = f"The columns are x0 to x{layout.width - 1}."
+            notes = [] if names else [matched if schema else numbered]
         self.notes = [*layout.notes, *notes]
         if self._short_rows and not reading.short_rows:
             self.notes.append(
@@ -152,15 +157,14 @@ class Body:
             rows = np.flatnonzero(~_blank(table))
             return int(rows[-footer:][0]) if footer and len(rows) else len(table)
         judged = range(self.layout.width)[self.layout.margin :][:_JUDGED_COLUMNS]
-        tail = table[-_JUDGED_ROWS:].select([*judged, self.layout.width])
-        cells = [[(cell or "").strip() for cell in c.to_pylist()] for c in tail.columns]
-        end = len(tail)
-        for at in range(end - 1, max(1, end - _MAX_FOOTER), -1) if self.layout.width > 1 else ():
-            row = {column: cells[column][at] for column in range(len(judged)) if cells[column][at]}
-            if not row:
+        tail = table[-_JUDGED_ROWS:]
+        columns, end = tail.select(judged).columns, len(tail)
+        for at in range(end - 1, max(0, end - _MAX_FOOTER), -1) if self.layout.width > 1 else ():
+            if not (used := [column for column in columns if _filled_cells(column[at : at + 1])]):
                 continue
-            above = (list(filter(None, cells[column][:at])) for column in row)
-            if not self._is_footer(list(row.values()), above, bool(cells[-1][at]), end < len(tail)):
+            row = [column[at].as_py().strip() for column in used]
+            above = (_filled_cells(column[:at]) for column in used)
+            if not self._is_footer(row, above, tail[_FAULT][at].is_valid, end < len(tail)):
                 break
             end = at
         return len(table) - (len(tail) - end)
@@ -186,12 +190,16 @@ class Body:
 def _parted(table: pa.Table) -> Iterator[pa.Table | Fault]:
     """The runs of sound rows, and the faults between them."""
     faults, table, start = table[_FAULT], table.remove_column(table.num_columns - 1), 0
-    for at in [*np.flatnonzero(mask(faults.is_valid())).tolist(), len(table)]:
+    for at in [*np.flatnonzero(faults.is_valid()).tolist(), len(table)]:
         if start < at:
             yield table[start:at]
         if at < len(table):
             yield Fault(faults[at].as_py())
         start = at + 1
+
+
+def _filled_cells(column: pa.ChunkedArray) -> list[str]:
+    return [bare for cell in column.to_pylist() if cell and (bare := cell.strip())]
 
 
 def _blank(table: pa.Table) -> NDArray[np.bool_]:
@@ -202,7 +210,7 @@ def _rows_where(table: pa.Table, test: Callable[[Any], Any], stop: int | None) -
     """The rows whose cells up to `stop` all pass. The first nearly always rules them all out."""
     rows = np.ones(len(table), bool)
     for at in range(table.num_columns)[:stop]:
-        rows = rows & mask(test(table.column(at)))
+        rows = rows & np.asarray(test(table.column(at)))
         if not rows.any():
             break
     return rows

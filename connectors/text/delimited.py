@@ -8,6 +8,7 @@ from itertools import accumulate, chain, islice
 import pyarrow as pa
 
 from streamsel.connectors.limits import MAX_CELL_BYTES
+from streamsel.connectors.naming import name_key
 from streamsel.connectors.reading import Reading, option
 from streamsel.connectors.text.body import Body
 from streamsel.connectors.text.layout import (
@@ -16,7 +17,6 @@ from streamsel.connectors.text.layout import (
     completed,
     filled,
     is_value,
-    name_key,
     used_columns,
     usual_width,
 )
@@ -64,66 +64,70 @@ class Delimited:
         if lines and (declared := re.fullmatch(r'"?sep=(.)"?\s*', lines[0], re.IGNORECASE)):
             reading = replace(reading, delimiter=reading.delimiter or declared[1])
             lines, self._line = lines[1:], self._line + 1
-        self._marks = _find_splitter(lines[:SAMPLE_ROWS], reading, schema)
-        self._texts = self._whole_rows(chain(["".join(lines)], texts))
-        text = next(self._texts, "")
-        sample = list(islice(self._marks.records(text), SAMPLE_ROWS))
-        self.body = Body(self._marks.rows(sample), reading, names, schema, pipe.origin)
+        self._splitter = _find_splitter(lines[:SAMPLE_ROWS], reading, schema)
+        self._rest = ""
+        self._texts = self._blocks(chain(["".join(lines)], texts))
+        text, sample = "", []
+        while not sample and (text := next(self._texts, "")):
+            sample = self._records(text, SAMPLE_ROWS)
+        self.body = Body(self._splitter.rows(sample), reading, names, schema, pipe.origin)
         above = sum(len(record.text) for record in sample[: self.body.layout.start])
         self._line += line_count(text[:above])
-        self._texts = chain([text[above:]], self._texts)
+        self._rest, self._texts = "", chain([text[above:]], self._texts)
         needed = min(_BLOCK_BYTES_A_COLUMN * self.body.layout.width, _LONGEST_BLOCK)
         pipe.block_bytes = max(pipe.block_bytes, needed)
-        self.body.settings |= {"format": "csv", "delimiter": self._marks.delimiter}
-        if reading.delimiter is None and self._marks.delimiter not in (",", _NO_DELIMITER):
-            mark = {"\t": "tabs", " ": "spaces"}.get(mark := self._marks.delimiter, repr(mark))
+        self.body.settings |= {"format": "csv", "delimiter": self._splitter.delimiter}
+        if reading.delimiter is None and self._splitter.delimiter not in (",", _NO_DELIMITER):
+            mark = {"\t": "tabs", " ": "spaces"}.get(mark := self._splitter.delimiter, repr(mark))
             self.body.notes.insert(0, f"Split the rows at {mark}; see {option('delimiter')}.")
         self._quote_given = reading.quote is not None
 
     def __iter__(self) -> Iterator[pa.Table | Fault]:
-        self.body.settings["quote"] = self._marks.quote
+        self.body.settings["quote"] = self._splitter.quote
         yield from self.body.cleaned(map(self._table, filter(None, self._texts)))
-        self.body.settings["quote"] = self._marks.quote
-        if not self._quote_given and not self._marks.quote:
+        self.body.settings["quote"] = self._splitter.quote
+        if not self._quote_given and not self._splitter.quote:
             self.body.notes.append(f"Took quotation marks as text; see {option('quote')}.")
 
-    def _whole_rows(self, texts: Iterator[str]) -> Iterator[str]:
-        """Texts that do not end inside a quoted cell."""
-        rest = ""
+    def _blocks(self, texts: Iterator[str]) -> Iterator[str]:
+        """Each text, after the row that was left open at the end of the last."""
         for new in chain(texts, [""]):
-            text, rest = self._marks.closed_up(rest + new), ""
-            records = () if self._marks.is_paired(text) else self._marks.records(text)
-            for stray in (record for record in records if not record.sound):
-                if new and self._may_go_on(text[stray.start :]):
-                    text, rest = text[: stray.start], text[stray.start :]
-                    break
-                if self._marks.doubtful:
-                    self._marks = replace(self._marks, quote="")
-                    break
+            text, self._rest = self._rest + new, ""
             if text:
-                yield text
+                yield self._splitter.closed_up(text)
 
-    def _may_go_on(self, text: str) -> bool:
-        if self._pipe.ended or not self._marks.is_open(text):
-            return False
-        return (
-            line_count(text) < _LONGEST_CELL_LINES
-            if self._pipe.live
-            else len(text) < MAX_CELL_BYTES
-        )
+    def _records(self, text: str, most: int | None = None) -> list[Record]:
+        """A last row whose quoted cell may go on is kept for the next block."""
+        records = list(islice(self._splitter.records(text), most))
+        for at in (at for at, record in enumerate(records) if not record.sound):
+            rest, pipe = text[records[at].start :], self._pipe
+            short = (
+                line_count(rest) < _LONGEST_CELL_LINES if pipe.live else len(rest) < MAX_CELL_BYTES
+            )
+            if short and not pipe.ended and self._splitter.is_open(rest):
+                self._rest = rest
+                return records[:at]
+            if self._splitter.doubtful:
+                self._splitter = replace(self._splitter, quote="")
+                return self._records(text, most)
+        return records
 
     def _table(self, text: str) -> pa.Table:
-        before, self._line = self._line, self._line + line_count(text)
-        table, others = self._marks.table(text, self.body.layout.width)
-        # Arrow takes a stray quotation mark for the start of a cell of many lines.
-        quote, last = self._marks.quote, text[text.rfind("\n", 0, -1) + 1 :]
-        single = len(table) == self._line - before and self._marks.is_paired(last)
-        plain = single or not quote or quote not in text
-        if not others and (plain or all(record.sound for record in self._marks.records(text))):
+        before, width = self._line, self.body.layout.width
+        table, others = self._splitter.table(text, width)
+        irregular = bool(others)
+        if not self._splitter.is_plain(text, (n_lines := line_count(text)) - len(table)):
+            strays = self._records(text[self._splitter.sound_length(text) :])
+            n_lines = line_count(text := text[: len(text) - len(self._rest)])
+            if self._rest and text:
+                table, others = self._splitter.table(text, width)
+            irregular = bool(others or strays or not text)
+        self._line += n_lines
+        if not irregular:
             return self.body.regular(table)
-        records = list(self._marks.records(text))
+        records = list(self._splitter.records(text))
         lines = accumulate((line_count(record.text) for record in records), initial=before + 1)
-        rows = zip(lines, self._marks.rows(records), (r.sound for r in records), strict=False)
+        rows = zip(lines, self._splitter.rows(records), (r.sound for r in records), strict=False)
         return self.body.irregular(rows)
 
 
@@ -145,33 +149,30 @@ def _find_splitter(sample: list[str], reading: Reading, schema: Schema | None) -
             continue
         rows = _rows(text, _spaced(sample, delimiter, quote))
         if delimiter == " " and text.rstrip().endswith('"'):
-            rows = [
-                [*row[:-1], "0"] if filled(row) else row for row in rows
-            ]  # Quoted, so no prose.
+            rows = [[*row[:-1], "0"] for row in rows if filled(row)]  # Quoted, so no prose.
         score = _regularity(completed(rows, reading.short_rows), spaces=delimiter == " ")
         score *= _TRAINED_EDGE if delimiter == trained.get("delimiter") else 1.0
         if score > best_score:
             best, best_score = delimiter, score
-    marks = _spaced(sample, best, quote)
+    splitter = _spaced(sample, best, quote)
     if reading.quote is not None or best not in ("\t", _NO_DELIMITER):
-        return marks
+        return splitter
     # Files with tabs, or with one column, are commonly written without quoting.
     if [trained.get("delimiter"), trained.get("quote")] == [best, ""] and not text.startswith('"'):
-        return replace(marks, quote="")
+        return replace(splitter, quote="")
     quoted = sum(line.startswith('"') or best + '"' in line for line in sample[:_QUOTED_LINES])
-    return replace(marks, doubtful=quoted < _QUOTED_LINES)
+    return replace(splitter, doubtful=quoted < _QUOTED_LINES)
 
 
-def _rows(text: str, marks: Splitter) -> list[Row]:
-    records: list[Record] = list(marks.records(marks.closed_up(text)))
-    return marks.rows(records)
+def _rows(text: str, splitter: Splitter) -> list[Row]:
+    return splitter.rows(list(splitter.records(splitter.closed_up(text))))
 
 
 def _spaced(sample: list[str], delimiter: str, quote: str) -> Splitter:
-    marks, text = Splitter(delimiter, quote), "".join(sample[:_GLANCE_LINES])
-    rows = _rows(text, marks) if delimiter + " " in text else []
+    splitter, text = Splitter(delimiter, quote), "".join(sample[:_GLANCE_LINES])
+    rows = _rows(text, splitter) if delimiter + " " in text else []
     later = [cell for row in rows for cell in row[1:] if cell]
-    return replace(marks, padded=2 * sum(cell[0] == " " for cell in later) > len(later))
+    return replace(splitter, padded=2 * sum(cell[0] == " " for cell in later) > len(later))
 
 
 def _regularity(rows: list[Row], *, spaces: bool) -> float:

@@ -1,19 +1,17 @@
-"""Where a table starts among the first rows of a file or sheet, and what its columns are called."""
+"""Where a table starts among the first rows of a file or sheet, and which row is its header."""
 
 import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
-from unicodedata import normalize
+from itertools import pairwise, zip_longest
 
 from streamsel.connectors.limits import check_width
+from streamsel.connectors.naming import name_key
 from streamsel.connectors.reading import Reading, option
-from streamsel.connectors.tables.source import given_names, names_by_position
-from streamsel.connectors.values.numbers import narrow
-from streamsel.connectors.values.words import MISSING
+from streamsel.connectors.values.words import MISSING, simplified
 from streamsel.data.schema import Schema
-from streamsel.errors import StreamselError, abridged
+from streamsel.errors import StreamselError
 from streamsel.errors import cell as quoted
 
 Row = Sequence[str]
@@ -38,8 +36,8 @@ _SHORT_ROWS = 3
 _PHRASES = 6
 
 _VALUE = re.compile(
-    r"[-+(−]* ?((US|A|C|R|HK|NZ)?[$€£¥₹] *|(?-i:USD|EUR|GBP|CHF) ?)?[-+(−]*"
-    r"[.,]?\d[\d.,' :/\u00a0\u202f-]*(e[+-]?\d+)?[ %$€£)]*|\d{4}-\d\d-\d\d[t ].*"
+    r"[-+(]* ?((US|A|C|R|HK|NZ)?[$€£¥₹] *|(?-i:USD|EUR|GBP|CHF) ?)?[-+(]*"
+    r"[.,]?\d[\d.,' :/-]*(e[+-]?\d+)?[ %$€£)]*|\d{4}-\d\d-\d\d[t ].*"
     r"|-?\d+ days?,? \+?\d\d?:[\d:.]+"
     r"|\d\d?[ -][a-z]{3,9}[ -]\d{2,4}|[a-z]{3,9} \d\d?, \d{4}|true|false|-?inf",
     re.IGNORECASE,
@@ -48,7 +46,7 @@ _VALUE = re.compile(
 
 def is_value(cell: str) -> bool:
     """Whether a cell looks like a number, a date or a boolean rather than a name."""
-    return len(cell) < _LONGEST_VALUE and _VALUE.fullmatch(narrow(cell).strip()) is not None
+    return len(cell) < _LONGEST_VALUE and _VALUE.fullmatch(simplified(cell)) is not None
 
 
 def mostly_values(cells: Sequence[str]) -> bool:
@@ -56,7 +54,7 @@ def mostly_values(cells: Sequence[str]) -> bool:
 
 
 def filled(row: Row) -> int:
-    return sum(1 for cell in row if cell.strip())
+    return len(row) - list(map(str.strip, row)).count("")
 
 
 def usual_width(rows: Sequence[Row]) -> int:
@@ -86,13 +84,8 @@ def completed(rows: list[Row], short_rows: bool | None) -> list[Row]:
 
 def used_columns(rows: Sequence[Row]) -> range:
     """From the first column in which any row has a cell to the last."""
-    used = {at for row in rows for at, cell in enumerate(row) if cell}
+    used = [at for at, cells in enumerate(zip_longest(*rows)) if any(cells)]
     return range(min(used, default=0), max(used, default=-1) + 1)
-
-
-def name_key(name: str) -> str:
-    """What stays the same when a header is typed again."""
-    return " ".join(normalize("NFC", name).casefold().split())
 
 
 @dataclass(frozen=True)
@@ -111,7 +104,7 @@ def find_layout(
     rows: Sequence[Row], reading: Reading, schema: Schema | None, origin: str
 ) -> Layout:
     """`rows` are the first of the file after any that the user skips, with the blank ones."""
-    rows = [[cell.strip() for cell in row] for row in rows]
+    rows = [list(map(str.strip, row)) for row in rows]
     check_width(usual_width(rows), origin)
     if not (used := used_columns(rows)):
         raise StreamselError(f"There is no table in {origin}: it is empty.")
@@ -119,7 +112,7 @@ def find_layout(
     margin, end = used.start, used.stop
     layout = _unpadded_layout([row[margin:end] for row in rows], reading, schema)
     width = margin + layout.width
-    lengths = [len(row) for row in rows[layout.start :] if len(row) >= width >= end]
+    lengths = [len(row) for row in rows[layout.start :] if len(row) >= width >= end and any(row)]
     padded = min(lengths, default=width)
     if layout.header is not None:
         header = [*[""] * margin, *layout.header, *[""] * (padded - width)]
@@ -174,52 +167,6 @@ def _unpadded_layout(rows: Sequence[Row], reading: Reading, schema: Schema | Non
     while len(names) > width and not names[-1]:
         names.pop()
     return Layout(start, len(names), names, tuple(notes))
-
-
-def column_names(
-    layout: Layout, names: Sequence[str] | None, schema: Schema | None, origin: str
-) -> tuple[list[str], list[str]]:
-    """Distinct names for the columns, and notes. A column without a name is x0, x1, …"""
-    if names is not None:
-        return list(given_names(names, layout.width, origin)), []
-    if layout.header is None:
-        if schema is None:
-            last = layout.width - 1
-            return [f"x{at}" for at in range(last + 1)], [f"The columns are x0 to x{last}."]
-        notes = ["Matched the columns to those of the training data by position."]
-        return list(names_by_position(layout.width, schema, origin)), notes
-    written = [" ".join(normalize("NFC", cell).splitlines()) for cell in layout.header]
-    if schema is not None:
-        written = _as_trained(written, schema, origin)
-    taken, seen = set(written), set()
-    result, renamed = [], []
-    for at, name in enumerate(written):
-        unique, count = name or f"x{at}", 1
-        while unique in seen or (unique != name and unique in taken):
-            count += 1
-            unique = f"{name or f'x{at}'}_{count}"
-        seen.add(unique)
-        result.append(unique)
-        if name and unique != name:
-            renamed.append(unique)
-    shown = abridged(list(map(repr, renamed)), 6)
-    return result, [f"Numbered the columns whose names repeat: {shown}."] if renamed else []
-
-
-def _as_trained(written: list[str], schema: Schema, origin: str) -> list[str]:
-    """A name that differs from a needed one only in case or spacing becomes that one."""
-    exact = Counter(written)
-    absent = {name_key(name): name for name in schema.names if name not in exact}
-    needed = set(schema.names)
-    if absent:
-        written = [n if n in needed else absent.get(name_key(n), n) for n in written]
-    counts = Counter(written)
-    for name in schema.names:
-        if counts[name] > 1 and not schema.reading.get("repeated_names"):
-            raise StreamselError(
-                f"There are {counts[name]} columns named {name!r} in {origin}. Rename all but one."
-            )
-    return written
 
 
 def _trained_header(rows: Sequence[Row], schema: Schema | None) -> int | None:

@@ -12,16 +12,15 @@ import select
 import shutil
 import sys
 import zipfile
-import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import PurePath
 from typing import Any
 
 import pyarrow as pa
 
 from streamsel.connectors.limits import MAX_ROW_BYTES
-from streamsel.connectors.reading import option
+from streamsel.connectors.reading import explained, option
 from streamsel.connectors.spool import Scratch, scratch_space
 from streamsel.errors import StreamselError
 
@@ -122,7 +121,7 @@ class Pipe(io.RawIOBase):
             self._file.close()
 
     def _next(self) -> bytes:
-        with _unpacking(self.origin):
+        with explained(self.origin, "a file"):
             read = self._file.read1 if self.live else self._file.read
             block: bytes = b"" if self.ended else read(self.block_bytes)
         self.ended = len(block) < (1 if self.live else self.block_bytes)
@@ -151,10 +150,8 @@ def open_pipe(path: str, *, live: bool = False) -> Pipe:
         pipe = Pipe(sys.stdin.buffer, "standard input", "", None, live)
     else:
         regular = path if os.path.isfile(path) else None
-        try:
+        with explained(path, "a file"):
             pipe = Pipe(open(path, "rb"), path, path, regular, live and not regular)  # noqa: SIM115
-        except OSError as error:
-            raise StreamselError(f"Cannot read {path}: {error.strerror or error}.") from error
     pipe.look(1)
     unpacked = _unpacked(pipe)
     unpacked.look(1)
@@ -168,7 +165,7 @@ def _unpacked(pipe: Pipe) -> Pipe:
             return Pipe(opened(io.BufferedReader(pipe)), pipe.origin, name, None, pipe.live)
     if not (head := pipe.head).startswith(b"PK\x03\x04"):
         return pipe
-    with _unpacking(pipe.origin), zipfile.ZipFile(pipe.saved()) as archive:
+    with explained(pipe.origin, "a zip archive"), zipfile.ZipFile(pipe.saved()) as archive:
         members = [name for name in archive.namelist() if not re.search(r"/$|^__MACOSX/", name)]
         if "[Content_Types].xml" in members or "mimetype" in members:
             pipe.head = head  # A workbook, which is known by it.
@@ -178,16 +175,6 @@ def _unpacked(pipe: Pipe) -> Pipe:
                 f"The archive {pipe.origin} holds {len(members)} files. Unpack it first."
             )
         return Pipe(archive.open(members[0]), pipe.origin, members[0], None, live=False)
-
-
-@contextmanager
-def _unpacking(origin: str) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, EOFError, RuntimeError, lzma.LZMAError, zipfile.BadZipFile, zlib.error) as why:
-        raise StreamselError(
-            f"Cannot read {origin} ({why}). If it is cut short or damaged, get it again."
-        ) from why
 
 
 def lines_of(text: str) -> list[str]:

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -50,18 +49,22 @@ class Splitter:
             return re.sub(spaces, "", text)
         return re.sub(rf"((?<!\w){q}[^{q}]*(?:{q}|\Z))|{spaces}", r"\1", text)
 
-    def is_paired(self, text: str) -> bool:
-        """A quick sign that no cell spans lines: each has an even number of quotation marks."""
+    def is_plain(self, text: str, spare_lines: int) -> bool:
+        """A quick sign that Arrow took no stray quotation mark for the start of a long cell.
+
+        `spare_lines` is how many more lines `text` has than Arrow found rows.
+        """
         if not self.quote or self.quote not in text:
             return True
-        data = np.frombuffer(text.encode(), np.uint8)
-        marks, ends = (np.flatnonzero(data == ord(mark)) for mark in (self.quote, text[-1]))
-        return not self.doubtful and not (np.searchsorted(marks, ends) & 1).any()
+        last = text[max(text.rfind(end, 0, -2) for end in "\r\n") + 1 :]
+        return not (spare_lines or self.doubtful) and self.sound_length(last) == len(last)
+
+    def sound_length(self, text: str) -> int:
+        """That of the first rows, as far as their quotation marks pair up."""
+        return len(re.findall(rf"\A(?:{self._row})*+", text)[0])
 
     def records(self, text: str) -> Iterator[Record]:
-        mark, q = re.escape(self.delimiter), self.quote
-        quoted = f"|{self._cell}(?:{mark}{self._cell})*{_END}" if q else ""
-        for found in re.finditer(rf"([^{q}\r\n]*+{_END}{quoted})|[^\r\n]*{_END}", text):
+        for found in re.finditer(rf"({self._row})|[^\r\n]*{_END}", text):
             yield Record(found.start(), found[0], found[1] is not None)
 
     def is_open(self, text: str) -> bool:
@@ -115,6 +118,12 @@ class Splitter:
             for at, *cells in zip(places, *table.to_pydict().values(), strict=True):
                 rows[at] = [cell or "" for cell in cells]
         return rows
+
+    @cached_property
+    def _row(self) -> str:
+        mark, q = re.escape(self.delimiter), self.quote
+        quoted = f"|{self._cell}(?:{mark}{self._cell})*{_END}" if q else ""
+        return rf"[^{q}\r\n]*+{_END}{quoted}"
 
     @cached_property
     def _cell(self) -> str:

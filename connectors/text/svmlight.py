@@ -8,8 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from streamsel.connectors.limits import MAX_SPARSE_COLUMNS
+from streamsel.connectors.naming import names_for
 from streamsel.connectors.tables.memory import MemorySource
-from streamsel.connectors.tables.source import TableSource, given_names, names_by_position
+from streamsel.connectors.tables.source import TableSource
 from streamsel.connectors.text.pipe import Pipe, lines_of
 from streamsel.data.schema import Schema
 from streamsel.data.source import Matrix, Numbered
@@ -48,18 +49,14 @@ def read_svmlight(
     if not targets:
         raise StreamselError(f"There is no table in {file.origin}: it is empty.")
     width = int(np.max(indices, initial=0)) + 1
-    if names is not None:
-        names = given_names(names, max(width, len(names)), file.origin)
-    elif schema is not None:
-        # A column that is 0 in every row leaves no trace in the file.
-        every = Numbered(range(MAX_SPARSE_COLUMNS))
-        needed = [name for name in schema.names if name != TARGET]
-        if all(name in every for name in needed):
-            names = every[: max([width, *(every.index(name) + 1 for name in needed)])]
-        else:
-            width = max(width, schema.reading.get("width", 0))
-            names = names_by_position(width, schema, file.origin)
-    names = Numbered(range(width)) if names is None else names
+    # A column that is 0 in every row leaves no trace in the file.
+    every = Numbered(range(MAX_SPARSE_COLUMNS))
+    needed = [name for name in schema.names if name != TARGET] if schema else []
+    if names is None and all(name in every for name in needed):
+        names = every[: max([width, *(every.index(name) + 1 for name in needed)])]
+    else:
+        known = len(names) if names else schema.reading.get("width", 0) if schema else 0
+        names = names_for(max(width, known), names, schema, file.origin)
     rows = sparse.csr_array((values, indices, starts), shape=(len(targets), len(names)))
     target = pa.table({TARGET: pa.array(np.asarray(targets), from_pandas=True)})
     source = MemorySource([Matrix(names, rows.tocsc()), target], file.origin)

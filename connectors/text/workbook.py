@@ -6,13 +6,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from streamsel.connectors.reading import Reading, option
+from streamsel.connectors.reading import Reading, explained, option
 from streamsel.connectors.tables.cells import as_cells
 from streamsel.connectors.text.body import Body
 from streamsel.connectors.text.layout import SAMPLE_ROWS
 from streamsel.connectors.text.pipe import Fault, Pipe
 from streamsel.data.schema import Schema
-from streamsel.errors import StreamselError, require, unknown
+from streamsel.errors import require, unknown
 
 
 class Sheet:
@@ -20,19 +20,14 @@ class Sheet:
         self, pipe: Pipe, reading: Reading, names: Sequence[str] | None, schema: Schema | None
     ) -> None:
         calamine = require("python_calamine", "excel")
-        try:
-            with open(pipe.saved(), "rb") as content:
-                book = calamine.CalamineWorkbook.from_filelike(content)
+        with explained(pipe.origin, "a workbook"), open(pipe.saved(), "rb") as content:
+            book = calamine.CalamineWorkbook.from_filelike(content)
             sheet = _chosen(book, reading, schema)
-        except calamine.CalamineError as error:
-            raise StreamselError(
-                f"Cannot read {pipe.origin} as a workbook ({error}). Save it with no password."
-            ) from error
         # From the sheet's first row, and from its first column in use.
         rows = [row[len(row) - sheet.width :] for row in sheet.iter_rows()] if sheet.start else []
-        self._columns = list(map(as_cells, zip(*rows[reading.skip_rows or 0 :], strict=True)))
-        sample: list[Any] = list(zip(*(c[:SAMPLE_ROWS] for c in self._columns), strict=True))
         self._before = reading.skip_rows or 0
+        self._columns = list(map(as_cells, zip(*rows[self._before :], strict=True)))
+        sample: list[Any] = list(zip(*(c[:SAMPLE_ROWS] for c in self._columns), strict=True))
         self.body = Body(sample, reading, names, schema, pipe.origin)
         self.body.settings |= {"format": "xlsx", "sheet": sheet.name}
         if reading.sheet is None and (count := len(book.sheet_names)) > 1:

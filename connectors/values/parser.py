@@ -1,8 +1,10 @@
 """How one column is written, and the conversion of its text into values."""
 
+import re
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal
 from zlib import crc32
 
@@ -11,19 +13,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamsel.connectors.reading import option
-from streamsel.connectors.values.dates import Dates, clock_seconds, plain_times
-from streamsel.connectors.values.numbers import Numerals, cast, narrowed, plain_numbers
-from streamsel.connectors.values.words import (
-    MISSING,
-    NO,
-    WHOLE_LABEL,
-    YES,
-    among,
-    pieces,
-    tidied,
-    trimmed,
-    without,
-)
+from streamsel.connectors.values import bulk, words
+from streamsel.connectors.values.dates import duration_of, instant_of
+from streamsel.connectors.values.numbers import WHOLE_LABEL, Numeral
 from streamsel.data.frame import as_numbers
 from streamsel.data.schema import ColumnSpec, is_text, kind_of
 from streamsel.errors import StreamselError
@@ -38,6 +30,7 @@ _TYPES = {
     "date": pa.date32(),
     "label": pa.string(),
 }
+_ANSWERS = dict.fromkeys(words.NO, False) | dict.fromkeys(words.YES, True)
 
 
 @dataclass(frozen=True)
@@ -110,11 +103,12 @@ class ColumnParser:
         return {k: list(v) if isinstance(v, tuple) else v for k, v, usual in pairs if v != usual}
 
     @classmethod
-    def of(cls, spec: ColumnSpec) -> "ColumnParser":
+    def of(cls, spec: ColumnSpec, missing: Sequence[str] = ()) -> "ColumnParser":
         """How a column was written in training; if it was not text, how its values were held."""
         saved = {f.name: spec.parse[f.name] for f in fields(cls) if f.name in spec.parse}
         saved.setdefault("form", spec.kind if spec.kind in ("number", "time") else "label")
         saved["form"] = "label" if saved["form"] == "list" else saved["form"]
+        saved["missing"] = (*saved.get("missing", ()), *missing)
         return cls(**{name: _frozen(value) for name, value in saved.items()})
 
     def convert(self, column: Any, name: str, origin: str, start: int = 0) -> Any:
@@ -122,9 +116,11 @@ class ColumnParser:
         if self.form == "label":
             if self.tidy and column.type == pa.float32():  # 0.1 is not 0.10000000149.
                 column = column.cast(pa.string()).cast(pa.float64())
-            values = [self._labels(text) for _, text in pieces(column, name)]
+            values = [self._labels(text) for _, text in bulk.pieces(column, name)]
         elif is_text(column.type):
-            values = [self._values(text, name, origin, start + at) for at, text in pieces(column)]
+            values = [
+                self._values(text, name, origin, start + at) for at, text in bulk.pieces(column)
+            ]
         elif self._in_days(column.type):
             return pa.array(as_numbers(column, name) / 86_400, from_pandas=True)
         else:
@@ -135,47 +131,80 @@ class ColumnParser:
         """Whether durations meet a column that was written as "5 days", and so read as 5."""
         return self.unit in ("day", "days") and bool(pa.types.is_duration(held))
 
+    def label(self, cell: str) -> str | None:
+        """The label that a cell stands for; None if it is missing."""
+        if (cell := words.tidied(cell) if self.tidy else cell) in self._blanks:
+            return None
+        if self.pad and (digits := re.fullmatch(r"(\d+)(\.0+)?", cell)):
+            cell = digits[1].rjust(self.pad, "0")
+        if self.whole is not None and (whole := WHOLE_LABEL.fullmatch(cell)):
+            cell = whole[1] + self.whole
+        if self.answers and cell.lower() in _ANSWERS:
+            cell = self.answers[_ANSWERS[cell.lower()]]
+        return self.respellings.get(cell, cell)
+
+    @cached_property
+    def _blanks(self) -> frozenset[str]:
+        usual = (
+            words.MISSING.difference(self.kept)
+            if self.tidy or self.form != "label"
+            else frozenset()
+        )
+        return usual.union(self.missing, [""]) if usual or self.missing else usual
+
+    def _labels(self, text: pa.Array) -> pa.Array:
+        """Names and prose are all distinct, so it is worth seeing first that none changes."""
+        listed = words.among(text, self._blanks.union(self.respellings))
+        if self.pad or self.whole is not None:
+            short = pc.less(pc.binary_length(text), self.pad)
+            listed = pc.or_(listed, pc.or_(short, pc.match_substring(text, ".0")))
+        changes = self.answers or self.whole or pc.any(listed).as_py()
+        if changes or (self.tidy and not words.is_tidy(text)):
+            return bulk.mapped(text, self.label, self.type)
+        return text
+
     def _values(self, text: pa.Array, name: str, origin: str, start: int) -> pa.Array:
-        values = None if self.missing or self.aliases else self._plain(text)
-        if values is None:
-            text = self._respelt(trimmed(text))
-            if self.nil and "-" not in self.missing:
-                text = pc.if_else(pc.equal(text, "-"), "0", text)
-            text = without(text, MISSING.union(self.missing))
-            values = self._plain(text)
-        if values is None:
-            coded = text.dictionary_encode()
-            values = self._parsed(narrowed(coded.dictionary)).take(coded.indices)
-            misfits = text.filter(values.is_null()).drop_null().unique()
-            for cell in () if self.lenient else misfits.to_pylist():
-                if digest(cell) not in self.strays:
-                    raise self._misfit(name, origin, start + pc.index(text, cell).as_py() + 1, cell)
+        if not (self.missing or self.aliases) and (values := self._plain(text)) is not None:
+            return values
+        text = words.trimmed(text)
+        meant = dict(self.aliases) | ({"-": "0"} if self.nil and "-" not in self.missing else {})
+        text = bulk.mapped(text, lambda cell: meant.get(cell, cell), text.type) if meant else text
+        if (values := self._plain(text := words.without(text, self._blanks))) is not None:
+            return values
+        values = self._parsed(text)
+        for cell in () if self.lenient else text.filter(values.is_null()).unique().to_pylist():
+            if cell is not None and digest(cell) not in self.strays:
+                raise self._misfit(name, origin, start + text.index(cell).as_py() + 1, cell)
         return values
 
     def _plain(self, text: pa.Array) -> pa.Array | None:
-        if text.null_count == len(text):
-            return pa.nulls(len(text), self.type)
-        values = None
-        if self.form in ("date", "time"):
-            values = plain_times(text)
-        elif self.form == "number" and self.decimal != ",":
-            values = cast(text, self.type)
-        elif self.form in ("whole", "number"):
-            values = plain_numbers(text)
-            values = values if values is not None and values.type == pa.int64() else None
-        if values is None or values.type == self.type:
-            return values
-        return values.cast(self.type, safe=False)
+        """The values, if Arrow can read every cell."""
+        if self.form == "whole" or (self.form == "number" and self.decimal != ","):
+            return bulk.plain_numbers(text, self.type)
+        times = bulk.plain_times(text) if self.form in ("date", "time") else None
+        return None if times is None else times.cast(self.type, safe=False)
 
-    def _parsed(self, cells: pa.Array) -> pa.Array:
-        if self.form in ("date", "time"):
-            return Dates(cells).values(self.order or "dmy").cast(self.type, safe=False)
-        if self.form == "clock":
-            return clock_seconds(cells)
+    def _parsed(self, text: pa.Array) -> pa.Array:
+        """The values, with null where a cell does not fit."""
+        if self.form in ("whole", "number"):
+            return bulk.refilled(text, self._template).cast(self.type)
         if self.form == "boolean":
-            return _answers(cells)
-        unit = None if self.lenient else self.unit
-        return Numerals(cells).values(self.decimal or ".", unit, self.type)
+            return bulk.mapped(text, lambda cell: _ANSWERS.get(cell.lower()), self.type)
+        starts, times = bulk.at_midnight(text)
+        if self.form == "clock":
+            return pc.divide(pc.add(bulk.mapped(starts, duration_of, pa.int64()), times), 1e6)
+        days = bulk.mapped(starts, partial(instant_of, order=self.order or "dmy"), pa.int64())
+        return pc.add(days, times).cast(pa.timestamp("us")).cast(self.type, safe=False)
+
+    def _template(self, shape: str) -> str | None:
+        numeral = Numeral.of(shape)
+        if not numeral or not (self.lenient or numeral.unit in ("", "%", self.unit)):
+            return None
+        printed, digits = numeral.printed(self.decimal or "."), len(re.findall("[09]", shape))
+        if not (printed and digits):
+            return printed
+        # Full-width digits stay in a shape, so those that are mixed with others have no place.
+        return None if re.search("[０-９]", shape) else re.sub("[09]", "#", printed, count=digits)
 
     def _blanked(self, values: Any) -> Any:
         """A code for missing such as -999 also matches -999.0."""
@@ -190,29 +219,6 @@ class ColumnParser:
             narrow = [c for c in codes if single or (c % 1 and abs(c) < 1e7)]
             codes += np.array(narrow, np.float32).tolist()
         return pc.if_else(np.isin(as_numbers(values, ""), codes), None, values)
-
-    def _labels(self, cells: pa.Array) -> pa.Array:
-        coded, missing = cells.dictionary_encode(), frozenset(self.missing)
-        text = coded.dictionary
-        if self.tidy:
-            text = tidied(text)
-            missing |= MISSING.difference(self.kept)
-        text = without(text, missing) if missing else text
-        if self.pad:
-            digits = pc.replace_substring_regex(text, r"^(\d+)\.0+$", r"\1")
-            text = pc.if_else(pc.utf8_is_decimal(digits), pc.utf8_lpad(digits, self.pad, "0"), text)
-        if self.whole is not None:
-            text = pc.replace_substring_regex(text, WHOLE_LABEL, rf"\1{self.whole}")
-        if self.answers:
-            text = pc.coalesce(pc.if_else(_answers(text), *self.answers[::-1]), text)
-        text = self._respelt(text)
-        return cells if text.equals(coded.dictionary) else text.take(coded.indices)
-
-    def _respelt(self, text: pa.Array) -> pa.Array:
-        if not self.respellings:
-            return text
-        cells, meant = (pa.array(side) for side in zip(*self.respellings.items(), strict=True))
-        return pc.coalesce(meant.take(pc.index_in(text, cells)), text)
 
     def _misfit(self, name: str, origin: str, row: int, cell: str) -> StreamselError:
         noun = {"date": "dates", "time": "dates", "clock": "times", "boolean": "yes or no"}
@@ -232,8 +238,3 @@ def digest(cell: str) -> int:
 
 def _frozen(value: Any) -> Any:
     return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else value
-
-
-def _answers(text: pa.Array) -> pa.Array:
-    lower = pc.utf8_lower(text)
-    return pc.if_else(among(lower, YES | NO), among(lower, YES), None)

@@ -1,16 +1,15 @@
-"""The words for missing, yes and no, and the tidying of labels."""
+"""The words for missing, yes and no, and the tidying of cells."""
 
-from collections.abc import Iterator
 from functools import cache
 from unicodedata import normalize
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamsel.data.frame import as_labels
-
-#: Rows of text that are worked on at once.
-PIECE_ROWS = 1 << 18
+SPACES = " \t\r\n\0\u00a0\u202f\u200b\u3000\ufeff"
+#: Full-width characters and typographers' marks. NFKC would also turn 10² into 102.
+_AS_ASCII = {code: normalize("NFKC", chr(code)) for code in range(0xFF01, 0xFF5F)}
+_AS_ASCII |= str.maketrans({"−": "-", "’": "'", "\u00a0": " ", "\u202f": " ", "￡": "£", "￥": "¥"})
 
 
 def _in_any_case(*words: str) -> frozenset[str]:
@@ -31,21 +30,25 @@ TRUE = frozenset({"true", "wahr", "vrai", "verdadero"})
 FALSE = frozenset({"false", "falsch", "faux", "falso"})
 YES = TRUE | {"yes", "y", "t", "ja", "oui", "sí", "1"}
 NO = FALSE | {"no", "n", "f", "nein", "non", "0"}
-#: A whole number among labels. pandas writes 2 as 2.0 once its column has a missing value.
-WHOLE_LABEL = r"^(0|-?[1-9]\d*)(\.0)?$"
 
 
-def pieces(column: pa.Array | pa.ChunkedArray, name: str = "") -> Iterator[tuple[int, pa.Array]]:
-    """Stretches of a column as plain strings, with the row at which each starts."""
-    for start in range(0, len(column), PIECE_ROWS):
-        piece = column.slice(start, PIECE_ROWS)
-        if piece.type != pa.string():
-            piece = as_labels(piece, name).cast(pa.string())
-        yield start, piece.combine_chunks() if isinstance(piece, pa.ChunkedArray) else piece
+def simplified(cell: str) -> str:
+    """A cell as the patterns for numbers and dates expect it."""
+    return (cell if cell.isascii() else cell.translate(_AS_ASCII)).strip(SPACES)
+
+
+def tidied(label: str) -> str:
+    """Without outer spaces, and in NFC, so that an accent stored apart makes no second label."""
+    return normalize("NFC", label.strip(SPACES).replace("\u00a0", " "))
+
+
+def is_tidy(text: pa.Array) -> bool:
+    """A quick sign that `tidied` would change no cell."""
+    return bool(pc.all(pc.string_is_ascii(text)).as_py() and trimmed(text).equals(text))
 
 
 def trimmed(text: pa.Array) -> pa.Array:
-    return pc.utf8_trim(text, " \t\r\n\0\u00a0\u202f\u200b\u3000\ufeff")
+    return pc.utf8_trim(text, SPACES)
 
 
 def among(text: pa.Array, words: frozenset[str]) -> pa.Array:
@@ -60,19 +63,3 @@ def without(text: pa.Array, words: frozenset[str]) -> pa.Array:
 @cache
 def _value_set(words: frozenset[str]) -> pa.Array:
     return pa.array(sorted(words), pa.string())
-
-
-def whole_endings(text: pa.Array) -> set[str]:
-    """Which of "" and ".0" the whole numbers among these labels end in."""
-    numbers = text.filter(pc.match_substring_regex(text, WHOLE_LABEL))
-    return {".0" if ends else "" for ends in pc.ends_with(numbers, ".0").unique().to_pylist()}
-
-
-def tidied(text: pa.Array) -> pa.Array:
-    """Without outer spaces, and in NFC, so that an accent stored apart makes no second label."""
-    text = trimmed(text)
-    if pc.all(pc.string_is_ascii(text), min_count=0).as_py():
-        return text
-    coded = pc.replace_substring(text, "\u00a0", " ").dictionary_encode()
-    composed = [normalize("NFC", cell) for cell in coded.dictionary.to_pylist()]
-    return pa.array(composed, pa.string()).take(coded.indices)

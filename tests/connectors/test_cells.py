@@ -9,7 +9,7 @@ import pytest
 
 from streamsel import connectors
 from streamsel.connectors import open_source
-from streamsel.connectors.values import words
+from streamsel.connectors.values import bulk
 from streamsel.data.frame import Frame
 from streamsel.data.schema import ColumnSpec, Schema
 from streamsel.errors import StreamselError, StreamselWarning, without_cells
@@ -191,7 +191,7 @@ def test_forced_numbers_and_missing_codes(tmp_path):
 
 
 def test_late_rows_count(tmp_path, monkeypatch):
-    monkeypatch.setattr(words, "PIECE_ROWS", 4)
+    monkeypatch.setattr(bulk, "PIECE_ROWS", 4)
     assert columns(opened(tmp_path, text("1|" * 9 + "1.5")))["v"][-2:] == [1, 1.5]
     assert columns(opened(tmp_path, text("1|" * 9 + "007")))["v"][-2:] == ["1", "007"]
     with pytest.warns(StreamselWarning, match="'x' in row 10"):

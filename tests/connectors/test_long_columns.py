@@ -15,7 +15,7 @@ from streamsel.connectors.opening import open_source
 from streamsel.connectors.rows import fingerprint_by_rows, row_batches
 from streamsel.connectors.tables import columnar
 from streamsel.connectors.text import pipe
-from streamsel.connectors.values import words
+from streamsel.connectors.values import bulk
 from streamsel.model import batches
 
 ROWS = 3000
@@ -25,20 +25,23 @@ ROWS = 3000
 def lengthen(monkeypatch):
     """After a call, 3,000 rows count as long, and to read a stored column whole is an error."""
 
-    def read(store, names):
-        raise AssertionError(f"{names} were read whole.")
+    scan = columnar.IpcStore.scan
+
+    def in_pieces(store, positions, rows, size):
+        assert size < ROWS, "Columns were read whole."
+        return scan(store, positions, rows, size)
 
     def patch():
         for module in (limits, spool):
             monkeypatch.setattr(module, "SHARD_BYTES", 1000)
-        monkeypatch.setattr(words, "PIECE_ROWS", 256)
+        monkeypatch.setattr(bulk, "PIECE_ROWS", 256)
         monkeypatch.setattr(spool, "BATCH_BYTES", 1000)
         monkeypatch.setattr(pipe, "BLOCK_BYTES", 50_000)
         monkeypatch.setattr(results, "_CELLS_PER_BATCH", 1000)
         monkeypatch.setattr("streamsel.connectors.rows._DIGESTED_CELLS", 2000)
         monkeypatch.setattr(batches, "_BATCH_CELLS", 1)
         monkeypatch.setattr(batches, "_FEWEST_ROWS", 500)
-        monkeypatch.setattr(columnar.IpcStore, "_read", read)
+        monkeypatch.setattr(columnar.IpcStore, "scan", in_pieces)
 
     return patch
 
