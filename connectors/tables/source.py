@@ -11,6 +11,7 @@ from typing import Any, Protocol
 
 import pyarrow as pa
 
+from streamsel.connectors import limits
 from streamsel.connectors.naming import repeated_name
 from streamsel.connectors.stacking import rebatched
 from streamsel.connectors.values.parser import ColumnParser
@@ -18,6 +19,8 @@ from streamsel.data.schema import ColumnSpec, Schema, is_text, kind_of
 from streamsel.data.source import LoadedShard, Matrix, Numbered, Shard, Source
 from streamsel.data.storage import Json
 from streamsel.errors import StreamselError, unknown
+
+_SCAN_ROWS = 1 << 16
 
 
 class Part(Protocol):
@@ -117,9 +120,10 @@ class TableSource(Source):
         return next(self.scan(names, self.n_rows))
 
     def scan(
-        self, names: Sequence[str], size: int = 1 << 16, rows: range | None = None
+        self, names: Sequence[str], size: int | None = None, rows: range | None = None
     ) -> Iterator[pa.Table]:
         """The named columns, `size` rows at a time. The last table may be shorter."""
+        size = size or min(_SCAN_ROWS, 1 + limits.SHARD_BYTES // (8 * len(names)))
         rows = range(self.n_rows) if rows is None else rows
         scans = [rebatched(part.scan(at, rows, size), size) for part, at in self._places(names)]
         for start, *tables in zip(rows[::size], *scans, strict=True):

@@ -80,7 +80,7 @@ def test_a_comma_separates_names_unless_it_is_in_one(bank, monkeypatch, piped):
 
 
 def test_reading_flags_override_guesses(bank):
-    rows = [f"{x if x else -999}|{3 * x + x % 2}" for x in range(40)]
+    rows = [f"{x if x else -999}|{3 * x + x % 2}" for x in (n * n % 41 for n in range(40))]
     (bank / "bare.txt").write_text("\n".join(["made on Monday", *rows]))
     flags = ["--delimiter", "|", "--no-header", "--skip-rows", 1, "--missing", -999]
     record = selected("bare.txt", "-t", "x1", "--no-generate", *flags)
