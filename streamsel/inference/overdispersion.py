@@ -17,7 +17,7 @@ from streamsel.inference.design import Response
 from streamsel.inference.fit import Fit, fit_columns, fitted
 from streamsel.inference.honest import CENTRE, ContinuousTest, Scored
 from streamsel.inference.sample import Sample
-from streamsel.inference.tails import LOG_2, log_normal_tail
+from streamsel.inference.tails import log_normal_tail
 
 # The values of ρ that are tried, times the mean size or the square of the mean target.
 _GRID = np.append(0.0, 4.0 ** np.arange(-3, 6))
@@ -28,6 +28,8 @@ _ROUNDS = 2
 _WORTH, _FEWEST_ROWS = 2.0, 50
 #: A candidate that would explain this share of what is left may bring weights of its own.
 _DOMINANT = 0.25
+#: Its test under those weights may raise the whole test's level by this share.
+_SECOND_CHANCE = 0.02
 
 
 def evened(fit: Fit) -> Fit:
@@ -55,7 +57,7 @@ def log_p_as_it_spreads(fit: Fit, values: Floats) -> float:
     """The honest test of a candidate, under the weights that the model would have with it.
 
     Where an amount is proportional to a skewed column, a few rows hold all of its variance, and no
-    first term could pass without these. It is a second chance, so its p-value is doubled.
+    first term could pass without these. It is a second chance, at a small share of the level.
     """
     sample = fit.response.sample
     wider, new = fit_columns(sample, [*fit.design.held().columns[1:], values])
@@ -70,7 +72,7 @@ def log_p_as_it_spreads(fit: Fit, values: Floats) -> float:
     rows = Scored(residual, np.ones(len(sample)), dispersion, np.square(model).sum(axis=1))
     test, score = ContinuousTest(len(sample)), float(swept @ residual) / dispersion**0.5
     log_p = test.log_p(test.sums(rows, swept), score, model.shape[1], CENTRE)
-    return min(max(log_p, float(log_normal_tail(score * score))) + LOG_2, 0.0)
+    return min(max(log_p, float(log_normal_tail(score * score))) - np.log(_SECOND_CHANCE), 0.0)
 
 
 def _are_amounts(sample: Sample) -> bool:

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from streamsel.data.frame import Floats
-from streamsel.inference.basis import covariances, whiteners
+from streamsel.inference.basis import covariances, relative, whiteners
 from streamsel.inference.covariance import design_effects
 from streamsel.inference.dependence.column_tests import ColumnTests
 from streamsel.inference.fit import Fit, class_prior, gradients
@@ -32,7 +32,7 @@ def wald_log_p(fit: Fit) -> Floats:
         return np.empty(0)
     fit = fit.renewed()
     log_p, dependence = _classical_log_p(fit), fit.response.sample.dependence
-    if dependence.independent and fit.response.observed.weights is None:
+    if dependence.independent and relative(fit.response.observed.weights) is None:
         return log_p
     effects = np.min([design_effects(channel, dependence) for channel in fit.channels], axis=0)
     statistics = np.array(list(map(squared_deviate, log_p))) / np.maximum(effects[1:], 1.0)

@@ -135,7 +135,7 @@ def test_workers_send_only_sums_and_the_subset_and_change_nothing(file):
     options, workers = {"generate": False, "max_memory": SMALL}, Workers()
     there, here = (ss.select(file, "y", executor=one, **options) for one in (workers, None))
     assert (there.terms, there.trail) == (here.terms, here.trail)
-    assert sum(size > 10_000 for size in workers.sizes) == 2  # Each shard's part of the subset.
+    assert sum(size > 50_000 for size in workers.sizes) == 2  # Each shard's part of the subset.
     assert max(workers.sizes) < planted().nbytes / 10
 
 

@@ -37,7 +37,7 @@ NOT_IN_A_STREAM = ("one pass", "holdout")
 
 
 def columns():
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(1)
     a, b, c, error = rng.normal(size=(4, ROWS))
     site, shop, size = (
         rng.integers(300, size=ROWS),

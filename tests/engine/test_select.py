@@ -166,8 +166,8 @@ def test_weights_and_clusters():
     np.testing.assert_allclose([term.coef for term in model.terms], oracle.params[1:])
     rng, people = np.random.default_rng(1), np.repeat(np.arange(60), 15)
     X, y = rng.standard_normal((60, 20))[people], rng.standard_normal(60)[people]
-    with pytest.warns(ss.StreamselWarning, match="repeat another row"):
-        assert len(ss.select(X, y, generate=False).terms) > 3
+    assert len(ss.select(X, y, generate=False, independent=True).terms) > 3
+    assert not ss.select(X, y, generate=False).terms
     assert not ss.select(X, y, generate=False, cluster=people).terms
 
 
