@@ -73,7 +73,7 @@ def contest(
             raise Skipped("needs scikit-learn and LightGBM")
         folder.mkdir(exist_ok=True)
         for method, (label, status) in zip(lacking, held.statuses.items(), strict=True):
-            runs = [run for run in held._runs if run.method == label]
+            runs = [run for run in held._runs if run["method"] == label]
             paths[method].write_bytes(pickle.dumps(Contest(held.setting, {label: status}, runs)))
     parts = [pickle.loads(path.read_bytes()) for path in paths.values()]
     statuses = {label: status for part in parts for label, status in part.statuses.items()}

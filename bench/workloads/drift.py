@@ -58,13 +58,15 @@ def pipelines(task: str) -> dict[str, Callable[[], tuple[Any, Any]]]:
 def on_stream(stream: Stream, selector: Any, learner: Any) -> dict[str, Any]:
     half, seen = stream.n_rows // 2, []
 
-    def watch(row: int, kept: Any) -> None:
-        if row >= _SETTLED and selector is not None:
-            seen.append(set(kept))
+    def watched() -> Iterator[tuple[dict[int, float], Any]]:
+        for number, (x, target) in enumerate(rows):
+            if number >= _SETTLED and selector is not None:
+                seen.append(set(selector.transform_one(x)))
+            yield x, target
 
     rows, n_classes = list(stream), 2 * (stream.task == "classification")
     y = np.array([target for _, target in rows])
-    guess, seconds = validate(selector, learner, rows, n_classes, watch)
+    guess, seconds = validate(selector, learner, watched(), n_classes)
 
     def score(rows: slice) -> float:
         if stream.task == "classification":

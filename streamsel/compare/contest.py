@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations, cycle
 from pathlib import Path
@@ -17,61 +17,35 @@ from streamsel.data.printing import aligned, printable
 from streamsel.data.storage import Json, PathLike, atomic, check_writable
 from streamsel.report.feasible import save as save_figure
 
-#: The figures that are printed, each with its heading and its format.
-_PRINTED = {
+#: The figures of the table. Those that are printed have a heading and a format.
+_FIGURES = {
     "budget": ("budget", ","),
     "score": ("", ".4f"),
     "score_se": ("±", ".4f"),
     "difference": ("diff", "+.4f"),
     "difference_se": ("±", ".4f"),
     "common": ("common", ".4f"),
+    "common_se": None,
     "terms": ("terms", ",.1f"),
     "columns": ("columns", ",.1f"),
+    "reads": None,
     "decoys": ("decoys", ",.1f"),
     "power": ("power", ".2f"),
     "fdr": ("FDR", ".2f"),
     "stability": ("stability", ".2f"),
+    "overlap": None,
     "seconds": ("seconds", ".2f"),
     "megabytes": ("MB", ",.0f"),
 }
-_FIGURES = (
-    *("score", "score_se", "difference", "difference_se", "common", "common_se", "terms"),
-    *("columns", "reads", "decoys", "power", "fdr", "stability", "overlap", "seconds", "megabytes"),
-)
-_MEANS = ("common", "terms", "reads", "decoys", "power", "fdr", "stability", "seconds")
 _SCHEMA = pa.schema(
-    {"method": pa.string(), "budget": pa.int64()}
-    | dict.fromkeys(_FIGURES, pa.float64())
-    | {"repeats": pa.int64(), "status": pa.string()}
+    {"method": pa.string(), **dict.fromkeys(_FIGURES, pa.float64())}
+    | {"budget": pa.int64(), "repeats": pa.int64(), "status": pa.string()}
 )
 FINISHED = "ok"
 #: Seven shapes and ten colours give 70 methods a look of their own.
 _MARKERS = "osD^vPX"
 #: An R² below this is off the plot, so that a method that diverges does not flatten the others.
 _LOWEST_R2 = -0.5
-
-
-@dataclass(frozen=True)
-class Run:
-    """One method on one split, at one budget. Each figure has the meaning of the table's."""
-
-    method: str
-    budget: int | None
-    repeat: int
-    seed: int
-    score: float | None
-    common: float | None
-    terms: int | None
-    picked: tuple[str, ...]
-    reads: int
-    decoys: int | None
-    power: float | None
-    fdr: float | None
-    stability: float | None
-    seconds: float
-    megabytes: float | None
-    #: The `score` at each `share` of the stream.
-    curve: list[dict[str, float | None]]
 
 
 @dataclass(frozen=True, repr=False)
@@ -84,7 +58,7 @@ class Contest:
     setting: Json
     #: "ok", "interrupted" or why it gave up, for each method in the order given.
     statuses: Mapping[str, str]
-    _runs: Sequence[Run]
+    _runs: Sequence[Json]
 
     @cached_property
     def table(self) -> pa.Table:
@@ -94,7 +68,7 @@ class Contest:
 
     @property
     def runs(self) -> pa.Table:
-        return pa.Table.from_pylist([asdict(run) for run in self._runs])
+        return pa.Table.from_pylist(self._runs)
 
     def plot(self, path: PathLike) -> None:
         """Draw score against columns picked and against the share of the stream seen."""
@@ -119,10 +93,10 @@ class Contest:
     def __repr__(self) -> str:
         rows = self.table.to_pylist()
         columns = [["method", *(row["method"] for row in rows)]]
-        for name, (heading, style) in _PRINTED.items():
-            if any(row[name] is not None for row in rows):
-                cells = ("-" if row[name] is None else format(row[name], style) for row in rows)
-                columns.append([heading or self.setting["metric"], *cells])
+        for name, shown in _FIGURES.items():
+            if shown and any(row[name] is not None for row in rows):
+                cells = ("-" if row[name] is None else format(row[name], shown[1]) for row in rows)
+                columns.append([shown[0] or self.setting["metric"], *cells])
         header, *lines = aligned(list(zip(*columns, strict=True)), "<".ljust(len(columns), ">"))
         for at, (row, label) in enumerate(zip(rows, columns[0][1:], strict=True)):
             if row["status"] != FINISHED:  # A method without a run has no figures to show.
@@ -141,41 +115,32 @@ class Contest:
         subject = setting["stream"] or setting["target"] or "target"
         return f"{subject} ({setting['family']}): {rows}; {columns}; {repeats}."
 
-    def _counted(self, method: str, budget: int | None) -> list[Run]:
+    def _counted(self, method: str, budget: int | None) -> list[Json]:
         """The runs of a method that gave up would be a selected few, so none of them counts."""
         if self.statuses[method] not in (FINISHED, "interrupted"):
             return []
-        return [run for run in self._runs if (run.method, run.budget) == (method, budget)]
+        return [run for run in self._runs if (run["method"], run["budget"]) == (method, budget)]
 
-    def _row(self, method: str, budget: int | None) -> dict[str, Any]:
+    def _row(self, method: str, budget: int | None) -> Json:
         runs = self._counted(method, budget)
         first = next(filter(None, (self._counted(each, budget) for each in self.statuses)), [])
-        differences = [
-            run.score - other.score
-            for run, other in zip(runs, first, strict=False)
-            if run.score is not None and other.score is not None
-        ]
-        pairs = () if self.setting["stream"] else combinations(runs, 2)
-        memory = _known(run.megabytes for run in runs)
-        return {
-            "method": method,
-            "budget": budget,
-            "score": _mean(run.score for run in runs),
-            "score_se": self._standard_error(run.score for run in runs),
-            "difference": _mean(differences),
-            "difference_se": self._standard_error(differences),
-            "common_se": self._standard_error(run.common for run in runs),
-            **{name: _mean(getattr(run, name) for run in runs) for name in _MEANS},
-            "columns": _mean(len(run.picked) for run in runs),
-            "overlap": _mean(jaccard(one.picked, other.picked) for one, other in pairs),
-            "megabytes": max(memory, default=None),
-            "repeats": len(runs),
-            "status": self.statuses[method],
+        scores = ((run["score"], other["score"]) for run, other in zip(runs, first, strict=False))
+        picks = [run["picked"] for run in runs]
+        pairs = () if self.setting["stream"] else combinations(picks, 2)
+        figures = {name: _known(run.get(name) for run in runs) for name in _FIGURES} | {
+            "difference": [pair[0] - pair[1] for pair in scores if None not in pair],
+            "columns": list(map(len, picks)),
+            "overlap": _known(jaccard(*pair) for pair in pairs),
         }
+        row: Json = {name: float(np.mean(known)) for name, known in figures.items() if known}
+        for name in ("score", "difference", "common"):
+            row[f"{name}_se"] = self._standard_error(figures[name])
+        row["megabytes"], status = max(figures["megabytes"], default=None), self.statuses[method]
+        return row | {"method": method, "budget": budget, "repeats": len(runs), "status": status}
 
-    def _standard_error(self, values: Iterable[float | None]) -> float | None:
+    def _standard_error(self, known: Sequence[float]) -> float | None:
         """Splits of one table share rows, so the variance gains Nadeau and Bengio's n₂/n₁."""
-        known, setting = _known(values), self.setting
+        setting = self.setting
         if len(known) < 2 or setting["test"] or (setting["progressive"] and not setting["stream"]):
             return None  # Repeats on the very same rows say nothing of other rows.
         shared = 0.0 if setting["stream"] else setting["n_test"] / setting["n_train"]
@@ -201,16 +166,12 @@ def _known(values: Iterable[float | None]) -> list[float]:
     return [value for value in values if value is not None]
 
 
-def _mean(values: Iterable[float | None]) -> float | None:
-    return float(np.mean(known)) if (known := _known(values)) else None
-
-
-def _draw(rows: Sequence[Json], runs: Sequence[Run], setting: Json, title: str) -> Any:
+def _draw(rows: Sequence[Json], runs: Sequence[Json], setting: Json, title: str) -> Any:
     """The figure of a contest's table and its runs. A line joins the budgets of each method."""
     from matplotlib.figure import Figure
     from matplotlib.ticker import FuncFormatter, PercentFormatter, SymmetricalLogLocator
 
-    stepped = any(len(run.curve) > 1 for run in runs)
+    stepped = any(len(run["curve"]) > 1 for run in runs)
     figure = Figure(figsize=(12 if stepped else 8.5, 4.8), layout="constrained")
     panels = figure.subplots(1, 1 + stepped, squeeze=False)[0]
     by_size, by_share = panels[0], panels[-1]
@@ -221,7 +182,7 @@ def _draw(rows: Sequence[Json], runs: Sequence[Run], setting: Json, title: str) 
         own = [(r["columns"], r["score"], r["score_se"]) for r in scored if r["method"] == method]
         by_size.errorbar(*np.array(own, float).T, markersize=7, elinewidth=1, **look)
         if stepped:
-            curves = [run.curve for run in runs if run.method == method]
+            curves = [run["curve"] for run in runs if run["method"] == method]
             points = np.array([[(at["share"], at["score"]) for at in c] for c in curves], float)
             by_share.plot(*np.ma.masked_invalid(points).mean(axis=0).T, markersize=5, **look)
     by_size.set_xscale("symlog", linthresh=1, linscale=0.3)

@@ -7,7 +7,7 @@
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +22,9 @@ from streamsel.features.text.tokenizers import Tokenizer
 MOST_LEVELS = 200
 #: A text gets counts of this many of its commonest words, or of as many as fit in so many cells.
 MOST_WORDS, _MOST_WORD_CELLS = 3000, 1 << 25
+
+#: The columns that `select` is to take as "categorical", as "text" and "as_is".
+Uses = Mapping[str, Collection[str]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,23 +44,17 @@ class Encoded:
         return Encoded(self.train[:, kept], self.test[:, kept], tuple(self.owners[i] for i in kept))
 
 
-def encode(
-    train: pa.Table, test: pa.Table, categorical: Collection[str] = (), text: Collection[str] = ()
-) -> Encoded:
+def encode(train: pa.Table, test: pa.Table, uses: Uses | None = None) -> Encoded:
     """Both tables as numbers: levels one-hot, words counted, gaps given the median and a flag.
 
     Levels, words and medians come from `train` alone. A time counts as its seconds.
     """
-    frames, most_words = (
-        (Frame(train), Frame(test)),
-        min(MOST_WORDS, _MOST_WORD_CELLS // len(train)),
-    )
-    made: list[Any] = []
-    owners: list[str] = []
+    frames, uses, made, owners = (Frame(train), Frame(test)), uses or {}, [], list[str]()
+    most_words = min(MOST_WORDS, _MOST_WORD_CELLS // len(train))
     for name in train.column_names:
-        columns = [values_of(frame, name, categorical, text) for frame in frames]
+        columns = [values_of(frame, name, uses) for frame in frames]
         if isinstance(columns[0], list):
-            made += _counts(columns, most_words if name in text else MOST_LEVELS)
+            made += _counts(columns, most_words if name in uses.get("text", ()) else MOST_LEVELS)
         else:
             made += _filled(columns)
         owners += [name] * (len(made) - len(owners))
@@ -67,10 +64,10 @@ def encode(
     return Encoded(x_train, x_test, tuple(owners))
 
 
-def values_of(frame: Frame, name: str, categorical: Collection[str], text: Collection[str]) -> Any:
+def values_of(frame: Frame, name: str, uses: Uses) -> Any:
     """A column as an array of numbers, or a list of each row's counts of its words or level."""
-    kind = "category" if name in categorical else kind_of(frame.raw(name).type)
-    if name in text:
+    kind = "category" if name in uses.get("categorical", ()) else kind_of(frame.raw(name).type)
+    if name in uses.get("text", ()):
         split = Tokenizer().splitter()
         return [Counter(filter(None, split(cell or ""))) for cell in frame.labels(name).to_pylist()]
     if kind == "category":

@@ -2,9 +2,9 @@
 
 import math
 import platform
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from importlib import metadata
 from numbers import Integral, Real
 from types import SimpleNamespace
@@ -15,19 +15,22 @@ import numpy as np
 from streamsel import api
 from streamsel.compare import scoring
 from streamsel.compare.contest import FINISHED, Contest
+from streamsel.compare.datasets import Dataset, Split, dataset_of
 from streamsel.compare.field.linear import ridge
-from streamsel.compare.isolation import limit_of
+from streamsel.compare.isolation import Failure, Runner, limit_of, quietly
 from streamsel.compare.judging import Judge
 from streamsel.compare.lineup import Lineup, given_as, learner_for
-from streamsel.compare.protocol import Dataset, Protocol, Split, repeat_of
-from streamsel.compare.streams import STREAMS
-from streamsel.compare.tables import dataset_of, drawn_from
-from streamsel.data.progress import progress_display
+from streamsel.compare.protocol import Protocol, Trial
+from streamsel.compare.streams import STREAMS, Stream
+from streamsel.data.progress import Progress, progress_display
+from streamsel.data.storage import Json
 from streamsel.errors import StreamselError, unknown, warn
 from streamsel.inference.roles import Roles
+from streamsel.inference.sample import Sample
 from streamsel.investing.spending import fraction, whole
 
 _PACKAGES = "streamsel numpy scipy pyarrow numba scikit-learn river lightgbm abess skglm"
+_TOY_ROWS, _TOY_VALUES = 400, 20
 
 
 def hold(asked: SimpleNamespace) -> Contest:
@@ -37,28 +40,27 @@ def hold(asked: SimpleNamespace) -> Contest:
     options = {"alpha": fraction("alpha", asked.alpha), "generate": generate}
     options["independent"] = bool(asked.independent)
     datasets = _datasets(asked, protocol)
-    first, family = datasets[0], datasets[0].sample.family
-    if family.censored:
+    sample, n_columns = datasets[0].sample, len(datasets[0].candidates)
+    if sample.family.censored:
         raise StreamselError("No other method has a Cox model, so durations cannot be compared.")
-    protocol = replace(protocol, budgets=_budgets(asked.budgets, len(first.candidates)))
-    entered = Lineup(first.sample, options, protocol).entered(asked.methods)
-    metric = given_as(asked.metric)
-    metric = metric.lower().replace("-", "_") if isinstance(metric, str) else metric
+    budgets, learner = _budgets(asked.budgets, n_columns), learner_for(asked.learner, sample)
+    protocol = replace(protocol, budgets=budgets, learner=learner)
+    runners = Lineup(sample, options, protocol).entered(asked.methods)
     splits = [
-        (data, _scorable(split, metric))
+        (data, _scorable(split, protocol.metric))
         for repeat, data in enumerate(datasets)
         for split in data.splits(protocol, repeat)
     ]
     setting = {
         "target": asked.target if isinstance(asked.target, str) else None,
         "stream": asked.stream,
-        "family": family.name,
-        "metric": scoring.heading(family, metric),
+        "family": sample.family.name,
         "n_train": round(np.mean([len(fitted) for _, (fitted, _) in splits])),
         "n_test": round(np.mean([len(scored) for _, (_, scored) in splits])),
-        "n_columns": len(first.candidates),
-        **asdict(protocol),
+        "n_columns": n_columns,
+        **vars(protocol),
         **{name: _recorded(vars(asked)[name]) for name in ("folds", "test", "time", "cluster")},
+        "metric": scoring.heading(sample.family, protocol.metric),
         "max_seconds": limit_of(protocol.max_seconds),
         **options,
         "generate": bool(generate),
@@ -66,16 +68,41 @@ def hold(asked: SimpleNamespace) -> Contest:
         "learner": asked.learner if isinstance(asked.learner, str) else repr(asked.learner),
         "versions": _versions(),
     }
-    repeats = (repeat_of(*each, protocol, number) for number, each in enumerate(splits))
     with progress_display(asked.progress) as progress:
-        judge = Judge(protocol, learner_for(asked.learner, first.sample), metric, progress)
-        try:
-            judge.hold(repeats, len(splits), entered)
-        except KeyboardInterrupt:
-            warn("Interrupted; the table holds the repeats that had finished.")
-    done = {run.method for run in judge.runs if run.repeat == len(splits) - 1}
-    statuses = {label: FINISHED if label in done else "interrupted" for label in entered}
-    return Contest(setting, statuses | judge.failures, tuple(judge.runs))
+        return Contest(setting, *_run(runners, splits, protocol, progress))
+
+
+def _run(
+    runners: Mapping[str, Runner],
+    splits: Sequence[tuple[Dataset, Split]],
+    protocol: Protocol,
+    progress: Progress | None,
+) -> tuple[dict[str, str], list[Json]]:
+    """Each method's status, and the runs. A method that gives up sits out the later splits."""
+    statuses, runs, total = dict.fromkeys(runners, "interrupted"), list[Json](), len(splits)
+    try:
+        for number, (data, split) in enumerate(splits):
+            judge = Judge(data, split, protocol, number)
+            for done, (label, runner) in enumerate(runners.items(), number * len(runners)):
+                if statuses[label] != "interrupted":
+                    continue
+                if progress is not None:
+                    progress(f"split {number + 1} of {total}: {label}", done, total * len(runners))
+                if runner.cold and not number:
+                    with suppress(Failure, StreamselError):
+                        runner.run(_toy(data.sample, protocol), limited=False)
+                try:
+                    runs += list(judge.runs(label, runner))
+                    statuses[label] = FINISHED if number + 1 == total else "interrupted"
+                except Failure as failure:
+                    statuses[label] = status = str(failure)
+                    warn(f"{label} {status}{'. Raise max_seconds.' * status.startswith('timed')}")
+    except KeyboardInterrupt:
+        warn("Interrupted; the table holds the repeats that had finished.")
+    finally:
+        for runner in runners.values():
+            runner.close()
+    return statuses, runs
 
 
 def _protocol(asked: SimpleNamespace) -> Protocol:
@@ -93,16 +120,17 @@ def _protocol(asked: SimpleNamespace) -> Protocol:
     if progressive and asked.budgets is not None:
         raise StreamselError("A stream of rows has no best columns, so it takes no budgets.")
     repeats = (1 if own else 5) if asked.repeats is None else asked.repeats
+    metric = given_as(asked.metric)
     return Protocol(
         repeats=whole("repeats", repeats, 1),
         holdout=fraction("holdout", asked.holdout),
         decoys=bool(asked.decoys),
         order=asked.order,
         steps=whole("steps", asked.steps, 1),
-        budgets=(),
         progressive=progressive,
         max_seconds=None if limit is None else float(limit),
         seed=whole("seed", asked.seed, 0),
+        metric=metric.lower().replace("-", "_") if isinstance(metric, str) else metric,
     )
 
 
@@ -127,7 +155,24 @@ def _datasets(asked: SimpleNamespace, protocol: Protocol) -> list[Dataset]:
             f"The stream {asked.stream!r} has its own rows, columns, order and target. "
             "Give data or a stream, not both."
         )
-    return [drawn_from(STREAMS[asked.stream], protocol.seed_of(n)) for n in range(protocol.repeats)]
+    return [_drawn(STREAMS[asked.stream], protocol.seed_of(n)) for n in range(protocol.repeats)]
+
+
+def _drawn(stream: Stream, seed: int) -> Dataset:
+    drawn = stream.draw(seed=seed)
+    roles, truth = Roles(drawn.y, stream.family), [f"x{position}" for position in drawn.signals]
+    with quietly():
+        return replace(dataset_of(drawn.X, roles, {"truth": truth}), arrival=stream.arrival)
+
+
+def _toy(sample: Sample, protocol: Protocol) -> Trial:
+    """A small trial with the same kind of target, in which there is something to find."""
+    rng = np.random.default_rng(0)
+    y = rng.permutation(np.resize(np.unique(sample.y)[:_TOY_VALUES], _TOY_ROWS))
+    x = rng.normal(size=(_TOY_ROWS, 3)) + (y / y.std())[:, None]
+    with quietly():
+        toy = dataset_of(x, Roles(y, sample.family), {})
+    return Judge(toy, (toy.sample, toy.sample), protocol, 0).trial()
 
 
 def _budgets(given: Any, n_columns: int) -> tuple[int, ...]:

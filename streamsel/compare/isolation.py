@@ -4,19 +4,15 @@ import math
 import os
 import signal
 import sys
-import tempfile
 import threading
-import time
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, redirect_stdout
-from pathlib import Path
 from typing import Any
 
 from joblib.externals import loky
 
-from streamsel.compare.measuring import Outcome
-from streamsel.compare.methods import Method
+from streamsel.compare.methods import Method, Outcome
 from streamsel.compare.protocol import Trial
 from streamsel.errors import StreamselError, log
 
@@ -26,7 +22,6 @@ Result = tuple[Outcome, list[str]]
 #: The time limit of a run, unless `max_seconds` is given.
 DEFAULT_SECONDS = 60.0
 _LONGEST_REASON = 300
-_POLL_SECONDS = 0.01
 
 
 class Failure(Exception):
@@ -43,37 +38,31 @@ def limit_of(max_seconds: float | None) -> float | None:
 
 
 class Runner:
-    """Runs one method. Under a `max_seconds`, or where no alarm can be set, it keeps a process."""
+    """Runs one method. Under a `max_seconds`, or where no alarm can be set, it keeps a process.
 
-    def __init__(self, method: Method, max_seconds: float | None) -> None:
-        self.method, self._seconds = method, limit_of(max_seconds)
+    A `cold` one is first run on a toy table, to keep importing and compiling out of its time.
+    """
+
+    def __init__(self, method: Method, max_seconds: float | None, *, cold: bool) -> None:
+        self.method, self._seconds, self.cold = method, limit_of(max_seconds), cold
         can_ring = os.name == "posix" and threading.current_thread() is threading.main_thread()
         self._in_process = self._seconds is None or (max_seconds is None and can_ring)
         self._worker: Any = None
 
     def run(self, trial: Trial, *, limited: bool = True) -> Result:
-        _ = trial.rows.encoded  # Encoding the rows does not count as the method's time.
         seconds = self._seconds if limited else None
         try:
-            if not self._in_process:
-                return self._run_apart(trial, seconds)
-            with _alarm(seconds) if seconds else nullcontext():
-                return _attempt(self.method, trial)
+            if self._in_process:
+                with _alarm(seconds) if seconds else nullcontext():
+                    return _attempt(self.method, trial)
+            if self._worker is None:  # Its start and its imports do not count as the method's time.
+                self._worker = loky.ProcessPoolExecutor(1)
+                self._worker.submit(id, self.method).result()
+            result: Result = self._worker.submit(_attempt, self.method, trial).result(seconds)
         except (_TimeIsUp, TimeoutError):
             self.close()
             raise Failure(f"timed out after {seconds:g} s") from None
-
-    def _run_apart(self, trial: Trial, seconds: float | None) -> Result:
-        self._worker = self._worker or loky.ProcessPoolExecutor(1)
-        try:
-            # Nor does starting the worker, or sending it the rows.
-            with tempfile.TemporaryDirectory() as folder:
-                started = Path(folder, "started")
-                future = self._worker.submit(_signal_and_attempt, started, self.method, trial)
-                while not (started.exists() or future.done()):
-                    time.sleep(_POLL_SECONDS)
-            result: Result = future.result(seconds)
-        except (Failure, TimeoutError):
+        except Failure:
             raise
         except Exception as error:
             self.close()
@@ -119,7 +108,7 @@ def _alarm(seconds: float) -> Iterator[None]:
 def _attempt(method: Method, trial: Trial) -> Result:
     try:
         with quietly() as caught:
-            outcome = method.run(trial)
+            outcome = method(trial)
     except (Exception, SystemExit) as error:  # One failure must not lose the others' results.
         raise Failure(_reason(error)) from error
     return outcome, list(dict.fromkeys(str(warning.message) for warning in caught))
@@ -128,8 +117,3 @@ def _attempt(method: Method, trial: Trial) -> Result:
 def _reason(error: BaseException) -> str:
     kind = "" if isinstance(error, StreamselError) else f"{type(error).__name__}: "
     return f"failed: {kind}{' '.join(str(error).split())[:_LONGEST_REASON]}".removesuffix(": ")
-
-
-def _signal_and_attempt(started: Path, method: Method, trial: Trial) -> Result:
-    started.touch()
-    return _attempt(method, trial)

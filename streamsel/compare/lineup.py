@@ -16,8 +16,9 @@ from streamsel.compare.field import rankers
 from streamsel.compare.field.alpha_investing import alpha_investing
 from streamsel.compare.field.osfs import osfs
 from streamsel.compare.field.saola import saola
-from streamsel.compare.methods import Method, Ours
-from streamsel.compare.progressive import Online
+from streamsel.compare.isolation import Runner
+from streamsel.compare.methods import Method, on_matrix, ours
+from streamsel.compare.progressive import online
 from streamsel.compare.protocol import Protocol
 from streamsel.errors import StreamselError, log, require, unknown
 from streamsel.inference.sample import Sample
@@ -58,7 +59,7 @@ class Lineup:
     options: Mapping[str, Any]
     protocol: Protocol
 
-    def entered(self, given: Any) -> dict[str, Method]:
+    def entered(self, given: Any) -> dict[str, Runner]:
         if given is None and self.protocol.budgets:
             given = ("streamsel", *_RANKERS, "lightgbm")
         if given is None:
@@ -66,33 +67,33 @@ class Lineup:
         if isinstance(given, str) or not isinstance(given, Iterable) or hasattr(given, "fit"):
             given = [given]
         items = given.items() if isinstance(given, Mapping) else ((None, item) for item in given)
-        labels, entered = [], []
-        for label, item in items:
-            if (entry := self._entry(item)) is not None:
+        labels, runners = [], []
+        for label, named in items:
+            if (entry := self._entry(item := given_as(named))) is not None:
+                own = callable(item) or hasattr(item, "fit")
                 labels.append(entry[0] if label is None else str(label))
-                entered.append(entry[1])
-        if not entered:
+                runners.append(Runner(entry[1], self.protocol.max_seconds, cold=not own))
+        if not runners:
             raise StreamselError("There is no method to compare. Name one, such as 'streamsel'.")
-        return dict(zip(unique_names(labels), entered, strict=True))
+        return dict(zip(unique_names(labels), runners, strict=True))
 
     def _entry(self, item: Any) -> Entry:
-        item = given_as(item)
         if isinstance(item, str):
             name = item.strip().lower().replace("_", "-")
             return self._of_rows(name) if self.protocol.progressive else self._of_columns(name)
         if self.protocol.progressive:
             if not hasattr(item, "learn_one"):
                 raise StreamselError(f"A stream of rows needs a River estimator, not {item!r:.60}.")
-            online = Online(learner=item) if hasattr(item, "predict_one") else Online(item)
-            return type(item).__name__, online
+            steps = (None, item) if hasattr(item, "predict_one") else (item, None)
+            return type(item).__name__, partial(online, *steps)
         if isinstance(item, Rule):
-            rule = check_for_selection(item)
-            return f"streamsel, {item.name}", Ours({**self.options, "rule": rule})
+            return self._ours(item.name, rule=check_for_selection(item))
         if hasattr(item, "fit"):
-            return type(item).__name__, methods.own_estimator(item)
+            return type(item).__name__, partial(on_matrix, methods.own_estimator, item)
         if callable(item):
             function = getattr(item, "func", item)  # A partial has no name of its own.
-            return getattr(function, "__name__", type(item).__name__), methods.own_function(item)
+            label = getattr(function, "__name__", type(item).__name__)
+            return label, partial(on_matrix, methods.own_function, item)
         raise StreamselError(
             "A method is a name, a function of (X, y), a scikit-learn selector or a spending "
             f"rule, not {item!r:.60}. A River estimator needs progressive=True."
@@ -101,17 +102,16 @@ class Lineup:
     def _of_columns(self, name: str) -> Entry:
         stem, number = _with_number(name)
         if name in _OURS:
-            label = name if name == "streamsel" else f"streamsel, {name}"
-            return label, Ours({**self.options, **_OURS[name]})
+            return self._ours(name, **_OURS[name])
         if name == "alpha-investing":
-            return name, methods.published(alpha_investing)
+            return name, partial(on_matrix, methods.published, alpha_investing)
         if stem in _AT_A_LEVEL:
             level = {} if number is None else {"level": fraction(f"The level of {stem}", number)}
-            return name, methods.published(partial(_AT_A_LEVEL[stem], **level))
+            return name, partial(on_matrix, methods.published, partial(_AT_A_LEVEL[stem], **level))
         if stem == "grafting" and number != 0:
-            return name, methods.grafted(number)
+            return name, partial(on_matrix, methods.grafted, number)
         if name in _RANKERS and self.protocol.budgets:
-            return name, methods.ranker(_RANKERS[name])
+            return name, partial(on_matrix, methods.ranker, _RANKERS[name])
         flags = dict.fromkeys(peer.flag for peer in peers.PEERS)
         if name in flags:
             return self._peer(name)
@@ -119,7 +119,11 @@ class Lineup:
             raise StreamselError(f"{name} ranks the columns, and does not choose. Give budgets.")
         if name not in built_in() and stem not in built_in():
             raise unknown("method", name, [*_OURS, *FIELD, *flags, *_RANKERS, *built_in()])
-        return f"streamsel, {name}", Ours({**self.options, "rule": check_for_selection(name)})
+        return self._ours(name, rule=check_for_selection(name))
+
+    def _ours(self, name: str, **options: Any) -> Entry:
+        label = f"streamsel, {name}" if options else name
+        return label, partial(ours, {**self.options, **options})
 
     def _peer(self, flag: str) -> Entry:
         family = self.sample.family.name
@@ -129,27 +133,27 @@ class Lineup:
         elif not peer.installed:
             log.info(f'Not installed: {peer.name}. Add it with: pip install ".[peers]"')
         else:
-            return peer.name, methods.batch(peer)
+            return peer.name, partial(on_matrix, methods.batch, peer)
         return None
 
     def _of_rows(self, name: str) -> Entry:
-        from streamsel import river
+        river = importlib.import_module("streamsel.river")  # It names the extra, if that is absent.
+        from river import feature_selection, stats
 
-        selection = require("river.feature_selection", "river")
         stem, number = _with_number(name)
         if name == "streamsel":
             learner = river.OnlineClassifier if self.sample.classes else river.OnlineRegressor
-            return name, Online(learner=learner(**self.options))
+            return name, partial(online, None, learner(**self.options))
         if name == "selector":
             shared = {name: self.options[name] for name in ("alpha", "independent")}
             selector = river.OnlineSelector(family=self.sample.family.name, **shared)
-            return "streamsel, selector", Online(selector)
+            return "streamsel, selector", partial(online, selector, None)
         if stem == "k-best":
-            similarity = require("river.stats", "river").PearsonCorr()
             k = {} if number is None else {"k": whole("The k of k-best", int(number), 1)}
-            return name, Online(selection.SelectKBest(similarity, use_abs=True, **k))
+            best = feature_selection.SelectKBest(stats.PearsonCorr(), use_abs=True, **k)
+            return name, partial(online, best, None)
         if name == "all":
-            return name, Online()
+            return name, partial(online, None, None)
         raise unknown("method for a stream of rows", name, _OF_ROWS)
 
 

@@ -1,4 +1,4 @@
-"""What one run of a method gives, and its cost in time and memory."""
+"""The cost of a run in time and memory."""
 
 import ctypes
 import re
@@ -8,8 +8,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from streamsel.data.frame import Floats
-
 
 @dataclass
 class Cost:
@@ -18,25 +16,16 @@ class Cost:
     megabytes: float | None = None
 
 
-@dataclass(frozen=True)
-class Outcome:
-    """`picked` are the columns that the method singled out, best first. `reads` counts all used.
-
-    They differ where a term pools many columns. `means` are its predictions for the test rows,
-    which a ranking does not have.
-    """
-
-    picked: tuple[str, ...]
-    reads: int
-    terms: int | None
-    means: Floats | None
-    cost: Cost
-
-
 @contextmanager
 def measured() -> Iterator[Cost]:
     """The cost of the block, filled in when it ends."""
-    cost, before = Cost(), _reset_peak()
+    cost, before = Cost(), None
+    if peak_megabytes() is not None:
+        with suppress(AttributeError):  # Memory that was freed but kept would be reused unseen.
+            ctypes.CDLL(None).malloc_trim(0)
+        with suppress(OSError):
+            Path("/proc/self/clear_refs").write_text("5")  # The peak falls to what is resident.
+            before = peak_megabytes()
     started = time.perf_counter()
     yield cost
     cost.seconds = time.perf_counter() - started
@@ -50,16 +39,3 @@ def peak_megabytes() -> float | None:
         if found := re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text()):
             return int(found[1]) * 1024 / 1e6
     return None
-
-
-def _reset_peak() -> float | None:
-    """Bring the peak down to what is resident, and return that."""
-    if peak_megabytes() is None:
-        return None
-    with suppress(AttributeError):  # Memory that was freed but kept would be reused unseen.
-        ctypes.CDLL(None).malloc_trim(0)
-    try:
-        Path("/proc/self/clear_refs").write_text("5")
-    except OSError:
-        return None
-    return peak_megabytes()

@@ -1,11 +1,11 @@
-"""The kinds of method that can run in a contest over columns."""
+"""The kinds of method that can run in a contest over columns. Each is a function of a `Trial`."""
 
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,92 +16,75 @@ from streamsel.compare import peers
 from streamsel.compare.encoding import Encoded
 from streamsel.compare.field import grafting, linear
 from streamsel.compare.field.linear import Fitted
-from streamsel.compare.measuring import Outcome, measured
-from streamsel.compare.protocol import Rows, Trial
+from streamsel.compare.measuring import Cost, measured
+from streamsel.compare.protocol import Trial
 from streamsel.data.frame import Floats
 from streamsel.errors import StreamselError
 from streamsel.kernels.block import Indices
 
 
-class Method(Protocol):
-    @property
-    def needs_warming(self) -> bool:
-        """Whether a first run on a toy table keeps importing and compiling out of its time."""
-
-    def run(self, trial: Trial) -> Outcome: ...
-
-
 @dataclass(frozen=True)
-class Ours:
-    """`select` with these options, on the table as it is."""
+class Outcome:
+    """`picked` are the columns that the method singled out, best first. `reads` counts all used.
 
-    options: Mapping[str, Any]
-    needs_warming = True
-
-    def run(self, trial: Trial) -> Outcome:
-        train = trial.rows.train
-        named = dict.fromkeys(role for role in train.roles.values() if isinstance(role, str))
-        table = train.table.select([*trial.columns, *named])
-        options: dict[str, Any] = {
-            "family": train.sample.family,
-            "categorical": [name for name in trial.columns if name in train.categorical],
-            "text": [name for name in trial.columns if name in train.text],
-            "as_is": [name for name in (*trial.columns, "target") if name in train.as_is],
-            "rank": bool(trial.budget),
-            "seed": trial.rows.seed,
-            **train.roles,
-            **self.options,
-        }
-        with measured() as cost:
-            model = api.select(table, train.sample.y, **options)
-        if model.trail.stopped.startswith("Interrupted"):
-            raise KeyboardInterrupt
-        if trial.budget:
-            best = tuple(model.ranking["column"].to_pylist())
-            return Outcome(best, len(best), None, None, cost)
-        singled = [t for t in model.terms if not t.expression.pools_columns]
-        picked = tuple(dict.fromkeys(name for term in singled for name in term.columns))
-        means = model.predict(trial.rows.test)
-        return Outcome(picked, len(model.columns), len(model.terms), means, cost)
-
-
-@dataclass(frozen=True)
-class OnMatrix:
-    """A method that is handed numbers. One without a model of its own gets a ridge fit.
-
-    `fit` takes x, y and the `Rows`. It gives a `Fitted`, or the positions kept, best first.
+    They differ where a term pools many columns. `means` are its predictions for the test rows,
+    which a ranking does not have.
     """
 
-    fit: Callable[[Floats, Any, Rows], Fitted | Iterable[int]]
-    #: The warnings of a built-in method are about settings that the user cannot change.
-    built_in: bool = True
+    picked: tuple[str, ...]
+    reads: int
+    terms: int | None
+    means: Floats | None
+    cost: Cost
 
-    @property
-    def needs_warming(self) -> bool:
-        return self.built_in
 
-    def run(self, trial: Trial) -> Outcome:
-        sample, encoded = trial.rows.train.sample, trial.rows.encoded.of(trial.columns)
-        if not encoded.owners:
-            raise StreamselError("No column holds numbers, labels, times or words.")
-        x = encoded.train if self.built_in else encoded.train.copy(order="F")  # It may write to x.
-        with warnings.catch_warnings(action="ignore" if self.built_in else None):
-            with measured() as cost:
-                found = self.fit(x, _as_given(trial.rows), trial.rows)
-                fitted = _taken(found, encoded, trial.budget)
-            gains = np.zeros(x.shape[1]) if fitted.gains is None else fitted.gains
-            totals: Counter[str] = Counter()  # Equal totals stay in the method's order.
-            for position in fitted.kept:
-                totals[encoded.owners[position]] += gains[position]
-            picked = tuple(name for name, _ in totals.most_common())
-            if trial.budget:
-                return Outcome(picked, len(picked), None, None, cost)
-            if fitted.predict is not None:
-                means = fitted.predict(encoded.test)
-            else:
-                ridge = linear.ridge(encoded.train[:, fitted.kept], sample.y, bool(sample.classes))
-                means = ridge(encoded.test[:, fitted.kept])
-        return Outcome(picked, len(picked), fitted.terms, means, cost)
+Method = Callable[[Trial], Outcome]
+
+
+def ours(options: Mapping[str, Any], trial: Trial) -> Outcome:
+    """`select` with these options, on the table as it is."""
+    named = dict.fromkeys(role for role in trial.roles.values() if isinstance(role, str))
+    table, present = trial.train.select([*trial.columns, *named]), (*trial.columns, "target")
+    given: dict[str, Any] = {"family": trial.sample.family, **trial.roles, **options}
+    given |= {use: [name for name in present if name in own] for use, own in trial.uses.items()}
+    with measured() as cost:
+        model = api.select(table, trial.sample.y, rank=bool(trial.budget), seed=trial.seed, **given)
+    if model.trail.stopped.startswith("Interrupted"):
+        raise KeyboardInterrupt
+    if trial.budget:
+        return Outcome(tuple(model.ranking["column"].to_pylist()), 0, None, None, cost)
+    singled = [term for term in model.terms if not term.expression.pools_columns]
+    picked = tuple(dict.fromkeys(name for term in singled for name in term.columns))
+    return Outcome(picked, len(model.columns), len(model.terms), model.predict(trial.test), cost)
+
+
+def on_matrix(
+    fit: Callable[[Any, Floats, Trial], Fitted | Iterable[int]], method: Any, trial: Trial
+) -> Outcome:
+    """A `method` that is handed numbers. One without a model of its own gets a ridge fit.
+
+    `fit` is one of the functions below. It gives a `Fitted`, or the positions kept, best first.
+    """
+    encoded, own = trial.encoded.of(trial.columns), fit in (own_function, own_estimator)
+    if not encoded.owners:
+        raise StreamselError("No column holds numbers, labels, times or words.")
+    x = encoded.train.copy(order="F") if own else encoded.train  # The user's may write to it.
+    # The warnings of a built-in method are about settings that the user cannot change.
+    with warnings.catch_warnings(action=None if own else "ignore"):
+        with measured() as cost:
+            fitted = _taken(fit(method, x, trial), encoded, trial.budget)
+        totals = Counter[str]()  # Equal totals stay in the method's order.
+        for at in fitted.kept:
+            totals[encoded.owners[at]] += 0 if fitted.gains is None else fitted.gains[at]
+        picked = tuple(name for name, _ in totals.most_common())
+        if trial.budget:
+            return Outcome(picked, 0, None, None, cost)
+        if fitted.predict is not None:
+            means = fitted.predict(encoded.test)
+        else:
+            ridge = linear.ridge(encoded.train[:, fitted.kept], trial.y, bool(trial.sample.classes))
+            means = ridge(encoded.test[:, fitted.kept])
+    return Outcome(picked, len(picked), fitted.terms, means, cost)
 
 
 def _taken(found: Fitted | Iterable[int], encoded: Encoded, budget: int) -> Fitted:
@@ -117,52 +100,40 @@ def _taken(found: Fitted | Iterable[int], encoded: Encoded, budget: int) -> Fitt
     return Fitted(np.array(kept, int))
 
 
-def published(select: Callable[[Floats, Floats, bool], Iterable[int]]) -> Method:
+def published(select: Callable[..., Iterable[int]], x: Floats, trial: Trial) -> Iterable[int]:
     """A function of `field`."""
-    return OnMatrix(lambda x, y, rows: select(x, y, bool(rows.train.sample.classes)))
+    return select(x, trial.y, bool(trial.sample.classes))
 
 
-def ranker(rank: Callable[[Floats, Floats, bool], Iterable[int]]) -> Method:
+def ranker(rank: Callable[..., Iterable[int]], x: Floats, trial: Trial) -> Iterable[int]:
     """The features that it leaves unranked follow in their order of arrival."""
-    return published(lambda x, y, classes: chain(rank(x, y, classes), range(x.shape[1])))
+    return chain(published(rank, x, trial), range(x.shape[1]))
 
 
-def grafted(z: float | None) -> Method:
+def grafted(z: float | None, x: Floats, trial: Trial) -> Fitted:
     """With its penalty tuned on the training rows, unless it is given."""
-
-    def fit(x: Floats, y: Floats, rows: Rows) -> Fitted:
-        classes = bool(rows.train.sample.classes)
-        return grafting.grafting(x, y, classes, z or grafting.tuned(x, y, classes, rows.folds))
-
-    return OnMatrix(fit)
+    given = x, trial.y, bool(trial.sample.classes)
+    return grafting.grafting(*given, z or grafting.tuned(*given, trial.folds))
 
 
-def batch(peer: peers.Peer) -> Method:
-    def fit(x: Floats, y: Floats, rows: Rows) -> Fitted:
-        sample = rows.train.sample
-        folds = None if sample.dependence.independent else rows.folds
-        return peer.fit(x, y, sample.family.name, seed=rows.seed, folds=folds)
-
-    return OnMatrix(fit)
+def batch(peer: peers.Peer, x: Floats, trial: Trial) -> Fitted:
+    folds = None if trial.sample.dependence.independent else trial.folds
+    return peer.fit(x, trial.y, trial.sample.family.name, seed=trial.seed, folds=folds)
 
 
-def own_function(function: Callable[[Floats, Any], Any]) -> Method:
+def own_function(function: Callable[[Floats, Any], Any], x: Floats, trial: Trial) -> Indices:
     """The user's `function(X, y)`, which returns the positions that it keeps, or a mask."""
-    return OnMatrix(lambda x, y, rows: _positions(function(x, y), x.shape[1]), built_in=False)
+    return _positions(function(x, trial.y), x.shape[1])
 
 
-def own_estimator(estimator: Any) -> Method:
+def own_estimator(estimator: Any, x: Floats, trial: Trial) -> Fitted:
     """The user's scikit-learn selector, or a model whose zero weights are its selection."""
-
-    def fit(x: Floats, y: Floats, rows: Rows) -> Fitted:
-        fitted, sample = _fresh(estimator, rows.seed), rows.train.sample
-        fitted.fit(x, y)
-        kept = _support(fitted, x.shape[1])
-        if not hasattr(fitted, "predict_proba" if sample.classes else "predict"):
-            return Fitted(kept)
-        return Fitted(kept, lambda test: peers.means_of(fitted, sample.family.name, test))
-
-    return OnMatrix(fit, built_in=False)
+    fitted, sample = _fresh(estimator, trial.seed), trial.sample
+    fitted.fit(x, trial.y)
+    kept = _support(fitted, x.shape[1])
+    if not hasattr(fitted, "predict_proba" if sample.classes else "predict"):
+        return Fitted(kept)
+    return Fitted(kept, lambda test: peers.means_of(fitted, sample.family.name, test))
 
 
 def _support(fitted: Any, n_features: int) -> Indices:
@@ -199,12 +170,12 @@ def _fresh(estimator: Any, seed: int) -> Any:
     return copy.set_params(**{name: seed for name in unset if name.endswith("random_state")})
 
 
-def common_means(learner: Any, rows: Rows, picked: tuple[str, ...]) -> Floats:
+def common_means(learner: Any, trial: Trial, picked: Iterable[str]) -> Floats:
     """The predictions of the common learner, which is None for ridge, from the picked columns."""
-    sample, encoded = rows.train.sample, rows.encoded.of(picked)
+    sample, encoded = trial.sample, trial.encoded.of(picked)
     if learner is None or not encoded.owners:
         return linear.ridge(encoded.train, sample.y, bool(sample.classes))(encoded.test)
-    fitted = _fresh(learner, rows.seed).fit(encoded.train, _as_given(rows))
+    fitted = _fresh(learner, trial.seed).fit(encoded.train, trial.y)
     return peers.means_of(fitted, sample.family.name, encoded.test)
 
 
@@ -221,8 +192,3 @@ def _positions(chosen: Any, n_features: int) -> Indices:
             "booleans."
         )
     return np.array(list(dict.fromkeys(found.tolist())), int)
-
-
-def _as_given(rows: Rows) -> Any:
-    """A copy of the target as scikit-learn expects it: classes as integers."""
-    return rows.train.sample.y.astype(int if rows.train.sample.classes else float)

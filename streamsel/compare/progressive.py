@@ -1,14 +1,14 @@
 """Streams of rows: each row is predicted, and only then learnt from."""
 
 import time
-from collections.abc import Callable, Hashable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from streamsel.compare.encoding import MOST_WORDS, values_of
-from streamsel.compare.measuring import Outcome, measured
+from streamsel.compare.measuring import measured
+from streamsel.compare.methods import Outcome
 from streamsel.compare.protocol import Trial
 from streamsel.data.frame import Floats, Frame
 
@@ -16,30 +16,23 @@ from streamsel.data.frame import Floats, Frame
 Row = dict[Hashable, float]
 
 
-@dataclass(frozen=True)
-class Online:
+def online(selector: Any, learner: Any, trial: Trial) -> Outcome:
     """A River selector, or None to pass every feature, in front of a River learner.
 
     The learner is by default a scaled linear model. One that selects has its keys in `selected`.
     """
-
-    selector: Any = None
-    learner: Any = None
-    needs_warming = True
-
-    def run(self, trial: Trial) -> Outcome:
-        n_classes = len(trial.rows.train.sample.classes)
-        selector = None if self.selector is None else self.selector.clone()
-        learner = _linear_model(n_classes) if self.learner is None else self.learner.clone()
-        y = trial.rows.train.sample.y.astype({0: float, 2: bool}.get(n_classes, int))
-        with measured() as cost:
-            rows = zip(_rows(trial), y.tolist(), strict=True)
-            means, seconds = validate(selector, learner, rows, n_classes)
-        cost.seconds = seconds  # Making the rows is no part of the method.
-        seen = {key: value for row in _rows(trial) for key, value in row.items()}
-        passed = seen if selector is None else selector.transform_one(seen)
-        kept = getattr(learner, "selected", passed)
-        return Outcome(_columns(kept), len(_columns(passed)), len(kept), means, cost)
+    n_classes = len(trial.sample.classes)
+    selector = None if selector is None else selector.clone()
+    learner = _linear_model(n_classes) if learner is None else learner.clone()
+    y = trial.y.astype(bool) if n_classes == 2 else trial.y
+    with measured() as cost:
+        rows = zip(_rows(trial), y.tolist(), strict=True)
+        means, seconds = validate(selector, learner, rows, n_classes)
+    cost.seconds = seconds  # Making the rows is no part of the method.
+    seen = {key: value for row in _rows(trial) for key, value in row.items()}
+    passed = seen if selector is None else selector.transform_one(seen)
+    kept = getattr(learner, "selected", passed)
+    return Outcome(_columns(kept), len(_columns(passed)), len(kept), means, cost)
 
 
 def _linear_model(n_classes: int) -> Any:
@@ -54,11 +47,7 @@ def _columns(keys: Iterable[Any]) -> tuple[str, ...]:
 
 
 def validate(
-    selector: Any,
-    learner: Any,
-    rows: Iterable[tuple[Any, Any]],
-    n_classes: int,
-    watch: Callable[[int, Any], None] = lambda row, kept: None,
+    selector: Any, learner: Any, rows: Iterable[tuple[Any, Any]], n_classes: int
 ) -> tuple[Floats, float]:
     """The prediction made for each row before it was learnt from, and the CPU seconds.
 
@@ -66,7 +55,7 @@ def validate(
     on every feature, selected or not, which would handicap it.
     """
     means, seconds = [], 0.0
-    for number, (x, y) in enumerate(rows):
+    for x, y in rows:
         started = time.process_time()
         kept = x if selector is None else selector.transform_one(x)
         if n_classes:
@@ -78,7 +67,6 @@ def validate(
         if selector is not None:
             selector.learn_one(*((x, y) if selector._supervised else (x,)))
         seconds += time.process_time() - started
-        watch(number, kept)
     return np.array(means)[:, 1] if n_classes == 2 else np.array(means), seconds
 
 
@@ -87,11 +75,8 @@ def _rows(trial: Trial) -> Iterator[Row]:
 
     River takes an absent key as unknown, so the first of those that were seen are given their 0.
     """
-    train = trial.rows.train
-    frame = Frame(train.table)
-    columns = {
-        name: values_of(frame, name, train.categorical, train.text) for name in trial.columns
-    }
+    frame = Frame(trial.train)
+    columns = {name: values_of(frame, name, trial.uses) for name in trial.columns}
     zeros: Row = {}
     for position in range(frame.n_rows):
         row = zeros.copy()

@@ -75,7 +75,7 @@ def test_the_function_keeps_its_name_when_its_package_is_imported():
 def test_encoding_learns_from_the_training_rows_alone():
     train = pa.table({"x": [1.0, None, 3.0, 8.0], "c": ["a", "b", "b", None], "code": [7, 7, 9, 7]})
     test = pa.table({"x": [None, np.inf, 99.0], "c": ["z", "a", None], "code": [9, 8, 7]})
-    encoded = encode(train, test, categorical=["code"])
+    encoded = encode(train, test, {"categorical": ["code"]})
     assert encoded.test.tolist() == [
         [3, 1, 0, 0, 0, 0, 1],
         [3, 1, 0, 1, 0, 0, 0],
@@ -86,7 +86,7 @@ def test_encoding_learns_from_the_training_rows_alone():
 
 def test_a_text_becomes_counts_of_its_commonest_training_words():
     train = pa.table({"t": ["Red fox, red hen", None, "a red hen"]})
-    encoded = encode(train, pa.table({"t": ["hen hen owl RED"]}), text=["t"])
+    encoded = encode(train, pa.table({"t": ["hen hen owl RED"]}), {"text": ["t"]})
     assert encoded.train.tolist() == [[1, 2, 0, 1], [0, 0, 0, 0], [1, 1, 1, 0]]
     assert encoded.test.tolist() == [[2, 1, 0, 0]]
 
@@ -204,16 +204,16 @@ def test_a_method_that_fails_gets_a_row(table, method, reason):
 def test_a_method_that_hangs_or_crashes_is_ended(table):
     methods = {
         "hangs": lambda X, y: time.sleep(600),
-        "crashes": lambda X, y: os._exit(1),
-        "works": lambda X, y: [0],
+        "crashes": lambda X, y: [0] if len(y) == 100 else os._exit(1),
     }
+    folds = [(range(100), range(100, ROWS)), (range(50), range(100, ROWS))]
     with pytest.warns(ss.StreamselWarning):
-        contest = ss.compare(table, "y", methods=methods, repeats=1, steps=1, max_seconds=4)
+        contest = ss.compare(table, "y", methods=methods, folds=folds, steps=1, max_seconds=2)
     assert contest.table["status"].to_pylist() == [
-        "timed out after 4 s",
+        "timed out after 2 s",
         "failed: its process died",
-        "ok",
     ]
+    assert contest.runs["terms"].to_pylist() == [1]
 
 
 def test_every_method_has_a_time_limit_by_default(table, monkeypatch):
@@ -222,10 +222,10 @@ def test_every_method_has_a_time_limit_by_default(table, monkeypatch):
             with suppress(Exception):
                 time.sleep(600)
 
-    monkeypatch.setattr(isolation, "DEFAULT_SECONDS", 1)
+    monkeypatch.setattr(isolation, "DEFAULT_SECONDS", 0.5)
     with pytest.warns(ss.StreamselWarning, match="Raise max_seconds"):
         contest = ss.compare(table, "y", methods=[stubborn, first_two], repeats=1, steps=1)
-    assert contest.table["status"].to_pylist() == ["timed out after 1 s", "ok"]
+    assert contest.table["status"].to_pylist() == ["timed out after 0.5 s", "ok"]
     monkeypatch.setattr(isolation, "DEFAULT_SECONDS", 1e-6)
     unlimited = ss.compare(table, "y", methods=best_two, repeats=1, max_seconds=np.inf)
     assert json.loads(unlimited.to_json())["results"][0]["status"] == "ok"

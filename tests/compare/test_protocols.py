@@ -156,7 +156,7 @@ def test_independent_and_as_is_reach_selection():
     y = rng.normal(size=200)
     table = {"copy": 2 * y, "noise": rng.normal(size=200), "y": y}
     options = {"methods": "plain", "repeats": 1, "steps": 1, "order": "given", "decoys": False}
-    with pytest.warns(ss.StreamselWarning, match="reproduce the target"):
+    with pytest.warns(ss.StreamselWarning, match="(reproduce|is) the target"):
         contest = ss.compare(table, "y", as_is=["copy", "y"], independent=True, **options)
     assert contest.runs["picked"].to_pylist() == [["copy"]]
     assert contest.setting["independent"]
