@@ -176,7 +176,7 @@ class Model(Recipe):
 
         Returns the largest difference. `data` has the same rows, for `predict` to read elsewhere.
         """
-        from streamsel.model.agreement import largest_gap
+        from streamsel.model.sql import largest_gap
 
         return largest_gap(self, url, query, table=table, dialect=dialect, key=key, data=data)
 

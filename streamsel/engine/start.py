@@ -2,7 +2,6 @@
 
 from itertools import compress
 
-from streamsel.data.schema import Kind
 from streamsel.engine.options import Options
 from streamsel.engine.problem import Problem
 from streamsel.engine.search import Search
@@ -59,11 +58,11 @@ def _check_monotone(problem: Problem, options: Options) -> None:
     if options.smoothing is None:
         return
     source, special = problem.source, problem.layout.special
-    kinds: dict[str, Kind | None] = dict.fromkeys(options.smoothing.monotone, "number")
+    named = [name for name in options.smoothing.monotone if special.get(name, True)]
+    options.smoothing.check(named, problem.sample.family)
     if source.repeatable:
-        kinds = {column.name: column.kind for column in source.schema(list(kinds)).columns}
-    usable = {name: kind for name in kinds if (kind := special.get(name, kinds[name]))}
-    options.smoothing.check(usable, problem.sample.family)
+        kinds = {name: kind for name in named if (kind := special.get(name))}
+        options.smoothing.check_order(source.schema(named).with_kinds(kinds))
 
 
 def _wealth(problem: Problem, options: Options, rule: Rule) -> tuple[Auction, Investor | None]:

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtrit
 
-from streamsel.data.schema import Kind
 from streamsel.errors import StreamselError, unknown, warn
 from streamsel.features.expressions.shapes import Background, Shape
 from streamsel.inference.covariance import allowing_for_time, std_errors
@@ -33,12 +32,9 @@ def refitted(
     asked: Smoothing | None,
 ) -> Recipe:
     if asked is not None:
-        source = open_for(model, data, model.role_columns)
+        data = open_for(model, data, model.role_columns)
         # A column that the model does not use is monotone as it is.
-        kinds: dict[str, Kind] = {name: "number" for name in source.names if name != model.target}
-        kinds |= {spec.name: spec.kind for spec in model.schema.only(model.columns).columns}
-        asked.check(kinds, model.distribution)
-        data = source
+        asked.check([name for name in data.names if name != model.target], model.distribution)
     items = [without] if isinstance(without, str | Term) else without
     names = [item.name if isinstance(item, Term) else item for item in items]
     model = replace(_less(model, names), holdout=None)

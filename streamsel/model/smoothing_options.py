@@ -1,11 +1,11 @@
 """What the user asks of a smooth fit."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
 
-from streamsel.data.schema import Kind, Schema
+from streamsel.data.schema import Schema
 from streamsel.errors import StreamselError, unknown
 from streamsel.inference.family import Family
 
@@ -38,28 +38,22 @@ class Smoothing:
         signs = {name: int(sign) for name, sign in monotone.items()}
         return cls(bool(background), signs) if smooth or signs else None
 
-    def check(self, kinds: Mapping[str, Kind | None], family: Family) -> None:
-        """`kinds` has every column that the model may use, or at least the monotone ones."""
+    def check(self, names: Collection[str], family: Family) -> None:
+        """`names` has every column that the model may use, or at least the monotone ones."""
         if self.monotone and family.per_class:
             raise StreamselError(
                 "With more than two classes a prediction has no direction, so it cannot be "
                 "monotone. Model one class against the rest, with positive=."
             )
         for name in self.monotone:
-            if name not in kinds:
-                raise unknown("candidate column for monotone", name, kinds)
-            if kinds[name] not in ("number", "time", "category"):
-                raise _unordered(name)
+            if name not in names:
+                raise unknown("candidate column for monotone", name, names)
 
     def check_order(self, schema: Schema) -> None:
-        """Of the categories in `schema`, only an ordered one can be monotone."""
+        """Numbers, times and ordered categories can be monotone."""
         for spec in schema.only(self.monotone).columns:
-            if spec.kind == "category" and not spec.ranks:
-                raise _unordered(spec.name)
-
-
-def _unordered(name: str) -> StreamselError:
-    return StreamselError(
-        f"Column {name!r} cannot be monotone, as its values have no order. Give it as an ordered "
-        "category, or code its values as numbers."
-    )
+            if spec.kind not in ("number", "time") and not spec.ranks:
+                raise StreamselError(
+                    f"Column {spec.name!r} cannot be monotone, as its values have no order. "
+                    "Give it as an ordered category, or code its values as numbers."
+                )

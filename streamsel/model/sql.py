@@ -1,29 +1,38 @@
-"""A model as one SELECT: each column is converted once, and the terms read the results."""
+"""A model as one SELECT, and a check that a database's answer to it agrees with `predict`.
+
+Each column is converted once, and the terms read the results.
+"""
 
 import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from streamsel.connectors.database import keys
+from streamsel.connectors.database.drivers import Session
 from streamsel.connectors.database.keys import Key, key_columns
 from streamsel.connectors.database.part import Joining, select
-from streamsel.connectors.database.queries import joining
-from streamsel.connectors.database.query import TableName, table_parts, written_out
+from streamsel.connectors.database.queries import joining, sql
+from streamsel.connectors.database.query import Query, TableName, table_parts, written_out
 from streamsel.connectors.database.storage_types import is_castable, viewed
 from streamsel.connectors.values.parser import ColumnParser
 from streamsel.connectors.values.words import MISSING, NO, YES
 from streamsel.data.dialect import Dialect, View, dialect_named
+from streamsel.data.frame import Floats, as_numbers
 from streamsel.data.schema import Schema
 from streamsel.errors import StreamselError, log
 from streamsel.inference.families.links import SQL_EXPONENT
-from streamsel.model.recipe import Recipe
+from streamsel.model.recipe import Recipe, frame_for, linear_scores, open_for
 from streamsel.model.terms import plain_names as plainly
 from streamsel.model.terms import unique_names
 
 #: Bytes kept free in a name, for the number that tells it from an equal one.
 _SUFFIX_BYTES = 6
+#: Two predictions agree within this share of the larger of 1 and their size.
+_TOLERANCE = 1e-9
 
 
 def to_sql(
@@ -50,12 +59,12 @@ def to_sql(
     parts = None if table is None else table_parts(table)
     if parts and schema is not None:
         parts = (schema, *([table] if isinstance(table, str) else parts))
-    keys = carried_key(model, key)
-    made = joining(model.schema, list(dict.fromkeys([*keys, *model.columns])), parts, language)
+    key = carried_key(model, key)
+    made = joining(model.schema, list(dict.fromkeys([*key, *model.columns])), parts, language)
     inputs = _Inputs(made, model.schema)
-    carried = [inputs.alias("raw", name) for name in keys]
+    carried = [inputs.alias("raw", name) for name in key]
     reading = language.through(inputs.alias)
-    columns = [name for name in model.columns if name not in keys]
+    columns = [name for name in model.columns if name not in key]
     if raw:
         values = [inputs.alias("raw", name) for name in columns]
     else:
@@ -72,7 +81,7 @@ def to_sql(
         if model.never_negative:
             predictor = language.clip(predictor, 0, math.inf)
         outputs = [("prediction", model.distribution.mean_sql(predictor, language))]
-    outputs = [*zip(keys, carried, strict=True), *outputs]
+    outputs = [*zip(key, carried, strict=True), *outputs]
     if not outputs:
         raise StreamselError("The model has no terms, so there is nothing to select.")
     _check_width(len(outputs), language)
@@ -247,3 +256,65 @@ def _check_width(n_columns: int, dialect: Dialect) -> None:
             f"This model needs {n_columns:,} columns in one SELECT, and {dialect.name} allows "
             f"{dialect.max_columns:,}. Select fewer terms with max_terms, or use duckdb."
         )
+
+
+def largest_gap(
+    model: Recipe,
+    url: Any,
+    query: str | None = None,
+    *,
+    table: str | None = None,
+    dialect: str | None = None,
+    key: Key | None = None,
+    data: Any = None,
+) -> float:
+    """The largest difference between the query's predictions and the model's, if they agree.
+
+    Rows are matched on the key. Without one, the two sets of predictions are compared in order
+    of size.
+    """
+    session, key = Session(url), carried_key(model, key)
+    if query is None:
+        if dialect is None and not session.vendor:
+            raise StreamselError(f"Say which dialect {session.title} speaks, or give the query.")
+        query = to_sql(model, table, dialect=dialect or session.dialect.name, key=key)
+    try:
+        exported = Query(query)
+        result = session.select(exported, session.names(exported))
+    finally:
+        session.close()
+    if data is None:
+        data = url if table is None else sql(url, table=table, key=key)
+    source = open_for(model, data, key)
+    wanted = model.distribution.mean(linear_scores(model, frame_for(model, source)))
+    if (result.n_rows, len(result.names)) != (len(wanted), len(key) + wanted.shape[1]):
+        raise StreamselError(
+            f"The query gave {result.n_rows:,} rows of {', '.join(result.names)}, but predict has "
+            f"{len(wanted):,} rows of {', '.join([*key, 'predictions'])}. "
+            "Check the table and the key."
+        )
+    aliases, outputs = result.names[: len(key)], result.names[len(key) :]
+    scores = result.read(outputs)
+    found = np.column_stack([as_numbers(scores[name], name) for name in outputs])
+    ours = keys.read(source, key)
+    if not key or keys.codes(ours).null_count or len(keys.repeats(ours)):
+        gaps = _gaps(np.sort(found, axis=0), np.sort(wanted, axis=0), None)
+    else:
+        rows = keys.matches(ours, result.read(aliases), "the query")
+        found = np.vstack([found, np.full(len(outputs), np.nan)])[rows.fill_null(-1).to_numpy()]
+        gaps = _gaps(found, wanted, ours)
+    return float(gaps.max(initial=0))
+
+
+def _gaps(found: Floats, wanted: Floats, key: Any) -> Floats:
+    gaps: Floats = np.abs(found - wanted)
+    wrong = ~(gaps <= _TOLERANCE * np.maximum(np.abs(wanted), 1))
+    if wrong.any():
+        row, column = np.argwhere(wrong)[0]
+        where = "" if key is None else f" where {keys.shown(key, row)}"
+        raise StreamselError(
+            f"The query disagrees with predict on {wrong.any(axis=1).sum():,} of {len(wrong):,} "
+            f"rows: it gives {found[row, column]:.12g} for {wanted[row, column]:.12g}{where}. "
+            "To find the column, compare the query for terms=True with transform."
+        )
+    return gaps

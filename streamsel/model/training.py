@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from streamsel.data.frame import Floats, Frame
 from streamsel.data.schema import Kind, Schema
-from streamsel.features.expressions.pooled import Pooled
 from streamsel.inference.family import Family
 from streamsel.inference.sample import Sample
 from streamsel.kernels.threads import in_threads
@@ -117,21 +116,18 @@ def training_of(
     frame: Frame,
     sample: Sample,
     linear: Floats,
+    fresh: Floats,
     earlier: Training | None,
-    fitted: Floats,
 ) -> Training:
-    """`linear` holds the final scores of the rows. `earlier` is the record of an earlier fit.
+    """`linear` holds the model's scores of the rows, and `fresh` those of rows just like them.
 
-    `fitted` holds the fit's own scores, in which pooled terms are cross-fitted. A pooled term is
-    surer of the rows that it learnt from than of fresh ones, so fresh predictions look like these.
+    `earlier` is the record of an earlier fit.
     """
-    pooled = any(isinstance(term.expression, Pooled) for term in terms)
-    typical = fitted if pooled else linear
     once, used = once_each(sample), {name for term in terms for name in term.columns}
     steps = _STEPS if len(used) <= _MANY_COLUMNS else _FEWER_STEPS
     specs = schema.only(used).columns
     columns = [(spec.name, spec.kind, values_of(frame, spec.name, spec.kind)) for spec in specs]
-    columns.append((PREDICTION, *predictions(sample.family, sample.classes, typical)))
+    columns.append((PREDICTION, *predictions(sample.family, sample.classes, fresh)))
     if len(once) < len(sample):
         columns = [(name, kind, values.take(once)) for name, kind, values in columns]
     each = in_threads if len(sample) > _SCORED_ROWS else map

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from streamsel.data.codes import code_warnings, coded_columns, codes_in, written
+from streamsel.data.codes import coded_columns, codes_in, written
 
 RNG = np.random.default_rng(0)
 AGES = RNG.integers(18, 91, 500).astype(float)
@@ -49,8 +49,3 @@ def test_a_code_is_found(values, codes, named):
 )
 def test_ordinary_ends_are_no_codes(values):
     assert not codes_in(values)
-
-
-def test_infinities_are_counted():
-    (warning,) = code_warnings("v", np.array([1, np.inf, 2, -np.inf]))
-    assert "infinite in 2 row(s)" in warning

@@ -14,10 +14,9 @@ from streamsel.features.expressions.variables import Variable
 from streamsel.inference.penalised.checking import penalised_fit
 from streamsel.inference.penalised.fit import PenalisedFit
 from streamsel.inference.sample import Sample
-from streamsel.model.final import relearnt
+from streamsel.model.final import relearnt, settled
 from streamsel.model.pooled import learn_all
 from streamsel.model.recipe import Recipe
-from streamsel.model.settling import settled
 from streamsel.model.smoothing.bases import Basis, Coordinate, basis_of, common_levels
 from streamsel.model.smoothing.blocks import Formula, Lattice, Principal
 from streamsel.model.smoothing.folding import folded
