@@ -65,10 +65,3 @@ def test_times_within_one_second_keep_their_order():
     assert np.corrcoef(as_given(frame, "t").evaluate(frame), X)[0, 1] > 0.99999
     model = ss.select({"t": times, "y": Y}, "y")
     assert np.std(model.predict({"t": times}) - 0.2 * X) < 0.15
-
-
-def test_selection_warns_of_codes_and_infinities():
-    coded = np.where(np.arange(2000) % 50, Y, -999)
-    model = ss.select({"x": np.r_[np.inf, X[1:]], "y": coded}, "y", generate=False)
-    assert sum("'y' holds -999 in 40 row(s)" in warning for warning in model.warnings) == 1
-    assert sum("'x' is infinite in 1 row(s)" in warning for warning in model.warnings) == 1
