@@ -27,7 +27,7 @@ _SURE = 2.0
 #: A further term of columns in the model is not worth reading unless it gains this share of the
 #: first deviance. A new column, however faint, is still sought.
 _NEGLIGIBLE = 3e-4
-#: Merits within this share of each other may differ by rounding, and the first name goes first.
+#: Merits within this share of each other are tied, and the first name goes first.
 _TIE = 1e-3
 
 
@@ -158,12 +158,11 @@ class Rounds:
         merits = scores * self._kept * self._handicap
         priority = np.where(hopeful, merits - self._hurdles, -np.inf)
         first = int(priority.argmax())
-        tied = np.flatnonzero(priority >= priority[first] - _TIE * merits[first]).tolist()
-        return (
-            first
-            if len(tied) == 1
-            else min(tied, key=lambda at: self._nominees[at].expression.name)
-        )
+        doubt = (_TIE + tableau.rounding(first)) * merits[first]
+        tied = np.flatnonzero(priority >= priority[first] - doubt).tolist()
+        if len(tied) == 1:
+            return first
+        return min(tied, key=lambda at: self._nominees[at].expression.name)
 
     def _test(self, at: int, needed: Floats, price: float) -> Bid | None:
         """None if the test is void."""

@@ -90,6 +90,11 @@ class Tableau:
         """C × m: each candidate's classical squared statistic, or 0 if it is in the span."""
         return _ratios(self.scores, self.variances, self.least) / self.dispersion
 
+    def rounding(self, candidate: int) -> float:
+        """The share of its statistic that may be rounding, which grows as it nears the span."""
+        least = self.least[:, candidate]
+        return float((least / np.maximum(self.variances[:, candidate], least + 1e-300)).min()) / 10
+
     def given(self, candidates: Indices, others: Indices) -> Floats:
         """The largest `statistics` of some candidates, each with one other in the model too."""
         first, coordinates = self.first, self.coordinates
