@@ -1,38 +1,25 @@
-"""A saved model on other rows: `predict`, `transform` and `evaluate`."""
+"""A saved model on new rows, a piece at a time: `predict` and `transform`."""
 
-from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Annotated, Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
-import typer
-
-from streamsel.cli.inputs import Data, DataFlags, ModelFile, flag, open_for, reads_data
-from streamsel.cli.outputs import (
-    AsJson,
-    TableOutput,
-    check_table_output,
-    prediction_columns,
-    print_json,
-    print_table,
-    write_batches,
-)
-from streamsel.cli.pieces import Piece, arriving, pieces
+import streamsel as ss
+from streamsel.cli.inputs import Data, DataFlags, ModelFile, flag, reads_data, schema_for, switch
+from streamsel.cli.outputs import TableOutput, check_table_output, prediction_columns, write_batches
 from streamsel.errors import StreamselError, log
 
 if TYPE_CHECKING:
     import pyarrow as pa
     from numpy.typing import NDArray
 
-    from streamsel.fitted import Model
+PlainNames = Annotated[bool, switch("--plain-names", "Name columns with letters, digits and _.")]
+Raw = Annotated[bool, switch("--raw", "Give the columns that the terms read, and not the terms.")]
 
-Labels = Annotated[
-    str | None, flag("COLUMN", "The target's column, if it has another name.", "--target", "-t")
-]
-PlainNames = Annotated[
-    bool, typer.Option("--plain-names", help="Name columns with letters, digits and _ alone.")
-]
-Raw = Annotated[
-    bool, typer.Option("--raw", help="Give the columns that the terms read, and not the terms.")
-]
+
+class _Piece(NamedTuple):
+    rows: "ss.Source"
+    key: "pa.Table | None"
+    model: "ss.Model"
 
 
 @reads_data
@@ -42,15 +29,12 @@ def predict(
     *,
     output: TableOutput = None,
     contributions: Annotated[
-        bool,
-        typer.Option("--contributions", help="Add each term's part of the row's linear score."),
+        bool, switch("--contributions", "Add each term's part of the row's linear score.")
     ] = False,
     as_is: Annotated[
         list[str] | None, flag("COLUMNS", "Take these even if all null, or in other units.")
     ] = None,
-    reload: Annotated[
-        bool, typer.Option("--reload", help="Answer piped rows with MODEL as it is replaced.")
-    ] = False,
+    reload: Annotated[bool, switch("--reload", "Follow MODEL when it is replaced.")] = False,
     flags: DataFlags,
 ) -> None:
     """Write a prediction for each row.
@@ -67,7 +51,7 @@ def predict(
     model = following.model
     if model.family == "binomial":
         log.info(f"The prediction is {model.distribution.mean_name(model.target, model.classes)}.")
-    every = pieces(model, data, flags, following.latest if reload else None)
+    every = _pieces(model, data, flags, following.latest if reload else None)
     write_batches(_predicted(model, every, contributions), output)
 
 
@@ -82,16 +66,15 @@ def transform(
     flags: DataFlags,
 ) -> None:
     """Write the value of each term for each row."""
-    from streamsel.fitted import load
     from streamsel.model.terms import column_names
     from streamsel.model.terms import plain_names as spelt_plainly
 
     check_table_output(output, inputs=[model_file, data])
-    model = load(model_file)
+    model = ss.load(model_file)
     if not model.terms:
         raise StreamselError(f"{model_file} has no terms to write. `streamsel show` says why.")
 
-    def written(piece: Piece) -> "tuple[list[tuple[str, Any]], None]":
+    def written(piece: _Piece) -> "tuple[list[tuple[str, Any]], None]":
         names = model.columns if raw else column_names(model.terms, model.classes)
         values = model.transform(piece.rows, raw=raw).columns[-len(names) :]
         if piece.key is not None:
@@ -99,51 +82,11 @@ def transform(
             names, values = [*key.column_names, *names], [*key.columns, *values]
         return list(zip(spelt_plainly(names) if plain_names else names, values, strict=True)), None
 
-    write_batches(map(written, pieces(model, data, flags)), output)
-
-
-@reads_data
-def evaluate(
-    model_file: ModelFile,
-    data: Data,
-    *,
-    target: Labels = None,
-    as_json: AsJson = False,
-    flags: DataFlags,
-) -> None:
-    """Score a model on labelled rows."""
-    from streamsel.fitted import load
-    from streamsel.inference.roles import Roles
-    from streamsel.model.labelled import assessed
-
-    model = labelled_by(load(model_file), target)
-    if model.distribution.censored:
-        held = assessed(model, [open_for(model, data, flags, *model.role_columns)], Roles(None))
-    else:
-        held = assessed(model, arriving(model, data, flags, *model.role_columns), Roles(None))
-    if as_json:
-        print_json({"n_rows": held.n_rows, **held.scores})
-    else:
-        scores = [(name, f"{value:.6g}") for name, value in held.scores.items()]
-        print_table([("rows", held.n_rows), *scores], align="<<")
-
-
-def labelled_by(model: "Model", target: str | None) -> "Model":
-    """The model with `target` as its target's column, to be read as its own was."""
-    from dataclasses import replace
-
-    if target is None and model.target is None:
-        raise StreamselError("This model does not know its target's column. Give --target.")
-    if target is None or target == model.target:
-        return model
-    if target in model.columns:
-        raise StreamselError(f"The model predicts from {target!r}, so that is not its target.")
-    specs = (replace(c, name=target) if c.name == model.target else c for c in model.schema.columns)
-    return replace(model, target=target, schema=replace(model.schema, columns=tuple(specs)))
+    write_batches(map(written, _pieces(model, data, flags)), output)
 
 
 def _predicted(
-    first: "Model", every: Iterable[Piece], contributions: bool
+    first: "ss.Model", every: Iterable[_Piece], contributions: bool
 ) -> "Iterator[tuple[list[tuple[str, Any]], pa.Table | None]]":
     """With the columns of the `first` model, though a later one may know more classes."""
     from streamsel.model.batches import means_of
@@ -165,7 +108,7 @@ def _predicted(
 
 
 def _contributions(
-    model: "Model", table: "pa.Table", means: "NDArray[Any]"
+    model: "ss.Model", table: "pa.Table", means: "NDArray[Any]"
 ) -> list[tuple[str, Any]]:
     """With several classes, a row's reasons are why its likeliest class beat the runner-up."""
     import numpy as np
@@ -182,3 +125,48 @@ def _contributions(
     ]
     leads = [(name, values[rows, first] - values[rows, second]) for name, values in by_class]
     return [("runner-up", pa.array(list(model.classes)).take(second)), *leads]
+
+
+def _pieces(
+    model: "ss.Model", data: str, flags: DataFlags, current: "Callable[[], ss.Model] | None" = None
+) -> Iterator[_Piece]:
+    """`current` gives the model for each piped block, once the block has arrived."""
+    from streamsel.connectors.rows import row_batches, unconverted
+    from streamsel.connectors.tables.memory import MemorySource
+    from streamsel.model.batches import batch_rows
+
+    for source, used, whole in sources(current or (lambda: model), data, flags, model.key):
+        size = batch_rows(used)
+        if whole and (source.n_rows <= size or not used.columns):
+            yield _Piece(source, flags.key_column(source, used.key), used)
+            continue
+        key = flags.key_names(source, used.key)
+        keys = row_batches(unconverted(source), key, size) if key else None
+        for table in row_batches(source, used.columns or source.names[:1], size):
+            yield _Piece(MemorySource([table]), None if keys is None else next(keys), used)
+
+
+def sources(
+    current: "Callable[[], ss.Model]", data: str, flags: DataFlags, *roles: str | None
+) -> "Iterator[tuple[ss.Source, ss.Model, bool]]":
+    """Each source, and whether it is the whole. Piped input that soon ends is read as a file is."""
+    model = current()
+    if data != "-" or flags.queries:
+        yield flags.open(data, schema=schema_for(model, *roles)), model, True
+        return
+    from streamsel.connectors.arrivals import Arrivals, arriving_format
+    from streamsel.connectors.text.pipe import open_pipe
+
+    pipe, reading = open_pipe(data, live=True), flags.reading()
+    form = arriving_format(pipe, reading, 1 + (reading.header is not False))
+    pipe.drain()
+    if pipe.ended or form is None:
+        yield flags.open(pipe, schema=schema_for(model, *roles)), model, True
+        return
+    arrivals = Arrivals(pipe, form, reading, flags.keyed(schema_for(model, *roles)), tolerant=False)
+    block = None
+    for block in arrivals:
+        model = current()
+        yield arrivals.source(block, flags.keyed(schema_for(model, *roles))), model, False
+    if block is None:
+        raise StreamselError("Standard input ended before it had a row.")

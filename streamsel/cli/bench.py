@@ -4,22 +4,22 @@ from typing import Annotated, Any
 
 import typer
 
-from streamsel.cli.inputs import DataFlags, Drop, Family, Positive, Seed, flag, listed, reads_data
-from streamsel.cli.messages import INTERRUPTED, progress, tell
-from streamsel.cli.outputs import AsJson, check_outputs
-from streamsel.cli.select import Alpha, AsIs, Generate, Independent, Text
+from streamsel.cli.inputs import DataFlags, flag, listed, reads_data
+from streamsel.cli.messages import INTERRUPTED, progress
+from streamsel.cli.options import arguments, open_to_select, selects
+from streamsel.cli.outputs import AsJson, check_outputs, write
 from streamsel.errors import StreamselError
 
 _STEPS = 4
 #: The flags that are options of `compare` as they stand.
 _AS_GIVEN = (
     *("test", "metric", "order", "repeats", "decoys", "stream", "progressive", "holdout"),
-    *("learner", "max_seconds", "alpha", "generate", "family", "positive", "time", "cluster"),
-    *("independent", "seed"),
+    *("learner", "max_seconds", "time", "cluster"),
 )
 
 
 @reads_data
+@selects("alpha", "family", "positive", "generate", "drop", "text", "independent", "as_is", "seed")
 def bench(
     data: Annotated[
         str | None, typer.Argument(metavar="[DATA]", help="A file or a database, as for select.")
@@ -78,22 +78,14 @@ def bench(
         list[str] | None, flag("FILE", "Write this .csv or .json. Repeatable.", "--output", "-o")
     ] = None,
     as_json: AsJson = False,
-    alpha: Alpha = 0.05,
-    family: Family = "auto",
-    positive: Positive = None,
-    generate: Generate = True,
-    drop: Drop = None,
-    text: Text = None,
-    independent: Independent = False,
-    as_is: AsIs = None,
-    seed: Seed = 0,
     flags: DataFlags,
+    **options: Any,
 ) -> None:
     """Compare methods of selection on your table, or on a built-in stream.
 
     Every method is fitted to the same rows, held in memory, and scored on the rest.
     """
-    arguments = dict(locals())
+    options |= {name: value for name, value in locals().items() if name in _AS_GIVEN}
     from streamsel.compare import compare
     from streamsel.compare.contest import check_result_path
     from streamsel.report.feasible import check_plot_path
@@ -108,11 +100,9 @@ def bench(
         raise StreamselError("Give DATA and --target, or a --stream such as independent.")
     with progress() as draw:
         draw("reading", 0, None)
-        source = None if data is None else flags.open(data, labels=text or ())
+        source = None if data is None else open_to_select(data, flags, options)
         names = () if source is None else source.names
-        options = {name: arguments[name] for name in _AS_GIVEN}
-        lists = {"drop": drop, "text": text, "as_is": as_is, "categorical": flags.categorical}
-        options |= {name: listed(given, names) for name, given in lists.items()}
+        options = arguments(options, flags, names)
         options["drop"] += filter(None, [flags.key])
         contest = compare(
             source,
@@ -127,11 +117,8 @@ def bench(
         )
     print(contest.to_json() if as_json else contest)
     for path in outputs:
-        contest.save(path)
-        tell(f"Wrote {path}")
-    if plot is not None:
-        contest.plot(plot)
-        tell(f"Wrote {plot}")
+        write(path, contest.save)
+    write(plot, contest.plot)
     if "interrupted" in contest.statuses.values():
         raise typer.Exit(INTERRUPTED)
 

@@ -2,15 +2,16 @@
 
 from typing import TYPE_CHECKING, Any
 
+import streamsel as ss
 from streamsel.cli.messages import progress
 from streamsel.cli.outputs import print_table
+from streamsel.cli.select import interrupted
 from streamsel.errors import log, require
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
     from streamsel.acquire import Policy
-    from streamsel.fitted import Model
 
 _TARGET, _EVENT = "diagnosis", "malignant"
 _HELD_OUT = 0.3
@@ -44,12 +45,9 @@ def _tumours(bunch: Any) -> tuple["pa.Table", "pa.Table"]:
     return table.take(order[held:]), table.take(order[:held])
 
 
-def _select(train: "pa.Table", test: "pa.Table") -> "Model":
-    from streamsel import api
-    from streamsel.cli.select import interrupted
-
+def _select(train: "pa.Table", test: "pa.Table") -> "ss.Model":
     with progress() as draw:
-        model = api.select(train, _TARGET, positive=_EVENT, holdout=test, progress=draw)
+        model = ss.select(train, _TARGET, positive=_EVENT, holdout=test, progress=draw)
     if interrupted(model):
         raise KeyboardInterrupt
     candidates = sum(totals.candidates for totals in model.trail.totals)
@@ -61,7 +59,7 @@ def _select(train: "pa.Table", test: "pa.Table") -> "Model":
     return model
 
 
-def _acquire(model: "Model", train: "pa.Table", test: "pa.Table") -> None:
+def _acquire(model: "ss.Model", train: "pa.Table", test: "pa.Table") -> None:
     import numpy as np
 
     require("torch", "demo")

@@ -4,6 +4,7 @@ import functools
 import inspect
 import os
 from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Annotated, Any, get_args
 
@@ -35,6 +36,11 @@ def flag(metavar: str, help: str, *names: str) -> Any:
     return typer.Option(*names, metavar=metavar, help=help)
 
 
+def switch(name: str | None, help: str) -> Any:
+    """An option without a value. If it has no `name`, it comes as --x and as --no-x."""
+    return typer.Option(*filter(None, [name]), help=help)
+
+
 Target = Annotated[str, flag("COLUMN", "The column to predict.", "--target", "-t")]
 Family = Annotated[
     str, flag("NAME", "gaussian, binomial, poisson, multinomial, gamma, tweedie, cox or auto.")
@@ -63,42 +69,29 @@ class DataFlags:
         str | None,
         flag("COLUMN", "The column that identifies rows; in a database, several with commas."),
     ] = None
-    related: Annotated[
-        bool | None,
-        typer.Option("--related", help="Find features in the tables linked with --table."),
-    ] = None
+    related: Annotated[bool | None, switch("--related", "Search tables linked to --table.")] = None
     cutoff: Annotated[
         str | None, flag("COLUMN|TIME", "With --related: when each prediction is made.")
     ] = None
     time_of: Annotated[
         list[str] | None, flag("TABLE.COLUMN", "When a table's rows became known. Repeatable.")
     ] = None
-    static: Annotated[list[str] | None, flag("TABLES", "Tables whose rows were always known.")] = (
-        None
-    )
+    static: Annotated[list[str] | None, flag("TABLES", "Tables that were always known.")] = None
     link: Annotated[
         list[str] | None, flag("A.X=B.Y", "A link beside the declared foreign keys. Repeatable.")
     ] = None
     ignore: Annotated[
         list[str] | None, flag("NAMES", "Tables and TABLE.COLUMN names for --related to leave out.")
     ] = None
-    depth: Annotated[
-        int | None, flag("N", "The most one-to-many steps to follow; by default 2.")
-    ] = None
-    format: Annotated[
-        str | None, flag("NAME", "The file's format: csv, jsonl, xlsx, svmlight, parquet, arrow.")
-    ] = None
+    depth: Annotated[int | None, flag("N", "The most one-to-many steps; by default 2.")] = None
+    format: Annotated[str | None, flag("NAME", "The file's format, such as csv or jsonl.")] = None
     encoding: Annotated[str | None, flag("NAME", "The text encoding, such as cp1252.")] = None
     delimiter: Annotated[str | None, flag("MARK", "What separates cells, or tab or space.")] = None
     quote: Annotated[str | None, flag("MARK", "What quotes a cell, or none.")] = None
-    header: Annotated[
-        bool | None, typer.Option(help="Whether the table's first row names its columns.")
-    ] = None
+    header: Annotated[bool | None, switch(None, "Whether the first row names the columns.")] = None
     skip_rows: Annotated[int | None, flag("N", "The number of lines above the table.")] = None
     skip_footer: Annotated[int | None, flag("N", "The number of rows below the table.")] = None
-    short_rows: Annotated[
-        bool | None, typer.Option(help="Whether rows may omit their last cells.")
-    ] = None
+    short_rows: Annotated[bool | None, switch(None, "Whether rows may omit last cells.")] = None
     sheet: Annotated[str | None, flag("NAME", "The workbook's sheet.")] = None
     decimal: Annotated[str | None, flag("MARK", "The decimal mark: . or ,")] = None
     thousands: Annotated[
@@ -112,6 +105,11 @@ class DataFlags:
     numeric: Annotated[
         list[str] | None, flag("COLUMNS", "Columns that hold numbers; words become missing.")
     ] = None
+
+    @property
+    def queries(self) -> bool:
+        """Whether the flags ask for the rows of a database."""
+        return bool(self.given() & {"query", "table", "param", "related"})
 
     def open(
         self,
@@ -131,28 +129,21 @@ class DataFlags:
         schema = schema and self.keyed(schema)
         if not self.related and (stray := self.given() & _FOR_RELATED):
             raise StreamselError(f"--{min(stray).replace('_', '-')} goes with --related.")
-        asks = bool(self.given() & {"query", "table", "param", "related"})
         if isinstance(data, str) and (
-            is_database(data, schema) or (asks and os.path.isdir(os.path.expanduser(data)))
+            is_database(data, schema) or (self.queries and os.path.isdir(os.path.expanduser(data)))
         ):
             source = self._open_database(data, schema)
-        elif asks:
+        elif self.queries:
             raise StreamselError(
                 f"--query, --table, --param and --related are for a database, and {data} is not "
                 "one. Give a URL such as sqlite:///file, or a folder of tables."
             )
         else:
-            source = self._open_file(
-                data, schema, list(labels), [*unused, *filter(None, [self.key])]
-            )
+            unused = [*unused, *filter(None, [self.key])]
+            source = self._open_file(data, schema, list(labels), unused)
         for note in source.notes:
             log.info(note)
         return source
-
-    def export(self, model: "Model", data: str, path: str) -> None:
-        from streamsel.cli.database import export
-
-        export(model, data, path)
 
     def keyed(self, schema: "Schema") -> "Schema":
         """With the column that --key names."""
@@ -201,15 +192,12 @@ class DataFlags:
         if isinstance(file, str) and not (os.path.isfile(file) or os.path.isdir(file)):
             file = open_pipe(os.path.expanduser(file))
         path = file if isinstance(file, str) else file.saved()
-        try:
+        with suppress(StreamselError):
             source = opened(path, reading=self.reading((), labels))
-        except StreamselError:
-            source = opened(path, reading=replace(self, categorical=None, numeric=None).reading())
             if not any(item in source.names for item in lists):
-                raise
-        if not any(item in source.names for item in lists):
-            return source
-        return opened(path, reading=self.reading(source.names, labels))
+                return source
+        names = opened(path, reading=replace(self, categorical=None, numeric=None).reading()).names
+        return opened(path, reading=self.reading(names, labels))
 
     def _open_database(self, url: str, schema: "Schema | None") -> "Source":
         from streamsel.cli.database import open_database

@@ -7,7 +7,6 @@ import time
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
-from contextvars import ContextVar
 
 from streamsel.data.printing import printable
 from streamsel.data.progress import Progress, progress_display
@@ -19,12 +18,12 @@ INTERRUPTED = 130
 shown = printable
 _SECONDS_BETWEEN_LINES = 10.0
 #: The arguments that may hold a password.
-_addresses: ContextVar[Sequence[str]] = ContextVar("addresses", default=())
+_addresses: list[str] = []
 
 
 def tell(message: str) -> None:
     """Write to standard error."""
-    for address in _addresses.get():
+    for address in _addresses:
         from streamsel.connectors.database.credentials import scrubbed
 
         message = scrubbed(message, address)
@@ -37,7 +36,6 @@ class _Notices(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
         self._said: set[str] = set()
-        self._addresses = _addresses.get()
 
     def emit(self, record: logging.LogRecord) -> None:
         self._once("note", record.getMessage())
@@ -48,7 +46,6 @@ class _Notices(logging.Handler):
     def _once(self, kind: str, message: str, topic: str = "") -> None:
         if (topic or message) not in self._said:
             self._said.add(topic or message)
-            _addresses.set(self._addresses)  # A reading thread starts without them.
             tell(f"{kind}: {printable(message)}")
 
 
@@ -62,7 +59,7 @@ def telling(arguments: Sequence[str]) -> Iterator[None]:
     """While a command runs, print what is logged at INFO and what is warned of."""
     marks = ("@", "passw", "pwd")
     values = (a.partition("=")[2] if a.startswith("--") else a for a in arguments)
-    token = _addresses.set([v for v in values if any(mark in v.lower() for mark in marks)])
+    _addresses[:] = [v for v in values if any(mark in v.lower() for mark in marks)]
     if isinstance(sys.stdout, io.TextIOWrapper):  # Not every terminal's encoding has × or é.
         sys.stdout.reconfigure(errors="backslashreplace")
     notices, level, propagate = _Notices(), log.level, log.propagate
@@ -80,7 +77,7 @@ def telling(arguments: Sequence[str]) -> Iterator[None]:
         log.removeHandler(notices)
         log.setLevel(level)
         log.propagate = propagate
-        _addresses.reset(token)
+        _addresses.clear()
 
 
 @contextmanager

@@ -3,11 +3,11 @@
 import json
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Annotated, Any
+from urllib.parse import unquote
 
-import typer
-
+from streamsel.cli.inputs import flag, switch
 from streamsel.cli.messages import tell
 from streamsel.data.printing import aligned
 from streamsel.data.storage import check_writable, finite
@@ -17,23 +17,18 @@ if TYPE_CHECKING:
     import pyarrow as pa
     from numpy.typing import NDArray
 
-AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+AsJson = Annotated[bool, switch("--json", "Print the result as JSON.")]
 TableOutput = Annotated[
-    str | None,
-    typer.Option(
-        "--output",
-        "-o",
-        metavar="FILE",
-        help="Write to this .csv, .tsv, .jsonl, .parquet or .arrow file, not to standard output.",
-    ),
+    str | None, flag("FILE", "Write this .csv, .tsv, .jsonl, .parquet or .arrow.", "--output", "-o")
 ]
+ModelOutput = Annotated[str | None, flag("FILE", "Save the model here.", "--output", "-o")]
 
 _DATABASE_FILE = re.compile(r"(?:sqlite3?|duckdb)(?:\+\w+)?:///([^?]*)", re.IGNORECASE)
 
 
-def check_outputs(*outputs: str | None, inputs: Iterable[str | None]) -> None:
+def check_outputs(*outputs: str | None, inputs: Iterable[Any], model: str | None = None) -> None:
     """Refuse, before any work, outputs that cannot be written or that would replace an input."""
-    paths = [output for output in outputs if output is not None]
+    paths = [output for output in (model, *outputs) if output is not None]
     read = [_local(name) for name in inputs if name and name != "-"]
     for position, path in enumerate(paths):
         if path in ("", "-"):
@@ -43,6 +38,15 @@ def check_outputs(*outputs: str | None, inputs: Iterable[str | None]) -> None:
             raise StreamselError(f"Cannot write {path}: it is also an input. Give another name.")
         if any(_same_file(path, other) for other in paths[:position]):
             raise StreamselError(f"Two outputs are both named {path}. Give each its own name.")
+    if model is not None:
+        check_writable(model, "model")
+
+
+def write(path: str | None, writer: Callable[[str], object]) -> None:
+    """Write an output, if it was asked for, and say so."""
+    if path is not None:
+        writer(path)
+        tell(f"Wrote {path}")
 
 
 def check_table_output(output: str | None, *, inputs: Iterable[str | None]) -> None:
@@ -109,8 +113,6 @@ def counted(count: int, noun: str) -> str:
 
 
 def _local(name: str) -> str:
-    from urllib.parse import unquote
-
     database = _DATABASE_FILE.match(name)
     return os.path.expanduser(unquote(database[1]) if database else name)
 

@@ -1,47 +1,31 @@
 """`streamsel show`: a saved model as a table, formulas, JSON, SQL or a report."""
 
-from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated, Any
+import sys
+from dataclasses import asdict, replace
+from typing import Annotated, Any
 
-import typer
-
+import streamsel as ss
 from streamsel.cli.apply import PlainNames, Raw
-from streamsel.cli.inputs import DataFlags, ModelFile, flag, listed, open_for, reads_data
+from streamsel.cli.inputs import DataFlags, ModelFile, flag, listed, open_for, reads_data, switch
 from streamsel.cli.messages import tell
-from streamsel.cli.outputs import AsJson, check_outputs, print_json, print_table
+from streamsel.cli.outputs import AsJson, check_outputs, print_json, print_table, write
 from streamsel.data.printing import printable
 from streamsel.errors import StreamselError
-
-if TYPE_CHECKING:
-    from streamsel.fitted import Model
 
 
 @reads_data
 def show(
     model_file: ModelFile,
     *,
-    exact: Annotated[
-        bool, typer.Option("--exact", help="Print each term's exact formula and coefficient.")
-    ] = False,
-    trail: Annotated[
-        bool, typer.Option("--trail", help="Print the discoveries, the wealth and the misses.")
-    ] = False,
-    words: Annotated[bool, typer.Option("--words", help="Print each class's words.")] = False,
+    exact: Annotated[bool, switch("--exact", "Print the exact formula.")] = False,
+    trail: Annotated[bool, switch("--trail", "Print the discoveries, wealth and misses.")] = False,
+    words: Annotated[bool, switch("--words", "Print each class's words.")] = False,
     as_json: AsJson = False,
     html: Annotated[str | None, flag("FILE", "Write the HTML report here.")] = None,
-    data: Annotated[
-        str | None, flag("DATA", "Labelled rows, on which to show the fit.", "--data")
-    ] = None,
-    by: Annotated[
-        str | None, flag("COLUMN", "With --html and --data: score each period or level of this.")
-    ] = None,
-    sql: Annotated[
-        str | None,
-        flag("DIALECT", "Print a query that scores --table in duckdb, sqlite or postgres."),
-    ] = None,
-    terms: Annotated[
-        bool, typer.Option("--terms", help="With --sql: select the terms, not the prediction.")
-    ] = False,
+    data: Annotated[str | None, flag("DATA", "Show the fit on these rows.", "--data")] = None,
+    by: Annotated[str | None, flag("COLUMN", "With --html: score --data by this column.")] = None,
+    sql: Annotated[str | None, flag("DIALECT", "Print a query that scores --table.")] = None,
+    terms: Annotated[bool, switch("--terms", "With --sql: select the terms.")] = False,
     plain_names: PlainNames = False,
     raw: Raw = False,
     schema: Annotated[str | None, flag("NAME", "With --sql: the schema of --table.")] = None,
@@ -52,9 +36,6 @@ def show(
     The options from --query on say how to read --data, and with --sql, --table and --key name the
     table to score and the column to carry.
     """
-    from dataclasses import replace
-
-    from streamsel.fitted import load
     from streamsel.model.summary import summary
     from streamsel.report.fits import fit_on
     from streamsel.report.model_page import write_report
@@ -70,7 +51,7 @@ def show(
         other = " or --sql DIALECT" if unused <= {"table", "key"} else ""
         raise StreamselError(f"--{min(unused).replace('_', '-')} goes with --data DATA{other}.")
     check_outputs(html, inputs=[model_file, data])
-    model, fit = load(model_file), None
+    model, fit = ss.load(model_file), None
     if data is not None:
         fit = fit_on(model, open_for(model, data, flags, *model.role_columns, by), by)
         model = replace(model, holdout=fit.assessment)
@@ -87,9 +68,7 @@ def show(
         for place, section in enumerate(sections):
             print(end="\n" * bool(place))
             section(model)
-    if html is not None:
-        write_report(model, html, fit)
-        tell(f"Wrote {html}")
+    write(html, lambda path: write_report(model, path, fit))
     if fit and fit.remark:
         tell(f"note: {fit.remark}")
     if not as_json:
@@ -97,7 +76,7 @@ def show(
             tell(f"warning, from selection: {printable(warning)}")
 
 
-def print_model(model: "Model", *, as_json: bool) -> None:
+def print_model(model: "ss.Model", *, as_json: bool) -> None:
     if as_json:
         print_json(_record(model))
     else:
@@ -106,8 +85,6 @@ def print_model(model: "Model", *, as_json: bool) -> None:
 
 def _print_query(query: str) -> None:
     """A file or a pipe gets the query exactly. A terminal must not obey the names in it."""
-    import sys
-
     if sys.stdout.isatty():
         print("\n".join(map(printable, query.split("\n"))))
     else:
@@ -115,7 +92,7 @@ def _print_query(query: str) -> None:
         sys.stdout.buffer.write(f"{query}\n".encode())
 
 
-def _record(model: "Model") -> dict[str, Any]:
+def _record(model: "ss.Model") -> dict[str, Any]:
     term_fields = ("name", "formula", "columns", "coef", "std_error", "p_value", "log_p_value")
     later, held = ("level", "interval", "importance"), model.holdout
     plain = ("family", "target", "classes", "key", "n_rows", "n_tested", "columns", "intercept")
@@ -131,7 +108,7 @@ def _record(model: "Model") -> dict[str, Any]:
     }
 
 
-def _print_exact(model: "Model") -> None:
+def _print_exact(model: "ss.Model") -> None:
     from streamsel.model.summary import FLOOR
     from streamsel.report.fits import Subject
 
@@ -145,13 +122,13 @@ def _print_exact(model: "Model") -> None:
     print(end=f"{FLOOR}\n" * model.never_negative)
 
 
-def _print_words(model: "Model") -> None:
+def _print_words(model: "ss.Model") -> None:
     table = model.words()
     rows = [[*list(row.values())[:-1], f"{row['weight']:.3g}"] for row in table.to_pylist()]
     print_table([table.column_names, *rows], align="<<<<>")
 
 
-def _print_trail(model: "Model") -> None:
+def _print_trail(model: "ss.Model") -> None:
     from streamsel.model.summary import p_text
 
     trail = model.trail

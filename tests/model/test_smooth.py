@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 import streamsel as ss
-from streamsel.cli.refit import directions
+from streamsel.cli.options import directions
 from streamsel.data.frame import Frame
 from streamsel.inference.penalised import design
 
