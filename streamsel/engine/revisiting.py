@@ -7,6 +7,7 @@ from streamsel.engine.checkpoint import Checkpoint, Cursor
 from streamsel.engine.rounds import Sweep
 from streamsel.engine.screen import Screen
 from streamsel.engine.search import Search
+from streamsel.features.generators.shares import shares_of
 from streamsel.investing.auction import CLOSING
 
 #: A price above this is paid only on a full and fresh sweep, where nothing cheaper can be waiting.
@@ -38,6 +39,8 @@ def revisiting(
         search.stop_if_full()
         screen.promise = cursor.promise
         counts, nominees = screen.sweep(cursor.sweeps, full=cursor.full)
+        shares = shares_of(options.generators, search.inputs, search.fit.response.n_rows)
+        selection.auction.reweigh(shares)
         limit = _STALE_LIMIT if screen.skipped else _TENTATIVE if growing else CLOSING
         sweep = Sweep(counts, nominees, (limit, _STALE_LIMIT), cursor.risked)
         sweep.faded = _FADED * options.generating

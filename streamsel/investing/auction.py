@@ -52,6 +52,16 @@ class Auction:
         for purse in purses:
             purse.wealth += amount * purse.share / total
 
+    def reweigh(self, shares: Mapping[str, float]) -> None:
+        """Change these shares. Until the first round is paid, the wealth is divided anew too."""
+        for name, share in shares.items():
+            self.purses[name].share = share
+        if shares and not any(purse.tested for purse in self.purses.values()):
+            wealth = self.wealth
+            for purse in self.purses.values():
+                purse.wealth = 0.0
+            self.deposit(wealth)
+
     def open(self, candidates: Mapping[str, int]) -> None:
         """Set how many candidates each generator has. One with none hands its wealth on."""
         for name, purse in self.purses.items():
@@ -85,12 +95,13 @@ class Auction:
             purse.tested += purse.candidates
 
     def reward(self, winner: str) -> None:
-        """Pay out alpha: half to the winner, a quarter to all, a quarter to breed from the term."""
+        """Pay out alpha: a quarter to all, up to a quarter to breeders, the rest to the winner."""
         purse = self.purses[winner]
+        bred = self.alpha * min(sum(self.purses[name].share for name in self._breeders), 1 / 4)
         purse.earned += self.alpha
-        purse.wealth += self.alpha / 2
+        purse.wealth += self.alpha * 3 / 4 - bred
         self.deposit(self.alpha / 4, [name for name, p in self.purses.items() if p.candidates])
-        self.deposit(self.alpha / 4, self._breeders or [winner])
+        self.deposit(bred, self._breeders)
 
     def forfeit(self, amount: float) -> None:
         """Give up `amount`, or all the wealth if it is less, from each purse in proportion."""

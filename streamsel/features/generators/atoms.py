@@ -19,21 +19,22 @@ from streamsel.features.expressions import transforms
 from streamsel.features.expressions.composites import Centred
 from streamsel.features.expressions.expression import Expression
 from streamsel.features.expressions.levels import LEAST_ROWS
-from streamsel.features.expressions.variables import (
-    TIME_PARTS,
-    Column,
-    TimePart,
-    Variable,
-)
+from streamsel.features.expressions.variables import TIME_PARTS, Column, TimePart, Variable
 from streamsel.features.generators.generator import Inputs
 from streamsel.features.generators.spread import Spread, spread_of, step_between
+from streamsel.inference.basis import standardise_into
 from streamsel.kernels.binned import BINS, BinnedBlock, bin_codes
+from streamsel.kernels.block import Indices
 from streamsel.kernels.threads import in_threads, spans
 
 _PERIODS = {"hour": 24.0, "weekday": 7.0, "yearday": 365.25}
 #: Powers and logs are close to linear on a range whose ends are within this ratio.
 _CURVED = 1.5
-_HINGE_ROWS = 10
+#: A curve or a hinge needs this many rows past its bend.
+_BEND_ROWS = 10
+#: A variable that differs from its commonest value on fewer rows has no atoms, unless the table is
+#: so short that two such variables would still meet by chance.
+_TELLING_ROWS = 30
 
 
 class Shape(IntEnum):
@@ -67,10 +68,20 @@ class Atoms:
         self.spreads = [found[j] for j in range(len(raw))]
         self.variables = [spread.variable for spread in self.spreads]
         self.distinct, self.scale = self._each("distinct"), self._each("scale")
+        ends = self._each("below", (BINS - 1,)), self._each("observed", (1,))
+        binned = np.diff(np.hstack(ends), prepend=0)
+        self._codes, self._fullest = codes, binned.argmax(axis=1).astype(np.uint8)
+        binned.sort()
+        #: The rows outside each variable's fullest bin. Only they can show its effect.
+        self.telling = binned[:, :-1].sum(axis=1)
+        self._common = self.telling >= min(_TELLING_ROWS, (LEAST_ROWS * self.n_rows) ** 0.5)
+        #: A variable with next to nothing outside two bins, as a word's count, shows no curve.
+        self.rich = self._common & (binned[:, :-2].sum(axis=1) >= _BEND_ROWS)
         above_zero = (self._each("first_percentile") > 0) & (self._each("least") >= 0)
-        self.positive = (self.distinct > 2) & above_zero
+        self.positive = self.rich & above_zero
         with np.errstate(all="ignore"):
-            self.block = BinnedBlock(codes, self.standard, self._lay_out())
+            rows = slice(None) if self._common.all() else self._common
+            self.block = BinnedBlock(codes[rows], self.standard[rows], self._lay_out())
         self.groups = self.owner * len(Shape) + self.shape
         self._made: dict[int, Expression] = {}
         calendar = np.array(
@@ -109,7 +120,8 @@ class Atoms:
             case Shape.ABOVE | Shape.BELOW:
                 return transforms.Hinge(base, knot, shape == Shape.ABOVE)
             case Shape.STEP:
-                return transforms.Comparison(unfenced, float(spread.steps[self.knot[position]]))
+                step = step_between(knot, spread.successors[self.knot[position]])
+                return transforms.Comparison(unfenced, step)
         return transforms.Comparison(unfenced, knot, "=")
 
     def factor(self, j: int) -> Expression:
@@ -118,44 +130,49 @@ class Atoms:
         if self.distinct[j] == 2 and float(base.high).is_integer():
             return transforms.Comparison(base, base.high, "=")
         if self.distinct[j] == 2:
-            return transforms.Comparison(base, float(step_between(*np.r_[base.low, base.high])))
+            return transforms.Comparison(base, step_between(base.low, base.high))
         return Centred(base, self.spreads[j].mean, base.high - base.low)
 
     def divisor(self, j: int) -> Variable:
         """A `positive` variable, kept away from zero."""
         return replace(self.variables[j], low=self.spreads[j].first_percentile)
 
+    def vary_on(self, rows: Indices) -> NDArray[np.bool_]:
+        """Whether each variable leaves its fullest bin on a few of these rows."""
+        telling = self._codes.take(rows, axis=1) != self._fullest[:, None]
+        return np.asarray(np.count_nonzero(telling, axis=1) >= LEAST_ROWS)
+
     def _each(self, attribute: str, shape: tuple[int, ...] = ()) -> NDArray[Any]:
         """An attribute of every spread, so that all variables are laid out at once."""
-        values = list(map(attrgetter(attribute), self.spreads))
-        return np.reshape(values, (len(values), *shape))
+        return np.array(list(map(attrgetter(attribute), self.spreads))).reshape(-1, *shape)
 
     def _lay_out(self) -> sparse.csr_array:
         """Number the atoms, and give each one's changes in intercept and slope by bin."""
         labels, slots, changes, lengths = [], [], [], []
-        for shape, owner, knot, slot, change in (*self._smooth(), *self._piecewise()):
-            labels.append(np.stack([owner, np.full(len(owner), shape), knot]))
-            slots.append((owner[:, None] * BINS * 2 + slot).ravel())
+        firsts = np.append(0, np.cumsum(self._common)) * BINS * 2
+        for shape, owner, knot, slot, change in (self._smooth(), *self._piecewise()):
+            labels.append(np.stack([owner, np.broadcast_to(shape, len(owner)), knot]))
+            slots.append((firsts[owner, None] + slot).ravel())
             changes.append(change.ravel())
             lengths.append(np.full(len(owner), change.shape[1]))
         self.owner, self.shape, self.knot = np.concatenate(labels, axis=1)
         starts = np.concatenate([[0], np.cumsum(np.concatenate(lengths))])
         parts = (np.concatenate(changes, dtype=np.float32), np.concatenate(slots), starts)
-        pieces = sparse.csr_array(parts, shape=(len(self.owner), len(self.variables) * BINS * 2))
+        pieces = sparse.csr_array(parts, shape=(len(self.owner), firsts[-1]))
         pieces.eliminate_zeros()
         return pieces
 
-    def _smooth(self) -> list[Any]:
+    def _smooth(self) -> tuple[Any, ...]:
         points, each = self._each("points", (BINS, 2)), partial(self._each, shape=(1, 1))
         least, most, bottom = each("least"), each("most"), each("first_percentile")
         x = np.clip(points, each("variable.low"), each("variable.high"))
         u = (x - each("mean")) / each("scale")
         period = np.array([_period(variable) for variable in self.variables])
-        angle, rich = 2 * np.pi * x / period[:, None, None], self.distinct > 2
+        angle, rich = 2 * np.pi * x / period[:, None, None], self.rich
         numeric = np.array([isinstance(variable, Column) for variable in self.variables], bool)
         curved = rich & numeric & ((least >= 0) & (most > _CURVED * least)).ravel()
         functions = {
-            Shape.LINEAR: (self.distinct > 1, u),
+            Shape.LINEAR: (self._common, u),
             Shape.LOG: (curved, np.log(points + np.where(least > 0, 0, each("least_positive")))),
             Shape.ROOT: (curved, np.sqrt(x)),
             Shape.SQUARE: (curved, x * x),
@@ -164,30 +181,27 @@ class Atoms:
             Shape.SINE: (rich & (period > 0), np.sin(angle)),
             Shape.COSINE: (rich & (period > 0), np.cos(angle)),
         }
-        laid = []
-        for shape, (wanted, f) in functions.items():
-            owner = np.flatnonzero(wanted)
-            f, at = f[owner], u[owner]
-            f = (f - f.mean(axis=(1, 2), keepdims=True)) / np.ptp(f, axis=(1, 2), keepdims=True)
-            run = at[..., 1] - at[..., 0]
-            # In a very narrow bin a slope would only magnify the rounding of float32 sums.
-            slope = np.where(run > 1e-4, (f[..., 1] - f[..., 0]) / run, 0.0)
-            lines = np.stack([f.mean(axis=2) - slope * at.mean(axis=2), slope], axis=2)
-            if shape == Shape.LINEAR:
-                lines[:] = 0.0, 1.0
-            change = np.nan_to_num(np.diff(lines, axis=1, prepend=0)).reshape(len(owner), BINS * 2)
-            laid.append((shape, owner, np.zeros_like(owner), np.arange(BINS * 2), change))
-        return laid
+        wanted, values = (np.array(part) for part in zip(*functions.values(), strict=True))
+        shape, owner = np.nonzero(wanted)
+        f, at = values[shape, owner], u[owner]
+        f = (f - f.mean(axis=(1, 2), keepdims=True)) / np.ptp(f, axis=(1, 2), keepdims=True)
+        run = at[..., 1] - at[..., 0]
+        # In a very narrow bin a slope would only magnify the rounding of float32 sums.
+        slope = np.where(run > 1e-4, (f[..., 1] - f[..., 0]) / run, 0.0)
+        lines = np.stack([(f[..., 0] + f[..., 1] - slope * (2 * at[..., 0] + run)) / 2, slope], 2)
+        lines[shape == Shape.LINEAR] = 0.0, 1.0
+        change = np.nan_to_num(np.diff(lines, axis=1, prepend=0)).reshape(len(owner), BINS * 2)
+        return shape, owner, np.zeros_like(owner), np.arange(BINS * 2), change
 
     def _piecewise(self) -> list[Any]:
         knots, below = self._each("knots", (BINS - 1,)), self._each("below", (BINS - 1,))
         above, inside = self._each("observed", (1,)) - below, np.diff(below, axis=1, prepend=0)
         low, high = self._each("variable.low", (1,)), self._each("variable.high", (1,))
         standard_knots = (knots - self._each("mean", (1,))) / self.scale[:, None]
-        usable = np.isfinite(knots) & (self.distinct > 2)[:, None]
+        usable = np.isfinite(knots) & self.rich[:, None]
         interior = usable & (below > inside)
         bends = interior & (knots > low) & (knots < high)
-        bends &= np.minimum(below - inside, above) >= _HINGE_ROWS
+        bends &= np.minimum(below - inside, above) >= _BEND_ROWS
         whole = (self.distinct <= BINS)[:, None] & (knots == np.rint(knots))
         wanted = {
             Shape.ABOVE: bends,
@@ -215,13 +229,14 @@ def atoms_of(inputs: Inputs) -> Atoms:
 
 def _encode(spread: Spread, values: Floats, codes: Any, standard: Any) -> None:
     """Write each row's bin and standard value, and note the mean and scale in `spread`."""
-    if not spread.distinct:
+    if not spread.distinct:  # It may be too wide to square, and is still screened as it is.
+        standardise_into(np.nan_to_num(values, nan=spread.variable.fill), standard)
         return
     bin_codes(np.ascontiguousarray(values), spread.knots[np.isfinite(spread.knots)], codes)
     fenced = np.clip(values, spread.variable.low, spread.variable.high) if spread.fenced else values
-    spread.mean = float(fenced.mean())
+    spread.mean = float(fenced.sum()) / len(values)
     centred = fenced - spread.mean
-    spread.scale = float(np.sqrt(np.einsum("i,i", centred, centred) / len(values))) or 1.0
+    spread.scale = float(centred @ centred / len(values)) ** 0.5 or 1.0
     np.multiply(centred, 1 / spread.scale, out=standard, casting="unsafe")
 
 

@@ -147,6 +147,8 @@ class Generator(ABC):
     share: ClassVar[float] = 0.25
     #: True if its candidates are offspring of accepted terms, whose payouts then fund it.
     breeds: ClassVar[bool] = False
+    #: True if its candidates need many rows to pass, so that `shares.py` shrinks its share.
+    speculative: ClassVar[bool] = False
 
     @property
     def name(self) -> str:

@@ -10,6 +10,7 @@ import numpy as np
 
 from streamsel.features.expressions.composites import Difference, Product, Ratio
 from streamsel.features.expressions.expression import Expression
+from streamsel.features.expressions.levels import LEAST_ROWS
 from streamsel.features.expressions.variables import Column, TimePart, Variable
 from streamsel.features.generators.atoms import Atoms, atoms_of
 from streamsel.features.generators.generator import Candidates, Generator, Inputs
@@ -29,14 +30,21 @@ _CORRELATED = 0.5
 
 @dataclass(frozen=True)
 class Pairs(Generator):
-    """The product of every two centred columns, which may matter where neither does alone."""
+    """The product of every two centred columns, which may matter where neither does alone.
+
+    Two columns that are mostly one value are paired only if chance would bring their other values
+    together on a few rows.
+    """
 
     share: ClassVar[float] = 0.25
+    speculative: ClassVar[bool] = True
 
     def propose(self, inputs: Inputs, terms: Sequence[Expression]) -> list[Candidates]:
         atoms = atoms_of(inputs)
-        count = len(atoms.variables)
-        chosen = np.arange(count) if count <= _MOST_PAIRED else _used(terms, atoms)
+        # Of two columns that meet on enough rows, one is at least this common.
+        chosen = np.flatnonzero(atoms.telling**2 >= LEAST_ROWS * atoms.n_rows)
+        if len(chosen) * len(atoms.variables) > _MOST_PAIRED**2:
+            chosen = _used(terms, atoms)
         version = (inputs.numbers, chosen.tobytes())
         return inputs.cached("pairs", partial(_pairs, atoms, chosen), version=version)
 
@@ -46,6 +54,7 @@ class Ratios(Generator):
     """One column over a positive one, and the logarithm of that where both are positive."""
 
     share: ClassVar[float] = 0.125
+    speculative: ClassVar[bool] = True
 
     def propose(self, inputs: Inputs, terms: Sequence[Expression]) -> Iterator[Candidates]:
         atoms = atoms_of(inputs)
@@ -84,6 +93,7 @@ class Differences(Generator):
     """The difference of two columns that move together, on the scale of the first."""
 
     share: ClassVar[float] = 0.125
+    speculative: ClassVar[bool] = True
 
     def propose(self, inputs: Inputs, terms: Sequence[Expression]) -> Iterator[Candidates]:
         atoms = atoms_of(inputs)
@@ -95,7 +105,7 @@ class Differences(Generator):
 
 def _pairs(atoms: Atoms, chosen: Indices) -> list[Candidates]:
     """Tiles of the chosen variables, each with itself, with the later ones and with the others."""
-    varies, others = atoms.distinct > 1, np.setdiff1d(np.arange(len(atoms.variables)), chosen)
+    telling, others = atoms.telling, np.setdiff1d(np.flatnonzero(atoms.telling), chosen)
     first, rest = (
         [js[at : at + _TILE] for at in range(0, len(js), _TILE)] for js in (chosen, others)
     )
@@ -107,7 +117,7 @@ def _pairs(atoms: Atoms, chosen: Indices) -> list[Candidates]:
     for a, b in combinations_with_replacement(range(len(tiles)), 2):
         if a == len(first):
             break
-        allowed = np.outer(varies[tiles[a]], varies[tiles[b]])
+        allowed = np.outer(telling[tiles[a]], telling[tiles[b]]) >= LEAST_ROWS * atoms.n_rows
         allowed = np.triu(allowed, 1) if a == b else allowed
         make = partial(_pair, atoms, tiles[a], tiles[b])
         found.append(

@@ -58,6 +58,7 @@ class PooledInteractions(PoolGenerator):
 
     share: ClassVar[float] = 0.25
     costly: ClassVar[bool] = True
+    speculative: ClassVar[bool] = True
 
     @property
     def name(self) -> str:

@@ -21,7 +21,7 @@ from streamsel.features.generators.unary import flag_indicators, level_indicator
 from streamsel.kernels.block import Indices, ProductBlock
 from streamsel.kernels.sparse import SparseBlock
 
-#: Products of sparse columns are sought only with terms that are zero on most rows.
+#: A term is sparse if it is zero on most rows. Only such terms meet sparse columns.
 _SPARSE_PARENT = 0.5
 
 
@@ -31,6 +31,7 @@ class Products(Generator):
 
     degree: int = 3
     share: ClassVar[float] = 0.25
+    speculative: ClassVar[bool] = True
     breeds: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
@@ -57,9 +58,13 @@ class Products(Generator):
 
 def _offspring(term: Expression, inputs: Inputs) -> list[Candidates]:
     atoms, found = atoms_of(inputs), []
+    # A partner that is constant where the term is not zero would only repeat one of the two.
+    rows, meets = np.flatnonzero(inputs.values(term)), np.ones(len(atoms.variables), bool)
+    if len(rows) <= _SPARSE_PARENT * atoms.n_rows:
+        meets = atoms.vary_on(rows)
     for parent in _parents(term, atoms, inputs):
         values, columns, key = inputs.scaled(parent), parent.columns, parent.formula
-        foreign = np.ones(len(atoms.variables), bool)
+        foreign = meets.copy()
         foreign[[j for name in columns for j in _same_variable(parent, name, atoms)]] = False
         make = partial(_product, parent, partial(_atom_factor, atoms, inputs))
         block = ProductBlock(values, atoms.block)

@@ -11,6 +11,8 @@ from streamsel.kernels.binned import BINS
 from streamsel.kernels.block import Indices
 
 _QUANTILES = np.array([0.01, 0.025, *np.arange(1, 20) / 20, 0.975, 0.99])
+#: Where in its bin's rows a chord meets the function.
+_CHORD = np.array([0.2, 0.8])
 #: The squares of a wider range would overflow.
 _WIDEST = 1e150
 
@@ -36,8 +38,8 @@ class Spread:
     #: The upper ends of the bins, padded with infinity, and the observed values up to each.
     knots: Floats = field(default_factory=lambda: np.full(BINS - 1, np.inf))
     below: Indices = field(default_factory=lambda: np.zeros(BINS - 1, np.intp))
-    #: Where a step after each knot is put.
-    steps: Floats = field(default_factory=lambda: np.zeros(BINS - 1))
+    #: The least value above each knot.
+    successors: Floats = field(default_factory=lambda: np.zeros(BINS - 1))
     #: Two values inside each bin, through which its chords are drawn.
     points: Floats = field(default_factory=lambda: np.zeros((BINS, 2)))
 
@@ -49,7 +51,7 @@ class Spread:
 def spread_of(unlimited: Variable, values: Floats) -> tuple[Spread, Floats]:
     """The spread of a variable's observed values, and all its values with the others filled."""
     ordered = np.sort(values)
-    first, end = np.searchsorted(ordered, -np.inf, "right"), np.searchsorted(ordered, np.inf)
+    first, end = ordered.searchsorted(-np.inf, "right"), ordered.searchsorted(np.inf)
     seen = ordered[first:end] if end > first else np.zeros(1)
     least, most = float(seen[0]), float(seen[-1])
     usual = uncoded(seen)
@@ -65,37 +67,36 @@ def spread_of(unlimited: Variable, values: Floats) -> tuple[Spread, Floats]:
         return Spread(variable), values
     changes = seen[1:] != seen[:-1]
     distinct = 1 + int(np.count_nonzero(changes))
-    least_positive = float(seen[min(int(np.searchsorted(seen, 0, "right")), len(seen) - 1)])
+    least_positive = float(seen[min(int(seen.searchsorted(0, "right")), len(seen) - 1)])
     spread = Spread(variable, distinct, least, bottom, least_positive, most, observed=len(seen))
     knots = seen[:-1][changes] if distinct <= BINS else _quantile_knots(seen, usual)
     spread.knots[: len(knots)] = knots
-    spread.below = np.searchsorted(seen, spread.knots, "right")
-    spread.steps = step_between(spread.knots, seen[np.minimum(spread.below, len(seen) - 1)])
+    spread.below = seen.searchsorted(spread.knots, "right")
+    spread.successors = seen.take(spread.below, mode="clip")
     if len(seen) < len(values):
-        values = np.nan_to_num(values, nan=fill, neginf=fill, posinf=fill)
+        values = np.where(np.isfinite(values), values, fill)
         ordered = np.sort(values)
     spread.points = _chord_points(ordered, spread.knots)
     return spread, values
 
 
-def step_between(low: Floats, high: Floats) -> Floats:
+def step_between(low: float, high: float) -> float:
     """Only whole numbers survive a change of precision, so a step keeps clear of any other."""
-    return np.where(low == np.rint(low), low, low / 2 + high / 2)
+    return float(low if float(low).is_integer() else low / 2 + high / 2)
 
 
 def _chord_points(ordered: Floats, knots: Floats) -> Floats:
-    edges = np.concatenate([[0], np.searchsorted(ordered, knots, "right"), [len(ordered)]])
-    inside = edges[:-1, None] + np.diff(edges)[:, None] * [0.2, 0.8]
-    points: Floats = ordered[np.minimum(inside.astype(int), len(ordered) - 1)]
-    return points
+    edges = np.concatenate([[0], ordered.searchsorted(knots, "right"), [len(ordered)]])
+    inside = edges[:-1, None] + (edges[1:] - edges[:-1])[:, None] * _CHORD
+    return ordered.take(inside.astype(int), mode="clip")
 
 
 def _quantile_knots(seen: Floats, usual: Floats) -> Floats:
     """Codes at either end, or a pile such as a cap, get a step of their own."""
-    below = seen[max(0, np.searchsorted(seen, usual[0]) - 1)]
-    knots = np.append(usual[(_QUANTILES * (len(usual) - 1)).astype(int)], below)
+    knots = set(usual[(_QUANTILES * (len(usual) - 1)).astype(int)].tolist())
+    knots.add(seen[max(0, seen.searchsorted(usual[0]) - 1)])
     if usual[-1] < seen[-1]:
-        knots = np.append(knots, usual[-1])
+        knots.add(usual[-1])
     elif seen[-2] == seen[-1]:
-        knots = np.append(knots, seen[np.searchsorted(seen, seen[-1]) - 1])
-    return np.unique(knots[knots < seen[-1]])
+        knots.add(seen[seen.searchsorted(seen[-1]) - 1])
+    return np.array(sorted(knots - {seen[-1]}))

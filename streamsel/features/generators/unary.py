@@ -34,6 +34,7 @@ class Transforms(Generator):
     """
 
     share: ClassVar[float] = 0.5
+    speculative: ClassVar[bool] = True
 
     def propose(self, inputs: Inputs, terms: Sequence[Expression]) -> Iterator[Candidates]:
         atoms = atoms_of(inputs)
