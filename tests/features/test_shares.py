@@ -11,8 +11,9 @@ def spent(X, y, **options):
     return {one.generator: one.spent / sum(each.spent for each in totals) for one in totals}
 
 
-@pytest.mark.parametrize(("rows", "least", "most"), [(50, 0.95, 1.0), (5000, 0.4, 0.55)])
+@pytest.mark.parametrize(("rows", "least", "most"), [(50, 0.95, 1.0), (5000, 0.56, 0.58)])
 def test_few_rows_keep_their_wealth_for_the_plain_columns(rows, least, most):
+    """With many, they have 1 against the transforms' ½ and the pairs' ¼."""
     rng = np.random.default_rng(0)
     assert least < spent(rng.normal(size=(rows, 6)), rng.normal(size=rows))["columns"] < most
 

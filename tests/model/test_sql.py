@@ -28,7 +28,7 @@ from streamsel.features.expressions.transforms import (
     Square,
 )
 from streamsel.features.expressions.variables import TIME_PARTS, Column, TimePart
-from streamsel.features.text.phrases import Fragment, Phrase
+from streamsel.features.text.phrases import Fragment, Length, Phrase
 from streamsel.features.text.tokenizers import PORTABLE, Tokenizer
 from streamsel.inference.family import family_named
 from streamsel.model.terms import Term
@@ -79,6 +79,7 @@ def every_kind():
         Product((Centred(Log(size), 0.1, 1.0), Square(shift, -1.0), Not(level)), (-3.0, 4.0)),
         Phrase("note", Tokenizer(PORTABLE), ("paid", "late")),
         Fragment("note", Tokenizer(PORTABLE), "aid", False, True),
+        Length("note", Tokenizer(PORTABLE), True, log=True, low=1.0, high=12.0),
         *(Ratio(shift, size), Ratio(size, replace(code, low=0.5), (-1.0, 2.0), logged=True)),
         Difference(size, shift, (-1.0, 5.0), -0.7),
     ]

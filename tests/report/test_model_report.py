@@ -177,7 +177,7 @@ def test_levels_rare_flags_and_words_are_bars(rng):
 def test_pooled_words_are_ranked_by_their_weight_in_the_score(page_of, rng, generate, title):
     happy = rng.random(1200) < 0.5
     moods = [
-        [f"{mood}{letter}" for letter in "abcdefghijklmnopqrstuvwxyz"] for mood in ("sad", "glad")
+        [f"{mood}{letter}" for letter in "abcdefghijklmnopqrstuvwxyz"] for mood in ("grim", "glad")
     ]
     said = [
         " ".join([*rng.choice(moods[int(h)], 3), *rng.choice(moods[0] + moods[1], 3)])
@@ -187,7 +187,7 @@ def test_pooled_words_are_ranked_by_their_weight_in_the_score(page_of, rng, gene
     model = ss.select({"said": said}, y, text="said", generate=generate)
     labels = list(bars_of(model, f"said, {title}"))
     assert all("glad" in label for label in labels[:10])
-    assert all("sad" in label for label in labels[10:])
+    assert all("grim" in label for label in labels[10:])
     assert "The strongest 20 of" in page_of(model).text
 
 

@@ -53,16 +53,14 @@ class Pooled(Expression):
         """Its forms for several classes: one for each or, if it may be `joint`, one for all."""
         return [replace(self, of_class=k) for k in range(count)]  # type: ignore[type-var]
 
+    @abstractmethod
     def shown(self) -> dict[str, float]:
-        """The part of `table` that may be printed: what is too common to name a person."""
-        return self.table()
+        """The part of `table` that is too common to name a person, what matters most first."""
 
     def _described(self, what: str) -> str:
         """`what`, and the levels or words that most raise it and lower it."""
         table = self.shown()
-        ranked = sorted(table, key=lambda label: (-table[label], label))
-        up = [label for label in ranked[:_SHOWN] if table[label] > 0]
-        down = [label for label in ranked[: -_SHOWN - 1 : -1] if table[label] < 0]
+        up, down = ([label for label in table if s * table[label] > 0][:_SHOWN] for s in (1, -1))
         sides = " vs ".join(", ".join(side) for side in (up, down) if side)
         return f"{what} ({sides})" if sides else what
 
@@ -131,7 +129,8 @@ class ByLevel(Pooled, kind="by-level"):
 
     def shown(self) -> dict[str, float]:
         rare = {_written(self.cells[at]) for at in self.rare}
-        return {cell: value for cell, value in self.table().items() if cell not in rare}
+        ranked = sorted(self.table().items(), key=lambda item: -abs(item[1]))
+        return {cell: value for cell, value in ranked if cell not in rare}
 
     def table(self) -> dict[str, float]:
         return dict(zip(map(_written, self.cells), self.values, strict=True))

@@ -68,7 +68,7 @@ class WordScore(TextTerm, Pooled, kind="word-score"):
     With `characters`, the parts of its words are summed likewise, over the root of their number.
     An `exportable` one is the plain sum. `phrases` holds one a line, with tabs between tokens, and
     `weights` a signed byte for each of them and of `classes`, in base64 and in units of `unit`.
-    The phrases come in order of how much they matter: by what each adds to the training rows.
+    The phrases come in order of how much they matter: by their effect times the root of their texts.
     """
 
     longest: int
@@ -87,8 +87,8 @@ class WordScore(TextTerm, Pooled, kind="word-score"):
     def per_class(self) -> bool:
         return self.classes > 1
 
-    @property
-    def name(self) -> str:
+    @cached_property
+    def name(self) -> str:  # type: ignore[override]
         what = f"words of {operand(self.column)}"
         return f"{what}, for each class" if self.per_class else self._described(what)
 
@@ -105,32 +105,33 @@ class WordScore(TextTerm, Pooled, kind="word-score"):
         return super().for_classes(count, joint)
 
     def fitted(self, frame: Frame, values: Floats) -> "WordScore":
-        pool, spellings, counts, rarity = self._vocabulary(frame)
-        values = values.reshape(-1, self.classes)
-        weights, rare = values * rarity[:, None], counts < FEWEST_NAMED
+        _, spellings, counts, rarity = self._vocabulary(frame)
+        weights = values.reshape(-1, self.classes) * rarity[:, None]
         unit = float(np.abs(weights).max(initial=0)) / LARGEST_WEIGHT or 1.0
-        whole = np.rint(weights / unit).astype(np.int8)
-        sizes = np.sqrt(pool.design.matrix().power(2).sum(axis=0))
-        order = np.lexsort((-np.abs(values).max(axis=1) * sizes, rare))
-        order = order[whole.any(axis=1)[order]]
-        phrases, n_rare = "\n".join(spellings.take(order).to_pylist()), int(rare[order].sum())
-        packed = base64.b64encode(whole[order].tobytes()).decode()
-        return replace(self, phrases=phrases, weights=packed, unit=unit, n_rare=n_rare)
+        whole, rare = np.rint(weights / unit).astype(np.int8), counts < FEWEST_NAMED
+
+        def with_only(places: Indices) -> WordScore:
+            phrases = "\n".join(spellings.take(places).to_pylist())
+            packed, n_rare = base64.b64encode(whole[places].tobytes()), int(rare[places].sum())
+            return replace(self, phrases=phrases, weights=packed.decode(), unit=unit, n_rare=n_rare)
+
+        kept = np.flatnonzero(whole.any(axis=1))
+        common = np.flatnonzero(~rare[kept])
+        sizes = np.abs(with_only(kept)._effects(common)).max(axis=1) * counts[kept[common]] ** 0.5
+        return with_only(np.append(kept[common[np.argsort(-sizes)]], kept[rare[kept]]))
 
     def unbounded(self) -> "WordScore":
         return replace(self, phrases="", weights="", unit=0.0, n_rare=0)
 
     def table(self) -> dict[str, Any]:
-        return self._listed(np.arange(len(self._weights)))
+        return self._listed(self._spellings, self._weights * self.unit)
 
     def shown(self) -> dict[str, Any]:
-        """For each class the leading phrases; with parts of words only where words are few."""
+        """The leading phrases; with parts of words only where words are few."""
         common = np.arange(len(self._weights) - self.n_rare)
         words = common[~self._is_part[common]]
-        common = words if len(words) >= _SHOWN else common
-        favoured = self._weights[common].argmax(axis=1)
-        each = [common[favoured == k][:_SHOWN] for k in range(self.classes)]
-        return self._listed(np.sort(np.concatenate(each)))
+        leading = (words if len(words) >= _SHOWN else common)[: _SHOWN * self.classes]
+        return self._listed(self._spellings.take(leading), self._effects(leading))
 
     def evaluate(self, frame: Frame) -> Floats:
         total = np.zeros((frame.n_rows, self.classes))
@@ -163,11 +164,18 @@ class WordScore(TextTerm, Pooled, kind="word-score"):
             raise ValueError("a word score must have one weight for each phrase")
         return score
 
-    def _listed(self, places: Indices) -> dict[str, Any]:
-        weights = self._weights[places] * self.unit
-        phrases = map(_readable, self._spellings.take(places).to_pylist())
+    def _listed(self, spellings: pa.Array, weights: Floats) -> dict[str, Any]:
         values = weights if self.per_class else weights[:, 0]
-        return dict(zip(phrases, values.tolist(), strict=True))
+        return dict(zip(map(_readable, spellings.to_pylist()), values.tolist(), strict=True))
+
+    def _effects(self, places: Indices) -> Floats:
+        """Their weights. A word shares its own with its parts, so it has its score as a text."""
+        effects, spellings = self._weights[places] * self.unit, self._spellings.take(places)
+        words = np.flatnonzero(~np.asarray(pc.match_substring(spellings, _JOINT)))
+        if self._is_part.any() and len(words):
+            texts = pa.ListArray.from_arrays(np.arange(len(words) + 1), spellings.take(words))
+            effects[words] = self.evaluate(Frame({self.column: texts})).reshape(len(words), -1)
+        return effects
 
     def _blocks(self, frame: Frame, least: int, sizes: tuple[int, int] | None) -> list[_Block]:
         """The phrases in `least` rows, and the parts of words of these `sizes`."""
