@@ -1,4 +1,4 @@
-"""Texts as dense tables of their commonest words' counts, where most candidates could never pass."""
+"""Texts as dense tables of common words' counts, where most candidates could never pass."""
 
 import time
 import warnings

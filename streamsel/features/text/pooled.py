@@ -68,7 +68,7 @@ class WordScore(TextTerm, Pooled, kind="word-score"):
     With `characters`, the parts of its words are summed likewise, over the root of their number.
     An `exportable` one is the plain sum. `phrases` holds one a line, with tabs between tokens, and
     `weights` a signed byte for each of them and of `classes`, in base64 and in units of `unit`.
-    The phrases come in order of how much they matter: by their effect times the root of their texts.
+    The phrases come in order of how much they matter: their effect times the root of their texts.
     """
 
     longest: int
