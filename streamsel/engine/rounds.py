@@ -155,7 +155,7 @@ class Rounds:
         hopeful &= scores * tableau.dispersion >= np.maximum(self._least_gain, self._negligible)
         if not hopeful.any():
             return None
-        merits = scores * self._kept * self._handicap
+        merits = self._list.gains(tableau) * self._kept * self._handicap
         priority = np.where(hopeful, merits - self._hurdles, -np.inf)
         first = int(priority.argmax())
         doubt = (_TIE + tableau.rounding(first)) * merits[first]

@@ -23,7 +23,7 @@ from streamsel.features.generators.atoms import atoms_of
 from streamsel.features.generators.generator import Candidates, Generator
 from streamsel.features.generators.pools import PoolGenerator
 from streamsel.inference.fit import Fit
-from streamsel.inference.screen import Noise, probe_noise, score_needed
+from streamsel.inference.screen import Noise, over_classes, probe_noise, score_needed
 from streamsel.kernels.block import ArrayBlock, Indices, Probes, leaders
 from streamsel.kernels.sparse import SparseColumns
 from streamsel.kernels.threads import in_threads, spans
@@ -292,9 +292,7 @@ def _strongest(
     candidates: Candidates, probes: Sequence[Probes], floor: float
 ) -> tuple[list[int], list[float]]:
     with np.errstate(all="ignore"):
-        scores = candidates.block.scores(probes[0])
-        for channel in probes[1:]:
-            np.fmax(scores, candidates.block.scores(channel), out=scores)
+        scores = over_classes([candidates.block.scores(channel) for channel in probes])
     allowed = _ALL if candidates.allowed is None else candidates.allowed
     groups = _NO_GROUPS if candidates.groups is None else candidates.groups
     chosen = leaders(scores, allowed, groups, floor)

@@ -16,6 +16,7 @@ from streamsel.inference.dependence.column_tests import ColumnTests
 from streamsel.inference.fit import Fit, fitted
 from streamsel.inference.overdispersion import dominates, log_p_as_it_spreads
 from streamsel.inference.path import Outcome, PathTests, Pending
+from streamsel.inference.screen import over_classes
 from streamsel.inference.tableau import Tableau
 from streamsel.inference.tails import log_normal_tail
 
@@ -82,6 +83,13 @@ class Shortlist:
                 scores[at] = joint.test(tableau.fit).statistic
             self._scores[tableau] = scores, scores * shares
         return self._scores[tableau]
+
+    def gains(self, tableau: Tableau) -> Floats:
+        """What the nominees are chosen by: their scores, and with classes what all of them gain."""
+        scores = self.scores(tableau)[0]
+        if len(tableau.gram) == 1 or self._dependent:
+            return scores
+        return np.maximum(scores, over_classes(tableau.statistics())[: len(scores)])
 
     def after(self, tableau: Tableau, at: int) -> Tableau:
         if (tableau, at) not in self._after:

@@ -153,6 +153,8 @@ def probes_for(channel: Channel, noise: Noise, *, events: bool = False) -> Probe
     np.multiply(noise, np.sqrt(variance)[:, None], out=lanes)
     channel.sweep_scores(lanes)
     lanes[:, 0] = residual / np.sqrt(unit)
+    if events:  # Rows that expect less than one event among them all are not worth visiting.
+        lanes[np.flatnonzero(np.maximum(weight, np.abs(residual)) * len(weight) < 1)] = 0
     return Probes(lanes, variance)
 
 
@@ -165,6 +167,13 @@ def as_probes(residual: Floats, nulls: Noise, variance: Floats) -> Probes:
 def probe_noise(n_rows: int, rng: np.random.Generator) -> Noise:
     """Random signs, which estimate a variance with less error than normal draws do."""
     return rng.integers(0, 2, (n_rows, LANES), dtype=np.int8) * np.int8(2) - np.int8(1)
+
+
+def over_classes(scores: Sequence[Reals] | Reals) -> Reals:
+    """What a term gains in its best class, or in all of them beyond chance if that is more."""
+    if len(scores) == 1:
+        return np.asarray(scores[0])
+    return np.asarray(np.fmax(np.fmax.reduce(scores), np.sum(scores, axis=0) - (len(scores) - 1)))
 
 
 def score_needed(level: Floats | float) -> Floats:

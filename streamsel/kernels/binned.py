@@ -61,7 +61,7 @@ def _tail_sums(codes: Any, values: Any, scale: Any, lanes: Any, tails: Any) -> N
         count = 0
         for i in range(top, min(top + _TILE, len(scale))):
             rows[count] = i
-            count += scale[i] != 0
+            count += (scale[i] != 0) & ((lanes[i, 0] != 0) | (lanes[i, 1] != 0))
         tile = rows[:count]
         for j in range(len(codes)):
             code, x, first = codes[j], values[j], j * BINS * 2

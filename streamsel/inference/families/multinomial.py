@@ -9,6 +9,7 @@ from streamsel.data.frame import Floats
 from streamsel.errors import StreamselError
 from streamsel.inference.families.base import SMALLEST_CHANCE, Family
 from streamsel.inference.likelihood import Expansion, Observed
+from streamsel.kernels.jit import kernel
 
 
 class Multinomial(Family):
@@ -31,12 +32,10 @@ class Multinomial(Family):
         return np.asarray(-2 * np.log(np.maximum(observed, SMALLEST_CHANCE)))
 
     def expand(self, response: Floats, eta: Floats) -> Expansion:
-        mu = eta - eta.max(axis=1, keepdims=True)
-        loss = -np.einsum("ic,ic->i", response, mu)
-        np.exp(np.maximum(mu, -100, out=mu), out=mu)
-        total = mu.sum(axis=1, keepdims=True)
-        mu /= total
-        return Expansion(loss + np.log(total[:, 0]), response - mu, self.variance(mu), mu)
+        shares, odds = np.ascontiguousarray(response.T), np.array(eta.T, float, order="C")
+        loss = _shift(shares, odds)
+        score, information = _normalise(shares, np.exp(odds, out=odds), loss)
+        return Expansion(loss, score.T, information.T, odds.T)
 
     def mean_name(self, target: str | None, classes: Sequence[Any]) -> str:
         return "probability"
@@ -62,3 +61,32 @@ class Multinomial(Family):
                 "Use model.refit for standard errors, or fit model.transform(data) yourself."
             )
         return sm.MNLogit(y, design).fit(disp=False, maxiter=200, **errors)
+
+
+@kernel(fastmath=True)
+def _shift(shares: Any, eta: Floats) -> Floats:
+    """Take each row's largest from the K × n `eta`, and give each row's −Σ share·η."""
+    top, loss = eta[0].copy(), np.zeros(eta.shape[1])
+    for own in eta:
+        for i in range(len(top)):
+            top[i] = max(top[i], own[i])
+    for k in range(len(eta)):
+        for i in range(len(top)):
+            loss[i] -= shares[k, i] * (eta[k, i] - top[i])
+            eta[k, i] = max(eta[k, i] - top[i], -100.0)
+    return loss
+
+
+@kernel(fastmath=True)
+def _normalise(shares: Any, odds: Floats, loss: Floats) -> tuple[Floats, Floats]:
+    """Turn the K × n `odds` into chances, complete the `loss`, and give scores and information."""
+    total, score, information = np.zeros(len(loss)), np.empty_like(odds), np.empty_like(odds)
+    for own in odds:
+        total += own
+    loss += np.log(total)
+    scale = 1 / total
+    for k in range(len(odds)):
+        for i in range(len(scale)):
+            odds[k, i] = chance = odds[k, i] * scale[i]
+            score[k, i], information[k, i] = shares[k, i] - chance, chance * (1 - chance)
+    return score, information
