@@ -56,7 +56,6 @@ class Session:
         self._stack = ExitStack()
         weakref.finalize(self, self._stack.close)
         self.database = database = _unwrapped(database)
-        #: Whether it is an address, so that any thread may use the connection.
         self.is_address = isinstance(database, str)
         self._owned = self.is_address or is_a(database, "sqlalchemy", "Engine")
         self._connection = None if self._owned else database

@@ -105,14 +105,11 @@ class Joined(Source):
         return self.first.n_rows
 
     def shards(self) -> Iterator[Shard]:
+        """Queries run in the caller's thread, so a worker gets columns and never a connection."""
         yield from self.first.shards()
         for (part, _), names in self._grouped(self._offers).items():
-            if part.sparse or (part.session and not part.session.is_address):
-                self.fetch(names)  # Another thread may load a shard, but not use the connection.
-            if part.sparse:
-                yield from self._fetched[names[0]].shards()
-            else:
-                yield from (LateShard(self, names, slab) for slab in slabs(names, self.n_rows))
+            self.fetch(names)
+            yield from self._fetched[names[0]].shards() if part.sparse else self._loaded(names)
 
     def read(self, names: Sequence[str]) -> pa.Table:
         own = [name for name in names if name not in self._offers]
@@ -176,6 +173,9 @@ class Joined(Source):
                 raise
             self._release()
 
+    def _loaded(self, names: Sequence[str]) -> Iterator[Shard]:
+        return (LoadedShard(self.read(slab)) for slab in slabs(names, self.n_rows))
+
     def _columns(self, names: Sequence[str], fetching: Fetching) -> Columns:
         """Of one group. A table that is no query has had its text typed already."""
         part, trained = self._offers[names[0]][0], self._trained
@@ -217,19 +217,3 @@ class Joined(Source):
         waiting = self._offers.keys() - self._fetched.keys()
         if waiting.isdisjoint(self._trained.names if self._trained else waiting):
             self.close()
-
-
-@dataclass(frozen=True)
-class LateShard:
-    """Loading it runs its group's query, once. A worker gets the columns, never the connection."""
-
-    source: Joined
-    group: Sequence[str]
-    names: Sequence[str]
-
-    def load(self) -> pa.Table | Matrix:
-        self.source.fetch(self.group)
-        return self.source.read(self.names)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return LoadedShard, (self.load(),)

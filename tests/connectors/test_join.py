@@ -77,14 +77,15 @@ def test_unmatched_duplicate_and_unlike_keys_are_reported(shop):
         joined("SELECT id, score AS x, 1 AS day FROM scores")
 
 
-def test_a_query_runs_only_when_its_shard_is_loaded(shop):
+def test_a_query_runs_only_when_its_shard_is_reached(shop):
     fails = "json(who)" if shop.dialect == "sqlite" else "CAST(who AS INTEGER)"
     broken = sql(shop.url, f"SELECT who, {fails} AS late FROM people", key="who")
     with join(orders(shop), sql(shop.url, table="scores"), broken) as data:
-        *_, scores, late = data.shards()
+        shards = data.shards()
+        scores = next(shard for shard in shards if "score" in shard.names)
         assert pickle.loads(pickle.dumps(scores)).load()["score"].to_pylist() == [0.1, 0.2, 0.3]
         with pytest.raises(StreamselError, match="Cannot read the query"):
-            late.load()
+            next(shards)
 
 
 @pytest.mark.parametrize("dialect", ["sqlite", "postgres"])

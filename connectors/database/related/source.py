@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from streamsel.connectors.database import keys
 from streamsel.connectors.database.aggregate import cutoff_of
 from streamsel.connectors.database.drivers import Session
-from streamsel.connectors.database.join import Joined, LateShard
+from streamsel.connectors.database.join import Joined
 from streamsel.connectors.database.part import Part
 from streamsel.connectors.database.query import Parameters, Query, TableName, table_parts
 from streamsel.connectors.database.related.catalogue import Catalogue
@@ -177,7 +177,7 @@ class Related(Joined):
 
     def shards(self) -> Iterator[Shard]:
         self.fetch(list(self._offers))
-        return (LateShard(self, (), slab) for slab in slabs(self.names, self.n_rows))
+        return self._loaded(self.names)
 
     def read(self, names: Sequence[str]) -> pa.Table:
         self._recall(names)
