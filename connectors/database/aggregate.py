@@ -12,8 +12,8 @@ from streamsel.connectors.database import keys
 from streamsel.connectors.database.drivers import Session
 from streamsel.connectors.database.join import Joined, alone
 from streamsel.connectors.database.measures import UNITS
+from streamsel.connectors.database.part import Step
 from streamsel.connectors.database.query import Parameters, Query, TableName
-from streamsel.connectors.database.routes import Step
 from streamsel.connectors.database.rows import check_columns
 from streamsel.connectors.database.summary import Summary
 from streamsel.connectors.database.table import Table
@@ -85,8 +85,8 @@ def aggregate(
     for value in [column for column in numbers if column not in roles] if named is None else named:
         measures += [{"function": f, "value": value} for f in chosen if f != "count"]
     offer = [{**m, **s, **w} for w in periods for s in [{}, *slices] for m in measures]
-    end, steps = cutoff_of(cutoff), (Step(rows, time=time, dates=dates),)
-    return alone(Summary(rows, keyed, end, steps, session=session, prefix=prefix, offer=offer))
+    route: Json = {"cutoff": cutoff_of(cutoff), "steps": (Step(rows, time=time, dates=dates),)}
+    return alone(Summary(rows, keyed, session=session, prefix=prefix, offer=offer, **route))
 
 
 def _window(window: Length) -> Json:

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -19,7 +19,7 @@ from streamsel.connectors.rows import by_rows
 from streamsel.connectors.tables.source import TableSource
 from streamsel.data.progress import Progress
 from streamsel.data.schema import ColumnSpec, Schema
-from streamsel.data.source import LoadedShard, Matrix, Shard, Source
+from streamsel.data.source import LoadedShard, Shard, Source
 from streamsel.data.storage import Json
 from streamsel.errors import StreamselError
 

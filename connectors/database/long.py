@@ -11,19 +11,11 @@ import pyarrow.compute as pc
 from streamsel.connectors.database import keys
 from streamsel.connectors.database.drivers import Session
 from streamsel.connectors.database.join import Joined, alone
-from streamsel.connectors.database.part import (
-    Columns,
-    Fetching,
-    Joining,
-    Part,
-    Recipes,
-    aliases,
-    numbered,
-    select,
-)
+from streamsel.connectors.database.part import Columns, Fetching, Part, Recipes
 from streamsel.connectors.database.query import Parameters, Query, TableName
 from streamsel.connectors.database.results import typed
 from streamsel.connectors.database.rows import check_columns
+from streamsel.connectors.database.statement import Joining, aliases, numbered, select
 from streamsel.connectors.database.storage_types import Row
 from streamsel.connectors.limits import check_width
 from streamsel.connectors.tables.memory import MemoryPart
@@ -119,7 +111,7 @@ class Long(Part):
         dialect, row = joining.dialect, joining.row(self.query, "q")
         features = [recipe["feature"] for recipe in recipes.values()]
         value = row.view("number", self.value) if self.value else dialect.literal(1)
-        ours, key = joining.matched(self, row)
+        ours, key = joining.matched(self.ours, row, self.key)
         items, named = self._items(row, key, value), aliases(len(key))
         entries = joining.subquery("entries", items, self._rows(features, dialect), dialect.fence)
         cells = [

@@ -1,26 +1,64 @@
-"""The protocol of what a join adds to its first source, and the SQL that joins it."""
+"""What a join adds to its first source, and how the database computes it for those rows."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from streamsel.connectors.database import keys
 from streamsel.connectors.database.query import Query
-from streamsel.connectors.database.storage_types import Row, Types
+from streamsel.connectors.database.results import taken
+from streamsel.connectors.database.rows import QuerySource
+from streamsel.connectors.database.statement import Joining, aliases, numbered, select
+from streamsel.connectors.database.storage_types import Row, readable
 from streamsel.connectors.tables.source import TableSource
-from streamsel.data.dialect import Dialect, View
+from streamsel.data.frame import as_labels, as_seconds
 from streamsel.data.schema import Kind, Schema, kind_of
 from streamsel.data.source import Source
 from streamsel.data.storage import Json
-from streamsel.errors import warn
+from streamsel.errors import StreamselError, warn
+
+#: Beyond this many rows, a column is computed for all, rather than for a list of keys.
+_MOST_LISTED = 20_000
 
 #: Column names, each with what its part needs to know to compute it.
 Recipes = Mapping[str, Json]
 #: Fetched columns, a few at a time.
 Columns = Iterator[TableSource]
+
+
+@dataclass(frozen=True)
+class Step:
+    """To the rows of `query` whose `key` equals the columns `on` of the table before."""
+
+    query: Query
+    key: tuple[str, ...] = ()
+    on: tuple[str, ...] = ()
+    kinds: tuple[Kind, ...] = ()
+    #: The column that says when a row became known.
+    time: str | None = None
+    #: Whether a time at midnight is a date, whose row is known only when that day has ended.
+    dates: bool = False
+    #: Without a `time`, a row is known once these parents are; without those, it always was.
+    parents: tuple["Step", ...] = ()
+
+    @property
+    def is_timed(self) -> bool:
+        return bool(self.time or self.parents)
+
+
+Steps = tuple[Step, ...]
+
+
+def with_parents(steps: Sequence[Step]) -> Iterator[Step]:
+    """The steps, and those to the parents whose times they take."""
+    for step in steps:
+        yield step
+        yield from with_parents(step.parents)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +77,10 @@ class Part(ABC):
     _: KW_ONLY
     #: The first source's columns that match `key`, if they have other names.
     on: tuple[str, ...] = ()
+    #: {}, {"column": name}, {"seconds": since 1970} or {"number": value}.
+    cutoff: Json = field(default_factory=dict)
+    #: The route to its rows. A row is known once it and all on the way to it are.
+    steps: Steps = ()
     #: The `Session` that fetches its columns. Only writing their SQL needs none.
     session: Any = field(default=None, compare=False)
     #: What the names of its columns begin with, and their recipes if those are known beforehand.
@@ -56,12 +98,12 @@ class Part(ABC):
     @property
     def needs(self) -> tuple[str, ...]:
         """The columns of the first source on which it depends."""
-        return self.ours
+        return (*self.ours, *filter(None, [self.cutoff.get("column")]))
 
     @property
     def queries(self) -> list[Query]:
         """All that it reads."""
-        return [self.query]
+        return [self.query, *(step.query for step in with_parents(self.steps))]
 
     def recipes(self) -> Sequence[Json]:
         """One for each column that it offers."""
@@ -79,12 +121,66 @@ class Part(ABC):
         return None
 
     @abstractmethod
-    def fetch(self, recipes: Recipes, fetching: "Fetching") -> Columns:
-        """Columns of one group, row for row with the first source."""
-
-    @abstractmethod
-    def write(self, recipes: Recipes, joining: "Joining") -> str:
+    def write(self, recipes: Recipes, joining: Joining) -> str:
         """Add the SQL for some of its columns, and name the table that it joins."""
+
+    def fetch(self, recipes: Recipes, fetching: "Fetching") -> Columns:
+        """Columns of one group, row for row with the first source, by the SQL that is exported."""
+        session, title, ours = self.session, self.title, fetching.key(self.needs)
+        first, kinds = Row("f", session.dialect, {}), fetching.kinds(self.needs)
+        rows = self._first_rows(first, kinds, fetching)
+        joining = Joining(first, rows or self._own_keys(first, kinds), kinds, session.types, False)
+        joining.start(ours.column_names)
+        matched = first.dialect.indicator(f"{self.write(recipes, joining)}.k1 IS NOT NULL")
+        key = numbered("k", [first.key(name, kind) for name, kind in kinds.items()])
+        cells = numbered("v", [readable(*joining.columns[n], first.dialect) for n in recipes])
+        counts = [f"{matched} AS matched", f"(SELECT count(*) FROM {joining.rows}) AS total"]
+        statement = joining.statement(select(key + counts + cells), *joining.clauses())
+        result = session.run(statement, title)
+        theirs = result.read(aliases(len(key)))
+        found = keys.matches(ours, theirs, title, nulls=True)
+        if result.n_rows and result.read(["total"])[0][0].as_py() != result.n_rows:
+            raise StreamselError(f"The key is not unique in {title}. Keep one row for each key.")
+        if found.null_count and rows:
+            raise StreamselError(
+                f"The first source gave other rows when it was run again for {title}. "
+                "Make its query repeatable: no random(), now() or LIMIT without ORDER BY."
+            )
+        found = found.fill_null(pc.index(theirs[0].is_null(), True).as_py())
+        fetching.report_sparse(int(np.sum(result.read(["matched"])[0].take(found))), self)
+        return taken(result, {name: f"v{i}" for i, name in enumerate(recipes, 1)}, found, title)
+
+    def _first_rows(self, row: Row, kinds: Mapping[str, Kind], fetching: "Fetching") -> str | None:
+        """What to write after FROM for the wanted rows, if they are in this database."""
+        first, key = fetching.first, fetching.key(self.needs)
+        if self.session.folder:  # The first query may be costly, and need not run again.
+            self.session.folder.connection().register("ss_first", key)
+            return "ss_first"
+        if not isinstance(first, QuerySource) or first.session is not self.session:
+            return None
+        rows, tests = first.query.relation(row.dialect), []
+        is_few = fetching.rows is not None and 0 < len(key) <= _MOST_LISTED
+        if not is_few or keys.codes(key).null_count:
+            return rows
+        for name, kind in kinds.items():
+            values = (as_seconds if kind == "time" else as_labels)(key[name], name).tolist()
+            cell = row.view("seconds" if kind == "time" else "label", name)
+            tests.append(f"{cell} IN ({', '.join(map(row.dialect.literal, set(values)))})")
+        return f"(SELECT * FROM {rows} AS f WHERE {' AND '.join(tests)})"
+
+    def _own_keys(self, row: Row, kinds: Mapping[str, Kind]) -> str:
+        """In place of rows that are not in this database: its own keys, and a null for others."""
+        if "column" in self.cutoff:
+            raise StreamselError(
+                f"The cut-off {self.cutoff['column']!r} is a column of the first source, which "
+                f"must then be a query on the same database as {self.title}."
+            )
+        listing = ", ".join(
+            f"{row.key(key, None if kind == 'time' else kind)} AS {row.dialect.identifier(name)}"
+            for key, (name, kind) in zip(self.key, kinds.items(), strict=True)
+        )
+        rows, nulls = self.query.relation(row.dialect), ", ".join(["NULL"] * len(kinds))
+        return f"(SELECT DISTINCT {listing} FROM {rows} AS f UNION ALL SELECT {nulls})"
 
 
 @dataclass
@@ -123,98 +219,3 @@ class Fetching:
             )
         else:
             warn(f"None of the {total:,} rows has anything in {part.title}. Check keys and times.")
-
-
-@dataclass
-class Joining:
-    """SQL that adds columns to the first source's rows."""
-
-    first: Row
-    #: What to write after FROM for those rows, and the kinds of their keys and cut-offs.
-    rows: str
-    kinds: Mapping[str, Kind]
-    types: Callable[[Query], Types]
-    #: Whether it is for the user to run, rather than for many rows and columns to be fetched.
-    exported: bool = True
-    tables: list[str] = field(default_factory=list)
-    joins: list[str] = field(default_factory=list)
-    #: By name, a column's SQL, and its type if that is known.
-    columns: dict[str, tuple[str, str | None]] = field(default_factory=dict)
-
-    @property
-    def dialect(self) -> Dialect:
-        return self.first.dialect
-
-    def row(self, query: Query, alias: str) -> Row:
-        return Row(alias, self.dialect, self.types(query))
-
-    def table(self, stem: str, *clauses: str) -> str:
-        """Add a common table, and return its name."""
-        name = f"ss_{stem}_{len(self.tables) + 1}"
-        self.tables.append(f"{name} AS {_bracketed(clauses)}")
-        return name
-
-    def subquery(self, stem: str, items: Sequence[str], *clauses: str) -> str:
-        """A SELECT, as what follows FROM. Its alias is the first letter of an unnumbered `stem`.
-
-        SQLite cannot nest many of them, and MariaDB cannot name many.
-        """
-        alias = stem if stem[-1].isdigit() else stem[0]
-        if self.dialect.name == "mysql":
-            return f"{_bracketed([select(items), *clauses])} AS {alias}"
-        return f"{self.table(stem, select(items), *clauses)} AS {alias}"
-
-    def statement(self, *clauses: str) -> str:
-        return "WITH " + ",\n".join(self.tables) + "\n" + "\n".join(filter(None, clauses))
-
-    def matched(self, part: Part, row: Row) -> tuple[list[str], list[str]]:
-        """The first source's side of a part's key, and that of `row`, as they are compared."""
-        kinds = [self.kinds.get(name) for name in part.ours]
-        return self.first.matched(part.ours, row, part.key, kinds)
-
-    def end(self, cutoff: Json) -> str:
-        """The cut-off of a row of the first source."""
-        if "column" in cutoff:
-            return self.first.view(clock_of(cutoff, self.kinds), cutoff["column"])
-        return self.dialect.literal(*cutoff.values())
-
-    def start(self, columns: Sequence[str]) -> None:
-        """Name the first source's rows. Aggregates read them too, and must see the same ones."""
-        listing = select([*(self.first.view("raw", name) for name in columns), "1 AS ss_row"])
-        self.rows = self.table("rows", listing, f"FROM {self.rows} AS f")
-
-    def clauses(self) -> list[str]:
-        """What follows the list of columns."""
-        where = self.dialect.outer_join("f.ss_row")[1] if self.joins else ""
-        return [f"FROM {self.rows} AS f", *self.joins, where]
-
-    def join(self, table: str, ours: Sequence[str], *, indexed: bool = False) -> str:
-        """Join a table whose key columns are k1, k2, …, which an index may or may not cover."""
-        words = "LEFT JOIN" if indexed else self.dialect.outer_join("f.ss_row")[0]
-        equal = " AND ".join(f"{table}.k{i} = {sql}" for i, sql in enumerate(ours, 1))
-        self.joins.append(f"{words} {table} ON {equal}")
-        return table
-
-
-def clock_of(cutoff: Json, kinds: Mapping[str, Kind]) -> View:
-    """The view of times that can be compared with the cut-off."""
-    is_moment = kinds[cutoff["column"]] != "number" if "column" in cutoff else "seconds" in cutoff
-    return "seconds" if is_moment else "number"
-
-
-def aliases(count: int) -> list[str]:
-    """What the columns of a key are called in the tables that are made here."""
-    return [f"k{i}" for i in range(1, count + 1)]
-
-
-def numbered(letter: str, expressions: Sequence[str]) -> list[str]:
-    return [f"{sql} AS {letter}{i}" for i, sql in enumerate(expressions, 1)]
-
-
-def select(items: Sequence[str]) -> str:
-    line = f"SELECT {', '.join(items)}"
-    return line if len(line) < 90 else "SELECT\n    " + ",\n    ".join(items)
-
-
-def _bracketed(clauses: Sequence[str]) -> str:
-    return "\n  ".join(["(", *filter(None, clauses)]) + "\n)"

@@ -11,10 +11,11 @@ from streamsel.connectors.database.drivers import Session
 from streamsel.connectors.database.join import Joined, Offers
 from streamsel.connectors.database.keys import Key, key_columns
 from streamsel.connectors.database.long import Long
-from streamsel.connectors.database.part import Joining, Part
+from streamsel.connectors.database.part import Part, Step, Steps
 from streamsel.connectors.database.query import Parameters, Query, TableName, decode
-from streamsel.connectors.database.routes import Lookup, Routed, RouteLookup, Step, Steps
+from streamsel.connectors.database.routes import Lookup, RouteLookup
 from streamsel.connectors.database.rows import QuerySource
+from streamsel.connectors.database.statement import Joining
 from streamsel.connectors.database.storage_types import Row
 from streamsel.connectors.database.summary import Summary
 from streamsel.data.dialect import Dialect
@@ -98,7 +99,7 @@ def audit(schema: Schema) -> list[tuple[str, str]]:
     if not (recorded := schema.reading.get("database")):
         return []
     query, related = Query.from_json(recorded["query"]), recorded.get("audit", {})
-    parts = [part for part, _ in _recorded(schema).values() if isinstance(part, Routed)]
+    parts = [part for part, _ in _recorded(schema).values()]
     times = {s.query.name: s.time for part in parts for s in part.steps if s.time}
     cutoffs = [related.get("cutoff", {}), *(part.cutoff for part in parts)]
     rows = {
@@ -155,18 +156,18 @@ def _recorded(schema: Schema, session: Session | None = None) -> Offers:
 def _part(saved: Json, session: Session | None) -> Part:
     query, key = Query.from_json(saved["query"]), tuple(saved["key"])
     options: Json = {"on": tuple(saved.get("on", ())), "session": session}
-    # In versions 1 and 2, an aggregate is its own only step.
-    cutoff, steps = saved.get("cutoff", {}), _steps(saved.get("steps", [saved]))
+    # In versions 1 and 2, a part without a route is its own only step.
+    options |= {"cutoff": saved.get("cutoff", {}), "steps": _steps(saved.get("steps", [saved]))}
     match saved["kind"]:
         case "lookup":
             return Lookup(query, key, **options)
         case "long":
             return Long(query, key, saved["feature"], saved.get("value"), **options)
         case "related lookup":
-            return RouteLookup(query, key, cutoff, steps, **options)
+            return RouteLookup(query, key, **options)
         case "aggregate" | "related summary":
             lookups = {name: _steps(route) for name, route in saved.get("lookups", {}).items()}
-            return Summary(query, key, cutoff, steps, lookups, **options)
+            return Summary(query, key, lookups, **options)
     raise StreamselError(
         f"The model has a kind of query, {saved['kind']!r}, that this release does not know. "
         "Upgrade streamsel."

@@ -1,146 +1,23 @@
-"""Routes through linked tables: their joins, when a row on one was known, and look-ups."""
+"""The joins of a route through linked tables, when a row on it was known, and look-ups."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pyarrow.compute as pc
 
 from streamsel.connectors.database import keys
-from streamsel.connectors.database.part import (
-    Columns,
-    Fetching,
-    Joining,
-    Part,
-    Recipes,
-    aliases,
-    clock_of,
-    numbered,
-    select,
-)
-from streamsel.connectors.database.query import Query
+from streamsel.connectors.database.part import Columns, Fetching, Part, Recipes, Step
 from streamsel.connectors.database.results import taken
-from streamsel.connectors.database.rows import QuerySource, check_columns
-from streamsel.connectors.database.storage_types import DAY, Row, readable
+from streamsel.connectors.database.rows import check_columns
+from streamsel.connectors.database.statement import Joining, clock_of, numbered, select
+from streamsel.connectors.database.storage_types import DAY, Row
 from streamsel.connectors.rows import by_rows
-from streamsel.data.frame import as_labels, as_seconds
-from streamsel.data.schema import Kind
 from streamsel.data.storage import Json
 from streamsel.errors import StreamselError, warn
 
-#: Beyond this many rows, a column is computed for all, rather than for a list of keys.
-_MOST_LISTED = 20_000
 
-
-@dataclass(frozen=True)
-class Step:
-    """To the rows of `query` whose `key` equals the columns `on` of the table before."""
-
-    query: Query
-    key: tuple[str, ...] = ()
-    on: tuple[str, ...] = ()
-    kinds: tuple[Kind, ...] = ()
-    #: The column that says when a row became known.
-    time: str | None = None
-    #: Whether a time at midnight is a date, whose row is known only when that day has ended.
-    dates: bool = False
-    #: Without a `time`, a row is known once these parents are; without those, it always was.
-    parents: tuple["Step", ...] = ()
-
-    @property
-    def is_timed(self) -> bool:
-        return bool(self.time or self.parents)
-
-
-Steps = tuple[Step, ...]
-
-
-def with_parents(steps: Sequence[Step]) -> Iterator[Step]:
-    """The steps, and those to the parents whose times they take."""
-    for step in steps:
-        yield step
-        yield from with_parents(step.parents)
-
-
-@dataclass(frozen=True, eq=False)
-class Routed(Part):
-    """Columns from the end of `steps`. A row is known once it and all on the way to it are.
-
-    `cutoff` is {}, {"column": name}, {"seconds": since 1970} or {"number": value}.
-    """
-
-    cutoff: Json
-    steps: Steps
-
-    @property
-    def needs(self) -> tuple[str, ...]:
-        return (*self.ours, *filter(None, [self.cutoff.get("column")]))
-
-    @property
-    def queries(self) -> list[Query]:
-        return [step.query for step in with_parents(self.steps)]
-
-    def fetch(self, recipes: Recipes, fetching: Fetching) -> Columns:
-        """By the very SQL that is exported, with the rows matched on what they depend on."""
-        session, title, ours = self.session, self.title, fetching.key(self.needs)
-        first, kinds = Row("f", session.dialect, {}), fetching.kinds(self.needs)
-        rows = self._first_rows(first, kinds, fetching)
-        joining = Joining(first, rows or self._own_keys(first, kinds), kinds, session.types, False)
-        joining.start(ours.column_names)
-        matched = first.dialect.indicator(f"{self.write(recipes, joining)}.k1 IS NOT NULL")
-        key = numbered("k", [first.key(name, kind) for name, kind in kinds.items()])
-        cells = numbered("v", [readable(*joining.columns[n], first.dialect) for n in recipes])
-        counts = [f"{matched} AS matched", f"(SELECT count(*) FROM {joining.rows}) AS total"]
-        statement = joining.statement(select(key + counts + cells), *joining.clauses())
-        result = session.run(statement, title)
-        theirs = result.read(aliases(len(key)))
-        found = keys.matches(ours, theirs, title, nulls=True)
-        if result.n_rows and result.read(["total"])[0][0].as_py() != result.n_rows:
-            raise StreamselError(f"The key is not unique in {title}. Keep one row for each key.")
-        if found.null_count and rows:
-            raise StreamselError(
-                f"The first source gave other rows when it was run again for {title}. "
-                "Make its query repeatable: no random(), now() or LIMIT without ORDER BY."
-            )
-        found = found.fill_null(pc.index(theirs[0].is_null(), True).as_py())
-        fetching.report_sparse(int(np.sum(result.read(["matched"])[0].take(found))), self)
-        return taken(result, {name: f"v{i}" for i, name in enumerate(recipes, 1)}, found, title)
-
-    def _first_rows(self, row: Row, kinds: Mapping[str, Kind], fetching: Fetching) -> str | None:
-        """What to write after FROM for the wanted rows, if they are in this database."""
-        first, key = fetching.first, fetching.key(self.needs)
-        if self.session.folder:  # The first query may be costly, and need not run again.
-            self.session.folder.connection().register("ss_first", key)
-            return "ss_first"
-        if not isinstance(first, QuerySource) or first.session is not self.session:
-            return None
-        rows, tests = first.query.relation(row.dialect), []
-        is_few = fetching.rows is not None and 0 < len(key) <= _MOST_LISTED
-        if not is_few or keys.codes(key).null_count:
-            return rows
-        for name, kind in kinds.items():
-            values = (as_seconds if kind == "time" else as_labels)(key[name], name).tolist()
-            cell = row.view("seconds" if kind == "time" else "label", name)
-            tests.append(f"{cell} IN ({', '.join(map(row.dialect.literal, set(values)))})")
-        return f"(SELECT * FROM {rows} AS f WHERE {' AND '.join(tests)})"
-
-    def _own_keys(self, row: Row, kinds: Mapping[str, Kind]) -> str:
-        """In place of rows that are not in this database: its own keys, and a null for others."""
-        if "column" in self.cutoff:
-            raise StreamselError(
-                f"The cut-off {self.cutoff['column']!r} is a column of the first source, which "
-                f"must then be a query on the same database as {self.title}."
-            )
-        listing = ", ".join(
-            f"{row.key(key, None if kind == 'time' else kind)} AS {row.dialect.identifier(name)}"
-            for key, (name, kind) in zip(self.key, kinds.items(), strict=True)
-        )
-        rows, nulls = self.steps[0].query.relation(row.dialect), ", ".join(["NULL"] * len(kinds))
-        return f"(SELECT DISTINCT {listing} FROM {rows} AS f UNION ALL SELECT {nulls})"
-
-
-class RouteLookup(Routed):
+class RouteLookup(Part):
     """Columns of the one row at the end of the steps, if it was known before the cut-off.
 
     A recipe names a `column`. With `since`, it is the days from that time to the cut-off.
@@ -153,7 +30,7 @@ class RouteLookup(Routed):
 
     def write(self, recipes: Recipes, joining: Joining) -> str:
         joins, dialect = Joins(self, joining), joining.dialect
-        ours, theirs = joining.matched(self, joins.first)
+        ours, theirs = joining.matched(self.ours, joins.first, self.key)
         cells = [
             joins.last.view("seconds" if "since" in recipe else "raw", recipe["column"])
             for recipe in recipes.values()
@@ -175,7 +52,7 @@ class RouteLookup(Routed):
 
 
 @dataclass(frozen=True, eq=False)
-class Lookup(Part):
+class Lookup(RouteLookup):
     """A query with at most one row for each key, or in its place any other table, as `source`.
 
     Its rows are matched here, so that it can be in any database.
@@ -218,10 +95,6 @@ class Lookup(Part):
                 notes.append(f"{spare:,} of the {len(theirs):,} rows of {title} match no row.")
         return taken(by_rows(source, wanted), own, rows, title)
 
-    def write(self, recipes: Recipes, joining: Joining) -> str:
-        route = RouteLookup(self.query, self.key, {}, (Step(self.query),), on=self.on)
-        return route.write(recipes, joining)
-
 
 @dataclass(frozen=True)
 class Clock:
@@ -237,9 +110,9 @@ class Clock:
 class Joins:
     """The FROM clause of a part's route. `first` and `last` are the rows at its two ends."""
 
-    def __init__(self, part: Routed, joining: Joining) -> None:
+    def __init__(self, part: Part, joining: Joining) -> None:
         self._joining, self._cutoff, self._dialect = joining, part.cutoff, joining.dialect
-        start, *later = part.steps
+        start, *later = part.steps or [Step(part.query)]
         self.clauses = [f"FROM {start.query.relation(self._dialect)} AS q1"]
         self.first = joining.row(start.query, "q1")
         own = self._clock(start, self.first)

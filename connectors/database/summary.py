@@ -15,18 +15,10 @@ from streamsel.connectors.database.measures import (
     width_of,
     windows_of,
 )
-from streamsel.connectors.database.part import (
-    Columns,
-    Fetching,
-    Joining,
-    Recipes,
-    aliases,
-    clock_of,
-    numbered,
-    select,
-)
+from streamsel.connectors.database.part import Columns, Fetching, Part, Recipes, Steps, with_parents
 from streamsel.connectors.database.query import Query
-from streamsel.connectors.database.routes import Clock, Joins, Routed, Steps, with_parents
+from streamsel.connectors.database.routes import Clock, Joins
+from streamsel.connectors.database.statement import Joining, aliases, clock_of, numbered, select
 from streamsel.connectors.database.storage_types import DAY, Row, indexed_time
 from streamsel.connectors.database.table import Table
 from streamsel.data.dialect import View
@@ -43,7 +35,7 @@ _FEWEST_FILTERS, _MOST_PARTS = 4, 128
 
 
 @dataclass(frozen=True, eq=False)
-class Summary(Routed):
+class Summary(Part):
     """An event's columns include those of the tables in `lookups`, called "name.column"."""
 
     kind = "aggregate"
@@ -107,7 +99,7 @@ class _Query:
             indexed_time("", self._clock.stored, self._dialect)
         )
         self._width, self._paired = _widest(self._recipes), "column" in part.cutoff
-        self.anchor, self._key = joining.matched(part, self._joins.first)
+        self.anchor, self._key = joining.matched(part.ours, self._joins.first, part.key)
         self._end = joining.end(part.cutoff) if part.cutoff else ""
         if self._paired:
             self.anchor, self._end = [*self.anchor, self._end], f"k{len(self.anchor) + 1}"

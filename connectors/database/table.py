@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamsel.connectors.database.drivers import Session
-from streamsel.connectors.database.part import aliases, numbered
 from streamsel.connectors.database.query import Query
 from streamsel.connectors.database.results import typed
+from streamsel.connectors.database.statement import aliases, numbered
 from streamsel.connectors.database.storage_types import DAY, Row, is_castable
 from streamsel.connectors.rows import row_batches
 from streamsel.connectors.tables.source import TableSource

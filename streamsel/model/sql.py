@@ -14,9 +14,9 @@ import numpy as np
 from streamsel.connectors.database import keys
 from streamsel.connectors.database.drivers import Session
 from streamsel.connectors.database.keys import Key, key_columns
-from streamsel.connectors.database.part import Joining, select
 from streamsel.connectors.database.queries import joining, sql
 from streamsel.connectors.database.query import Query, TableName, table_parts, written_out
+from streamsel.connectors.database.statement import Joining, select
 from streamsel.connectors.database.storage_types import is_castable, viewed
 from streamsel.connectors.values.parser import ColumnParser
 from streamsel.connectors.values.words import MISSING, NO, YES

@@ -13,13 +13,12 @@ from streamsel.connectors.database import keys
 from streamsel.connectors.database.aggregate import cutoff_of
 from streamsel.connectors.database.drivers import Session
 from streamsel.connectors.database.join import Joined
-from streamsel.connectors.database.part import Part
+from streamsel.connectors.database.part import Part, with_parents
 from streamsel.connectors.database.query import Parameters, Query, TableName, table_parts
 from streamsel.connectors.database.related.catalogue import Catalogue
 from streamsel.connectors.database.related.space import Space, is_recent_average
 from streamsel.connectors.database.related.survey import MOST_ROUTES, Route, Survey
-from streamsel.connectors.database.results import slabs
-from streamsel.connectors.database.routes import RouteLookup, with_parents
+from streamsel.connectors.database.routes import RouteLookup
 from streamsel.connectors.database.rows import QuerySource
 from streamsel.data.frame import as_numbers
 from streamsel.data.schema import Schema
@@ -297,15 +296,14 @@ class Related(Joined):
 
 def _lookup(survey: Survey, route: Route) -> RouteLookup:
     """The columns of the row at the end of a route, and the days since each of its dates."""
-    end, steps, offer = route[-1].end, survey.steps(route), list[Json]()
+    end, offer = route[-1].end, list[Json]()
     table = survey.table(end.table)
     for name in table.usable:
         if name not in end.columns and not table.is_serial(name):
             offer.append({"column": name})
             if table.kind(name) == "time" and survey.in_seconds:
                 offer.append({"column": name, "since": True})
-    options = {"offer": offer, **survey.origin(route)}
-    return RouteLookup(table.query, steps[0].key, survey.cutoff, steps, **options)
+    return RouteLookup(offer=offer, **survey.origin(route))
 
 
 def _in_turn(lists: Iterable[Sequence[Proposal]]) -> Iterator[Proposal]:

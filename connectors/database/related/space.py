@@ -6,8 +6,8 @@ from functools import cached_property
 from itertools import islice, pairwise, product
 
 from streamsel.connectors.database.measures import UNITS, width_of, windows_of
+from streamsel.connectors.database.part import with_parents
 from streamsel.connectors.database.related.survey import Route, Survey, route_name
-from streamsel.connectors.database.routes import with_parents
 from streamsel.connectors.database.summary import Summary
 from streamsel.connectors.database.table import Table
 from streamsel.data.storage import Json
@@ -55,8 +55,8 @@ class Space:
         self._lookups = {route_name(hops): hops for hops in onward}
         lookups = {name: survey.steps(hops) for name, hops in self._lookups.items()}
         timed = any(step.is_timed for step in sum(lookups.values(), steps))
-        cutoff, origin = survey.cutoff if timed else {}, survey.origin(route)
-        self.part = Summary(self._table.query, steps[0].key, cutoff, steps, lookups, **origin)
+        fields = survey.origin(route) | ({} if timed else {"cutoff": {}})
+        self.part = Summary(lookups=lookups, **fields)
 
     def opening(self) -> list[Json]:
         """Cheap summaries over the widest window, which is all of the past if affordable.

@@ -14,10 +14,10 @@ from itertools import islice
 import numpy as np
 
 from streamsel.connectors.database.keys import HOLDS
+from streamsel.connectors.database.part import Step, Steps, with_parents
 from streamsel.connectors.database.query import Query
 from streamsel.connectors.database.related.catalogue import Catalogue, End, Link
 from streamsel.connectors.database.related.links import plain_links
-from streamsel.connectors.database.routes import Step, Steps, with_parents
 from streamsel.connectors.database.rows import QuerySource, check_columns
 from streamsel.connectors.database.storage_types import DAY
 from streamsel.connectors.database.table import Table, spelling
@@ -135,8 +135,16 @@ class Survey:
         return tuple(steps)
 
     def origin(self, route: Route) -> Json:
-        """The options of a part that follows the route."""
-        return {"on": route[0].start.columns, "session": self.session, "prefix": route_name(route)}
+        """The fields of a part that follows the route."""
+        return {
+            "query": self.table(route[-1].end.table).query,
+            "key": route[0].end.columns,
+            "on": route[0].start.columns,
+            "cutoff": self.cutoff,
+            "steps": self.steps(route),
+            "session": self.session,
+            "prefix": route_name(route),
+        }
 
     def is_parent(self, end: End) -> bool:
         return end in self._parents
