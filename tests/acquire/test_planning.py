@@ -115,15 +115,19 @@ def test_a_database_computes_a_summary_only_for_the_rows_that_ask(tmp_path, monk
     rng = np.random.default_rng(0)
     owner, fee, size = rng.integers(400, size=2000), rng.random(2000), rng.normal(size=400)
     y = size + 2 * np.bincount(owner, fee, 400) + 0.3 * rng.normal(size=400)
+    asked_on = (np.datetime64("2020-01-01") + np.arange(400)).astype(str).tolist()
+    loans = zip(range(400), asked_on, size, y, strict=True)
+    fees = zip(owner.tolist(), fee, strict=True)
     with sqlite3.connect(tmp_path / "shop.db") as db:
-        db.execute("CREATE TABLE loans (id INTEGER PRIMARY KEY, size REAL, y REAL)")
-        db.execute("CREATE TABLE fees (loan INTEGER REFERENCES loans (id), fee REAL)")
-        db.executemany("INSERT INTO loans VALUES (?, ?, ?)", zip(range(400), size, y, strict=True))
-        db.executemany("INSERT INTO fees VALUES (?, ?)", zip(owner.tolist(), fee, strict=True))
+        db.execute("CREATE TABLE loans (id INTEGER PRIMARY KEY, asked DATE, size REAL, y REAL)")
+        db.execute("CREATE TABLE fees (loan INTEGER REFERENCES loans (id), fee REAL, paid DATE)")
+        db.executemany("INSERT INTO loans VALUES (?, ?, ?, ?)", loans)
+        db.executemany("INSERT INTO fees VALUES (?, ?, '2019-06-01')", fees)
     db.close()
     url = f"sqlite:///{tmp_path / 'shop.db'}"
-    source = connectors.related(url, "loans", static="fees")
+    source = connectors.related(url, "loans", cutoff="asked", times={"fees": "paid"})
     policy = acquire.fit(source, "y", pool=ss.select(source, "y"), method=TINY)
+    assert "They are the latest" in policy.notes[-1]
     expected = policy.run(source.read(["id", *policy.columns]), mean_cost=0.5)
 
     asked, read_rows = [], Joined.read_rows

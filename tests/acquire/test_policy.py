@@ -156,6 +156,12 @@ def test_the_report_and_the_plot(policy, tmp_path):
     assert "mean cost" in (tmp_path / "frontier.svg").read_text(encoding="utf-8")
 
 
+def test_a_bin_of_calibration_without_an_event_still_has_a_margin(policy):
+    bins = policy._strategy.provenance.calibration
+    assert {0, 1} & {one["observed"] for one in bins}
+    assert all(one["margin"] > 0.02 for one in bins)
+
+
 def test_an_auc_has_the_margin_that_its_rows_allow(policy, patients):
     result, ill = policy.run(patients[:600]), is_ill(patients[:600])
     draws = np.random.default_rng(0).integers(600, size=(100, 600))

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import compress
 from typing import TYPE_CHECKING
 
@@ -28,6 +29,8 @@ def write(policy: Strategy, path: PathLike) -> None:
     }
     if facts.calibration:
         found = _series(facts.calibration, "observed", "held-out rows", "joined", x="predicted")
+        if classes:
+            found = replace(found, band=np.clip(found.band, 0, 1).tolist())
         perfect = Series(found.x, found.x, "perfect", "dashed", GREY)
         charts["calibration"] = chart([found, perfect], Axis("predicted"), Axis("observed"))
     offers = sorted(zip(facts.usage, pool.columns, pool.prices, strict=True), key=lambda o: -o[0])

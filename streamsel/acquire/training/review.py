@@ -17,7 +17,7 @@ from streamsel.errors import FEWEST_NAMED, abridged
 from streamsel.kernels.block import Indices
 
 _PATHS, _DEPTH, _BINS = 12, 3, 10
-#: A branch of the tree has at least this share of the cases, and this many.
+#: A branch of the tree has at least this share of the cases. A branch or a path has this many.
 _LEAST_SHARE, _LEAST_CASES = 0.03, 10
 
 
@@ -25,27 +25,31 @@ def review(evaluation: Evaluation, effort: float) -> dict[str, Any]:
     """The `paths`, `usage`, `questions` and `calibration` of a `Provenance`, at one effort."""
     agent, environment = evaluation.agent, evaluation.environment
     held, final = (agent.play(environment, r, effort) for r in (evaluation.held, evaluation.costed))
-    paths = Counter(map(tuple, queries_of(final.turn, environment.pool.columns)))
+    queries = queries_of(final.turn, environment.pool.columns)
+    paths = Counter(map(tuple, queries)).most_common(_PATHS)
+    common = [(path, count) for path, count in paths if count >= _LEAST_CASES]
     outcome, y = evaluation.data.outcome, evaluation.held_y
     predicted = outcome.prediction(agent.final_outputs(held))
     if predicted.ndim == 2:
         predicted, y = predicted.max(1), predicted.argmax(1) == y
     return {
-        "paths": tuple((path, count / len(final)) for path, count in paths.most_common(_PATHS)),
+        "paths": tuple((path, count / len(final)) for path, count in common or paths[:1]),
         "usage": tuple((final.turn > 0).mean(0).tolist()),
         "questions": tuple(_questions(environment.pool, final, np.arange(len(final)), 0, "")),
-        "calibration": _calibration(predicted, y),
+        "calibration": _calibration(predicted, y, shares=bool(outcome.classes)),
     }
 
 
-def _calibration(predicted: Floats, y: Floats) -> tuple[Json, ...]:
+def _calibration(predicted: Floats, y: Floats, *, shares: bool) -> tuple[Json, ...]:
     """Bins of like predictions, each with its mean outcome and that mean's 95% margin."""
     bins = np.array_split(np.argsort(predicted), np.clip(len(y) // _LEAST_CASES, 1, _BINS))
+    # Agresti and Coull's two cases of each kind, or a bin without an event would have no margin.
+    added = [0, 0, 1, 1] if shares else []
     return tuple(
         {
             "predicted": float(predicted[rows].mean()),
             "observed": float(y[rows].mean()),
-            "margin": float(1.96 * y[rows].std() / np.sqrt(len(rows))),
+            "margin": float(1.96 * np.std([*y[rows], *added]) / np.sqrt(len(rows) + len(added))),
         }
         for rows in bins
     )
