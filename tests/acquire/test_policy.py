@@ -183,5 +183,5 @@ def test_a_fixed_set_takes_the_place_of_the_dearer_ways_that_it_beats():
 
 def test_dithering_at_a_low_effort_does_not_hide_the_cheaper_ways_above_it():
     found = {-1: (0, 0), 0.3: (43, 0.9), 0.4: (24, 0.89), 0.5: (27, 0.91), 0.6: (26.9, 0.91)}
-    trials = {e: Point(e, cost, believed=saved) for e, (cost, saved) in found.items()}
+    trials = {e: Point(e, cost, expected_saving=saved) for e, (cost, saved) in found.items()}
     assert [trial.cost for trial in rising(trials, enough=1)] == [0, 24, 27]

@@ -167,11 +167,11 @@ class _Simulation:
             self.rows = FullRows(self.rows.positions, present)
 
     def play(self, budget: Budget, effort: float) -> Point:
-        """What is `believed` is the variance of the predictions, which grows as they learn."""
+        """The variance of the predictions, which grows as they learn, stands for the saving."""
         final = budget.agent.play(budget.environment, self.rows, effort)
         outcome, outputs = self.strategy.outcome, budget.agent.outputs(final)
         variance, cost = float(outcome.means(outputs).var(0).sum()), float(final.spent.mean())
-        return Point(effort, cost, believed=variance, risk=outcome.risk(outputs))
+        return Point(effort, cost, expected_saving=variance, expected_errors=outcome.risk(outputs))
 
     def plan(self, mean_cost: float | None) -> Plan:
         if mean_cost is not None:
@@ -195,11 +195,12 @@ class _Simulation:
         """The least effort that gives up as much as the default did or may, of what is learnt."""
         efforts = _efforts(self.strategy, _DEFAULT_STEP)
         usual, most = (
-            self.play(self.usual, e).believed for e in (self.frontier.default.effort, efforts[-1])
+            self.play(self.usual, e).expected_saving
+            for e in (self.frontier.default.effort, efforts[-1])
         )
 
         def learnt(effort: float) -> float:
-            return self.play(self.today, effort).believed
+            return self.play(self.today, effort).expected_saving
 
         goal = min(usual / most if most else 0, 1 - MODEST_SHARE) * learnt(efforts[-1])
         return efforts[bisect_left(efforts, goal, hi=len(efforts) - 1, key=learnt)]
@@ -210,7 +211,7 @@ class _Simulation:
             point = self.play(self.today, effort)
             if point.cost > _DITHER * least:
                 break
-            least, best = min((least, best), (point.cost + point.risk, effort))
+            least, best = min((least, best), (point.cost + point.expected_errors, effort))
         return best
 
 

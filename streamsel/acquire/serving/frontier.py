@@ -38,8 +38,8 @@ class Point:
 
     `smooth` says that cost is near enough linear in effort from the point before. With error
     costs, `error_cost` is their mean, and a recall is None for a class that no such row had.
-    `margin` is half the width of the score's 95% interval. The loss saved that is `believed`, and
-    the `risk` of errors, are by the predictor's own account, and so free of the labels' noise.
+    `margin` is half the width of the score's 95% interval. The `expected_saving` in loss and the
+    `expected_errors` in money are by the predictor's own account, and free of the labels' noise.
     """
 
     effort: float
@@ -51,8 +51,8 @@ class Point:
     error_cost: float | None = None
     recalls: tuple[float | None, ...] = ()
     margin: float | None = None
-    believed: float = 0.0
-    risk: float = 0.0
+    expected_saving: float = 0.0
+    expected_errors: float = 0.0
 
     @property
     def is_fixed(self) -> bool:

@@ -25,7 +25,7 @@ from streamsel.data.frame import Floats
 
 #: Interpolation also joins neighbours within this ratio, where the curve was seen to be straight.
 _STRAIGHT_RATIO = 1.2
-#: With this many held-out rows of the rarest class, errors count as much as found as believed.
+#: With this many held-out rows of the rarest class, errors count as much as found as expected.
 _AMPLE_CASES = 200
 #: The search for jumps in cost ends at this many plays of the rows.
 _MOST_POINTS = 110
@@ -72,7 +72,7 @@ class Evaluation:
 
         for effort in (IDLE, *agent.efforts, *filter(None, [fair_effort])):
             attempt(effort)
-        enough = (1 - NEGLIGIBLE_SHARE) * max(point.believed for point in points.values())
+        enough = (1 - NEGLIGIBLE_SHARE) * max(point.expected_saving for point in points.values())
         # An agent trained for one price is left as it was trained, and error costs say what helps.
         if len(agent.efforts) == 1 or self.data.outcome.error_costs:
             enough = math.inf
@@ -103,9 +103,10 @@ class Evaluation:
     def _costed(self, effort: float) -> Point:
         data, final = self.data, self.agent.play(self.environment, self.costed, effort)
         outputs, columns = self.agent.outputs(final), float((final.turn > 0).sum() / len(final))
-        believed = float(data.loss.saved(data.environment.numbers(outputs)).mean())
+        saving = float(data.loss.saved(data.environment.numbers(outputs)).mean())
         risk = data.outcome.risk(outputs) if data.outcome.error_costs else 0.0
-        return Point(effort, float(final.spent.mean()), columns, believed=believed, risk=risk)
+        cost = float(final.spent.mean())
+        return Point(effort, cost, columns, expected_saving=saving, expected_errors=risk)
 
     def _scored(self, point: Point) -> Point:
         outcome, loss, y = self.data.outcome, self.data.loss, self.held_y
@@ -145,15 +146,15 @@ def with_fixed_sets(curve: list[Point], fixed: list[Point]) -> list[Point]:
     """The curve, with each fixed set that beats it at its cost in both score and loss.
 
     Such a set takes the place of the dearer points that do no better. Beyond the curve's end,
-    where more was not expected to help, it must win by more than a hair, which would be chance.
+    where more was not expected to help, it must win by a margin, or it would by chance.
     """
-    most, hair = curve[-1].cost, MODEST_SHARE * abs(curve[0].loss - curve[-1].loss)
+    most, margin = curve[-1].cost, MODEST_SHARE * abs(curve[0].loss - curve[-1].loss)
     for mine in fixed:
         costs = [other.cost for other in curve]
         loss = np.interp(mine.cost, costs, [other.loss for other in curve])
         score = np.interp(mine.cost, costs, [other.score for other in curve])
         if mine.cost > most:
-            loss -= hair
+            loss -= margin
         if mine.loss < loss and mine.score > score:
             n_cheaper = max(bisect_left(costs, mine.cost), 1)
             later = curve[n_cheaper:]
@@ -175,30 +176,34 @@ def rising(points: dict[float, Point], enough: float) -> list[Point]:
         while (
             len(kept) > 1
             and point.cost < (1 - NEAR_SHARE) * kept[-1].cost
-            and point.believed >= (1 - MODEST_SHARE) * kept[-1].believed
+            and point.expected_saving >= (1 - MODEST_SHARE) * kept[-1].expected_saving
         ):
             kept.pop()
         if not kept or point.cost >= kept[-1].cost:
             kept.append(point)
-    last = next((k for k, point in enumerate(kept) if point.believed >= enough), len(kept))
+    last = next((k for k, point in enumerate(kept) if point.expected_saving >= enough), len(kept))
     return kept[: last + 1]
 
 
 def _modest(points: Sequence[Point]) -> Point:
-    gain = points[-1].believed - points[0].believed
-    modest = next(t for t in points if points[-1].believed - t.believed <= MODEST_SHARE * abs(gain))
+    gain = points[-1].expected_saving - points[0].expected_saving
+    modest = next(
+        t
+        for t in points
+        if points[-1].expected_saving - t.expected_saving <= MODEST_SHARE * abs(gain)
+    )
     # The predictor may believe in gains that held-out rows do not bear out.
     best = min(points, key=lambda point: point.loss)
     return min(modest, best, key=lambda point: point.cost)
 
 
 def _least_total(points: Sequence[Point], held_y: Floats) -> Point:
-    """The errors found among few rows are a noisy guide, so they lean on the errors believed."""
+    """The errors found among few rows are a noisy guide, so they lean on the errors expected."""
     rarest = np.unique(held_y, return_counts=True)[1].min()
     trust = rarest / (rarest + _AMPLE_CASES)
 
     def total(point: Point) -> float:
         found = point.error_cost or 0
-        return float(point.cost + trust * found + (1 - trust) * point.risk)
+        return float(point.cost + trust * found + (1 - trust) * point.expected_errors)
 
     return min(points, key=total)
