@@ -20,11 +20,11 @@ from streamsel.connectors import open_source
 from streamsel.data.frame import Floats, Frame
 from streamsel.data.progress import Progress, progress_display
 from streamsel.data.schema import Kind
-from streamsel.data.source import Source, check_row_order, names_of
+from streamsel.data.source import Source, names_of
 from streamsel.errors import StreamselError, log, unknown, warn
+from streamsel.inference.dependence.finding import with_dependence
 from streamsel.inference.roles import Roles
-from streamsel.inference.sample import Sample
-from streamsel.inference.target import Target, encode_target
+from streamsel.inference.sample import Sample, first_sample
 from streamsel.model.recipe import Recipe
 
 if TYPE_CHECKING:
@@ -89,7 +89,7 @@ def fit(
         raise unknown("meaning of a missing value", missing, MISSING)
     if not isinstance(seed, int | np.integer) or seed < 0:
         raise StreamselError(f"seed is {seed!r}. Give a whole number, 0 or more.")
-    request, notes, rng = PoolRequest(pool), list[str](), np.random.default_rng(seed)
+    request, rng = PoolRequest(pool), np.random.default_rng(seed)
     source = _repeatable(open_source(data, names=names, schema=request.schema))
     present = dict.fromkeys(source.names)
     keys = key, *(m.key for m in request.models if m.key in present), getattr(source, "key", None)
@@ -101,9 +101,17 @@ def fit(
     if is_column and name in (*(request.columns or ()), *known):
         raise StreamselError(f"The target {name!r} cannot be in the pool. Take it out.")
     model = next((model for model in request.models if model.target in (name, None)), None)
-    values = source.read(named(name, present))[0] if is_column else target
-    encoded = _target(values, name, family, positive, model, source)
-    outcome = _outcome(encoded, name, error_costs)
+    dependence: dict[str, Any] = {"independent": True}
+    if not independent:
+        dependence = holdout.dependence_roles(request.models, source)
+    roles = Roles(target, *_coding(name, family, positive, model), **dependence)
+    sample = first_sample(roles.read(source), roles)
+    if len(sample) < MIN_ROWS:
+        raise StreamselError(
+            f"There are too few rows: the target {name!r} is known in {len(sample)}, and a "
+            f"policy needs at least {MIN_ROWS}."
+        )
+    outcome, target_notes, notes = _outcome(sample, name, error_costs), sample.notes, list[str]()
     learner.check(outcome)
 
     prices = None if costs is None else read_costs(costs, present)
@@ -112,11 +120,11 @@ def fit(
     schema = request.read_as(source, columns, labels, notes)
     # Nulls are read before the rows are shuffled, so that an error names the user's row.
     table = Frame(source.read(schema.names))
-    null = np.column_stack([is_null(values_of(table, c)) for c in schema.columns])[encoded.kept]
+    null = np.column_stack([is_null(values_of(table, c)) for c in schema.columns])[sample.rows]
     if missing is None:
         # The database computes an aggregate for every case, so its null is a result in any case.
         stored = np.array(["part" not in spec.origin for spec in schema.columns])
-        refuse_telling_nulls(null & stored, schema.names, encoded.y, outcome)
+        refuse_telling_nulls(null & stored, schema.names, sample.y, outcome)
     needed = {*known, *(column for price in prices.values() for column in price.requires)}
     empty = set(compress(schema.names, np.all(null, axis=0).tolist())) - needed
     schema = request.without(schema, sorted(empty), "they have no values", notes)
@@ -124,13 +132,11 @@ def fit(
 
     special: dict[str, Kind | None] = dict.fromkeys(filter(None, [key, *drop]))
     special |= dict.fromkeys(labels, "category")
-    roles = Roles(target, independent=independent)
-    dependence = holdout.dependence_of(request.models, source, encoded, roles, special)
     most = MAX_CELLS // (len(schema.names) + len(terms))
-    order, n_held = holdout.split(encoded, dependence, most, rng, notes)
-    frame, y = table.take(np.flatnonzero(encoded.kept)[order]), encoded.y[order]
+    sample = with_dependence(sample, source, roles, special)
+    sample, n_held = holdout.split(sample, most, rng, notes)
+    frame, y = table.take(sample.rows), sample.y
     if model is not None and (model.family, model.classes) == (outcome.family, outcome.classes):
-        sample = Sample(order, y, encoded.family, outcome.classes, None, dependence.take(order))
         terms, frame = pool_request.cross_fitted(terms, model, frame, sample)
     for note in notes:
         log.info(note)
@@ -148,9 +154,9 @@ def fit(
         schema=replace(schema, columns=(*schema.columns, *key_specs)),
         key=key,
         other_columns=tuple(c for c in present if c not in inputs.index)[:_OTHER_COLUMNS_KEPT],
-        n_rows=len(order),
+        n_rows=len(y),
         n_held_out=n_held,
-        notes=(*encoded.notes, *notes),
+        notes=(*target_notes, *notes),
         known=tuple(column for column in known if column in inputs.index),
         lots_by_key=True,
     )
@@ -187,11 +193,8 @@ def _repeatable(source: Source) -> Source:
     return open_source(pa.table(columns))
 
 
-def _target(
-    values: Any, name: str, family: Any, positive: object, model: Recipe | None, source: Source
-) -> Target:
-    """Where nothing else is said, the target is coded as the pool's model coded it."""
-    check_row_order(values, source.index, "the target")
+def _coding(name: str, family: Any, positive: object, model: Recipe | None) -> tuple[Any, object]:
+    """The family and the positive class. Where nothing else is said, they are the model's."""
     if model is not None and family in ("auto", model.family):
         family = model.distribution
         if positive is None and model.family == "binomial":
@@ -207,21 +210,10 @@ def _target(
                 f"The pool's model reads {name!r} with {role}=, which a policy does not take. "
                 f"{remedy}, and give the model's columns as the pool."
             )
-    target = encode_target(values, name=name, family=family, positive=positive)
-    if len(target.kept) != source.n_rows:
-        raise StreamselError(
-            f"The target has {len(target.kept):,} values, and the data has {source.n_rows:,} "
-            "rows. Give one value for each row."
-        )
-    if len(target.y) < MIN_ROWS:
-        raise StreamselError(
-            f"There are too few rows: the target {name!r} is known in {len(target.y)}, and a "
-            f"policy needs at least {MIN_ROWS}."
-        )
-    return target
+    return family, positive
 
 
-def _outcome(target: Target, name: str, error_costs: Any) -> Outcome:
+def _outcome(target: Sample, name: str, error_costs: Any) -> Outcome:
     family, y = target.family.name, target.y
     if target.classes:
         matrix = () if error_costs is None else read_error_costs(error_costs, target.classes)

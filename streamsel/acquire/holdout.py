@@ -1,17 +1,13 @@
 """Which rows a fit learns from, and which it holds out."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from streamsel.data.source import Source
 from streamsel.errors import StreamselError, warn
-from streamsel.inference.dependence.finding import Special, with_dependence
-from streamsel.inference.dependent_rows import Dependence
-from streamsel.inference.roles import Roles
 from streamsel.inference.sample import Sample
-from streamsel.inference.target import Target
 from streamsel.kernels.block import Indices
 from streamsel.model.recipe import Recipe
 
@@ -20,45 +16,34 @@ HELD_SHARE, MAX_HELD = 0.2, 5000
 _FEWEST_ROWS = 2
 
 
-def dependence_of(
-    models: Sequence[Recipe], source: Source, target: Target, roles: Roles, special: Special
-) -> Dependence:
-    """The `cluster` and `time` of the pool's models or of the source, and those that rows show.
-
-    `roles` has the target and `independent`, and `special` is as for `with_dependence`.
-    """
-    vouched = [model.origin and "independent" in model.origin.options for model in models]
-    if roles.independent or (models and all(vouched)):
-        return Dependence()
-    columns, present = {}, set(source.names)
+def dependence_roles(models: Sequence[Recipe], source: Source) -> dict[str, Any]:
+    """The `cluster` and `time` of the pool's models or of the source, or else `independent`."""
+    if models and all(model.origin and "independent" in model.origin.options for model in models):
+        return {"independent": True}
+    roles, present = {}, set(source.names)
     for role in ("cluster", "time"):
         # What a selection found is found again, since it need not be a column.
         told = [one for one in models or [source] if role not in getattr(one, "found_roles", ())]
         names = [name for one in told if (name := getattr(one, role, None))]
         if name := next((name for name in names if name in present), None):
-            columns[role] = (name, source.read([name]).column(0))
+            roles[role] = name
         elif names or any(role in model.array_roles for model in models):
             why = f"the data has no column {names[0]!r}" if names else "it was given as an array"
             warn(
                 f"The pool's model was selected with {role}=, but {why}. Rows are held out "
                 f"without it, so the frontier may flatter. Name the {role} as a column of the data."
             )
-    rows = np.flatnonzero(target.kept)
-    sample = Sample(
-        rows, target.y, target.family, target.classes, None, Dependence.read(columns, rows)
-    )
-    roles = replace(roles, **{role: name for role, (name, _) in columns.items()})
-    return with_dependence(sample, source, roles, special).dependence
+    return roles
 
 
 def split(
-    target: Target, dependence: Dependence, most: int, rng: np.random.Generator, notes: list[str]
-) -> tuple[Indices, int]:
+    sample: Sample, most: int, rng: np.random.Generator, notes: list[str]
+) -> tuple[Sample, int]:
     """At most `most` rows, shuffled but for the held-out ones coming first, and their number."""
-    order = _stratified(target, rng)[:most]
-    if len(order) < len(target.y):
+    order, dependence = _stratified(sample, rng)[:most], sample.dependence
+    if len(order) < len(sample):
         notes.append(
-            f"The policy learns from {len(order):,} of the {len(target.y):,} rows, drawn at random."
+            f"The policy learns from {len(order):,} of the {len(sample):,} rows, drawn at random."
         )
     n_held, which = min(round(HELD_SHARE * len(order)), MAX_HELD), ""
     if not dependence.independent:
@@ -84,12 +69,12 @@ def split(
         f"{n_held:,} of {len(order):,} rows are held out, to stop training, calibrate, and "
         f"score the frontier.{which}"
     )
-    return order, n_held
+    return sample.take(order), n_held
 
 
-def _stratified(target: Target, rng: np.random.Generator) -> Indices:
+def _stratified(sample: Sample, rng: np.random.Generator) -> Indices:
     """An order of the rows in which every stretch holds each class in proportion."""
-    strata = target.y if target.classes else np.zeros(len(target.y))
+    strata = sample.y if sample.classes else np.zeros(len(sample))
     keys = np.empty(len(strata))
     for stratum in np.unique(strata):
         members = rng.permutation(np.flatnonzero(strata == stratum))

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Number
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from streamsel.acquire import policy_file
 from streamsel.acquire.serving import batch, report
 from streamsel.acquire.serving.budget import resolve_budget
 from streamsel.acquire.serving.case import NO_LOT, Case, resume
-from streamsel.acquire.serving.costs import ReadOnlyCosts, total_price
+from streamsel.acquire.serving.costs import total_price
 from streamsel.acquire.serving.frontier import Plan, keyed_lots, numbered_lots
 from streamsel.acquire.serving.pool import as_array
 from streamsel.acquire.serving.strategy import Strategy
@@ -43,14 +44,10 @@ class Policy:
         self.full_cost = total_price(strategy.pool.prices)
 
     @property
-    def costs(self) -> dict[str, float]:
-        """The prices that it was fitted with, before any discount. They are read-only."""
-        prices = self._strategy.pool.prices
-        return ReadOnlyCosts(zip(self.columns, (price.cost for price in prices), strict=True))
-
-    @costs.setter
-    def costs(self, prices: Any) -> None:
-        raise AttributeError(ReadOnlyCosts.REMEDY)
+    def costs(self) -> Mapping[str, float]:
+        """The fit's prices, before any discount. Give today's to `run` or `start`."""
+        pairs = zip(self.columns, self._strategy.pool.prices, strict=True)
+        return MappingProxyType({name: price.cost for name, price in pairs})
 
     def run(
         self,

@@ -278,8 +278,9 @@ def _print_case(policy: "Policy", case: "Case", *, as_json: bool) -> None:
 def _print_policy(policy: "Policy", *, as_json: bool) -> None:
     frontier = policy.frontier().to_pylist()
     if as_json:
-        facts = ("target", "family", "classes", "method", "metric", "missing", "costs")
+        facts = ("target", "family", "classes", "method", "metric", "missing")
         record = {name: getattr(policy, name) for name in (*facts, "full_cost", "default_cost")}
+        record["costs"] = dict(policy.costs)
         record["error_costs"] = [
             {"truth": truth, "decision": decision, "cost": cost}
             for (truth, decision), cost in policy.error_costs.items()

@@ -8,14 +8,14 @@ from sklearn.metrics import mean_tweedie_deviance, r2_score, roc_auc_score
 
 import streamsel as ss
 from streamsel import StreamselError, StreamselWarning, acquire
-from streamsel.acquire.holdout import dependence_of, split
+from streamsel.acquire.holdout import dependence_roles, split
 from streamsel.acquire.methods import MLP, JointDQN, Lookahead
 from streamsel.acquire.serving.outcome import Outcome
 from streamsel.acquire.training.loss import Loss
 from streamsel.acquire.training.thresholds import jumps, responses
 from streamsel.connectors import open_source
 from streamsel.inference.roles import Roles
-from streamsel.inference.target import encode_target
+from streamsel.inference.sample import first_sample
 from tests.acquire.clinic import QUICK, TINY, clinic, play, scrambled, with_column
 
 
@@ -152,10 +152,10 @@ def test_rows_are_held_out_as_the_pools_model_would(role):
     unit, x = rng.permutation(600) // 10, rng.normal(size=600)
     table = pa.table({"unit": unit, "x": x, "y": x + rng.normal(size=600)})
     model = ss.select(table, "y", **{role: "unit"})
-    target = encode_target(table["y"], name="y")
-    dependence = dependence_of([model], open_source(table), target, Roles("y"), {})
-    order, n_held = split(target, dependence, 600, rng, [])
-    held, kept = set(unit[order[:n_held]]), set(unit[order[n_held:]])
+    source = open_source(table)
+    roles = Roles("y", **dependence_roles([model], source))
+    sample, n_held = split(first_sample(roles.read(source), roles), 600, rng, [])
+    held, kept = set(unit[sample.rows[:n_held]]), set(unit[sample.rows[n_held:]])
     assert (len(held), len(kept)) == (12, 48)
     assert (min(held) > max(kept)) == (role == "time")
 
@@ -238,7 +238,7 @@ def test_arrays_column_blocks_and_missing_targets():
     ("options", "message"),
     [
         ({"target": "il"}, "Did you mean 'ill'"),
-        ({"target": [0, 1] * 15}, "30 values, and the data has 40 rows"),
+        ({"target": [0, 1] * 15}, "40 rows, but target has 30"),
         ({"pool": ["left", "ill"]}, "cannot be in the pool"),
         ({"pool": ["lef"]}, "Did you mean 'left'"),
         ({"pool": []}, "pool is empty"),

@@ -20,7 +20,7 @@ from streamsel.acquire.serving.scales import LabelScale, Values
 from streamsel.acquire.serving.strategy import Strategy, frozen
 from streamsel.connectors.values.parser import ColumnParser
 from streamsel.data.frame import Floats, Frame
-from streamsel.data.storage import Json, PathLike, seal, unseal
+from streamsel.data.storage import Json, PathLike, finite, seal, unseal
 from streamsel.errors import StreamselError, unknown, warn
 from streamsel.kernels.block import Indices
 
@@ -173,16 +173,16 @@ class Case:
             "policy": self._strategy.fingerprint,
             "plan": astuple(budget.plan),
             "spare": budget.spare,
-            "max_cost": _finite(budget.cap),
+            "max_cost": budget.cap,
             "level": budget.level,
             "prices": {
-                name: [_finite(today.cost), today.group, today.group_cost, today.requires]
+                name: [today.cost, today.group, today.group_cost, today.requires]
                 for name, today, usual in zip(pool.columns, budget.prices, pool.prices, strict=True)
                 if today != usual
             },
             "events": self._events,
         }
-        return seal(KIND, VERSION, body)
+        return seal(KIND, VERSION, finite(body, str))
 
     def attention(self) -> dict[str, float]:
         """The set encoder's weight on each known input, averaged over its reading steps."""
@@ -309,17 +309,10 @@ def resume(strategy: Strategy, saved: str | bytes | Json) -> Case:
     return case
 
 
-def _finite(number: float) -> float | str:
-    """JSON has no infinity."""
-    return number if math.isfinite(number) else str(number)
-
-
 def _stored(plain: Any, kind: str) -> Any:
-    if plain is None or isinstance(plain, str):
-        return plain
-    if math.isnan(plain):
-        return None
-    return (_EPOCH + dt.timedelta(seconds=plain)).isoformat() if kind == "time" else _finite(plain)
+    if kind == "time" and not math.isnan(plain):
+        return (_EPOCH + dt.timedelta(seconds=plain)).isoformat()
+    return plain
 
 
 def _restored(stored: Any, kind: str) -> Any:

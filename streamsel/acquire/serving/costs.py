@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
-from typing import Any, NoReturn
+from typing import Any
 
 import pyarrow as pa
 
@@ -36,20 +36,6 @@ class Price:
 
 UNAVAILABLE = Price(math.inf)
 _OPTIONAL = ("group", "group_cost", "requires")
-
-
-class ReadOnlyCosts(dict[str, float]):
-    """A dict that refuses changes, which the policy would never see."""
-
-    REMEDY = "A policy's costs are read-only. Give today's prices to run or start, as costs=."
-
-    def _refuse(self, *arguments: Any, **options: Any) -> NoReturn:
-        raise TypeError(self.REMEDY)
-
-    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return dict, (dict(self),)
 
 
 def total_price(prices: Iterable[Price]) -> float:
