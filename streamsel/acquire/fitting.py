@@ -135,9 +135,8 @@ def fit(
     most = MAX_CELLS // (len(schema.names) + len(terms))
     sample = with_dependence(sample, source, roles, special)
     sample, n_held = holdout.split(sample, most, rng, notes)
-    frame, y = table.take(sample.rows), sample.y
-    if model is not None and (model.family, model.classes) == (outcome.family, outcome.classes):
-        terms, frame = pool_request.cross_fitted(terms, model, frame, sample)
+    terms, frame = pool_request.cross_fitted(terms, model, table.take(sample.rows), sample)
+    y = sample.y
     for note in notes:
         log.info(note)
 

@@ -1,9 +1,12 @@
 """From selected models, column names and prices to the columns and terms of a pool."""
 
+from base64 import b64decode, b64encode
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from streamsel.acquire.serving.costs import Price, prerequisites
@@ -14,8 +17,10 @@ from streamsel.data.source import Source
 from streamsel.errors import StreamselError, abridged, unknown
 from streamsel.features.expressions.expression import Expression
 from streamsel.features.expressions.pooled import Pooled
+from streamsel.features.text.pooled import WordScore
+from streamsel.inference.fit import fit_columns
 from streamsel.inference.sample import Sample
-from streamsel.model.pooled import learn_all
+from streamsel.model.pooled import Learnt, learn, learn_all, turns_of
 from streamsel.model.recipe import Recipe
 
 MAX_COLUMNS = 2000
@@ -123,25 +128,46 @@ def _selected(model: Recipe) -> list[Expression]:
 
 
 def cross_fitted(
-    terms: Sequence[Expression], model: Recipe, frame: Frame, sample: Sample
+    terms: Sequence[Expression], model: Recipe | None, frame: Frame, sample: Sample
 ) -> tuple[list[Expression], Frame]:
-    """The terms, with the pooled ones among the `model`'s learnt again, and their columns.
+    """Terms of one number each, with the `model`'s pooled ones learnt again, and their columns.
 
     A pooled term has seen the target of the rows that it was learnt from, so a policy would trust
     it too much. It is trained instead on values that were learnt without each row.
     """
-    own = set(_selected(model))
-    shared = [term for term in terms if term in own]
-    if not any(isinstance(term, Pooled) for term in shared):
-        return list(terms), frame
-    learnt = dict(zip(shared, learn_all(shared, frame, sample), strict=True))
-    columns = {
-        cross_fitted_name(t): pa.array(learnt[term].column)
-        for t, term in enumerate(terms)
-        if term in learnt and isinstance(term, Pooled)
-    }
-    again = [learnt[term].expression if term in learnt else term for term in terms]
-    return again, Frame(frame.columns | columns)
+    same = model and (model.family, model.classes) == (sample.family.name, sample.classes)
+    own = set(_selected(model)) if model and same else set()
+    learnt = _learnt([term for term in terms if term in own], frame, sample)
+    inputs, columns = list[Expression](), dict(frame.columns)
+    for term in terms:
+        if isinstance(term, Pooled) and term in learnt:
+            term, values = learnt[term]
+            for t, column in enumerate(values.reshape(len(values), -1).T, len(inputs)):
+                columns[cross_fitted_name(t)] = pa.array(column)
+        inputs += _by_class(term)
+    return inputs, Frame(columns)
+
+
+def _learnt(terms: Sequence[Expression], frame: Frame, sample: Sample) -> dict[Expression, Learnt]:
+    """A term with a value for each class learns what all the others leave."""
+    plain = [term for term in terms if not term.per_class]
+    learnt = dict(zip(plain, learn_all(plain, frame, sample), strict=True))
+    for term in terms:
+        if isinstance(term, Pooled) and term.per_class:
+            fit = fit_columns(sample, (learnt[other].column for other in plain))[0]
+            learnt[term] = learn(term, frame, fit, turns_of(term, frame, (), sample))
+    return learnt
+
+
+def _by_class(term: Expression) -> list[Expression]:
+    """A text's score for all the classes, as a term for each."""
+    if not (isinstance(term, WordScore) and term.per_class):
+        return [term]
+    weights = np.frombuffer(b64decode(term.weights), np.int8).reshape(-1, term.classes)
+    return [
+        replace(term, classes=1, of_class=k, weights=b64encode(column.tobytes()).decode())
+        for k, column in enumerate(weights.T)
+    ]
 
 
 def cheap_columns(

@@ -208,6 +208,20 @@ def test_a_smooth_model_with_a_pooled_term_gives_an_honest_pool(tmp_path):
     assert case.prediction == pytest.approx(result.prediction[0])
 
 
+def test_a_text_that_scores_every_class_gives_an_input_for_each():
+    rng = np.random.default_rng(0)
+    topic, words = rng.integers(3, size=900), rng.integers(60, size=(900, 12))
+    words[:, :5] = 20 * topic[:, None] + words[:, :5] % 20
+    notes = [" ".join(f"word{k}" for k in row) for row in words]
+    table = pa.table({"note": notes, "topic": np.array(["a", "b", "c"])[topic]})
+    model = ss.select(table[:600], "topic", text=["note"])
+    assert any(term.expression.per_class for term in model.terms)
+    policy = acquire.fit(table[:600], "topic", pool=model, method=TINY)
+    result = policy.run(table[600:], mean_cost=1)
+    assert np.mean(result.prediction.argmax(1) == topic[600:]) > 0.85
+    assert policy.start({"note": notes[600]}).prediction == pytest.approx(result.prediction[0])
+
+
 def test_a_seed_fixes_the_fit_and_torch_is_left_as_it_was():
     table, stages = clinic(200, 0).drop_columns("id"), set()
     state, threads = torch.get_rng_state(), torch.get_num_threads()
