@@ -10,6 +10,7 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -70,6 +71,13 @@ def cube_fit(
         return acquire.fit(train, "y", family="multinomial", method=method, seed=seed)
 
     return fitted(setting, f"cube {sigma} of {width} {name} seed {seed}", fit)
+
+
+def physionet_fit(setting: Setting, seed: int) -> Fit:
+    """Mortality, from set a. Doctors chose the tests, so a null is no result."""
+    train, (*drop, target) = setting.table("physionet2012_set_a"), NOT_INPUTS
+    fit = partial(acquire.fit, train, target, drop=drop, missing="unavailable", seed=seed)
+    return fitted(setting, f"physionet unavailable seed {seed}", fit)
 
 
 def codes(policy: acquire.Policy, test: pa.Table) -> np.ndarray:

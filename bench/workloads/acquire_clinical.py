@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bench.harness import Setting, Table
-from bench.policies import NOT_INPUTS, fitted, spread, tested
+from bench.policies import fitted, physionet_fit, spread, tested
 from streamsel import acquire
 
 PHYSIONET_BUDGETS = (3, 5, 10)
@@ -31,14 +31,12 @@ def at_budgets(policies: list[acquire.Policy], test: pa.Table, budget: float, di
     }
 
 
-def physionet(setting: Setting, seeds: range, missing: str) -> list[dict]:
-    train, test = (setting.table(f"physionet2012_set_{part}") for part in "ab")
-    fit = partial(acquire.fit, train, NOT_INPUTS[-1], drop=NOT_INPUTS[:-1], missing=missing)
-    policies = [
-        fitted(setting, f"physionet {missing} seed {seed}", partial(fit, seed=seed)).policy
-        for seed in seeds
+def physionet(setting: Setting, seeds: range) -> Table:
+    policies = [physionet_fit(setting, seed).policy for seed in seeds]
+    rows = [
+        at_budgets(policies, setting.table("physionet2012_set_b"), b, 3) for b in PHYSIONET_BUDGETS
     ]
-    return [{"missing": missing, **at_budgets(policies, test, b, 3)} for b in PHYSIONET_BUDGETS]
+    return Table("PhysioNet mortality, set a → set b", rows)
 
 
 def thyroid_rows(setting: Setting, part: str) -> pa.Table:
@@ -119,6 +117,4 @@ def small_budgets(setting: Setting, policies: list[acquire.Policy]) -> Table:
 
 def run(setting: Setting) -> list[Table]:
     seeds = range(1 if setting.quick else 3)
-    rows = [row for how in ("unavailable", "result") for row in physionet(setting, seeds, how)]
-    mortality = Table("PhysioNet mortality, set a → set b", rows)
-    return [mortality, thyroid(setting, seeds), *error_costs(setting, seeds)]
+    return [physionet(setting, seeds), thyroid(setting, seeds), *error_costs(setting, seeds)]

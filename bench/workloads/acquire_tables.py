@@ -1,4 +1,4 @@
-"""The default policy beside LightGBM on the best fixed set of columns, on ten tables."""
+"""The default policy beside LightGBM on the best fixed set of columns, on twelve tables."""
 
 import json
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from sklearn.datasets import load_digits
 from sklearn.metrics import r2_score, roc_auc_score
 
 from bench.harness import Setting, Table
-from bench.policies import fitted, spread
+from bench.policies import NOT_INPUTS, Fit, cube_fit, cube_rows, fitted, physionet_fit, spread
 from streamsel import acquire
 
 TEST_ROWS = 5000
@@ -37,10 +37,34 @@ class Task:
         table = table.take(np.random.default_rng(0).permutation(table.num_rows))
         return table[: self.n_rows], table[self.n_rows : self.n_rows + TEST_ROWS]
 
+    def fit(self, setting: Setting, seed: int) -> Fit:
+        # Test rows are drawn at random, as independent rows would be.
+        options = {"family": self.family, "missing": "result", "independent": True, "seed": seed}
+        fit = partial(acquire.fit, self.tables(setting)[0], self.target, **options)
+        return fitted(setting, f"{self.name} seed {seed}", fit)
+
     def score(self, y: np.ndarray, prediction: np.ndarray) -> float:
         if self.family == "multinomial":
             return float(np.mean(np.unique(y)[prediction.argmax(1)] == y))
         return float((roc_auc_score if self.family == "binomial" else r2_score)(y, prediction))
+
+
+class Cube(Task):
+    def tables(self, setting: Setting) -> tuple[pa.Table, pa.Table]:
+        train, test = cube_rows(setting, 0.3, 0)
+        return train, test[:TEST_ROWS]
+
+    def fit(self, setting: Setting, seed: int) -> Fit:
+        return cube_fit(setting, 0.3, seed, "auto", "default")
+
+
+class PhysioNet(Task):
+    def tables(self, setting: Setting) -> tuple[pa.Table, pa.Table]:
+        a, b = (setting.table(f"physionet2012_set_{part}") for part in "ab")
+        return a.drop_columns(NOT_INPUTS[:-1]), b.drop_columns(NOT_INPUTS[:-1])
+
+    def fit(self, setting: Setting, seed: int) -> Fit:
+        return physionet_fit(setting, seed)
 
 
 DEVELOPED_ON = (
@@ -50,6 +74,8 @@ DEVELOPED_ON = (
     Task("letter", "letter", "multinomial", 6000, (3, 5, 8)),
     Task("california_housing", "median_house_value", "gaussian", 5000, (2, 3, 5)),
     Task("context", "y", "multinomial", 5000, (3, 5, 8)),
+    Cube("CUBE-0.3", "y", "multinomial", 10_000, (2, 4, 5)),
+    PhysioNet("PhysioNet", NOT_INPUTS[-1], "binomial", 4000, (3, 5, 10)),
 )
 #: Tables that played no part in choosing the method or its settings.
 OUTSIDE = (
@@ -112,7 +138,9 @@ def fixed_scores(setting: Setting, task: Task) -> list[float]:
     saved = setting.out / "acquire-fits" / f"{task.name}-fixed.json"
     if saved.exists():
         return json.loads(saved.read_text())
-    frame = pa.concat_tables(task.tables(setting)).to_pandas(strings_to_categorical=True)
+    frame = pa.concat_tables(task.tables(setting), promote_options="permissive").to_pandas(
+        strings_to_categorical=True
+    )
     frame[task.target] = np.asarray(frame[task.target])
     frame = frame.rename(columns={n: f"c{j}" for j, n in enumerate(frame) if n != task.target})
     train, test = frame[: task.n_rows], frame[task.n_rows :]
@@ -131,11 +159,7 @@ def fixed_scores(setting: Setting, task: Task) -> list[float]:
 
 
 def measured(setting: Setting, task: Task, seeds: range) -> list[dict]:
-    train, test = task.tables(setting)
-    # Test rows are drawn at random, as independent rows would be.
-    options = {"family": task.family, "missing": "result", "independent": True}
-    fit = partial(acquire.fit, train, task.target, **options)
-    fits = [fitted(setting, f"{task.name} seed {s}", partial(fit, seed=s)) for s in seeds]
+    test, fits = task.tables(setting)[1], [task.fit(setting, seed) for seed in seeds]
     *fixed, everything = fixed_scores(setting, task)
     y, rows = np.asarray(test[task.target]), []
     for budget, baseline in zip(task.budgets, fixed, strict=True):
