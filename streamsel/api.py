@@ -26,7 +26,7 @@ from streamsel.fitted import Model, load, model_of
 from streamsel.inference.family import Family
 from streamsel.inference.roles import TARGET_ROLES, Roles
 from streamsel.investing.rules import Rule, check_for_selection
-from streamsel.model.labelled import assessment
+from streamsel.model.labelled import assessed
 from streamsel.model.origin import origin_of
 from streamsel.model.smoothing_options import Smoothing
 from streamsel.version import __version__
@@ -170,7 +170,7 @@ def select(
         model = run_selection(without_codes(source, settled), roles, uses, share, options, allowed)
     if held is not None:
         try:
-            model = replace(model, holdout=assessment(model, held, None))
+            model = replace(model, holdout=assessed(model, [held], Roles(None)))
         except StreamselError as error:  # The selection is done, and must not be lost.
             warn(f"The held-out table could not be scored. {error}")
     origin = origin_of(__version__, arguments, select.__kwdefaults__ or {}, uses.drop)

@@ -89,8 +89,7 @@ class Model(Recipe):
         event: Any = None,
     ) -> dict[str, float]:
         """Scores on labelled rows, such as `auc` or `r2`."""
-        given = {"exposure": exposure, "trials": trials, "event": event}
-        return labelled.assessment(self, data, target, **given).scores
+        return labelled.assessed(self, [data], _roles(locals())).scores
 
     def refit(
         self,
@@ -228,7 +227,7 @@ class Model(Recipe):
 
 
 def _roles(arguments: Mapping[str, Any]) -> Roles:
-    return Roles(**{role: arguments[role] for role in ("target", *ROLES)})
+    return Roles(**{role: arguments.get(role) for role in ("target", *ROLES)})
 
 
 def _with_query_of(source: Source, schema: Schema) -> Schema:

@@ -22,6 +22,8 @@ _CODE_WORDS = {"code", "zip", "zipcode", "postcode", "postal", "plz", "fips", "s
 _TIME_WORD = re.compile(
     r"t|age|(time|date|year|yr|quarter|month|week|day|hour|minute|second|period|trend)s?"
 )
+#: The words of shop_id, ShopID and IDshop.
+_NAME_WORD = re.compile(r"ID(?=[a-z]{2})|[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\x00-\x7f]+")
 _YEARS, _SMALLEST_CODE = (1500, 2200), 1000
 #: Fewer rows than this may agree, or all differ, by chance.
 _FEWEST_ROWS = 20
@@ -165,9 +167,7 @@ def names_an_id(name: str) -> bool:
 
 
 def _words(name: str) -> list[str]:
-    return [
-        word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\x00-\x7f]+", name)
-    ]
+    return [word.lower() for word in _NAME_WORD.findall(name)]
 
 
 def are_sentences(column: Any, name: str) -> bool:

@@ -20,6 +20,8 @@ Mask = NDArray[np.bool_]
 
 _FEWEST_ROWS = 5
 _MOST_CLASSES = 1000
+#: Up to this many whole numbers, written as text, are plainly the codes of classes.
+_CODES = 30
 #: Squares of residuals, and their sums, must stay within float64.
 _LARGEST, _SMALLEST = 1e140, 1e-140
 _SEVERAL_LABELS = (
@@ -61,30 +63,17 @@ def encode_target(
             f"There are too few rows: the target {name!r} is known in {n_cases}, "
             f"and at least {_FEWEST_ROWS} are needed."
         )
-    if pa.types.is_floating(column.type):
-        _check_finite(column.to_numpy(), kept, name)
-    given = given_family(family)
-    chosen, classes = given or _choose(column, name), tuple[Label, ...]()
-    if chosen.has_classes:
-        y, classes = _classes(column, name, chosen, n_cases)
-    else:
-        y, kept = _numbers(values, name, chosen)
-        _check_spread(y, name, rate)
+    chosen = given_family(family) or _choose(column, name)
+    classes = _classes(column, name, chosen, n_cases) if chosen.has_classes else ()
     if positive is not None:
-        if not (classes and isinstance(chosen, Binomial)):
-            raise StreamselError(
-                f"`positive` names the event of a two-class target, but {name!r} is modelled "
-                f"as {chosen.name}. Leave `positive` out, or give a target with two values."
-            )
-        position = class_position(positive, classes)
-        if position is None:
-            raise unknown(f"value of {name!r} called", positive, map(str, classes))
-        if position == 0:
-            y, classes = 1 - y, classes[::-1]
-    notes = [f"The target {name!r} is numeric, so the family is gaussian."] * (given is None)
+        classes = _with_positive_last(classes, positive, name, chosen)
+    y, kept = recode_target(values, name=name, family=chosen, classes=classes)
     if classes:
         counts = np.bincount(y.astype(np.intp), None if cases is None else cases[kept])
-        notes = _class_notes(name, chosen, dict(zip(classes, map(int, counts), strict=True)), given)
+        notes = [_class_note(name, chosen, classes, counts.astype(int))]
+    else:
+        _check_spread(y, name, rate)
+        notes = [f"The target {name!r} is numeric, so the family is gaussian."] * (family == "auto")
     for note in notes:
         log.info(note)
     if missing := len(kept) - len(y):
@@ -103,23 +92,30 @@ def given_family(family: str | Family) -> Family | None:
 def recode_target(
     values: Any, *, name: str, family: str | Family, classes: Sequence[Label]
 ) -> tuple[Floats, Mask]:
-    """The target of new rows, coded as it was in training, and which rows have one."""
-    chosen = family_named(family) if isinstance(family, str) else family
+    """The target's known values, as numbers or as positions in `classes`, and their rows."""
+    family = family_named(family) if isinstance(family, str) else family
     column, kept = present(values, name)
     if not len(column):
         raise StreamselError(f"The target {name!r} has no values. Give rows in which it is known.")
-    if not chosen.has_classes:
-        return _numbers(values, name, chosen)
-    labels, codes = _distinct(column)
-    positions = [class_position(label, classes) for label in labels]
-    if None in positions:
-        stranger = positions.index(None)
-        row = np.flatnonzero(kept)[np.argmax(codes == stranger)] + 1
+    if family.has_classes:
+        labels, codes = _distinct(column)
+        y = np.array([class_position(label, classes) for label in labels], float)[codes]
+        wrong = np.isnan(y)
+        fault = f"which is not one of the model's classes ({_listed(classes)})"
+        remedy = "leave such rows out"
+    else:
+        if kind_of(column.type) != "number":  # A cell that is no number is named by its own row.
+            numbers = as_numbers(arrow_column(values, name), name)
+            column, kept = present(numbers, name)
+        wrong, remedy = family.impossible(y := as_numbers(column, name)), family.remedy
+        fault = f"{family.out_of_range} that the {family.name} family cannot have"
+    if wrong.any():
+        row, value = np.flatnonzero(kept)[wrong.argmax()], column[wrong.argmax()].as_py()
         raise StreamselError(
-            f"Row {row} of the target {name!r} holds {labels[stranger]!r}, which is not one of "
-            f"the model's classes ({_listed(classes)}). Correct it, or leave such rows out."
+            f"Row {row + 1} of the target {name!r} holds {value!r}, {fault}. "
+            f"Correct it, or {remedy}."
         )
-    return np.array(positions, dtype=np.float64)[codes], kept
+    return y, kept
 
 
 def present(values: Any, name: str) -> tuple[pa.Array, Mask]:
@@ -133,6 +129,13 @@ def present(values: Any, name: str) -> tuple[pa.Array, Mask]:
         column = column.cast(pa.large_string())
     elif kind_of(held) == "number" and not (pa.types.is_integer(held) or pa.types.is_boolean(held)):
         column = pa.array(as_numbers(column, name), from_pandas=True)
+    if (
+        pa.types.is_floating(column.type)
+        and (row := pc.index(pc.is_inf(column), True).as_py()) >= 0
+    ):
+        raise StreamselError(
+            f"The target {name!r} is infinite in row {row + 1}. Correct it, or leave it empty."
+        )
     return column.drop_null(), column.is_valid().to_numpy(zero_copy_only=False)
 
 
@@ -170,14 +173,6 @@ def _constant(name: str, value: object) -> StreamselError:
     )
 
 
-def _check_finite(y: Floats, kept: Mask, name: str) -> None:
-    if (infinite := np.isinf(y)).any():
-        row = np.flatnonzero(kept)[infinite.argmax()] + 1
-        raise StreamselError(
-            f"The target {name!r} is infinite in row {row}. Correct that value or leave it empty."
-        )
-
-
 def _check_spread(y: Floats, name: str, rate: bool) -> None:
     if not y.any() or (y.min() == y.max() and not rate):
         raise _constant(name, float(y[0]) if len(y) else None)
@@ -196,22 +191,16 @@ def _choose(column: pa.Array, name: str) -> Family:
         raise StreamselError(
             f"The target {name!r} holds dates or times. Give a number, such as the days elapsed."
         )
-    return family_named("gaussian" if kind == "number" else "multinomial")
-
-
-def _numbers(values: Any, name: str, family: Family) -> tuple[Floats, Mask]:
-    """The known values, and the rows that have them."""
-    kept = ~np.isnan(y := as_numbers(arrow_column(values, name), name))
-    y = y if kept.all() else y[kept]
-    _check_finite(y, kept, name)
-    if (impossible := family.impossible(y)).any():
-        first = impossible.argmax()
+    if kind == "number":
+        return family_named("gaussian")
+    labels = [_meaning(label) for label in column.unique()[:_MOST_CLASSES].to_pylist()]
+    numbers = [label for label in labels if not isinstance(label, str)]
+    if 2 * len(numbers) > len(labels) and (len(numbers) > _CODES or float in map(type, numbers)):
         raise StreamselError(
-            f"Row {np.flatnonzero(kept)[first] + 1} of the target {name!r} holds {y[first]:g}, "
-            f"{family.out_of_range} that the {family.name} family cannot have. Correct it, or "
-            f"{family.remedy}."
+            f"The target {name!r} is text that mostly spells numbers. Give family='gaussian' if "
+            "they are amounts, or 'multinomial' if they are classes."
         )
-    return y, kept
+    return family_named("multinomial")
 
 
 def _distinct(column: pa.Array) -> tuple[list[Label], NDArray[np.intp]]:
@@ -228,10 +217,8 @@ def _distinct(column: pa.Array) -> tuple[list[Label], NDArray[np.intp]]:
     return labels, codes
 
 
-def _classes(
-    column: pa.Array, name: str, family: Family, n_cases: int
-) -> tuple[Floats, tuple[Label, ...]]:
-    labels, codes = _distinct(column)
+def _classes(column: pa.Array, name: str, family: Family, n_cases: int) -> tuple[Label, ...]:
+    labels = _distinct(column.unique())[0]
     if len(labels) < 2:
         raise _constant(name, labels[0])
     if isinstance(family, Binomial) and len(labels) > 2:
@@ -242,11 +229,24 @@ def _classes(
         )
     if len(labels) > min(max(n_cases // 2, 3), _MOST_CLASSES):
         raise StreamselError(
-            f"The target {name!r} has {len(labels):,} different labels in {len(codes):,} rows "
+            f"The target {name!r} has {len(labels):,} different labels in {len(column):,} rows "
             f"({_listed(labels)}), too many to be classes. If it is an identifier, choose another "
             "column; if it is a number, use the gaussian family; otherwise merge rare labels."
         )
-    return codes.astype(np.float64), tuple(labels)
+    return tuple(labels)
+
+
+def _with_positive_last(
+    classes: tuple[Label, ...], positive: object, name: str, family: Family
+) -> tuple[Label, ...]:
+    if not (classes and isinstance(family, Binomial)):
+        raise StreamselError(
+            f"`positive` names the event of a two-class target, but {name!r} is modelled "
+            f"as {family.name}. Leave `positive` out, or give a target with two values."
+        )
+    if (position := class_position(positive, classes)) is None:
+        raise unknown(f"value of {name!r} called", positive, map(str, classes))
+    return classes if position else classes[::-1]
 
 
 def class_position(label: object, classes: Sequence[Label]) -> int | None:
@@ -273,18 +273,13 @@ def _listed(labels: Sequence[Label]) -> str:
     return ", ".join(map(repr, labels[:6])) + (", …" if len(labels) > 6 else "")
 
 
-def _class_notes(
-    name: str, family: Family, counts: dict[Label, int], given: Family | None
-) -> list[str]:
+def _class_note(name: str, family: Family, classes: Sequence[Label], counts: Any) -> str:
     if isinstance(family, Binomial):
-        _, positive = counts
-        return [
+        return (
             f"The target {name!r} has two values, so the family is binomial. The model predicts "
-            f"the chance of {positive!r} ({counts[positive]:,} of {sum(counts.values()):,} rows)."
-        ]
-    notes = [f"The target {name!r} has {len(counts)} classes, so the family is multinomial."]
-    if rare := [label for label, count in counts.items() if count < 5]:
-        notes.append(f"Little can be learnt about classes with under five rows: {_listed(rare)}.")
-    if not given and np.mean([isinstance(_meaning(label), str) for label in counts]) < 0.5:
-        notes.append("Its labels look like numbers. If they are, use the gaussian family.")
-    return notes
+            f"the chance of {classes[1]!r} ({counts[1]:,} of {counts.sum():,} rows)."
+        )
+    return (
+        f"The target {name!r} has {len(classes)} classes, so the family is multinomial. "
+        f"The rarest has {counts.min():,} of {counts.sum():,} rows."
+    )

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 from scipy.special import bdtrc, betaincinv, chdtri
 
+from streamsel.data.codes import codes_in, written
 from streamsel.data.frame import Frame
 from streamsel.errors import StreamselError, StreamselWarning, abridged
 from streamsel.kernels.block import Indices
@@ -51,7 +52,7 @@ class Monitor:
             values, name = values_of(frame, known.column, known.kind), known.column
             counts += _counts(known, values, self.model)
             judged = frame.n_rows >= FEWEST_ROWS and name not in self.model.as_is
-            if judged and (fault := _fault(known, values, self.model)):
+            if judged and (fault := new_code(known, values) or _fault(known, values, self.model)):
                 raise StreamselError(
                     f"Column {name!r} {fault}. Check the source of these rows. If they are "
                     f"right, give as_is=[{name!r}], or --as-is on the command line."
@@ -75,6 +76,17 @@ class Monitor:
             warnings.warn(message, DriftWarning, stacklevel=4)
 
 
+def new_code(known: Marginal, values: Any) -> str | None:
+    """The fault of values that have a code for missing, such as -999, which training lacked."""
+    if known.kind != "number" or not known.points:
+        return None
+    beyond = values[(values < known.points[0]) | (values > known.points[-1])]
+    codes = np.intersect1d(codes_in(np.r_[known.points, beyond]), beyond) if len(beyond) else ()
+    if not len(codes):
+        return None
+    return f"holds {written(codes[0])}, a code for missing that the training rows did not have"
+
+
 def _fault(known: Marginal, values: Any, model: Recipe) -> str | None:
     if missing_in(values) == len(values) and not known.missing:
         return f"is missing in all {len(values):,} rows, and never was in training"
@@ -88,8 +100,8 @@ def _fault(known: Marginal, values: Any, model: Recipe) -> str | None:
     if max(least, -most) / _OTHER_UNITS <= size <= _OTHER_UNITS * max(most, -least):
         return None
     return (
-        f"seems to be in other units: its values have a size of about {size:.3g}, "
-        f"and in training they lay from {least:.4g} to {most:.4g}"
+        f"is in other units, or has outgrown the model: its values have a size of about "
+        f"{size:.3g}, and in training they lay from {least:.4g} to {most:.4g}"
     )
 
 

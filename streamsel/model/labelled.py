@@ -1,11 +1,11 @@
 """Labelled rows, read as a model read those of its training, to score it or to fit it again."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import reduce
-from itertools import chain, islice
+from itertools import chain, compress, islice
 from operator import add
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -17,11 +17,14 @@ from streamsel.errors import StreamselError, abridged, log, require, warn
 from streamsel.features.expressions.shapes import Shape
 from streamsel.inference.dependence.finding import as_found
 from streamsel.inference.family import Family
-from streamsel.inference.roles import ROLES, TARGET_ROLES, WEIGHING_ROLES, Roles
+from streamsel.inference.fit import fit_columns
+from streamsel.inference.roles import ROLES, TARGET_ROLES, WEIGHING_ROLES, RoleColumns, Roles
 from streamsel.inference.sample import Sample, later_sample
 from streamsel.inference.target import Label, Mask, present
 from streamsel.inference.target_checks import refuse_wild, without_target_codes
 from streamsel.model.batches import batch_rows
+from streamsel.model.drift import new_code
+from streamsel.model.marginals import values_of
 from streamsel.model.pooled import learn_all
 from streamsel.model.recipe import Recipe, frame_for, linear_scores, open_for
 from streamsel.model.scores import Assessment, Tally
@@ -29,46 +32,38 @@ from streamsel.model.terms import unique_names
 
 #: A table of up to this many rows is scored as one batch.
 _WHOLE_ROWS = 1 << 20
-#: statsmodels gets no term of which less than this share is left beside the terms before it.
-_INDEPENDENT = 1e-5
+#: A shape is flat if it varies by less than this share of the noise.
+_FLAT = 1e-5
 
 
-@dataclass(frozen=True)
-class Labelled:
+class Labelled(NamedTuple):
     """A model's columns on the rows of a sample."""
 
     frame: Frame
     sample: Sample
 
 
-def assessment(model: Recipe, data: Any, target: Any = None, **given: Any) -> Assessment:
-    """Scores on labelled rows. `given` has the other roles, where they are not the model's."""
-    return assessed(model, [data], Roles(target, **given))
-
-
 def assessed(model: Recipe, tables: Iterable[Any], given: Roles) -> Assessment:
     """Scores on the rows of all the tables. A Cox model, or a role in an array, needs just one."""
-    batches = _scoring_batches(model, iter(tables), _completed(model, given, TARGET_ROLES))
-    tallies = (Tally.of(linear_scores(model, rows.frame), rows.sample) for rows in batches)
+    batches = _scoring_batches(model, (_for_scoring(model, table, given) for table in tables))
+    tallies = (Tally.of(linear_scores(model, frame), sample) for frame, sample in batches)
     return reduce(add, tallies).assessment()
 
 
-def _scoring_batches(model: Recipe, tables: Iterator[Any], roles: Roles) -> Iterator[Labelled]:
-    opened = (_opened(model, table, roles, WEIGHING_ROLES) for table in tables)
-    first = list(islice(opened, 2))
+def _scoring_batches(model: Recipe, opened: Iterator[tuple[Source, Roles]]) -> Iterator[Labelled]:
+    (source, roles), *more = first = list(islice(opened, 2))
     adds_up = roles.names.keys() == roles.given.keys() and not model.distribution.censored
-    if len(first) == 1 and (first[0][0].n_rows <= _WHOLE_ROWS or not adds_up):
-        yield _labelled(model, *first[0])
+    if not more and (source.n_rows <= _WHOLE_ROWS or not adds_up):
+        yield _labelled(model, frame_for(model, source), roles.read(source))
         return
     scored = lost = 0
-    for source, present_roles in chain(first, opened):
-        names = list(dict.fromkeys([*model.columns, *present_roles.names.values()]))
+    for source, roles in chain(first, opened):
+        names = list(dict.fromkeys([*model.columns, *roles.names.values()]))
         for table in row_batches(source, names, batch_rows(model)):
-            kept = table.filter(counted_rows(table, present_roles.names))
+            kept = table.filter(counted_rows(table, roles.names))
             scored, lost = scored + len(kept), lost + len(table) - len(kept)
             if len(kept):
-                batch = labelled_batch(kept, present_roles.names, model.distribution, model.classes)
-                yield Labelled(*batch)
+                yield _labelled(model, Frame(kept), _role_columns(kept, roles.names))
     if not scored:
         raise StreamselError(f"The target {roles.target!r} has no values. Give labelled rows.")
     if lost:
@@ -88,15 +83,14 @@ def counted_rows(table: pa.Table, roles: Mapping[str, str]) -> Mask:
 def labelled_batch(
     table: pa.Table, roles: Mapping[str, str], family: Family, classes: Sequence[Label]
 ) -> tuple[Frame, Sample]:
-    sample = later_sample({role: (n, table[n]) for role, n in roles.items()}, family, classes)
+    sample = later_sample(_role_columns(table, roles), family, classes)
     frame = Frame(table)
     return (frame if len(sample) == len(table) else frame.take(sample.rows)), sample
 
 
 def scoring_rows(model: Recipe, data: Any, target: Any, **given: Any) -> Labelled:
-    """Rows are weighted if the data has the model's column of weights, or of frequencies."""
-    roles = _completed(model, Roles(target, **given), TARGET_ROLES)
-    return _labelled(model, *_opened(model, data, roles, WEIGHING_ROLES))
+    source, roles = _for_scoring(model, data, Roles(target, **given))
+    return _labelled(model, frame_for(model, source), roles.read(source))
 
 
 def fitting_rows(model: Recipe, data: Any, given: Roles) -> Labelled:
@@ -104,12 +98,16 @@ def fitting_rows(model: Recipe, data: Any, given: Roles) -> Labelled:
     roles = _completed(model, given, [role for role in ROLES if role not in model.found_roles])
     found = {role: getattr(model, role) for role in model.found_roles if role not in roles.given}
     source = open_for(model, data, [*roles.names.values(), *found.values()])
-    rows = _labelled(model, source, roles)
-    rows = replace(rows, sample=as_found(rows.sample, source, found, model.schema))
-    _check_fittable(model, rows.sample.y, roles.target_name)
+    frame, sample = _labelled(model, frame_for(model, source), roles.read(source))
+    sample = as_found(sample, source, found, model.schema)
+    _check_fittable(model, sample.y, roles.target_name)
     if not _vouched(model):
-        refuse_wild(rows.sample, roles.target_name)
-    return rows
+        refuse_wild(sample, roles.target_name)
+    for known in model.training.columns if model.training else ():
+        checked = known.column in frame.columns and known.column not in model.as_is
+        if checked and (fault := new_code(known, values_of(frame, known.column, known.kind))):
+            raise StreamselError(f"Column {known.column!r} {fault}. Leave such cells empty.")
+    return Labelled(frame, sample)
 
 
 def statsmodels_fit(model: Recipe, data: Any, given: Roles) -> Any:
@@ -118,20 +116,18 @@ def statsmodels_fit(model: Recipe, data: Any, given: Roles) -> Any:
     A term that is constant on these rows, or follows from those before it, is left out.
     """
     sm, pandas = require("statsmodels.api", "statsmodels"), require("pandas", "statsmodels")
-    rows = fitting_rows(model, data, given)
-    sample, names = rows.sample, unique_names(["const", *(term.name for term in model.terms)])
-    learnt = learn_all([term.expression for term in model.terms], rows.frame, sample)
-    terms = np.reshape([term.column for term in learnt], (-1, len(sample))).T
-    design = pandas.DataFrame(np.c_[np.ones(len(sample)), terms], columns=names)
-    centred = terms - terms.mean(axis=0)
-    left = np.abs(np.diagonal(np.linalg.qr(centred, mode="r")))
-    # Shapes share the units of the linear score, so a flat one is small beside the noise.
-    shapes = [isinstance(term.expression, Shape) for term in model.terms]
-    noise = (sample.y.std() if sample.family.quadratic else 1.0) * len(sample) ** 0.5
-    sizes = np.maximum(np.multiply(shapes, noise), np.linalg.norm(centred, axis=0))
-    kept = zip(names[1:], left, sizes, strict=False)
-    if idle := [name for name, own, size in kept if own <= _INDEPENDENT * size]:
+    frame, sample = fitting_rows(model, data, given)
+    learnt = learn_all([term.expression for term in model.terms], frame, sample)
+    # A shape is in the units of the linear score, and may have shrunk to its rounding errors.
+    flat = _FLAT * (sample.y.std() if sample.family.quadratic else 1.0)
+    columns = [
+        column * (not isinstance(expression, Shape) or column.std() > flat)
+        for expression, column in learnt
+    ]
+    names = unique_names(["const", *(term.name for term in model.terms)])
+    if idle := list(compress(names[1:], ~fit_columns(sample, columns)[1])):
         log.info(f"Left out {abridged(idle, 3)}, which add nothing to the other terms here.")
+    design = pandas.DataFrame(np.column_stack([np.ones(len(sample)), *columns]), columns=names)
     y, design = pandas.Series(sample.y, name=model.target or "y"), design.drop(columns=idle)
     errors: dict[str, Any] = {"cov_type": "HC1"}
     if (groups := sample.dependence.finest) is not None:
@@ -158,26 +154,26 @@ def _completed(model: Recipe, given: Roles, needed: Sequence[str]) -> Roles:
     return replace(given, **{role: getattr(model, role) for role in lacking})
 
 
-def _opened(
-    model: Recipe, data: Any, roles: Roles, optional: Sequence[str] = ()
-) -> tuple[Source, Roles]:
-    """An `optional` role is taken from the model's column, if the data has it."""
-    known = {role: getattr(model, role) for role in optional if role not in roles.given}
+def _for_scoring(model: Recipe, data: Any, given: Roles) -> tuple[Source, Roles]:
+    """Rows are weighted if the data has the model's column of weights, or of frequencies."""
+    roles = _completed(model, given, TARGET_ROLES)
+    known = {role: getattr(model, role) for role in WEIGHING_ROLES if role not in roles.given}
     source = open_for(model, data, [*roles.names.values(), *known.values()])
-    had = {role: name for role, name in known.items() if name in source.names}
-    return source, replace(roles, **had)
+    return source, replace(roles, **{r: name for r, name in known.items() if name in source.names})
 
 
-def _labelled(model: Recipe, source: Source, roles: Roles) -> Labelled:
-    columns = dict(roles.read(source))
+def _role_columns(table: pa.Table, roles: Mapping[str, str]) -> RoleColumns:
+    return {role: (name, table[name]) for role, name in roles.items()}
+
+
+def _labelled(model: Recipe, frame: Frame, columns: RoleColumns) -> Labelled:
+    name, target = columns["target"]
     if not model.classes and not _vouched(model):
-        name, target = columns["target"]
         target, notes = without_target_codes(target, name)
-        columns["target"] = name, target
         for note in notes:
             log.info(note)
-    sample = later_sample(columns, model.distribution, model.classes)
-    return Labelled(frame_for(model, source).take(sample.rows), sample)
+    sample = later_sample({**columns, "target": (name, target)}, model.distribution, model.classes)
+    return Labelled(frame.take(sample.rows), sample)
 
 
 def _vouched(model: Recipe) -> bool:

@@ -6,7 +6,6 @@ import numpy as np
 
 from streamsel.data.frame import Floats
 from streamsel.data.printing import aligned, printable
-from streamsel.errors import without_cells
 from streamsel.features.expressions.grids import Axis, Knots
 from streamsel.features.expressions.shapes import Shape
 from streamsel.model.recipe import Recipe
@@ -47,7 +46,6 @@ def summary(model: Recipe, rows: str = "held-out") -> str:
         lines.append(
             f"No term was selected, so every row gets the same prediction. {why_empty(model)}"
         )
-        lines += [without_cells(note) for note in model.notes if ", try " in note]
         if misses := model.trail.misses:
             near = [[p_text(miss.log_p_value), f"{miss.level:.2g}", miss.name] for miss in misses]
             lines += ["", *aligned([["p-value", "needed", "nearest misses"], *near])]

@@ -1,7 +1,7 @@
 """What the estimators share: their options, their checks of X, and the call of `select`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, Self
 
@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils import _safe_indexing, check_array, check_random_state, column_or_1d
 from sklearn.utils.class_weight import compute_sample_weight
+from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import (
     _check_sample_weight,
     check_consistent_length,
@@ -18,47 +19,17 @@ from sklearn.utils.validation import (
 
 from streamsel.api import select
 from streamsel.connectors.tables.frames import is_a
-from streamsel.data.frame import Floats, take
+from streamsel.data.frame import take
 from streamsel.data.source import Numbered
 from streamsel.errors import StreamselError
 from streamsel.fitted import Model
-from streamsel.inference.family import Family
-from streamsel.inference.roles import TARGET_ROLES, as_column
+from streamsel.inference.roles import ROLES, as_column
 
 _FEWEST_ROWS = 5
+#: An estimator's option is passed on if `select` has one of the same name.
+_OF_SELECT = frozenset(select.__kwdefaults__ or ())
 
 Columns = str | int | Sequence[str | int]
-
-
-@dataclass(frozen=True)
-class FitData:
-    """What `fit` was given. Each of the `roles` is one value a row, or a column's name."""
-
-    X: Any
-    y: Any
-    weights: Floats | None
-    roles: Mapping[str, Any]
-
-    @property
-    def is_plain(self) -> bool:
-        """Whether y is the whole target, and not a count over a size or a duration."""
-        return self.roles.keys().isdisjoint(TARGET_ROLES)
-
-    def by_class(self, class_weight: Any) -> "FitData":
-        if class_weight is None:
-            return self
-        weights = compute_sample_weight(class_weight, self.y)
-        return replace(self, weights=weights if self.weights is None else weights * self.weights)
-
-    def without_weightless(self) -> "FitData":
-        """Without the rows of weight 0."""
-        if self.weights is None or self.weights.all():
-            return self
-        if not len(rows := np.flatnonzero(self.weights)):
-            raise StreamselError("Every sample weight is zero. Give some a positive weight.")
-        X = self.X.take(rows) if is_a(self.X, "pyarrow", "Table") else _safe_indexing(self.X, rows)
-        roles = {r: v if isinstance(v, str) else take(v, rows) for r, v in self.roles.items()}
-        return FitData(X, self.y[rows], self.weights[rows], roles)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -119,53 +90,39 @@ class Estimator(BaseEstimator):
         y, event = without_records(y, event)
         y = column_or_1d(check_array(y, input_name="y", ensure_2d=False, dtype=None), warn=True)
         check_consistent_length(X, y)
-        if sample_weight is not None:
-            sample_weight = _check_sample_weight(
-                sample_weight, y, dtype=float, ensure_non_negative=True
-            )
-        given = {"groups": groups, "time": time, "exposure": exposure, "trials": trials}
-        given |= {"frequency": frequency, "event": event}
-        roles = {
-            "cluster" if name == "groups" else name: (
-                values if isinstance(values, str) else as_column(values, name, len(y))
-            )
-            for name, values in given.items()
-            if values is not None
-        }
-        self._fit(FitData(X, y, sample_weight, roles))
+        weights = sample_weight
+        if weights is not None:
+            weights = _check_sample_weight(weights, y, dtype=float, ensure_non_negative=True)
+        if (class_weight := getattr(self, "class_weight", None)) is not None:
+            check_classification_targets(y)
+            weights = compute_sample_weight(class_weight, y) * (1 if weights is None else weights)
+        given = (weights, groups, time, exposure, trials, frequency, event)
+        self._select(X, y, {r: v for r, v in zip(ROLES, given, strict=True) if v is not None})
         return self
 
-    def _fit(self, data: FitData) -> None:
-        raise NotImplementedError
-
-    def _select(self, data: FitData, family: str | Family) -> None:
-        data = data.without_weightless()
-        X, y = data.X, data.y
+    def _select(self, X: Any, y: Any, roles: dict[str, Any], **options: Any) -> None:
+        """`options` are those of `select` that follow from the target, such as its family."""
+        arrays = {r: as_column(v, r, len(y)) for r, v in roles.items() if not isinstance(v, str)}
+        if "weights" in roles and len(rows := np.flatnonzero(roles["weights"])) < len(y):
+            if not len(rows):
+                raise StreamselError("Every sample weight is zero. Give some a positive weight.")
+            X = X.take(rows) if is_a(X, "pyarrow", "Table") else _safe_indexing(X, rows)
+            y, arrays = y[rows], {role: take(values, rows) for role, values in arrays.items()}
         if len(y) < _FEWEST_ROWS:
-            raise StreamselError(
-                f"There are {len(y)} sample(s), and at least {_FEWEST_ROWS} are needed."
-            )
-        self.model_: Model = select(
-            self._with_names(X),
-            y,
-            names=None if is_frame(X) else self._names(),
-            family=family,
-            weights=data.weights,
-            **data.roles,
-            **self._options(),
-        )
-
-    def _options(self) -> dict[str, Any]:
+            raise StreamselError(f"There are {len(y)} sample(s), and {_FEWEST_ROWS} are needed.")
         seed = self.random_state
         if not isinstance(seed, Integral):
             seed = check_random_state(seed).randint(np.iinfo(np.int32).max)
-        plain = ("alpha", "rule", "exportable", "max_terms", "max_seconds", "max_memory")
-        return {
-            **{name: getattr(self, name) for name in (*plain, "independent")},
-            **{name: self._named(name) for name in ("force", "categorical", "text", "as_is")},
-            "generate": False,
-            "seed": int(seed),
-        }
+        own = {name: value for name, value in vars(self).items() if name in _OF_SELECT}
+        own |= {name: self._named(name) for name in ("force", "categorical", "text", "as_is")}
+        if isinstance(signs := own.get("monotone"), Mapping):
+            own["monotone"] = dict(zip(self._named("monotone"), signs.values(), strict=True))
+        own |= {"names": None if is_frame(X) else self._names(), "seed": int(seed)}
+        self.model_: Model = select(self._with_names(X), y, **(own | roles | arrays | options))
+
+    def _served(self, X: Any) -> Any:
+        """X as the fitted model reads it."""
+        return self._with_names(self._checked(X))
 
     def _checked(self, X: Any, *, reset: bool = False) -> Any:
         """Data frames stay as they are, so that each column keeps its type."""
@@ -216,13 +173,6 @@ class Modeller(Estimator):
     smooth: bool = False
     background: bool = True
     monotone: Mapping[str | int, int] | None = None
-
-    def _options(self) -> dict[str, Any]:
-        monotone = self.monotone
-        if isinstance(monotone, Mapping):
-            monotone = dict(zip(self._named("monotone"), monotone.values(), strict=True))
-        own = {"generate": self.generate, "smooth": self.smooth, "background": self.background}
-        return {**super()._options(), **own, "monotone": monotone}
 
 
 def without_records(y: Any, event: Any) -> tuple[Any, Any]:

@@ -18,7 +18,7 @@ from streamsel.model.batches import checked_scores
 from streamsel.model.labelled import scoring_rows
 from streamsel.model.recipe import linear_scores
 from streamsel.model.scores import assess
-from streamsel.sklearn.base import FitData, Modeller, without_records
+from streamsel.sklearn.base import Modeller, without_records
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -38,14 +38,14 @@ class StreamRegressor(RegressorMixin, Modeller):
 
     __metadata_request__score = dict.fromkeys(TARGET_ROLES, True)
 
-    def _fit(self, data: FitData) -> None:
-        family = given_family(self.family)
-        if data.is_plain and family and family.has_classes:
+    def _select(self, X: Any, y: Any, roles: dict[str, Any], **options: Any) -> None:
+        family, plain = given_family(self.family), roles.keys().isdisjoint(TARGET_ROLES)
+        if plain and family and family.has_classes:
             raise StreamselError(f"The family {family.name} is for classes. Use StreamClassifier.")
-        self._select(data, family or ("gaussian" if data.is_plain else "auto"))
+        super()._select(X, y, roles, family=family or ("gaussian" if plain else "auto"))
 
     def predict(self, X: Any) -> Floats:
-        X = self._with_names(self._checked(X))
+        X = self._served(X)
         return self.model_.predict(X)
 
     def score(
@@ -59,14 +59,14 @@ class StreamRegressor(RegressorMixin, Modeller):
         event: Any = None,
     ) -> float:
         """A Cox model's concordance, or R². With exposure or trials it is that of the counts."""
-        X, model = self._with_names(self._checked(X)), self.model_
+        X, model = self._served(X), self.model_
         y, event = without_records(y, event)
         if model.distribution.censored and event is None and "event" in model.array_roles:
             warn("score got no events, so every duration counts as ended. Give y as records.")
             event = np.ones(len(y))
         given = {"exposure": exposure, "trials": trials, "event": event, "weights": sample_weight}
-        rows = scoring_rows(model, X, np.ravel(y), **given)
-        sample, linear = rows.sample, linear_scores(model, rows.frame)
+        frame, sample = scoring_rows(model, X, np.ravel(y), **given)
+        linear = linear_scores(model, frame)
         if model.distribution.censored:
             return assess(linear, sample).scores.get("concordance", np.nan)
         sizes = 1.0 if sample.sizes is None else sample.sizes
@@ -91,18 +91,17 @@ class StreamClassifier(ClassifierMixin, Modeller):
 
     class_weight: Any = None
 
-    def _fit(self, data: FitData) -> None:
-        check_classification_targets(data.y)
-        data = data.by_class(self.class_weight)
-        self.classes_, codes = np.unique(data.y, return_inverse=True)
+    def _select(self, X: Any, y: Any, roles: dict[str, Any], **options: Any) -> None:
+        check_classification_targets(y)
+        self.classes_, codes = np.unique(y, return_inverse=True)
         #: The places in `classes_` of the model's classes, which lacks those without any weight.
-        self._fitted = np.flatnonzero(np.bincount(codes, data.weights))
+        self._fitted = np.flatnonzero(np.bincount(codes, roles.get("weights")))
         if len(self._fitted) == 1:
             raise StreamselError(
                 f"Only one class, {self.classes_.tolist()[self._fitted[0]]!r}, is among the "
                 "samples with a positive weight. Give samples of at least two."
             )
-        self._select(data, "binomial" if len(self._fitted) == 2 else "multinomial")
+        super()._select(X, y, roles, family="binomial" if len(self._fitted) == 2 else "multinomial")
 
     def predict(self, X: Any) -> Any:
         likeliest = self._scores(X).argmax(axis=1)
@@ -121,7 +120,7 @@ class StreamClassifier(ClassifierMixin, Modeller):
         return scores[:, 1] if len(self.classes_) == 2 else scores
 
     def _scores(self, X: Any) -> Floats:
-        X = self._with_names(self._checked(X))
+        X = self._served(X)
         linear = checked_scores(self.model_, X)
         scores = np.full((len(linear), len(self.classes_)), -np.inf)
         scores[:, self._fitted] = np.c_[0 * linear, linear] if linear.shape[1] == 1 else linear

@@ -11,18 +11,18 @@ from sklearn import get_config
 from sklearn.base import TransformerMixin
 from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import _safe_indexing
-from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import _check_feature_names_in, check_is_fitted
 
 from streamsel.connectors.tables.frames import is_a
 from streamsel.errors import warn
 from streamsel.features.expressions.expression import rewritten
 from streamsel.inference.family import Family
+from streamsel.inference.roles import TARGET_ROLES
 from streamsel.investing.spending import whole
 from streamsel.model.drift import Monitor
 from streamsel.model.recipe import frame_for, open_for
 from streamsel.model.terms import column_names, unique_names
-from streamsel.sklearn.base import Estimator, FitData, Modeller, is_frame
+from streamsel.sklearn.base import Estimator, Modeller, is_frame
 
 #: A transformer takes an integer target with at most this many values as classes.
 _MOST_CLASSES = 30
@@ -35,15 +35,11 @@ class _Transformer(Estimator):
     class_weight: Any = None
     placeholder: bool = True
 
-    def _fit(self, data: FitData) -> None:
-        family, y = self.family, data.y
-        if self.class_weight is not None:
-            check_classification_targets(y)
-        few = min(_MOST_CLASSES, len(y) // 3)
-        integers = data.is_plain and y.dtype.kind in "iu"
-        if family == "auto" and integers and 2 < len(np.unique(y)) <= few:
-            family = "multinomial"
-        self._select(data.by_class(self.class_weight), family)
+    def _select(self, X: Any, y: Any, roles: dict[str, Any], **options: Any) -> None:
+        codes = y.dtype.kind in "iu" and 2 < len(np.unique(y)) <= min(_MOST_CLASSES, len(y) // 3)
+        if self.family == "auto" and codes and roles.keys().isdisjoint(TARGET_ROLES):
+            options["family"] = "multinomial"
+        super()._select(X, y, roles, **options)
         if self._is_empty():
             output = f"one column of zeros, {_PLACEHOLDER!r}" if self.placeholder else "empty"
             warn(f"No feature was selected, so the output is {output}.")
@@ -59,6 +55,9 @@ class _Transformer(Estimator):
         """Whether `set_output` or the global setting asks for a data frame, which is dense."""
         own = getattr(self, "_sklearn_output_config", {})
         return bool(own.get("transform", get_config()["transform_output"]) != "default")
+
+    def _like(self, X: Any, values: Any) -> Any:
+        return type(X)(values) if sparse.issparse(X) and not self._wants_frame() else values
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -83,11 +82,10 @@ class StreamSelector(SelectorMixin, _Transformer):
 
     k: int | None = None
 
-    def _options(self) -> dict[str, Any]:
-        if self.k is None:
-            return super()._options()
-        whole("k", self.k, 1)
-        return super()._options() | {"rank": True, "generate": True}
+    def _select(self, X: Any, y: Any, roles: dict[str, Any], **options: Any) -> None:
+        if ranks := self.k is not None:
+            whole("k", self.k, 1)
+        super()._select(X, y, roles, rank=ranks, generate=ranks)
 
     def _is_empty(self) -> bool:
         return self.k is None and super()._is_empty()
@@ -99,20 +97,16 @@ class StreamSelector(SelectorMixin, _Transformer):
 
     def transform(self, X: Any) -> Any:
         """The selected columns as they are, in their order in X."""
-        X, kept = self._checked(X), np.flatnonzero(self._get_support_mask())
-        as_frame = self._wants_frame()
-        if self._is_placeholder():
+        X, kept = self._checked(X), self.get_support(indices=True)
+        if self._is_empty():
             dtype = X.dtype if not is_frame(X) and X.dtype.kind == "f" else float
-            zeros = np.zeros((X.shape[0], 1), dtype)
-            return type(X)(zeros) if sparse.issparse(X) and not as_frame else zeros
-        if not is_frame(X):
-            return X[:, kept].toarray() if sparse.issparse(X) and as_frame else X[:, kept]
-        if not len(kept):
-            return np.empty((X.shape[0], 0))
+            return self._like(X, np.zeros((X.shape[0], int(self.placeholder)), dtype))
         if is_a(X, "pyarrow", "Table"):
             return np.asarray(X.select(kept.tolist()))
         columns = _safe_indexing(X, kept, axis=1)
-        return columns if as_frame else np.asarray(columns)
+        if self._wants_frame():
+            return columns.toarray() if sparse.issparse(X) else columns
+        return np.asarray(columns) if is_frame(X) else columns
 
     def inverse_transform(self, X: Any) -> Any:
         """X with columns of zeros where the others were."""
@@ -154,13 +148,12 @@ class StreamTransformer(TransformerMixin, _Transformer, Modeller):
     """
 
     def transform(self, X: Any) -> Any:
-        X, model = self._with_names(self._checked(X)), self.model_
+        X, model = self._served(X), self.model_
         (monitor := Monitor(model)).check(frame_for(model, open_for(model, X)))
         monitor.warn()
-        terms = model.transform(X).columns
-        terms = [np.zeros(X.shape[0])] if self._is_placeholder() else list(map(np.asarray, terms))
-        values = np.array(terms).reshape(len(terms), X.shape[0]).T
-        return type(X)(values) if sparse.issparse(X) and not self._wants_frame() else values
+        if self._is_empty():
+            return self._like(X, np.zeros((X.shape[0], int(self.placeholder))))
+        return self._like(X, np.column_stack(model.transform(X).columns))
 
     def get_feature_names_out(self, input_features: Any = None) -> Any:
         """The terms' names, written with `input_features`, such as a vectorizer's words."""

@@ -82,6 +82,7 @@ def test_a_column_that_the_user_names_stays(option):
         ("n", np.arange(40), "row number"),
         ("n", RNG.permutation(500)[:400] + 7001, "row number"),
         ("CustomerID", RNG.choice(10**9, 50), "row number"),
+        ("IDpol", np.arange(50) * 37, "row number"),
         ("shop_id", RNG.integers(9, size=200), "ID"),
         ("place", RNG.choice(RNG.integers(10_000, 99_999, 100), 1000), "code"),
         ("zip", RNG.integers(98_001, 98_070, 1000), "code"),
@@ -131,6 +132,15 @@ def test_a_lone_wild_target_is_refused_by_its_row(path):
 def test_a_refit_refuses_a_wild_target():
     with pytest.raises(ss.StreamselError, match="row 8 "):
         select(TABLE).refit(with_target([7], 20_345.6))
+
+
+def test_a_code_that_training_lacked_is_refused():
+    model, coded = select(TABLE), TABLE.assign(x=TABLE.x.mask(NOISE > 2, -999))
+    for use in (model.predict, model.refit):
+        with pytest.raises(ss.StreamselError, match="'x' holds -999, a code"):
+            use(coded)
+    assert len(model.predict(coded, as_is="x")) == N
+    assert len(model.predict(TABLE.assign(x=TABLE.x.mask(NOISE > 3, -5.0)))) == N
 
 
 def test_long_tails_are_not_wild():

@@ -58,12 +58,9 @@ def test_the_automatic_family(values, family, classes):
     assert family in target.notes[0]
 
 
-def test_hints():
-    def notes(values):
-        return " ".join(encode_target(values, name="y").notes)
-
-    assert "look like numbers" in notes(["1", "2.5", "3", "?"] * 10)
-    assert "under five rows: 'c'" in notes(["a", "b"] * 10 + ["c"])
+def test_a_note_counts_the_rarest_class_and_does_not_name_it():
+    (note,) = encode_target(["a", "b"] * 10 + ["Jane"], name="y").notes
+    assert "1 of 21 rows" in note and "Jane" not in note
 
 
 @pytest.mark.parametrize("positive", [0, 0.0, "0", False, np.int64(0)])
@@ -105,6 +102,8 @@ def test_missing_targets_are_left_out_and_counted(values):
         (range(9), {"positive": 1}, "modelled as gaussian"),
         (WORDS, {"positive": "yess"}, "Did you mean 'yes'"),
         ([f"id{i}" for i in range(50)], {}, "50 different labels in 50 rows"),
+        (["1", "2.5", "3", "?"] * 10, {}, "mostly spells numbers"),
+        (list(map(str, range(40))) * 5, {}, "mostly spells numbers"),
         ([1, "a", 2, "b", 3], {}, "all of one type"),
         (np.ones((9, 2)), {}, "one column"),
         (np.arange(9) * 1e200, {}, "other units"),

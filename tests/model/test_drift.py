@@ -137,8 +137,8 @@ def test_a_released_model_says_what_it_lacks():
     [
         ("doors", lambda x: pa.nulls(len(x)), "is missing in all 40 rows"),
         ("town", lambda x: pa.nulls(len(x)), "is missing in all 40 rows"),
-        ("heat", lambda x: x * 100, "seems to be in other units"),
-        ("heat", lambda x: x / 100, "seems to be in other units"),
+        ("heat", lambda x: x * 100, "is in other units"),
+        ("heat", lambda x: x / 100, "is in other units"),
     ],
 )
 @pytest.mark.filterwarnings("ignore:These rows differ")
