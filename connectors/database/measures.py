@@ -51,23 +51,15 @@ class Measures:
 
     The rows have a time `t`, were `known` by then or later that day, and lie within `width` of
     their cut-off, `end`. `back` counts their times from the latest. `day` is the unit of time.
-
-    With `in_parts`, the totals are those of `parts`: aggregates of the rows that share their
-    labels. A filter is then tested once for each part, and not for each row.
     """
 
-    def __init__(
-        self, dialect: Dialect, end: str, day: float, width: float | None, in_parts: bool
-    ) -> None:
-        self.parts: dict[str, str] = {}
+    def __init__(self, dialect: Dialect, end: str, day: float, width: float | None) -> None:
         self.totals: dict[str, str] = {}
         self.sums: dict[str, str] = {}
         #: For `last`: the times of the rows that count, whose latest the rows must come with.
         self.latest: dict[str, str] = {}
         self._dialect, self._end, self._day = dialect, end, dialect.literal(day)
-        self._width, self._in_parts = width, in_parts
-        #: The largest `back` that is asked for.
-        self.most_rows = 0
+        self._width = width
 
     def of(self, recipe: Json, aliases: Mapping[tuple[str, str], str]) -> str:
         """SQL for a recipe. `aliases` name the rows' columns, by their role and their name."""
@@ -89,94 +81,79 @@ class Measures:
 
     def _in(self, window: Json) -> str:
         if "rows" in window:
-            self.most_rows = max(self.most_rows, window["rows"])
             return f"back <= {window['rows']}"
         width = width_of(window)
         if width is None or width == self._width:
             return ""
         return f"known >= {self._end} - {self._dialect.literal(width)}"
 
-    def _sql(self, function: str, value: str, test: str) -> str:
-        """A function of `value`, over the rows in which `test` holds, if there is one."""
+    def _sql(self, function: str, every: str, test: str) -> str:
+        """A function of the values `every`, or of those for which `test` holds, if there is one."""
+        value = _where(every, test)
         match function:
             case "count":
-                return self._dialect.double(self._total(function, value, test))
-            case "min" | "max":
-                return self._total(function, value, test)
+                return self._dialect.double(self._total(f"count({value})"))
             case "distinct":
-                counted = f"count(DISTINCT {_where(value, test)})"
-                return _named(self._dialect.double(counted), self.totals, "a")
+                return self._dialect.double(self._total(f"count(DISTINCT {value})"))
+            case "min" | "max":
+                return self._total(f"{function}({value})")
             case "sum":
-                return self._sum(value, test)
+                return self._sum(value)
             case "mean":
-                return self._mean(value, value, test)
+                return self._mean(value, value)
             case "share":
-                return f"{self._sql('count', value, test)} / {self._count(value, '')}"
+                return f"{self._sql('count', every, test)} / {self._count(every)}"
             case "rate":
-                age = f"{self._end} - {self._total('min', 't', '')}"
-                amount = self._sql("count" if value == "t" else "sum", value, test)
-                return f"{self._dialect.factor(amount)} / (({age}) / {self._day})"
+                amount = self._sql("count" if every == "t" else "sum", every, test)
+                return f"{self._dialect.factor(amount)} / ({self._sql('age', 't', '')})"
             case "std":
-                return f"sqrt({self._variance(value, value, test, '0')})"
+                return f"sqrt({self._variance(value, value, '0')})"
             case "recency" | "age":
-                moment = self._total("max" if function == "recency" else "min", value, test)
+                moment = self._total(f"{'max' if function == 'recency' else 'min'}({value})")
                 return f"({self._end} - {moment}) / {self._day}"
-        return self._slope(value, test) if function == "trend" else self._last(value, test)
+            case "trend":  # The least-squares slope, which is missing for rows of one time.
+                time = _where(f"(t - {self._end}) / {self._day}", f"{value} IS NOT NULL")
+                product, means = self._mean_product(time, value, value)
+                return f"({product} - {means}) / {self._variance(time, value, 'NULL')}"
+        known = f"{value} IS NOT NULL"
+        if self._dialect.name == "duckdb":  # It orders pairs, and so need not sort the rows.
+            pair = _where(f"struct_pack(a := t, b := {value})", known)
+            return f"({self._total(f'max({pair})')}).b"
+        latest = _named(_where("t", known), self.latest, "latest")
+        return self._total(f"max({_where(value, f't = {latest}')})")
 
-    def _total(self, function: str, sql: str, test: str) -> str:
-        if not self._in_parts:
-            return _named(f"{function}({_where(sql, test)})", self.totals, "a")
-        part = _where(_named(f"{function}({sql})", self.parts, "p"), test)
-        counted = self._dialect.double(f"COALESCE(sum({part}), 0)")
-        return _named(counted if function == "count" else f"{function}({part})", self.totals, "a")
+    def _total(self, aggregate: str) -> str:
+        return _named(aggregate, self.totals, "a")
 
-    def _count(self, sql: str, test: str) -> str:
-        return f"NULLIF({self._total('count', sql, test)}, 0)"
+    def _count(self, sql: str) -> str:
+        return f"NULLIF({self._total(f'count({sql})')}, 0)"
 
-    def _sum(self, sql: str, test: str, *, signed: bool = True) -> str:
+    def _sum(self, sql: str, *, signed: bool = True) -> str:
         # The last bits of a sum depend on the order of its rows, which no database fixes. Left in,
         # they would put a row on one side of a step in training and on the other when scored.
-        exact, cases = self._total("sum", sql, test), ""
+        exact, cases = self._total(f"sum({sql})"), ""
         if signed:
-            size = self._total("sum", f"abs({sql})", test)
-            cases = f"WHEN abs({exact}) * 1e13 < {size} THEN 0 "
+            cases = f"WHEN abs({exact}) * 1e13 < {self._total(f'sum(abs({sql}))')} THEN 0 "
         cases += f"WHEN abs({exact}) < 1e290 THEN {self._dialect.rounded(exact)}"
         return _named(f"CASE {cases} ELSE {exact} END", self.sums, "s")
 
-    def _mean(self, sql: str, value: str, test: str, *, signed: bool = True) -> str:
+    def _mean(self, sql: str, value: str, *, signed: bool = True) -> str:
         """Of `sql`, which is null just where `value` is. Only if `signed` may its terms cancel."""
-        total = self._dialect.factor(self._sum(sql, test, signed=signed), 1)
-        return f"({total} / {self._count(value, test)})"
+        return f"({self._dialect.factor(self._sum(sql, signed=signed), 1)} / {self._count(value)})"
 
-    def _mean_product(self, x: str, y: str, value: str, test: str) -> tuple[str, str]:
+    def _mean_product(self, x: str, y: str, value: str) -> tuple[str, str]:
         """E[xy], and E[x] E[y]. Each of the two is the `value` or a time before the cut-off."""
         factor = self._dialect.factor
-        means = (factor(self._mean(one, value, test, signed=one == value)) for one in (x, y))
-        product = self._mean(f"{factor(x)} * {factor(y)}", value, test, signed=x != y)
-        return product, " * ".join(means)
+        means = (factor(self._mean(one, value, signed=one == value)) for one in (x, y))
+        return self._mean(f"{factor(x)} * {factor(y)}", value, signed=x != y), " * ".join(means)
 
-    def _variance(self, sql: str, value: str, test: str, if_constant: str) -> str:
-        square, squared = self._mean_product(sql, sql, value, test)
+    def _variance(self, sql: str, value: str, if_constant: str) -> str:
+        square, squared = self._mean_product(sql, sql, value)
         kept = self._dialect.literal(1 - _LEAST_VARIANCE)
         return (
             f"CASE WHEN {square} * {kept} <= {squared} THEN {if_constant} "
             f"ELSE {square} - {squared} END"
         )
-
-    def _slope(self, value: str, test: str) -> str:
-        """Of the least-squares line. It is missing where the rows have only one time."""
-        time = _where(f"(t - {self._end}) / {self._day}", f"{value} IS NOT NULL")
-        product, means = self._mean_product(time, value, value, test)
-        return f"({product} - {means}) / {self._variance(time, value, test, 'NULL')}"
-
-    def _last(self, value: str, test: str) -> str:
-        known = f"{value} IS NOT NULL"
-        if self._dialect.name == "duckdb":  # It orders pairs, and so need not sort the rows.
-            pair = _where(f"struct_pack(a := t, b := {value})", known)
-            return f"({self._total('max', pair, test)}).b"
-        times = _where("t", " AND ".join(filter(None, [test, known])))
-        latest = _named(times, self.latest, "latest")
-        return self._total("max", _where(value, f"t = {latest}"), test)
 
 
 def _named(sql: str, names: dict[str, str], stem: str) -> str:

@@ -4,7 +4,6 @@ An anchor is a distinct key and cut-off of the first source. Events are the rows
 Each anchor is paired with its past events, and the pairs are grouped by anchor.
 """
 
-import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -29,9 +28,6 @@ from streamsel.errors import StreamselError
 _COLUMNS_PER_QUERY = 200
 #: Slots are this much wider than a window, so that rounding cannot put it in three of them.
 _SLOT_MARGIN = 1 + 2**-7
-#: With this many filters, it pays to total the rows that share their labels first. Each anchor
-#: then has a part for every combination of the levels, so there must not be too many of those.
-_FEWEST_FILTERS, _MOST_PARTS = 4, 128
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,42 +94,35 @@ class _Query:
         self._indexed = joining.exported and bool(
             indexed_time("", self._clock.stored, self._dialect)
         )
-        self._width, self._paired = _widest(self._recipes), "column" in part.cutoff
+        self._width, self._end = _widest(self._recipes), ""
         self.anchor, self._key = joining.matched(part.ours, self._joins.first, part.key)
-        self._end = joining.end(part.cutoff) if part.cutoff else ""
-        if self._paired:
-            self.anchor, self._end = [*self.anchor, self._end], f"k{len(self.anchor) + 1}"
+        if part.cutoff:
+            self.anchor.append(joining.end(part.cutoff))
+            self._end = f"k{len(self.anchor)}"
         #: What the events call the columns that are read, by their role in a recipe.
         self._aliases = {
             (role, name): f"{letter}{i}"
             for role, letter in (("value", "x"), ("by", "b"), ("of", "d"))
             for i, name in enumerate(dict.fromkeys(r[role] for r in self._recipes if role in r), 1)
         }
-        by = {name: set[str]() for role, name in self._aliases if role == "by"}
-        for recipe in (r for r in self._recipes if "by" in r):
-            by[recipe["by"]].add(recipe["level"])
-        sizes, counts = list(map(len, by.values())), any("of" in r for r in self._recipes)
-        few = math.prod(size + 1 for size in sizes) <= _MOST_PARTS and not counts
-        self._parting = by if few and sum(sizes) >= _FEWEST_FILTERS else {}
 
     def clauses(self) -> list[str]:
         anchor, fence = aliases(len(self.anchor)), self._dialect.fence
         day = DAY if clock_of(self._part.cutoff, self._joining.kinds) == "seconds" else 1
-        measures = Measures(self._dialect, self._end, day, self._width, bool(self._parting))
+        measures = Measures(self._dialect, self._end, day, self._width)
         cells = [measures.of(recipe, self._aliases) for recipe in self._recipes]
         rows, over = self._pairs(), f"PARTITION BY {', '.join(anchor)}"
-        if measures.most_rows:
+        counts = [window.get("rows", 0) for r in self._recipes for window in windows_of(r)]
+        if any(counts):
             rank = f"dense_rank() OVER ({over} ORDER BY t DESC) AS back"
             rows = self._table("pairs", ["p.*", rank], f"FROM {rows}")
         if measures.latest:
             latest = [f"max({t}) OVER ({over}) AS {name}" for t, name in measures.latest.items()]
             rows = self._table("pairs", ["p.*", *latest], f"FROM {rows}")
-        if all("rows" in window for recipe in self._recipes for window in windows_of(recipe)):
-            rows += f" WHERE back <= {measures.most_rows}"
-        if self._parting:
-            labels = [self._aliases["by", name] for name in self._parting]
-            rows = self._grouped("parts", rows, [*anchor, *labels], measures.parts)
-        rows = self._grouped("totals", rows, anchor, measures.totals)
+        if all(counts):
+            rows += f" WHERE back <= {max(counts)}"
+        totals = [*anchor, *numbered("a", list(measures.totals))]
+        rows = self._table("totals", totals, f"FROM {rows}", f"GROUP BY {', '.join(anchor)}")
         if measures.sums:
             sums = ["t.*", *numbered("s", list(measures.sums))]
             rows = self._table("sums", sums, f"FROM {rows}", fence)
@@ -141,39 +130,29 @@ class _Query:
 
     def _pairs(self) -> str:
         """Each anchor with the events that were known by its cut-off, within the widest window."""
-        dialect, width, key = self._dialect, self._width, aliases(len(self._key))
-        end = f"a.{self._end}" if self._paired else self._end
+        dialect, width, anchor = self._dialect, self._width, aliases(len(self.anchor))
+        end, bounds = f"a.{self._end}", self._bounds() if self._indexed else {}
         events, carried = self._events(end)
-        tests = [f"e.known < {end}"] if end else []
-        tests += [f"e.known >= {end} - {dialect.literal(width)}"] if width else []
-        bounds = self._bounds() if self._indexed else {}
-        if bounds and (self._clock.time == self._clock.known or self._clock.stored == "date"):
-            tests = []
-        if not self._paired:
-            tests += [f"e.moment {sign} {bound}" for sign, bound in bounds.items()]
-            only = f"WHERE {' AND '.join(tests)}" if tests else ""
-            return self._table("pairs", [*key, *carried], f"FROM {events}", only)
-        anchor = aliases(len(self.anchor))
-        extras, back = numbered("bound", list(bounds.values())), ""
+        tests = [f"e.{k} = a.{k}" for k in aliases(len(self._key))]
         tests += [f"e.moment {sign} a.bound{i}" for i, sign in enumerate(bounds, 1)]
+        exact = bounds and (self._clock.time == self._clock.known or self._clock.stored == "date")
+        if self._end and not exact:
+            tests.append(f"e.known < {end}")
+            tests += [f"e.known >= {end} - {dialect.literal(width)}"] if width else []
         rows = self._table("cutoffs", numbered("k", self.anchor), f"FROM {self._joining.rows} AS f")
+        extras, grouping = numbered("bound", list(bounds.values())), ", ".join(anchor)
         if width and not bounds:
             # A window lies within two neighbouring slots that are a little wider than it. Joining
             # on the slot spares the database from comparing every pair of rows that share a key.
-            rows, back = f"{rows}, (SELECT 0 AS n UNION ALL SELECT 1) AS two", ", n"
+            rows, grouping = f"{rows}, (SELECT 0 AS n UNION ALL SELECT 1) AS two", f"{grouping}, n"
             extras = [f"{self._slot(self._end)} - n AS slot"]
             tests.append("e.slot = a.slot")
-        grouping = f"GROUP BY {', '.join(anchor)}{back}"
-        anchors = self._table("anchors", [*anchor, *extras], f"FROM {rows}", grouping)
-        tests = [*(f"e.{k} = a.{k}" for k in key), *tests]
+        anchors = self._table("anchors", [*anchor, *extras], f"FROM {rows}", f"GROUP BY {grouping}")
         words, where = dialect.outer_join("a.k1", "e.k1")
-        return self._table(
-            "pairs",
-            [*(f"a.{k}" for k in anchor), *carried],
-            f"FROM {anchors}",
-            f"{words if where and not bounds else 'JOIN'} {events} ON {' AND '.join(tests)}",
-            "" if bounds else where,
-        )
+        words, where = (words, where) if where and not bounds else ("JOIN", "")
+        join = f"{words} {events} ON {' AND '.join(tests)}"
+        items = [*(f"a.{k}" for k in anchor), *carried]
+        return self._table("pairs", items, f"FROM {anchors}", join, where)
 
     def _bounds(self) -> dict[str, str]:
         """Limits for the column of times in its own type, by the sign of the comparison."""
@@ -201,9 +180,6 @@ class _Query:
             row, late = reached[via]
             view: View = "number" if role == "value" else "label"
             cell = row.view(view, name.removeprefix(f"{via}.") if via else name)
-            if role == "by" and self._parting:
-                levels = ", ".join(map(dialect.literal, sorted(self._parting[name])))
-                cell = f"CASE WHEN {cell} IN ({levels}) THEN {cell} END"
             items.append(f"{cell} AS {alias}")
             if late:
                 items.append(f"{late.known} AS known_{alias}")
@@ -213,18 +189,12 @@ class _Query:
         if self._indexed:
             items.append(f"{clock.column} AS moment")
             return self._table("events", items, *joins.clauses), carried
-        if self._paired and self._width:
+        if self._width:
             items.append(f"{self._slot(clock.known)} AS slot")
-        wanted = ""
-        if self._paired and dialect.fence:  # The events are then computed before they are joined.
-            wanted = (
-                f"WHERE {self._key[0]} IN (SELECT {self.anchor[0]} FROM {self._joining.rows} f)"
-            )
-        return self._table("events", items, *joins.clauses, wanted, dialect.fence), carried
-
-    def _grouped(self, stem: str, rows: str, by: list[str], totals: Mapping[str, str]) -> str:
-        items = [*by, *(f"{sql} AS {name}" for sql, name in totals.items())]
-        return self._table(stem, items, f"FROM {rows}", f"GROUP BY {', '.join(by)}")
+        # Behind a fence the events are computed before they are joined, so only those wanted.
+        wanted = f"WHERE {self._key[0]} IN (SELECT {self.anchor[0]} FROM {self._joining.rows} f)"
+        fenced = [wanted, dialect.fence] if dialect.fence else []
+        return self._table("events", items, *joins.clauses, *fenced), carried
 
     def _slot(self, time: str) -> str:
         return f"floor({time} / {self._dialect.literal((self._width or 0) * _SLOT_MARGIN)})"

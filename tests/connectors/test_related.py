@@ -178,9 +178,7 @@ def test_many_filters_in_one_query_give_what_each_gives_alone(any_database):
     aisles = [f"orders.items.{m}goods.aisle={a}, 30d)" for m in measures for a in ("toys", "o'dds")]
     skus = [f"orders.items.{m}sku={sku}, 30d)" for m in measures for sku in (1, 7)]
     names = [*aisles, *skus, "orders.items.mean(price, 30d)"]
-    source = related(url)
-    together = source.read(names)
-    assert " p1" in of_terms(source, aisles[:2] + skus[:2]).to_sql(dialect=any_database.dialect)
+    together = related(url).read(names)
     for some in (aisles, names[len(aisles) :]):
         alone = related(url).read(some)
         for name in some:
