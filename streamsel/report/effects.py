@@ -20,7 +20,7 @@ from streamsel.report import cards
 from streamsel.report.cards import Card
 from streamsel.report.charts import Axis, chart
 from streamsel.report.fits import Subject
-from streamsel.report.grids import Grid, describe, grids, histogram, rows_at, settings, skewed
+from streamsel.report.grids import Grid, describe, grids, histogram, rows_at, settings
 from streamsel.report.page import number
 from streamsel.report.weights import cell_card, surface_card, word_cards
 
@@ -30,11 +30,8 @@ Setting = Mapping[str, Any]
 _MOST_SETTINGS = 400
 #: A table has the commonest levels and the most unusual ones, and at least and at most so many.
 _COMMONEST, _FEWEST_LEVELS, _MOST_LEVELS = 4, 12, 24
-#: An interaction gets a curve of its own, and a curve goes on into a tail, if that changes the
-#: linear score by this share of the effect.
+#: An interaction gets a curve of its own if it changes the score by this share of the effect.
 _NOTABLE = 0.15
-#: A tail this many times as long as the rest of a curve would squash it, and is put in words.
-_LONG_TAIL = 3
 #: A change of probability that a chart from 0 to 1 would not show.
 _FLAT = 0.02
 #: The edges of a 95% band, in standard deviations.
@@ -52,7 +49,9 @@ def effects(model: Recipe) -> list[Card]:
     named = [term for term in model.terms if not term.is_background]
     for name, known in varied.columns.items():
         if terms := [term for term in named if name in term.columns]:
-            drawn = word_cards(subject, name) if known.kind == "text" else varied.cards(name, terms)
+            drawn = list(word_cards(subject, name)) if known.kind == "text" else []
+            for grid in grids(known, [term.expression for term in terms]):
+                drawn.append(varied.card(name, grid, terms))
             others = list(dict.fromkeys(c for term in terms for c in term.columns if c != name))
             shared = [f"Shares terms with {abridged(others, 4)}."] if others else []
             found += [replace(card, remarks=[*card.remarks, *shared]) for card in drawn]
@@ -80,20 +79,12 @@ class _Varied:
         shapes = (t for t in model.terms if isinstance(t.expression, Shape) and not t.is_background)
         self._shaped = {term.columns[0] for term in shapes if len(term.columns) == 1}
 
-    def cards(self, name: str, terms: Sequence[Term]) -> Iterator[Card]:
-        known = self.columns[name]
-        expressions = [term.expression for term in terms]
-        for grid in grids(known, expressions):
-            near, beyond = self._tails(name, grid)
-            grid = grids(known, expressions, near)[0] if near else grid
-            yield self._card(name, grid, terms, beyond)
-
     def _mean(self, scores: Floats) -> Floats:
         model = self._subject.model
         return model.distribution.mean(np.maximum(scores, 0) if model.never_negative else scores)
 
-    def _card(self, name: str, grid: Grid, terms: Sequence[Term], remarks: list[str]) -> Card:
-        known = self.columns[name]
+    def card(self, name: str, grid: Grid, terms: Sequence[Term]) -> Card:
+        known, remarks = self.columns[name], list[str]()
         rows, usual = rows_at(known, grid), self._scores(name, grid.values, {})
         size, every = _spread(usual, rows), len(grid.labels)
         if grid.labels and known.kind == "category":
@@ -107,6 +98,7 @@ class _Varied:
             scores = self._scores(name, grid.values, setting)
             if _size(scores - usual) > _NOTABLE * _size(usual):
                 drawn[self._words_for(setting)] = scores
+        remarks += self._extremes(name, grid, max(map(_size, drawn.values())))
         # An interaction is drawn at its strongest, which most rows do not reach.
         size = max(size, *(_spread(scores, rows) / 4 for scores in drawn.values()))
         if self._subject.classes or grid.labels:  # There is room for one setting only.
@@ -147,25 +139,18 @@ class _Varied:
         under = histogram(self.columns[name], grid) if self._counted else ()
         return replace(card, plot=chart(series, across, up, under))
 
-    def _tails(self, name: str, grid: Grid) -> tuple[list[float], list[str]]:
-        """The extremes that the model treats unlike the curve's ends: to draw, and in words."""
-        known = self.columns[name]
+    def _extremes(self, name: str, grid: Grid, height: float) -> Iterator[str]:
+        """A remark on each extreme whose score is far beyond that end of a chart of this height."""
+        known, classes = self.columns[name], self._subject.classes
         if known.kind != "number" or not grid.x or not self._counted:
-            return [], []
-        curve, near, said = self._scores(name, grid.x, {}), [], []
+            return
         for side, which in ((0, "least"), (-1, "greatest")):
-            value = known.points[side]
-            there = self._scores(name, [value], {})
-            if np.abs(there - curve[side]).max() <= _NOTABLE * _size(curve):
-                continue
-            short = abs(value - grid.x[side]) <= _LONG_TAIL * (grid.x[-1] - grid.x[0])
-            if short or there.shape[1] > 1 or skewed(sorted([value, *grid.x])):
-                near.append(value)
-            else:
-                what = f"the {which} training value"
-                mean = number(self._mean(there)[0, 0], 3)
-                said.append(f"Off the chart, it reaches {mean} at {what}, {number(value)}.")
-        return near, said
+            scores = self._scores(name, [value := known.points[side], grid.x[side]], {})
+            if _size(scores) > height / 2:
+                k = cards.by_movement(scores)[0]
+                what, mean = f"P({classes[k]})" if classes else "it", self._mean(scores)[0, k]
+                where = f"the {which} training value, {number(value)}"
+                yield f"Off the chart, {what} reaches {number(mean, 3)} at {where}."
 
     def _errors(self, name: str, grid: Grid) -> Floats | None:
         """The posterior standard deviation of the column's own shape along the grid, as n × 1."""

@@ -20,7 +20,8 @@ from streamsel.model.marginals import Marginal
 from streamsel.report.charts import Counts, Scale
 from streamsel.report.page import number
 
-_POINTS = 48
+#: The points of a curve, and those of them at which another column's curve may be drawn.
+_POINTS, _SETTINGS = 48, 6
 #: A column with so few values is drawn at those alone.
 _FEW_VALUES = 12
 _WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
@@ -43,54 +44,37 @@ class Grid:
     scale: Scale = "linear"
 
 
-def grids(known: Marginal, terms: Sequence[Expression], far: Sequence[float] = ()) -> list[Grid]:
-    """One grid, or for a time one for each cycle that `terms` use. A text has none.
-
-    A number's grid also reaches the values in `far`.
-    """
-    parts = [part for term in terms for part in parts_of(term, known.column)]
-    gap = [None] if known.missing else _gap(parts)
+def grids(known: Marginal, terms: Sequence[Expression]) -> list[Grid]:
+    """One grid, or for a time one for each cycle that `terms` use. A text has none."""
+    parts = [part for term in terms for part in _parts_of(term, known.column)]
+    gap = [None] * bool(known.missing or any(isinstance(part, Missing) for part in parts))
     if known.kind == "text":
         return []
     if known.kind == "category" or known.typical is None:
         counted = zip(known.points, known.rows, strict=True)
-        named = [*(level for level, rows in counted if rows >= FEWEST_NAMED), *_levels(parts)]
-        rare = [UNSEEN] if known.unfamiliar else []
+        named = [level for level, rows in counted if rows >= FEWEST_NAMED]
+        named += [part.label for part in parts if isinstance(part, Level)]
+        rare = [UNSEEN] * bool(known.unfamiliar or any(isinstance(part, Rare) for part in parts))
         return [_as_bars(known, list(dict.fromkeys([*named, *rare, *gap])))]
     if known.kind == "time":
-        return _of_time(known, parts)
-    if known.exact and len(known.points) <= _FEW_VALUES:
-        grid = list(known.points)
-    else:
-        grid = _numbers(known, parts, far, (known.points[0], known.points[-1]))
+        return _of_time(known, parts, gap)
+    few = known.exact and len(known.points) <= _FEW_VALUES
+    grid = list(known.points) if few else _numbers(known, parts)
     if len(grid) <= 2 or all(isinstance(part, Missing) for part in parts):
         return [_as_bars(known, [*(grid if len(grid) <= 2 else [known.typical]), *gap])]
-    return [Grid(known.column, [*grid, *gap], grid, scale="log" if skewed(grid) else "linear")]
+    return [Grid(known.column, [*grid, *gap], grid, scale="log" if _skewed(grid) else "linear")]
 
 
 def settings(known: Marginal, term: Expression) -> list[Any]:
-    """A few values of a column, the typical one first, among which it switches `term` on."""
-    parts = parts_of(term, known.column)
-    found: list[Any]
+    """Some values of a column, the typical one first, among which it switches `term` on."""
     if known.kind == "text":
-        words = [" ".join(part.words) for part in parts if isinstance(part, Phrase)]
-        words += [part.letters for part in parts if isinstance(part, Fragment)]
-        found = [" ".join(words)]
-    elif known.kind == "category" or known.typical is None:
-        every = any(isinstance(part, Labels | ByLevel) for part in parts)
-        found = [*_levels(parts), *known.grid[1 : None if every else 2]]
-    elif known.kind == "time":
-        found = [v for s in _of_time(known, parts) for v in s.values[:: 1 + len(s.values) // 8]]
-    else:
-        grid = _numbers(known, parts)
-        inner = known.grid[1:-1] if len(known.grid) > 8 else grid
-        low, high = float(inner[0]), float(inner[-1])
-        found = [low, high]
-        for knot in _knots(parts):
-            if isinstance(knot, Comparison) and "=" in knot.relation:
-                found.append(knot.at)
-            found += [grid[0]] * (knot.at <= low) + [grid[-1]] * (knot.at >= high)
-    return list(dict.fromkeys([known.typical, *found, *_gap(parts)]))
+        words = [" ".join(part.words) for part in inside(term, Phrase)]
+        return [known.typical, " ".join([*words, *(one.letters for one in inside(term, Fragment))])]
+    found = [known.typical]
+    for grid in grids(known, [term]):
+        curve = grid.values[: len(grid.x)]
+        found += [*curve[:: 1 + len(curve) // _SETTINGS], *curve[-1:], *grid.values[len(curve) :]]
+    return list(dict.fromkeys(found))
 
 
 def describe(known: Marginal, value: Any) -> str:
@@ -105,7 +89,7 @@ def describe(known: Marginal, value: Any) -> str:
     return number(value, min(17, 4 + int(np.log10(max(1.0, abs(value) / spread)))))
 
 
-def parts_of(term: Expression, column: str) -> list[Part]:
+def _parts_of(term: Expression, column: str) -> list[Part]:
     """Every expression or axis in `term` that reads `column` alone, or by level."""
     axes = inside(term, Knots | Labels)
     alone = (part for part in inside(term, Expression) if part.columns == (column,))
@@ -113,62 +97,32 @@ def parts_of(term: Expression, column: str) -> list[Part]:
     return [*alone, *tables, *(axis for axis in axes if axis.column == column)]
 
 
-def _gap(parts: Sequence[Part]) -> list[None]:
-    return [None] if any(isinstance(part, Missing) for part in parts) else []
-
-
 def _as_bars(known: Marginal, values: Sequence[Any]) -> Grid:
     return Grid(known.column, values, labels=[describe(known, value) for value in values])
 
 
-def _levels(parts: Sequence[Part]) -> list[str]:
-    rare = [UNSEEN] if any(isinstance(part, Rare) for part in parts) else []
-    return [*rare, *(part.label for part in parts if isinstance(part, Level))]
-
-
-def _knots(parts: Sequence[Part]) -> list[Comparison | Hinge]:
-    return [part for part in parts if isinstance(part, Comparison | Hinge)]
-
-
-def _numbers(
-    known: Marginal,
-    parts: Sequence[Part],
-    far: Sequence[float] = (),
-    within: tuple[float, float] = (-np.inf, np.inf),
-) -> list[float]:
-    """The middle 98% of the column, widened to `far` and to any step or bend that lies beyond."""
-    quantiles = np.array(known.grid, float)
+def _numbers(known: Marginal, parts: Sequence[Part]) -> list[float]:
+    """The middle 98% of the column, or all of it if that is one value, with each step and bend."""
+    quantiles = np.array(known.grid if len(known.grid) > 1 else known.points, float)
     low, high = quantiles[0], quantiles[-1]
-    knots = _knots(parts)
-    if low == high:
-        low, high = known.points[0], known.points[-1]
-    for knot in knots:
-        low = min(low, knot.base.low) if knot.at < quantiles[0] else low
-        high = max(high, knot.base.high) if knot.at >= quantiles[-1] else high
-    low, high = np.clip([min([low, *far]), max([high, *far])], *within)
+    between = (np.geomspace if _skewed(quantiles) else np.linspace)(low, high, _POINTS)
     bends = [at for part in parts if isinstance(part, Knots) for at in part.at]
-    marks = np.clip([low, high, *quantiles, *bends, *(knot.at for knot in knots)], low, high)
-    if len(np.unique(marks)) <= 2:
-        return np.unique(marks).tolist()  # type: ignore[no-any-return]
-    spaced = np.geomspace if skewed([low, *quantiles, high]) else np.linspace
-    between: Floats = spaced(low, high, _POINTS)
-    steps = np.array([knot.at for knot in knots if isinstance(knot, Comparison)])
-    if (quantiles == np.rint(quantiles)).all():  # A count has no values between its integers.
-        between = np.rint([*between, *(steps - 1), *(steps + 1)])
-    else:
-        nudge = 1e-4 * (high - low)
-        between = np.array([*between, *(steps - nudge), *(steps + nudge)])
-    return np.unique(np.clip([*marks, *between], low, high)).tolist()  # type: ignore[no-any-return]
+    bends += [part.at for part in parts if isinstance(part, Comparison | Hinge)]
+    steps = np.array([part.at for part in parts if isinstance(part, Comparison)])
+    whole = (quantiles == np.rint(quantiles)).all()  # A count has no values between its integers.
+    nudge = 1 if whole else 1e-4 * (high - low)
+    between = np.r_[between, steps - nudge, steps + nudge]
+    marks = np.r_[known.grid, bends, np.rint(between) if whole else between]
+    return list(map(float, np.unique(np.clip(marks, low, high))))
 
 
-def skewed(values: Sequence[float]) -> bool:
+def _skewed(values: Sequence[float] | Floats) -> bool:
     return values[0] > 0 and values[-1] > max(200 * values[0], 10 * float(np.median(values)))
 
 
-def _of_time(known: Marginal, parts: Sequence[Part]) -> list[Grid]:
+def _of_time(known: Marginal, parts: Sequence[Part], gap: list[None]) -> list[Grid]:
     used = {part.part for part in parts if isinstance(part, TimePart | Knots)}
-    name, typical = known.column, float(known.typical or 0)
-    gap, found = _gap(parts), []
+    name, typical, found = known.column, float(known.typical or 0), []
     if used & {"days", "year", "month", "day", "yearday"} or not used:
         # Whole weeks or days keep the shorter cycles where they are, so that they do not alias.
         first, last = float(known.grid[0]), float(known.grid[-1])

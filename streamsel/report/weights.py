@@ -87,7 +87,7 @@ def surface_card(classes: Sequence[str], term: Term, shape: Shape) -> Card:
     means = np.reshape(shape.outline.means, rows.shape)
     what = "the linear score"
     if classes:
-        first, last = (classes[pick(term.coef)] for pick in (np.argmax, np.argmin))
+        first, last = (classes[int(pick(term.coef))] for pick in (np.argmax, np.argmin))
         means, what = means * np.ptp(term.coef), f"the log odds of {first} against {last}"
     else:
         means = means * term.coef

@@ -157,7 +157,7 @@ def test_a_column_that_acts_only_through_a_product_is_not_drawn_flat(rng):
     effect = effect_of(ss.select({"a": a, "b": b}, 2 * a * b + rng.normal(size=1000)), "a")
     slopes = sorted(np.polyfit(curve.x, curve.y, 1)[0] for curve in effect.plot.series)
     assert effect.remarks == ["Shares terms with b."]
-    assert_allclose(slopes, [-2.8, 0, 2.8], atol=0.5)
+    assert_allclose(slopes, [-4.65, 0, 4.65], atol=0.5)
 
 
 def test_levels_rare_flags_and_words_are_bars(rng):

@@ -126,14 +126,13 @@ def test_a_rare_level_ranks_by_the_rows_that_it_moves(rng):
     assert rows == {"odd": "45 rows", "usual": "3,955 rows"}
 
 
-def test_a_curve_reaches_the_values_that_the_model_treats_differently(rng):
-    months = np.append(rng.integers(-20, 20, 3000), [60] * 10)
-    owed = np.append(rng.normal(size=3009), 80)
+def test_an_extreme_that_the_model_treats_differently_is_put_in_words(rng):
+    months, owed = rng.integers(-20, 20, 3010), np.append(rng.normal(size=3009), 80)
     y = months / 10 + owed + rng.normal(size=3010)
     model = ss.select({"months": months, "owed": owed}, y, force=["months", "owed"], generate=False)
-    assert curve_of(model, "months").x[-1] == 60
-    assert effect_of(model, "months").plot.counts[-1] == (60, 60, 10)
-    assert "at the greatest training value, 80" in effect_of(model, "owed").remarks[0]
+    assert curve_of(model, "months").x[-1] == 19 and not effect_of(model, "months").remarks
+    assert effect_of(model, "months").plot.counts[-1] == (19, 19, np.sum(months == 19))
+    assert "at the greatest training value, 80" in effect_of(model, "owed").remarks[-1]
 
 
 def test_a_smooth_model_has_bands_surfaces_and_level_tables(page_of, rng):
