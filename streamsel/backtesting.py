@@ -36,13 +36,9 @@ def backtest(
     only date. `gap`, such as "30d" or a number, is the least time from a training row to the
     period's start. `options` are those of `select`.
     """
-    if barred := [name for name in ("holdout", "checkpoint", "resume") if options.get(name)]:
-        raise StreamselError(f"backtest selects afresh for each period. Leave {barred[0]}= out.")
-    labels = [name for n in ("categorical", "text") for name in column_names(n, options.get(n))]
-    reading = Reading(categorical=tuple(labels))
-    source = open_source(data, names=options.pop("names", None), reading=reading)
-    if not source.repeatable or (time := _only_time(source) if time is None else time) is None:
-        raise StreamselError("backtest needs a table or a file, and its time= (--time).")
+    source = opened_for_runs("backtest", data, options)
+    if (time := _only_time(source) if time is None else time) is None:
+        raise StreamselError("backtest cannot tell the table's time. Give its time= (--time).")
     given = {role: options.get(role) for role in (*TARGET_ROLES, *WEIGHING_ROLES)}
     read = Roles(target, time=time, weights=given["weights"]).read(source)
     name, clock = read["time"]
@@ -56,7 +52,7 @@ def backtest(
     weights = as_numbers(*read["weights"][::-1]) if "weights" in read else 1.0
     if isinstance(given["weights"], str):
         options["drop"] = (*column_names("drop", options.get("drop")), given["weights"])
-    lines, before = [], None
+    lines, before = list[dict[str, Any]](), list[str]()
     for start, end in zip(starts, [*starts[1:], np.inf], strict=True):
         first = clock[int(np.argmax(times == start))]
         options["weights"] = weights * ~((times >= start) | (times > start - wait))
@@ -69,11 +65,27 @@ def backtest(
         rows, columns = scoring_rows(model, source, target, **given), model.columns
         own = np.flatnonzero((times[rows.sample.rows] >= start) & (times[rows.sample.rows] < end))
         scores = assess(linear_scores(model, rows.frame.take(own)), rows.sample.take(own)).scores
-        kept = None if before is None or not columns else np.isin(columns, before).mean()
+        kept = float(np.isin(columns, before).mean()) if lines and columns else None
         lines.append({"start": first, "rows": len(own), **scores, "columns": columns, "kept": kept})
         before = columns
     names = dict.fromkeys(name for line in sorted(lines, key=len, reverse=True) for name in line)
     return pa.table({name: [line.get(name) for line in lines] for name in names})
+
+
+def opened_for_runs(caller: str, data: Any, options: dict[str, Any]) -> Source:
+    """The data of several selections. It takes `names` out of their `options`."""
+    for name in ("holdout", "checkpoint", "resume"):
+        if options.get(name) is not None:
+            raise StreamselError(f"{caller} selects afresh in each run. Leave {name}= out.")
+    labels = [name for n in ("categorical", "text") for name in column_names(n, options.get(n))]
+    reading = Reading(categorical=tuple(labels))
+    source = open_source(data, names=options.pop("names", None), reading=reading)
+    if not source.repeatable:
+        raise StreamselError(
+            f"{caller} reads the data once for each run, and an iterator can be read only once. "
+            "Give a table or a file."
+        )
+    return source
 
 
 def _only_time(source: Source) -> str | None:

@@ -51,6 +51,13 @@ def test_halves_of_a_series_are_long_stretches(table, halves_of):
         assert sorted(stretches.mean(axis=1)) == [0] * 4 + [1] * 4
 
 
+def test_a_series_that_nobody_named_gives_no_stable_decoy():
+    y, *decoys = np.random.default_rng(0).normal(size=(9, 800)).cumsum(axis=1)
+    table = {"day": np.datetime64("2020-01-01") + np.arange(800), "y": y}
+    table |= {f"decoy{j}": decoy for j, decoy in enumerate(decoys)}
+    assert not stable.stability(table, "y", runs=4, generate=False).num_rows
+
+
 def test_the_cases_of_a_grouped_row_are_shared_between_the_halves(table, halves_of):
     table["cases"] = np.full(640, 4)
     first, second, *_ = halves_of(frequency="cases")
