@@ -187,7 +187,7 @@ def standard(series: Floats) -> Floats:
 def target(rng: Generator, family: str, signal: Floats, errors: Floats) -> Floats:
     """The errors of events and counts are a hidden part of their linear predictor."""
     if family == "binomial":
-        return (rng.random(len(signal)) < expit(signal + 1.5 * errors - 1)).astype(float)
+        return (rng.random(len(errors)) < expit(signal + 1.5 * errors - 1)).astype(float)
     if family == "poisson":
         return rng.poisson(3 * np.exp(signal + 0.6 * errors)).astype(float)
     return signal + errors

@@ -31,8 +31,8 @@ class Dependence:
     times: Floats | None = None
     #: The roles that nobody named, each with its column. Copies, and the rows' order, have none.
     found: Mapping[str, str | None] = field(default_factory=dict)
-    #: The found cluster's column, if it is a candidate whose levels are tested on rows.
-    group: str | None = None
+    #: The found columns whose own terms are claims about these very groups, or waves of a study.
+    fixed: tuple[str, ...] = ()
 
     @classmethod
     def read(cls, columns: RoleColumns, rows: Indices) -> "Dependence":
@@ -54,8 +54,10 @@ class Dependence:
         return (clusters,) if self.times is None or "time" in self.found else (clusters, self.times)
 
     def for_candidate(self, columns: tuple[str, ...]) -> "Dependence":
-        """The levels of a found group are a claim about these very groups, so its rows count."""
-        return Dependence() if columns == (self.group,) else self
+        """The levels of a `fixed` group are tested on rows, and those of waves across units."""
+        if len(columns) != 1 or columns[0] not in self.fixed:
+            return self
+        return replace(self, times=None) if columns[0] == self.found.get("time") else Dependence()
 
     @cached_property
     def grouping(self) -> Groups | None:

@@ -24,11 +24,10 @@ _PIECES = 96
 FEW_GROUPS = 10
 #: From this many, a test on their sums has nearly the power of one on the rows.
 MANY_GROUPS = 50
+#: Fewer times than this cannot tell a trend from the shocks that their rows share.
+FEW_TIMES = 6
 #: Times that fill less than this share of an even grid are taken in their order alone.
 _FILLED = 0.25
-#: The laws of errors: an AR(1) with one of these correlations between stretches, plus noise with
-#: one of these multiples of the variance of its steps.
-_PERSISTENCE, _NOISE = (0.0, 0.5, 0.75, 0.9, 1 - 1e-6), (1e-6, 1.0, 6.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -185,15 +184,3 @@ class Timeline:
         count = np.clip(len(self.clock.cells.codes) // _STRETCH_ROWS, _FEWEST_STRETCHES, STRETCHES)
         stretches = self.clock.cells.merged(int(count))
         return [stretches] if self.clusters is None else [stretches, self.clusters]
-
-    @cached_property
-    def laws(self) -> tuple[Floats, Floats]:
-        """Noise × persistence: the whitener of the steps between stretches, and its ln scale."""
-        stretches, parts = self.stretches, self.clock.cells.merged(4 * STRETCHES)
-        shares = (stretches.members @ parts.members.T).toarray() / stretches.sizes[:, None]
-        steps, places = np.diff(shares, axis=0), parts.means(self.trend)
-        distances = np.abs(places - places[:, None]) * ((len(stretches) - 1) / np.ptp(places))
-        noise = steps * (stretches.sizes.mean() / parts.sizes) @ steps.T
-        paths = [steps @ (rho**distances - 1) @ steps.T / (1 - rho) for rho in _PERSISTENCE]
-        roots = np.linalg.cholesky([[path + size * noise for path in paths] for size in _NOISE])
-        return np.linalg.inv(roots), np.log(np.diagonal(roots, axis1=2, axis2=3)).sum(axis=2)

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 import streamsel as ss
-from bench.workloads.dependence import autoregressive, clustered, panel, walks
+from bench.workloads.dependence import autoregressive, clustered, loadings, panel, seasons, walks
 from bench.workloads.dependent_selection import INDEPENDENT, quietly, table_of
 
 N = 800
@@ -152,6 +152,21 @@ def test_a_short_panel_keeps_its_trend_and_what_tells_its_units_apart(rng):
     assert {term.name: term.coef for term in model.terms} == pytest.approx(
         {"week": 1, "size": 2}, abs=0.3
     )
+
+
+def test_a_few_waves_are_findings_and_their_shocks_make_no_decoy_pass(rng):
+    who, wave = np.divmod(ROWS, 4)
+    values = loadings(rng, 13, N, 4)
+    values[0] += 2 * wave
+    model = plainly(table_of(values, who=[f"p{i}" for i in who], wave=wave), drop="who")
+    assert roles(model) == ("who", "wave") and model.columns == ["wave"]
+
+
+def test_a_season_is_found_though_the_decoys_would_explain_it(rng):
+    values = seasons(rng, 21, N)
+    values[0] = 0.35 * np.sin(ROWS * np.pi / 12) + rng.standard_normal(N)
+    model = plainly(table_of(values, date=DAYS), drop="date")
+    assert model.time == "date" and not model.terms
 
 
 def test_shocks_to_whole_months_are_no_trend(rng):

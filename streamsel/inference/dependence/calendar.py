@@ -29,6 +29,9 @@ _SHARP, _NEIGHBOURS, _MOST_CYCLES = 25.0, 12, 3
 _PADDING = 3
 #: A direction of the model is slow if its means over stretches keep this share of its variance.
 _SLOW_SHARE = 0.2
+#: The laws of errors: an AR(1) with one of these correlations between stretches, plus noise with
+#: one of these multiples of the variance of its steps.
+_PERSISTENCE, _NOISE = (0.0, 0.5, 0.75, 0.9, 1 - 1e-6), (1e-6, 1.0, 6.0)
 
 
 def is_trend(timeline: Timeline, columns: Floats) -> NDArray[np.bool_]:
@@ -85,7 +88,7 @@ def clock_patterns(timeline: Timeline, column: Floats) -> Floats:
     return np.transpose(patterns)
 
 
-class TrendTest:
+def slow_log_p(channel: Channel, timeline: Timeline, swept: Floats, *, trend: bool) -> float:
     """A regression of the residuals' means over stretches of time on a slow candidate's.
 
     Few means cannot show how persistent their errors are, so every law of a grid has its say, the
@@ -93,40 +96,47 @@ class TrendTest:
     twice its restricted log likelihood below the best, with the candidate fitted.
     Under the true law the two are independent, and their sum lies between χ²(1) and χ²(2). So the
     least sum is a valid statistic, whichever law is true.
+
+    Any other candidate must add to the `trend`, or two drifts would explain each other. A walk
+    that is buried in noise is as good as a trend, so only the others face such laws.
     """
+    stretches, weight = timeline.stretches, channel.row_weights
+    mass = stretches.sums(weight)[:, None]
+    # The model's slow directions are fitted again with the candidate. Otherwise the steps of a
+    # term that stood in for it would be found in both the candidate and the residuals.
+    sums = stretches.weighing(weight) @ channel.basis()[:, 1:]
+    model = _span(sums / np.sqrt(mass), math.sqrt(_SLOW_SHARE)) / np.sqrt(mass)
+    others = [] if trend else [stretches.means(timeline.trend)]
+    means = stretches.sums(np.c_[swept * weight, channel.residual]) / mass
+    columns = np.diff(np.column_stack([model, *others, means]), axis=0)
+    columns /= np.linalg.norm(columns, axis=0) + 1e-300
+    columns = np.c_[_span(columns[:, :-2], 1e-3), columns[:, -2:]]
+    if (freedom := len(columns) - columns.shape[1] + 1) < 1:
+        return 0.0
+    laws = _laws(timeline, _NOISE[:1] if trend else _NOISE)
+    roots = np.asarray(np.linalg.qr(np.linalg.solve(laws, columns[None]), mode="r"))
+    lengths = np.abs(np.diagonal(roots, axis1=1, axis2=2)) + 1e-12
+    slopes = roots[:, -2, -1] * np.sign(roots[:, -2, -2]) * np.sign(swept @ channel.residual)
+    t = np.maximum(slopes, 0) * (lengths[:, -2] > 1e-6) / lengths[:, -1] * math.sqrt(freedom)
+    deviates = special.ndtri(np.maximum(special.stdtr(freedom, -t), 1e-300))
+    misfits = np.log(np.diagonal(laws, axis1=1, axis2=2)).sum(axis=1)
+    misfits += np.log(lengths) @ np.r_[np.ones(columns.shape[1] - 1), freedom]
+    least = float(np.min(np.square(deviates) + 2 * (misfits - misfits.min())))
+    return float(np.logaddexp(log_normal_tail(least), -least / 2)) - LOG_2
 
-    def __init__(self, channel: Channel, timeline: Timeline) -> None:
-        self._timeline, stretches = timeline, timeline.stretches
-        self._weight = np.ones(len(channel.residual)) if channel.weight is None else channel.weight
-        self._mass, self._residuals = stretches.sums(self._weight), channel.residual
-        self._means = stretches.sums(channel.residual) / self._mass
-        # The model's slow directions are fitted again with the candidate. Otherwise the steps of a
-        # term that stood in for it would be found in both the candidate and the residuals.
-        roots = np.sqrt(self._mass)[:, None]
-        sums = stretches.sums(channel.basis() * self._weight[:, None])
-        directions, sizes, _ = np.linalg.svd(sums[:, 1:] / roots, full_matrices=False)
-        self._model = (directions / roots)[:, np.square(sizes) > _SLOW_SHARE]
 
-    def log_p(self, swept: Floats, *, trend: bool) -> float:
-        """Any other candidate must add to the `trend`, or two drifts would explain each other.
+def _laws(timeline: Timeline, noises: tuple[float, ...]) -> Floats:
+    """For each law, the Cholesky factor of the covariance of the steps between stretches' means."""
+    stretches, parts = timeline.stretches, timeline.clock.cells.merged(4 * STRETCHES)
+    shares = (stretches.members @ parts.members.T).toarray() / stretches.sizes[:, None]
+    steps, places = np.diff(shares, axis=0), parts.means(timeline.trend)
+    distances = np.abs(places - places[:, None]) * ((len(stretches) - 1) / np.ptp(places))
+    noise = steps * (stretches.sizes.mean() / parts.sizes) @ steps.T
+    paths = [steps @ (rho**distances - 1) @ steps.T / (1 - rho) for rho in _PERSISTENCE]
+    return np.linalg.cholesky([path + size * noise for size in noises for path in paths])
 
-        A walk that is buried in noise is as good as a trend, so only the others face such laws.
-        """
-        stretches, laws = self._timeline.stretches, self._timeline.laws
-        whiteners, log_scales = (part[0] if trend else np.concatenate(part) for part in laws)
-        x, y = stretches.sums(swept * self._weight) / self._mass, self._means
-        others = [] if trend else [stretches.means(self._timeline.trend)]
-        columns = np.diff(np.column_stack([self._model, *others, x, y]), axis=0)
-        columns /= np.linalg.norm(columns, axis=0) + 1e-300
-        axes, sizes, _ = np.linalg.svd(columns[:, :-2], full_matrices=False)
-        columns = np.c_[axes[:, sizes > 1e-3], columns[:, -2:]]
-        if (freedom := len(columns) - columns.shape[1] + 1) < 1:
-            return 0.0
-        roots = np.linalg.qr(whiteners @ columns, mode="r")
-        lengths = np.abs(np.diagonal(roots, axis1=1, axis2=2)) + 1e-12
-        slopes = roots[:, -2, -1] * np.sign(roots[:, -2, -2]) * np.sign(swept @ self._residuals)
-        t = np.maximum(slopes, 0) * (lengths[:, -2] > 1e-6) / lengths[:, -1] * math.sqrt(freedom)
-        deviates = special.ndtri(np.maximum(special.stdtr(freedom, -t), 1e-300))
-        misfits = log_scales + np.log(lengths) @ np.r_[np.ones(columns.shape[1] - 1), freedom]
-        least = float(np.min(np.square(deviates) + 2 * (misfits - misfits.min())))
-        return float(np.logaddexp(log_normal_tail(least), -least / 2)) - LOG_2
+
+def _span(columns: Floats, least: float) -> Floats:
+    """Orthonormal columns for the directions whose singular values exceed `least`."""
+    directions, sizes, _ = np.linalg.svd(columns, full_matrices=False)
+    return np.asarray(directions[:, sizes > least])

@@ -25,44 +25,40 @@ _TYPICAL_LEVEL = 1e-4
 class ClusterTest:
     """The test of single rows, and then the continuous test with each cluster as one row.
 
-    Where a few large clusters would leave that test few degrees of freedom, they are weighted down.
-    A candidate that varies mostly within clusters is then also freed of what their rows share.
-    Clusters that were `found` have shown no more than a shared level, so its rows then count.
+    Where a few large clusters would leave that test few degrees of freedom, they are weighted down,
+    and so is what their rows share. Clusters that were `found` have shown no more than a shared
+    level, so the rows count for a candidate that varies within them.
     """
 
     def __init__(self, rows: Test, channel: Channel, clusters: Groups, found: bool = False) -> None:
         self._rows, self._channel, self._clusters, self._found = rows, channel, clusters, found
-        self._scales = row_scales(channel)
-        self._residuals = channel.residual / self._scales
 
     def __call__(self, swept: Floats, log_p: float, enough: float) -> float:
         if (log_p := self._rows(swept, log_p, enough)) == 0:
             return log_p
-        clusters, column = self._clusters, swept * self._scales
+        clusters, column = self._clusters, swept * row_scales(self._channel)
         if _freedom(clusters.sizes) >= MANY_GROUPS:
             return _by_clusters(self._channel, clusters, swept, log_p, enough)
         lenient = self._found or len(clusters) < FEW_GROUPS
         within = clusters.share(column) < (1 - _BETWEEN if lenient else _BETWEEN)
-        filtered = self._within if within else self._between
-        test: Test = partial(_by_clusters, filtered.channel, clusters, signed=not within)
-        test = filtered.test if within and self._found else test
-        return filtered.through(test, swept, swept @ self._channel.residual, log_p, enough)
+        if within and self._found:
+            filtered, test = self._demeaned, self._demeaned.test
+        else:
+            filtered = self._balanced
+            test = partial(_by_clusters, filtered.channel, clusters, signed=not within)
+        return filtered.through(test, swept, float(swept @ self._channel.residual), log_p, enough)
 
     @cached_property
-    def _within(self) -> Filtered:
-        clusters, every = self._clusters, np.ones(len(self._clusters))
-        if self._found:
-            return Filtered.of(self._channel, [Filter(clusters, every, 0 * every)])
-        roots, means = np.sqrt(_balance(clusters.sizes, 0.0)), clusters.means(self._residuals)
-        shrunk = shrinkage(clusters.sizes, means, within_variance(clusters, self._residuals), every)
+    def _demeaned(self) -> Filtered:
+        every = np.ones(len(self._clusters))
+        return Filtered.of(self._channel, [Filter(self._clusters, every, 0 * every)])
+
+    @cached_property
+    def _balanced(self) -> Filtered:
+        clusters, residuals = self._clusters, self._channel.residual / row_scales(self._channel)
+        roots, within = np.sqrt(_balance(clusters.sizes)), within_variance(clusters, residuals)
+        shrunk = shrinkage(clusters.sizes, clusters.means(residuals), within, np.ones(len(roots)))
         return Filtered.of(self._channel, [Filter(clusters, roots, roots * shrunk)])
-
-    @cached_property
-    def _between(self) -> Filtered:
-        total = float(np.mean(np.square(self._residuals)))
-        variance = within_variance(self._clusters, self._residuals) or total
-        roots = np.sqrt(_balance(self._clusters.sizes, max(1 - variance / total, 0.0)))
-        return Filtered.of(self._channel, [Filter(self._clusters, roots, roots)])
 
 
 def panel_test(channel: Channel, units: Groups, times: Groups) -> Test:
@@ -75,7 +71,7 @@ def panel_test(channel: Channel, units: Groups, times: Groups) -> Test:
 
     def test(swept: Floats, log_p: float, enough: float) -> float:
         apart = less_shocks(channel, times, swept[:, None])[:, 0]
-        return filtered.through(by_units, apart, swept @ channel.residual, log_p, enough)
+        return filtered.through(by_units, apart, float(swept @ channel.residual), log_p, enough)
 
     return test
 
@@ -89,7 +85,7 @@ def _by_clusters(
     """
     rooted = a if channel.weight is None else a * np.sqrt(channel.weight)
     sizes = np.sqrt(clusters.sums(np.square(rooted)))
-    if (count := np.count_nonzero(kept := sizes > 1e-10 * sizes.max())) < 2:
+    if (count := int(np.sum(kept := sizes > 1e-10 * sizes.max()))) < 2:
         return 0.0
     # If its rows moved as one, a cluster's variance would be (Σ|aᵢ|)². A few large clusters would
     # then hold most of the variance, and its estimate would have that few degrees of freedom.
@@ -111,15 +107,12 @@ def _freedom(sizes: Indices | Floats) -> float:
     return float(squares.sum() ** 2 / (squares @ squares))
 
 
-def _balance(sizes: Indices, correlation: float) -> Floats:
-    """Weights under which no cluster counts for more than some number of rows.
-
-    That cap is the one that gives the most power, if rows of a cluster have this `correlation`.
-    """
+def _balance(sizes: Indices) -> Floats:
+    """Weights under which no cluster counts for more than the cap that gives the most power."""
 
     def power(cap: float) -> float:
         counted = np.minimum(sizes, cap)
-        variance = np.square(counted) @ (correlation + (1 - correlation) / sizes)
+        variance = np.square(counted) @ (1 / sizes)
         needed = -special.stdtrit(min(_freedom(counted), len(sizes) - 1), _TYPICAL_LEVEL / 2)
         return float(counted.sum() / math.sqrt(variance) / needed)
 

@@ -45,7 +45,7 @@ def for_series(fit: Fit, variances: Floats, filtered: Filtered) -> tuple[Fit, Ma
     slow = timeline.stretches.share(channel.residual / row_scales(channel))
     taken, step = (_GAIN * filtered.variances < variances) | (slow > _WANDERS), filtered.step
     taken &= np.r_[False, np.abs(filtered.back[1:]).any(axis=1)]
-    for term in np.flatnonzero(taken):
+    for term in np.flatnonzero(taken).tolist():
         taken[term] = _on_levels(channel, timeline, filtered, term, step[term]) > _CONTRADICTED
     if not taken.any():
         return fit, taken

@@ -5,7 +5,7 @@ Each begins with the family's test of single rows, and weakens it as the depende
 
 import math
 from collections.abc import Iterator
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 
 import numpy as np
 
@@ -42,7 +42,7 @@ class ColumnTests:
         """One for each channel."""
         dependence, views = self._dependence, list[View]()
         for index, channel in enumerate(self.fit.channels):
-            test: Test = _RowsTest(self.fit, index)
+            test = _rows_test(self.fit, index)
             if dependence.timeline is not None:
                 views.append(serial_view(channel, test, dependence.timeline))
                 continue
@@ -121,21 +121,16 @@ class ColumnTests:
             yield slice(start, start + width), standard._replace(rounding=rounding)
 
 
-class _RowsTest:
+def _rows_test(fit: Fit, index: int) -> Test:
     """The family's test in one channel. It is made when first needed, as screens need none."""
 
-    def __init__(self, fit: Fit, index: int) -> None:
-        self.fit, self._index = fit, index
-
-    @cached_property
-    def _test(self) -> Test:
-        fit, channel = self.fit, self.fit.channels[self._index]
-        point = fit.design.held().point(fit.coefficients)
-        rows = scored(fit.response.observed, point, self._index, fit.dispersion)
+    @cache
+    def made() -> Test:
+        channel, point = fit.channels[index], fit.design.held().point(fit.coefficients)
+        rows = scored(fit.response.observed, point, index, fit.dispersion)
         test = row_test(fit.response, rows)
         leverage = channel.leverage if test.needs_leverage else None
         rows = rows._replace(residual=channel.residual, leverage=leverage)
         return partial(rows_log_p, test, rows, channel.rank)
 
-    def __call__(self, swept: Floats, log_p: float, enough: float) -> float:
-        return self._test(swept, log_p, enough)
+    return lambda *arguments: made()(*arguments)

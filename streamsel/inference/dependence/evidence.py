@@ -15,7 +15,7 @@ from streamsel.data.frame import Floats
 from streamsel.data.schema import Kind
 from streamsel.inference.dependence.filters import season_of
 from streamsel.inference.sample import Sample
-from streamsel.inference.timeline import FEW_GROUPS, MANY_GROUPS, Groups, Series
+from streamsel.inference.timeline import FEW_GROUPS, FEW_TIMES, MANY_GROUPS, Groups, Series
 from streamsel.kernels.block import Indices
 
 ID_NAME = re.compile(r"(?i:(.*[_. ])?(id|key|code|no))$|.*[a-z](Id|ID)$")
@@ -34,8 +34,6 @@ _FOLLOWS, _TIED = 0.4, 0.95
 _RUNS = (4, 32)
 #: The normal deviate of a column's likeness to its last value, below which an order is passed over.
 _CHANCE = 2.5
-#: Fewer times could show no trend. They are the waves of a study, and their levels its findings.
-_FEWEST_TIMES = 6
 #: In a series, a measured column has this correlation with its last value, or else the errors have
 #: that one. Measurements that were merely filed in batches reach about 0.8, and their errors 0.35.
 _WANDERS, _PERSISTS = 0.85, 0.4
@@ -90,12 +88,10 @@ class Evidence:
         if given.times is not None or cutoff:
             return found
         for name, times in moments.items():
-            if _is_panel(clusters, times):
-                return found if len(times) < _FEWEST_TIMES else found | {"time": name}
-            if self._is_series(times, clusters, name):
+            if _is_panel(clusters, times) or self._is_series(times, clusters, name):
                 return found | {"time": name}
         follows = np.einsum("ij,ij->j", self._x[1:], self._x[:-1]) > _CHANCE * self._n**0.5
-        order = positions(rows := self._sample.rows, clusters and clusters.codes)
+        order = positions(rows := self._sample.rows, None if clusters is None else clusters.codes)
         if not (follows.any() and self._is_series(Groups.of(order), clusters)):
             return found
         self.batched = not (arriving or self._moves(clusters))
@@ -142,9 +138,7 @@ class Evidence:
         if least:  # A column whose effect shows within the groups can be no false discovery.
             shared[effective] = 0.0
         # In a panel, the units' own column and the time are wholly alike.
-        (alike,), (p,) = _likeness(groups, errors[:, None])
-        harm = 1 + self._thinning * groups.pairs / self._n * alike * shared.max(initial=unit)
-        return float(harm) if harm > HARMFUL and p < (_LIKELY if label else PLAIN) else 0.0
+        return _moulton(groups, errors, self._thinning * shared.max(initial=unit), eager=label)
 
     def _moves(self, clusters: Groups | None) -> bool:
         """Whether neighbouring rows are a series, and not merely sorted or filed in batches.
@@ -181,18 +175,17 @@ class Evidence:
             keys = [x for x in self._x.T if name is None and _is_sorted(x)]
             paths = np.column_stack([np.vander(places / self._n, 3), *keys])
             both -= paths @ np.linalg.lstsq(paths.T @ paths, paths.T @ both)[0]
+        # Columns that share a season would explain it away, so it is sought in the target itself.
+        if dated and _has_season(times, both):
+            return True
         own = [] if clusters is None else [clusters.codes * self._n + times.codes // _RUNS[0]]
-        for cut in [*(places // run for run in _RUNS), *own]:
-            if not _FEWEST_TIMES <= len(runs := Groups.of(cut)) <= self._n / 2:
+        for runs in map(Groups.of, [*(places // run for run in _RUNS), *own]):
+            if not FEW_TIMES <= len(runs) <= self._n / 2:
                 continue
             shared = _plain_likeness(runs, both)[1:].max(initial=0.0)
             if (witnessed := shared > (0 if dated or name is None else _FOLLOWS)) or dated:
                 errors = _errors_within(runs, both[:, 0], both[:, 1:])[0]
-                (alike,), (p,) = _likeness(runs, errors[:, None])
-                harm = 1 + runs.pairs / self._n * alike * (1 if dated else shared)
-                if harm > HARMFUL and p < (_LIKELY if witnessed else PLAIN):
-                    return True
-                if dated and season_of(Series.of(times.codes * 1.0), times.means(errors)):
+                if _moulton(runs, errors, 1 if dated else shared, eager=witnessed):
                     return True
         return False
 
@@ -220,6 +213,13 @@ def _likeness(groups: Groups, columns: Floats) -> tuple[Floats, Floats]:
     return (ratio - 1) / (ratio - 1 + size + 1e-9), special.fdtrc(among, within, ratio)
 
 
+def _moulton(groups: Groups, errors: Floats, shared: float, *, eager: bool) -> float:
+    """The factor for a column whose correlation within groups is `shared`; 0 if it is harmless."""
+    (alike,), (p,) = _likeness(groups, errors[:, None])
+    factor = 1 + groups.pairs / len(errors) * alike * shared
+    return float(factor) if factor > HARMFUL and p < (_LIKELY if eager else PLAIN) else 0.0
+
+
 def _plain_likeness(groups: Groups, columns: Floats) -> Floats:
     correlation, p = _likeness(groups, columns)
     return np.where(p * len(p) < PLAIN, correlation, 0.0)
@@ -244,6 +244,16 @@ def _errors_within(groups: Groups, y: Floats, columns: Floats) -> tuple[Floats, 
     x = x[:, strong := strong[np.argsort(-gains[strong])[: freedom // 4]]]
     errors = y - columns[:, strong] @ np.linalg.lstsq(x.T @ x, products[strong], 1e-9)[0]
     return _standard(errors[None])[0], strong
+
+
+def _has_season(times: Groups, both: Floats) -> bool:
+    """Whether the target, which comes first, recurs at a lag or has the columns' sharpest cycle."""
+    values = times.sums(both) / np.sqrt(times.sizes)[:, None]
+    power = np.square(np.abs(np.fft.rfft(values, 2 * len(times), axis=0)))
+    power /= power.mean(axis=0) + 1e-300  # For noise, each entry is now exponential.
+    sharpest = np.argmax(power[:, 1:].sum(axis=1))
+    series = Series.of(np.arange(len(times), dtype=float))
+    return bool(power[sharpest, 0] > -np.log(PLAIN) or season_of(series, values[:, 0]))
 
 
 def _is_panel(units: Groups | None, times: Groups) -> bool:

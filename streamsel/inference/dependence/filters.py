@@ -81,7 +81,7 @@ def serial_filter(series: Series, residuals: Floats) -> Filter | None:
         between[firsts] = np.sqrt(np.minimum(variance / unpredicted, 1.0))
     # A series that varies more counts for less. Its variance is shrunk towards the median one.
     owners = Groups.of(series.firsts)
-    squares = owners.sums(np.square(between * innovations) * cells.sizes * known)
+    squares = owners.sums(np.square(between * innovations) * (cells.sizes * known).astype(float))
     counts = owners.sums(known.astype(float))
     typical = max(
         float(np.median(squares / np.maximum(counts, 1))), _LEAST_WITHIN * variance, 1e-300

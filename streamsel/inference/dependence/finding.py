@@ -18,7 +18,7 @@ from streamsel.inference.dependence import evidence
 from streamsel.inference.dependent_rows import Dependence
 from streamsel.inference.roles import Roles
 from streamsel.inference.sample import Sample
-from streamsel.inference.timeline import Groups
+from streamsel.inference.timeline import FEW_TIMES, Groups
 from streamsel.kernels.block import Indices
 
 #: Columns that have another kind than their type suggests, or None if they are no candidates.
@@ -63,7 +63,8 @@ def with_dependence(
     used = [name for name in kinds if special.get(name, True)]
     thinning = len(sample) / len(some) * (origin or source).n_rows / source.n_rows
     found: dict[str, str | None] = {"time": cutoff} if cutoff else {}
-    if cases := roles.frequency is None:  # Tallies repeat by design, and have no neighbours.
+    # Tallies of several cases repeat by design, and have no neighbours.
+    if cases := roles.frequency is None or np.diff(sample.rows).all():
         shown = evidence.Evidence(some, values, kinds, kinds.keys() - used, thinning)
         found = shown.roles(cutoff, arriving=arriving)
         sample = _with_note(sample, _BATCHED) if shown.batched and not found else sample
@@ -85,15 +86,18 @@ def with_roles(
 
     A row without a cluster is one of its own. A time without a column is the order of the rows.
     """
-    clusters, times, group = sample.dependence.clusters, sample.dependence.times, None
+    clusters, times, fixed = sample.dependence.clusters, sample.dependence.times, []
     if name := found.get("cluster"):
         clusters = Groups.of(_numbers(table, name, sample.rows)).codes
-        group = name if special.get(name, kind_of(table[name].type)) == "category" else None
+        if special.get(name, kind_of(table[name].type)) == "category":
+            fixed.append(name)
     if name := found.get("time"):
         times = evidence.filled(_numbers(table, name, sample.rows))
+        if kind_of(table[name].type) == "number" and len(Groups.of(times)) < FEW_TIMES:
+            fixed.append(name)
     elif "time" in found:
         times = evidence.positions(sample.rows, clusters).astype(float)
-    return replace(sample, dependence=Dependence(clusters, times, dict(found), group))
+    return replace(sample, dependence=Dependence(clusters, times, dict(found), tuple(fixed)))
 
 
 def as_found(
@@ -153,7 +157,7 @@ def _examined(n_rows: int) -> Indices:
     if n_rows <= 2 * (half := max(_ROWS, int(_ROOTS * n_rows**0.5)) // 2):
         return np.arange(n_rows)
     later = np.random.default_rng(0).choice(n_rows - half, half, replace=False, shuffle=False)
-    return np.r_[:half, half + np.sort(later)]
+    return np.append(np.arange(half), half + np.sort(later))
 
 
 def _names(source: Source, roles: Roles, special: Special, cutoff: str | None) -> list[str]:

@@ -2,15 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 
 from streamsel.data.frame import Floats
-from streamsel.inference.basis import weighted
+from streamsel.inference.basis import standardise, weighted
 from streamsel.inference.channel import Channel
+from streamsel.inference.dependence import calendar
 from streamsel.inference.dependence.filters import Filter
-from streamsel.inference.dependence.view import row_scales
+from streamsel.inference.dependence.view import Test, View, row_scales
 from streamsel.inference.tails import log_normal_tail, log_student_tail, squared_deviate
 from streamsel.inference.timeline import FEW_GROUPS, Groups, Series, Timeline
 
@@ -25,31 +25,54 @@ _LEAST_FREEDOM = 4
 _ALIGNED = 4.0
 
 
-class Guards:
-    """Weakens a p-value by as much as the dependence of these residuals widens the score.
+class Guarded(View):
+    """The test of single rows, weakened by as much as the residuals' dependence widens the score.
 
-    A filter that is more than an AR(1) is no more than an approximation, and is trusted less.
+    `filters` are those that the fit's residuals were found to need. One that is more than an AR(1)
+    is no more than an approximation, and is trusted less.
     """
 
-    def __init__(self, channel: Channel, timeline: Timeline, filters: Sequence[Filter]) -> None:
-        self._channel, self._timeline = channel, timeline
-        self._dependent, self._intricate = bool(filters), any(one.intricate for one in filters)
+    def __init__(
+        self, channel: Channel, test: Test, timeline: Timeline, filters: Sequence[Filter]
+    ) -> None:
+        super().__init__(channel, test)
+        self.timeline, self.filters = timeline, filters
         self._scales = row_scales(channel)
         self._residuals = channel.residual / self._scales
         self._variance = float(np.mean(np.square(self._residuals)))
 
-    def shifted(self, swept: Floats, log_p: float) -> float:
+    def _weakened(self, column: Floats, swept: Floats, log_p: float, enough: float) -> float:
+        """An exact cycle, a curve or a step is no chance likeness, so it is not slid along."""
+        if (grouped := self._grouped(swept, log_p)) > enough:
+            return grouped
+        if calendar.is_slow(self.timeline, column) or calendar.is_cyclic(self.timeline, column):
+            return grouped
+        log_p = max(grouped, self._shifted(swept, log_p))
+        return log_p if log_p > enough else self._beyond_the_clock(column, swept, log_p)
+
+    def _shifted(self, swept: Floats, log_p: float) -> float:
         """Allow for the variance that S would have if the candidate were slid along in time.
 
         That is the sum, over all lags, of the products of the two autocovariances. Evidence that
         rests on a few cycles, as that of a shared trend or season does, is reduced to nothing.
         """
-        multipliers = swept * self._scales
-        excess = max(part.excess(multipliers) for part in self._parts)
-        ratio = 1 + excess / (self._variance * float(multipliers @ multipliers))
-        return _widened(log_p, ratio)
+        multipliers, timeline = swept * self._scales, self.timeline
+        added = [self._excess(multipliers, series.cells, series) for series in timeline.series]
+        if timeline.clusters is not None:
+            added.append(self._excess(multipliers, timeline.clusters))
+        return _widened(log_p, 1 + max(added) / (self._variance * float(multipliers @ multipliers)))
 
-    def grouped(self, swept: Floats, log_p: float) -> float:
+    def _excess(self, multipliers: Floats, groups: Groups, series: Series | None = None) -> float:
+        """What the rows of a group add to the variance of S, and the other cells of a series."""
+        sums, means = groups.sums(multipliers), groups.means(self._residuals)
+        together = np.square(means) - groups.means(np.square(self._residuals)) / groups.sizes
+        excess = np.square(sums) @ together
+        if series is not None:
+            spectrum = series.spectrum(means)
+            excess += np.mean(series.spectrum(sums) * (spectrum - spectrum.mean())) / len(series)
+        return float(excess)
+
+    def _grouped(self, swept: Floats, log_p: float) -> float:
         """Allow for a slope that differs between stretches of time, or between series.
 
         A t test on the sums of S over groups is used if they vary more than chance explains, and
@@ -59,28 +82,29 @@ class Guards:
         squares, scores = np.square(multipliers), multipliers * self._residuals
         scores -= squares * (scores.sum() / squares.sum())
         by_rows, deviate = float(scores @ scores), math.sqrt(squared_deviate(log_p))
-        if self._dependent and len(cells := self._timeline.clock.cells) < len(swept):
+        if self.filters and len(cells := self.timeline.clock.cells) < len(swept):
             # The rows of one time share a shock, so a few times may hold all of the evidence.
             shared = np.square(cells.sums(multipliers)) / cells.sizes / squares.sum()
             log_p = max(log_p, log_student_tail(deviate, 1 / max(float(shared @ shared), 1e-9)))
         # A candidate that is large where the residuals are, as when both jump at the same times,
         # has a likeness to them that sliding it along would miss.
         aligned = by_rows / (self._variance * squares.sum()) > 1 + _ALIGNED / math.sqrt(len(swept))
-        wary = self._intricate or (self._dependent and aligned)
-        for groups in self._timeline.partitions:
+        wary = any(aligned or one.intricate for one in self.filters)
+        for groups in self.timeline.partitions:
             shares = groups.sums(squares) / squares.sum()
             if (freedom := 1 / float(shares @ shares) - 1) < 1 or not by_rows > 0:
                 continue
             ratio = float(np.square(groups.sums(scores)) @ (1 / (1 - shares))) / by_rows
             plainly = ratio > 1 + _DOUBT * math.sqrt(2 / freedom) + 4 / freedom
             if plainly or (wary and len(groups) >= FEW_GROUPS and freedom >= _LEAST_FREEDOM):
-                ratio += _MISSED * max(ratio - 1, 0.0) * (groups is not self._timeline.clusters)
+                ratio += _MISSED * max(ratio - 1, 0.0) * (groups is not self.timeline.clusters)
                 log_p = max(log_p, log_student_tail(deviate / math.sqrt(ratio + 1e-9), freedom))
         return log_p
 
-    def beyond(self, swept: Floats, log_p: float, patterns: Floats, left: Floats) -> float:
-        """Keep the share of the evidence that remains with some swept `patterns` in the model."""
-        weight, residual = self._channel.weight, self._channel.residual
+    def _beyond_the_clock(self, column: Floats, swept: Floats, log_p: float) -> float:
+        """Keep the share of the evidence that is left beside a trend and the column's cycles."""
+        weight, residual = self.channel.weight, self.channel.residual
+        patterns, left = self._swept(standardise(calendar.clock_patterns(self.timeline, column)))
         patterns = patterns[left > 0] / np.sqrt(left[left > 0])[:, None]
         heavy = weighted(patterns, weight)
         rest = swept - np.linalg.lstsq(heavy @ patterns.T, heavy @ swept, 1e-9)[0] @ patterns
@@ -90,34 +114,7 @@ class Guards:
         )
         return _widened(log_p, float(before / after) ** 2) if before * after > 0 else 0.0
 
-    @cached_property
-    def _parts(self) -> list["_Shared"]:
-        timeline, residuals = self._timeline, self._residuals
-        parts = [_Shared(series.cells, residuals, series) for series in timeline.series]
-        if timeline.clusters is not None:
-            parts.append(_Shared(timeline.clusters, residuals))
-        return parts
-
 
 def _widened(log_p: float, ratio: float) -> float:
     """The p-value if the score's variance is `ratio` times as large, and never a smaller one."""
     return float(log_normal_tail(squared_deviate(log_p) / ratio)) if ratio > 1 else log_p
-
-
-class _Shared:
-    """What the rows of a group add to the variance of S, and those of a series's other cells."""
-
-    def __init__(self, groups: Groups, residuals: Floats, series: Series | None = None) -> None:
-        self._groups, self._series = groups, series
-        means = groups.means(residuals)
-        self._together = np.square(means) - groups.means(np.square(residuals)) / groups.sizes
-        if series is not None:
-            spectrum = series.spectrum(means)
-            self._lagged = (spectrum - spectrum.mean()) / (len(spectrum) * len(series))
-
-    def excess(self, multipliers: Floats) -> float:
-        sums = self._groups.sums(multipliers)
-        excess = float(np.square(sums) @ self._together)
-        if self._series is not None:
-            excess += float(self._series.spectrum(sums) @ self._lagged)
-        return excess

@@ -11,15 +11,14 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
 
 from streamsel.data.frame import Floats
-from streamsel.inference.basis import Standardised, standardise, weighted
+from streamsel.inference.basis import Standardised, standardise
 from streamsel.inference.channel import Channel
 from streamsel.inference.dependence import calendar
 from streamsel.inference.dependence.clusters import panel_test
 from streamsel.inference.dependence.filters import Filter, serial_filter
-from streamsel.inference.dependence.guards import Guards
+from streamsel.inference.dependence.guards import Guarded
 from streamsel.inference.dependence.view import Filtered, Test, View, row_scales
 from streamsel.inference.screen import (
     Noise,
@@ -35,8 +34,6 @@ from streamsel.kernels.block import Probes
 
 #: The share of the level that goes to the test on levels: in a long series, and in other rows.
 _LEVELS_SHARE, _EVEN_SHARE = 0.1, 0.5
-#: One projection on a filtered model is good to this share of a sum of squares.
-_ROUNDING = 1e-9
 
 
 def serial_view(channel: Channel, row_test: Test, timeline: Timeline) -> View:
@@ -57,35 +54,8 @@ def serial_filters(channel: Channel, each: Sequence[Series]) -> list[Filter]:
     return filters
 
 
-class _Guarded(View):
-    """The test of single rows, weakened for the dependence that is left in the residuals."""
-
-    def __init__(
-        self, channel: Channel, test: Test, timeline: Timeline, filters: Sequence[Filter]
-    ) -> None:
-        """`filters` are those that the fit's residuals were found to need."""
-        super().__init__(channel, test)
-        self.timeline, self.filters = timeline, filters
-        self._guards = Guards(channel, timeline, filters)
-
-    def _weakened(self, column: Floats, swept: Floats, log_p: float, enough: float) -> float:
-        """An exact cycle, a curve or a step is no chance likeness, so it is not slid along."""
-        if (grouped := self._guards.grouped(swept, log_p)) > enough:
-            return grouped
-        if calendar.is_slow(self.timeline, column) or calendar.is_cyclic(self.timeline, column):
-            return grouped
-        if (log_p := max(grouped, self._guards.shifted(swept, log_p))) > enough:
-            return log_p
-        patterns = self._swept(standardise(calendar.clock_patterns(self.timeline, column)))
-        return self._guards.beyond(swept, log_p, *patterns)
-
-
-class Levels(_Guarded):
+class Levels(Guarded):
     """The test on unfiltered rows. Which one it is depends on how the candidate varies."""
-
-    @cached_property
-    def _trends(self) -> calendar.TrendTest:
-        return calendar.TrendTest(self.channel, self.timeline)
 
     @cached_property
     def _panel(self) -> Test | None:
@@ -96,13 +66,13 @@ class Levels(_Guarded):
         timeline = self.timeline
         if (self.filters or timeline.short) and calendar.is_slow(timeline, column):
             trend = bool(calendar.is_trend(timeline, column))
-            return max(log_p, self._trends.log_p(swept, trend=trend))
+            return max(log_p, calendar.slow_log_p(self.channel, timeline, swept, trend=trend))
         if self._panel is not None and timeline.clock.cells.share(column) < calendar.DETERMINED:
             return self._panel(swept, log_p, enough)
         return super()._weakened(column, swept, log_p, enough)
 
 
-class SerialView(_Guarded):
+class SerialView(Guarded):
     """The test on innovations, and that on `levels`, for residuals that plainly need a filter."""
 
     def __init__(self, levels: Levels) -> None:
@@ -169,29 +139,12 @@ class _Scorer:
         return self.statistic(standardise(columns))
 
     def statistic(self, columns: Standardised) -> Floats:
-        channel, values = self.innovations.channel, self.innovations.apply(columns.values.T)
-        total, coordinates = np.einsum("ij,ij->j", values, values), channel.coordinates(values.T)
-        left = _remainder(total, coordinates, columns)
-        return np.maximum(channel.ratio(channel.residual @ values, left), self.on_levels(columns))
+        channel, (swept, left) = self.innovations.channel, self.innovations.swept(columns)
+        return np.maximum(channel.ratio(swept @ channel.residual, left), self.on_levels(columns))
 
     def on_levels(self, columns: Standardised) -> Floats:
         """At most that of the sums over pieces, so that persistent noise crowds no screen."""
-        channel, (summing, spanned) = self.channel, self._sums
-        heavy = weighted(columns.values, channel.weight)
-        coordinates = channel.coordinates(heavy)
-        left = _remainder(np.vecdot(heavy, columns.values), coordinates, columns)
-        sums = summing @ columns.values.T - spanned @ coordinates.T
+        channel, (swept, left) = self.channel, self.channel.swept(columns)
+        sums = self.pieces.weighing(channel.residual) @ swept.T
         by_pieces = np.square(sums).sum(axis=0) / channel.dispersion
         return channel.ratio(sums.sum(axis=0), np.maximum(left, by_pieces) * (left > 0))
-
-    @cached_property
-    def _sums(self) -> tuple[sparse.csc_array, Floats]:
-        """The map from a column to each piece's score, and those scores for the model's basis."""
-        summing = self.pieces.weighing(self.channel.residual)
-        return summing, summing @ self.channel.basis()
-
-
-def _remainder(total: Floats, coordinates: Floats, columns: Standardised) -> Floats:
-    """What the model leaves of each sum of squares, or 0 if that may be rounding."""
-    left = total - np.vecdot(coordinates, coordinates)
-    return np.where(left > np.maximum(columns.rounding, _ROUNDING) * total, left, 0.0)
