@@ -153,7 +153,8 @@ def moves(model, table, column):
     values = [-1e300, -50, *np.linspace(-4, 4, 41), 50, 1e300]
     at = table.column_names.index(column)
     swept = [table.set_column(at, column, [np.full(len(table), value, float)]) for value in values]
-    return np.diff(model.predict(pa.concat_tables(swept)).reshape(len(values), -1), axis=0)
+    predicted = model.predict(pa.concat_tables(swept), as_is=column)
+    return np.diff(predicted.reshape(len(values), -1), axis=0)
 
 
 def test_monotone_holds_for_every_row(train, model, odd):
