@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from streamsel.data.storage import PathLike
 from streamsel.investing.feasible import BoundaryPoint, FeasibleSet, SimulatedPoint, feasible_set
 from streamsel.investing.testimator import oracle_risk, testimator_power, testimator_risk
-from streamsel.report.feasible import save
+from streamsel.report.pictures import save
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

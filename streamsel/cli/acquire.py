@@ -230,7 +230,7 @@ def show(
     as_json: AsJson = False,
 ) -> None:
     """Print a policy's frontier: what each budget buys on held-out rows."""
-    from streamsel.report.feasible import check_plot_path
+    from streamsel.report.pictures import check_plot_path
 
     check_outputs(plot, html, inputs=[policy_file])
     if plot is not None:

@@ -88,7 +88,7 @@ def bench(
     options |= {name: value for name, value in locals().items() if name in _AS_GIVEN}
     from streamsel.compare import compare
     from streamsel.compare.contest import check_result_path
-    from streamsel.report.feasible import check_plot_path
+    from streamsel.report.pictures import check_plot_path
 
     outputs = output or []
     check_outputs(*outputs, plot, inputs=[data])

@@ -29,7 +29,7 @@ def risk(
 ) -> None:
     """Compare the estimation risk of two spending rules, over every sequence of means."""
     options = {name: value for name, value in locals().items() if name not in _NOT_OPTIONS}
-    from streamsel.report.feasible import check_plot_path
+    from streamsel.report.pictures import check_plot_path
     from streamsel.risk import feasible_set, plot
 
     if output is not None:

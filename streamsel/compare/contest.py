@@ -15,7 +15,7 @@ import pyarrow as pa
 from streamsel.connectors.writing import check_output, write_table
 from streamsel.data.printing import aligned, printable
 from streamsel.data.storage import Json, PathLike, atomic, check_writable
-from streamsel.report.feasible import save as save_figure
+from streamsel.report.pictures import save as save_figure
 
 #: The figures of the table. Those that are printed have a heading and a format.
 _FIGURES = {

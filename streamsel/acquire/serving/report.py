@@ -12,8 +12,8 @@ from streamsel.acquire.serving.costs import total_price
 from streamsel.acquire.serving.strategy import Strategy
 from streamsel.data.storage import Json, PathLike
 from streamsel.report.charts import COLOURS, GREY, Axis, Series, Style, bars, chart
-from streamsel.report.feasible import save
 from streamsel.report.page import number, write_page
+from streamsel.report.pictures import save
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
