@@ -22,7 +22,6 @@ from streamsel.data.progress import Progress, progress_display
 from streamsel.data.schema import Kind
 from streamsel.data.source import Source, names_of
 from streamsel.errors import StreamselError, log, unknown, warn
-from streamsel.inference.dependence.finding import with_dependence
 from streamsel.inference.roles import Roles
 from streamsel.inference.sample import Sample, first_sample
 from streamsel.model.recipe import Recipe
@@ -101,10 +100,7 @@ def fit(
     if is_column and name in (*(request.columns or ()), *known):
         raise StreamselError(f"The target {name!r} cannot be in the pool. Take it out.")
     model = next((model for model in request.models if model.target in (name, None)), None)
-    dependence: dict[str, Any] = {"independent": True}
-    if not independent:
-        dependence = holdout.dependence_roles(request.models, source)
-    roles = Roles(target, *_coding(name, family, positive, model), **dependence)
+    roles = Roles(target, *_coding(name, family, positive, model), independent=independent)
     sample = first_sample(roles.read(source), roles)
     if len(sample) < MIN_ROWS:
         raise StreamselError(
@@ -133,7 +129,7 @@ def fit(
     special: dict[str, Kind | None] = dict.fromkeys(filter(None, [key, *drop]))
     special |= dict.fromkeys(labels, "category")
     most = MAX_CELLS // (len(schema.names) + len(terms))
-    sample = with_dependence(sample, source, roles, special)
+    sample = holdout.with_its_dependence(sample, source, roles, request.models, special)
     sample, n_held = holdout.split(sample, most, rng, notes)
     terms, frame = pool_request.cross_fitted(terms, model, table.take(sample.rows), sample)
     y = sample.y

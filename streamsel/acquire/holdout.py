@@ -1,12 +1,15 @@
 """Which rows a fit learns from, and which it holds out."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
 from streamsel.data.source import Source
-from streamsel.errors import StreamselError, warn
+from streamsel.errors import StreamselError
+from streamsel.inference.dependence.finding import Special, with_dependence
+from streamsel.inference.dependent_rows import Dependence
+from streamsel.inference.roles import Roles
 from streamsel.inference.sample import Sample
 from streamsel.kernels.block import Indices
 from streamsel.model.recipe import Recipe
@@ -16,24 +19,37 @@ HELD_SHARE, MAX_HELD = 0.2, 5000
 _FEWEST_ROWS = 2
 
 
-def dependence_roles(models: Sequence[Recipe], source: Source) -> dict[str, Any]:
-    """The `cluster` and `time` of the pool's models or of the source, or else `independent`."""
-    if models and all(model.origin and "independent" in model.origin.options for model in models):
-        return {"independent": True}
-    roles, present = {}, set(source.names)
+def with_its_dependence(
+    sample: Sample, source: Source, roles: Roles, models: Sequence[Recipe], special: Special
+) -> Sample:
+    """With the `cluster` and `time` of the pool's models or the source, and those that rows show.
+
+    `special` is as for `with_dependence`.
+    """
+    vouched = [model.origin and "independent" in model.origin.options for model in models]
+    if roles.independent or (models and all(vouched)):
+        return sample
+    columns, lacking, present = {}, {}, set(source.names)
     for role in ("cluster", "time"):
         # What a selection found is found again, since it need not be a column.
         told = [one for one in models or [source] if role not in getattr(one, "found_roles", ())]
         names = [name for one in told if (name := getattr(one, role, None))]
         if name := next((name for name in names if name in present), None):
-            roles[role] = name
-        elif names or any(role in model.array_roles for model in models):
-            why = f"the data has no column {names[0]!r}" if names else "it was given as an array"
-            warn(
-                f"The pool's model was selected with {role}=, but {why}. Rows are held out "
-                f"without it, so the frontier may flatter. Name the {role} as a column of the data."
-            )
-    return roles
+            columns[role] = (name, source.read([name]).column(0))
+        elif names:
+            lacking[role] = f"the data has no column {names[0]!r}"
+        elif any(role in model.array_roles for model in models):
+            lacking[role] = "it was given as an array"
+    roles = replace(roles, **{role: name for role, (name, _) in columns.items()})
+    sample = replace(sample, dependence=Dependence.read(columns, sample.rows))
+    sample = with_dependence(sample, source, roles, special)
+    for role in sorted(lacking.keys() - sample.dependence.found.keys()):
+        raise StreamselError(
+            f"The pool's model was selected with {role}=, but {lacking[role]}. Rows held out "
+            f"without it would flatter the policy. Name the {role} as a column of the data, or "
+            "give independent=True."
+        )
+    return sample
 
 
 def split(

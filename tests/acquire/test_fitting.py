@@ -8,7 +8,7 @@ from sklearn.metrics import mean_tweedie_deviance, r2_score, roc_auc_score
 
 import streamsel as ss
 from streamsel import StreamselError, StreamselWarning, acquire
-from streamsel.acquire.holdout import dependence_roles, split
+from streamsel.acquire.holdout import split, with_its_dependence
 from streamsel.acquire.methods import MLP, JointDQN, Lookahead
 from streamsel.acquire.serving.outcome import Outcome
 from streamsel.acquire.training.loss import Loss
@@ -152,9 +152,11 @@ def test_rows_are_held_out_as_the_pools_model_would(role):
     unit, x = rng.permutation(600) // 10, rng.normal(size=600)
     table = pa.table({"unit": unit, "x": x, "y": x + rng.normal(size=600)})
     model = ss.select(table, "y", **{role: "unit"})
-    source = open_source(table)
-    roles = Roles("y", **dependence_roles([model], source))
-    sample, n_held = split(first_sample(roles.read(source), roles), 600, rng, [])
+    source, roles = open_source(table), Roles("y")
+    sample = with_its_dependence(
+        first_sample(roles.read(source), roles), source, roles, [model], {}
+    )
+    sample, n_held = split(sample, 600, rng, [])
     held, kept = set(unit[sample.rows[:n_held]]), set(unit[sample.rows[n_held:]])
     assert (len(held), len(kept)) == (12, 48)
     assert (min(held) > max(kept)) == (role == "time")
@@ -162,8 +164,8 @@ def test_rows_are_held_out_as_the_pools_model_would(role):
     policy = acquire.fit(table, "y", pool=model, costs={"x": 9, "unit": 0}, method=TINY)
     assert policy.columns == ("x",)
     assert ("the latest" if role == "time" else "whole clusters") in policy.notes[-1]
-    with pytest.warns(StreamselWarning, match="no column 'unit'"):
-        acquire.fit(table.drop_columns("unit"), "y", pool=model, method=TINY)
+    with pytest.raises(StreamselError, match=r"no column 'unit'.*independent=True"):
+        acquire.fit(table.drop_columns("unit"), "y", pool=model)
 
 
 @pytest.mark.filterwarnings("ignore:Rows with the same")
