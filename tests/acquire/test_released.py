@@ -7,7 +7,7 @@ import pytest
 
 from streamsel import acquire
 from tests.acquire.clinic import play
-from tests.fixtures.policies.record import FITS, SECOND_FITS
+from tests.fixtures.policies.record import FITS, SECOND_FITS, THIRD_FITS
 from tests.fixtures.policies.results import FOLDER, check
 
 
@@ -23,6 +23,11 @@ def test_a_released_file_gives_its_recorded_results(name):
 @pytest.mark.parametrize("name", SECOND_FITS)
 def test_a_file_of_format_2_gives_its_recorded_results(name):
     check(name, FOLDER / "v2")
+
+
+@pytest.mark.parametrize("name", THIRD_FITS)
+def test_a_file_of_format_3_gives_its_recorded_results(name):
+    check(name, FOLDER / "v3")
 
 
 @pytest.mark.parametrize("saved", json.loads((FOLDER / "cases-v1.json").read_text("utf-8")))
