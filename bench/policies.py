@@ -10,7 +10,6 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,7 @@ from sklearn.metrics import roc_auc_score
 
 from bench.cube import cube
 from bench.harness import Setting
-from streamsel import acquire
+from streamsel import acquire, select
 
 #: PhysioNet's identifier, outcomes and severity scores, none of which is an input.
 NOT_INPUTS = ["RecordID", "Length_of_stay", "Survival", "SAPS-I", "SOFA", "In-hospital_death"]
@@ -73,11 +72,17 @@ def cube_fit(
     return fitted(setting, f"cube {sigma} of {width} {name} seed {seed}", fit)
 
 
-def physionet_fit(setting: Setting, seed: int) -> Fit:
+def physionet_fit(setting: Setting, seed: int, *, selected: bool = False) -> Fit:
     """Mortality, from set a. Doctors chose the tests, so a null is no result."""
     train, (*drop, target) = setting.table("physionet2012_set_a"), NOT_INPUTS
-    fit = partial(acquire.fit, train, target, drop=drop, missing="unavailable", seed=seed)
-    return fitted(setting, f"physionet unavailable seed {seed}", fit)
+
+    def fit() -> acquire.Policy:
+        pool = select(train, target, drop=drop) if selected else None
+        return acquire.fit(train, target, pool=pool, drop=drop, missing="unavailable", seed=seed)
+
+    return fitted(
+        setting, f"physionet {'selected' if selected else 'unavailable'} seed {seed}", fit
+    )
 
 
 def codes(policy: acquire.Policy, test: pa.Table) -> np.ndarray:

@@ -32,10 +32,10 @@ def at_budgets(policies: list[acquire.Policy], test: pa.Table, budget: float, di
 
 
 def physionet(setting: Setting, seeds: range) -> Table:
-    policies = [physionet_fit(setting, seed).policy for seed in seeds]
-    rows = [
-        at_budgets(policies, setting.table("physionet2012_set_b"), b, 3) for b in PHYSIONET_BUDGETS
-    ]
+    test, rows = setting.table("physionet2012_set_b"), []
+    for pool, selected in (("every column", False), ("a selected model", True)):
+        policies = [physionet_fit(setting, seed, selected=selected).policy for seed in seeds]
+        rows += [{"pool": pool, **at_budgets(policies, test, b, 3)} for b in PHYSIONET_BUDGETS]
     return Table("PhysioNet mortality, set a → set b", rows)
 
 
