@@ -23,7 +23,7 @@ def test_a_signal_is_found_behind_many_columns_that_only_look_stronger():
 def test_a_rare_level_of_a_rare_event_is_found(seed):
     rng = np.random.default_rng(seed)
     shop, fraud = rng.integers(1, 1000, 10_000), rng.random(10_000) < 0.002
-    shop[:4], fraud[:4] = 0, [True, True, True, False]
+    shop[:5], fraud[:5] = 0, [True, True, True, False, False]
     table = pa.table({"shop": np.char.add("s", shop.astype(str)), "fraud": fraud})
     assert ss.p_values((shop == 0)[:, None], fraud)[0] < 1e-6
     assert "shop = s0" in names(ss.select(table, "fraud", generate=False))
