@@ -15,6 +15,8 @@ from streamsel.features.text.words import Cooccurrences, Phrases, Reader, Words
 
 #: The account of the source's own numeric columns, which the engine sweeps itself.
 COLUMNS = "columns"
+#: Without these, some kinds of column would have no candidates.
+_ALWAYS = Levels, Words
 
 
 def defaults(*, components: bool = True) -> list[Generator]:
@@ -27,17 +29,13 @@ def defaults(*, components: bool = True) -> list[Generator]:
     return [*tabular, Phrases(), Cooccurrences(), *pooled]
 
 
-def expansions() -> list[Generator]:
-    """The generators without which some kinds of column would have no candidates."""
-    return [Levels(), Words()]
-
-
 def generators_for(
     generate: bool | Generator | Iterable[Generator], *, text: bool = True
 ) -> tuple[tuple[Generator, ...], bool]:
     """The generators for a `generate` argument, and whether any does more than expand columns.
 
-    Without `text`, those that read text are left out, so no payout ever waits in their purses.
+    The settings of `Words` go to every other reader of text. Without `text`, those are all left
+    out, so no payout ever waits in their purses.
     """
     if isinstance(generate, bool):
         chosen = defaults() if generate else []
@@ -54,18 +52,12 @@ def generators_for(
                 f"The generator {generator.name!r} has the share {generator.share!r}. "
                 "Give it a number above 0, or leave the generator out."
             )
-    lacking = [e for e in expansions() if not any(isinstance(g, type(e)) for g in chosen)]
-    generators = _reading_alike([*lacking, *chosen])
+    listed = [kind() for kind in _ALWAYS if not any(isinstance(g, kind) for g in chosen)] + chosen
+    words = next(g for g in listed if isinstance(g, Words))
+    generators = [replace(g, words=words) if isinstance(g, Reader) else g for g in listed]
+    generators += words.companions()
     names = [COLUMNS, *(generator.name for generator in generators)]
     if repeated := sorted({name for name in names if names.count(name) > 1}):
         raise StreamselError(f"Two generators are named {repeated[0]!r}. Give each its own name.")
-    expanding = tuple(type(generator) for generator in expansions())
     used = tuple(g for g in generators if text or not isinstance(g, Words | Reader))
-    return used, not all(isinstance(g, expanding) for g in chosen)
-
-
-def _reading_alike(generators: list[Generator]) -> list[Generator]:
-    """With the companions of `Words`, and its settings handed to every other reader of text."""
-    words = next(g for g in generators if isinstance(g, Words))
-    alike = [replace(g, words=words) if isinstance(g, Reader) else g for g in generators]
-    return [*alike, *words.companions()]
+    return used, not all(isinstance(g, _ALWAYS) for g in chosen)

@@ -17,12 +17,7 @@ from numpy.typing import NDArray
 from streamsel.errors import StreamselError
 from streamsel.investing.chain import ORACLE, Chain
 from streamsel.investing.spending import Floats
-from streamsel.investing.testimator import (
-    oracle_risk,
-    testimator_power,
-    testimator_risk,
-    threshold,
-)
+from streamsel.investing.testimator import oracle_risk, testimator_power, testimator_risk, threshold
 from streamsel.kernels.jit import kernel
 
 Array = NDArray[Any]

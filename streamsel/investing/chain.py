@@ -89,9 +89,9 @@ class _Paths:
         return levels, wealth[:-1]
 
     def reward(self, levels: Floats, wealth: Floats) -> Floats:
-        books = self.opening.accounting
-        cost = np.vectorize(books.rejection_cost)(levels)
-        return np.asarray(np.maximum(wealth - cost, 0) + books.payout(self.opening))
+        accounting = self.opening.accounting
+        cost = np.vectorize(accounting.rejection_cost)(levels)
+        return np.asarray(np.maximum(wealth - cost, 0) + accounting.payout(self.opening))
 
     def dependence(self) -> tuple[bool, bool]:
         """Whether levels depend on the test's number, and on the failures since a rejection."""

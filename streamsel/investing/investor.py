@@ -183,9 +183,9 @@ class Investor:
 
     def _advance(self, p: Floats) -> bool:
         """Make some of these tests, stopping after a rejection. Say whether there was one."""
-        account, books = self.account, self.account.accounting
+        account, accounting = self.account, self.account.accounting
         # Looking as far ahead as the last rejection lies behind wastes at most half the work.
-        one_by_one = self.rule.needs_p_values and not books.low
+        one_by_one = self.rule.needs_p_values and not accounting.low
         p = p[: 1 if one_by_one else min(account.since + 16, _PIECE)]
         try:
             levels, wealth = plan(self.rule, account, len(p))
@@ -194,7 +194,7 @@ class Investor:
                 raise
             return self._advance(p[:1])  # A rejection before the bid at fault may yet pay for it.
         # A free failure changes nothing, so the test after it has the same level.
-        paid = np.append(0, np.cumsum(books.charges(p)))
+        paid = np.append(0, np.cumsum(accounting.charges(p)))
         met = levels[paid[:-1]]
         hits = np.flatnonzero((p <= met) & (met > 0))
         m = int(hits[0]) if hits.size else len(p)
@@ -225,19 +225,19 @@ class Investor:
 
     def _warn_past_the_end(self, m: int) -> None:
         if isinstance(self.rule, Uniform):
-            end = self.rule.horizon(self.account.n_tests)
+            end = self.rule.n_tests or self.account.n_tests
             if end is not None and self.tested <= end < self.tested + m:
                 warn(f"The uniform rule was told of {end} tests. Those beyond them have level 0.")
 
 
 def plan(rule: SpendingRule, account: Account, m: int) -> tuple[Floats, Floats]:
     """The next m levels, and the m + 1 wealths from now until all of them have failed."""
-    books = account.accounting
+    accounting = account.accounting
     bids = _checked_bids(rule, account, m) if m else np.empty(0)
     levels = np.minimum(bids, 1.0)
     # One subtraction after another, so that the result does not depend on the size of a bulk.
     with np.errstate(divide="ignore"):
-        wealth = np.subtract.accumulate(np.append(account.wealth, books.cost(levels)))
+        wealth = np.subtract.accumulate(np.append(account.wealth, accounting.cost(levels)))
     if wealth[-1] < 0:
         # A rule need not know of forfeits, so after one it is trimmed and not blamed.
         over = wealth[1:] < -_ROUNDING * account.stake
@@ -247,12 +247,12 @@ def plan(rule: SpendingRule, account: Account, m: int) -> tuple[Floats, Floats]:
             raise StreamselError(
                 f"The rule {rule.name!r} bids {bids[j]:.6g} on test "
                 f"{account.tested + j + 1}, but the wealth then is {left:.6g}, which pays for "
-                f"a level of at most {books.level_for(left):.6g}. Its levels(account, m) must "
+                f"a level of at most {accounting.level_for(left):.6g}. Its levels(account, m) must "
                 "together cost no more than account.wealth."
             )
         np.maximum(wealth, 0.0, out=wealth)
         broke = np.flatnonzero(wealth[1:] == 0)
-        levels[broke] = np.minimum(levels[broke], books.level_for(wealth[broke]))
+        levels[broke] = np.minimum(levels[broke], accounting.level_for(wealth[broke]))
     return levels, wealth
 
 

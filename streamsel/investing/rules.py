@@ -2,7 +2,6 @@
 
 import math
 import re
-from abc import abstractmethod
 from dataclasses import dataclass
 from functools import cache
 from typing import ClassVar
@@ -11,45 +10,19 @@ import numpy as np
 
 from streamsel.errors import StreamselError, unknown
 from streamsel.investing.online import Addis, Lond, Lord, Saffron
-from streamsel.investing.spending import (
-    Account,
-    Accounting,
-    Floats,
-    Odds,
-    SpendingRule,
-    accounting_named,
-    fraction,
-    whole,
-)
+from streamsel.investing.spending import Account, Floats, Odds, SpendingRule, fraction, whole
 from streamsel.kernels.jit import kernel
 
 # Each bid of a wealth rule depends on the last, so longer runs are worth loading the compiler for.
 _LONGEST_UNCOMPILED = 256
 
 
-class ShareRule(SpendingRule):
-    """Spends the share f(i) of the stake on the i-th test since the last rejection; Σf ≤ 1."""
-
-    @abstractmethod
-    def shares(self, i: Floats, left: int | None) -> Floats:
-        """f(i). `left` counts the tests that remained at that rejection, where it is known."""
-
-    def horizon(self, n_tests: int | None) -> int | None:
-        return n_tests
-
-    def levels(self, account: Account, m: int) -> Floats:
-        n_tests = self.horizon(account.n_tests)
-        left = None if n_tests is None else n_tests - account.tested + account.since
-        i = np.arange(account.since, account.since + m, dtype=np.float64)
-        return account.level_for(account.stake * self.shares(i, left))
-
-
 @dataclass(frozen=True)
-class Universal(ShareRule):
-    """f(i) = 1 / (S·(i+d)·ln²(i+d+1)), after Rissanen's prior; S makes the shares add up to 1.
+class Universal(SpendingRule):
+    """After i failures it spends the share 1 / (S·(i+d)·ln²(i+d+1)) of the stake: Rissanen's prior.
 
-    The shares fall so slowly that a stream of any length leaves some wealth. Offset d = 1 spends
-    61% of the stake on the first test; a larger one suits a stream whose order says little.
+    S makes the shares add up to 1, so a stream of any length leaves some wealth. Offset d = 1
+    spends 61% on the first test; a larger one suits a stream whose order says little.
     """
 
     offset: int = 1
@@ -61,9 +34,10 @@ class Universal(ShareRule):
     def name(self) -> str:
         return "universal" if self.offset == 1 else f"universal-{self.offset}"
 
-    def shares(self, i: Floats, left: int | None) -> Floats:
-        k = i + self.offset
-        return np.reciprocal(universal_sum(self.offset) * k * np.square(np.log(k + 1)))
+    def levels(self, account: Account, m: int) -> Floats:
+        k = account.since + self.offset + np.arange(m, dtype=np.float64)
+        shares = np.reciprocal(universal_sum(self.offset) * k * np.square(np.log(k + 1)))
+        return account.level_for(account.stake * shares)
 
 
 @cache
@@ -80,7 +54,7 @@ def universal_sum(offset: int) -> float:
 
 
 @dataclass(frozen=True)
-class Uniform(ShareRule):
+class Uniform(SpendingRule):
     """Divides the stake equally among the tests that are left. Until a rejection it is Bonferroni.
 
     Tests beyond `n_tests`, which defaults to the investor's, have level 0.
@@ -96,16 +70,15 @@ class Uniform(ShareRule):
     def name(self) -> str:
         return "uniform" if self.n_tests is None else f"uniform-{self.n_tests}"
 
-    def horizon(self, n_tests: int | None) -> int | None:
-        return n_tests if self.n_tests is None else self.n_tests
-
-    def shares(self, i: Floats, left: int | None) -> Floats:
-        if left is None:
+    def levels(self, account: Account, m: int) -> Floats:
+        if (n_tests := self.n_tests or account.n_tests) is None:
             raise StreamselError(
                 "The uniform rule must know how many tests there are. Give "
                 "rules.Uniform(n_tests=…), or use the universal rule, which needs no count."
             )
-        return np.where(i < left, 1 / max(left, 1), 0.0)
+        left = n_tests - account.tested
+        share = 1 / max(left + account.since, 1)
+        return account.level_for(account.stake * np.where(np.arange(m) < left, share, 0.0))
 
 
 class WealthRule(SpendingRule):
@@ -148,7 +121,7 @@ _compiled_bids = kernel(_wealth_bids)
 
 @dataclass(frozen=True)
 class Geometric(WealthRule):
-    """f(i) = ψ(1−ψ)ⁱ: each test costs the share ψ of the wealth that is left."""
+    """Each test costs the share ψ of the wealth that is left."""
 
     share: float = 0.1
 
@@ -180,13 +153,10 @@ class Zhou(WealthRule):
 class FosterStine(WealthRule):
     """a = W/(1 + j − last rejection), from Foster and Stine (2008), with their odds accounting."""
 
-    name = "foster-stine"
+    name, usual_accounting = "foster-stine", "odds"
 
     def divisors(self, account: Account, m: int) -> Floats:
         return account.since + 2 + np.arange(m, dtype=np.float64)
-
-    def accounting(self, name: str | None) -> Accounting:
-        return accounting_named("odds" if name is None else name)
 
 
 @dataclass(frozen=True)

@@ -61,13 +61,6 @@ class Odds(Accounting):
         return 0.0
 
 
-def accounting_named(name: str) -> Accounting:
-    known = {books.name: books for books in (Accounting(), Odds())}
-    if not isinstance(name, str) or name not in known:
-        raise unknown("accounting", name, known)
-    return known[name]
-
-
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Account:
     """All that a spending rule may know of the tests so far."""
@@ -109,6 +102,7 @@ class SpendingRule(ABC):
 
     #: Set this if `remember` must see the p-values of failures too. `select` refuses such a rule.
     needs_p_values: ClassVar[bool] = False
+    usual_accounting: ClassVar[str] = "level"
 
     @property
     def name(self) -> str:
@@ -131,7 +125,10 @@ class SpendingRule(ABC):
 
     def accounting(self, name: str | None) -> Accounting:
         """The accounting that goes with this rule, given the one that the user asked for."""
-        return accounting_named("level" if name is None else name)
+        known = {"level": Accounting(), "odds": Odds()}
+        if name not in (None, *known):
+            raise unknown("accounting", name, known)
+        return known[name or self.usual_accounting]
 
     def __repr__(self) -> str:
         # Checkpoints compare this text, so it holds no memory address.

@@ -1,22 +1,22 @@
 """Expressions made of other expressions: products, ratios and differences."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import reduce
 
 import numpy as np
 
 from streamsel.data.dialect import Dialect
 from streamsel.data.frame import Floats, Frame
-from streamsel.features.expressions.expression import Expression, Indicator
+from streamsel.features.expressions.expression import Derived, Expression, Indicator
 from streamsel.features.expressions.notation import exact, minus, short
-from streamsel.features.expressions.transforms import Clipped, Log, Reciprocal
+from streamsel.features.expressions.transforms import Log, Reciprocal
 from streamsel.features.expressions.variables import Variable
 
 Limits = tuple[float, float] | None
 
 
 @dataclass(frozen=True)
-class Centred(Expression, kind="centred"):
+class Centred(Derived, kind="centred"):
     """A factor less its training mean, so that a product does not stand in for its partner."""
 
     inner: Expression
@@ -24,20 +24,10 @@ class Centred(Expression, kind="centred"):
     spread: float
     local = True
 
-    @property
-    def columns(self) -> tuple[str, ...]:
-        return self.inner.columns
-
-    @property
-    def name(self) -> str:
-        inner = self.inner
-        if isinstance(inner, Variable):
-            return minus(inner.symbol, inner.show(self.mean))
-        return minus(inner.name, short(self.mean, self.spread))
-
-    @property
-    def formula(self) -> str:
-        return minus(self.inner.formula, exact(self.mean))
+    def write(self, exactly: bool) -> str:
+        inner, mean = self.inner, self.mean
+        shown = inner.show(mean) if isinstance(inner, Variable) else short(mean, self.spread)
+        return minus(inner.text(exactly), exact(mean) if exactly else shown)
 
     @property
     def complexity(self) -> float:
@@ -66,16 +56,20 @@ class Limited(Expression):
         return values if self.limits is None else values.clip(*self.limits)
 
     def _clip_text(self, text: str) -> str:
-        if self.limits is None:
-            return text
-        return f"clip({text}, {exact(self.limits[0])}, {exact(self.limits[1])})"
+        return f"clip({text}, {', '.join(map(exact, self.limits))})" if self.limits else text
 
     def _clip_sql(self, sql: str, dialect: Dialect) -> str:
         return f"({sql})" if self.limits is None else dialect.clip(f"({sql})", *self.limits)
 
 
+class _Joined(Limited, Derived):
+    @property
+    def formula(self) -> str:
+        return self._clip_text(super().formula)
+
+
 @dataclass(frozen=True)
-class Product(Limited, kind="product"):
+class Product(_Joined, kind="product"):
     """A product, identified by its sorted factors. Make one with `Product.of`."""
 
     parts: tuple[Expression, ...]
@@ -98,21 +92,12 @@ class Product(Limited, kind="product"):
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return Product, (self.parts, self.limits)  # A hash holds only in its own process.
 
-    @cached_property
-    def columns(self) -> tuple[str, ...]:  # type: ignore[override]
-        return tuple(dict.fromkeys(name for part in self.parts for name in part.columns))
-
     @property
     def factors(self) -> tuple[Expression, ...]:
         return self.parts
 
-    @property
-    def name(self) -> str:
-        return " * ".join(_bracketed(part, part.name) for part in self.parts)
-
-    @property
-    def formula(self) -> str:
-        return self._clip_text(" * ".join(_bracketed(part, part.formula) for part in self.parts))
+    def write(self, exactly: bool) -> str:
+        return " * ".join(_bracketed(part, part.text(exactly)) for part in self.parts)
 
     @property
     def complexity(self) -> float:
@@ -123,27 +108,19 @@ class Product(Limited, kind="product"):
         return self.parts if len(self.parts) == 2 else ()
 
     def evaluate(self, frame: Frame) -> Floats:
-        values = self.parts[0].evaluate(frame)
-        for part in self.parts[1:]:
-            values = values * part.evaluate(frame)
-        return self._clip(values)
+        return self._clip(reduce(np.multiply, (part.evaluate(frame) for part in self.parts)))
 
     def sql(self, dialect: Dialect) -> str:
-        return self._clip_sql(
-            " * ".join(dialect.factor(p.sql(dialect)) for p in self.parts), dialect
-        )
+        factors = (dialect.factor(part.sql(dialect)) for part in self.parts)
+        return self._clip_sql(" * ".join(factors), dialect)
 
 
 @dataclass(frozen=True)
-class _Contrast(Limited):
+class _Contrast(_Joined):
     left: Variable
     right: Variable
     limits: Limits = None
     complexity = 1.5
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys((self.left.column, self.right.column)))
 
 
 @dataclass(frozen=True)
@@ -152,13 +129,9 @@ class Ratio(_Contrast, kind="ratio"):
 
     logged: bool = False
 
-    @property
-    def name(self) -> str:
-        return self._write(self.left.symbol, self.right.symbol)
-
-    @property
-    def formula(self) -> str:
-        return self._clip_text(self._write(self.left.formula, self.right.formula))
+    def write(self, exactly: bool) -> str:
+        ratio = f"{self.left.text(exactly)} / {self.right.text(exactly)}"
+        return f"log({ratio})" if self.logged else ratio
 
     @property
     def rivals(self) -> tuple[Expression, ...]:
@@ -174,9 +147,6 @@ class Ratio(_Contrast, kind="ratio"):
         ratio = f"{dialect.factor(self.left.sql(dialect))} / {self.right.sql(dialect)}"
         return self._clip_sql(dialect.call("ln", ratio) if self.logged else ratio, dialect)
 
-    def _write(self, left: str, right: str) -> str:
-        return f"log({left} / {right})" if self.logged else f"{left} / {right}"
-
 
 @dataclass(frozen=True)
 class Difference(_Contrast, kind="difference"):
@@ -184,15 +154,9 @@ class Difference(_Contrast, kind="difference"):
 
     rate: float = 1.0
 
-    @property
-    def name(self) -> str:
-        scaled = f"{short(self.rate)} * {self.right.symbol}".removeprefix("1 * ")
-        return minus(self.left.symbol, scaled)
-
-    @property
-    def formula(self) -> str:
-        scaled = f"{exact(self.rate)} * {self.right.formula}"
-        return self._clip_text(minus(self.left.formula, scaled))
+    def write(self, exactly: bool) -> str:
+        scaled = f"{(exact if exactly else short)(self.rate)} * {self.right.text(exactly)}"
+        return minus(self.left.text(exactly), scaled.removeprefix("1 * "))
 
     @property
     def rivals(self) -> tuple[Expression, ...]:
@@ -205,14 +169,6 @@ class Difference(_Contrast, kind="difference"):
         right = dialect.factor(self.right.sql(dialect), self.rate)
         scaled = f"{dialect.literal(self.rate)} * {right}"
         return self._clip_sql(f"{self.left.sql(dialect)} - {scaled}", dialect)
-
-
-def as_factor(expression: Expression, values: Floats) -> Expression:
-    """The form in which an expression with these training values enters a product."""
-    if expression.local:
-        return expression
-    inner = expression.base if isinstance(expression, Clipped) else expression
-    return Centred(inner, float(values.mean()), float(np.ptp(values)))
 
 
 def _bracketed(factor: Expression, text: str) -> str:

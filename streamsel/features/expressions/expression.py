@@ -3,6 +3,7 @@
 import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 from streamsel.data.dialect import Dialect
@@ -54,6 +55,14 @@ class Expression(ABC):
     def formula(self) -> str:
         """The exact form, with fills and clipping."""
         return self.name
+
+    @property
+    def symbol(self) -> str:
+        """Its name inside another term's."""
+        return self.name
+
+    def text(self, exactly: bool) -> str:
+        return self.formula if exactly else self.symbol
 
     @property
     def factors(self) -> tuple["Expression", ...]:
@@ -124,6 +133,26 @@ class OfColumn(Expression):
         return (self.column,)
 
 
+class Derived(Expression):
+    """A function of the expressions in its fields, whose columns it reads."""
+
+    @abstractmethod
+    def write(self, exactly: bool) -> str:
+        """Its formula, or else its name."""
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:  # type: ignore[override]
+        return tuple(dict.fromkeys(name for part in _parts(self) for name in part.columns))
+
+    @property
+    def name(self) -> str:
+        return self.write(exactly=False)
+
+    @property
+    def formula(self) -> str:
+        return self.write(exactly=True)
+
+
 class Indicator(Expression):
     """An expression that is 1 where a condition holds, and 0 elsewhere."""
 
@@ -134,20 +163,11 @@ class Indicator(Expression):
 
 
 @dataclasses.dataclass(frozen=True)
-class Not(Indicator, kind="not"):
+class Not(Derived, Indicator, kind="not"):
     inner: Expression
 
-    @property
-    def columns(self) -> tuple[str, ...]:
-        return self.inner.columns
-
-    @property
-    def name(self) -> str:
-        return f"not {self.inner.name}"
-
-    @property
-    def formula(self) -> str:
-        return f"not {self.inner.formula}"
+    def write(self, exactly: bool) -> str:
+        return f"not {self.inner.text(exactly)}"
 
     @property
     def complexity(self) -> float:
@@ -167,9 +187,8 @@ def inside(expression: Any, kind: Any) -> Iterator[Any]:
     """Each thing of the class `kind` that an expression is, or that it holds at any depth."""
     if isinstance(expression, kind):
         yield expression
-    for value in _held(expression).values():
-        for item in value if isinstance(value, tuple) else [value]:
-            yield from inside(item, kind)
+    for part in _parts(expression):
+        yield from inside(part, kind)
 
 
 def rewritten(expression: Any, change: Callable[[Any], Any]) -> Any:
@@ -180,6 +199,11 @@ def rewritten(expression: Any, change: Callable[[Any], Any]) -> Any:
     held = _held(expression)
     new = {name: rewritten(value, change) for name, value in held.items()}
     return expression if new == held else dataclasses.replace(expression, **new)
+
+
+def _parts(expression: Any) -> Iterator[Any]:
+    for value in _held(expression).values():
+        yield from value if isinstance(value, tuple) else [value]
 
 
 def _held(expression: Any) -> dict[str, Any]:

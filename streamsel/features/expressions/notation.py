@@ -1,9 +1,13 @@
 """How names and constants are written in a term. They are only ever printed, never parsed."""
 
+import hashlib
 import math
 import re
+from collections.abc import Sequence
 
 _OPERATORS = re.compile(r"[-+*/^()=<>,`]")
+#: A name shows this many of the words or levels on each side.
+_SHOWN = 3
 
 
 def operand(column: str) -> str:
@@ -23,6 +27,16 @@ def exact(value: float) -> str:
     return (
         str(int(value)) if float(value).is_integer() and abs(value) < 1e15 else repr(float(value))
     )
+
+
+def versus(raising: Sequence[str], lowering: Sequence[str]) -> str:
+    """The leading words or levels that raise a term, and those that lower it."""
+    return " vs ".join(", ".join(side[:_SHOWN]) for side in (raising, lowering) if side)
+
+
+def digest(table: str) -> str:
+    """What stands in a formula for a table that is too long to print."""
+    return f"#{hashlib.sha256(table.encode()).hexdigest()[:8]}"
 
 
 def minus(text: str, constant: str) -> str:

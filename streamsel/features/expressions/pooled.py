@@ -1,6 +1,5 @@
 """Terms that pool many small effects, such as one for each level of a category."""
 
-import hashlib
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -14,14 +13,12 @@ from streamsel.data.frame import Floats, Frame
 from streamsel.errors import FEWEST_NAMED
 from streamsel.features.expressions.expression import Expression
 from streamsel.features.expressions.levels import coded
-from streamsel.features.expressions.notation import operand, short
+from streamsel.features.expressions.notation import digest, operand, short, versus
 from streamsel.kernels.block import Indices
 from streamsel.kernels.forward import Design, Pool, interaction_deviate
 
 #: A cell of one row gets no value, which would only repeat that row's target.
 _CELL_ROWS = 2
-#: A name shows this many of the largest values on each side.
-_SHOWN = 3
 #: The prior expects a level's effect to be about a third of the noise.
 _PRIOR_ROWS = 10.0
 Cell = tuple[str | None, ...]
@@ -60,14 +57,12 @@ class Pooled(Expression):
     def _described(self, what: str) -> str:
         """`what`, and the levels or words that most raise it and lower it."""
         table = self.shown()
-        up, down = ([label for label in table if s * table[label] > 0][:_SHOWN] for s in (1, -1))
-        sides = " vs ".join(", ".join(side) for side in (up, down) if side)
-        return f"{what} ({sides})" if sides else what
+        up, down = ([label for label in table if sign * table[label] > 0] for sign in (1, -1))
+        return f"{what} ({versus(up, down)})" if up or down else what
 
     def _exactly(self, what: str, noun: str) -> str:
         table = self.table()
-        digest = hashlib.sha256(repr(table).encode()).hexdigest()[:8]
-        return f"{what} [{len(table):,} {noun}, #{digest}]"
+        return f"{what} [{len(table):,} {noun}, {digest(repr(table))}]"
 
 
 @dataclass(frozen=True)

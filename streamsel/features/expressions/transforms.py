@@ -1,39 +1,31 @@
 """Functions of one numeric variable. The variable's limits keep each inside its domain."""
 
 import math
+from abc import abstractmethod
 from dataclasses import dataclass
 
 import numpy as np
 
 from streamsel.data.dialect import Dialect
 from streamsel.data.frame import Floats, Frame
-from streamsel.features.expressions.expression import Expression, Indicator
+from streamsel.features.expressions.expression import Derived, Expression, Indicator
 from streamsel.features.expressions.notation import exact, minus, short
 from streamsel.features.expressions.variables import Variable
 
 
 @dataclass(frozen=True)
-class Transform(Expression):
+class Transform(Derived):
     """A function of `base`, with at most one learned constant `at` in the units of `base`."""
 
     base: Variable
     at: float = 0.0
 
-    def write(self, base: str, at: str) -> str:
+    @abstractmethod
+    def spell(self, base: str, at: str) -> str:
         """The function in print, given its variable and constant in print."""
-        raise NotImplementedError
 
-    @property
-    def columns(self) -> tuple[str, ...]:
-        return self.base.columns
-
-    @property
-    def name(self) -> str:
-        return self.write(self.base.symbol, self.base.show(self.at))
-
-    @property
-    def formula(self) -> str:
-        return self.write(self.base.formula, exact(self.at))
+    def write(self, exactly: bool) -> str:
+        return self.spell(self.base.text(exactly), (exact if exactly else self.base.show)(self.at))
 
     def _shifted(self, frame: Frame) -> Floats:
         values = self.base.evaluate(frame)
@@ -49,7 +41,7 @@ class Transform(Expression):
 class Clipped(Transform, kind="clipped"):
     """The variable itself, where its limits cut off training outliers."""
 
-    def write(self, base: str, at: str) -> str:
+    def spell(self, base: str, at: str) -> str:
         return base
 
     @property
@@ -65,7 +57,7 @@ class Clipped(Transform, kind="clipped"):
 
 @dataclass(frozen=True)
 class Log(Transform, kind="log"):
-    def write(self, base: str, at: str) -> str:
+    def spell(self, base: str, at: str) -> str:
         return f"log({minus(base, at)})"
 
     def evaluate(self, frame: Frame) -> Floats:
@@ -77,7 +69,7 @@ class Log(Transform, kind="log"):
 
 @dataclass(frozen=True)
 class Root(Transform, kind="root"):
-    def write(self, base: str, at: str) -> str:
+    def spell(self, base: str, at: str) -> str:
         return f"sqrt({base})"
 
     def evaluate(self, frame: Frame) -> Floats:
@@ -89,7 +81,7 @@ class Root(Transform, kind="root"):
 
 @dataclass(frozen=True)
 class Square(Transform, kind="square"):
-    def write(self, base: str, at: str) -> str:
+    def spell(self, base: str, at: str) -> str:
         return f"{base}^2" if at == "0" else f"({minus(base, at)})^2"
 
     def evaluate(self, frame: Frame) -> Floats:
@@ -102,7 +94,7 @@ class Square(Transform, kind="square"):
 
 @dataclass(frozen=True)
 class Reciprocal(Transform, kind="reciprocal"):
-    def write(self, base: str, at: str) -> str:
+    def spell(self, base: str, at: str) -> str:
         return f"1 / {base}"
 
     def evaluate(self, frame: Frame) -> Floats:
@@ -120,7 +112,7 @@ class Hinge(Transform, kind="hinge"):
     local = True
     complexity = 1.5
 
-    def write(self, base: str, at: str) -> str:
+    def spell(self, base: str, at: str) -> str:
         return f"max({minus(base, at) if self.above else f'{at} - {base}'}, 0)"
 
     @property
@@ -128,7 +120,7 @@ class Hinge(Transform, kind="hinge"):
         """The limit on the side where the hinge is 0 changes nothing."""
         low, high = self.base.cuts
         base = self.base.written(low and not self.above, high and self.above)
-        return self.write(base, self.base.show(self.at))
+        return self.spell(base, self.base.show(self.at))
 
     def evaluate(self, frame: Frame) -> Floats:
         shifted = self._shifted(frame)
@@ -151,7 +143,7 @@ class Comparison(Transform, Indicator, kind="comparison"):
         if self.relation not in _RELATIONS:
             raise ValueError(f"unknown relation {self.relation!r}")
 
-    def write(self, base: str, at: str) -> str:
+    def spell(self, base: str, at: str) -> str:
         return f"{base} {self.relation} {at}"
 
     def opposite(self) -> Expression:
@@ -180,19 +172,17 @@ class Cycle(Transform, kind="cycle"):
 
     cosine: bool = False
 
-    def write(self, base: str, at: str) -> str:
+    def spell(self, base: str, at: str) -> str:
         return f"{'cos' if self.cosine else 'sin'}(2 * pi * {base} / {at})"
 
     @property
     def name(self) -> str:
-        return self.write(self.base.symbol, short(self.at))
+        return self.spell(self.base.symbol, short(self.at))
 
     def evaluate(self, frame: Frame) -> Floats:
         angle = self.base.evaluate(frame) * (math.tau / self.at)
         return np.cos(angle) if self.cosine else np.sin(angle)
 
     def sql(self, dialect: Dialect) -> str:
-        angle = (
-            f"({dialect.factor(self.base.sql(dialect))} * {dialect.literal(math.tau / self.at)})"
-        )
-        return dialect.call("cos" if self.cosine else "sin", angle)
+        base, rate = dialect.factor(self.base.sql(dialect)), dialect.literal(math.tau / self.at)
+        return dialect.call("cos" if self.cosine else "sin", f"({base} * {rate})")

@@ -48,7 +48,7 @@ class Variable(OfColumn):
 
     @property
     def symbol(self) -> str:
-        """How it is written inside another term: with each limit that cuts off training values."""
+        """With each limit that cuts off training values."""
         return self.written(*self.cuts)
 
     @property

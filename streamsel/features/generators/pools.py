@@ -40,11 +40,7 @@ class PoolGenerator(Generator):
 class PooledLevels(PoolGenerator):
     """One term for a whole category, with a shrunken value for each level."""
 
-    share: ClassVar[float] = 0.25
-
-    @property
-    def name(self) -> str:
-        return "pooled levels"
+    name = "pooled levels"
 
     def pools(self, inputs: Inputs, terms: Sequence[Expression]) -> Iterator[Pooled]:
         for name, levels in _categories(inputs).items():
@@ -56,13 +52,8 @@ class PooledLevels(PoolGenerator):
 class PooledInteractions(PoolGenerator):
     """A shrunken slope for each level of a category, and a value for each cell of two."""
 
-    share: ClassVar[float] = 0.25
-    costly: ClassVar[bool] = True
-    speculative: ClassVar[bool] = True
-
-    @property
-    def name(self) -> str:
-        return "pooled interactions"
+    name = "pooled interactions"
+    costly = speculative = True
 
     def pools(self, inputs: Inputs, terms: Sequence[Expression]) -> Iterable[Pooled]:
         every = inputs.cached(self, partial(_interactions, inputs), version=inputs.names)

@@ -1,4 +1,4 @@
-"""Offspring: each accepted term times every column, level and transformation."""
+"""Each accepted term times every column, level and transformation."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -9,8 +9,7 @@ import numpy as np
 
 from streamsel.data.frame import Floats
 from streamsel.data.source import Matrix
-from streamsel.errors import StreamselError
-from streamsel.features.expressions.composites import Product, as_factor
+from streamsel.features.expressions.composites import Centred, Product
 from streamsel.features.expressions.expression import Expression, Indicator
 from streamsel.features.expressions.levels import LEAST_ROWS
 from streamsel.features.expressions.transforms import Clipped
@@ -18,6 +17,7 @@ from streamsel.features.expressions.variables import Column, Variable
 from streamsel.features.generators.atoms import Atoms, Shape, atoms_of
 from streamsel.features.generators.generator import Candidates, Generator, Inputs
 from streamsel.features.generators.unary import flag_indicators, level_indicators
+from streamsel.investing.spending import whole
 from streamsel.kernels.block import Indices, ProductBlock
 from streamsel.kernels.sparse import SparseBlock
 
@@ -35,19 +35,14 @@ class Products(Generator):
     breeds: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
-        if not isinstance(self.degree, int) or self.degree < 2:
-            raise StreamselError(f"degree must be a whole number from 2 up, not {self.degree!r}.")
+        whole("degree", self.degree, 2)
 
     def propose(self, inputs: Inputs, terms: Sequence[Expression]) -> Iterator[Candidates]:
         fertile = [term for term in terms if len(term.factors) < self.degree]
-        version, blocks = (
-            (inputs.numbers, inputs.times, inputs.categories),
-            dict[str | None, Candidates](),
-        )
+        blocks: dict[str | None, Candidates] = {}
         for term in fertile:
-            made = inputs.cached(
-                ("products", term), partial(_offspring, term, inputs), version=version
-            )
+            make = partial(_dense_products, term, inputs)
+            made = inputs.cached(("products", term), make, version=inputs.names)
             blocks |= {candidates.key: candidates for candidates in made}
         yield from blocks.values()
         for term in fertile:
@@ -56,8 +51,9 @@ class Products(Generator):
                 yield from inputs.cached(("sparse products", term, number), make_sparse)
 
 
-def _offspring(term: Expression, inputs: Inputs) -> list[Candidates]:
+def _dense_products(term: Expression, inputs: Inputs) -> list[Candidates]:
     atoms, found = atoms_of(inputs), []
+    labelled = level_indicators(inputs), flag_indicators(inputs)
     # A partner that is constant where the term is not zero would only repeat one of the two.
     rows, meets = np.flatnonzero(inputs.values(term)), np.ones(len(atoms.variables), bool)
     if len(rows) <= _SPARSE_PARENT * atoms.n_rows:
@@ -69,15 +65,12 @@ def _offspring(term: Expression, inputs: Inputs) -> list[Candidates]:
         make = partial(_product, parent, partial(_atom_factor, atoms, inputs))
         block = ProductBlock(values, atoms.block)
         found.append(Candidates(block, make, foreign[atoms.owner], atoms.groups, key))
-        for kind, (indicators, levels) in enumerate(
-            [level_indicators(inputs), flag_indicators(inputs)]
-        ):
+        for kind, (indicators, levels) in enumerate(labelled):
             if levels:
                 others = np.array([level.columns[0] not in columns for level in levels])
+                block = ProductBlock(values, indicators)
                 make = partial(_product, parent, levels.__getitem__)
-                found.append(
-                    Candidates(ProductBlock(values, indicators), make, others, key=f"{kind} {key}")
-                )
+                found.append(Candidates(block, make, others, key=f"{kind} {key}"))
     return found
 
 
@@ -87,7 +80,7 @@ def _parents(term: Expression, atoms: Atoms, inputs: Inputs) -> list[Expression]
     if isinstance(base, Variable) and (same := _same_variable(base, base.column, atoms)):
         factor = atoms.factor(same[0])
     else:
-        factor = inputs.cached(("factor", term), lambda: as_factor(term, inputs.values(term)))
+        factor = _as_factor(term, inputs)
     return [factor, factor.opposite()] if isinstance(factor, Indicator) else [factor]
 
 
@@ -102,10 +95,19 @@ def _same_variable(expression: Expression, column: str, atoms: Atoms) -> list[in
 def _atom_factor(atoms: Atoms, inputs: Inputs, position: int) -> Expression:
     if atoms.shape[position] == Shape.LINEAR:
         return atoms.factor(atoms.owner[position])
-    atom = atoms.expression(position)
-    if atom.local:
-        return atom
-    return inputs.cached(("factor", atom), lambda: as_factor(atom, inputs.values(atom)))
+    return _as_factor(atoms.expression(position), inputs)
+
+
+def _as_factor(term: Expression, inputs: Inputs) -> Expression:
+    """Centred on the training rows, unless its zero means "does not apply"."""
+    if term.local:
+        return term
+
+    def centred() -> Expression:
+        inner, values = term.base if isinstance(term, Clipped) else term, inputs.values(term)
+        return Centred(inner, float(values.mean()), float(np.ptp(values)))
+
+    return inputs.cached(("factor", term), centred)
 
 
 def _product(parent: Expression, partner: Callable[[int], Expression], position: int) -> Expression:

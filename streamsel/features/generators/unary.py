@@ -55,10 +55,7 @@ def flag_indicators(inputs: Inputs) -> tuple[SparseBlock, list[Expression]]:
     def make() -> tuple[SparseBlock, list[Expression]]:
         frame = inputs.frame
         flags: list[Expression | None] = [
-            *(
-                Missing(name, "number", bool(np.isinf(frame.numbers(name)).any()))
-                for name in inputs.numbers
-            ),
+            *(Missing(n, "number", bool(np.isinf(frame.numbers(n)).any())) for n in inputs.numbers),
             *(Missing(name, "time") for name in inputs.times),
             *(rare_group(frame, name) for name in inputs.categories),
         ]

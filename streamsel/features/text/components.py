@@ -6,8 +6,6 @@ list of words with small whole weights, whose sum is exact in any order and in a
 """
 
 import base64
-import hashlib
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Any, Self
@@ -17,19 +15,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 from scipy import linalg, sparse
+from scipy.sparse.linalg import aslinearoperator
 
 from streamsel.data.dialect import Dialect
 from streamsel.data.frame import Floats, Frame
 from streamsel.data.storage import Json
 from streamsel.features.expressions.composites import Limited, Limits
-from streamsel.features.expressions.notation import operand
+from streamsel.features.expressions.notation import digest, operand, versus
 from streamsel.features.generators.generator import Candidates, Inputs
 from streamsel.features.text.ngrams import varying
 from streamsel.features.text.phrases import TextTerm
 from streamsel.features.text.pooled import LARGEST_WEIGHT
 from streamsel.features.text.tokens import Codes, row_counts, tokens_of
-from streamsel.features.text.words import Reader, Text, whole_number
-from streamsel.kernels.block import LinearBlock, Singles
+from streamsel.features.text.words import Reader, Text
+from streamsel.investing.spending import whole
+from streamsel.kernels.block import ArrayBlock, Singles
 
 #: The decomposition sees at most this many rows, and this many of the most frequent words.
 _MOST_ROWS, _MOST_WORDS = 50_000, 30_000
@@ -39,7 +39,6 @@ _KEPT = 0.99
 #: Which of those carry the signal cannot be told from x, so both sets are offered and paid for.
 _IDF_POWERS = (1, 2)
 _OVERSAMPLING, _POWER_STEPS = 10, 3
-_LEADING = 3
 
 
 @dataclass(frozen=True)
@@ -63,8 +62,8 @@ class Component(TextTerm, Limited, kind="component"):
 
     @property
     def formula(self) -> str:
-        digest = hashlib.sha256(f"{self.words}\n{self.weights}".encode()).hexdigest()[:8]
-        return self._clip_text(f"{super().formula} of {len(self._weights):,} words, #{digest}")
+        mark = digest(f"{self.words}\n{self.weights}")
+        return self._clip_text(f"{super().formula} of {len(self._weights):,} words, {mark}")
 
     def word_weights(self) -> dict[str, float]:
         """What each word adds to the sum, the strongest first."""
@@ -110,7 +109,7 @@ class Components(Reader):
     share = 0.5
 
     def __post_init__(self) -> None:
-        whole_number("count", self.count, 1)
+        whole("count", self.count, 1)
 
     def read(self, inputs: Inputs, text: Text) -> list[Candidates]:
         (column, tokenizer, tokens), counts = text, row_counts(text.tokens.presence)
@@ -130,28 +129,18 @@ class Components(Reader):
             for loadings in singular_vectors(weighted, self.count, rng).T:
                 bases.append(_strongest(loadings, idf**power))
         weights = np.zeros((len(words), len(bases)), np.float32)
-        for j, (kept, whole) in enumerate(bases):
-            weights[kept, j] = whole
+        for j, (kept, values) in enumerate(bases):
+            weights[kept, j] = values
 
         @cache
         def component(j: int) -> Component:
-            kept, whole = [words[at] for at in bases[j][0].tolist()], bases[j][1]
-            leading, packed = _leading(kept, whole), base64.b64encode(whole.tobytes()).decode()
+            kept, values = [words[at] for at in bases[j][0].tolist()], bases[j][1]
+            sides = ([kept[at] for at in np.flatnonzero(s * values > 0)] for s in (1, -1))
+            leading, packed = versus(*sides), base64.b64encode(values.tobytes()).decode()
             return Component(column, tokenizer, j + 1, leading, "\n".join(kept), packed)
 
-        return [Candidates(_FactoredBlock(scaled, weights), component)]
-
-
-class _FactoredBlock(LinearBlock):
-    """The columns of a sparse matrix times a dense one. The product is never built."""
-
-    def __init__(self, matrix: Any, weights: Singles) -> None:
-        self.width = weights.shape[1]
-        self._matrix, self._weights = matrix, weights
-
-    def project(self, lanes: Singles, scale: Singles | None = None) -> Singles:
-        by_word = self._matrix.T @ (lanes if scale is None else lanes * scale[:, None])
-        return np.asarray(self._weights.T @ by_word)
+        product = aslinearoperator(scaled) @ aslinearoperator(weights)  # It is never built.
+        return [Candidates(ArrayBlock(product), component)]
 
 
 def singular_vectors(matrix: Any, count: int, rng: np.random.Generator) -> Singles:
@@ -181,11 +170,5 @@ def _strongest(loadings: Singles, rarity: Floats) -> tuple[Codes, NDArray[np.int
     order = np.argsort(-squares).astype(np.int32)
     order = order[: np.searchsorted(np.cumsum(squares[order]), _KEPT * squares.sum()) + 1]
     weights = loadings[order] * rarity[order]
-    whole = np.rint(weights * (LARGEST_WEIGHT / np.abs(weights).max())).astype(np.int8)
-    return order[whole != 0], whole[whole != 0]
-
-
-def _leading(words: Sequence[str], weights: NDArray[np.int8]) -> str:
-    """The first few words that raise a component, and those that lower it."""
-    sides = (np.flatnonzero(sign * weights > 0)[:_LEADING] for sign in (1, -1))
-    return " vs ".join(", ".join(words[at] for at in side) for side in sides if len(side))
+    rounded = np.rint(weights * (LARGEST_WEIGHT / np.abs(weights).max())).astype(np.int8)
+    return order[rounded != 0], rounded[rounded != 0]

@@ -198,10 +198,8 @@ class WordScore(TextTerm, Pooled, kind="word-score"):
         """Of each block, the most frequent phrases that are in at least `min_rows` rows."""
 
         def scaled(block: _Block) -> tuple[Any, pa.Array, Indices, Floats]:
-            counts, most = (
-                row_counts(block.matrix),
-                _MOST_IN_SQL if self.exportable else _MOST_PHRASES,
-            )
+            counts = row_counts(block.matrix)
+            most = _MOST_IN_SQL if self.exportable else _MOST_PHRASES
             kept = np.argsort(-counts, kind="stable")[: min(np.sum(counts >= self.min_rows), most)]
             matrix, counts = block.matrix[:, kept], counts[kept]
             rarity = 1 + np.log((1 + frame.n_rows) / (1 + counts))

@@ -1,11 +1,10 @@
-"""Generators of a text's words and n-grams, and of the offspring of those that are accepted."""
+"""Generators of a text's words and n-grams, and of those that grow from accepted ones."""
 
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from itertools import combinations
-from numbers import Integral
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -18,6 +17,7 @@ from streamsel.features.text.ngrams import fragments, ngrams, varying
 from streamsel.features.text.phrases import Fragment, Length, Phrase
 from streamsel.features.text.tokenizers import PORTABLE, STANDARD, Choice, Tokenizer, is_unspaced
 from streamsel.features.text.tokens import BREAK, Tokens, row_counts, tokens_of
+from streamsel.investing.spending import whole
 from streamsel.kernels.sparse import SparseBlock
 
 #: Even if all its rows share a one-in-ten outcome, an indicator of fewer has p ≥ 1e-4.
@@ -31,11 +31,6 @@ _LONGEST_RUN = 12
 _LETTERS, _SHORT, _NAME = (1, 4), 60, 4
 #: The quantiles of a text's length between which its effect may rise.
 _KNOTS = np.linspace(0, 1, 9)
-
-
-def whole_number(name: str, value: object, least: int) -> None:
-    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
-        raise StreamselError(f"{name} must be a whole number from {least} up, not {value!r}.")
 
 
 class Text(NamedTuple):
@@ -73,13 +68,13 @@ class Words(Generator):
     share = 0.5
 
     def __post_init__(self) -> None:
-        whole_number("ngrams", self.ngrams, 1)
-        whole_number("min_rows", self.min_rows, 1)
+        whole("ngrams", self.ngrams, 1)
+        whole("min_rows", self.min_rows, 1)
         if (sizes := self.characters) is not None and sizes != "auto":
             if not isinstance(sizes, tuple | list) or len(sizes) != 2:
                 raise StreamselError(f"characters must be a pair such as (3, 5), not {sizes!r}.")
-            whole_number("The first of characters", sizes[0], 1)
-            whole_number("The second of characters", sizes[1], sizes[0])
+            whole("The first of characters", sizes[0], 1)
+            whole("The second of characters", sizes[1], sizes[0])
             object.__setattr__(self, "characters", tuple(sizes))
         choice = STANDARD if self.tokenizer is None else self.tokenizer
         object.__setattr__(self, "_chosen", Tokenizer.of(choice, bool(self.fold)))
