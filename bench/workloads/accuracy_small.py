@@ -1,5 +1,6 @@
 """Classic tables of 30 to 300 rows, by cross-validation: plain, smooth and the lasso."""
 
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -48,10 +49,29 @@ OTHERS = (
     Task("HSAUR/plasma", "ESR", "binomial"),
     Task("DAAG/frogs", "pres.abs", "binomial"),
 )
+#: Tables that played no part in any choice.
+FRESH = (
+    Task("datasets/faithful", "eruptions", "gaussian"),
+    Task("datasets/warpbreaks", "breaks", "gaussian"),
+    Task("datasets/cars", "dist", "gaussian"),
+    Task("datasets/attenu", "accel", "gaussian", ("event", "station")),
+    Task("MASS/hills", "time", "gaussian"),
+    Task("MASS/whiteside", "Gas", "gaussian"),
+    Task("MASS/Rubber", "loss", "gaussian"),
+    Task("MASS/fgl", "RI", "gaussian"),
+    Task("MASS/Melanoma", "ulcer", "binomial"),
+    Task("carData/Ornstein", "interlocks", "gaussian"),
+    Task("carData/Leinhardt", "infant", "gaussian"),
+    Task("carData/Anscombe", "education", "gaussian"),
+    Task("carData/UN", "infantMortality", "gaussian"),
+    Task("HSAUR/water", "mortality", "gaussian", ("town",)),
+    Task("robustbase/education", "Y", "gaussian", ("State",)),
+    Task("DAAG/ais", "pcBfat", "gaussian", ("lbm",)),
+)
 
 
 def run(setting: Setting) -> list[Table]:
-    groups = {"Chosen on": CHOSEN_ON, "Others": OTHERS}
+    groups = {"Chosen on": CHOSEN_ON, "Others": OTHERS, "Fresh": FRESH}
     return [table(title, tasks[: 2 if setting.quick else None]) for title, tasks in groups.items()]
 
 
@@ -72,7 +92,8 @@ def scores(task: Task) -> dict[str, float]:
         truth.append(y_test)
         for name, options in ways.items():
             predicted.setdefault(name, []).append(task.select(train, **options).predict(test))
-        lasso = task.peer("lasso").fit(x_train, y_train, task.family)
+        with warnings.catch_warnings(action="ignore"):  # Its smallest penalties do not converge.
+            lasso = task.peer("lasso").fit(x_train, y_train, task.family)
         predicted.setdefault("lasso", []).append(lasso.predict(x_test))
     y = np.concatenate(truth)
     return {name: peers.score(task.family, y, np.concatenate(p)) for name, p in predicted.items()}

@@ -38,6 +38,8 @@ _FEWEST = 5
 _PROMISING = 12
 #: Up to this many cells, every column gets its exact variance on every sweep.
 _EXACT_CELLS = 1 << 20
+#: Up to this many, that holds with generators too, as their probes miss a borderline column.
+_SMALL_CELLS = 1 << 16
 #: From this many, a sweep of the columns is dear, and so nominates more of them.
 _DEAR_CELLS = 1 << 24
 #: Generators work on every numeric column of a table up to this many cells.
@@ -247,7 +249,8 @@ class Screen:
 
     @property
     def _all_resident(self) -> bool:
-        return bool(self._resident[0]) and not self._resident[1]
+        dense, sparse = self._resident
+        return not sparse and len(dense) * self._search.inputs.frame.n_rows > _SMALL_CELLS
 
     @cached_property
     def _resident(self) -> tuple[list[str], list[Matrix]]:

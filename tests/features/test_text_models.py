@@ -145,9 +145,9 @@ def test_the_screen_scores_the_components_that_are_tested():
     inputs = Inputs(Frame(topics(200, 0).select(["body"])), texts=("body",))
     (candidates,) = Components(count=4).propose(inputs, [])
     values = np.array([inputs.values(candidates.expression(j)) for j in range(8)])
-    lanes = np.random.default_rng(0).normal(size=(200, 17)).astype(np.float32)
-    projected = candidates.block.project(lanes[:, 1:], lanes[:, 0])
-    expected = 127 * (values * lanes[:, 0]) @ lanes[:, 1:]
+    lanes = np.random.default_rng(0).normal(size=(200, 16)).astype(np.float32)
+    projected = candidates.block.project(lanes)
+    expected = 127 * values @ lanes
     np.testing.assert_allclose(projected, expected, atol=1e-4 * np.abs(expected).max())
 
 

@@ -174,7 +174,7 @@ def test_a_listed_words_replaces_the_default_for_every_reader():
         (lambda: Words(ngrams=0), "ngrams must be a whole number"),
         (lambda: Words(min_rows=0.01), "min_rows must be a whole number"),
         (lambda: Words(characters=3), r"a pair such as \(3, 5\)"),
-        (lambda: Words(characters=(5, 3)), "from 5 up"),
+        (lambda: Words(characters=(5, 3)), "of at least 5"),
         (lambda: Words(tokenizer=r"\w+"), r"re\.compile"),
         (lambda: Words(tokenizer=re.compile(b"a")), "not a tokenizer"),
         (lambda: Words(tokenizer=lambda text: [text]), "register_tokenizer"),
