@@ -58,7 +58,11 @@ def _standardised(search: Search) -> Floats:
     blocks = [np.empty((len(search.problem.sample), 0))]
     for run in (part for part in parts if isinstance(part, Run)):
         blocks.append(run.columns.take(np.flatnonzero([name not in used for name in run.names])))
-    values = np.ma.masked_invalid(np.hstack(blocks))
+    values = np.hstack(blocks)
+    known = np.isfinite(values)
+    values[~known], counts = 0.0, known.sum(axis=0)
     with np.errstate(all="ignore"):
-        standard = ((values - values.mean(axis=0)) / values.std(axis=0)).filled(0.0)
-    return np.ascontiguousarray(np.clip(standard[:, standard.any(axis=0)], -_WIDEST, _WIDEST))
+        values -= known * (values.sum(axis=0) / counts)
+        scales = np.sqrt(np.einsum("ij,ij->j", values, values) / counts)
+    varies = np.isfinite(scales) & (scales > 0)
+    return np.clip(values[:, varies] / scales[varies], -_WIDEST, _WIDEST, order="C")

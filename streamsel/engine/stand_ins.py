@@ -9,7 +9,6 @@ import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from scipy.stats import rankdata
 
 from streamsel.data.frame import Floats, Frame, take
 from streamsel.data.schema import Kind
@@ -22,6 +21,7 @@ from streamsel.inference.covariance import design_effects
 from streamsel.inference.fit import Fit
 from streamsel.inference.tails import log_chi_squared_tail
 from streamsel.kernels.block import Indices
+from streamsel.kernels.jit import kernel
 
 #: A column is tried if it accounts for this share of the selected one; at most this many are.
 _ALIKE, _MOST_TRIED = 0.64, 5
@@ -63,8 +63,8 @@ def _alike(
     """Numbers and times are compared by their ranks, and labels by how well one tells the other."""
     ordered = [name for name, kind in kinds.items() if kind in _ORDERED]
     labelled = [name for name, kind in kinds.items() if kind not in _ORDERED]
-    values = np.reshape([ordered_values(frame, n, kinds[n]) for n in ordered], (-1, frame.n_rows))
-    ranks = standardise(_ranks(values).T).values
+    ranks = np.reshape([_ranked(frame, n, kinds[n])[1] for n in ordered], (-1, frame.n_rows))
+    ranks = standardise(ranks.T).values
     for name in filter(kinds.__contains__, selected):
         if kinds[name] in _ORDERED:
             products = ranks @ ranks[ordered.index(name)]
@@ -77,11 +77,27 @@ def _alike(
             yield name, others
 
 
-def _ranks(values: Floats) -> Floats:
-    """From 0 to 1 along the last axis, with missing values in the middle."""
-    missing = np.isnan(values)
-    ranks = rankdata(np.where(missing, np.inf, values), axis=-1) - 0.5
-    return np.where(missing, 0.5, ranks / np.maximum((~missing).sum(-1, keepdims=True), 1))
+def _ranked(frame: Frame, name: str, kind: Kind | None) -> tuple[Indices, Floats]:
+    """The rows in the order of their values, missing ones last; and each row's `_ranks`."""
+
+    def make() -> tuple[Indices, Floats]:
+        values = ordered_values(frame, name, kind)
+        order = np.argsort(np.fmin(np.minimum(values, 1e308), np.inf))  # NaN would slow the sort.
+        return order, _ranks(values, order)
+
+    return frame.view(("ranks", name), make)
+
+
+@kernel
+def _ranks(values: Floats, order: Indices) -> Floats:
+    """From 0 to 1. Ties share their mean rank, and missing values lie in the middle."""
+    known, ranks, first = len(values) - np.isnan(values).sum(), np.full(len(values), 0.5), 0
+    for end in range(1, known + 1):
+        if end == known or values[order[end]] != values[order[first]]:
+            for at in range(first, end):
+                ranks[order[at]] = (first + end) / (2 * known)
+            first = end
+    return ranks
 
 
 def _told(frame: Frame, name: str, other: str) -> float:
@@ -109,14 +125,14 @@ def _guess(frame: Frame, name: str, other: str, kind: Kind | None, its: Kind | N
     """For each row, a row whose value of `name` is the best guess from `other`."""
     if kind not in _ORDERED:
         return _commonest(coded(frame, name)[0] + 1, coded(frame, other)[0] + 1)
-    own, theirs = ordered_values(frame, name, kind), ordered_values(frame, other, its)
-    known, ranks = np.count_nonzero(~np.isnan(own)), _ranks(theirs)
-    if (ranks - 0.5) @ (_ranks(own) - 0.5) < 0:
+    (order, own), ranks = _ranked(frame, name, kind), _ranked(frame, other, its)[1]
+    known = np.count_nonzero(~np.isnan(ordered_values(frame, name, kind)))
+    if (ranks - 0.5) @ (own - 0.5) < 0:
         ranks = 1 - ranks
     places = (ranks * known).astype(np.intp)
     if known < len(own):  # Missing values sort last.
-        places[np.isnan(theirs)] = known
-    return np.argsort(own)[places]
+        places[np.isnan(ordered_values(frame, other, its))] = known
+    return order[places]
 
 
 def _swap_log_p(fit: Fit, own: list[int], swapped: Floats) -> float:
