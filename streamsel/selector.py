@@ -10,7 +10,6 @@ from streamsel.api import Names, column_names
 from streamsel.connectors.codes import without_codes
 from streamsel.connectors.tables.memory import MemorySource
 from streamsel.data.schema import ColumnSpec, Schema, kind_of
-from streamsel.data.source import LoadedShard, Source
 from streamsel.engine.freeze import freeze
 from streamsel.engine.memory import Budget
 from streamsel.engine.options import Options, Uses
@@ -65,8 +64,9 @@ class Selector:
         roles = Roles(
             target, family, positive, weights, cluster, time, exposure, trials, frequency, event
         )
-        options, source = Options(alpha, None, (), False), _Rows(len(target))
-        uses = Uses(as_is=column_names("as_is", as_is))
+        options, uses = Options(alpha, None, (), False), Uses(as_is=column_names("as_is", as_is))
+        source = MemorySource([pa.table({"y": target}).select([])])
+        source.repeatable = False  # So each column is checked when it is offered.
         problem = pose(source, roles, uses, 0.0, options, Budget(math.inf, 0, False))
         selection = Selection(Auction({}, (), alpha, 0.0), self._investor, "offered")
         self._search = Search(problem, options, selection)
@@ -118,19 +118,3 @@ class Selector:
         model = freeze(self._search, trail, schema)[0]
         notes = (*problem.sample.notes, *self._search.journal.notes)
         return model_of(replace(model, notes=notes, warnings=problem.sample.cautions))
-
-
-class _Rows(Source):
-    """A source with rows and no columns."""
-
-    repeatable = False
-
-    def __init__(self, n_rows: int) -> None:
-        self._n_rows = n_rows
-
-    @property
-    def n_rows(self) -> int:
-        return self._n_rows
-
-    def shards(self) -> Any:
-        return iter(list[LoadedShard]())

@@ -23,31 +23,22 @@ from streamsel.model.smoothing_options import Smoothing
 
 
 class Models(Iterator[Model]):
-    """The models of a stream, with how many `rows` they have used and how many were `malformed`."""
+    """The models of a stream, and counts of its rows so far.
+
+    `rows` have been used, and `malformed` ones left out. Those `waiting` have no target yet, and
+    those `given_up` waited too long for it.
+    """
 
     def __init__(self, run: StreamRun) -> None:
         self._run, self._recipes = run, run.models()
+        self.rows = self.malformed = self.waiting = self.given_up = 0
 
     def __next__(self) -> Model:
-        return model_of(next(self._recipes))
-
-    @property
-    def rows(self) -> int:
-        return self._run.rows
-
-    @property
-    def malformed(self) -> int:
-        return self._run.feed.malformed
-
-    @property
-    def waiting(self) -> int:
-        """The rows whose target has not come yet."""
-        return len(self._run.labels.waiting)
-
-    @property
-    def given_up(self) -> int:
-        """The rows that waited too long for it."""
-        return self._run.labels.given_up
+        try:
+            return model_of(next(self._recipes))
+        finally:
+            self.rows, self.malformed = self._run.rows, self._run.feed.malformed
+            self.waiting, self.given_up = len(self._run.labels.waiting), self._run.labels.given_up
 
 
 def stream(

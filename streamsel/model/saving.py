@@ -36,7 +36,7 @@ def save(model: Recipe, path: PathLike) -> None:
 def load(path: PathLike) -> Recipe:
     version, saved = read_document(path, "model", _VERSION)
     try:
-        return _from_json(saved if version == _VERSION else _migrated(saved))
+        return from_json(saved if version == _VERSION else _migrated(saved))
     except StreamselError as error:
         raise StreamselError(f"{path}: {error}") from error
     except (KeyError, TypeError, ValueError, AttributeError) as error:
@@ -95,7 +95,7 @@ def _marginal_of(profile: Json) -> Json:
     return {"column": profile["column"], "kind": profile["kind"], **counts}
 
 
-def _from_json(saved: Json) -> Recipe:
+def from_json(saved: Json) -> Recipe:
     held, smoothing, origin, training = (saved[name] for name in _RECORDS)
     return Recipe(
         **{name: _frozen(saved[name]) for name in (*_PLAIN, *_REMARKS)},

@@ -15,36 +15,32 @@ from streamsel.data.frame import Floats
 from streamsel.engine.streams.candidates import identity
 from streamsel.errors import StreamselError, require
 from streamsel.features.expressions.expression import Expression
-from streamsel.inference.families.links import LOGIT
 from streamsel.inference.family import Family, family_named
 from streamsel.river.background import Background, Scored
 from streamsel.river.choosing import Chooser
 from streamsel.river.neighbours import KEPT, WIDTH, Points, neighbours_score
 from streamsel.river.rows import Row, row_of, rows_of
 from streamsel.river.terms import RowTerms
-from streamsel.river.tracking import Tracker
+from streamsel.river.tracking import Forecast, Tracker
 
 if TYPE_CHECKING:
     from river import base
 else:
     base = require("river.base", "river")
 
-#: No curvature is taken as less than this, or a confident mistake would throw the filters far.
-_LEAST_CURVATURE = 0.01
 #: A regression's residual variance, and the usual weight, are those of about this many rows.
 _LATEST_ROWS = 200
 _MOST_CLASSES, _TINY = 1000, 1e-300
 
 
-class _Forecast(NamedTuple):
+class _Seen(NamedTuple):
+    """A row against the background; as a point, with its neighbours' score; and in the filters."""
+
     row: Row
     scored: Scored
-    #: The row among its neighbours, and their score.
     point: Points
     local: Floats
-    inputs: Floats
-    #: Of each filter, and last of the background alone.
-    means: Floats
+    forecast: Forecast
 
 
 class _Learner(Chooser):
@@ -63,13 +59,13 @@ class _Learner(Chooser):
 
     def _start(self) -> None:
         self._background, self._terms = Background(), RowTerms([], {})
-        self._tracker = Tracker(0, np.zeros((1, 0)))
+        self._tracker = Tracker(0, np.zeros((1, 0)), self._family.has_classes)
         self._dispersion, self._usual_weight, self._count = 1.0, 1.0, 0
         #: The latest rows as points, and their targets, each at its number modulo `KEPT`.
         self._points, self._targets = np.zeros((WIDTH, KEPT), np.float32), np.zeros((0, KEPT))
         #: The same rows, with their two scores, their targets and their weights.
         self._latest: deque[tuple[Row, Floats, Floats, Floats, float]] = deque(maxlen=KEPT)
-        self._last: _Forecast | None = None
+        self._last: _Seen | None = None
 
     def _add_channel(self) -> None:
         self._background.add_channel()
@@ -77,34 +73,33 @@ class _Learner(Chooser):
         self._targets, self._last = np.pad(self._targets, ((0, 1), (0, 0))), None
 
     def _predict(self, row: Row) -> list[float]:
-        return list(np.dot(self._tracker.shares, self._forecast(row).means[:-1]).tolist())
+        return list(np.dot(self._tracker.shares, self._see(row).forecast[1][:-1]).tolist())
 
-    def _forecast(self, row: Row) -> _Forecast:
+    def _see(self, row: Row) -> _Seen:
         if self._last is None or self._last.row != row:  # A row is mostly predicted, then learnt.
             scored, kept = self._background.score(row, self._dispersion), len(self._latest)
             point, local = neighbours_score(
                 self._points, self._targets, kept, scored.slots, scored.standard
             )
             values = np.array(self._terms(row), float)
-            inputs, linear = self._tracker.forecast(scored.score, local, values, self._dispersion)
-            self._last = _Forecast(row, scored, point, local, inputs, self._means(linear))
+            forecast = self._tracker.forecast(scored.score, local, values, self._dispersion)
+            self._last = _Seen(row, scored, point, local, forecast)
         return self._last
 
     def _learn_vector(self, row: Row, observed: Floats, weight: float) -> None:
-        _, scored, point, local, inputs, means = self._forecast(row)
+        _, scored, point, local, forecast = self._see(row)
         self._points[:, self._count % KEPT], self._targets[:, self._count % KEPT] = point, observed
         self._count, self._last = self._count + 1, None
         pace = 1 / min(self._count, _LATEST_ROWS)
         self._usual_weight += pace * (weight - self._usual_weight)
-        share, residuals = weight / self._usual_weight, observed - means
+        share, residuals = weight / self._usual_weight, observed - forecast[1]
         self._latest.append((row, scored.score, local, observed, share))
         if not self._family.has_classes:
             square = float(np.dot(self._tracker.shares, residuals[:-1, 0])) ** 2
             self._dispersion = max((1 - pace) * self._dispersion + pace * share * square, _TINY)
-        curvatures = self._curvatures(means)
-        self._tracker.learn(inputs, residuals, curvatures, share, self._dispersion)
+        self._tracker.learn(forecast, observed, share, self._dispersion)
         scored = self._background.meet(row, scored, self._dispersion)
-        self._background.learn(scored, residuals[-1], curvatures[-1], share)
+        self._background.learn(scored, residuals[-1], forecast[2][-1], share)
 
     def _take_terms(self, terms: list[Expression]) -> None:
         """If they have changed, their coefficients are learnt again from the latest rows."""
@@ -112,22 +107,11 @@ class _Learner(Chooser):
         if list(map(identity, before)) == list(map(identity, terms)):
             return
         values = np.array([self._terms(row) for row, *_ in self._latest], float)
-        self._tracker = Tracker(len(self._targets), values)
+        self._tracker = Tracker(len(self._targets), values, self._family.has_classes)
         for (_, score, local, observed, share), own in zip(self._latest, values, strict=True):
             if len(observed) == len(self._targets):  # Else a class has appeared since.
-                inputs, linear = self._tracker.forecast(score, local, own, self._dispersion)
-                curvatures = self._curvatures(means := self._means(linear))
-                self._tracker.learn(inputs, observed - means, curvatures, share, self._dispersion)
-
-    def _means(self, linear: Floats) -> Floats:
-        if linear.shape[1] == 2:  # The same as the softmax, and far quicker.
-            return LOGIT.mean(linear - linear[:, ::-1])
-        return self._family.mean(linear) if self._family.has_classes else linear
-
-    def _curvatures(self, means: Floats) -> Floats:
-        """Each class steps on its own, while the others step the opposite way."""
-        together = means.shape[1] / max(means.shape[1] - 1, 1)
-        return together * np.maximum(self._family.variance(means), _LEAST_CURVATURE)
+                forecast = self._tracker.forecast(score, local, own, self._dispersion)
+                self._tracker.learn(forecast, observed, share, self._dispersion)
 
 
 class OnlineClassifier(_Learner, base.MiniBatchClassifier):

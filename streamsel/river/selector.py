@@ -22,7 +22,7 @@ else:
     base = require("river.base", "river")
 
 
-class OnlineSelector(
+class OnlineSelector(  # type: ignore[misc]
     Chooser,
     base.MiniBatchSupervisedTransformer,
     base.MiniBatchTransformer,

@@ -17,13 +17,20 @@ _FADING = 0.01
 #: The prior variances of the coefficients: of the background's score, which is also the offset,
 #: of the neighbours' score and of the intercept; and of a standard term.
 _FIRST_VARIANCES, _TERM_VARIANCE = [0.25, 1.0, 10.0], 1.0
+#: No curvature is taken as less than this, or a confident mistake would throw the filters far.
+_LEAST_CURVATURE = 0.01
+
+#: A row's inputs, channels × inputs; and the means and curvatures in each channel, of each filter
+#: and last of the background alone.
+Forecast = tuple[Floats, Floats, Floats]
 
 
 class Tracker:
     """Each channel has its own two scores, and its own coefficients for those and the terms."""
 
-    def __init__(self, channels: int, values: Floats) -> None:
+    def __init__(self, channels: int, values: Floats, classes: bool) -> None:
         """`values` are the terms' on some rows, by which they are made standard."""
+        self._classes = classes
         spreads, prior = values.std(axis=0), [*_FIRST_VARIANCES, *[_TERM_VARIANCE] * len(values.T)]
         self._standards = np.array([values.mean(axis=0), np.where(spreads > 0, spreads, np.inf)])
         self._prior = np.tile(np.diag(prior), (len(_DRIFTS), 1, 1, 1))
@@ -37,29 +44,26 @@ class Tracker:
         self._coefficients = np.pad(self._coefficients, ((0, 0), (0, 1), (0, 0)))
         self._covariances = np.append(self._covariances, self._prior, axis=1)
 
-    def forecast(
-        self, background: Floats, local: Floats, values: Floats, dispersion: float
-    ) -> tuple[Floats, Floats]:
-        """A row's inputs, channels × inputs; and each filter's scores, then the background's."""
-        return _forecast(self._coefficients, self._standards, background, local, values, dispersion)
+    def forecast(self, wide: Floats, local: Floats, terms: Floats, scale: float) -> Forecast:
+        """From a row's two scores and its terms. `scale` is the dispersion."""
+        state = self._coefficients, self._standards, self._classes
+        return _forecast(*state, wide, local, terms, scale)
 
-    def learn(
-        self, inputs: Floats, residuals: Floats, curvatures: Floats, weight: float, scale: float
-    ) -> None:
-        """Residuals and curvatures are filters × channels, and `scale` is the dispersion."""
+    def learn(self, forecast: Forecast, observed: Floats, weight: float, scale: float) -> None:
         state = self._coefficients, self._covariances, self._losses, self.shares
-        _update(*state, inputs, residuals, curvatures, weight, scale)
+        _update(*state, forecast, observed, weight, scale)
 
 
 @kernel
 def _forecast(
     coefficients: Floats,
     standards: Floats,
+    classes: bool,
     wide: Floats,
     local: Floats,
     terms: Floats,
     scale: float,
-) -> tuple[Floats, Floats]:
+) -> Forecast:
     paces, channels, size = coefficients.shape
     inputs, linear = np.ones((channels, size)), np.empty((paces + 1, channels))
     for channel in range(channels):
@@ -70,7 +74,15 @@ def _forecast(
         linear[:, channel] = wide[channel]
         for pace, j in np.ndindex(paces, size):
             linear[pace, channel] += coefficients[pace, channel, j] * inputs[channel, j]
-    return inputs, linear
+    if not classes:
+        return inputs, linear, np.ones_like(linear)
+    means = linear
+    for scores in means:
+        np.exp(scores - scores.max(), scores)
+        scores /= scores.sum()
+    # Each class steps on its own, while the others step the opposite way.
+    together = channels / max(channels - 1, 1)
+    return inputs, means, together * np.maximum(means * (1 - means), _LEAST_CURVATURE)
 
 
 @kernel(fastmath=True)
@@ -79,14 +91,14 @@ def _update(
     covariances: Floats,
     losses: Floats,
     shares: Floats,
-    inputs: Floats,
-    residuals: Floats,
-    curvatures: Floats,
+    forecast: Forecast,
+    observed: Floats,
     weight: float,
     dispersion: float,
 ) -> None:
+    inputs, means, curvatures = forecast
     channels, size = inputs.shape
-    reach = np.empty(size)
+    reach, residuals = np.empty(size), observed - means
     for pace, channel in np.ndindex(len(losses), channels):
         covariance, x, doubt = covariances[pace, channel], inputs[channel], 0.0
         for j in range(size):

@@ -318,6 +318,22 @@ def test_a_kill_after_any_window_changes_nothing(options, tmp_path, monkeypatch)
         assert tuple(islice(run(path), 2)) == pair
 
 
+def test_a_resting_stream_keeps_its_model_until_a_window_fits_better(tmp_path, monkeypatch):
+    monkeypatch.setattr("streamsel.engine.streams.search._LONG_ROWS", 1000)
+    rows = pa.concat_tables([table(7000), table(1000, seed=1, slope=1.25)])
+
+    def run(path):
+        return ss.stream(rows, "y", window=1000, generate=False, alpha=0.001, checkpoint=path)
+
+    unbroken = list(run(None))
+    slopes = [coefficients(model)["b"] for model in unbroken]
+    kept = 1 + np.flatnonzero(np.diff(slopes) == 0)[0]
+    assert slopes[-1] > slopes[-2]
+    assert unbroken[kept].trail.wealth < unbroken[kept - 1].trail.wealth
+    list(islice(run(path := tmp_path / "state.json"), kept + 1))
+    assert list(run(path)) == unbroken[kept:]
+
+
 def test_a_pooled_term_is_announced_once_and_outlives_its_column(tmp_path, capsys):
     rng, path = np.random.default_rng(0), tmp_path / "rows.csv"
     shop = rng.integers(100, size=4000)

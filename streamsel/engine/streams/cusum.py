@@ -4,9 +4,8 @@ import math
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import ndtri_exp
-
-from streamsel.data.frame import Floats
 
 #: A term is dropped when no effect is e⁷ ≈ 1,100 times as likely as an effect, over some run of
 #: the latest windows. One window can give at most `_MOST_DOUBT` of that, so it drops nothing.
@@ -77,7 +76,7 @@ class LossCusum:
         """0 if there is no break."""
         return len(self.suspect) * _BLOCK_ROWS + len(self.rest) if self.excess > _BREAK else 0
 
-    def add(self, losses: Floats) -> None:
+    def add(self, losses: ArrayLike) -> None:
         """Take in the loss of each of the next rows."""
         losses = np.append(self.rest, np.fmin(losses, 1e100))  # Their squares must be finite.
         whole = len(losses) - len(losses) % _BLOCK_ROWS

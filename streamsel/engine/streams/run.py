@@ -19,7 +19,7 @@ from streamsel.connectors.stacking import stack
 from streamsel.connectors.tables.memory import MemorySource
 from streamsel.data.frame import Floats, Frame
 from streamsel.data.schema import kind_of
-from streamsel.data.storage import Json, finite
+from streamsel.data.storage import Json
 from streamsel.engine.checkpoint import READING, Checkpoint
 from streamsel.engine.checks import checked_sample
 from streamsel.engine.memory import Budget
@@ -31,11 +31,13 @@ from streamsel.engine.streams.search import WindowSearch
 from streamsel.engine.streams.window import FEWEST_ROWS, Window, ready, window_length
 from streamsel.errors import StreamselError, log, unknown, warn
 from streamsel.inference.family import Family, family_from_json, family_json
+from streamsel.inference.fit import Fit
 from streamsel.inference.roles import Roles
 from streamsel.inference.sample import Sample, later_sample
 from streamsel.inference.target import Label, Mask, class_position
+from streamsel.model import saving
 from streamsel.model.recipe import Recipe, linear_scores
-from streamsel.model.scores import Assessment, assess
+from streamsel.model.scores import assess
 
 #: The rows of a window that grows by itself, and its most cells.
 _SHORTEST, _LONGEST, _MOST_CELLS = 250, 1 << 15, 1 << 22
@@ -47,6 +49,9 @@ _WAITING_EACH = 32
 _NEW_CLASS_ROWS = 5
 #: This many rows mostly show that a numeric target varies enough, and spare a count of its values.
 _GLANCE = 1000
+#: A window's own fit beats an equally good one by two units of deviance for each coefficient, on
+#: average. A resting stream's model is not fitted again unless it loses more than this many.
+_EXCESS_DEVIANCE = 4.0
 _SCORED = "The held-out scores are the previous model's, on the latest window before it was learnt."
 
 
@@ -65,11 +70,8 @@ class StreamRun:
         if arrays := [role for role in roles.given if role not in roles.names]:
             raise StreamselError(f"In a stream, {arrays[0]} must be the name of a column.")
         self.feed, self._roles, self._uses, self._options = feed, roles, uses, options
-        self._search, self._window, self._allowed = (
-            WindowSearch(roles, uses, options),
-            window,
-            allowed,
-        )
+        self._window, self._allowed = window, allowed
+        self._search = WindowSearch(roles, uses, options)
         others = [*roles.names.values(), *uses.drop, ROW]
         self.labels = LateLabels(uses.key or "", roles.target, others)
         #: The rows that have been used, and the columns of the last window.
@@ -94,13 +96,13 @@ class StreamRun:
         if saved is not None:
             self._restore(saved, again=digest == saved["digest"])
         if self._latest is not None:  # The run may have been killed before this one was served.
-            yield self._latest
+            yield self._served(self._latest) if self._family else self._latest
         while (gathered := self._gather()) is not None:
             table, whole, since_break = gathered
             if self._learn(table, since_break, whole=whole) and self._latest is not None:
                 if whole:
                     self._checkpoint.write(lambda: {"digest": digest, **self._state()})
-                yield self._latest
+                yield self._served(self._latest)
             if time.monotonic() >= end:
                 return
         if not self._search.count:
@@ -181,10 +183,7 @@ class StreamRun:
     def _rows_since_break(self, batch: pa.Table) -> int:
         """Take in the loss on a batch. A duration has none, as it is only compared with others."""
         if self._family and not self._family.censored and (predicted := self._predicted(batch)):
-            linear, sample = predicted
-            losses = sample.family.deviance(sample.y, sample.family.mean(linear))
-            losses = losses if sample.weights is None else losses * sample.weights
-            self._losses.add(np.bincount(sample.rows, losses, len(batch)))
+            self._losses.add(np.bincount(predicted[1].rows, _losses(*predicted), len(batch)))
         return self._losses.rows_since_break
 
     def _learn(self, table: pa.Table, since_break: int, *, whole: bool) -> bool:
@@ -192,31 +191,35 @@ class StreamRun:
         search, self._width = self._search, table.num_columns
         if self._losses.rows_since_break:
             self._losses = LossCusum()
-        table = self._cleaned(table)
+        table = self._cleaned(given := table.combine_chunks())
         predicted, fresh = self._predicted(table), table[-since_break:] if since_break else table
         target = fresh[self._roles.target]
         varies = len(fresh) and pc.any(pc.not_equal(target, target[0])).as_py()
         if not varies or not (whole or search.recent):
             return False
-        rows = fresh.drop_columns(ROW).combine_chunks()
+        rows = fresh.drop_columns(ROW)
         self._family = self._family or self._settle(rows)
         if since_break:
             log.info(f"The loss rose at row {fresh[ROW][0].as_py():,}; earlier rows are forgotten.")
             self._age, search.recent = 0, []
-        window = Window(rows, self._family, self._classes)
+        window, fit = Window(rows, self._family, self._classes), None
         try:
             if whole:
                 search.check(window)
-            (search.advance if whole else search.remember)(window)
+                fit = search.advance(window)
+            else:
+                search.remember(window)
         except StreamselError as error:
             if not search.count:
                 raise
-            self.feed.leave_out(
-                table, [(np.ones(len(table), bool), f"A window was refused. {error}")]
-            )
+            everything = np.ones(len(table), bool)
+            self.feed.leave_out(table, [(everything, f"A window was refused. {error}")])
             return False
         self.rows, self._age = self.rows + len(table), self._age + len(rows)
-        self._latest = self._model(predicted and assess(*predicted))
+        as_before = search.resting and table is given and not since_break
+        model = self._latest if as_before and _as_good(predicted, fit) else None
+        model = model or search.model(self.feed.schema)
+        self._latest = replace(model, trail=search.trail, holdout=predicted and assess(*predicted))
         return True
 
     def _cleaned(self, table: pa.Table) -> pa.Table:
@@ -258,15 +261,15 @@ class StreamRun:
             smoothing.check_order(schema)
         return sample.family
 
-    def _model(self, scores: Assessment | None) -> Recipe:
-        model = self._search.model(self.feed.schema)
+    def _served(self, model: Recipe) -> Recipe:
+        """With what the run has to say of it."""
         counts = {
             "Rows left out as malformed": self.feed.malformed,
             "Rows given up while they waited for a target": self.labels.given_up,
         }
         lost = (f"{what}: {count:,}." for what, count in counts.items() if count)
-        notes = (*self._notes, *model.notes, *([_SCORED] if scores else []))
-        return replace(model, holdout=scores, notes=notes, warnings=(*model.warnings, *lost))
+        notes = (*self._notes, *model.notes, *([_SCORED] if model.holdout else []))
+        return replace(model, notes=notes, warnings=(*model.warnings, *lost))
 
     def _state(self) -> Json:
         assert self._family is not None and self._latest is not None
@@ -276,7 +279,7 @@ class StreamRun:
             "run": [self.rows, self._width, self._classes, self._known, self._notes],
             "family": family_json(self._family),
             "break": [self._age, asdict(self._losses)],
-            "scores": self._latest.holdout and finite(asdict(self._latest.holdout)),
+            "model": saving.to_json(self._latest),
             "labels": [self.labels.given_up, _packed(self.labels.waiting)],
             "windows": [_packed(window.table) for window in self._search.recent],
         }
@@ -294,10 +297,21 @@ class StreamRun:
         self.labels.given_up, self.labels.waiting = saved["labels"][0], _table(saved["labels"][1])
         tables = map(_table, saved["windows"])
         self._search.recent = [Window(table, self._family, self._classes) for table in tables]
-        if scores := saved["scores"]:
-            curves = {name: tuple(map(tuple, scores[name])) for name in ("calibration", "gains")}
-            scores = Assessment(**scores | curves)
-        self._latest = self._model(scores)
+        self._latest = saving.from_json(saved["model"])
+
+
+def _losses(linear: Floats, sample: Sample) -> Floats:
+    losses = sample.family.deviance(sample.y, sample.family.mean(linear))
+    return losses if sample.weights is None else losses * sample.weights
+
+
+def _as_good(predicted: tuple[Floats, Sample] | None, fit: Fit | None) -> bool:
+    """Whether a model predicted all of a window as well as the window's own `fit` would."""
+    if not (predicted and fit) or fit.response.family.censored:
+        return False
+    served, own = _losses(*predicted), _losses(fit.linear(), fit.response.sample)
+    allowed = _EXCESS_DEVIANCE * fit.coefficients.size * own.mean()
+    return len(served) == len(own) and bool(served.sum() - own.sum() <= allowed)
 
 
 def _among(values: pa.ChunkedArray, labels: list[Label]) -> Mask:

@@ -18,8 +18,8 @@ import pyarrow as pa
 from streamsel.connectors.stacking import stack
 from streamsel.connectors.tables.memory import MemorySource
 from streamsel.data.schema import ColumnSpec, Kind, Schema
-from streamsel.data.source import Source
 from streamsel.data.storage import Json
+from streamsel.data.trail import Trail
 from streamsel.engine.checks import Findings, Special, check_columns, find_sentences
 from streamsel.engine.finish import finish
 from streamsel.engine.options import Options, Uses
@@ -37,6 +37,7 @@ from streamsel.errors import StreamselError, log
 from streamsel.features.catalogue import COLUMNS, generators_for
 from streamsel.features.expressions.expression import Expression
 from streamsel.inference.dependence.finding import with_dependence, with_roles
+from streamsel.inference.fit import Fit
 from streamsel.inference.pruning import wald_log_p
 from streamsel.inference.roles import Roles
 from streamsel.investing.auction import Auction
@@ -53,8 +54,8 @@ _REMEMBERED = 200
 _FIRST_STAKE = 5
 #: With generators, sweep again once the gains fall below this share of the sweep's first.
 _FADED = 0.4
-#: In windows of this many rows the generators are most of the work. Once they have failed so many
-#: times running, they sweep only one window in so many. Columns, levels and words bid in all.
+#: After so many windows without a change, a stream of long ones is *resting* in all but one in so
+#: many. Then the generators, which are most of the work, do not bid. Columns, levels and words do.
 _LONG_ROWS, _PATIENCE, _ONE_IN = 1 << 14, 2, 16
 #: The two kinds of round, as checkpoints name them.
 _PROMISING, _ALL = "leads", "all"
@@ -85,7 +86,17 @@ class WindowSearch:
             self.selection.inherit(model.trail, terms)
             self.kinds = {c.name: c.kind for c in model.schema.only(self._columns()).columns}
 
-    def special(self, source: Source) -> Special:
+    @property
+    def resting(self) -> bool:
+        calm = self._calm > _PATIENCE and self._calm % _ONE_IN > 0
+        return calm and self._last["rows"] >= _LONG_ROWS
+
+    @property
+    def trail(self) -> Trail:
+        stopped = f"The stream goes on; {self.count:,} windows of it have been tested."
+        return self.selection.trail("windows", stopped, complete=True)
+
+    def special(self, source: MemorySource) -> Special:
         """The kinds of columns that are not as their types suggest, or None for no candidates."""
         uses, found = self._uses, self._findings
         roles = ("drop", "force", "categorical", "text")
@@ -109,8 +120,8 @@ class WindowSearch:
                 log.info(note)
             self._findings = Findings({**self._findings.columns, **found})
 
-    def advance(self, window: Window) -> None:
-        """Test the terms and the candidates on a window."""
+    def advance(self, window: Window) -> Fit:
+        """Test the terms and the candidates on a window, and give its own fit."""
         search, selection = self._search_of(window), self.selection
         if not self.count:
             force_columns(search)
@@ -118,7 +129,7 @@ class WindowSearch:
         if (share := len(window) / max(self._last["rows"], 1)) < 1:
             for at, cusum in self._cusums.items():  # The same effect is fewer standard errors.
                 self._cusums[at] = replace(cusum, strength=math.sqrt(share) * cusum.strength)
-        self._calm += 1
+        self._calm, self._last["rows"] = self._calm + 1, len(window)
         self._drop_terms(search)
         with suppress(Stop):  # The model is full for this window. Terms may yet leave it.
             search.run(self._sweeps(search))
@@ -131,15 +142,14 @@ class WindowSearch:
         search.store.borrow(names)
         self.kinds = {n: self.kinds.get(n) or search.store.kind(n) or "number" for n in names}
         selection.leave(remembered=_REMEMBERED)
-        self.count, self._last["rows"] = self.count + 1, len(window)
+        self.count += 1
         self.remember(window)
+        return search.fit
 
     def remember(self, window: Window) -> None:
         """Add to the rows that the model is fitted on."""
-        names = window.table.column_names
-        if len(window) * len(names) > _KEPT_CELLS and not (
-            self._options.smoothing or window.sparse
-        ):
+        names, needs_all = window.table.column_names, self._options.smoothing or window.sparse
+        if len(window) * len(names) > _KEPT_CELLS and not needs_all:
             used = {*self.kinds, *self._role_columns()}
             window = replace(window, table=window.table.select([n for n in names if n in used]))
         alike = [one for one in self.recent if one.family.has_classes == window.family.has_classes]
@@ -171,8 +181,7 @@ class WindowSearch:
                 f"{held.expression.name!r} is selected, but adds nothing on the latest "
                 f"{len(sample):,} rows."
             )
-        stopped = f"The stream goes on; {self.count:,} windows of it have been tested."
-        model = finish(search, self.selection.trail("windows", stopped, complete=True))
+        model = finish(search, self.trail)
         notes = (*self._findings.notes, *self._last["notes"], *model.notes)
         return replace(model, notes=notes, stand_ins={})  # The fit has not seen every column.
 
@@ -256,13 +265,11 @@ class WindowSearch:
         search.stop_if_full()
         if promising := [miss for miss in self._misses if miss.evidence >= miss.enough]:
             nominees = [Nominee(m.generator, renewed(m.expression, search)) for m in promising]
-            yield (
-                sweep := self._sweep(Counter(m.generator for m in promising), nominees, _PROMISING)
-            )
+            sweep = self._sweep(Counter(m.generator for m in promising), nominees, _PROMISING)
+            yield sweep
             self._close(sweep, _PROMISING, unsold=sweep.won < len(promising))
         generators, owed = self._options.generators, 0.0
-        resting = self._calm > _PATIENCE and self._calm % _ONE_IN
-        if resting and len(search.problem.sample) >= _LONG_ROWS:
+        if self.resting:
             search.options = replace(self._options, generating=False)
             names = {generator.name for generator in generators_for(False)[0]}
             generators = tuple(generator for generator in generators if generator.name in names)

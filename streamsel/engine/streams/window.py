@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamsel.connectors.tables.memory import MemorySource
+from streamsel.data.frame import Frame
 from streamsel.data.schema import Kind
 from streamsel.data.source import Columns
 from streamsel.inference.family import Family, family_named
@@ -43,9 +44,10 @@ class Window:
 
     def read(self, kinds: Mapping[str, Kind | None]) -> dict[str, Any]:
         """The named columns. Any that the window lacks is made, of its kind."""
-        source = MemorySource([self.table, *self.matrices, *self.rare])
-        present = source.read([name for name in kinds if source.has(name)])
-        found = dict(zip(present.column_names, present.columns, strict=True))
+        found = dict(zip(self.table.column_names, self.table.columns, strict=True))
+        if self.matrices or self.rare:
+            source = MemorySource([self.table, *self.matrices, *self.rare])
+            found |= Frame(source.read(list(filter(source.has, kinds)))).columns
         return {n: found[n] if n in found else self._absent(kind) for n, kind in kinds.items()}
 
     def sample(self, columns: RoleColumns) -> Sample:
