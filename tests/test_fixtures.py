@@ -78,6 +78,11 @@ def test_a_version_2_model_gives_its_recorded_results(name, tmp_path):
     assert json.loads((tmp_path / "again.json").read_text(encoding="utf-8"))["version"] == 3
 
 
+@pytest.mark.parametrize("name", record.third_models())
+def test_a_version_3_model_gives_its_recorded_results(name):
+    assert_holds(record.results(name, 3), recorded(f"model-v3{name}"))
+
+
 def test_version_1_models_of_a_users_own_family_and_tokenizer():
     command = [sys.executable, "-c", READ_REGISTERED, *REGISTERED]
     ran = subprocess.run(command, cwd=FIXTURES, capture_output=True, text=True)
@@ -124,11 +129,20 @@ def test_a_version_1_checkpoint_of_a_long_table_resumes(tmp_path):
     assert names(finished)[:3] == held["terms"] and {"b", "dose"} < set(finished.columns)
 
 
-def test_a_version_1_checkpoint_of_a_stream_resumes(tmp_path):
-    held = recorded("stream-checkpoint-v1")
-    stream = record.stream_run(shutil.copy(FIXTURES / "stream-checkpoint-v1.json", tmp_path))
-    models = list(stream)
-    assert (len(models), stream.rows) == (2, 4000)
+@pytest.mark.parametrize("name", ["memory", "batches"])
+def test_a_version_2_checkpoint_resumes_with_its_terms_and_wealth(name, tmp_path):
+    checkpoint = shutil.copy(FIXTURES / f"checkpoint-v2-{name}.json", tmp_path)
+    model = record.SECOND_RUNS[name](checkpoint)
+    assert any(note.startswith("Carrying on from the checkpoint") for note in model.notes)
+    assert_holds(record.holdings(model), recorded(f"checkpoint-v2-{name}"))
+
+
+@pytest.mark.parametrize("stem", ["stream-checkpoint-v1", "checkpoint-v2-stream"])
+def test_a_checkpoint_of_a_stream_resumes(stem, tmp_path):
+    held = recorded(stem)
+    stream = record.stream_run(shutil.copy(FIXTURES / f"{stem}.json", tmp_path))
+    *_, third, _ = stream
+    assert stream.rows == 4000
     earlier = [{k: v for k, v in found.items() if k != "pruned"} for found in held["discoveries"]]
-    assert_holds(record.holdings(models[0])["discoveries"][: len(earlier)], earlier)
-    assert set(held["terms"]) <= set(names(models[0])) and models[0].n_tested > held["n_tested"]
+    assert_holds(record.holdings(third)["discoveries"][: len(earlier)], earlier)
+    assert set(held["terms"]) <= set(names(third)) and third.n_tested > held["n_tested"]

@@ -20,7 +20,7 @@ def test_selecting_loads_no_optional_library():
         "import numpy as np; X = np.random.default_rng(0).normal(size=(99, 3)); "
         "ss.select(X, X[:, 0] + np.sin(np.arange(99))).predict(X)"
     )
-    assert "numba" in modules and not modules & HEAVY
+    assert "numba" in modules and not modules & {*HEAVY, "scipy.stats"}
 
 
 def test_scoring_loads_no_compiler():

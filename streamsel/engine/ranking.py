@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from scipy.stats import false_discovery_control
 
 from streamsel.data.frame import Floats
 from streamsel.engine.search import Search
@@ -74,6 +73,8 @@ def _ranking(
     evidence: Mapping[str, Evidence],
     stand_ins: Mapping[str, Sequence[str]],
 ) -> pa.Table:
+    from scipy.stats import false_discovery_control  # It is slow to import.
+
     importance, rows = dict(_eliminated(search, terms)), []
     for name in reversed(importance):
         own = [term for term in terms if name in term.columns and term.discovery is not None]
