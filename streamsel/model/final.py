@@ -49,11 +49,9 @@ def with_coefficients(model: Recipe, frame: Frame, fit: Fit) -> Recipe:
     """`fit` holds the terms, and `frame` their columns on its rows in memory."""
     fit = allowing_for_time(fit)[0]
     intercept, slopes = fit.slopes()
-    names = unique_names([term.name for term in model.terms])
     found = map(coefficient, slopes)  # A term with a score for each class is the fit's offset.
     terms = tuple(
-        replace(term, name=name, coef=term.coef if term.expression.per_class else next(found))
-        for term, name in zip(model.terms, names, strict=True)
+        t if t.expression.per_class else replace(t, coef=next(found)) for t in model.terms
     )
     model = replace(model, terms=terms, intercept=coefficient(intercept))
     model = settled(model, frame, fit.response.sample, fit.linear())
@@ -87,8 +85,10 @@ def settled(model: Recipe, frame: Frame, sample: Sample, fitted: Floats) -> Reci
     distribution, shift = sample.settle(linear)
     # A pooled term is surer of the rows that it learnt from than it will be of fresh ones.
     fresh = (fitted if pooled else linear) + shift
+    names = unique_names([term.name for term in model.terms])
     return replace(
         model,
+        terms=tuple(replace(t, name=name) for t, name in zip(model.terms, names, strict=True)),
         distribution=distribution,
         intercept=coefficient(np.atleast_1d(model.intercept) + shift),
         n_rows=len(sample),

@@ -148,7 +148,7 @@ def marginal(name: str, kind: Kind, values: Any, steps: int) -> Marginal:
     if kind == "category":
         found = pc.value_counts(values.drop_null())
         table = pa.Table.from_arrays(found.flatten(), ["level", "rows"])
-        table = table.filter(pc.field("rows") >= FEWEST_NAMED)
+        table = table.filter(pc.greater_equal(table["rows"], FEWEST_NAMED))
         table = table.sort_by([("rows", "descending"), ("level", "ascending")])[:_MOST_LEVELS]
         levels, rows = (tuple(column.to_pylist()) for column in table.columns)
         others = len(values) - missing - sum(rows)

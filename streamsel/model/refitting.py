@@ -16,8 +16,7 @@ from streamsel.model.final import relearnt, unbounded_remark, with_coefficients
 from streamsel.model.labelled import Labelled, fitting_rows
 from streamsel.model.pooled import learn_all, refit_classes
 from streamsel.model.recipe import Recipe, open_for
-from streamsel.model.smoothing.plan import plan_for, plan_of
-from streamsel.model.smoothing.shapes import shaped
+from streamsel.model.smoothing.shapes import smoothed
 from streamsel.model.smoothing_options import Smoothing
 from streamsel.model.terms import Term, coefficient
 
@@ -38,16 +37,10 @@ def refitted(
     items = [without] if isinstance(without, str | Term) else without
     names = [item.name if isinstance(item, Term) else item for item in items]
     model = replace(_less(model, names), holdout=None)
-    if model.smoothing is not None:
-        signs = {**model.smoothing.monotone, **(asked.monotone if asked else {})}
-        model = replace(model, smoothing=replace(model.smoothing, monotone=signs))
-        plan = plan_of(model)
-    elif asked is not None:
-        model, plan = replace(model, plain=model.terms, smoothing=asked), plan_for(model, None)
     rows = fitting_rows(model, data, given)
-    if model.smoothing is None:
-        return _with_errors(model, rows)
-    return shaped(model, rows.frame, rows.sample, plan)
+    if smoothing := asked or model.smoothing:
+        return smoothed(model, *rows, smoothing)
+    return _with_errors(model, rows)
 
 
 def _with_errors(model: Recipe, rows: Labelled) -> Recipe:

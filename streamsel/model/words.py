@@ -14,15 +14,14 @@ from streamsel.model.recipe import Recipe
 from streamsel.model.terms import Term
 
 #: Where a weight comes from: a term that was tested by itself, or one that has many words.
-SOURCES = ("term", "pooled", "component")
-_FIELDS = dict.fromkeys(("column", "class", "word", "source"), pa.string()) | {
-    "weight": pa.float64()
-}
+_SOURCES = ("term", "pooled", "component")
+_LABELS = ("column", "class", "word", "source")
+_SCHEMA = pa.schema([*((name, pa.string()) for name in _LABELS), ("weight", pa.float64())])
 
 
 def word_weights(model: Recipe, column: str) -> dict[str, dict[str, Floats]]:
     """For each source, what each word of a text adds to the linear score, or to each class's."""
-    found: dict[str, dict[str, Floats]] = {source: {} for source in SOURCES}
+    found: dict[str, dict[str, Floats]] = {source: {} for source in _SOURCES}
     for term in (term for term in model.terms if column in term.columns):
         source, weights = _words_of(column, term)
         for word, weight in weights.items():
@@ -35,7 +34,7 @@ def word_table(model: Recipe, most: int) -> pa.Table:
 
     A word is listed for the class that it favours most. A number's classes are lower and higher.
     """
-    labels, rows = list(map(str, model.classes or ("lower", "higher"))), []
+    rows = []
     for column in model.texts:
         listed: dict[str, tuple[int, str, float]] = {}
         for source, table in word_weights(model, column).items():
@@ -44,12 +43,10 @@ def word_table(model: Recipe, most: int) -> pa.Table:
                 # A pooled word that mostly speaks against one class says little for any other.
                 if source == "term" or len(lead) == 2 or lead.max() > -lead.min():
                     listed.setdefault(word, (int(lead.argmax()), source, float(lead.max())))
-        for k, label in enumerate(labels):
-            rows += [(column, label, w, *rest) for w, (own, *rest) in listed.items() if own == k][
-                :most
-            ]
-    records = [dict(zip(_FIELDS, row, strict=True)) for row in rows]
-    return pa.Table.from_pylist(records, pa.schema(_FIELDS))
+        for k, label in enumerate(map(str, model.classes or ("lower", "higher"))):
+            own = [(column, label, word, *rest) for word, (at, *rest) in listed.items() if at == k]
+            rows += [dict(zip(_SCHEMA.names, row, strict=True)) for row in own[:most]]
+    return pa.Table.from_pylist(rows, _SCHEMA)
 
 
 def word_lists(model: Recipe, most: int) -> list[tuple[str, str]]:

@@ -8,14 +8,13 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow.compute as pc
 
 from streamsel.data.codes import uncoded
 from streamsel.data.frame import Floats, Frame
-from streamsel.errors import FEWEST_NAMED
 from streamsel.features.expressions.grids import Axis, Knots, Labels, Places
 from streamsel.kernels.block import Indices, Singles
 from streamsel.kernels.lattice import read_curves
+from streamsel.model.marginals import Marginal, marginal
 
 #: Beyond this size, the distance between two knots could overflow.
 _LARGEST = 1e300
@@ -114,17 +113,14 @@ def _waves(rows: Floats) -> tuple[Floats, Floats]:
     return np.vstack([waves, np.arange(count + 1) == count]), np.append(orders, 0.0)
 
 
-def common_levels(frame: Frame, column: str) -> dict[str, int]:
-    """The levels that may have a value of their own, commonest first, with their rows."""
-    counts = pc.value_counts(frame.labels(column).drop_null()).to_pylist()
-    ranked = sorted((-item["counts"], item["values"]) for item in counts)
-    return {label: -count for count, label in ranked if -count >= FEWEST_NAMED}
+def levels_of(frame: Frame, column: str) -> Marginal:
+    """With the levels that may have a value of their own, commonest first."""
+    return marginal(column, "category", frame.labels(column), 0)
 
 
 def _labels(frame: Frame, coordinate: Coordinate, most: int) -> Labels:
-    return Labels(
-        coordinate.column, tuple(sorted(list(common_levels(frame, coordinate.column))[:most]))
-    )
+    commonest = levels_of(frame, coordinate.column).points[:most]
+    return Labels(coordinate.column, tuple(sorted(commonest)))
 
 
 def _knots(frame: Frame, coordinate: Coordinate, most: int) -> Knots | None:

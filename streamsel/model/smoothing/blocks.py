@@ -94,13 +94,12 @@ class Lattice(Block):
 
     def constraints(self, chosen: Indices) -> Floats | None:
         """Each step between the knots of a monotone axis, at every node of the other axis."""
-        steps = [
-            sign
-            * np.diff(self._at_nodes(chosen).swapaxes(axis + 1, -1)[..., self.bases[axis].ordered])
-            for axis, sign in enumerate(self.signs)
-            if sign
-        ]
-        return np.hstack([s.reshape(len(chosen), -1) for s in steps]).T if steps else None
+        steps = []
+        for axis in np.flatnonzero(self.signs):
+            matrices = list(self._matrices)
+            matrices[axis] = self.signs[axis] * np.diff(matrices[axis][:, self.bases[axis].ordered])
+            steps.append(np.kron(*matrices)[chosen].T)
+        return np.vstack(steps) if steps else None
 
     def grids(self, chosen: Indices, coefficients: Floats) -> list[Grid]:
         table = self._table(chosen, coefficients)
@@ -125,11 +124,6 @@ class Lattice(Block):
         first, second = self._matrices
         every = np.bincount(chosen, coefficients, len(self.squares))
         return np.asarray(first.T @ every.reshape(len(first), -1) @ second)
-
-    def _at_nodes(self, chosen: Indices) -> Floats:
-        """The chosen features × the nodes of each axis."""
-        first, *second = (basis.matrix[picks] for basis, picks in self.factors(chosen))
-        return first[:, :, None] * second[0][:, None, :] if second else first
 
 
 class Principal(Block):

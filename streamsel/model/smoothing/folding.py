@@ -15,7 +15,7 @@ from streamsel.inference.penalised.design import Part
 from streamsel.inference.penalised.fit import PenalisedFit
 from streamsel.kernels.block import Indices
 from streamsel.model.smoothing.blocks import Formula, Lattice
-from streamsel.model.terms import Coefficient, Term, coefficient, unique_names
+from streamsel.model.terms import Coefficient, Term, coefficient
 
 #: A shape, or a direction of one among the classes, is left out if its standard deviation is
 #: below this share of the noise in one row, and of the whole model's.
@@ -45,9 +45,7 @@ def folded(
     intercept = fit.intercept + sum(fold.constant for fold in folds)
     if len(intercept) > 1:
         intercept -= intercept.mean()
-    names = unique_names([term.name for term in terms])
-    named = tuple(replace(term, name=name) for term, name in zip(terms, names, strict=True))
-    return named, coefficient(intercept)
+    return tuple(terms), coefficient(intercept)
 
 
 def _strongest(parts: Sequence[Part], fit: PenalisedFit) -> tuple[list[Part], list[Part]]:
@@ -143,9 +141,8 @@ class _Fold:
     def background(self) -> Iterator[Term]:
         for direction, spread in self._directions(0):
             shape = self._shape(direction, Background, Outline())
-            yield _estimated(
-                Term(shape, shape.name, 1, math.nan, math.nan, None), direction, spread
-            )
+            untested = Term(shape, shape.name, 1, math.nan, math.nan, None)
+            yield _estimated(untested, direction, spread)
 
     def _directions(self, fewest: int) -> list[tuple[Floats, float]]:
         """The principal directions among the classes, each with the spread of the values on it."""

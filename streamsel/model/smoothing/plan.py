@@ -1,7 +1,6 @@
 """Which curves and surfaces a smooth fit has, and which of them belong to the background."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import combinations
 
 from streamsel.data.schema import ColumnSpec
@@ -13,21 +12,11 @@ from streamsel.model.smoothing.bases import Coordinate
 
 #: The coordinates of a curve's axis, or of a surface's two.
 Span = tuple[Coordinate, ...]
+#: The spans of the named shapes, and those of the background.
+Plan = tuple[list[Span], list[Span]]
 
 #: How the background reads a time.
 _CALENDAR = ("days", "month", "weekday", "hour")
-
-
-@dataclass(frozen=True)
-class Plan:
-    """The background of an `open` plan also gets surfaces, for pairs that are yet to be chosen."""
-
-    named: tuple[Span, ...]
-    background: tuple[Span, ...] = ()
-    open: bool = False
-
-    def further_pairs(self, coordinates: Iterable[Coordinate]) -> list[Span]:
-        return [pair for pair in combinations(sorted(coordinates), 2) if pair not in self.named]
 
 
 def apart_from(spans: Iterable[Span], taken: Sequence[frozenset[str]]) -> list[Span]:
@@ -35,17 +24,17 @@ def apart_from(spans: Iterable[Span], taken: Sequence[frozenset[str]]) -> list[S
     return [span for span in spans if {coordinate.column for coordinate in span} not in taken]
 
 
-def plan_for(model: Recipe, others: Sequence[ColumnSpec] | None) -> Plan:
+def plan_for(model: Recipe, others: Sequence[ColumnSpec]) -> Plan:
     """A curve for whatever the terms read, and a surface for each two things that one term reads.
 
-    Unless `others` is None there is a background, with a curve for each of those.
+    The background has a curve for each of the `others`.
     """
     read = [sorted(_coordinates(term.expression, model)) for term in model.terms]
     curves = dict.fromkeys((coordinate,) for coordinates in read for coordinate in coordinates)
     surfaces = dict.fromkeys(pair for coordinates in read for pair in combinations(coordinates, 2))
     used = set(model.columns)
-    rest = [(r,) for spec in others or () if spec.name not in used for r in _ways(spec, _CALENDAR)]
-    return Plan((*curves, *surfaces), tuple(rest), open=others is not None)
+    rest = [(r,) for spec in others if spec.name not in used for r in _ways(spec, _CALENDAR)]
+    return [*curves, *surfaces], rest
 
 
 def plan_of(model: Recipe) -> Plan:
@@ -56,7 +45,7 @@ def plan_of(model: Recipe) -> Plan:
             # A pair's shape also has curves, which only take out what its columns do singly.
             own = [g for g in shape.grids if term.is_background or g.columns == shape.columns]
             spans[term.is_background] |= {tuple(map(Coordinate.of, g.axes)): None for g in own}
-    return Plan(tuple(spans[False]), tuple(spans[True]))
+    return list(spans[False]), list(spans[True])
 
 
 def _coordinates(expression: Expression, model: Recipe) -> Iterator[Coordinate]:

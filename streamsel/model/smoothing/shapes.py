@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
+from itertools import combinations
 
 import numpy as np
 
@@ -17,10 +18,10 @@ from streamsel.inference.sample import Sample
 from streamsel.model.final import relearnt, settled
 from streamsel.model.pooled import learn_all
 from streamsel.model.recipe import Recipe
-from streamsel.model.smoothing.bases import Basis, Coordinate, basis_of, common_levels
+from streamsel.model.smoothing.bases import Basis, Coordinate, basis_of, levels_of
 from streamsel.model.smoothing.blocks import Formula, Lattice, Principal
 from streamsel.model.smoothing.folding import folded
-from streamsel.model.smoothing.plan import Plan, Span, apart_from, plan_for
+from streamsel.model.smoothing.plan import Span, apart_from, plan_for, plan_of
 from streamsel.model.smoothing_options import Smoothing
 from streamsel.model.terms import Term
 
@@ -43,33 +44,34 @@ def smoothed(
     smoothing: Smoothing,
     others: Sequence[ColumnSpec] = (),
 ) -> Recipe:
-    """A plain model as a smooth one. `others` are the further columns that its background may use.
+    """The model's selected terms, fitted together with curves and surfaces.
 
-    `frame` holds all of those columns on the rows of `sample`, and `model.schema` describes them.
+    A smooth model keeps its shapes and directions. The background of a plain one may use the
+    `others`. `frame` holds all columns on the rows of `sample`, and `model.schema` describes them.
     """
-    plan = plan_for(model, others if smoothing.background else None)
-    return shaped(replace(model, plain=model.terms, smoothing=smoothing), frame, sample, plan)
-
-
-def shaped(model: Recipe, frame: Frame, sample: Sample, plan: Plan) -> Recipe:
-    """The model's selected terms and the plan's curves and surfaces, fitted together."""
-    assert model.smoothing is not None
-    model.smoothing.check_order(model.schema)
-    signs = _signs(model.smoothing.monotone, sample)
+    spans, background = plan_of(model) if model.smoothing else plan_for(model, others)
+    seeks_pairs = smoothing.background and not model.smoothing
+    if model.smoothing:
+        monotone = {**model.smoothing.monotone, **smoothing.monotone}
+        smoothing = replace(model.smoothing, monotone=monotone)
+    smoothing.check_order(model.schema)
+    model = replace(model, plain=model.selected, smoothing=smoothing)
+    signs = _signs(smoothing.monotone, sample)
     # No bound on a term's coefficient makes it monotone, so curves and surfaces stand in for it.
     free = [term for term in model.selected if signs.keys().isdisjoint(term.columns)]
-    formulas = _formulas(free, plan, frame, sample)
+    formulas = _formulas(free, spans, frame, sample)
     # A cross-fitted column would reveal each row's target beside a fit of its own levels.
     pooled = [f.columns for f in formulas if isinstance(f.term.expression, Pooled)]
     straight = {f.term.columns[0] for f in formulas if isinstance(f.term.expression, Variable)}
     lattices = _Lattices(frame, signs, model.schema, straight)
     named: list[Formula | Lattice]
-    named = [*formulas, *lattices.of(apart_from(plan.named, pooled), background=False)]
-    rest = lattices.background(plan.background)
-    if plan.open:
-        pairs = plan.further_pairs(_leading([*named, *rest], sample))
+    named = [*formulas, *lattices.of(apart_from(spans, pooled), background=False)]
+    rest = lattices.background(background)
+    if seeks_pairs:
+        leading = sorted(_leading([*named, *rest], sample))
+        pairs = (pair for pair in combinations(leading, 2) if pair not in spans)
         rest += lattices.of(apart_from(pairs, pooled), background=True)
-    width, selection_bias = len(plan.background), None
+    width, selection_bias = len(background), None
     if any(isinstance(block, Principal) for block in rest) and width > len(sample):
         selection_bias = 2 * math.log(width) * sum(term.discovery is not None for term in free)
     fit = penalised_fit(named, rest, sample, selection_bias)
@@ -91,9 +93,11 @@ def _signs(monotone: Mapping[str, int], sample: Sample) -> dict[str, int]:
     return {name: sign if high >= low else -sign for name, sign in monotone.items()}
 
 
-def _formulas(terms: Sequence[Term], plan: Plan, frame: Frame, sample: Sample) -> list[Formula]:
-    """A block for each term that the plan does not replace. A pooled one is cross-fitted."""
-    own = [term for term in terms if not _fits(term, plan, frame)]
+def _formulas(
+    terms: Sequence[Term], spans: list[Span], frame: Frame, sample: Sample
+) -> list[Formula]:
+    """A block for each term that no span replaces. A pooled one is cross-fitted."""
+    own = [term for term in terms if not _fits(term, spans, frame)]
     # Beside a pooled term, the replaced ones still take their part of the target.
     fitted = terms if any(isinstance(term.expression, Pooled) for term in own) else own
     learnt = zip(fitted, learn_all([t.expression for t in fitted], frame, sample), strict=True)
@@ -101,17 +105,17 @@ def _formulas(terms: Sequence[Term], plan: Plan, frame: Frame, sample: Sample) -
     return [Formula(relearnt(term, new), new.column) for term, new in learnt if id(term) in kept]
 
 
-def _fits(term: Term, plan: Plan, frame: Frame) -> bool:
-    """Whether it is a table by levels for which a curve or a surface of the plan has room."""
+def _fits(term: Term, spans: list[Span], frame: Frame) -> bool:
+    """Whether it is a table by levels for which one of the spans has room."""
     table, columns = term.expression, set(term.columns)
-    spanned = [{coordinate.column for coordinate in span} for span in plan.named]
+    spanned = [{coordinate.column for coordinate in span} for span in spans]
     if not isinstance(table, ByLevel) or columns not in spanned:
         return False
     for name in table.categories:
-        if (Coordinate(name, "number"),) in plan.named:  # A code's levels are not along its curve.
+        if (Coordinate(name, "number"),) in spans:  # A code's levels are not along its curve.
             return False
-        rows = list(common_levels(frame, name).values())[: _LEVELS[len(columns)]]
-        if sum(rows) + frame.labels(name).null_count < _COVERED * frame.n_rows:
+        levels = levels_of(frame, name)
+        if sum(levels.rows[: _LEVELS[len(columns)]]) + levels.missing < _COVERED * frame.n_rows:
             return False
     return True
 
