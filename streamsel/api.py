@@ -28,6 +28,7 @@ from streamsel.inference.roles import TARGET_ROLES, Roles
 from streamsel.investing.rules import Rule, check_for_selection
 from streamsel.model.labelled import assessed
 from streamsel.model.origin import origin_of
+from streamsel.model.recipe import Recipe
 from streamsel.model.smoothing_options import Smoothing
 from streamsel.version import __version__
 
@@ -123,34 +124,13 @@ def select(
     >>> [term.name for term in model.terms]
     ['x7', 'x42']
     """
-    arguments = dict(locals())
-    resumed = load(resume) if isinstance(resume, str | os.PathLike) else resume
-    lists = {"drop": drop, "force": force, "categorical": categorical, "text": text, "as_is": as_is}
-    named = {role: column_names(role, given) for role, given in lists.items()}
-    roles = Roles(**{role.name: arguments[role.name] for role in fields(Roles)})
-    uses = Uses(key=next(iter(column_names("key", key)), None), **named)
-    if resumed is not None:
-        alpha, roles, uses = as_resumed(resumed, alpha, roles, uses)
-    generate = list(generate) if isinstance(generate, Iterator) else generate
-    generators, generating = generators_for(generate)
-    options = Options(
-        alpha=alpha,
-        rule=None if rule == "auto" else check_for_selection(rule),
-        generators=generators,
-        generating=generating,
-        dialect=None if exportable is None else dialect_named(exportable),
-        smoothing=Smoothing.asked(smooth, background, monotone),
-        max_terms=max_terms,
-        max_seconds=max_seconds,
-        checkpoint=checkpoint,
-        resume=resumed,
-        executor=_executor(executor),
-        seed=seed,
-        rank=rank,
-    )
+    generate = list(generate) if isinstance(generate, Iterator) else generate  # It is read twice.
+    roles, uses, options = asked(arguments := dict(locals()))
+    own_rule = None if rule == "auto" else check_for_selection(rule)
+    options = replace(options, rule=own_rule, executor=_executor(executor), rank=rank)
     (share, held), allowed = _holdout(holdout, roles.target), allowed_bytes(max_memory)
-    if share and resumed is not None:
-        _check_held_out_before(resumed, share, seed)
+    if share and options.resume is not None:
+        _check_held_out_before(options.resume, share, seed)
     with progress_display(progress) as report:
         reading = Reading(categorical=(*uses.categorical, *uses.text))
         unused = [*uses.drop, *filter(None, [uses.key, roles.names.get("cluster")])]
@@ -175,6 +155,28 @@ def select(
             warn(f"The held-out table could not be scored. {error}")
     origin = origin_of(__version__, arguments, select.__kwdefaults__ or {}, uses.drop)
     return model_of(replace(model, origin=origin))
+
+
+def asked(arguments: Mapping[str, Any]) -> tuple[Roles, Uses, Options]:
+    """The arguments that `select` and `stream` share, checked and put together."""
+    roles = Roles(**{role.name: arguments[role.name] for role in fields(Roles)})
+    lists = ("drop", "force", "categorical", "text", "as_is")
+    key = next(iter(column_names("key", arguments["key"])), None)
+    uses = Uses(key=key, **{name: column_names(name, arguments[name]) for name in lists})
+    alpha, resume, dialect = arguments["alpha"], arguments["resume"], arguments["exportable"]
+    resume = load(resume) if isinstance(resume, str | os.PathLike) else resume
+    if resume is not None:
+        alpha, roles, uses = as_resumed(resume, alpha, roles, uses)
+    options = Options(
+        alpha,
+        None,
+        *generators_for(arguments["generate"]),
+        dialect=None if dialect is None else dialect_named(dialect),
+        smoothing=Smoothing.asked(*map(arguments.get, ("smooth", "background", "monotone"))),
+        resume=resume,
+        **{name: arguments[name] for name in ("max_terms", "max_seconds", "checkpoint", "seed")},
+    )
+    return roles, uses, options
 
 
 def _as_the_source_says(source: Source, roles: Roles, uses: Uses) -> tuple[Roles, Uses]:
@@ -225,7 +227,7 @@ def _holdout(holdout: Any, target: Any) -> tuple[float, Any]:
     return 0.0, holdout
 
 
-def _check_held_out_before(model: Model, share: float, seed: int) -> None:
+def _check_held_out_before(model: Recipe, share: float, seed: int) -> None:
     """A model that does not record its options only shows whether it held rows out."""
     origin = model.origin
     same = origin is None or (origin.options.get("holdout"), origin.seed) == (repr(share), seed)

@@ -227,7 +227,7 @@ class Model(Recipe):
 
 
 def _roles(arguments: Mapping[str, Any]) -> Roles:
-    return Roles(**{role: arguments.get(role) for role in ("target", *ROLES)})
+    return Roles(**{role: arguments[role] for role in ("target", *ROLES) if role in arguments})
 
 
 def _with_query_of(source: Source, schema: Schema) -> Schema:

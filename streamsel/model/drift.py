@@ -81,8 +81,9 @@ def new_code(known: Marginal, values: Any) -> str | None:
     if known.kind != "number" or not known.points:
         return None
     beyond = values[(values < known.points[0]) | (values > known.points[-1])]
-    codes = np.intersect1d(codes_in(np.r_[known.points, beyond]), beyond) if len(beyond) else ()
-    if not len(codes):
+    if not len(beyond):
+        return None
+    if not len(codes := np.intersect1d(codes_in(np.r_[known.points, beyond]), beyond)):
         return None
     return f"holds {written(codes[0])}, a code for missing that the training rows did not have"
 

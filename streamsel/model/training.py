@@ -131,7 +131,7 @@ def training_of(
     if len(once) < len(sample):
         columns = [(name, kind, values.take(once)) for name, kind, values in columns]
     each = in_threads if len(sample) > _SCORED_ROWS else map
-    *marginals, prediction = each(lambda column: marginal(*column, steps), columns)
+    *marginals, prediction = each(lambda c: marginal(c[0], c[1], c[2], steps), columns)
     hashes, scored = _sketch(linear[once], sample.y[once]), np.arange(len(sample))
     if len(sample) > _SCORED_ROWS:
         scored = np.sort(np.random.default_rng(0).choice(len(sample), _SCORED_ROWS, replace=False))

@@ -81,7 +81,7 @@ class Estimator(BaseEstimator):
 
         Each is one value a row, or the name of a column of X. y may hold (event, time) records.
         """
-        vars(self).pop("model_", None)  # A refit that fails must not leave the last model.
+        self.__dict__.pop("model_", None)  # A refit that fails must not leave the last model.
         if y is None:
             raise StreamselError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."

@@ -20,7 +20,8 @@ TRANSLATED = {"snowflake": "snowflake", "bigquery": "bigquery", "sqlserver": "ts
 def test_every_kind_of_term_agrees_in_mysql(make_database, family):
     database = make_database("mysql")
     database.put("t", common.table())
-    assert common.built(common.every_kind(), family).check_sql(database.url, table="t") < 1e-9
+    terms = [term for term in common.every_kind() if term.kind != "text-length"]  # Not in MySQL.
+    assert common.built(terms, family).check_sql(database.url, table="t") < 1e-9
 
 
 def test_files_and_joins_are_exported_to_mysql(make_database, tmp_path):

@@ -72,9 +72,9 @@ class Basis:
     def features(self, rows: slice | Indices, chosen: slice | Indices = slice(None)) -> Singles:
         """The chosen functions × these rows."""
         curves = np.ascontiguousarray(self.matrix[chosen])
-        node, share = (np.ascontiguousarray(values[rows]) for values in self.places)
+        node = np.ascontiguousarray(self.places.node[rows])
         values = np.empty((len(curves), len(node)), np.float32)
-        read_curves(curves, node, share, values)
+        read_curves(curves, node, np.ascontiguousarray(self.places.share[rows]), values)
         return values
 
 

@@ -95,7 +95,7 @@ class Lattice(Block):
     def constraints(self, chosen: Indices) -> Floats | None:
         """Each step between the knots of a monotone axis, at every node of the other axis."""
         steps = []
-        for axis in np.flatnonzero(self.signs):
+        for axis in np.flatnonzero(self.signs).tolist():
             matrices = list(self._matrices)
             matrices[axis] = self.signs[axis] * np.diff(matrices[axis][:, self.bases[axis].ordered])
             steps.append(np.kron(*matrices)[chosen].T)

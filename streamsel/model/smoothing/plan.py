@@ -33,8 +33,8 @@ def plan_for(model: Recipe, others: Sequence[ColumnSpec]) -> Plan:
     curves = dict.fromkeys((coordinate,) for coordinates in read for coordinate in coordinates)
     surfaces = dict.fromkeys(pair for coordinates in read for pair in combinations(coordinates, 2))
     used = set(model.columns)
-    rest = [(r,) for spec in others if spec.name not in used for r in _ways(spec, _CALENDAR)]
-    return [*curves, *surfaces], rest
+    rest = (way for spec in others if spec.name not in used for way in _ways(spec, _CALENDAR))
+    return [*curves, *surfaces], [(coordinate,) for coordinate in rest]
 
 
 def plan_of(model: Recipe) -> Plan:
