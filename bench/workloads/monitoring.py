@@ -35,7 +35,7 @@ _TERMS = 30
 
 
 def run(setting: Setting) -> list[Table]:
-    batches, rows = 40 if setting.quick else 400, []
+    batches, rows = 40 if setting.quick else 200, []
     for task in (task for task in (*SUITE, *OUTSIDE) if task.name in FAULTS):
         train, fresh = task.tables(setting, seed=0)
         spoilt_columns = sorted({name for name, _ in FAULTS[task.name].values()})

@@ -192,7 +192,7 @@ def row(name: str, draws: int) -> dict[str, Any]:
 
 
 def run(setting: Setting) -> list[Table]:
-    draws = 25 if setting.quick else 400
+    draws = 25 if setting.quick else 200
     title = (
         f"Rejection rate ÷ level at 1e-3 / 1e-4, over {draws * CANDIDATES_A_KIND:,} nulls a cell, "
         f"with {TERMS} terms in the model"
