@@ -2,6 +2,7 @@
 
 import os
 import re
+import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
@@ -13,6 +14,7 @@ from streamsel.connectors.files import open_file
 from streamsel.connectors.reading import Reading
 from streamsel.connectors.rows import row_batches
 from streamsel.connectors.tables.frames import is_a
+from streamsel.connectors.writing import write_tables
 from streamsel.data.dialect import dialect_named
 from streamsel.errors import StreamselError, require
 
@@ -122,12 +124,16 @@ def closed_by(stack: ExitStack, resource: Any) -> Any:
     return resource
 
 
+def scratch_folder(stack: ExitStack) -> str:
+    return stack.enter_context(tempfile.TemporaryDirectory(prefix="streamsel-"))
+
+
 class Folder:
     """Parquet and CSV files, and folders of Parquet files, as tables of DuckDB's."""
 
-    def __init__(self, path: Path, connection: Callable[[], Any]) -> None:
+    def __init__(self, path: Path, connection: Callable[[], Any], stack: ExitStack) -> None:
         self.tables: dict[str, Path] = {}
-        self.connection, self._made = connection, set[str]()
+        self.connection, self._stack, self._made = connection, stack, set[str]()
         for entry in sorted(path.iterdir()):
             if entry.is_dir() and next(entry.rglob("*.parquet"), None):
                 self.tables[entry.name.removesuffix(".parquet")] = entry
@@ -135,22 +141,19 @@ class Folder:
                 self.tables[found[1]] = entry  # Parquet sorts after CSV, and so is preferred.
 
     def provide(self, statement: str) -> None:
-        """Make the tables that a statement may name. A text file is parsed only once."""
+        """Make the views that a statement may name. A text file is copied, to hold no memory."""
         duckdb, connection = dialect_named("duckdb"), self.connection()
         for name, path in self.tables.items():
             table = duckdb.identifier(name)
             mention = rf"(?i)(?<!\w){re.escape(table[1:-1])}(?!\w)"
             if name in self._made or not re.search(mention, statement):
                 continue
-            if path.is_dir() or path.suffix.lower() in (".parquet", ".pq"):
-                files = re.sub(r"[*?\[]", r"[\g<0>]", str(path)) + "/**/*.parquet" * path.is_dir()
-                rows = f"read_parquet({duckdb.literal(files)})"
-                connection.execute(f"CREATE VIEW {table} AS FROM {rows}")
-            else:
+            if not path.is_dir() and path.suffix.lower() not in (".parquet", ".pq"):
                 source = open_file(str(path), Reading(), None, None)
-                for at, batch in enumerate(row_batches(source, source.names, BATCH_ROWS)):
-                    verb = f"INSERT INTO {table}" if at else f"CREATE TABLE {table} AS"
-                    connection.register("ss_batch", batch).execute(f"{verb} FROM ss_batch")
+                path = Path(scratch_folder(self._stack), "copy.parquet")
+                write_tables(row_batches(source, source.names, BATCH_ROWS), path)
+            files = re.sub(r"[*?\[]", r"[\g<0>]", str(path)) + "/**/*.parquet" * path.is_dir()
+            connection.execute(f"CREATE VIEW {table} AS FROM read_parquet({duckdb.literal(files)})")
             self._made.add(name)
 
 

@@ -2,7 +2,6 @@
 
 import os
 import re
-import tempfile
 import weakref
 from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
@@ -21,7 +20,7 @@ from streamsel.data.dialect import Dialect, dialect_named
 from streamsel.errors import StreamselError, require
 
 #: With less for each of its threads, DuckDB fails where it should spill.
-_LEAST_THREAD_BYTES = 100e6
+THREAD_BYTES = 100e6
 #: The first of these that is found in what was tried and what went wrong gives the remedy.
 _REMEDIES = {
     "Access denied": "Check the user and the password.",
@@ -60,7 +59,7 @@ class Session:
         self._owned = self.is_address or is_a(database, "sqlalchemy", "Engine")
         self._connection = None if self._owned else database
         path = connecting.folder_of(database)
-        self.folder = None if path is None else connecting.Folder(path, self._connect)
+        self.folder = None if path is None else connecting.Folder(path, self._connect, self._stack)
         self._columns: dict[tuple[str, ...], Types] = {}
         self._results: dict[str, TableSource] = {}
         self._memory = 0.0
@@ -104,10 +103,9 @@ class Session:
         ask = "SELECT current_setting('threads'), current_setting('autoinstall_known_extensions')"
         threads, is_users = connection.execute(ask).fetchone()
         if not is_users:
-            allowed = max(allowed, _LEAST_THREAD_BYTES)
-            threads = min(threads, int(allowed // _LEAST_THREAD_BYTES))
+            threads = min(threads, int(allowed // THREAD_BYTES))
             connection.execute(f"SET memory_limit = '{allowed:.0f}B'; SET threads = {threads}")
-            spilt = self._stack.enter_context(tempfile.TemporaryDirectory(prefix="streamsel-"))
+            spilt = connecting.scratch_folder(self._stack)
             with suppress(Exception):  # Once it has spilt, it keeps its folder.
                 connection.execute(f"SET temp_directory = {self.dialect.literal(spilt)}")
 

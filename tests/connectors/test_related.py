@@ -416,6 +416,15 @@ def test_a_summary_with_a_filter_and_a_window_is_found_and_stands_alone(tmp_path
     assert "people" not in alone.to_sql() and alone.check_sql(tmp_path) < 1e-9
 
 
+def test_a_bound_on_memory_limits_the_summaries_or_is_refused(make_database):
+    source = related(stored(make_database("sqlite"), planted()))
+    with pytest.raises(ss.StreamselError, match=r"holds all 500 rows.* max_memory='\d+MB'"):
+        ss.select(source, "loss", max_memory="500kB")
+    model = ss.select(source, "loss", generate=False, max_memory="1.5MB")
+    assert any("max_memory has room for" in note for note in model.notes)
+    assert 20 < len(source.names) <= (1.5e6 / 500 - 800) / 56
+
+
 def test_one_command_goes_from_a_folder_to_a_model_and_its_query(tmp_path, capsys):
     tables = planted()
     for name in ("loans", "people"):

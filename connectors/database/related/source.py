@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from streamsel.connectors.database import keys
 from streamsel.connectors.database.aggregate import cutoff_of
-from streamsel.connectors.database.drivers import Session
+from streamsel.connectors.database.drivers import THREAD_BYTES, Session
 from streamsel.connectors.database.join import Joined
 from streamsel.connectors.database.part import Part, with_parents
 from streamsel.connectors.database.query import Parameters, Query, TableName, table_parts
@@ -32,8 +32,10 @@ _GROWTH = 100
 _MOST_CELLS, _FEWEST_SUMMARIES, _MOST_SUMMARIES = 5_000_000, 300, 1200
 #: How many times routes without a winner are refined. Each time costs a round's wealth.
 _EXPLORATIONS = 2
-#: The share of a bound on memory that DuckDB may take, and that the summaries may.
-_MEMORY_SHARE = 1 / 3
+#: DuckDB's limit is this share of a bound on memory, and the process then takes twice that.
+_DUCKDB_SHARE = 1 / 6
+#: The bytes that a selection holds for each row, and for each cell until it stops holding them.
+_ROW_BYTES, _CELL_BYTES, _MOST_HELD_BYTES = 800, 56, 3e9
 #: With fewer parents than this, tests by cluster have too little to go on.
 _FEWEST_CLUSTERS = 50
 
@@ -100,7 +102,7 @@ class Related(Joined):
         super().__init__(survey.first, [*self._spaces, *lookups], survey.first.key_columns)
         self._own = [name for name in self.first.names if name not in survey.rows.ignored]
         self._room = min(_MOST_SUMMARIES, max(_FEWEST_SUMMARIES, _MOST_CELLS // (self.n_rows or 1)))
-        self._allowed, self._winning = math.inf, set[Part]()
+        self._allowed, self._affordable, self._winning = math.inf, self._room, set[Part]()
         #: What `select` reads: columns that are no candidates, and the rows' roles.
         self.drop, self.time = tuple(survey.drop), survey.cutoff.get("column")
         self.key = self.key if self.key_columns else self._identifier()
@@ -144,14 +146,22 @@ class Related(Joined):
 
     @max_memory.setter
     def max_memory(self, allowed: float) -> None:
-        self._allowed = allowed
-        self._survey.session.limit_memory(allowed * _MEMORY_SHARE)
-        for name in self.summaries[self._affordable :]:
-            del self._offers[name]
-
-    @property
-    def _affordable(self) -> int:
-        return int(min(self._allowed * _MEMORY_SHARE / 8 / (self.n_rows or 1), _MOST_SUMMARIES))
+        session, rows = self._survey.session, self.n_rows
+        limit = max(allowed * _DUCKDB_SHARE, THREAD_BYTES) if session.vendor == "duckdb" else 0
+        column, plain = _CELL_BYTES * max(rows, 1), len(self.names) - len(self.summaries)
+        spare = allowed - 2 * limit - _ROW_BYTES * rows
+        affordable = self._room if spare > _MOST_HELD_BYTES else int(spare // column) - plain
+        if (lacking := len(self.summaries) - affordable) > 0:
+            needed = (allowed + min(lacking * column, _MOST_HELD_BYTES - spare)) * 1.5
+            raise StreamselError(
+                f"A search of related tables holds all {rows:,} rows, which needs more than "
+                f"{allowed / 1e6:,.0f} MB. Give max_memory='{needed / 1e6:.0f}MB', or select on "
+                "fewer rows with a query."
+            )
+        self._allowed, self._affordable = allowed, min(affordable, self._room)
+        session.limit_memory(limit)
+        if affordable < self._room:
+            self._notes.append(f"max_memory has room for {affordable} of {self._room} summaries.")
 
     def grow(self, winners: Sequence[str], exhausted: bool) -> list[str]:
         """Add the refinements of the summaries among `winners`, and return their names.
@@ -159,7 +169,7 @@ class Related(Joined):
         When the last round was `exhausted` and they have none left, other routes get their turn.
         """
         with closing(self):
-            room = min(self._room, self._affordable) - len(self.summaries)
+            room = self._affordable - len(self.summaries)
             offers = (self._offers[name] for name in winners if name in self._offers)
             won = [(self._spaces[part], recipe) for part, recipe in offers if part in self._spaces]
             self._winning = {space.part for space, _ in won}
@@ -251,7 +261,10 @@ class Related(Joined):
 
     def _described(self) -> list[str]:
         survey = self._survey
-        notes = [*survey.notes, *(f"Link {a}: {b}." for a, b in self._audit["links"].items())]
+        ends: dict[tuple[str, str], str] = {}  # Only the first way to each is told.
+        for link, rows in self._audit["links"].items():
+            ends.setdefault((link.partition(" → ")[2], rows), f"Link {link}: {rows}.")
+        notes = [*survey.notes, *ends.values()]
         direct = [space for space in self._spaces.values() if len(space.route) == 1]
         for part in (space.part for space in direct):
             if any(step.query.name == survey.root for step in part.steps[0].parents):
@@ -278,20 +291,14 @@ class Related(Joined):
         return next(unique, None)
 
     def _parent(self) -> str | None:
-        """The link that groups the rows most finely, if several rows share each value."""
+        """The link that groups the rows most finely. Without one, `select` looks for a cluster."""
         starts = {route[0].start.columns for route in self._survey.routes}
         shared = self.first.read(sorted(columns[0] for columns in starts if len(columns) == 1))
         counts = {n: len(pc.unique(shared[n])) for n in shared.column_names}
-        counts = {name: count for name, count in counts.items() if count < self.n_rows}
-        if not counts:
-            return None
-        finest: str = max(counts, key=lambda name: counts[name])
-        if counts[finest] >= _FEWEST_CLUSTERS and not shared[finest].null_count:
-            return finest
-        self._notes.append(
-            f"Rows with the same {finest!r} may depend on each other. If so, make it the cluster."
-        )
-        return None
+        grouping = (name for name in counts if counts[name] < self.n_rows)
+        finest = max(grouping, key=lambda name: counts[name], default=None)
+        is_sound = finest and counts[finest] >= _FEWEST_CLUSTERS and not shared[finest].null_count
+        return finest if is_sound else None
 
 
 def _lookup(survey: Survey, route: Route) -> RouteLookup:
