@@ -39,6 +39,12 @@ def without_codes(source: Source, keep: Collection[str] = ()) -> Source:
     return _Blanked(source, codes) if codes else source
 
 
+def without_trained_codes(source: Source, schema: Schema) -> Source:
+    """For a user's own source, which no parser reads at prediction."""
+    codes = {c.name: tuple(c.parse["missing"]) for c in schema.columns if "codes" in c.parse}
+    return _Blanked(source, codes) if codes else source
+
+
 def _samples(source: Source) -> Iterator[tuple[str, Floats]]:
     """Some rows of each column of numbers that ends in what may be a code."""
     size = max(_SOUGHT_CELLS // max(len(source.names), 1), _SOUGHT_ROWS)

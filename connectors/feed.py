@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from streamsel.connectors.arrivals import Arrivals, arriving_format
 from streamsel.connectors.codes import without_codes
+from streamsel.connectors.files import Arrivals, arriving_format
 from streamsel.connectors.opening import as_held, open_source
 from streamsel.connectors.reading import Reading
 from streamsel.connectors.rows import row_batches

@@ -3,25 +3,26 @@
 import io
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
+from typing import TypeAlias
 
 import pyarrow as pa
 
+from streamsel.connectors import programs
 from streamsel.connectors.reading import Reading, explained
-from streamsel.connectors.spool import hold, spool
+from streamsel.connectors.spool import spool
+from streamsel.connectors.tables.cells import ordinary
 from streamsel.connectors.tables.columnar import IpcStore, ParquetStore
+from streamsel.connectors.tables.memory import MemorySource
 from streamsel.connectors.tables.source import TableSource
-from streamsel.connectors.tables.statistical import PACKAGES, read_matlab, read_package
-from streamsel.connectors.text.arff import read_arff
 from streamsel.connectors.text.delimited import Delimited
-from streamsel.connectors.text.json_lines import read_json, sound
-from streamsel.connectors.text.pipe import Pipe, open_pipe
-from streamsel.connectors.text.svmlight import read_svmlight
-from streamsel.connectors.text.workbook import Sheet
-from streamsel.connectors.values.columns import with_types, without_unnamed
+from streamsel.connectors.text.json_lines import Record, read_json, record_blocks, table_of
+from streamsel.connectors.text.pipe import Fault, Pipe, checked, open_pipe
+from streamsel.connectors.values.columns import with_types
 from streamsel.data.schema import Schema
 from streamsel.data.source import ForwardingSource, Source
+from streamsel.data.storage import Json
 from streamsel.errors import StreamselError
 
 _MAGIC = {
@@ -54,6 +55,8 @@ _TEXT = {
 }
 _HEAD_BYTES = 1 << 14
 
+Block: TypeAlias = pa.Table | list[Record | Fault] | Fault
+
 
 class FileSource(ForwardingSource):
     """A path with options. It is read at first use, so that a model can read it in its own way."""
@@ -62,8 +65,11 @@ class FileSource(ForwardingSource):
         self.path, self.reading = path, reading
 
     @cached_property
-    def inner(self) -> Source:  # type: ignore[override]
+    def inner(self) -> TableSource:  # type: ignore[override]
         return open_file(self.path, self.reading, None, None)
+
+    def on_disk(self, names: Sequence[str]) -> TableSource:
+        return self.inner
 
 
 def open_file(
@@ -116,23 +122,21 @@ def _unread(
     form, origin = format_of(pipe, reading), pipe.origin
     # An ARFF file's rows can also be read as CSV without a header, and a model may expect that.
     as_rows = names is not None or (schema is not None and schema.reading.get("header") is False)
-    if form in ("csv", "xlsx") or (form == "arff" and as_rows and not reading.format):
-        rows = (Sheet if form == "xlsx" else Delimited)(pipe, reading, names, schema)
-        body = rows.body
-        types = pa.schema(dict.fromkeys(body.names, pa.string()))
-        source = hold((sound([table])[0] for table in rows), types, origin)
-        source = source.changed(notes=body.notes, settings=body.settings)
-        return source if schema else without_unnamed(source, body.unnamed)
+    if form == "csv" or (form == "arff" and as_rows and not reading.format):
+        rows = Delimited(pipe, reading, names, schema)
+        return rows.body.held(rows)
+    if form == "xlsx":
+        return programs.read_sheet(pipe, reading, names, schema)
     if form == "svmlight":
-        return read_svmlight(pipe, reading.encoding, names, schema)
+        return programs.read_svmlight(pipe, reading.encoding, names, schema)
     if form == "jsonl":
         source = read_json(pipe, reading.encoding, schema)
     elif form == "arff":
-        source = read_arff(pipe, reading)
+        source = programs.read_arff(pipe, reading)
     elif form == "matlab":
-        source = read_matlab(pipe.saved(), origin)
-    elif form in PACKAGES:
-        source = read_package(pipe.saved(), origin, form, reading, schema)
+        source = programs.read_matlab(pipe.saved(), origin)
+    elif form in programs.PACKAGES:
+        source = programs.read_package(pipe.saved(), origin, form, reading, schema)
     elif form == "parquet" or pipe.head.startswith(b"ARROW1"):
         store = ParquetStore if form == "parquet" else IpcStore
         source = TableSource([store(pipe.saved(), origin, owner=pipe.scratch)], origin)
@@ -141,3 +145,50 @@ def _unread(
             reader = pa.ipc.open_stream(io.BufferedReader(pipe))
             source = spool(reader, reader.schema, origin=origin)
     return without_names(source, names)
+
+
+def arriving_format(pipe: Pipe, reading: Reading, lines: int) -> str | None:
+    """The format, if its rows can be read as they arrive. CSV is judged by `lines` lines."""
+    if format_of(pipe, reading) == "csv":
+        pipe.look((reading.skip_rows or 0) + lines)
+    whole = re.match(rb"ARROW1|\W*\[\s*\{", pipe.head[:200].replace(b"\0", b""))
+    form = format_of(pipe, reading)
+    return form if form in ("csv", "jsonl", "arrow") and not whole else None
+
+
+class Arrivals:
+    """Tables, lists of JSON's records, and faults. Text is left as it is written."""
+
+    def __init__(
+        self, pipe: Pipe, form: str, reading: Reading, schema: Schema | None, *, tolerant: bool
+    ) -> None:
+        self._pipe, self._reading, self._tolerant = pipe, reading, tolerant
+        #: How the text is laid out, as a schema records it, and its columns without a name.
+        self.settings: Json = {"format": form} | ({"header": True} if form == "jsonl" else {})
+        self.unnamed: list[str] = []
+        self._blocks = self._read(form, reading, schema)
+
+    def __iter__(self) -> Iterator[Block]:
+        with self._pipe:
+            yield from filter(len, self._blocks)
+
+    def source(self, block: Block, schema: Schema) -> Source:
+        """A block with its columns read as in training. A fault is an error."""
+        if isinstance(block, list):
+            block = table_of(list(map(checked, block)), schema.names or [""])
+        cells = MemorySource([checked(block)], self._pipe.origin).changed(settings=self.settings)
+        return with_types(cells, self._reading, schema)
+
+    def _read(self, form: str, reading: Reading, schema: Schema | None) -> Iterator[Block]:
+        pipe = self._pipe
+        if form == "csv":
+            rows = Delimited(pipe, reading, None, schema, tolerant=self._tolerant)
+            self.settings, self.unnamed = rows.body.settings, rows.body.unnamed
+            yield from rows
+        elif form == "jsonl":
+            needed = schema.names if schema else ()
+            yield from record_blocks(pipe, reading.encoding, needed, tolerant=self._tolerant)
+        else:
+            with explained(pipe.origin, IpcStore.format):
+                for batch in pa.ipc.open_stream(io.BufferedReader(pipe)):
+                    yield ordinary(pa.table(batch))

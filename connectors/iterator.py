@@ -1,10 +1,11 @@
 """An iterator of column blocks as a source that can be streamed once."""
 
+import pickle
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from copy import deepcopy
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from streamsel.connectors.reading import Reading
@@ -87,14 +88,9 @@ class IteratorSource(Source):
         part = next(self._parts, None)
         if part is None:
             return False
-        if isinstance(part, Matrix):
-            dense = isinstance(part.values, np.ndarray)
-            values = part.values.copy(order="K") if dense else part.values.copy()
-            self._held.append(Matrix(part.names, values))
-            self._held_bytes += (values if dense else values.data).nbytes
-        else:
-            self._held.append(pa.table([_copy(c) for c in part.columns], schema=part.schema))
-            self._held_bytes += part.nbytes
+        copied = pickle.dumps(part)  # Whatever its kind, this gives both a copy and its size.
+        self._held.append(pickle.loads(copied))
+        self._held_bytes += len(copied)
         return True
 
     def _keep(self, part: Columns, names: Sequence[str]) -> None:
@@ -166,9 +162,4 @@ def _pick(part: Columns, names: Sequence[str]) -> dict[str, Any]:
     present = names_of(part)
     found = [name for name in names if name in present]
     columns = arrow_columns(part, [present.index(name) for name in found]) if found else []
-    return {name: _copy(column) for name, column in zip(found, columns, strict=True)}
-
-
-def _copy(column: pa.Array | pa.ChunkedArray) -> pa.Array:
-    chunks = column.chunks if isinstance(column, pa.ChunkedArray) else [column]
-    return pa.concat_arrays(chunks) if chunks else pa.array([], column.type)
+    return dict(zip(found, deepcopy(columns), strict=True))

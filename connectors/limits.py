@@ -6,8 +6,6 @@ from streamsel.errors import StreamselError
 
 #: Columns of a file with a name for each. Arrays, sparse matrices and iterators have no limit.
 MAX_COLUMNS = 1_000_000
-#: The highest feature index in an svmlight file.
-MAX_SPARSE_COLUMNS = 100_000_000
 MAX_CELL_BYTES = 16 << 20
 MAX_ROW_BYTES = 64 << 20
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from streamsel.connectors.codes import without_trained_codes
 from streamsel.connectors.database.queries import is_database, reopen
 from streamsel.connectors.files import FileSource, open_file, without_names
 from streamsel.connectors.iterator import IteratorSource, collect
@@ -49,7 +50,7 @@ def open_source(
         return open_file(path, reading, names, schema, unused)
     source = data if isinstance(data, Source) else _open_object(data, names, schema)
     if not isinstance(source, TableSource):
-        return source
+        return without_trained_codes(source, schema) if schema else source
     return with_types(source, reading, schema, unused=unused)
 
 

@@ -4,23 +4,16 @@ import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, cast
 
 import pyarrow as pa
 
 from streamsel.connectors.spool import spool
 from streamsel.connectors.tables.memory import MemoryPart, sliced
 from streamsel.connectors.tables.source import TableSource, beside
-from streamsel.data.source import ForwardingSource, Source, contents
+from streamsel.data.source import Source, contents
 
 _DIGESTED_CELLS = 1 << 20
-
-
-@runtime_checkable
-class Fetched(Protocol):
-    """A source, such as a query, whose rows are copied to files when they are first needed."""
-
-    def on_disk(self, names: Sequence[str]) -> TableSource: ...
 
 
 @dataclass(frozen=True)
@@ -69,41 +62,27 @@ def row_batches(source: Source, names: Sequence[str], size: int) -> Iterator[pa.
 
 
 def has_rows(source: Source) -> bool:
-    return isinstance(_inner(source), TableSource | Fetched)
+    """Whether it gives some columns as a `TableSource`, as a table, a file and a query do."""
+    return hasattr(source, "on_disk")
 
 
-def by_rows(source: Source, names: Sequence[str]) -> TableSource:
+def by_rows(source: Any, names: Sequence[str]) -> TableSource:
     """A source that can give only whole columns, such as a join, is copied one at a time."""
-    if isinstance(inner := _inner(source), TableSource):
-        return inner
-    if isinstance(inner, Fetched):
-        return inner.on_disk(names)
+    if has_rows(source):
+        return cast(TableSource, source.on_disk(names))
     columns = (source.read([name]) for name in names)
     return beside([spool(c.to_batches(1 << 16), c.schema) for c in columns], "the data")
 
 
 def fingerprint_by_rows(source: Source) -> str:
     """A digest that changes when the data does, for which no column is held whole."""
-    if isinstance(inner := _inner(source), TableSource):
-        if stored := inner.parts[0].fingerprint():
-            return stored
-        source = inner.unconverted
     names = list(source.names)
+    if has_rows(source):
+        source = by_rows(source, names).unconverted
+        if stored := source.parts[0].fingerprint():
+            return stored
     digest = hashlib.sha256("\0".join(names).encode())
     for table in row_batches(source, names, _DIGESTED_CELLS // len(names) + 1):
         for part in contents(table):
             digest.update(part)
     return digest.hexdigest()
-
-
-def unconverted(source: Source) -> Source:
-    """The source whose cells are as they were written."""
-    while isinstance(source, ForwardingSource):
-        source = source.inner
-    return source.unconverted if isinstance(source, TableSource) else source
-
-
-def _inner(source: Source) -> Source:
-    while isinstance(source, ForwardingSource) and not isinstance(source, Fetched):
-        source = source.inner
-    return source

@@ -133,6 +133,9 @@ class TableSource(Source):
                     found[name] = parser.convert(column, name, self.origin, start)
             yield pa.table({name: found[name] for name in names})
 
+    def on_disk(self, names: Sequence[str]) -> "TableSource":
+        return self
+
     def resolved(self, names: Iterable[str]) -> "TableSource":
         """A copy for these columns, which has nothing left to guess and so can be pickled."""
         parsers = {name: found for name in names if (found := self._parser(name))}

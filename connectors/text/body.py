@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 
 from streamsel.connectors.naming import header_names, names_for
 from streamsel.connectors.reading import Reading, option
+from streamsel.connectors.spool import hold
+from streamsel.connectors.tables.source import TableSource
 from streamsel.connectors.text.layout import (
     Row,
     completed,
@@ -20,7 +22,8 @@ from streamsel.connectors.text.layout import (
     is_value,
     mostly_values,
 )
-from streamsel.connectors.text.pipe import Fault
+from streamsel.connectors.text.pipe import Fault, checked
+from streamsel.connectors.values.columns import without_unnamed
 from streamsel.connectors.values.words import MISSING, among, trimmed
 from streamsel.data.schema import Schema
 from streamsel.data.storage import Json
@@ -69,8 +72,8 @@ class Body:
         named = [name for name in layout.header or () if name]
         self.settings: Json = {"header": layout.header is not None}
         self.settings |= {"repeated_names": True} if len(set(named)) < len(named) else {}
-        self._reading, self._origin = reading, origin
-        self._keep_empty = schema is not None or layout.width == 1
+        self._reading, self._origin, self._trained = reading, origin, schema is not None
+        self._keep_empty = self._trained or layout.width == 1
         self._skipped: Counter[str] = Counter()
         self._order: list[int] | None = None
 
@@ -129,6 +132,13 @@ class Body:
         self.notes += [
             f"Skipped {count:,} {what}." for what, count in self._skipped.items() if count
         ]
+
+    def held(self, tables: Iterable[pa.Table | Fault]) -> TableSource:
+        """All the `cleaned` tables as a source. A fault is an error."""
+        types = pa.schema(dict.fromkeys(self.names, pa.string()))
+        source = hold(map(checked, tables), types, self._origin)
+        source = source.changed(notes=self.notes, settings=self.settings)
+        return source if self._trained else without_unnamed(source, self.unnamed)
 
     def _without_headers(self, table: pa.Table) -> pa.Table:
         """Below a repeat of the header, the columns are taken in its order."""

@@ -67,7 +67,7 @@ class Delimited:
         self._splitter = _find_splitter(lines[:SAMPLE_ROWS], reading, schema)
         self._rest = ""
         self._texts = self._blocks(chain(["".join(lines)], texts))
-        text, sample = "", []
+        text, sample = "", list[Record]()
         while not sample and (text := next(self._texts, "")):
             sample = self._records(text, SAMPLE_ROWS)
         self.body = Body(self._splitter.rows(sample), reading, names, schema, pipe.origin)

@@ -13,7 +13,7 @@ from streamsel.connectors.spool import hold
 from streamsel.connectors.stacking import stack
 from streamsel.connectors.tables.cells import array_of, whole_text
 from streamsel.connectors.tables.source import TableSource
-from streamsel.connectors.text.pipe import Fault, Pipe, lines_of
+from streamsel.connectors.text.pipe import Fault, Pipe, checked, lines_of
 from streamsel.data.schema import Schema
 from streamsel.data.storage import MAX_NESTING
 from streamsel.errors import StreamselError, warn
@@ -32,7 +32,8 @@ def read_json(pipe: Pipe, encoding: str | None, schema: Schema | None) -> TableS
 
     def tables() -> Iterator[pa.Table]:
         for block in record_blocks(pipe, encoding, needed):
-            keys.update(dict.fromkeys(chain.from_iterable(records := sound(block))))
+            records = list(map(checked, block))
+            keys.update(dict.fromkeys(chain.from_iterable(records)))
             check_width(len(keys), pipe.origin)
             yield table_of(records, keys)
 
@@ -58,8 +59,7 @@ def record_blocks(
     texts = pipe.texts(encoding, tolerant=tolerant)
     first, line = next(texts, ""), 0
     if first.lstrip().startswith("[") and not tolerant:
-        array = _decoded("".join([first, *texts]), 0, pipe.origin)
-        items = enumerate(sound([array])[0], 1)
+        items = enumerate(checked(_decoded("".join([first, *texts]), 0, pipe.origin)), 1)
         while some := list(islice(items, _ARRAY_BATCH)):
             yield [_record(item, f"Item {at:,} of {pipe.origin}", needed) for at, item in some]
         return
@@ -79,13 +79,6 @@ def table_of(records: Sequence[Record], names: Collection[str]) -> pa.Table:
     columns = ([record.get(name) or None for record in records] for name in names)
     arrays = [array_of(column).cast(pa.string()) for column in columns]
     return pa.table(arrays, names=list(map(whole_text, names)))
-
-
-def sound(items: list[Any]) -> list[Any]:
-    """The same items, unless one is a fault."""
-    if fault := next((item for item in items if isinstance(item, Fault)), None):
-        raise StreamselError(fault)
-    return items
 
 
 def _decoded(text: str, before: int, origin: str) -> Any:

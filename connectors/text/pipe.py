@@ -42,6 +42,13 @@ class Fault(str):
     """Stands for a row that cannot be read, and says why."""
 
 
+def checked(item: Any) -> Any:
+    """The item, unless it is a fault."""
+    if isinstance(item, Fault):
+        raise StreamselError(item)
+    return item
+
+
 class Pipe(io.RawIOBase):
     """Bytes as they come, of which the `head` can be looked at before it is read.
 

@@ -131,7 +131,7 @@ def _pieces(
     model: "ss.Model", data: str, flags: DataFlags, current: "Callable[[], ss.Model] | None" = None
 ) -> Iterator[_Piece]:
     """`current` gives the model for each piped block, once the block has arrived."""
-    from streamsel.connectors.rows import row_batches, unconverted
+    from streamsel.connectors.rows import by_rows, row_batches
     from streamsel.connectors.tables.memory import MemorySource
     from streamsel.model.batches import batch_rows
 
@@ -141,7 +141,7 @@ def _pieces(
             yield _Piece(source, flags.key_column(source, used.key), used)
             continue
         key = flags.key_names(source, used.key)
-        keys = row_batches(unconverted(source), key, size) if key else None
+        keys = row_batches(by_rows(source, key).unconverted, key, size) if key else None
         for table in row_batches(source, used.columns or source.names[:1], size):
             yield _Piece(MemorySource([table]), None if keys is None else next(keys), used)
 
@@ -154,7 +154,7 @@ def sources(
     if data != "-" or flags.queries:
         yield flags.open(data, schema=schema_for(model, *roles)), model, True
         return
-    from streamsel.connectors.arrivals import Arrivals, arriving_format
+    from streamsel.connectors.files import Arrivals, arriving_format
     from streamsel.connectors.text.pipe import open_pipe
 
     pipe, reading = open_pipe(data, live=True), flags.reading()

@@ -68,7 +68,7 @@ def _before(values: NDArray[Any]) -> NDArray[np.intp]:
     places, order = encoded.indices.to_numpy(), np.argsort(encoded.dictionary.to_numpy())
     counts, before = np.bincount(places)[order], np.empty(len(order), np.intp)
     before[order] = np.cumsum(counts) - counts
-    return before.take(places)
+    return np.asarray(before.take(places))
 
 
 def _values(frame: Frame, name: str) -> NDArray[Any]:

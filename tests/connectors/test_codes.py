@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+import streamsel as ss
 from streamsel.connectors import open_source, write_table
 from streamsel.connectors.codes import without_codes
 from streamsel.connectors.rows import row_batches
@@ -28,3 +29,18 @@ def test_codes_are_missing(form, tmp_path):
     schema, new = source.schema(["x1"]), {"x1": [999.9, 1.0]}
     assert columns(open_source(new, schema=schema)) == {"x1": [None, 1]}
     assert columns(open_source(new, schema=schema.as_is(["x1"]))) == new
+
+
+def test_a_users_own_source_loses_its_codes_at_prediction():
+    rng = np.random.default_rng(0)
+    x = rng.normal(50, 5, 300)
+    table = pa.table({"x": np.where(np.arange(300) % 20, x, -999), "y": rng.normal(x)})
+
+    class Own(ss.Source):
+        def shards(self):
+            yield ss.LoadedShard(table)
+
+    model = ss.select(Own(), "y", generate=False)
+    assert model.columns == ["x"]
+    assert model.predict(Own())[0] == pytest.approx(50, abs=2)
+    np.testing.assert_array_equal(model.predict(Own()), model.predict(table))

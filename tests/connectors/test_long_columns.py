@@ -40,6 +40,7 @@ def lengthen(monkeypatch):
         monkeypatch.setattr(results, "_CELLS_PER_BATCH", 1000)
         monkeypatch.setattr("streamsel.connectors.rows._DIGESTED_CELLS", 2000)
         monkeypatch.setattr("streamsel.engine.checks._CLASS_ROWS", 500)
+        monkeypatch.setattr("streamsel.connectors.codes._SOUGHT_CELLS", 2000)
         monkeypatch.setattr(batches, "_BATCH_CELLS", 1)
         monkeypatch.setattr(batches, "_FEWEST_ROWS", 500)
         monkeypatch.setattr(columnar.IpcStore, "scan", in_pieces)
