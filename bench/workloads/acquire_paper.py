@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 import pyarrow.dataset as ds
 
 from bench.harness import Setting, Table
-from bench.policies import NOT_INPUTS, accuracy_row, cube_fit, cube_rows, fitted, spread, tested
+from bench.policies import NOT_INPUTS, accuracy_row, cube_fit, cube_rows, fitted, tested
 from streamsel import acquire
 from streamsel.acquire.methods import (
     DWSC,
@@ -55,6 +55,7 @@ ON_MORTALITY = JointDQN(
 #: Random episodes over 42 columns are long, and a larger memory stays full of their late states.
 BRIEF = {"episodes": 40_000, "updates": 2000, "memory": 5000, "delay": 20, "cost_weight": 0.02}
 TABLE_3 = {
+    "joint": ON_MORTALITY,
     "MLP": MLP(epochs=20),
     "RAM, n = 5": RAM(glimpses=5, updates=400),
     "RAM, n = 10": RAM(glimpses=10, updates=300),
@@ -71,6 +72,7 @@ EVENTS = {
 }
 #: The paper's AUC and features, in the order of EVENTS.
 PUBLISHED = {
+    "joint": ("0.81 at 5.30",),
     "MLP": ("0.816 at 27.17", "0.735 at 27.17", "0.919 at 27.17", "0.725 at 27.17"),
     "RAM, n = 5": ("0.68", "0.69", "0.81", "0.61"),
     "RAM, n = 10": ("0.74", "0.77", "0.86", "0.68"),
@@ -89,18 +91,16 @@ def sized(setting: Setting, method: Any) -> Any:
 
 
 def on_cube(
-    setting: Setting, name: str, method: Any, sigma: float, n_seeds: int = 1, width: int = 20
+    setting: Setting, name: str, method: Any, sigma: float, width: int = 20
 ) -> dict[str, Any]:
-    seeds = range(1 if setting.quick else n_seeds)
-    fits = [cube_fit(setting, sigma, s, sized(setting, method), name, width) for s in seeds]
-    tests = [cube_rows(setting, sigma, seed, width)[1] for seed in seeds]
-    outcomes = [tested(fit.policy, test) for fit, test in zip(fits, tests, strict=True)]
-    return {"method": name, **accuracy_row(outcomes), "CPU s": round(fits[0].cpu_seconds)}
+    fit = cube_fit(setting, sigma, 0, sized(setting, method), name, width)
+    outcome = tested(fit.policy, cube_rows(setting, sigma, 0, width)[1])
+    return {"method": name, **accuracy_row([outcome]), "CPU s": round(fit.cpu_seconds)}
 
 
 def cube_tenth(setting: Setting) -> Table:
     rows = [
-        {**on_cube(setting, name, method, 0.1, 3), "paper": paper}
+        {**on_cube(setting, name, method, 0.1), "paper": paper}
         for name, (method, paper) in CUBE_TENTH.items()
     ]
     return Table("CUBE-0.1, 20 features", rows)
@@ -108,7 +108,7 @@ def cube_tenth(setting: Setting) -> Table:
 
 def table_2(setting: Setting) -> Table:
     rows = [
-        {**on_cube(setting, name, method, 0.3, 3), "paper": paper}
+        {**on_cube(setting, name, method, 0.3), "paper": paper}
         for name, (method, paper) in TABLE_2.items()
     ]
     rows += [on_cube(setting, name, method, 0.3) for name, method in UNREPORTED.items()]
@@ -142,34 +142,28 @@ def labelled(table: pa.Table, task: str) -> pa.Table:
     return ds.dataset(table).to_table({**{n: pc.field(n) for n in inputs}, "y": EVENTS[task]})
 
 
-def mortality(setting: Setting, n_seeds: int = 3) -> Table:
-    train, test = (labelled(setting.table(f"physionet2012_set_{p}"), "mortality") for p in "ab")
-    fit = partial(acquire.fit, train, "y", method=sized(setting, ON_MORTALITY))
-    outcomes = [
-        tested(fitted(setting, f"mortality joint {seed}", partial(fit, seed=seed)).policy, test)
-        for seed in range(1 if setting.quick else n_seeds)
-    ]
-    row = {
-        "AUC": spread([outcome.score for outcome in outcomes], 3),
-        "features": spread([outcome.cost for outcome in outcomes], 2),
-        "paper": "0.81 at 5.30",
-    }
-    return Table("The joint method on mortality, set a → set b", [row])
+def on_physionet(setting: Setting, task: str, name: str) -> str:
+    train, test = (labelled(setting.table(f"physionet2012_set_{p}"), task) for p in "ab")
+    fit = partial(acquire.fit, train, "y", method=sized(setting, TABLE_3[name]), missing="result")
+    outcome = tested(fitted(setting, f"physionet {task} {name}", fit).policy, test)
+    theirs = dict(zip(EVENTS, PUBLISHED.get(name, ()), strict=False)).get(task)
+    return f"{outcome.score:.3f} at {outcome.cost:.3g}" + (f" ({theirs})" if theirs else "")
 
 
 def table_3(setting: Setting) -> Table:
-    rows = [{"method": name} for name in TABLE_3]
-    for k, task in enumerate(EVENTS):
-        train, test = (labelled(setting.table(f"physionet2012_set_{p}"), task) for p in "ab")
-        methods = [sized(setting, method) for method in TABLE_3.values()]
-        for row, method in zip(rows, methods, strict=True):
-            fit = partial(acquire.fit, train, "y", method=method)
-            outcome = tested(fitted(setting, f"physionet {task} {row['method']}", fit).policy, test)
-            theirs = f" ({PUBLISHED[row['method']][k]})" if row["method"] in PUBLISHED else ""
-            row[task] = f"{outcome.score:.3f} at {outcome.cost:.3g}{theirs}"
+    """The joint method's settings are for mortality, so it has that task alone."""
+    rows = [
+        {"method": name}
+        | {
+            task: on_physionet(setting, task, name)
+            for task in EVENTS
+            if name != "joint" or task == "mortality"
+        }
+        for name in TABLE_3
+    ]
     return Table("Table 3: AUC at mean features, set a → set b (the paper's in brackets)", rows)
 
 
 def run(setting: Setting) -> list[Table]:
     tables = [cube_tenth(setting), table_2(setting), figure_2a(setting), figure_5(setting)]
-    return tables if setting.data is None else [*tables, mortality(setting), table_3(setting)]
+    return tables if setting.data is None else [*tables, table_3(setting)]
