@@ -28,13 +28,14 @@ def draw_subset(
         return MemorySource([rows.drop_columns([ROW, *batches.tasks[0].arrays])])
 
     def examined(sample: Sample) -> Sample:
+        sample = _as_tallies(sample, table)
         seen = with_dependence(sample, source_of(table), roles, special, origin=batches.source)
         if roles.independent or not seen.dependence.independent:
             return seen
         # Rows that are drawn far apart hide what neighbours share, so the first batch is seen too.
         for head in islice(batches.reader.batches(batches.tasks[0], columns), 1):
             read = {role: (name, head[name]) for role, name in batches.reader.roles.items()}
-            first = later_sample(read, sample.family, sample.classes)
+            first = _as_tallies(later_sample(read, sample.family, sample.classes), head)
             first = with_dependence(first, source_of(head), roles, special)
             if found := {r: n for r, n in first.dependence.found.items() if n or r == "time"}:
                 seen = replace(sample, notes=(*sample.notes, *first.notes))
@@ -57,3 +58,9 @@ def draw_subset(
     return training, lambda sample: replace(
         with_roles(sample, training, found, special), notes=(*sample.notes, *notes)
     )
+
+
+def _as_tallies(sample: Sample, table: pa.Table) -> Sample:
+    """The repeats of a row with a frequency all point to its first, as they do in memory."""
+    origins = table[ROW].to_numpy()
+    return replace(sample, rows=np.searchsorted(origins, origins[sample.rows]))

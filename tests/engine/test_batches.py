@@ -131,6 +131,17 @@ class Workers(ThreadPoolExecutor):
         return future
 
 
+def test_the_repeats_of_a_frequency_are_cases_and_not_copies():
+    x, noise = np.random.default_rng(0).normal(size=(2, 300))
+    table = pa.table({"x": x, "y": x + noise, "cases": np.full(300, 200)})
+    held, read = (
+        ss.select(table, "y", frequency="cases", generate=False, max_memory=size)
+        for size in (None, SMALL)
+    )
+    assert any("in batches" in note for note in read.notes)
+    assert read.terms[0].log_p_value == pytest.approx(held.terms[0].log_p_value, rel=0.01)
+
+
 def test_workers_send_only_sums_and_the_subset_and_change_nothing(file):
     options, workers = {"generate": False, "max_memory": SMALL}, Workers()
     there, here = (ss.select(file, "y", executor=one, **options) for one in (workers, None))
