@@ -120,6 +120,17 @@ def collect(blocks: Iterable[Any], names: Sequence[str] | None, schema: Schema) 
     return MemorySource([pa.table(kept)], "the iterator")
 
 
+def repeatable(source: Source) -> Source:
+    """`source`, with all its columns held in memory if it can be read only once."""
+    if source.repeatable:
+        return source
+    columns: dict[str, Any] = {}
+    for shard in source.shards():
+        copies = deepcopy(arrow_columns(shard.load(), range(len(shard.names))))
+        columns.update(zip(shard.names, copies, strict=True))
+    return with_types(MemorySource([pa.table(columns)], "the iterator"), Reading(), None)
+
+
 def _parts(blocks: Iterable[Any], names: Sequence[str] | None) -> Iterator[Columns]:
     n_rows, numbered = None, 0
     seen: set[str] = set()

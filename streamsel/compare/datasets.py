@@ -12,10 +12,10 @@ from sklearn import model_selection
 
 from streamsel.compare.encoding import Uses
 from streamsel.compare.protocol import Protocol
+from streamsel.connectors.iterator import repeatable
 from streamsel.connectors.opening import open_source
 from streamsel.connectors.reading import Reading
 from streamsel.data.frame import as_labels
-from streamsel.data.source import Source
 from streamsel.errors import StreamselError, unknown
 from streamsel.inference.roles import Roles, as_column
 from streamsel.inference.sample import Sample, first_sample, later_sample
@@ -71,7 +71,7 @@ def dataset_of(
     drop, categorical, text = (uses.get(use, ()) for use in ("drop", "categorical", "text"))
     labels, vouched = (*categorical, *text), uses.get("as_is", ())
     reading = Reading(categorical=labels) if labels and isinstance(data, str | PathLike) else None
-    source = _in_memory(open_source(data, names=names, reading=reading))
+    source = repeatable(open_source(data, names=names, reading=reading))
     source.schema([*drop, *labels, *set(vouched) - {roles.target_name}])  # Refuses an unknown name.
     read = roles.read(source)
     barred = {*drop, *roles.names.values(), getattr(source, "key", None)}
@@ -96,18 +96,10 @@ def dataset_of(
         raise StreamselError("The target is no column, so give test as a pair (X, y).")
     rows, target = test if isinstance(test, tuple) else (test, roles.target)
     schema = source.schema([*table.column_names, *[target] * isinstance(target, str)])
-    later = _in_memory(open_source(rows, names=names, schema=schema))
+    later = repeatable(open_source(rows, names=names, schema=schema))
     scored = later_sample(Roles(target).read(later), sample.family, sample.classes)
     present = [name for name in named if name in later.names]
     return replace(dataset, test=(later.read([*candidates, *present]), scored))
-
-
-def _in_memory(source: Source) -> Source:
-    if source.repeatable:
-        return source
-    blocks = ((shard.names, shard.load()) for shard in source.shards())
-    columns = {name: block.column(i) for names, block in blocks for i, name in enumerate(names)}
-    return open_source(pa.table(columns))
 
 
 def _held_out(sample: Sample, share: float, seed: int, earlier: float) -> Split:

@@ -32,6 +32,12 @@ def test_looking_ahead_copies_a_reused_buffer(as_dict):
     assert columns(source, ["x0"]) == {"x0": [0] * 4}
 
 
+@pytest.mark.parametrize("as_dict", [False, True])
+def test_holding_every_block_copies_a_reused_buffer(as_dict):
+    source = iterator.repeatable(open_source(itertools.islice(reusing(as_dict), 2)))
+    assert columns(source) == {f"x{at}": [at // 2] * 4 for at in range(4)}
+
+
 def test_blocks_of_every_kind():
     blocks = [{"y": [1, 2]}, np.ones((2, 2)), pa.table({"site": ["a", "b"]}), np.ones(2)]
     source = open_source(iter(blocks))
