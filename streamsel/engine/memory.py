@@ -63,7 +63,7 @@ class Budget:
         budget = cls(size, len(source.names), options.generating, row, n_rows)
         if roles.frequency is not None:
             cases = np.nan_to_num(_frequencies(source, roles), posinf=0).clip(0)
-            thinned = thinning(cases.sum(), np.count_nonzero(cases))
+            thinned = thinning(cases)
             n_rows = int(np.ceil(cases / thinned).sum())
             budget = replace(budget, n_rows=n_rows, cases=cases.sum(), thinning=thinned)
         if replace(budget, row=row + _NUMBERS_A_CLASS * _FEWEST_BATCH_ROWS).holds_all:

@@ -65,4 +65,4 @@ def _standardised(search: Search) -> Floats:
         values -= known * (values.sum(axis=0) / counts)
         scales = np.sqrt(np.einsum("ij,ij->j", values, values) / counts)
     varies = np.isfinite(scales) & (scales > 0)
-    return np.clip(values[:, varies] / scales[varies], -_WIDEST, _WIDEST, order="C")
+    return np.ascontiguousarray(np.clip(values[:, varies] / scales[varies], -_WIDEST, _WIDEST))

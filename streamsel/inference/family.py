@@ -61,7 +61,7 @@ def family_json(family: Family) -> Json:
 def family_from_json(saved: Json) -> Family:
     name, parameters = saved["family"], saved.get("family_parameters", {})
     if "family_built_in" in saved or name in _RESERVED:
-        return _BUILT_IN[saved.get("family_built_in", name)](**parameters)
+        return _BUILT_IN[saved.get("family_built_in") or name](**parameters)
     family = _among(_OWN, name)
     return type(family)(**parameters) if parameters else family
 

@@ -137,9 +137,9 @@ def _described(sample: Sample, columns: RoleColumns) -> Sample:
     return replace(sample, dependence=Dependence.read(columns, sample.rows))
 
 
-def thinning(cases: float, rows: int) -> float:
-    """How many of the cases of these rows one repeated row stands for."""
-    return max((cases - rows) / _MOST_REPEATS, 1.0)
+def thinning(cases: Floats) -> float:
+    """How many of these rows' cases one repeated row stands for."""
+    return max(float(cases.sum() - np.count_nonzero(cases)) / _MOST_REPEATS, 1.0)
 
 
 def repeats(cases: Floats, thinned: float) -> tuple[Indices, Floats]:
@@ -157,7 +157,7 @@ def thinning_caution(cases: float, counted: int) -> str:
 
 def _repeated(sample: Sample, cases: Floats) -> Sample:
     """A row for each case or, where they are too many, fewer rows that weigh as much."""
-    copies, weights = repeats(cases, thinned := thinning(cases.sum(), np.count_nonzero(cases)))
+    copies, weights = repeats(cases, thinned := thinning(cases))
     if thinned > 1:
         cautions = (*sample.cautions, thinning_caution(cases.sum(), copies.sum()))
         sample = replace(sample, weights=weighted(weights, sample.weights), cautions=cautions)
