@@ -217,17 +217,17 @@ def sizes(null: Null, draws: int, families: tuple[str, ...] = FAMILIES) -> Float
 
 
 def slow_sizes(draws: int) -> Table:
-    """The straight trend, and four hinges, four steps and two waves, against an empty model."""
+    """Four hinges, four steps and two waves, against an empty model."""
     t, knots = np.linspace(0, 1, ROWS), np.linspace(0.15, 0.85, 4)[:, None]
-    z = np.vstack([t, np.maximum(t - knots, 0), t > knots, np.sin(9 * t), np.cos(15 * t)]).T
+    z = np.vstack([np.maximum(t - knots, 0), t > knots, np.sin(9 * t), np.cos(15 * t)]).T
     rng, nulls, rows = np.random.default_rng(0), series_nulls(ROWS), []
     for name in ("AR(0.95)", "AR(0.98) plus noise", "random walks"):
         null, gaussian = nulls[name], family_named("gaussian")
         targets = null.process(rng, draws, ROWS)
         fits = (ColumnTests(fit_of(gaussian, y, dependence=null.dependence)) for y in targets)
         passed = np.array([p_values(fit, z, LEVELS[0]) <= LEVELS[0] for fit in fits])
-        rows.append({"target": name, "trend": passed[:, 0].mean(), "others": passed[:, 1:].mean()})
-    return Table(f"Functions of time: share that pass at 1e-3, {draws} targets", rows)
+        rows.append({"target": name, "size": passed.mean() / LEVELS[0]})
+    return Table(f"Curves and steps: rejection rate ÷ level at 1e-3, {draws} targets", rows)
 
 
 def passes(y: Floats, z: Floats, dependence: Dependence) -> bool:
@@ -275,12 +275,15 @@ def cluster_power(clusters: Floats, runs: int) -> float:
 def trend_sizes(draws: int) -> Table:
     """The worst null of the straight trend, a random walk, far into the tail."""
     rng, rows = np.random.default_rng(0), []
-    for n in (36, 200):
-        t = np.arange(n, dtype=float)
-        dependence = Dependence(times=t)
-        fits = (fit_of("gaussian", y, dependence=dependence) for y in walks(rng, draws, n))
-        p = np.array([p_values(ColumnTests(fit), t[:, None], LEVELS[0]) for fit in fits])
-        rows.append({"rows": n, "size": _pair((p <= LEVELS).mean(axis=0) / LEVELS)})
+    for units, length in ((1, 36), (1, 1000), (50, 6)):
+        unit, t = np.divmod(np.arange(units * length), length)
+        dependence = Dependence(unit if units > 1 else None, t.astype(float))
+        own = (units > 1) * clustered(rng, draws, len(t), unit, 1.0)
+        targets = walks(rng, draws, length)[:, t] + own
+        fits = (ColumnTests(fit_of("gaussian", y, dependence=dependence)) for y in targets)
+        p = np.array([p_values(fit, dependence.times[:, None], LEVELS[0]) for fit in fits])
+        size = _pair((p <= LEVELS).mean(axis=0) / LEVELS)
+        rows.append({"units × times": f"{units} × {length}", "size": size})
     return Table(f"The trend: rejection rate ÷ level at 1e-3 / 1e-4, {draws:,} random walks", rows)
 
 
@@ -301,7 +304,7 @@ def _pair(sizes: Floats) -> str:
 def run(setting: Setting) -> list[Table]:
     draws, runs = (4, 50) if setting.quick else (60, 400)
     tables = [size_table(nulls, draws) for nulls in (series_nulls(ROWS), cluster_nulls())]
-    trends = trend_sizes(runs if setting.quick else 15_000)
+    trends = trend_sizes(runs if setting.quick else 20_000)
     return [*tables, trends, slow_sizes(runs), *power_tables(runs)]
 
 

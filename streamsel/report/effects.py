@@ -98,7 +98,7 @@ class _Varied:
             scores = self._scores(name, grid.values, setting)
             if _size(scores - usual) > _NOTABLE * _size(usual):
                 drawn[self._words_for(setting)] = scores
-        remarks += self._extremes(name, grid, max(map(_size, drawn.values())))
+        remarks += self._extremes(name, grid, max(map(_size, map(self._mean, drawn.values()))))
         # An interaction is drawn at its strongest, which most rows do not reach.
         size = max(size, *(_spread(scores, rows) / 4 for scores in drawn.values()))
         if self._subject.classes or grid.labels:  # There is room for one setting only.
@@ -140,17 +140,17 @@ class _Varied:
         return replace(card, plot=chart(series, across, up, under))
 
     def _extremes(self, name: str, grid: Grid, height: float) -> Iterator[str]:
-        """A remark on each extreme whose score is far beyond that end of a chart of this height."""
+        """A remark on each extreme that is far beyond that end of a chart of this height."""
         known, classes = self.columns[name], self._subject.classes
         if known.kind != "number" or not grid.x or not self._counted:
             return
         for side, which in ((0, "least"), (-1, "greatest")):
-            scores = self._scores(name, [value := known.points[side], grid.x[side]], {})
-            if _size(scores) > height / 2:
-                k = cards.by_movement(scores)[0]
-                what, mean = f"P({classes[k]})" if classes else "it", self._mean(scores)[0, k]
+            means = self._mean(self._scores(name, [value := known.points[side], grid.x[side]], {}))
+            if _size(means) > height / 2:
+                k = cards.by_movement(means)[0]
+                what = f"P({classes[k]})" if classes else "it"
                 where = f"the {which} training value, {number(value)}"
-                yield f"Off the chart, {what} reaches {number(mean, 3)} at {where}."
+                yield f"Off the chart, {what} reaches {number(means[0, k], 3)} at {where}."
 
     def _errors(self, name: str, grid: Grid) -> Floats | None:
         """The posterior standard deviation of the column's own shape along the grid, as n × 1."""
