@@ -161,8 +161,9 @@ def checked(problem: Problem, options: Options) -> Problem:
     time, cluster = map(sample.dependence.found.get, ("time", "cluster"))
     if time in found.named("row number") and not names_an_id(time):  # It carries the trend.
         found = Findings({name: what for name, what in found.columns.items() if name != time})
-    if cluster in found.named("ID"):
-        sample = replace(sample, dependence=replace(sample.dependence, group=cluster))
+    if cluster and cluster in found.named("ID"):
+        fixed = (*sample.dependence.fixed, cluster)
+        sample = replace(sample, dependence=replace(sample.dependence, fixed=fixed))
     found = Findings({**dict.fromkeys(uses.sentences, "sentences"), **found.columns})
     layout = replace(layout, special={**layout.special, **found.special})
     return replace(problem, layout=layout, sample=noted(sample, found.notes), findings=found)

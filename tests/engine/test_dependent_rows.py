@@ -74,6 +74,13 @@ def test_a_customer_is_found_in_a_column_that_is_no_candidate(use, rng):
     assert roles(model) == ("who", None) and not model.terms
 
 
+def test_a_numbered_customer_is_found_and_its_levels_are_findings(rng):
+    ids = rng.integers(0, 80, N)
+    values = clustered(rng, 12, N, ids, 0.5)
+    model = ss.select(table_of(values, customer_id=ids), "y", max_terms=4)
+    assert model.cluster == "customer_id" and set(model.columns) <= {"customer_id"}
+
+
 def test_customers_without_an_id_show_as_ties(rng):
     values = clustered(rng, 12, N, rng.integers(0, 80, N), 0.0)
     values[0] += rng.standard_normal(N)

@@ -67,7 +67,7 @@ def with_dependence(
     if cases := roles.frequency is None or np.diff(sample.rows).all():
         shown = evidence.Evidence(some, values, kinds, kinds.keys() - used, thinning)
         found = shown.roles(cutoff, arriving=arriving)
-        sample = _with_note(sample, _BATCHED) if shown.batched and not found else sample
+        sample = _with_note(sample, _BATCHED, quiet=arriving) if shown.batched and not found else sample
     grouped = with_roles(sample, table, found, special) if found else sample
     unordered = cases and sample.dependence.independent and "time" not in found
     if unordered and _repeat([values[name] for name in used], some.y, thinning):
@@ -75,8 +75,8 @@ def with_dependence(
         # A found cluster that is much coarser than the copies covers them too.
         if 2 * len(grouped.dependence.grouping or copies) > len(copies):
             whole = len({*table.column_names, *roles.names.values()}) == len(source.names)
-            return _counting_once(sample, copies, merge=merge and whole)
-    return _with_note(grouped, _note_on(found)) if found else sample
+            return _with_note(*_counting_once(sample, copies, merge and whole), quiet=arriving)
+    return _with_note(grouped, _note_on(found), quiet=arriving) if found else sample
 
 
 def with_roles(
@@ -109,25 +109,26 @@ def as_found(
     return with_roles(sample, table, found, {spec.name: spec.kind for spec in schema.columns})
 
 
-def _counting_once(sample: Sample, copies: Groups, *, merge: bool) -> Sample:
+def _counting_once(sample: Sample, copies: Groups, merge: bool) -> tuple[Sample, str]:
     repeats = f"{len(sample) - len(copies):,} rows repeat an earlier row exactly"
     if merge and sample.weights is None and sample.events is None:
         firsts = np.sort(np.unique(copies.codes, return_index=True)[1])
-        return _with_note(sample.take(firsts), f"{repeats}, and are left out. {_OFF}")
+        return sample.take(firsts), f"{repeats}, and are left out. {_OFF}"
     sample = replace(sample, dependence=Dependence(copies.codes, found={"cluster": None}))
-    return _with_note(sample, f"{repeats}, and tests count each once. {_OFF}")
+    return sample, f"{repeats}, and tests count each once. {_OFF}"
 
 
 def _note_on(found: Mapping[str, str | None]) -> str:
     seen = [f"with the same {found['cluster']!r}"] if "cluster" in found else []
     if "time" in found:
         seen += [f"that are close in {found['time']!r}" if found["time"] else "that are neighbours"]
-    rows = ", and rows ".join(seen)
+    rows = " or ".join(seen)
     return f"Rows {rows} may depend on each other, and tests allow for it. {_OFF}"
 
 
-def _with_note(sample: Sample, note: str) -> Sample:
-    log.info(note)
+def _with_note(sample: Sample, note: str, *, quiet: bool) -> Sample:
+    if not quiet:  # A stream would repeat it for each window.
+        log.info(note)
     return replace(sample, notes=(*sample.notes, note))
 
 
