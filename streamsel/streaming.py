@@ -1,25 +1,19 @@
 """`stream`: a model after each window of an endless stream of rows."""
 
 import math
-import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from streamsel.api import Names, as_resumed, column_names
+from streamsel.api import Names, asked
 from streamsel.connectors.feed import Feed
 from streamsel.connectors.files import FileSource
 from streamsel.connectors.reading import Reading
-from streamsel.data.dialect import dialect_named
 from streamsel.data.storage import PathLike
 from streamsel.engine.memory import allowed_bytes
-from streamsel.engine.options import Options, Uses
 from streamsel.engine.streams.run import StreamRun
-from streamsel.features.catalogue import generators_for
 from streamsel.features.generators.generator import Generator
-from streamsel.fitted import Model, load, model_of
+from streamsel.fitted import Model, model_of
 from streamsel.inference.family import Family
-from streamsel.inference.roles import Roles
-from streamsel.model.smoothing_options import Smoothing
 
 
 class Models(Iterator[Model]):
@@ -104,26 +98,7 @@ def stream(
     >>> [model.columns for model in stream(batches, "y", window=500)]
     [['b'], ['b']]
     """
-    lists = {"drop": drop, "force": force, "categorical": categorical, "text": text, "as_is": as_is}
-    named = {role: column_names(role, given) for role, given in lists.items()}
-    uses = Uses(key=next(iter(column_names("key", key)), None), **named)
-    per_row = weights, cluster, time, exposure, trials, frequency, event
-    roles = Roles(target, family, positive, *per_row, independent)
-    resumed = load(resume) if isinstance(resume, str | os.PathLike) else resume
-    if resumed is not None:
-        alpha, roles, uses = as_resumed(resumed, alpha, roles, uses)
-    options = Options(
-        alpha,
-        None,
-        *generators_for(generate),
-        dialect=None if exportable is None else dialect_named(exportable),
-        smoothing=Smoothing.asked(smooth, background, monotone),
-        max_terms=max_terms,
-        max_seconds=max_seconds,
-        checkpoint=checkpoint,
-        resume=resumed,
-        seed=seed,
-    )
+    roles, uses, options = asked(locals())
     reading = Reading(categorical=(*uses.categorical, *uses.text))
     if isinstance(batches, FileSource):
         batches, reading = batches.path, batches.reading.overridden(reading)

@@ -31,7 +31,7 @@ def compare(
     truth: str | Iterable[str] | None = None,
     progressive: bool = False,
     holdout: float = 0.25,
-    steps: int = 4,
+    steps: int | None = None,
     learner: Any = "ridge",
     max_seconds: float | None = None,
     alpha: float = 0.05,
@@ -69,7 +69,8 @@ def compare(
         truth: The columns that really matter, if they are known. It adds power and FDR.
         progressive: Stream the rows through River selectors, and predict each before learning.
         holdout: The share of the rows that is scored.
-        steps: At how many points along the stream of columns each method is scored.
+        steps: At how many points along the stream of columns each method is scored: by default 4,
+            or 1 beyond a million cells.
         learner: What is fitted to every selection: "ridge", "forest", "lightgbm" or an estimator.
         max_seconds: One run's limit: by default 60, or inf. A number gives each method a process.
 

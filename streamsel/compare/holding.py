@@ -31,6 +31,8 @@ from streamsel.investing.spending import fraction, whole
 
 _PACKAGES = "streamsel numpy scipy pyarrow numba scikit-learn river lightgbm abess skglm"
 _TOY_ROWS, _TOY_VALUES = 400, 20
+#: The plot's points along the columns double a contest's time, so a larger table has none unasked.
+_STEPS, _STEPPED_CELLS = 4, 1_000_000
 
 
 def hold(asked: SimpleNamespace) -> Contest:
@@ -44,7 +46,9 @@ def hold(asked: SimpleNamespace) -> Contest:
     if sample.family.censored:
         raise StreamselError("No other method has a Cox model, so durations cannot be compared.")
     budgets, learner = _budgets(asked.budgets, n_columns), learner_for(asked.learner, sample)
-    protocol = replace(protocol, budgets=budgets, learner=learner)
+    usual = _STEPS if len(sample) * n_columns <= _STEPPED_CELLS else 1
+    steps = whole("steps", usual if asked.steps is None else asked.steps, 1)
+    protocol = replace(protocol, budgets=budgets, learner=learner, steps=steps)
     runners = Lineup(sample, options, protocol).entered(asked.methods)
     splits = [
         (data, _scorable(split, protocol.metric))
@@ -126,7 +130,6 @@ def _protocol(asked: SimpleNamespace) -> Protocol:
         holdout=fraction("holdout", asked.holdout),
         decoys=bool(asked.decoys),
         order=asked.order,
-        steps=whole("steps", asked.steps, 1),
         progressive=progressive,
         max_seconds=None if limit is None else float(limit),
         seed=whole("seed", asked.seed, 0),

@@ -23,12 +23,12 @@ class Protocol:
     holdout: float
     decoys: bool
     order: str
-    steps: int
     progressive: bool
     max_seconds: float | None
     seed: int
     metric: Metric | None
     learner: Any = None
+    steps: int = 1
     budgets: tuple[int, ...] = ()
 
     def seed_of(self, number: int) -> int:

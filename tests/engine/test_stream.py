@@ -82,6 +82,15 @@ def test_persistent_noise_is_not_selected():
     assert selected <= 1
 
 
+def test_rows_that_come_again_do_not_confirm_a_near_miss():
+    rows = table(300, slope=0).to_pandas()
+    rows[list(map(str, range(60)))] = np.random.default_rng(1).normal(size=(300, 60))
+    rows["y"] += (0.205 - np.polyfit(rows.b, rows.y, 1)[0]) * rows.b
+    assert not last([rows] * 8, window=300).trail.discoveries
+    jittered = (rows.assign(b=rows.b + 1e-6 * number) for number in range(8))
+    assert last(jittered, window=300).columns[0] == "b"
+
+
 def test_windows_grow_with_the_stream():
     models = ss.stream(table(3000), "y", generate=False)
     assert [models.rows for _ in models] == [250, 500, 750, 1125, 1687, 2530, 3000]

@@ -78,7 +78,8 @@ class WindowSearch:
         self._misses: list[NearMiss] = []
         #: The failed rounds of each kind since a term entered; the windows since one came or went.
         self._quiet, self._calm = {_PROMISING: 0, _ALL: 0}, 0
-        self._findings = Findings()
+        #: What the checks made of the columns, and whether the user has been told of dependence.
+        self._findings, self._told = Findings(), False
         #: Of the last window: its columns, its rows, and the dependence that was found, with notes.
         self._last: Json = {"columns": [], "rows": 0, "found": {}, "notes": []}
         if model := options.resume:
@@ -132,7 +133,7 @@ class WindowSearch:
         self._calm, self._last["rows"] = self._calm + 1, len(window)
         self._drop_terms(search)
         with suppress(Stop):  # The model is full for this window. Terms may yet leave it.
-            search.run(self._sweeps(search))
+            search.run(self._sweeps(search, window))
         if new := {at: held for at, held in self._tested().items() if at not in self._cusums}:
             tests = _wald_tests(search)
             self._cusums |= {at: TermCusum.start(*tests[held]) for at, held in new.items()}
@@ -232,6 +233,9 @@ class WindowSearch:
         sample = window.sample(self.roles.read(source))
         sample = with_dependence(sample, source, self.roles, special, arriving=True)
         self._last |= {"found": sample.dependence.found, "notes": sample.notes}
+        if sample.notes and not self._told:
+            log.info(f"{' '.join(sample.notes)} Each window is examined anew.")
+            self._told = True
         layout = layout_of(sample, len(window), special)
         search = self._moved(Problem(source, self.roles, self._uses, layout, sample))
         search.enlist((n, "category") for n in self._findings.named("code") if source.has(n))
@@ -257,13 +261,16 @@ class WindowSearch:
             search.restart()
             self.recent, self._calm = [], 0
 
-    def _sweeps(self, search: Search) -> Iterator[Sweep]:
+    def _sweeps(self, search: Search, window: Window) -> Iterator[Sweep]:
         """The promising candidates, and then all of them, until a round of those has no winner.
 
         A round that finds no winner on a stale shortlist goes on with the next sweep's.
         """
         search.stop_if_full()
-        if promising := [miss for miss in self._misses if miss.evidence >= miss.enough]:
+        promising = [miss for miss in self._misses if miss.evidence >= miss.enough]
+        # The rows or the clusters that made a candidate promising would confirm it.
+        fresh = promising and search.problem.sample.dependence.clusters is None
+        if fresh and not window.replays(self.recent, {**self.kinds, self.roles.target: None}):
             nominees = [Nominee(m.generator, renewed(m.expression, search)) for m in promising]
             sweep = self._sweep(Counter(m.generator for m in promising), nominees, _PROMISING)
             yield sweep

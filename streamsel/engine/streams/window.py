@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from streamsel.connectors.stacking import stack
 from streamsel.connectors.tables.memory import MemorySource
 from streamsel.data.frame import Frame
+from streamsel.data.row_keys import row_keys
 from streamsel.data.schema import Kind
 from streamsel.data.source import Columns
 from streamsel.inference.family import Family, family_named
@@ -22,6 +24,8 @@ FEWEST_ROWS = 20
 _EVENTS, _EVENTS_EACH = 15, 5
 #: A window that is short of them grows to at most this many times its length.
 _MOST_STEPS = 20
+#: A window is a replay if this share more of its rows than by chance have been seen before.
+_REPLAYED = 0.1
 TYPES = {"number": pa.float64(), "time": pa.timestamp("s"), "category": pa.string()}
 
 
@@ -59,6 +63,13 @@ class Window:
             classes = sorted(spelling.get(label, label) for label in labels)
             family = family_named("binomial" if len(classes) == 2 else "multinomial")
         return later_sample(columns, family, classes)
+
+    def replays(self, earlier: Sequence["Window"], kinds: Mapping[str, Kind | None]) -> bool:
+        """Whether, in these columns, it repeats `earlier` rows far more than it repeats its own."""
+        rows = stack([pa.table(window.read(kinds)) for window in (self, *earlier)])
+        own, others = np.split(row_keys(Frame(rows), list(kinds)), [len(self)])
+        by_chance = 2 * (1 - len(np.unique(own)) / len(own)) * len(others) / len(own)
+        return bool(np.isin(own, others).mean() > by_chance + _REPLAYED)
 
     def _absent(self, kind: Kind | None) -> pa.Array:
         if kind == "number" and self.sparse:
