@@ -37,13 +37,13 @@ class RowTerms:
         """The commonest kinds have shortcuts. A user's subclass of one has none."""
         kind, feature = type(term), self._features[term.columns[0]]
         if kind is Column:
-            key, fill, low, high = feature[0], term.fill, term.low, term.high
+            key, (fill, low, high) = feature[0], map(float, (term.fill, term.low, term.high))
 
             def column(row: Row) -> float:
                 value = row.numbers.get(key, 0.0)
                 if low <= value <= high:
                     return value
-                return min(max(fill if math.isnan(value) else value, low), high)  # type: ignore[no-any-return]
+                return min(max(fill if math.isnan(value) else value, low), high)
 
             return column
         if kind is Level:

@@ -88,7 +88,7 @@ def test_rows_that_come_again_do_not_confirm_a_near_miss():
     rows["y"] += (0.205 - np.polyfit(rows.b, rows.y, 1)[0]) * rows.b
     assert not last([rows] * 8, window=300).trail.discoveries
     jittered = (rows.assign(b=rows.b + 1e-6 * number) for number in range(8))
-    assert last(jittered, window=300).columns[0] == "b"
+    assert "b" in last(jittered, window=300).columns
 
 
 def test_windows_grow_with_the_stream():

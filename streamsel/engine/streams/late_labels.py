@@ -59,7 +59,8 @@ class LateLabels:
     def _features(self, events: pa.Table) -> Indices:
         """How many each event has."""
         names = set(events.column_names).difference([self._key, *self._roles])
-        return sum((_valid(events, name) for name in names), np.zeros(len(events), np.intp))
+        zeros: Indices = np.zeros(len(events), np.intp)
+        return sum((_valid(events, name).astype(np.intp) for name in names), zeros)
 
     def _keep(self, rows: pa.Table) -> None:
         names = [name for name in rows.column_names if rows[name].null_count < len(rows)]
