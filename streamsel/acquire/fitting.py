@@ -6,7 +6,6 @@ from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pyarrow as pa
 
 from streamsel.acquire import holdout, pool_request
 from streamsel.acquire.missing import refuse_telling_nulls
@@ -17,10 +16,10 @@ from streamsel.acquire.serving.outcome import Outcome
 from streamsel.acquire.serving.pool import Pool, is_null, values_of
 from streamsel.acquire.serving.strategy import Provenance, Strategy
 from streamsel.connectors import open_source
+from streamsel.connectors.iterator import repeatable
 from streamsel.data.frame import Floats, Frame
 from streamsel.data.progress import Progress, progress_display
 from streamsel.data.schema import Kind
-from streamsel.data.source import Source, names_of
 from streamsel.errors import StreamselError, log, unknown, warn
 from streamsel.inference.roles import Roles
 from streamsel.inference.sample import Sample, first_sample
@@ -89,7 +88,7 @@ def fit(
     if not isinstance(seed, int | np.integer) or seed < 0:
         raise StreamselError(f"seed is {seed!r}. Give a whole number, 0 or more.")
     request, rng = PoolRequest(pool), np.random.default_rng(seed)
-    source = _repeatable(open_source(data, names=names, schema=request.schema))
+    source = repeatable(open_source(data, names=names, schema=request.schema))
     present = dict.fromkeys(source.names)
     keys = key, *(m.key for m in request.models if m.key in present), getattr(source, "key", None)
     key = next(iter(named(next(filter(None, keys), None), present)), None)
@@ -177,15 +176,6 @@ def _warn_if_idle(strategy: Strategy) -> None:
             f"On the {n_held:,} held-out rows no purchase improved the prediction, so without "
             "a mean_cost this policy asks for nothing. More rows or other columns may help."
         )
-
-
-def _repeatable(source: Source) -> Source:
-    """A source that can be read only once is kept, as every row of the pool is in any case."""
-    if source.repeatable:
-        return source
-    shards = (shard.load() for shard in source.shards())
-    columns = {name: one.column(j) for one in shards for j, name in enumerate(names_of(one))}
-    return open_source(pa.table(columns))
 
 
 def _coding(name: str, family: Any, positive: object, model: Recipe | None) -> tuple[Any, object]:

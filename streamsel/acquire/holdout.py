@@ -30,9 +30,10 @@ def with_its_dependence(
     if roles.independent or (models and all(vouched)):
         return sample
     columns, lacking, present = {}, {}, set(source.names)
+    origins: Sequence[object] = models or [source]
     for role in ("cluster", "time"):
         # What a selection found is found again, since it need not be a column.
-        told = [one for one in models or [source] if role not in getattr(one, "found_roles", ())]
+        told = [one for one in origins if role not in getattr(one, "found_roles", ())]
         names = [name for one in told if (name := getattr(one, role, None))]
         if name := next((name for name in names if name in present), None):
             columns[role] = (name, source.read([name]).column(0))

@@ -64,7 +64,7 @@ def completed(frame: Frame, pool: Pool, strata: Indices, rng: np.random.Generato
         if null[:, j].any() and not null[:, j].all():
             donors = _donors(_expected(standard, j, ~null[:, j]), null[:, j], strata, rng)
         filled[name] = take(frame.raw(name), donors)
-        for t in pool.needs[:, j].nonzero()[0]:
+        for t in np.flatnonzero(pool.needs[:, j]).tolist():
             # A cross-fitted term goes with the first of its columns that is filled.
             if (term := cross_fitted_name(t)) in frame.columns and null[:, j].any():
                 filled.setdefault(term, take(frame.raw(term), donors))

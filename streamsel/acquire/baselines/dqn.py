@@ -230,10 +230,9 @@ def _episodes(
         actions = data.explore(choose(state, episodes, offers), offers, epsilon, stop=True)
         if early_stops:
             actions[data.uniform(len(actions)) < epsilon * early_stops] = STOP
-        actions = environment.in_order(actions, state, offers)
-        prices = environment.price(state.paid, actions)
-        steps.append((rows[episodes], state.closed, actions, prices))
-        return actions
+        taken: Tensor = environment.in_order(actions, state, offers)
+        steps.append((rows[episodes], state.closed, taken, environment.price(state.paid, taken)))
+        return taken
 
     with torch.no_grad():
         environment.play(explore, data.train[rows].reveal, environment.start(len(rows)))

@@ -61,7 +61,9 @@ class Budget:
     def ratios(self) -> Floats:
         """Today's prices over the fit's. A column that was free moves with the level."""
         today, before = self.environment.cost, self.strategy.environment.cost
-        return np.divide(today, before, out=np.full(len(today), self.level), where=before > 0)
+        ratios = np.full(len(today), self.level)
+        np.divide(today, before, out=ratios, where=before > 0)
+        return ratios
 
     @cached_property
     def agent(self) -> Agent:

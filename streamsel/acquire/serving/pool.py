@@ -149,7 +149,9 @@ def values_of(frame: Frame, spec: ColumnSpec) -> Values:
 
 
 def is_null(values: Values) -> Flags:
-    return np.asarray(np.equal(values, None) if values.dtype == object else np.isnan(values))
+    if values.dtype == object:
+        return np.array([value is None for value in values], bool)
+    return np.asarray(np.isnan(values))
 
 
 def as_array(values: Any, name: str) -> pa.Array:
