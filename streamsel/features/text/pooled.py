@@ -88,7 +88,7 @@ class WordScore(TextTerm, Pooled, kind="word-score"):
         return self.classes > 1
 
     @cached_property
-    def name(self) -> str:  # type: ignore[override]
+    def name(self) -> str:
         what = f"words of {operand(self.column)}"
         return f"{what}, for each class" if self.per_class else self._described(what)
 
@@ -124,7 +124,7 @@ class WordScore(TextTerm, Pooled, kind="word-score"):
         return replace(self, phrases="", weights="", unit=0.0, n_rare=0)
 
     def table(self) -> dict[str, Any]:
-        return self._listed(self._spellings, self._weights * self.unit)
+        return self._listed(self._spellings, self._weights.astype(float) * self.unit)
 
     def shown(self) -> dict[str, Any]:
         """The leading phrases; with parts of words only where words are few."""
@@ -170,7 +170,8 @@ class WordScore(TextTerm, Pooled, kind="word-score"):
 
     def _effects(self, places: Indices) -> Floats:
         """Their weights. A word shares its own with its parts, so it has its score as a text."""
-        effects, spellings = self._weights[places] * self.unit, self._spellings.take(places)
+        effects: Floats = self._weights[places].astype(float) * self.unit
+        spellings = self._spellings.take(places)
         words = np.flatnonzero(~np.asarray(pc.match_substring(spellings, _JOINT)))
         if self._is_part.any() and len(words):
             texts = pa.ListArray.from_arrays(np.arange(len(words) + 1), spellings.take(words))
