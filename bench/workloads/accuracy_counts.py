@@ -21,10 +21,11 @@ def run(setting: Setting, ways: tuple[str, ...] = WAYS) -> list[Table]:
     for name in ("sentence_polarity", "sms_spam"):
         tables = [counts(setting, name, words, seed) for seed in seeds]
         for way in ways:
-            auc, columns, seconds = np.mean([tried(way, *arrays) for arrays in tables], axis=0)
+            splits = tables[:1] if way == "Fast-OSFS" else tables  # It takes minutes.
+            auc, columns, seconds = np.mean([tried(way, *arrays) for arrays in splits], axis=0)
             figures = {"AUC": auc, "columns": columns, "CPU seconds": seconds}
-            rows.append({"table": name, "method": way, **figures})
-    return [Table(f"Counts of {words:,} words, mean of {len(seeds)} splits", rows)]
+            rows.append({"table": name, "method": way, "splits": len(splits), **figures})
+    return [Table(f"Counts of {words:,} words", rows)]
 
 
 def counts(setting: Setting, name: str, words: int, seed: int) -> list[np.ndarray]:

@@ -17,7 +17,7 @@ from streamsel.features.text.phrases import Phrase
 from streamsel.features.text.pooled import WordScore
 
 CORPORA = ("sms_spam", "sentence_polarity", "movie_reviews")
-FURTHER_SPLITS, SHUFFLES = (3, 4, 5), 100
+SHUFFLES = 100
 
 
 def run(setting: Setting) -> list[Table]:
@@ -28,8 +28,6 @@ def run(setting: Setting) -> list[Table]:
         for name, table in corpora.items()
     ]
     if not setting.quick:
-        rows = [further_splits(name, table) for name, table in corpora.items()]
-        tables.append(Table("Text: AUC of the defaults on further splits", rows))
         tables.append(Table("Text: accuracy with several classes", list(several_classes(setting))))
     runs, texts = 2 if setting.quick else SHUFFLES, corpora[CORPORA[0]]["text"][:1500]
     shuffled = [shuffled_labels(texts, classes, runs) for classes in (2, 20, 77)]
@@ -152,14 +150,6 @@ def peer(train: pa.Table, test: pa.Table, k: int | None) -> dict[str, Any]:
         "fit seconds": seconds,
         "texts scored a second": round(len(test) / scoring),
     }
-
-
-def further_splits(name: str, table: pa.Table) -> dict[str, Any]:
-    row: dict[str, Any] = {"corpus": name}
-    for seed in FURTHER_SPLITS:
-        train, test = split(table, seed)
-        row[f"split {seed}"] = select(train).evaluate(test)["auc"]
-    return row
 
 
 def shuffled_labels(texts: pa.ChunkedArray, classes: int, runs: int) -> dict[str, Any]:
