@@ -67,7 +67,9 @@ def with_dependence(
     if cases := roles.frequency is None or np.diff(sample.rows).all():
         shown = evidence.Evidence(some, values, kinds, kinds.keys() - used, thinning)
         found = shown.roles(cutoff, arriving=arriving)
-        sample = _with_note(sample, _BATCHED, quiet=arriving) if shown.batched and not found else sample
+        sample = (
+            _with_note(sample, _BATCHED, quiet=arriving) if shown.batched and not found else sample
+        )
     grouped = with_roles(sample, table, found, special) if found else sample
     unordered = cases and sample.dependence.independent and "time" not in found
     if unordered and _repeat([values[name] for name in used], some.y, thinning):
