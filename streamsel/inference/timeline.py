@@ -118,24 +118,26 @@ class Series:
         return np.arange(len(self)) - self.firsts
 
     def before(self, lag: int) -> Indices:
-        """Each cell's latest that is `lag` slots back or more; −1 if its series began since."""
+        """Each cell's latest that is `lag` slots back or more; −1 if that is not in its series."""
         found = np.searchsorted(self.slots, self.slots - lag, side="right") - 1
-        return np.where(found >= self.firsts, found, -1)
+        return np.where(self.firsts[found] == self.firsts, found, -1)
 
     def spectrum(self, values: Floats, padding: int = 1) -> Floats:
         """The periodogram of a value for each cell, with zeros in the gaps."""
+        return np.square(np.abs(self._transform(values, padding)))
+
+    def correlations(self, earlier: Floats, later: Floats) -> Floats:
+        """Of two values for each cell, at each lag in slots from 0, round the circle of the grid."""
+        a, b = (self._transform(values - values.mean()) for values in (earlier, later))
+        scale = np.linalg.norm(a) * np.linalg.norm(b) / len(a) + 1e-300
+        return np.asarray(np.fft.ifft(a.conj() * b).real / scale)
+
+    def _transform(self, values: Floats, padding: int = 1) -> NDArray[np.complex128]:
         from scipy import fft
 
         grid = np.zeros(fft.next_fast_len(padding * (int(self.slots[-1]) + 1), real=True))
         grid[self.slots] = values
-        half = np.square(np.abs(fft.rfft(grid)))
-        return np.concatenate([half, half[(len(grid) - 1) // 2 : 0 : -1]])
-
-    def autocorrelations(self, values: Floats) -> Floats:
-        """At each lag in slots, from 0 up, round the circle of the grid."""
-        spectrum = self.spectrum(values - values.mean())
-        products = np.fft.irfft(spectrum[: len(spectrum) // 2 + 1], len(spectrum))
-        return np.asarray(products / max(products[0], 1e-300))
+        return np.asarray(fft.fft(grid))
 
 
 @dataclass(frozen=True, eq=False)

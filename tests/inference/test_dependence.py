@@ -74,6 +74,13 @@ def test_what_the_filter_removes_is_found_in_the_levels(rng):
     assert ss.p_values(TIME % 12 == 3, y[1:] + 2 * (TIME % 12 == 3), time=TIME) < 1e-5
 
 
+@pytest.mark.parametrize("lag", [1, 7])
+def test_the_past_of_a_walk_is_found_and_that_of_another_walk_is_not(lag, rng):
+    y, *others = walks(rng, 40, N + lag)
+    p = ss.p_values(np.transpose([y, *others])[:-lag], y[lag:], time=TIME)
+    assert p[0] < 1e-5 and p[1:].min() > 1e-3
+
+
 def test_curves_and_steps_in_time_do_not_explain_walks(rng):
     knots = np.linspace(100, 500, 4)
     z = np.c_[np.maximum(TIME[:, None] - knots, 0), TIME[:, None] > knots, np.sin(TIME / 60)]
@@ -105,7 +112,8 @@ def test_a_filter_whitens_and_has_its_transpose(name, rng):
     errors = null.process(rng, 1, N)[0]
     found = serial_filter(series, errors - errors.mean())
     np.testing.assert_allclose(found.transposed(np.eye(N)), found(np.eye(N)).T, atol=1e-12)
-    assert abs(series.autocorrelations(series.cells.means(found(errors[:, None])[:, 0]))[1]) < 0.25
+    left = series.cells.means(found(errors[:, None])[:, 0])
+    assert abs(series.correlations(left, left)[1]) < 0.25
 
 
 def test_independent_residuals_get_no_filter(rng):

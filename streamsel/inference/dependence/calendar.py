@@ -58,7 +58,7 @@ def is_cyclic(timeline: Timeline, column: Floats) -> bool:
     if clock.cells.share(column) < DETERMINED:
         return False
     values = clock.cells.means(column)
-    alike = clock.autocorrelations(values)[: clock.slots[-1] // 4]
+    alike = clock.correlations(values, values)[: clock.slots[-1] // 4]
     alike *= np.cumsum(alike < 0) > 0
     if not (alike > 0).any():
         return False

@@ -87,8 +87,11 @@ class Evidence:
             found["cluster"], clusters = best[-1], Groups.of(self._values[best[-1]])
         if given.times is not None or cutoff:
             return found
+        # Where the rows are in the order of a date, a number such as `lead_time` is a duration.
+        dates = [n for n, times in clocks.items() if self._kinds[n] == "time" and _is_sorted(times)]
         for name, times in moments.items():
-            if _is_panel(clusters, times) or self._is_series(times, clusters, name):
+            may_be = name in dates or not dates
+            if _is_panel(clusters, times) or (may_be and self._is_series(times, clusters, name)):
                 return found | {"time": name}
         follows = np.einsum("ij,ij->j", self._x[1:], self._x[:-1]) > _CHANCE * self._n**0.5
         order = positions(rows := self._sample.rows, None if clusters is None else clusters.codes)
@@ -114,6 +117,8 @@ class Evidence:
             # The hours of each day are no units, and nor are any other amounts.
             if not (label or whole or _is_unordered(groups, self._y)):
                 continue
+            if not label and any(_are_alike(groups, times) for times in moments.values()):
+                continue  # It is a figure for each day, and the time covers it.
             unit = any(_is_panel(groups, times) for times in moments.values())
             packed = np.ptp(values) < 2 * count and (values == np.rint(values)).all()
             coded = (label := label or unit) or packed or whole
@@ -262,6 +267,11 @@ def _is_panel(units: Groups | None, times: Groups) -> bool:
     if units is None or (expected := units.pairs * times.pairs / n**2 / 2) < FEW_GROUPS / 2:
         return False
     return n - len(_counts(units.codes * len(times) + times.codes)) < min(expected, n) / 20
+
+
+def _are_alike(groups: Groups, times: Groups) -> bool:
+    """Whether each time lies in one group, and most groups have only one time."""
+    return len(_counts(groups.codes * len(times) + times.codes)) == len(times) < 2 * len(groups)
 
 
 def _counts(values: Floats | Indices) -> Indices:

@@ -95,7 +95,7 @@ def season_of(series: Series, values: Floats) -> int:
     spans = series.slots - series.slots[series.firsts]
     if (longest := int(min(_LONGEST * series.slots[-1], np.median(spans) / 2))) < 2:
         return 0
-    alike = np.square(series.autocorrelations(values)[2 : longest + 1])
+    alike = np.square(series.correlations(values, values)[2 : longest + 1])
     # Multiples of a season are as alike as the season itself, and cost more cells.
     lag = 2 + int(np.argmax(alike >= 0.6 * alike.max()))
     return lag if alike.max() * np.count_nonzero(values) >= _SEASON else 0

@@ -38,8 +38,8 @@ class Guarded(View):
         super().__init__(channel, test)
         self.timeline, self.filters = timeline, filters
         self._scales = row_scales(channel)
-        self._residuals = channel.residual / self._scales
-        self._variance = float(np.mean(np.square(self._residuals)))
+        self.residuals = channel.residual / self._scales
+        self._variance = float(np.mean(np.square(self.residuals)))
 
     def _weakened(self, column: Floats, swept: Floats, log_p: float, enough: float) -> float:
         """An exact cycle, a curve or a step is no chance likeness, so it is not slid along."""
@@ -64,8 +64,8 @@ class Guarded(View):
 
     def _excess(self, multipliers: Floats, groups: Groups, series: Series | None = None) -> float:
         """What the rows of a group add to the variance of S, and the other cells of a series."""
-        sums, means = groups.sums(multipliers), groups.means(self._residuals)
-        together = np.square(means) - groups.means(np.square(self._residuals)) / groups.sizes
+        sums, means = groups.sums(multipliers), groups.means(self.residuals)
+        together = np.square(means) - groups.means(np.square(self.residuals)) / groups.sizes
         excess = np.square(sums) @ together
         if series is not None:
             spectrum = series.spectrum(means)
@@ -79,7 +79,7 @@ class Guarded(View):
         always if there is other cause for doubt.
         """
         multipliers = swept * self._scales
-        squares, scores = np.square(multipliers), multipliers * self._residuals
+        squares, scores = np.square(multipliers), multipliers * self.residuals
         scores -= squares * (scores.sum() / squares.sum())
         by_rows, deviate = float(scores @ scores), math.sqrt(squared_deviate(log_p))
         if self.filters and len(cells := self.timeline.clock.cells) < len(swept):

@@ -28,12 +28,14 @@ from streamsel.inference.screen import (
     probe_noise,
     probes_for,
 )
-from streamsel.inference.tails import log_normal_tail
+from streamsel.inference.tails import LOG_2, log_normal_tail
 from streamsel.inference.timeline import MANY_GROUPS, Groups, Series, Timeline
-from streamsel.kernels.block import Probes
+from streamsel.kernels.block import Indices, Probes
 
 #: The share of the level that goes to the test on levels: in a long series, and in other rows.
 _LEVELS_SHARE, _EVEN_SHARE = 0.1, 0.5
+#: A column may repeat the target's past at the lags at which residuals have this correlation.
+_RECALLED = 0.5
 
 
 def serial_view(channel: Channel, row_test: Test, timeline: Timeline) -> View:
@@ -92,10 +94,14 @@ class SerialView(Guarded):
         log_p = super().log_p(columns, enough, upper=upper) - math.log(1 - part)
         log_p[trend], share = 0.0, np.where(trend, 0.0, math.log(part))
         bound = log_normal_tail(self._scorer.on_levels(columns)) - share
-        bound -= math.log(2) * upper
+        bound -= LOG_2 * upper
         if (open_ := bound < np.minimum(log_p, enough)).any():
             some = Standardised._make(part[open_] for part in columns)
             found = self._levels.log_p(some, enough, upper=upper)
+            # Pooled values, which are `upper`, are made from earlier residuals in any case.
+            if len(self._lags) and not upper:
+                for j in np.flatnonzero(~trend[open_]):
+                    found[j] = min(found[j], self._as_past(some.values[j], enough)) + LOG_2
             found = np.maximum(found - share[open_], bound[open_])
             log_p[open_] = np.minimum(log_p[open_], found)
         return np.minimum(log_p, 0.0)
@@ -117,6 +123,33 @@ class SerialView(Guarded):
         # Pairs are scored by this variance alone, so it is that of a persistent candidate.
         variance = np.square(pieces.sums(residual)).sum() / len(residual)
         return [innovations, as_probes(residual, nulls, np.full(len(residual), variance))]
+
+    @cached_property
+    def _lags(self) -> Indices:
+        series = self.timeline.series[0]
+        levels = series.cells.means(self._levels.residuals)
+        return 1 + np.flatnonzero(
+            series.correlations(levels, levels)[1 : len(series) // 4] > _RECALLED
+        )
+
+    def _as_past(self, column: Floats, enough: float) -> float:
+        """The test of a column that may repeat the target's past, as its lag or recent mean does.
+
+        Its levels look like a chance likeness, but it has the target's innovations some steps late.
+        So it is moved back by the likeliest of those steps, and each of them is paid for.
+        """
+        series, channel = self.timeline.series[0], self._levels.channel
+        (swept,), (left,) = channel.swept(standardise(column[:, None]))
+        score = swept @ channel.residual
+        if not score**2 > _RECALLED**2 * left * channel.dispersion * len(column):
+            return 0.0
+        cells, column = series.cells, np.sign(score) * column
+        filtered = cells.means(self.innovations.apply(column[:, None])[:, 0])
+        alike = series.correlations(cells.means(self.channel.residual), filtered)[self._lags]
+        later = series.before(-int(self._lags[alike.argmax()]))[cells.codes]
+        moved = np.where(later < 0, column, cells.means(column)[later])
+        log_p = super().log_p(standardise(moved[:, None]), enough, upper=True)[0]
+        return float(log_p) + math.log(len(self._lags))
 
     def _swept(self, columns: Standardised) -> tuple[Floats, Floats]:
         return self.innovations.swept(columns)
