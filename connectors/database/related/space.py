@@ -55,7 +55,7 @@ class Space:
         self._lookups = {route_name(hops): hops for hops in onward}
         lookups = {name: survey.steps(hops) for name, hops in self._lookups.items()}
         timed = any(step.is_timed for step in sum(lookups.values(), steps))
-        fields = survey.origin(route) | ({} if timed else {"cutoff": {}})
+        fields: Json = survey.origin(route) | ({} if timed else {"cutoff": {}})
         self.part = Summary(lookups=lookups, **fields)
 
     def opening(self) -> list[Json]:
