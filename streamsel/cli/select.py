@@ -31,6 +31,11 @@ def select(
     as_json: AsJson = False,
     rule: Annotated[str, flag("NAME", "The spending rule, such as geometric-0.1.")] = "auto",
     components: Annotated[bool, switch(None, "Whether to pool a text's words in one term.")] = True,
+    ngrams: Annotated[int, flag("N", "The most words in a text's n-gram.")] = 2,
+    characters: Annotated[str, flag("SIZES", "Parts of words: such as 3-5, or none.")] = "auto",
+    tokenizer: Annotated[
+        str | None, flag("NAME", "standard, unicode, portable or /REGEX/.")
+    ] = None,
     holdout: Annotated[
         str | None, flag("SHARE|FILE", "Rows that selection never sees, and that are scored.")
     ] = None,
@@ -51,13 +56,14 @@ def select(
     COLUMNS may be repeated, or separated by commas. Ctrl-C keeps the model so far.
     """
     from streamsel.cli.database import export
-    from streamsel.features.catalogue import defaults
+    from streamsel.generators import Words, defaults
 
     share = _share(holdout)
     held_path = holdout if share is None else None
     check_outputs(report, sql, checkpoint, model=output, inputs=[data, held_path, resume])
     resumed = None if resume is None else ss.load(resume)
-    options["generate"] = options["generate"] and defaults(components=components)
+    others = defaults(components=components) if options["generate"] else []
+    options["generate"] = [Words.of_flags(ngrams, characters, tokenizer), *others]
     with _cluster(scheduler) as executor, progress() as draw:
         draw("reading", 0, None)
         source = open_to_select(data, flags, options)

@@ -192,7 +192,7 @@ class Pools:
     def restore(self, state: Iterable[Json]) -> None:
         for saved in state:
             term, values = Expression.from_json(saved["term"]), _unpacked(saved["column"])
-            learnt = Expression.from_json(saved.get("learnt", saved["term"]))
+            learnt = Expression.from_json(saved["learnt"]) if "learnt" in saved else term
             rows = _unpacked(saved["rows"]) if "rows" in saved else None
             if term.per_class:
                 scores = values.reshape(self._inputs.frame.n_rows, -1)

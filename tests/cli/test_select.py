@@ -180,3 +180,7 @@ def test_text_is_pooled_unless_components_are_turned_off():
     command = ("texts.csv", "--target", "y", "--text", "body")
     assert "words of body" in names(selected(*command))[0]
     assert not any("words of" in name for name in names(selected(*command, "--no-components")))
+    reading = "--ngrams", "1", "--characters", "none", "--tokenizer", r"/\w+/"
+    selected(*command, *reading, "-o", "read.json")
+    term = ss.load("read.json").terms[0].expression
+    assert (term.longest, term.characters, term.tokenizer.pattern) == (1, None, r"\w+")

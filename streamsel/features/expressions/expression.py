@@ -141,7 +141,7 @@ class Derived(Expression):
         """Its formula, or else its name."""
 
     @cached_property
-    def columns(self) -> tuple[str, ...]:  # type: ignore[override]
+    def columns(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(name for part in _parts(self) for name in part.columns))
 
     @property

@@ -88,7 +88,7 @@ def step_between(low: float, high: float) -> float:
 def _chord_points(ordered: Floats, knots: Floats) -> Floats:
     edges = np.concatenate([[0], ordered.searchsorted(knots, "right"), [len(ordered)]])
     inside = edges[:-1, None] + (edges[1:] - edges[:-1])[:, None] * _CHORD
-    return ordered.take(inside.astype(int), mode="clip")
+    return np.asarray(ordered.take(inside.astype(int), mode="clip"))
 
 
 def _quantile_knots(seen: Floats, usual: Floats) -> Floats:
