@@ -91,6 +91,18 @@ def test_rows_that_come_again_do_not_confirm_a_near_miss():
     assert "b" in last(jittered, window=300).columns
 
 
+def test_a_near_miss_that_fills_the_model_is_not_offered_again():
+    rows = table(300, slope=0).to_pandas()
+    rows[list(map(str, range(60)))] = np.random.default_rng(1).normal(size=(300, 60))
+    rows["y"] += (0.205 - np.polyfit(rows.b, rows.y, 1)[0]) * rows.b
+    windows = (rows.assign(b=rows.b + 1e-6 * number) for number in range(6))
+    search = (
+        models := ss.stream(windows, "y", window=300, generate=False, max_terms=1)
+    )._run._search
+    assert len(list(models)[-1].terms) == 1
+    assert not {miss.expression.name for miss in search._misses} & {*search._columns()}
+
+
 def test_windows_grow_with_the_stream():
     models = ss.stream(table(3000), "y", generate=False)
     assert [models.rows for _ in models] == [250, 500, 750, 1125, 1687, 2530, 3000]

@@ -30,7 +30,7 @@ from streamsel.engine.search import Search, Stop
 from streamsel.engine.selection import Held, Selection
 from streamsel.engine.shortlist import Nominee
 from streamsel.engine.start import force_columns
-from streamsel.engine.streams.candidates import NearMiss, near_misses, renewed
+from streamsel.engine.streams.candidates import NearMiss, identity, near_misses, renewed
 from streamsel.engine.streams.cusum import TermCusum
 from streamsel.engine.streams.window import Window
 from streamsel.errors import StreamselError, log
@@ -139,6 +139,8 @@ class WindowSearch:
             self._cusums |= {at: TermCusum.start(*tests[held]) for at, held in new.items()}
             needed = set(self._columns())
             self.recent = [w for w in self.recent if w.sparse or needed <= {*w.table.column_names}]
+        inside = {identity(held.expression) for held in selection.held}
+        self._misses = [miss for miss in self._misses if identity(miss.expression) not in inside]
         names = [*self._columns(), *(n for miss in self._misses for n in miss.expression.columns)]
         search.store.borrow(names)
         self.kinds = {n: self.kinds.get(n) or search.store.kind(n) or "number" for n in names}
