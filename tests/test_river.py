@@ -341,6 +341,13 @@ def test_weights_count_singly_and_in_batches(rng, learner):
         one.learn_one({"a": 1}, True, w=-1)
 
 
+def test_a_learner_holds_at_most_so_many_terms(rng):
+    regressor = OnlineRegressor(max_terms=2, generate=False)
+    for x in normal_rows(rng, 400, width=4):
+        regressor.learn_one(x, sum(x.values()) + rng.normal())
+    assert len(regressor.selected) == 2
+
+
 def test_the_classifier_follows_a_local_pattern_before_any_term():
     assert progressive_accuracy(OnlineClassifier(window=1000), datasets.Bananas().take(800)) > 0.8
 

@@ -87,7 +87,7 @@ def on_tables(setting: Setting, seeds: int) -> Table:
 
 
 def run(setting: Setting) -> list[Table]:
-    speed = in_fresh_process(endless, 5_000_000 if setting.quick else 50_000_000)
-    noise = on_noise(1_000_000, 2 if setting.quick else 30)
+    speed = in_fresh_process(endless, 2_000_000 if setting.quick else 10_000_000)
+    noise = on_noise(1_000_000, 2 if setting.quick else 20)
     real = [on_tables(setting, 1 if setting.quick else 3)] if setting.data else []
     return [Table("One stream with a slope, a product and a step", [speed]), noise, *real]

@@ -51,13 +51,14 @@ class Chooser:
         window: int | None = None,
         generate: Generate = True,
         independent: bool = False,
+        max_terms: int | None = 20,
     ) -> None:
-        self.alpha, self.window = alpha, window
+        self.alpha, self.window, self.max_terms = alpha, window, max_terms
         self.generate, self.independent = generate, independent
         generators, generating = generators_for(generate, text=False)
         # A pooled term has values only in a frozen model, so it cannot be computed row by row.
         generators = tuple(one for one in generators if not isinstance(one, PoolGenerator))
-        options = Options(alpha, None, generators, generating)
+        options = Options(alpha, None, generators, generating, max_terms=max_terms)
         roles = Roles(TARGET, independent=independent)
         self._search = WindowSearch(roles, Uses(drop=(WEIGHT,)), options)
         #: The feature behind each column that the search reads.

@@ -132,6 +132,8 @@ class OnlineClassifier(_Learner, base.MiniBatchClassifier):
         True for transforms and products, False for the features as given, or a list of generators.
     independent
         Whether to take the rows as independent, whatever they look like.
+    max_terms
+        The most terms at a time, or None. It bounds a row's time, which grows as their square.
 
     Examples
     --------

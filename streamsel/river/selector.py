@@ -80,7 +80,9 @@ class OnlineSelector(  # type: ignore[misc]
     ) -> None:
         self.family, self.passthrough = family, passthrough
         self._family = None if family == "auto" else family_named(family)
-        super().__init__(alpha=alpha, window=window, generate=generate, independent=independent)
+        super().__init__(
+            alpha=alpha, window=window, generate=generate, independent=independent, max_terms=None
+        )
 
     @property
     def selected(self) -> list[Hashable]:
