@@ -21,7 +21,7 @@ def run(setting: Setting, ways: tuple[str, ...] = WAYS) -> list[Table]:
     for name in ("sentence_polarity", "sms_spam"):
         tables = [counts(setting, name, words, seed) for seed in seeds]
         for way in ways:
-            splits = tables[:1] if way == "Fast-OSFS" else tables  # It takes minutes.
+            splits = tables[:1] if way == "Fast-OSFS" else tables  # It is slow.
             auc, columns, seconds = np.mean([tried(way, *arrays) for arrays in splits], axis=0)
             figures = {"AUC": auc, "columns": columns, "CPU seconds": seconds}
             rows.append({"table": name, "method": way, "splits": len(splits), **figures})
