@@ -104,7 +104,7 @@ class Long(Part):
         places = owners.take(kept).to_numpy(), positions.take(kept).to_numpy()
         matrix = sparse.csr_matrix((values[kept], places), (len(ours), len(features)))
         matrix = matrix[pc.index_in(own, own).to_numpy()]
-        fetching.report_sparse(np.count_nonzero(np.diff(matrix.indptr)), self)
+        fetching.report_sparse(int(np.count_nonzero(np.diff(matrix.indptr))), self)
         yield TableSource([MemoryPart(Matrix(list(recipes), matrix.tocsc()))], title)
 
     def write(self, recipes: Recipes, joining: Joining) -> str:
