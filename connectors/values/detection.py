@@ -167,10 +167,13 @@ class Detector:
             return elsewhere
         if len(unsure) == 1 and (settled := self._settle(unsure[0], elsewhere, trained)):
             return settled
+        if unsure == [","] and not {"$", "£"}.isdisjoint(column.units):
+            return "."  # Dollars and pounds are written with a decimal point.
         raise StreamselError(
             f"Column {column.name!r} of {self.origin} has {column.example('point?', 'comma?')}, "
             "where the mark may be for decimals or for thousands, and nothing else tells which. "
             f"Give {option('decimal', '.')} or {option('decimal', ',')}."
+            + ("" if self.delimiter else " If it is not from a file, make it numeric first.")
         )
 
     def _settle(self, mark: str, elsewhere: str | None, trained: ColumnParser) -> str | None:

@@ -133,6 +133,12 @@ class Source(ABC):
         for name in names:
             if name not in found:
                 raise unknown("column", name, self.names)
+        n_rows = self.n_rows
+        if uneven := [name for name in names if len(found[name]) != n_rows]:
+            raise StreamselError(
+                f"Column {uneven[0]!r} has {len(found[uneven[0]]):,} rows, and the first shard has "
+                f"{n_rows:,}. Every shard must have the same rows."
+            )
         return pa.table({name: found[name] for name in names})
 
     def as_written(self, name: str) -> Any:

@@ -14,9 +14,6 @@ from streamsel.investing.auction import CLOSING
 _STALE_LIMIT = 0.05
 #: While a source may yet make columns, a round without a winner ends at this price.
 _TENTATIVE = 0.2
-#: A dear sweep of plain columns is not made again for winners whose scores add up to less than
-#: this share of the rows, which changes the other scores little.
-_FRESH = 0.1
 #: With generators, sweep again once the gains fall below this share of the sweep's first.
 _FADED = 0.1
 #: After a sweep with no more winners than this, the end may be near, and the next is a full one.
@@ -43,13 +40,14 @@ def revisiting(
         selection.auction.reweigh(shares)
         limit = _STALE_LIMIT if screen.skipped else _TENTATIVE if growing else CLOSING
         sweep = Sweep(counts, nominees, (limit, _STALE_LIMIT), cursor.risked)
-        sweep.faded = _FADED * options.generating
-        if screen.dear and not options.generating:
-            sweep.fresh = _FRESH * search.fit.response.n_rows
+        sweep.faded, size = _FADED * options.generating, len(selection.held)
         yield sweep
         cursor.sweeps, cursor.full = cursor.sweeps + 1, sweep.won <= _FEW_WINNERS
         cursor.risked = max(sweep.searched, 0.0 if sweep.won else cursor.risked)
-        open_round = sweep.searched < limit or screen.skipped or sweep.inconclusive
+        if len(selection.held) < size + sweep.won:  # Pruning has changed the round's model.
+            selection.settle_unsold(cursor.risked)
+            cursor.risked = 0.0
+        open_round = sweep.won or sweep.searched < limit or screen.skipped or sweep.inconclusive
         if not open_round:
             selection.settle_unsold(cursor.risked, sweep.last.misses())
             cursor.risked = 0.0

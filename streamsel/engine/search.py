@@ -1,7 +1,7 @@
 """The one loop. Rows are visited only to make sums, and every decision is made on the sums.
 
 A *schedule* says who is tested next, and what is at stake: `revisiting.py`, `one_pass.py` or
-`windows.py`. Each *sweep* that it asks for goes through these steps:
+`streams/`. Each *sweep* that it asks for goes through these steps:
 
 1. **Screen** (`screen.py`). Every candidate gets a cheap estimate of its score, and the strongest
    are nominated. A screen only says no, and what it turns away is paid for all the same.
@@ -13,8 +13,8 @@ A *schedule* says who is tested next, and what is at stake: `revisiting.py`, `on
 `rows.py` supplies the passes, whether the rows are kept in memory, read again in batches, or
 summed on workers. `freeze.py` turns the result into a model.
 
-A *score* is a squared normal deviate from the classical test. The *honest* test is never more
-lenient, and holds its level far in the tail. The wealth lies in one *purse* for each generator.
+A *score* is a squared normal deviate from the classical test. The *honest* test is more
+cautious, and holds its level far in the tail. The wealth lies in one *purse* for each generator.
 A *round* tests every candidate against one model, and admits at most one. Its *price* is the share
 of its purse that each generator then pays, which sets their levels: see `investing/auction.py`.
 """
@@ -183,6 +183,8 @@ class Search:
             fit = fit.without(1 + weakest).renewed()
             self.kept = {term: share for term, share in self.kept.items() if share}
         self._hold(evened(fit))
+        if fit.response.sample.dependence.times is not None:
+            self.kept.clear()  # A series' test rests on a filter that each new term changes.
         if self.rows.precision < 8 and fit.dispersion < _NEARLY_EXACT * fit.response.null[1]:
             self.sharpen()
 

@@ -165,3 +165,10 @@ def test_a_level_with_one_outcome_is_noted():
     assert any("one outcome are set apart by 'city = Lima'" in note for note in model.notes)
     with pytest.warns(ss.StreamselWarning, match="its size is not"):
         model.refit(table)
+
+
+def test_whole_dollars_held_as_text_are_thousands():
+    rng = np.random.default_rng(0)
+    pay = rng.integers(20_000, 90_000, 200)
+    table = {"pay": [f"${amount:,}" for amount in pay], "y": pay / 1e4 + rng.normal(size=200)}
+    assert ss.select(table, "y", generate=False).terms[0].coef == pytest.approx(1e-4, rel=0.1)

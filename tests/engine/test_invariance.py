@@ -107,3 +107,13 @@ def test_rows_in_float32_fall_on_the_same_side_of_every_step():
     single = {name: values.astype("float32") for name, values in rows.items()}
     assert model.predict(single) == pytest.approx(model.predict(rows), abs=1e-4)
     assert np.corrcoef(model.predict(single), y)[0, 1] > 0.99
+
+
+def test_shards_of_unequal_length_are_refused():
+    class Uneven(ss.Source):
+        def shards(self):
+            columns = {"y": np.arange(30.0) % 7, "x": np.arange(29.0)}
+            return (ss.LoadedShard(pa.table({name: columns[name]})) for name in columns)
+
+    with pytest.raises(ss.StreamselError, match="same rows"):
+        ss.select(Uneven(), "y")

@@ -27,3 +27,11 @@ def test_a_rare_level_of_a_rare_event_is_found(seed):
     table = pa.table({"shop": np.char.add("s", shop.astype(str)), "fraud": fraud})
     assert ss.p_values((shop == 0)[:, None], fraud)[0] < 1e-6
     assert "shop = s0" in names(ss.select(table, "fraud", generate=False))
+
+
+def test_a_column_that_matters_only_beside_a_weak_winner_is_found_in_a_large_table(monkeypatch):
+    monkeypatch.setattr("streamsel.engine.screen._DEAR_CELLS", 0)
+    rng = np.random.default_rng(0)
+    X, (signal, noise) = rng.normal(size=(20_000, 300)), rng.normal(size=(2, 20_000))
+    X[:, 0] = X[:, 1] + 0.1 * signal
+    assert ss.select(X, signal + noise, generate=False).columns[:2] == ["x0", "x1"]

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
+import numpy as np
+
 from streamsel.data.dialect import Dialect
 from streamsel.data.frame import Floats, Frame
 from streamsel.data.storage import Json
@@ -220,6 +222,8 @@ def _held(expression: Any) -> dict[str, Any]:
 def _encode(value: Any) -> Any:
     if isinstance(value, Expression):
         return value.to_json()
+    if isinstance(value, np.generic):
+        return value.item()
     return [_encode(item) for item in value] if isinstance(value, tuple | list) else value
 
 
