@@ -49,7 +49,7 @@ def encode(train: pa.Table, test: pa.Table, uses: Uses | None = None) -> Encoded
 
     Levels, words and medians come from `train` alone. A time counts as its seconds.
     """
-    frames, uses, made, owners = (Frame(train), Frame(test)), uses or {}, [], list[str]()
+    frames, uses, made, owners = (Frame(train), Frame(test)), uses or {}, list[Any](), list[str]()
     most_words = min(MOST_WORDS, _MOST_WORD_CELLS // len(train))
     for name in train.column_names:
         columns = [values_of(frame, name, uses) for frame in frames]

@@ -297,6 +297,7 @@ class Selection:
             "closed": [asdict(totals) for totals in self.closed],
             "forgotten": dict(self._forgotten),
             "auction": self.auction.state(),
+            "reserve": self._reserve,
             "investor": self.investor.state() if self.investor else None,
         }
 
@@ -307,6 +308,7 @@ class Selection:
         self.misses = [Miss(**miss) for miss in state["misses"]]
         self.closed = [Totals(**totals) for totals in state["closed"]]
         self._forgotten = Counter(state.get("forgotten", {}))
+        self._reserve = state.get("reserve", 0.0)
         for name, p in self.auction.restore(state["auction"]).items():
             self.closed.append(Totals(name, p.candidates, p.tested, 0, p.spent, p.earned, 0.0))
         if state["investor"] is None:

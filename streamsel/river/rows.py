@@ -134,7 +134,7 @@ def target_of(y: Any, family: Family | None) -> Any:
         return None
     numeric = None if family is None or family.has_classes else family
     if isinstance(y, Real | Decimal):
-        if not abs(y) < 1e140:
+        if not abs(y) < 1e140:  # type: ignore[operator]
             raise StreamselError(
                 "The target is infinite, or huge. Correct it, or leave the row out."
             )

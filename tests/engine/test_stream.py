@@ -82,13 +82,21 @@ def test_persistent_noise_is_not_selected():
     assert selected <= 1
 
 
-def test_rows_that_come_again_do_not_confirm_a_near_miss():
+def test_rows_or_clusters_that_come_again_do_not_confirm_a_near_miss():
     rows = table(300, slope=0).to_pandas()
     rows[list(map(str, range(60)))] = np.random.default_rng(1).normal(size=(300, 60))
     rows["y"] += (0.205 - np.polyfit(rows.b, rows.y, 1)[0]) * rows.b
     assert not last([rows] * 8, window=300).trail.discoveries
-    jittered = (rows.assign(b=rows.b + 1e-6 * number) for number in range(8))
+    jittered = [rows.assign(b=rows.b + 1e-6 * number) for number in range(8)]
     assert "b" in last(jittered, window=300).columns
+    clustered = (one.assign(unit=range(300)) for one in jittered)
+    assert not last(clustered, window=300, cluster="unit").trail.discoveries
+
+
+def test_a_resume_after_a_perfect_fit_keeps_the_wealth(tmp_path):
+    rows, path = table(600).to_pandas().assign(y=lambda t: t.a + t.b > 0), tmp_path / "state.json"
+    quietly(rows[:200], checkpoint=path)
+    assert quietly(rows, checkpoint=path)[1].trail == quietly(rows)[1].trail
 
 
 def test_a_near_miss_that_fills_the_model_is_not_offered_again():

@@ -292,7 +292,8 @@ class WindowSearch:
             yield sweep
             if not (sweep.won or sweep.inconclusive):
                 break
-            self._close(sweep, _ALL, unsold=False)
+            # No sweep follows a perfect fit, so a round that is still open ends here.
+            self._close(sweep, _ALL, unsold=bool(sweep.searched) and search.fit.saturated)
             owed = 1.0
         self._misses = near_misses(self._misses, search, sweep, _stake(self._quiet[_ALL]))
         self._close(sweep, _ALL, unsold=True)
