@@ -127,7 +127,7 @@ class Series:
         return np.square(np.abs(self._transform(values, padding)))
 
     def correlations(self, earlier: Floats, later: Floats) -> Floats:
-        """Of two values for each cell, at each lag in slots from 0, round the circle of the grid."""
+        """Of two values for each cell, at each lag in slots from 0, round a circular grid."""
         a, b = (self._transform(values - values.mean()) for values in (earlier, later))
         scale = np.linalg.norm(a) * np.linalg.norm(b) / len(a) + 1e-300
         return np.asarray(np.fft.ifft(a.conj() * b).real / scale)

@@ -42,10 +42,11 @@ class Guarded(View):
         self._variance = float(np.mean(np.square(self.residuals)))
 
     def _weakened(self, column: Floats, swept: Floats, log_p: float, enough: float) -> float:
-        """An exact cycle, a curve or a step is no chance likeness, so it is not slid along."""
+        """An exact cycle is not slid along, nor is a curve or a step if no filter was needed."""
         if (grouped := self._grouped(swept, log_p)) > enough:
             return grouped
-        if calendar.is_slow(self.timeline, column) or calendar.is_cyclic(self.timeline, column):
+        slow = not self.filters and calendar.is_slow(self.timeline, column)
+        if slow or calendar.is_cyclic(self.timeline, column):
             return grouped
         log_p = max(grouped, self._shifted(swept, log_p))
         return log_p if log_p > enough else self._beyond_the_clock(column, swept, log_p)
