@@ -217,7 +217,7 @@ def bike(setting: Setting) -> Table:
 def run(setting: Setting) -> list[Table]:
     if setting.quick:
         return [false_discoveries(2), on_independent_rows(2), check_costs(1)]
-    tables = [false_discoveries(120), on_independent_rows(100), check_costs(5)]
+    tables = [false_discoveries(72), on_independent_rows(60), check_costs(5)]
     try:
         return [*tables, panels(20), households(setting), bike(setting)]
     except (Skipped, ImportError) as reason:

@@ -87,6 +87,12 @@ def test_curves_and_steps_in_time_do_not_explain_walks(rng):
     assert min(ss.p_values(z, y, time=TIME).min() for y in walks(rng, 20, N)) > 3e-4
 
 
+def test_steps_in_time_do_not_pass_beside_a_lag_of_the_target(rng):
+    z = (TIME[:, None] // 30) == np.arange(20)
+    found = (ss.p_values(z, y[7:], given=y[:-7], time=TIME) for y in walks(rng, 10, N + 7))
+    assert min(p.min() for p in found) > 1e-4
+
+
 def test_a_walk_in_the_model_does_not_make_a_trend_pass(rng):
     pairs = walks(rng, 60, N).reshape(30, 2, N)
     assert sum(ss.p_values(TIME, y, given=x, time=TIME)[0] < 1e-3 for y, x in pairs) <= 2
