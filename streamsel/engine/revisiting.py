@@ -14,6 +14,9 @@ from streamsel.investing.auction import CLOSING
 _STALE_LIMIT = 0.05
 #: While a source may yet make columns, a round without a winner ends at this price.
 _TENTATIVE = 0.2
+#: The shortlist of a dear sweep of plain columns counts as fresh while its winners' scores add up
+#: to less than this share of the rows. Even so, only a sweep without a winner ends the selection.
+_FRESH = 0.1
 #: With generators, sweep again once the gains fall below this share of the sweep's first.
 _FADED = 0.1
 #: After a sweep with no more winners than this, the end may be near, and the next is a full one.
@@ -41,6 +44,8 @@ def revisiting(
         limit = _STALE_LIMIT if screen.skipped else _TENTATIVE if growing else CLOSING
         sweep = Sweep(counts, nominees, (limit, _STALE_LIMIT), cursor.risked)
         sweep.faded, size = _FADED * options.generating, len(selection.held)
+        if screen.dear and not options.generating:
+            sweep.fresh = _FRESH * search.fit.response.n_rows
         yield sweep
         cursor.sweeps, cursor.full = cursor.sweeps + 1, sweep.won <= _FEW_WINNERS
         cursor.risked = max(sweep.searched, 0.0 if sweep.won else cursor.risked)

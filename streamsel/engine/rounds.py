@@ -46,6 +46,8 @@ class Sweep:
     stakes: tuple[float | None, float | None] = (None, None)
     #: A leader whose gain is below this share of the first winner's waits for the next sweep.
     faded: float = 0.0
+    #: Until the winners' scores add up to this, later rounds too may go to the first's price.
+    fresh: float = 0.0
 
     won: int = 0
     #: Whether it found no winner for want of precision or of places, and must be made again.
@@ -88,18 +90,18 @@ class Rounds:
         self._least_gain, self._misses, sweep.last = 0.0, list[Bid](), self
 
     def __iter__(self) -> Iterator[Expression]:
-        sweep, shortlist = self._sweep, self._list
+        sweep, shortlist, scores = self._sweep, self._list, 0.0
         while sweep.won < self._room and shortlist.usable:
             later = min(sweep.won, 1)
             # The counts are from before this sweep's winners. Announced again, they would make a
             # generator that has yet to breed from those winners hand on its part of their payouts.
             if not later or sweep.stakes[later] is not None:
                 self._selection.announce(sweep.counts, sweep.stakes[later])
-            sweep.searched = sweep.limits[later]
+            sweep.searched = sweep.limits[later and scores >= sweep.fresh]
             if (found := self._winner(sweep.searched)) is None:
                 return
             at, bid = found
-            score = float(shortlist.scores(shortlist.tableau)[0][at])
+            scores += (score := float(shortlist.scores(shortlist.tableau)[0][at]))
             self._least_gain = (
                 self._least_gain or sweep.faded * score * shortlist.tableau.dispersion
             )
@@ -140,7 +142,9 @@ class Rounds:
             if price < limit:
                 best, limit, needed = (at, bid), price, self._needed(price)
             self._misses.append(bid)
-            if (failures := failures + 1) >= _FAILURES and (best or sweep.won):
+            if (failures := failures + 1) >= _FAILURES and (
+                best or (sweep.won and not sweep.fresh)
+            ):
                 return best
         return best
 
