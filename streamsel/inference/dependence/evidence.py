@@ -7,6 +7,7 @@ Allowing for dependence that is not there costs little power, so the checks are 
 
 import re
 from collections.abc import Collection, Iterator, Mapping
+from functools import partial
 
 import numpy as np
 from scipy import special
@@ -119,8 +120,12 @@ class Evidence:
                 continue
             if not label and any(_are_alike(groups, times) for times in moments.values()):
                 continue  # It is a figure for each day, and the time covers it.
-            unit = any(_is_panel(groups, times) for times in moments.values())
-            packed = np.ptp(values) < 2 * count and (values == np.rint(values)).all()
+            # Among many measurements with a few ties, some would pass for a panel's by chance.
+            counted = not (np.abs(values - np.rint(values)) > 0).any()
+            unit = (label or whole or counted) and any(
+                map(partial(_is_panel, groups), moments.values())
+            )
+            packed = np.ptp(values) < 2 * count and counted
             coded = (label := label or unit) or packed or whole
             if unit or (many and (coded or count >= MANY_GROUPS)):  # A few fractions are settings.
                 eager = unit or (label and count >= MANY_GROUPS)
