@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from streamsel.connectors import open_source
+from streamsel.connectors import Reading, open_source
 from streamsel.data.frame import as_labels
 from streamsel.data.storage import Json
 from streamsel.errors import StreamselError, unknown
@@ -193,7 +193,8 @@ def _table_rows(
     data: Any, what: str, needed: Sequence[str], optional: Sequence[str]
 ) -> list[tuple[str, Json]]:
     origin = os.fspath(data) if isinstance(data, str | os.PathLike) else what
-    source = open_source(data)
+    # A last row with a mistyped price would pass for a remark.
+    source = open_source(data, reading=Reading(skip_footer=0))
     names = list(source.names)
     if lacking := [name for name in needed if name not in names]:
         raise StreamselError(
