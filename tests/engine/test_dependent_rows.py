@@ -178,8 +178,15 @@ def test_a_season_is_found_though_the_decoys_would_explain_it(rng):
 
 def test_shocks_to_whole_months_are_no_trend(rng):
     month = ROWS % 8
-    tables = (table_of(clustered(rng, 4, N, month, 0.5), month=month) for _ in range(8))
-    assert sum(len(plainly(table, time="month").terms) for table in tables) <= 1
+    tables = (table_of(clustered(rng, 4, N, month, 0.5), month=month) for _ in range(60))
+    assert sum(len(plainly(table, time="month").terms) for table in tables) <= 3
+
+
+def test_measurements_with_ties_make_no_panel_with_an_age(rng):
+    for _ in range(20):
+        assays = rng.integers(0, 110, (61, 250)) / 7
+        assays[0] = assays[1] + rng.normal(0, 4, 250)
+        assert plainly(table_of(assays, age=rng.integers(0, 50, 250))).time is None
 
 
 def test_a_wandering_level_biases_no_coefficient_and_intervals_cover(rng):

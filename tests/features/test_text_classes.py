@@ -36,7 +36,8 @@ def model(train):
 
 
 def test_one_term_serves_all_classes_beside_a_column(model, fresh):
-    assert sorted(term.name for term in model.terms) == [NAME, "x"]
+    assert [term.columns for term in model.terms] == [("text",), ("x",)]
+    assert model.terms[0].name == NAME
     assert model.evaluate(fresh)["accuracy"] > 0.7
     chances = model.predict(fresh)
     right = np.array(model.classes)[chances.argmax(axis=1)] == fresh["y"]
