@@ -61,9 +61,12 @@ class Copies:
             positions, values = _numbers_at(columns, self._sample.rows[glance])
             up, down = values[1:] > values[:-1], values[1:] < values[:-1]
             rises, falls = up.any(axis=0), down.any(axis=0)
-            follows, tied = rises != falls, np.diff(y[glance]) == 0
-            if tied.sum() > _GLANCE_ROWS // 4 or self._sample.classes:
-                follows |= (rises | falls) & ~(up[tied] | down[tied]).any(axis=0)
+            tied = np.diff(y[glance]) == 0
+            relabels = (rises | falls) & ~(up[tied] | down[tied]).any(axis=0)
+            if self._sample.classes:
+                follows = relabels
+            else:
+                follows = (rises != falls) | (relabels & (tied.sum() > _GLANCE_ROWS // 4))
             yield from positions[follows].tolist()
 
     def includes(self, column: Any, name: str) -> bool:

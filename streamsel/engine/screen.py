@@ -40,8 +40,9 @@ _PROMISING = 12
 _EXACT_CELLS = 1 << 20
 #: Up to this many, that holds with generators too, as their probes miss a borderline column.
 _SMALL_CELLS = 1 << 16
-#: From this many, a sweep of the columns is dear, and so nominates more of them.
-_DEAR_CELLS = 1 << 24
+#: From this many, a sweep of the columns is dear. To need fewer sweeps, it then nominates three
+#: times as many columns, unless those would have more than the second number of cells.
+_DEAR_CELLS, _LONG_SHORTLIST_CELLS = 1 << 24, 1 << 22
 #: Generators work on every numeric column of a table up to this many cells.
 _RESIDENT_CELLS = 50_000_000
 #: A sparse matrix with more than this share of its entries stored may be treated as dense.
@@ -74,6 +75,8 @@ class Screen:
         self.skipped = False
         #: Whether a sweep of the source's columns costs far more than its rounds.
         self.dear = self._columns is not None and self._columns.cells > _DEAR_CELLS
+        longer = self.dear and 3 * _NOMINEES * len(problem.sample) <= _LONG_SHORTLIST_CELLS
+        self._places = 3 * _NOMINEES if longer and not search.options.generating else _NOMINEES
         #: What each block gave against the present fit, by its identity.
         self._screened: tuple[Fit | None, dict[int, tuple[Candidates, list[Estimate]]]] = None, {}
 
@@ -109,8 +112,7 @@ class Screen:
         found += self._sweep_blocks(blocks if full else self._promising(blocks), counts)
         search.tick(doing, search.selection.position)
         if not self._on_subset:
-            most = _NOMINEES * (3 if self.dear and not search.options.generating else 1)
-            return counts, [nominee for _, nominee in self._nominated(found, counts, most)]
+            return counts, [nominee for _, nominee in self._nominated(found, counts, self._places)]
         nominate = partial(self._nominated, counts=counts)
         again = rescreened(search, partial(nominate, found), counts, columns=self._columns_bid)
         found = [
@@ -150,9 +152,7 @@ class Screen:
         scores = sweeper.sweep(screens, self._floor(COLUMNS, sweeper.width), tick)
         search.enlist((other.name, other.kind) for other in scores.others)
         leads = scores.leads[: 3 * _NOMINEES]
-        search.store.borrow(
-            [lead.name for lead in leads[: 3 * _NOMINEES if self.dear else _NOMINEES]]
-        )
+        search.store.borrow([lead.name for lead in leads[: self._places]])
         plain = search.rows.plain
         return scores.count, [
             Estimate(-minus, COLUMNS, partial(plain, name)) for minus, name, _ in leads
