@@ -6,50 +6,32 @@ Names are imported when first used, so that importing the package costs next to 
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from streamsel.compare import compare
-from streamsel.errors import StreamselError, StreamselWarning
+from streamsel.compare import compare as compare
+from streamsel.errors import StreamselError as StreamselError
+from streamsel.errors import StreamselWarning as StreamselWarning
 from streamsel.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from streamsel import connectors, families, generators, risk, rules
-    from streamsel.api import select
-    from streamsel.backtesting import backtest
-    from streamsel.data.source import LoadedShard, Source
-    from streamsel.features.expressions.expression import Expression
-    from streamsel.fitted import Model, load
-    from streamsel.inference.family import Family, register_family
-    from streamsel.inference.p_values import p_values
-    from streamsel.investing.investor import Investor
-    from streamsel.ranked import rank
-    from streamsel.selector import Selector
-    from streamsel.stable import stability
-    from streamsel.streaming import stream
-
-__all__ = [
-    "Expression",
-    "Family",
-    "Investor",
-    "LoadedShard",
-    "Model",
-    "Selector",
-    "Source",
-    "StreamselError",
-    "StreamselWarning",
-    "backtest",
-    "compare",
-    "connectors",
-    "families",
-    "generators",
-    "load",
-    "p_values",
-    "rank",
-    "register_family",
-    "risk",
-    "rules",
-    "select",
-    "stability",
-    "stream",
-]
+    from streamsel import connectors as connectors
+    from streamsel import families as families
+    from streamsel import generators as generators
+    from streamsel import risk as risk
+    from streamsel import rules as rules
+    from streamsel.api import rank as rank
+    from streamsel.api import select as select
+    from streamsel.data.source import LoadedShard as LoadedShard
+    from streamsel.data.source import Source as Source
+    from streamsel.features.expressions.expression import Expression as Expression
+    from streamsel.fitted import Model as Model
+    from streamsel.fitted import load as load
+    from streamsel.inference.family import Family as Family
+    from streamsel.inference.family import register_family as register_family
+    from streamsel.inference.p_values import p_values as p_values
+    from streamsel.investing.investor import Investor as Investor
+    from streamsel.resampling import backtest as backtest
+    from streamsel.resampling import stability as stability
+    from streamsel.selector import Selector as Selector
+    from streamsel.streaming import stream as stream
 
 _HOMES = {
     "Expression": "features.expressions.expression",
@@ -59,15 +41,18 @@ _HOMES = {
     "Model": "fitted",
     "Selector": "selector",
     "Source": "data.source",
-    "backtest": "backtesting",
+    "backtest": "resampling",
     "load": "fitted",
     "p_values": "inference.p_values",
-    "rank": "ranked",
+    "rank": "api",
     "register_family": "inference.family",
     "select": "api",
-    "stability": "stable",
+    "stability": "resampling",
     "stream": "streaming",
 }
+_MODULES = ("connectors", "families", "generators", "risk", "rules")
+
+__all__ = ["StreamselError", "StreamselWarning", "compare", *_HOMES, *_MODULES]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,4 +1,4 @@
-"""`select`: open the data, check the options, and run a selection."""
+"""`select` and `rank`: open the data, check the options, and run a selection."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -6,6 +6,8 @@ from concurrent.futures import Executor
 from dataclasses import fields, replace
 from numbers import Integral, Real
 from typing import Any
+
+import pyarrow as pa
 
 from streamsel.connectors.codes import without_codes
 from streamsel.connectors.opening import open_source
@@ -153,8 +155,37 @@ def select(
             model = replace(model, holdout=assessed(model, [held], Roles(None)))
         except StreamselError as error:  # The selection is done, and must not be lost.
             warn(f"The held-out table could not be scored. {error}")
-    origin = origin_of(__version__, arguments, select.__kwdefaults__ or {}, uses.drop)
+    origin = origin_of(__version__, arguments, SELECT_DEFAULTS, uses.drop)
     return model_of(replace(model, origin=origin))
+
+
+SELECT_DEFAULTS: Mapping[str, Any] = select.__kwdefaults__ or {}
+
+
+def rank(data: Any, target: Any, **options: Any) -> pa.Table:
+    """Give a row for each candidate `column`, most useful first. `options` are those of `select`.
+
+    The `verdict` is one of:
+
+    - "needed": it is selected, and no other column can replace it;
+    - "interchangeable": the rows cannot tell it from those in `like`, and one of them is selected;
+    - "redundant": it is related to the target, but the model's terms of `like` cover that;
+    - "no evidence".
+
+    `importance` is the share of the target's deviance that is lost with the column, once those
+    below it have gone. A selected column's `p_value` is that of its entry test, and any other's
+    is for the column alone. Past the selected columns, the order claims nothing.
+
+    >>> import numpy as np
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(500, 20))
+    >>> rank(X, X[:, 7] + rng.normal(size=500)).select(["column", "verdict"]).to_pylist()[0]
+    {'column': 'x7', 'verdict': 'needed'}
+    """
+    ranking = select(data, target, rank=True, **options).ranking
+    if ranking is None:
+        raise KeyboardInterrupt
+    return ranking
 
 
 def asked(arguments: Mapping[str, Any]) -> tuple[Roles, Uses, Options]:
@@ -166,7 +197,7 @@ def asked(arguments: Mapping[str, Any]) -> tuple[Roles, Uses, Options]:
     alpha, resume, dialect = arguments["alpha"], arguments["resume"], arguments["exportable"]
     resume = load(resume) if isinstance(resume, str | os.PathLike) else resume
     if resume is not None:
-        alpha, roles, uses = as_resumed(resume, alpha, roles, uses)
+        alpha, roles, uses = _as_resumed(resume, alpha, roles, uses)
     options = Options(
         alpha,
         None,
@@ -238,7 +269,7 @@ def _check_held_out_before(model: Recipe, share: float, seed: int) -> None:
         )
 
 
-def as_resumed(model: Model, alpha: float, roles: Roles, uses: Uses) -> tuple[float, Roles, Uses]:
+def _as_resumed(model: Model, alpha: float, roles: Roles, uses: Uses) -> tuple[float, Roles, Uses]:
     """A resumed model keeps its alpha, its family, its event and the kinds of its columns."""
     if not isinstance(model, Model):
         raise StreamselError(f"resume must be a model or its file, not {model!r}.")

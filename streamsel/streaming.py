@@ -1,19 +1,19 @@
 """`stream`: a model after each window of an endless stream of rows."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
-from streamsel.api import Names, asked
+from streamsel.api import SELECT_DEFAULTS, asked
 from streamsel.connectors.feed import Feed
 from streamsel.connectors.files import FileSource
 from streamsel.connectors.reading import Reading
-from streamsel.data.storage import PathLike
 from streamsel.engine.memory import allowed_bytes
 from streamsel.engine.streams.run import StreamRun
-from streamsel.features.generators.generator import Generator
 from streamsel.fitted import Model, model_of
-from streamsel.inference.family import Family
+
+#: The options of `select` that need all the rows at once.
+_OF_TABLES = ("holdout", "rule", "rank", "names", "executor", "progress")
 
 
 class Models(Iterator[Model]):
@@ -35,40 +35,7 @@ class Models(Iterator[Model]):
             self.waiting, self.given_up = len(self._run.labels.waiting), self._run.labels.given_up
 
 
-def stream(
-    batches: Any,
-    target: str,
-    *,
-    window: int | None = None,
-    alpha: float = 0.05,
-    family: str | Family = "auto",
-    positive: Any = None,
-    generate: bool | Iterable[Generator] = True,
-    drop: Names = (),
-    force: Names = (),
-    categorical: Names = (),
-    text: Names = (),
-    key: str | None = None,
-    weights: str | None = None,
-    cluster: str | None = None,
-    time: str | None = None,
-    exposure: str | None = None,
-    trials: str | None = None,
-    frequency: str | None = None,
-    event: str | None = None,
-    independent: bool = False,
-    as_is: Names = (),
-    smooth: bool = False,
-    background: bool = True,
-    monotone: Mapping[str, int] | None = None,
-    exportable: str | None = None,
-    max_terms: int | None = None,
-    max_seconds: float | None = None,
-    max_memory: str | float | None = None,
-    checkpoint: PathLike | None = None,
-    resume: Model | PathLike | None = None,
-    seed: int = 0,
-) -> Models:
+def stream(batches: Any, target: str, *, window: int | None = None, **options: Any) -> Models:
     """Learn from rows that may never end, and give the model after each window of them.
 
     Terms are generated and tested on each window's fresh rows, under one wealth for the whole
@@ -98,11 +65,15 @@ def stream(
     >>> [model.columns for model in stream(batches, "y", window=500)]
     [['b'], ['b']]
     """
-    roles, uses, options = asked(locals())
+    defaults = {name: value for name, value in SELECT_DEFAULTS.items() if name not in _OF_TABLES}
+    for name in options.keys() - defaults:
+        raise TypeError(f"stream() got an unexpected keyword argument {name!r}")
+    roles, uses, checked = asked(defaults | options | {"target": target})
     reading = Reading(categorical=(*uses.categorical, *uses.text))
     if isinstance(batches, FileSource):
         batches, reading = batches.path, batches.reading.overridden(reading)
     unused = [*uses.drop, *filter(None, [uses.key, roles.names.get("cluster")])]
     # Without a bound the windows must not depend on the machine, or a resumed run would differ.
-    allowed = math.inf if max_memory is None else allowed_bytes(max_memory)
-    return Models(StreamRun(Feed(batches, reading, unused), roles, uses, options, window, allowed))
+    bound = options.get("max_memory")
+    allowed = math.inf if bound is None else allowed_bytes(bound)
+    return Models(StreamRun(Feed(batches, reading, unused), roles, uses, checked, window, allowed))

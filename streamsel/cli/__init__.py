@@ -9,23 +9,9 @@ from typing import Annotated
 import typer
 
 from streamsel import __version__
-from streamsel.cli import (
-    acquire,
-    apply,
-    backtest,
-    bench,
-    demo,
-    rank,
-    review,
-    risk,
-    select,
-    show,
-    stream,
-)
+from streamsel.cli import acquire, apply, bench, demo, review, risk, select, show
 from streamsel.cli.messages import INTERRUPTED, tell, telling
 from streamsel.errors import StreamselError
-
-__all__ = ["main"]
 
 _BAD_INPUT = 2
 #: What a shell reports for a program whose reader went away: 128 + SIGPIPE.
@@ -35,13 +21,13 @@ app = typer.Typer(add_completion=False, rich_markup_mode=None)
 for _command in (
     demo.demo,
     select.select,
-    rank.rank,
-    stream.stream,
+    select.rank,
+    select.stream,
     show.show,
     apply.predict,
     apply.transform,
     review.evaluate,
-    backtest.backtest,
+    select.backtest,
     review.drift,
     review.refit,
     review.check,

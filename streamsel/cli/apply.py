@@ -1,25 +1,28 @@
 """A saved model on new rows, a piece at a time: `predict` and `transform`."""
 
-from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import repeat
+from typing import TYPE_CHECKING, Annotated, Any
 
 import streamsel as ss
+from streamsel.cli import inputs
 from streamsel.cli.inputs import Data, DataFlags, ModelFile, flag, reads_data, schema_for, switch
 from streamsel.cli.outputs import TableOutput, check_table_output, prediction_columns, write_batches
-from streamsel.errors import StreamselError, log
+from streamsel.errors import StreamselError, log, warn
 
 if TYPE_CHECKING:
     import pyarrow as pa
-    from numpy.typing import NDArray
+
+    from streamsel.data.frame import Floats, Frame
+
+    Columns = list[tuple[str, Any]]
+    #: Some rows, their key, and the model that is to answer them.
+    Piece = tuple[ss.Source, pa.Table | None, ss.Model]
 
 PlainNames = Annotated[bool, switch("--plain-names", "Name columns with letters, digits and _.")]
 Raw = Annotated[bool, switch("--raw", "Give the columns that the terms read, and not the terms.")]
-
-
-class _Piece(NamedTuple):
-    rows: "ss.Source"
-    key: "pa.Table | None"
-    model: "ss.Model"
 
 
 @reads_data
@@ -42,17 +45,14 @@ def predict(
     It is a mean, or the probability of the positive class. With more than two classes it is the
     likeliest, and each class has a column of probabilities. Piped rows are answered as they arrive.
     """
-    from streamsel.cli.following import Following
-
     check_table_output(output, inputs=[model_file, data])
     if reload and contributions:
         raise StreamselError("--contributions has a column for each term, which --reload changes.")
-    following = Following(model_file, as_is)
-    model = following.model
+    model = next(latest := _latest(model_file, as_is))
     if model.family == "binomial":
         log.info(f"The prediction is {model.distribution.mean_name(model.target, model.classes)}.")
-    every = _pieces(model, data, flags, following.latest if reload else None)
-    write_batches(_predicted(model, every, contributions), output)
+    pieces = _pieces(latest if reload else repeat(model), data, flags)
+    write_batches(_predicted(model, pieces, contributions), output)
 
 
 @reads_data
@@ -74,99 +74,123 @@ def transform(
     if not model.terms:
         raise StreamselError(f"{model_file} has no terms to write. `streamsel show` says why.")
 
-    def written(piece: _Piece) -> "tuple[list[tuple[str, Any]], None]":
-        names = model.columns if raw else column_names(model.terms, model.classes)
-        values = model.transform(piece.rows, raw=raw).columns[-len(names) :]
-        if piece.key is not None:
-            key = piece.key.select([name for name in piece.key.column_names if name not in names])
-            names, values = [*key.column_names, *names], [*key.columns, *values]
-        return list(zip(spelt_plainly(names) if plain_names else names, values, strict=True)), None
+    names = model.columns if raw else column_names(model.terms, model.classes)
 
-    write_batches(map(written, _pieces(model, data, flags)), output)
+    def written(rows: "ss.Source", key: "pa.Table | None") -> "tuple[Columns, None]":
+        carried = [] if key is None else key.column_names
+        keys = {name: key[name] for name in carried if name not in names}
+        values = [*keys.values(), *model.transform(rows, raw=raw).columns[-len(names) :]]
+        header = spelt_plainly([*keys, *names]) if plain_names else [*keys, *names]
+        return list(zip(header, values, strict=True)), None
+
+    write_batches(
+        (written(rows, key) for rows, key, _ in _pieces(repeat(model), data, flags)), output
+    )
 
 
 def _predicted(
-    first: "ss.Model", every: Iterable[_Piece], contributions: bool
-) -> "Iterator[tuple[list[tuple[str, Any]], pa.Table | None]]":
+    first: "ss.Model", pieces: "Iterable[Piece]", contributions: bool
+) -> "Iterator[tuple[Columns, pa.Table | None]]":
     """With the columns of the `first` model, though a later one may know more classes."""
     from streamsel.model.batches import means_of
     from streamsel.model.drift import Monitor
     from streamsel.model.recipe import frame_for, linear_scores
 
     header, monitor = ["prediction", *(f"p_{label}" for label in first.classes)], Monitor(first)
-    for rows, key, model in every:
+    for rows, key, model in pieces:
         if model is not monitor.model:
             monitor.warn()
             monitor = Monitor(model)
-        means = means_of(model, linear_scores(model, monitor.check(frame_for(model, rows))))
+        frame = monitor.check(frame_for(model, rows))
+        means = means_of(model, linear_scores(model, frame))
         found = dict(prediction_columns(means, model.classes))
         columns = [(name, found[name]) for name in header if name in found]
-        if contributions:
-            columns += _contributions(model, model.contributions(rows), means)
-        yield columns, key
+        yield columns + (_contributions(model, frame, means) if contributions else []), key
     monitor.warn()
 
 
-def _contributions(
-    model: "ss.Model", table: "pa.Table", means: "NDArray[Any]"
-) -> list[tuple[str, Any]]:
+def _contributions(model: "ss.Model", frame: "Frame", means: "Floats") -> "Columns":
     """With several classes, a row's reasons are why its likeliest class beat the runner-up."""
     import numpy as np
-    import pyarrow as pa
 
-    columns = table.columns[table.num_columns - len(model.terms) :]  # It may begin with the key.
-    parts = [(term.name, column) for term, column in zip(model.terms, columns, strict=True)]
+    parts = [("(intercept)", np.tile(model.intercept, (len(means), 1)))]
+    parts += [(term.name, term.added(frame)) for term in model.terms]
     if means.ndim == 1:
-        return [("(intercept)", np.full(len(means), model.intercept)), *parts]
+        return [(name, values[:, 0]) for name, values in parts]
     rows, (first, second) = np.arange(len(means)), np.argsort(-means, 1, kind="stable").T[:2]
-    by_class = [("(intercept)", np.broadcast_to(model.intercept, means.shape))] + [
-        (name, np.reshape(lists.combine_chunks().flatten().to_numpy(), means.shape))
-        for name, lists in parts
-    ]
-    leads = [(name, values[rows, first] - values[rows, second]) for name, values in by_class]
-    return [("runner-up", pa.array(list(model.classes)).take(second)), *leads]
+    leads = [(name, values[rows, first] - values[rows, second]) for name, values in parts]
+    return [("runner-up", np.array(model.classes)[second]), *leads]
 
 
-def _pieces(
-    model: "ss.Model", data: str, flags: DataFlags, current: "Callable[[], ss.Model] | None" = None
-) -> Iterator[_Piece]:
-    """`current` gives the model for each piped block, once the block has arrived."""
+def _latest(path: str, as_is: list[str] | None) -> "Iterator[ss.Model]":
+    """At each step the model in a file, or the last good one if that is gone, damaged or unlike."""
+    from streamsel.model.recipe import vouching
+
+    def stamp() -> tuple[int, ...] | None:
+        with suppress(OSError):
+            status = os.stat(path)
+            return status.st_ino, status.st_mtime_ns, status.st_size
+        return None
+
+    read, model = stamp(), ss.load(path)
+    while True:
+        served = vouching(model, inputs.listed(as_is, model.columns))
+        yield served
+        while (now := stamp()) in (read, None):
+            yield served
+        try:
+            read = now
+            new = ss.load(path)
+            many = model.distribution.per_class
+            alike = set(model.classes) <= set(new.classes) if many else model.classes == new.classes
+            if not alike or (model.target, model.keys) != (new.target, new.keys):
+                raise StreamselError(f"{path} has another target, key or classes than before.")
+            model = new
+            log.info(f"Reloaded {path}, fitted to {model.n_rows:,} rows.")
+        except StreamselError as error:
+            warn(f"{error} The model before it goes on answering.")
+
+
+def _pieces(models: "Iterator[ss.Model]", data: str, flags: DataFlags) -> "Iterator[Piece]":
     from streamsel.connectors.rows import by_rows, row_batches
     from streamsel.connectors.tables.memory import MemorySource
     from streamsel.model.batches import batch_rows
 
-    for source, used, whole in sources(current or (lambda: model), data, flags, model.key):
-        size = batch_rows(used)
-        if whole and (source.n_rows <= size or not used.columns):
-            yield _Piece(source, flags.key_column(source, used.key), used)
+    for source, model in sources(models, data, flags, labelled=False):
+        size = batch_rows(model)
+        if source.n_rows <= size or not model.columns:
+            yield source, flags.key_column(source, model.key), model
             continue
-        key = flags.key_names(source, used.key)
-        keys = row_batches(by_rows(source, key).unconverted, key, size) if key else None
-        for table in row_batches(source, used.columns or source.names[:1], size):
-            yield _Piece(MemorySource([table]), None if keys is None else next(keys), used)
+        key = flags.key_names(source, model.key)
+        keys = row_batches(by_rows(source, key).unconverted, key, size) if key else repeat(None)
+        for table in row_batches(source, model.columns, size):
+            yield MemorySource([table]), next(keys), model
 
 
 def sources(
-    current: "Callable[[], ss.Model]", data: str, flags: DataFlags, *roles: str | None
-) -> "Iterator[tuple[ss.Source, ss.Model, bool]]":
-    """Each source, and whether it is the whole. Piped input that soon ends is read as a file is."""
-    model = current()
-    if data != "-" or flags.queries:
-        yield flags.open(data, schema=schema_for(model, *roles)), model, True
-        return
+    models: "Iterator[ss.Model]", data: str, flags: DataFlags, *, labelled: bool
+) -> "Iterator[tuple[ss.Source, ss.Model]]":
+    """All of DATA, or each piped block once it has arrived, with the next of the `models`.
+
+    Piped input that soon ends is read as a file is.
+    """
     from streamsel.connectors.files import Arrivals, arriving_format
     from streamsel.connectors.text.pipe import open_pipe
 
+    model = next(models)
+    roles = model.role_columns if labelled else [model.key]
+    schema = schema_for(model, *roles)
+    if data != "-" or flags.queries:
+        yield flags.open(data, schema=schema), model
+        return
     pipe, reading = open_pipe(data, live=True), flags.reading()
     form = arriving_format(pipe, reading, 1 + (reading.header is not False))
     pipe.drain()
     if pipe.ended or form is None:
-        yield flags.open(pipe, schema=schema_for(model, *roles)), model, True
+        yield flags.open(pipe, schema=schema), model
         return
-    arrivals = Arrivals(pipe, form, reading, flags.keyed(schema_for(model, *roles)), tolerant=False)
-    block = None
-    for block in arrivals:
-        model = current()
-        yield arrivals.source(block, flags.keyed(schema_for(model, *roles))), model, False
+    arrivals, block = Arrivals(pipe, form, reading, flags.keyed(schema), tolerant=False), None
+    for block, model in zip(arrivals, models, strict=False):
+        yield arrivals.source(block, flags.keyed(schema_for(model, *roles))), model
     if block is None:
         raise StreamselError("Standard input ended before it had a row.")

@@ -1,6 +1,8 @@
 """A saved model under review: `evaluate`, `drift`, `refit` and `check`."""
 
+from collections.abc import Iterable
 from dataclasses import replace
+from itertools import repeat
 from pathlib import Path
 from typing import Annotated
 
@@ -35,11 +37,11 @@ def evaluate(
     from streamsel.model.labelled import assessed
 
     model = _labelled_by(ss.load(model_file), target)
-    if model.distribution.censored:
-        held = assessed(model, [open_for(model, data, flags, *model.role_columns)], Roles(None))
+    if model.distribution.censored:  # Its score compares all the rows with each other.
+        tables: Iterable[ss.Source] = [open_for(model, data, flags, *model.role_columns)]
     else:
-        arriving = sources(lambda: model, data, flags, *model.role_columns)
-        held = assessed(model, (source for source, _, _ in arriving), Roles(None))
+        tables = (source for source, _ in sources(repeat(model), data, flags, labelled=True))
+    held = assessed(model, tables, Roles(None))
     if as_json:
         print_json({"n_rows": held.n_rows, **held.scores})
     else:

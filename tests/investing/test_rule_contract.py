@@ -37,8 +37,10 @@ def stream(n=300):
 
 
 def test_every_public_rule_is_covered_and_has_a_name():
-    public = {getattr(rules, name) for name in rules.__all__} - {rules.Account, rules.SpendingRule}
-    assert public == {type(rule) for rule in built_in().values()}
+    public = {value for value in vars(rules).values() if isinstance(value, type)}
+    assert public - {rules.Account, rules.SpendingRule} == {
+        type(rule) for rule in built_in().values()
+    }
 
 
 @pytest.mark.parametrize(
