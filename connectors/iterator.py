@@ -10,10 +10,10 @@ import pyarrow as pa
 
 from streamsel.connectors.reading import Reading
 from streamsel.connectors.tables.frames import array_part, as_array, is_table, table_parts
-from streamsel.connectors.tables.memory import MemorySource, arrow_columns
+from streamsel.connectors.tables.memory import MemorySource
 from streamsel.connectors.values.columns import with_types
 from streamsel.data.schema import ColumnSpec, Schema, kind_of
-from streamsel.data.source import Columns, LoadedShard, Matrix, Numbered, Shard, Source, names_of
+from streamsel.data.source import Columns, LoadedShard, Matrix, Numbered, Shard, Source
 from streamsel.errors import StreamselError, unknown
 
 #: How far ahead a column is looked for before streaming starts.
@@ -30,25 +30,23 @@ class IteratorSource(Source):
 
     def __init__(self, blocks: Iterable[Any], names: Sequence[str] | None = None) -> None:
         self._parts = map(self._typed, _parts(blocks, names))
-        self._held: deque[Columns] = deque()
-        self._held_bytes = 0
-        self._kept: dict[str, Any] = {}
+        #: Copies of the blocks that were looked ahead at, and of the columns that were read there.
+        self._held, self._kept = deque[Columns](), dict[str, Any]()
         self._specs: dict[str, ColumnSpec] = {}
-        self._n_rows: int | None = None
-        self._started = False
+        self._held_bytes, self._n_rows, self._started = 0, 0, False
 
     @property
     def names(self) -> Sequence[str]:
         """Only the columns that have been looked ahead at; the rest are not known yet."""
         if not self._held and not self._started:
             self._hold()
-        return [name for part in self._held for name in names_of(part)]
+        return [name for part in self._held for name in part.column_names]
 
     @property
     def n_rows(self) -> int:
-        if self._n_rows is None:
+        if not self._n_rows and not self._held:
             self._hold()
-        return self._n_rows or 0
+        return self._n_rows
 
     def shards(self) -> Iterator[Shard]:
         if self._started:
@@ -60,17 +58,16 @@ class IteratorSource(Source):
 
     def read(self, names: Sequence[str]) -> pa.Table:
         for part in self._held:
-            self._keep(part, names)
-        for name in names:
-            while name not in self._kept:
-                if self._started or self._held_bytes > HELD_BYTES or len(self._held) > HELD_BLOCKS:
-                    raise StreamselError(
-                        f"Column {name!r} is not in the first blocks of the iterator, which can "
-                        "be read only once. Put that column first."
-                    )
-                if not self._hold():
-                    raise unknown("column", name, self.names)
-                self._keep(self._held[-1], names)
+            self._kept |= _pick(part, [name for name in names if name not in self._kept])
+        while absent := [name for name in names if name not in self._kept]:
+            if self._started or self._held_bytes > HELD_BYTES or len(self._held) > HELD_BLOCKS:
+                raise StreamselError(
+                    f"Column {absent[0]!r} is not in the first blocks of the iterator, which can "
+                    "be read only once. Put that column first."
+                )
+            if not self._hold():
+                raise unknown("column", absent[0], self.names)
+            self._kept |= _pick(self._held[-1], absent)
         return pa.table({name: self._kept[name] for name in names})
 
     def schema(self, names: Sequence[str]) -> Schema:
@@ -85,16 +82,12 @@ class IteratorSource(Source):
         )
 
     def _hold(self) -> bool:
-        part = next(self._parts, None)
-        if part is None:
+        if (part := next(self._parts, None)) is None:
             return False
         copied = pickle.dumps(part)  # Whatever its kind, this gives both a copy and its size.
         self._held.append(pickle.loads(copied))
         self._held_bytes += len(copied)
         return True
-
-    def _keep(self, part: Columns, names: Sequence[str]) -> None:
-        self._kept.update(_pick(part, [name for name in names if name not in self._kept]))
 
     def _typed(self, part: Columns) -> Columns:
         self._n_rows = part.num_rows
@@ -102,9 +95,7 @@ class IteratorSource(Source):
         if all(kind_of(field.type) == "number" for field in fields):
             return part
         source = with_types(MemorySource([part], "the iterator"), Reading(), None)
-        for spec in source.schema(source.names).columns:
-            parse = {name: value for name, value in spec.parse.items() if name != "position"}
-            self._specs[spec.name] = ColumnSpec(spec.name, spec.kind, parse)
+        self._specs |= {spec.name: spec for spec in source.schema(source.names).columns}
         return source.read(source.names)
 
 
@@ -113,7 +104,7 @@ def collect(blocks: Iterable[Any], names: Sequence[str] | None, schema: Schema) 
     kept: dict[str, Any] = {}
     wanted = schema.names
     for part in _parts(blocks, names):
-        wanted = wanted or tuple(names_of(part)[:1])
+        wanted = wanted or tuple(part.column_names[:1])
         kept.update(_pick(part, [*wanted, *schema.vectors]))
         if len(kept) == len(wanted):
             break  # The stream may have no end.
@@ -126,7 +117,7 @@ def repeatable(source: Source) -> Source:
         return source
     columns: dict[str, Any] = {}
     for shard in source.shards():
-        copies = deepcopy(arrow_columns(shard.load(), range(len(shard.names))))
+        copies = deepcopy(shard.load().select(range(len(shard.names))).columns)
         columns.update(zip(shard.names, copies, strict=True))
     return with_types(MemorySource([pa.table(columns)], "the iterator"), Reading(), None)
 
@@ -148,8 +139,7 @@ def _parts(blocks: Iterable[Any], names: Sequence[str] | None) -> Iterator[Colum
         except StreamselError as error:
             raise StreamselError(f"Block {number} of the iterator: {error}") from error
         for part in parts:
-            labels = names_of(part)
-            if not labels:
+            if not (labels := part.column_names):
                 continue
             n_rows = part.num_rows if n_rows is None else n_rows
             for name in () if isinstance(labels, Numbered) else labels:
@@ -170,7 +160,6 @@ def _parts(blocks: Iterable[Any], names: Sequence[str] | None) -> Iterator[Colum
 
 def _pick(part: Columns, names: Sequence[str]) -> dict[str, Any]:
     """Copies of those of the named columns that `part` has."""
-    present = names_of(part)
-    found = [name for name in names if name in present]
-    columns = arrow_columns(part, [present.index(name) for name in found]) if found else []
-    return dict(zip(found, deepcopy(columns), strict=True))
+    present = part.column_names
+    found = part.select([present.index(name) for name in names if name in present])
+    return dict(zip(found.column_names, deepcopy(found.columns), strict=True))

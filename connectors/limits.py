@@ -21,15 +21,16 @@ def check_width(n_columns: int, origin: str) -> None:
         )
 
 
-def shard_spans(sizes: Iterable[float]) -> Iterator[range]:
-    """Runs of neighbouring columns, given their sizes in bytes, that each fit in a shard."""
-    start = stop = 0
-    total = 0.0
-    for size in sizes:
+def shard_spans(sizes: Iterable[float], n_rows: int = 0) -> Iterator[range]:
+    """Runs of neighbouring columns, given their sizes in bytes, that each fit in a shard.
+
+    A column counts at least as the `n_rows` of float64 that it may be widened to.
+    """
+    start, stop, total = 0, 0, 0.0
+    for size in (max(size, 8 * n_rows) for size in sizes):
         if stop > start and total + size > SHARD_BYTES:
             yield range(start, stop)
             start, total = stop, 0.0
-        stop += 1
-        total += size
+        stop, total = stop + 1, total + size
     if stop > start:
         yield range(start, stop)

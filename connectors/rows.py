@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, cast
 
+import numpy as np
 import pyarrow as pa
 
 from streamsel.connectors.spool import spool
-from streamsel.connectors.tables.memory import MemoryPart, sliced
+from streamsel.connectors.tables.memory import MemoryPart
 from streamsel.connectors.tables.source import TableSource, beside
-from streamsel.data.source import Source, contents
+from streamsel.data.source import Matrix, Source, contents
 
 _DIGESTED_CELLS = 1 << 20
 
@@ -31,15 +32,14 @@ class RowShard:
         return self.source.scan(names, size, range(self.start - self.first, self.stop - self.first))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        source, first = self.source.changed(index=None), self.first
-        held = [part.columns for part in source.parts if isinstance(part, MemoryPart)]
-        if len(held) == len(source.parts):
-            own = [
-                MemoryPart(sliced(columns, self.start - first, self.stop - first))
-                for columns in held
-            ]
-            source, first = source.changed(parts=own), self.start
-        return RowShard, (self.start, self.stop, source, first)
+        """Of data in memory it takes only its own rows along."""
+        held = [part.columns for part in self.source.parts if isinstance(part, MemoryPart)]
+        if len(held) < len(self.source.parts):
+            return RowShard, (self.start, self.stop, self.source, self.first)
+        own = (columns.slice(self.start - self.first, self.stop - self.start) for columns in held)
+        # A slice of an Arrow table would be pickled with all the rows that it was cut from.
+        parts = [MemoryPart(c if isinstance(c, Matrix) else c.take(np.arange(len(c)))) for c in own]
+        return RowShard, (self.start, self.stop, self.source.changed(parts=parts), self.start)
 
 
 def row_shards(source: Source, names: Sequence[str], least_rows: int) -> list[RowShard]:

@@ -1,19 +1,20 @@
 """Rows that arrive once, kept in a temporary file so that columns can be read many times."""
 
+import errno
 import os
 import tempfile
 import weakref
 from collections import deque
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from itertools import chain
 from pathlib import Path
+from typing import Self
 
 import pyarrow as pa
 
 from streamsel.connectors.limits import SHARD_BYTES
 from streamsel.connectors.tables.columnar import IpcStore
-from streamsel.connectors.tables.memory import MemoryPart
+from streamsel.connectors.tables.memory import MemorySource
 from streamsel.connectors.tables.source import TableSource
 from streamsel.errors import StreamselError
 
@@ -22,29 +23,27 @@ BATCH_BYTES = 16 << 20
 
 
 class Scratch:
-    """A private temporary file, removed when this object is collected or at exit."""
+    """A private temporary file, written in a `with` block. It lasts as long as this object."""
 
-    def __init__(self) -> None:
-        with scratch_space():
-            descriptor, self.path = tempfile.mkstemp(prefix="streamsel-")
+    def __enter__(self) -> Self:
+        descriptor, self.path = tempfile.mkstemp(prefix="streamsel-")
         os.close(descriptor)
-        self.remove = weakref.finalize(self, _remove, self.path, os.getpid())
+        self._remove = weakref.finalize(self, _remove, self.path, os.getpid())
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is not None:
+            self._remove()
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise StreamselError(
+                f"Cannot write a temporary file: {error.strerror or error}. "
+                "Set TMPDIR to a folder with enough free space."
+            ) from error
 
 
 def _remove(path: str, owner: int) -> None:
     if os.getpid() == owner:  # A forked worker inherits the finalizer.
         Path(path).unlink(missing_ok=True)
-
-
-@contextmanager
-def scratch_space() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise StreamselError(
-            f"Cannot write a temporary file: {error.strerror or error}. "
-            "Set TMPDIR to a folder with enough free space."
-        ) from error
 
 
 class _SpooledStore(IpcStore):
@@ -61,9 +60,7 @@ def hold(tables: Iterable[pa.Table], schema: pa.Schema, origin: str) -> TableSou
         if (size := size + table.get_total_buffer_size()) > SHARD_BYTES:
             released = chain((held.popleft() for _ in range(len(held))), rest)
             return spool((b for one in released for b in one.to_batches()), schema, origin=origin)
-    return TableSource(
-        [MemoryPart(pa.concat_tables(held) if held else schema.empty_table())], origin
-    )
+    return MemorySource([pa.concat_tables(held) if held else schema.empty_table()], origin)
 
 
 def spool(
@@ -75,31 +72,13 @@ def spool(
     """
     plain = (f.with_type(pa.string()) if pa.types.is_dictionary(f.type) else f for f in schema)
     schema = pa.schema(plain, schema.metadata)
-    scratch = Scratch()
-    try:
-        with pa.OSFile(scratch.path, "wb") as file:
-            with scratch_space():
-                writer = pa.ipc.new_file(file, schema)
-            # Only the writes are guarded: an OSError of the producer's is not about disk space.
-            for table in _merged(batches, schema):
-                with scratch_space():
-                    writer.write_table(table)
-            with scratch_space():
-                writer.close()
-        return TableSource([_SpooledStore(scratch.path, origin, owner=scratch)], origin)
-    except BaseException:
-        scratch.remove()
-        raise
-
-
-def _merged(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator[pa.Table]:
-    pending: list[pa.RecordBatch] = []
-    size = 0
-    for batch in batches:
-        pending.append(batch if batch.schema.equals(schema) else batch.cast(schema))
-        size += batch.get_total_buffer_size() + 256 * batch.num_columns
-        if size >= BATCH_BYTES:
-            yield pa.Table.from_batches(pending, schema).combine_chunks()
-            pending, size = [], 0
-    if pending:
-        yield pa.Table.from_batches(pending, schema).combine_chunks()
+    with Scratch() as scratch, pa.OSFile(scratch.path, "wb") as file:
+        writer, pending, size = pa.ipc.new_file(file, schema), [], 0
+        for batch in batches:
+            pending.append(batch if batch.schema.equals(schema) else batch.cast(schema))
+            if (size := size + batch.get_total_buffer_size() + 256 * len(schema)) >= BATCH_BYTES:
+                writer.write_table(pa.Table.from_batches(pending, schema).combine_chunks())
+                pending, size = [], 0
+        writer.write_table(pa.Table.from_batches(pending, schema).combine_chunks())
+        writer.close()
+    return TableSource([_SpooledStore(scratch.path, origin, owner=scratch)], origin)

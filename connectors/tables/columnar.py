@@ -4,7 +4,7 @@ import hashlib
 import mmap
 import os
 import re
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -22,6 +22,7 @@ import pyarrow.compute as pc
 from streamsel.connectors.limits import check_width, shard_spans
 from streamsel.connectors.reading import explained
 from streamsel.connectors.tables.cells import ordinary
+from streamsel.connectors.tables.source import Part
 from streamsel.data.source import Shard
 from streamsel.errors import StreamselError
 
@@ -33,8 +34,8 @@ _WIDE = 500
 _BUFFER_BYTES = 1 << 16
 
 
-class Store(ABC):
-    """An open file or folder as a part of a source, with its metadata parsed once."""
+class Store(Part):
+    """An open file or folder, with its metadata parsed once."""
 
     #: What messages call it, and its format.
     origin: str
@@ -43,20 +44,16 @@ class Store(ABC):
     def _describe(self, schema: pa.Schema, groups: Iterable[int]) -> None:
         """`groups` are the numbers of rows that are stored together."""
         check_width(len(schema), self.origin)
-        self._starts = [0, *accumulate(groups)]
+        self.cuts = self._starts = [0, *accumulate(groups)]
         self.n_rows = self._starts[-1]
-        self.cuts: Sequence[int] = self._starts
         # pandas saves row labels under such names; they are not data.
         fields = (field for field in schema if not field.name.startswith("__index_level_"))
         self.schema = ordinary(pa.Table.from_batches([], pa.schema(fields, schema.metadata))).schema
-        self.names: Sequence[str] = self.schema.names
+        self.names = self.schema.names
 
     @abstractmethod
     def _batches(self, names: Sequence[str], groups: range, size: int) -> Iterator[pa.RecordBatch]:
         """The rows of some groups, at most `size` at a time."""
-
-    def type(self, position: int) -> pa.DataType:
-        return self.schema.field(position).type
 
     def scan(self, positions: Sequence[int], rows: range, size: int) -> Iterator[pa.Table]:
         names = [self.names[at] for at in positions]
@@ -70,12 +67,7 @@ class Store(ABC):
                     return
 
     def shards(self) -> Iterator[Shard]:
-        return (
-            _StoredShard(self, span, self.names[span.start : span.stop]) for span in self._spans
-        )
-
-    def fingerprint(self) -> str | None:
-        return None
+        return (_StoredShard(self, s, self.names[s.start : s.stop]) for s in self._spans)
 
     def _stored_bytes(self, names: Iterable[str]) -> Counter[str]:
         """The decoded sizes of whole columns, where the file records them."""
@@ -84,9 +76,7 @@ class Store(ABC):
     @cached_property
     def _spans(self) -> list[range]:
         """A sample misses long values further down, and a file's record misses repeated ones."""
-        varying = [
-            at for at, held in enumerate(self.schema.types) if not pa.types.is_primitive(held)
-        ]
+        varying = [at for at, t in enumerate(self.schema.types) if not pa.types.is_primitive(t)]
         sizes = self._stored_bytes(self.names[at] for at in varying)
         step = max(16, len(varying) // 16)
         for start in range(0, len(varying), step) if self.n_rows else ():
@@ -94,8 +84,7 @@ class Store(ABC):
             sample = next(filter(len, tables))
             for name, column in zip(sample.column_names, sample.columns, strict=True):
                 sizes[name] = max(sizes[name], column.nbytes * self.n_rows // len(column))
-        # Narrow types count as the float64 that they may be widened to.
-        return list(shard_spans(max(sizes[name], 8 * self.n_rows) for name in self.names))
+        return list(shard_spans((sizes[name] for name in self.names), self.n_rows))
 
 
 @dataclass(frozen=True)
@@ -248,7 +237,7 @@ class ParquetStore(_PathStore):
             own = [name for name in names if name in file.names] or file.schema.names[:1]
             with file.reader() as reader:
                 for batch in reader.iter_batches(size, [group], own, size >= self.n_rows):
-                    for name in (name for name in names if name not in file.names):
+                    for name in set(names) - file.names:
                         batch = batch.append_column(
                             name, pa.repeat(file.keys.get(name), len(batch))
                         )

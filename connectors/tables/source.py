@@ -1,5 +1,6 @@
 """The one source for files and tables: parts side by side, whose cells are converted as read."""
 
+from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -7,7 +8,7 @@ from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass
 from itertools import accumulate, groupby, islice
-from typing import Any, Protocol
+from typing import Any
 
 import pyarrow as pa
 
@@ -23,7 +24,7 @@ from streamsel.errors import StreamselError, unknown
 _SCAN_ROWS = 1 << 16
 
 
-class Part(Protocol):
+class Part(ABC):
     """Some columns with all their rows, in memory or in a file. Threads may share it."""
 
     names: Sequence[str]
@@ -31,17 +32,21 @@ class Part(Protocol):
     #: Empty for a matrix of numbers, whose columns may be too many to list.
     schema: pa.Schema
     #: The rows at which a scan starts cheaply; none if it can start anywhere.
-    cuts: Sequence[int]
+    cuts: Sequence[int] = ()
 
-    def type(self, position: int) -> pa.DataType: ...
+    def type(self, position: int) -> pa.DataType:
+        return self.schema.field(position).type
 
+    @abstractmethod
     def scan(self, positions: Sequence[int], rows: range, size: int) -> Iterator[pa.Table]:
         """The columns at distinct, rising positions, at most `size` of `rows` at a time."""
 
+    @abstractmethod
     def shards(self) -> Iterator[Shard]: ...
 
     def fingerprint(self) -> str | None:
         """A digest of the stored bytes, if they identify the data."""
+        return None
 
 
 class TableSource(Source):
@@ -63,15 +68,9 @@ class TableSource(Source):
         #: Columns that are no candidates, but can still be read by name, as a key or a target.
         self.unlisted: Collection[str] = ()
         self._starts = [0, *accumulate(len(part.names) for part in parts)]
-        first, later = parts[0].names if parts else [], [n for p in parts[1:] for n in p.names]
-        if isinstance(first, Numbered):
-            self._names: Sequence[str] = _NumberedThen(first, later) if later else first
-            self._positions = {name: at for at, name in enumerate(later, len(first))}
-            return
-        self._names = [*first, *later]
-        self._positions = {name: at for at, name in enumerate(self._names)}
-        if len(self._positions) < len(self._names):
-            raise repeated_name(*Counter(self._names).most_common(1)[0], origin)
+        self._names = _Names(parts)
+        if len(self._names.positions) < len(self._names.listed):
+            raise repeated_name(*Counter(self._names.listed).most_common(1)[0], origin)
 
     def changed(self, *, parts: Sequence[Part] | None = None, **attributes: Any) -> "TableSource":
         """A copy with other attributes, or other parts."""
@@ -82,7 +81,10 @@ class TableSource(Source):
 
     @property
     def names(self) -> Sequence[str]:
-        return [n for n in self._names if n not in self.unlisted] if self.unlisted else self._names
+        if self._names.numbered:
+            return self._names if self._names.listed else self._names.numbered
+        listed = self._names.listed
+        return [name for name in listed if name not in self.unlisted] if self.unlisted else listed
 
     @property
     def n_rows(self) -> int:
@@ -102,8 +104,7 @@ class TableSource(Source):
         return {field.name: field.type for part in self.parts for field in part.schema}
 
     def has(self, name: str) -> bool:
-        first = self.parts[0].names if self.parts else ()
-        return name in self._positions or (isinstance(first, Numbered) and name in first)
+        return name in self._names
 
     def type_of(self, name: str) -> pa.DataType:
         held, parser = self._held_type(name), self._parser(name)
@@ -126,20 +127,17 @@ class TableSource(Source):
         size = size or min(_SCAN_ROWS, 1 + limits.SHARD_BYTES // (8 * len(names)))
         rows = range(self.n_rows) if rows is None else rows
         scans = [rebatched(part.scan(at, rows, size), size) for part, at in self._places(names)]
+        parsers = self._parsers(names)
         for start, *tables in zip(rows[::size], *scans, strict=True):
             found = {n: c for t in tables for n, c in zip(t.column_names, t.columns, strict=True)}
-            for name, column in found.items():
-                if parser := self._parser(name):
-                    found[name] = parser.convert(column, name, self.origin, start)
-            yield pa.table({name: found[name] for name in names})
+            yield converted({name: found[name] for name in names}, parsers, self.origin, start)
 
     def on_disk(self, names: Sequence[str]) -> "TableSource":
         return self
 
     def resolved(self, names: Iterable[str]) -> "TableSource":
         """A copy for these columns, which has nothing left to guess and so can be pickled."""
-        parsers = {name: found for name in names if (found := self._parser(name))}
-        return self.changed(parsers=parsers, guess=None)
+        return self.changed(parsers=self._parsers(names), guess=None, index=None)
 
     def as_written(self, name: str) -> Any:
         written = self.unconverted.read([name]).column(0)
@@ -172,6 +170,9 @@ class TableSource(Source):
             self.parsers[name] = self.guess(name)
         return self.parsers.get(name)
 
+    def _parsers(self, names: Iterable[str]) -> dict[str, ColumnParser]:
+        return {name: parser for name in names if (parser := self._parser(name))}
+
     def _held_type(self, name: str) -> pa.DataType:
         ((part, (position,)),) = self._places([name])
         return part.type(position)
@@ -187,32 +188,32 @@ class TableSource(Source):
             known = islice(self._names, 20_000)
             alike = [other for other in known if other.casefold() == str(name).casefold()]
             raise unknown(f"column in {self.origin} named", name, alike or self._names)
-        return self._positions[name] if name in self._positions else self._names.index(name)
+        return self._names.index(name)
 
 
-@dataclass(frozen=True)
-class _NumberedThen(Sequence[str]):
-    """Millions of numbered columns, which are never listed, and then a few with names."""
+class _Names(Sequence[str]):
+    """Those of some parts. The first part may have millions of numbered ones, never listed."""
 
-    numbered: Numbered
-    named: list[str]
+    def __init__(self, parts: Sequence[Part]) -> None:
+        every = [part.names for part in parts]
+        self.numbered = every.pop(0) if every and isinstance(every[0], Numbered) else ()
+        self.listed = [name for names in every for name in names]
+        self.positions = {name: at for at, name in enumerate(self.listed, len(self.numbered))}
 
     def __len__(self) -> int:
-        return len(self.numbered) + len(self.named)
+        return len(self.numbered) + len(self.listed)
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
             return [self[at] for at in range(len(self))[index]]
         beyond = range(len(self))[index] - len(self.numbered)
-        return self.numbered[beyond] if beyond < 0 else self.named[beyond]
+        return self.numbered[beyond] if beyond < 0 else self.listed[beyond]
 
     def __contains__(self, name: object) -> bool:
-        return name in self.numbered or name in self.named
+        return name in self.positions or name in self.numbered
 
     def index(self, name: Any, start: int = 0, stop: int | None = None) -> int:
-        if name in self.numbered:
-            return self.numbered.index(name)
-        return len(self.numbered) + self.named.index(name)
+        return self.positions[name] if name in self.positions else self.numbered.index(name)
 
 
 def beside(sources: Sequence[TableSource], origin: str) -> TableSource:
@@ -220,6 +221,16 @@ def beside(sources: Sequence[TableSource], origin: str) -> TableSource:
     parsers = {name: one for source in sources for name, one in source.parsers.items()}
     parts = [part for source in sources for part in source.parts]
     return TableSource(parts, origin).changed(parsers=parsers)
+
+
+def converted(
+    columns: Mapping[str, Any], parsers: Mapping[str, ColumnParser], origin: str, start: int = 0
+) -> pa.Table:
+    """`start` is the number of rows above these."""
+    changed = {
+        n: parsers[n].convert(c, n, origin, start) for n, c in columns.items() if n in parsers
+    }
+    return pa.table({**columns, **changed})
 
 
 def converted_shards(
@@ -254,9 +265,7 @@ class _ConvertedShard:
         loaded = self.base.load()
         places = {name: at for at, name in enumerate(self.base.names)}
         columns = {name: loaded.column(places[name]) for name in self.names}
-        for name in columns.keys() & self.parsers.keys():
-            columns[name] = self.parsers[name].convert(columns[name], name, self.origin)
-        return pa.table(columns)
+        return converted(columns, self.parsers, self.origin)
 
 
 def _form(held: pa.DataType) -> str:

@@ -21,7 +21,7 @@ import pyarrow as pa
 
 from streamsel.connectors.limits import MAX_ROW_BYTES
 from streamsel.connectors.reading import explained, option
-from streamsel.connectors.spool import Scratch, scratch_space
+from streamsel.connectors.spool import Scratch
 from streamsel.errors import StreamselError
 
 BLOCK_BYTES = 1 << 20
@@ -80,8 +80,7 @@ class Pipe(io.RawIOBase):
     def saved(self) -> str:
         """The path of a file with all the content. A copy lasts as long as `scratch`."""
         if self.path is None:
-            self.scratch = Scratch()
-            with scratch_space(), open(self.scratch.path, "wb") as copy:
+            with Scratch() as self.scratch, open(self.scratch.path, "wb") as copy:
                 shutil.copyfileobj(self, copy, BLOCK_BYTES)
             self.path = self.scratch.path
         return self.path

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from streamsel.connectors.reading import Reading
 from streamsel.connectors.spool import hold
 from streamsel.connectors.tables.cells import is_list
-from streamsel.connectors.tables.memory import MemoryPart, numeric_column
+from streamsel.connectors.tables.memory import MemoryPart
 from streamsel.connectors.tables.source import Part, TableSource
 from streamsel.connectors.values import bulk
 from streamsel.connectors.values.dates import Moment
@@ -26,6 +26,7 @@ from streamsel.connectors.values.profile import Profile
 from streamsel.connectors.values.words import FALSE, MISSING, TRUE, tidied
 from streamsel.data.frame import as_labels, as_numbers, zone_of
 from streamsel.data.schema import Schema, is_text, kind_of
+from streamsel.data.source import Matrix
 from streamsel.errors import StreamselError, warn
 
 _VECTOR_ROWS = 1 << 14
@@ -248,4 +249,4 @@ def _spread(vectors: Any, types: pa.Schema) -> pa.Table:
     values = np.full((len(types), len(vectors)), np.nan)
     numbers = as_numbers(pc.list_flatten(vectors), types.names[0]).reshape(-1, len(types))
     values[:, np.asarray(vectors.is_valid())] = numbers.T
-    return pa.table(list(map(numeric_column, values)), schema=types)
+    return Matrix(types.names, values.T).select(range(len(types)))

@@ -5,10 +5,12 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias, overload
+from operator import attrgetter
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from streamsel.data.schema import ColumnSpec, Schema, kind_of
 from streamsel.errors import StreamselError, unknown
@@ -23,11 +25,7 @@ class Numbered(Sequence[str]):
     def __len__(self) -> int:
         return len(self.numbers)
 
-    @overload
-    def __getitem__(self, index: int) -> str: ...
-    @overload
-    def __getitem__(self, index: slice) -> "Numbered": ...
-    def __getitem__(self, index: int | slice) -> "str | Numbered":
+    def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
             return Numbered(self.numbers[index])
         return f"x{self.numbers[index]}"
@@ -46,7 +44,8 @@ class Numbered(Sequence[str]):
 class Matrix:
     """Numeric columns held together: a 2-D array in any layout, or a SciPy CSC matrix.
 
-    NaN marks a missing value. An absent entry of a sparse matrix is 0.
+    NaN marks a missing value. An absent entry of a sparse matrix is 0. The methods are those of
+    an Arrow table, so that either can be read without asking which it is.
     """
 
     names: Sequence[str]
@@ -56,18 +55,43 @@ class Matrix:
     def num_rows(self) -> int:
         return int(self.values.shape[0])
 
-    def column(self, position: int) -> pa.Array:
-        if isinstance(self.values, np.ndarray):
-            return pa.array(self.values[:, position], from_pandas=True)
-        return pa.array(self.values[:, [position]].toarray().ravel(), from_pandas=True)
+    @property
+    def column_names(self) -> Sequence[str]:
+        return self.names
+
+    def column(self, position: int) -> pa.ChunkedArray:
+        return self.select([position]).column(0)
+
+    def slice(self, start: int, length: int) -> "Matrix":
+        whole = length == self.num_rows  # A slice of a sparse matrix is a copy.
+        return self if whole else Matrix(self.names, self.values[start : start + length])
+
+    def select(self, positions: Sequence[int]) -> pa.Table:
+        values = self.values
+        if not isinstance(values, np.ndarray):
+            columns = values[:, positions].toarray(order="F").T
+        elif values.strides[0] == values.itemsize or not positions:
+            columns = [values[:, position] for position in positions]
+        else:
+            # Gathering a band of rows at a time visits each cache line of a row-major array once.
+            columns = np.empty((len(positions), len(values)), values.dtype)
+            index, band = np.asarray(positions), max(16, (1 << 15) // len(positions))
+            for start in range(0, len(values), band):
+                columns[:, start : start + band] = values[start : start + band, index].T
+        return pa.table(list(map(_with_nulls, columns)), names=[self.names[at] for at in positions])
+
+
+def _with_nulls(values: NDArray[Any]) -> pa.Array:
+    """An Arrow view of a 1-D array, with null for NaN. `pa.array` would import pandas."""
+    absent = values != values
+    valid = pa.py_buffer(np.packbits(~absent, bitorder="little")) if absent.any() else None
+    data = np.packbits(values, bitorder="little") if values.dtype == bool else values
+    buffers = [valid, pa.py_buffer(np.ascontiguousarray(data))]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
 
 
 #: Some columns in memory, with all their rows.
 Columns: TypeAlias = pa.Table | Matrix
-
-
-def names_of(columns: Columns) -> Sequence[str]:
-    return columns.names if isinstance(columns, Matrix) else list(columns.column_names)
 
 
 class Shard(Protocol):
@@ -90,7 +114,7 @@ class LoadedShard:
 
     @property
     def names(self) -> Sequence[str]:
-        return names_of(self.columns)
+        return self.columns.column_names
 
     def load(self) -> Columns:
         return self.columns
@@ -160,37 +184,22 @@ class Source(ABC):
         return digest.hexdigest()
 
 
+def _forwarded(name: str) -> Any:
+    return property(attrgetter(f"inner.{name}"))
+
+
 class ForwardingSource(Source):
     """A source that leaves to `inner` whatever it does not do itself."""
 
     inner: Source
-
-    def shards(self) -> Iterator[Shard]:
-        return self.inner.shards()
-
-    @property
-    def notes(self) -> Sequence[str]:
-        return self.inner.notes
-
-    @property
-    def names(self) -> Sequence[str]:
-        return self.inner.names
-
-    @property
-    def n_rows(self) -> int:
-        return self.inner.n_rows
-
-    def read(self, names: Sequence[str]) -> pa.Table:
-        return self.inner.read(names)
-
-    def as_written(self, name: str) -> Any:
-        return self.inner.as_written(name)
-
-    def schema(self, names: Sequence[str]) -> Schema:
-        return self.inner.schema(names)
-
-    def fingerprint(self) -> str:
-        return self.inner.fingerprint()
+    notes = _forwarded("notes")
+    names = _forwarded("names")
+    n_rows = _forwarded("n_rows")
+    shards = _forwarded("shards")
+    read = _forwarded("read")
+    as_written = _forwarded("as_written")
+    schema = _forwarded("schema")
+    fingerprint = _forwarded("fingerprint")
 
 
 def index_of(values: Any) -> Any:

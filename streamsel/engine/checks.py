@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 
 from streamsel.connectors.rows import row_batches
-from streamsel.connectors.tables.memory import arrow_columns
 from streamsel.data.frame import Floats, as_numbers, take
 from streamsel.data.schema import Kind, kind_of
-from streamsel.data.source import Columns, Matrix, Source, names_of
+from streamsel.data.source import Columns, Matrix, Source
 from streamsel.engine.column_checks import Copies, are_sentences, may_be_labels, whole_numbers_are
 from streamsel.errors import abridged, log
 from streamsel.inference.roles import TARGET_ROLES, RoleColumns, Roles
@@ -80,7 +79,7 @@ def check_columns(
     rows = np.unique(sample.rows[:: 1 + len(sample) // _SOME_ROWS])
     for shard in source.shards():
         columns = shard.load()
-        names = names_of(columns)
+        names = columns.column_names
         for at in (at for at in copies.suspects(columns) if names[at] not in settled):
             if copies.includes(take(columns.column(at), sample.rows), names[at]):
                 found[names[at]] = "copy"
@@ -148,7 +147,7 @@ def _whole_numbers(
     columns: Columns, wanted: Collection[str], rows: Indices
 ) -> Iterator[tuple[str, Floats]]:
     """Those of the `wanted` columns whose first values are whole, on these rows."""
-    names = names_of(columns)
+    names = columns.column_names
     ends = dict.fromkeys([*range(len(names))[:_DESCRIBED], *range(len(names))[-_DESCRIBED:]])
     positions = [at for at in ends if names[at] in wanted]
     if isinstance(columns, Matrix):
@@ -157,7 +156,7 @@ def _whole_numbers(
         head = columns.values[:_HEAD_ROWS, positions].astype(float)
         fractions = (head != np.rint(head)) & ~np.isnan(head)
         positions = np.compress(~fractions.any(axis=0), positions).tolist()
-    found = arrow_columns(columns, positions) if positions else []
+    found = columns.select(positions).columns
     for at, column in zip(positions, found, strict=True):
         name, numeric = names[at], kind_of(column.type) == "number"
         if numeric and may_be_labels(name, as_numbers(column[:_HEAD_ROWS], name)):

@@ -1,3 +1,4 @@
+import errno
 import gc
 import os
 import pickle
@@ -105,6 +106,15 @@ def test_a_failed_spool_leaves_no_file_and_keeps_the_error(tmp_path, monkeypatch
     with pytest.raises(ConnectionError):
         spool(batches(), pa.schema({"a": pa.int64()}))
     assert os.listdir(tmp_path) == []
+
+
+def test_a_full_disk_names_the_remedy(monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(pa.ipc, "new_file", full)
+    with pytest.raises(StreamselError, match=r"No space left.*TMPDIR"):
+        spool([], pa.schema({"a": pa.int64()}))
 
 
 def test_an_empty_spool():

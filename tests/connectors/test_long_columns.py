@@ -1,6 +1,7 @@
 """Long text files and queries are typed, and read by rows, without any column being held whole."""
 
 import datetime as dt
+import pickle
 import sqlite3
 from contextlib import closing
 
@@ -12,7 +13,7 @@ import streamsel as ss
 from streamsel.connectors import limits, spool
 from streamsel.connectors.database import results
 from streamsel.connectors.opening import open_source
-from streamsel.connectors.rows import fingerprint_by_rows, row_batches
+from streamsel.connectors.rows import fingerprint_by_rows, row_batches, row_shards
 from streamsel.connectors.tables import columnar
 from streamsel.connectors.text import pipe
 from streamsel.connectors.values import bulk
@@ -114,3 +115,12 @@ def test_a_fingerprint_follows_the_last_row(tmp_path, lengthen):
     assert fingerprint_by_rows(open_source(path)) == before
     path.write_text(path.read_text().replace("12:00:00", "13:00:00"))
     assert fingerprint_by_rows(open_source(path)) != before
+
+
+@pytest.mark.parametrize("held", [np.array, lambda values: pa.table(list(values.T), ["x0", "x1"])])
+def test_a_shard_of_rows_in_memory_is_sent_without_the_others(held):
+    values = np.random.default_rng(0).random((20_000, 2))
+    sent = pickle.dumps(row_shards(open_source(held(values)), ["x1"], 1000)[3])
+    assert len(sent) < values.nbytes / 10
+    (batch,) = pickle.loads(sent).batches(["x1"], 1000)
+    assert batch["x1"].to_pylist() == values[3000:4000, 1].tolist()
