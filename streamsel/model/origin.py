@@ -21,7 +21,7 @@ class Origin:
     #: The options that were not left at their defaults, written for people.
     options: dict[str, str]
     seed: int
-    dropped: list[str]
+    dropped: tuple[str, ...]
 
 
 def origin_of(
@@ -30,7 +30,7 @@ def origin_of(
     """`given` holds the arguments of a selection, and `defaults` those of its options."""
     written = {name: _written(name, given[name]) for name in defaults if name not in _LEFT_OUT}
     options = {name: text for name, text in written.items() if text != repr(defaults[name])}
-    return Origin(version, _source(given["data"]), options, int(given["seed"]), list(dropped))
+    return Origin(version, _source(given["data"]), options, int(given["seed"]), tuple(dropped))
 
 
 def _source(data: Any) -> str:

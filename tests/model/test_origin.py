@@ -13,7 +13,7 @@ def test_a_model_says_what_made_it_without_its_folder_or_its_arrays(tmp_path):
     model = ss.select(tmp_path / "rows.parquet", "y", drop="id", seed=3, **options)
     origin = model.refit(tmp_path / "rows.parquet", weights=np.exp(x)).origin
     assert (origin.version, origin.source) == (ss.__version__, "rows.parquet")
-    assert (origin.seed, origin.dropped) == (3, ["id"])
+    assert (origin.seed, origin.dropped) == (3, ("id",))
     written = {"alpha": "0.1", "weights": "an array", "force": "['x']", "generate": "False"}
     assert origin.options == written
 

@@ -6,10 +6,9 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
-import numpy as np
-
 from streamsel.data.dialect import Dialect
 from streamsel.data.frame import Floats, Frame
+from streamsel.data.records import fields_from, record_of
 from streamsel.data.storage import Json
 from streamsel.errors import StreamselError
 
@@ -99,12 +98,11 @@ class Expression(ABC):
         raise StreamselError(f"{dialect.name} cannot compute the term {self.name!r}.")
 
     def parameters(self) -> Json:
-        fields = dataclasses.fields(self)  # type: ignore[arg-type]
-        return {field.name: _encode(getattr(self, field.name)) for field in fields}
+        return record_of(self)
 
     @classmethod
     def restore(cls, parameters: Json) -> Self:
-        return cls(**{name: _decode(value) for name, value in parameters.items()})
+        return cls(**fields_from(cls, parameters, Expression))
 
     def to_json(self) -> Json:
         if _KINDS.get(getattr(self, "kind", "")) is None:
@@ -217,17 +215,3 @@ def _held(expression: Any) -> dict[str, Any]:
         for name, value in values.items()
         if dataclasses.is_dataclass(value[0] if isinstance(value, tuple) and value else value)
     }
-
-
-def _encode(value: Any) -> Any:
-    if isinstance(value, Expression):
-        return value.to_json()
-    if isinstance(value, np.generic):
-        return value.item()
-    return [_encode(item) for item in value] if isinstance(value, tuple | list) else value
-
-
-def _decode(value: Any) -> Any:
-    if isinstance(value, dict):
-        return Expression.from_json(value)
-    return tuple(_decode(item) for item in value) if isinstance(value, list) else value

@@ -1,9 +1,9 @@
 """Values held at the nodes of one or two axes: a curve, a table of levels, or a surface."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +11,6 @@ import pyarrow.compute as pc
 
 from streamsel.data.dialect import Dialect
 from streamsel.data.frame import Floats, Frame
-from streamsel.data.storage import Json
 from streamsel.features.expressions.expression import Expression
 from streamsel.features.expressions.notation import exact, operand
 from streamsel.features.expressions.variables import Column, TimePart, Variable, finite_sql
@@ -163,19 +162,6 @@ class Grid(Expression, kind="grid"):
             if size > _ROUNDING * sizes[0]
         )
         return dialect.total(list(products))
-
-    def parameters(self) -> Json:
-        return {"axes": [asdict(axis) for axis in self.axes], "values": list(self.values)}
-
-    @classmethod
-    def restore(cls, parameters: Json) -> Self:
-        axes = tuple(
-            Labels(axis["column"], tuple(axis["labels"]))
-            if "labels" in axis
-            else Knots(**axis | {"at": tuple(axis["at"])})
-            for axis in parameters["axes"]
-        )
-        return cls(axes, tuple(parameters["values"]))
 
 
 def _interpolated(table: Floats, places: Sequence[Places], *chosen: Indices) -> Floats:

@@ -9,7 +9,6 @@ import pyarrow.compute as pc
 from streamsel.data.dialect import Dialect
 from streamsel.data.frame import Floats, Frame
 from streamsel.data.schema import Kind
-from streamsel.data.storage import Json
 from streamsel.errors import FEWEST_NAMED
 from streamsel.features.expressions.expression import Expression, Indicator, OfColumn
 from streamsel.features.expressions.notation import operand
@@ -89,9 +88,6 @@ class Missing(OfColumn, Indicator, kind="missing"):
         read = frame.seconds if self.of == "time" else frame.numbers
         values = read(self.column)
         return (~np.isfinite(values) if self.infinite else np.isnan(values)).astype(float)
-
-    def parameters(self) -> Json:
-        return {name: value for name, value in super().parameters().items() if value is not False}
 
     def sql(self, dialect: Dialect) -> str:
         read = {"category": dialect.label, "time": dialect.seconds}.get(self.of, dialect.number)

@@ -1,14 +1,13 @@
 """The terms of a smooth model: the whole effect of a column, of a pair, or of all that is left."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar, Self
+from typing import ClassVar
 
 import numpy as np
 
 from streamsel.data.dialect import Dialect
 from streamsel.data.frame import Floats, Frame
-from streamsel.data.storage import Json
 from streamsel.features.expressions.expression import Expression
 from streamsel.features.expressions.grids import Grid
 from streamsel.features.expressions.notation import exact, operand
@@ -70,14 +69,6 @@ class Shape(Expression, kind="shape"):
         ]
         grids = [grid.sql(dialect) for grid in self.grids]
         return dialect.total([dialect.literal(-self.centre), *grids, *parts])
-
-    def parameters(self) -> Json:
-        return super().parameters() | {"outline": asdict(self.outline)}
-
-    @classmethod
-    def restore(cls, parameters: Json) -> Self:
-        outline = Outline(**{name: tuple(v) for name, v in parameters["outline"].items()})
-        return super().restore(parameters | {"outline": outline})
 
 
 class Background(Shape, kind="background"):

@@ -8,7 +8,6 @@ import numpy as np
 from streamsel.data.dialect import Dialect
 from streamsel.data.frame import Floats, Frame
 from streamsel.data.schema import kind_of
-from streamsel.data.storage import Json
 from streamsel.features.expressions.expression import OfColumn
 from streamsel.features.expressions.notation import exact, operand, short
 
@@ -77,14 +76,6 @@ class Variable(OfColumn):
     def formula(self) -> str:
         read = f"finite({self.bare})" if self.fills_infinite else self.bare
         return f"clip(fill({read}, {exact(self.fill)}), {exact(self.low)}, {exact(self.high)})"
-
-    def parameters(self) -> Json:
-        """Without the options that change nothing."""
-        saved = super().parameters()
-        saved["trained"] = any(self.cuts) and saved["trained"]
-        return {
-            name: value for name, value in saved.items() if value is not False and value is not None
-        }
 
     def evaluate(self, frame: Frame) -> Floats:
         return self.limit(self.read(frame))

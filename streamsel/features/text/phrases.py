@@ -2,14 +2,12 @@
 
 import json
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 import pyarrow.compute as pc
 
 from streamsel.data.dialect import Dialect
 from streamsel.data.frame import Floats, Frame
-from streamsel.data.storage import Json
 from streamsel.errors import StreamselError
 from streamsel.features.expressions.expression import Indicator, OfColumn
 from streamsel.features.expressions.notation import exact, operand
@@ -34,16 +32,6 @@ class TextTerm(OfColumn):
         notes += [repr(tokenizer.pattern)] if tokenizer.pattern else []
         notes += [] if tokenizer.fold else ["case kept"]
         return f"{self.name} [{', '.join(notes)}]" if notes else self.name
-
-    def parameters(self) -> Json:
-        return super().parameters() | {"tokenizer": self.tokenizer._asdict()}
-
-    @classmethod
-    def restore(cls, parameters: Json) -> Self:
-        tokenizer = Tokenizer(**parameters["tokenizer"])
-        tokenizer.splitter()  # A missing tokenizer is refused on loading, not at the first row.
-        fields = {k: tuple(v) if isinstance(v, list) else v for k, v in parameters.items()}
-        return cls(**fields | {"tokenizer": tokenizer})  # type: ignore[arg-type]
 
     def _has(self, text: str) -> str:
         return f"{operand(self.column)} has {json.dumps(text, ensure_ascii=False)}"

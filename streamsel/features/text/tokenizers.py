@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
 from typing import NamedTuple
 
+from streamsel.data.storage import Json
 from streamsel.errors import StreamselError
 from streamsel.features.text import portable
 
@@ -59,6 +60,15 @@ class Tokenizer(NamedTuple):
             "re.compile(…), or the name of a function after "
             "ss.generators.register_tokenizer(name, function)."
         )
+
+    def to_json(self) -> Json:
+        return self._asdict()
+
+    @classmethod
+    def from_json(cls, saved: Json) -> "Tokenizer":
+        tokenizer = cls(**saved)
+        tokenizer.splitter()  # One that is not registered is refused now, not at the first row.
+        return tokenizer
 
     def splitter(self) -> Callable[[str], list[str]]:
         """The function that tokenizes a text. An empty token ends a phrase."""
