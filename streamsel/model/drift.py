@@ -107,6 +107,7 @@ def _fault(known: Marginal, values: Any, model: Recipe) -> str | None:
 
 
 def drift_table(model: Recipe, data: Any) -> pa.Table:
+    """A row for each column used and for the prediction: its `psi`, and if it `drifted`."""
     if model.training is None or model.training.prediction is None:
         raise StreamselError(
             "This model was saved without the distributions of its training columns, which drift "

@@ -20,7 +20,7 @@ from streamsel.inference.families.links import IDENTITY, link_of
 from streamsel.inference.fit import Fit
 from streamsel.inference.sample import Sample
 from streamsel.model.pooled import Learnt
-from streamsel.model.recipe import Recipe, linear_scores
+from streamsel.model.recipe import R, linear_scores
 from streamsel.model.terms import Term, coefficient, unique_names
 from streamsel.model.training import training_of
 
@@ -45,7 +45,7 @@ def relearnt(term: Term, learnt: Learnt) -> Term:
     return replace(term, expression=learnt.expression, name=learnt.expression.name)
 
 
-def with_coefficients(model: Recipe, frame: Frame, fit: Fit) -> Recipe:
+def with_coefficients(model: R, frame: Frame, fit: Fit) -> R:
     """`fit` holds the terms, and `frame` their columns on its rows in memory."""
     fit = allowing_for_time(fit)[0]
     intercept, slopes = fit.slopes()
@@ -69,7 +69,7 @@ def unbounded_remark(fit: Fit, names: Sequence[str]) -> str | None:
     )
 
 
-def settled(model: Recipe, frame: Frame, sample: Sample, fitted: Floats) -> Recipe:
+def settled(model: R, frame: Frame, sample: Sample, fitted: Floats) -> R:
     """A model that has its coefficients and its roles, made ready to serve.
 
     `frame` holds its columns on the rows of `sample`, and `fitted` the fit's own n × C scores.
@@ -98,7 +98,7 @@ def settled(model: Recipe, frame: Frame, sample: Sample, fitted: Floats) -> Reci
     )
 
 
-def _with_shared_limits(model: Recipe, frame: Frame) -> Recipe:
+def _with_shared_limits(model: R, frame: Frame) -> R:
     """Terms of one column offset each other, so none may run on where another has stopped.
 
     A column that only has a straight line keeps its limits, beyond the training range. Any other

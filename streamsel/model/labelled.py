@@ -3,21 +3,18 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
-from itertools import chain, compress, islice
+from itertools import chain, islice
 from operator import add
 from typing import Any, NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
 from streamsel.connectors.rows import row_batches
 from streamsel.data.frame import Floats, Frame, as_numbers
 from streamsel.data.source import Source
-from streamsel.errors import StreamselError, abridged, log, require, warn
-from streamsel.features.expressions.shapes import Shape
+from streamsel.errors import StreamselError, log, unknown, warn
 from streamsel.inference.dependence.finding import as_found
 from streamsel.inference.family import Family
-from streamsel.inference.fit import fit_columns
 from streamsel.inference.roles import ROLES, TARGET_ROLES, WEIGHING_ROLES, RoleColumns, Roles
 from streamsel.inference.sample import Sample, later_sample
 from streamsel.inference.target import Label, Mask, present
@@ -25,15 +22,11 @@ from streamsel.inference.target_checks import refuse_wild, without_target_codes
 from streamsel.model.batches import batch_rows
 from streamsel.model.drift import new_code
 from streamsel.model.marginals import values_of
-from streamsel.model.pooled import learn_all
 from streamsel.model.recipe import Recipe, frame_for, linear_scores, open_for
 from streamsel.model.scores import Assessment, Tally
-from streamsel.model.terms import unique_names
 
 #: A table of up to this many rows is scored as one batch.
 _WHOLE_ROWS = 1 << 20
-#: A shape is flat if it varies by less than this share of the noise.
-_FLAT = 1e-5
 
 
 class Labelled(NamedTuple):
@@ -41,6 +34,18 @@ class Labelled(NamedTuple):
 
     frame: Frame
     sample: Sample
+
+
+def evaluate(model: Recipe, data: Any, **roles: Any) -> dict[str, float]:
+    """Scores on labelled rows, such as `auc` or `r2`."""
+    return assessed(model, [data], given_roles(roles, TARGET_ROLES)).scores
+
+
+def given_roles(keywords: Mapping[str, Any], known: Sequence[str]) -> Roles:
+    """From a method's further keywords, which may be `target` and the `known` roles."""
+    for name in keywords.keys() - {"target", *known}:
+        raise unknown("role", name, ["target", *known])
+    return Roles(**{"target": None, **keywords})
 
 
 def assessed(model: Recipe, tables: Iterable[Any], given: Roles) -> Assessment:
@@ -108,31 +113,6 @@ def fitting_rows(model: Recipe, data: Any, given: Roles) -> Labelled:
         if checked and (fault := new_code(known, values_of(frame, known.column, known.kind))):
             raise StreamselError(f"Column {known.column!r} {fault}. Leave such cells empty.")
     return Labelled(frame, sample)
-
-
-def statsmodels_fit(model: Recipe, data: Any, given: Roles) -> Any:
-    """The terms fitted by statsmodels, with the sandwich errors that `refit` also uses.
-
-    A term that is constant on these rows, or follows from those before it, is left out.
-    """
-    sm, pandas = require("statsmodels.api", "statsmodels"), require("pandas", "statsmodels")
-    frame, sample = fitting_rows(model, data, given)
-    learnt = learn_all([term.expression for term in model.terms], frame, sample)
-    # A shape is in the units of the linear score, and may have shrunk to its rounding errors.
-    flat = _FLAT * (sample.y.std() if sample.family.quadratic else 1.0)
-    columns = [
-        column * (not isinstance(expression, Shape) or column.std() > flat)
-        for expression, column in learnt
-    ]
-    names = unique_names(["const", *(term.name for term in model.terms)])
-    if idle := list(compress(names[1:], ~fit_columns(sample, columns)[1])):
-        log.info(f"Left out {abridged(idle, 3)}, which add nothing to the other terms here.")
-    design = pandas.DataFrame(np.column_stack([np.ones(len(sample)), *columns]), columns=names)
-    y, design = pandas.Series(sample.y, name=model.target or "y"), design.drop(columns=idle)
-    errors: dict[str, Any] = {"cov_type": "HC1"}
-    if (groups := sample.dependence.finest) is not None:
-        errors = {"cov_type": "cluster", "cov_kwds": {"groups": groups.codes}}
-    return sample.family.twin(sm, y, design, sample.observed, errors)
 
 
 def _completed(model: Recipe, given: Roles, needed: Sequence[str]) -> Roles:

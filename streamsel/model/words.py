@@ -29,9 +29,10 @@ def word_weights(model: Recipe, column: str) -> dict[str, dict[str, Floats]]:
     return {source: weights for source, weights in found.items() if weights}
 
 
-def word_table(model: Recipe, most: int) -> pa.Table:
-    """Up to `most` words for each text and class: its terms, strongest first, and then the others.
+def word_table(model: Recipe, most: int = 20) -> pa.Table:
+    """For each text `column` and `class`, each strong `word`, its `source` and its `weight`.
 
+    A class has up to `most` words: its terms, strongest first, and then the others.
     A word is listed for the class that it favours most. A number's classes are lower and higher.
     """
     rows = []

@@ -17,7 +17,7 @@ from streamsel.inference.penalised.fit import PenalisedFit
 from streamsel.inference.sample import Sample
 from streamsel.model.final import relearnt, settled
 from streamsel.model.pooled import learn_all
-from streamsel.model.recipe import Recipe
+from streamsel.model.recipe import R
 from streamsel.model.smoothing.bases import Basis, Coordinate, basis_of, levels_of
 from streamsel.model.smoothing.blocks import Formula, Lattice, Principal
 from streamsel.model.smoothing.folding import folded
@@ -38,12 +38,12 @@ _COVERED = 0.9
 
 
 def smoothed(
-    model: Recipe,
+    model: R,
     frame: Frame,
     sample: Sample,
     smoothing: Smoothing,
     others: Sequence[ColumnSpec] = (),
-) -> Recipe:
+) -> R:
     """The model's selected terms, fitted together with curves and surfaces.
 
     A smooth model keeps its shapes and directions. The background of a plain one may use the
