@@ -52,10 +52,29 @@ class PathTests:
         self._token = object()
 
     def outcomes(self, tableaus: Sequence[Tableau]) -> list[Pending]:
-        """For each tableau but the first, the test of its last pivot."""
+        """For each tableau but the first, the test of its last pivot. Classes have one pivot."""
+        if len(tableaus[0].gram) > 1:
+            return [partial(self._strongest_class, *tableaus)]
+        return self._in_channel(tableaus, 0)
+
+    def _strongest_class(self, before: Tableau, after: Tableau, level: float) -> Outcome | None:
+        """The least p-value over the classes, which are all paid for.
+
+        A few surprising rows can give one class the largest classical score and no honest one.
+        """
+        statistics = before.statistics()[:, after.inside[-1] - before.first]
+        bounds, best = log_normal_tail(statistics) + math.log(len(statistics)), 0.0
+        for tried, channel in enumerate(np.argsort(-statistics).tolist()):
+            if tried and bounds[channel] >= min(best, math.log(level + 1e-300)):
+                break
+            if (outcome := self._in_channel([before, after], channel)[0](level)) is None:
+                return None
+            best = min(best, outcome.log_p)
+        return Outcome.of(best, float(statistics.max()))
+
+    def _in_channel(self, tableaus: Sequence[Tableau], channel: int) -> list[Pending]:
         start, end = tableaus[0], tableaus[-1]
         candidates = [position - start.first for position in end.inside[len(start.inside) :]]
-        channel = int(start.statistics()[:, candidates[0]].argmax()) if len(start.gram) > 1 else 0
         before, test = tableaus[:-1], self._test(channel)
         steps = [
             float(t.scores[channel, at] / math.sqrt(max(t.variances[channel, at], 1e-300)))

@@ -66,3 +66,16 @@ def test_what_a_rough_step_leaves_unfitted_is_no_discovery(family, effect):
         tableaus = pivots(family, columns, y, [0, 1])
         late = PathTests(tableaus[0]).outcomes(tableaus)[1](1.0)
         assert late is None or late.log_p > np.log(1e-3)
+
+
+def test_one_surprise_in_a_class_does_not_hide_the_evidence_in_another():
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((4000, 2))
+    eta = np.column_stack([0 * x[:, 0], 0.25 * x[:, 1], 0 * x[:, 0], 4 * x[:, 0] - 13])
+    y = (eta + rng.gumbel(size=eta.shape)).argmax(axis=1)
+    x[0], y[0] = (0.0, 25.0), 3
+    tableaus = pivots("multinomial", x, y, [0])
+    assert tableaus[0].statistics()[:, 0].argmax() == 3
+    (test,) = PathTests(tableaus[0]).outcomes(tableaus)
+    alone = ColumnTests(fit_of("multinomial", y, x[:, :1])).log_p(x[:, [1]])[0]
+    assert test(1.0).log_p == pytest.approx(alone, rel=0.02) and alone < -10
