@@ -187,15 +187,15 @@ class Screen:
             noise = np.roll(self._noise, len(search.selection.discoveries), axis=0)
             probes = search.tester.probes(noise.take(self._ranks, axis=0))
 
-            def screen(some: list[tuple[str, Candidates]]) -> None:
-                for name, block in some:
+            def screen(waiting: Iterator[tuple[str, Candidates]]) -> None:
+                for name, block in waiting:
                     found = zip(*_strongest(block, probes, floors[name]), strict=True)
                     made = [Estimate(s, name, partial(block.expression, at)) for at, s in found]
                     done[id(block)] = block, made
 
-            # Threads take the blocks in turns, as neighbours cost about the same.
+            # The threads share one iterator, so whichever is free takes the next block.
             threads = len(spans(len(new), len(noise) * len(search.inputs.names) // 4))
-            in_threads(screen, [new[first::threads] for first in range(threads)])
+            in_threads(screen, [iter(new)] * threads)
         for name, block in blocks:
             if block.key is not None:
                 best = max((one.score for one in done[id(block)][1]), default=0.0)

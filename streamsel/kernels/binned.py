@@ -16,6 +16,8 @@ from streamsel.kernels.lanes import add_lanes
 
 BINS = 32
 _TILE = 4096
+#: Float32 sums may be wrong by this share of the largest of them.
+_ROUNDING = 1e-5
 
 
 class BinnedBlock(LinearBlock):
@@ -77,6 +79,12 @@ def _tail_sums(codes: Any, values: Any, scale: Any, lanes: Any, tails: Any) -> N
 
 @kernel(fastmath=True)
 def _combine(starts: Any, slots: Any, changes: Any, tails: Any, sums: Any) -> None:
+    """A score that the tails' rounding could account for is 0, as its variance may be too."""
+    rounding = _ROUNDING * np.abs(tails[:, :2]).max()
     for j in range(len(starts) - 1):
+        doubt = 0.0
         for entry in range(starts[j], starts[j + 1]):
             add_lanes(sums, j, tails, slots[entry], changes[entry])
+            doubt += rounding * abs(changes[entry])
+        if abs(sums[j, 0]) < doubt:
+            sums[j, 0] = 0

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
+from streamsel.kernels.binned import BINS, BinnedBlock
 from streamsel.kernels.block import (
     ArrayBlock,
     ContrastBlock,
@@ -95,3 +96,19 @@ def test_pair_scores(probes, same):
     np.testing.assert_allclose(
         PairBlock(left, right).scores(probes), expected, rtol=1e-3, atol=1e-6
     )
+
+
+def test_a_hinge_that_its_parent_leaves_empty_has_no_score():
+    """Its sums are differences of two tails, and so are all rounding."""
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        x = rng.integers(0, 8, 5000)
+        parent = ((x >= 2) * rng.random(5000)).astype(np.float32)
+        lanes = rng.standard_normal((5000, 16)).astype(np.float32)
+        lanes[:, 0] += 0.2 * (x > 4)
+        pieces = sparse.lil_array((2, 2 * BINS), dtype=np.float32)
+        pieces[0, [0, 1, 4, 5]], pieces[1, 10] = [0.3, -1.05, -0.3, 1.05], 1
+        values = (x / 7).astype(np.float32)[None]
+        block = BinnedBlock(x.astype(np.uint8)[None], values, pieces.tocsr())
+        empty, step = ProductBlock(parent, block).scores(Probes(lanes, np.ones(5000, np.float32)))
+        assert empty == 0 and step > 5
