@@ -27,10 +27,12 @@ def _row_keys(frame: Frame, names: Sequence[str]) -> NDArray[np.intp]:
     for name in [*numbers[:_TELLING_COLUMNS], *sorted(set(names).difference(numbers))]:
         if not len(tied):
             break
-        groups = keys[tied]
-        refined = groups * (frame.n_rows + 1) + _before(_values(frame, name)[tied])
-        sizes = np.bincount(groups)
-        keys[tied] += _before(refined) - (np.cumsum(sizes) - sizes)[groups]
+        groups, places = keys[tied], _before(_values(frame, name)[tied])
+        if groups.any():
+            sizes = np.bincount(groups)
+            places = _before(groups * (frame.n_rows + 1) + places)
+            places -= (np.cumsum(sizes) - sizes)[groups]
+        keys[tied] += places
         tied = tied[np.bincount(keys[tied])[keys[tied]] > 1]
     return keys
 
@@ -64,11 +66,11 @@ def row_ranks(keys: NDArray[np.intp], y: Floats) -> NDArray[np.intp]:
 
 def _before(values: NDArray[Any]) -> NDArray[np.intp]:
     """How many of the values are less than each."""
-    encoded = pc.dictionary_encode(values + 0)  # Adding 0 takes the sign from −0.0.
-    places, order = encoded.indices.to_numpy(), np.argsort(encoded.dictionary.to_numpy())
-    counts, before = np.bincount(places)[order], np.empty(len(order), np.intp)
-    before[order] = np.cumsum(counts) - counts
-    return np.asarray(before.take(places))
+    order, before = np.argsort(values), np.empty(len(values), np.intp)
+    ordered = values[order]
+    starts = np.r_[True, ordered[1:] != ordered[:-1]]
+    before[order] = np.maximum.accumulate(starts * np.arange(len(values)))
+    return before
 
 
 def _values(frame: Frame, name: str) -> NDArray[Any]:
@@ -77,4 +79,5 @@ def _values(frame: Frame, name: str) -> NDArray[Any]:
     if kind not in ("number", "time"):
         encoded = pc.dictionary_encode(frame.labels(name), null_encoding="encode")
         return np.asarray(pc.rank(encoded.dictionary).take(encoded.indices))
-    return frame.numbers(name) if kind == "number" else frame.seconds(name)
+    values = frame.numbers(name) if kind == "number" else frame.seconds(name)
+    return np.asarray(np.fmin(values, np.inf))  # NaN would slow a sort, and differ from itself.

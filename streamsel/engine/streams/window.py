@@ -68,7 +68,8 @@ class Window:
         """Whether, in these columns, it repeats `earlier` rows far more than it repeats its own."""
         rows = stack([pa.table(window.read(kinds)) for window in (self, *earlier)])
         own, others = np.split(row_keys(Frame(rows), list(kinds)), [len(self)])
-        by_chance = 2 * (1 - len(np.unique(own)) / len(own)) * len(others) / len(own)
+        distinct = np.count_nonzero(np.bincount(own))
+        by_chance = 2 * (1 - distinct / len(own)) * len(others) / len(own)
         return bool(np.isin(own, others).mean() > by_chance + _REPLAYED)
 
     def _absent(self, kind: Kind | None) -> pa.Array:
