@@ -11,7 +11,9 @@ import streamsel as ss
 from bench.harness import Setting, split
 from streamsel.compare import peers
 from streamsel.compare.encoding import encode
-from streamsel.inference.target import encode_target, recode_target
+from streamsel.inference.roles import Roles
+from streamsel.inference.sample import first_sample
+from streamsel.inference.target import recode_target
 
 
 @dataclass(frozen=True)
@@ -31,9 +33,9 @@ class Task:
     def arrays(self, train: pa.Table, test: pa.Table) -> tuple[np.ndarray, ...]:
         """X and y to train on, then X and y to test on, as the peers need them."""
         encoded = encode(train.drop_columns(self.target), test)
-        named = {"name": self.target, "family": self.family}
-        target = encode_target(train[self.target], **named)
-        y_test, _ = recode_target(test[self.target], classes=target.classes, **named)
+        roles = Roles(train[self.target], self.family)
+        target = first_sample(roles.read_arrays(self.target), roles)
+        y_test, _ = recode_target(test[self.target], self.target, target.family, target.classes)
         return encoded.train, target.y, encoded.test, y_test
 
     def peer(self, flag: str) -> peers.Peer:

@@ -6,28 +6,38 @@ import pyarrow.compute as pc
 
 from streamsel.data.frame import Floats, as_labels, as_numbers
 from streamsel.errors import StreamselError
-from streamsel.inference.families.binomial import Binomial
+from streamsel.inference.families.binomial import Binomial, Successes
 from streamsel.inference.families.cox import Cox
-from streamsel.inference.families.successes import Successes
 from streamsel.inference.family import Family, family_named
 from streamsel.inference.roles import TARGET_ROLES, RoleColumns
-from streamsel.inference.target import given_family
+from streamsel.inference.target import Mask, given_family
 from streamsel.kernels.block import Indices
 
 _NOUNS = {"weights": "weight", "trials": "number of trials"}
-NO_AND_YES = ("0", "1", "0.0", "1.0", "false", "true", "f", "t", "no", "yes", "n", "y")
+_COUNTS = ("trials", "frequency")
+_NO_AND_YES = ("0", "1", "0.0", "1.0", "false", "true", "f", "t", "no", "yes", "n", "y")
 
 
 def noun(role: str) -> str:
     return _NOUNS.get(role, role)
 
 
+def are_amounts(values: Floats, role: str) -> Mask:
+    whole = values == np.rint(values) if role in _COUNTS else True
+    return np.isfinite(values) & (values >= 0) & whole
+
+
+def event_codes(column: pa.Array, name: str) -> Floats:
+    """1 or 0, from numbers, booleans, or words such as Yes and No. Anything else is NaN."""
+    words = pc.utf8_lower(pc.utf8_trim_whitespace(as_labels(column, name)))
+    return as_numbers(pc.index_in(words, pa.array(_NO_AND_YES, words.type)), name) % 2
+
+
 def amounts(columns: RoleColumns, role: str, rows: Indices) -> Floats:
     """The weights, exposures, trials or frequencies of some rows."""
     name, column = columns[role]
-    values, whole = as_numbers(column, name)[rows], role in ("trials", "frequency")
-    sound = np.isfinite(values) & (values >= 0) & ((values == np.rint(values)) | (not whole))
-    if len(bad := np.flatnonzero(~sound)):
+    values, whole = as_numbers(column, name)[rows], role in _COUNTS
+    if len(bad := np.flatnonzero(~are_amounts(values, role))):
         remedy = "give that row the weight 0" if role == "weights" else "leave the row out"
         raise StreamselError(
             f"{role.capitalize()} must be {'whole ' * whole}numbers from 0 up, but row "
@@ -41,18 +51,15 @@ def amounts(columns: RoleColumns, role: str, rows: Indices) -> Floats:
 
 
 def events(columns: RoleColumns, rows: Indices) -> Floats:
-    """1 where the duration ended, from numbers, booleans, or words such as Yes and No."""
     name, column = columns["event"]
-    labels = as_labels(column, name).take(rows)
-    words = pc.utf8_lower(pc.utf8_trim_whitespace(labels))
-    positions = as_numbers(pc.index_in(words, pa.array(NO_AND_YES, words.type)), name)
-    if len(bad := np.flatnonzero(np.isnan(positions))):
+    if len(bad := rows[np.isnan(ended := event_codes(column, name)[rows])]):
         raise StreamselError(
             f"The event {name!r} must be 1, true or yes where the duration ended, and 0, false or "
-            f"no where it was cut short, but row {rows[bad[0]] + 1} has {labels[bad[0]]}. "
-            "Give a column or an array that says whether the event in question happened."
+            f"no where it was cut short, but row {bad[0] + 1} has "
+            f"{as_labels(column, name)[bad[0]]}. Give a column or an array that says whether the "
+            "event in question happened."
         )
-    return positions % 2
+    return ended
 
 
 def rates(columns: RoleColumns, family: Family, y: Floats, sizes: Floats, rows: Indices) -> Floats:

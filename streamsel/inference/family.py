@@ -3,14 +3,11 @@
 from streamsel.data.storage import Json
 from streamsel.errors import StreamselError, unknown
 from streamsel.inference.families.base import Family
-from streamsel.inference.families.binomial import Binomial
+from streamsel.inference.families.binomial import Binomial, Successes
 from streamsel.inference.families.cox import Cox
-from streamsel.inference.families.gamma import Gamma
 from streamsel.inference.families.gaussian import Gaussian
 from streamsel.inference.families.multinomial import Multinomial
-from streamsel.inference.families.poisson import Poisson
-from streamsel.inference.families.successes import Successes
-from streamsel.inference.families.tweedie import Tweedie
+from streamsel.inference.families.tweedie import Gamma, Poisson, Tweedie
 
 __all__ = ["Family", "family_from_json", "family_json", "family_named", "register_family"]
 

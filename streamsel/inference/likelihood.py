@@ -74,34 +74,6 @@ class Point:
         return np.asarray(np.maximum(self.information, np.maximum(least, 1e-300)))
 
 
-class Likelihood(Protocol):
-    """A target's likelihood, as a function of the C × n predictor, offset and all."""
-
-    #: The rows' weights, which have a mean of 1.
-    weights: Floats | None
-    #: The C predictors of the intercept alone.
-    start: Floats
-    #: Whether the scale of the target's variance is estimated, and not 1.
-    free_dispersion: bool
-    tolerance: float
-
-    def at(self, eta: Floats) -> Point: ...
-
-    def observed_score(self, eta: Floats) -> Floats:
-        """The score without the prior rows that keep the optimum finite."""
-
-    def dispersion(self, point: Point, size: float) -> float:
-        """The scale of the target's variance, at a fit that took `size` degrees of freedom."""
-
-    def deviance(self, point: Point) -> float: ...
-
-    def curvature(self, vectors: Floats, point: Point) -> Floats:
-        """The loss's second derivatives in the coordinates of each channel, C × k × k."""
-
-    def gradients(self, vectors: Floats, point: Point) -> tuple[Floats, Floats]:
-        """Arrays of k × n and C × n, whose products are each row's part in the gradient."""
-
-
 class RowLaw(Protocol):
     """What a likelihood that is a sum over rows needs of its family."""
 
@@ -115,26 +87,32 @@ class RowLaw(Protocol):
     def steepness(self, response: Floats, mu: Floats) -> Floats | float: ...
 
 
-class RowLikelihood:
+class Likelihood:
+    """A sum over the rows, as a function of the C × n predictor, to which it adds any offset."""
+
     def __init__(self, observed: Observed, law: RowLaw) -> None:
         y, self.weights = observed.y, observed.weights
-        self._offset = observed.offset
-        self._y, self._law, self.free_dispersion = y, law, not law.has_classes
+        self._y, self._law, self._offset = y, law, observed.offset
+        #: Whether the scale of the target's variance is estimated, and not 1.
+        self.free_dispersion = not law.has_classes
         n_rows, average = observed.whole or (len(y), mean_target(observed, law))
         self._observed = y == np.arange(len(average))[:, None] if law.per_class else y[None]
         share, self.tolerance = _PRIOR_ROWS / n_rows, _TOLERANCE
         if law.faint_prior or observed.sizes is not None:
             share, self.tolerance = min(share, FAINT_SHARE), FINE_TOLERANCE
         self._response = self._observed + share * (average - self._observed)
+        #: The C predictors of the intercept alone.
         self.start = law.link(average.T)[0]
 
     def at(self, eta: Floats) -> Point:
         return self._point(self._response, eta)
 
     def observed_score(self, eta: Floats) -> Floats:
+        """The score without the prior rows that keep the optimum finite."""
         return self._point(self._observed, eta).score
 
     def dispersion(self, point: Point, size: float) -> float:
+        """The scale of the target's variance, at a fit that took `size` degrees of freedom."""
         if not self.free_dispersion:
             return 1.0
         pearson = float(np.vdot(point.score / point.floored_information(), point.score))
@@ -144,11 +122,13 @@ class RowLikelihood:
         return float(weighted(self._law.deviance(self._y, point.mean.T), self.weights).sum())
 
     def curvature(self, vectors: Floats, point: Point) -> Floats:
+        """The loss's second derivatives in the coordinates of each channel, C × k × k."""
         steepness = self._law.steepness(self._response, point.mean)
         information = point.floored_information() * steepness
         return np.array([(vectors * row) @ vectors.T for row in information])
 
     def gradients(self, vectors: Floats, point: Point) -> tuple[Floats, Floats]:
+        """Arrays of k × n and C × n, whose products are each row's part in the gradient."""
         return vectors, point.score
 
     def _point(self, response: Floats, eta: Floats) -> Point:
@@ -161,7 +141,7 @@ class RowLikelihood:
         return Point(eta, total if np.isfinite(total) else np.inf, score, information, mean.T)
 
 
-class SquaredError(RowLikelihood):
+class SquaredError(Likelihood):
     """Least squares, which needs no prior, and whose information is the rows' weights."""
 
     def __init__(self, observed: Observed, law: RowLaw) -> None:

@@ -8,11 +8,11 @@ import numpy as np
 
 from streamsel.data.frame import Floats
 from streamsel.errors import StreamselError
-from streamsel.inference.likelihood import FAINT_SHARE, FINE_TOLERANCE, Observed, Point
+from streamsel.inference.likelihood import FAINT_SHARE, FINE_TOLERANCE, Likelihood, Observed, Point
 from streamsel.kernels.block import Indices
 
 
-class PartialLikelihood:
+class PartialLikelihood(Likelihood):
     """A row's score is its martingale residual, and its `mean` the events expected of it.
 
     Its `information` is that expectation too, which leaves out what the rows of a risk set share.
@@ -57,9 +57,6 @@ class PartialLikelihood:
     def observed_score(self, eta: Floats) -> Floats:
         risk = self._risk(eta)
         return (self._mass - risk * self._lived(self._draw_weights / self._pools(risk)))[None]
-
-    def dispersion(self, point: Point, size: float) -> float:
-        return 1.0
 
     def deviance(self, point: Point) -> float:
         """Measured from a predictor that puts the events in their order, ties apart."""

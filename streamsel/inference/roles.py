@@ -1,23 +1,29 @@
 """Roles with one value a row, each given as a column's name or as an array."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, TypeAlias
 
+import numpy as np
 import pyarrow as pa
 
 from streamsel.data.source import Source, check_row_order, index_of
 from streamsel.errors import StreamselError
-from streamsel.inference.target import arrow_column
 
 #: The roles besides the target.
 ROLES = ("weights", "cluster", "time", "exposure", "trials", "frequency", "event")
 #: Those without which the target cannot be read, and those that say how much a row counts.
 TARGET_ROLES = ("exposure", "trials", "event")
 WEIGHING_ROLES = ("weights", "frequency")
+#: Those that hold numbers from 0 up. A row with a 0 counts for nothing.
+AMOUNT_ROLES = ("weights", "exposure", "trials", "frequency")
 #: For each role that is given: what messages call it, and its values.
 RoleColumns: TypeAlias = Mapping[str, tuple[str, pa.Array | pa.ChunkedArray]]
+SEVERAL_LABELS = (
+    "For several labels a row, select one model for each label, with a column that says whether "
+    "the row has it."
+)
 
 
 @dataclass(frozen=True)
@@ -96,9 +102,31 @@ class Roles:
 
 
 def as_column(values: Any, what: str, n_rows: int | None = None) -> pa.Array | pa.ChunkedArray:
-    column = arrow_column(values, what)
-    if n_rows is not None and len(column) != n_rows:
+    """One column, given as an array, a series or a list, in Arrow's form and with its nulls."""
+    series = hasattr(values, "__arrow_c_stream__") and len(getattr(values, "shape", ())) == 1
+    if series and hasattr(values, "to_arrow"):
+        values = values.to_arrow()
+    if not isinstance(values, pa.Array | pa.ChunkedArray):
+        try:
+            values = pa.array(values if series else _vector(values, what), from_pandas=True)
+        except (pa.ArrowException, OverflowError) as error:
+            raise StreamselError(
+                f"{what!r} must hold either numbers or labels, all of one type ({error})."
+            ) from error
+    if n_rows is not None and len(values) != n_rows:
         raise StreamselError(
-            f"The data has {n_rows:,} rows, but {what} has {len(column):,}. Give one value a row."
+            f"The data has {n_rows:,} rows, but {what} has {len(values):,}. Give one value a row."
         )
-    return column
+    return values
+
+
+def _vector(values: Any, what: str) -> Any:
+    values = np.asanyarray(values, dtype=object if isinstance(values, Sequence) else None)
+    if not values.ndim or values.shape[1:] not in ((), (1,)):
+        raise StreamselError(
+            f"{what!r} must be one column of values, but has the shape {values.shape}. "
+            + SEVERAL_LABELS
+        )
+    if values.dtype.kind == "S":
+        values = np.char.decode(values, errors="replace")
+    return values.reshape(-1).astype(values.dtype.newbyteorder("="), copy=False)

@@ -12,8 +12,16 @@ from streamsel.inference.basis import relative, weighted
 from streamsel.inference.dependent_rows import Dependence
 from streamsel.inference.family import Family
 from streamsel.inference.likelihood import Likelihood, Observed
-from streamsel.inference.roles import RoleColumns, Roles
-from streamsel.inference.target import Label, Mask, encode_target, present, recode_target
+from streamsel.inference.roles import AMOUNT_ROLES, RoleColumns, Roles
+from streamsel.inference.target import (
+    Label,
+    Mask,
+    check_spread,
+    class_note,
+    family_and_classes,
+    present,
+    recode_target,
+)
 from streamsel.kernels.block import Indices
 
 # Frequencies add this many repeated rows at most, which bounds the time and the memory they take.
@@ -54,6 +62,12 @@ class Sample:
         """The family of the model whose n × C scores are `linear`, and its intercept's shift."""
         return self.family.settled(self.observed, linear)
 
+    def noted(self, *notes: str, quiet: bool = False) -> "Sample":
+        """With more notes, which are also logged unless it is `quiet`."""
+        for note in () if quiet else notes:
+            log.info(note)
+        return replace(self, notes=(*self.notes, *notes))
+
     def take(self, rows: Mask | Indices) -> "Sample":
         held = {name: getattr(self, name) for name in ("rows", "y", "weights", "sizes", "events")}
         taken = {name: values[rows] for name, values in held.items() if values is not None}
@@ -74,23 +88,22 @@ class Sample:
 def first_sample(columns: RoleColumns, roles: Roles) -> Sample:
     """The rows of a selection. The target's values settle the family and the classes."""
     name, values = columns["target"]
-    family, notes = chosen_family(roles.family, columns)
-    for note in notes:
-        log.info(note)
-    cases = None
-    if "frequency" in columns:
-        known = np.flatnonzero(present(values, name)[1])
-        cases = np.zeros(len(values))
-        cases[known] = amounts(columns, "frequency", known) if len(known) else 0
-    sized = "exposure" in columns or "trials" in columns
-    target = encode_target(
-        values, name=name, family=family or "auto", positive=roles.positive, cases=cases, rate=sized
-    )
-    rows = np.flatnonzero(target.kept)
-    missing = len(values) - len(rows)
-    cautions = [f"Rows left out for a missing target: {missing:,}."] if missing else []
-    sample = Sample(rows, target.y, target.family, target.classes)
-    sample = _described(sample, columns)
+    asked, notes = chosen_family(roles.family, columns)
+    known, kept = present(values, name)
+    if len(kept) and not len(known):
+        raise StreamselError(f"The target {name!r} is missing in every row. Choose another column.")
+    rows, sized = np.flatnonzero(kept), "exposure" in columns or "trials" in columns
+    cases = amounts(columns, "frequency", rows) if "frequency" in columns and len(rows) else None
+    n_cases = len(known) if cases is None else int(cases.sum())
+    family, classes = family_and_classes(known, name, asked, roles.positive, n_cases)
+    target = _of_target(columns, family, classes)
+    if classes:
+        counts = np.bincount(target.y.astype(np.intp), cases).astype(int)
+        notes.append(class_note(name, family, classes, counts))
+    else:
+        check_spread(target.y, name, rate=sized)
+        notes += [f"The target {name!r} is numeric, so the family is gaussian."] * (asked is None)
+    sample = _described(target.noted(*notes), columns)
     for caution in sample.cautions:
         warn(caution)
     if sized and np.ptp(sample.y) <= 1e-12 * np.abs(sample.y).max():
@@ -102,24 +115,29 @@ def first_sample(columns: RoleColumns, roles: Roles) -> Sample:
         raise StreamselError(
             f"The event {columns['event'][0]!r} happened in no row, so there is nothing to predict."
         )
-    return replace(sample, notes=(*notes, *target.notes), cautions=(*cautions, *sample.cautions))
+    missing = len(values) - len(target)
+    cautions = [f"Rows left out for a missing target: {missing:,}."] if missing else []
+    return replace(sample, cautions=(*cautions, *sample.cautions))
 
 
 def later_sample(columns: RoleColumns, family: Family, classes: Sequence[Label]) -> Sample:
     """Rows for a model that has its family and its classes already."""
-    name, values = columns["target"]
     check_suited(family, columns)
-    y, kept = recode_target(values, name=name, family=family, classes=classes)
-    if not kept.all():
-        warn(f"{np.count_nonzero(~kept):,} rows have a missing target {name!r} and are left out.")
-    return _described(Sample(np.flatnonzero(kept), y, family, tuple(classes)), columns)
+    return _described(_of_target(columns, family, classes), columns)
+
+
+def _of_target(columns: RoleColumns, family: Family, classes: Sequence[Label]) -> Sample:
+    name, values = columns["target"]
+    y, kept = recode_target(values, name, family, classes)
+    if missing := len(kept) - len(y):
+        have, are = ("row has", "is") if missing == 1 else ("rows have", "are")
+        warn(f"{missing:,} {have} a missing target {name!r} and {are} left out; {len(y):,} remain.")
+    return Sample(np.flatnonzero(kept), y, family, tuple(classes))
 
 
 def _described(sample: Sample, columns: RoleColumns) -> Sample:
     """With all its roles, and without the rows that count for nothing."""
-    for role in ("weights", "exposure", "trials", "frequency"):
-        if role not in columns:
-            continue
+    for role in filter(columns.__contains__, AMOUNT_ROLES):
         values = amounts(columns, role, sample.rows)
         if role == "frequency":
             sample = _repeated(sample, values)

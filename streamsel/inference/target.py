@@ -1,7 +1,6 @@
 """The target: which family it takes, and its values as the numbers that the fit works on."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,9 +10,10 @@ from numpy.typing import NDArray
 
 from streamsel.data.frame import Floats, as_numbers, plain
 from streamsel.data.schema import kind_of
-from streamsel.errors import StreamselError, log, unknown, warn
+from streamsel.errors import StreamselError, unknown
 from streamsel.inference.families.binomial import Binomial
 from streamsel.inference.family import Family, family_named, register_family
+from streamsel.inference.roles import SEVERAL_LABELS
 
 Label = str | int | float | bool
 Mask = NDArray[np.bool_]
@@ -23,63 +23,30 @@ _MOST_CLASSES = 1000
 #: Up to this many whole numbers, written as text, are plainly the codes of classes.
 _CODES = 30
 #: Squares of residuals, and their sums, must stay within float64.
-_LARGEST, _SMALLEST = 1e140, 1e-140
-_SEVERAL_LABELS = (
-    "For several labels a row, select one model for each label, with a column that says whether "
-    "the row has it."
-)
+LARGEST, _SMALLEST = 1e140, 1e-140
 
 
-@dataclass(frozen=True, eq=False)
-class Target:
-    """`y` holds the rows that `kept` marks: numbers, or positions in `classes`."""
-
-    y: Floats
-    family: Family
-    classes: tuple[Label, ...]
-    kept: Mask
-    notes: tuple[str, ...]
-
-
-def encode_target(
-    values: Any,
-    *,
-    name: str,
-    family: str | Family = "auto",
-    positive: object = None,
-    cases: Floats | None = None,
-    rate: bool = False,
-) -> Target:
-    """Choose the family, code the classes, and leave out rows whose target is missing.
-
-    Each row stands for so many `cases`. The target of a `rate` need not vary, as its sizes may.
-    """
-    column, kept = present(values, name)
-    n_cases = len(column) if cases is None else int(cases[kept].sum())
-    if len(kept) and not len(column):
-        raise StreamselError(f"The target {name!r} is missing in every row. Choose another column.")
+def family_and_classes(
+    column: pa.Array, name: str, family: Family | None, positive: object, n_cases: int
+) -> tuple[Family, tuple[Label, ...]]:
+    """`column` has the known targets, which stand for `n_cases`. They choose a `family` of None."""
     if n_cases < _FEWEST_ROWS:
         raise StreamselError(
             f"There are too few rows: the target {name!r} is known in {n_cases}, "
             f"and at least {_FEWEST_ROWS} are needed."
         )
-    chosen = given_family(family) or _choose(column, name)
-    classes = _classes(column, name, chosen, n_cases) if chosen.has_classes else ()
-    if positive is not None:
-        classes = _with_positive_last(classes, positive, name, chosen)
-    y, kept = recode_target(values, name=name, family=chosen, classes=classes)
-    if classes:
-        counts = np.bincount(y.astype(np.intp), None if cases is None else cases[kept])
-        notes = [_class_note(name, chosen, classes, counts.astype(int))]
-    else:
-        _check_spread(y, name, rate)
-        notes = [f"The target {name!r} is numeric, so the family is gaussian."] * (family == "auto")
-    for note in notes:
-        log.info(note)
-    if missing := len(kept) - len(y):
-        have, are = ("row has", "is") if missing == 1 else ("rows have", "are")
-        warn(f"{missing:,} {have} a missing target {name!r} and {are} left out; {len(y):,} remain.")
-    return Target(y, chosen, classes, kept, tuple(notes))
+    family = family or _choose(column, name)
+    classes = _classes(column, name, family, n_cases) if family.has_classes else ()
+    if positive is None:
+        return family, classes
+    if not (classes and isinstance(family, Binomial)):
+        raise StreamselError(
+            f"`positive` names the event of a two-class target, but {name!r} is modelled "
+            f"as {family.name}. Leave `positive` out, or give a target with two values."
+        )
+    if (position := class_position(positive, classes)) is None:
+        raise unknown(f"value of {name!r} called", positive, map(str, classes))
+    return family, classes if position else classes[::-1]
 
 
 def given_family(family: str | Family) -> Family | None:
@@ -90,10 +57,9 @@ def given_family(family: str | Family) -> Family | None:
 
 
 def recode_target(
-    values: Any, *, name: str, family: str | Family, classes: Sequence[Label]
+    values: Any, name: str, family: Family, classes: Sequence[Label]
 ) -> tuple[Floats, Mask]:
     """The target's known values, as numbers or as positions in `classes`, and their rows."""
-    family = family_named(family) if isinstance(family, str) else family
     column, kept = present(values, name)
     if not len(column):
         raise StreamselError(f"The target {name!r} has no values. Give rows in which it is known.")
@@ -105,8 +71,7 @@ def recode_target(
         remedy = "leave such rows out"
     else:
         if kind_of(column.type) != "number":  # A cell that is no number is named by its own row.
-            numbers = as_numbers(arrow_column(values, name), name)
-            column, kept = present(numbers, name)
+            column, kept = present(pa.array(as_numbers(values, name)), name)
         wrong, remedy = family.impossible(y := as_numbers(column, name)), family.remedy
         fault = f"{family.out_of_range} that the {family.name} family cannot have"
     if wrong.any():
@@ -120,50 +85,20 @@ def recode_target(
 
 def present(values: Any, name: str) -> tuple[pa.Array, Mask]:
     """One column as a plain Arrow array without its nulls and NaNs, and the rows that remain."""
-    column = plain(arrow_column(values, name))
+    column = plain(values)
     if kind_of(held := column.type) is None or pa.types.is_nested(held):
         raise StreamselError(
-            f"{name!r} holds {held} values. Give numbers or labels. {_SEVERAL_LABELS}"
+            f"{name!r} holds {held} values. Give numbers or labels. {SEVERAL_LABELS}"
         )
     if pa.types.is_string_view(held):
         column = column.cast(pa.large_string())
     elif kind_of(held) == "number" and not (pa.types.is_integer(held) or pa.types.is_boolean(held)):
         column = pa.array(as_numbers(column, name), from_pandas=True)
-    if (
-        pa.types.is_floating(column.type)
-        and (row := pc.index(pc.is_inf(column), True).as_py()) >= 0
-    ):
-        raise StreamselError(
-            f"The target {name!r} is infinite in row {row + 1}. Correct it, or leave it empty."
-        )
-    return column.drop_null(), column.is_valid().to_numpy(zero_copy_only=False)
-
-
-def arrow_column(values: Any, name: str) -> pa.Array | pa.ChunkedArray:
-    """One column, given as an array, a series or a list, in Arrow's form and with its nulls."""
-    if isinstance(values, pa.Array | pa.ChunkedArray):
-        return values
-    if not hasattr(values, "__arrow_c_stream__") or len(getattr(values, "shape", ())) != 1:
-        if not isinstance(values, np.ndarray):
-            values = np.asarray(values, dtype=object if isinstance(values, Sequence) else None)
-        if values.ndim == 2 and values.shape[1] == 1:
-            values = values[:, 0]
-        if values.ndim != 1:
+        if (row := pc.index(pc.is_inf(column), True).as_py()) >= 0:
             raise StreamselError(
-                f"{name!r} must be one column of values, but has the shape {values.shape}. "
-                + _SEVERAL_LABELS
+                f"The target {name!r} is infinite in row {row + 1}. Correct it, or leave it empty."
             )
-        if values.dtype.kind == "S":
-            values = np.char.decode(values, errors="replace")
-        values = values.astype(values.dtype.newbyteorder("="), copy=False)
-    elif hasattr(values, "to_arrow"):
-        return values.to_arrow()
-    try:
-        return pa.array(values, from_pandas=True)
-    except (pa.ArrowException, OverflowError) as error:
-        raise StreamselError(
-            f"{name!r} must hold either numbers or labels, all of one type ({error})."
-        ) from error
+    return column.drop_null(), column.is_valid().to_numpy(zero_copy_only=False)
 
 
 def _constant(name: str, value: object) -> StreamselError:
@@ -173,10 +108,11 @@ def _constant(name: str, value: object) -> StreamselError:
     )
 
 
-def _check_spread(y: Floats, name: str, rate: bool) -> None:
+def check_spread(y: Floats, name: str, *, rate: bool) -> None:
+    """The target of a `rate` need not vary, as its sizes may."""
     if not y.any() or (y.min() == y.max() and not rate):
-        raise _constant(name, float(y[0]) if len(y) else None)
-    if not _SMALLEST < (size := max(y.max(), -y.min())) < _LARGEST:
+        raise _constant(name, float(y[0]))
+    if not _SMALLEST < (size := max(y.max(), -y.min())) < LARGEST:
         raise StreamselError(
             f"The target {name!r} reaches {size:.3g}, whose square is beyond floating point. "
             "Give it in other units."
@@ -236,19 +172,6 @@ def _classes(column: pa.Array, name: str, family: Family, n_cases: int) -> tuple
     return tuple(labels)
 
 
-def _with_positive_last(
-    classes: tuple[Label, ...], positive: object, name: str, family: Family
-) -> tuple[Label, ...]:
-    if not (classes and isinstance(family, Binomial)):
-        raise StreamselError(
-            f"`positive` names the event of a two-class target, but {name!r} is modelled "
-            f"as {family.name}. Leave `positive` out, or give a target with two values."
-        )
-    if (position := class_position(positive, classes)) is None:
-        raise unknown(f"value of {name!r} called", positive, map(str, classes))
-    return classes if position else classes[::-1]
-
-
 def class_position(label: object, classes: Sequence[Label]) -> int | None:
     """Where a label is among the classes: as it is spelt, or else as 1, 1.0, "1" or True."""
     label = label.item() if isinstance(label, np.generic) else label
@@ -273,7 +196,7 @@ def _listed(labels: Sequence[Label]) -> str:
     return ", ".join(map(repr, labels[:6])) + (", …" if len(labels) > 6 else "")
 
 
-def _class_note(name: str, family: Family, classes: Sequence[Label], counts: Any) -> str:
+def class_note(name: str, family: Family, classes: Sequence[Label], counts: Any) -> str:
     if isinstance(family, Binomial):
         return (
             f"The target {name!r} has two values, so the family is binomial. The model predicts "

@@ -9,11 +9,22 @@ import pytest
 
 from streamsel.errors import StreamselError, StreamselWarning
 from streamsel.inference import family as families
-from streamsel.inference.families.poisson import Poisson
+from streamsel.inference.families.tweedie import Poisson
 from streamsel.inference.family import family_named, register_family
-from streamsel.inference.target import encode_target, recode_target
+from streamsel.inference.roles import Roles, as_column
+from streamsel.inference.sample import first_sample
+from streamsel.inference.target import recode_target
 
 WORDS = ["no", "yes", "no", "no", "yes", "no"]
+
+
+def sample_of(values, **options):
+    roles = Roles(values, **options)
+    return first_sample(roles.read_arrays(), roles)
+
+
+def recoded(values, family, classes):
+    return recode_target(as_column(values, "y"), "y", family_named(family), classes)
 
 
 @pytest.mark.parametrize(
@@ -35,7 +46,7 @@ WORDS = ["no", "yes", "no", "no", "yes", "no"]
     ],
 )
 def test_every_container_gives_the_same_target(wrap):
-    target = encode_target(wrap(WORDS), name="y")
+    target = sample_of(wrap(WORDS))
     assert (target.family.name, target.classes) == ("binomial", ("no", "yes"))
     assert target.y.tolist() == [0, 1, 0, 0, 1, 0]
     assert "chance of 'yes'" in target.notes[0]
@@ -53,19 +64,19 @@ def test_every_container_gives_the_same_target(wrap):
     ],
 )
 def test_the_automatic_family(values, family, classes):
-    target = encode_target(values, name="y")
+    target = sample_of(values)
     assert (target.family.name, repr(target.classes)) == (family, repr(classes))
     assert family in target.notes[0]
 
 
 def test_a_note_counts_the_rarest_class_and_does_not_name_it():
-    (note,) = encode_target(["a", "b"] * 10 + ["Jane"], name="y").notes
+    (note,) = sample_of(["a", "b"] * 10 + ["Jane"]).notes
     assert "1 of 21 rows" in note and "Jane" not in note
 
 
 @pytest.mark.parametrize("positive", [0, 0.0, "0", False, np.int64(0)])
 def test_positive_in_any_spelling(positive):
-    target = encode_target([0, 1, 1, 0, 1], name="y", positive=positive)
+    target = sample_of([0, 1, 1, 0, 1], positive=positive)
     assert (target.classes, target.y.tolist()) == ((1, 0), [1, 0, 0, 1, 0])
 
 
@@ -80,8 +91,8 @@ def test_positive_in_any_spelling(positive):
 )
 def test_missing_targets_are_left_out_and_counted(values):
     with pytest.warns(StreamselWarning, match="2 rows have a missing target 'y'"):
-        target = encode_target(values, name="y")
-    assert np.flatnonzero(~target.kept).tolist() == [1, 4]
+        target = sample_of(values)
+    assert target.rows.tolist() == [0, 2, 3, 5, 6]
     assert len(target.y) == 5
 
 
@@ -112,7 +123,7 @@ def test_missing_targets_are_left_out_and_counted(values):
 )
 def test_bad_targets_are_explained(values, options, message):
     with pytest.raises(StreamselError, match=message):
-        encode_target(values, name="y", **options)
+        sample_of(values, **options)
 
 
 @pytest.mark.parametrize("classes", [(0, 1), (False, True), ("0", "1"), ("false", "true")])
@@ -120,15 +131,15 @@ def test_bad_targets_are_explained(values, options, message):
     "values", [[1, None, 0], [1.0, np.nan, 0.0], ["1.0", None, "0"], [True, None, False]]
 )
 def test_new_rows_are_recoded_in_any_spelling(values, classes):
-    y, kept = recode_target(values, name="y", family="binomial", classes=classes)
+    y, kept = recoded(values, family="binomial", classes=classes)
     assert (y.tolist(), kept.tolist()) == ([1, 0], [True, False, True])
 
 
 def test_recoding_prefers_the_exact_spelling_and_names_a_stranger():
-    options = {"name": "y", "family": "multinomial", "classes": ("01", "1", "x")}
-    assert recode_target(["1", "01"], **options)[0].tolist() == [1, 0]
+    options = {"family": "multinomial", "classes": ("01", "1", "x")}
+    assert recoded(["1", "01"], **options)[0].tolist() == [1, 0]
     with pytest.raises(StreamselError, match="Row 3 of the target 'y' holds 'z'"):
-        recode_target(["x", None, "z"], **options)
+        recoded(["x", None, "z"], **options)
 
 
 @pytest.mark.parametrize("name", ["gaussian", "binomial", "poisson", "multinomial"])
@@ -158,4 +169,4 @@ def test_a_family_is_known_once_registered(monkeypatch):
 @pytest.mark.parametrize("labels", [np.eye(6), pa.array([["a", "b"], ["b"]] * 3)])
 def test_several_labels_a_row_are_told_what_to_do(labels):
     with pytest.raises(StreamselError, match="one model for each label"):
-        encode_target(labels, name="y")
+        sample_of(labels)

@@ -4,19 +4,16 @@ from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from streamsel.data.frame import Floats, as_labels, as_numbers
+from streamsel.data.frame import Floats, as_numbers
 from streamsel.data.schema import kind_of
-from streamsel.inference.amounts import NO_AND_YES
+from streamsel.inference.amounts import are_amounts, event_codes
 from streamsel.inference.family import Family, family_named
-from streamsel.inference.roles import Roles
+from streamsel.inference.roles import AMOUNT_ROLES, Roles
 from streamsel.inference.sample import Sample
-from streamsel.inference.target import Mask
+from streamsel.inference.target import LARGEST, Mask, given_family
 from streamsel.inference.target_checks import wild_targets
 
-#: The sums of squares of larger numbers would overflow.
-_LARGEST = 1e140
 #: A wild target must be nearly alone among this many rows, so that glitches may recur.
 _STRETCH = 4096
 
@@ -26,22 +23,17 @@ def faults(table: pa.Table, roles: Roles, family: Family | None) -> Iterator[tup
     numbers: dict[str, Floats] = {}
     for role, name in roles.names.items():
         if role == "event":
-            words = pc.utf8_lower(pc.utf8_trim_whitespace(as_labels(table[name], name)))
-            sound = np.asarray(pc.is_in(words, pa.array(NO_AND_YES, words.type)))
+            sound = ~np.isnan(event_codes(table[name], name))
         elif kind_of(table[name].type) != "number":
             sound = np.asarray(table[name].is_valid())
         else:
             values = numbers[role] = as_numbers(table[name], name)
-            sound = np.abs(values) < _LARGEST
-            if role in ("weights", "exposure", "trials", "frequency"):
-                sound &= values >= 0
-            if role in ("trials", "frequency"):
-                sound &= values == np.rint(values)
+            sound = np.abs(values) < LARGEST
+            sound &= are_amounts(values, role) if role in AMOUNT_ROLES else True
         yield ~sound, f"The {role} {name!r} is missing or impossible."
     if (y := numbers.get("target")) is None:
         return
-    if family is None and roles.family != "auto":
-        family = family_named(roles.family) if isinstance(roles.family, str) else roles.family
+    family = family or given_family(roles.family)
     target = f"The target {roles.target!r}"
     if "trials" in numbers:
         most = 1 if getattr(family, "shares", False) else numbers["trials"]

@@ -13,7 +13,6 @@ import pyarrow.compute as pc
 from streamsel.data.frame import Floats, as_labels, as_numbers, as_seconds
 from streamsel.data.schema import Kind, Schema, kind_of
 from streamsel.data.source import Source
-from streamsel.errors import log
 from streamsel.inference.dependence import evidence
 from streamsel.inference.dependent_rows import Dependence
 from streamsel.inference.roles import Roles
@@ -49,7 +48,8 @@ def with_dependence(
     """The sample with the dependence that its rows show and `roles` do not name, and a note.
 
     With `merge`, only the first is kept of rows that are copies in every column. Rows that are
-    `arriving` are in time order. If `source` holds a subset of the rows, `origin` has them all.
+    `arriving` are in time order, and no note is logged: a stream would repeat it at each window.
+    If `source` holds a subset of the rows, `origin` has them all.
     """
     if roles.independent or not source.repeatable or {"cluster", "time"} <= roles.given.keys():
         return sample
@@ -67,9 +67,8 @@ def with_dependence(
     if cases := roles.frequency is None or np.diff(sample.rows).all():
         shown = evidence.Evidence(some, values, kinds, kinds.keys() - used, thinning)
         found = shown.roles(cutoff, arriving=arriving)
-        sample = (
-            _with_note(sample, _BATCHED, quiet=arriving) if shown.batched and not found else sample
-        )
+        if shown.batched and not found:
+            sample = sample.noted(_BATCHED, quiet=arriving)
     grouped = with_roles(sample, table, found, special) if found else sample
     unordered = cases and sample.dependence.independent and "time" not in found
     if unordered and _repeat([values[name] for name in used], some.y, thinning):
@@ -77,8 +76,9 @@ def with_dependence(
         # A found cluster that is much coarser than the copies covers them too.
         if 2 * len(grouped.dependence.grouping or copies) > len(copies):
             whole = len({*table.column_names, *roles.names.values()}) == len(source.names)
-            return _with_note(*_counting_once(sample, copies, merge and whole), quiet=arriving)
-    return _with_note(grouped, _note_on(found), quiet=arriving) if found else sample
+            sample, note = _counting_once(sample, copies, merge and whole)
+            return sample.noted(note, quiet=arriving)
+    return grouped.noted(_note_on(found), quiet=arriving) if found else sample
 
 
 def with_roles(
@@ -126,12 +126,6 @@ def _note_on(found: Mapping[str, str | None]) -> str:
         seen += [f"that are close in {found['time']!r}" if found["time"] else "that are neighbours"]
     rows = " or ".join(seen)
     return f"Rows {rows} may depend on each other, and tests allow for it. {_OFF}"
-
-
-def _with_note(sample: Sample, note: str, *, quiet: bool) -> Sample:
-    if not quiet:  # A stream would repeat it for each window.
-        log.info(note)
-    return replace(sample, notes=(*sample.notes, note))
 
 
 def _repeat(columns: Sequence[Floats], y: Floats, thinning: float) -> bool:

@@ -14,7 +14,7 @@ from streamsel.errors import StreamselError
 from streamsel.inference.basis import relative, weighted
 from streamsel.inference.families.links import link_of
 from streamsel.inference.families.twins import quasi_family
-from streamsel.inference.likelihood import Expansion, Likelihood, Observed, RowLikelihood
+from streamsel.inference.likelihood import Expansion, Likelihood, Observed, SquaredError
 
 #: A chance is kept this far from 0, so that every deviance is finite.
 SMALLEST_CHANCE = 1e-15
@@ -82,7 +82,7 @@ class Family(ABC):
         return 1.0
 
     def likelihood_of(self, observed: Observed) -> Likelihood:
-        return RowLikelihood(observed, self)
+        return (SquaredError if self.quadratic else Likelihood)(observed, self)
 
     def settled(self, observed: Observed, linear: Floats) -> "tuple[Family, float]":
         """The family of a model with these n × C scores, and what to add to its intercept."""

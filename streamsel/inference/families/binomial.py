@@ -1,9 +1,11 @@
-"""Logistic regression of a 0/1 target: μ = 1/(1 + e^−η)."""
+"""Logistic regression of a 0/1 target, or of a share of successes: μ = 1/(1 + e^−η)."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
+from scipy.special import xlogy
 
 from streamsel.data.frame import Floats
 from streamsel.inference.families.base import SMALLEST_CHANCE, Family
@@ -45,15 +47,44 @@ class Binomial(Family):
     def held_scores(
         self, y: Floats, means: Floats, shares: Floats, events: Floats | None = None
     ) -> dict[str, float]:
+        """Where `y` is a share of successes, they are the scores of the single trials."""
+        chance = means[:, 0]
         return {
-            **({"auc": auc(y, means[:, 0], shares)} if np.ptp(y[shares > 0]) else {}),
-            "accuracy": float(shares @ ((means[:, 0] > 0.5) == y)),
-            "log_loss": float(shares @ self.deviance(y, means)) / 2,
-            "brier": float(shares @ (y - means[:, 0]) ** 2),
+            **({"auc": auc(y, chance, shares)} if shares @ y > 0 and shares @ (1 - y) > 0 else {}),
+            "accuracy": float(shares @ np.where(chance > 0.5, y, 1 - y)),
+            "log_loss": float(shares @ _log_loss(y, chance)),
+            "brier": float(shares @ ((y - chance) ** 2 + y * (1 - y))),
         }
 
     def statsmodels_family(self, families: Any) -> Any:
         return families.Binomial()
+
+
+class Successes(Binomial):
+    """`shares` says how training's target was written, for later rows that hold only 0 and 1."""
+
+    has_classes = False
+    out_of_range, remedy = "a negative number", "leave it empty"
+
+    def __init__(self, shares: bool = False) -> None:
+        self.shares = shares
+
+    def deviance(self, y: Floats, mu: Floats) -> Floats:
+        return np.asarray(2 * np.maximum(_log_loss(y, mu) + xlogy(y, y) + xlogy(1 - y, 1 - y), 0))
+
+    def impossible(self, y: Floats) -> NDArray[np.bool_]:
+        return y < 0
+
+    def saved_parameters(self) -> dict[str, Any]:
+        return {"shares": self.shares}
+
+    def mean_name(self, target: str | None, classes: Sequence[Any]) -> str:
+        return f"P({target or 'success'})"
+
+
+def _log_loss(y: Floats, mu: Floats) -> Floats:
+    success, failure = np.log(np.maximum([np.ravel(mu), 1 - np.ravel(mu)], SMALLEST_CHANCE))
+    return np.asarray(-y * success - (1 - y) * failure)
 
 
 def auc(event: Floats, score: Floats, weights: Floats | None = None) -> float:

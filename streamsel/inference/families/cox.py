@@ -10,7 +10,7 @@ from streamsel.data.frame import Floats
 from streamsel.errors import StreamselError
 from streamsel.inference.families.base import Family
 from streamsel.inference.families.links import LOG
-from streamsel.inference.families.poisson import Poisson
+from streamsel.inference.families.tweedie import Poisson
 from streamsel.inference.likelihood import Likelihood, Observed
 from streamsel.inference.partial_likelihood import PartialLikelihood
 from streamsel.kernels.block import Indices

@@ -7,7 +7,7 @@ import numpy as np
 from streamsel.data.frame import Floats
 from streamsel.inference.families.base import Family
 from streamsel.inference.families.links import IDENTITY
-from streamsel.inference.likelihood import Likelihood, Observed, RowLikelihood, SquaredError
+from streamsel.inference.likelihood import Observed
 
 
 class Gaussian(Family):
@@ -25,9 +25,6 @@ class Gaussian(Family):
 
     def deviance(self, y: Floats, mu: Floats) -> Floats:
         return np.square(y - np.ravel(mu))
-
-    def likelihood_of(self, observed: Observed) -> Likelihood:
-        return SquaredError(observed, self)
 
     def twin(self, sm: Any, y: Any, design: Any, observed: Observed, errors: Any) -> Any:
         weights = observed.weights
@@ -55,6 +52,3 @@ class Spreading(Gaussian):
         above, below = np.maximum(mu, 0), np.minimum(mu, 0)
         curved = 2 * y * (np.arctan(y) - np.arctan(above)) - np.log((1 + y * y) / (1 + above**2))
         return np.asarray(self.knee**2 * (curved + below * (below - 2 * y)))
-
-    def likelihood_of(self, observed: Observed) -> Likelihood:
-        return RowLikelihood(observed, self)
