@@ -20,13 +20,13 @@ class Channel:
     residual: Floats
     weight: Floats | None
     dispersion: float
-    #: The rows of `whitener @ vectors` are orthonormal under w; None stands for the identity.
+    #: The rows of `whitener @ vectors` are orthonormal under w.
     vectors: Reals = field(repr=False)
-    whitener: Floats | None = field(default=None, repr=False)
+    whitener: Floats = field(repr=False)
 
     @property
     def rank(self) -> int:
-        return len(self.vectors)
+        return len(self.whitener)
 
     @property
     def row_weights(self) -> Floats:
@@ -36,29 +36,19 @@ class Channel:
         """B, n × (terms + 1), with Bᵀ·diag(w)·B = I and a constant first column."""
         return self._orthonormal.T
 
-    def coordinates(self, heavy: Floats) -> Floats:
-        """Those in the basis of m × n columns, which are given times the weights."""
-        coordinates = (self.vectors @ heavy.T).T  # BLAS is quicker this way round.
-        return coordinates if self.whitener is None else coordinates @ self.whitener.T
-
     def swept(self, columns: Standardised) -> tuple[Floats, Floats]:
         """Each z̃, and its Σ w·z̃², which is 0 for a column in the span."""
         values = columns.values.copy()
         heavy = weighted(values, self.weight)
         total = np.vecdot(heavy, values)
         for _ in range(2):
-            step = self.coordinates(heavy)
-            values -= (step if self.whitener is None else step @ self.whitener) @ self.vectors
+            products = (self.vectors @ heavy.T).T  # BLAS is quicker this way round.
+            values -= products @ self.whitener.T @ self.whitener @ self.vectors
             heavy = weighted(values, self.weight)
             left = np.vecdot(heavy, values)
             if (left >= CANCELLATION * total).all():
                 break
         return values, np.where(left > columns.rounding * total, left, 0.0)
-
-    def statistic(self, columns: Standardised) -> Floats:
-        """Each squared score over its classical variance."""
-        swept, left = self.swept(columns)
-        return self.ratio(swept @ self.residual, left)
 
     def ratio(self, score: Floats, left: Floats) -> Floats:
         """The classical statistic, from the score and Σ w·z̃²."""
@@ -67,9 +57,7 @@ class Channel:
 
     def sweep_scores(self, scores: Reals) -> None:
         """Take from n × m residuals the part that a fit of the model would take from each."""
-        step = (self.vectors @ scores).astype(float)
-        if self.whitener is not None:
-            step = self.whitener.T @ (self.whitener @ step)
+        step = self.whitener.T @ (self.whitener @ (self.vectors @ scores))
         unit = 1.0 if self.weight is None else float(self.weight.mean())
         fitted = self.vectors.T @ (unit * step).astype(self.vectors.dtype)
         if self.weight is not None:
@@ -82,7 +70,5 @@ class Channel:
 
     @cached_property
     def _orthonormal(self) -> Floats:
-        if self.whitener is None:
-            return np.asarray(self.vectors, float)
         # SciPy's triangular product does half the work, but its BLAS threads fight NumPy's.
         return self.whitener @ self.vectors

@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 from streamsel.data.frame import Floats
 from streamsel.inference.basis import solved, whiteners
 from streamsel.inference.channel import Channel
-from streamsel.inference.dependence.coefficients import filtered_fit, for_series
 from streamsel.inference.dependent_rows import Dependence
 from streamsel.inference.fit import Fit, class_prior
 
@@ -19,22 +18,6 @@ _MOST_DENSE = 3000
 # already, and other rows' by next to nothing. A term has a part in it if its effect over its range
 # changes by this much, and its coefficient by this share.
 _MOVED_EFFECT, _MOVED_SHARE = 0.1, 0.01
-
-
-def allowing_for_time(fit: Fit) -> tuple[Fit, Floats | None]:
-    """The fit whose coefficients a model keeps. If its rows are filtered, their errors too.
-
-    Stretches of a wandering level are not independent, so no error is below the filtered one.
-    """
-    if (filtered := filtered_fit(fit)) is None:
-        return fit, None
-    scales, channel = fit.design.standards()[1], filtered.channel
-    plain = np.square(np.r_[0.0, std_errors(fit)[:, 0]] * scales)
-    moved, taken = for_series(fit, plain, filtered)
-    dependence, residuals = fit.response.sample.dependence, channel.residual[None]
-    own = sandwich_variances(filtered.back, channel.basis().T, residuals, dependence)
-    own = np.maximum(own, filtered.variances)
-    return moved, (np.sqrt(np.where(taken, own, np.maximum(own, plain))) / scales)[1:, None]
 
 
 def std_errors(fit: Fit) -> Floats:
@@ -55,17 +38,13 @@ def std_errors(fit: Fit) -> Floats:
         classical = classical * (1 - 2 / classes) + classical.sum(axis=0) / classes**2
     if classes > 1 and classes * len(vectors) <= _MOST_DENSE:
         whole = _softmax_covariance(vectors, curvature, point.mean, tile.observed.weights)
-        influence = (contrasts @ whole.reshape(classes, len(vectors), -1)).reshape(
-            -1, fit.coefficients.size
-        )
-        variances = sandwich_variances(influence, vectors, point.score, dependence).reshape(
-            classes, -1
-        )
+        influence = np.vstack(contrasts @ whole.reshape(classes, len(vectors), -1))
+        variances = sandwich_variances(influence, vectors, point.score, dependence)
     else:
         parts, scores = tile.likelihood.gradients(vectors, point)
         pairs = zip(influences, scores, strict=True)
         variances = np.array([sandwich_variances(i, parts, s[None], dependence) for i, s in pairs])
-    variances = np.maximum(variances, classical * unbounded(fit))
+    variances = np.maximum(variances.reshape(classes, -1), classical * unbounded(fit))
     return np.asarray(np.sqrt(variances.T) / fit.design.standards()[1][1:, None])
 
 
@@ -86,7 +65,6 @@ def unbounded(fit: Fit) -> NDArray[np.bool_]:
 
 def design_effects(channel: Channel, dependence: Dependence) -> Floats:
     """Each coefficient's sandwich variance over its classical one."""
-    assert channel.whitener is not None
     influence, basis = channel.whitener.T, channel.basis().T
     sandwich = sandwich_variances(influence, basis, channel.residual[None], dependence)
     return np.asarray(sandwich / channel.dispersion / np.vecdot(influence, influence))

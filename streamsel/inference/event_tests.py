@@ -12,7 +12,7 @@ import numpy as np
 
 from streamsel.data.frame import Floats
 from streamsel.inference.basis import weighted
-from streamsel.inference.design import Response
+from streamsel.inference.fit import Fit
 from streamsel.inference.honest import (
     ContinuousTest,
     EmpiricalLaw,
@@ -23,7 +23,7 @@ from streamsel.inference.honest import (
     stratified,
 )
 from streamsel.inference.likelihood import Observed, Point
-from streamsel.inference.saddlepoint import Atoms, atoms_of, binned, both_tails, poisson_root
+from streamsel.inference.saddlepoint import Atoms, atoms_of, binned, both_tails, upper_root
 from streamsel.inference.tails import LOG_2, log_bennett_bound, log_normal_tail, squared_deviate
 from streamsel.kernels.jit import kernel
 
@@ -46,19 +46,21 @@ def scored(observed: Observed, point: Point, channel: int, dispersion: float) ->
     return Scored(residual, weight, dispersion, None, observed.own_weights, events, mean, eta)
 
 
-def row_test(response: Response, rows: Scored) -> RowTest:
-    """The family's test. Its constants come from `rows`, which are those in memory."""
+def row_test(fit: Fit, channel: int) -> tuple[RowTest, Scored]:
+    """The family's test in one channel, and the rows in memory, which give it its constants."""
+    response, point = fit.response, fit.design.held().point(fit.coefficients)
+    rows = scored(response.observed, point, channel, fit.dispersion)
     family, n_rows, weights = response.family, response.n_rows, rows.own_weights
     if family.has_classes:
         rate, balance = float(rows.events.mean()), (1.0, 1.0)
         if weights is not None:
             balance = float(weights[rows.events].mean()), float(weights[~rows.events].mean())
-        return BernoulliTest(n_rows, max(min(rate, 1 - rate), 1 / n_rows), *balance)
+        return BernoulliTest(n_rows, max(min(rate, 1 - rate), 1 / n_rows), *balance), rows
     if family.censored:
         unended = response.observed.events is not None
-        return HazardTest(n_rows, float(rows.mean.mean()), edges_of(rows.predictor), unended)
+        return HazardTest(n_rows, float(rows.mean.mean()), edges_of(rows.predictor), unended), rows
     sized = response.observed.sizes is not None
-    return ContinuousTest(n_rows, edges_of(information_roots(rows)) if sized else None)
+    return ContinuousTest(n_rows, edges_of(information_roots(rows)) if sized else None), rows
 
 
 @dataclass(frozen=True)
@@ -128,8 +130,9 @@ class HazardTest(RowTest):
         atoms = atoms_of(sums[0])
         a, size = math.copysign(1.0, score) * atoms.values, abs(score)
         size *= math.sqrt(max(self.n_rows - rank, 0))
-        doubted = np.maximum(atoms.chances, _TRUSTED_SHARE * self.rate)
-        root = poisson_root(a, atoms.counts * doubted, size * math.sqrt(self.rate))
+        events = atoms.counts * np.maximum(atoms.chances, _TRUSTED_SHARE * self.rate)
+        sure = np.ones((len(a), 1))
+        root = upper_root(a[:, None], sure, events, size * math.sqrt(self.rate), poisson=True)
         tilted = atoms.chances * np.exp(np.minimum(root.tilt * a, 150.0))
         log_p = _widened(min(LOG_2 + root.log_p, 0.0), atoms, tilted, tilted)
         if log_p > enough:

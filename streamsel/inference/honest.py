@@ -16,7 +16,7 @@ from scipy.special import expit
 from streamsel.data.frame import Floats
 from streamsel.inference.saddlepoint import (
     NO_GROUPS,
-    Groups,
+    Strata,
     atoms_of,
     binned,
     both_tails,
@@ -134,7 +134,7 @@ def edges_of(key: Floats) -> Floats:
     return np.asarray(edges[edges < key.max()])
 
 
-def stratified(key: Floats, edges: Floats) -> Groups:
+def stratified(key: Floats, edges: Floats) -> Strata:
     return np.searchsorted(edges, key).astype(np.uint8)
 
 

@@ -11,7 +11,7 @@ score is taken off it. Where that is not small, the test is void too.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,7 +47,8 @@ class PathTests:
     """Tests against one fit, and against the models that a tableau's pivots make of it."""
 
     def __init__(self, tableau: Tableau) -> None:
-        self._fit, self._tests = tableau.fit, dict[int, RowTest]()
+        fit = tableau.fit
+        self._test = cache(lambda channel: row_test(fit, channel)[0])
         #: Tiles know by this whose leverages they hold.
         self._token = object()
 
@@ -93,14 +94,6 @@ class PathTests:
         totals = start.design.take(end.inside).total(work)
         return [partial(_outcome, test, channel, *one) for one in zip(before, totals, strict=True)]
 
-    def _test(self, channel: int) -> RowTest:
-        if channel not in self._tests:
-            fit = self._fit
-            point = fit.design.held().point(fit.coefficients)
-            rows = scored(fit.response.observed, point, channel, fit.dispersion)
-            self._tests[channel] = row_test(fit.response, rows)
-        return self._tests[channel]
-
 
 class _Sums(NamedTuple):
     #: As `_totals` gives them.
@@ -135,9 +128,8 @@ class _PathSums:
                 return [*found, *[_Sums(totals, None, ())] * (len(self.steps) - at)]
             products = None
             if self.stale[at]:
-                products = tile.project(np.array([rows.residual, rows.weight * swept]))[
-                    :, : rank + at
-                ]
+                vectors = np.array([rows.residual, rows.weight * swept])
+                products = tile.project(vectors)[:, : rank + at]
             found.append(_Sums(totals, products, self.test.sums(rows, swept)))
             if at + 1 < len(self.steps):
                 point = tile.likelihood.at(point.eta + self.steps[at] * swept)

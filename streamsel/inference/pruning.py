@@ -67,9 +67,7 @@ def _classical_log_p(fit: Fit) -> Floats:
         reach = covariances(roots, int(term))
         without = fit.coefficients - reach * (coefficients / variances)[:, term, None]
         rise = 2 * (fit.design.total(partial(gradients, without)).loss - fit.gradient.loss)
-        rise += np.vdot(without @ prior, without) - np.vdot(
-            fit.coefficients @ prior, fit.coefficients
-        )
+        rise += np.vdot((without - fit.coefficients) @ prior, without + fit.coefficients)
         if (rise := min(rise / fit.dispersion, 1e300)) > 3 * statistics[term] + 1:
             log_p[term] = min(log_p[term], log_chi_squared_tail(rise, max(classes - 1, 1)))
     return np.asarray(log_p[1:])

@@ -17,7 +17,7 @@ from streamsel.data.frame import Floats
 from streamsel.kernels.block import Indices
 from streamsel.kernels.jit import kernel
 
-Groups = NDArray[np.uint8]
+Strata = NDArray[np.uint8]
 
 # On each side of zero, bins end at 3/16, 1/4, 3/8, 1/2, … times a typical value. A float32's
 # exponent and first digit give the bin, and those of 1/8 are this number.
@@ -57,7 +57,7 @@ class Root(NamedTuple):
 def binned(
     values: Floats,
     scale: float,
-    groups: Groups = NO_GROUPS,
+    groups: Strata = NO_GROUPS,
     n_groups: int = 1,
     chances: Floats = NO_CHANCES,
 ) -> Floats:
@@ -72,9 +72,14 @@ def atoms_of(moments: Floats) -> Atoms:
     return Atoms(found[0], found[1], found[2], found[3].astype(np.intp))
 
 
-def upper_root(outcomes: Floats, chances: Floats, counts: Floats, score: float) -> Root:
-    """S is the sum, over i, of `counts[i]` draws from `outcomes[i]` with `chances[i]`."""
-    return Root(*_solve(outcomes, chances, counts, score))
+def upper_root(
+    outcomes: Floats, chances: Floats, counts: Floats, score: float, *, poisson: bool = False
+) -> Root:
+    """S is the sum, over i, of `counts[i]` draws from `outcomes[i]` with `chances[i]`.
+
+    With `poisson`, each count is the mean of a Poisson number of draws, and S is less its mean.
+    """
+    return Root(*_solve(outcomes, chances, counts, score, poisson))
 
 
 def both_tails(
@@ -90,91 +95,50 @@ def both_tails(
 
 @kernel(fastmath=True)
 def _solve(
-    outcomes: Floats, chances: Floats, counts: Floats, s: float
+    outcomes: Floats, chances: Floats, counts: Floats, s: float, poisson: bool
 ) -> tuple[float, float, float, float]:
     """The root of K′(t) = s, by bracketed Newton steps."""
-    tops = np.zeros(len(counts))
-    end = reach = variance = 0.0
+    tops, curvature = np.zeros(len(counts)), 0.0
     for i in range(len(counts)):
         for j in range(outcomes.shape[1]):
-            variance += counts[i] * chances[i, j] * outcomes[i, j] * outcomes[i, j]
-            if outcomes[i, j] > tops[i]:
-                tops[i] = outcomes[i, j]
-        end += counts[i] * tops[i]
-        if tops[i] > reach:
-            reach = tops[i]
-    if s > end:
-        s = end
-    t, low, high = 0.0, 0.0, math.inf
-    exponent, gap, curvature = 0.0, s, variance
-    for _ in range(80):
-        if not curvature > 0:
-            return t, exponent, 0.0, end
-        # K′ may grow exponentially, so a full step from below can land absurdly far out.
-        limit = 3 * t + 6 / reach
-        t += gap / curvature
-        if t > limit:
-            t = limit
-        if not low <= t < high:
-            t = (low + high) / 2
-        exponent, gap, curvature = t * (end - s), s - end, 0.0
-        for i in range(len(counts)):
-            total = first = second = 0.0
-            for j in range(outcomes.shape[1]):
-                x = outcomes[i, j] - tops[i]
-                mass = chances[i, j] * math.exp(t * x)
-                total += mass
-                first += mass * x
-                second += mass * x * x
-            first /= total
-            exponent += counts[i] * math.log(total)
-            gap -= counts[i] * first
-            curvature += counts[i] * (second / total - first * first)
-        if gap * gap < 1e-7 * curvature:
-            break
-        if gap > 0:
-            low = t
-        else:
-            high = t
-    return t, exponent, curvature if curvature > 0 else 0.0, end
-
-
-def poisson_root(multipliers: Floats, means: Floats, score: float) -> Root:
-    """For Poisson counts less their `means`, whose K(t) is Σ μ(e^ta − 1 − ta)."""
-    return Root(*_solve_poisson(multipliers, means, score), math.inf)
-
-
-@kernel(fastmath=True)
-def _solve_poisson(a: Floats, means: Floats, s: float) -> tuple[float, float, float]:
-    reach = curvature = 0.0
-    for i in range(len(a)):
-        curvature += means[i] * a[i] * a[i]
-        reach = max(reach, a[i])
+            curvature += counts[i] * chances[i, j] * outcomes[i, j] * outcomes[i, j]
+            tops[i] = max(tops[i], outcomes[i, j])
+    end, reach = math.inf if poisson else (counts * tops).sum(), tops.max()
+    s = end if s > end else s
     t, low, high, exponent, gap = 0.0, 0.0, math.inf, 0.0, s
     for _ in range(80):
         if not (curvature > 0 and reach > 0):
-            break
-        # K′ grows exponentially, so a full step from below can land absurdly far out.
-        t = min(t + gap / curvature, t + 3 / reach + t / 2)
+            return t, exponent, 0.0, end
+        # K′ may grow exponentially, so a full step from below can land absurdly far out.
+        t = min(t + gap / curvature, (t + 2 / reach) * (1.5 if poisson else 3.0))
         if not low <= t < high:
             t = (low + high) / 2
-        exponent, gap, curvature = -t * s, s, 0.0
-        for i in range(len(a)):
-            growth = math.exp(t * a[i]) - 1
-            exponent += means[i] * (growth - t * a[i])
-            gap -= means[i] * a[i] * growth
-            curvature += means[i] * a[i] * a[i] * (growth + 1)
+        gap = s if poisson else s - end
+        exponent, curvature = -t * gap, 0.0
+        for i in range(len(counts)):
+            top = 0.0 if poisson else tops[i]  # Taking it off keeps the exponentials finite.
+            total = first = second = mean = 0.0
+            for j in range(outcomes.shape[1]):
+                x = outcomes[i, j] - top
+                mass = chances[i, j] * math.exp(t * x)
+                total, first, second = total + mass, first + mass * x, second + mass * x * x
+                mean += chances[i, j] * x
+            if poisson:
+                value, slope, bend = total - 1 - t * mean, first - mean, second
+            else:
+                value, slope = math.log(total), first / total
+                bend = second / total - slope * slope
+            exponent += counts[i] * value
+            gap -= counts[i] * slope
+            curvature += counts[i] * bend
         if gap * gap < 1e-7 * curvature:
             break
-        if gap > 0:
-            low = t
-        else:
-            high = t
-    return t, exponent, curvature
+        low, high = (t, high) if gap > 0 else (low, t)
+    return t, exponent, curvature if curvature > 0 else 0.0, end
 
 
 @kernel(fastmath=True)
-def _add_moments(x: Floats, scale: float, groups: Groups, chances: Floats, sums: Floats) -> None:
+def _add_moments(x: Floats, scale: float, groups: Strata, chances: Floats, sums: Floats) -> None:
     singles, cells = np.empty(_TILE, np.float32), np.empty(_TILE, np.uint32)
     bits = singles.view(np.int32)
     for top in range(0, len(x), _TILE):

@@ -15,7 +15,8 @@ from streamsel.features.expressions.pooled import Pooled
 from streamsel.features.expressions.shapes import Shape
 from streamsel.features.expressions.transforms import Square
 from streamsel.features.expressions.variables import Variable
-from streamsel.inference.covariance import allowing_for_time, unbounded
+from streamsel.inference.covariance import unbounded
+from streamsel.inference.dependence.coefficients import allowing_for_time
 from streamsel.inference.families.links import IDENTITY, link_of
 from streamsel.inference.fit import Fit
 from streamsel.inference.sample import Sample

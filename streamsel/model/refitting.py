@@ -13,7 +13,8 @@ from streamsel.data.frame import Frame
 from streamsel.data.source import Source
 from streamsel.errors import StreamselError, abridged, log, require, unknown, warn
 from streamsel.features.expressions.shapes import Background, Shape
-from streamsel.inference.covariance import allowing_for_time, std_errors
+from streamsel.inference.covariance import std_errors
+from streamsel.inference.dependence.coefficients import allowing_for_time
 from streamsel.inference.fit import fit_columns
 from streamsel.inference.roles import ROLES
 from streamsel.inference.sample import Sample

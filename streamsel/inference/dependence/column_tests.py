@@ -15,7 +15,7 @@ from streamsel.inference.dependence.clusters import ClusterTest
 from streamsel.inference.dependence.serial import SerialView, serial_view
 from streamsel.inference.dependence.view import Test, View, rows_log_p
 from streamsel.inference.dependent_rows import Dependence
-from streamsel.inference.event_tests import row_test, scored
+from streamsel.inference.event_tests import row_test
 from streamsel.inference.fit import Fit
 from streamsel.inference.honest import CENTRE
 from streamsel.inference.screen import Noise, Screen
@@ -126,9 +126,7 @@ def _rows_test(fit: Fit, index: int) -> Test:
 
     @cache
     def made() -> Test:
-        channel, point = fit.channels[index], fit.design.held().point(fit.coefficients)
-        rows = scored(fit.response.observed, point, index, fit.dispersion)
-        test = row_test(fit.response, rows)
+        channel, (test, rows) = fit.channels[index], row_test(fit, index)
         leverage = channel.leverage if test.needs_leverage else None
         rows = rows._replace(residual=channel.residual, leverage=leverage)
         return partial(rows_log_p, test, rows, channel.rank)

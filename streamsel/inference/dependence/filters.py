@@ -40,7 +40,7 @@ class Filter:
     between: Floats
     weights: sparse.csr_array | None = None
     #: Whether the prediction uses more than the cell just before.
-    intricate: bool = False
+    beyond_ar1: bool = False
 
     def __call__(self, columns: Floats) -> Floats:
         """The filtered columns of an n × m array."""
@@ -87,7 +87,7 @@ def serial_filter(series: Series, residuals: Floats) -> Filter | None:
         float(np.median(squares / np.maximum(counts, 1))), _LEAST_WITHIN * variance, 1e-300
     )
     evening = np.sqrt((counts + _FEWEST_TIES) / (squares / typical + _FEWEST_TIES))[owners.codes]
-    return Filter(cells, evening, evening * between, lags.weights(), lags.intricate)
+    return Filter(cells, evening, evening * between, lags.weights(), lags.beyond_ar1)
 
 
 def season_of(series: Series, values: Floats) -> int:
@@ -151,7 +151,7 @@ class _Autoregression:
                 self._choose()
 
     @property
-    def intricate(self) -> bool:
+    def beyond_ar1(self) -> bool:
         return any(ranges is not self._windows[0] for ranges in self.chosen)
 
     def weights(self) -> sparse.csr_array:

@@ -41,7 +41,7 @@ class Guarded(View):
         self.residuals = channel.residual / self._scales
         self._variance = float(np.mean(np.square(self.residuals)))
 
-    def _weakened(self, column: Floats, swept: Floats, log_p: float, enough: float) -> float:
+    def _guarded(self, column: Floats, swept: Floats, log_p: float, enough: float) -> float:
         """An exact cycle is not slid along, nor is a curve or a step if no filter was needed."""
         if (grouped := self._grouped(swept, log_p)) > enough:
             return grouped
@@ -49,7 +49,7 @@ class Guarded(View):
         if slow or calendar.is_cyclic(self.timeline, column):
             return grouped
         log_p = max(grouped, self._shifted(swept, log_p))
-        return log_p if log_p > enough else self._beyond_the_clock(column, swept, log_p)
+        return log_p if log_p > enough else self._beside_cycles(column, swept, log_p)
 
     def _shifted(self, swept: Floats, log_p: float) -> float:
         """Allow for the variance that S would have if the candidate were slid along in time.
@@ -90,7 +90,7 @@ class Guarded(View):
         # A candidate that is large where the residuals are, as when both jump at the same times,
         # has a likeness to them that sliding it along would miss.
         aligned = by_rows / (self._variance * squares.sum()) > 1 + _ALIGNED / math.sqrt(len(swept))
-        wary = any(aligned or one.intricate for one in self.filters)
+        wary = any(aligned or one.beyond_ar1 for one in self.filters)
         for groups in self.timeline.partitions:
             shares = groups.sums(squares) / squares.sum()
             if (freedom := 1 / float(shares @ shares) - 1) < 1 or not by_rows > 0:
@@ -102,7 +102,7 @@ class Guarded(View):
                 log_p = max(log_p, log_student_tail(deviate / math.sqrt(ratio + 1e-9), freedom))
         return log_p
 
-    def _beyond_the_clock(self, column: Floats, swept: Floats, log_p: float) -> float:
+    def _beside_cycles(self, column: Floats, swept: Floats, log_p: float) -> float:
         """Keep the share of the evidence that is left beside a trend and the column's cycles."""
         weight, residual = self.channel.weight, self.channel.residual
         patterns, left = self._swept(standardise(calendar.clock_patterns(self.timeline, column)))

@@ -35,7 +35,7 @@ from streamsel.kernels.block import Indices, Probes
 #: The share of the level that goes to the test on levels: in a long series, and in other rows.
 _LEVELS_SHARE, _EVEN_SHARE = 0.1, 0.5
 #: A column may repeat the target's past at the lags at which residuals have this correlation.
-_RECALLED = 0.5
+_LAG_CORRELATION = 0.5
 
 
 def serial_view(channel: Channel, row_test: Test, timeline: Timeline) -> View:
@@ -64,14 +64,14 @@ class Levels(Guarded):
         units = self.timeline.units
         return None if units is None else panel_test(self.channel, units, self.timeline.clock.cells)
 
-    def _weakened(self, column: Floats, swept: Floats, log_p: float, enough: float) -> float:
+    def _guarded(self, column: Floats, swept: Floats, log_p: float, enough: float) -> float:
         timeline = self.timeline
         if (self.filters or timeline.short) and calendar.is_slow(timeline, column):
             trend = bool(calendar.is_trend(timeline, column))
             return max(log_p, calendar.slow_log_p(self.channel, timeline, swept, trend=trend))
         if self._panel is not None and timeline.clock.cells.share(column) < calendar.DETERMINED:
             return self._panel(swept, log_p, enough)
-        return super()._weakened(column, swept, log_p, enough)
+        return super()._guarded(column, swept, log_p, enough)
 
 
 class SerialView(Guarded):
@@ -82,6 +82,7 @@ class SerialView(Guarded):
         # Differencing turns a drift into a constant, which two unrelated series would share.
         self.innovations = filtered = Filtered.of(levels.channel, levels.filters, timeline.trend)
         super().__init__(filtered.channel, lambda *of: filtered.test(*of), timeline, levels.filters)
+        self._swept = filtered.swept
         self._scorer = _Scorer(levels.channel, filtered, timeline.pieces)
 
     def statistic(self, columns: Standardised) -> Floats:
@@ -101,7 +102,7 @@ class SerialView(Guarded):
             # Pooled values, which are `upper`, are made from earlier residuals in any case.
             if len(self._lags) and not upper:
                 for j in np.flatnonzero(~trend[open_]):
-                    found[j] = min(found[j], self._as_past(some.values[j], enough)) + LOG_2
+                    found[j] = min(found[j], self._lag_log_p(some.values[j], enough)) + LOG_2
             found = np.maximum(found - share[open_], bound[open_])
             log_p[open_] = np.minimum(log_p[open_], found)
         return np.minimum(log_p, 0.0)
@@ -113,7 +114,7 @@ class SerialView(Guarded):
 
     def probes(self, noise: Noise, *, events: bool) -> list[Probes]:
         """For the levels, they are the residuals themselves, with a random sign for each piece."""
-        lanes = self.innovations.leave(probes_for(self.channel, noise).lanes.astype(float))
+        lanes = self.innovations.transposed(probes_for(self.channel, noise).lanes.astype(float))
         innovations = as_probes(lanes[:, 0], lanes[:, 1:], np.square(lanes[:, 1:]).mean(axis=1))
         channel, pieces = self._levels.channel, self._scorer.pieces
         residual = channel.residual / math.sqrt(channel.dispersion)
@@ -128,11 +129,10 @@ class SerialView(Guarded):
     def _lags(self) -> Indices:
         series = self.timeline.series[0]
         levels = series.cells.means(self._levels.residuals)
-        return 1 + np.flatnonzero(
-            series.correlations(levels, levels)[1 : len(series) // 4] > _RECALLED
-        )
+        correlations = series.correlations(levels, levels)[1 : len(series) // 4]
+        return 1 + np.flatnonzero(correlations > _LAG_CORRELATION)
 
-    def _as_past(self, column: Floats, enough: float) -> float:
+    def _lag_log_p(self, column: Floats, enough: float) -> float:
         """The test of a column that may repeat the target's past, as its lag or recent mean does.
 
         Its levels look like a chance likeness, but it has the target's innovations some steps late.
@@ -141,7 +141,7 @@ class SerialView(Guarded):
         series, channel = self.timeline.series[0], self._levels.channel
         (swept,), (left,) = channel.swept(standardise(column[:, None]))
         score = swept @ channel.residual
-        if not score**2 > _RECALLED**2 * left * channel.dispersion * len(column):
+        if not score**2 > _LAG_CORRELATION**2 * left * channel.dispersion * len(column):
             return 0.0
         cells, column = series.cells, np.sign(score) * column
         filtered = cells.means(self.innovations.apply(column[:, None])[:, 0])
@@ -151,13 +151,10 @@ class SerialView(Guarded):
         log_p = super().log_p(standardise(moved[:, None]), enough, upper=True)[0]
         return float(log_p) + math.log(len(self._lags))
 
-    def _swept(self, columns: Standardised) -> tuple[Floats, Floats]:
-        return self.innovations.swept(columns)
-
-    def _weakened(self, column: Floats, swept: Floats, log_p: float, enough: float) -> float:
+    def _guarded(self, column: Floats, swept: Floats, log_p: float, enough: float) -> float:
         if self.timeline.short and calendar.is_slow(self.timeline, column):
             return 0.0  # The test of trends has made the most of so few times.
-        return super()._weakened(column, swept, log_p, enough)
+        return super()._guarded(column, swept, log_p, enough)
 
 
 @dataclass(frozen=True, eq=False)

@@ -43,11 +43,12 @@ class View:
     """The channel's own score, under an honest test."""
 
     def __init__(self, channel: Channel, test: Test) -> None:
-        self.channel, self._test = channel, test
+        self.channel, self._test, self._swept = channel, test, channel.swept
 
     def statistic(self, columns: Standardised) -> Floats:
         """Each candidate's classical squared statistic. No honest test gives more evidence."""
-        return self.channel.statistic(columns)
+        swept, left = self._swept(columns)
+        return self.channel.ratio(swept @ self.channel.residual, left)
 
     def log_p(self, columns: Standardised, enough: float, *, upper: bool) -> Floats:
         """Each candidate's honest log p-value; with `upper`, for a positive coefficient."""
@@ -57,7 +58,7 @@ class View:
         for j in np.flatnonzero(left):
             log_p[j] = self._test(swept[j], float(log_p[j]), enough)
             if log_p[j] <= enough:
-                log_p[j] = self._weakened(columns.values[j], swept[j], float(log_p[j]), enough)
+                log_p[j] = self._guarded(columns.values[j], swept[j], float(log_p[j]), enough)
             if upper:
                 parts = swept[j] * residual / math.sqrt(self.channel.dispersion * left[j])
                 log_p[j] = one_sided(log_p[j], parts.sum(), parts @ parts, parts**2 @ parts)
@@ -69,10 +70,7 @@ class View:
     def probes(self, noise: Noise, *, events: bool) -> list[Probes]:
         return [probes_for(self.channel, noise, events=events)]
 
-    def _swept(self, columns: Standardised) -> tuple[Floats, Floats]:
-        return self.channel.swept(columns)
-
-    def _weakened(self, column: Floats, swept: Floats, log_p: float, enough: float) -> float:
+    def _guarded(self, column: Floats, swept: Floats, log_p: float, enough: float) -> float:
         """After the checks that depend on how the column itself varies."""
         return log_p
 
@@ -117,22 +115,20 @@ class Filtered:
         residual, factor = channel.residual / scales, weighted(1 / scales, channel.weight)
         others = [] if nuisance is None else [nuisance]
         columns = np.column_stack([channel.vectors.T, *others, residual / factor])
-        before = np.square(factor) @ np.square(columns[:, :-1])
+        lengths = np.sqrt(np.maximum(np.square(factor) @ np.square(columns[:, :-1]), 1e-300))
         columns = columns if shocks is None else less_shocks(channel, shocks, columns)
         columns *= factor[:, None]
         for one in filters:
             columns = one(columns)
         model, residual = columns[:, :-1], columns[:, -1]
-        gram = model.T @ model
-        lengths = np.sqrt(np.maximum(before, 1e-300))
-        sizes, axes = np.linalg.eigh(gram / np.outer(lengths, lengths))
+        sizes, axes = np.linalg.eigh(model.T @ model / np.outer(lengths, lengths))
         kept = sizes > _LOST
         back = axes[:, kept] / np.sqrt(sizes[kept]) / lengths[:, None]
         vectors = back.T @ model.T
         step = vectors @ residual
         residual = residual - step @ vectors
         dispersion = max(float(residual @ residual) / max(len(residual) - len(vectors), 1), 1e-300)
-        filtered = Channel(residual, None, dispersion, vectors)
+        filtered = Channel(residual, None, dispersion, vectors, np.eye(len(vectors)))
         return cls(filtered, filters, factor, back := back[: channel.rank], back @ step)
 
     @property
@@ -168,7 +164,7 @@ class Filtered:
             columns = one(columns)
         return columns
 
-    def leave(self, columns: Floats) -> Floats:
+    def transposed(self, columns: Floats) -> Floats:
         """For n × m filtered residuals e, the vectors g for which z·g = apply(z)·e."""
         for one in reversed(self.filters):
             columns = one.transposed(columns)
