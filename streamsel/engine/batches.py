@@ -18,11 +18,10 @@ from streamsel.data.source import Source
 from streamsel.engine.workers import in_order
 from streamsel.errors import StreamselError
 from streamsel.features.expressions.variables import TimePart
-from streamsel.inference.amounts import amounts
 from streamsel.inference.dependent_rows import times_of
 from streamsel.inference.design import added
 from streamsel.inference.family import Family
-from streamsel.inference.sample import Sample, repeats
+from streamsel.inference.sample import Sample, amounts, repeats
 from streamsel.inference.target import Label, Mask
 from streamsel.kernels.threads import thread_count
 from streamsel.model.labelled import counted_rows, labelled_batch

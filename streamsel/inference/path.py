@@ -18,8 +18,7 @@ import numpy as np
 
 from streamsel.data.frame import Floats
 from streamsel.inference.design import Tile
-from streamsel.inference.event_tests import row_test, scored
-from streamsel.inference.honest import CENTRE, RowTest
+from streamsel.inference.honest import CENTRE, RowTest, row_test, scored
 from streamsel.inference.tableau import Tableau
 from streamsel.inference.tails import log_normal_tail, squared_deviate
 from streamsel.kernels.jit import kernel

@@ -11,14 +11,14 @@ from numpy.typing import NDArray
 from streamsel.data.frame import Floats, as_numbers, plain
 from streamsel.data.schema import kind_of
 from streamsel.errors import StreamselError, unknown
-from streamsel.inference.families.binomial import Binomial
+from streamsel.inference.families.binomial import Binomial, Successes
+from streamsel.inference.families.cox import Cox
 from streamsel.inference.family import Family, family_named, register_family
-from streamsel.inference.roles import SEVERAL_LABELS
+from streamsel.inference.roles import SEVERAL_LABELS, TARGET_ROLES, RoleColumns
 
 Label = str | int | float | bool
 Mask = NDArray[np.bool_]
 
-_FEWEST_ROWS = 5
 _MOST_CLASSES = 1000
 #: Up to this many whole numbers, written as text, are plainly the codes of classes.
 _CODES = 30
@@ -26,19 +26,81 @@ _CODES = 30
 LARGEST, _SMALLEST = 1e140, 1e-140
 
 
-def family_and_classes(
-    column: pa.Array, name: str, family: Family | None, positive: object, n_cases: int
-) -> tuple[Family, tuple[Label, ...]]:
-    """`column` has the known targets, which stand for `n_cases`. They choose a `family` of None."""
-    if n_cases < _FEWEST_ROWS:
+def chosen_family(
+    asked: str | Family, columns: RoleColumns, known: pa.Array
+) -> tuple[Family, list[str]]:
+    """The family that was asked for, or that the roles or the `known` targets imply, and notes."""
+    family, (name, values) = given_family(asked), columns["target"]
+    if len(given := [role for role in TARGET_ROLES if role in columns]) > 1:
         raise StreamselError(
-            f"There are too few rows: the target {name!r} is known in {n_cases}, "
-            f"and at least {_FEWEST_ROWS} are needed."
+            f"{given[0]}= and {given[1]}= describe different kinds of target. Give one of them."
         )
-    family = family or _choose(column, name)
-    classes = _classes(column, name, family, n_cases) if family.has_classes else ()
+    if not given and family:
+        return family, ["No event= was given, so every duration counts as ended."] * family.censored
+    if not given:
+        family = _family_of_values(known, name)
+        note = f"The target {name!r} is numeric, so the family is gaussian."
+        return family, [note] * family.quadratic
+    column, y = columns[given[0]][0], as_numbers(values, name)
+    fractions = (y % 1 > 0).any()
+    if given == ["event"]:
+        family = family or Cox()
+        note = f"The target {name!r} is a duration, which ended where {column!r} is 1."
+    elif given == ["trials"]:
+        if family is None or isinstance(family, Binomial):
+            family = Successes(shares=bool(fractions))
+        what = "the share of successes in" if fractions else "the number of successes out of"
+        note = f"The target {name!r} is {what} {column!r}."
+    else:
+        positive = "poisson" if not fractions else "tweedie" if (y == 0).any() else "gamma"
+        family = family or family_named("gaussian" if (y < 0).any() else positive)
+        note = f"The model predicts {name!r} for one unit of {column!r}."
+    check_suited(family, columns)
+    return family, [f"{note} The family is {family.name}."]
+
+
+def check_suited(family: Family, columns: RoleColumns) -> None:
+    grouped = isinstance(family, Successes)
+    needs = {
+        "event": (family.censored, "the cox family"),
+        "trials": (grouped, "the binomial family, of a count or a share of successes"),
+        "exposure": (
+            not (family.censored or family.has_classes or grouped),
+            "a family of counts or amounts, such as poisson, tweedie or gamma",
+        ),
+    }
+    for role, (suited, which) in needs.items():
+        if role in columns and not suited:
+            raise StreamselError(
+                f"{role}= goes with {which}, but {columns['target'][0]!r} is modelled as "
+                f"{'classes' if family.has_classes else family.name}. Leave {role}= out, or "
+                "select with that family."
+            )
+    if grouped and "trials" not in columns:
+        raise StreamselError("This model is of successes out of trials. Give trials=.")
+
+
+def classes_of(
+    known: pa.Array, name: str, family: Family, positive: object, n_cases: int
+) -> tuple[Label, ...]:
+    """The sorted labels, or with the `positive` one last. The `known` targets are `n_cases`."""
+    classes = tuple(_distinct(known.unique())[0]) if family.has_classes else ()
+    if len(classes) == 1:
+        raise _constant(name, classes[0])
+    if isinstance(family, Binomial) and len(classes) > 2:
+        raise StreamselError(
+            f"The binomial family needs a target with two values, but {name!r} has "
+            f"{len(classes)} ({_listed(classes)}). Use the multinomial family for classes, "
+            "or the gaussian for numbers. For counts or shares of successes, give trials=."
+        )
+    if len(classes) > min(max(n_cases // 2, 3), _MOST_CLASSES):
+        raise StreamselError(
+            f"The target {name!r} has {len(classes):,} different labels in {len(known):,} rows "
+            f"({_listed(classes)}), too many to be classes. If it is an identifier, choose another "
+            "column; if it is a number, use the gaussian family; otherwise merge rare labels."
+        )
     if positive is None:
-        return family, classes
+        return classes
     if not (classes and isinstance(family, Binomial)):
         raise StreamselError(
             f"`positive` names the event of a two-class target, but {name!r} is modelled "
@@ -46,7 +108,7 @@ def family_and_classes(
         )
     if (position := class_position(positive, classes)) is None:
         raise unknown(f"value of {name!r} called", positive, map(str, classes))
-    return family, classes if position else classes[::-1]
+    return classes if position else classes[::-1]
 
 
 def given_family(family: str | Family) -> Family | None:
@@ -119,7 +181,7 @@ def check_spread(y: Floats, name: str, *, rate: bool) -> None:
         )
 
 
-def _choose(column: pa.Array, name: str) -> Family:
+def _family_of_values(column: pa.Array, name: str) -> Family:
     # The first rows nearly always settle it, which saves hashing a million distinct numbers.
     if len(column[:1000].unique()) <= 3 and len(_distinct(column)[0]) == 2:
         return family_named("binomial")
@@ -151,25 +213,6 @@ def _distinct(column: pa.Array) -> tuple[list[Label], NDArray[np.intp]]:
     if all(isinstance(x, float) and x.is_integer() and abs(x) < 2**53 for x in labels):
         labels = [int(x) for x in labels]
     return labels, codes
-
-
-def _classes(column: pa.Array, name: str, family: Family, n_cases: int) -> tuple[Label, ...]:
-    labels = _distinct(column.unique())[0]
-    if len(labels) < 2:
-        raise _constant(name, labels[0])
-    if isinstance(family, Binomial) and len(labels) > 2:
-        raise StreamselError(
-            f"The binomial family needs a target with two values, but {name!r} has "
-            f"{len(labels)} ({_listed(labels)}). Use the multinomial family for classes, "
-            "or the gaussian for numbers. For counts or shares of successes, give trials=."
-        )
-    if len(labels) > min(max(n_cases // 2, 3), _MOST_CLASSES):
-        raise StreamselError(
-            f"The target {name!r} has {len(labels):,} different labels in {len(column):,} rows "
-            f"({_listed(labels)}), too many to be classes. If it is an identifier, choose another "
-            "column; if it is a number, use the gaussian family; otherwise merge rare labels."
-        )
-    return tuple(labels)
 
 
 def class_position(label: object, classes: Sequence[Label]) -> int | None:

@@ -7,10 +7,9 @@ import pyarrow as pa
 
 from streamsel.data.frame import Floats, as_numbers
 from streamsel.data.schema import kind_of
-from streamsel.inference.amounts import are_amounts, event_codes
 from streamsel.inference.family import Family, family_named
 from streamsel.inference.roles import AMOUNT_ROLES, Roles
-from streamsel.inference.sample import Sample
+from streamsel.inference.sample import Sample, are_amounts, event_codes
 from streamsel.inference.target import LARGEST, Mask, given_family
 from streamsel.inference.target_checks import wild_targets
 

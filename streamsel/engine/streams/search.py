@@ -77,7 +77,7 @@ class WindowSearch:
         self._cusums: dict[int, TermCusum] = {}
         self._misses: list[NearMiss] = []
         #: The failed rounds of each kind since a term entered; the windows since one came or went.
-        self._quiet, self._calm = {_PROMISING: 0, _ALL: 0}, 0
+        self._failures, self._stable = {_PROMISING: 0, _ALL: 0}, 0
         #: What the checks made of the columns, and whether the user has been told of dependence.
         self._findings, self._told = Findings(), False
         #: Of the last window: its columns, its rows, and the dependence that was found, with notes.
@@ -89,8 +89,8 @@ class WindowSearch:
 
     @property
     def resting(self) -> bool:
-        calm = self._calm > _PATIENCE and self._calm % _ONE_IN > 0
-        return calm and self._last["rows"] >= _LONG_ROWS
+        stable = self._stable > _PATIENCE and self._stable % _ONE_IN > 0
+        return stable and self._last["rows"] >= _LONG_ROWS
 
     @property
     def trail(self) -> Trail:
@@ -130,7 +130,7 @@ class WindowSearch:
         if (share := len(window) / max(self._last["rows"], 1)) < 1:
             for at, cusum in self._cusums.items():  # The same effect is fewer standard errors.
                 self._cusums[at] = replace(cusum, strength=math.sqrt(share) * cusum.strength)
-        self._calm, self._last["rows"] = self._calm + 1, len(window)
+        self._stable, self._last["rows"] = self._stable + 1, len(window)
         self._drop_terms(search)
         with suppress(Stop):  # The model is full for this window. Terms may yet leave it.
             search.run(self._sweeps(search, window))
@@ -177,7 +177,7 @@ class WindowSearch:
             sample = with_roles(sample, table, found, self.kinds)
         layout = layout_of(sample, len(table), special)
         search = self._moved(Problem(source, self.roles, self._uses, layout, sample))
-        search.journal.silent = self._calm > 0  # It was all said when the terms last changed.
+        search.journal.silent = self._stable > 0  # It was all said when the terms last changed.
         search.set_aside_repeats()
         for held in self.selection.idle:
             search.journal.note(
@@ -196,8 +196,8 @@ class WindowSearch:
             "kinds": self.kinds,
             "tenures": {str(at): asdict(cusum) for at, cusum in self._cusums.items()},
             "watchlist": [vars(m) | {"expression": m.expression.to_json()} for m in self._misses],
-            "quiet": self._quiet,
-            "calm": self._calm,
+            "quiet": self._failures,
+            "calm": self._stable,
             "findings": self._findings.columns,
             "last": self._last,
         }
@@ -210,7 +210,7 @@ class WindowSearch:
             NearMiss(**saved | {"expression": Expression.from_json(saved["expression"])})
             for saved in state["watchlist"]
         ]
-        self._quiet, self._calm = state["quiet"], state["calm"]
+        self._failures, self._stable = state["quiet"], state["calm"]
         self._findings = Findings(state.get("findings", {}))  # Version 1 has neither.
         self._last = state.get("last", self._last)
 
@@ -261,7 +261,7 @@ class WindowSearch:
             del self._cusums[worst]
             self.selection.retire(terms[worst])
             search.restart()
-            self.recent, self._calm = [], 0
+            self.recent, self._stable = [], 0
 
     def _sweeps(self, search: Search, window: Window) -> Iterator[Sweep]:
         """The promising candidates, and then all of them, until a round of those has no winner.
@@ -295,22 +295,22 @@ class WindowSearch:
             # No sweep follows a perfect fit, so a round that is still open ends here.
             self._close(sweep, _ALL, unsold=bool(sweep.searched) and search.fit.saturated)
             owed = 1.0
-        self._misses = near_misses(self._misses, search, sweep, _stake(self._quiet[_ALL]))
+        self._misses = near_misses(self._misses, search, sweep, _stake(self._failures[_ALL]))
         self._close(sweep, _ALL, unsold=True)
 
     def _sweep(self, counts: Mapping[str, int], nominees: Sequence[Nominee], kind: str) -> Sweep:
         """A round's price is a share of its stake, and may rise to all of it."""
-        return Sweep(counts, nominees, (1.0, 1.0), stakes=(_stake(self._quiet[kind]), _stake(0)))
+        return Sweep(counts, nominees, (1.0, 1.0), stakes=(_stake(self._failures[kind]), _stake(0)))
 
     def _close(self, sweep: Sweep, kind: str, *, unsold: bool) -> None:
         """Note its winners and, if its last round is `unsold`, pay the whole stake for that."""
         del sweep.last  # It refers back to the sweep, which would keep the window's rows alive.
         if sweep.won:
-            self._quiet, self._calm = dict.fromkeys(self._quiet, 0), 0
+            self._failures, self._stable = dict.fromkeys(self._failures, 0), 0
         if unsold:
-            self.selection.announce(sweep.counts, _stake(self._quiet[kind]))
+            self.selection.announce(sweep.counts, _stake(self._failures[kind]))
             self.selection.settle_unsold(1.0)
-            self._quiet[kind] += 1
+            self._failures[kind] += 1
 
 
 class _Described(MemorySource):
@@ -336,7 +336,7 @@ def _wald_tests(search: Search) -> Mapping[Held, tuple[float, float]]:
     return tests
 
 
-def _stake(quiet: int) -> float:
+def _stake(failures: int) -> float:
     """The share of the wealth for a round, 1/(k·ln k). The wealth then falls only as 1/ln k."""
-    k = quiet + _FIRST_STAKE
+    k = failures + _FIRST_STAKE
     return 1 / (k * math.log(k))
