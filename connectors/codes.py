@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from streamsel.connectors.rows import by_rows, has_rows, row_shards
 from streamsel.connectors.tables.memory import MemoryPart
-from streamsel.connectors.tables.source import TableSource, converted_shards
+from streamsel.connectors.tables.source import TableSource, converted, converted_shards
 from streamsel.connectors.values.parser import ColumnParser
 from streamsel.data.codes import coded_columns, codes_in, written
 from streamsel.data.frame import Floats, as_numbers
@@ -36,13 +36,13 @@ def without_codes(source: Source, keep: Collection[str] = ()) -> Source:
     samples = _samples(getattr(source, "first", source))
     found = {name: codes_in(values) for name, values in samples if name not in keep}
     codes = {name: tuple(map(written, some)) for name, some in found.items() if some}
-    return _Blanked(source, codes) if codes else source
+    return Blanked(source, codes) if codes else source
 
 
 def without_trained_codes(source: Source, schema: Schema) -> Source:
     """For a user's own source, which no parser reads at prediction."""
     codes = {c.name: tuple(c.parse["missing"]) for c in schema.columns if "codes" in c.parse}
-    return _Blanked(source, codes) if codes else source
+    return Blanked(source, codes) if codes else source
 
 
 def _samples(source: Source) -> Iterator[tuple[str, Floats]]:
@@ -71,11 +71,12 @@ def _samples(source: Source) -> Iterator[tuple[str, Floats]]:
                 yield table.names[at], values[::step, at].astype(float)
 
 
-class _Blanked(ForwardingSource):
+class Blanked(ForwardingSource):
+    """`inner` with null for the `codes` of each column."""
+
     def __init__(self, inner: Source, codes: dict[str, tuple[str, ...]]) -> None:
-        self.inner, self._codes = inner, codes
+        self.inner, self.codes, self.index = inner, codes, inner.index
         self._parsers = {name: ColumnParser("number", some) for name, some in codes.items()}
-        self.index = inner.index
 
     def __getattr__(self, name: str) -> Any:
         """Whatever else a query or a join offers."""
@@ -84,7 +85,7 @@ class _Blanked(ForwardingSource):
     @property
     def notes(self) -> Sequence[str]:
         columns = defaultdict(list)
-        for name, codes in self._codes.items():
+        for name, codes in self.codes.items():
             columns[" and ".join(codes)].append(repr(name))
         own = (
             f"Read {codes} as missing in {abridged(names, 4)}, far from the other values; "
@@ -98,25 +99,17 @@ class _Blanked(ForwardingSource):
 
     def read(self, names: Sequence[str]) -> pa.Table:
         table = self.inner.read(names)
-        for at, name in enumerate(table.column_names):
-            if name in self._codes:
-                table = table.set_column(at, name, self._parsers[name].convert(table[at], name, ""))
-        return table
+        return converted({name: table[name] for name in names}, self._parsers, "the data")
 
     def on_disk(self, names: Sequence[str]) -> TableSource:
         source = by_rows(self.inner, names)
         parsers = dict(source.parsers)
-        for name, codes in self._codes.items():
+        for name, codes in self.codes.items():
             own: Any = parsers.get(name, ColumnParser("number"))
             parsers[name] = replace(own, missing=(*own.missing, *codes))
         return source.changed(parsers=parsers)
 
     def schema(self, names: Sequence[str]) -> Schema:
         schema = self.inner.schema(names)
-        columns = list(schema.columns)
-        for at, spec in enumerate(columns):
-            if codes := self._codes.get(spec.name):
-                missing = [*spec.parse.get("missing", ()), *codes]
-                parse = {"form": "number", **spec.parse, "missing": missing, "codes": list(codes)}
-                columns[at] = replace(spec, parse=parse)
+        columns = (spec.with_codes(self.codes.get(spec.name, ())) for spec in schema.columns)
         return replace(schema, columns=tuple(columns))

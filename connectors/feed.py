@@ -12,18 +12,17 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from streamsel.connectors.codes import without_codes
-from streamsel.connectors.files import Arrivals, arriving_format
+from streamsel.connectors.codes import Blanked, without_codes
+from streamsel.connectors.files import Arrivals, arriving_format, cells_of
 from streamsel.connectors.opening import as_held, open_source
-from streamsel.connectors.reading import Reading
+from streamsel.connectors.reading import Reading, Request
 from streamsel.connectors.rows import row_batches
 from streamsel.connectors.stacking import stack
 from streamsel.connectors.tables import frames
 from streamsel.connectors.tables.cells import is_list
 from streamsel.connectors.tables.memory import MemorySource
-from streamsel.connectors.tables.source import TableSource
 from streamsel.connectors.text.pipe import Fault, open_pipe
-from streamsel.connectors.values.columns import with_types, with_vectors, without_unnamed
+from streamsel.connectors.values.columns import with_types, with_vectors
 from streamsel.connectors.values.parser import ColumnParser
 from streamsel.connectors.values.words import MISSING, trimmed, without
 from streamsel.data.frame import as_labels
@@ -99,15 +98,13 @@ class Feed:
 
     def without_codes(self, table: pa.Table, keep: Collection[str]) -> pa.Table:
         """With nulls for codes such as -999, which later rows and the model then lose too."""
-        known = {spec.name: spec.parse for spec in self.schema(table.column_names).columns}
-        source = without_codes(MemorySource([table]).changed(recorded=known), {*keep, ROW})
-        if not source.notes:
+        source = without_codes(MemorySource([table]), {*keep, ROW})
+        if not isinstance(source, Blanked):
             return table
         log.info(" ".join(source.notes))
-        for spec in source.schema(list(known)).columns:
-            if "codes" in spec.parse and (own := self._specs[spec.name]):
-                codes = {key: spec.parse[key] for key in ("missing", "codes")}
-                self._specs[spec.name] = replace(own, parse={**own.parse, **codes})
+        for name, codes in source.codes.items():
+            if spec := self._specs.get(name):
+                self._specs[name] = spec.with_codes(codes)
         return source.read(table.column_names)
 
     def schema(self, names: Sequence[str]) -> Schema:
@@ -139,11 +136,12 @@ class Feed:
 
     def _opened(self, data: Any) -> Iterator[Any]:
         if isinstance(data, str | os.PathLike) and not os.path.isdir(path := os.fspath(data)):
-            data = open_pipe(os.path.expanduser(path), live=True)
+            data = open_pipe(path, live=True)
             if form := arriving_format(data, self._reading, _FIRST_ROWS):
-                self._arrivals = Arrivals(data, form, self._reading, None, tolerant=True)
+                self._arrivals = Arrivals(data, form, Request(self._reading, tolerant=True))
                 blocks = (b if isinstance(b, list) else [b] for b in self._arrivals)
                 return chain.from_iterable(blocks)
+            data = cells_of(data, Request(self._reading))
         elif not (isinstance(data, str | os.PathLike | Source) or frames.is_table(data)):
             if not isinstance(data, Iterable):
                 raise StreamselError(
@@ -158,7 +156,7 @@ class Feed:
                 "the rows at once. Use select, or stream one table or query."
             )
         names = list(source.names)
-        self._learn(source, [c.name for c in source.schema(names).columns if c.parse.get("tidy")])
+        self._specs = {c.name: c for c in source.schema(names).columns if c.parse.get("tidy")}
         return row_batches(source, names, _BATCH_CELLS // len(names) + 1)
 
     def _next(self, count: int) -> list[Any]:
@@ -217,34 +215,25 @@ class Feed:
             source = self._guessed(table.select(new))
             self._specs |= dict.fromkeys(name for name in new if name not in source.names)
             filled = source.read(source.names)
-            self._learn(source, [n for n in source.names if filled[n].null_count < len(table)])
+            specs = source.schema(source.names).columns
+            self._specs |= {c.name: c for c in specs if filled[c.name].null_count < len(table)}
             for note in source.notes:
                 log.info(note)
 
     def _guessed(self, table: pa.Table) -> Source:
         names, reading = table.column_names, self._reading
-        source: TableSource = MemorySource([table], "the stream")
-        if arrivals := self._arrivals:
-            source = without_unnamed(source, [name for name in arrivals.unnamed if name in names])
-            source = source.changed(settings=arrivals.settings)
-        labels, numbers = (
-            set(named) & set(names) for named in (reading.categorical, reading.numeric)
-        )
+        source = self._arrivals.cells(table) if self._arrivals else MemorySource([table])
+        source = source.changed(origin="the stream")
+        labels = [name for name in reading.categorical if name in names]
+        numbers = [name for name in reading.numeric if name in names]
         try:
-            return with_types(
-                source, replace(reading, categorical=[*labels], numeric=[*numbers]), None
-            )
+            return with_types(source, replace(reading, categorical=labels, numeric=numbers), None)
         except StreamselError as error:
             if not self._position:
                 raise
             warn(f"{error} Meanwhile the new columns of text are read as labels.")
             texts = [name for name in source.names if is_text(table[name].type)]
             return with_types(source, Reading(categorical=texts), None)
-
-    def _learn(self, source: Source, names: Sequence[str]) -> None:
-        for spec in source.schema(names).columns:
-            parse = {key: value for key, value in spec.parse.items() if key != "position"}
-            self._specs[spec.name] = replace(spec, parse=parse)
 
     def _lose(self, what: str, count: int, reason: str) -> None:
         self._lost[what] += count

@@ -3,14 +3,14 @@
 import io
 import os
 import re
-from collections.abc import Collection, Iterator, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
 from typing import TypeAlias
 
 import pyarrow as pa
 
 from streamsel.connectors import programs
-from streamsel.connectors.reading import Reading, explained
+from streamsel.connectors.reading import Reading, Request, explained
 from streamsel.connectors.spool import spool
 from streamsel.connectors.tables.cells import ordinary
 from streamsel.connectors.tables.columnar import IpcStore, ParquetStore
@@ -19,7 +19,7 @@ from streamsel.connectors.tables.source import TableSource
 from streamsel.connectors.text.delimited import Delimited
 from streamsel.connectors.text.json_lines import Record, read_json, record_blocks, table_of
 from streamsel.connectors.text.pipe import Fault, Pipe, checked, open_pipe
-from streamsel.connectors.values.columns import with_types
+from streamsel.connectors.values.columns import with_types, without_unnamed
 from streamsel.data.schema import Schema
 from streamsel.data.source import ForwardingSource, Source
 from streamsel.data.storage import Json
@@ -66,32 +66,23 @@ class FileSource(ForwardingSource):
 
     @cached_property
     def inner(self) -> TableSource:  # type: ignore[override]
-        return open_file(self.path, self.reading, None, None)
+        return with_types(cells_of(self.path, Request(self.reading)), self.reading, None)
 
     def on_disk(self, names: Sequence[str]) -> TableSource:
         return self.inner
 
 
-def open_file(
-    file: str | Pipe,
-    reading: Reading,
-    names: Sequence[str] | None,
-    schema: Schema | None,
-    unused: Collection[str] = (),
-) -> TableSource:
-    if isinstance(file, str):
-        if scheme := re.match(r"\w[\w+]+://", file):  # The rest of an address may hold a password.
-            raise StreamselError(
-                f"Cannot read a {scheme[0]} address. Download the file, and give its path."
-            )
-        file = os.path.expanduser(file)
-    if isinstance(file, str) and os.path.isdir(file):
-        source = without_names(TableSource([ParquetStore(file)], file), names)
-    else:
-        with open_pipe(file) if isinstance(file, str) else file as pipe:
-            pipe.live = False
-            source = _unread(pipe, reading, names, schema)
-    return with_types(source, reading, schema, unused=unused)
+def cells_of(file: str | Pipe, request: Request) -> TableSource:
+    """The columns as the file or the folder holds them, with their text not yet typed."""
+    if isinstance(file, str) and os.path.isdir(folder := os.path.expanduser(file)):
+        return without_names(TableSource([ParquetStore(folder)], folder), request.names)
+    with open_pipe(file) if isinstance(file, str) else file as pipe:
+        pipe.live, form = False, format_of(pipe, request.reading)
+        # An ARFF file's rows can also be read as CSV without a header, and a model may expect that.
+        as_rows = request.names is not None or request.trained("header") is False
+        form = "csv" if form == "arff" and as_rows and not request.reading.format else form
+        source = _READERS[form](pipe, request)
+    return source if form == "svmlight" else without_names(source, request.names)
 
 
 def without_names(source: TableSource, names: Sequence[str] | None) -> TableSource:
@@ -115,36 +106,32 @@ def format_of(pipe: Pipe, reading: Reading) -> str:
     return reading.format or known or _SUFFIXES.get(pipe.suffix) or written
 
 
-def _unread(
-    pipe: Pipe, reading: Reading, names: Sequence[str] | None, schema: Schema | None
+def _read_delimited(pipe: Pipe, request: Request) -> TableSource:
+    rows = Delimited(pipe, request)
+    return rows.body.held(rows)
+
+
+def _read_columnar(
+    kind: type[IpcStore | ParquetStore], pipe: Pipe, request: Request
 ) -> TableSource:
-    """The columns as the file holds them."""
-    form, origin = format_of(pipe, reading), pipe.origin
-    # An ARFF file's rows can also be read as CSV without a header, and a model may expect that.
-    as_rows = names is not None or (schema is not None and schema.reading.get("header") is False)
-    if form == "csv" or (form == "arff" and as_rows and not reading.format):
-        rows = Delimited(pipe, reading, names, schema)
-        return rows.body.held(rows)
-    if form == "xlsx":
-        return programs.read_sheet(pipe, reading, names, schema)
-    if form == "svmlight":
-        return programs.read_svmlight(pipe, reading.encoding, names, schema)
-    if form == "jsonl":
-        source = read_json(pipe, reading.encoding, schema)
-    elif form == "arff":
-        source = programs.read_arff(pipe, reading)
-    elif form == "matlab":
-        source = programs.read_matlab(pipe.saved(), origin)
-    elif form in programs.PACKAGES:
-        source = programs.read_package(pipe.saved(), origin, form, reading, schema)
-    elif form == "parquet" or pipe.head.startswith(b"ARROW1"):
-        store = ParquetStore if form == "parquet" else IpcStore
-        source = TableSource([store(pipe.saved(), origin, owner=pipe.scratch)], origin)
-    else:
-        with explained(origin, IpcStore.format):
-            reader = pa.ipc.open_stream(io.BufferedReader(pipe))
-            source = spool(reader, reader.schema, origin=origin)
-    return without_names(source, names)
+    if kind is ParquetStore or pipe.head.startswith(b"ARROW1"):
+        return TableSource([kind(pipe.saved(), pipe.origin, owner=pipe.scratch)], pipe.origin)
+    with explained(pipe.origin, IpcStore.format):
+        reader = pa.ipc.open_stream(io.BufferedReader(pipe))
+        return spool(reader, reader.schema, origin=pipe.origin)
+
+
+_READERS: dict[str, Callable[[Pipe, Request], TableSource]] = {
+    "csv": _read_delimited,
+    "jsonl": read_json,
+    "parquet": partial(_read_columnar, ParquetStore),
+    "arrow": partial(_read_columnar, IpcStore),
+    "xlsx": programs.read_sheet,
+    "svmlight": programs.read_svmlight,
+    "arff": programs.read_arff,
+    "matlab": programs.read_matlab,
+    **{name.lower(): partial(programs.read_package, name) for name in ("Stata", "SPSS", "SAS")},
+}
 
 
 def arriving_format(pipe: Pipe, reading: Reading, lines: int) -> str | None:
@@ -159,36 +146,33 @@ def arriving_format(pipe: Pipe, reading: Reading, lines: int) -> str | None:
 class Arrivals:
     """Tables, lists of JSON's records, and faults. Text is left as it is written."""
 
-    def __init__(
-        self, pipe: Pipe, form: str, reading: Reading, schema: Schema | None, *, tolerant: bool
-    ) -> None:
-        self._pipe, self._reading, self._tolerant = pipe, reading, tolerant
+    def __init__(self, pipe: Pipe, form: str, request: Request) -> None:
+        self._pipe, self._form, self._request = pipe, form, request
         #: How the text is laid out, as a schema records it, and its columns without a name.
         self.settings: Json = {"format": form} | ({"header": True} if form == "jsonl" else {})
-        self.unnamed: list[str] = []
-        self._blocks = self._read(form, reading, schema)
+        self._unnamed: list[str] = []
 
     def __iter__(self) -> Iterator[Block]:
-        with self._pipe:
-            yield from filter(len, self._blocks)
+        with self._pipe as pipe:
+            if self._form == "csv":
+                rows = Delimited(pipe, self._request)
+                self.settings, self._unnamed = rows.body.settings, rows.body.unnamed
+                yield from rows
+            elif self._form == "jsonl":
+                yield from filter(len, record_blocks(pipe, self._request))
+            else:
+                with explained(pipe.origin, IpcStore.format):
+                    for batch in filter(len, pa.ipc.open_stream(io.BufferedReader(pipe))):
+                        yield ordinary(pa.table(batch))
+
+    def cells(self, table: pa.Table) -> TableSource:
+        """Some of its rows and columns as a source, to be typed."""
+        source = MemorySource([table], self._pipe.origin).changed(settings=self.settings)
+        unnamed = [] if self._request.schema else list(filter(source.has, self._unnamed))
+        return without_unnamed(source, unnamed)
 
     def source(self, block: Block, schema: Schema) -> Source:
         """A block with its columns read as in training. A fault is an error."""
         if isinstance(block, list):
             block = table_of(list(map(checked, block)), schema.names or [""])
-        cells = MemorySource([checked(block)], self._pipe.origin).changed(settings=self.settings)
-        return with_types(cells, self._reading, schema)
-
-    def _read(self, form: str, reading: Reading, schema: Schema | None) -> Iterator[Block]:
-        pipe = self._pipe
-        if form == "csv":
-            rows = Delimited(pipe, reading, None, schema, tolerant=self._tolerant)
-            self.settings, self.unnamed = rows.body.settings, rows.body.unnamed
-            yield from rows
-        elif form == "jsonl":
-            needed = schema.names if schema else ()
-            yield from record_blocks(pipe, reading.encoding, needed, tolerant=self._tolerant)
-        else:
-            with explained(pipe.origin, IpcStore.format):
-                for batch in pa.ipc.open_stream(io.BufferedReader(pipe)):
-                    yield ordinary(pa.table(batch))
+        return with_types(self.cells(checked(block)), self._request.reading, schema)

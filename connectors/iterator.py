@@ -75,12 +75,6 @@ class IteratorSource(Source):
             self.read(names)
         return Schema(tuple(self._specs.get(n, ColumnSpec(n, "number")) for n in names))
 
-    def fingerprint(self) -> str:
-        raise StreamselError(
-            "An iterator can be read only once, so its data cannot be recognised later. "
-            "Write the columns to a Parquet file, and give its path."
-        )
-
     def _hold(self) -> bool:
         if (part := next(self._parts, None)) is None:
             return False

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from unicodedata import normalize
 
-from streamsel.data.schema import Schema
+from streamsel.connectors.reading import Request
 from streamsel.data.source import Numbered
 from streamsel.errors import StreamselError, abridged
 
@@ -14,12 +14,10 @@ def name_key(name: str) -> str:
     return " ".join(normalize("NFC", name).casefold().split())
 
 
-def names_for(
-    width: int, names: Sequence[str] | None, schema: Schema | None, origin: str
-) -> Sequence[str]:
-    """For columns without names: the user's `names`, those of a model's `schema`, or x0, x1, …"""
-    if names is None:
-        return Numbered(range(width)) if schema is None else _by_position(width, schema, origin)
+def names_for(width: int, request: Request, origin: str) -> Sequence[str]:
+    """For columns without names: those of the user, those of a model, or x0, x1, …"""
+    if (names := request.names) is None:
+        return _by_position(width, request, origin)
     if (count := 1 if isinstance(names, str) else len(names)) != width or isinstance(names, str):
         raise StreamselError(
             f"names has {count:,} entries, but there are {width:,} columns in {origin}. "
@@ -28,17 +26,15 @@ def names_for(
     return names if isinstance(names, Numbered) else [str(name) for name in names]
 
 
-def header_names(
-    header: Sequence[str], schema: Schema | None, origin: str
-) -> tuple[list[str], list[str]]:
-    """Distinct names, and notes. One that is a needed one but for case or spacing becomes that."""
+def header_names(header: Sequence[str], request: Request, origin: str) -> tuple[list[str], str]:
+    """Distinct names, and a note. One that is a needed one but for case or spacing becomes that."""
     written = [" ".join(normalize("NFC", cell).splitlines()) for cell in header]
-    needed = set(schema.names if schema else ())
+    needed = set(request.needed)
     if absent := {name_key(name): name for name in needed.difference(written)}:
         written = [n if n in needed else absent.get(name_key(n), n) for n in written]
     counts = Counter(written)
     repeated = [name for name in counts if counts[name] > 1 and name in needed]
-    if repeated and schema and not schema.reading.get("repeated_names"):
+    if repeated and not request.trained("repeated_names"):
         raise repeated_name(repeated[0], counts[repeated[0]], origin)
     names: dict[str, str] = {}
     for at, name in enumerate(written):
@@ -47,7 +43,7 @@ def header_names(
             unique = f"{name or f'x{at}'}_{(count := count + 1)}"
         names[unique] = name
     renamed = abridged([repr(new) for new, old in names.items() if old not in ("", new)], 6)
-    return list(names), [f"Numbered the columns whose names repeat: {renamed}."] if renamed else []
+    return list(names), renamed and f"Numbered the columns whose names repeat: {renamed}."
 
 
 def repeated_name(name: str, count: int, origin: str) -> StreamselError:
@@ -56,24 +52,23 @@ def repeated_name(name: str, count: int, origin: str) -> StreamselError:
     )
 
 
-def _by_position(width: int, schema: Schema, origin: str) -> Sequence[str]:
-    """Names for the columns of unnamed data, so that each of a schema's is where it was."""
-    numbered = Numbered(range(width))
-    trained = schema.reading.get("width")
-    places = {column.parse.get("position"): column.name for column in schema.columns}
+def _by_position(width: int, request: Request, origin: str) -> Sequence[str]:
+    """Names for the columns of unnamed data, so that each of a model's is where it was."""
+    numbered, trained = Numbered(range(width)), request.trained("width")
+    if not request.schema or not request.needed:
+        return numbered
+    places = {column.parse.get("position"): column.name for column in request.schema.columns}
     if trained is None or None in places:
-        if all(name in numbered for name in schema.names):
+        if all(name in numbered for name in request.needed):
             return numbered
         had = "came from a source without fixed positions"
     elif trained == width:
         if all(numbered[place] == name for place, name in places.items() if place is not None):
             return numbered
         return [places.get(place) or f"(column {place + 1})" for place in range(width)]
-    elif not places:
-        return numbered
     else:
         had = f"had {trained:,}, counting the target if it was one of them"
-    needed = ", ".join(map(repr, schema.names[:8])) + (", …" if schema.names[8:] else "")
+    needed = abridged(list(map(repr, request.needed)), 8)
     raise StreamselError(
         f"There are {width:,} unnamed columns in {origin}, and the training data {had}. "
         f"Give the same columns in the same order, or a table that names {needed}."

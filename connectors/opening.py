@@ -9,16 +9,15 @@ import pyarrow as pa
 
 from streamsel.connectors.codes import without_trained_codes
 from streamsel.connectors.database.queries import is_database, reopen
-from streamsel.connectors.files import FileSource, open_file, without_names
+from streamsel.connectors.files import FileSource, cells_of, without_names
 from streamsel.connectors.iterator import IteratorSource, collect
 from streamsel.connectors.naming import names_for
-from streamsel.connectors.reading import Reading
+from streamsel.connectors.reading import Reading, Request
 from streamsel.connectors.spool import spool
 from streamsel.connectors.tables import frames as tables
 from streamsel.connectors.tables.columnar import DatasetStore
 from streamsel.connectors.tables.memory import MemorySource
 from streamsel.connectors.tables.source import TableSource
-from streamsel.connectors.text.pipe import Pipe
 from streamsel.connectors.values.columns import with_types, without_index
 from streamsel.data.schema import Schema
 from streamsel.data.source import Source, index_of
@@ -45,10 +44,7 @@ def open_source(
         if schema is None and names is None and reading == Reading() and not unused:
             return data
         data, reading = data.path, data.reading.overridden(reading)
-    if isinstance(data, str | os.PathLike | Pipe):
-        path = data if isinstance(data, Pipe) else os.fspath(data)
-        return open_file(path, reading, names, schema, unused)
-    source = data if isinstance(data, Source) else _open_object(data, names, schema)
+    source = data if isinstance(data, Source) else _opened(data, Request(reading, schema, names))
     if not isinstance(source, TableSource):
         return without_trained_codes(source, schema) if schema else source
     return with_types(source, reading, schema, unused=unused)
@@ -81,8 +77,10 @@ def _wanted(schema: Schema | None) -> tables.Wanted:
     return forms | dict.fromkeys(schema.vectors, "list")
 
 
-def _open_object(data: Any, names: Sequence[str] | None, schema: Schema | None) -> Source:
-    wanted = _wanted(schema)
+def _opened(data: Any, request: Request) -> Source:
+    if isinstance(data, str | os.PathLike):
+        return cells_of(os.fspath(data), request)
+    names, schema, wanted = request.names, request.schema, _wanted(request.schema)
     rows = data if isinstance(data, list | tuple) else ()
     if rows and all(tables.is_record(row, wanted) for row in rows):
         keys = dict.fromkeys(key for record in data for key in record)
@@ -95,7 +93,7 @@ def _open_object(data: Any, names: Sequence[str] | None, schema: Schema | None) 
         return TableSource([DatasetStore(data)], DatasetStore.origin)
     if _is_array(data):
         array = tables.as_array(data)
-        names = names_for(array.shape[1], names, schema, "the array")
+        names = names_for(array.shape[1], request, "the array")
         return MemorySource([tables.array_part(array, names, wanted)], "the array")
     if hasattr(data, "__arrow_c_stream__"):
         reader = pa.RecordBatchReader.from_stream(data)

@@ -1,16 +1,21 @@
 """Options that override what is guessed about a file, and the wording of a failure to read it."""
 
-import codecs
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import Any
 
+from streamsel.data.schema import Schema
 from streamsel.errors import StreamselError, unknown
 
-FORMATS: tuple[str, ...] = ("csv", "jsonl", "xlsx", "svmlight", "parquet", "arrow")
-FORMATS += ("arff", "stata", "spss", "sas", "matlab")
-DATE_ORDERS = ("dmy", "mdy", "ymd")
-
+_FORMATS = ("csv", "jsonl", "xlsx", "svmlight", "parquet", "arrow")
+_CHOICES = {
+    "format": (*_FORMATS, "arff", "stata", "spss", "sas", "matlab"),
+    "date_order": ("dmy", "mdy", "ymd"),
+    "decimal": (".", ","),
+    "thousands": (",", ".", " ", "'", ""),
+    "quote": ('"', "'", ""),
+}
 _SPELT_OUT = {"tab": "\t", "\\t": "\t", "space": " ", "none": ""}
 
 
@@ -53,28 +58,20 @@ class Reading:
             object.__setattr__(self, name, mark)
         self._check()
 
-    def overridden(self, other: "Reading | None") -> "Reading":
+    def overridden(self, other: "Reading") -> "Reading":
         """These options, with those that `other` sets in their place; lists add up."""
         changes = {}
-        for name, value in vars(other or Reading()).items():
+        for name, value in vars(other).items():
             if value is not None:
                 changes[name] = getattr(self, name) + value if isinstance(value, tuple) else value
         return replace(self, **changes)
 
     def _check(self) -> None:
-        choices = {
-            "format": FORMATS,
-            "date_order": DATE_ORDERS,
-            "decimal": (".", ","),
-            "thousands": (",", ".", " ", "'", ""),
-            "quote": ('"', "'", ""),
-        }
-        for name, known in choices.items():
+        for name, known in _CHOICES.items():
             if getattr(self, name) not in (None, *known):
                 raise unknown(name.replace("_", " "), getattr(self, name), known)
-        if (mark := self.delimiter) is not None and (
-            len(mark) != 1 or not mark.isascii() or mark in '\r\n"\0'
-        ):
+        mark = self.delimiter
+        if mark is not None and (len(mark) != 1 or not mark.isascii() or mark in '\r\n"\0'):
             raise StreamselError(f"{option('delimiter')} takes one ASCII character, not {mark!r}.")
         if self.decimal is not None and self.decimal == self.thousands:
             raise StreamselError(f"{option('decimal')} and {option('thousands')} must differ.")
@@ -87,9 +84,30 @@ class Reading:
         if both := set(self.categorical) & set(self.numeric):
             raise StreamselError(f"Column {min(both)!r} cannot be both categorical and numeric.")
         try:
-            "".encode(codecs.lookup(self.encoding or "utf-8").name)
+            "".encode(self.encoding or "utf-8")
         except LookupError:
             raise unknown("encoding", self.encoding, ("utf-8", "utf-16", "cp1252")) from None
+
+
+@dataclass(frozen=True)
+class Request:
+    """All that is known of a file before it is read."""
+
+    reading: Reading
+    #: A model's, whose columns are then read as they were in training.
+    schema: Schema | None = None
+    #: The user's, for columns that have none.
+    names: Sequence[str] | None = None
+    #: Whether a row that cannot be read is passed over, as in a stream.
+    tolerant: bool = False
+
+    @property
+    def needed(self) -> Sequence[str]:
+        return self.schema.names if self.schema else ()
+
+    def trained(self, setting: str) -> Any:
+        """What the training file had, such as its "delimiter"; None if that is not known."""
+        return self.schema.reading.get(setting) if self.schema else None
 
 
 def option(name: str, value: object = None) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from streamsel.connectors.database import credentials
-from streamsel.connectors.files import open_file
+from streamsel.connectors.files import FileSource
 from streamsel.connectors.reading import Reading
 from streamsel.connectors.rows import row_batches
 from streamsel.connectors.tables.frames import is_a
@@ -149,7 +149,7 @@ class Folder:
             if name in self._made or not re.search(mention, statement):
                 continue
             if not path.is_dir() and path.suffix.lower() not in (".parquet", ".pq"):
-                source = open_file(str(path), Reading(), None, None)
+                source = FileSource(str(path), Reading())
                 path = Path(scratch_folder(self._stack), "copy.parquet")
                 write_tables(row_batches(source, source.names, BATCH_ROWS), path)
             files = re.sub(r"[*?\[]", r"[\g<0>]", str(path)) + "/**/*.parquet" * path.is_dir()

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from streamsel.connectors.naming import header_names, names_for
-from streamsel.connectors.reading import Reading, option
+from streamsel.connectors.reading import Request, option
 from streamsel.connectors.spool import hold
 from streamsel.connectors.tables.source import TableSource
 from streamsel.connectors.text.layout import (
@@ -25,7 +25,6 @@ from streamsel.connectors.text.layout import (
 from streamsel.connectors.text.pipe import Fault, checked
 from streamsel.connectors.values.columns import without_unnamed
 from streamsel.connectors.values.words import MISSING, among, trimmed
-from streamsel.data.schema import Schema
 from streamsel.data.storage import Json
 
 #: A footer has at most this many rows. It is judged by so many rows and columns above it.
@@ -42,25 +41,19 @@ class Body:
     leaving it out would shift every later prediction against its row.
     """
 
-    def __init__(
-        self,
-        sample: list[Row],
-        reading: Reading,
-        names: Sequence[str] | None,
-        schema: Schema | None,
-        origin: str,
-    ) -> None:
+    def __init__(self, sample: list[Row], request: Request, origin: str) -> None:
+        reading, names, schema = request.reading, request.names, request.schema
         whole = completed(sample, reading.short_rows)
         self._short_rows = bool(reading.short_rows) or whole is not sample
-        self.layout = layout = find_layout(whole, reading, schema, origin)
+        self.layout = layout = find_layout(whole, request, origin)
         if layout.header is not None and names is None:
-            self.names, notes = header_names(layout.header, schema, origin)
+            self.names, note = header_names(layout.header, request, origin)
         else:
-            self.names = list(names_for(layout.width, names, schema, origin))
+            self.names = list(names_for(layout.width, request, origin))
             matched = "Matched the columns to those of the training data by position."
             numbered = f"The columns are x0 to x{layout.width - 1}."
-            notes = [] if names else [matched if schema else numbered]
-        self.notes = [*layout.notes, *notes]
+            note = "" if names else matched if schema else numbered
+        self.notes = list(filter(None, [*layout.notes, note]))
         if self._short_rows and not reading.short_rows:
             self.notes.append(
                 f"Took the cells that rows omit as empty; see {option('short_rows')}."

@@ -1,7 +1,7 @@
 """CSV and its relatives, from a file or as they arrive, as tables of text."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import accumulate, chain, islice
 
@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from streamsel.connectors.limits import MAX_CELL_BYTES
 from streamsel.connectors.naming import name_key
-from streamsel.connectors.reading import Reading, option
+from streamsel.connectors.reading import Request, option
 from streamsel.connectors.text.body import Body
 from streamsel.connectors.text.layout import (
     SAMPLE_ROWS,
@@ -22,7 +22,6 @@ from streamsel.connectors.text.layout import (
 )
 from streamsel.connectors.text.pipe import Fault, Pipe, line_count, lines_of
 from streamsel.connectors.text.splitter import Record, Splitter
-from streamsel.data.schema import Schema
 
 #: Ties go to the earlier one: a comma is the likeliest to occur inside cells.
 _DELIMITERS = ("\t", ";", "|", ",")
@@ -47,43 +46,34 @@ _SPACED = re.compile(r"\s*(?!\d{1,3}( \d{3})+\b(?![ .]))([-+.\d?]+ +){2,}[-+.\d?
 class Delimited:
     """Its layout is found at once, and its `body` gathers the notes as the rows are read."""
 
-    def __init__(
-        self,
-        pipe: Pipe,
-        reading: Reading,
-        names: Sequence[str] | None,
-        schema: Schema | None,
-        *,
-        tolerant: bool = False,
-    ) -> None:
-        self._pipe, self._line = pipe, reading.skip_rows or 0
+    def __init__(self, pipe: Pipe, request: Request) -> None:
+        self._pipe, self._line, self._rest = pipe, request.reading.skip_rows or 0, ""
         if not pipe.live:
             pipe.look(self._line + _FEWEST_LINES)
-        texts = pipe.texts(reading.encoding, tolerant=tolerant)
+        texts = pipe.texts(request)
         lines = lines_of(next(texts, ""))[self._line :]
+        given = request.reading.delimiter
         if lines and (declared := re.fullmatch(r'"?sep=(.)"?\s*', lines[0], re.IGNORECASE)):
-            reading = replace(reading, delimiter=reading.delimiter or declared[1])
-            lines, self._line = lines[1:], self._line + 1
-        self._splitter = _find_splitter(lines[:SAMPLE_ROWS], reading, schema)
-        self._rest = ""
+            given, lines, self._line = given or declared[1], lines[1:], self._line + 1
+        self._splitter = _find_splitter(lines[:SAMPLE_ROWS], given, request)
         self._texts = self._blocks(chain(["".join(lines)], texts))
         text, sample = "", list[Record]()
         while not sample and (text := next(self._texts, "")):
             sample = self._records(text, SAMPLE_ROWS)
-        self.body = Body(self._splitter.rows(sample), reading, names, schema, pipe.origin)
+        self.body = Body(self._splitter.rows(sample), request, pipe.origin)
         above = sum(len(record.text) for record in sample[: self.body.layout.start])
         self._line += line_count(text[:above])
         self._rest, self._texts = "", chain([text[above:]], self._texts)
         needed = min(_BLOCK_BYTES_A_COLUMN * self.body.layout.width, _LONGEST_BLOCK)
         pipe.block_bytes = max(pipe.block_bytes, needed)
-        self.body.settings |= {"format": "csv", "delimiter": self._splitter.delimiter}
-        if reading.delimiter is None and self._splitter.delimiter not in (",", _NO_DELIMITER):
-            mark = {"\t": "tabs", " ": "spaces"}.get(mark := self._splitter.delimiter, repr(mark))
+        mark, quote = self._splitter.delimiter, self._splitter.quote
+        self.body.settings |= {"format": "csv", "delimiter": mark, "quote": quote}
+        if given is None and mark not in (",", _NO_DELIMITER):
+            mark = {"\t": "tabs", " ": "spaces"}.get(mark, repr(mark))
             self.body.notes.insert(0, f"Split the rows at {mark}; see {option('delimiter')}.")
-        self._quote_given = reading.quote is not None
+        self._quote_given = request.reading.quote is not None
 
     def __iter__(self) -> Iterator[pa.Table | Fault]:
-        self.body.settings["quote"] = self._splitter.quote
         yield from self.body.cleaned(map(self._table, filter(None, self._texts)))
         self.body.settings["quote"] = self._splitter.quote
         if not self._quote_given and not self._splitter.quote:
@@ -131,11 +121,11 @@ class Delimited:
         return self.body.irregular(rows)
 
 
-def _find_splitter(sample: list[str], reading: Reading, schema: Schema | None) -> Splitter:
-    trained = schema.reading if schema else {}
-    delimiters = [*_DELIMITERS, trained.get("delimiter"), " "]
+def _find_splitter(sample: list[str], given: str | None, request: Request) -> Splitter:
+    reading, trained = request.reading, request.trained("delimiter")
+    delimiters = [*_DELIMITERS, trained, " "]
     first = next((line.strip().strip('"') for line in sample if line.strip()), "")
-    if schema is not None and name_key(first) in map(name_key, schema.names):
+    if given or name_key(first) in map(name_key, request.needed):
         delimiters = []
     elif sample and _SPACED.match(sample[-1]) and _SPACED.match(sample[0]):
         delimiters = [" ", *delimiters]
@@ -143,22 +133,22 @@ def _find_splitter(sample: list[str], reading: Reading, schema: Schema | None) -
         # One name above numbers with decimal commas.
         delimiters = [mark for mark in delimiters if mark != "," or mark in first]
     text, quote = "".join(sample), '"' if reading.quote is None else reading.quote
-    best, best_score = reading.delimiter or _NO_DELIMITER, 0.0
-    for delimiter in () if reading.delimiter else dict.fromkeys(delimiters):
+    best, best_score = given or _NO_DELIMITER, 0.0
+    for delimiter in dict.fromkeys(delimiters):
         if delimiter is None or delimiter not in text or (delimiter == " " and best_score):
             continue
         rows = _rows(text, _spaced(sample, delimiter, quote))
         if delimiter == " " and text.rstrip().endswith('"'):
             rows = [[*row[:-1], "0"] for row in rows if filled(row)]  # Quoted, so no prose.
         score = _regularity(completed(rows, reading.short_rows), spaces=delimiter == " ")
-        score *= _TRAINED_EDGE if delimiter == trained.get("delimiter") else 1.0
+        score *= _TRAINED_EDGE if delimiter == trained else 1.0
         if score > best_score:
             best, best_score = delimiter, score
     splitter = _spaced(sample, best, quote)
     if reading.quote is not None or best not in ("\t", _NO_DELIMITER):
         return splitter
     # Files with tabs, or with one column, are commonly written without quoting.
-    if [trained.get("delimiter"), trained.get("quote")] == [best, ""] and not text.startswith('"'):
+    if [trained, request.trained("quote")] == [best, ""] and not text.startswith('"'):
         return replace(splitter, quote="")
     quoted = sum(line.startswith('"') or best + '"' in line for line in sample[:_QUOTED_LINES])
     return replace(splitter, doubtful=quoted < _QUOTED_LINES)

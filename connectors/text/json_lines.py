@@ -9,12 +9,12 @@ from typing import Any
 import pyarrow as pa
 
 from streamsel.connectors.limits import check_width
+from streamsel.connectors.reading import Request
 from streamsel.connectors.spool import hold
 from streamsel.connectors.stacking import stack
 from streamsel.connectors.tables.cells import array_of, whole_text
 from streamsel.connectors.tables.source import TableSource
 from streamsel.connectors.text.pipe import Fault, Pipe, checked, lines_of
-from streamsel.data.schema import Schema
 from streamsel.data.storage import MAX_NESTING
 from streamsel.errors import StreamselError, warn
 
@@ -25,13 +25,12 @@ _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
 _NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?|NaN")
 
 
-def read_json(pipe: Pipe, encoding: str | None, schema: Schema | None) -> TableSource:
+def read_json(pipe: Pipe, request: Request) -> TableSource:
     """An absent key is a missing value."""
-    keys: dict[str, None] = {}
-    needed = schema.names if schema else ()
+    keys, needed = dict[str, None](), request.needed
 
     def tables() -> Iterator[pa.Table]:
-        for block in record_blocks(pipe, encoding, needed):
+        for block in record_blocks(pipe, request):
             records = list(map(checked, block))
             keys.update(dict.fromkeys(chain.from_iterable(records)))
             check_width(len(keys), pipe.origin)
@@ -52,13 +51,11 @@ def read_json(pipe: Pipe, encoding: str | None, schema: Schema | None) -> TableS
     return whole.changed(notes=notes, settings={"format": "jsonl", "header": True})
 
 
-def record_blocks(
-    pipe: Pipe, encoding: str | None, needed: Collection[str], *, tolerant: bool = False
-) -> Iterator[list[Record | Fault]]:
-    """The records that have come. A list of numbers is a vector, unless it is `needed` whole."""
-    texts = pipe.texts(encoding, tolerant=tolerant)
+def record_blocks(pipe: Pipe, request: Request) -> Iterator[list[Record | Fault]]:
+    """The records that have come. A list of numbers is a vector, unless a model needs it whole."""
+    texts, needed = pipe.texts(request), request.needed
     first, line = next(texts, ""), 0
-    if first.lstrip().startswith("[") and not tolerant:
+    if first.lstrip().startswith("[") and not request.tolerant:
         items = enumerate(checked(_decoded("".join([first, *texts]), 0, pipe.origin)), 1)
         while some := list(islice(items, _ARRAY_BATCH)):
             yield [_record(item, f"Item {at:,} of {pipe.origin}", needed) for at, item in some]

@@ -8,9 +8,8 @@ from itertools import pairwise, zip_longest
 
 from streamsel.connectors.limits import check_width
 from streamsel.connectors.naming import name_key
-from streamsel.connectors.reading import Reading, option
+from streamsel.connectors.reading import Request, option
 from streamsel.connectors.values.words import MISSING, simplified
-from streamsel.data.schema import Schema
 from streamsel.errors import StreamselError
 from streamsel.errors import cell as quoted
 
@@ -100,9 +99,7 @@ class Layout:
     margin: int = 0
 
 
-def find_layout(
-    rows: Sequence[Row], reading: Reading, schema: Schema | None, origin: str
-) -> Layout:
+def find_layout(rows: Sequence[Row], request: Request, origin: str) -> Layout:
     """`rows` are the first of the file after any that the user skips, with the blank ones."""
     rows = [list(map(str.strip, row)) for row in rows]
     check_width(usual_width(rows), origin)
@@ -110,24 +107,23 @@ def find_layout(
         raise StreamselError(f"There is no table in {origin}: it is empty.")
     # Spreadsheets pad a table with empty columns, which would make all its rows look sparse.
     margin, end = used.start, used.stop
-    layout = _unpadded_layout([row[margin:end] for row in rows], reading, schema)
+    layout = _unpadded_layout([row[margin:end] for row in rows], request)
     width = margin + layout.width
     lengths = [len(row) for row in rows[layout.start :] if len(row) >= width >= end and any(row)]
     padded = min(lengths, default=width)
     if layout.header is not None:
         header = [*[""] * margin, *layout.header, *[""] * (padded - width)]
         return replace(layout, width=padded, header=header, margin=margin)
-    trained = schema.reading.get("width", padded) if schema else padded
+    trained = request.trained("width") or padded
     return replace(layout, width=trained if width <= trained <= padded else padded, margin=margin)
 
 
-def _unpadded_layout(rows: Sequence[Row], reading: Reading, schema: Schema | None) -> Layout:
-    width = usual_width(rows)
-    guessing = reading.skip_rows is None
+def _unpadded_layout(rows: Sequence[Row], request: Request) -> Layout:
+    reading, width = request.reading, usual_width(rows)
+    header, guessing = reading.header, reading.skip_rows is None
     top = next(at for at, row in enumerate(rows) if any(row))
-    header = reading.header
     reach = top + (_MAX_PREAMBLE if guessing else 1)
-    known = None if header is False else _trained_header(rows[:reach], schema)
+    known = None if header is False else _trained_header(rows[:reach], request.needed)
     if known is not None:
         top, header = known, True
     elif guessing:
@@ -139,8 +135,9 @@ def _unpadded_layout(rows: Sequence[Row], reading: Reading, schema: Schema | Non
             f"see {option('skip_rows')}."
         )
     if header is None:
-        usual = schema is None or schema.reading.get("header", True) is not False
-        header = _is_header(rows[top], rows[top + 1 :], usual=usual)
+        header = _is_header(
+            rows[top], rows[top + 1 :], usual=request.trained("header") is not False
+        )
         if not header:
             notes.append(f"Took the first row as data, not as names; see {option('header', True)}.")
     if not header:
@@ -169,9 +166,9 @@ def _unpadded_layout(rows: Sequence[Row], reading: Reading, schema: Schema | Non
     return Layout(start, len(names), names, tuple(notes))
 
 
-def _trained_header(rows: Sequence[Row], schema: Schema | None) -> int | None:
+def _trained_header(rows: Sequence[Row], names: Sequence[str]) -> int | None:
     """The first row that names most of the needed columns."""
-    needed = {name_key(name) for name in schema.names} if schema else set()
+    needed = set(map(name_key, names))
     found = [len(needed.intersection(map(name_key, row))) if needed else 0 for row in rows]
     most = max(found)
     # A name such as 3 or 2024 proves nothing by appearing among the data.

@@ -20,7 +20,7 @@ from typing import Any
 import pyarrow as pa
 
 from streamsel.connectors.limits import MAX_ROW_BYTES
-from streamsel.connectors.reading import explained, option
+from streamsel.connectors.reading import Request, explained, option
 from streamsel.connectors.spool import Scratch
 from streamsel.errors import StreamselError
 
@@ -61,6 +61,7 @@ class Pipe(io.RawIOBase):
         self.name, self.suffix = name, PurePath(name).suffix.lower()
         self.head, self.ended, self.block_bytes = b"", False, BLOCK_BYTES
         self.scratch: Scratch | None = None
+        self.look(1)
 
     def look(self, lines: int) -> None:
         """Wait until the head has this many lines, or is plainly not text."""
@@ -88,9 +89,10 @@ class Pipe(io.RawIOBase):
     def encoding(self, named: str | None) -> str:
         return named or json.detect_encoding(self.head)
 
-    def texts(self, encoding: str | None, *, tolerant: bool = False) -> Iterator[str]:
-        """Whole lines, some at a time. If `tolerant`, a few that are not text are replaced."""
-        encoding, rest, before = self.encoding(encoding), "", 0
+    def texts(self, request: Request) -> Iterator[str]:
+        """Whole lines, some at a time. If tolerant, a few that are not text are replaced."""
+        encoding, tolerant = self.encoding(request.reading.encoding), request.tolerant
+        rest, before = "", 0
         codec = codecs.getincrementaldecoder(encoding)("surrogateescape" if tolerant else "strict")
         decoder = io.IncrementalNewlineDecoder(codec, translate=False)
         while self.head or not self.ended:
@@ -150,7 +152,9 @@ class Pipe(io.RawIOBase):
 
 def open_pipe(path: str, *, live: bool = False) -> Pipe:
     """The content of `path`, or of standard input for "-", uncompressed."""
-    if path == "-":
+    if scheme := re.match(r"\w[\w+]+://", path):  # The rest of an address may hold a password.
+        raise StreamselError(f"Cannot read a {scheme[0]} address. Download it, and give its path.")
+    if (path := os.path.expanduser(path)) == "-":
         if sys.stdin is None or sys.stdin.isatty():
             raise StreamselError("Nothing is piped to standard input. Give a file's path.")
         pipe = Pipe(sys.stdin.buffer, "standard input", "", None, live)
@@ -158,19 +162,15 @@ def open_pipe(path: str, *, live: bool = False) -> Pipe:
         regular = path if os.path.isfile(path) else None
         with explained(path, "a file"):
             pipe = Pipe(open(path, "rb"), path, path, regular, live and not regular)  # noqa: SIM115
-    pipe.look(1)
-    unpacked = _unpacked(pipe)
-    unpacked.look(1)
-    return unpacked
-
-
-def _unpacked(pipe: Pipe) -> Pipe:
     for magic, opened in _COMPRESSIONS.items():
         if re.match(magic, pipe.head):
             name = pipe.name.rpartition(".")[0]
             return Pipe(opened(io.BufferedReader(pipe)), pipe.origin, name, None, pipe.live)
-    if not (head := pipe.head).startswith(b"PK\x03\x04"):
-        return pipe
+    return _unzipped(pipe) if pipe.head.startswith(b"PK\x03\x04") else pipe
+
+
+def _unzipped(pipe: Pipe) -> Pipe:
+    head = pipe.head
     with explained(pipe.origin, "a zip archive"), zipfile.ZipFile(pipe.saved()) as archive:
         members = [name for name in archive.namelist() if not re.search(r"/$|^__MACOSX/", name)]
         if "[Content_Types].xml" in members or "mimetype" in members:

@@ -175,6 +175,7 @@ def sources(
     Piped input that soon ends is read as a file is.
     """
     from streamsel.connectors.files import Arrivals, arriving_format
+    from streamsel.connectors.reading import Request
     from streamsel.connectors.text.pipe import open_pipe
 
     model = next(models)
@@ -189,7 +190,7 @@ def sources(
     if pipe.ended or form is None:
         yield flags.open(pipe, schema=schema), model
         return
-    arrivals, block = Arrivals(pipe, form, reading, flags.keyed(schema), tolerant=False), None
+    arrivals, block = Arrivals(pipe, form, Request(reading, flags.keyed(schema))), None
     for block, model in zip(arrivals, models, strict=False):
         yield arrivals.source(block, flags.keyed(schema_for(model, *roles))), model
     if block is None:

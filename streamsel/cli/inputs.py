@@ -4,7 +4,6 @@ import functools
 import inspect
 import os
 from collections.abc import Callable, Collection, Iterable
-from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Annotated, Any, get_args
 
@@ -125,6 +124,9 @@ class DataFlags:
         database without --query or --table runs the query that the schema recorded.
         """
         from streamsel.connectors.database.queries import is_database
+        from streamsel.connectors.files import cells_of
+        from streamsel.connectors.reading import Request
+        from streamsel.connectors.values.columns import with_types
 
         schema = schema and self.keyed(schema)
         if not self.related and (stray := self.given() & _FOR_RELATED):
@@ -139,8 +141,11 @@ class DataFlags:
                 "one. Give a URL such as sqlite:///file, or a folder of tables."
             )
         else:
+            # Only the header tells a list from a name with a comma, so it is read first.
+            cells = cells_of(data, Request(self.reading(), schema))
             unused = [*unused, *filter(None, [self.key])]
-            source = self._open_file(data, schema, list(labels), unused)
+            reading = self.reading(cells.names, labels)
+            source = with_types(cells, reading, schema, unused=listed(unused, ()) + unused)
         for note in source.notes:
             log.info(note)
         return source
@@ -177,27 +182,6 @@ class DataFlags:
         given["categorical"] = listed([*(self.categorical or ()), *labels], names)
         given["numeric"] = listed(self.numeric, names)
         return Reading(**given)
-
-    def _open_file(
-        self, file: "str | Pipe", schema: "Schema | None", labels: list[str], unused: list[str]
-    ) -> "Source":
-        from streamsel.connectors.opening import open_source
-        from streamsel.connectors.text.pipe import open_pipe
-
-        opened = functools.partial(open_source, schema=schema, unused=listed(unused, ()) + unused)
-        items = [*(self.categorical or ()), *(self.numeric or ()), *labels]
-        if not (lists := [item for item in items if "," in item]):
-            return opened(file, reading=self.reading((), labels))
-        # Only the header tells a list from a name with a comma, and a pipe is read only once.
-        if isinstance(file, str) and not (os.path.isfile(file) or os.path.isdir(file)):
-            file = open_pipe(os.path.expanduser(file))
-        path = file if isinstance(file, str) else file.saved()
-        with suppress(StreamselError):
-            source = opened(path, reading=self.reading((), labels))
-            if not any(item in source.names for item in lists):
-                return source
-        names = opened(path, reading=replace(self, categorical=None, numeric=None).reading()).names
-        return opened(path, reading=self.reading(names, labels))
 
     def _open_database(self, url: str, schema: "Schema | None") -> "Source":
         from streamsel.cli.database import open_database

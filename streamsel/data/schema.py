@@ -51,6 +51,11 @@ class ColumnSpec:
         """The labels of an ordered category, lowest first; none for any other column."""
         return tuple(self.parse.get("ranks", ()))
 
+    def with_codes(self, codes: Collection[str]) -> "ColumnSpec":
+        """With numbers such as -999 among its spellings of missing."""
+        added = {"missing": [*self.parse.get("missing", ()), *codes], "codes": list(codes)}
+        return replace(self, parse={"form": "number", **self.parse, **added}) if codes else self
+
 
 @dataclass(frozen=True)
 class Schema:
