@@ -7,7 +7,7 @@ from streamsel.engine.checkpoint import Checkpoint, Cursor
 from streamsel.engine.rounds import Sweep
 from streamsel.engine.screen import Screen
 from streamsel.engine.search import Search
-from streamsel.features.generators.shares import shares_of
+from streamsel.features.catalogue import shares_of
 from streamsel.investing.auction import CLOSING
 
 #: A price above this is paid only on a full and fresh sweep, where nothing cheaper can be waiting.

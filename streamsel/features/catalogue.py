@@ -1,11 +1,14 @@
-"""Which generators a selection uses."""
+"""Which generators a selection uses, and with what shares of the wealth."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from streamsel.errors import StreamselError
-from streamsel.features.generators.generator import Generator
+from streamsel.features.generators.atoms import atoms_of
+from streamsel.features.generators.generator import Generator, Inputs
 from streamsel.features.generators.pairs import Differences, Pairs, Ratios
 from streamsel.features.generators.pools import PooledInteractions, PooledLevels
 from streamsel.features.generators.products import Products
@@ -17,6 +20,8 @@ from streamsel.features.text.words import Cooccurrences, Phrases, Reader, Words
 COLUMNS = "columns"
 #: Without these, some kinds of column would have no candidates.
 _ALWAYS = Levels, Words
+#: A column brings half of its stake to the speculative generators if so many rows can show it.
+_HALF_ROWS = 300
 
 
 def defaults(*, components: bool = True) -> list[Generator]:
@@ -61,3 +66,21 @@ def generators_for(
         raise StreamselError(f"Two generators are named {repeated[0]!r}. Give each its own name.")
     used = tuple(g for g in generators if text or not isinstance(g, Words | Reader))
     return used, not all(isinstance(g, _ALWAYS) for g in chosen)
+
+
+def shares_of(generators: Sequence[Generator], inputs: Inputs, n_rows: int) -> dict[str, float]:
+    """Those of the speculative generators, by name. The inputs may be a subset of the `n_rows`.
+
+    Wealth goes where the data can repay it. A column shows its effect only on the rows outside its
+    fullest bin: nearly all of them if it is continuous, and a handful if it counts a rare word. Few
+    such rows seldom repay a search for shapes and products, and a shape that wins there by luck
+    takes a plain column's place.
+    """
+    if not (speculative := [generator for generator in generators if generator.speculative]):
+        return {}
+    held, labelled = inputs.frame.n_rows, len(inputs.categories) + len(inputs.texts)
+    stored = [np.diff(matrix.values.tocsc().indptr) for matrix in inputs.sparse]
+    telling = np.concatenate([atoms_of(inputs).telling, *stored, np.full(labelled, held)])
+    rows = telling[telling > 0] * n_rows / held if telling.any() else np.array([n_rows])
+    repaid = float(np.mean(1 / (1 + np.square(_HALF_ROWS / rows))))
+    return {generator.name: generator.share * repaid for generator in speculative}

@@ -6,8 +6,7 @@ import numpy as np
 
 from streamsel.data.frame import Floats
 from streamsel.data.printing import aligned, printable
-from streamsel.features.expressions.grids import Axis, Knots
-from streamsel.features.expressions.shapes import Shape
+from streamsel.features.expressions.shapes import Axis, Knots, Shape
 from streamsel.model.recipe import Recipe
 from streamsel.model.terms import Coefficient, Term
 from streamsel.model.words import word_lists

@@ -10,9 +10,8 @@ import pyarrow as pa
 
 from streamsel.data.frame import Floats, Frame
 from streamsel.errors import abridged
-from streamsel.features.expressions.grids import Knots
 from streamsel.features.expressions.pooled import ByLevel
-from streamsel.features.expressions.shapes import Background, Shape
+from streamsel.features.expressions.shapes import Background, Knots, Shape
 from streamsel.model.marginals import Marginal
 from streamsel.model.recipe import Recipe, linear_scores
 from streamsel.model.terms import Term

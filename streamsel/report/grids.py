@@ -10,9 +10,9 @@ import numpy as np
 from streamsel.data.frame import Floats
 from streamsel.errors import FEWEST_NAMED
 from streamsel.features.expressions.expression import Expression, inside
-from streamsel.features.expressions.grids import Knots, Labels
 from streamsel.features.expressions.levels import Level, Missing, Rare
 from streamsel.features.expressions.pooled import ByLevel
+from streamsel.features.expressions.shapes import Knots, Labels
 from streamsel.features.expressions.transforms import Comparison, Hinge
 from streamsel.features.expressions.variables import SECONDS_A_DAY, TimePart
 from streamsel.features.text.phrases import Fragment, Phrase

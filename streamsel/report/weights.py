@@ -7,9 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from streamsel.data.frame import Floats
-from streamsel.features.expressions.grids import Axis, Labels
 from streamsel.features.expressions.pooled import ByLevel
-from streamsel.features.expressions.shapes import Shape
+from streamsel.features.expressions.shapes import Axis, Labels, Shape
 from streamsel.model.terms import Term
 from streamsel.model.words import word_weights
 from streamsel.report.cards import Card, Surface

@@ -4,6 +4,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -80,7 +81,7 @@ class ByLevel(Pooled, kind="by-level"):
     #: The places of the cells that have too few rows to be shown.
     rare: tuple[int, ...] = field(default=(), repr=False)
 
-    @property
+    @cached_property
     def columns(self) -> tuple[str, ...]:
         return (*(self.factor.columns if self.factor else ()), *self.categories)
 

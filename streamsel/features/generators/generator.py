@@ -147,7 +147,7 @@ class Generator(ABC):
     share: ClassVar[float] = 0.25
     #: True if its candidates are offspring of accepted terms, whose payouts then fund it.
     breeds: ClassVar[bool] = False
-    #: True if its candidates need many rows to pass, so that `shares.py` shrinks its share.
+    #: True if its candidates need many rows to pass, so that `shares_of` shrinks its share.
     speculative: ClassVar[bool] = False
 
     @property

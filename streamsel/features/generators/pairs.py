@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import combinations_with_replacement
 from typing import ClassVar
 
 import numpy as np
@@ -11,7 +10,7 @@ import numpy as np
 from streamsel.features.expressions.composites import Difference, Product, Ratio
 from streamsel.features.expressions.expression import Expression
 from streamsel.features.expressions.levels import LEAST_ROWS
-from streamsel.features.expressions.variables import Column, TimePart, Variable
+from streamsel.features.expressions.variables import Column, TimePart
 from streamsel.features.generators.atoms import Atoms, atoms_of
 from streamsel.features.generators.generator import Candidates, Generator, Inputs
 from streamsel.kernels.block import ArrayBlock, ContrastBlock, Indices, ProductBlock, unit
@@ -36,7 +35,6 @@ class Pairs(Generator):
     together on a few rows.
     """
 
-    share: ClassVar[float] = 0.25
     speculative: ClassVar[bool] = True
 
     def propose(self, inputs: Inputs, terms: Sequence[Expression]) -> list[Candidates]:
@@ -76,8 +74,10 @@ class Ratios(Generator):
 
         def over_each(j: int) -> Candidates:
             top = atoms.variables[j]
-            block, make = ProductBlock(inputs.scaled(top), inverses), partial(_ratio, top, divisors)
-            return Candidates(block, make, positive != j, key=top.column)
+            block = ProductBlock(inputs.scaled(top), inverses)
+            return Candidates(
+                block, lambda i: Ratio(top, divisors[i]), positive != j, key=top.column
+            )
 
         for j in tops.tolist():
             yield inputs.cached(("ratios", j), partial(over_each, j), version=inputs.numbers)
@@ -109,30 +109,22 @@ def _pairs(atoms: Atoms, chosen: Indices) -> list[Candidates]:
     first, rest = (
         [js[at : at + _TILE] for at in range(0, len(js), _TILE)] for js in (chosen, others)
     )
-    tiles, found = [*first, *rest], []
+    tiles = [*first, *rest]
     values = [
         atoms.standard[js[0] : js[-1] + 1] if np.ptp(js) < len(js) else atoms.standard[js]
         for js in tiles
     ]
-    for a, b in combinations_with_replacement(range(len(tiles)), 2):
-        if a == len(first):
-            break
+
+    def paired(a: int, b: int) -> Candidates:
+        def product(position: int) -> Expression:
+            down, across = divmod(position, len(tiles[b]))
+            return Product.of(atoms.factor(tiles[a][down]), atoms.factor(tiles[b][across]))
+
         allowed = np.outer(telling[tiles[a]], telling[tiles[b]]) >= LEAST_ROWS * atoms.n_rows
         allowed = np.triu(allowed, 1) if a == b else allowed
-        make = partial(_pair, atoms, tiles[a], tiles[b])
-        found.append(
-            Candidates(PairBlock(values[a], values[b]), make, allowed.ravel(), key=f"{a} {b}")
-        )
-    return found
+        return Candidates(PairBlock(values[a], values[b]), product, allowed.ravel(), key=f"{a} {b}")
 
-
-def _pair(atoms: Atoms, left: Indices, right: Indices, position: int) -> Expression:
-    down, across = divmod(position, len(right))
-    return Product.of(atoms.factor(left[down]), atoms.factor(right[across]))
-
-
-def _ratio(top: Variable, divisors: Sequence[Variable], position: int) -> Expression:
-    return Ratio(top, divisors[position])
+    return [paired(a, b) for a in range(len(first)) for b in range(a, len(tiles))]
 
 
 def _differences(atoms: Atoms, chosen: Indices) -> Candidates:

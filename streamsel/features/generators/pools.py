@@ -60,19 +60,17 @@ class PooledInteractions(PoolGenerator):
         used = {name for term in terms for name in term.columns}
         for involved in (used.intersection, used.issuperset):
             if len(every) * inputs.frame.n_rows > _MOST_CELLS:
-                every = [(pool, columns) for pool, columns in every if involved(columns)]
-        return [pool for pool, _ in every]
+                every = [pool for pool in every if involved(pool.columns)]
+        return every
 
 
-def _interactions(inputs: Inputs) -> list[tuple[ByLevel, tuple[str, ...]]]:
-    """Each with its columns."""
+def _interactions(inputs: Inputs) -> list[ByLevel]:
     if not (levels := _categories(inputs)):
         return []
     atoms = atoms_of(inputs)
     factors = [atoms.factor(j) for j in np.flatnonzero(atoms.distinct > 1).tolist()]
     found = [ByLevel((a, b)) for a, b in combinations(levels, 2) if levels[a] * levels[b] > 4]
-    found += [ByLevel((name,), factor) for name, factor in product(levels, factors)]
-    return [(pool, pool.columns) for pool in found]
+    return found + [ByLevel((name,), factor) for name, factor in product(levels, factors)]
 
 
 def _categories(inputs: Inputs) -> dict[str, int]:

@@ -18,7 +18,7 @@ from streamsel.features.generators.atoms import Atoms, Shape, atoms_of
 from streamsel.features.generators.generator import Candidates, Generator, Inputs
 from streamsel.features.generators.unary import flag_indicators, level_indicators
 from streamsel.investing.spending import whole
-from streamsel.kernels.block import Indices, ProductBlock
+from streamsel.kernels.block import ProductBlock
 from streamsel.kernels.sparse import SparseBlock
 
 #: A term is sparse if it is zero on most rows. Only such terms meet sparse columns.
@@ -30,7 +30,6 @@ class Products(Generator):
     """An accepted term times a column or a transformation of one, with up to `degree` factors."""
 
     degree: int = 3
-    share: ClassVar[float] = 0.25
     speculative: ClassVar[bool] = True
     breeds: ClassVar[bool] = True
 
@@ -54,6 +53,12 @@ class Products(Generator):
 def _dense_products(term: Expression, inputs: Inputs) -> list[Candidates]:
     atoms, found = atoms_of(inputs), []
     labelled = level_indicators(inputs), flag_indicators(inputs)
+
+    def atom(position: int) -> Expression:
+        if atoms.shape[position] == Shape.LINEAR:
+            return atoms.factor(atoms.owner[position])
+        return _as_factor(atoms.expression(position), inputs)
+
     # A partner that is constant where the term is not zero would only repeat one of the two.
     rows, meets = np.flatnonzero(inputs.values(term)), np.ones(len(atoms.variables), bool)
     if len(rows) <= _SPARSE_PARENT * atoms.n_rows:
@@ -62,7 +67,7 @@ def _dense_products(term: Expression, inputs: Inputs) -> list[Candidates]:
         values, columns, key = inputs.scaled(parent), parent.columns, parent.formula
         foreign = meets.copy()
         foreign[[j for name in columns for j in _same_variable(parent, name, atoms)]] = False
-        make = partial(_product, parent, partial(_atom_factor, atoms, inputs))
+        make = partial(_product, parent, atom)
         block = ProductBlock(values, atoms.block)
         found.append(Candidates(block, make, foreign[atoms.owner], atoms.groups, key))
         for kind, (indicators, levels) in enumerate(labelled):
@@ -92,12 +97,6 @@ def _same_variable(expression: Expression, column: str, atoms: Atoms) -> list[in
     return [j for j in found if atoms.variables[j].bare in expression.formula]
 
 
-def _atom_factor(atoms: Atoms, inputs: Inputs, position: int) -> Expression:
-    if atoms.shape[position] == Shape.LINEAR:
-        return atoms.factor(atoms.owner[position])
-    return _as_factor(atoms.expression(position), inputs)
-
-
 def _as_factor(term: Expression, inputs: Inputs) -> Expression:
     """Centred on the training rows, unless its zero means "does not apply"."""
     if term.local:
@@ -121,11 +120,10 @@ def _sparse_products(term: Expression, matrix: Matrix, inputs: Inputs) -> list[C
         return []
     block, positions = SparseBlock(matrix.values).times(values, LEAST_ROWS)
     own = [matrix.names.index(name) for name in term.columns if name in matrix.names]
-    partner = partial(_sparse_column, matrix, positions, inputs)
-    return [Candidates(block, partial(_product, term, partner), ~np.isin(positions, own))]
 
+    def product(position: int) -> Expression:
+        name = matrix.names[int(positions[position])]
+        inputs.fetch([name])
+        return Product.of(term, Column.learn(name, inputs.frame.numbers(name)))
 
-def _sparse_column(matrix: Matrix, positions: Indices, inputs: Inputs, position: int) -> Expression:
-    name = matrix.names[int(positions[position])]
-    inputs.fetch([name])
-    return Column.learn(name, inputs.frame.numbers(name))
+    return [Candidates(block, product, ~np.isin(positions, own))]

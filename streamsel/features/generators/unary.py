@@ -1,6 +1,6 @@
 """Generators of terms that read one column."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -12,6 +12,9 @@ from streamsel.features.generators.atoms import atoms_of
 from streamsel.features.generators.generator import Candidates, Generator, Inputs
 from streamsel.kernels.block import Indices
 from streamsel.kernels.sparse import SparseBlock, indicators
+
+#: A block of indicators, and the expression of each.
+Indicators = tuple[SparseBlock, list[Expression]]
 
 
 @dataclass(frozen=True)
@@ -43,35 +46,31 @@ class Transforms(Generator):
         yield Candidates(block, expressions.__getitem__)
 
 
-def level_indicators(inputs: Inputs) -> tuple[SparseBlock, list[Expression]]:
-    def make() -> tuple[SparseBlock, list[Expression]]:
-        found = [level for name in inputs.categories for level in levels_of(inputs.frame, name)]
-        return _as_block(found, inputs)
-
-    return inputs.cached("levels", make, version=inputs.categories)
+def level_indicators(inputs: Inputs) -> Indicators:
+    levels = (level for name in inputs.categories for level in levels_of(inputs.frame, name))
+    return inputs.cached("levels", lambda: _as_block(levels, inputs), version=inputs.categories)
 
 
-def flag_indicators(inputs: Inputs) -> tuple[SparseBlock, list[Expression]]:
-    def make() -> tuple[SparseBlock, list[Expression]]:
-        frame = inputs.frame
-        flags: list[Expression | None] = [
-            *(Missing(n, "number", bool(np.isinf(frame.numbers(n)).any())) for n in inputs.numbers),
-            *(Missing(name, "time") for name in inputs.times),
-            *(rare_group(frame, name) for name in inputs.categories),
-        ]
-        # Columns are often missing together, and one flag speaks for them all.
-        found: dict[bytes, tuple[Expression, Indices]] = {}
-        for flag in filter(None, flags):
-            rows = np.flatnonzero(flag.evaluate(frame) > 0)
-            if LEAST_ROWS <= len(rows) <= frame.n_rows - LEAST_ROWS:
-                found.setdefault(rows.tobytes(), (flag, rows))
-        return _as_block(list(found.values()), inputs)
-
-    return inputs.cached("flags", make, version=(inputs.numbers, inputs.categories, inputs.times))
+def flag_indicators(inputs: Inputs) -> Indicators:
+    return inputs.cached("flags", lambda: _as_block(_flags(inputs), inputs), version=inputs.names)
 
 
-def _as_block(
-    found: list[tuple[Expression, Indices]], inputs: Inputs
-) -> tuple[SparseBlock, list[Expression]]:
-    matrix = indicators(inputs.frame.n_rows, [rows for _, rows in found])
-    return SparseBlock(matrix), [expression for expression, _ in found]
+def _flags(inputs: Inputs) -> Iterable[tuple[Expression, Indices]]:
+    frame = inputs.frame
+    flags: list[Expression | None] = [
+        *(Missing(n, "number", bool(np.isinf(frame.numbers(n)).any())) for n in inputs.numbers),
+        *(Missing(name, "time") for name in inputs.times),
+        *(rare_group(frame, name) for name in inputs.categories),
+    ]
+    # Columns are often missing together, and one flag speaks for them all.
+    found: dict[bytes, tuple[Expression, Indices]] = {}
+    for flag in filter(None, flags):
+        rows = np.flatnonzero(flag.evaluate(frame) > 0)
+        if LEAST_ROWS <= len(rows) <= frame.n_rows - LEAST_ROWS:
+            found.setdefault(rows.tobytes(), (flag, rows))
+    return found.values()
+
+
+def _as_block(found: Iterable[tuple[Expression, Indices]], inputs: Inputs) -> Indicators:
+    rows = dict(found)
+    return SparseBlock(indicators(inputs.frame.n_rows, list(rows.values()))), list(rows)

@@ -4,21 +4,25 @@ Coefficient j has the prior variance vⱼ = Σ τ_b·s_bj. The shares s are fixe
 follows the iteration of MacKay, and of Fellner and Schall. The rows enter only through sums.
 """
 
+import math
 from collections.abc import Collection, Sequence
+from copy import copy
+from dataclasses import replace
 
 import numpy as np
 from scipy import linalg
 
 from streamsel.data.frame import Floats
-from streamsel.inference.likelihood import Likelihood, Point
+from streamsel.inference.likelihood import Point
 from streamsel.inference.penalised.design import Block, Component, Design, Part, prior_shares, times
 from streamsel.inference.penalised.projection import Projection
+from streamsel.inference.sample import Sample
 from streamsel.kernels.block import Indices, Singles
 from streamsel.kernels.threads import serial_blas
 
 #: The most features, and the rounds of tuning, of each design in turn. The first is only there to
 #: give the second its row weights. A round costs features³, and a design rows × features².
-STAGES = ((200, 2), (600, 4), (1000, 2))
+_STAGES = ((200, 2), (600, 4), (1000, 2))
 #: A feature is left out if its prior variance is under this share of its estimate's.
 _FAINT = 0.1
 #: The Gram matrix is summed in single precision, and this share of its diagonal covers the error.
@@ -31,6 +35,11 @@ _LEAP = 50.0
 _TOLERANCE, _MOST_STEPS, _HALVINGS = 1e-3, 12, 30
 #: The components that are `muted` stay at this share of their start.
 _MUTED = 0.05
+#: Each try multiplies the design effect, or the priors, by this.
+_STRIDE, _MOST_TRIES = 4.0, 5
+#: The weight of a row that a trial fit does not see.
+_UNSEEN = 1e-6
+_HELD_SHARE, _TRIAL_STAGES = 0.25, ((200, 2), (500, 5))
 
 
 class PenalisedFit:
@@ -42,12 +51,12 @@ class PenalisedFit:
     def __init__(
         self,
         blocks: Sequence[Block],
-        likelihood: Likelihood,
-        n_rows: int,
+        sample: Sample,
         *,
         design_effect: float = 1.0,
         muted: Collection[Component] = (),
     ) -> None:
+        likelihood, n_rows = sample.likelihood(), len(sample)
         self._blocks, self._likelihood, self._design_effect = blocks, likelihood, design_effect
         self._start = np.reshape(likelihood.start, (-1, 1))
         self.point = likelihood.at(np.repeat(self._start, n_rows, axis=1))
@@ -76,8 +85,8 @@ class PenalisedFit:
         noise = self._dispersion / _row_information(self.point).mean()
         return float(np.sqrt(min(noise, self.point.eta.var(axis=1).sum())))
 
-    def run(self, stages: Sequence[tuple[int, int]] = ()) -> "PenalisedFit":
-        for most, rounds in stages or STAGES:
+    def run(self, stages: Sequence[tuple[int, int]] = _STAGES) -> "PenalisedFit":
+        for most, rounds in stages:
             self._choose(most)
             for _ in range(rounds):
                 self._maximise(1)
@@ -90,20 +99,21 @@ class PenalisedFit:
         scaled = self.coefficients[:, part.places] * np.sqrt(part.block.squares[part.chosen])
         return float(np.linalg.norm(scaled))
 
-    def widen(self, factor: float) -> None:
-        """Widen every prior, and fit again."""
-        self._sizes = self._sizes * factor
-        self._maximise(_MOST_STEPS)
-        self._choose(STAGES[-1][0])
-        self._maximise(_MOST_STEPS)
-
-    def left_out_deviance(self) -> float:
-        """The deviance of each row under the fit to the others, which one Newton step finds."""
-        reach = np.square(self.root() @ self.design.features(slice(None))).sum(axis=0)
-        reach /= self._dispersion
-        rest = np.maximum(1 - reach * _row_information(self.point), 1e-3)
-        without = self._likelihood.at(self.point.eta - self.point.score * reach / rest)
-        return self._likelihood.deviance(without)
+    def widened(self) -> tuple["PenalisedFit", float]:
+        """With priors as wide as suits rows left out singly, and those rows' −2 log likelihood."""
+        fit, best = self, self._left_out_deviance()
+        for _ in range(_MOST_TRIES):
+            wider = copy(fit)
+            wider._sizes = fit._sizes * _STRIDE
+            wider._maximise(_MOST_STEPS)
+            wider._choose(_STAGES[-1][0])
+            wider._maximise(_MOST_STEPS)
+            if not (deviance := wider._left_out_deviance()) < best:
+                break
+            fit, best = wider, deviance
+        if self._likelihood.free_dispersion:
+            best = self.design.n_rows * math.log(max(best, 1e-300))
+        return fit, best
 
     def constrain(self) -> None:
         """Fit again, with Aβ ≥ 0 for each block that asks for it."""
@@ -111,6 +121,14 @@ class PenalisedFit:
             nearest = Projection(rules, self.root())
             self._move_to(nearest(self.coefficients))
             self._ascend(_MOST_STEPS, nearest)
+
+    def _left_out_deviance(self) -> float:
+        """The deviance of each row under the fit to the others, which one Newton step finds."""
+        reach = np.square(self.root() @ self.design.features(slice(None))).sum(axis=0)
+        reach /= self._dispersion
+        rest = np.maximum(1 - reach * _row_information(self.point), 1e-3)
+        without = self._likelihood.at(self.point.eta - self.point.score * reach / rest)
+        return self._likelihood.deviance(without)
 
     def _choose(self, most: int) -> None:
         """Make a design of the features whose prior is widest beside the noise in the rows."""
@@ -211,3 +229,48 @@ def _row_information(point: Point) -> Floats:
     """One weight a row. Classes share one Gram matrix, that of their average information."""
     information = point.floored_information()
     return np.asarray(information.sum(axis=0) / max(len(information) - 1, 1))
+
+
+def penalised_fit(
+    named: Sequence[Block],
+    rest: Sequence[Block],
+    sample: Sample,
+    selection_bias: float | None = None,
+) -> PenalisedFit:
+    """The fit of the `named` blocks, which selection chose, and the `rest`.
+
+    The marginal likelihood takes rows to be independent, knows nothing of how terms were selected,
+    and shrinks too much where few rows can be fitted exactly. There, the priors are checked on rows
+    left out. With more columns than rows, give `selection_bias`: the deviance won by luck.
+    """
+    blocks, independent = [*named, *rest], sample.dependence.independent
+    design_effect = 1.0 if independent else _design_effect(blocks, sample)
+    fit = PenalisedFit(blocks, sample, design_effect=design_effect).run()
+    if independent and selection_bias is not None:
+        fit, deviance = fit.widened()
+        # Among many columns that all tell a little, some pass by luck, and are no better.
+        if muted := {component for block in named for component in block.prior}:
+            rival, rivals_deviance = PenalisedFit(blocks, sample, muted=muted).run().widened()
+            fit = rival if rivals_deviance < deviance + selection_bias else fit
+    fit.constrain()
+    return fit
+
+
+def _design_effect(blocks: Sequence[Block], sample: Sample) -> float:
+    """How many dependent rows are worth one, by how well other clusters or later times are met."""
+    turns = sample.dependence.turns(len(sample), seed=0)
+    kept = turns < round((1 - _HELD_SHARE) * (turns.max() + 1))
+    seen = sample.take(kept)
+    eventless = seen.events is not None and not seen.events.any()
+    if kept.all() or eventless or len(np.unique(seen.y)) < max(len(sample.classes), 2):
+        return 1.0
+    weights = np.where(kept, 1.0, _UNSEEN) * (1.0 if sample.weights is None else sample.weights)
+    whole, part = sample.likelihood(), replace(sample, weights=weights)
+
+    def loss(design_effect: float) -> float:
+        """With the seen rows' predictor held still, only the other rows' loss can differ."""
+        fit = PenalisedFit(blocks, part, design_effect=design_effect).run(_TRIAL_STAGES)
+        return whole.at(np.where(kept, whole.start[:, None], fit.point.eta)).loss
+
+    # Every one is tried: the loss often rises before it falls, while noise is still being fitted.
+    return min((_STRIDE**power for power in range(_MOST_TRIES)), key=loss)

@@ -11,7 +11,7 @@ import numpy as np
 
 from streamsel.data.codes import uncoded
 from streamsel.data.frame import Floats, Frame
-from streamsel.features.expressions.grids import Axis, Knots, Labels, Places
+from streamsel.features.expressions.shapes import Axis, Knots, Labels, Places
 from streamsel.kernels.block import Indices, Singles
 from streamsel.kernels.lattice import read_curves
 from streamsel.model.marginals import Marginal, marginal
@@ -82,8 +82,12 @@ def basis_of(
     frame: Frame, coordinate: Coordinate, most: int, ranks: tuple[str, ...] = ()
 ) -> Basis | None:
     """With up to `most` knots or levels, or with the levels `ranks` in order. None if constant."""
-    made = _labels if coordinate.way == "category" else _knots
-    axis = Labels(coordinate.column, ranks) if ranks else made(frame, coordinate, most)
+    axis: Axis | None
+    if coordinate.way == "category":
+        labels = ranks or sorted(levels_of(frame, coordinate.column).points[:most])
+        axis = Labels(coordinate.column, tuple(labels))
+    else:
+        axis = _knots(frame, coordinate, most)
     if axis is None:
         return None
     places = axis.places(frame)
@@ -116,11 +120,6 @@ def _waves(rows: Floats) -> tuple[Floats, Floats]:
 def levels_of(frame: Frame, column: str) -> Marginal:
     """With the levels that may have a value of their own, commonest first."""
     return marginal(column, "category", frame.labels(column), 0)
-
-
-def _labels(frame: Frame, coordinate: Coordinate, most: int) -> Labels:
-    commonest = levels_of(frame, coordinate.column).points[:most]
-    return Labels(coordinate.column, tuple(sorted(commonest)))
 
 
 def _knots(frame: Frame, coordinate: Coordinate, most: int) -> Knots | None:

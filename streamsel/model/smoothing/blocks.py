@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from streamsel.data.frame import Floats
-from streamsel.features.expressions.grids import Grid
 from streamsel.features.expressions.pooled import Pooled
+from streamsel.features.expressions.shapes import Grid
 from streamsel.inference.penalised.design import Block, Component, Rows
 from streamsel.kernels.block import Indices, Singles
 from streamsel.kernels.lattice import add_rows, add_table

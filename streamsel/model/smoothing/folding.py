@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from streamsel.data.frame import Floats
-from streamsel.features.expressions.grids import Grid
-from streamsel.features.expressions.shapes import Background, Outline, Shape
+from streamsel.features.expressions.shapes import Background, Grid, Outline, Shape
 from streamsel.inference.penalised.design import Part
 from streamsel.inference.penalised.fit import PenalisedFit
 from streamsel.kernels.block import Indices

@@ -1,7 +1,7 @@
 """A smooth fit: from a plan, through its blocks, to one term for each column and pair."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import combinations
@@ -10,18 +10,18 @@ import numpy as np
 
 from streamsel.data.frame import Frame
 from streamsel.data.schema import ColumnSpec, Schema
+from streamsel.features.expressions.expression import Expression, inside
 from streamsel.features.expressions.pooled import ByLevel, Pooled
-from streamsel.features.expressions.variables import Variable
-from streamsel.inference.penalised.checking import penalised_fit
-from streamsel.inference.penalised.fit import PenalisedFit
+from streamsel.features.expressions.shapes import Shape
+from streamsel.features.expressions.variables import TIME_PARTS, TimePart, Variable
+from streamsel.inference.penalised.fit import PenalisedFit, penalised_fit
 from streamsel.inference.sample import Sample
 from streamsel.model.final import relearnt, settled
 from streamsel.model.pooled import learn_all
-from streamsel.model.recipe import R
+from streamsel.model.recipe import R, Recipe
 from streamsel.model.smoothing.bases import Basis, Coordinate, basis_of, levels_of
 from streamsel.model.smoothing.blocks import Formula, Lattice, Principal
 from streamsel.model.smoothing.folding import folded
-from streamsel.model.smoothing.plan import Span, apart_from, plan_for, plan_of
 from streamsel.model.smoothing_options import Smoothing
 from streamsel.model.terms import Term
 
@@ -35,6 +35,13 @@ _PAIRED, _SCOUTING = 24, ((400, 4),)
 _MANY_COLUMNS = 300
 #: A curve or a surface replaces a table by levels if its own levels hold this share of the rows.
 _COVERED = 0.9
+#: The coordinates of a curve's axis, or of a surface's two.
+Span = tuple[Coordinate, ...]
+#: The spans of the named shapes, and those of the background.
+Plan = tuple[list[Span], list[Span]]
+
+#: How the background reads a time.
+_CALENDAR = ("days", "month", "weekday", "hour")
 
 
 def smoothed(
@@ -49,7 +56,7 @@ def smoothed(
     A smooth model keeps its shapes and directions. The background of a plain one may use the
     `others`. `frame` holds all columns on the rows of `sample`, and `model.schema` describes them.
     """
-    spans, background = plan_of(model) if model.smoothing else plan_for(model, others)
+    spans, background = _plan_of(model) if model.smoothing else _plan_for(model, others)
     seeks_pairs = smoothing.background and not model.smoothing
     if model.smoothing:
         monotone = {**model.smoothing.monotone, **smoothing.monotone}
@@ -65,12 +72,12 @@ def smoothed(
     straight = {f.term.columns[0] for f in formulas if isinstance(f.term.expression, Variable)}
     lattices = _Lattices(frame, signs, model.schema, straight)
     named: list[Formula | Lattice]
-    named = [*formulas, *lattices.of(apart_from(spans, pooled), background=False)]
+    named = [*formulas, *lattices.of(_apart_from(spans, pooled), background=False)]
     rest = lattices.background(background)
     if seeks_pairs:
         leading = sorted(_leading([*named, *rest], sample))
         pairs = (pair for pair in combinations(leading, 2) if pair not in spans)
-        rest += lattices.of(apart_from(pairs, pooled), background=True)
+        rest += lattices.of(_apart_from(pairs, pooled), background=True)
     width, selection_bias = len(background), None
     if any(isinstance(block, Principal) for block in rest) and width > len(sample):
         selection_bias = 2 * math.log(width) * sum(term.discovery is not None for term in free)
@@ -124,7 +131,7 @@ def _leading(blocks: Sequence[Formula | Lattice | Principal], sample: Sample) ->
     """What the largest curves read. Where there are many, a rough fit of them finds out."""
     curves = [b for b in blocks if isinstance(b, Lattice) and len(b.bases) == 1]
     if len(curves) > _PAIRED:
-        fit = PenalisedFit(curves, sample.likelihood(), len(sample)).run(_SCOUTING)
+        fit = PenalisedFit(curves, sample).run(_SCOUTING)
         sizes = [fit.spread_of(part) for part in fit.design.parts]
         curves = [curves[at] for at in np.argsort(sizes, kind="stable")[-_PAIRED:]]
     return [Coordinate.of(curve.bases[0].axis) for curve in curves]
@@ -165,13 +172,52 @@ class _Lattices:
 
     def _orderly(self, span: Span) -> Span:
         """A monotone time is read as its days, since its calendar parts go round."""
-        days = (r._replace(way="days") if self._cyclic(r) else r for r in span)
-        return tuple(dict.fromkeys(days))
-
-    def _cyclic(self, coordinate: Coordinate) -> bool:
-        return coordinate.column in self._signs and coordinate.way not in ("number", "category")
+        signed = {r for r in span if r.column in self._signs and r.way in TIME_PARTS}
+        return tuple(dict.fromkeys(r._replace(way="days") if r in signed else r for r in span))
 
     def _bases(self, span: Span, knots: int, levels: int) -> list[Basis]:
         """None at all if an axis is constant."""
         bases = [self._basis(r, levels if r.way == "category" else knots) for r in span]
         return [basis for basis in bases if basis is not None and all(bases)]
+
+
+def _apart_from(spans: Iterable[Span], taken: Sequence[frozenset[str]]) -> list[Span]:
+    """Less those that read just one of these sets of columns."""
+    return [span for span in spans if {coordinate.column for coordinate in span} not in taken]
+
+
+def _plan_for(model: Recipe, others: Sequence[ColumnSpec]) -> Plan:
+    """A curve for whatever the terms read, and a surface for each two things that one term reads.
+
+    The background has a curve for each of the `others`.
+    """
+    read = [sorted(_coordinates(term.expression, model)) for term in model.terms]
+    curves = dict.fromkeys((coordinate,) for coordinates in read for coordinate in coordinates)
+    surfaces = dict.fromkeys(pair for coordinates in read for pair in combinations(coordinates, 2))
+    used = set(model.columns)
+    rest = (way for spec in others if spec.name not in used for way in _ways(spec, _CALENDAR))
+    return [*curves, *surfaces], [(coordinate,) for coordinate in rest]
+
+
+def _plan_of(model: Recipe) -> Plan:
+    """The curves and surfaces that a smooth model has."""
+    spans: dict[bool, dict[Span, None]] = {False: {}, True: {}}
+    for term in model.terms:
+        if isinstance(shape := term.expression, Shape):
+            # A pair's shape also has curves, which only take out what its columns do singly.
+            own = [g for g in shape.grids if term.is_background or g.columns == shape.columns]
+            spans[term.is_background] |= {tuple(map(Coordinate.of, g.axes)): None for g in own}
+    return list(spans[False]), list(spans[True])
+
+
+def _coordinates(expression: Expression, model: Recipe) -> Iterator[Coordinate]:
+    for spec in model.schema.only(expression.columns).columns:
+        times = inside(expression, TimePart) if spec.kind == "time" else ()
+        parts = sorted({time.part for time in times if time.column == spec.name})
+        yield from _ways(spec, parts or ["days"])
+
+
+def _ways(spec: ColumnSpec, parts: Iterable[str]) -> list[Coordinate]:
+    if spec.kind == "time":
+        return [Coordinate(spec.name, part) for part in parts]
+    return [] if spec.kind == "text" else [Coordinate(spec.name, spec.kind)]
