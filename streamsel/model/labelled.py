@@ -117,20 +117,13 @@ def fitting_rows(model: Recipe, data: Any, given: Roles) -> Labelled:
 
 def _completed(model: Recipe, given: Roles, needed: Sequence[str]) -> Roles:
     """With the model's own columns for the target and the `needed` roles, where none is given."""
-    lacking = [role for role in needed if role not in given.given]
-    for role in model.array_roles:
-        if role in lacking:
+    lacking = [role for role in ("target", *needed) if role not in given.given]
+    for role in lacking:
+        if role in model.array_roles or (role == "target" and model.target is None):
             raise StreamselError(
                 f"This model was selected with {role}= as an array, so it does not know the "
                 f"column. Give {role}= for these rows, as an array or a column's name."
             )
-    if given.target is None:
-        if model.target is None:
-            raise StreamselError(
-                "This model was selected on an array of targets, so it does not know their "
-                "column. Give target=, as an array or a column's name."
-            )
-        lacking.append("target")
     return replace(given, **{role: getattr(model, role) for role in lacking})
 
 

@@ -178,3 +178,11 @@ def test_a_role_given_as_an_array_must_be_given_again(role, tmp_path):
     assert model.refit(named, **{role: "role"}).terms == expected.terms
     errors = model.to_statsmodels(table, **{role: values}).bse.to_numpy()[1:]
     np.testing.assert_allclose(errors, [term.std_error for term in expected.terms])
+
+
+@pytest.mark.parametrize(
+    ("method", "keyword"), [("evaluate", "cluster"), ("refit", "family"), ("to_statsmodels", "y")]
+)
+def test_a_keyword_that_is_no_role_of_a_method_is_refused(model, method, keyword):
+    with pytest.raises(ss.StreamselError, match=f"no role '{keyword}'"):
+        getattr(model, method)({}, **{keyword: "x"})

@@ -4,6 +4,8 @@ from abc import abstractmethod
 from dataclasses import KW_ONLY, dataclass, field, replace
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from streamsel.data.dialect import Dialect
 from streamsel.data.frame import Floats, Frame
@@ -186,19 +188,9 @@ def time_part(seconds: Floats, part: str) -> Floats:
     """Months and days count from 1, and weekdays from 0 on Monday."""
     if part == "days":
         return seconds / SECONDS_A_DAY
-    missing = np.isnan(seconds)
-    whole = np.where(missing, 0, seconds).astype(np.int64)
-    dates = (whole // 86_400).astype("datetime64[D]")
-    values = {
-        "year": lambda: dates.astype("datetime64[Y]").astype(int) + 1970,
-        "month": lambda: dates.astype("datetime64[M]").astype(int) % 12 + 1,
-        "day": lambda: (dates - dates.astype("datetime64[M]")).astype(int) + 1,
-        "weekday": lambda: (whole // 86_400 + 3) % 7,
-        "yearday": lambda: (dates - dates.astype("datetime64[Y]")).astype(int) + 1,
-        "hour": lambda: whole // 3600 % 24,
-        "minute": lambda: whole // 60 % 60,
-    }[part]
-    return np.where(missing, np.nan, values())  # type: ignore[no-untyped-call]
+    times = pa.array(seconds, from_pandas=True).cast(pa.int64(), safe=False).view(pa.timestamp("s"))
+    function = {"weekday": "day_of_week", "yearday": "day_of_year"}.get(part, part)
+    return np.asarray(pc.call_function(function, [times]), float)
 
 
 def plain_limits(values: Floats) -> tuple[float, float, float]:
