@@ -45,7 +45,7 @@ def given_roles(keywords: Mapping[str, Any], known: Sequence[str]) -> Roles:
     """From a method's further keywords, which may be `target` and the `known` roles."""
     for name in keywords.keys() - {"target", *known}:
         raise unknown("role", name, ["target", *known])
-    return Roles(**{"target": None, **keywords})
+    return replace(Roles(None), **keywords)
 
 
 def assessed(model: Recipe, tables: Iterable[Any], given: Roles) -> Assessment:
