@@ -89,9 +89,8 @@ class _Paths:
         return levels, wealth[:-1]
 
     def reward(self, levels: Floats, wealth: Floats) -> Floats:
-        accounting = self.opening.accounting
-        cost = np.vectorize(accounting.rejection_cost)(levels)
-        return np.asarray(np.maximum(wealth - cost, 0) + accounting.payout(self.opening))
+        cost = self.opening.accounting.rejection_cost(levels)
+        return np.asarray(np.maximum(wealth - cost, 0) + self.opening.payout)
 
     def dependence(self) -> tuple[bool, bool]:
         """Whether levels depend on the test's number, and on the failures since a rejection."""

@@ -10,14 +10,26 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from streamsel.errors import StreamselError, warn
+from streamsel.errors import StreamselError, unknown, warn
 from streamsel.investing.rules import Revisiting, Rule, Uniform, rule_named
-from streamsel.investing.spending import Account, Floats, SpendingRule, fraction, number, whole
+from streamsel.investing.spending import (
+    Account,
+    Accounting,
+    Floats,
+    SpendingRule,
+    fraction,
+    number,
+    whole,
+)
 
 # Long runs of failures are charged in pieces that stay in the processor's cache.
 _PIECE = 1 << 14
 # A bid that passes the wealth by less than this share of the stake is rounding, and is trimmed.
 _ROUNDING = 1e-6
+
+
+def _of_account(name: str) -> Any:
+    return property(lambda investor: getattr(investor.account, name))
 
 
 class Investor:
@@ -32,6 +44,13 @@ class Investor:
     >>> [investor.test(p) for p in (0.2, 0.001, 0.03, 0.5)]
     [False, True, True, False]
     """
+
+    alpha: float = _of_account("alpha")
+    wealth: float = _of_account("wealth")
+    tested: int = _of_account("tested")
+    rejected: int = _of_account("rejected")
+    #: All the wealth that has been paid for tests or forfeited.
+    spent: float = _of_account("spent")
 
     def __init__(
         self,
@@ -54,7 +73,7 @@ class Investor:
         #: The record of the tests so far, as the rule sees it.
         self.account = Account(
             alpha=alpha,
-            accounting=self.rule.accounting(accounting),
+            accounting=_accounting(rule, accounting),
             n_tests=None if n_tests is None else whole("n_tests", n_tests, 0),
             initial=wealth,
             wealth=wealth,
@@ -63,30 +82,9 @@ class Investor:
         self.levels(1)  # A rule that cannot run says so now, not at the first test.
 
     @property
-    def alpha(self) -> float:
-        return self.account.alpha
-
-    @property
-    def wealth(self) -> float:
-        return self.account.wealth
-
-    @property
     def level(self) -> float:
         """The level of the next test."""
         return float(plan(self.rule, self.account, 1)[0][0])
-
-    @property
-    def tested(self) -> int:
-        return self.account.tested
-
-    @property
-    def rejected(self) -> int:
-        return self.account.rejected
-
-    @property
-    def spent(self) -> float:
-        """All the wealth that has been paid for tests or forfeited."""
-        return self.account.spent
 
     def test(self, p: float) -> bool:
         """Pay for the next test, and say whether p ≤ its level. Level 0 rejects nothing."""
@@ -208,7 +206,7 @@ class Investor:
     def _reject(self, level: float, p: float | None) -> None:
         account = self.account
         cost = account.accounting.rejection_cost(level)
-        wealth = max(account.wealth - cost, 0.0) + account.accounting.payout(account)
+        wealth = max(account.wealth - cost, 0.0) + account.payout
         self.account = replace(
             account,
             wealth=wealth,
@@ -254,6 +252,17 @@ def plan(rule: SpendingRule, account: Account, m: int) -> tuple[Floats, Floats]:
         broke = np.flatnonzero(wealth[1:] == 0)
         levels[broke] = np.minimum(levels[broke], accounting.level_for(wealth[broke]))
     return levels, wealth
+
+
+def _accounting(rule: SpendingRule, name: str | None) -> Accounting:
+    known = {one.name: one for one in rule.accountings}
+    if name is None or name in list(known):
+        return known[name or rule.accountings[0].name]
+    if len(known) > 1:
+        raise unknown("accounting", name, known)
+    raise StreamselError(
+        f"The rule {rule.name!r} has an accounting of its own. Leave `accounting` out."
+    )
 
 
 def _checked_bids(rule: SpendingRule, account: Account, m: int) -> Floats:

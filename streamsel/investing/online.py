@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from streamsel.errors import StreamselError
-from streamsel.investing.spending import Account, Accounting, Floats, SpendingRule, fraction
+from streamsel.investing.spending import LEVEL, Account, Accounting, Floats, SpendingRule, fraction
 
 _MOST_CELLS = 1 << 16
 
@@ -26,43 +26,29 @@ def gamma_saffron(j: Floats) -> Floats:
     return 0.4374901658 * j**-1.6
 
 
-class _LessInitialWealth(Accounting):
-    """The first payout repays the initial wealth."""
-
-    name = "window"  # Saved in an investor's state.
-
-    def payout(self, account: Account) -> float:
-        return account.alpha if account.rejected else max(account.alpha - account.initial, 0.0)
-
-
-class _OnlineRule(SpendingRule):
-    """A procedure whose guarantee rests on its own accounting."""
-
-    candidate, discard = 0.0, 1.0
-
-    def accounting(self, name: str | None) -> Accounting:
-        budgeted = isinstance(self, _BudgetRule)
-        own = _LessInitialWealth(self.candidate, self.discard) if budgeted else Accounting()
-        if name not in (None, own.name):
-            raise StreamselError(
-                f"The rule {self.name!r} has an accounting of its own. Leave `accounting` out."
-            )
-        return own
-
-
 @dataclass(frozen=True)
-class Lond(_OnlineRule):
+class Lond(SpendingRule):
     """LOND: a = α·γ(j)·(rejections + 1)."""
 
-    name = "lond"
+    name, accountings = "lond", (LEVEL,)
 
     def levels(self, account: Account, m: int) -> Floats:
         j = account.tested + 1 + np.arange(m, dtype=np.float64)
         return (account.initial + account.alpha * account.rejected) * gamma_lord(j)
 
 
-class _BudgetRule(_OnlineRule):
-    """a = min(λ, (τ−λ)·B), only tests with λ < p ≤ τ being paid for. With λ = 0, a = B."""
+@dataclass(frozen=True)
+class Lord(SpendingRule):
+    """LORD++: a = B, and every test is paid for.
+
+    It is the case λ = 0, τ = 1 of a = min(λ, (τ−λ)·B), where tests with λ < p ≤ τ are paid for.
+    """
+
+    name, candidate, discard = "lord++", 0.0, 1.0
+
+    @property
+    def accountings(self) -> tuple[Accounting, ...]:  # type: ignore[override]
+        return (Accounting("window", self.candidate, self.discard),)
 
     def initial_wealth(self, alpha: float) -> float:
         return alpha / 2 if self.candidate else alpha / 10
@@ -90,14 +76,7 @@ class _BudgetRule(_OnlineRule):
 
 
 @dataclass(frozen=True)
-class Lord(_BudgetRule):
-    """LORD++: every test is paid for."""
-
-    name = "lord++"
-
-
-@dataclass(frozen=True)
-class Saffron(_BudgetRule):
+class Saffron(Lord):
     """SAFFRON: p-values up to λ (`candidate`) look like signals and cost nothing."""
 
     name, needs_p_values = "saffron", True

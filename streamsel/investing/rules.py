@@ -10,7 +10,7 @@ import numpy as np
 
 from streamsel.errors import StreamselError, unknown
 from streamsel.investing.online import Addis, Lond, Lord, Saffron
-from streamsel.investing.spending import Account, Floats, Odds, SpendingRule, fraction, whole
+from streamsel.investing.spending import LEVEL, ODDS, Account, Floats, SpendingRule, fraction, whole
 from streamsel.kernels.jit import kernel
 
 # Each bid of a wealth rule depends on the last, so longer runs are worth loading the compiler for.
@@ -92,7 +92,7 @@ class WealthRule(SpendingRule):
 
     def levels(self, account: Account, m: int) -> Floats:
         bids = _wealth_bids if m <= _LONGEST_UNCOMPILED else _compiled_bids
-        odds = isinstance(account.accounting, Odds)
+        odds = account.accounting == ODDS
         return bids(account.wealth, self.divisors(account, m), odds, self._bids_a_cost)
 
 
@@ -153,7 +153,7 @@ class Zhou(WealthRule):
 class FosterStine(WealthRule):
     """a = W/(1 + j − last rejection), from Foster and Stine (2008), with their odds accounting."""
 
-    name, usual_accounting = "foster-stine", "odds"
+    name, accountings = "foster-stine", (ODDS, LEVEL)
 
     def divisors(self, account: Account, m: int) -> Floats:
         return account.since + 2 + np.arange(m, dtype=np.float64)

@@ -9,56 +9,44 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from streamsel.errors import StreamselError, unknown
+from streamsel.errors import StreamselError
 
 Floats = NDArray[np.float64]
 Amount = TypeVar("Amount", float, Floats)
 
 
+@dataclass(frozen=True)
 class Accounting:
-    """W ← W − a + α·[p ≤ a]: every test costs its level a.
+    """What a test at the level a costs. An investor's state records the `name`.
 
-    Given a range, only a test with low < p ≤ high is paid for, and it costs a/(high − low).
+    - "level": W ← W − a + α·[p ≤ a].
+    - "odds", of Foster and Stine (2008): a failure costs a/(1−a), and a rejection is free.
+    - "window", of online FDR: only a test with low < p ≤ high is paid for, at a/(high − low).
+      The first payout repays the initial wealth.
     """
 
-    name = "level"
-
-    def __init__(self, low: float = 0.0, high: float = 1.0) -> None:
-        self.low, self.high = low, high
+    name: str
+    low: float = 0.0
+    high: float = 1.0
 
     def cost(self, level: Amount) -> Amount:
         """The most that a failure at `level` can cost."""
-        return level / (self.high - self.low)
+        return level / (1 - level) if self.name == "odds" else level / (self.high - self.low)
 
     def level_for(self, cost: Amount) -> Amount:
         """The level whose failure costs `cost`, before any cap."""
-        return cost * (self.high - self.low)
+        return cost / (1 + cost) if self.name == "odds" else cost * (self.high - self.low)
 
     def charges(self, p: Floats) -> NDArray[np.bool_]:
         """Which failures with these p-values are paid for."""
         return (self.low < p) & (p <= self.high) | (self.low == 0)
 
-    def rejection_cost(self, level: float) -> float:
+    def rejection_cost(self, level: Amount) -> Amount:
         # Levels never pass a positive `low`, so only the full range holds rejections.
-        return 0.0 if self.low else level
-
-    def payout(self, account: "Account") -> float:
-        return account.alpha
+        return 0 * level if self.low or self.name == "odds" else level
 
 
-class Odds(Accounting):
-    """Foster and Stine (2008): a failure costs a/(1−a), and a rejection is free and earns α."""
-
-    name = "odds"
-
-    def cost(self, level: Amount) -> Amount:
-        return level / (1 - level)
-
-    def level_for(self, cost: Amount) -> Amount:
-        return cost / (1 + cost)
-
-    def rejection_cost(self, level: float) -> float:
-        return 0.0
+LEVEL, ODDS = Accounting("level"), Accounting("odds")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -89,6 +77,12 @@ class Account:
         """The level of a test that costs `cost` if it fails."""
         return self.accounting.level_for(cost)
 
+    @property
+    def payout(self) -> float:
+        """What the next rejection earns."""
+        repays = self.accounting.name == "window" and not self.rejected
+        return max(self.alpha - self.initial, 0.0) if repays else self.alpha
+
 
 class SpendingRule(ABC):
     """A policy for investing wealth in tests. A rule of your own needs only `levels`.
@@ -102,7 +96,8 @@ class SpendingRule(ABC):
 
     #: Set this if `remember` must see the p-values of failures too. `select` refuses such a rule.
     needs_p_values: ClassVar[bool] = False
-    usual_accounting: ClassVar[str] = "level"
+    #: Those that it can run under, the usual one first.
+    accountings: tuple[Accounting, ...] = (LEVEL, ODDS)
 
     @property
     def name(self) -> str:
@@ -122,13 +117,6 @@ class SpendingRule(ABC):
 
     def initial_wealth(self, alpha: float) -> float:
         return alpha
-
-    def accounting(self, name: str | None) -> Accounting:
-        """The accounting that goes with this rule, given the one that the user asked for."""
-        known = {"level": Accounting(), "odds": Odds()}
-        if name not in (None, *known):
-            raise unknown("accounting", name, known)
-        return known[name or self.usual_accounting]
 
     def __repr__(self) -> str:
         # Checkpoints compare this text, so it holds no memory address.
