@@ -7,6 +7,7 @@ import datetime as dt
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import chain
 from typing import Literal
 
@@ -47,11 +48,34 @@ class Series:
 
 @dataclass(frozen=True)
 class Axis:
-    """`span` holds values that the axis covers besides the data's, such as 0."""
+    """Turns values into percent. It covers those in `span`, such as 0, and its chart's data."""
 
     title: str = ""
     scale: Scale = "linear"
     span: Sequence[float] = ()
+
+    @cached_property
+    def _ends(self) -> tuple[float, float]:
+        ends = [self._straight(value) for value in self.span if self.shows(value)] or [0.0, 1.0]
+        low, high = min(ends), max(ends)
+        if high - low <= 1e-12 * max(abs(low), abs(high)):
+            room = _DAY if self.scale == "time" else abs(low) / 10 or 1.0
+            low, high = low - room, high + room
+        return low - _MARGIN * (high - low), high + _MARGIN * (high - low)
+
+    def shows(self, value: float) -> bool:
+        return abs(value) < 1e300 and (self.scale != "log" or value > 0)
+
+    def place(self, value: float) -> float:
+        low, high = self._ends
+        return round(100 * (self._straight(value) - low) / (high - low), 2)
+
+    def ticks(self) -> list[tuple[float, str]]:
+        marks = {"linear": _round_numbers, "log": _powers, "time": _dates}[self.scale]
+        return [(self.place(value), text) for value, text in marks(*self._ends)]
+
+    def _straight(self, value: float) -> float:
+        return math.log10(value) if self.scale == "log" else float(value)
 
 
 @dataclass(frozen=True)
@@ -59,8 +83,8 @@ class Chart:
     """Series on shared axes, the first uppermost. A point such as NaN is left out."""
 
     series: Sequence[Series]
-    x: "_Ruler"
-    y: "_Ruler"
+    x: Axis
+    y: Axis
     counts: Counts
 
     def points(self, one: Series) -> Iterator[tuple[float, float, str]]:
@@ -98,10 +122,34 @@ class Bar:
     rows: str = ""
 
 
+@dataclass(frozen=True)
+class Surface:
+    """`lines` run from the top down: each has a label and shades from −1 to 1, None for no rows."""
+
+    across: str
+    up: str
+    across_labels: Sequence[str]
+    lines: Sequence[tuple[str, Sequence[float | None]]]
+    #: The value that has the darkest shade.
+    reach: float
+
+
+@dataclass
+class Card:
+    """One effect, which is ranked by its `size`. It has a plot, a surface, or bars by heading."""
+
+    title: str
+    size: float
+    remarks: list[str]
+    plot: Chart | None = None
+    surface: Surface | None = None
+    bars: Sequence[tuple[str, Sequence[Bar]]] = ()
+
+
 def chart(series: Sequence[Series], x: Axis, y: Axis, counts: Counts = ()) -> Chart:
     """A series without a colour gets that of its position."""
-    across = _Ruler(x, [value for one in series for value in one.x])
-    up = _Ruler(y, [value for one in series for value in chain(one.y, *one.band)])
+    across = replace(x, span=[*x.span, *(value for one in series for value in one.x)])
+    up = replace(y, span=[*y.span, *(v for one in series for v in chain(one.y, *one.band))])
     coloured = [replace(s, colour=at) if s.colour is None else s for at, s in enumerate(series)]
     return Chart(coloured, across, up, counts)
 
@@ -116,32 +164,6 @@ def bars(items: Sequence[tuple[str, float]], *, span: Iterable[float] = ()) -> l
         start, width = 100 * (min(length, 0) - low) / size, 100 * abs(length) / size
         made.append(Bar(label, value, round(start, 2), round(width, 2)))
     return made
-
-
-class _Ruler:
-    """Turns values into percent along one axis."""
-
-    def __init__(self, axis: Axis, values: Sequence[float]) -> None:
-        self.title, self._scale = axis.title, axis.scale
-        ends = [self._straight(v) for v in (*axis.span, *values) if self.shows(v)] or [0.0, 1.0]
-        low, high = min(ends), max(ends)
-        if high - low <= 1e-12 * max(abs(low), abs(high)):
-            room = _DAY if axis.scale == "time" else abs(low) / 10 or 1.0
-            low, high = low - room, high + room
-        self._low, self._high = low - _MARGIN * (high - low), high + _MARGIN * (high - low)
-
-    def shows(self, value: float) -> bool:
-        return abs(value) < 1e300 and (self._scale != "log" or value > 0)
-
-    def place(self, value: float) -> float:
-        return round(100 * (self._straight(value) - self._low) / (self._high - self._low), 2)
-
-    def ticks(self) -> tuple[tuple[float, str], ...]:
-        marks = {"linear": _round_numbers, "log": _powers, "time": _dates}[self._scale]
-        return tuple((self.place(value), text) for value, text in marks(self._low, self._high))
-
-    def _straight(self, value: float) -> float:
-        return math.log10(value) if self._scale == "log" else float(value)
 
 
 def _round_numbers(low: float, high: float, most: int = 6) -> list[tuple[float, str]]:

@@ -1,8 +1,8 @@
 """Each column's effect: the model's prediction as it varies, with the others held still."""
 
-import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import islice, product
 from typing import Any
 
 import numpy as np
@@ -15,11 +15,9 @@ from streamsel.features.expressions.shapes import Background, Knots, Shape
 from streamsel.model.marginals import Marginal
 from streamsel.model.recipe import Recipe, linear_scores
 from streamsel.model.terms import Term
-from streamsel.report import cards
-from streamsel.report.cards import Card
-from streamsel.report.charts import Axis, chart
+from streamsel.report.charts import COLOURS, Axis, Bar, Card, Series, bars, chart
 from streamsel.report.fits import Subject
-from streamsel.report.grids import Grid, describe, grids, histogram, rows_at, settings
+from streamsel.report.grids import Grid, describe, grids, settings
 from streamsel.report.page import number
 from streamsel.report.weights import cell_card, surface_card, word_cards
 
@@ -33,6 +31,8 @@ _COMMONEST, _FEWEST_LEVELS, _MOST_LEVELS = 4, 12, 24
 _NOTABLE = 0.15
 #: A change of probability that a chart from 0 to 1 would not show.
 _FLAT = 0.02
+#: With more classes than there are colours, a chart has only those that move most.
+_CLASSES_DRAWN = 5
 #: The edges of a 95% band, in standard deviations.
 _BAND = -1.96, 1.96
 
@@ -49,11 +49,11 @@ def effects(model: Recipe) -> list[Card]:
     for name, known in varied.columns.items():
         if terms := [term for term in named if name in term.columns]:
             drawn = list(word_cards(subject, name)) if known.kind == "text" else []
-            for grid in grids(known, [term.expression for term in terms]):
-                drawn.append(varied.card(name, grid, terms))
+            drawn += [varied.card(g, terms) for g in grids(known, [t.expression for t in terms])]
             others = list(dict.fromkeys(c for term in terms for c in term.columns if c != name))
-            shared = [f"Shares terms with {abridged(others, 4)}."] if others else []
-            found += [replace(card, remarks=[*card.remarks, *shared]) for card in drawn]
+            for card in drawn if others else ():
+                card.remarks.append(f"Shares terms with {abridged(others, 4)}.")
+            found += drawn
     for term in named:
         shape = term.expression
         if isinstance(shape, Shape) and len(shape.columns) == 2 and shape.outline.rows:
@@ -71,152 +71,153 @@ class _Varied:
         self._subject, self._counted, model = subject, bool(subject.training), subject.model
         known = {m.column: m for m in model.training.columns} if model.training else {}
         self.columns = {name: known[name] for name in model.columns}
-        row = self._frame(model.columns, {}, 1)
+        row = Frame({name: _column(m, [m.typical]) for name, m in self.columns.items()}, 1)
         self._pieces = [(piece, piece.added(row)) for piece in _pieces(model)]
         self._score = linear_scores(replace(model, never_negative=False), row)
         # A column with a shape is drawn by that alone, since its pairs have their surfaces.
         shapes = (t for t in model.terms if isinstance(t.expression, Shape) and not t.is_background)
-        self._shaped = {term.columns[0] for term in shapes if len(term.columns) == 1}
+        self._shaped = {term.columns[0]: term for term in shapes if len(term.columns) == 1}
 
-    def _mean(self, scores: Floats) -> Floats:
-        model = self._subject.model
-        return model.distribution.mean(np.maximum(scores, 0) if model.never_negative else scores)
-
-    def card(self, name: str, grid: Grid, terms: Sequence[Term]) -> Card:
-        known, remarks = self.columns[name], list[str]()
-        rows, usual = rows_at(known, grid), self._scores(name, grid.values, {})
-        size, every = _spread(usual, rows), len(grid.labels)
-        if grid.labels and known.kind == "category":
+    def card(self, grid: Grid, terms: Sequence[Term]) -> Card:
+        name, rows, usual = grid.known.column, grid.rows, self._scores(grid)
+        card = Card(f"{name}, by {grid.cycle}" if grid.cycle else name, _spread(usual, rows), [])
+        if grid.known.kind == "category":
             kept = _telling_levels(usual, rows)
+            if len(kept) < len(rows):
+                shown = f"{len(kept)} of {len(rows):,} levels"
+                card.remarks.append(f"The commonest or most unusual {shown}.")
             values, labels = ([some[k] for k in kept] for some in (grid.values, grid.labels))
             grid, rows, usual = replace(grid, values=values, labels=labels), rows[kept], usual[kept]
-            if len(kept) < every:
-                remarks.append(f"The commonest or most unusual {len(kept)} of {every:,} levels.")
         drawn = {"": usual}
-        for setting in [] if name in self._shaped else self._interactions(name, grid, terms):
-            scores = self._scores(name, grid.values, setting)
-            if _size(scores - usual) > _NOTABLE * _size(usual):
+        for setting in [] if name in self._shaped else self._interactions(grid, terms):
+            if _size((scores := self._scores(grid, setting)) - usual) > _NOTABLE * _size(usual):
                 drawn[self._words_for(setting)] = scores
-        remarks += self._extremes(name, grid, max(map(_size, map(self._mean, drawn.values()))))
+        card.remarks += self._extremes(grid, max(map(_size, map(self._mean, drawn.values()))))
         # An interaction is drawn at its strongest, which most rows do not reach.
-        size = max(size, *(_spread(scores, rows) / 4 for scores in drawn.values()))
+        card.size = max(card.size, *(_spread(scores, rows) / 4 for scores in drawn.values()))
         if self._subject.classes or grid.labels:  # There is room for one setting only.
             strongest = max(drawn, key=lambda setting: _size(drawn[setting]))
-            chosen = strongest if _size(usual) <= 0.1 * _size(drawn[strongest]) else ""
-            drawn = {chosen: drawn[chosen]}
-            if chosen:
-                remarks.append(f"Drawn at {chosen}; at typical values it has little effect.")
-        counted = self._counted and known.kind != "time"
-        counts = np.rint(rows).astype(int).tolist() if counted else []
-        return self._drawn(Card(grid.title, size, remarks), name, grid, drawn, counts)
+            if strongest and _size(usual) <= 0.1 * _size(drawn[strongest]):
+                usual = drawn[strongest]
+                card.remarks.append(
+                    f"Drawn at {strongest}; at typical values it has little effect."
+                )
+            drawn = {"": usual}
+        counted = self._counted and grid.known.kind != "time"
+        self._draw(card, grid, drawn, np.rint(rows).astype(int).tolist() if counted else [])
+        return card
 
-    def _drawn(
-        self, card: Card, name: str, grid: Grid, drawn: Mapping[str, Floats], counts: list[int]
-    ) -> Card:
-        """With the linear scores that are `drawn` at each setting, as bars or as curves."""
-        subject, first = self._subject, next(iter(drawn.values()))
-        if as_scores := bool(subject.classes) and _size(self._mean(first)) < _FLAT:
+    def _draw(self, card: Card, grid: Grid, drawn: Mapping[str, Floats], rows: list[int]) -> None:
+        """Give a card the linear scores that are `drawn` at each setting, as bars or as curves."""
+        subject, classes, means = self._subject, self._subject.classes, self._mean(drawn[""])
+        title, heading = subject.mean, "P({})"
+        if classes and _size(means) < _FLAT:
+            means, title, heading = (
+                drawn[""] - self._score,
+                "change in score",
+                "change in score({})",
+            )
             remark = "A typical row's probabilities barely move, so the scores are drawn."
-            card = replace(card, remarks=[remark, *card.remarks])
-        reach = None if subject.classes else self._errors(name, grid)
-        band = [] if reach is None else [self._mean(first + z * reach)[:, 0] for z in _BAND]
-        curves = {s: e - self._score if as_scores else self._mean(e) for s, e in drawn.items()}
-        means = next(iter(curves.values()))
+            card.remarks.insert(0, remark)
+        reach = None if classes else self._errors(grid)
+        band = [] if reach is None else [self._mean(drawn[""] + z * reach)[:, 0] for z in _BAND]
         if grid.labels:
-            shown = cards.by_movement(means)[: 3 if len(grid.labels) <= 6 else 1]
-            heading = "change in score({})" if as_scores else "P({})"
-            headings = [heading.format(subject.classes[k]) for k in shown if subject.classes]
-            groups = cards.by_level(grid.labels, means[:, shown], band, counts)
-            return replace(card, bars=list(zip(headings or [subject.mean], groups, strict=True)))
-        if subject.classes:
-            series = cards.by_class(grid.x, means, subject.classes)
+            shown = _by_movement(means)[: 3 if len(grid.labels) <= 6 else 1]
+            headings = [heading.format(classes[k]) for k in shown] if classes else [title]
+            groups = _by_level(grid.labels, means[:, shown], band, rows)
+            card.bars = list(zip(headings, groups, strict=True))
+            return
+        if classes:
+            means = means[: len(grid.x)]
+            many = len(classes) > COLOURS
+            shown = _by_movement(means)[:_CLASSES_DRAWN] if many else list(range(len(classes)))
+            series = [Series(grid.x, means[:, k].tolist(), classes[k]) for k in shown]
         else:
-            series = cards.by_setting(grid.x, curves, band, counts)
+            series = _by_setting(grid.x, {s: self._mean(e) for s, e in drawn.items()}, band, rows)
         floor = [] if subject.score == subject.mean else [0.0]  # An identity link has no natural 0.
         across = Axis("log scale" if grid.scale == "log" else "", grid.scale)
-        up = Axis("change in score" if as_scores else subject.mean, span=floor)
-        under = histogram(self.columns[name], grid) if self._counted else ()
-        return replace(card, plot=chart(series, across, up, under))
+        under = grid.histogram if self._counted and not grid.cycle else ()
+        card.plot = chart(series, across, Axis(title, span=floor), under)
 
-    def _extremes(self, name: str, grid: Grid, height: float) -> Iterator[str]:
+    def _extremes(self, grid: Grid, height: float) -> Iterator[str]:
         """A remark on each extreme that is far beyond that end of a chart of this height."""
-        known, classes = self.columns[name], self._subject.classes
+        known, classes = grid.known, self._subject.classes
         if known.kind != "number" or not grid.x or not self._counted:
             return
         for side, which in ((0, "least"), (-1, "greatest")):
-            means = self._mean(self._scores(name, [value := known.points[side], grid.x[side]], {}))
+            means = self._mean(self._scores(Grid(known, [known.points[side], grid.x[side]])))
             if _size(means) > height / 2:
-                k = cards.by_movement(means)[0]
+                k = _by_movement(means)[0]
                 what = f"P({classes[k]})" if classes else "it"
-                where = f"the {which} training value, {number(value)}"
+                where = f"the {which} training value, {number(known.points[side])}"
                 yield f"Off the chart, {what} reaches {number(means[0, k], 3)} at {where}."
 
-    def _errors(self, name: str, grid: Grid) -> Floats | None:
+    def _errors(self, grid: Grid) -> Floats | None:
         """The posterior standard deviation of the column's own shape along the grid, as n × 1."""
-        for term in self._subject.model.terms:
-            shape, own = term.expression, name in term.columns and not term.is_background
-            if own and isinstance(shape, Shape) and len(shape.grids) == 1 and shape.outline.errors:
-                axis, errors = shape.grids[0].axes[0], np.array(shape.outline.errors)
-                errors[np.array(shape.outline.rows) == 0] = np.nan
-                if isinstance(axis, Knots) and np.isfinite(errors[:-1]).any():
-                    met = np.flatnonzero(np.isfinite(errors[:-1]))
-                    errors[:-1] = np.interp(np.arange(len(axis.at)), met, errors[met])
-                frame = self._frame([name], {name: grid.values}, len(grid.values))
-                along = replace(shape.grids[0], values=tuple(errors)).evaluate(frame)
-                return np.asarray(along[:, None] * np.abs(term.coef))
-        return None
+        shape: Any = (term := self._shaped.get(grid.known.column)) and term.expression
+        if term is None or len(shape.grids) != 1 or not shape.outline.errors:
+            return None
+        axis, errors = shape.grids[0].axes[0], np.array(shape.outline.errors)
+        errors[np.array(shape.outline.rows) == 0] = np.nan
+        if isinstance(axis, Knots) and len(met := np.flatnonzero(np.isfinite(errors[:-1]))):
+            errors[:-1] = np.interp(np.arange(len(axis.at)), met, errors[met])
+        along = replace(shape.grids[0], values=tuple(errors))
+        return np.outer(along.evaluate(self._frame(term.columns, grid, [{}])), np.abs(term.coef))
 
-    def _interactions(self, name: str, grid: Grid, terms: Sequence[Term]) -> list[Setting]:
+    def _interactions(self, grid: Grid, terms: Sequence[Term]) -> list[Setting]:
         """The setting of one term's partners that most changes the effect, and its opposite."""
         best: tuple[float, list[Setting]] = (0.0, [])
-        for term in terms:
-            others = [column for column in term.columns if column != name]
-            if not others:
-                continue
-            choices = [settings(self.columns[column], term.expression) for column in others]
-            rows = list(itertools.islice(itertools.product(*choices), _MOST_SETTINGS))
-            count = len(grid.values)
-            given = {
-                c: [row[j] for row in rows for _ in range(count)] for j, c in enumerate(others)
-            }
-            given[name] = [*grid.values] * len(rows)
-            values = term.expression.evaluate(self._frame(term.columns, given, count * len(rows)))
-            shapes = values.reshape(len(rows), count) * np.abs(term.coef).max()
+        for term in (term for term in terms if len(term.columns) > 1):
+            others = [column for column in term.columns if column != grid.known.column]
+            choices = product(*(settings(self.columns[c], term.expression) for c in others))
+            tried = [dict(zip(others, row, strict=True)) for row in islice(choices, _MOST_SETTINGS)]
+            values = term.expression.evaluate(self._frame(term.columns, grid, tried))
+            shapes = values.reshape(len(tried), len(grid.values)) * np.abs(term.coef).max()
             changes = shapes - shapes[0]
             changes -= changes.mean(axis=1, keepdims=True)
             first = int(np.ptp(changes, axis=1).argmax())
             if (size := float(np.ptp(changes[first]))) > best[0]:
                 against = (changes / size) @ (changes[first] / size)
-                picks = [first, *([int(against.argmin())] if against.min() < 0 else [])]
-                best = size, [dict(zip(others, rows[pick], strict=True)) for pick in picks]
+                best = (
+                    size,
+                    [tried[first], *([tried[against.argmin()]] if against.min() < 0 else [])],
+                )
         return best[1]
 
-    def _scores(self, name: str, values: Sequence[Any], setting: Setting) -> Floats:
+    def _scores(self, grid: Grid, setting: Setting | None = None) -> Floats:
         """Only the pieces that read a changed column are computed again."""
-        count = len(values)
-        given = {name: values, **{c: [value] * count for c, value in setting.items()}}
-        changed = [pair for pair in self._pieces if not given.keys().isdisjoint(pair[0].columns)]
+        name, moved = grid.known.column, {grid.known.column, *(setting or ())}
+        changed = [pair for pair in self._pieces if not moved.isdisjoint(pair[0].columns)]
         if name in self._shaped:
             changed = [pair for pair in changed if pair[0].columns == (name,)]
-        frame = self._frame([c for piece, _ in changed for c in piece.columns], given, count)
-        scores = np.tile(self._score, (count, 1))
+        frame = self._frame(
+            {c for piece, _ in changed for c in piece.columns}, grid, [setting or {}]
+        )
+        scores = np.tile(self._score, (len(grid.values), 1))
         for piece, typical in changed:
             scores += piece.added(frame) - typical
         return scores
 
-    def _frame(self, names: Sequence[str], given: Mapping[str, Sequence[Any]], count: int) -> Frame:
-        columns = {}
-        for name in dict.fromkeys(names):
+    def _mean(self, scores: Floats) -> Floats:
+        model = self._subject.model
+        return model.distribution.mean(np.maximum(scores, 0) if model.never_negative else scores)
+
+    def _frame(self, names: Iterable[str], grid: Grid, each: Sequence[Setting]) -> Frame:
+        """The named columns, with a row for every value of the grid at `each` setting in turn."""
+        columns = {grid.known.column: _column(grid.known, [*grid.values] * len(each))}
+        for name in set(names) - columns.keys():
             known = self.columns[name]
-            columns[name] = _column(known, given.get(name, [known.typical] * count))
-        return Frame(columns, count)
+            values = [one.get(name, known.typical) for one in each for _ in grid.values]
+            columns[name] = _column(known, values)
+        return Frame(columns, len(each) * len(grid.values))
 
     def _words_for(self, setting: Setting) -> str:
         said = []
         for name, value in setting.items():
-            known = self.columns[name]
-            verb = "has" if known.kind == "text" and value else "="
-            said += [f"{name} {verb} {describe(known, value)}"] * (value != known.typical)
+            if value != (known := self.columns[name]).typical:
+                said.append(
+                    f"{name} {'has' if known.kind == 'text' else '='} {describe(known, value)}"
+                )
         return ", ".join(said)
 
 
@@ -228,6 +229,45 @@ def _pieces(model: Recipe) -> Iterator[Term]:
             yield replace(term, expression=replace(whole, grids=()))
         else:
             yield term
+
+
+def _by_setting(
+    x: Sequence[float], curves: Mapping[str, Floats], band: Sequence[Floats], rows: Sequence[int]
+) -> list[Series]:
+    """A curve for each setting of other columns. One more mean than `x` is a missing value's."""
+    count, usual = len(x), "others typical" if len(curves) > 1 else ""
+    series = [
+        Series(x, means[:count, 0].tolist(), setting or usual, "joined" if count <= 12 else "line")
+        for setting, means in curves.items()
+    ]
+    series[0] = replace(series[0], band=[edge[:count].tolist() for edge in band])
+    for mean in next(iter(curves.values()))[count:, 0]:
+        label = f"if missing ({_rows(rows[-1])})" if rows else "if missing"
+        series.append(Series([x[0], x[-1]], [mean] * 2, label, "dashed", 0))
+    return series
+
+
+def _by_level(
+    labels: Sequence[str], means: Floats, band: Sequence[Floats], rows: Sequence[int]
+) -> list[list[Bar]]:
+    """Bars on one scale for each column of `means`, with the levels' rows and margins if known."""
+    groups = [bars(list(zip(labels, m, strict=True)), span=means.ravel()) for m in means.T]
+    for laid in groups:
+        for place, count in enumerate(rows):
+            laid[place] = replace(laid[place], rows=_rows(count) if count else "few rows")
+        for place, (low, high) in enumerate(zip(*band, strict=True)):
+            if not np.isnan(low):
+                laid[place] = replace(laid[place], margin=f"± {number(abs(high - low) / 2, 2)}")
+    return groups
+
+
+def _by_movement(means: Floats) -> list[int]:
+    """The classes, from that whose mean varies most."""
+    return list(np.argsort(-np.ptp(means, axis=0), kind="stable"))
+
+
+def _rows(count: int) -> str:
+    return f"{count:,} row{'s' * (count != 1)}"
 
 
 def _telling_levels(scores: Floats, rows: Floats) -> list[int]:

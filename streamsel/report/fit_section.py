@@ -1,11 +1,13 @@
 """The report's section on fit: scores, calibration, ROC or gains, lift, and segments."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import accumulate
 
 import pyarrow as pa
 
-from streamsel.model.scores import Gains, captured, concentration, kolmogorov_smirnov, roc, tenths
+from streamsel.model import scores as scoring
+from streamsel.model.scores import Assessment, Gains
+from streamsel.model.training import Training
 from streamsel.report.charts import GREY, Axis, Chart, Series, chart
 from streamsel.report.fits import Fit, Subject
 from streamsel.report.page import number
@@ -29,12 +31,8 @@ Table = Sequence[Sequence[str]]
 
 def fit_section(subject: Subject) -> dict[str, Table | list[tuple[str, Chart]]]:
     """Its `scores`, its `charts` with their titles, its `lift` and its `segments`."""
-    fit, training = subject.fit, subject.training
-    columns = {}
-    if training is not None:
-        columns["training"] = _with_ranking(subject, training.scores, training.gains)
-    if fit is not None:
-        columns[fit.rows] = _with_ranking(subject, fit.assessment.scores, fit.assessment.gains)
+    fit = subject.fit
+    columns = {rows: _scores(subject, one) for rows, one in _fits(subject).items()}
     names = dict.fromkeys(name for scores in columns.values() for name in scores)
     lines = [
         [_name(name), *(_score(name, s.get(name)) for s in columns.values())] for name in names
@@ -62,14 +60,19 @@ def backtest_table(backtest: pa.Table) -> Table:
 
 
 def named_scores(subject: Subject) -> list[tuple[str, str]]:
-    scores = _in_order(subject, subject.fit.assessment.scores) if subject.fit else {}
-    return [(_name(name), _score(name, value)) for name, value in scores.items()]
+    scores = subject.fit.assessment.scores if subject.fit else {}
+    return [(_name(name), _score(name, scores[name])) for name in _in_order(subject, scores)]
 
 
-def _in_order(subject: Subject, scores: Mapping[str, float]) -> dict[str, float]:
+def _fits(subject: Subject) -> dict[str, Training | Assessment]:
+    """The scores and gains on the training rows and on the others, by what those are called."""
+    trained = {"training": subject.training} if subject.training else {}
+    return {**trained, subject.fit.rows: subject.fit.assessment} if subject.fit else {**trained}
+
+
+def _in_order(subject: Subject, scores: Iterable[str]) -> list[str]:
     """The most telling first. The R² of a rate mostly measures the noise of short exposures."""
-    first = ["deviance"] if "exposure" in subject.roles and "deviance" in scores else []
-    return {name: scores[name] for name in (*first, *scores)}
+    return sorted(scores, key=lambda name: name != "deviance" or "exposure" not in subject.roles)
 
 
 def _name(score: str) -> str:
@@ -84,13 +87,14 @@ def _score(name: str, value: float | None) -> str:
     return number(value, 3)
 
 
-def _with_ranking(subject: Subject, scores: Mapping[str, float], gains: Gains) -> dict[str, float]:
-    if "auc" not in scores:
-        accrues = _accrues(subject, gains) and subject.family != "binomial"
-        lorenz = {"lorenz": concentration(gains)} if accrues else {}
-        return _in_order(subject, scores) | lorenz
-    ks = {"ks": kolmogorov_smirnov(gains)} if gains else {}
-    return {"auc": scores["auc"], "gini": 2 * scores["auc"] - 1, **ks, **scores}
+def _scores(subject: Subject, fit: Training | Assessment) -> dict[str, float]:
+    """With those that the gains give."""
+    scores = {name: fit.scores[name] for name in _in_order(subject, fit.scores)}
+    if "auc" in scores:
+        ks = {"ks": scoring.kolmogorov_smirnov(fit.gains)} if fit.gains else {}
+        return {"auc": scores["auc"], "gini": 2 * scores["auc"] - 1, **ks, **scores}
+    accrues = _accrues(subject, fit.gains) and subject.family != "binomial"
+    return scores | ({"lorenz": scoring.concentration(fit.gains)} if accrues else {})
 
 
 def _accrues(subject: Subject, gains: Gains) -> bool:
@@ -123,31 +127,27 @@ def _ranking_chart(subject: Subject, fit: Fit) -> list[tuple[str, Chart]]:
     gains, binary = fit.assessment.gains, subject.family == "binomial"
     if not _accrues(subject, gains) or (binary and "auc" not in fit.assessment.scores):
         return []
-    curve = roc if binary else captured
-    shown = {fit.rows: gains}
-    if subject.training is not None and _accrues(subject, subject.training.gains):
-        shown.setdefault("training", subject.training.gains)
-    series = [
-        Series(x.tolist(), y.tolist(), f"{rows} rows")
-        for rows, (x, y) in zip(shown, map(curve, shown.values()), strict=True)
-    ]
+    curve = scoring.roc if binary else scoring.captured
+    fits = reversed(_fits(subject).items())
+    curves = {rows: curve(one.gains) for rows, one in fits if _accrues(subject, one.gains)}
+    series = [Series(list(x), list(y), f"{rows} rows") for rows, (x, y) in curves.items()]
     series.append(Series([0, 1], [0, 1], "chance", "dashed", GREY))
     if binary:
         return [("ROC", chart(series, Axis("false positive rate"), Axis("true positive rate")))]
-    across = Axis(f"share of the {_whole(subject)}, highest prediction first")
-    return [("Gains", chart(series, across, Axis(f"share of {_total(subject)}")))]
+    across = Axis(f"share of the {subject.weight}, highest prediction first")
+    return [("Gains", chart(series, across, Axis(f"share of {subject.total}")))]
 
 
 def _lift(subject: Subject, gains: Gains) -> Table:
     if not gains or subject.classes:
         return []
-    observed, predicted = tenths(gains)
-    table = [[f"tenth of the {_whole(subject)}", "mean predicted", "mean observed"]]
+    observed, predicted = scoring.tenths(gains)
+    table = [[f"tenth of the {subject.weight}", "mean predicted", "mean observed"]]
     for place, means in enumerate(zip(predicted, observed, strict=True)):
         label = {0: "1 (highest)", 9: "10 (lowest)"}.get(place, str(place + 1))
         table.append([label, *(number(mean, 3) for mean in means)])
     if _accrues(subject, gains):
-        table[0] += ["lift", f"share of {_total(subject)} so far"]
+        table[0] += ["lift", f"share of {subject.total} so far"]
         lifts = observed / observed.mean()
         for line, lift, so_far in zip(table[1:], lifts, accumulate(lifts), strict=True):
             line += [f"{lift:.2f}", f"{so_far / 10:.1%}"]
@@ -157,7 +157,7 @@ def _lift(subject: Subject, gains: Gains) -> Table:
 def _segments(subject: Subject, fit: Fit) -> Table:
     if fit.by is None:
         return []
-    names = list(_in_order(subject, fit.assessment.scores))[:3]
+    names = _in_order(subject, fit.assessment.scores)[:3]
     means = ["mean top probability"] if subject.classes else ["mean predicted", "mean observed"]
     lines = [
         [
@@ -169,15 +169,3 @@ def _segments(subject: Subject, fit: Fit) -> Table:
         for segment in fit.segments
     ]
     return [[fit.by, "rows", *means, *map(_name, names)], *lines]
-
-
-def _whole(subject: Subject) -> str:
-    """What the rows are weighed by."""
-    if subject.family == "cox":
-        return "time at risk"
-    weighed = (role for role in ("exposure", "trials", "weights") if role in subject.roles)
-    return next(weighed, "rows")
-
-
-def _total(subject: Subject) -> str:
-    return "the events" if subject.family in ("binomial", "cox") else "the total"

@@ -65,6 +65,10 @@ class Subject:
         if "exposure" in self.roles:
             self.mean += f" per unit of {model.exposure or 'exposure'}"
         self.score = model.distribution.score_name(self.mean)
+        #: What the rows are weighed by, and what their outcomes add up to.
+        weights = [role for role in ("exposure", "trials", "weights") if role in self.roles]
+        self.weight = "time at risk" if self.family == "cox" else [*weights, "rows"][0]
+        self.total = "the events" if self.family in ("binomial", "cox") else "the total"
 
 
 def fit_on(model: Recipe, data: Any, by: str | None, target: Any = None, **given: Any) -> Fit:

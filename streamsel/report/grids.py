@@ -1,6 +1,5 @@
 """The values over which a model's column is varied, from its rows and its terms' constants."""
 
-import datetime as dt
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -37,11 +36,40 @@ _BINS = 24
 class Grid:
     """`values` of a column, drawn along `x`, or as bars named by `labels`. None is missing."""
 
-    title: str
+    known: Marginal
     values: Sequence[Any]
     x: Sequence[float] = ()
     labels: Sequence[str] = ()
     scale: Scale = "linear"
+    #: The part of a time that varies, such as its hour.
+    cycle: str = ""
+
+    @property
+    def rows(self) -> Floats:
+        """The rows at each value, or nearest to it. A time's are taken to be even."""
+        known = self.known
+        if known.kind == "time":
+            return np.array([value is not None for value in self.values], float)
+        if known.kind == "category" or known.typical is None:
+            rows = dict(zip(known.points, known.rows, strict=True))
+            rows |= {None: known.missing, UNSEEN: known.unfamiliar}
+            return np.array([rows.get(value, 0) for value in self.values], float)
+        values = np.array([value for value in self.values if value is not None])
+        totals = known.rows_up_to(np.append(values[:-1] + np.diff(values) / 2, np.inf))
+        return np.append(np.diff(totals, prepend=0), known.missing)[: len(self.values)]
+
+    @property
+    def histogram(self) -> Counts:
+        """A spike for each value if all are known, or else bins of equal width on the chart."""
+        known, low, high = self.known, self.x[0], self.x[-1]
+        if known.exact:
+            pairs = zip(known.points, known.rows, strict=True)
+            return [(value, value, rows) for value, rows in pairs if low <= value <= high]
+        edges = (np.geomspace if self.scale == "log" else np.linspace)(low, high, _BINS + 1)
+        totals = known.rows_up_to(edges)
+        totals[0] *= low > known.points[0]  # The least value belongs in the first bin.
+        rows = np.ceil(np.diff(totals)).astype(int)
+        return list(zip(edges[:-1].tolist(), edges[1:].tolist(), rows.tolist(), strict=True))
 
 
 def grids(known: Marginal, terms: Sequence[Expression]) -> list[Grid]:
@@ -62,7 +90,7 @@ def grids(known: Marginal, terms: Sequence[Expression]) -> list[Grid]:
     grid = list(known.points) if few else _numbers(known, parts)
     if len(grid) <= 2 or all(isinstance(part, Missing) for part in parts):
         return [_as_bars(known, [*(grid if len(grid) <= 2 else [known.typical]), *gap])]
-    return [Grid(known.column, [*grid, *gap], grid, scale="log" if _skewed(grid) else "linear")]
+    return [Grid(known, [*grid, *gap], grid, scale="log" if _skewed(grid) else "linear")]
 
 
 def settings(known: Marginal, term: Expression) -> list[Any]:
@@ -98,7 +126,7 @@ def _parts_of(term: Expression, column: str) -> list[Part]:
 
 
 def _as_bars(known: Marginal, values: Sequence[Any]) -> Grid:
-    return Grid(known.column, values, labels=[describe(known, value) for value in values])
+    return Grid(known, values, labels=[describe(known, value) for value in values])
 
 
 def _numbers(known: Marginal, parts: Sequence[Part]) -> list[float]:
@@ -122,7 +150,7 @@ def _skewed(values: Sequence[float] | Floats) -> bool:
 
 def _of_time(known: Marginal, parts: Sequence[Part], gap: list[None]) -> list[Grid]:
     used = {part.part for part in parts if isinstance(part, TimePart | Knots)}
-    name, typical, found = known.column, float(known.typical or 0), []
+    typical, found = float(known.typical or 0), []
     if used & {"days", "year", "month", "day", "yearday"} or not used:
         # Whole weeks or days keep the shorter cycles where they are, so that they do not alias.
         first, last = float(known.grid[0]), float(known.grid[-1])
@@ -130,42 +158,14 @@ def _of_time(known: Marginal, parts: Sequence[Part], gap: list[None]) -> list[Gr
         unit = unit if last - first > 4 * unit else 1.0
         offsets = np.unique(np.rint((np.linspace(first, last, 2 * _POINTS) - typical) / unit))
         moments = (typical + unit * offsets).tolist()
-        found.append(Grid(name, [*moments, *gap], moments, scale="time"))
+        found.append(Grid(known, [*moments, *gap], moments, scale="time"))
     for part, seconds, count in (("hour", 3600, 24), ("minute", 60, 60)):
         if part in used:
             start = typical - typical % (seconds * count) + typical % seconds
             moments = [start + seconds * step for step in range(count)]
-            found.append(Grid(f"{name}, by {part}", [*moments, *gap], range(count)))
+            found.append(Grid(known, [*moments, *gap], range(count), cycle=part))
     if "weekday" in used:
-        today = (dt.date(1970, 1, 1).weekday() + typical // SECONDS_A_DAY) % 7
+        today = (3 + typical // SECONDS_A_DAY) % 7  # 1 January 1970 was a Thursday.
         days = [typical + SECONDS_A_DAY * (day - today) for day in range(7)]
-        found.append(Grid(f"{name}, by weekday", days, labels=_WEEKDAYS))
+        found.append(Grid(known, days, labels=_WEEKDAYS, cycle="weekday"))
     return found
-
-
-def rows_at(known: Marginal, grid: Grid) -> Floats:
-    """The rows at each value of the grid, or nearest to it. A cycle's are taken to be even."""
-    if known.kind == "time":
-        return np.array([value is not None for value in grid.values], float)
-    if known.kind == "category" or known.typical is None:
-        rows = dict(zip(known.points, known.rows, strict=True))
-        rows |= {None: known.missing, UNSEEN: known.unfamiliar}
-        return np.array([rows.get(value, 0) for value in grid.values], float)
-    values = np.array([value for value in grid.values if value is not None])
-    edges = np.append(values[:-1] + np.diff(values) / 2, np.inf)
-    return np.append(np.diff(known.rows_up_to(edges), prepend=0), known.missing)[: len(grid.values)]
-
-
-def histogram(known: Marginal, grid: Grid) -> Counts:
-    """A spike for each value if all are known, and otherwise bins of equal width on the chart."""
-    if not grid.x or (known.kind == "time" and grid.scale != "time"):
-        return ()
-    low, high = grid.x[0], grid.x[-1]
-    if known.exact:
-        pairs = zip(known.points, known.rows, strict=True)
-        return [(value, value, rows) for value, rows in pairs if low <= value <= high]
-    edges = (np.geomspace if grid.scale == "log" else np.linspace)(low, high, _BINS + 1)
-    totals = known.rows_up_to(edges)
-    totals[0] *= low > known.points[0]  # The least value belongs in the first bin.
-    rows = np.ceil(np.diff(totals)).astype(int)
-    return list(zip(edges[:-1].tolist(), edges[1:].tolist(), rows.tolist(), strict=True))

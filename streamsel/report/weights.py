@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -11,8 +10,7 @@ from streamsel.features.expressions.pooled import ByLevel
 from streamsel.features.expressions.shapes import Axis, Labels, Shape
 from streamsel.model.terms import Term
 from streamsel.model.words import word_weights
-from streamsel.report.cards import Card, Surface
-from streamsel.report.charts import bars
+from streamsel.report.charts import Card, Surface, bars
 from streamsel.report.fits import Subject
 from streamsel.report.page import number
 
@@ -43,11 +41,11 @@ _TICKS = 8
 
 def word_cards(subject: Subject, name: str) -> Iterator[Card]:
     """The words that are terms, and apart from them those that other terms pool."""
-    size = subject.model.training.text_sizes.get(name) if subject.model.training else None
+    sizes = subject.training.text_sizes if subject.training else {}
     for source, table in word_weights(subject.model, name).items():
         title, *remarks = _SOURCES[source]
         reach = np.ptp([0.0, *(weight for _, weight in _strongest(table, subject.classes))])
-        card = Card(title.format(name), _SPREAD * float(reach) if size is None else size, remarks)
+        card = Card(title.format(name), sizes.get(name, _SPREAD * float(reach)), remarks)
         yield _listing(subject, card, table, len(table), "word")
 
 
@@ -62,10 +60,11 @@ def cell_card(subject: Subject, term: Term, pooled: ByLevel, size: float) -> Car
 
 def _listing(subject: Subject, card: Card, table: Mapping[str, Floats], of: int, noun: str) -> Card:
     """With bars for the strongest weights of a table, which has some `of` all."""
-    shown, added = _strongest(table, subject.classes), subject.score
-    heading = f"each {noun}'s weight in " + ("its class's score" if subject.classes else added)
-    some = [f"The strongest {len(shown)} of {of:,} {noun}s."] * (of > len(shown))
-    return replace(card, remarks=[*some, *card.remarks], bars=[(heading, bars(shown))])
+    if len(shown := _strongest(table, subject.classes)) < of:
+        card.remarks.insert(0, f"The strongest {len(shown)} of {of:,} {noun}s.")
+    added = "its class's score" if subject.classes else subject.score
+    card.bars = [(f"each {noun}'s weight in {added}", bars(shown))]
+    return card
 
 
 def _strongest(weights: Mapping[str, Floats], classes: Sequence[str]) -> list[tuple[str, float]]:
