@@ -37,22 +37,22 @@ class Scored(NamedTuple):
     slots: Indices
     values: Floats
     standard: Floats
-    #: For each channel: the chance that each weight is not 0, and the score.
+    #: For each output: the chance that each weight is not 0, and the score.
     included: Floats
     score: Floats
 
 
 class Background:
-    """A *channel* is one predictor: the only one of a regression, or that of a class."""
+    """It has one output for a regression, and otherwise one for each class."""
 
     def __init__(self) -> None:
         self._slots: dict[Hashable, int] = {Row: 0}
         #: For each slot: the rows that had its feature, and its mean and sum of squares in those.
         self._moments = np.zeros((1, 3))
-        #: For each slot and channel: the mean and the variance of the weight.
+        #: For each slot and output: the mean and the variance of the weight.
         self._weights = np.zeros((1, 0, 2))
 
-    def add_channel(self) -> None:
+    def add_output(self) -> None:
         prior = np.tile([0.0, _PRIOR_VARIANCE], (len(self._weights), 1, 1))
         prior[0, 0, 1] = _INTERCEPT_VARIANCE
         self._weights = np.append(self._weights, prior, axis=1)
@@ -75,7 +75,7 @@ class Background:
         return self.score(row, dispersion)
 
     def learn(self, scored: Scored, residual: Floats, curvature: Floats, weight: float) -> None:
-        """Take one Newton step on the row's log-likelihood, damped by the doubt in its score."""
+        """Take one Newton step on the row's log-likelihood, damped by the variance of its score."""
         slots, _, standard, included, _ = scored
         _step(self._weights, slots, standard, included, residual, curvature, weight)
 
@@ -122,11 +122,11 @@ def _score(
         spread = math.sqrt(squares / count + (mean - centre) ** 2)
         if spread > 0:
             standard[at] = min(max((values[at] - centre) / spread, -_WIDEST), _WIDEST)
-        for channel in range(len(score)):
-            weight, variance = weights[slot, channel, 0], weights[slot, channel, 1]
+        for output in range(len(score)):
+            weight, variance = weights[slot, output, 0], weights[slot, output, 1]
             against = _ODDS_OF_NONE * math.exp(-weight * weight / (2 * variance * dispersion))
-            included[at, channel] = 1 / (1 + against * math.sqrt(_PRIOR_VARIANCE / variance))
-            score[channel] += standard[at] * weight * included[at, channel]
+            included[at, output] = 1 / (1 + against * math.sqrt(_PRIOR_VARIANCE / variance))
+            score[output] += standard[at] * weight * included[at, output]
     return standard, included, score
 
 
@@ -141,12 +141,12 @@ def _step(
     weight: float,
 ) -> None:
     for c in range(len(residuals)):
-        residual, curvature, doubt = weight * residuals[c], weight * curvatures[c], 0.0
+        residual, curvature, score_variance = weight * residuals[c], weight * curvatures[c], 0.0
         for at, slot in enumerate(slots):
-            doubt += weights[slot, c, 1] * standard[at] ** 2 * included[at, c]
+            score_variance += weights[slot, c, 1] * standard[at] ** 2 * included[at, c]
         for at, slot in enumerate(slots):
             x, variance, left_out = standard[at], weights[slot, c, 1], 1 - included[at, c]
-            damping = 1 / (1 + curvature * (doubt + variance * x * x * left_out))
+            damping = 1 / (1 + curvature * (score_variance + variance * x * x * left_out))
             # Each weight is estimated as if it were in the score in full.
             own = residual - curvature * left_out * weights[slot, c, 0] * x
             weights[slot, c, 0] += variance * x * own * damping

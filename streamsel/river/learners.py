@@ -7,9 +7,10 @@ any term has passed a test.
 
 from collections import deque
 from collections.abc import Hashable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from river import base
 
 from streamsel.data.frame import Floats
 from streamsel.engine.streams.candidates import identity
@@ -22,11 +23,6 @@ from streamsel.river.neighbours import KEPT, WIDTH, Points, neighbours_score
 from streamsel.river.rows import Row, row_of, rows_of
 from streamsel.river.terms import RowTerms
 from streamsel.river.tracking import Forecast, Tracker
-
-if TYPE_CHECKING:
-    from river import base
-else:
-    base = require("river.base", "river")
 
 #: A regression's residual variance, and the usual weight, are those of about this many rows.
 _LATEST_ROWS = 200
@@ -44,7 +40,7 @@ class _Seen(NamedTuple):
 
 
 class _Learner(Chooser):
-    """What the classifier and the regressor share. A target has one entry for each channel.
+    """What the classifier and the regressor share. A target has one entry for each output.
 
     Variances count in `_dispersion`s, so the units of a numeric target do not matter.
     """
@@ -67,9 +63,9 @@ class _Learner(Chooser):
         self._latest: deque[tuple[Row, Floats, Floats, Floats, float]] = deque(maxlen=KEPT)
         self._last: _Seen | None = None
 
-    def _add_channel(self) -> None:
-        self._background.add_channel()
-        self._tracker.add_channel()
+    def _add_output(self) -> None:
+        self._background.add_output()
+        self._tracker.add_output()
         self._targets, self._last = np.pad(self._targets, ((0, 1), (0, 0))), None
 
     def _predict(self, row: Row) -> list[float]:
@@ -174,7 +170,7 @@ class OnlineClassifier(_Learner, base.MiniBatchClassifier):
                     "classes. If it is a number, use OnlineRegressor."
                 )
             self._classes[y.item() if isinstance(y, np.generic) else y] = len(self._classes)
-            self._add_channel()
+            self._add_output()
         observed = np.zeros(len(self._classes))
         observed[self._classes[y]] = 1.0
         self._learn_vector(row, observed, weight)
@@ -208,7 +204,7 @@ class OnlineRegressor(_Learner, base.MiniBatchRegressor):
 
     def _start(self) -> None:
         super()._start()
-        self._add_channel()
+        self._add_output()
         #: The first target, from which the others are measured.
         self._origin = 0.0
 

@@ -21,7 +21,7 @@ def neighbours_score(
 ) -> tuple[Points, Floats]:
     """A row as a point; and its neighbours' mean target, less that of all the `kept` rows.
 
-    `points` is features × rows, and `targets` channels × rows.
+    `points` is features × rows, and `targets` outputs × rows.
     """
     point, distances = np.zeros(WIDTH, np.float32), np.zeros(kept, np.float32)
     for at, slot in enumerate(slots):

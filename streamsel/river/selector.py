@@ -1,13 +1,13 @@
 """Feature selection as a step of a River pipeline."""
 
 from collections.abc import Hashable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pyarrow as pa
+from river import base
 
 from streamsel.connectors.tables.frames import is_a
 from streamsel.engine.streams.window import FEWEST_ROWS
-from streamsel.errors import require
 from streamsel.features.expressions.expression import Expression
 from streamsel.features.expressions.variables import Column
 from streamsel.inference.family import family_named
@@ -15,11 +15,6 @@ from streamsel.model.terms import unique_names
 from streamsel.river.choosing import Chooser, Generate
 from streamsel.river.rows import columns_of, row_of, rows_of
 from streamsel.river.terms import RowTerms
-
-if TYPE_CHECKING:
-    from river import base
-else:
-    base = require("river.base", "river")
 
 
 class OnlineSelector(  # type: ignore[misc]

@@ -20,34 +20,34 @@ _FIRST_VARIANCES, _TERM_VARIANCE = [0.25, 1.0, 10.0], 1.0
 #: No curvature is taken as less than this, or a confident mistake would throw the filters far.
 _LEAST_CURVATURE = 0.01
 
-#: A row's inputs, channels × inputs; and the means and curvatures in each channel, of each filter
+#: A row's inputs, outputs × inputs; and the means and curvatures in each output, of each filter
 #: and last of the background alone.
 Forecast = tuple[Floats, Floats, Floats]
 
 
 class Tracker:
-    """Each channel has its own two scores, and its own coefficients for those and the terms."""
+    """Each output has its own two scores, and its own coefficients for those and the terms."""
 
-    def __init__(self, channels: int, values: Floats, classes: bool) -> None:
+    def __init__(self, outputs: int, values: Floats, classes: bool) -> None:
         """`values` are the terms' on some rows, by which they are made standard."""
         self._classes = classes
         spreads, prior = values.std(axis=0), [*_FIRST_VARIANCES, *[_TERM_VARIANCE] * len(values.T)]
         self._standards = np.array([values.mean(axis=0), np.where(spreads > 0, spreads, np.inf)])
         self._prior = np.tile(np.diag(prior), (len(_DRIFTS), 1, 1, 1))
-        self._coefficients = np.zeros((len(_DRIFTS), channels, len(prior)))
-        self._covariances = self._prior.repeat(channels, axis=1)
+        self._coefficients = np.zeros((len(_DRIFTS), outputs, len(prior)))
+        self._covariances = self._prior.repeat(outputs, axis=1)
         self._losses = np.zeros(len(_DRIFTS))
         #: How much each filter's prediction counts.
         self.shares = np.full(len(_DRIFTS), 1 / len(_DRIFTS))
 
-    def add_channel(self) -> None:
+    def add_output(self) -> None:
         self._coefficients = np.pad(self._coefficients, ((0, 0), (0, 1), (0, 0)))
         self._covariances = np.append(self._covariances, self._prior, axis=1)
 
-    def forecast(self, wide: Floats, local: Floats, terms: Floats, scale: float) -> Forecast:
+    def forecast(self, background: Floats, local: Floats, terms: Floats, scale: float) -> Forecast:
         """From a row's two scores and its terms. `scale` is the dispersion."""
         state = self._coefficients, self._standards, self._classes
-        return _forecast(*state, wide, local, terms, scale)
+        return _forecast(*state, background, local, terms, scale)
 
     def learn(self, forecast: Forecast, observed: Floats, weight: float, scale: float) -> None:
         state = self._coefficients, self._covariances, self._losses, self.shares
@@ -59,21 +59,21 @@ def _forecast(
     coefficients: Floats,
     standards: Floats,
     classes: bool,
-    wide: Floats,
+    background: Floats,
     local: Floats,
     terms: Floats,
     scale: float,
 ) -> Forecast:
-    paces, channels, size = coefficients.shape
-    inputs, linear = np.ones((channels, size)), np.empty((paces + 1, channels))
-    for channel in range(channels):
-        inputs[channel, 0] = wide[channel] / math.sqrt(scale)
-        inputs[channel, 1] = local[channel] / math.sqrt(scale)
+    paces, outputs, size = coefficients.shape
+    inputs, linear = np.ones((outputs, size)), np.empty((paces + 1, outputs))
+    for output in range(outputs):
+        inputs[output, 0] = background[output] / math.sqrt(scale)
+        inputs[output, 1] = local[output] / math.sqrt(scale)
         for j, value in enumerate(terms):
-            inputs[channel, 3 + j] = (value - standards[0, j]) / standards[1, j]
-        linear[:, channel] = wide[channel]
+            inputs[output, 3 + j] = (value - standards[0, j]) / standards[1, j]
+        linear[:, output] = background[output]
         for pace, j in np.ndindex(paces, size):
-            linear[pace, channel] += coefficients[pace, channel, j] * inputs[channel, j]
+            linear[pace, output] += coefficients[pace, output, j] * inputs[output, j]
     if not classes:
         return inputs, linear, np.ones_like(linear)
     means = linear
@@ -81,7 +81,7 @@ def _forecast(
         np.exp(scores - scores.max(), scores)
         scores /= scores.sum()
     # Each class steps on its own, while the others step the opposite way.
-    together = channels / max(channels - 1, 1)
+    together = outputs / max(outputs - 1, 1)
     return inputs, means, together * np.maximum(means * (1 - means), _LEAST_CURVATURE)
 
 
@@ -97,27 +97,27 @@ def _update(
     dispersion: float,
 ) -> None:
     inputs, means, curvatures = forecast
-    channels, size = inputs.shape
-    reach, residuals = np.empty(size), observed - means
-    for pace, channel in np.ndindex(len(losses), channels):
-        covariance, x, doubt = covariances[pace, channel], inputs[channel], 0.0
+    outputs, size = inputs.shape
+    gain, residuals = np.empty(size), observed - means
+    for pace, output in np.ndindex(len(losses), outputs):
+        covariance, x, variance = covariances[pace, output], inputs[output], 0.0
         for j in range(size):
-            reach[j] = 0.0
+            gain[j] = 0.0
             for k in range(size):
-                reach[j] += covariance[j, k] * x[k]
-            doubt += reach[j] * x[j]
-        damping = weight / (1 + weight * curvatures[pace, channel] * doubt)
-        shrinking = curvatures[pace, channel] * damping
+                gain[j] += covariance[j, k] * x[k]
+            variance += gain[j] * x[j]
+        damping = weight / (1 + weight * curvatures[pace, output] * variance)
+        shrinking = curvatures[pace, output] * damping
         for j in range(size):
-            coefficients[pace, channel, j] += reach[j] * residuals[pace, channel] * damping
+            coefficients[pace, output, j] += gain[j] * residuals[pace, output] * damping
             for k in range(size):
-                covariance[j, k] -= reach[j] * reach[k] * shrinking
+                covariance[j, k] -= gain[j] * gain[k] * shrinking
             covariance[j, j] += _DRIFTS[pace] / size
     for pace in range(len(losses)):
         miss = residuals[pace].max()
         # The log loss; for a number, that of long tails, lest one wild target decide.
         loss = 2 * math.log1p(miss * miss / (4 * dispersion))
-        if channels > 1:
+        if outputs > 1:
             loss = -math.log(max(1 - miss, 1e-15))
         losses[pace] = (1 - _FADING) * losses[pace] + weight * loss
     np.exp(losses.min() - losses, shares)

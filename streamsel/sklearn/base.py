@@ -17,7 +17,7 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
-from streamsel.api import select
+from streamsel.api import SELECT_DEFAULTS, select
 from streamsel.connectors.tables.frames import is_a
 from streamsel.data.frame import take
 from streamsel.data.source import Numbered
@@ -26,8 +26,6 @@ from streamsel.fitted import Model
 from streamsel.inference.roles import ROLES, as_column
 
 _FEWEST_ROWS = 5
-#: An estimator's option is passed on if `select` has one of the same name.
-_OF_SELECT = frozenset(select.__kwdefaults__ or ())
 
 Columns = str | int | Sequence[str | int]
 
@@ -113,7 +111,7 @@ class Estimator(BaseEstimator):
         seed = self.random_state
         if not isinstance(seed, Integral):
             seed = check_random_state(seed).randint(np.iinfo(np.int32).max)
-        own = {name: value for name, value in vars(self).items() if name in _OF_SELECT}
+        own = {name: value for name, value in vars(self).items() if name in SELECT_DEFAULTS}
         own |= {name: self._named(name) for name in ("force", "categorical", "text", "as_is")}
         if isinstance(signs := own.get("monotone"), Mapping):
             own["monotone"] = dict(zip(self._named("monotone"), signs.values(), strict=True))

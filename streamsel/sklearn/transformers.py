@@ -30,7 +30,9 @@ _PLACEHOLDER = "constant"
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class _Transformer(Estimator):
+class _Transformer(TransformerMixin, Estimator):
+    """An empty selection is the same for both. Each has its own `_columns` and `_names_out`."""
+
     family: str | Family = "auto"
     class_weight: Any = None
     placeholder: bool = True
@@ -44,12 +46,22 @@ class _Transformer(Estimator):
             output = f"one column of zeros, {_PLACEHOLDER!r}" if self.placeholder else "empty"
             warn(f"No feature was selected, so the output is {output}.")
 
-    def _is_empty(self) -> bool:
-        return not self.model_.terms
+    def transform(self, X: Any) -> Any:
+        X = self._checked(X)
+        if not self._is_empty():
+            return self._columns(X)
+        dtype = X.dtype if not is_frame(X) and X.dtype.kind == "f" else float
+        return self._like(X, np.zeros((X.shape[0], int(self.placeholder)), dtype))
 
-    def _is_placeholder(self) -> bool:
+    def get_feature_names_out(self, input_features: Any = None) -> Any:
+        """The names are written with `input_features`, such as a vectorizer's words."""
+        placeholder = self._is_empty() and self.placeholder
+        names = self._names_out(_check_feature_names_in(self, input_features))
+        return np.array([_PLACEHOLDER] if placeholder else names, object)
+
+    def _is_empty(self) -> bool:
         check_is_fitted(self)
-        return self.placeholder and self._is_empty()
+        return not self.model_.terms and self.model_.ranking is None
 
     def _wants_frame(self) -> bool:
         """Whether `set_output` or the global setting asks for a data frame, which is dense."""
@@ -61,7 +73,7 @@ class _Transformer(Estimator):
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class StreamSelector(SelectorMixin, _Transformer):
+class StreamSelector(_Transformer, SelectorMixin):
     """Keeps the columns that help to predict the target, and need not be told how many.
 
     The options are those of `streamsel.select`, with `random_state` for its seed. `force`,
@@ -87,20 +99,14 @@ class StreamSelector(SelectorMixin, _Transformer):
             whole("k", self.k, 1)
         super()._select(X, y, roles, rank=ranks, generate=ranks)
 
-    def _is_empty(self) -> bool:
-        return self.k is None and super()._is_empty()
-
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
-    def transform(self, X: Any) -> Any:
+    def _columns(self, X: Any) -> Any:
         """The selected columns as they are, in their order in X."""
-        X, kept = self._checked(X), self.get_support(indices=True)
-        if self._is_empty():
-            dtype = X.dtype if not is_frame(X) and X.dtype.kind == "f" else float
-            return self._like(X, np.zeros((X.shape[0], int(self.placeholder)), dtype))
+        kept = self.get_support(indices=True)
         if is_a(X, "pyarrow", "Table"):
             return np.asarray(X.select(kept.tolist()))
         columns = _safe_indexing(X, kept, axis=1)
@@ -110,15 +116,13 @@ class StreamSelector(SelectorMixin, _Transformer):
 
     def inverse_transform(self, X: Any) -> Any:
         """X with columns of zeros where the others were."""
-        check_is_fitted(self)
         if not self._is_empty():
             return super().inverse_transform(X)
         shape = (np.shape(X)[0], self.n_features_in_)
         return type(X)(shape) if sparse.issparse(X) else np.zeros(shape)
 
-    def get_feature_names_out(self, input_features: Any = None) -> Any:
-        placeholder, names = self._is_placeholder(), _check_feature_names_in(self, input_features)
-        return np.array([_PLACEHOLDER], object) if placeholder else names[self._get_support_mask()]
+    def _names_out(self, given: Any) -> Any:
+        return given[self._get_support_mask()]
 
     def _get_support_mask(self) -> Any:
         check_is_fitted(self)
@@ -132,7 +136,7 @@ class StreamSelector(SelectorMixin, _Transformer):
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class StreamTransformer(TransformerMixin, _Transformer, Modeller):
+class StreamTransformer(_Transformer, Modeller):
     """Generates features, such as logs, hinges, levels and products, and keeps those that help.
 
     Its output has one column for each term of `model_`, with no missing values, and is sparse if X
@@ -147,24 +151,18 @@ class StreamTransformer(TransformerMixin, _Transformer, Modeller):
     ('x3', 'x8')
     """
 
-    def transform(self, X: Any) -> Any:
-        X, model = self._served(X), self.model_
+    def _columns(self, X: Any) -> Any:
+        X, model = self._with_names(X), self.model_
         (monitor := Monitor(model)).check(frame_for(model, open_for(model, X)))
         monitor.warn()
-        if self._is_empty():
-            return self._like(X, np.zeros((X.shape[0], int(self.placeholder))))
         return self._like(X, np.column_stack(model.transform(X).columns))
 
-    def get_feature_names_out(self, input_features: Any = None) -> Any:
-        """The terms' names, written with `input_features`, such as a vectorizer's words."""
-        placeholder, given = self._is_placeholder(), _check_feature_names_in(self, input_features)
-        if placeholder:
-            return np.array([_PLACEHOLDER], object)
+    def _names_out(self, given: Any) -> Any:
         names = self._names()
         renamed = {name: str(given[names.index(name)]) for name in self.model_.columns}
         rename = partial(_renamed, renamed)
         named = [replace(t, name=rewritten(t.expression, rename).name) for t in self.model_.terms]
-        return np.array(unique_names(column_names(named, self.model_.classes)), object)
+        return unique_names(column_names(named, self.model_.classes))
 
 
 def _renamed(names: Mapping[str, str], part: Any) -> Any:
