@@ -17,23 +17,12 @@ _BAD_INPUT = 2
 #: What a shell reports for a program whose reader went away: 128 + SIGPIPE.
 _CLOSED_PIPE = 141
 
+_SELECTING = demo.demo, select.select, select.rank, select.backtest, select.stream
+_SERVING = show.show, apply.predict, apply.transform
+_REVIEWING = review.evaluate, review.drift, review.refit, review.check
+
 app = typer.Typer(add_completion=False, rich_markup_mode=None)
-for _command in (
-    demo.demo,
-    select.select,
-    select.rank,
-    select.stream,
-    show.show,
-    apply.predict,
-    apply.transform,
-    review.evaluate,
-    select.backtest,
-    review.drift,
-    review.refit,
-    review.check,
-    bench.bench,
-    risk.risk,
-):
+for _command in (*_SELECTING, *_SERVING, *_REVIEWING, bench.bench, risk.risk):
     app.command()(_command)
 
 

@@ -77,8 +77,7 @@ def transform(
     names = model.columns if raw else column_names(model.terms, model.classes)
 
     def written(rows: "ss.Source", key: "pa.Table | None") -> "tuple[Columns, None]":
-        carried = [] if key is None else key.column_names
-        keys = {name: key[name] for name in carried if name not in names}
+        keys = {} if key is None else {n: key[n] for n in key.column_names if n not in names}
         values = [*keys.values(), *model.transform(rows, raw=raw).columns[-len(names) :]]
         header = spelt_plainly([*keys, *names]) if plain_names else [*keys, *names]
         return list(zip(header, values, strict=True)), None

@@ -7,6 +7,7 @@ import time
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from typing import Any
 
 from streamsel.data.printing import printable
 from streamsel.data.progress import Progress, progress_display
@@ -30,25 +31,6 @@ def tell(message: str) -> None:
     sys.stderr.write("".join(f"{printable(line)}\n" for line in message.split("\n")))
 
 
-class _Notices(logging.Handler):
-    """Prints each note and warning once, however many parts repeat it."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._said: set[str] = set()
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self._once("note", record.getMessage())
-
-    def warning(self, message: Warning | str, *_: object, **__: object) -> None:
-        self._once("warning", str(message), getattr(message, "topic", ""))
-
-    def _once(self, kind: str, message: str, topic: str = "") -> None:
-        if (topic or message) not in self._said:
-            self._said.add(topic or message)
-            tell(f"{kind}: {printable(message)}")
-
-
 class _ClosedOutput(io.StringIO):
     def write(self, text: str) -> int:
         raise OSError("Standard output is closed")
@@ -62,21 +44,26 @@ def telling(arguments: Sequence[str]) -> Iterator[None]:
     _addresses[:] = [v for v in values if any(mark in v.lower() for mark in marks)]
     if isinstance(sys.stdout, io.TextIOWrapper):  # Not every terminal's encoding has × or é.
         sys.stdout.reconfigure(errors="backslashreplace")
-    notices, level, propagate = _Notices(), log.level, log.propagate
-    log.addHandler(notices)
+    said, level = set[str](), log.level
+
+    def once(kind: str, message: object) -> Any:
+        """However many parts repeat it. As a filter it passes no record on to any handler."""
+        if (topic := getattr(message, "topic", str(message))) not in said:
+            said.add(topic)
+            tell(f"{kind}: {printable(message)}")
+
+    log.addFilter(note := lambda record: once("note", record.getMessage()))
     log.setLevel(logging.INFO)
-    log.propagate = False
     try:
         # Python has None for a stream that was closed before it started.
         output, errors = sys.stdout or _ClosedOutput(), sys.stderr or io.StringIO()
         with warnings.catch_warnings(), redirect_stdout(output), redirect_stderr(errors):
             warnings.simplefilter("always", StreamselWarning)
-            warnings.showwarning = notices.warning
+            warnings.showwarning = lambda message, *_, **__: once("warning", message)
             yield
     finally:
-        log.removeHandler(notices)
+        log.removeFilter(note)
         log.setLevel(level)
-        log.propagate = propagate
         _addresses.clear()
 
 

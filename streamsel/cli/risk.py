@@ -2,15 +2,13 @@
 
 import math
 from dataclasses import asdict
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from streamsel.cli.inputs import flag
-from streamsel.cli.messages import progress, tell
-from streamsel.cli.outputs import AsJson, print_json, print_table
-
-_NOT_OPTIONS = ("tests", "output", "as_json")
+from streamsel.cli.messages import progress
+from streamsel.cli.outputs import AsJson, print_json, print_table, write
 
 
 def risk(
@@ -28,17 +26,16 @@ def risk(
     as_json: AsJson = False,
 ) -> None:
     """Compare the estimation risk of two spending rules, over every sequence of means."""
-    options = {name: value for name, value in locals().items() if name not in _NOT_OPTIONS}
     from streamsel.report.pictures import check_plot_path
     from streamsel.risk import feasible_set, plot
 
     if output is not None:
         check_plot_path(output)
+    options: dict[str, Any] = {"alpha": alpha, "wealth": wealth, "accounting": accounting}
+    options |= {"n_tests": tests, "directions": directions, "resolution": resolution}
     with progress() as draw:
-        found = feasible_set(**options, n_tests=tests, progress=draw)
-    if output is not None:
-        plot(found, output)
-        tell(f"Wrote {output}")
+        found = feasible_set(rule, versus, progress=draw, **options)
+    write(output, lambda path: plot(found, path))
 
     if as_json:
         keys = ("rule", "versus", "n_tests", "alpha", "wealth", "gap")

@@ -137,7 +137,8 @@ def backtest(
     else:
         print_table(lines := backtest_table(table), align=f"<{'>' * (len(lines[0]) - 2)}<")
     if report is not None:
-        ss.select(source, target, **given | {"progress": None}).report(report, backtest=table)
+        del given["progress"]  # Its display has closed.
+        ss.select(source, target, **given).report(report, backtest=table)
 
 
 @reads_data

@@ -133,31 +133,18 @@ def _print_trail(model: "ss.Model") -> None:
 
     trail = model.trail
     print(printable(f"Rule {trail.rule}, alpha {trail.alpha:g}. {trail.stopped}"))
-    found = [
-        (
-            f"{d.position:,}",
-            p_text(d.log_p_value),
-            f"{d.level:.2g}",
-            f"{d.wealth:.4f}",
-            d.generator,
-            d.name + "  (removed later)" * d.pruned,
-        )
-        for d in trail.discoveries
-    ]
-    spending = [
-        (
-            t.generator,
-            *(f"{count:,}" for count in (t.candidates, t.tested, t.accepted)),
-            *(f"{amount:.4f}" for amount in (t.spent, t.earned, t.wealth)),
-        )
-        for t in trail.totals
-    ]
-    missed = [(p_text(m.log_p_value), f"{m.level:.2g}", m.generator, m.name) for m in trail.misses]
-    for rows, headings, align in (
-        (found, "test,p-value,level,wealth,generator,discovery", ">>>><<"),
-        (spending, "generator,candidates,tests,accepted,spent,earned,left", "<>>>>>>"),
-        (missed, "p-value,needed,generator,nearest misses", ">><<"),
-    ):
-        if rows:
+    found = [["test", "p-value", "level", "wealth", "generator", "discovery"]]
+    for d in trail.discoveries:
+        figures = f"{d.position:,}", p_text(d.log_p_value), f"{d.level:.2g}", f"{d.wealth:.4f}"
+        found.append([*figures, d.generator, f"{d.name}  (removed later)" if d.pruned else d.name])
+    spending = [["generator", "candidates", "tests", "accepted", "spent", "earned", "left"]]
+    for t in trail.totals:
+        counts = (f"{count:,}" for count in (t.candidates, t.tested, t.accepted))
+        amounts = (f"{amount:.4f}" for amount in (t.spent, t.earned, t.wealth))
+        spending.append([t.generator, *counts, *amounts])
+    missed = [["p-value", "needed", "generator", "nearest misses"]]
+    missed += [[p_text(m.log_p_value), f"{m.level:.2g}", m.generator, m.name] for m in trail.misses]
+    for rows, align in ((found, ">>>><<"), (spending, "<>>>>>>"), (missed, ">><<")):
+        if rows[1:]:
             print()
-            print_table([headings.split(","), *rows], align=align)
+            print_table(rows, align=align)

@@ -441,3 +441,9 @@ def test_broken_lines_are_counted_once_across_a_resume(tmp_path):
     path.write_text("\n".join([*lines[:9], "1,2", *lines[9:], "1,2,3,4,5", ""]))
     unbroken, resumed = (quietly(path, checkpoint=state)[1] for _ in range(2))
     assert resumed == unbroken and resumed.warnings == ("Rows left out as malformed: 2.",)
+
+
+@pytest.mark.parametrize("name", ["holdout", "rule", "alpah"])
+def test_an_option_that_a_stream_lacks_is_refused(name):
+    with pytest.raises(TypeError, match=name):
+        ss.stream([], "y", **{name: 0.2})
