@@ -30,7 +30,6 @@ class Selector:
 
     A candidate may be chosen in the light of earlier outcomes, but not by looking at `y`.
     The checks of the data apply, but not to the names in `as_is`, where "target" stands for `y`.
-    `family`, `positive` and the roles, such as `weights` and `cluster`, are those of `select`.
 
     >>> import numpy as np
     >>> x, noise, error = np.random.default_rng(0).normal(size=(3, 200))
@@ -46,20 +45,29 @@ class Selector:
         y: Any,
         *,
         alpha: float = 0.05,
+        family: Any = "auto",
+        positive: Any = None,
         rule: str | Rule = "auto",
+        weights: Any = None,
+        cluster: Any = None,
+        time: Any = None,
+        exposure: Any = None,
+        trials: Any = None,
+        frequency: Any = None,
+        event: Any = None,
         as_is: Names = (),
-        **roles: Any,
     ) -> None:
         rule = Universal(offset=STREAM_OFFSET) if rule == "auto" else rule
         check_for_selection(rule)
         self._investor = Investor(rule, alpha=alpha)
         target = as_column(y, "y")
+        roles = Roles(
+            target, family, positive, weights, cluster, time, exposure, trials, frequency, event
+        )
         options, uses = Options(alpha, None, (), False), Uses(as_is=column_names("as_is", as_is))
         source = MemorySource([pa.table({"y": target}).select([])])
         source.repeatable = False  # So each column is checked when it is offered.
-        problem = pose(
-            source, Roles(target, **roles), uses, 0.0, options, Budget(math.inf, 0, False)
-        )
+        problem = pose(source, roles, uses, 0.0, options, Budget(math.inf, 0, False))
         selection = Selection(Auction({}, (), alpha, 0.0), self._investor, "offered")
         self._search = Search(problem, options, selection)
         self._search.restart()
