@@ -406,6 +406,12 @@ def test_a_wild_target_is_caught_among_the_last_few_rows_of_a_window():
     assert quietly(rows)[0].rows == 398
 
 
+def test_a_very_long_duration_is_not_wild_though_no_event_is_named():
+    rows = table(400).to_pandas().assign(y=lambda t: np.exp(t.y))
+    rows.loc[[50, 300], "y"] = 1e9
+    assert quietly(rows, family="cox")[0].rows == 400
+
+
 def test_an_event_that_is_neither_yes_nor_no_costs_its_row():
     rows = table(600).to_pandas().assign(y=lambda t: np.exp(t.y), ended=["t", "yes", "n"] * 200)
     rows.loc[[5, 300], "ended"] = "maybe"

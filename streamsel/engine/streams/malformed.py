@@ -43,15 +43,15 @@ def faults(table: pa.Table, roles: Roles, family: Family | None) -> Iterator[tup
         yield (numbers["exposure"] == 0) & (y != 0), f"{target} is not 0, though its exposure is."
 
 
-def wild_rows(table: pa.Table, roles: Roles) -> Mask:
+def wild_rows(table: pa.Table, roles: Roles, family: Family | None) -> Mask:
     """The lone targets that would decide the model. Shares and durations have none."""
     wild = np.zeros(len(table), bool)
     if kind_of(table[roles.target].type) != "number" or roles.trials or roles.event:
         return wild
+    family = family or given_family(roles.family) or family_named("gaussian")
     y, name = as_numbers(table[roles.target], roles.target), roles.exposure
     sizes = as_numbers(table[name], name) if name else np.ones(len(y))
     known = np.flatnonzero(~np.isnan(y) & (sizes > 0))
     for rows in filter(len, np.array_split(known, len(known) // _STRETCH + 1)):
-        rates = Sample(rows, y[rows] / sizes[rows], family_named("gaussian"), sizes=sizes[rows])
-        wild[wild_targets(rates)] = True
+        wild[wild_targets(Sample(rows, y[rows] / sizes[rows], family, sizes=sizes[rows]))] = True
     return wild

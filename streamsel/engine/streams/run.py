@@ -235,7 +235,7 @@ class StreamRun:
                 found.append((_among(table[name], [slip]), reason))
         elif not vouched:
             reason = f"The target {name!r} is far from all others; see as_is= (--as-is)."
-            found.append((wild_rows(table, roles), reason))
+            found.append((wild_rows(table, roles, family), reason))
         return self.feed.leave_out(table, found)
 
     def _slips(self, target: pa.ChunkedArray, family: Family) -> list[Label]:

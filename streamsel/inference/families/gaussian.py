@@ -38,7 +38,7 @@ class Spreading(Gaussian):
 
     def __init__(self, excess: float, average: float) -> None:
         #: The mean at which the variance has doubled.
-        self.knee = average / excess**0.5
+        self.knee: float = average / excess**0.5
 
     def variance(self, mu: Floats) -> Floats:
         return 1 + np.square(np.maximum(mu, 0) / self.knee)
