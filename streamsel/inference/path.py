@@ -54,7 +54,7 @@ class PathTests:
     def outcomes(self, tableaus: Sequence[Tableau]) -> list[Pending]:
         """For each tableau but the first, the test of its last pivot. Classes have one pivot."""
         if len(tableaus[0].gram) > 1:
-            return [partial(self._strongest_class, *tableaus)]
+            return [partial(self._strongest_class, tableaus[0], tableaus[1])]
         return self._in_channel(tableaus, 0)
 
     def _strongest_class(self, before: Tableau, after: Tableau, level: float) -> Outcome | None:
