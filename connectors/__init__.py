@@ -1,9 +1,7 @@
 """Files, tables and databases as sources of columns."""
 
-from streamsel.connectors.database.aggregate import aggregate
-from streamsel.connectors.database.long import long
-from streamsel.connectors.database.queries import sql
 from streamsel.connectors.database.related.source import related
+from streamsel.connectors.database.sources import aggregate, long, sql
 from streamsel.connectors.joining import join
 from streamsel.connectors.opening import file
 from streamsel.connectors.opening import open_source as open_source

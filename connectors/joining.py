@@ -4,13 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from streamsel.connectors.database.drivers import Session
 from streamsel.connectors.database.join import Joined
 from streamsel.connectors.database.keys import Key, key_columns
-from streamsel.connectors.database.part import Part
+from streamsel.connectors.database.parts import Lookup, Part
 from streamsel.connectors.database.query import Query
-from streamsel.connectors.database.routes import Lookup
 from streamsel.connectors.database.rows import QuerySource
+from streamsel.connectors.database.session import Session
 from streamsel.connectors.opening import open_source
 from streamsel.data.source import Source
 from streamsel.errors import StreamselError

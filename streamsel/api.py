@@ -140,8 +140,8 @@ def select(
         roles, uses = _as_the_source_says(source, roles, uses)
         if hasattr(source, "progress"):
             source.progress = report
-        if hasattr(source, "max_memory"):
-            source.max_memory = allowed
+        if hasattr(source, "limit_memory"):
+            source.limit_memory(allowed)
         settled = {*unused, *uses.drop, *uses.as_is, *uses.categorical, *roles.names.values()}
         found = find_sentences(source, {*settled, *uses.text, *uses.force})
         uses = replace(uses, sentences=tuple(found.columns))

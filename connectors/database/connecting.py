@@ -47,16 +47,16 @@ _CONNECT_SECONDS = 15
 BATCH_ROWS = 65_536
 
 
-def is_address(data: object) -> bool:
-    """Whether `data` is a database's URL or file. Any other text with a password counts as one."""
+def is_reachable(data: object) -> bool:
+    """Whether `data` is a connection, a database's URL or file, or any text with a password."""
     if not isinstance(data, str | os.PathLike):
-        return False
+        return _is_connection(data)
     text = os.fspath(data)
     has_password = credentials.masked(text) != text and not os.path.exists(text)
-    return bool(dialect_of_address(text) or _OTHER_SCHEME.match(text) or has_password)
+    return bool(_dialect_of_address(text) or _OTHER_SCHEME.match(text) or has_password)
 
 
-def is_connection(data: object) -> bool:
+def _is_connection(data: object) -> bool:
     """Whether `data` is an open connection, or one of SQLAlchemy's engines or URLs."""
     alchemy = any(is_a(data, "sqlalchemy", name) for name in ("Engine", "Connection", "URL"))
     return alchemy or callable(getattr(type(data), "cursor", None))
@@ -73,27 +73,40 @@ def folder_of(address: object) -> Path | None:
     return Path(path).resolve() if os.path.isdir(path) else None
 
 
-def dialect_of_address(address: str) -> str | None:
+def _dialect_of_address(address: str) -> str:
     if scheme := _SCHEME.match(address):
         return dialect_named(scheme[1]).name
     if not os.path.exists(address):
-        return "postgres" if _KEYWORDS.match(address) else None
+        return "postgres" if _KEYWORDS.match(address) else ""
     head = b""
     if os.path.isfile(address):  # Reading from a pipe would use it up.
         with suppress(OSError), open(address, "rb") as file:
             head = file.read(16)
     if head == b"SQLite format 3\0":
         return "sqlite"
-    return "duckdb" if head[8:12] == b"DUCK" and b"\0" in head[12:] else None
+    return "duckdb" if head[8:12] == b"DUCK" and b"\0" in head[12:] else ""
 
 
-def dialect_of_connection(connection: Any) -> str | None:
-    names = {kind.__module__.partition(".")[0].lower() for kind in type(connection).__mro__}
-    if is_a(connection, "sqlalchemy", "Engine"):
-        names = {connection.dialect.name} - {"duckdb"}  # That one wraps the driver's connection.
-    elif is_adbc(connection):
-        names = {str(connection.adbc_get_info().get("vendor_name")).lower()}
-    return next((name for name, drivers in _DRIVERS.items() if names.intersection(drivers)), None)
+def vendor_of(database: Any) -> str:
+    """The dialect of an address, an engine or a connection; empty if it is of another database."""
+    if isinstance(database, str):
+        if (name := _dialect_of_address(database)) or "://" in database:
+            return name
+        raise StreamselError(
+            f"Cannot connect to {credentials.masked(database)}. Give a URL such as sqlite:///file "
+            "or postgresql://user@host/database, a folder of tables, or an open connection."
+        )
+    if not _is_connection(database):
+        raise StreamselError(
+            f"A {type(database).__name__} is not a database. Give a URL, a DB-API "
+            "connection or a SQLAlchemy engine."
+        )
+    names = {kind.__module__.partition(".")[0].lower() for kind in type(database).__mro__}
+    if is_a(database, "sqlalchemy", "Engine"):
+        names = {database.dialect.name} - {"duckdb"}  # That one wraps the driver's connection.
+    elif is_adbc(database):
+        names = {str(database.adbc_get_info().get("vendor_name")).lower()}
+    return next((name for name, drivers in _DRIVERS.items() if names.intersection(drivers)), "")
 
 
 def connect(database: Any, dialect: str, stack: ExitStack) -> Any:

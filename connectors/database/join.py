@@ -10,11 +10,11 @@ from typing import Any, Self
 import pyarrow as pa
 
 from streamsel.connectors.database import keys
-from streamsel.connectors.database.drivers import Session
-from streamsel.connectors.database.part import Columns, Fetching, Part
+from streamsel.connectors.database.parts import Columns, Fetching, Long, Part
 from streamsel.connectors.database.query import to_json
-from streamsel.connectors.database.results import slabs, typed
-from streamsel.connectors.database.rows import QuerySource, check_columns
+from streamsel.connectors.database.routes import with_parents
+from streamsel.connectors.database.rows import QuerySource, check_columns, typed
+from streamsel.connectors.database.session import Session
 from streamsel.connectors.rows import by_rows
 from streamsel.connectors.tables.source import TableSource
 from streamsel.data.progress import Progress
@@ -25,14 +25,6 @@ from streamsel.errors import StreamselError
 
 #: By column, the part that adds it and its recipe.
 Offers = Mapping[str, tuple[Part, Json]]
-
-
-def alone(part: Part) -> "Joined":
-    """A part as a source of its own, with a row for each of its keys."""
-    if not part.key:
-        raise StreamselError(f"Give key=, the column that says whose each row of {part.title} is.")
-    rows = replace(part.query, distinct=part.key)
-    return Joined(QuerySource(part.session, rows, part.key, shared=True), [part], part.key)
 
 
 class Joined(Source):
@@ -109,7 +101,8 @@ class Joined(Source):
         yield from self.first.shards()
         for (part, _), names in self._grouped(self._offers).items():
             self.fetch(names)
-            yield from self._fetched[names[0]].shards() if part.sparse else self._loaded(names)
+            is_sparse = isinstance(part, Long)
+            yield from self._fetched[names[0]].shards() if is_sparse else self._loaded(names)
 
     def read(self, names: Sequence[str]) -> pa.Table:
         own = [name for name in names if name not in self._offers]
@@ -143,7 +136,8 @@ class Joined(Source):
         for name, (part, recipe) in added.items() if rows else ():
             origin = {"part": {"kind": part.kind, **to_json(part)}, "recipe": recipe}
             columns[name] = replace(columns[name], origin=origin)
-            for query in part.queries:
+            steps = with_parents(sum(part.lookups.values(), part.steps))
+            for query in (part.query, *(step.query for step in steps)):
                 rows["types"][query.name] = dict(part.session.types(query))
         if rows:
             rows["kinds"] = Fetching(self.first, self._trained).kinds(self._needs)
@@ -161,7 +155,7 @@ class Joined(Source):
                     if self.progress:
                         asked = f"{len(names)} column{'s' * (len(names) > 1)} from {part.title}"
                         self.progress(asked, done, len(groups))
-                    if part.sparse:
+                    if isinstance(part, Long):
                         names = self._grouped(self._offers)[part, None]
                     notes = None if part in self._reported else self._notes
                     for columns in self._columns(names, Fetching(self.first, self._trained, notes)):
@@ -174,7 +168,7 @@ class Joined(Source):
             self._release()
 
     def _loaded(self, names: Sequence[str]) -> Iterator[Shard]:
-        return (LoadedShard(self.read(slab)) for slab in slabs(names, self.n_rows))
+        return (LoadedShard(self.read(slab)) for slab in keys.slabs(names, self.n_rows))
 
     def _columns(self, names: Sequence[str], fetching: Fetching) -> Columns:
         """Of one group. A table that is no query has had its text typed already."""

@@ -1,6 +1,6 @@
-"""Keys: putting rows in their order, and matching the rows of two tables."""
+"""Keys: putting rows in their order, and bringing the rows of one table beside another's."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from streamsel.connectors.limits import shard_spans
+from streamsel.connectors.spool import spool
+from streamsel.connectors.tables.source import TableSource
 from streamsel.data.frame import as_labels, as_numbers, as_seconds
 from streamsel.data.schema import kind_of
 from streamsel.data.source import Source
@@ -76,6 +79,21 @@ def repeats(keys: pa.Table) -> Positions:
 def matches(ours: pa.Table, theirs: pa.Table, title: str, nulls: bool = False) -> pa.Array:
     """For each of our rows, the first row of theirs with its key, or null."""
     return pc.index_in(codes(ours, nulls), codes(like(ours, theirs, title), nulls), skip_nulls=True)
+
+
+def taken(
+    source: TableSource, names: Mapping[str, str], rows: Any, title: str
+) -> Iterator[TableSource]:
+    """Some `rows` of the columns that `names` has new names for, a few columns at a time."""
+    for slab in slabs(list(names), max(source.n_rows, len(rows))):
+        table = source.read([names[name] for name in slab])
+        table = pa.table({name: table[names[name]] for name in slab}).take(rows)
+        yield spool(table.to_batches(), table.schema, origin=title)
+
+
+def slabs(names: Sequence[str], n_rows: int) -> Iterator[Sequence[str]]:
+    """The names in runs whose columns fit in memory together."""
+    return (names[s.start : s.stop] for s in shard_spans([8.0 * n_rows] * len(names)))
 
 
 def shown(keys: pa.Table, row: Any) -> str:

@@ -5,9 +5,9 @@ the rows are limited. Its window is `seconds`, a `span` where time is a plain nu
 `rows`. With another window as `versus`, it is the change from that one.
 """
 
-from collections.abc import Mapping
+from typing import Any
 
-from streamsel.data.dialect import Dialect
+from streamsel.data.dialect import Dialect, View
 from streamsel.data.storage import Json
 
 UNITS = {"w": 604_800, "d": 86_400, "h": 3600, "min": 60, "s": 1}
@@ -54,6 +54,8 @@ class Measures:
     """
 
     def __init__(self, dialect: Dialect, end: str, day: float, width: float | None) -> None:
+        #: What the rows must call each view of a column that is read.
+        self.inputs: dict[tuple[View, str], str] = {}
         self.totals: dict[str, str] = {}
         self.sums: dict[str, str] = {}
         #: For `last`: the times of the rows that count, whose latest the rows must come with.
@@ -61,15 +63,18 @@ class Measures:
         self._dialect, self._end, self._day = dialect, end, dialect.literal(day)
         self._width = width
 
-    def of(self, recipe: Json, aliases: Mapping[tuple[str, str], str]) -> str:
-        """SQL for a recipe. `aliases` name the rows' columns, by their role and their name."""
-        function, windows = recipe["function"], windows_of(recipe)
-        value = next((aliases[r, recipe[r]] for r in ("value", "of") if r in recipe), "t")
+    def of(self, recipe: Json) -> str:
+        function, windows, value = recipe["function"], windows_of(recipe), "t"
+        if "value" in recipe:
+            value = _named(("number", recipe["value"]), self.inputs, "x")
+        if "of" in recipe:
+            value = _named(("label", recipe["of"]), self.inputs, "x")
         if function == "missing":
             function, value = "mean", self._dialect.indicator(f"{value} IS NULL")
         test = ""
         if "by" in recipe:
-            test = f"{aliases['by', recipe['by']]} = {self._dialect.literal(recipe['level'])}"
+            label = _named(("label", recipe["by"]), self.inputs, "x")
+            test = f"{label} = {self._dialect.literal(recipe['level'])}"
         short, *long = (self._sql(function, _where(value, self._in(w)), test) for w in windows)
         if not long:
             return short
@@ -156,8 +161,8 @@ class Measures:
         )
 
 
-def _named(sql: str, names: dict[str, str], stem: str) -> str:
-    return names.setdefault(sql, f"{stem}{len(names) + 1}")
+def _named(what: Any, names: dict[Any, str], stem: str) -> str:
+    return names.setdefault(what, f"{stem}{len(names) + 1}")
 
 
 def _where(sql: str, test: str) -> str:

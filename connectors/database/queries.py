@@ -1,4 +1,4 @@
-"""A database's query as a source, and the way back from a model's schema to its queries."""
+"""The way back from a model's schema to the queries that made its columns."""
 
 import datetime as dt
 import json
@@ -6,17 +6,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from streamsel.connectors.database.connecting import folder_of, is_address, is_connection
-from streamsel.connectors.database.drivers import Session
+from streamsel.connectors.database.connecting import folder_of, is_reachable
 from streamsel.connectors.database.join import Joined, Offers
-from streamsel.connectors.database.keys import Key, key_columns
-from streamsel.connectors.database.long import Long
-from streamsel.connectors.database.part import Part, Step, Steps
-from streamsel.connectors.database.query import Parameters, Query, TableName, decode
-from streamsel.connectors.database.routes import Lookup, RouteLookup
+from streamsel.connectors.database.parts import Long, Lookup, Part, RouteLookup
+from streamsel.connectors.database.query import Parameters, Query
+from streamsel.connectors.database.routes import Step, Steps
 from streamsel.connectors.database.rows import QuerySource
-from streamsel.connectors.database.statement import Joining
-from streamsel.connectors.database.storage_types import Row
+from streamsel.connectors.database.session import Session
+from streamsel.connectors.database.statement import Row, Statement
 from streamsel.connectors.database.summary import Summary
 from streamsel.data.dialect import Dialect
 from streamsel.data.schema import Schema
@@ -24,26 +21,8 @@ from streamsel.data.source import Source
 from streamsel.data.storage import Json
 from streamsel.errors import StreamselError, log
 
-
-def sql(
-    url: Any,
-    query: str | None = None,
-    key: Key | None = None,
-    *,
-    table: TableName | None = None,
-    parameters: Parameters | None = None,
-) -> QuerySource:
-    """The rows of a SELECT, or of a table, as a source.
-
-    `url` is sqlite:///file, duckdb:///file, postgresql://…, any URL or engine of SQLAlchemy's, a
-    folder of Parquet or CSV tables, or an open DB-API or ADBC connection.
-
-    `table` is a name, "schema.name", or those parts as a tuple. `parameters` is a list
-    for ? or $1, or a dict for :name. Rows come in the query's own order, or else in that of `key`.
-
-    The query runs once, when its rows are first needed.
-    """
-    return QuerySource(Session(url), Query.given(query, table, parameters), key_columns(key))
+_PARTS: dict[str, type[Part]] = {part.kind: part for part in (Lookup, Long, RouteLookup, Summary)}
+_PARTS["related summary"] = Summary  # As versions 1 and 2 call some.
 
 
 def is_database(data: object, schema: Schema | None = None) -> bool:
@@ -53,7 +32,7 @@ def is_database(data: object, schema: Schema | None = None) -> bool:
     """
     if schema and schema.reading.get("database", {}).get("folder") and folder_of(data):
         return True
-    return isinstance(data, QuerySource | Joined) or is_address(data) or is_connection(data)
+    return isinstance(data, QuerySource | Joined) or is_reachable(data)
 
 
 def reopen(data: Any, schema: Schema | None) -> Source:
@@ -104,7 +83,7 @@ def audit(schema: Schema) -> list[tuple[str, str]]:
     cutoffs = [related.get("cutoff", {}), *(part.cutoff for part in parts)]
     rows = {
         "Query" if query.text else "Table": [query.name],
-        "Parameters": [f"{name} = {decode(value)}" for name, value in query.values.items()],
+        "Parameters": [f"{name} = {value}" for name, value in query.values.items()],
         "Key": recorded["key"],
         "Cut-off": [
             str(dt.datetime.fromtimestamp(value, dt.UTC) if unit == "seconds" else value)
@@ -118,9 +97,9 @@ def audit(schema: Schema) -> list[tuple[str, str]]:
     return [(label, "\n".join(dict.fromkeys(texts))) for label, texts in rows.items() if texts]
 
 
-def joining(
+def statement_for(
     schema: Schema, names: Sequence[str], table: Sequence[str] | None, dialect: Dialect
-) -> Joining:
+) -> Statement:
     """SQL for the named columns, starting from `table` or else from the recorded query."""
     recorded = schema.reading.get("database", {})
     if table is None and not recorded:
@@ -133,7 +112,7 @@ def joining(
         log.info(f"The model's queries are copied as written, and may not suit {dialect.name}.")
     types = recorded.get("types", {}) if is_own else {}
     first, rows = Row("f", dialect, types.get("", {})), query.relation(dialect)
-    made = Joining(first, rows, recorded.get("kinds", {}), lambda one: types.get(one.name, {}))
+    made = Statement(first, rows, recorded.get("kinds", {}), lambda one: types.get(one.name, {}))
     own = [name for name in names if name not in added]
     if parts:
         made.start(list(dict.fromkeys([*own, *(name for part in parts for name in part.needs)])))
@@ -154,23 +133,22 @@ def _recorded(schema: Schema, session: Session | None = None) -> Offers:
 
 
 def _part(saved: Json, session: Session | None) -> Part:
-    query, key = Query.from_json(saved["query"]), tuple(saved["key"])
-    options: Json = {"on": tuple(saved.get("on", ())), "session": session}
+    if saved["kind"] not in _PARTS:
+        raise StreamselError(
+            f"The model has a kind of query, {saved['kind']!r}, that this release does not know. "
+            "Upgrade streamsel."
+        )
     # In versions 1 and 2, a part without a route is its own only step.
-    options |= {"cutoff": saved.get("cutoff", {}), "steps": _steps(saved.get("steps", [saved]))}
-    match saved["kind"]:
-        case "lookup":
-            return Lookup(query, key, **options)
-        case "long":
-            return Long(query, key, saved["feature"], saved.get("value"), **options)
-        case "related lookup":
-            return RouteLookup(query, key, **options)
-        case "aggregate" | "related summary":
-            lookups = {name: _steps(route) for name, route in saved.get("lookups", {}).items()}
-            return Summary(query, key, lookups, **options)
-    raise StreamselError(
-        f"The model has a kind of query, {saved['kind']!r}, that this release does not know. "
-        "Upgrade streamsel."
+    (own,) = _steps([saved])
+    return _PARTS[saved["kind"]](
+        own.query,
+        own.key,
+        *([saved["feature"], saved.get("value")] if "feature" in saved else []),
+        on=own.on,
+        cutoff=saved.get("cutoff", {}),
+        steps=_steps(saved.get("steps", [saved])),
+        lookups={name: _steps(route) for name, route in saved.get("lookups", {}).items()},
+        session=session,
     )
 
 

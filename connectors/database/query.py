@@ -1,11 +1,13 @@
-"""A user's SELECT with its parameters, in a form that can be nested, bound, or written out."""
+"""A user's SELECT with its parameters, in a form that can be nested, bound, or written out.
+
+While a statement is put together, each parameter stands in it as its JSON between two NULs.
+"""
 
 import datetime as dt
 import json
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, fields, is_dataclass
 from decimal import Decimal
 from functools import lru_cache
@@ -20,13 +22,12 @@ from streamsel.errors import StreamselError, warn
 Parameters = Sequence[Any] | Mapping[str, Any]
 TableName = str | Sequence[str]
 
-_BACKTICKS, _BRACKETS = r"`(?:[^`]|``)*`", r"\[[^\]]*\]"
 _PLACEHOLDER = re.compile(r"\?(?!\d)|(?<![\w$:])(?:[$?](?P<number>\d+)|[:$](?P<word>[^\W\d]\w*))")
 _READS = ("SELECT", "WITH", "VALUES", "FROM", "TABLE", "PIVOT", "UNPIVOT")
 
-# A marked parameter that is a time, and a column or a call that stands by itself beside one.
+# A parameter that is a time, and a column or a call that stands by itself beside one.
 _TIME = r'\0{"(?:timestamp|date)":\s"[^"]*"}\0'
-_OPERAND = rf"(?:\w+\s*\((?:[^()]|\([^()]*\))*\)|(?:{_BACKTICKS}|{_BRACKETS}|[\w.])+)"
+_OPERAND = r"(?:\w+\s*\((?:[^()]|\([^()]*\))*\)|(?:`(?:[^`]|``)*`|\[[^\]]*\]|[\w.])+)"
 _SIGN = r"\s*(?:[<>]=?|==?|<>|!=)\s*"
 _COMPARISON = re.compile(
     rf"""(?P<before>(?:\b(?:where|and|or|not|on|when|then|else|having|select)\b|[(,])\s*)
@@ -67,17 +68,20 @@ class Query:
             return cls(table=table_parts(table))
         if not isinstance(text, str) or "\0" in text:
             raise StreamselError("The query must be text, without NUL characters.")
-        if isinstance(parameters, Mapping):
-            return cls(text, parameters={name: encode(v) for name, v in parameters.items()})
-        if parameters is not None and not isinstance(parameters, list | tuple):
+        if not isinstance(parameters, list | tuple | Mapping | None):
             raise StreamselError("Give parameters as a list, or as a dict for named ones.")
-        return cls(text, parameters=[encode(v) for v in parameters] if parameters else None)
+        return cls(text, parameters=_each(_encode, parameters))
+
+    @classmethod
+    def from_json(cls, saved: Json) -> "Query":
+        table, distinct = (tuple(saved.get(name, ())) for name in ("table", "distinct"))
+        return cls(saved.get("text"), table, saved.get("parameters"), distinct)
 
     @property
     def title(self) -> str:
         """What messages call it."""
         if self.text is None:
-            return f"the table {'.'.join(self.table)!r}"
+            return f"the table {self.name!r}"
         if holds_password(self.text):
             return "the query"
         line = " ".join(self.text.split())
@@ -91,8 +95,8 @@ class Query:
     @property
     def values(self) -> dict[Any, Any]:
         """The parameters by name, or by position from 1."""
-        named = isinstance(self.parameters, dict)
-        return self.parameters if named else dict(enumerate(self.parameters or (), 1))
+        values = _each(_decode, self.parameters)
+        return values if isinstance(values, dict) else dict(enumerate(values or (), 1))
 
     def is_savable(self) -> bool:
         if secret := holds_password(f"{self.text} {self.parameters}"):
@@ -120,59 +124,32 @@ class Query:
 
     def as_given(self) -> tuple[str, Any]:
         """The statement and parameters, for a database whose dialect is not known."""
-        if self.text is None:
-            if not all(re.fullmatch(r"[\w.]+", part) for part in self.table):
-                raise StreamselError(f"Give a query: {self.title} needs this database's quotes.")
-            return f"SELECT * FROM {'.'.join(self.table)}", None
-        self._tokens("")
-        if isinstance(self.parameters, dict):
-            return self.text, {name: decode(v) for name, v in self.parameters.items()}
-        return self.text, self.parameters and [decode(v) for v in self.parameters]
-
-    @classmethod
-    def from_json(cls, saved: Json) -> "Query":
-        table, distinct = (tuple(saved.get(name, ())) for name in ("table", "distinct"))
-        return cls(saved.get("text"), table, saved.get("parameters"), distinct)
-
-    def _tokens(self, dialect: str) -> list[Any]:
-        """Those of its one SELECT, without comments or a closing semicolon."""
-        tokens = _tokenised(self.text or "", dialect)
-        if tokens is None:
-            raise StreamselError(f"A quote or a comment is not closed in {self.title}.")
-        kinds = [token.token_type.name for token in tokens]
-        while kinds[-1:] == ["SEMICOLON"]:
-            kinds.pop()
-        if "SEMICOLON" in kinds or next((k for k in kinds if k != "L_PAREN"), "") not in _READS:
-            raise StreamselError(
-                f"Only a single SELECT can be read, and {self.title} is not one. "
-                "To read a whole table, give its name as table= (--table)."
-            )
-        return tokens[: len(kinds)]
+        if self.text is not None:
+            _tokens(self.text, "", self.title)
+            return self.text, _each(_decode, self.parameters)
+        if not re.fullmatch(r"[\w.]+", self.name):
+            raise StreamselError(f"Give a query: {self.title} needs this database's quotes.")
+        return f"SELECT * FROM {self.name}", None
 
     def _clauses(self, dialect: str) -> list[str]:
         """The kinds of the tokens that stand outside all brackets."""
-        kinds = [token.token_type.name for token in self._tokens(dialect)]
+        kinds = [token.token_type.name for token in _tokens(self.name, dialect, self.title)]
         depths = accumulate((kind == "L_PAREN") - (kind == "R_PAREN") for kind in kinds)
         return [kind for kind, depth in zip(kinds, depths, strict=True) if not depth]
 
     def _marked(self, dialect: Dialect) -> str:
         """The text with each placeholder replaced by its marked value."""
-        text, tokens = self.text or "", self._tokens(dialect.name)
-        named, values = isinstance(self.parameters, dict), self.values
+        text, values, tokens = self.name, self.values, _tokens(self.name, dialect.name, self.title)
         starts = [token.start for token in tokens if not token.token_type.name.endswith("STRING")]
         marks = {at: found for at in starts if (found := _PLACEHOLDER.match(text, at))}
-        # Beside $1, or without parameters, a ? is one of PostgreSQL's operators.
-        counting = values and not named and not any(mark["number"] for mark in marks.values())
+        # Beside $1, or without a list of values, a ? is one of PostgreSQL's operators.
+        counting = 1 in values and not any(mark["number"] for mark in marks.values())
         pieces, used, done = [], set[int | str](), tokens[0].start
         for token in (token for token in tokens if token.start >= done):
             gap, piece = text[done : token.start], text[token.start : token.end + 1]
-            done = token.end + 1
-            place: int | str | None = None
-            if mark := marks.get(token.start):
-                place = len(used) + 1 if mark[0] == "?" and counting else None
-                place = int(mark["number"]) if mark["number"] else place
-                place = mark["word"] if mark["word"] in values else place
-            if mark and place is not None:
+            done, mark = token.end + 1, marks.get(token.start)
+            if mark and (mark["number"] or mark["word"] in values or (mark[0] == "?" and counting)):
+                place = mark["word"] or int(mark["number"] or len(used) + 1)
                 if place not in values:
                     raise StreamselError(
                         f"No value was given for parameter {place} of {self.title}."
@@ -188,35 +165,62 @@ class Query:
                 "Write ? for each value of a list, or :name for each value of a dict."
             )
         marked = "".join(pieces)
-        return _comparing_times(marked) if dialect.name == "sqlite" and used else marked
+        return _COMPARISON.sub(_as_moments, marked) if dialect.name == "sqlite" and used else marked
 
 
 @lru_cache(maxsize=16)
-def _tokenised(text: str, dialect: str) -> list[Any] | None:
+def _tokens(text: str, dialect: str, title: str) -> list[Any]:
+    """Those of one SELECT, without comments or a closing semicolon."""
     import sqlglot
 
-    with suppress(sqlglot.TokenError):
-        return sqlglot.tokenize(text, "tsql" if dialect == "sqlserver" else dialect)
-    return None
+    try:
+        tokens = sqlglot.tokenize(text, "tsql" if dialect == "sqlserver" else dialect)
+    except sqlglot.TokenError:
+        raise StreamselError(f"A quote or a comment is not closed in {title}.") from None
+    kinds = [token.token_type.name for token in tokens]
+    while kinds[-1:] == ["SEMICOLON"]:
+        kinds.pop()
+    if "SEMICOLON" in kinds or next((k for k in kinds if k != "L_PAREN"), "") not in _READS:
+        raise StreamselError(
+            f"Only a single SELECT can be read, and {title} is not one. "
+            "To read a whole table, give its name as table= (--table)."
+        )
+    return tokens[: len(kinds)]
 
 
-def _mark(saved: Any, dialect: Dialect) -> str:
-    value = decode(saved)
+def _mark(value: Any, dialect: Dialect) -> str:
     if dialect.name == "mysql" and isinstance(value, dt.datetime) and value.tzinfo:
-        utc = encode(value.astimezone(dt.UTC).replace(tzinfo=None))  # Its drivers drop a zone.
+        utc = value.astimezone(dt.UTC).replace(tzinfo=None)  # Its drivers drop a zone.
         return f"CONVERT_TZ({_mark(utc, dialect)}, '+00:00', @@session.time_zone)"
-    return f"\0{json.dumps(saved)}\0"
+    return f"\0{json.dumps(_encode(value))}\0"
 
 
-def _comparing_times(marked: str) -> str:
-    """SQLite compares times as text, in which "T09:00" follows " 12:00". This compares moments."""
+def _as_moments(comparison: re.Match[str]) -> str:
+    """SQLite would compare times as text, in which "T09:00" follows " 12:00"."""
+    times = re.sub(_TIME, r"julianday(\g<0>)", comparison["times"] or comparison["time"])
+    other = f"julianday({comparison['left'] or comparison['right']})"
+    return comparison["before"] + (other + times if comparison["left"] else times + other)
 
-    def rewrite(found: re.Match[str]) -> str:
-        times = re.sub(_TIME, r"julianday(\g<0>)", found["times"] or found["time"])
-        other = f"julianday({found['left'] or found['right']})"
-        return found["before"] + (other + times if found["left"] else times + other)
 
-    return _COMPARISON.sub(rewrite, marked)
+def bound(statement: str, dialect: str, placeholder: str) -> tuple[str, list[Any]]:
+    """The statement for a driver, whose `placeholder` may hold a {} for the number."""
+    pieces = statement.split("\0")
+    values = [_decode(json.loads(piece)) for piece in pieces[1::2]]
+    if values and placeholder == "%s":
+        pieces[::2] = [piece.replace("%", "%%") for piece in pieces[::2]]
+    pieces[1::2] = [placeholder.format(number) for number in range(1, len(values) + 1)]
+    if dialect == "sqlite":
+        values = [str(v) if isinstance(v, dt.date) else v for v in values]
+        values = [float(v) if isinstance(v, Decimal) else v for v in values]
+    return "".join(pieces), values
+
+
+def written_out(statement: str, dialect: Dialect) -> str:
+    """The statement with its parameters as literals."""
+    pieces = dialect.finished(statement).split("\0")
+    constants = [dialect.constant(_decode(json.loads(piece))) for piece in pieces[1::2]]
+    pieces[1::2] = map(dialect.finished, constants)
+    return "".join(pieces)
 
 
 def table_parts(table: TableName) -> tuple[str, ...]:
@@ -232,13 +236,18 @@ def to_json(value: Any) -> Any:
     """A query, or what holds queries. Fields that are empty or do not `compare` are left out."""
     if is_dataclass(value):
         saved = {field.name: getattr(value, field.name) for field in fields(value) if field.compare}
-        return {name: to_json(one) for name, one in saved.items() if one}
-    if isinstance(value, Mapping):
-        return {name: to_json(one) for name, one in value.items()}
-    return list(map(to_json, value)) if isinstance(value, list | tuple) else value
+        value = {name: one for name, one in saved.items() if one}
+    return _each(to_json, value) if isinstance(value, Mapping | list | tuple) else value
 
 
-def encode(value: Any) -> Any:
+def _each(function: Callable[[Any], Any], values: Any) -> Any:
+    """A mapping, a sequence or None, with the function applied to each value."""
+    if isinstance(values, Mapping):
+        return {name: function(value) for name, value in values.items()}
+    return None if values is None else list(map(function, values))
+
+
+def _encode(value: Any) -> Any:
     """The JSON form of a parameter."""
     if type(value).__name__ == "datetime64":
         value = value.astype("datetime64[us]")
@@ -256,47 +265,8 @@ def encode(value: Any) -> Any:
     )
 
 
-def decode(saved: Any) -> Any:
+def _decode(saved: Any) -> Any:
     if not isinstance(saved, dict):
         return saved
     ((kind, text),) = saved.items()
     return _DECODERS[kind](text)
-
-
-def bound(statement: str, dialect: Dialect, placeholder: str) -> tuple[str, list[Any]]:
-    """The statement for a driver, whose `placeholder` may hold a {} for the number."""
-    pieces = statement.split("\0")
-    values = [decode(json.loads(piece)) for piece in pieces[1::2]]
-    if values and placeholder == "%s":
-        pieces[::2] = [piece.replace("%", "%%") for piece in pieces[::2]]
-    pieces[1::2] = [placeholder.format(number) for number in range(1, len(values) + 1)]
-    if dialect.name == "sqlite":
-        values = [str(v) if isinstance(v, dt.date) else v for v in values]
-        values = [float(v) if isinstance(v, Decimal) else v for v in values]
-    return "".join(pieces), values
-
-
-def written_out(statement: str, dialect: Dialect) -> str:
-    """The statement with its parameters as literals."""
-    pieces = dialect.finished(statement).split("\0")
-    literals = [_literal(decode(json.loads(piece)), dialect) for piece in pieces[1::2]]
-    pieces[1::2] = map(dialect.finished, literals)
-    return "".join(pieces)
-
-
-def _literal(value: Any, dialect: Dialect) -> str:
-    if value is None or isinstance(value, bool):
-        return "NULL" if value is None else str(value).upper()
-    if isinstance(value, int | Decimal):
-        return f"({value})" if value < 0 else str(value)
-    if not isinstance(value, dt.date):
-        return dialect.literal(value)
-    kind = "DATE"
-    if isinstance(value, dt.datetime):
-        kind = "TIMESTAMPTZ" if value.tzinfo else "TIMESTAMP"
-    text = dialect.literal(str(value))
-    if dialect.name == "mysql":  # It has no cast to a timestamp.
-        return f"{kind} {text}"
-    if dialect.name == "spark":
-        kind = {"TIMESTAMP": "TIMESTAMP_NTZ", "TIMESTAMPTZ": "TIMESTAMP"}.get(kind, kind)
-    return text if dialect.name == "sqlite" else f"CAST({text} AS {kind})"

@@ -1,99 +1,50 @@
-"""The joins of a route through linked tables, when a row on it was known, and look-ups."""
+"""A route through linked tables: its joins, and when a row on it was known."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-import numpy as np
-
-from streamsel.connectors.database import keys
-from streamsel.connectors.database.part import Columns, Fetching, Part, Recipes, Step
-from streamsel.connectors.database.results import taken
-from streamsel.connectors.database.rows import check_columns
-from streamsel.connectors.database.statement import Joining, clock_of, numbered, select
-from streamsel.connectors.database.storage_types import DAY, Row
-from streamsel.connectors.rows import by_rows
+from streamsel.connectors.database.query import Query
+from streamsel.connectors.database.statement import Row, Statement, aliases, numbered
+from streamsel.data.dialect import View
+from streamsel.data.schema import Kind
 from streamsel.data.storage import Json
-from streamsel.errors import StreamselError, warn
+
+DAY = 86_400
 
 
-class RouteLookup(Part):
-    """Columns of the one row at the end of the steps, if it was known before the cut-off.
+@dataclass(frozen=True)
+class Step:
+    """To the rows of `query` whose `key` equals the columns `on` of the table before."""
 
-    A recipe names a `column`. With `since`, it is the days from that time to the cut-off.
-    """
-
-    kind = "related lookup"
-
-    def own_name(self, recipe: Json) -> str:
-        return f"days_since({recipe['column']})" if "since" in recipe else str(recipe["column"])
-
-    def write(self, recipes: Recipes, joining: Joining) -> str:
-        joins, dialect = Joins(self, joining), joining.dialect
-        ours, theirs = joining.matched(self.ours, joins.first, self.key)
-        cells = [
-            joins.last.view("seconds" if "since" in recipe else "raw", recipe["column"])
-            for recipe in recipes.values()
-        ]
-        # SQLite and MySQL join on a computed key only by indexing a table that holds it.
-        computed = any(joining.kinds.get(name) in ("time", "category") for name in self.ours)
-        fence = dialect.fence if computed and dialect.name != "postgres" else ""
-        known = [f"{joins.clock.known} AS t"] if joins.clock else []
-        listing = select([*numbered("k", theirs), *known, *numbered("v", cells)])
-        table = joining.table("lookup", listing, *joins.clauses, fence)
-        for i, (name, recipe) in enumerate(recipes.items(), 1):
-            cell, stored = f"{table}.v{i}", joins.last.types.get(recipe["column"])
-            if "since" in recipe:
-                cell, stored = f"(({joining.end(self.cutoff)} - {cell}) / {DAY}e0)", "double"
-            if joins.clock:
-                cell = f"(CASE WHEN {table}.t < {joining.end(self.cutoff)} THEN {cell} END)"
-            joining.columns[name] = cell, stored
-        return joining.join(table, ours, indexed=not computed or bool(joining.first.types))
-
-
-@dataclass(frozen=True, eq=False)
-class Lookup(RouteLookup):
-    """A query with at most one row for each key, or in its place any other table, as `source`.
-
-    Its rows are matched here, so that it can be in any database.
-    """
-
-    kind = "lookup"
-
-    source: Any = None
-    source_title: str = ""
+    query: Query
+    key: tuple[str, ...] = ()
+    on: tuple[str, ...] = ()
+    kinds: tuple[Kind, ...] = ()
+    #: The column that says when a row became known.
+    time: str | None = None
+    #: Whether a time at midnight is a date, whose row is known only when that day has ended.
+    dates: bool = False
+    #: Without a `time`, a row is known once these parents are; without those, it always was.
+    parents: tuple["Step", ...] = ()
 
     @property
-    def title(self) -> str:
-        return self.source_title or self.query.title
+    def is_timed(self) -> bool:
+        return bool(self.time or self.parents)
 
-    def recipes(self) -> Sequence[Json]:
-        names = self.source.names if self.source else self.session.names(self.query)
-        check_columns(self.key, names, self.title)
-        return [{"column": name} for name in names if name not in self.key]
 
-    def fetch(self, recipes: Recipes, fetching: Fetching) -> Columns:
-        own, title = {name: recipe["column"] for name, recipe in recipes.items()}, self.title
-        wanted, ours = list(dict.fromkeys([*self.key, *own.values()])), fetching.key(self.ours)
-        source = self.source or self.session.select(self.query, wanted)
-        theirs = keys.like(ours, keys.read(source, self.key), title)
-        if len(repeats := keys.repeats(theirs)):
-            raise StreamselError(
-                f"The key is not unique in {title}: {len(repeats):,} rows repeat one, such as "
-                f"{keys.shown(theirs, repeats[0])}. Keep one row for each key, or summarise them "
-                "with connectors.aggregate."
-            )
-        rows = keys.matches(ours, theirs, title)
-        if (notes := fetching.notes) is not None:
-            notes += source.notes
-            if rows.null_count:
-                warn(
-                    f"{rows.null_count:,} of {len(rows):,} rows have no match in {title}, such as "
-                    f"{keys.shown(ours, np.argmax(rows.is_null()))}. Its columns are missing there."
-                )
-            if spare := len(theirs) - len(rows.drop_null().unique()):
-                notes.append(f"{spare:,} of the {len(theirs):,} rows of {title} match no row.")
-        return taken(by_rows(source, wanted), own, rows, title)
+Steps = tuple[Step, ...]
+
+
+def with_parents(steps: Sequence[Step]) -> Iterator[Step]:
+    """The steps, and those to the parents whose times they take."""
+    for step in steps:
+        yield step
+        yield from with_parents(step.parents)
+
+
+def dating(steps: Sequence[Step]) -> list[Step]:
+    """Those whose times say when a row at the end of the steps became known."""
+    return [step for step in with_parents(steps) if step.time]
 
 
 @dataclass(frozen=True)
@@ -108,13 +59,24 @@ class Clock:
 
 
 class Joins:
-    """The FROM clause of a part's route. `first` and `last` are the rows at its two ends."""
+    """The FROM `clauses` of a route, whose first step is from the first source.
 
-    def __init__(self, part: Part, joining: Joining) -> None:
-        self._joining, self._cutoff, self._dialect = joining, part.cutoff, joining.dialect
-        start, *later = part.steps or [Step(part.query)]
+    `ours` and `theirs` are SQL for the two sides of that step, which later tables call `key`, and
+    `end` for the cut-off. `last` is the row at the end, and `clock` says when it was known.
+    """
+
+    def __init__(self, steps: Steps, cutoff: Json, statement: Statement) -> None:
+        self._statement, self._dialect, (start, *later) = statement, statement.dialect, steps
+        self.view: View = "seconds" if is_moment(cutoff, statement.kinds) else "number"
+        if "column" in cutoff:
+            self.end = statement.first.view(self.view, cutoff["column"])
+        else:
+            self.end = self._dialect.literal(*cutoff.values()) if cutoff else ""
         self.clauses = [f"FROM {start.query.relation(self._dialect)} AS q1"]
-        self.first = joining.row(start.query, "q1")
+        self.first = Row("q1", self._dialect, statement.types(start.query))
+        kinds = list(map(statement.kinds.get, start.on))
+        self.ours, self.theirs = statement.first.matched(start.on, self.first, start.key, kinds)
+        self.key = aliases(len(self.ours))
         own = self._clock(start, self.first)
         self.last, clock = self.follow(later, self.first, "JOIN")
         self.clock = self._latest([own, clock])
@@ -128,47 +90,47 @@ class Joins:
         return row, self._latest(clocks)
 
     def _join(self, step: Step, before: Row, word: str) -> Row:
-        row = self._joining.row(step.query, f"q{len(self.clauses) + 1}")
+        row = Row(f"q{len(self.clauses) + 1}", self._dialect, self._statement.types(step.query))
         ours, theirs = before.matched(step.on, row, step.key, step.kinds)
         table = f"{step.query.relation(self._dialect)} AS {row.alias}"
         if self._dialect.name in ("sqlite", "mysql") and set(step.kinds) != {"number"}:
             # They join on a computed key only by indexing a table that holds it.
             items = [f"{row.alias}.*", *numbered("ss_k", theirs)]
-            table = self._joining.subquery(row.alias, items, f"FROM {table}", self._dialect.fence)
+            table = self._statement.subquery(row.alias, items, f"FROM {table}", self._dialect.fence)
             theirs = [f"{row.alias}.ss_k{i}" for i in range(1, len(theirs) + 1)]
         equal = " AND ".join(f"{a} = {b}" for a, b in zip(theirs, ours, strict=True))
         self.clauses.append(f"{word} {table} ON {equal}")
         return row
 
     def _clock(self, step: Step, row: Row) -> Clock | None:
-        if step.time:
-            stored = row.types.get(step.time)
-            time = known = row.view(clock_of(self._cutoff, self._joining.kinds), step.time)
-            if step.dates:
-                midnight = self._dialect.indicator(f"{time} = floor({time} / {DAY}) * {DAY}")
-                known = f"({time} + {DAY - 1}{'' if stored == 'date' else f' * {midnight}'})"
-            return Clock(time, known, row.view("raw", step.time), stored)
-        found = [self.follow([parent], row, "LEFT JOIN")[1] for parent in step.parents]
-        if len(found) < 2:
-            return next(iter(found), None)
-        # A row that names no parent of one kind, such as a coupon, goes by its other parents.
-        clocks = list(filter(None, found))
-        times, knowns = [c.time for c in clocks], [c.known for c in clocks]
-        unnamed = [f"{row.view('raw', parent.on[0])} IS NULL" for parent in step.parents]
+        if not step.time:
+            found = [self.follow([parent], row, "LEFT JOIN")[1] for parent in step.parents]
+            return self._latest(found, [row.view("raw", parent.on[0]) for parent in step.parents])
+        stored = row.types.get(step.time)
+        time = known = row.view(self.view, step.time)
+        if step.dates:
+            midnight = self._dialect.indicator(f"{time} = floor({time} / {DAY}) * {DAY}")
+            known = f"({time} + {DAY - 1}{'' if stored == 'date' else f' * {midnight}'})"
+        return Clock(time, known, row.view("raw", step.time), stored)
 
-        def filled(all_of: list[str]) -> list[str]:
-            other = f"COALESCE({', '.join(all_of)})"
-            pairs = zip(unnamed, all_of, strict=True)
-            return [f"CASE WHEN {test} THEN {other} ELSE {one} END" for test, one in pairs]
-
-        return self._latest(list(map(Clock, filled(times), filled(knowns))))
-
-    def _latest(self, some: Sequence[Clock | None]) -> Clock | None:
-        """It is missing if any of them is."""
+    def _latest(self, some: Sequence[Clock | None], links: Sequence[str] = ()) -> Clock | None:
+        """It is missing if any of them is. With `links`, they are those of a row's parents."""
         clocks = list(filter(None, some))
         if len(clocks) < 2:
             return next(iter(clocks), None)
         times, knowns = [c.time for c in clocks], [c.known for c in clocks]
-        given = f"{' + '.join(times)} IS NOT NULL"
-        time, known = (self._dialect.greatest(*all_of) for all_of in (times, knowns))
-        return Clock(time, f"CASE WHEN {given} THEN {known} END")
+        if links:
+            times, knowns = _where_linked(times, links), _where_linked(knowns, links)
+        time, known = self._dialect.greatest(*times), self._dialect.greatest(*knowns)
+        return Clock(time, f"CASE WHEN {' + '.join(times)} IS NOT NULL THEN {known} END")
+
+
+def _where_linked(times: Sequence[str], links: Sequence[str]) -> list[str]:
+    """A row that names no parent of one kind, such as a coupon, goes by its other parents."""
+    other, pairs = f"COALESCE({', '.join(times)})", zip(links, times, strict=True)
+    return [f"CASE WHEN {link} IS NULL THEN {other} ELSE {time} END" for link, time in pairs]
+
+
+def is_moment(cutoff: Json, kinds: Mapping[str, Kind]) -> bool:
+    """Whether the cut-off is a moment, rather than a plain number."""
+    return kinds[cutoff["column"]] != "number" if "column" in cutoff else "seconds" in cutoff

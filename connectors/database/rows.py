@@ -9,14 +9,20 @@ from typing import Any
 import pyarrow as pa
 
 from streamsel.connectors.database import keys
-from streamsel.connectors.database.drivers import Session
 from streamsel.connectors.database.query import Query, to_json
-from streamsel.connectors.database.results import taken, typed
+from streamsel.connectors.database.session import Session
+from streamsel.connectors.reading import Reading
 from streamsel.connectors.tables.source import TableSource, beside
+from streamsel.connectors.values.columns import with_types
 from streamsel.data.schema import Schema
 from streamsel.data.source import Shard, Source, contents
 from streamsel.data.storage import Json
 from streamsel.errors import StreamselError, unknown, warn
+
+
+def typed(rows: TableSource, trained: Schema | None, keys: Sequence[str] = ()) -> TableSource:
+    """With their text read as a file's is, or as it was when a model was `trained`."""
+    return with_types(rows, Reading(), trained, unused=keys)
 
 
 def check_columns(wanted: Sequence[str], names: Sequence[str], title: str) -> None:
@@ -73,7 +79,7 @@ class QuerySource(Source):
     @cached_property
     def names(self) -> Sequence[str]:
         with closing(self.session):  # Until the first rows are read, there is no snapshot to keep.
-            names = self.session.names(self.query)
+            names = list(self.session.types(self.query))
         check_columns(self.key_columns, names, self.query.title)
         return names
 
@@ -129,7 +135,7 @@ class QuerySource(Source):
                 _report_key(key, title)
             if not self.query.is_ordered(self.session.vendor):
                 same = {name: name for name in rows.names}
-                rows = beside(list(taken(rows, same, keys.key_order(key), title)), title)
+                rows = beside(list(keys.taken(rows, same, keys.key_order(key), title)), title)
                 listing = ", ".join(map(repr, self.key_columns))
                 self._notes = [f"Rows are in the order of {listing}."]
         for name in self._rows.names if self._rows else ():

@@ -4,23 +4,13 @@ An anchor is a distinct key and cut-off of the first source. Events are the rows
 Each anchor is paired with its past events, and the pairs are grouped by anchor.
 """
 
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Iterable
 
-from streamsel.connectors.database.measures import (
-    START_AT_ZERO,
-    Measures,
-    summary_name,
-    width_of,
-    windows_of,
-)
-from streamsel.connectors.database.part import Columns, Fetching, Part, Recipes, Steps, with_parents
-from streamsel.connectors.database.query import Query
-from streamsel.connectors.database.routes import Clock, Joins
-from streamsel.connectors.database.statement import Joining, aliases, clock_of, numbered, select
-from streamsel.connectors.database.storage_types import DAY, Row, indexed_time
+from streamsel.connectors.database import measures
+from streamsel.connectors.database.parts import Columns, Fetching, Part, Recipes
+from streamsel.connectors.database.routes import DAY, Clock, dating, is_moment
+from streamsel.connectors.database.statement import Statement, aliases, numbered
 from streamsel.connectors.database.table import Table
-from streamsel.data.dialect import View
 from streamsel.data.storage import Json
 from streamsel.errors import StreamselError
 
@@ -30,23 +20,14 @@ _COLUMNS_PER_QUERY = 200
 _SLOT_MARGIN = 1 + 2**-7
 
 
-@dataclass(frozen=True, eq=False)
 class Summary(Part):
-    """An event's columns include those of the tables in `lookups`, called "name.column"."""
-
     kind = "aggregate"
 
-    lookups: Mapping[str, Steps] = field(default_factory=dict)
-
-    @property
-    def queries(self) -> list[Query]:
-        return [step.query for step in with_parents(sum(self.lookups.values(), self.steps))]
-
     def own_name(self, recipe: Json) -> str:
-        return summary_name(recipe)
+        return measures.summary_name(recipe)
 
     def group(self, recipe: Json) -> Hashable:
-        return _widest([recipe]) or any("rows" in window for window in windows_of(recipe))
+        return _widest([recipe]) or any("rows" in window for window in measures.windows_of(recipe))
 
     def fetch(self, recipes: Recipes, fetching: Fetching) -> Columns:
         """A function that has to sort the rows is far quicker without the other columns."""
@@ -58,20 +39,19 @@ class Summary(Part):
                 some = {name: recipes[name] for name in names[start : start + _COLUMNS_PER_QUERY]}
                 yield from super().fetch(some, fetching)
 
-    def write(self, recipes: Recipes, joining: Joining) -> str:
-        query = _Query(self, recipes, joining)
-        table = joining.table("summary", *query.clauses(), joining.dialect.fence)
+    def write(self, recipes: Recipes, statement: Statement) -> str:
+        query, zero = _Query(self, list(recipes.values()), statement), statement.dialect.literal(0)
+        table = query.table()
         for i, (name, recipe) in enumerate(recipes.items(), 1):
-            cell, counts = f"{table}.v{i}", recipe["function"] in START_AT_ZERO
-            zero = joining.dialect.literal(0)
-            joining.columns[name] = f"COALESCE({cell}, {zero})" if counts else cell, "double"
-        return joining.join(table, query.anchor)
+            cell, counts = f"{table}.v{i}", recipe["function"] in measures.START_AT_ZERO
+            statement.columns[name] = f"COALESCE({cell}, {zero})" if counts else cell, "double"
+        return statement.join(table, query.anchor)
 
     def _check_clocks(self, recipes: Recipes, fetching: Fetching) -> None:
         """The times, the cut-off and the windows must all be of moments, or all of numbers."""
-        in_seconds = clock_of(self.cutoff, fetching.kinds(self.needs)) == "seconds"
+        in_seconds = is_moment(self.cutoff, fetching.kinds(self.needs))
         is_first = fetching.notes is not None or fetching.rows is not None
-        for step in (step for step in with_parents(self.steps) if step.time):
+        for step in dating(self.steps):
             if is_first:
                 Table(step.query, self.session).check_clock(str(step.time), in_seconds)
             if ("span" if in_seconds else "seconds") in next(iter(recipes.values())):
@@ -86,60 +66,49 @@ class _Query:
     If it is exported, it leaves the search for events to an index where one can serve.
     """
 
-    def __init__(self, part: Summary, recipes: Recipes, joining: Joining) -> None:
-        self._part, self._recipes, self._joining = part, list(recipes.values()), joining
-        self._dialect, self._joins = joining.dialect, Joins(part, joining)
-        self._table = joining.subquery
-        self._clock = self._joins.clock or Clock("0", "0")
-        self._indexed = joining.exported and bool(
-            indexed_time("", self._clock.stored, self._dialect)
-        )
-        self._width, self._end = _widest(self._recipes), ""
-        self.anchor, self._key = joining.matched(part.ours, self._joins.first, part.key)
-        if part.cutoff:
-            self.anchor.append(joining.end(part.cutoff))
-            self._end = f"k{len(self.anchor)}"
-        #: What the events call the columns that are read, by their role in a recipe.
-        self._aliases = {
-            (role, name): f"{letter}{i}"
-            for role, letter in (("value", "x"), ("by", "b"), ("of", "d"))
-            for i, name in enumerate(dict.fromkeys(r[role] for r in self._recipes if role in r), 1)
-        }
+    def __init__(self, part: Summary, recipes: list[Json], statement: Statement) -> None:
+        self._part, self._recipes, self._statement = part, recipes, statement
+        self._dialect, self._table = statement.dialect, statement.subquery
+        self._joins = joins = part.joins(statement)
+        self._clock, self._width = joins.clock or Clock("0", "0"), _widest(recipes)
+        self.anchor = [*joins.ours, joins.end] if joins.end else joins.ours
+        self._end = f"k{len(self.anchor)}" if joins.end else ""
+        day = DAY if joins.view == "seconds" else 1
+        self._measures = measures.Measures(self._dialect, self._end, day, self._width)
 
-    def clauses(self) -> list[str]:
-        anchor, fence = aliases(len(self.anchor)), self._dialect.fence
-        day = DAY if clock_of(self._part.cutoff, self._joining.kinds) == "seconds" else 1
-        measures = Measures(self._dialect, self._end, day, self._width)
-        cells = [measures.of(recipe, self._aliases) for recipe in self._recipes]
+    def table(self) -> str:
+        anchor, fence, needed = aliases(len(self.anchor)), self._dialect.fence, self._measures
+        cells = list(map(needed.of, self._recipes))
         rows, over = self._pairs(), f"PARTITION BY {', '.join(anchor)}"
-        counts = [window.get("rows", 0) for r in self._recipes for window in windows_of(r)]
+        counts = [window.get("rows", 0) for r in self._recipes for window in measures.windows_of(r)]
         if any(counts):
             rank = f"dense_rank() OVER ({over} ORDER BY t DESC) AS back"
             rows = self._table("pairs", ["p.*", rank], f"FROM {rows}")
-        if measures.latest:
-            latest = [f"max({t}) OVER ({over}) AS {name}" for t, name in measures.latest.items()]
+        if needed.latest:
+            latest = [f"max({t}) OVER ({over}) AS {name}" for t, name in needed.latest.items()]
             rows = self._table("pairs", ["p.*", *latest], f"FROM {rows}")
         if all(counts):
             rows += f" WHERE back <= {max(counts)}"
-        totals = [*anchor, *numbered("a", list(measures.totals))]
+        totals = [*anchor, *numbered("a", list(needed.totals))]
         rows = self._table("totals", totals, f"FROM {rows}", f"GROUP BY {', '.join(anchor)}")
-        if measures.sums:
-            sums = ["t.*", *numbered("s", list(measures.sums))]
+        if needed.sums:
+            sums = ["t.*", *numbered("s", list(needed.sums))]
             rows = self._table("sums", sums, f"FROM {rows}", fence)
-        return [select([*anchor, *numbered("v", cells)]), f"FROM {rows}"]
+        items = [*anchor, *numbered("v", cells)]
+        return self._statement.table("summary", items, f"FROM {rows}", fence)
 
     def _pairs(self) -> str:
         """Each anchor with the events that were known by its cut-off, within the widest window."""
         dialect, width, anchor = self._dialect, self._width, aliases(len(self.anchor))
-        end, bounds = f"a.{self._end}", self._bounds() if self._indexed else {}
-        events, carried = self._events(end)
-        tests = [f"e.{k} = a.{k}" for k in aliases(len(self._key))]
+        end, bounds = f"a.{self._end}", self._bounds()
+        events, carried = self._events(end, indexed=bool(bounds))
+        tests = [f"e.{k} = a.{k}" for k in self._joins.key]
         tests += [f"e.moment {sign} a.bound{i}" for i, sign in enumerate(bounds, 1)]
         exact = bounds and (self._clock.time == self._clock.known or self._clock.stored == "date")
         if self._end and not exact:
             tests.append(f"e.known < {end}")
             tests += [f"e.known >= {end} - {dialect.literal(width)}"] if width else []
-        rows = self._table("cutoffs", numbered("k", self.anchor), f"FROM {self._joining.rows} AS f")
+        rows = self._table("cutoffs", numbered("k", self.anchor), f"FROM {self._statement.rows} f")
         extras, grouping = numbered("bound", list(bounds.values())), ", ".join(anchor)
         if width and not bounds:
             # A window lies within two neighbouring slots that are a little wider than it. Joining
@@ -155,30 +124,30 @@ class _Query:
         return self._table("pairs", items, f"FROM {anchors}", join, where)
 
     def _bounds(self) -> dict[str, str]:
-        """Limits for the column of times in its own type, by the sign of the comparison."""
-        stored = self._clock.stored
+        """Limits for an indexed column of times in its own type, by the sign of the comparison."""
+        stored, bound = self._clock.stored, self._dialect.index_bound
+        if not (self._statement.exported and bound("", stored)):
+            return {}
         lag = 0 if self._clock.time == self._clock.known else DAY - 1
         # In a column of timestamps only some rows have the lag, so the limits are then loose.
         ends = {"<": f"{self._end} - {lag}" if stored == "date" and lag else self._end}
         if self._width:
             ends[">="] = f"{self._end} - {self._dialect.literal(self._width + lag)}"
-        bounds = {sign: f"{indexed_time(end, stored, self._dialect)}" for sign, end in ends.items()}
+        bounds = {sign: f"{bound(end, stored)}" for sign, end in ends.items()}
         if not self._width and stored != "integer":
             bounds["<>"] = "DATE '-infinity'"
         return bounds
 
-    def _events(self, end: str) -> tuple[str, list[str]]:
+    def _events(self, end: str, *, indexed: bool) -> tuple[str, list[str]]:
         """The table `e`, and its columns as they were known at the cut-off `end`."""
-        joins, dialect, clock = self._joins, self._dialect, self._clock
-        items = [*numbered("k", self._key), f"{clock.time} AS t", f"{clock.known} AS known"]
-        carried = ["e.t", "e.known"]
-        reached: dict[str, tuple[Row, Clock | None]] = {"": (joins.last, None)}
-        for (role, name), alias in self._aliases.items():
+        joins, fence, clock = self._joins, self._dialect.fence, self._clock
+        items = [*numbered("k", joins.theirs), f"{clock.time} AS t", f"{clock.known} AS known"]
+        carried, reached = ["e.t", "e.known"], {"": joins.follow((), joins.last, "")}
+        for (view, name), alias in self._measures.inputs.items():
             vias = (via for via in self._part.lookups if name.startswith(f"{via}."))
             if (via := max(vias, key=len, default="")) not in reached:
                 reached[via] = joins.follow(self._part.lookups[via], joins.last, "LEFT JOIN")
             row, late = reached[via]
-            view: View = "number" if role == "value" else "label"
             cell = row.view(view, name.removeprefix(f"{via}.") if via else name)
             items.append(f"{cell} AS {alias}")
             if late:
@@ -186,21 +155,21 @@ class _Query:
                 carried.append(f"CASE WHEN e.known_{alias} < {end} THEN e.{alias} END AS {alias}")
             else:
                 carried.append(f"e.{alias}")
-        if self._indexed:
+        if indexed:
             items.append(f"{clock.column} AS moment")
             return self._table("events", items, *joins.clauses), carried
         if self._width:
             items.append(f"{self._slot(clock.known)} AS slot")
         # Behind a fence the events are computed before they are joined, so only those wanted.
-        wanted = f"WHERE {self._key[0]} IN (SELECT {self.anchor[0]} FROM {self._joining.rows} f)"
-        fenced = [wanted, dialect.fence] if dialect.fence else []
+        wanted = f"(SELECT {self.anchor[0]} FROM {self._statement.rows} f)"
+        fenced = [f"WHERE {joins.theirs[0]} IN {wanted}", fence] if fence else []
         return self._table("events", items, *joins.clauses, *fenced), carried
 
     def _slot(self, time: str) -> str:
         return f"floor({time} / {self._dialect.literal((self._width or 0) * _SLOT_MARGIN)})"
 
 
-def _widest(recipes: Sequence[Json]) -> float | None:
+def _widest(recipes: Iterable[Json]) -> float | None:
     """How far back the recipes reach, if they all have a window of time."""
-    widths = [width_of(window) for recipe in recipes for window in windows_of(recipe)]
+    widths = [measures.width_of(window) for r in recipes for window in measures.windows_of(r)]
     return max(filter(None, widths)) if all(widths) else None

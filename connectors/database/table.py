@@ -8,14 +8,15 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamsel.connectors.database.drivers import Session
 from streamsel.connectors.database.query import Query
-from streamsel.connectors.database.results import typed
-from streamsel.connectors.database.statement import aliases, numbered
-from streamsel.connectors.database.storage_types import DAY, Row, is_castable
+from streamsel.connectors.database.routes import DAY
+from streamsel.connectors.database.rows import typed
+from streamsel.connectors.database.session import Session
+from streamsel.connectors.database.statement import Row, aliases, numbered
 from streamsel.connectors.rows import row_batches
 from streamsel.connectors.tables.source import TableSource
-from streamsel.data.schema import Kind, Schema, kind_of
+from streamsel.connectors.values.parser import ColumnParser
+from streamsel.data.schema import ColumnSpec, Kind, Schema, kind_of
 from streamsel.errors import StreamselError, unknown
 
 _SAMPLE_ROWS = 1000
@@ -33,6 +34,13 @@ _MOST_CODES = 8
 
 def names_a_time(column: str) -> bool:
     return any(map(_TIME_WORD.fullmatch, re.findall("[A-Z]?[a-z]+|[A-Z]+", column)))
+
+
+def is_castable(spec: ColumnSpec) -> bool:
+    """Whether a database reads the column's text as it was read here."""
+    notation = ColumnParser.of(spec)
+    ornate = notation.decimal == "," or notation.grouped or notation.unit or notation.nil
+    return not ornate and notation.order in (None, "ymd")
 
 
 class Overlap(NamedTuple):
@@ -55,23 +63,28 @@ class Table:
 
     def __init__(self, query: Query, session: Session, name: str = "") -> None:
         self.query, self._session, self.name = query, session, name
+        #: Its declared primary key.
+        self.primary: tuple[str, ...] = ()
         #: The column that says when a row became known, and whether some of it is only dates.
         self.time: str | None = None
         self.dates = False
         #: Columns that are left out, and those that are part of a key.
         self.ignored, self.linking = set[str](), set[str]()
         #: SQL for `time` as a number, and a WHERE clause for the rows before the last cut-off.
-        self.clock = self.in_time = ""
+        self._clock = self._in_time = ""
         self._levels: dict[str, dict[str, float]] = {}
+
+    def __lt__(self, other: "Table") -> bool:
+        return self.name < other.name
 
     @cached_property
     def names(self) -> Sequence[str]:
-        return self._session.names(self.query)
+        return list(self._session.types(self.query))
 
     @cached_property
     def sample(self) -> TableSource:
         """Nothing in it is refused."""
-        return typed(self._session.select(self.query, self.names, _SAMPLE_ROWS), Schema())
+        return typed(self._session.select(self.query, limit=_SAMPLE_ROWS), Schema())
 
     @property
     def row(self) -> Row:
@@ -103,7 +116,7 @@ class Table:
         return found
 
     def is_identifier(self, name: str) -> bool:
-        return name in self.linking or bool(_IDENTIFIER.search(name))
+        return name in self.linking or name in self.primary or bool(_IDENTIFIER.search(name))
 
     def is_serial(self, name: str) -> bool:
         """Whether it holds numbers that only identify something."""
@@ -151,8 +164,8 @@ class Table:
     @cached_property
     def span(self) -> float:
         """The time from its first row to the last that any cut-off follows."""
-        rows = f"{self.relation} {self.in_time}"
-        return self._totals([f"max({self.clock}) - min({self.clock})"], rows)[0]
+        rows = f"{self.relation} {self._in_time}"
+        return self._totals([f"max({self._clock}) - min({self._clock})"], rows)[0]
 
     def is_unique(self, columns: Sequence[str]) -> bool:
         key = [self.row.view("raw", name) for name in columns]
@@ -176,7 +189,7 @@ class Table:
     def commonest(self, name: str, most: int) -> dict[str, float]:
         """A column's commonest labels, each with its share."""
         label = self.row.view("label", name)
-        labels = f"SELECT {label} AS level FROM {self.relation} {self.in_time}"
+        labels = f"SELECT {label} AS level FROM {self.relation} {self._in_time}"
         share = f"{self._session.dialect.double('count(*)')} / sum(count(*)) OVER ()"
         return dict(
             self._records(
@@ -184,6 +197,14 @@ class Table:
                 f"GROUP BY level ORDER BY count(*) DESC, level LIMIT {most}"
             )
         )
+
+    def set_clock(self, in_seconds: bool, last: float) -> None:
+        """Read its `time`, if it has one, beside cut-offs of which the latest is `last`."""
+        if self.time:
+            self.check_clock(self.time, in_seconds)
+            self.dates = in_seconds and self.holds_dates(self.time)
+            self._clock = self.row.view("seconds" if in_seconds else "number", self.time)
+            self._in_time = f"WHERE {self._clock} < {self.row.dialect.literal(last)}"
 
     def check_clock(self, name: str, in_seconds: bool) -> None:
         """SQLite would take a number for a time, and not complain."""

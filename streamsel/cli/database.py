@@ -7,9 +7,10 @@ from contextlib import suppress
 from typing import Any
 
 from streamsel.cli.messages import tell
-from streamsel.connectors.database.drivers import Session
-from streamsel.connectors.database.queries import recorded_rows, reopen, sql
+from streamsel.connectors.database.queries import recorded_rows, reopen
 from streamsel.connectors.database.related.source import related
+from streamsel.connectors.database.session import Session
+from streamsel.connectors.database.sources import sql
 from streamsel.data.schema import Schema
 from streamsel.data.source import Source
 from streamsel.data.storage import atomic

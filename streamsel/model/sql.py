@@ -5,19 +5,20 @@ Each column is converted once, and the terms read the results.
 
 import math
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from streamsel.connectors.database import keys
-from streamsel.connectors.database.drivers import Session
 from streamsel.connectors.database.keys import Key, key_columns
-from streamsel.connectors.database.queries import joining, sql
+from streamsel.connectors.database.queries import statement_for
 from streamsel.connectors.database.query import Query, TableName, table_parts, written_out
-from streamsel.connectors.database.statement import Joining, select
-from streamsel.connectors.database.storage_types import is_castable, viewed
+from streamsel.connectors.database.session import Session
+from streamsel.connectors.database.sources import sql
+from streamsel.connectors.database.statement import Statement
+from streamsel.connectors.database.table import is_castable
 from streamsel.connectors.values.parser import ColumnParser
 from streamsel.connectors.values.words import MISSING, NO, YES
 from streamsel.data.dialect import Dialect, View, dialect_named
@@ -60,7 +61,7 @@ def to_sql(
     if parts and schema is not None:
         parts = (schema, *([table] if isinstance(table, str) else parts))
     key = carried_key(model, key)
-    made = joining(model.schema, list(dict.fromkeys([*key, *model.columns])), parts, language)
+    made = statement_for(model.schema, key_columns([*key, *model.columns]), parts, language)
     inputs = _Inputs(made, model.schema)
     carried = [inputs.alias("raw", name) for name in key]
     reading = language.through(inputs.alias)
@@ -84,16 +85,10 @@ def to_sql(
     outputs = [*zip(key, carried, strict=True), *outputs]
     if not outputs:
         raise StreamselError("The model has no terms, so there is nothing to select.")
-    _check_width(len(outputs), language)
     naming = plainly if plain_names else unique_names
     names = _output_names(naming([name for name, _ in outputs]), language)
-    listing = ",\n  ".join(f"{sql} AS {n}" for n, (_, sql) in zip(names, outputs, strict=True))
-    if len(made.joins) > language.max_joins:
-        raise StreamselError(
-            f"This model joins {len(made.joins)} tables, and {language.name} allows "
-            f"{language.max_joins}. Refit it without the columns of some."
-        )
-    return written_out(made.statement(f"SELECT\n  {listing}", f"FROM {rows}"), language)
+    items = [f"{sql} AS {name}" for name, (_, sql) in zip(names, outputs, strict=True)]
+    return written_out(made.finished(items, f"FROM {rows}"), language)
 
 
 def carried_key(model: Recipe, key: Key | None) -> tuple[str, ...]:
@@ -129,7 +124,7 @@ def _output_names(wanted: Sequence[str], dialect: Dialect) -> list[str]:
 class _Inputs:
     """The views of source columns that the terms ask for, each under an alias."""
 
-    def __init__(self, made: Joining, schema: Schema) -> None:
+    def __init__(self, made: Statement, schema: Schema) -> None:
         self._made = made
         self._notations = {c.name: ColumnParser.of(c) for c in schema.columns if "form" in c.parse}
         queried = schema.columns if "database" in schema.reading else ()
@@ -152,8 +147,7 @@ class _Inputs:
             if used and ("label", name) in self._aliases:
                 fence = made.dialect.fence
         items = [f"{self._sql(*asked)} AS {alias}" for asked, alias in self._aliases.items()]
-        _check_width(len(items), made.dialect)
-        return made.table("inputs", select(items or ["1 AS one"]), *made.clauses(), fence)
+        return made.table("inputs", items or ["1 AS one"], *made.clauses(), fence)
 
     def _sql(self, view: View, column: str) -> str:
         dialect, (sql, stored) = self._made.dialect, self._made.columns[column]
@@ -164,16 +158,16 @@ class _Inputs:
                 "Convert it in the query, and select again."
             )
         if notation is None or view not in ("number", "label"):
-            return viewed(view, sql, stored, dialect)
+            return dialect.view(view, sql, stored)
         return (_number if view == "number" else _label)(sql, stored, notation, dialect)
 
 
 def _number(sql: str, stored: str | None, notation: ColumnParser, dialect: Dialect) -> str:
     """A number that came from a file in training, with its spellings and codes for missing."""
     if notation.form == "boolean":
-        label = f"trim({viewed('label', sql, stored, dialect)})"
+        label = f"trim({dialect.view('label', sql, stored)})"
         return _answer(label, dialect.literal(0), dialect.literal(1), dialect)
-    number = viewed("number", sql, stored, dialect)
+    number = dialect.view("number", sql, stored)
     for word in notation.missing:
         with suppress(ValueError):
             number = f"NULLIF({number}, {dialect.literal(float(word))})"
@@ -182,7 +176,7 @@ def _number(sql: str, stored: str | None, notation: ColumnParser, dialect: Diale
 
 def _label(sql: str, stored: str | None, notation: ColumnParser, dialect: Dialect) -> str:
     """A label that came from a file in training, tidied as it was then."""
-    label, missing = viewed("label", sql, stored, dialect), set(notation.missing)
+    label, missing = dialect.view("label", sql, stored), set(notation.missing)
     if notation.tidy:
         label = f"trim({label})"
         missing |= {"", *MISSING.difference(notation.kept)}
@@ -226,16 +220,15 @@ def _predictors(model: Recipe, values: Sequence[str], dialect: Dialect) -> list[
 
 
 def _probabilities(
-    model: Recipe, values: Sequence[str], carried: Sequence[str], rows: str, made: Joining
+    model: Recipe, values: Sequence[str], carried: Sequence[str], rows: str, made: Statement
 ) -> tuple[str, list[tuple[str, str]]]:
     """p_k = exp(η_k − max η) / Σ exp(η_j − max η), in steps so that nothing is computed twice."""
     dialect = made.dialect
-    _check_width(len(carried) + max(len(values), len(model.classes) + 1), dialect)
 
     def step(stem: str, items: Sequence[str], source: str) -> tuple[str, list[str]]:
         names = [f"ss_{stem}{i}" for i in range(1, len(items) + 1)]
         listing = [*carried, *(f"{sql} AS {n}" for sql, n in zip(items, names, strict=True))]
-        return made.table(stem, select(listing), f"FROM {source}", dialect.fence), names
+        return made.table(stem, listing, f"FROM {source}", dialect.fence), names
 
     if values:
         rows, values = step("term", values, rows)
@@ -248,14 +241,6 @@ def _probabilities(
     rows, (total, *odds) = step("sum", [dialect.total(odds), *odds], rows)
     pairs = zip(model.classes, odds, strict=True)
     return rows, [(f"p_{label}", f"{one} / {total}") for label, one in pairs]
-
-
-def _check_width(n_columns: int, dialect: Dialect) -> None:
-    if n_columns > dialect.max_columns:
-        raise StreamselError(
-            f"This model needs {n_columns:,} columns in one SELECT, and {dialect.name} allows "
-            f"{dialect.max_columns:,}. Select fewer terms with max_terms, or use duckdb."
-        )
 
 
 def largest_gap(
@@ -278,11 +263,8 @@ def largest_gap(
         if dialect is None and not session.vendor:
             raise StreamselError(f"Say which dialect {session.title} speaks, or give the query.")
         query = to_sql(model, table, dialect=dialect or session.dialect.name, key=key)
-    try:
-        exported = Query(query)
-        result = session.select(exported, session.names(exported))
-    finally:
-        session.close()
+    with closing(session):
+        result = session.select(Query(query))
     if data is None:
         data = url if table is None else sql(url, table=table, key=key)
     source = open_for(model, data, key)

@@ -13,8 +13,9 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from streamsel.connectors.database import credentials, results
-from streamsel.connectors.database.queries import is_database, reopen, sql
+from streamsel.connectors import sql
+from streamsel.connectors.database import credentials, session
+from streamsel.connectors.database.queries import is_database, reopen
 from streamsel.data.frame import Frame
 from streamsel.data.schema import Schema
 from streamsel.errors import StreamselError, StreamselWarning
@@ -200,7 +201,7 @@ def test_a_missing_file_is_not_created(tmp_path, scheme):
 
 
 def test_sqlite_columns_are_judged_by_all_their_values(make_database, monkeypatch):
-    monkeypatch.setattr(results, "_CELLS_PER_BATCH", 30)
+    monkeypatch.setattr(session, "_CELLS_PER_BATCH", 30)
     database = make_database("sqlite")
     rows = [(i, None, 2**60 + i, i, str(i), "2024-01-31") for i in range(40)]
     rows.append((1.5, "late", 7, "", "40", None))

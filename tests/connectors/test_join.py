@@ -9,9 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from streamsel.connectors.database.aggregate import aggregate
-from streamsel.connectors.database.long import long
-from streamsel.connectors.database.queries import reopen, sql
+from streamsel.connectors import aggregate, long, sql
+from streamsel.connectors.database.queries import reopen
 from streamsel.connectors.joining import join
 from streamsel.data.schema import Schema
 from streamsel.data.source import Matrix

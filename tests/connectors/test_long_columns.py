@@ -11,7 +11,7 @@ import pytest
 
 import streamsel as ss
 from streamsel.connectors import limits, spool
-from streamsel.connectors.database import results
+from streamsel.connectors.database import session
 from streamsel.connectors.opening import open_source
 from streamsel.connectors.rows import fingerprint_by_rows, row_batches, row_shards
 from streamsel.connectors.tables import columnar
@@ -38,7 +38,7 @@ def lengthen(monkeypatch):
         monkeypatch.setattr(bulk, "PIECE_ROWS", 256)
         monkeypatch.setattr(spool, "BATCH_BYTES", 1000)
         monkeypatch.setattr(pipe, "BLOCK_BYTES", 50_000)
-        monkeypatch.setattr(results, "_CELLS_PER_BATCH", 1000)
+        monkeypatch.setattr(session, "_CELLS_PER_BATCH", 1000)
         monkeypatch.setattr("streamsel.connectors.rows._DIGESTED_CELLS", 2000)
         monkeypatch.setattr("streamsel.engine.checks._CLASS_ROWS", 500)
         monkeypatch.setattr("streamsel.connectors.codes._SOUGHT_CELLS", 2000)

@@ -12,7 +12,7 @@ import sqlalchemy
 
 import streamsel as ss
 from streamsel import connectors
-from streamsel.connectors.database import results
+from streamsel.connectors.database import session
 from streamsel.connectors.database.queries import is_database
 from streamsel.data.dialect import dialect_named
 from streamsel.data.frame import Frame
@@ -62,7 +62,7 @@ def test_one_table_can_be_joined_twice_under_other_names():
 
 
 def test_keys_of_twenty_digits_stay_apart(make_database, monkeypatch):
-    monkeypatch.setattr(results, "_CELLS_PER_BATCH", 4)
+    monkeypatch.setattr(session, "_CELLS_PER_BATCH", 4)
     serials = [1, 2, *(10**19 + i for i in range(5))]
     for dialect, kind in [("mysql", "DECIMAL(20)"), ("mysql", "SERIAL"), ("postgres", "NUMERIC")]:
         database = make_database(dialect)

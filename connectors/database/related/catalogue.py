@@ -1,12 +1,16 @@
-"""A database's tables and declared keys, and the links that a user writes."""
+"""A database's tables, and their links: declared, written by a user, or plain to see."""
 
 import re
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Collection, Iterator
 from itertools import groupby
+from typing import NamedTuple
 
-from streamsel.connectors.database.drivers import Session
-from streamsel.connectors.database.query import TableName, table_parts
-from streamsel.connectors.database.table import spelling
+import pyarrow as pa
+
+from streamsel.connectors.database.query import Query, TableName, table_parts
+from streamsel.connectors.database.session import Session
+from streamsel.connectors.database.table import Table, names_a_time, spelling
 from streamsel.errors import StreamselError, unknown
 
 _LISTING = """
@@ -75,62 +79,59 @@ _KEYS = {
         ORDER BY 1, 2, 3, u.i
     """,
 }
+#: Linked columns share this much of the values of the one that has fewer.
+_SHARED = 0.5
+#: A column not named as a key, such as `position` beside `positions.id`, may overlap by chance.
+#: It must also use this much of its parent's values.
+_USED = 0.2
 
 
-@dataclass(frozen=True, order=True)
-class End:
+class End(NamedTuple):
     """One side of a link: some columns of a table."""
 
-    table: str
+    table: Table
     columns: tuple[str, ...]
 
     def __str__(self) -> str:
-        listed = ", ".join(self.columns)
-        return f"{self.table}.({listed})" if self.columns[1:] else f"{self.table}.{listed}"
+        listed = f"({', '.join(self.columns)})" if self.columns[1:] else self.columns[0]
+        return f"{self.table.name}.{listed}"
 
 
-@dataclass(frozen=True)
-class Link:
+class Link(NamedTuple):
     child: End
     parent: End
     declared: bool = False
 
 
 class Catalogue:
-    """`tables` maps each table's name, which has its schema only if it needs it, to its parts."""
+    """The `tables` by name, which has their schema only if it is needed, and declared `links`."""
 
     def __init__(self, session: Session) -> None:
         def rows(queries: dict[str, str]) -> list[tuple[str, ...]]:
             return session.records(queries[session.dialect.name], "the catalogue")
 
-        self.tables: dict[str, tuple[str, ...]] = {}
-        self.primary: dict[str, tuple[str, ...]] = {}
+        self.tables: dict[str, Table] = {}
         self.links: list[Link] = []
-        self._names: dict[str, str] = {}
+        self._qualified: dict[str, Table] = {}
         folder = session.folder
-        for schema, table, own in (
-            [("main", t, 1) for t in folder.tables] if folder else rows(_TABLES)
-        ):
-            self.add((table,) if own else (schema, table))
-            self._names[f"{schema}.{table}"] = table if own else f"{schema}.{table}"
+        listing = [("main", name, "own") for name in folder.tables] if folder else rows(_TABLES)
+        for schema, name, is_own in listing:
+            query = Query(table=(name,) if is_own else (schema, name))
+            table = Table(query, session, query.name)
+            self.tables[table.name] = self._qualified[f"{schema}.{name}"] = table
         if not folder:
             self._read_keys(rows(_KEYS))
 
-    def add(self, parts: tuple[str, ...]) -> str:
-        name = ".".join(parts)
-        self.tables[name], self._names[name] = parts, name
-        return name
+    def find(self, name: TableName) -> Table | None:
+        known = self._qualified | self.tables
+        return known.get(spelling(".".join(table_parts(name)), known) or "")
 
-    def find(self, table: TableName) -> str | None:
-        spelt = spelling(".".join(table_parts(table)), self._names)
-        return spelt and self._names[spelt]
+    def named(self, name: TableName) -> Table:
+        if (table := self.find(name)) is None:
+            raise unknown("table", name, self.tables)
+        return table
 
-    def named(self, table: TableName) -> str:
-        if (name := self.find(table)) is None:
-            raise unknown("table", table, self.tables)
-        return name
-
-    def column(self, text: str) -> tuple[str, str]:
+    def column(self, text: str) -> tuple[Table, str]:
         """The table and the column in "table.column". Either may hold dots of its own."""
         for dot in re.finditer(r"\.", text):
             if table := self.find(text[: dot.start()].strip()):
@@ -150,16 +151,73 @@ class Catalogue:
             )
         return Link(ends[0], ends[1])
 
+    def plain_links(self, rows: Table, root: Table, ignored: Collection[Table]) -> list[Link]:
+        """Those that names and values show to lead from `rows`, which stand for the root's.
+
+        An `ignored` table can only be a parent.
+        """
+
+        def stored(end: End) -> End:
+            return End(root, end.columns) if end.table is rows else end
+
+        groups: dict[str, list[tuple[Table, str]]] = defaultdict(list)
+        for table in (rows, *(table for table in self.tables.values() if table is not root)):
+            for column in table.names:
+                if column not in table.ignored and not names_a_time(column):
+                    groups[_thing(table.name, column)].append((table, column))
+        links, reached = list[Link](), [rows]
+        for table in reached:
+            for thing in [thing for thing, group in groups.items() if table in dict(group)]:
+                group = groups.pop(thing)
+                found = list(_links(thing, [one for one in group if one[0] not in ignored]))
+                if any(other in ignored for other, _ in group):
+                    found += [link for link in _links(thing, group) if link.parent.table in ignored]
+                for child, parent, _ in found:
+                    links.append(Link(stored(child), stored(parent)))
+                    reached += sorted({child.table, parent.table}.difference(reached))
+        return links
+
     def _read_keys(self, rows: list[tuple[str, ...]]) -> None:
         foreign = []
-        for (schema, table, _), group in groupby(rows, lambda row: row[:3]):
+        for (schema, name, _), group in groupby(rows, lambda row: row[:3]):
             *_, columns, schemas, parents, referred = zip(*group, strict=True)
-            name = self._names.get(f"{schema}.{table}")
-            if name and parents[0] is None:
-                self.primary[name] = columns
-            elif name and (parent := self.find((schemas[0], parents[0]))):
-                foreign.append((End(name, columns), parent, referred))
+            table = self._qualified.get(f"{schema}.{name}")
+            if table and parents[0] is None:
+                table.primary = columns
+            elif table and (parent := self.find((schemas[0], parents[0]))):
+                foreign.append((End(table, columns), parent, referred))
         for child, parent, referred in foreign:
-            columns = referred if all(referred) else self.primary.get(parent, ())  # As SQLite may.
+            columns = referred if all(referred) else parent.primary  # As SQLite may.
             if len(columns) == len(child.columns):
                 self.links.append(Link(child, End(parent, columns), declared=True))
+
+
+def _thing(table: str, column: str) -> str:
+    """What a column names: "customer" for customer_id, customerId, customer and customers.id."""
+    if column.lower() in ("id", "key", "uuid"):
+        column = re.sub("(?i)(?<=ss)es$|(?<=[xh])es$|(?<!s)s$", "", table.rpartition(".")[2])
+        column = re.sub("ie$", "y", column)
+    return re.sub(r"[\W_]", "", re.sub(r"(_(?i:id|key)|(?<=[a-z0-9])I[dD])$", "", column)).lower()
+
+
+def _links(thing: str, group: list[tuple[Table, str]]) -> Iterator[Link]:
+    """From each of the columns to the one that lists the things, or else to the largest."""
+    if len(dict(group)) < 2:
+        return
+    keys = [(t, c) for t, c in group if t.is_identifier(c) or _could_be_a_key(t, c)]
+    unique = [(t, c) for t, c in keys if t.is_unique([c])]
+    choices = unique or [(t, c) for t, c in keys if t.is_identifier(c)]
+    if not choices:
+        return
+    parent, key = max(choices, key=lambda c: (_thing(c[0].name, "id") == thing, c[0].n_rows))
+    for child, column in group:
+        if child is not parent and child.key_kind(column) == parent.key_kind(key):
+            shared, ours, theirs, _ = child.overlap([column], parent, [key])
+            used = child.is_identifier(column) or shared >= _USED * theirs
+            if shared and shared >= _SHARED * min(ours, theirs) and used:
+                yield Link(End(child, (column,)), End(parent, (key,)))
+
+
+def _could_be_a_key(table: Table, column: str) -> bool:
+    whole = pa.types.is_integer(table.sample.type_of(column))
+    return table.kind(column) == "category" or (whole and column == table.names[0])

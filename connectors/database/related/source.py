@@ -10,16 +10,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamsel.connectors.database import keys
-from streamsel.connectors.database.aggregate import cutoff_of
-from streamsel.connectors.database.drivers import THREAD_BYTES, Session
 from streamsel.connectors.database.join import Joined
-from streamsel.connectors.database.part import Part, with_parents
+from streamsel.connectors.database.parts import Part, RouteLookup
 from streamsel.connectors.database.query import Parameters, Query, TableName, table_parts
 from streamsel.connectors.database.related.catalogue import Catalogue
 from streamsel.connectors.database.related.space import Space, is_recent_average
 from streamsel.connectors.database.related.survey import MOST_ROUTES, Route, Survey
-from streamsel.connectors.database.routes import RouteLookup
+from streamsel.connectors.database.routes import dating
 from streamsel.connectors.database.rows import QuerySource
+from streamsel.connectors.database.session import THREAD_BYTES, Session
+from streamsel.connectors.database.sources import cutoff_of
 from streamsel.data.frame import as_numbers
 from streamsel.data.schema import Schema
 from streamsel.data.source import Shard
@@ -81,12 +81,12 @@ def related(
         raise StreamselError("Give times as a dict, such as {'payments': 'paid'}.")
     with closing(Session(url)) as session:
         catalogue = Catalogue(session)
-        found = catalogue.named(table) if query is None else catalogue.find(table)
-        root = found or catalogue.add(table_parts(table))
-        rows = Query.given(query, catalogue.tables[root] if query is None else None, parameters)
-        primary = () if query else catalogue.primary.get(root, ())
+        root = catalogue.named(table) if query is None else catalogue.find(table)
+        parts = root.query.table if root else table_parts(table)
+        rows = Query.given(query, parts if query is None else None, parameters)
+        primary = root.primary if root and query is None else ()
         first = QuerySource(session, rows, keys.key_columns(key) or primary, shared=True)
-        survey = Survey(first, root, catalogue, cutoff_of(cutoff), in_database=found is not None)
+        survey = Survey(first, ".".join(parts), catalogue, cutoff_of(cutoff))
         static, links, ignore = map(keys.key_columns, (static, links, ignore))
         survey.plan(times or {}, static, links, ignore, depth)
         return Related(survey)
@@ -102,7 +102,7 @@ class Related(Joined):
         super().__init__(survey.first, [*self._spaces, *lookups], survey.first.key_columns)
         self._own = [name for name in self.first.names if name not in survey.rows.ignored]
         self._room = min(_MOST_SUMMARIES, max(_FEWEST_SUMMARIES, _MOST_CELLS // (self.n_rows or 1)))
-        self._allowed, self._affordable, self._winning = math.inf, self._room, set[Part]()
+        self._affordable, self._winning = self._room, set[Part]()
         #: What `select` reads: columns that are no candidates, and the rows' roles.
         self.drop, self.time = tuple(survey.drop), survey.cutoff.get("column")
         self.key = self.key if self.key_columns else self._identifier()
@@ -120,7 +120,7 @@ class Related(Joined):
         self.cluster = self._parent()
 
     def __repr__(self) -> str:
-        return "\n".join([f"{self._survey.root}, with its related tables.", *self.notes])
+        return "\n".join([f"{self._survey.root.name}, with its related tables.", *self.notes])
 
     @property
     def names(self) -> Sequence[str]:
@@ -139,14 +139,9 @@ class Related(Joined):
         joined = {n: recipe for n, (part, recipe) in self._offers.items() if part in self._winning}
         return {n for n in self.summaries if n not in joined or not is_recent_average(joined[n])}
 
-    @property
-    def max_memory(self) -> float:
-        """The bytes that a selection may take. Setting it bounds DuckDB, and the summaries."""
-        return self._allowed
-
-    @max_memory.setter
-    def max_memory(self, allowed: float) -> None:
-        session, rows = self._survey.session, self.n_rows
+    def limit_memory(self, allowed: float) -> None:
+        """Bound DuckDB, and the number of summaries, by the bytes that a selection may take."""
+        session, rows = self._survey.first.session, self.n_rows
         limit = max(allowed * _DUCKDB_SHARE, THREAD_BYTES) if session.vendor == "duckdb" else 0
         column, plain = _CELL_BYTES * max(rows, 1), len(self.names) - len(self.summaries)
         spare = allowed - 2 * limit - _ROW_BYTES * rows
@@ -158,7 +153,7 @@ class Related(Joined):
                 f"{allowed / 1e6:,.0f} MB. Give max_memory='{needed / 1e6:.0f}MB', or select on "
                 "fewer rows with a query."
             )
-        self._allowed, self._affordable = allowed, min(affordable, self._room)
+        self._affordable = min(affordable, self._room)
         session.limit_memory(limit)
         if affordable < self._room:
             self._notes.append(f"max_memory has room for {affordable} of {self._room} summaries.")
@@ -250,32 +245,33 @@ class Related(Joined):
         """The links, and when each table's rows were taken to be known."""
         survey, links, times = self._survey, {}, dict[str, str]()
         for hop in dict.fromkeys(route[-1] for route in survey.routes):
-            dating = [step for step in with_parents(survey.steps((hop,))) if step.time]
-            clocks = [f"{'the end of ' * s.dates}{s.query.name}.{s.time}" for s in dating]
+            steps = dating(survey.steps((hop,)))
+            clocks = [f"{'the end of ' * s.dates}{s.query.name}.{s.time}" for s in steps]
             rows = "many rows" if hop.many else "one row"
             rows = "rows counted" if survey.is_closed(hop) else rows
             when = f", known at {' and '.join(clocks)}" if clocks else ""
             links[f"{hop.start} → {hop.end}"] = rows + when
-            times |= {step.query.name: str(step.time) for step in dating}
-        return {"cutoff": survey.cutoff, "links": links, "times": times, "static": survey.static}
+            times |= {step.query.name: str(step.time) for step in steps}
+        static = [table.name for table in survey.static]
+        return {"cutoff": survey.cutoff, "links": links, "times": times, "static": static}
 
     def _described(self) -> list[str]:
-        survey = self._survey
+        survey, root = self._survey, self._survey.root.name
         ends: dict[tuple[str, str], str] = {}  # Only the first way to each is told.
         for link, rows in self._audit["links"].items():
             ends.setdefault((link.partition(" → ")[2], rows), f"Link {link}: {rows}.")
         notes = [*survey.notes, *ends.values()]
         direct = [space for space in self._spaces.values() if len(space.route) == 1]
         for part in (space.part for space in direct):
-            if any(step.query.name == survey.root for step in part.steps[0].parents):
+            if any(step.query.name == root for step in part.steps[0].parents):
                 notes.append(
-                    f"{part.prefix} has the time of {survey.root}, so a row's own are not used. "
+                    f"{part.prefix} has the time of {root}, so a row's own are not used. "
                     "If they are all known at its cut-off, call the table static."
                 )
         if survey.cutoff and any(survey.is_closed(route[-1]) for route in survey.routes):
             notes.append(
-                f"To use the values of earlier rows of {survey.root!r}, its target included, say "
-                f"when they became known: times= (--time-of {survey.root}.COLUMN)."
+                f"To use the values of earlier rows of {root!r}, its target included, say "
+                f"when they became known: times= (--time-of {root}.COLUMN)."
             )
         if idle := [space.part.prefix for space in direct if not space.windows]:
             notes.append(f"Left out, as they reach no rows or too many: {abridged(idle, 6)}.")
@@ -303,10 +299,9 @@ class Related(Joined):
 
 def _lookup(survey: Survey, route: Route) -> RouteLookup:
     """The columns of the row at the end of a route, and the days since each of its dates."""
-    end, offer = route[-1].end, list[Json]()
-    table = survey.table(end.table)
+    (table, key), offer = route[-1].end, list[Json]()
     for name in table.usable:
-        if name not in end.columns and not table.is_serial(name):
+        if name not in key and not table.is_serial(name):
             offer.append({"column": name})
             if table.kind(name) == "time" and survey.in_seconds:
                 offer.append({"column": name, "since": True})

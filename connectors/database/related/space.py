@@ -6,8 +6,9 @@ from functools import cached_property
 from itertools import islice, pairwise, product
 
 from streamsel.connectors.database.measures import UNITS, width_of, windows_of
-from streamsel.connectors.database.part import with_parents
+from streamsel.connectors.database.related.catalogue import End
 from streamsel.connectors.database.related.survey import Route, Survey, route_name
+from streamsel.connectors.database.routes import dating
 from streamsel.connectors.database.summary import Summary
 from streamsel.connectors.database.table import Table
 from streamsel.data.storage import Json
@@ -45,12 +46,12 @@ class Space:
 
     def __init__(self, survey: Survey, route: Route) -> None:
         self.route, self._survey = route, survey
-        self._table = survey.table(route[-1].end.table)
+        self._table = route[-1].end.table
         #: Whether it leads on from a row to the others of its parent, as to a race's other results.
-        self.is_sideways = any(hop.many and not survey.is_parent(hop.start) for hop in route[1:])
+        self.is_sideways = any(hop.many and hop.start not in survey.parents for hop in route[1:])
         self._closed = survey.is_closed(route[-1])
         steps = survey.steps(route)
-        self._timed = [survey.table(step.query.name) for step in with_parents(steps) if step.time]
+        self._timed = [survey.catalogue.tables[step.query.name] for step in dating(steps)]
         onward = (longer[len(route) :] for longer in islice(survey.walk(route, 0), _MOST_LOOKUPS))
         self._lookups = {route_name(hops): hops for hops in onward}
         lookups = {name: survey.steps(hops) for name, hops in self._lookups.items()}
@@ -134,7 +135,7 @@ class Space:
 
     @property
     def _budget(self) -> float:
-        largest = max(self._survey.table(hop.end.table).n_rows for hop in self.route)
+        largest = max(hop.end.table.n_rows for hop in self.route)
         return max(_MOST_PAIRS, _PAIRS_PER_ROW * largest) / (_SIDEWAYS if self.is_sideways else 1)
 
     def _widths(self, span: float, rows: float) -> Sequence[float]:
@@ -157,13 +158,11 @@ class Space:
         survey, (first, *later) = self._survey, self.route
         columns = list(dict.fromkeys(self.part.needs))
         anchors = len(survey.first.read(columns).group_by(columns).aggregate([]))
-        reached = survey.table(first.end.table)
-        _, keys, _, rows = survey.rows.overlap(first.start.columns, reached, first.end.columns)
+        _, keys, _, rows = survey.rows.overlap(first.start.columns, *first.end)
         if first.start == first.end:  # One of them is the row itself.
             rows = max(rows - 1, 0)
         for hop in (hop for hop in later if hop.many):
-            before, after = survey.table(hop.start.table), survey.table(hop.end.table)
-            rows *= before.overlap(hop.start.columns, after, hop.end.columns).fan_out
+            rows *= hop.start.table.overlap(hop.start.columns, *hop.end).fan_out
         return anchors, keys, rows
 
     def _plain(self) -> list[Json]:
@@ -211,26 +210,23 @@ class Space:
         return function != "share" or "by" in recipe
 
     @cached_property
-    def _tables(self) -> dict[str, Table]:
-        """The tables whose columns a row has, by the prefix of their names."""
-        tables = {
-            f"{n}.": self._survey.table(hops[-1].end.table) for n, hops in self._lookups.items()
-        }
-        return {} if self._closed else {"": self._table, **tables}
+    def _ends(self) -> dict[str, End]:
+        """The tables whose columns a row has, and their keys, by the prefix of their names."""
+        hops = {"": self.route[-1], **{f"{n}.": hops[-1] for n, hops in self._lookups.items()}}
+        return {} if self._closed else {prefix: hop.end for prefix, hop in hops.items()}
 
     @cached_property
     def _values(self) -> list[str]:
-        return [prefix + name for prefix, table in self._tables.items() for name in table.values]
+        return [prefix + name for prefix, end in self._ends.items() for name in end.table.values]
 
     @cached_property
     def _labels(self) -> dict[str, tuple[Table, str]]:
         """Without the key by which a table is reached, which another column repeats."""
-        keys = {"": self.route[-1], **{f"{n}.": hops[-1] for n, hops in self._lookups.items()}}
         return {
             prefix + name: (table, name)
-            for prefix, table in self._tables.items()
+            for prefix, (table, key) in self._ends.items()
             for name in table.labels
-            if name not in keys[prefix].end.columns
+            if name not in key
         }
 
     @cached_property

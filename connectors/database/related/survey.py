@@ -14,12 +14,9 @@ from itertools import islice
 import numpy as np
 
 from streamsel.connectors.database.keys import HOLDS
-from streamsel.connectors.database.part import Step, Steps, with_parents
-from streamsel.connectors.database.query import Query
 from streamsel.connectors.database.related.catalogue import Catalogue, End, Link
-from streamsel.connectors.database.related.links import plain_links
+from streamsel.connectors.database.routes import DAY, Step, Steps, with_parents
 from streamsel.connectors.database.rows import QuerySource, check_columns
-from streamsel.connectors.database.storage_types import DAY
 from streamsel.connectors.database.table import Table, spelling
 from streamsel.data.frame import Floats, as_numbers, as_seconds
 from streamsel.data.schema import Schema, kind_of
@@ -49,21 +46,18 @@ def route_name(route: Route) -> str:
 
 
 class Survey:
-    """`first` holds the rows to predict, which stand for those of the table `root`."""
+    """`first` holds the `rows` to predict, which stand for those of the table `root`."""
 
-    def __init__(
-        self, first: QuerySource, root: str, catalogue: Catalogue, cutoff: Json, in_database: bool
-    ) -> None:
-        self.first, self.root, self.cutoff, self.session = first, root, cutoff, first.session
-        self._catalogue, self._in_database = catalogue, in_database
-        self.rows = Table(first.query, self.session, root)
+    def __init__(self, first: QuerySource, name: str, catalogue: Catalogue, cutoff: Json) -> None:
+        self.first, self.catalogue, self.cutoff = first, catalogue, cutoff
+        self.rows = Table(first.query, first.session, name)
         self.rows.sample = first.on_disk(first.names)  # Its query need not run again.
-        self._tables = {} if in_database else {root: self.rows}
+        self.root = catalogue.tables.setdefault(name, self.rows)
         self._domains: dict[End, frozenset[End]] = {}
-        self._parents: set[End] = set()
         self._links: list[Link] = []
-        self._ignored: set[str] = set()
-        self.static: list[str] = []
+        self._ignored: set[Table] = set()
+        self.parents: set[End] = set()
+        self.static: list[Table] = []
         self.notes: list[str] = []
         #: Whether earlier rows of the root are used in full. If not, they are only counted.
         self.open_history = False
@@ -74,13 +68,6 @@ class Survey:
             check_columns([column], first.names, first.query.title)
             self.in_seconds = kind_of(first.read([column])[0].type) != "number"
 
-    def table(self, name: str) -> Table:
-        if name not in self._tables:
-            query = Query(table=self._catalogue.tables[name])
-            self._tables[name] = Table(query, self.session, name)
-            self._tables[name].linking.update(self._catalogue.primary.get(name, ()))
-        return self._tables[name]
-
     def plan(
         self,
         times: Mapping[str, str],
@@ -90,25 +77,23 @@ class Survey:
         depth: int,
     ) -> None:
         """Find the routes, and refuse any that could see the future."""
-        catalogue = self._catalogue
-        self.static = [catalogue.named(table) for table in static]
+        catalogue = self.catalogue
+        self.static = list(map(catalogue.named, static))
         timed = {catalogue.named(table): column for table, column in times.items()}
         self._ignore(ignore)
         self._connect([*catalogue.links, *map(catalogue.link, links)])
         if not links and not self._domains:
-            tables = [self.rows, *(self.table(n) for n in catalogue.tables if n != self.root)]
-            found = plain_links(tables, self._ignored - {self.root})
+            found = catalogue.plain_links(self.rows, self.root, self._ignored - {self.root})
             self._connect([*catalogue.links, *found])
-            if listing := ", ".join(
-                f"{a.child} = {a.parent}" for a in found if a.parent in self._domains
-            ):
+            used = (link for link in found if link.parent in self._domains)
+            if listing := ", ".join(f"{link.child} = {link.parent}" for link in used):
                 self.notes.append(f"Found from their names and values: {listing}.")
         self._set_times(timed)
         self.routes = list(islice(self.walk((), depth), MOST_ROUTES))
         if not self.routes:
             raise StreamselError(
-                f"No table is linked with {self.root!r}. Declare foreign keys, or give links such "
-                "as 'payments.customer = customers.id' (--link)."
+                f"No table is linked with {self.root.name!r}. Declare foreign keys, or give links "
+                "such as 'payments.customer = customers.id' (--link)."
             )
         self._check_timed(bool(timed))
         serials = filter(self.rows.is_serial, self.first.names)
@@ -137,25 +122,22 @@ class Survey:
     def origin(self, route: Route) -> Json:
         """The fields of a part that follows the route."""
         return {
-            "query": self.table(route[-1].end.table).query,
+            "query": route[-1].end.table.query,
             "key": route[0].end.columns,
             "on": route[0].start.columns,
             "cutoff": self.cutoff,
             "steps": self.steps(route),
-            "session": self.session,
+            "session": self.first.session,
             "prefix": route_name(route),
         }
 
-    def is_parent(self, end: End) -> bool:
-        return end in self._parents
-
     def is_closed(self, hop: Hop) -> bool:
         """Whether the rows that it reaches may hold a target that was not yet known."""
-        return hop.end.table == self.root and not self.open_history
+        return hop.end.table is self.root and not self.open_history
 
     def _step(self, start: End, end: End, passed: list[Link]) -> Step:
         """Without a time of its own, it leads on to its timed parents, by links not `passed`."""
-        table, parents = self.table(end.table), []
+        table, parents = end.table, []
         for link in () if table.time else self._links:
             is_stored = self._holder(link.parent) is not self.rows
             if self._holder(link.child) is table and is_stored and link not in passed:
@@ -166,18 +148,17 @@ class Survey:
 
     def _ignore(self, ignore: Sequence[str]) -> None:
         for item in ignore:
-            if table := self._catalogue.find(item):
+            if table := self.catalogue.find(item):
                 self._ignored.add(table)
                 continue
-            table, column = self._catalogue.column(item)
-            column = self._column(table, column)
-            self.table(table).ignored.add(column)
-            if table == self.root:
+            table, column = self.catalogue.column(item)
+            table.ignored.add(column := self._column(table, column))
+            if table is self.root:
                 self.rows.ignored.add(column)
 
-    def _column(self, table: str, name: str) -> str:
-        own = spelling(name, self.rows.names) if table == self.root else None
-        return own or self.table(table).column(name)
+    def _column(self, table: Table, name: str) -> str:
+        own = spelling(name, self.rows.names) if table is self.root else None
+        return own or table.column(name)
 
     def _connect(self, links: list[Link]) -> None:
         """Merge the links that can be reached from the root into domains.
@@ -191,10 +172,10 @@ class Survey:
                     continue
                 links.remove(link)
                 child, parent = map(self._spelt, (link.child, link.parent))
-                if link.declared and self.table(child.table).ignored & set(child.columns):
+                if link.declared and child.table.ignored & set(child.columns):
                     continue
                 reached += sorted({child.table, parent.table}.difference(reached))
-                self._add_parent(replace(link, child=child, parent=parent))
+                self._add_parent(child, parent, link.declared)
                 if not ignored & {child.table, parent.table}:
                     known = (self._domains.get(end, ()) for end in (child, parent))
                     domain = frozenset({child, parent}).union(*known)
@@ -202,47 +183,46 @@ class Survey:
 
     def _spelt(self, end: End) -> End:
         columns = tuple(self._column(end.table, name) for name in end.columns)
-        self.table(end.table).linking.update(columns)
-        if end.table == self.root:
+        end.table.linking.update(columns)
+        if end.table is self.root:
             self.rows.linking.update(columns)
         return End(end.table, columns)
 
-    def _add_parent(self, link: Link) -> None:
-        if link.declared:
-            self._parents.add(link.parent)
-            self._links.append(Link(link.child, link.parent))
-            return
-        holders = [self._holder(end) for end in (link.child, link.parent)]
-        for pair in zip(link.child.columns, link.parent.columns, strict=True):
-            cells = [table.cells(name) for table, name in zip(holders, pair, strict=True)]
-            kinds = [table.key_kind(name) for table, name in zip(holders, pair, strict=True)]
-            if kinds[0] != kinds[1] and all(c.null_count < len(c) for c in cells):
-                raise StreamselError(
-                    f"{link.child} holds {HOLDS[kinds[0]]} but {link.parent} {HOLDS[kinds[1]]}, "
-                    "so they cannot be linked. CAST one of them in a view."
-                )
-        for child, parent in ((link.child, link.parent), (link.parent, link.child)):
-            if parent in self._parents or self._holder(parent).is_unique(parent.columns):
-                self._parents.add(parent)
+    def _add_parent(self, left: End, right: End, declared: bool) -> None:
+        """In a link that is not declared, it is the unique side, the right one first."""
+        if not declared:
+            self._check_kinds(left, right)
+        for child, parent in ((left, right), (right, left)):
+            if declared or parent in self.parents or self._holder(parent).is_unique(parent.columns):
+                self.parents.add(parent)
                 self._links.append(Link(child, parent))
                 return
 
+    def _check_kinds(self, left: End, right: End) -> None:
+        ours, theirs = self._holder(left), self._holder(right)
+        for a, b in zip(left.columns, right.columns, strict=True):
+            filled = all(c.null_count < len(c) for c in (ours.cells(a), theirs.cells(b)))
+            if filled and ours.key_kind(a) != theirs.key_kind(b):
+                raise StreamselError(
+                    f"{left} holds {HOLDS[ours.key_kind(a)]} but {right} "
+                    f"{HOLDS[theirs.key_kind(b)]}, so they cannot be linked. CAST one in a view."
+                )
+
     def _holder(self, end: End) -> Table:
         """The table with the end's columns: the first query may have some that the root lacks."""
-        table = self.table(end.table)
-        return table if set(end.columns) <= set(table.names) else self.rows
+        return end.table if set(end.columns) <= set(end.table.names) else self.rows
 
     def _hops(self, route: Route) -> list[Hop]:
         if route and self.is_closed(route[-1]):
             return []
-        table = self.table(route[-1].end.table) if route else self.rows
+        table = route[-1].end.table if route else self.rows
         used = {self._domains[hop.end] for hop in route}
         hops = [
-            Hop(start, end, end not in self._parents, end.table, not route)
-            for start, domain in sorted(self._domains.items(), key=lambda item: item[0])
-            if start.table == table.name and domain not in used
+            Hop(start, end, end not in self.parents, end.table.name, not route)
+            for start in sorted(self._domains)
+            if start.table.name == table.name and self._domains[start] not in used
             if set(start.columns) <= set(table.names)
-            for end in sorted(domain)
+            for end in sorted(self._domains[start])
         ]
         hops = [hop for hop in hops if self._may_take(hop)]
         counts = Counter(hop.name for hop in hops)
@@ -251,39 +231,32 @@ class Survey:
     def _may_take(self, hop: Hop) -> bool:
         if (hop.start == hop.end and not hop.many) or hop.end.table in self._ignored:
             return False  # The first would look up the row itself.
-        if hop.end.table != self.root:
+        if (root := hop.end.table) is not self.root:
             return True
-        root = self.table(self.root)
-        if not self._in_database or not set(hop.end.columns) <= set(root.names):
+        if self._holder(hop.end) is self.rows:  # The database does not hold such rows.
             return False
-        timeless = not self.cutoff and (self.root in self.static or not root.clocks)
+        timeless = not self.cutoff and (root in self.static or not root.clocks)
         return self.open_history or (hop.many and bool(root.time or timeless))
 
-    def _set_times(self, times: Mapping[str, str]) -> None:
-        if both := sorted(set(times).intersection(self.static) - {self.root}):
-            raise StreamselError(f"The table {both[0]!r} cannot both have a time and be static.")
-        for name, column in times.items():
-            self.table(name).time = self.table(name).column(column)
+    def _set_times(self, times: Mapping[Table, str]) -> None:
+        for table, column in times.items():
+            if table in self.static and table is not self.root:
+                raise StreamselError(
+                    f"The table {table.name!r} cannot both have a time and be static."
+                )
+            table.time = table.column(column)
         if not self.cutoff:
             return
-        root = self.table(self.root)
+        root = self.root
         given, own = root.time, spelling(self.cutoff.get("column", ""), root.names)
         root.time = given or own
-        for table in [table for table in self._tables.values() if table.time]:
-            self._set_clock(table)
+        last = np.nanmax([-np.inf, *_times(self.first, self.cutoff)])
+        for table in self.catalogue.tables.values():
+            table.set_clock(self.in_seconds, last)
         self.open_history = given is not None and self._follows_own_cutoff(root)
         if given and not self.open_history:
             root.time = own
-            self._set_clock(root)
-
-    def _set_clock(self, table: Table) -> None:
-        if table.time is None:
-            return
-        table.check_clock(table.time, self.in_seconds)
-        table.dates = self.in_seconds and table.holds_dates(table.time)
-        table.clock = table.row.view("seconds" if self.in_seconds else "number", table.time)
-        last = np.nanmax([-np.inf, *_times(self.first, self.cutoff)])
-        table.in_time = f"WHERE {table.clock} < {self.session.dialect.literal(last)}"
+            root.set_clock(self.in_seconds, last)
 
     def _follows_own_cutoff(self, root: Table) -> bool:
         """Whether no row is known before its own cut-off. If one were, it would see its target."""
@@ -291,7 +264,7 @@ class Survey:
         if time not in rows.names:
             if cutoff.get("column", time) not in root.names:
                 return True  # The first query makes its own cut-offs, so they cannot be compared.
-            rows = QuerySource(self.session, root.query, trained=Schema(), shared=True)
+            rows = QuerySource(rows.session, root.query, trained=Schema(), shared=True)
             rows.wanted += [time, cutoff.get("column", time)]
         known, ends = _times(rows, {"column": time}), _times(rows, cutoff)
         if rows is self.first and (known > ends).any():
@@ -300,34 +273,34 @@ class Survey:
             known = np.where(known % DAY, known, known + DAY - 1)
         if early := int((known < ends).sum()):
             warn(
-                f"In {early:,} rows of {self.root!r}, {time!r} comes before the row's own cut-off, "
+                f"In {early:,} rows of {root.name!r}, {time!r} comes before the row's own cut-off, "
                 "so it cannot be when the target became known. Other rows' values are not used."
             )
         return not early
 
     def _check_timed(self, has_times: bool) -> None:
         """Give each dated table a proposed time, and refuse if any route then depends on one."""
-        linked = {end.table for end in (*self._domains, *self._parents)}
-        cutoff, tables = None, list(map(self.table, sorted(linked.difference(self.static))))
-        in_seconds = self.in_seconds
+        linked = {end.table for end in (*self._domains, *self.parents)}
+        cutoff, tables, in_seconds = None, sorted(linked.difference(self.static)), self.in_seconds
         if not self.cutoff:
             in_seconds = any(t.kind(name) == "time" for t in tables for name in t.clocks)
             cutoff = _likely_time(self.rows, in_seconds, latest=False) or "COLUMN_OR_TIME"
-        proposed = {table.name: table for table in tables if not table.time and table.clocks}
-        for table in proposed.values():
+        proposed = [table for table in tables if not table.time and table.clocks]
+        for table in proposed:
             table.time = _likely_time(table, in_seconds)
         used = {step.query for route in self.routes for step in with_parents(self.steps(route))}
-        times = {n: t for n, t in proposed.items() if t.time and t.query in used}
-        dated = {n for n, table in proposed.items() if table.query in used and not table.time}
-        if not self.cutoff:
-            times.pop(self.root, None)
+        needed = [table for table in proposed if table.query in used]
+        times = [
+            table for table in needed if table.time and (self.cutoff or table is not self.root)
+        ]
+        dated = {table for table in needed if not table.time}
         if self.cutoff or times or dated or has_times:
             reached = (route[-1].end for route in self.routes)
             undated = {end.table for end in reached if not self._step(end, end, []).is_timed}
-            static = sorted((undated | dated) - {self.root, *self.static})
+            static = sorted(table.name for table in (undated | dated) - {self.root, *self.static})
             if times or static or not self.cutoff:
                 raise _missing_times(cutoff, times, static, self.notes)
-        for table in proposed.values():
+        for table in proposed:
             table.time = None
 
 
@@ -353,7 +326,7 @@ def _likely_time(table: Table, in_seconds: bool, latest: bool = True) -> str | N
 
 
 def _missing_times(
-    cutoff: str | None, times: Mapping[str, Table], static: Sequence[str], notes: list[str]
+    cutoff: str | None, times: Sequence[Table], static: Sequence[str], notes: list[str]
 ) -> StreamselError:
     """The one error that lists what is missing. The tables of `times` hold a proposed time."""
     flags, arguments = [], []
@@ -361,14 +334,14 @@ def _missing_times(
         flags.append(f"--cutoff {shlex.quote(cutoff)}")
         arguments.append(f"cutoff={cutoff!r}")
     if times:
-        flags += [f"--time-of {shlex.quote(f'{name}.{t.time}')}" for name, t in times.items()]
-        arguments.append(f"times={ ({name: table.time for name, table in times.items()})!r}")
+        flags += [f"--time-of {shlex.quote(f'{t.name}.{t.time}')}" for t in times]
+        arguments.append(f"times={ ({table.name: table.time for table in times})!r}")
     if static:
         flags.append(f"--static {shlex.quote(','.join(static))}")
         arguments.append(f"static={list(static)!r}")
-    for name, table in times.items():
+    for table in times:
         if others := [column for column in table.clocks if column != table.time]:
-            notes.append(f"{name} also has {', '.join(others)}.")
+            notes.append(f"{table.name} also has {', '.join(others)}.")
     lines = [
         "The future could leak in unless each prediction has a cut-off, and each table a time at "
         "which its rows became known. Check this proposal, and add it:",

@@ -1,6 +1,6 @@
 """SQL dialects: one protocol, and a module for each database."""
 
-from streamsel.data.dialect.base import FUNCTIONS, TIME_PARTS, Dialect, View
+from streamsel.data.dialect.base import FUNCTIONS, TIME_PARTS, TYPES, Dialect, View
 from streamsel.data.dialect.mysql import MySQL
 from streamsel.data.dialect.postgres import DuckDB, Postgres
 from streamsel.data.dialect.spark import Spark
@@ -8,7 +8,7 @@ from streamsel.data.dialect.sqlite import SQLite
 from streamsel.data.dialect.translated import BigQuery, Snowflake, SQLServer
 from streamsel.errors import unknown
 
-__all__ = ["FUNCTIONS", "TIME_PARTS", "Dialect", "View", "dialect_named"]
+__all__ = ["FUNCTIONS", "TIME_PARTS", "TYPES", "Dialect", "View", "dialect_named"]
 
 _DIALECTS = {
     kind.name: kind()

@@ -1,17 +1,19 @@
 """The protocol: how a database spells the views of `streamsel.data.frame` and their arithmetic.
 
 A model may be scored on a table whose column types it never saw, so the views ask the database
-for the type. Methods take a column's name where the argument is `column`, and SQL where it is
-`sql`. What they return can be an operand without further brackets.
+for the type, unless they are told it as `stored`: a key of `TYPES`, or "" for any other. Methods
+take a column's name where the argument is `column`, and SQL where it is `sql`. What they return
+can be an operand without further brackets.
 """
 
 import datetime as dt
 import math
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from decimal import Decimal
 from functools import reduce
-from typing import ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +25,23 @@ View = Literal["raw", "number", "label", "seconds", "instant"]
 
 TIME_PARTS = ("year", "month", "day", "weekday", "yearday", "hour", "minute")
 FUNCTIONS = ("ln", "sqrt", "exp", "sin", "cos")
+
+#: Types of columns: their names in PostgreSQL and DuckDB, and their codes in MySQL's protocol.
+TYPES = {
+    "integer": "u?(tiny|small|big)int|u?integer",
+    "double": "double( precision)?|numeric",
+    "single": "real|4",
+    "text": "text|character varying|varchar",
+    "other text": r"character|(\w+\.)?citext",
+    "date": "date|10",
+    "timestamp": "timestamp( without time zone|_[mn]?s)?|7|12",
+    "zoned": "timestamp with time zone",
+    "bit": "16",
+    "interval": "interval|time( without time zone)?|11",
+    "uuid": "uuid",
+    "money": "money",
+}
+TIMES = ("date", "timestamp", "zoned")
 
 #: Matches the text of a time that ends in an offset from UTC.
 ZONED = ":[0-9.]+ ?(Z|[+-][0-9:]+)$"
@@ -44,6 +63,9 @@ class Dialect(ABC):
     #: How it spells what differs only in spelling. One that is empty, it lacks.
     _double, _infinity, _quote, _nul = "DOUBLE", "", '"', ""
     _greatest, _least, _regex = "GREATEST", "LEAST", ""
+    _time, _timestamps = "CAST({text} AS {kind})", ("TIMESTAMP", "TIMESTAMPTZ")
+    #: By type, the casts without which its drivers disagree with each other or with the views.
+    _readable: ClassVar[Mapping[str, str]] = {}
 
     def __init__(self, alias: Callable[[View, str], str] | None = None) -> None:
         self._alias = alias
@@ -73,6 +95,17 @@ class Dialect(ABC):
         size = self._infinity if math.isinf(value) else ""
         size = size or self._magnitude(min(abs(value), sys.float_info.max))
         return f"(-{size})" if value < 0 else size
+
+    def constant(self, value: Any) -> str:
+        """A query's parameter, which keeps its type."""
+        if value is None or isinstance(value, bool):
+            return "NULL" if value is None else str(value).upper()
+        if isinstance(value, int | Decimal):
+            return f"({value})" if value < 0 else str(value)
+        if not isinstance(value, dt.date):
+            return self.literal(value)
+        kind = self._timestamps[bool(value.tzinfo)] if isinstance(value, dt.datetime) else "DATE"
+        return self._time.format(text=self._text(str(value)), kind=kind)
 
     def number(self, column: str) -> str:
         """The column as a double: NULL for null and NaN, 0 and 1 for booleans."""
@@ -191,8 +224,16 @@ class Dialect(ABC):
     def as_seconds(self, sql: str) -> str:
         return f"floor({self.as_instant(sql)})"
 
-    def view(self, view: View, sql: str) -> str:
+    def view(self, view: View, sql: str, stored: str | None = None) -> str:
         return sql if view == "raw" else str(getattr(self, f"as_{view}")(sql))
+
+    def readable(self, sql: str, stored: str | None) -> str:
+        """A value as every driver reads it alike."""
+        return self._readable.get(stored or "", "{0}").format(sql)
+
+    def index_bound(self, seconds: str, stored: str | None) -> str | None:
+        """A bound in the type of a column of times, if the database can then use its index."""
+        return None
 
     def _view(self, view: View, column: str) -> str:
         if self._alias:

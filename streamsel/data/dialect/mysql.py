@@ -2,7 +2,7 @@
 
 import re
 
-from streamsel.data.dialect.base import Dialect
+from streamsel.data.dialect.base import TIMES, Dialect
 
 #: The collation that minds case and trailing spaces. Each server reads only its own comment.
 _EXACT = "COLLATE /*!80017 utf8mb4_0900_bin */ /*M! utf8mb4_nopad_bin */"
@@ -17,6 +17,12 @@ class MySQL(Dialect):
     max_joins = 56  # MariaDB takes 64 tables after WITH, and a model has up to 8 of its own.
     fence = "LIMIT 18446744073709551615"
     _quote, _regex = "`", "{} REGEXP {}"
+    _time = "{kind} {text}"  # It has no cast to a timestamp.
+    _readable = dict.fromkeys(TIMES, "CASE WHEN month({0}) AND dayofmonth({0}) THEN {0} END") | {
+        "single": "CAST({0} AS DOUBLE)",
+        "interval": "time_to_sec({0})",
+        "bit": "CAST({0} AS UNSIGNED)",
+    }
 
     def column_name(self, wanted: str, room: int = 0) -> str:
         return super().column_name(re.sub("[^\0-\uffff]", "_", wanted), room).strip() or "_"

@@ -1,16 +1,40 @@
 """PostgreSQL, 12 or later, and DuckDB, which follows it."""
 
-from streamsel.data.dialect.base import ZONED, Dialect
+from streamsel.data.dialect.base import TIMES, ZONED, Dialect, View
 
 #: The smallest magnitude that a product may have, a little above that of the smallest double.
 _LEAST_PRODUCT = 1e-280
 #: The same for each of up to four factors, whose sizes are not known.
 _LEAST_FACTOR = 1e-60
+_NUMERAL = "^ *[-+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]+)? *$"
 
 
 class _PostgresLike(Dialect):
     #: Makes a timestamp without a zone from seconds since 1970.
     _moment: str
+    _readable = (
+        dict.fromkeys(TIMES, "CASE WHEN isfinite({0}) THEN {0} END")
+        | dict.fromkeys(("uuid", "other text"), "{0}::text")
+        | {"interval": "date_part('epoch', {0})"}
+    )
+
+    def view(self, view: View, sql: str, stored: str | None = None) -> str:
+        # A value of unknown type has to go through its text, which costs several times as much.
+        match view, stored:
+            case _, "interval" if view != "raw":
+                return self.view(view, self.readable(sql, stored), "double")
+            case "number", "integer":
+                return self.double(sql)
+            case "number", "double" | "single":
+                return f"NULLIF({self.double(sql)}, 'NaN')"
+            case "number", "text":
+                return f"CASE WHEN {sql} ~ '{_NUMERAL}' THEN {self.double(sql)} END"
+            case "label", "integer" | "text":
+                return self.as_key(sql)
+            case "seconds" | "instant", "date" | "timestamp" | "zoned":
+                whole = "floor" if view == "seconds" and stored != "date" else ""
+                return f"{whole}(CASE WHEN isfinite({sql}) THEN date_part('epoch', {sql}) END)"
+        return super().view(view, sql)
 
     def _offset(self, seconds: str, zone: str) -> str:
         clock = f"timezone({self.literal(zone)}, to_timestamp({seconds}))"
@@ -66,6 +90,12 @@ class Postgres(_PostgresLike):
     fence = "OFFSET 0"
     _double, _infinity = "float8", "'Infinity'::float8"
     _moment = "to_timestamp({}) AT TIME ZONE 'UTC'"
+    _readable = _PostgresLike._readable | {"money": "{0}::numeric", "single": "{0}::float8"}
+
+    def index_bound(self, seconds: str, stored: str | None) -> str | None:
+        if stored in TIMES:
+            return (self._moment if stored != "zoned" else "to_timestamp({})").format(seconds)
+        return f"CAST(ceil({seconds}) AS bigint)" if stored == "integer" else None
 
     def call(self, function: str, sql: str) -> str:
         if function == "exp":  # Underflow is an error here, not 0.

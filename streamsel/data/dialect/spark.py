@@ -10,6 +10,7 @@ from streamsel.errors import StreamselError
 class Spark(Dialect):
     name = "spark"
     _infinity, _quote, _regex = "CAST('Infinity' AS DOUBLE)", "`", "{} RLIKE {}"
+    _timestamps = "TIMESTAMP_NTZ", "TIMESTAMP"
 
     def as_key(self, sql: str) -> str:
         return f"CAST({sql} AS STRING)"

@@ -13,7 +13,7 @@ class SQLite(Dialect):
     fence = "LIMIT -1 OFFSET 0"
     # In double quotes, a name that the table lacks would be taken for a constant text.
     _double, _infinity, _quote, _nul = "REAL", "9e999", "`", "char(0)"
-    _greatest, _least = "max", "min"
+    _greatest, _least, _time = "max", "min", "{text}"
 
     def rounded(self, sql: str) -> str:
         return self.double(f"printf('%.11e', {sql})")

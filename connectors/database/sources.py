@@ -1,20 +1,22 @@
-"""Summaries of a child table's rows before a cut-off, computed in the database."""
+"""A query, a long table, or the summaries of a child table, as a source."""
 
 import datetime as dt
 import math
 import re
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
-from streamsel.connectors.database import keys
-from streamsel.connectors.database.drivers import Session
-from streamsel.connectors.database.join import Joined, alone
+from streamsel.connectors.database.join import Joined
+from streamsel.connectors.database.keys import Key, key_columns
 from streamsel.connectors.database.measures import UNITS
-from streamsel.connectors.database.part import Step
+from streamsel.connectors.database.parts import Long, Part
 from streamsel.connectors.database.query import Parameters, Query, TableName
-from streamsel.connectors.database.rows import check_columns
+from streamsel.connectors.database.routes import Step
+from streamsel.connectors.database.rows import QuerySource, check_columns
+from streamsel.connectors.database.session import Session
 from streamsel.connectors.database.summary import Summary
 from streamsel.connectors.database.table import Table
 from streamsel.data.storage import Json
@@ -25,12 +27,53 @@ FUNCTIONS = ("count", "sum", "mean", "min", "max", "last")
 Length = str | dt.timedelta | float | None
 
 
+def sql(
+    url: Any,
+    query: str | None = None,
+    key: Key | None = None,
+    *,
+    table: TableName | None = None,
+    parameters: Parameters | None = None,
+) -> QuerySource:
+    """The rows of a SELECT, or of a table, as a source.
+
+    `url` is sqlite:///file, duckdb:///file, postgresql://…, any URL or engine of SQLAlchemy's, a
+    folder of Parquet or CSV tables, or an open DB-API or ADBC connection.
+
+    `table` is a name, "schema.name", or those parts as a tuple. `parameters` is a list
+    for ? or $1, or a dict for :name. Rows come in the query's own order, or else in that of `key`.
+
+    The query runs once, when its rows are first needed.
+    """
+    return QuerySource(Session(url), Query.given(query, table, parameters), key_columns(key))
+
+
+def long(
+    url: Any,
+    query: str | None = None,
+    *,
+    table: TableName | None = None,
+    key: Key,
+    feature: str = "feature",
+    value: str | None = "value",
+    name: str | None = None,
+    parameters: Parameters | None = None,
+) -> Joined:
+    """One sparse column for each value of the column `feature`, usually for a `join`.
+
+    A pair of key and feature that has no row is 0, and one whose value is null is missing.
+    With `value=None`, a pair that has a row is 1. With `name`, columns are "name.feature".
+    """
+    rows, keyed = Query.given(query, table, parameters), key_columns(key)
+    return _alone(Long(rows, keyed, feature, value, session=Session(url), prefix=name or ""))
+
+
 def aggregate(
     url: Any,
     query: str | None = None,
     *,
     table: TableName | None = None,
-    key: keys.Key,
+    key: Key,
     values: str | Sequence[str] | None = None,
     functions: str | Sequence[str] | None = None,
     by: str | Sequence[str] = (),
@@ -52,7 +95,7 @@ def aggregate(
     """
     rows = Query.given(query, table, parameters)
     spans: list[Any] = list(windows) if isinstance(windows, list | tuple) else [windows]
-    chosen = keys.key_columns(functions or FUNCTIONS[: None if time else -1])
+    chosen = key_columns(functions or FUNCTIONS[: None if time else -1])
     for function in chosen:
         if function not in FUNCTIONS:
             raise unknown("aggregate function", function, FUNCTIONS)
@@ -68,8 +111,8 @@ def aggregate(
         )
     if max_levels < 1:
         raise StreamselError(f"max_levels must be at least 1, not {max_levels}.")
-    keyed, filters, session = keys.key_columns(key), keys.key_columns(by), Session(url)
-    named = None if values is None else keys.key_columns(values)
+    keyed, filters, session = key_columns(key), key_columns(by), Session(url)
+    named = None if values is None else key_columns(values)
     periods, prefix = list(map(_window, spans or [None])), name or "".join(rows.table[-1:])
     found, roles = Table(rows, session), [*keyed, *filter(None, [time]), *filters]
     with closing(session):
@@ -86,7 +129,15 @@ def aggregate(
         measures += [{"function": f, "value": value} for f in chosen if f != "count"]
     offer = [{**m, **s, **w} for w in periods for s in [{}, *slices] for m in measures]
     route: Json = {"cutoff": cutoff_of(cutoff), "steps": (Step(rows, time=time, dates=dates),)}
-    return alone(Summary(rows, keyed, session=session, prefix=prefix, offer=offer, **route))
+    return _alone(Summary(rows, keyed, session=session, prefix=prefix, offer=offer, **route))
+
+
+def _alone(part: Part) -> Joined:
+    """A part as a source of its own, with a row for each of its keys."""
+    if not part.key:
+        raise StreamselError(f"Give key=, the column that says whose each row of {part.title} is.")
+    rows = replace(part.query, distinct=part.key)
+    return Joined(QuerySource(part.session, rows, part.key, shared=True), [part], part.key)
 
 
 def _window(window: Length) -> Json:

@@ -1,24 +1,31 @@
-"""A session on a database: statements in, batches out, and each failure as one message."""
+"""A session on a database: statements in, tables out, and each failure as one message."""
 
 import os
 import re
 import weakref
 from collections import Counter
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
+from itertools import groupby
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from streamsel.connectors.database import connecting, credentials
 from streamsel.connectors.database.query import Query, bound
-from streamsel.connectors.database.results import batches_of_rows, plain, stored
-from streamsel.connectors.database.storage_types import Row, Types, type_named
+from streamsel.connectors.spool import spool
+from streamsel.connectors.tables.cells import array_of
 from streamsel.connectors.tables.frames import is_a
 from streamsel.connectors.tables.source import TableSource
-from streamsel.data.dialect import Dialect, dialect_named
+from streamsel.data.dialect import TYPES, Dialect, dialect_named
+from streamsel.data.frame import as_labels, as_numbers
+from streamsel.data.schema import kind_of
 from streamsel.errors import StreamselError, require
 
+_CELLS_PER_BATCH = 500_000
+#: Whole numbers are kept exact, since they may be keys of 20 digits.
+_WHOLE, _LONG_WHOLE = r"^-?\d{1,38}$", pa.decimal128(38, 0)
 #: With less for each of its threads, DuckDB fails where it should spill.
 THREAD_BYTES = 100e6
 #: The first of these that is found in what was tried and what went wrong gives the remedy.
@@ -60,28 +67,15 @@ class Session:
         self._connection = None if self._owned else database
         path = connecting.folder_of(database)
         self.folder = None if path is None else connecting.Folder(path, self._connect, self._stack)
-        self._columns: dict[tuple[str, ...], Types] = {}
+        self._types: dict[tuple[str, ...], dict[str, str]] = {}
         self._results: dict[str, TableSource] = {}
         self._memory = 0.0
+        self.title = "the engine" if self._owned else "the open connection"
         if self.is_address:
             self.title = credentials.masked(database)
-            name = "duckdb" if path else connecting.dialect_of_address(database)
-            if name is None and "://" not in database:
-                raise StreamselError(
-                    f"Cannot connect to {self.title}. Give a URL such as sqlite:///file or "
-                    "postgresql://user@host/database, a folder of tables, or an open connection."
-                )
-        elif connecting.is_connection(database):
-            self.title = "the engine" if self._owned else "the open connection"
-            with self._explained("use"):
-                name = connecting.dialect_of_connection(database)
-        else:
-            raise StreamselError(
-                f"A {type(database).__name__} is not a database. Give a URL, a DB-API "
-                "connection or a SQLAlchemy engine."
-            )
-        #: The name of its dialect; empty if it is none in which statements can be written here.
-        self.vendor = name or ""
+        with self._explained("use"):
+            #: The name of its dialect; empty if statements cannot be written for it here.
+            self.vendor = "duckdb" if path else connecting.vendor_of(database)
 
     @property
     def dialect(self) -> Dialect:
@@ -114,53 +108,50 @@ class Session:
             self._connection = None
             self._stack.close()
 
-    def names(self, query: Query) -> list[str]:
-        """The columns of a query. No row is computed, if the dialect is known."""
-        if self.vendor:
-            return list(self.types(query))
-        # Only running the query tells them, so its rows are kept for `select`.
-        rows = self._results[query.name] = self.select(query, ())
-        return list(rows.names)
+    def types(self, query: Query) -> dict[str, str]:
+        """A query's columns, each with the dialects' name for its type. SQLite's have none."""
+        if (query.name, *query.distinct) not in self._types:
+            self._types[query.name, *query.distinct] = {
+                column: next((n for n in TYPES if re.fullmatch(TYPES[n], given.lower())), "")
+                for column, given in self._described(query).items()
+            }
+        return self._types[query.name, *query.distinct]
 
-    def types(self, query: Query) -> Types:
-        """The database's own type of each of a query's columns. SQLite has none."""
-        if self.vendor and (query.name, *query.distinct) not in self._columns:
-            described = self._described(query).items()
-            self._columns[query.name, *query.distinct] = {n: type_named(t) for n, t in described}
-        return self._columns.get((query.name, *query.distinct), {})
-
-    def select(self, query: Query, columns: Sequence[str], limit: int | None = None) -> TableSource:
-        """Some columns of a query."""
+    def select(self, query: Query, columns: Sequence[str] = (), limit: int = 0) -> TableSource:
+        """Some columns of a query, or all of them."""
+        types = self.types(query)
         if not self.vendor:
-            kept = self._results.pop(query.name, None)
-            return kept or stored(self._batches(*query.as_given(), query.title), query.title)
-        row = Row("q", self.dialect, self.types(query))
-        listing = ", ".join(f"{row.readable(n)} AS {self.dialect.identifier(n)}" for n in columns)
+            return self._results.pop(query.name, None) or self._as_given(query)
+        quoted = {name: self.dialect.identifier(name) for name in columns or types}
+        cells = (
+            f"{self.dialect.readable(f'q.{q}', types.get(n))} AS {q}" for n, q in quoted.items()
+        )
         rows = f"{query.relation(self.dialect)} AS q{f' LIMIT {limit}' if limit else ''}"
-        return self.run(f"SELECT {listing} FROM {rows}", query.title)
+        return self.run(f"SELECT {', '.join(cells)} FROM {rows}", query.title)
 
     def run(self, statement: str, title: str) -> TableSource:
-        return stored(self._batches(*self._bound(statement), title), title)
+        return _stored(self._batches(statement, title), title)
 
     def records(self, statement: str, title: str) -> list[tuple[Any, ...]]:
         """A small result as Python's values."""
-        batches = map(plain, self._batches(*self._bound(statement), title))
+        batches = self._batches(statement, title)
         return [row for batch in batches for row in zip(*batch.to_pydict().values(), strict=True)]
 
-    def _bound(self, statement: str) -> tuple[str, list[Any]]:
-        placeholder = "%s" if self.vendor in ("postgres", "mysql") else "?"
-        if self.vendor == "postgres" and (self.is_address or connecting.is_adbc(self.database)):
-            placeholder = "${}"
-        return bound(statement, self.dialect, placeholder)
+    def _as_given(self, query: Query) -> TableSource:
+        statement, values = query.as_given()
+        return _stored(self._batches(statement, query.title, values), query.title)
 
-    def _described(self, query: Query) -> dict[str, Any]:
+    def _described(self, query: Query) -> dict[str, str]:
         """By column, the database's name or code for its type."""
-        rows = query.relation(self.dialect)
-        empty = f"SELECT * FROM {rows} AS q LIMIT 0"
+        if not self.vendor:  # Only running the query tells them, so its rows are kept for `select`.
+            rows = self._results[query.name] = self._as_given(query)
+            return dict.fromkeys(rows.names, "")
+        relation = query.relation(self.dialect)
+        empty = f"SELECT * FROM {relation} AS q LIMIT 0"
         if self.vendor == "duckdb":
-            names, types, *_ = zip(*self.records(f"DESCRIBE {rows}", query.title), strict=True)
+            names, types, *_ = zip(*self.records(f"DESCRIBE {relation}", query.title), strict=True)
         else:
-            with closing(self._batches(*self._bound(empty), query.title)) as batches:
+            with closing(self._batches(empty, query.title)) as batches:
                 fields = next(batches).schema
             names = fields.names
             types = tuple((field.metadata or {}).get(b"code", b"").decode() for field in fields)
@@ -182,12 +173,16 @@ class Session:
         return dict(zip(names, types, strict=True))
 
     def _batches(
-        self, statement: str, values: Any, title: str
+        self, statement: str, title: str, values: Any = None
     ) -> Generator[pa.RecordBatch, None, None]:
         """At least one batch, so that an empty result still has its columns."""
         connection = self._connect()
+        is_adbc = connecting.is_adbc(connection)
+        if self.vendor:
+            mark = {"postgres": "${}" if is_adbc else "%s", "mysql": "%s"}.get(self.vendor, "?")
+            statement, values = bound(statement, self.vendor, mark)
         with self._explained(f"read {title} from"), ExitStack() as stack:
-            if self.vendor == "duckdb" and not connecting.is_adbc(connection):
+            if self.vendor == "duckdb" and not is_adbc:
                 if self.folder:
                     self.folder.provide(statement)
                 result = connection.sql(statement, params=values or None)  # A cursor is a session.
@@ -196,13 +191,13 @@ class Session:
             else:
                 cursor = connecting.closed_by(stack, _cursor(connection))
                 cursor.execute(*((statement, values) if values else (statement,)))
-                if not connecting.is_adbc(connection):
-                    yield from batches_of_rows(cursor)
+                if not is_adbc:
+                    yield from _batches_of_rows(cursor)
                     return
                 reader = cursor.fetch_record_batch()
             empty = [pa.nulls(0, field.type) for field in reader.schema]
-            yield pa.record_batch(empty, names=reader.schema.names)
-            yield from reader
+            yield _plain(pa.record_batch(empty, names=reader.schema.names))
+            yield from map(_plain, reader)
 
     def _connect(self) -> Any:
         if self._connection is None:
@@ -248,3 +243,58 @@ def _cursor(connection: Any) -> Any:
     if is_a(cursor, "sqlite3", "Cursor"):
         cursor.row_factory = None
     return cursor
+
+
+def _batches_of_rows(cursor: Any) -> Iterator[pa.RecordBatch]:
+    """A DB-API cursor's rows, after an empty batch that has the driver's code of each type."""
+    fields = [pa.field(c[0], pa.null(), metadata={"code": str(c[1])}) for c in cursor.description]
+    names = [field.name for field in fields]
+    yield pa.RecordBatch.from_pylist([], pa.schema(fields))
+    while rows := cursor.fetchmany(max(1, _CELLS_PER_BATCH // len(names))):
+        if isinstance(rows[0], Mapping):
+            rows = [[row[name] for name in names] for row in rows]
+        yield pa.record_batch(list(map(array_of, zip(*rows, strict=True))), names=names)
+
+
+def _plain(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """With numbers and text in place of a driver's own types."""
+    columns = []
+    for column in batch.columns:
+        is_numeric = getattr(column.type, "type_name", None) == "numeric"
+        column = getattr(column, "storage", column)
+        if is_numeric:
+            whole = pc.all(pc.match_substring_regex(column, _WHOLE), min_count=0).as_py()
+            column = column.cast(_LONG_WHOLE if whole else pa.float64())
+        columns.append(column)
+    return pa.record_batch(columns, names=batch.schema.names)
+
+
+def _stored(batches: Iterable[pa.RecordBatch], title: str) -> TableSource:
+    """At least one batch. A column's type may change from one to the next."""
+    alike = groupby(batches, lambda batch: batch.schema)
+    runs = [spool(run, schema, origin=title) for schema, run in alike]
+    runs, names = [run for run in runs if run.n_rows] or runs[:1], runs[0].names
+    types = pa.schema({name: _common({run.type_of(name) for run in runs}) for name in names})
+    if len(runs) == 1 and runs[0].parts[0].schema == types:
+        return runs[0]
+    tables = (table.columns for run in runs for table in run.scan(names))
+    settled = (pa.record_batch(list(map(_cast, one, types)), schema=types) for one in tables)
+    return spool(settled, types, origin=title)
+
+
+def _common(types: set[pa.DataType]) -> pa.DataType:
+    types -= {pa.null()}
+    if types == {pa.int64(), _LONG_WHOLE}:
+        return _LONG_WHOLE
+    if len(types) == 1:
+        return types.pop()
+    return pa.float64() if all(kind_of(one) == "number" for one in types) else pa.string()
+
+
+def _cast(column: pa.ChunkedArray, field: pa.Field) -> pa.Array:
+    if field.type == pa.float64():
+        return pa.array(as_numbers(column, field.name), from_pandas=True)
+    if field.type == pa.string() and kind_of(column.type) is None:
+        return pa.array(map(repr, column.to_pylist()))
+    whole = as_labels(column, field.name) if field.type == pa.string() else column.combine_chunks()
+    return whole.cast(field.type)
