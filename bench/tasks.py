@@ -39,7 +39,7 @@ class Task:
         return encoded.train, target.y, encoded.test, y_test
 
     def peer(self, flag: str) -> peers.Peer:
-        return next(peer for peer in peers.peers_for(self.family) if peer.flag == flag)
+        return peers.peer_for(flag, self.family)
 
 
 _PLACES = ("state", "county", "community", "communityname", "fold")

@@ -7,7 +7,7 @@ import numpy as np
 
 from bench.harness import Setting, Table
 from bench.tasks import OUTSIDE, SUITE, Task
-from streamsel.compare import peers
+from streamsel.compare.scoring import Scorer
 
 
 def run(setting: Setting) -> list[Table]:
@@ -22,7 +22,7 @@ def _table(title: str, tasks: Sequence[Task], setting: Setting, seeds: range) ->
     for task in tasks:
         runs = [_once(task, setting, seed) for seed in seeds]
         means = {key: float(np.mean([run[key] for run in runs])) for key in runs[0]}
-        rows.append({"task": task.name, "score": peers.metric(task.family), **means})
+        rows.append({"task": task.name, "score": Scorer(task.family).heading, **means})
     mean = {key: float(np.mean([row[key] for row in rows])) for key in means}
     title = f"{title}: means over {len(seeds)} splits"
     return Table(title, [*rows, {"task": "mean", **mean}], ("task", "behind LightGBM"))
@@ -32,14 +32,14 @@ def _once(task: Task, setting: Setting, seed: int) -> dict[str, Any]:
     train, test = task.tables(setting, seed)
     x_train, y_train, x_test, y_test = task.arrays(train, test)
     model = task.select(train)
-    ours = peers.score(task.family, y_test, model.predict(test))
+    ours = Scorer(task.family)(y_test, model.predict(test))
     trees = task.peer("lightgbm").fit(x_train, y_train, task.family)
     lasso = task.peer("lasso").fit(x_train, y_train, task.family)
-    boosted = peers.score(task.family, y_test, trees.predict(x_test))
+    boosted = Scorer(task.family)(y_test, trees.predict(x_test))
     return {
         "streamsel": ours,
         "LightGBM": boosted,
-        "lasso": peers.score(task.family, y_test, lasso.predict(x_test)),
+        "lasso": Scorer(task.family)(y_test, lasso.predict(x_test)),
         "behind LightGBM": boosted - ours,
         "terms": len(model.terms),
         "lasso terms": lasso.terms,

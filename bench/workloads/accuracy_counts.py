@@ -8,9 +8,9 @@ from sklearn.feature_extraction.text import CountVectorizer
 
 import streamsel as ss
 from bench.harness import Setting, Table, split
-from streamsel.compare import peers
 from streamsel.compare.field.linear import ridge
 from streamsel.compare.field.osfs import osfs
+from streamsel.compare.scoring import Scorer
 
 WAYS = ("default", "presence, no generation", "Fast-OSFS")
 
@@ -51,4 +51,4 @@ def tried(way: str, *arrays: np.ndarray) -> tuple[float, int, float]:
         with warnings.catch_warnings(action="ignore", category=ss.StreamselWarning):
             model = ss.select(x, y, generate=way == "default")
         columns, means = model.columns, model.predict(x_test)
-    return peers.score("binomial", y_test, means), len(columns), time.process_time() - started
+    return Scorer("binomial")(y_test, means), len(columns), time.process_time() - started

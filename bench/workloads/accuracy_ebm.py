@@ -8,6 +8,7 @@ from bench.harness import Setting, Table
 from bench.tasks import SUITE, Task
 from bench.workloads.accuracy_smooth import FRESH
 from streamsel.compare import peers
+from streamsel.compare.scoring import Scorer
 
 
 def run(setting: Setting) -> list[Table]:
@@ -31,6 +32,6 @@ def row(task: Task, setting: Setting) -> dict[str, Any]:
     smooth = task.select(train, smooth=True)
     return {
         "task": task.name,
-        "smooth": peers.score(task.family, y_test, smooth.predict(test)),
-        "EBM": peers.score(task.family, y_test, np.asarray(means)),
+        "smooth": Scorer(task.family)(y_test, smooth.predict(test)),
+        "EBM": Scorer(task.family)(y_test, np.asarray(means)),
     }

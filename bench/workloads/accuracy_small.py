@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from bench.harness import Setting, Skipped, Table
 from bench.tasks import Task
-from streamsel.compare import peers
+from streamsel.compare.scoring import Scorer
 
 _FOLDS = 5
 #: The tables on which the smooth fit's handling of few rows was chosen.
@@ -96,7 +96,7 @@ def scores(task: Task) -> dict[str, float]:
             lasso = task.peer("lasso").fit(x_train, y_train, task.family)
         predicted.setdefault("lasso", []).append(lasso.predict(x_test))
     y = np.concatenate(truth)
-    return {name: peers.score(task.family, y, np.concatenate(p)) for name, p in predicted.items()}
+    return {name: Scorer(task.family)(y, np.concatenate(p)) for name, p in predicted.items()}
 
 
 def folds(task: Task) -> Iterator[tuple[pa.Table, pa.Table]]:

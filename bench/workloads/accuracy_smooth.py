@@ -9,7 +9,7 @@ import numpy as np
 
 from bench.harness import Setting, Table, timed
 from bench.tasks import OUTSIDE, SUITE, Task
-from streamsel.compare import peers
+from streamsel.compare.scoring import Scorer
 from streamsel.engine import finish
 from streamsel.fitted import model_of
 
@@ -35,7 +35,7 @@ def table(title: str, tasks: Sequence[Task], setting: Setting, seeds: range) -> 
     for task in tasks:
         runs = [once(task, setting, seed) for seed in seeds]
         means = {key: float(np.mean([run[key] for run in runs])) for key in runs[0]}
-        rows.append({"task": task.name, "score": peers.metric(task.family), **means})
+        rows.append({"task": task.name, "score": Scorer(task.family).heading, **means})
     mean = {key: float(np.mean([row[key] for row in rows])) for key in means}
     ratios = [row["time ÷ LightGBM's"] for row in rows]
     mean["time ÷ LightGBM's"] = float(np.exp(np.mean(np.log(ratios))))  # A geometric mean.
@@ -48,9 +48,9 @@ def once(task: Task, setting: Setting, seed: int) -> dict[str, float]:
     smooth, plain, selecting, smoothing = both(task, train)
     boosting, trees = timed(lambda: task.peer("lightgbm").fit(x_train, y_train, task.family))
     return {
-        "smooth": peers.score(task.family, y_test, smooth.predict(test)),
-        "plain": peers.score(task.family, y_test, plain.predict(test)),
-        "LightGBM": peers.score(task.family, y_test, trees.predict(x_test)),
+        "smooth": Scorer(task.family)(y_test, smooth.predict(test)),
+        "plain": Scorer(task.family)(y_test, plain.predict(test)),
+        "LightGBM": Scorer(task.family)(y_test, trees.predict(x_test)),
         "terms": len(smooth.terms),
         "seconds selecting": selecting,
         "seconds smoothing": smoothing,

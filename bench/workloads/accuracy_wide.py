@@ -4,7 +4,7 @@ import numpy as np
 
 from bench.harness import Setting, Table
 from bench.tasks import Task
-from streamsel.compare import peers
+from streamsel.compare.scoring import Scorer
 
 WIDE = (
     Task("riboflavin", "y", "gaussian"),
@@ -33,7 +33,7 @@ def _once(task: Task, setting: Setting, seed: int) -> dict[str, float]:
         "lasso": task.peer("lasso").fit(x_train, y_train, task.family).predict(x_test),
         "ridge": ridge(x_train, y_train, x_test, task.family),
     }
-    return {name: peers.score(task.family, y_test, means) for name, means in predictions.items()}
+    return {name: Scorer(task.family)(y_test, means) for name, means in predictions.items()}
 
 
 def ridge(x: np.ndarray, y: np.ndarray, x_test: np.ndarray, family: str) -> np.ndarray:

@@ -13,7 +13,7 @@ import numpy as np
 
 from bench.harness import Setting, Skipped, Table, timed
 from bench.tasks import SUITE
-from streamsel.compare import peers
+from streamsel.compare.scoring import Scorer
 
 _FIT = """
 import sys, time, warnings, numpy as np
@@ -49,8 +49,8 @@ def run(setting: Setting) -> list[Table]:
                 rows.append(
                     {
                         "task": task.name,
-                        "streamsel R²": peers.score(task.family, y_test, model.predict(test)),
-                        "autofeat R²": peers.score(task.family, y_test, theirs["predicted"]),
+                        "streamsel R²": Scorer(task.family)(y_test, model.predict(test)),
+                        "autofeat R²": Scorer(task.family)(y_test, theirs["predicted"]),
                         "streamsel seconds": seconds,
                         "autofeat seconds": float(theirs["seconds"]),
                         "times faster": float(theirs["seconds"]) / seconds,

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from bench.harness import Setting, Table
 from bench.tasks import OUTSIDE, SUITE, Task
-from streamsel.compare import peers
+from streamsel.compare.scoring import Scorer
 
 _SCORE = "lightgbm_score"
 _TASKS = [task for task in (*SUITE, *OUTSIDE) if task.family in ("gaussian", "binomial")]
@@ -34,7 +34,7 @@ def scores(task: Task, setting: Setting) -> dict[str, Any]:
     score = trees.fit(x, y).booster_.predict(x_test, raw_score=True)
     model = task.select(train.append_column(_SCORE, pa.array(out_of_fold)), force=_SCORE)
     on_top = model.predict(test.append_column(_SCORE, pa.array(score)))
-    before, after = (peers.score(task.family, y_test, one) for one in (score, on_top))
+    before, after = (Scorer(task.family)(y_test, one) for one in (score, on_top))
     return {
         "table": task.name,
         "LightGBM": before,

@@ -12,7 +12,7 @@ from scipy.signal import lfilter
 import streamsel as ss
 from bench.harness import Setting, Table, in_fresh_process, peak_megabytes
 from bench.tasks import SUITE
-from streamsel.compare import peers
+from streamsel.compare.scoring import Scorer
 
 WIDTH, BATCH_ROWS, FEWEST_ROWS = 20, 50_000, 3000
 
@@ -76,7 +76,7 @@ def on_tables(setting: Setting, seeds: int) -> Table:
             with warnings.catch_warnings(action="ignore", category=ss.StreamselWarning):
                 *_, model = ss.stream(train, task.target, family=task.family)
             seconds, y = time.process_time() - start, task.arrays(train, test)[3]
-            score = peers.score(task.family, y, model.predict(test))
+            score = Scorer(task.family)(y, model.predict(test))
             found.append((score, len(model.terms), seconds))
         means = zip(("score", "terms", "CPU seconds"), np.mean(found, axis=0), strict=True)
         rows.append({"table": task.name, **dict(means)})

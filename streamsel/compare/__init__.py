@@ -5,7 +5,6 @@ to that name as soon as `streamsel` is imported, in place of this package.
 """
 
 from collections.abc import Iterable, Sequence
-from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from streamsel.errors import require
@@ -81,5 +80,6 @@ def compare(
     given = dict(locals())
     require("sklearn", "sklearn")
     from streamsel.compare.holding import hold
+    from streamsel.compare.protocol import Protocol
 
-    return hold(SimpleNamespace(**given))
+    return hold(Protocol(**given))

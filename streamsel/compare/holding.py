@@ -1,4 +1,4 @@
-"""Holding a contest: from the arguments of `compare` to its result."""
+"""Holding a contest: each split's decoys and orders of columns, and each method's figures."""
 
 import math
 import platform
@@ -6,73 +6,172 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from importlib import metadata
-from numbers import Integral, Real
-from types import SimpleNamespace
+from numbers import Integral
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from streamsel import api
-from streamsel.compare import scoring
-from streamsel.compare.contest import FINISHED, Contest
-from streamsel.compare.datasets import Dataset, Split, dataset_of
+from streamsel.compare.contest import FINISHED, Contest, jaccard
+from streamsel.compare.encoding import encode
 from streamsel.compare.field.linear import ridge
 from streamsel.compare.isolation import Failure, Runner, limit_of, quietly
-from streamsel.compare.judging import Judge
-from streamsel.compare.lineup import Lineup, given_as, learner_for
-from streamsel.compare.protocol import Protocol, Trial
-from streamsel.compare.streams import STREAMS, Stream
+from streamsel.compare.lineup import entered
+from streamsel.compare.methods import Trial, common_means
+from streamsel.compare.protocol import Dataset, Protocol, Split
+from streamsel.compare.streams import STREAMS
+from streamsel.data.frame import take
 from streamsel.data.progress import Progress, progress_display
 from streamsel.data.storage import Json
-from streamsel.errors import StreamselError, unknown, warn
+from streamsel.errors import StreamselError, warn
 from streamsel.inference.roles import Roles
 from streamsel.inference.sample import Sample
-from streamsel.investing.spending import fraction, whole
+from streamsel.kernels.block import Indices
 
+#: On this many splits, each method sees the same rows again with the columns in another order.
+_REORDERED = 3
+#: A stream of rows is scored in this many consecutive parts.
+_PARTS = 10
 _PACKAGES = "streamsel numpy scipy pyarrow numba scikit-learn river lightgbm abess skglm"
+_RECORDED = "stream n_columns repeats holdout decoys order progressive seed steps budgets"
 _TOY_ROWS, _TOY_VALUES = 400, 20
-#: The plot's points along the columns double a contest's time, so a larger table has none unasked.
-_STEPS, _STEPPED_CELLS = 4, 1_000_000
 
 
-def hold(asked: SimpleNamespace) -> Contest:
-    """`asked` has an attribute for each argument of `compare`."""
-    protocol = _protocol(asked)
-    generate = list(asked.generate) if isinstance(asked.generate, Iterator) else asked.generate
-    options = {"alpha": fraction("alpha", asked.alpha), "generate": generate}
-    options["independent"] = bool(asked.independent)
-    datasets = _datasets(asked, protocol)
-    sample, n_columns = datasets[0].sample, len(datasets[0].candidates)
-    if sample.family.censored:
-        raise StreamselError("No other method has a Cox model, so durations cannot be compared.")
-    budgets, learner = _budgets(asked.budgets, n_columns), learner_for(asked.learner, sample)
-    usual = _STEPS if len(sample) * n_columns <= _STEPPED_CELLS else 1
-    steps = whole("steps", usual if asked.steps is None else asked.steps, 1)
-    protocol = replace(protocol, budgets=budgets, learner=learner, steps=steps)
-    runners = Lineup(sample, options, protocol).entered(asked.methods)
-    splits = [
-        (data, _scorable(split, protocol.metric))
-        for repeat, data in enumerate(datasets)
-        for split in data.splits(protocol, repeat)
-    ]
+class Judge:
+    """It alone knows the test rows' target and the decoys. None of them depends on the methods."""
+
+    def __init__(self, data: Dataset, split: Split, protocol: Protocol, number: int) -> None:
+        self._data, self._protocol, self._number = data, protocol, number
+        (fitted, scored), seed = split, protocol.seed_of(number)
+        self._y, self._decoys = scored.y, _decoy_names(data) if protocol.decoys else {}
+        rng, columns = np.random.default_rng([seed, 0]), (*data.candidates, *self._decoys)
+        train = test = _with_decoys(data.table, fitted.rows, self._decoys, rng)
+        if not protocol.progressive:
+            test = _with_decoys(data.test_table, scored.rows, self._decoys, rng)
+        roles = {
+            r: v if isinstance(v, str) else take(v, fitted.rows) for r, v in data.roles.items()
+        }
+        uses = {
+            use: {*names, *(decoy for decoy, name in self._decoys.items() if name in names)}
+            for use, names in data.uses.items()
+        }
+        sample, budget = replace(fitted, rows=np.arange(len(fitted))), max([0, *protocol.budgets])
+        encoded = encode(train.select(columns), test, uses)
+        self._whole = Trial(train, sample, test, encoded, columns, roles, uses, budget, seed)
+        #: The common learner's score on each set of columns, as methods often pick the same.
+        self._commons: dict[frozenset[str], float | None] = {}
+
+    def trial(self, order: int = 0, share: float = 1.0) -> Trial:
+        """The first `share` of the columns, in the order that has this number."""
+        columns = self._whole.columns
+        places = np.random.default_rng([self._whole.seed, 1, order]).random(len(columns))
+        if stream := self._protocol.stream:
+            signals = np.isin(columns, list(self._data.truth or ()))
+            places[signals] = np.interp(places[signals], (0, 1), STREAMS[stream].arrival)
+        if self._protocol.order == "given":  # The decoys, which are last, still fall anywhere.
+            places[: len(self._data.candidates)].sort()
+        arriving = np.argsort(places)[: max(1, round(share * len(places)))]
+        return replace(self._whole, columns=[columns[position] for position in arriving])
+
+    def runs(self, label: str, runner: Runner) -> Iterator[Json]:
+        """A method's rows of `Contest.runs`: one for each budget."""
+        protocol, truth, reordered = self._protocol, self._data.truth, None
+        outcome, cautions = runner.run(self.trial())
+        for caution in () if self._number else cautions:
+            warn(f"{label}: {caution}")
+        if protocol.order == "random" and not protocol.progressive and self._number < _REORDERED:
+            reordered = runner.run(self.trial(order=1))[0].picked
+        for budget in protocol.budgets or [None]:
+            picked = frozenset(best := outcome.picked[:budget])
+            # The selectors of a stream of rows have one learner already.
+            common = None if protocol.progressive else self._common(picked)
+            yield {
+                "method": label,
+                "budget": budget,
+                "repeat": self._number,
+                "seed": self._whole.seed,
+                "score": common if budget else self._score(outcome.means),
+                "common": None if budget else common,
+                "terms": outcome.terms,
+                "picked": best,
+                "reads": len(picked) if budget else outcome.reads,
+                "decoys": len(picked.intersection(self._decoys)) if protocol.decoys else None,
+                "power": len(picked & truth) / len(truth) if truth else None,
+                "fdr": None if truth is None else len(picked - truth) / max(1, len(picked)),
+                "stability": None if reordered is None else jaccard(picked, reordered[:budget]),
+                **vars(outcome.cost),
+                "curve": [] if budget else list(self._curve(runner, outcome.means)),
+            }
+
+    def _common(self, picked: frozenset[str]) -> float | None:
+        if picked not in self._commons:
+            try:
+                with quietly():
+                    means = common_means(self._protocol.common_learner, self._whole, sorted(picked))
+            except Exception as error:  # It may be the user's, and refuse some selections.
+                warn(f"The common learner failed on a selection. {type(error).__name__}: {error}")
+                return None
+            self._commons[picked] = self._score(means)
+        return self._commons[picked]
+
+    def _curve(self, runner: Runner, means: Any) -> Iterator[Json]:
+        """The score on each part of the rows, or the score had the columns ended early."""
+        steps = _PARTS if self._protocol.progressive else self._protocol.steps
+        edges = np.linspace(0, len(self._y), steps + 1).astype(int)
+        for step in range(1, steps + 1):
+            score = None
+            if self._protocol.progressive:
+                score = self._score(means, slice(edges[step - 1], edges[step]))
+            elif step == steps:
+                score = self._score(means)
+            else:
+                with suppress(Failure):  # A method that needs more columns leaves a gap.
+                    score = self._score(runner.run(self.trial(0, step / steps))[0].means)
+            yield {"share": step / steps, "score": score}
+
+    def _score(self, means: Any, rows: slice = slice(None)) -> float | None:
+        score: float = self._protocol.score(self._y[rows], means[rows])
+        return score if math.isfinite(score) else None
+
+
+def _decoy_names(data: Dataset) -> dict[str, str]:
+    """The original of each decoy, by a name that no column has."""
+    taken, prefix = set(data.table.column_names), "decoy_"
+    while any(prefix + name in taken for name in data.candidates):
+        prefix += "_"
+    return {prefix + name: name for name in data.candidates}
+
+
+def _with_decoys(
+    table: pa.Table, rows: Indices, originals: Mapping[str, str], rng: np.random.Generator
+) -> pa.Table:
+    """Each decoy is shuffled within `rows`, so it holds no value from the other part."""
+    given = dict(zip(table.column_names, table.columns, strict=True))
+    columns = {name: take(column, rows) for name, column in given.items()}
+    copies = {copy: take(given[name], rng.permutation(rows)) for copy, name in originals.items()}
+    return pa.table(columns | copies)
+
+
+def hold(protocol: Protocol) -> Contest:
+    runners, splits, asked = entered(protocol), list(protocol.splits()), vars(protocol)
+    for _, split in () if callable(protocol.metric) else splits:
+        _check_scorable(*split, protocol)
     setting = {
-        "target": asked.target if isinstance(asked.target, str) else None,
-        "stream": asked.stream,
-        "family": sample.family.name,
+        "target": protocol.target if isinstance(protocol.target, str) else None,
+        "family": protocol.sample.family.name,
         "n_train": round(np.mean([len(fitted) for _, (fitted, _) in splits])),
         "n_test": round(np.mean([len(scored) for _, (_, scored) in splits])),
-        "n_columns": n_columns,
-        **vars(protocol),
-        **{name: _recorded(vars(asked)[name]) for name in ("folds", "test", "time", "cluster")},
-        "metric": scoring.heading(sample.family, protocol.metric),
+        **{name: asked[name] for name in _RECORDED.split()},
+        **{name: _recorded(asked[name]) for name in ("folds", "test", "time", "cluster")},
+        "metric": protocol.score.heading,
         "max_seconds": limit_of(protocol.max_seconds),
-        **options,
-        "generate": bool(generate),
+        **protocol.options,
+        "generate": bool(protocol.options["generate"]),
         "seeds": [protocol.seed_of(number) for number in range(len(splits))],
-        "learner": asked.learner if isinstance(asked.learner, str) else repr(asked.learner),
+        "learner": learner if isinstance(learner := protocol.learner, str) else repr(learner),
         "versions": _versions(),
     }
-    with progress_display(asked.progress) as progress:
+    with progress_display(protocol.progress) as progress:
         return Contest(setting, *_run(runners, splits, protocol, progress))
 
 
@@ -109,98 +208,24 @@ def _run(
     return statuses, runs
 
 
-def _protocol(asked: SimpleNamespace) -> Protocol:
-    if asked.stream is not None and asked.stream not in STREAMS:
-        raise unknown("stream", asked.stream, STREAMS)
-    if asked.order not in ("random", "given"):
-        raise unknown("order", asked.order, ["random", "given"])
-    limit = asked.max_seconds
-    if limit is not None and not (isinstance(limit, Real) and float(limit) > 0):
-        raise StreamselError(f"max_seconds must be a number above 0, not {limit!r}.")
-    progressive = bool(asked.progressive or (asked.stream and STREAMS[asked.stream].of_rows))
-    own = [name for name in ("folds", "test") if vars(asked)[name] is not None]
-    if len(rivals := own + ["progressive"] * progressive) > 1:
-        raise StreamselError(f"{' and '.join(rivals)} each say which rows are scored. Give one.")
-    if progressive and asked.budgets is not None:
-        raise StreamselError("A stream of rows has no best columns, so it takes no budgets.")
-    repeats = (1 if own else 5) if asked.repeats is None else asked.repeats
-    metric = given_as(asked.metric)
-    return Protocol(
-        repeats=whole("repeats", repeats, 1),
-        holdout=fraction("holdout", asked.holdout),
-        decoys=bool(asked.decoys),
-        order=asked.order,
-        progressive=progressive,
-        max_seconds=None if limit is None else float(limit),
-        seed=whole("seed", asked.seed, 0),
-        metric=metric.lower().replace("-", "_") if isinstance(metric, str) else metric,
-    )
-
-
-def _datasets(asked: SimpleNamespace, protocol: Protocol) -> list[Dataset]:
-    """One for each repeat: the user's table every time, or fresh draws from a stream."""
-    roles = Roles(
-        asked.target, asked.family, asked.positive, cluster=asked.cluster, time=asked.time
-    )
-    lists = {use: vars(asked)[use] for use in ("drop", "categorical", "text", "as_is", "truth")}
-    uses = {use: api.column_names(use, names) for use, names in lists.items() if names is not None}
-    if asked.stream is None:
-        if asked.data is None or asked.target is None:
-            streams = ", ".join(STREAMS)
-            raise StreamselError(f"Give data and its target, or a built-in stream: {streams}.")
-        folds = list(asked.folds) if isinstance(asked.folds, Iterator) else asked.folds
-        data = dataset_of(asked.data, roles, uses, asked.names, folds, asked.test)
-        return [data] * protocol.repeats
-    of_data = (asked.data, asked.positive, asked.folds, asked.test, *roles.given)
-    typed = asked.family != "auto" or asked.order == "given" or any(uses.values())
-    if typed or any(value is not None for value in of_data):
-        raise StreamselError(
-            f"The stream {asked.stream!r} has its own rows, columns, order and target. "
-            "Give data or a stream, not both."
-        )
-    return [_drawn(STREAMS[asked.stream], protocol.seed_of(n)) for n in range(protocol.repeats)]
-
-
-def _drawn(stream: Stream, seed: int) -> Dataset:
-    drawn = stream.draw(seed=seed)
-    roles, truth = Roles(drawn.y, stream.family), [f"x{position}" for position in drawn.signals]
-    with quietly():
-        return replace(dataset_of(drawn.X, roles, {"truth": truth}), arrival=stream.arrival)
-
-
 def _toy(sample: Sample, protocol: Protocol) -> Trial:
     """A small trial with the same kind of target, in which there is something to find."""
     rng = np.random.default_rng(0)
     y = rng.permutation(np.resize(np.unique(sample.y)[:_TOY_VALUES], _TOY_ROWS))
     x = rng.normal(size=(_TOY_ROWS, 3)) + (y / y.std())[:, None]
     with quietly():
-        toy = dataset_of(x, Roles(y, sample.family), {})
+        toy = Dataset(x, Roles(y, sample.family), {})
     return Judge(toy, (toy.sample, toy.sample), protocol, 0).trial()
 
 
-def _budgets(given: Any, n_columns: int) -> tuple[int, ...]:
-    """Distinct counts of columns, in rising order. A share is rounded up."""
-    counts = set()
-    for budget in () if given is None else np.ravel(np.array(given, object)):
-        if isinstance(budget, Real) and 0 < float(budget) < 1:
-            counts.add(math.ceil(round(float(budget) * n_columns, 9)))
-        else:
-            counts.add(whole("A budget that is no share below 1", budget, 1))
-    return tuple(sorted(counts))
-
-
-def _scorable(split: Split, metric: scoring.Metric | None) -> Split:
-    """The split, unless a named metric is unknown, or undefined on the rows that are scored."""
-    fitted, scored = split
-    if not callable(metric):
-        constant = ridge(np.empty((len(fitted), 0)), fitted.y, bool(fitted.classes))
-        means = constant(np.empty((len(scored), 0)))
-        if math.isnan(scoring.score(fitted.family, metric, scored.y, means)):
-            raise StreamselError(
-                f"The target has one value in the {len(scored):,} rows that one split scores, so "
-                "they have no AUC or R². Give fewer folds, or a metric such as accuracy or rmse."
-            )
-    return split
+def _check_scorable(fitted: Sample, scored: Sample, protocol: Protocol) -> None:
+    """Refuse a named metric that is unknown, or undefined on the rows that are scored."""
+    constant = ridge(np.empty((len(fitted), 0)), fitted.y, bool(fitted.classes))
+    if math.isnan(protocol.score(scored.y, constant(np.empty((len(scored), 0))))):
+        raise StreamselError(
+            f"The target has one value in the {len(scored):,} rows that one split scores, so "
+            "they have no AUC or R². Give fewer folds, or a metric such as accuracy or rmse."
+        )
 
 
 def _recorded(value: Any) -> str | int | None:

@@ -12,8 +12,7 @@ from typing import Any
 
 from joblib.externals import loky
 
-from streamsel.compare.methods import Method, Outcome
-from streamsel.compare.protocol import Trial
+from streamsel.compare.methods import Method, Outcome, Trial
 from streamsel.errors import StreamselError, log
 
 #: An outcome, and the warnings that came with it.
@@ -34,7 +33,7 @@ class _TimeIsUp(BaseException):
 
 def limit_of(max_seconds: float | None) -> float | None:
     """The seconds that a run may take, or None for no limit."""
-    return None if max_seconds == math.inf else max_seconds or DEFAULT_SECONDS
+    return None if max_seconds == math.inf else float(max_seconds or DEFAULT_SECONDS)
 
 
 class Runner:

@@ -1,26 +1,61 @@
 """The kinds of method that can run in a contest over columns. Each is a function of a `Trial`."""
 
+import os
+import pkgutil
+import sys
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from sklearn import ensemble
 from sklearn.base import clone
 
 from streamsel import api
 from streamsel.compare import peers
-from streamsel.compare.encoding import Encoded
+from streamsel.compare.encoding import Encoded, Uses
 from streamsel.compare.field import grafting, linear
-from streamsel.compare.field.linear import Fitted
+from streamsel.compare.field.linear import Fitted, Folds
 from streamsel.compare.measuring import Cost, measured
-from streamsel.compare.protocol import Trial
 from streamsel.data.frame import Floats
-from streamsel.errors import StreamselError
+from streamsel.errors import StreamselError, require
+from streamsel.inference.sample import Sample
 from streamsel.kernels.block import Indices
+
+_INNER_FOLDS, _INNER_SHARE = 3, 0.25
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """The training rows with their target, and the test rows without theirs."""
+
+    train: pa.Table
+    sample: Sample
+    test: pa.Table
+    encoded: Encoded
+    #: The candidates that arrive, in their order.
+    columns: Sequence[str]
+    #: `time` and `cluster`, where they are given: a column's name, or its values.
+    roles: Mapping[str, Any]
+    uses: Uses
+    #: If it is not 0, the method is asked for this many columns, best first, and for no model.
+    budget: int
+    seed: int
+
+    @property
+    def y(self) -> Any:
+        """A copy of the target as scikit-learn expects it: classes as integers."""
+        return self.sample.y.astype(int if self.sample.classes else float)
+
+    @property
+    def folds(self) -> Folds:
+        """Splits of the training rows on which to tune, drawn as the test rows were."""
+        count = _INNER_FOLDS if self.sample.dependence.times is None else 1
+        splits = (self.sample.split(_INNER_SHARE, self.seed + fold) for fold in range(count))
+        return [(kept.rows, left.rows) for kept, left in splits]
 
 
 @dataclass(frozen=True)
@@ -105,11 +140,6 @@ def published(select: Callable[..., Iterable[int]], x: Floats, trial: Trial) -> 
     return select(x, trial.y, bool(trial.sample.classes))
 
 
-def ranker(rank: Callable[..., Iterable[int]], x: Floats, trial: Trial) -> Iterable[int]:
-    """The features that it leaves unranked follow in their order of arrival."""
-    return chain(published(rank, x, trial), range(x.shape[1]))
-
-
 def grafted(z: float | None, x: Floats, trial: Trial) -> Fitted:
     """With its penalty tuned on the training rows, unless it is given."""
     given = x, trial.y, bool(trial.sample.classes)
@@ -168,6 +198,39 @@ def _fresh(estimator: Any, seed: int) -> Any:
     copy = clone(estimator)
     unset = (name for name, value in copy.get_params().items() if value is None)
     return copy.set_params(**{name: seed for name in unset if name.endswith("random_state")})
+
+
+def learner_for(learner: Any, sample: Sample) -> Any:
+    """The common learner as a scikit-learn estimator, or None for ridge."""
+    learner = given_as(learner)
+    if learner == "ridge":
+        return None
+    if learner == "forest":
+        return ensemble.ExtraTreesClassifier() if sample.classes else ensemble.ExtraTreesRegressor()
+    if learner == "lightgbm":
+        trees = require("lightgbm", "peers")
+        return (trees.LGBMClassifier if sample.classes else trees.LGBMRegressor)(verbose=-1)
+    if not hasattr(learner, needed := "predict_proba" if sample.classes else "predict"):
+        raise StreamselError(
+            f"There is no learner {learner!r:.60}. Give 'ridge', 'forest', 'lightgbm' or an "
+            f"estimator with {needed}."
+        )
+    return learner
+
+
+def given_as(item: Any) -> Any:
+    """What `module:name` stands for, an instance of a class, or else the item itself."""
+    try:
+        if isinstance(item, str) and ":" in item:
+            if os.getcwd() not in sys.path:
+                sys.path.append(os.getcwd())
+            item = pkgutil.resolve_name(item.strip().replace(".py:", ":"))
+        return item() if isinstance(item, type) else item
+    except Exception as error:  # The user's module may raise anything.
+        raise StreamselError(
+            f"Cannot load {item!r}. {type(error).__name__}: {error}. Give an instance, or "
+            "module:name with the module installed or in the working folder."
+        ) from error
 
 
 def common_means(learner: Any, trial: Trial, picked: Iterable[str]) -> Floats:

@@ -9,11 +9,9 @@ from typing import Any
 import numpy as np
 from sklearn.model_selection import KFold, StratifiedKFold
 
-from streamsel.compare import scoring
 from streamsel.compare.field import linear
 from streamsel.compare.field.linear import Fitted, Folds
 from streamsel.data.frame import Floats
-from streamsel.inference.family import family_named
 
 _FOLDS = 5
 _CLASSES = ("binomial", "multinomial")
@@ -46,19 +44,9 @@ class Peer:
         return self.method(x, y, family, folds or list(splitter.split(y, y)), seed)
 
 
-def metric(family: str) -> str:
-    """The name of what `score` measures."""
-    return scoring.heading(family_named(family), None)
-
-
-def score(family: str, y: Floats, means: Floats) -> float:
-    """The default metric of the family that has this name."""
-    return scoring.score(family_named(family), None, y, means)
-
-
-def peers_for(family: str) -> list[Peer]:
-    """The peers that can model `family`, whether or not they are installed."""
-    return [peer for peer in PEERS if family in peer.families]
+def peer_for(flag: str, family: str) -> Peer | None:
+    """The peer of that name that can model `family`, whether or not it is installed."""
+    return next((peer for peer in PEERS if peer.flag == flag and family in peer.families), None)
 
 
 def means_of(estimator: Any, family: str, rows: Floats) -> Floats:

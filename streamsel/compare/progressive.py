@@ -8,22 +8,21 @@ import numpy as np
 
 from streamsel.compare.encoding import MOST_WORDS, values_of
 from streamsel.compare.measuring import measured
-from streamsel.compare.methods import Outcome
-from streamsel.compare.protocol import Trial
+from streamsel.compare.methods import Outcome, Trial
 from streamsel.data.frame import Floats, Frame
 
 #: A feature's key is its column's name, or for a level or a word (name, label).
 Row = dict[Hashable, float]
 
 
-def online(selector: Any, learner: Any, trial: Trial) -> Outcome:
-    """A River selector, or None to pass every feature, in front of a River learner.
+def online(estimator: Any, trial: Trial) -> Outcome:
+    """A River learner, or a scaled linear model behind a selector, or behind None to pass all.
 
-    The learner is by default a scaled linear model. One that selects has its keys in `selected`.
+    A learner that selects has its keys in `selected`.
     """
-    n_classes = len(trial.sample.classes)
-    selector = None if selector is None else selector.clone()
-    learner = _linear_model(n_classes) if learner is None else learner.clone()
+    n_classes, own = len(trial.sample.classes), None if estimator is None else estimator.clone()
+    learns = hasattr(own, "predict_one")
+    selector, learner = (None, own) if learns else (own, _linear_model(n_classes))
     y = trial.y.astype(bool) if n_classes == 2 else trial.y
     with measured() as cost:
         rows = zip(_rows(trial), y.tolist(), strict=True)

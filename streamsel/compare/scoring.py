@@ -8,7 +8,7 @@ from sklearn import metrics
 
 from streamsel.data.frame import Floats
 from streamsel.errors import unknown
-from streamsel.inference.family import Family
+from streamsel.inference.family import Family, family_named
 
 #: A name, or a function of the target and the predictions.
 Metric = str | Callable[[Floats, Floats], Any]
@@ -32,35 +32,30 @@ def _balanced_accuracy(y: Floats, means: Floats) -> Any:
 _OF_CLASSES = {"f1": _f1, "balanced_accuracy": _balanced_accuracy}
 
 
-def score(family: Family, metric: Metric | None, y: Floats, means: Floats) -> float:
-    """The metric of predictions shaped as a `Model`'s, or NaN where it is undefined.
+class Scorer:
+    """By default the metric is AUC with two classes, accuracy with more, and otherwise R²."""
 
-    None stands for AUC with two classes, accuracy with more, and otherwise R².
-    """
-    if not len(y) or not np.isfinite(means).all():
-        return np.nan
-    if callable(metric):
-        return float(metric(y, means))
-    if metric in _OF_CLASSES and family.has_classes:
-        return float(_OF_CLASSES[metric](y, means))
-    with np.errstate(all="ignore"):
-        scores = family.held_scores(y, means.reshape(len(y), -1), np.full(len(y), 1 / len(y)))
-    name = metric or _default(family)
-    known = list(
-        dict.fromkeys([_default(family), *scores, *(_OF_CLASSES if family.has_classes else ())])
-    )
-    if name not in known:
-        raise unknown(f"{family.name} metric", name, known)
-    return scores.get(name, np.nan)
+    def __init__(self, family: Family | str, metric: Metric | None = None) -> None:
+        self._family = family_named(family) if isinstance(family, str) else family
+        self._default = {"binomial": "auc", "multinomial": "accuracy"}.get(self._family.name, "r2")
+        self._metric = metric = metric or self._default
+        name = getattr(metric, "__name__", "score") if callable(metric) else metric
+        #: What tables and plots call the metric.
+        self.heading = name if callable(metric) else _HEADINGS.get(name, name)
 
-
-def heading(family: Family, metric: Metric | None) -> str:
-    """What tables and plots call the metric."""
-    if callable(metric):
-        return getattr(metric, "__name__", "score")
-    name = metric or _default(family)
-    return _HEADINGS.get(name, name)
-
-
-def _default(family: Family) -> str:
-    return {"binomial": "auc", "multinomial": "accuracy"}.get(family.name, "r2")
+    def __call__(self, y: Floats, means: Floats) -> float:
+        """The metric of predictions shaped as a `Model`'s, or NaN where it is undefined."""
+        family, metric = self._family, self._metric
+        if not len(y) or not np.isfinite(means).all():
+            return np.nan
+        if callable(metric):
+            return float(metric(y, means))
+        others = _OF_CLASSES if family.has_classes else {}
+        if metric in others:
+            return float(others[metric](y, means))
+        with np.errstate(all="ignore"):
+            held = family.held_scores(y, means.reshape(len(y), -1), np.full(len(y), 1 / len(y)))
+        scores = {self._default: np.nan, **held}
+        if metric not in scores:
+            raise unknown(f"{family.name} metric", metric, [*scores, *others])
+        return scores[metric]

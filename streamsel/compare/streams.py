@@ -78,7 +78,10 @@ def drifting(rows: int, columns: int, *, binary: bool = True, seed: int = 0) -> 
 
 @dataclass(frozen=True)
 class Stream:
-    """`draw(seed=…)` makes a fresh table. A stream `of_rows` is scored progressively."""
+    """`draw(seed=…)` makes a fresh table. A stream `of_rows` is scored progressively.
+
+    The true columns arrive in the part `arrival` of the stream, given as shares of its length.
+    """
 
     draw: Callable[..., Planted]
     arrival: tuple[float, float] = (0.0, 1.0)

@@ -23,6 +23,7 @@ from sklearn.preprocessing import StandardScaler
 import streamsel as ss
 from streamsel.compare import isolation, peers, streams
 from streamsel.compare.encoding import encode
+from streamsel.compare.scoring import Scorer
 
 ROWS = 200
 
@@ -103,8 +104,8 @@ def test_rivals_read_a_text(options):
 def test_scores_agree_with_scikit_learn():
     rng = np.random.default_rng(0)
     y, means = rng.integers(2, size=80).astype(float), rng.random(80).round(1)
-    assert peers.score("binomial", y, means) == pytest.approx(roc_auc_score(y, means))
-    assert peers.score("gaussian", y, means) == pytest.approx(r2_score(y, means))
+    assert Scorer("binomial")(y, means) == pytest.approx(roc_auc_score(y, means))
+    assert Scorer("gaussian")(y, means) == pytest.approx(r2_score(y, means))
 
 
 def test_each_repeat_hides_another_quarter_of_the_rows():

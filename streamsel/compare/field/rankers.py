@@ -51,6 +51,7 @@ def lasso_order(x: Floats, y: Floats, classes: bool) -> Iterator[int]:
         used = linear.by_size(coefs[1:]).tolist()
         yield from (position for position in used if position not in entered)
         entered.update(used)
+    yield from (position for position in range(x.shape[1]) if position not in entered)
 
 
 def _f_statistics(x: Floats, y: Floats, classes: bool) -> Floats:
