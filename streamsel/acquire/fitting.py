@@ -14,15 +14,17 @@ from streamsel.acquire.pool_request import PoolRequest, named
 from streamsel.acquire.serving.costs import read_costs, read_error_costs
 from streamsel.acquire.serving.outcome import Outcome
 from streamsel.acquire.serving.pool import Pool, is_null, values_of
+from streamsel.acquire.serving.scales import responses_of
 from streamsel.acquire.serving.strategy import Provenance, Strategy
 from streamsel.connectors import open_source
 from streamsel.connectors.iterator import repeatable
-from streamsel.data.frame import Floats, Frame
+from streamsel.data.frame import Frame
 from streamsel.data.progress import Progress, progress_display
 from streamsel.data.schema import Kind
 from streamsel.errors import StreamselError, log, unknown, warn
 from streamsel.inference.roles import Roles
 from streamsel.inference.sample import Sample, first_sample
+from streamsel.investing.spending import whole
 from streamsel.model.recipe import Recipe
 
 if TYPE_CHECKING:
@@ -80,14 +82,14 @@ def fit(
     independent: hold rows out at random, whatever times or groups they seem to have.
     """
     from streamsel.acquire.methods import method_named
-    from streamsel.acquire.training import pipeline, thresholds
+    from streamsel.acquire.training.data import TrainingData, device_named
+    from streamsel.acquire.training.method import training
+    from streamsel.acquire.training.pipeline import train
 
-    learner, hardware = method_named(method), pipeline.device_named(device)
+    learner, hardware = method_named(method), device_named(device)
     if missing not in (None, *MISSING):
         raise unknown("meaning of a missing value", missing, MISSING)
-    if not isinstance(seed, int | np.integer) or seed < 0:
-        raise StreamselError(f"seed is {seed!r}. Give a whole number, 0 or more.")
-    request, rng = PoolRequest(pool), np.random.default_rng(seed)
+    request, rng = PoolRequest(pool), np.random.default_rng(whole("seed", seed, 0))
     source = repeatable(open_source(data, names=names, schema=request.schema))
     present = dict.fromkeys(source.names)
     keys = key, *(m.key for m in request.models if m.key in present), getattr(source, "key", None)
@@ -135,12 +137,8 @@ def fit(
     for note in notes:
         log.info(note)
 
-    responses = thresholds.responses(y[n_held:], outcome.classes)
-
-    def jumps(values: Floats) -> Sequence[tuple[float, float]]:
-        return thresholds.jumps(values[n_held:], responses) if learner.finds_jumps else ()
-
-    inputs = Pool.fit(frame, schema, price_list, terms, jumps)
+    responses = responses_of(y[n_held:], outcome.classes) if learner.finds_jumps else None
+    inputs = Pool.fit(frame, schema, price_list, terms, responses)
     key_specs = () if key is None else source.schema([key]).columns
     provenance = Provenance(
         target=name,
@@ -154,9 +152,9 @@ def fit(
         known=tuple(column for column in known if column in inputs.index),
         lots_by_key=True,
     )
-    examples = pipeline.Examples(frame, y, inputs, outcome, provenance)
-    with progress_display(progress) as draw:
-        strategy = pipeline.train(learner, examples, hardware, rng, draw)
+    with progress_display(progress) as draw, training():
+        rows = TrainingData(frame, y, inputs, outcome, provenance, hardware, rng, draw)
+        strategy = train(learner, rows, int(rng.integers(2**62)))
     _warn_if_idle(strategy)
     return Policy(strategy)
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from streamsel.acquire.serving.outcome import Outcome
 from streamsel.acquire.serving.pool import Flags, Pool, cross_fitted_name
+from streamsel.acquire.serving.scales import UNPAID
 from streamsel.data.frame import Floats, Frame, take
 from streamsel.errors import StreamselError, abridged
 from streamsel.kernels.block import Indices
@@ -55,9 +56,9 @@ def refuse_telling_nulls(null: Flags, names: Sequence[str], y: Floats, outcome: 
 
 def completed(frame: Frame, pool: Pool, strata: Indices, rng: np.random.Generator) -> Floats:
     """The positions of every input, with nulls filled from rows of the same stratum."""
-    positions, null = pool.encode(frame)
-    ranks = np.where(null, np.nan, positions[:, : len(pool.columns)])
-    standard = _standardised(ranks)
+    ranks = pool.encode(frame, "unavailable")[:, : len(pool.columns)]
+    null = ranks == UNPAID
+    standard = _standardised(np.where(null, np.nan, ranks))
     filled = {}
     for j, name in enumerate(pool.columns):
         donors = np.arange(frame.n_rows)
@@ -69,7 +70,7 @@ def completed(frame: Frame, pool: Pool, strata: Indices, rng: np.random.Generato
             if (term := cross_fitted_name(t)) in frame.columns and null[:, j].any():
                 filled.setdefault(term, take(frame.raw(term), donors))
     # A column that is null in all of these rows stays at the first slot, where it says nothing.
-    return np.nan_to_num(pool.encode(Frame(frame.columns | filled))[0])
+    return np.nan_to_num(pool.encode(Frame(frame.columns | filled)))
 
 
 def _standardised(ranks: Floats) -> Floats:

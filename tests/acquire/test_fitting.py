@@ -11,8 +11,8 @@ from streamsel import StreamselError, StreamselWarning, acquire
 from streamsel.acquire.holdout import split, with_its_dependence
 from streamsel.acquire.methods import MLP, JointDQN, Lookahead
 from streamsel.acquire.serving.outcome import Outcome
+from streamsel.acquire.serving.scales import jumps_in, responses_of
 from streamsel.acquire.training.loss import Loss
-from streamsel.acquire.training.thresholds import jumps, responses
 from streamsel.connectors import open_source
 from streamsel.inference.roles import Roles
 from streamsel.inference.sample import first_sample
@@ -143,7 +143,7 @@ def test_a_threshold_is_found_exactly_and_noise_has_none():
     policy = acquire.fit(x, ill, pool=["x0"], method=TINY)
     below, above = (policy.start({"x0": value}).prediction for value in (3.25, 3.35))
     assert below < 0.05 < 0.6 < above
-    assert not any(jumps(column, responses(ill, (0, 1))) for column in x.T[1:])
+    assert not any(jumps_in(column, responses_of(ill, (0, 1))) for column in x.T[1:])
 
 
 @pytest.mark.parametrize("role", ["time", "cluster"])

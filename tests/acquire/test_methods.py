@@ -8,7 +8,7 @@ import pytest
 
 from streamsel import StreamselError, acquire
 from streamsel.acquire import methods
-from streamsel.acquire.training.method import TorchEnvironment
+from streamsel.acquire.training.data import TorchEnvironment
 from tests.acquire.clinic import QUICK, play, scrambled
 
 DEEP_Q = {"episodes": 1000, "updates": 300, "batch": 48, "delay": 20, "learning_rate": 0.005}

@@ -14,8 +14,8 @@ import pytest
 import torch
 
 from streamsel import StreamselError, acquire
-from streamsel.acquire.policy_file import weights
-from streamsel.acquire.training.method import TorchEnvironment
+from streamsel.acquire.policy import weights
+from streamsel.acquire.training.data import TorchEnvironment
 from streamsel.data.frame import Frame
 from tests.acquire.clinic import PRICES, play, scrambled, with_column
 from tests.fixtures.policies.results import FOLDER
@@ -181,8 +181,8 @@ def test_numpy_serves_the_networks_that_torch_trained(policy, patients):
     shown, effort, shifts = rng.random((50, 5)) < 0.5, rng.random(50), rng.uniform(-1, 1, 5)
     found = []
     for game in (strategy.environment, TorchEnvironment(strategy.pool)):
-        rows = game.encode(Frame(patients[:50]), "result")
-        state = game.given(rows.positions, game.numbers(shown) == 1)
+        rows = game.numbers(strategy.pool.encode(Frame(patients[:50])))
+        state = game.given(rows, game.numbers(shown) == 1)
         found.append((state, game.offers(state).clip(max=99), game.numbers(effort)))
     with torch.no_grad():
         advantages = trained.advantages(*found[1], torch.tensor(shifts).float())

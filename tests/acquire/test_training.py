@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from streamsel import acquire
-from streamsel.acquire.training.method import Sampler
+from streamsel.acquire.training.data import Sampler
 from streamsel.acquire.training.soap import Soap
 from tests.acquire.clinic import QUICK, TINY
 

@@ -14,7 +14,8 @@ from streamsel.acquire.baselines.objective import Objective, ShiftedAgent
 from streamsel.acquire.serving.environment import STOP, CaseState
 from streamsel.acquire.serving.outcome import Outcome
 from streamsel.acquire.serving.pool import Pool
-from streamsel.acquire.training.method import Method, Sampler, TrainingData, descend, perceptron
+from streamsel.acquire.training.data import Sampler, TrainingData
+from streamsel.acquire.training.method import Method, descend, perceptron
 from streamsel.errors import StreamselError, unknown
 
 ENCODERS = ("set", "naive")
@@ -177,7 +178,7 @@ class _DeepQ(Method[QAgent]):
         """Some updates, whose next states are valued in one pass."""
         data, n_columns = objective.data, agent.n_columns
         rows, shown, actions, prices = transitions
-        positions, labels = data.train.positions[rows], data.targets[rows]
+        positions, labels = data.train[rows], data.targets[rows]
         states = data.environment.given(positions, shown)
         with torch.no_grad():
             after = shown.scatter(1, actions.clamp(min=0)[:, None], True)
@@ -231,11 +232,12 @@ def _episodes(
         if early_stops:
             actions[data.uniform(len(actions)) < epsilon * early_stops] = STOP
         taken: Tensor = environment.in_order(actions, state, offers)
-        steps.append((rows[episodes], state.closed, taken, environment.price(state.paid, taken)))
+        prices = environment.prices(state.paid).take_along_dim(taken.clamp(min=0)[:, None], 1)
+        steps.append((rows[episodes], state.closed, taken, prices[:, 0]))
         return taken
 
     with torch.no_grad():
-        environment.play(explore, data.train[rows].reveal, environment.start(len(rows)))
+        environment.play(explore, data.train[rows])
     return steps
 
 
@@ -303,7 +305,7 @@ class JointDQN(_DeepQ):
             pace = min(1, 2.1 - 2 * update / self.pretraining) if self.anneal else 1
             optimiser.param_groups[0]["lr"] = self.learning_rate * pace
             rows = sampler.draw(self.batch)
-            state = environment.given(data.train.positions[rows], data.subsets(self.batch))
+            state = environment.given(data.train[rows], data.subsets(self.batch))
             values, outputs = agent.forward(state)
             _, reward, loss = self._ending(objective, values[:, -1:], outputs, data.targets[rows])
             asking = reward[:, None] - objective.per_money * environment.cost

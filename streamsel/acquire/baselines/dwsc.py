@@ -8,11 +8,11 @@ from torch import Tensor, nn
 
 from streamsel.acquire.baselines.dqn import ClassActionAgent
 from streamsel.acquire.baselines.objective import Objective
-from streamsel.acquire.serving.agent import Agent
-from streamsel.acquire.serving.environment import CaseState
+from streamsel.acquire.serving.environment import Agent, CaseState
 from streamsel.acquire.serving.outcome import Outcome
 from streamsel.acquire.serving.pool import Pool
-from streamsel.acquire.training.method import Method, TrainingData
+from streamsel.acquire.training.data import TrainingData
+from streamsel.acquire.training.method import Method
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,7 +60,7 @@ class DWSC(Method[ClassActionAgent]):
         on_path = (turn > 0) & (turn <= 2 * data.uniform(n, 1) * turn.amax(1, keepdim=True))
         at_random = data.uniform(*turn.shape) < data.uniform(n, 1) ** 2
         shown = torch.where(data.uniform(n, 1) < 0.5, on_path, at_random)
-        state = environment.given(data.train.positions[rows], shown)
+        state = environment.given(data.train[rows], shown)
         state.paid.copy_(shown)
         return rows, state
 
@@ -70,12 +70,10 @@ def _returns(
 ) -> Tensor:
     """States × actions. Asking again for a known column wastes its price."""
     data = objective.data
-    oracle, labels = data.train[rows], data.targets[rows]
-    every, returns = torch.arange(len(rows), device=rows.device), []
+    positions, labels, returns = data.train[rows], data.targets[rows], []
     for column in range(agent.n_columns):
-        actions = torch.full_like(rows, column)
-        after = data.environment.step(state, actions, *oracle.reveal(every, actions))
-        final = agent.play(data.environment, oracle, start=after)
+        after = data.environment.step(state, torch.full_like(rows, column), positions)
+        final = agent.play(data.environment, positions, start=after)
         errors = objective.errors(agent.forward(final)[1].argmax(1), labels)
         returns.append(-errors - objective.per_money * final.spent)
     for named in range(data.outcome.width):

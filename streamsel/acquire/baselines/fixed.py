@@ -17,8 +17,9 @@ from streamsel.acquire.baselines.objective import Objective, ShiftedAgent
 from streamsel.acquire.serving.environment import CaseState
 from streamsel.acquire.serving.outcome import Outcome
 from streamsel.acquire.serving.pool import Pool
+from streamsel.acquire.training.data import TrainingData
 from streamsel.acquire.training.distillation import PredictorTrainer
-from streamsel.acquire.training.method import Method, TrainingData, descend, perceptron
+from streamsel.acquire.training.method import Method, descend, perceptron
 from streamsel.acquire.training.predictor import PredictorAgent
 from streamsel.acquire.training.subsets import SubsetSearch
 
@@ -150,7 +151,7 @@ class MLP(Method[Exhaustive]):
 
     def train(self, agent: Exhaustive, data: TrainingData) -> None:
         objective = Objective(agent, data, 0.0, balanced=self.balanced)
-        positions = data.train.positions
+        positions = data.train
         inputs = agent.encoder.of(positions, torch.ones_like(positions, dtype=torch.bool))
         optimiser = torch.optim.Adam(agent.parameters(), self.learning_rate, fused=True)
         for epoch in range(1, self.epochs + 1):

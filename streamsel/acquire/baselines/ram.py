@@ -12,7 +12,8 @@ from streamsel.acquire.baselines.objective import Objective, ShiftedAgent
 from streamsel.acquire.serving.environment import CaseState
 from streamsel.acquire.serving.outcome import Outcome
 from streamsel.acquire.serving.pool import Pool
-from streamsel.acquire.training.method import Method, TrainingData, descend, perceptron
+from streamsel.acquire.training.data import TrainingData
+from streamsel.acquire.training.method import Method, descend, perceptron
 
 
 class Recurrent(ShiftedAgent):
@@ -108,7 +109,7 @@ class _Reinforce(Method[Recurrent]):
 
 def _unroll(agent: Recurrent, data: TrainingData, rows: Tensor) -> list[Tensor]:
     """Steps × episodes of: the core, the policy, its action, still playing, and money spent."""
-    environment, positions = data.environment, data.train.positions[rows]
+    environment, positions = data.environment, data.train[rows]
     stop, free = environment.n_columns, environment.free
     state = environment.start(len(rows))
     hidden = positions.new_zeros(len(rows), agent.width)
@@ -126,7 +127,8 @@ def _unroll(agent: Recurrent, data: TrainingData, rows: Tensor) -> list[Tensor]:
         alive = alive & (actions != stop)
         if not alive.any():
             break
-        after = environment.step(state, actions.clamp(max=stop - 1), positions, alive)
+        after = environment.step(state, actions.clamp(max=stop - 1), positions)
+        after.spent[~alive] = state.spent[~alive]
         hidden = agent.advance(hidden, positions, after.known & ~state.known & alive[:, None])
         state = after
     return [torch.stack(part) for part in zip(*steps, strict=True)]

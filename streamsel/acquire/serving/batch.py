@@ -9,9 +9,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from streamsel.acquire.serving.budget import Budget
-from streamsel.acquire.serving.environment import Oracle, queries_of
-from streamsel.acquire.serving.frontier import keyed_lots, numbered_lots
-from streamsel.acquire.serving.pool import Flags, Observations, as_array, values_of
+from streamsel.acquire.serving.environment import queries_of
+from streamsel.acquire.serving.frontier import lots
+from streamsel.acquire.serving.pool import Observations, as_array, values_of
 from streamsel.connectors import open_source
 from streamsel.data.frame import Floats, Frame, take
 from streamsel.data.progress import Progress
@@ -66,16 +66,19 @@ def run(
     pool, outcome, facts = strategy.pool, strategy.outcome, strategy.provenance
     frame, fetch = _read(budget, data, names, fetch)
     efforts = _efforts(budget, frame)
-    in_hand: Any = None if fetch else environment.encode(frame, facts.missing)
+    in_hand: Any = None if fetch else pool.encode(frame, facts.missing)
     size = max(_CELLS_AT_ONCE // max(len(pool.scales), 256), 256)
     predictions, costs, queries = [], [], []
     # The matrices are too small for threads to pay.
     with serial_blas:
         for first in range(0, max(frame.n_rows, 1), size):
             rows = np.arange(first, min(first + size, frame.n_rows))
-            oracle = _fetching(budget, frame, fetch, rows) if fetch else in_hand[rows].reveal
-            start = environment.start(len(rows))
-            final = environment.play(budget.chooser(efforts[rows]), oracle, start, budget.cap)
+            positions, ask = (
+                _fetching(budget, frame, fetch, rows) if fetch else (in_hand[rows], None)
+            )
+            final = environment.play(
+                budget.chooser(efforts[rows]), positions, None, budget.cap, ask
+            )
             predictions.append(outcome.prediction(budget.agent.final_outputs(final)))
             costs.append(final.spent)
             queries += queries_of(final.turn, pool.columns)
@@ -93,13 +96,12 @@ def run(
     )
 
 
-def _fetching(budget: Budget, frame: Frame, fetch: Fetch, numbers: Indices) -> Oracle:
-    """For the rows with these `numbers`: one call a step for each column that `frame` lacks."""
+def _fetching(budget: Budget, frame: Frame, fetch: Fetch, numbers: Indices) -> tuple[Floats, Any]:
+    """The positions of the rows with these `numbers`, and what fills them in, column by column."""
     pool = budget.strategy.pool
     seen = Observations(pool, len(numbers), budget.strategy.provenance.missing)
 
-    def reveal(rows: Indices, columns: Indices) -> tuple[Floats, Flags]:
-        charged = np.empty(len(rows), bool)
+    def ask(rows: Indices, columns: Indices) -> None:
         for j in np.unique(columns):
             asking, spec = rows[columns == j], pool.schema.columns[j]
             name, wanted = spec.name, numbers[asking]
@@ -110,10 +112,9 @@ def _fetching(budget: Budget, frame: Frame, fetch: Fetch, numbers: Indices) -> O
                     f"fetch gave {len(values)} values of {name!r} for {len(asking)} rows. "
                     "Return one for each row, in order, with None where there is none."
                 )
-            charged[columns == j] = seen.record(j, asking, values)
-        return seen.positions[rows], charged
+            seen.record(j, asking, values)
 
-    return reveal
+    return seen.positions, ask
 
 
 def _read(
@@ -142,14 +143,12 @@ def _read(
 
 
 def _efforts(budget: Budget, frame: Frame) -> Floats:
-    plan, facts = budget.plan, budget.strategy.provenance
-    lots, basis = numbered_lots(np.arange(frame.n_rows)), "position"
+    plan, facts, keys = budget.plan, budget.strategy.provenance, None
     if plan.share:
-        if facts.lots_by_key and facts.key in frame.columns:
-            by_key, basis = keyed_lots(frame.raw(str(facts.key))), repr(facts.key)
-            lots = np.where(np.isnan(by_key), lots, by_key)
+        keys = frame.raw(facts.key) if facts.lots_by_key and facts.key in frame.columns else None
         log.info(
             f"No one way of asking costs that much on average, so {plan.share:.0%} of the rows, "
-            f"drawn by their {basis}, get a dearer one than the rest."
+            f"drawn by their {'position' if keys is None else repr(facts.key)}, get a dearer one "
+            "than the rest."
         )
-    return plan.efforts(lots)
+    return plan.efforts(lots(np.arange(frame.n_rows), keys))

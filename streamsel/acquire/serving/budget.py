@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from streamsel.acquire.serving.agent import IDLE, Agent
 from streamsel.acquire.serving.costs import UNAVAILABLE, Price, amount, changed_prices, total_price
-from streamsel.acquire.serving.environment import Chooser, Environment, FullRows
+from streamsel.acquire.serving.environment import IDLE, Agent, Chooser, Environment
 from streamsel.acquire.serving.frontier import FINEST_STEP, MODEST_SHARE, Frontier, Plan, Point
 from streamsel.acquire.serving.planner import LARGEST_SHIFT
+from streamsel.acquire.serving.scales import UNPAID
 from streamsel.acquire.serving.strategy import Strategy
 from streamsel.data.frame import Floats
 
@@ -159,14 +159,13 @@ class _Simulation:
         self.today, self.usual = today, Budget(strategy, strategy.pool.prices)
         self.frontier, pool = strategy.frontier, strategy.pool
         if SUMMARY not in strategy.tensors:  # In format 1 the inputs are taken to be independent.
-            self.rows = FullRows(pool.typical_positions(GROUPS * QUANTILES))
+            self.rows = pool.typical_positions(GROUPS * QUANTILES)
             return
         summary = strategy.tensors[SUMMARY].astype(np.float64)
         repeated = summary.repeat(GROUPS // len(summary), axis=1)
-        self.rows = FullRows(np.concatenate(np.random.default_rng(0).permuted(repeated, axis=1)))
+        self.rows = np.concatenate(np.random.default_rng(0).permuted(repeated, axis=1))
         if strategy.provenance.missing != "result":
-            present = ~np.isnan(self.rows.positions[:, : len(pool.columns)])
-            self.rows = FullRows(self.rows.positions, present)
+            np.nan_to_num(self.rows[:, : len(pool.columns)], copy=False, nan=UNPAID)
 
     def play(self, budget: Budget, effort: float) -> Point:
         """The variance of the predictions, which grows as they learn, stands for the saving."""

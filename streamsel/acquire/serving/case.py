@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from streamsel.acquire.serving.agent import IDLE
 from streamsel.acquire.serving.budget import Budget
 from streamsel.acquire.serving.costs import Price
-from streamsel.acquire.serving.environment import MONEY_DECIMALS, STOP, CaseState
+from streamsel.acquire.serving.environment import IDLE, MONEY_DECIMALS, STOP, CaseState
 from streamsel.acquire.serving.frontier import Plan
 from streamsel.acquire.serving.pool import Observations, as_array, values_of
 from streamsel.acquire.serving.report import plot_attention
@@ -22,6 +21,7 @@ from streamsel.connectors.values.parser import ColumnParser
 from streamsel.data.frame import Floats, Frame
 from streamsel.data.storage import Json, PathLike, finite, seal, unseal
 from streamsel.errors import StreamselError, unknown, warn
+from streamsel.investing.spending import whole
 from streamsel.kernels.block import Indices
 
 KIND, VERSION = "case", 1
@@ -122,8 +122,7 @@ class Case:
         imagined results of those before it, and it is the one most often asked for next. The
         batch ends before a column that requires one of them.
         """
-        if not isinstance(size, int | np.integer) or size < 1:
-            raise StreamselError(f"size is {size!r}. Give a whole number, 1 or more.")
+        size = whole("size", size, 1)
         state = self._state[np.zeros(_IMAGINED_RESULTS, np.intp)]
         imagined = self._pool.typical_positions(_IMAGINED_RESULTS)
         positions = np.where(state.known, state.positions, imagined)
@@ -139,7 +138,7 @@ class Case:
             if not set(batch).isdisjoint(self._budget.prices[action[0]].requires):
                 break
             batch.append(self._pool.columns[action[0]])
-            state = self._environment.step(state, action, positions, np.ones(len(state), bool))
+            state = self._environment.step(state, action, positions)
         return batch
 
     def observe(self, column: str, value: Any) -> None:
@@ -148,18 +147,18 @@ class Case:
         correction = bool(self._shown[0, j] or before.paid[0, j])
         price = 0.0 if correction else self.price(column)
         self._check_affordable(column, price)
-        charged = self._record("observed", j, value) and not correction
+        self._record("observed", j, value)
         if correction:
             known = before.known[:, : len(self._pool.columns)].copy()
             known[0, j] = True
             seen = self._environment.given(self._seen.positions, known)
             self._state = replace(before, positions=seen.positions, known=seen.known)
         else:
-            self._state = self._environment.step(
-                before, np.array([j]), self._seen.positions, np.array([charged])
-            )
+            self._state = self._environment.step(before, np.array([j]), self._seen.positions)
         self._states.append(self._state)
-        self._steps.append(Step(column, value, price * charged, self._predict()))
+        self._steps.append(
+            Step(column, value, price * bool(self._state.paid[0, j]), self._predict())
+        )
 
     def skip(self, column: str) -> None:
         """The column cannot be had: nothing is paid or learnt, and it is not asked for again."""
@@ -226,8 +225,7 @@ class Case:
                 f"{self._cap:g} is spent. Start a case with a higher max_cost, or with it known."
             )
 
-    def _record(self, event: str, j: int, value: Any) -> bool:
-        """Take column j's value, and say whether it is to be paid for."""
+    def _record(self, event: str, j: int, value: Any) -> None:
         name, scale = self._pool.columns[j], self._pool.scales[j]
         kind, values = self._pool.spec(name).kind, self._parsed(name, value)
         (plain,) = values.tolist()
@@ -235,7 +233,7 @@ class Case:
         if closed_set and plain not in (None, *(labels := self._pool.levels(name))):
             warn(f"{unknown('level', plain, labels)} It tells nothing about {name!r}.")
         self._events.append((event, name, _stored(plain, kind)))
-        return bool(self._seen.record(j, np.array([0]), values)[0])
+        self._seen.record(j, np.array([0]), values)
 
     def _parsed(self, name: str, value: Any) -> Values:
         """A value, read as its column's were in training."""

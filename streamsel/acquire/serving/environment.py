@@ -1,4 +1,4 @@
-"""The game that every method plays: ask for a column, pay for it, or stop and predict.
+"""The game that every method plays: an agent asks for a column and pays, or stops and predicts.
 
 Episodes advance in lockstep, as rows of arrays. A `CaseState` holds only what was asked for, so no
 agent can depend on anything else. The rules use only functions that numpy and torch share, so a
@@ -6,15 +6,18 @@ policy is served by the same code that it was trained against.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamsel.acquire.serving.costs import Price, prerequisites
 from streamsel.acquire.serving.pool import Pool
-from streamsel.data.frame import Frame
+from streamsel.acquire.serving.scales import UNPAID
+from streamsel.data.frame import Floats
 
 #: A numpy array in serving, and a tensor in training.
 Array: TypeAlias = Any
@@ -23,6 +26,10 @@ Array: TypeAlias = Any
 MONEY_DECIMALS = 10
 #: The action of an episode that asks for nothing more.
 STOP = -1
+#: An agent's weights, by name.
+Tensors: TypeAlias = Mapping[str, NDArray[Any]]
+#: The effort at which any agent buys nothing. At IDLE − k, it buys its k-th fixed set of columns.
+IDLE = -1.0
 
 
 @dataclass(frozen=True)
@@ -50,26 +57,6 @@ class CaseState:
         return list(vars(self).values())
 
 
-@dataclass(frozen=True)
-class FullRows:
-    """Rows whose values are all in hand. With `charged`, a False entry costs nothing."""
-
-    positions: Array
-    charged: Array | None = None
-
-    def __len__(self) -> int:
-        return len(self.positions)
-
-    def __getitem__(self, rows: Array | slice) -> "FullRows":
-        return FullRows(self.positions[rows], None if self.charged is None else self.charged[rows])
-
-    def reveal(self, rows: Array, columns: Array) -> tuple[Array, Array]:
-        charged = columns != STOP if self.charged is None else self.charged[rows, columns]
-        return self.positions[rows], charged
-
-
-#: Given rows and a column for each: their inputs' positions, and whether each is to be paid for.
-Oracle = Callable[[Array, Array], tuple[Array, Array]]
 #: Given states, their rows, and the prices of their columns (∞ if barred), picks the actions.
 Chooser = Callable[[CaseState, Array, Array], Array]
 
@@ -108,14 +95,6 @@ class Environment:
     def numbers(self, values: object) -> Array:
         return self.xp.asarray(values, dtype=self.dtype, device=self.device)
 
-    def encode(self, frame: Frame, missing: str) -> FullRows:
-        """An unavailable value is asked for in vain, and not paid for."""
-        positions, null = self.pool.encode(frame)
-        if missing == "result":
-            return FullRows(self.numbers(positions))
-        positions[:, : self.n_columns][null] = np.nan
-        return FullRows(self.numbers(positions), self.numbers(null) == 0)
-
     def start(self, n: int) -> CaseState:
         blank = self.xp.zeros((n, self.n_inputs), dtype=self.dtype, device=self.device)
         return self.given(blank, blank[:, : self.n_columns] != 0)
@@ -134,10 +113,6 @@ class Environment:
             return self.cost[None]
         opened = self.numbers(paid) @ self.panels @ self.panels.T
         return self.xp.where(opened > 0, self.discounted, self.cost)
-
-    def price(self, paid: Array, columns: Array) -> Array:
-        """The price of one column in each row."""
-        return self.xp.where(columns[:, None] == self._columns, self.prices(paid), 0).sum(1)
 
     def offers(self, state: CaseState, max_cost: float = math.inf) -> Array:
         """The price of each column with the prerequisites that it lacks, or ∞ if one of them is
@@ -158,21 +133,28 @@ class Environment:
         """1 for each column that has no result yet, and else 0."""
         return self.numbers(~(state.known[:, : self.n_columns] | state.paid))
 
-    def step(self, state: CaseState, columns: Array, positions: Array, charged: Array) -> CaseState:
+    def step(self, state: CaseState, columns: Array, positions: Array) -> CaseState:
         asked = columns[:, None] == self._columns
-        spent = state.spent + self.price(state.paid, columns) * charged
+        bought = asked & (positions[:, : self.n_columns] != UNPAID)
+        spent = state.spent + self.xp.where(bought, self.prices(state.paid), 0).sum(1)
         return CaseState(
             *self._see(positions, state.known[:, : self.n_columns] | asked),
             closed=state.closed | asked,
-            paid=state.paid | (asked & charged[:, None]),
+            paid=state.paid | bought,
             turn=state.turn + asked * (self.xp.amax(state.turn, 1)[:, None] + 1),
             spent=spent.round(decimals=MONEY_DECIMALS),
         )
 
     def play(
-        self, choose: Chooser, oracle: Oracle, start: CaseState, max_cost: float = math.inf
+        self,
+        choose: Chooser,
+        positions: Array,
+        start: CaseState | None = None,
+        max_cost: float = math.inf,
+        fetch: Callable[[Array, Array], None] | None = None,
     ) -> CaseState:
-        """The final states."""
+        """The final states. `fetch(rows, columns)` fills in `positions` as they are asked for."""
+        start = self.start(len(positions)) if start is None else start
         final = CaseState(*(self.xp.asarray(part, copy=True) for part in start.parts()))
         state, rows = start, self.xp.arange(len(start), device=self.device)
         while len(rows):
@@ -183,7 +165,9 @@ class Environment:
                 final[rows[done]] = state[done]
                 state, rows, actions = state[going], rows[going], actions[going]
             if len(rows):
-                state = self.step(state, actions, *oracle(rows, actions))
+                if fetch:
+                    fetch(rows, actions)
+                state = self.step(state, actions, positions[rows])
         return final
 
     def decide(self, choose: Chooser, state: CaseState, rows: Array, max_cost: float) -> Array:
@@ -215,7 +199,7 @@ class Environment:
         return self.xp.concatenate([known, complete], -1)
 
     def _see(self, positions: Array, shown: Array) -> tuple[Array, Array]:
-        known = self.with_terms(shown & ~self.xp.isnan(positions[:, : self.n_columns]))
+        known = self.with_terms(shown & (positions[:, : self.n_columns] < UNPAID))
         return self.xp.where(known, positions, 0), known
 
 
@@ -225,3 +209,97 @@ def queries_of(turns: Array, columns: Sequence[str]) -> list[list[str]]:
     order = np.argsort(np.where(turns > 0, turns, len(columns) + 1), axis=1)
     named = np.array(columns, object)[order[:, : counts.max(initial=0)]]
     return [row[:count] for row, count in zip(named.tolist(), counts.tolist(), strict=True)]
+
+
+class Agent(ABC):
+    """Decides what to ask and predicts, at an *effort* from 0 to 1 that grows with its spending."""
+
+    #: The efforts at which the frontier is first measured, and whether those between are valid.
+    efforts: tuple[float, ...] = (1.0,)
+    continuous: bool = False
+    #: Sets × columns, 1 for a member. The first set is empty.
+    fixed_sets: Array = np.zeros((1, 1))
+
+    @abstractmethod
+    def advantages(self, state: CaseState, prices: Array, effort: Array) -> Array:
+        """For each column, how much better it is to ask for it than to stop."""
+
+    @abstractmethod
+    def outputs(self, state: CaseState) -> Array:
+        """The prediction that guides the asking, on the scale of `Outcome`."""
+
+    def final_outputs(self, state: CaseState) -> Array:
+        """The prediction that the user gets."""
+        return self.outputs(state)
+
+    def attention(self, state: CaseState) -> Array | None:
+        """The weight given to each input, where the method has such a thing."""
+        return None
+
+    def gains(self, state: CaseState, effort: Array, *, alone: bool = False) -> Array | None:
+        """The most that it would pay for each column, where the method has such a thing.
+
+        With `alone`, what a column may lead on to does not count.
+        """
+        return None
+
+    def repriced(self, ratios: Floats, level: float) -> "Agent":
+        """The agent for prices that are `ratios` times the training ones, in units of `level`."""
+        return self
+
+    def play(
+        self,
+        game: Environment,
+        positions: Array,
+        effort: float = 1.0,
+        start: CaseState | None = None,
+    ) -> CaseState:
+        """The final states of some rows at one effort."""
+        choose = self.chooser(game, game.numbers(np.full(len(positions), effort)))
+        return game.play(choose, positions, start)
+
+    def chooser(
+        self, game: Environment, effort: Array, spare: float = IDLE, cap: float = math.inf
+    ) -> Chooser:
+        """Acts at each row's `effort`. Where that stops, it uses up `cap` at the effort `spare`."""
+        xp, working, fixed = game.xp, effort.clip(min=0), effort < 0
+        some_fixed = bool(fixed.any())
+
+        def choose(state: CaseState, rows: Array, offers: Array) -> Array:
+            actions = game.greedy(self.advantages(state, offers, working[rows]), offers)
+            if some_fixed:
+                members = self.fixed_sets[(IDLE - effort[rows]).clip(min=0).astype(int)]
+                cheapest = game.greedy(members / (1 + offers), offers)
+                actions = xp.where(fixed[rows], cheapest, actions)
+            if spare == IDLE:
+                return actions
+            utmost = xp.full_like(state.spent, spare)
+            if (actions == STOP).any():
+                further = game.greedy(self.advantages(state, offers, utmost), offers)
+                actions = xp.where(actions == STOP, further, actions)
+            if (gains := self.gains(state, utmost, alone=True)) is None:
+                return actions
+            return np.where(
+                fixed[rows], actions, _saving_up(actions, gains, offers, cap - state.spent)
+            )
+
+        return choose
+
+
+def _saving_up(actions: Array, gains: Floats, offers: Floats, left: Floats) -> Array:
+    """The `actions`, or the column of greatest gain where an action would put it out of reach.
+
+    That column must gain more than the action and all that would still fit in the money `left`,
+    taken in order of gain for money as in a knapsack.
+    """
+    rows, gains = np.arange(len(actions)), np.where(offers < math.inf, gains, 0)
+    best, room = gains.argmax(1), (left - offers[rows, actions])[:, None]
+    crowded_out = (actions != STOP) & (offers[rows, best] > room[:, 0])
+    if not crowded_out.any():
+        return actions
+    others = np.where(offers <= room, offers, math.inf)
+    others[rows, actions] = math.inf
+    order = np.argsort(others / gains.clip(min=1e-12), axis=1)
+    fits = np.take_along_axis(others, order, 1).cumsum(1) <= room
+    instead = gains[rows, actions] + (np.take_along_axis(gains, order, 1) * fits).sum(1)
+    return np.where(crowded_out & (gains[rows, best] > instead), best, actions)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamsel.acquire.serving.agent import IDLE
+from streamsel.acquire.serving.environment import IDLE
 from streamsel.data.frame import Floats, as_labels
 from streamsel.data.storage import Json
 
@@ -82,24 +82,19 @@ class Plan:
         return np.where(lots < self.share, self.high, self.low)
 
 
-def numbered_lots(numbers: Any) -> Floats:
-    """Multiples of the golden ratio spread evenly, so any run of cases has nearly each share."""
-    return (np.asarray(numbers, np.float64) * _GOLDEN + 0.5) % 1
+def lots(numbers: Any, keys: pa.Array | pa.ChunkedArray | None) -> Floats:
+    """Each case's lot: from its key's text alone, or else from its number. With neither it is NaN.
 
-
-def keyed_lots(keys: pa.Array | pa.ChunkedArray) -> Floats:
-    """Lots that follow from each key's text alone, on any machine. A null key has NaN.
-
-    Keys that count up, as "p1" and "p2" do, share the lots out as evenly as numbers.
+    Multiples of the golden ratio spread evenly, so any run of cases has nearly each share. So do
+    keys that count up, as "p1" and "p2" do.
     """
-
-    def lot(label: str) -> float:
-        count = label[len(label.rstrip(string.digits)) :][-_COUNTED_DIGITS:]
-        stem = hashlib.sha256(label.removesuffix(count).encode()).digest()
-        return (int.from_bytes(stem[:6]) / 2**48 + int(count or 0) * _GOLDEN) % 1
-
-    labels = as_labels(keys, "key").to_pylist()
-    return np.array([math.nan if label is None else lot(label) for label in labels])
+    drawn = (np.asarray(numbers, np.float64) * _GOLDEN + 0.5) % 1
+    for row, label in enumerate(() if keys is None else as_labels(keys, "key").to_pylist()):
+        if label is not None:
+            count = label[len(label.rstrip(string.digits)) :][-_COUNTED_DIGITS:]
+            stem = hashlib.sha256(label.removesuffix(count).encode()).digest()
+            drawn[row] = (int.from_bytes(stem[:6]) / 2**48 + int(count or 0) * _GOLDEN) % 1
+    return drawn
 
 
 @dataclass(frozen=True)

@@ -1,19 +1,21 @@
-"""The default method's two networks in numpy: a twin of those that `training` learns in torch."""
+"""The default method in numpy: a twin of the two networks that torch trains, and their trees."""
 
 import copy
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from streamsel.acquire.serving.agent import Agent, Tensors
-from streamsel.acquire.serving.environment import CaseState
+from streamsel.acquire.serving.environment import Agent, CaseState, Tensors
 from streamsel.acquire.serving.outcome import Outcome
-from streamsel.acquire.serving.pool import Pool
-from streamsel.acquire.serving.trees import Trees
+from streamsel.acquire.serving.pool import Flags, Pool
 from streamsel.data.frame import Floats
 
+DEPTH = 8
+#: This many rows × trees are walked at once, which stays within the processor's cache.
+_CELLS_AT_ONCE = 1 << 15
 METHOD = "lookahead"
 #: The additive coordinates of an embedding are multiplied by this.
 ADDITIVE_SCALE = 5.0
@@ -23,6 +25,38 @@ LARGEST_SHIFT = 1.5
 LARGEST_LOG_GAIN = 3.0
 #: Keeps the logarithm of a probability finite.
 TINY = 1e-4
+
+
+@dataclass(frozen=True)
+class Trees:
+    """All nodes, end to end. `roots` are rounds × the last outputs, each with a tree a round.
+
+    A row goes from a node to `left`, or to the node after that if its input is above the
+    threshold. Of I inputs, i is input i with unknown values lowest, and I + i the same with them
+    highest. A leaf is its own `left`, with an infinite threshold.
+    """
+
+    roots: NDArray[Any]
+    inputs: NDArray[Any]
+    thresholds: NDArray[Any]
+    left: NDArray[Any]
+    values: NDArray[Any]
+    #: The share of the network's evidence to which the leaves are added.
+    network_share: NDArray[Any]
+
+    def outputs(self, start: Floats, positions: Floats, known: Flags) -> Floats:
+        """`start`, plus the leaves that each row's known inputs lead to."""
+        table = np.hstack([np.where(known, positions, end) for end in (-np.inf, np.inf)])
+        table = table.astype(np.float32)  # As they were grown, or a tie could fall the other way.
+        outputs, size = start.copy(), max(_CELLS_AT_ONCE // self.roots.size, 1)
+        for first in range(0, len(table), size):
+            rows = np.arange(first, min(first + size, len(table)))
+            nodes, starts = self.roots[None], table.shape[1] * rows[:, None, None]
+            for _ in range(DEPTH):
+                above = table.take(starts + self.inputs.take(nodes)) > self.thresholds.take(nodes)
+                nodes = self.left.take(nodes) + above
+            outputs[rows, -self.roots.shape[1] :] += self.values.take(nodes).sum(1, dtype=float)
+        return outputs
 
 
 class Planner(Agent):

@@ -1,7 +1,7 @@
 """The columns that a policy may ask for, and the derived terms that come free with them."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,7 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from streamsel.acquire.serving.costs import Price
-from streamsel.acquire.serving.scales import LabelScale, NumberScale, Scale, Values
+from streamsel.acquire.serving.scales import UNPAID, LabelScale, NumberScale, Scale, Values
 from streamsel.data.frame import Floats, Frame
 from streamsel.data.schema import ColumnSpec, Schema
 from streamsel.errors import StreamselError, abridged, unknown
@@ -37,12 +37,12 @@ class Pool:
         schema: Schema,
         prices: Sequence[Price],
         terms: Sequence[Expression],
-        gaps: Callable[[Floats], Sequence[tuple[float, float]]],
+        responses: Floats | None,
     ) -> "Pool":
-        """`gaps` finds the pairs of a numeric input's values between which the target jumps."""
+        """With the `responses` of the last rows, knots go to the thresholds where those jump."""
         n_knots = min(max(round(math.sqrt(frame.n_rows) / 2), 8), 48)
         scales = [
-            LabelScale.fit(v) if v.dtype == object else NumberScale.fit(v, n_knots, gaps(v))
+            LabelScale.fit(v) if v.dtype == object else NumberScale.fit(v, n_knots, responses)
             for v in _inputs(frame, schema, terms)
         ]
         return cls(schema, tuple(prices), tuple(terms), tuple(scales))
@@ -90,12 +90,16 @@ class Pool:
             return f"{scale.knots[0]:g} to {scale.knots[-1]:g}"
         return abridged(self.levels(column), 8)
 
-    def encode(self, frame: Frame) -> tuple[Floats, Flags]:
-        """The position of every input, and whether each column is null."""
+    def encode(self, frame: Frame, missing: str = "result") -> Floats:
+        """The position of every input, given what a null means."""
         inputs = _inputs(frame, self.schema, self.terms)
-        positions = [scale.positions(v) for scale, v in zip(self.scales, inputs, strict=True)]
-        null = [is_null(values) for values in inputs[: len(self.columns)]]
-        return np.column_stack(positions), np.column_stack(null)
+        return np.column_stack([self.placed(i, values, missing) for i, values in enumerate(inputs)])
+
+    def placed(self, i: int, values: Values, missing: str) -> Floats:
+        positions = self.scales[i].positions(values)
+        if missing != "result" and i < len(self.columns):
+            positions[is_null(values)] = UNPAID
+        return positions
 
     def typical_positions(self, n: int) -> Floats:
         """A Latin hypercube of n made-up rows, in which each input is spread as in training."""
@@ -111,16 +115,14 @@ class Observations:
     """
 
     def __init__(self, pool: Pool, n_rows: int, missing: str) -> None:
-        self.pool, self.nulls_are_results = pool, missing == "result"
+        self.pool, self.missing = pool, missing
         self.positions = np.full((n_rows, len(pool.scales)), np.nan)
         self._values: dict[str, Values] = {}
 
-    def record(self, j: int, rows: Indices, values: Values) -> Flags:
-        """Take column j's values for `rows`, and say which of them are to be paid for."""
+    def record(self, j: int, rows: Indices, values: Values) -> None:
+        """Take column j's values for `rows`."""
         pool, spec, kept = self.pool, self.pool.schema.columns[j], self._values
-        charged = ~is_null(values) | self.nulls_are_results
-        positions = pool.scales[j].positions(_scaled(values, spec))
-        self.positions[rows, j] = np.where(charged, positions, np.nan)
+        self.positions[rows, j] = pool.placed(j, _scaled(values, spec), self.missing)
         if spec.name not in kept:
             kept[spec.name] = np.full(len(self.positions), None, values.dtype)
         kept[spec.name][rows] = values
@@ -131,7 +133,6 @@ class Observations:
                 for name in term.columns - frame.columns.keys():
                     frame.columns[name] = _as_column(kept[name][rows], pool.spec(name).kind)
                 self.positions[rows, i] = pool.scales[i].positions(term.evaluate(frame))
-        return charged
 
 
 def cross_fitted_name(t: int) -> str:

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from streamsel.acquire.serving.agent import Agent, Tensors
-from streamsel.acquire.serving.environment import Environment
+from streamsel.acquire.serving.environment import Agent, Environment, Tensors
 from streamsel.acquire.serving.frontier import Frontier, Plan
 from streamsel.acquire.serving.outcome import Outcome
 from streamsel.acquire.serving.pool import Pool

@@ -12,10 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from streamsel.acquire.serving.agent import Tensors
-from streamsel.acquire.serving.trees import DEPTH
+from streamsel.acquire.serving.environment import Tensors
+from streamsel.acquire.serving.planner import DEPTH
+from streamsel.acquire.training.data import TrainingData
 from streamsel.acquire.training.distillation import Masks
-from streamsel.acquire.training.method import TrainingData
 from streamsel.acquire.training.predictor import Predictor
 from streamsel.data.storage import Json
 from streamsel.errors import require
@@ -92,7 +92,7 @@ class Boosting:
         n_rows = min(len(some) * self._copies(k), 4 * _EXAMPLES)
         rows = torch.arange(n_rows, device=targets.device) % len(some)
         shown = self.fixed[k].expand(len(rows), -1) if k else self.masks(rows, held)
-        state = data.environment.given(some.positions[rows], shown)
+        state = data.environment.given(some[rows], shown)
         inputs = state.positions.masked_fill(~state.known, math.nan)
         return inputs, self.predictor(state), targets[rows]
 

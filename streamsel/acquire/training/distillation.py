@@ -13,9 +13,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from streamsel.acquire.serving.environment import FullRows
 from streamsel.acquire.serving.planner import ADDITIVE_SCALE
-from streamsel.acquire.training.method import Sampler, TrainingData
+from streamsel.acquire.training.data import Sampler, TrainingData
 from streamsel.acquire.training.predictor import Predictor
 from streamsel.acquire.training.shapes import Features, additive_model
 from streamsel.acquire.training.soap import Soap
@@ -129,10 +128,8 @@ class PredictorTrainer:
         return self.data.subsets(len(rows))
 
     @torch.no_grad()
-    def _whole(self, rows: FullRows) -> Tensor:
-        return torch.cat(
-            [self.network(self.features(some)) for some in rows.positions.split(_BATCH)]
-        )
+    def _whole(self, positions: Tensor) -> Tensor:
+        return torch.cat([self.network(self.features(some)) for some in positions.split(_BATCH)])
 
     def _softened(self, outputs: Tensor, labels: Tensor) -> Tensor:
         data, means = self.data, self.data.loss.means(outputs)
@@ -165,7 +162,7 @@ class PredictorTrainer:
         data, (targets, held_targets) = self.data, self.targets
         n_checked = max(_CHECKED_ROWS * (masks is not None), len(data.held))
         checked = torch.arange(n_checked, device=ridge.device) % len(data.held)
-        held = self._shown(data.held.positions, masks, checked, True)
+        held = self._shown(data.held, masks, checked, True)
         network, average = (copy.deepcopy(self.network) for _ in range(2))
         fast, slow = list(network.parameters()), list(average.parameters())
         optimiser = Soap(fast)
@@ -180,7 +177,7 @@ class PredictorTrainer:
         step, idle, lowest = 0, 0, math.inf
         while (step := step + 1) <= end:
             rows = self.sampler.draw(_BATCH)
-            outputs = network(self._shown(data.train.positions, masks, rows, False))
+            outputs = network(self._shown(data.train, masks, rows, False))
             norms = (network.hidden.square().sum(1) + 1e-6).sqrt() @ varying.float()
             penalty = strength / data.n_distinct * norms + (ridge * shapes.square()).sum()
             loss = (data.loss(outputs, targets[rows]) / self.sampler.odds[rows]).mean()

@@ -3,14 +3,13 @@
 import math
 from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
 import torch
 
-from streamsel.acquire.serving.agent import IDLE, Agent
-from streamsel.acquire.serving.environment import Environment, FullRows
+from streamsel.acquire.serving.environment import IDLE, Agent, Environment
 from streamsel.acquire.serving.frontier import (
     FINEST_STEP,
     MODEST_SHARE,
@@ -20,9 +19,12 @@ from streamsel.acquire.serving.frontier import (
     Frontier,
     Point,
 )
-from streamsel.acquire.training.method import TrainingData
+from streamsel.acquire.training.data import TrainingData
 from streamsel.data.frame import Floats
 
+#: Mean costs are of the held-out rows, since the policy is surer of its training rows and asks
+#: less. Those only make up this number.
+_COSTED_ROWS = 1200
 #: Interpolation also joins neighbours within this ratio, where the curve was seen to be straight.
 _STRAIGHT_RATIO = 1.2
 #: With this many held-out rows of the rarest class, errors count as much as found as expected.
@@ -35,7 +37,6 @@ _MOST_CONTENDERS, _CONTENDING_LOSS = 10, 1.15
 _BLOCKS, _T = 20, 2.093
 
 
-@dataclass(frozen=True)
 class Evaluation:
     """Costs need no label and are of the `costed` rows, in which every question has an answer.
 
@@ -43,12 +44,11 @@ class Evaluation:
     neighbours there.
     """
 
-    agent: Agent
-    environment: Environment
-    data: TrainingData
-    costed: FullRows
-    held: FullRows
-    held_y: Floats
+    def __init__(self, agent: Agent, data: TrainingData) -> None:
+        self.agent, self.data, self.environment = agent, data, Environment(data.pool)
+        self.held, self.held_y, n_held = data.real, data.real_y, len(data.real)
+        filled = torch.cat([data.held[:n_held], data.train[:_COSTED_ROWS]])
+        self.costed = filled[: max(_COSTED_ROWS, n_held)].cpu().double().numpy()
 
     def fixed(self) -> list[Point]:
         """The point of each of the agent's fixed sets."""

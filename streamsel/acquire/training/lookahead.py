@@ -19,15 +19,15 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
-from streamsel.acquire.serving.agent import Tensors
-from streamsel.acquire.serving.environment import CaseState, FullRows
+from streamsel.acquire.serving.environment import CaseState, Tensors
 from streamsel.acquire.serving.outcome import Outcome
 from streamsel.acquire.serving.planner import LARGEST_LOG_GAIN, LARGEST_SHIFT, METHOD, TINY, Planner
 from streamsel.acquire.serving.pool import Pool
 from streamsel.acquire.training.boosting import Boosting
+from streamsel.acquire.training.data import Sampler, TrainingData
 from streamsel.acquire.training.distillation import Masks, PredictorTrainer
 from streamsel.acquire.training.loss import log_shares
-from streamsel.acquire.training.method import Method, Sampler, TrainingData
+from streamsel.acquire.training.method import Method
 from streamsel.acquire.training.predictor import PredictorAgent
 from streamsel.acquire.training.soap import Soap
 from streamsel.acquire.training.subsets import SubsetSearch
@@ -143,6 +143,7 @@ class Lookahead(Method[TorchPlanner]):
         trainer.refine(iteration.masks(fixed))
         iteration.run(rounds - rounds // 3)
         agent.boosting = Boosting(agent.predictor, data, iteration.masks(fixed), fixed)
+        agent.boosting.grow(0)
 
 
 class _Iteration:
@@ -188,7 +189,7 @@ class _Iteration:
         data, ends = self.data, []
         for rows in (data.train, data.held):
             copies = min(max(12_000 // len(data.train), 1), 8)
-            repeated = FullRows(rows.positions.repeat(copies, 1))
+            repeated = rows.repeat(copies, 1)
             start = self.environment.start(len(repeated))
             with torch.no_grad():
                 final = self._play(repeated, start, *self._random_prices(start), 0.05)[0]
@@ -224,7 +225,7 @@ class _Iteration:
         return effort, shifts.masked_fill(gone, 2 * LARGEST_SHIFT)
 
     def _play(
-        self, rows: FullRows, start: CaseState, effort: Tensor, shifts: Tensor, exploration: float
+        self, rows: Tensor, start: CaseState, effort: Tensor, shifts: Tensor, exploration: float
     ) -> tuple[CaseState, list[tuple[CaseState, Tensor]]]:
         steps = []
 
@@ -234,7 +235,7 @@ class _Iteration:
             actions = self.environment.greedy(advantages, offers)
             return self.data.explore(actions, offers, exploration, stop=False)
 
-        return self.environment.play(explore, rows.reveal, start), steps
+        return self.environment.play(explore, rows, start), steps
 
     def _visit(self) -> tuple[CaseState, Tensor, Tensor, Tensor, Tensor]:
         """States that the policy meets, with their rows' positions, efforts, shifts and odds."""
@@ -245,7 +246,7 @@ class _Iteration:
         draws = data.uniform(n, environment.n_columns)
         few = data.uniform(n, 1) * min(0.5, 6 / environment.n_columns)
         shown = (draws < few) & (data.uniform(n, 1) < 0.25)
-        start = environment.given(rows.positions, shown | environment.free)
+        start = environment.given(rows, shown | environment.free)
         start.closed.logical_or_((draws > 0.7) & (data.uniform(n, 1) < 0.15))
         effort, shifts = self._random_prices(start)
         steps = self._play(rows, start, effort, shifts, 0.15)[1]
@@ -254,7 +255,7 @@ class _Iteration:
         # Deep states would crowd out the early ones, which every case passes through.
         kept = (data.uniform(len(states)) * (states.turn.amax(1) + 2)).argsort()[: self.STATES]
         episodes = torch.cat([step[1] for step in steps])[kept]
-        facts = rows.positions, effort, shifts, self.sampler.odds[drawn]
+        facts = rows, effort, shifts, self.sampler.odds[drawn]
         positions, effort, shifts, odds = (fact[episodes] for fact in facts)
         return states[kept], positions, effort, shifts, odds
 

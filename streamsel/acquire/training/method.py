@@ -1,54 +1,27 @@
-"""What a method is given, and what it gives back."""
+"""A method: its options, and the torch agent that it builds, trains and serves."""
 
 import math
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cached_property
 from itertools import pairwise
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import ClassVar, Generic, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from streamsel.acquire.serving.agent import Agent, Tensors
-from streamsel.acquire.serving.environment import CaseState, Environment, FullRows
+from streamsel.acquire.serving.environment import Agent, CaseState, Tensors
 from streamsel.acquire.serving.outcome import Outcome
 from streamsel.acquire.serving.pool import Pool
-from streamsel.acquire.training.loss import Loss
+from streamsel.acquire.training.data import TrainingData
 from streamsel.data.frame import Floats
-from streamsel.data.progress import Progress
 from streamsel.errors import StreamselError
+from streamsel.kernels.threads import serial_blas
 
-#: A free column is nearly always known.
-_FREE_SHOWN = 0.8
 _MAY_BE_ZERO = ("cost_weight", "discount", "early_stops", "pretraining", "shared_layers")
 _SEEDING = threading.RLock()
-
-
-class TorchEnvironment(Environment):
-    xp: ClassVar[Any] = torch
-    dtype: ClassVar[Any] = torch.float32
-
-    def brought(self, actions: Tensor) -> Tensor:
-        """For each action, the columns that come with it: its own, its prerequisites, and those
-        that their panels then give free."""
-        columns = self.numbers(actions[..., None] == self._columns)
-        if self.requires is not None:
-            columns = columns + self.requires[actions]
-        if self.panels.shape[1]:
-            free = (columns @ self.panels @ self.panels.T) * (self.discounted == 0)
-            if self.requires is not None:
-                free = free * ((columns + free + self.free == 0).float() @ self.requires.T == 0)
-            columns = columns + free
-        return torch.gt(columns, 0)
-
-    @cached_property
-    def mean_price(self) -> float:
-        return float(self.cost[self.cost > 0].mean()) if self.cost.any() else 1.0
 
 
 class TorchAgent(nn.Module, Agent):
@@ -57,67 +30,6 @@ class TorchAgent(nn.Module, Agent):
 
 
 Trained = TypeVar("Trained", bound=TorchAgent)
-
-
-@dataclass(frozen=True)
-class TrainingData:
-    """Training rows with every value filled in, and held-out rows for stopping and calibration."""
-
-    environment: TorchEnvironment
-    loss: Loss
-    train: FullRows
-    targets: Tensor
-    held: FullRows
-    held_targets: Tensor
-    n_distinct: int  # Filling nulls may repeat the training rows.
-    observed: Tensor  # The share of each input's values that were not filled in.
-    generator: torch.Generator
-    progress: Progress
-
-    @property
-    def outcome(self) -> Outcome:
-        return self.loss.outcome
-
-    def uniform(self, *shape: int) -> Tensor:
-        return torch.rand(shape, generator=self.generator, device=self.generator.device)
-
-    def integers(self, below: int, *shape: int) -> Tensor:
-        return torch.randint(below, shape, generator=self.generator, device=self.generator.device)
-
-    def shuffled(self, n: int) -> Tensor:
-        return torch.randperm(n, generator=self.generator, device=self.generator.device)
-
-    def subsets(self, n: int) -> Tensor:
-        """Random sets of columns. Their size is log-uniform, so small ones are well covered."""
-        n_columns = self.environment.n_columns
-        rate = ((n_columns + 1) ** self.uniform(n, 1) - 0.5) / n_columns
-        rates = torch.where(self.environment.free, rate.clamp(min=_FREE_SHOWN), rate)
-        return self.uniform(n, n_columns) < rates
-
-    def explore(self, actions: Tensor, offers: Tensor, share: float, *, stop: bool) -> Tensor:
-        """Replace a `share` of the actions by valid ones drawn evenly, with or without STOP."""
-        draws = self.uniform(*offers.shape) - (self.uniform(len(offers), 1) if stop else 0)
-        return torch.where(
-            self.uniform(len(actions)) < share, self.environment.greedy(draws, offers), actions
-        )
-
-
-class Sampler:
-    """Most is learnt from a few rows, such as those of a rare class or near a boundary.
-
-    They are drawn more often, and count for less by their `odds`, which takes noise out of a mean
-    and leaves it unbiased. Each `importance` steers as many draws as are left to chance.
-    """
-
-    def __init__(self, data: TrainingData, *importance: Tensor) -> None:
-        shares = torch.stack([one / (one.mean() + 1e-9) for one in importance])
-        odds = 1 + shares.sum(0)
-        self.data, self.odds = data, odds / odds.mean()
-        self._cumulative = (odds.double().cumsum(0) / odds.double().sum()).float()
-
-    def draw(self, n: int) -> Tensor:
-        rows = torch.searchsorted(self._cumulative, self.data.uniform(n))
-        return rows.clamp(max=len(self.odds) - 1)
 
 
 class Method(ABC, Generic[Trained]):
@@ -179,6 +91,13 @@ def seeded(seed: int) -> Iterator[None]:
     """Lend torch's own generator, from which layers draw their first weights, and put it back."""
     with _SEEDING, torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
+        yield
+
+
+@contextmanager
+def training() -> Iterator[None]:
+    """Gradients and one thread, whatever the caller has set."""
+    with one_thread(), serial_blas, torch.enable_grad():
         yield
 
 

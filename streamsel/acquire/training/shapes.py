@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from streamsel.acquire.serving.scales import LabelScale, NumberScale, Scale
-from streamsel.acquire.training.method import TrainingData
+from streamsel.acquire.training.data import TrainingData
 from streamsel.data.frame import Floats
 
 #: Features come in blocks of this many, so that one look-up reads inputs of any rank.
@@ -36,8 +36,8 @@ class Features:
     """
 
     def __init__(self, data: TrainingData) -> None:
-        scales, numbers = data.environment.pool.scales, data.environment.numbers
-        slots = data.train.positions.round().long().cpu().numpy()
+        scales, numbers = data.pool.scales, data.environment.numbers
+        slots = data.train.round().long().cpu().numpy()
         most = max(_MOST_FEATURES // len(scales), _BLOCK)
         self.bases = [
             numbers(
@@ -133,7 +133,7 @@ def additive_model(features: Features, data: TrainingData) -> tuple[Tensor, Tens
     one's keeps its detail. Filled-in nulls repeat the observed values, and count for nothing.
     """
     rows = data.shuffled(len(data.train))[: _MOST_CELLS // len(features.owners)]
-    design, targets = features(data.train.positions[rows]), data.targets[rows]
+    design, targets = features(data.train[rows]), data.targets[rows]
     squares, loss, width = design.square(), data.loss, data.outcome.width
     n_rows, prior = min(len(rows), data.n_distinct), loss.prior
     evidence = n_rows * data.observed[features.owners, None]

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from streamsel.acquire.serving.costs import total_price
 from streamsel.acquire.serving.frontier import NEGLIGIBLE_SHARE
-from streamsel.acquire.training.method import TrainingData
+from streamsel.acquire.training.data import TrainingData
 from streamsel.acquire.training.predictor import Predictor
 
 Subset = frozenset[int]
@@ -19,7 +19,7 @@ class SubsetSearch:
     def __init__(self, predictor: Predictor, data: TrainingData) -> None:
         self.predictor, self.data, self.environment = predictor, data, data.environment
         rows = data.shuffled(len(data.train))[: _SEARCH_CELLS // self.environment.n_inputs]
-        positions, self.targets = data.train.positions[rows], data.targets[rows]
+        positions, self.targets = data.train[rows], data.targets[rows]
         inputs = torch.arange(positions.shape[1], device=rows.device).expand_as(positions)
         self.embeddings = predictor.embedding.each(positions, inputs).transpose(0, 1).contiguous()
         self.free = frozenset(self.environment.free.nonzero()[:, 0].tolist())
