@@ -108,13 +108,12 @@ def fit(
             f"There are too few rows: the target {name!r} is known in {len(sample)}, and a "
             f"policy needs at least {MIN_ROWS}."
         )
-    outcome, target_notes, notes = _outcome(sample, name, error_costs), sample.notes, list[str]()
+    outcome, told, notes = _outcome(sample, name, error_costs), sample.notes, request.notes
     learner.check(outcome)
 
     prices = None if costs is None else read_costs(costs, present)
     aside = {name if is_column else None, key, *drop}
-    columns, prices = request.choose(source, aside, known, prices, notes, add_cheap=add_cheap)
-    schema = request.read_as(source, columns, labels, notes)
+    schema, prices = request.choose(source, aside, known, labels, prices, add_cheap=add_cheap)
     # Nulls are read before the rows are shuffled, so that an error names the user's row.
     table = Frame(source.read(schema.names))
     null = np.column_stack([is_null(values_of(table, c)) for c in schema.columns])[sample.rows]
@@ -124,7 +123,7 @@ def fit(
         refuse_telling_nulls(null & stored, schema.names, sample.y, outcome)
     needed = {*known, *(column for price in prices.values() for column in price.requires)}
     empty = set(compress(schema.names, np.all(null, axis=0).tolist())) - needed
-    schema = request.without(schema, sorted(empty), "they have no values", notes)
+    schema = request.without(schema, sorted(empty), "they have no values")
     price_list, terms = pool_request.price_list(schema.names, prices), request.terms(schema.names)
 
     special: dict[str, Kind | None] = dict.fromkeys(filter(None, [key, *drop]))
@@ -148,7 +147,7 @@ def fit(
         other_columns=tuple(c for c in present if c not in inputs.index)[:_OTHER_COLUMNS_KEPT],
         n_rows=len(y),
         n_held_out=n_held,
-        notes=(*target_notes, *notes),
+        notes=(*told, *notes),
         known=tuple(column for column in known if column in inputs.index),
         lots_by_key=True,
     )

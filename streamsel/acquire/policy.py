@@ -15,12 +15,20 @@ from streamsel.acquire.serving.budget import SUMMARY, resolve_budget
 from streamsel.acquire.serving.case import NO_LOT, Case, resume
 from streamsel.acquire.serving.costs import Price, total_price
 from streamsel.acquire.serving.environment import Agent, Tensors
-from streamsel.acquire.serving.frontier import Frontier, Plan, Point, lots
 from streamsel.acquire.serving.outcome import Outcome
 from streamsel.acquire.serving.planner import METHOD, Planner
 from streamsel.acquire.serving.pool import Pool, as_array
 from streamsel.acquire.serving.scales import LabelScale, NumberScale
-from streamsel.acquire.serving.strategy import Provenance, Strategy, checksum, frozen
+from streamsel.acquire.serving.strategy import (
+    Frontier,
+    Plan,
+    Point,
+    Provenance,
+    Strategy,
+    checksum,
+    frozen,
+    lots,
+)
 from streamsel.data.progress import Progress, progress_display
 from streamsel.data.schema import Schema
 from streamsel.data.storage import Json, PathLike, atomic, read_bytes, seal, unseal

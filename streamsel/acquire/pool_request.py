@@ -30,11 +30,14 @@ MAX_CHEAP = 50
 
 
 class PoolRequest:
-    """The `pool` argument: its `models`, and its `columns`, which are None for every column."""
+    """The `pool` argument: its `models`, and its `columns`, which are None for every column.
+
+    `notes` tell the user of each column that joins or leaves unasked.
+    """
 
     def __init__(self, pool: Any) -> None:
         several = isinstance(pool, Iterable) and not isinstance(pool, str)
-        self.models: list[Recipe] = []
+        self.models, self.notes = list[Recipe](), list[str]()
         columns = []
         for item in pool if several else [] if pool is None else [pool]:
             if isinstance(item, Recipe):
@@ -59,14 +62,15 @@ class PoolRequest:
         source: Source,
         aside: Collection[str | None],
         known: Sequence[str],
+        labels: Sequence[str],
         prices: dict[str, Price] | None,
-        notes: list[str],
         *,
         add_cheap: bool,
-    ) -> tuple[list[str], dict[str, Price]]:
+    ) -> tuple[Schema, dict[str, Price]]:
         """The columns asked for, the cheap ones and the prerequisites; and the price list.
 
-        None is set `aside`, and one that has a role is there only if it was asked for.
+        None is set `aside`, and one that has a role is there only if it was asked for. They are
+        read as the models did, or as `labels`, or as the source says.
         """
         asked = dict.fromkeys([*named(self.columns, set(source.names)), *known])
         in_roles = {name for model in self.models for name in model.role_columns}
@@ -76,40 +80,39 @@ class PoolRequest:
         prices = prices or dict.fromkeys(columns, Price(1.0))
         others = (name for name in usable if name not in asked)
         if self.models and add_cheap and (cheap := cheap_columns(columns, others, prices)):
-            notes.append(f"Cheap columns join the pool: {', '.join(cheap)}.")
+            self.notes.append(f"Cheap columns join the pool: {', '.join(cheap)}.")
             columns += cheap
         prices = prices | dict.fromkeys(known, Price(0.0))
-        return columns + _missing_prerequisites(columns, barred, prices), prices
-
-    def read_as(
-        self, source: Source, columns: Sequence[str], labels: Iterable[str], notes: list[str]
-    ) -> Schema:
-        """How the columns are read: as the models did, or as `labels`, or as the source says."""
-        self.check(columns)
-        schema = source.schema(columns).with_kinds(dict.fromkeys(labels, "category"))
-        schema = schema.with_kinds({name: spec.kind for name, spec in self._specs.items()})
-        selected = {name for model in self.models for name in model.columns}
-        texts = [c.name for c in schema.columns if c.kind == "text" and c.name not in selected]
-        return self.without(schema, texts, "text is used only through a model's terms", notes)
-
-    def without(self, schema: Schema, lost: Sequence[str], why: str, notes: list[str]) -> Schema:
-        if lost:
-            notes.append(f"Left out, as {why}: {abridged(lost, 8)}.")
-            schema = schema.only(set(schema.names) - set(lost))
-            self.check(schema.names)
-        return schema
-
-    def check(self, columns: Sequence[str]) -> None:
-        if not columns:
-            why = "the model selected no terms" if self.models else "no usable column is left"
-            raise StreamselError(
-                f"The pool is empty: {why}. Name some columns, or leave pool out to use them all."
-            )
+        before = prerequisites(prices)
+        for name in columns:
+            if lost := sorted(before.get(name, set()) & barred):
+                raise StreamselError(
+                    f"{name!r} requires {lost[0]!r}, which is dropped or has a role. Put "
+                    f"{lost[0]!r} in the pool, or take it out of requires."
+                )
+        columns += sorted(
+            {other for name in columns for other in before.get(name, ())} - {*columns}
+        )
         if len(columns) > MAX_COLUMNS:
             raise StreamselError(
                 f"The pool has {len(columns):,} columns, and a policy takes at most "
                 f"{MAX_COLUMNS:,}. Select first, and give the model as the pool."
             )
+        schema = source.schema(columns).with_kinds(dict.fromkeys(labels, "category"))
+        schema = schema.with_kinds({name: spec.kind for name, spec in self._specs.items()})
+        selected = {name for model in self.models for name in model.columns}
+        texts = [c.name for c in schema.columns if c.kind == "text" and c.name not in selected]
+        return self.without(schema, texts, "text is used only through a model's terms"), prices
+
+    def without(self, schema: Schema, lost: Sequence[str], why: str) -> Schema:
+        if len(lost) == len(schema.names):
+            why = "the model selected no terms" if self.models else "no usable column is left"
+            raise StreamselError(
+                f"The pool is empty: {why}. Name some columns, or leave pool out to use them all."
+            )
+        if lost:
+            self.notes.append(f"Left out, as {why}: {abridged(lost, 8)}.")
+        return schema.only(set(schema.names) - set(lost))
 
     def terms(self, columns: Collection[str]) -> list[Expression]:
         """The models' terms over `columns`, but for those that only restate a column."""
@@ -183,20 +186,6 @@ def cheap_columns(
 
     cheap = [name for name in others if name in prices and lowest(name) <= limit]
     return sorted(cheap, key=lowest)[:MAX_CHEAP]
-
-
-def _missing_prerequisites(
-    columns: Sequence[str], barred: set[Any], prices: Mapping[str, Price]
-) -> list[str]:
-    """The other columns that must be known before some of `columns`, and so join the pool."""
-    before = prerequisites(prices)
-    for name in columns:
-        if lost := sorted(before.get(name, set()) & barred):
-            raise StreamselError(
-                f"{name!r} requires {lost[0]!r}, which is dropped or has a role. Put {lost[0]!r} "
-                "in the pool, or take it out of requires."
-            )
-    return sorted({other for name in columns for other in before.get(name, ())} - set(columns))
 
 
 def price_list(columns: Sequence[str], prices: Mapping[str, Price]) -> list[Price]:

@@ -7,19 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from streamsel.cli.inputs import (
-    Data,
-    DataFlags,
-    Drop,
-    Family,
-    Positive,
-    Seed,
-    Target,
-    flag,
-    listed,
-    reads_data,
-)
+from streamsel.cli.inputs import Data, DataFlags, Target, flag, listed, reads_data, switch
 from streamsel.cli.messages import progress, shown, tell
+from streamsel.cli.options import arguments, selects
 from streamsel.cli.outputs import (
     AsJson,
     TableOutput,
@@ -28,6 +18,7 @@ from streamsel.cli.outputs import (
     counted,
     print_json,
     print_table,
+    write,
     write_columns,
 )
 from streamsel.data.storage import atomic, read_bytes
@@ -57,6 +48,7 @@ _NULL_MEANINGS = ("result", "unavailable")
 
 @app.command()
 @reads_data
+@selects("family", "positive", "drop", "independent", "seed")
 def fit(
     data: Data,
     *,
@@ -76,25 +68,16 @@ def fit(
     known: Annotated[
         list[str] | None, flag("COLUMNS", "Columns that every case arrives with, free.")
     ] = None,
-    add_cheap: Annotated[
-        bool, typer.Option(help="Whether cheap priced columns join a model's pool.")
-    ] = True,
+    add_cheap: Annotated[bool, switch(None, "Whether cheap columns join a model's pool.")] = True,
     nulls: Annotated[
         str | None,
         flag("MEANING", "result: a null is a paid answer. unavailable: nobody ran the test."),
     ] = None,
-    independent: Annotated[
-        bool,
-        typer.Option("--independent", help="Hold rows out at random, whatever they look like."),
-    ] = False,
     method: Annotated[str, flag("NAME", "auto, joint-dqn, or one of their comparisons.")] = "auto",
-    family: Family = "auto",
-    positive: Positive = None,
-    drop: Drop = None,
     device: Annotated[str, flag("NAME", "Where to train, such as cuda.")] = "cpu",
-    seed: Seed = 0,
     as_json: AsJson = False,
     flags: DataFlags,
+    **options: Any,
 ) -> None:
     """Learn a policy that serves every budget, and print its frontier."""
     from streamsel.fitted import load
@@ -122,21 +105,15 @@ def fit(
             costs=costs,
             error_costs=error_costs,
             method=method,
-            family=family,
-            positive=positive,
             missing=nulls,
-            drop=listed(drop, names),
             known=listed(known, names),
-            categorical=listed(flags.categorical, names),
             add_cheap=add_cheap,
-            independent=independent,
             key=getattr(source, "key", flags.key),
             device=device,
             progress=draw,
-            seed=seed,
+            **arguments(options, flags, names),
         )
-    policy.save(output)
-    tell(f"Wrote {output}")
+    write(output, policy.save)
     _print_policy(policy, as_json=as_json)
 
 
@@ -154,9 +131,7 @@ def run(
 ) -> None:
     """Write each row's prediction, its cost, and the columns that it asked for, in order."""
     check_table_output(output, inputs=[policy_file, data, costs])
-    from streamsel import acquire
-
-    policy = acquire.load(policy_file)
+    policy = _load(policy_file)
     source = flags.open(data, schema=policy.schema)
     with progress() as draw:
         result = policy.run(
@@ -199,9 +174,7 @@ def ask(
     "stop" to predict from what is known. Answers may also come from a pipe, one a line.
     """
     check_outputs(save, inputs=[policy_file, costs])
-    from streamsel import acquire
-
-    policy = acquire.load(policy_file)
+    policy = _load(policy_file)
     options: dict[str, Any] = {"mean_cost": mean_cost, "max_cost": max_cost, "costs": costs}
     options |= {"key": key, "number": number}
     if resume is None:
@@ -235,14 +208,16 @@ def show(
     check_outputs(plot, html, inputs=[policy_file])
     if plot is not None:
         check_plot_path(plot)
+    policy = _load(policy_file)
+    write(plot, policy.plot_frontier)
+    write(html, policy.report)
+    _print_policy(policy, as_json=as_json)
+
+
+def _load(path: str) -> "Policy":
     from streamsel import acquire
 
-    policy = acquire.load(policy_file)
-    for path, write in ((plot, policy.plot_frontier), (html, policy.report)):
-        if path is not None:
-            write(path)
-            tell(f"Wrote {path}")
-    _print_policy(policy, as_json=as_json)
+    return acquire.load(path)
 
 
 def _store(case: "Case", path: str | None) -> None:

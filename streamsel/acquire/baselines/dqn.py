@@ -29,6 +29,9 @@ _DISCOUNT = 0.5
 _EPISODES_AT_ONCE, _UPDATES_AT_ONCE = 500, 10
 
 
+Sizes = tuple[int, ...]
+
+
 class Dueling(nn.Linear):
     """Q = V + A. What the actions have in common is learnt from every sample, not from 1 in P."""
 
@@ -42,21 +45,42 @@ class Dueling(nn.Linear):
         return both[:, :1] + both[:, 1:]
 
 
-def q_network(*sizes: int, dueling: bool) -> nn.Sequential:
-    last = (Dueling if dueling else nn.Linear)(sizes[-2], sizes[-1])
-    return nn.Sequential(*perceptron(*sizes[:-1], last_active=True), last)
-
-
 class QAgent(ShiftedAgent):
-    """Its actions are the P columns, and then the ways to end."""
+    """An encoder, any `shared` layers, and then Q and a classifier `c` side by side.
 
-    def __init__(self, pool: Pool, outcome: Outcome) -> None:
+    Its actions are the P columns, and then to stop. Without a classifier, there is instead an
+    action for naming each class, which earns 0 if right and −1 if wrong.
+    """
+
+    def __init__(
+        self,
+        pool: Pool,
+        outcome: Outcome,
+        encoder: NaiveEncoder | SetEncoder,
+        q: Sizes,
+        c: Sizes | None = None,
+        shared: Sizes = (),
+        dueling: bool = False,
+    ) -> None:
         super().__init__(outcome)
-        self.n_columns = len(pool.columns)
+        self.n_columns, self.encoder, width = (
+            len(pool.columns),
+            encoder,
+            (encoder.width, *shared)[-1],
+        )
+        self.shared = perceptron(encoder.width, *shared, last_active=True)
+        n_actions = self.n_columns + (outcome.width if c is None else 1)
+        last = (Dueling if dueling else nn.Linear)((width, *q)[-1], n_actions)
+        self.q = nn.Sequential(*perceptron(width, *q, last_active=True), last)
+        self.c = None if c is None else perceptron(width, *c, outcome.width)
 
-    @abstractmethod
     def forward(self, state: CaseState) -> tuple[Tensor, Tensor]:
         """The value of each action, and the classifier's outputs."""
+        values = self.q(hidden := self.shared(self.encoder(state)))
+        if self.c is not None:
+            return values, self.c(hidden)
+        # Naming class k is worth P(k) − 1.
+        return values, nn.functional.softplus(1 + values[:, self.n_columns :], beta=20).log()
 
     def advantages(self, state: CaseState, prices: Tensor, effort: Tensor) -> Tensor:
         values = self.forward(state)[0]
@@ -65,49 +89,8 @@ class QAgent(ShiftedAgent):
     def outputs(self, state: CaseState) -> Tensor:
         return self.forward(state)[1] + self.shift
 
-
-class JointAgent(QAgent):
-    """Enc, then any shared layers, then Q and the classifier C side by side."""
-
-    def __init__(self, pool: Pool, outcome: Outcome, method: "JointDQN") -> None:
-        super().__init__(pool, outcome)
-        self.encoder = (
-            SetEncoder(pool, method.set_size, method.reads, slopes=method.slopes)
-            if method.encoder == "set"
-            else NaiveEncoder(pool)
-        )
-        shared = (self.encoder.width, *PLAIN_LAYERS[: method.shared_layers])
-        own: tuple[tuple[int, ...], ...] = (PLAIN_LAYERS[method.shared_layers :],) * 2
-        if method.encoder == "set" and not method.shared_layers:
-            own = (Q_LAYERS, C_LAYERS)
-        self.shared = perceptron(*shared, last_active=True)
-        self.q = q_network(shared[-1], *own[0], self.n_columns + 1, dueling=method.dueling)
-        self.c = perceptron(shared[-1], *own[1], outcome.width)
-
-    def forward(self, state: CaseState) -> tuple[Tensor, Tensor]:
-        hidden = self.shared(self.encoder(state))
-        return self.q(hidden), self.c(hidden)
-
     def attention(self, state: CaseState) -> Tensor | None:
         return self.encoder.attend(state)[1] if isinstance(self.encoder, SetEncoder) else None
-
-
-class ClassActionAgent(QAgent):
-    """No classifier: naming a class is an action, which earns 0 if right and −1 if wrong."""
-
-    def __init__(
-        self, pool: Pool, outcome: Outcome, hidden: tuple[int, ...], *, dueling: bool = False
-    ) -> None:
-        super().__init__(pool, outcome)
-        self.encoder = NaiveEncoder(pool)
-        self.q = q_network(
-            self.encoder.width, *hidden, self.n_columns + outcome.width, dueling=dueling
-        )
-
-    def forward(self, state: CaseState) -> tuple[Tensor, Tensor]:
-        values = self.q(self.encoder(state))
-        # Naming class k is worth P(k) − 1.
-        return values, nn.functional.softplus(1 + values[:, self.n_columns :], beta=20).log()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -283,8 +266,13 @@ class JointDQN(_DeepQ):
         before = objective.agent.outputs(states) - objective.agent.shift
         return objective.saved(after, before) + _DISCOUNT * best
 
-    def build(self, pool: Pool, outcome: Outcome) -> JointAgent:
-        return JointAgent(pool, outcome, self)
+    def build(self, pool: Pool, outcome: Outcome) -> QAgent:
+        shared, q = PLAIN_LAYERS[: self.shared_layers], PLAIN_LAYERS[self.shared_layers :]
+        if self.encoder == "naive":
+            return QAgent(pool, outcome, NaiveEncoder(pool), q, q, shared, self.dueling)
+        encoder = SetEncoder(pool, self.set_size, self.reads, slopes=self.slopes)
+        own = (q, q) if shared else (Q_LAYERS, C_LAYERS)
+        return QAgent(pool, outcome, encoder, *own, shared, self.dueling)
 
     def _ending(
         self, objective: Objective, values: Tensor, outputs: Tensor, labels: Tensor
@@ -331,8 +319,8 @@ class QOnly(_DeepQ):
     cost_weight: float = 0.02
     balanced: bool = False
 
-    def build(self, pool: Pool, outcome: Outcome) -> ClassActionAgent:
-        return ClassActionAgent(pool, outcome, Q_LAYERS, dueling=self.dueling)
+    def build(self, pool: Pool, outcome: Outcome) -> QAgent:
+        return QAgent(pool, outcome, NaiveEncoder(pool), Q_LAYERS, dueling=self.dueling)
 
     def _ending(
         self, objective: Objective, values: Tensor, outputs: Tensor, labels: Tensor

@@ -6,9 +6,10 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
-from streamsel.acquire.baselines.dqn import ClassActionAgent
+from streamsel.acquire.baselines.dqn import QAgent
+from streamsel.acquire.baselines.encoders import NaiveEncoder
 from streamsel.acquire.baselines.objective import Objective
-from streamsel.acquire.serving.environment import Agent, CaseState
+from streamsel.acquire.serving.environment import CaseState
 from streamsel.acquire.serving.outcome import Outcome
 from streamsel.acquire.serving.pool import Pool
 from streamsel.acquire.training.data import TrainingData
@@ -16,7 +17,7 @@ from streamsel.acquire.training.method import Method
 
 
 @dataclass(frozen=True, kw_only=True)
-class DWSC(Method[ClassActionAgent]):
+class DWSC(Method[QAgent]):
     """A linear score for each column and each class, learnt by policy iteration with rollouts.
 
     Each of the `iterations` draws states, tries every action in each, follows the current policy
@@ -32,11 +33,11 @@ class DWSC(Method[ClassActionAgent]):
     rollouts: int = 60_000
     step: float = 0.4
 
-    def build(self, pool: Pool, outcome: Outcome) -> ClassActionAgent:
-        return ClassActionAgent(pool, outcome, hidden=())
+    def build(self, pool: Pool, outcome: Outcome) -> QAgent:
+        return QAgent(pool, outcome, NaiveEncoder(pool), q=())
 
     @torch.no_grad()
-    def train(self, agent: ClassActionAgent, data: TrainingData) -> None:
+    def train(self, agent: QAgent, data: TrainingData) -> None:
         objective = Objective(agent, data, self.cost_weight, balanced=self.balanced)
         scores = agent.q[0]
         assert isinstance(scores, nn.Linear)
@@ -51,7 +52,7 @@ class DWSC(Method[ClassActionAgent]):
             scores.bias.lerp_(fitted[:, -1], step)
             objective.check(iteration, self.iterations, by_errors=True)
 
-    def _states(self, agent: Agent, data: TrainingData) -> tuple[Tensor, CaseState]:
+    def _states(self, agent: QAgent, data: TrainingData) -> tuple[Tensor, CaseState]:
         """Half are random sets of columns, and half lie on the policy's own paths."""
         environment = data.environment
         n = max(self.rollouts // environment.n_columns, 50)
@@ -65,9 +66,7 @@ class DWSC(Method[ClassActionAgent]):
         return rows, state
 
 
-def _returns(
-    agent: ClassActionAgent, objective: Objective, rows: Tensor, state: CaseState
-) -> Tensor:
+def _returns(agent: QAgent, objective: Objective, rows: Tensor, state: CaseState) -> Tensor:
     """States × actions. Asking again for a known column wastes its price."""
     data = objective.data
     positions, labels, returns = data.train[rows], data.targets[rows], []

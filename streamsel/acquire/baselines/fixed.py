@@ -18,9 +18,8 @@ from streamsel.acquire.serving.environment import CaseState
 from streamsel.acquire.serving.outcome import Outcome
 from streamsel.acquire.serving.pool import Pool
 from streamsel.acquire.training.data import TrainingData
-from streamsel.acquire.training.distillation import PredictorTrainer
 from streamsel.acquire.training.method import Method, descend, perceptron
-from streamsel.acquire.training.predictor import PredictorAgent
+from streamsel.acquire.training.predictor import PredictorAgent, PredictorTrainer
 from streamsel.acquire.training.subsets import SubsetSearch
 
 _MOST_SUBSETS = 48

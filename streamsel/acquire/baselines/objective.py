@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 
 from streamsel.acquire.serving.outcome import Outcome
-from streamsel.acquire.training.data import TrainingData
-from streamsel.acquire.training.loss import log_shares
+from streamsel.acquire.training.data import TrainingData, log_shares
 from streamsel.acquire.training.method import TorchAgent
 
 #: How many times in a training the agent is tried on the held-out rows.

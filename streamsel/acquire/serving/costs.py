@@ -95,19 +95,15 @@ def changed_prices(
 
 def read_error_costs(costs: Any, classes: Sequence[Any]) -> tuple[tuple[float, ...], ...]:
     """Truths × decisions, from a dict keyed by such pairs, a table or a file."""
-    if _is_dict(costs):
-        if odd := [pair for pair in costs if not (isinstance(pair, tuple) and len(pair) == 2)]:
-            raise StreamselError(
-                f"error_costs has the key {odd[0]!r}. Each key is a pair of the truth and the "
-                'decision, as in {("sick", "well"): 500, ("well", "sick"): 50}.'
-            )
-        entries = [("An entry of error_costs", *pair, cost) for pair, cost in costs.items()]
-    else:
-        fields = ("truth", "decision", "cost")
-        rows = _table_rows(costs, "the table of error costs", fields, ())
-        entries = [(where, *(row[field] for field in fields)) for where, row in rows]
+    keys = costs if _is_dict(costs) else ()
+    if odd := [pair for pair in keys if not (isinstance(pair, tuple) and len(pair) == 2)]:
+        raise StreamselError(
+            f"error_costs has the key {odd[0]!r}. Each key is a pair of the truth and the "
+            'decision, as in {("sick", "well"): 500, ("well", "sick"): 50}.'
+        )
     priced: dict[tuple[int, int], float] = {}
-    for where, truth, decision, cost in entries:
+    for where, row in _rows(costs, "error_costs", ("truth", "decision", "cost")):
+        truth, decision, cost = row.values()
         pair = _class_of(truth, classes, where), _class_of(decision, classes, where)
         what = f"deciding {decision!r} when the truth is {truth!r}"
         if pair in priced:
@@ -172,12 +168,8 @@ def _class_of(label: Any, classes: Sequence[Any], where: str) -> int:
 
 def _priced_rows(costs: Any, columns: Collection[str]) -> Iterator[tuple[str, str, Json]]:
     """Each entry's column, its place in words, and its fields."""
-    if _is_dict(costs):
-        rows = [("An entry of costs", {"column": c, "cost": cost}) for c, cost in costs.items()]
-    else:
-        rows = _table_rows(costs, "the cost table", ("column", "cost"), _OPTIONAL)
     seen = set()
-    for where, row in rows:
+    for where, row in _rows(costs, "costs", ("column", "cost"), _OPTIONAL):
         name = row["column"]
         if _blank(name):
             raise StreamselError(f"{where} names no column. Name one, or remove the row.")
@@ -189,10 +181,14 @@ def _priced_rows(costs: Any, columns: Collection[str]) -> Iterator[tuple[str, st
         yield name, f"{where} ({name!r})", row
 
 
-def _table_rows(
-    data: Any, what: str, needed: Sequence[str], optional: Sequence[str]
+def _rows(
+    data: Any, what: str, needed: Sequence[str], optional: Sequence[str] = ()
 ) -> list[tuple[str, Json]]:
-    origin = os.fspath(data) if isinstance(data, str | os.PathLike) else what
+    """The place in words and the fields of each entry of a dict, or row of a table or a file."""
+    if _is_dict(data):
+        entries = ((*key, cost) if len(needed) > 2 else (key, cost) for key, cost in data.items())
+        return [(f"An entry of {what}", dict(zip(needed, one, strict=True))) for one in entries]
+    origin = os.fspath(data) if isinstance(data, str | os.PathLike) else f"the table of {what}"
     # A last row with a mistyped price would pass for a remark.
     source = open_source(data, reading=Reading(skip_footer=0))
     names = list(source.names)

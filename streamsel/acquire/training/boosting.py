@@ -15,8 +15,7 @@ from torch import Tensor
 from streamsel.acquire.serving.environment import Tensors
 from streamsel.acquire.serving.planner import DEPTH
 from streamsel.acquire.training.data import TrainingData
-from streamsel.acquire.training.distillation import Masks
-from streamsel.acquire.training.predictor import Predictor
+from streamsel.acquire.training.predictor import Masks, Predictor
 from streamsel.data.storage import Json
 from streamsel.errors import require
 

@@ -24,11 +24,9 @@ from streamsel.acquire.serving.outcome import Outcome
 from streamsel.acquire.serving.planner import LARGEST_LOG_GAIN, LARGEST_SHIFT, METHOD, TINY, Planner
 from streamsel.acquire.serving.pool import Pool
 from streamsel.acquire.training.boosting import Boosting
-from streamsel.acquire.training.data import Sampler, TrainingData
-from streamsel.acquire.training.distillation import Masks, PredictorTrainer
-from streamsel.acquire.training.loss import log_shares
+from streamsel.acquire.training.data import Sampler, TrainingData, log_shares
 from streamsel.acquire.training.method import Method
-from streamsel.acquire.training.predictor import PredictorAgent
+from streamsel.acquire.training.predictor import Masks, PredictorAgent, PredictorTrainer
 from streamsel.acquire.training.soap import Soap
 from streamsel.acquire.training.subsets import SubsetSearch
 
@@ -135,13 +133,12 @@ class Lookahead(Method[TorchPlanner]):
         if data.outcome.error_costs:
             agent.fair_effort = agent.effort_at(1 / data.loss.risk)
         trainer = PredictorTrainer(agent.predictor, data, self.steps)
-        rounds = self.rounds or min(max(data.n_distinct // 300, 12), 40)
-        iteration = _Iteration(agent, data, self.discount, rounds, trainer.information)
+        iteration = _Iteration(agent, trainer, self)
         search = SubsetSearch(agent.predictor, data)
         fixed = search.masks([frozenset(), *search.forward_path(_MOST_FIXED)[1:]])
-        iteration.run(rounds // 3)
+        iteration.run(iteration.rounds // 3)
         trainer.refine(iteration.masks(fixed))
-        iteration.run(rounds - rounds // 3)
+        iteration.run(iteration.rounds - iteration.done)
         agent.boosting = Boosting(agent.predictor, data, iteration.masks(fixed), fixed)
         agent.boosting.grow(0)
 
@@ -151,20 +148,13 @@ class _Iteration:
 
     STATES, ACTIONS, ROUNDS_KEPT, UPDATES, BATCH, RATE = 3072, 24, 6, 80, 384, 8e-3
 
-    def __init__(
-        self,
-        agent: TorchPlanner,
-        data: TrainingData,
-        discount: float,
-        rounds: int,
-        information: Tensor,
-    ) -> None:
-        self.agent, self.data, self.discount, self.rounds = agent, data, discount, rounds
-        self.environment = data.environment
+    def __init__(self, agent: TorchPlanner, trainer: PredictorTrainer, method: Lookahead) -> None:
+        self.agent, self.data, self.environment = agent, trainer.data, trainer.data.environment
+        self.rounds = method.rounds or min(max(self.data.n_distinct // 300, 12), 40)
+        self.discount, self.done = method.discount, 0
         layers = agent.first, agent.repricing, agent.second, agent.last, agent.alone
         self.optimiser = Soap(nn.ModuleList(layers).parameters(), decay=0.05)
-        self.done = 0
-        self.sampler = Sampler(data, information)
+        self.sampler = Sampler(self.data, trainer.information)
 
     def run(self, rounds: int) -> None:
         agent, memory = self.agent, list[tuple[Tensor, ...]]()
