@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import expit
 
 from bench.harness import Setting, Skipped, Table
-from streamsel.compare.progressive import validate
+from streamsel.compare.methods import validate
 from streamsel.compare.streams import ACTIVE, drifting
 
 NOISE, K = 500, ACTIVE

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from bench.harness import Setting, Table
-from streamsel.compare.progressive import validate
+from streamsel.compare.methods import validate
 
 NOISE, AGRAWAL_ROWS = 200, 10_000
 Rows = list[tuple[dict[Any, Any], Any]]

@@ -12,8 +12,7 @@ from streamsel.compare.field.alpha_investing import alpha_investing
 from streamsel.compare.field.osfs import osfs
 from streamsel.compare.field.saola import saola
 from streamsel.compare.isolation import Runner
-from streamsel.compare.methods import Method, given_as, on_matrix, ours
-from streamsel.compare.progressive import online
+from streamsel.compare.methods import Method, given_as, on_matrix, online, ours
 from streamsel.compare.protocol import Protocol
 from streamsel.errors import StreamselError, log, unknown
 from streamsel.investing.rules import Rule, built_in, check_for_selection

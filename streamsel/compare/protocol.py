@@ -96,17 +96,18 @@ class Protocol(SimpleNamespace):
         limit = self.max_seconds
         if limit is not None and not (isinstance(limit, Real) and float(limit) > 0):
             raise StreamselError(f"max_seconds must be a number above 0, not {limit!r}.")
-        self.progressive = bool(self.progressive or (self.stream and STREAMS[self.stream].of_rows))
+        of_rows = self.stream is not None and STREAMS[self.stream].of_rows
+        self.progressive = bool(asked["progressive"]) or of_rows
         own = [name for name in ("folds", "test") if asked[name] is not None]
         if len(rivals := own + ["progressive"] * self.progressive) > 1:
             raise StreamselError(
                 f"{' and '.join(rivals)} each say which rows are scored. Give one."
             )
-        if self.progressive and self.budgets is not None:
+        if self.progressive and asked["budgets"] is not None:
             raise StreamselError("A stream of rows has no best columns, so it takes no budgets.")
-        repeats = (1 if own else 5) if self.repeats is None else self.repeats
-        self.repeats, self.seed = whole("repeats", repeats, 1), whole("seed", self.seed, 0)
-        self.holdout, self.decoys = fraction("holdout", self.holdout), bool(self.decoys)
+        repeats = (1 if own else 5) if asked["repeats"] is None else asked["repeats"]
+        self.repeats, self.seed = whole("repeats", repeats, 1), whole("seed", asked["seed"], 0)
+        self.holdout, self.decoys = fraction("holdout", asked["holdout"]), bool(asked["decoys"])
         generate = list(self.generate) if isinstance(self.generate, Iterator) else self.generate
         #: What each of streamsel's methods is given.
         self.options = {"alpha": fraction("alpha", self.alpha), "generate": generate}
@@ -118,13 +119,13 @@ class Protocol(SimpleNamespace):
             raise StreamselError(
                 "No other method has a Cox model, so durations cannot be compared."
             )
-        if isinstance(metric := given_as(self.metric), str):
+        if isinstance(metric := given_as(asked["metric"]), str):
             metric = metric.lower().replace("-", "_")
         self.sample, self.metric, self.score = sample, metric, Scorer(sample.family, metric)
-        self.budgets = _budgets(self.budgets, self.n_columns)
+        self.budgets = _budgets(asked["budgets"], self.n_columns)
         self.common_learner = learner_for(self.learner, sample)
         usual = _STEPS if len(sample) * self.n_columns <= _STEPPED_CELLS else 1
-        self.steps = whole("steps", usual if self.steps is None else self.steps, 1)
+        self.steps = whole("steps", usual if asked["steps"] is None else asked["steps"], 1)
 
     def seed_of(self, number: int) -> int:
         """Unrelated to the seeds of other splits, also in a contest with the next `seed`."""
@@ -154,7 +155,7 @@ class Protocol(SimpleNamespace):
                 streams = ", ".join(STREAMS)
                 raise StreamselError(f"Give data and its target, or a built-in stream: {streams}.")
             data = Dataset(self.data, roles, uses, self.names, self.folds, self.test)
-            return [data] * int(self.repeats)
+            return [data] * self.repeats
         of_data = (self.data, self.positive, self.folds, self.test, *roles.given)
         typed = self.family != "auto" or self.order == "given" or any(uses.values())
         if typed or any(value is not None for value in of_data):
