@@ -47,14 +47,13 @@ class Delimited:
     """Its layout is found at once, and its `body` gathers the notes as the rows are read."""
 
     def __init__(self, pipe: Pipe, request: Request) -> None:
-        self._pipe, self._line, self._rest = pipe, request.reading.skip_rows or 0, ""
+        self._pipe, self._rest, skipped = pipe, "", request.reading.skip_rows or 0
         if not pipe.live:
-            pipe.look(self._line + _FEWEST_LINES)
-        texts = pipe.texts(request)
-        lines = lines_of(next(texts, ""))[self._line :]
-        given = request.reading.delimiter
+            pipe.look(skipped + _FEWEST_LINES)
+        texts, given = pipe.texts(request), request.reading.delimiter
+        lines = lines_of(next(texts, ""))[skipped:]
         if lines and (declared := re.fullmatch(r'"?sep=(.)"?\s*', lines[0], re.IGNORECASE)):
-            given, lines, self._line = given or declared[1], lines[1:], self._line + 1
+            given, lines = given or declared[1], lines[1:]
         self._splitter = _find_splitter(lines[:SAMPLE_ROWS], given, request)
         self._texts = self._blocks(chain(["".join(lines)], texts))
         text, sample = "", list[Record]()
@@ -62,7 +61,6 @@ class Delimited:
             sample = self._records(text, SAMPLE_ROWS)
         self.body = Body(self._splitter.rows(sample), request, pipe.origin)
         above = sum(len(record.text) for record in sample[: self.body.layout.start])
-        self._line += line_count(text[:above])
         self._rest, self._texts = "", chain([text[above:]], self._texts)
         needed = min(_BLOCK_BYTES_A_COLUMN * self.body.layout.width, _LONGEST_BLOCK)
         pipe.block_bytes = max(pipe.block_bytes, needed)
@@ -103,20 +101,19 @@ class Delimited:
         return records
 
     def _table(self, text: str) -> pa.Table:
-        before, width = self._line, self.body.layout.width
-        table, others = self._splitter.table(text, width)
-        irregular = bool(others)
-        if not self._splitter.is_plain(text, (n_lines := line_count(text)) - len(table)):
+        table, others = self._splitter.table(text, self.body.layout.width)
+        if not self._splitter.is_plain(text, len(table)):
             strays = self._records(text[self._splitter.sound_length(text) :])
-            n_lines = line_count(text := text[: len(text) - len(self._rest)])
-            if self._rest and text:
-                table, others = self._splitter.table(text, width)
-            irregular = bool(others or strays or not text)
-        self._line += n_lines
-        if not irregular:
-            return self.body.regular(table)
+            if not (text := text.removesuffix(self._rest)) or strays:
+                return self._irregular(text)
+            if self._rest:
+                table, others = self._splitter.table(text, self.body.layout.width)
+        return self._irregular(text) if others else self.body.regular(table)
+
+    def _irregular(self, text: str) -> pa.Table:
+        first = 1 + self._pipe.n_lines - line_count(text + self._rest)
         records = list(self._splitter.records(text))
-        lines = accumulate((line_count(record.text) for record in records), initial=before + 1)
+        lines = accumulate((line_count(record.text) for record in records), initial=first)
         rows = zip(lines, self._splitter.rows(records), (r.sound for r in records), strict=False)
         return self.body.irregular(rows)
 

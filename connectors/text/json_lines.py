@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from itertools import chain, groupby, islice
+from itertools import chain, groupby
 from typing import Any
 
 import pyarrow as pa
@@ -14,12 +14,11 @@ from streamsel.connectors.spool import hold
 from streamsel.connectors.stacking import stack
 from streamsel.connectors.tables.cells import array_of, whole_text
 from streamsel.connectors.tables.source import TableSource
-from streamsel.connectors.text.pipe import Fault, Pipe, checked, lines_of
+from streamsel.connectors.text.pipe import Fault, Pipe, checked, line_count, lines_of
 from streamsel.data.storage import MAX_NESTING
 from streamsel.errors import StreamselError, warn
 
 Record = dict[str, str | None]
-_ARRAY_BATCH = 10_000
 # Numbers stay as they are written, so that one reader decides every column's type.
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
 _NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?|NaN")
@@ -54,21 +53,19 @@ def read_json(pipe: Pipe, request: Request) -> TableSource:
 def record_blocks(pipe: Pipe, request: Request) -> Iterator[list[Record | Fault]]:
     """The records that have come. A list of numbers is a vector, unless a model needs it whole."""
     texts, needed = pipe.texts(request), request.needed
-    first, line = next(texts, ""), 0
-    if first.lstrip().startswith("[") and not request.tolerant:
-        items = enumerate(checked(_decoded("".join([first, *texts]), 0, pipe.origin)), 1)
-        while some := list(islice(items, _ARRAY_BATCH)):
-            yield [_record(item, f"Item {at:,} of {pipe.origin}", needed) for at, item in some]
-        return
-    for text in chain([first], texts):
-        lines = list(enumerate(lines_of(text), line))
-        values = [(at + 1, _decoded(one, at, pipe.origin)) for at, one in lines if one.strip()]
-        if not line and len(values) == 1 and pipe.ended and _holds_columns(values[0][1]):
+    for text in texts:
+        before = pipe.n_lines - line_count(text)
+        if not before and text.lstrip().startswith("[") and not request.tolerant:
+            items = enumerate(checked(_decoded("".join([text, *texts]), 1, pipe.origin)), 1)
+            yield [_record(item, f"Item {at:,} of {pipe.origin}", needed) for at, item in items]
+            return
+        numbered = enumerate(lines_of(text), before + 1)
+        values = [(at, _decoded(line, at, pipe.origin)) for at, line in numbered if line.strip()]
+        if not before and len(values) == 1 and pipe.ended and _holds_columns(values[0][1]):
             raise StreamselError(
                 f"{pipe.origin} is one object of whole columns or tables. Write one object for "
                 "each row; in pandas, use to_json(orient='records')."
             )
-        line += len(lines)
         yield [_record(value, f"Line {at:,} of {pipe.origin}", needed) for at, value in values]
 
 
@@ -78,16 +75,16 @@ def table_of(records: Sequence[Record], names: Collection[str]) -> pa.Table:
     return pa.table(arrays, names=list(map(whole_text, names)))
 
 
-def _decoded(text: str, before: int, origin: str) -> Any:
+def _decoded(text: str, line: int, origin: str) -> Any:
     try:
         return _DECODER.decode(text.rstrip())
     except json.JSONDecodeError as error:
         return Fault(
-            f"Line {before + error.lineno:,} of {origin} is not valid JSON ({error.msg}). "
+            f"Line {line + error.lineno - 1:,} of {origin} is not valid JSON ({error.msg}). "
             "Write one whole object on each line, or one array of objects."
         )
     except RecursionError:
-        return Fault(f"Line {before + 1:,} of {origin} is nested over {MAX_NESTING} levels deep.")
+        return Fault(f"Line {line:,} of {origin} is nested over {MAX_NESTING} levels deep.")
 
 
 def _record(value: Any, place: str, needed: Collection[str]) -> Record | Fault:

@@ -27,9 +27,9 @@ from streamsel.errors import StreamselError
 BLOCK_BYTES = 1 << 20
 #: Input that ends within this size, and without a pause this long, can be read as a whole file.
 WHOLE_BYTES, _PAUSE_SECONDS = 16 << 20, 0.25
-#: Where bad lines are passed over, more than this many of them at once show a wrong encoding.
-_MOST_UNDECODED = 2
-_UNDECODED = re.compile("[\udc80-\udcff]")
+#: Where bad lines are passed over, more than this many at once are a wrong encoding.
+_MOST_BROKEN = 2
+_BROKEN_LINE = re.compile("(?<![^\r\n])[^\r\n\udc80-\udcff]*+[\udc80-\udcff][^\r\n]*")
 _COMPRESSIONS: dict[bytes, Callable[[Any], Any]] = {
     rb"\x1f\x8b\x08": gzip.open,
     rb"BZh\d1AY&SY": bz2.open,
@@ -61,6 +61,8 @@ class Pipe(io.RawIOBase):
         self.name, self.suffix = name, PurePath(name).suffix.lower()
         self.head, self.ended, self.block_bytes = b"", False, BLOCK_BYTES
         self.scratch: Scratch | None = None
+        #: How many lines `texts` has given.
+        self.n_lines = 0
         self.look(1)
 
     def look(self, lines: int) -> None:
@@ -92,28 +94,33 @@ class Pipe(io.RawIOBase):
     def texts(self, request: Request) -> Iterator[str]:
         """Whole lines, some at a time. If tolerant, a few that are not text are replaced."""
         encoding, tolerant = self.encoding(request.reading.encoding), request.tolerant
-        rest, before = "", 0
         codec = codecs.getincrementaldecoder(encoding)("surrogateescape" if tolerant else "strict")
-        decoder = io.IncrementalNewlineDecoder(codec, translate=False)
+        decoder, rest = io.IncrementalNewlineDecoder(codec, translate=False), ""
         while self.head or not self.ended:
             block, self.head = self.head or self._next(), b""
             try:
                 text = (rest + decoder.decode(block, self.ended)).removeprefix("\ufeff")
             except UnicodeError as error:
                 read = block[: getattr(error, "start", 0)]
-                raise self._not_text(before + read.count(b"\n") + 1, encoding) from error
+                raise self._not_text(read.count(b"\n"), encoding) from error
             end = len(text) if self.ended else max(text.rfind("\n"), text.rfind("\r")) + 1
             text, rest = text[:end], text[end:]
             if len(rest) > MAX_ROW_BYTES:
                 raise StreamselError(
-                    f"Line {before + 1:,} of {self.origin} is over the limit of "
+                    f"Line {self.n_lines + 1:,} of {self.origin} is over the limit of "
                     f"{MAX_ROW_BYTES >> 20} MiB. Save the table as Parquet."
                 )
-            if tolerant and not text.isascii() and _UNDECODED.search(text):
-                text = self._decoded(lines_of(text), before, encoding)
+            if tolerant and not text.isascii() and (first := _BROKEN_LINE.search(text)):
+                sound = line_count(text[: first.start()])
+                # No format takes this for a row.
+                text, broken = _BROKEN_LINE.subn(f"(not {encoding} text)", text)
+                if broken > max(_MOST_BROKEN, line_count(text) // 100):
+                    raise self._not_text(sound, encoding)
             if text:
-                yield text if text[-1] in "\r\n" else text + "\n"
-            before += line_count(text)
+                if text[-1] not in "\r\n":
+                    text += "\r" if "\r" in text and "\n" not in text else "\n"
+                self.n_lines += line_count(text)
+                yield text
 
     def readable(self) -> bool:
         return True
@@ -135,18 +142,10 @@ class Pipe(io.RawIOBase):
         self.ended = len(block) < (1 if self.live else self.block_bytes)
         return block
 
-    def _decoded(self, lines: list[str], before: int, encoding: str) -> str:
-        bad = [at for at, line in enumerate(lines) if _UNDECODED.search(line)]
-        if len(bad) > max(_MOST_UNDECODED, len(lines) // 100):
-            raise self._not_text(before + bad[0] + 1, encoding)
-        for at in bad:
-            lines[at] = f"(not {encoding} text)\n"  # No format takes this for a row.
-        return "".join(lines)
-
-    def _not_text(self, line: int, encoding: str) -> StreamselError:
+    def _not_text(self, sound: int, encoding: str) -> StreamselError:
         return StreamselError(
-            f"Line {line:,} of {self.origin} is not {encoding} text. Save the file as UTF-8, or "
-            f"name its encoding, as in {option('encoding', 'cp1252')}."
+            f"Line {self.n_lines + sound + 1:,} of {self.origin} is not {encoding} text. Save the "
+            f"file as UTF-8, or name its encoding, as in {option('encoding', 'cp1252')}."
         )
 
 

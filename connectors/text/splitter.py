@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamsel.connectors.text.layout import Row
+from streamsel.connectors.text.pipe import line_count
 
 _END = r"(?:\r\n|\r|\n)"
 #: Text that is shielded from spreadsheets, as "'=1+1" or ="007".
@@ -49,15 +50,16 @@ class Splitter:
             return re.sub(spaces, "", text)
         return re.sub(rf"((?<!\w){q}[^{q}]*(?:{q}|\Z))|{spaces}", r"\1", text)
 
-    def is_plain(self, text: str, spare_lines: int) -> bool:
-        """A quick sign that Arrow took no stray quotation mark for the start of a long cell.
-
-        `spare_lines` is how many more lines `text` has than Arrow found rows.
-        """
+    def is_plain(self, text: str, n_rows: int) -> bool:
+        """A quick sign that Arrow, in finding `n_rows`, took no stray mark for a cell's start."""
         if not self.quote or self.quote not in text:
             return True
         last = text[max(text.rfind(end, 0, -2) for end in "\r\n") + 1 :]
-        return not (spare_lines or self.doubtful) and self.sound_length(last) == len(last)
+        return (
+            n_rows == line_count(text)
+            and not self.doubtful
+            and self.sound_length(last) == len(last)
+        )
 
     def sound_length(self, text: str) -> int:
         """That of the first rows, as far as their quotation marks pair up."""

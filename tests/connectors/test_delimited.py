@@ -174,6 +174,7 @@ def test_names_for_a_file_without_a_header(tmp_path):
         ("age,city\n" + ROWS, "Line 2 .* 3 cell.* has 2"),
         (CLEAN + "60,Bo", "Line 5"),
         (CLEAN + "60", "Line 5"),
+        (CLEAN.replace("\n", "\r") + "60", "Line 5"),
         ("a,b\n" + "1,x\n" * 300 + '2,"open\n3,y\n4,"z"\n', "quotation mark on line 302.*--quote"),
         (b"a,b\n1,\x81\xff\n", "Line 2 .* --encoding|Line 2 .*--encoding"),
         (CLEAN.encode("cp1252"), "Line 2 .*--encoding"),
