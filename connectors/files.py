@@ -156,7 +156,7 @@ class Arrivals:
         with self._pipe as pipe:
             if self._form == "csv":
                 rows = Delimited(pipe, self._request)
-                self.settings, self._unnamed = rows.body.settings, rows.body.unnamed
+                self.settings, self._unnamed = rows.layout.settings, rows.layout.unnamed
                 yield from rows
             elif self._form == "jsonl":
                 yield from filter(len, record_blocks(pipe, self._request))

@@ -109,11 +109,8 @@ def repeatable(source: Source) -> Source:
     """`source`, with all its columns held in memory if it can be read only once."""
     if source.repeatable:
         return source
-    columns: dict[str, Any] = {}
-    for shard in source.shards():
-        copies = deepcopy(shard.load().select(range(len(shard.names))).columns)
-        columns.update(zip(shard.names, copies, strict=True))
-    return with_types(MemorySource([pa.table(columns)], "the iterator"), Reading(), None)
+    copies = [deepcopy(shard.load()) for shard in source.shards()]
+    return with_types(MemorySource(copies, "the iterator"), Reading(), None)
 
 
 def _parts(blocks: Iterable[Any], names: Sequence[str] | None) -> Iterator[Columns]:

@@ -19,7 +19,7 @@ from streamsel.connectors.tables.memory import MemorySource
 from streamsel.connectors.tables.source import TableSource
 from streamsel.connectors.text.body import Body
 from streamsel.connectors.text.delimited import Delimited
-from streamsel.connectors.text.layout import SAMPLE_ROWS
+from streamsel.connectors.text.layout import SAMPLE_ROWS, Layout
 from streamsel.connectors.text.pipe import Pipe, checked, lines_of
 from streamsel.data.source import Columns, Matrix, Numbered
 from streamsel.errors import StreamselError, abridged, require, unknown
@@ -45,12 +45,13 @@ def read_sheet(pipe: Pipe, request: Request) -> TableSource:
     cells = [row[len(row) - sheet.width :] for row in sheet.iter_rows()] if sheet.start else []
     columns = map(as_cells, zip(*cells[reading.skip_rows :], strict=True))
     rows: list[Any] = list(zip(*columns, strict=True))
-    body = Body(rows[:SAMPLE_ROWS], request, pipe.origin)
-    body.settings |= {"format": "xlsx", "sheet": sheet.name}
+    layout = Layout(rows[:SAMPLE_ROWS], request, pipe.origin)
+    layout.settings |= {"format": "xlsx", "sheet": sheet.name}
     if reading.sheet is None and (count := len(book.sheet_names)) > 1:
-        body.notes.insert(0, f"Read the sheet {sheet.name!r} of {count}; see {option('sheet')}.")
+        layout.notes.insert(0, f"Read the sheet {sheet.name!r} of {count}; see {option('sheet')}.")
     numbered = [(line, row, True) for line, row in enumerate(rows, 1 + (reading.skip_rows or 0))]
-    return body.held(body.cleaned([body.irregular(numbered[body.layout.start :])]))
+    body = Body(layout, request, pipe.origin)
+    return body.held(body.cleaned([body.irregular(numbered[layout.start :])]))
 
 
 def read_package(package: str, pipe: Pipe, request: Request) -> TableSource:

@@ -82,9 +82,7 @@ def ordinary(table: pa.Table) -> pa.Table:
 def _first_moments(periods: pa.Array, frequency: str) -> pa.Array:
     pandas = require("pandas", "demo")
     ordinals = getattr(periods, "storage", periods).fill_null(pandas.NaT.value).to_numpy()
-    starts = pandas.arrays.PeriodArray(
-        ordinals.copy(), pandas.PeriodDtype(frequency)
-    ).to_timestamp()
+    starts = pandas.PeriodIndex.from_ordinals(ordinals, freq=frequency).to_timestamp()
     return pa.array(starts.to_numpy(), from_pandas=True).cast("timestamp[us]", safe=False)
 
 

@@ -238,9 +238,8 @@ class ParquetStore(_PathStore):
             with file.reader() as reader:
                 for batch in reader.iter_batches(size, [group], own, size >= self.n_rows):
                     for name in set(names) - file.names:
-                        batch = batch.append_column(
-                            name, pa.repeat(file.keys.get(name), len(batch))
-                        )
+                        cells = pa.repeat(file.keys.get(name), len(batch))
+                        batch = batch.append_column(name, cells)
                     batch = batch.select(names)
                     yield batch if batch.schema == wanted else batch.cast(wanted)
 

@@ -23,13 +23,13 @@ _ARROW_UNITS = ("s", "ms", "us", "ns")
 Wanted: TypeAlias = Mapping[str, str | None] | None
 
 
-def is_a(data: Any, module: str, name: str) -> bool:
+def is_a(data: Any, module: str, *names: str) -> bool:
     """`isinstance`, without importing a library that the user has not."""
-    return isinstance(data, getattr(sys.modules.get(module), name, ()))
+    return any(isinstance(data, getattr(sys.modules.get(module), name, ())) for name in names)
 
 
 def is_sparse(data: Any) -> bool:
-    return is_a(data, "scipy.sparse", "sparray") or is_a(data, "scipy.sparse", "spmatrix")
+    return is_a(data, "scipy.sparse", "sparray", "spmatrix")
 
 
 def is_table(data: Any) -> bool:
@@ -38,8 +38,7 @@ def is_table(data: Any) -> bool:
         isinstance(data, pa.Table | pa.RecordBatch | Mapping)
         or (isinstance(data, np.ndarray) and data.dtype.names is not None)
         or is_a(data, "pandas", "DataFrame")
-        or is_a(data, "polars", "DataFrame")
-        or is_a(data, "polars", "LazyFrame")
+        or is_a(data, "polars", "DataFrame", "LazyFrame")
     )
 
 
@@ -103,9 +102,7 @@ def array_part(array: Any, names: Sequence[str], wanted: Wanted = None) -> Colum
     if isinstance(array, np.ma.MaskedArray):
         array = np.ma.filled(array.astype(float), np.nan) if np.ma.is_masked(array) else array.data
     if not array.dtype.isnative or (array.dtype.kind == "f" and array.itemsize not in (4, 8)):
-        array = array.astype(
-            np.float32 if array.itemsize == 2 and array.dtype.kind == "f" else float
-        )
+        array = array.astype(np.float32 if array.dtype.char == "e" else float)
     return Matrix(names, array)
 
 
@@ -167,15 +164,11 @@ def _pandas_parts(frame: Any, wanted: Wanted) -> Iterator[Columns]:
 def _table(names: list[str], columns: list[Any], wanted: Wanted) -> pa.Table:
     vectors = (list(c) if isinstance(c, np.ndarray) and c.ndim == 2 else c for c in columns)
     given = list(zip(names, vectors, strict=True))
-    used = [pair for pair in given if wanted is None or pair[0] in wanted] or given[:1]
+    forms = dict.fromkeys(names) if wanted is None else wanted
+    used = [(name, column) for name, column in given if name in forms] or given[:1]
     _check_rows(used)
     unused = pa.nulls(len(used[0][1]) if used else 0)
-    arrays = [
-        _column(column, name, wanted and wanted[name])
-        if wanted is None or name in wanted
-        else unused
-        for name, column in given
-    ]
+    arrays = [_column(c, name, forms[name]) if name in forms else unused for name, c in given]
     return ordinary(pa.table(arrays, names=names))
 
 

@@ -10,22 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from streamsel.connectors.naming import header_names, names_for
 from streamsel.connectors.reading import Request, option
 from streamsel.connectors.spool import hold
 from streamsel.connectors.tables.source import TableSource
-from streamsel.connectors.text.layout import (
-    Row,
-    completed,
-    filled,
-    find_layout,
-    is_value,
-    mostly_values,
-)
+from streamsel.connectors.text.layout import Layout, Row, filled, is_value, mostly_values
 from streamsel.connectors.text.pipe import Fault, checked
 from streamsel.connectors.values.columns import without_unnamed
 from streamsel.connectors.values.words import MISSING, among, trimmed
-from streamsel.data.storage import Json
 
 #: A footer has at most this many rows. It is judged by so many rows and columns above it.
 _MAX_FOOTER, _JUDGED_ROWS, _JUDGED_COLUMNS = 30, 200, 40
@@ -37,43 +28,20 @@ _FAULT = "\0fault"
 class Body:
     """Tells the data from what else lies below a header, and notes what it leaves out.
 
-    `sample` is the first rows. At prediction a row of empty cells is a case with nothing known:
-    leaving it out would shift every later prediction against its row.
+    At prediction a row of empty cells is a case with nothing known: leaving it out would shift
+    every later prediction against its row.
     """
 
-    def __init__(self, sample: list[Row], request: Request, origin: str) -> None:
-        reading, names, schema = request.reading, request.names, request.schema
-        whole = completed(sample, reading.short_rows)
-        self._short_rows = bool(reading.short_rows) or whole is not sample
-        self.layout = layout = find_layout(whole, request, origin)
-        if layout.header is not None and names is None:
-            self.names, note = header_names(layout.header, request, origin)
-        else:
-            self.names = list(names_for(layout.width, request, origin))
-            matched = "Matched the columns to those of the training data by position."
-            numbered = f"The columns are x0 to x{layout.width - 1}."
-            note = "" if names else matched if schema else numbered
-        self.notes = list(filter(None, [*layout.notes, note]))
-        if self._short_rows and not reading.short_rows:
-            self.notes.append(
-                f"Took the cells that rows omit as empty; see {option('short_rows')}."
-            )
-        #: The columns that the header leaves without a name.
-        self.unnamed = [
-            self.names[at] for at, h in enumerate(layout.header or ()) if not (h or names)
-        ]
-        named = [name for name in layout.header or () if name]
-        self.settings: Json = {"header": layout.header is not None}
-        self.settings |= {"repeated_names": True} if len(set(named)) < len(named) else {}
-        self._reading, self._origin, self._trained = reading, origin, schema is not None
+    def __init__(self, layout: Layout, request: Request, origin: str) -> None:
+        self.layout, self._reading, self._origin = layout, request.reading, origin
+        self._trained = request.schema is not None
         self._keep_empty = self._trained or layout.width == 1
         self._skipped: Counter[str] = Counter()
         self._order: list[int] | None = None
 
     def regular(self, table: pa.Table) -> pa.Table:
-        return table.rename_columns(self.names).append_column(
-            _FAULT, pa.nulls(len(table), pa.string())
-        )
+        faults = pa.nulls(len(table), pa.string())
+        return table.rename_columns(self.layout.names).append_column(_FAULT, faults)
 
     def irregular(self, rows: Iterable[tuple[int, Row, bool]]) -> pa.Table:
         """Rows of any width, each with its line and whether its quotation marks pair up."""
@@ -91,7 +59,7 @@ class Body:
                     f"of its cell. Correct that line, or give {option('quote', 'none')} if cells "
                     "are not quoted."
                 )
-            elif filled(row[width:]) or (len(row) < width and not self._short_rows):
+            elif filled(row[width:]) or (len(row) < width and not self.layout.short_rows):
                 options = ("delimiter", "skip_rows", "skip_footer", "short_rows")
                 fault = (
                     f"Line {line:,} of {self._origin} has {len(row):,} cell(s) where the table has "
@@ -101,7 +69,7 @@ class Body:
             kept.append([*row[:width], *[""] * (width - len(row)), fault])
         columns = zip(*kept, strict=True) if kept else [()] * (width + 1)
         arrays = [pa.array([cell or None for cell in column], pa.string()) for column in columns]
-        return pa.table(arrays, names=[*self.names, _FAULT])
+        return pa.table(arrays, names=[*self.layout.names, _FAULT])
 
     def cleaned(self, tables: Iterable[pa.Table]) -> Iterator[pa.Table | Fault]:
         """Rows that may be totals or remarks are held back, until data or the end comes."""
@@ -117,21 +85,19 @@ class Body:
             yield from _parted(table[start:end])
             recent, held = table[max(0, end - _JUDGED_ROWS) :], len(table) - end
         if empty and self._keep_empty:
-            self.notes.append(f"Kept {empty:,} empty row(s).")
+            self.layout.notes.append(f"Kept {empty:,} empty row(s).")
         self._skipped["empty row(s)"] = 0 if self._keep_empty else empty
         if recent is not None and held and self._reading.skip_footer is None:
             below = f"row(s) of totals or remarks below the table; see {option('skip_footer')}"
             self._skipped[below] = int((~_blank(recent[-held:])).sum())
-        self.notes += [
-            f"Skipped {count:,} {what}." for what, count in self._skipped.items() if count
-        ]
+        self.layout.notes += [f"Skipped {n:,} {what}." for what, n in self._skipped.items() if n]
 
     def held(self, tables: Iterable[pa.Table | Fault]) -> TableSource:
         """All the `cleaned` tables as a source. A fault is an error."""
-        types = pa.schema(dict.fromkeys(self.names, pa.string()))
+        types = pa.schema(dict.fromkeys(self.layout.names, pa.string()))
         source = hold(map(checked, tables), types, self._origin)
-        source = source.changed(notes=self.notes, settings=self.settings)
-        return source if self._trained else without_unnamed(source, self.unnamed)
+        source = source.changed(notes=self.layout.notes, settings=self.layout.settings)
+        return source if self._trained else without_unnamed(source, self.layout.unnamed)
 
     def _without_headers(self, table: pa.Table) -> pa.Table:
         """Below a repeat of the header, the columns are taken in its order."""

@@ -13,6 +13,7 @@ from streamsel.connectors.reading import Request, option
 from streamsel.connectors.text.body import Body
 from streamsel.connectors.text.layout import (
     SAMPLE_ROWS,
+    Layout,
     Row,
     completed,
     filled,
@@ -44,7 +45,7 @@ _SPACED = re.compile(r"\s*(?!\d{1,3}( \d{3})+\b(?![ .]))([-+.\d?]+ +){2,}[-+.\d?
 
 
 class Delimited:
-    """Its layout is found at once, and its `body` gathers the notes as the rows are read."""
+    """Its `layout` is found at once, and gathers more notes as the rows are read."""
 
     def __init__(self, pipe: Pipe, request: Request) -> None:
         self._pipe, self._rest, skipped = pipe, "", request.reading.skip_rows or 0
@@ -59,23 +60,24 @@ class Delimited:
         text, sample = "", list[Record]()
         while not sample and (text := next(self._texts, "")):
             sample = self._records(text, SAMPLE_ROWS)
-        self.body = Body(self._splitter.rows(sample), request, pipe.origin)
-        above = sum(len(record.text) for record in sample[: self.body.layout.start])
+        self.layout = Layout(self._splitter.rows(sample), request, pipe.origin)
+        self.body = Body(self.layout, request, pipe.origin)
+        above = sum(len(record.text) for record in sample[: self.layout.start])
         self._rest, self._texts = "", chain([text[above:]], self._texts)
-        needed = min(_BLOCK_BYTES_A_COLUMN * self.body.layout.width, _LONGEST_BLOCK)
+        needed = min(_BLOCK_BYTES_A_COLUMN * self.layout.width, _LONGEST_BLOCK)
         pipe.block_bytes = max(pipe.block_bytes, needed)
         mark, quote = self._splitter.delimiter, self._splitter.quote
-        self.body.settings |= {"format": "csv", "delimiter": mark, "quote": quote}
+        self.layout.settings |= {"format": "csv", "delimiter": mark, "quote": quote}
         if given is None and mark not in (",", _NO_DELIMITER):
             mark = {"\t": "tabs", " ": "spaces"}.get(mark, repr(mark))
-            self.body.notes.insert(0, f"Split the rows at {mark}; see {option('delimiter')}.")
+            self.layout.notes.insert(0, f"Split the rows at {mark}; see {option('delimiter')}.")
         self._quote_given = request.reading.quote is not None
 
     def __iter__(self) -> Iterator[pa.Table | Fault]:
         yield from self.body.cleaned(map(self._table, filter(None, self._texts)))
-        self.body.settings["quote"] = self._splitter.quote
+        self.layout.settings["quote"] = self._splitter.quote
         if not self._quote_given and not self._splitter.quote:
-            self.body.notes.append(f"Took quotation marks as text; see {option('quote')}.")
+            self.layout.notes.append(f"Took quotation marks as text; see {option('quote')}.")
 
     def _blocks(self, texts: Iterator[str]) -> Iterator[str]:
         """Each text, after the row that was left open at the end of the last."""
@@ -101,13 +103,13 @@ class Delimited:
         return records
 
     def _table(self, text: str) -> pa.Table:
-        table, others = self._splitter.table(text, self.body.layout.width)
+        table, others = self._splitter.table(text, self.layout.width)
         if not self._splitter.is_plain(text, len(table)):
             strays = self._records(text[self._splitter.sound_length(text) :])
             if not (text := text.removesuffix(self._rest)) or strays:
                 return self._irregular(text)
             if self._rest:
-                table, others = self._splitter.table(text, self.body.layout.width)
+                table, others = self._splitter.table(text, self.layout.width)
         return self._irregular(text) if others else self.body.regular(table)
 
     def _irregular(self, text: str) -> pa.Table:

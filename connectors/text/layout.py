@@ -3,13 +3,13 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from itertools import pairwise, zip_longest
 
 from streamsel.connectors.limits import check_width
-from streamsel.connectors.naming import name_key
+from streamsel.connectors.naming import header_names, name_key, names_for
 from streamsel.connectors.reading import Request, option
 from streamsel.connectors.values.words import MISSING, simplified
+from streamsel.data.storage import Json
 from streamsel.errors import StreamselError
 from streamsel.errors import cell as quoted
 
@@ -87,83 +87,102 @@ def used_columns(rows: Sequence[Row]) -> range:
     return range(min(used, default=0), max(used, default=-1) + 1)
 
 
-@dataclass(frozen=True)
 class Layout:
-    #: The index of the first row of data.
+    """`sample` is the first rows after any that the user skips, with the blank ones."""
+
+    #: The index of the first row of data, and the header's cells as written, if there is one.
     start: int
-    width: int
-    #: The header's cells as written, if there is one.
     header: Row | None
-    notes: tuple[str, ...]
-    #: The number of empty columns to the left of the table. They count towards the width.
-    margin: int = 0
 
+    def __init__(self, sample: list[Row], request: Request, origin: str) -> None:
+        self._request, self.notes = request, list[str]()
+        whole = completed(sample, request.reading.short_rows)
+        self.short_rows = bool(request.reading.short_rows) or whole is not sample
+        rows = [list(map(str.strip, row)) for row in whole]
+        check_width(usual_width(rows), origin)
+        if not (used := used_columns(rows)):
+            raise StreamselError(f"There is no table in {origin}: it is empty.")
+        # Spreadsheets pad a table with empty columns, which would make all its rows look sparse.
+        self.margin = used.start
+        width = self.margin + self._find_header([row[used.start : used.stop] for row in rows])
+        lengths = [len(r) for r in rows[self.start :] if len(r) >= width >= used.stop and any(r)]
+        self.width = min(lengths, default=width)
+        if self.header is not None:
+            self.header = [*[""] * self.margin, *self.header, *[""] * (self.width - width)]
+        elif width <= (trained := request.trained("width") or 0) <= self.width:
+            self.width = trained
+        self._name_columns(origin)
+        if self.short_rows and not request.reading.short_rows:
+            self.notes.append(
+                f"Took the cells that rows omit as empty; see {option('short_rows')}."
+            )
 
-def find_layout(rows: Sequence[Row], request: Request, origin: str) -> Layout:
-    """`rows` are the first of the file after any that the user skips, with the blank ones."""
-    rows = [list(map(str.strip, row)) for row in rows]
-    check_width(usual_width(rows), origin)
-    if not (used := used_columns(rows)):
-        raise StreamselError(f"There is no table in {origin}: it is empty.")
-    # Spreadsheets pad a table with empty columns, which would make all its rows look sparse.
-    margin, end = used.start, used.stop
-    layout = _unpadded_layout([row[margin:end] for row in rows], request)
-    width = margin + layout.width
-    lengths = [len(row) for row in rows[layout.start :] if len(row) >= width >= end and any(row)]
-    padded = min(lengths, default=width)
-    if layout.header is not None:
-        header = [*[""] * margin, *layout.header, *[""] * (padded - width)]
-        return replace(layout, width=padded, header=header, margin=margin)
-    trained = request.trained("width") or padded
-    return replace(layout, width=trained if width <= trained <= padded else padded, margin=margin)
+    def _name_columns(self, origin: str) -> None:
+        request, header = self._request, self.header or ()
+        if header and request.names is None:
+            self.names, note = header_names(header, request, origin)
+        else:
+            self.names = list(names_for(self.width, request, origin))
+            matched = "Matched the columns to those of the training data by position."
+            numbered = f"The columns are x0 to x{self.width - 1}."
+            note = "" if request.names else matched if request.schema else numbered
+        self.notes += filter(None, [note])
+        #: The columns that the header leaves without a name.
+        self.unnamed = [self.names[at] for at, h in enumerate(header) if not (h or request.names)]
+        self.settings: Json = {"header": bool(header)}
+        if len(set(header) - {""}) < filled(header):
+            self.settings["repeated_names"] = True
 
-
-def _unpadded_layout(rows: Sequence[Row], request: Request) -> Layout:
-    reading, width = request.reading, usual_width(rows)
-    header, guessing = reading.header, reading.skip_rows is None
-    top = next(at for at, row in enumerate(rows) if any(row))
-    reach = top + (_MAX_PREAMBLE if guessing else 1)
-    known = None if header is False else _trained_header(rows[:reach], request.needed)
-    if known is not None:
-        top, header = known, True
-    elif guessing:
-        top = _first_row(rows, width, header)
-    notes = []
-    if guessing and (above := [row for row in rows[:top] if any(row)]):
-        notes.append(
-            f"Skipped {len(above)} row(s) above the table, from {_shown(above[0])}; "
-            f"see {option('skip_rows')}."
-        )
-    if header is None:
-        header = _is_header(
-            rows[top], rows[top + 1 :], usual=request.trained("header") is not False
-        )
+    def _find_header(self, rows: Sequence[Row]) -> int:
+        """Set `start` and `header`, and give the table's width."""
+        request, reading, width = self._request, self._request.reading, usual_width(rows)
+        header, guessing = reading.header, reading.skip_rows is None
+        top = next(at for at, row in enumerate(rows) if any(row))
+        reach = top + (_MAX_PREAMBLE if guessing else 1)
+        known = None if header is False else _trained_header(rows[:reach], request.needed)
+        if known is not None:
+            top, header = known, True
+        elif guessing:
+            top = _first_row(rows, width, header)
+        if above := [row for row in rows[:top] if any(row)]:
+            skipped = f"Skipped {len(above)} row(s) above the table, from {_shown(above[0])}"
+            self.notes.append(f"{skipped}; see {option('skip_rows')}.")
+        usual = request.trained("header") is not False
+        if header is None and not (header := _is_header(rows[top], rows[top + 1 :], usual=usual)):
+            self.notes.append(
+                f"Took the first row as data, not as names; see {option('header', True)}."
+            )
         if not header:
-            notes.append(f"Took the first row as data, not as names; see {option('header', True)}.")
-    if not header:
-        return Layout(top, width, None, tuple(notes))
-    start, names, body = top + 1, list(rows[top]), [row for row in rows[top + 1 :] if any(row)]
-    for row in rows[start : start + _MORE_HEADERS] if reading.header is None else ():
-        if not _describes([c if c not in reading.missing else "" for c in row], rows[start + 1 :]):
-            break
-        notes.append(
-            f"Skipped the row of units or descriptions {_shown(row)}; "
-            f"{option('header', True)} keeps it."
-        )
-        start += 1
-    width = usual_width(body) or len(names)
-    if len(names) == width - 1 and all(len(row) == width for row in body):
-        # Either each row ends in a separator, or starts with its label, as R writes them.
-        if not any(row[-1] for row in body):
-            names.append("")
-        elif len({row[0] for row in body}) == len(body) and all(
-            not is_value(row[0]) or row[0] == str(at) for at, row in enumerate(body, 1)
-        ):
-            names.insert(0, "")
-            notes.append("Took the first cell of each row as its label: the header is one short.")
-    while len(names) > width and not names[-1]:
-        names.pop()
-    return Layout(start, len(names), names, tuple(notes))
+            self.start, self.header = top, None
+            return width
+        self.start = top + 1
+        for row in rows[top + 1 :][:_MORE_HEADERS] if reading.header is None else ():
+            cells = [cell if cell not in reading.missing else "" for cell in row]
+            if not _describes(cells, rows[self.start + 1 :]):
+                break
+            skipped = f"Skipped the row of units or descriptions {_shown(row)}"
+            self.notes.append(f"{skipped}; {option('header', True)} keeps it.")
+            self.start += 1
+        self.header = self._fitted(rows[top], rows[top + 1 :])
+        return len(self.header)
+
+    def _fitted(self, header: Row, below: Sequence[Row]) -> Row:
+        """The header at the width of the rows below it."""
+        names, body = list(header), [row for row in below if any(row)]
+        width = usual_width(body) or len(names)
+        if len(names) == width - 1 and all(len(row) == width for row in body):
+            # Either each row ends in a separator, or starts with its label, as R writes them.
+            if not any(row[-1] for row in body):
+                return [*names, ""]
+            numbered = (not is_value(row[0]) or row[0] == str(at) for at, row in enumerate(body, 1))
+            if len({row[0] for row in body}) == len(body) and all(numbered):
+                self.notes.append(
+                    "Took the first cell of each row as its label: the header is one short."
+                )
+                return ["", *names]
+        while len(names) > width and not names[-1]:
+            names.pop()
+        return names
 
 
 def _trained_header(rows: Sequence[Row], names: Sequence[str]) -> int | None:
