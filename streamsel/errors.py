@@ -1,12 +1,14 @@
-"""The error and warning types, and the wording that they share."""
+"""The error and warning types, the wording that they share, and the checks of numeric options."""
 
 import difflib
 import importlib
 import logging
+import math
 import re
 import warnings
 from collections.abc import Iterable, Sequence
 from itertools import islice
+from numbers import Integral, Real
 from types import ModuleType
 
 #: Choices made on the user's behalf go here at level INFO; the command line prints them.
@@ -52,6 +54,26 @@ def unknown(what: str, name: object, known: Iterable[str]) -> StreamselError:
     else:
         hint = f"Choose from {', '.join(map(repr, names[:12]))}{', …' if names[12:] else '.'}"
     return StreamselError(f"There is no {what} {name!r}. {hint}")
+
+
+def whole(what: str, value: object, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise StreamselError(f"{what} must be a whole number of at least {least}, not {value!r}.")
+    return int(value)
+
+
+def number(what: str, value: object, least: float = -math.inf) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
+        raise StreamselError(f"{what} must be a finite number, not {value!r}.")
+    if float(value) < least:
+        raise StreamselError(f"{what} must be at least {least:g}, not {value!r}.")
+    return float(value)
+
+
+def fraction(what: str, value: object) -> float:
+    if not isinstance(value, Real) or not 0 < float(value) < 1:
+        raise StreamselError(f"{what} must be a number strictly between 0 and 1, not {value!r}.")
+    return float(value)
 
 
 def require(module: str, extra: str) -> ModuleType:

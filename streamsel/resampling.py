@@ -20,13 +20,12 @@ from streamsel.connectors.reading import Reading
 from streamsel.data.frame import Floats, as_numbers, as_seconds
 from streamsel.data.schema import kind_of
 from streamsel.data.source import Source
-from streamsel.errors import StreamselError, StreamselWarning
+from streamsel.errors import StreamselError, StreamselWarning, whole
 from streamsel.inference.dependence.finding import with_dependence
 from streamsel.inference.dependent_rows import Dependence
 from streamsel.inference.roles import TARGET_ROLES, WEIGHING_ROLES, Roles
 from streamsel.inference.sample import amounts, first_sample
 from streamsel.inference.target import present
-from streamsel.investing.spending import whole
 from streamsel.kernels.block import Indices
 from streamsel.model.labelled import scoring_rows
 from streamsel.model.recipe import linear_scores

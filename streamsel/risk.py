@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from streamsel.data.storage import PathLike
-from streamsel.errors import StreamselError
+from streamsel.errors import StreamselError, number, whole
 from streamsel.investing.bellman import Recursion, check_size
 from streamsel.investing.chain import ORACLE, chain_of
 from streamsel.investing.investor import Investor
-from streamsel.investing.spending import SpendingRule, number, whole
+from streamsel.investing.spending import SpendingRule
 from streamsel.investing.testimator import oracle_risk as oracle_risk
 from streamsel.investing.testimator import testimator_power as testimator_power
 from streamsel.investing.testimator import testimator_risk as testimator_risk

@@ -21,10 +21,9 @@ from streamsel.connectors.iterator import repeatable
 from streamsel.data.frame import Frame
 from streamsel.data.progress import Progress, progress_display
 from streamsel.data.schema import Kind
-from streamsel.errors import StreamselError, log, unknown, warn
+from streamsel.errors import StreamselError, log, unknown, warn, whole
 from streamsel.inference.roles import Roles
 from streamsel.inference.sample import Sample, first_sample
-from streamsel.investing.spending import whole
 from streamsel.model.recipe import Recipe
 
 if TYPE_CHECKING:

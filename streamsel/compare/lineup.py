@@ -14,9 +14,8 @@ from streamsel.compare.field.saola import saola
 from streamsel.compare.isolation import Runner
 from streamsel.compare.methods import Method, given_as, on_matrix, online, ours
 from streamsel.compare.protocol import Protocol
-from streamsel.errors import StreamselError, log, unknown
+from streamsel.errors import StreamselError, fraction, log, unknown, whole
 from streamsel.investing.rules import Rule, built_in, check_for_selection
-from streamsel.investing.spending import fraction, whole
 from streamsel.model.terms import unique_names
 
 FIELD = ("alpha-investing", "osfs", "fast-osfs", "saola", "grafting")

@@ -18,10 +18,9 @@ from streamsel.compare.streams import STREAMS
 from streamsel.connectors import Reading, open_source
 from streamsel.connectors.iterator import repeatable
 from streamsel.data.frame import as_labels
-from streamsel.errors import StreamselError, unknown
+from streamsel.errors import StreamselError, fraction, unknown, whole
 from streamsel.inference.roles import Roles, as_column
 from streamsel.inference.sample import Sample, first_sample, later_sample
-from streamsel.investing.spending import fraction, whole
 from streamsel.kernels.block import Indices
 
 #: The rows that are fitted, and those that are scored.

@@ -8,8 +8,9 @@ import numpy as np
 from streamsel.data.frame import Floats
 from streamsel.features.expressions.expression import Expression
 from streamsel.features.generators.generator import Inputs
-from streamsel.inference.basis import Reals, standardise_into
+from streamsel.inference.basis import Reals
 from streamsel.kernels.jit import kernel
+from streamsel.kernels.standardise import standardise_into
 from streamsel.kernels.threads import in_threads, spans
 
 

@@ -7,10 +7,9 @@ from numbers import Integral, Real
 from streamsel.data.dialect import Dialect
 from streamsel.data.progress import Progress
 from streamsel.data.storage import PathLike
-from streamsel.errors import StreamselError
+from streamsel.errors import StreamselError, fraction
 from streamsel.features.generators.generator import Generator
 from streamsel.investing.rules import Rule
-from streamsel.investing.spending import fraction
 from streamsel.model.recipe import Recipe
 from streamsel.model.smoothing_options import Smoothing
 

@@ -16,9 +16,9 @@ from streamsel.engine.store import Store
 from streamsel.features.expressions.expression import Expression
 from streamsel.features.expressions.variables import Variable, as_given, plain_limits
 from streamsel.features.generators.generator import Inputs
-from streamsel.inference.basis import standardise_into
 from streamsel.inference.design import Design, Likeness, Response, Tile
 from streamsel.inference.sample import Sample
+from streamsel.kernels.standardise import standardise_into
 
 R = TypeVar("R")
 

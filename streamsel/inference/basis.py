@@ -11,12 +11,11 @@ from numpy.typing import NDArray
 from scipy.linalg import lapack
 
 from streamsel.data.frame import Floats
-from streamsel.kernels.jit import kernel
+from streamsel.kernels.standardise import EPSILON, standardise_into
 
 #: Columns in float64 or, where speed matters more than the last digits, in float32.
 Reals = NDArray[np.floating[Any]]
 
-_EPSILON = float(np.finfo(np.float64).eps)
 #: By the bytes of a number: a column is in the model's span if that leaves less than this share of
 #: its sum of squares. It is some hundred times the rounding of a Gram matrix.
 IN_SPAN = {8: 1e-12, 4: 3e-5}
@@ -45,31 +44,9 @@ def standardise(columns: Floats) -> Standardised:
     return Standardised(values, centres, scales * lengths, np.minimum(IN_SPAN[8] + rounding, 0.5))
 
 
-@kernel(fastmath=True)
-def standardise_into(values: Floats, out: Any) -> tuple[float, float]:
-    """Write (values − centre)/scale, and give the mean and the mean distance from the first value.
-
-    Neither squares a value, so any finite column is safe. One that is constant but for rounding
-    becomes zero, with a scale of 1.
-    """
-    first, share = values[0] / 2, 1 / len(values)
-    offset, distance, moved = 0.0, 0.0, 0
-    for i in range(len(values)):
-        part = (values[i] / 2 - first) * share
-        offset += part
-        distance += abs(part)
-        moved += abs(part) > 4 * _EPSILON * abs(first) * share
-    middle = first + offset
-    varies = moved > 0 and distance > 1e-300
-    stretch = 1 / distance if varies else 0.0
-    for i in range(len(values)):
-        out[i] = (values[i] / 2 - middle) * stretch
-    return 2 * middle, min(2 * distance, 1e308) if varies else 1.0
-
-
 def rounding_of(centres: Floats, scales: Floats) -> Floats:
     """The variance of the rounding in standardised columns, which a large offset magnifies."""
-    return np.square(np.minimum(_EPSILON * np.abs(centres) / scales, 1e100))
+    return np.square(np.minimum(EPSILON * np.abs(centres) / scales, 1e100))
 
 
 def weighted(values: Floats, weights: Floats | None) -> Floats:

@@ -14,11 +14,12 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from streamsel.data.frame import Floats
-from streamsel.inference.basis import Reals, standardise_into, weighted
+from streamsel.inference.basis import Reals, weighted
 from streamsel.inference.families.gaussian import Spreading
 from streamsel.inference.family import Family
 from streamsel.inference.likelihood import Likelihood, Observed, Point, mean_target
 from streamsel.inference.sample import Sample
+from streamsel.kernels.standardise import standardise_into
 from streamsel.kernels.threads import in_threads
 
 R = TypeVar("R")

@@ -10,17 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from streamsel.errors import StreamselError, unknown, warn
+from streamsel.errors import StreamselError, fraction, number, unknown, warn, whole
 from streamsel.investing.rules import Revisiting, Rule, Uniform, rule_named
-from streamsel.investing.spending import (
-    Account,
-    Accounting,
-    Floats,
-    SpendingRule,
-    fraction,
-    number,
-    whole,
-)
+from streamsel.investing.spending import Account, Accounting, Floats, SpendingRule
 
 # Long runs of failures are charged in pieces that stay in the processor's cache.
 _PIECE = 1 << 14

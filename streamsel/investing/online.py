@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from streamsel.errors import StreamselError
-from streamsel.investing.spending import LEVEL, Account, Accounting, Floats, SpendingRule, fraction
+from streamsel.errors import StreamselError, fraction
+from streamsel.investing.spending import LEVEL, Account, Accounting, Floats, SpendingRule
 
 _MOST_CELLS = 1 << 16
 

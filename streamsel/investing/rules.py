@@ -8,9 +8,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from streamsel.errors import StreamselError, unknown
+from streamsel.errors import StreamselError, fraction, unknown, whole
 from streamsel.investing.online import Addis, Lond, Lord, Saffron
-from streamsel.investing.spending import LEVEL, ODDS, Account, Floats, SpendingRule, fraction, whole
+from streamsel.investing.spending import LEVEL, ODDS, Account, Floats, SpendingRule
 from streamsel.kernels.jit import kernel
 
 # Each bid of a wealth rule depends on the last, so longer runs are worth loading the compiler for.

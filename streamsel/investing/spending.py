@@ -1,15 +1,11 @@
 """What a test costs and earns, the account of both, and what every spending rule provides."""
 
-import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from numbers import Integral, Real
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-
-from streamsel.errors import StreamselError
 
 Floats = NDArray[np.float64]
 Amount = TypeVar("Amount", float, Floats)
@@ -122,23 +118,3 @@ class SpendingRule(ABC):
         # Checkpoints compare this text, so it holds no memory address.
         plain = {k: v for k, v in vars(self).items() if " at 0x" not in repr(v)}
         return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in plain.items())})"
-
-
-def whole(what: str, value: object, least: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise StreamselError(f"{what} must be a whole number of at least {least}, not {value!r}.")
-    return int(value)
-
-
-def number(what: str, value: object, least: float = -math.inf) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
-        raise StreamselError(f"{what} must be a finite number, not {value!r}.")
-    if float(value) < least:
-        raise StreamselError(f"{what} must be at least {least:g}, not {value!r}.")
-    return float(value)
-
-
-def fraction(what: str, value: object) -> float:
-    if not isinstance(value, Real) or not 0 < float(value) < 1:
-        raise StreamselError(f"{what} must be a number strictly between 0 and 1, not {value!r}.")
-    return float(value)

@@ -14,11 +14,10 @@ from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import _check_feature_names_in, check_is_fitted
 
 from streamsel.connectors.tables.frames import is_a
-from streamsel.errors import warn
+from streamsel.errors import warn, whole
 from streamsel.features.expressions.expression import rewritten
 from streamsel.inference.family import Family
 from streamsel.inference.roles import TARGET_ROLES
-from streamsel.investing.spending import whole
 from streamsel.model.drift import Monitor
 from streamsel.model.recipe import frame_for, open_for
 from streamsel.model.terms import column_names, unique_names

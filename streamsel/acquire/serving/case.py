@@ -19,8 +19,7 @@ from streamsel.acquire.serving.strategy import Plan, Strategy, frozen
 from streamsel.connectors.values.parser import ColumnParser
 from streamsel.data.frame import Floats, Frame
 from streamsel.data.storage import Json, PathLike, finite, seal, unseal
-from streamsel.errors import StreamselError, unknown, warn
-from streamsel.investing.spending import whole
+from streamsel.errors import StreamselError, unknown, warn, whole
 from streamsel.kernels.block import Indices
 
 KIND, VERSION = "case", 1

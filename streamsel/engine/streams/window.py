@@ -13,11 +13,11 @@ from streamsel.data.frame import Frame
 from streamsel.data.row_keys import row_keys
 from streamsel.data.schema import Kind
 from streamsel.data.source import Columns
+from streamsel.errors import whole
 from streamsel.inference.family import Family, family_named
 from streamsel.inference.roles import RoleColumns
 from streamsel.inference.sample import Sample, later_sample
 from streamsel.inference.target import Label
-from streamsel.investing.spending import whole
 
 FEWEST_ROWS = 20
 #: A refit needs this many rows off the commonest target, and so many more for each coefficient.

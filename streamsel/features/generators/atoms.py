@@ -22,9 +22,9 @@ from streamsel.features.expressions.levels import LEAST_ROWS
 from streamsel.features.expressions.variables import TIME_PARTS, Column, TimePart, Variable
 from streamsel.features.generators.generator import Inputs
 from streamsel.features.generators.spread import Spread, spread_of, step_between
-from streamsel.inference.basis import standardise_into
 from streamsel.kernels.binned import BINS, BinnedBlock, bin_codes
 from streamsel.kernels.block import Indices
+from streamsel.kernels.standardise import standardise_into
 from streamsel.kernels.threads import in_threads, spans
 
 _PERIODS = {"hour": 24.0, "weekday": 7.0, "yearday": 365.25}

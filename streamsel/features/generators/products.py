@@ -9,6 +9,7 @@ import numpy as np
 
 from streamsel.data.frame import Floats
 from streamsel.data.source import Matrix
+from streamsel.errors import whole
 from streamsel.features.expressions.composites import Centred, Product
 from streamsel.features.expressions.expression import Expression, Indicator
 from streamsel.features.expressions.levels import LEAST_ROWS
@@ -17,7 +18,6 @@ from streamsel.features.expressions.variables import Column, Variable
 from streamsel.features.generators.atoms import Atoms, Shape, atoms_of
 from streamsel.features.generators.generator import Candidates, Generator, Inputs
 from streamsel.features.generators.unary import flag_indicators, level_indicators
-from streamsel.investing.spending import whole
 from streamsel.kernels.block import ProductBlock
 from streamsel.kernels.sparse import SparseBlock
 

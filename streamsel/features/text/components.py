@@ -20,6 +20,7 @@ from scipy.sparse.linalg import aslinearoperator
 from streamsel.data.dialect import Dialect
 from streamsel.data.frame import Floats, Frame
 from streamsel.data.storage import Json
+from streamsel.errors import whole
 from streamsel.features.expressions.composites import Limited, Limits
 from streamsel.features.expressions.notation import digest, operand, versus
 from streamsel.features.generators.generator import Candidates, Inputs
@@ -28,7 +29,6 @@ from streamsel.features.text.phrases import TextTerm
 from streamsel.features.text.pooled import LARGEST_WEIGHT
 from streamsel.features.text.tokens import Codes, row_counts, tokens_of
 from streamsel.features.text.words import Reader, Text
-from streamsel.investing.spending import whole
 from streamsel.kernels.block import ArrayBlock, Singles
 
 #: The decomposition sees at most this many rows, and this many of the most frequent words.

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from streamsel.errors import StreamselError, warn
+from streamsel.errors import StreamselError, warn, whole
 from streamsel.features.expressions.composites import Product
 from streamsel.features.expressions.expression import Expression
 from streamsel.features.generators.generator import Candidates, Generator, Inputs
@@ -17,7 +17,6 @@ from streamsel.features.text.ngrams import fragments, ngrams, varying
 from streamsel.features.text.phrases import Fragment, Length, Phrase
 from streamsel.features.text.tokenizers import PORTABLE, STANDARD, Choice, Tokenizer, is_unspaced
 from streamsel.features.text.tokens import BREAK, Tokens, row_counts, tokens_of
-from streamsel.investing.spending import whole
 from streamsel.kernels.sparse import SparseBlock
 
 #: Even if all its rows share a one-in-ten outcome, an indicator of fewer has p ≥ 1e-4.

@@ -41,7 +41,7 @@ class Spreading(Gaussian):
         self.knee: float = average / excess**0.5
 
     def variance(self, mu: Floats) -> Floats:
-        return 1 + np.square(np.maximum(mu, 0) / self.knee)
+        return np.asarray(1 + np.square(np.maximum(mu, 0) / self.knee))
 
     def slope(self, eta: Floats, mu: Floats) -> Floats:
         return np.ones_like(mu)
