@@ -125,6 +125,7 @@ class _DeepQ(Method[QAgent]):
     dueling: bool = True
     early_stops: float = 0.0
     steady: bool = False
+    shaped = False  # An option only where there is a classifier.
 
     def train(self, agent: QAgent, data: TrainingData) -> None:
         objective = Objective(agent, data, self.cost_weight, balanced=self.balanced)
@@ -171,9 +172,10 @@ class _DeepQ(Method[QAgent]):
             judge = judge if self.double else ahead.clone()
             judge[:, :n_columns].masked_fill_(after, -math.inf)
             best = ahead.gather(1, judge.argmax(1, keepdim=True))[:, 0]
-            going_on = (
-                self._going_on(objective, states, believed, best) - objective.per_money * prices
-            )
+            if self.shaped:
+                before = agent.outputs(states) - agent.shift
+                best = objective.saved(believed, before) + _DISCOUNT * best
+            going_on = best - objective.per_money * prices
         for first in range(0, len(rows), self.batch):
             part = slice(first, first + self.batch)
             values, outputs = agent.forward(states[part])
@@ -184,12 +186,6 @@ class _DeepQ(Method[QAgent]):
             taken = values.gather(1, torch.where(ending, n_columns + way, actions[part])[:, None])
             errors = taken[:, 0] - torch.where(ending, reward, going_on[part])
             descend(optimiser, (errors**2 + own_loss).mean())
-
-    def _going_on(
-        self, objective: Objective, states: CaseState, after: Tensor, best: Tensor
-    ) -> Tensor:
-        """What asking earns before its price, given the next state's outputs and its value."""
-        return best
 
     def _prepare(self, agent: QAgent, objective: Objective) -> None:
         """Whatever comes before the first episode."""
@@ -257,14 +253,6 @@ class JointDQN(_DeepQ):
             raise unknown("encoder", self.encoder, ENCODERS)
         if self.shared_layers not in range(len(PLAIN_LAYERS) + 1):
             raise StreamselError(f"shared_layers is {self.shared_layers!r}. Give 0, 1, 2 or 3.")
-
-    def _going_on(
-        self, objective: Objective, states: CaseState, after: Tensor, best: Tensor
-    ) -> Tensor:
-        if not self.shaped:
-            return best
-        before = objective.agent.outputs(states) - objective.agent.shift
-        return objective.saved(after, before) + _DISCOUNT * best
 
     def build(self, pool: Pool, outcome: Outcome) -> QAgent:
         shared, q = PLAIN_LAYERS[: self.shared_layers], PLAIN_LAYERS[self.shared_layers :]

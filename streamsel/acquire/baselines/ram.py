@@ -74,10 +74,12 @@ class _Reinforce(Method[Recurrent]):
     entropy: float = 0.02
     learning_rate: float = 1e-3
 
+    def build(self, pool: Pool, outcome: Outcome) -> Recurrent:
+        return Recurrent(pool, outcome, self.width, getattr(self, "glimpses", None))
+
     def train(self, agent: Recurrent, data: TrainingData) -> None:
-        objective = Objective(
-            agent, data, getattr(self, "cost_weight", 0.0), balanced=self.balanced
-        )
+        cost_weight = getattr(self, "cost_weight", 0.0)
+        objective = Objective(agent, data, cost_weight, balanced=self.balanced)
         optimiser = torch.optim.Adam(agent.parameters(), self.learning_rate, fused=True)
         for update in range(1, self.updates + 1):
             entropy = self.entropy * (1 - update / self.updates)
@@ -141,9 +143,6 @@ class RAM(_Reinforce):
     name: ClassVar[str] = "ram"
     glimpses: int = 6
 
-    def build(self, pool: Pool, outcome: Outcome) -> Recurrent:
-        return Recurrent(pool, outcome, self.width, self.glimpses)
-
 
 @dataclass(frozen=True, kw_only=True)
 class ModifiedRAM(_Reinforce):
@@ -151,6 +150,3 @@ class ModifiedRAM(_Reinforce):
 
     name: ClassVar[str] = "modified-ram"
     cost_weight: float = 0.05
-
-    def build(self, pool: Pool, outcome: Outcome) -> Recurrent:
-        return Recurrent(pool, outcome, self.width, None)
