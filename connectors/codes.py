@@ -9,8 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamsel.connectors.rows import by_rows, has_rows, row_shards
-from streamsel.connectors.tables.memory import MemoryPart
-from streamsel.connectors.tables.source import TableSource, converted, converted_shards
+from streamsel.connectors.tables.source import MemoryPart, TableSource, converted, converted_shards
 from streamsel.connectors.values.parser import ColumnParser
 from streamsel.data.codes import coded_columns, codes_in, written
 from streamsel.data.frame import Floats, as_numbers

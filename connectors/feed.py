@@ -17,10 +17,10 @@ from streamsel.connectors.files import Arrivals, arriving_format, cells_of
 from streamsel.connectors.opening import as_held, open_source
 from streamsel.connectors.reading import Reading, Request
 from streamsel.connectors.rows import row_batches
-from streamsel.connectors.stacking import stack
+from streamsel.connectors.spool import stack
 from streamsel.connectors.tables import frames
 from streamsel.connectors.tables.cells import is_list
-from streamsel.connectors.tables.memory import MemorySource
+from streamsel.connectors.tables.source import MemorySource
 from streamsel.connectors.text.pipe import Fault, open_pipe
 from streamsel.connectors.values.columns import with_types, with_vectors
 from streamsel.connectors.values.parser import ColumnParser

@@ -14,8 +14,7 @@ from streamsel.connectors.reading import Reading, Request, explained
 from streamsel.connectors.spool import spool
 from streamsel.connectors.tables.cells import ordinary
 from streamsel.connectors.tables.columnar import IpcStore, ParquetStore
-from streamsel.connectors.tables.memory import MemorySource
-from streamsel.connectors.tables.source import TableSource
+from streamsel.connectors.tables.source import MemorySource, TableSource
 from streamsel.connectors.text.delimited import Delimited
 from streamsel.connectors.text.json_lines import Record, read_json, record_blocks, table_of
 from streamsel.connectors.text.pipe import Fault, Pipe, checked, open_pipe

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from streamsel.connectors.reading import Reading
 from streamsel.connectors.tables.frames import array_part, as_array, is_table, table_parts
-from streamsel.connectors.tables.memory import MemorySource
+from streamsel.connectors.tables.source import MemorySource
 from streamsel.connectors.values.columns import with_types
 from streamsel.data.schema import ColumnSpec, Schema, kind_of
 from streamsel.data.source import Columns, LoadedShard, Matrix, Numbered, Shard, Source

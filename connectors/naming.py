@@ -8,6 +8,17 @@ from streamsel.connectors.reading import Request
 from streamsel.data.source import Numbered
 from streamsel.errors import StreamselError, abridged
 
+#: Columns of a file with a name for each. Arrays, sparse matrices and iterators have no limit.
+MAX_COLUMNS = 1_000_000
+
+
+def check_width(n_columns: int, origin: str) -> None:
+    if n_columns > MAX_COLUMNS:
+        raise StreamselError(
+            f"{origin} has {n_columns:,} columns, over the limit of {MAX_COLUMNS:,} for a file. "
+            "Give the columns as a sparse matrix, or as an iterator of blocks."
+        )
+
 
 def name_key(name: str) -> str:
     """What stays the same when a header is typed again."""

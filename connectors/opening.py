@@ -16,8 +16,7 @@ from streamsel.connectors.reading import Reading, Request
 from streamsel.connectors.spool import spool
 from streamsel.connectors.tables import frames as tables
 from streamsel.connectors.tables.columnar import DatasetStore
-from streamsel.connectors.tables.memory import MemorySource
-from streamsel.connectors.tables.source import TableSource
+from streamsel.connectors.tables.source import MemorySource, TableSource
 from streamsel.connectors.values.columns import with_types, without_index
 from streamsel.data.schema import Schema
 from streamsel.data.source import Source, index_of

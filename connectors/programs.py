@@ -15,8 +15,7 @@ from streamsel.connectors.naming import names_for
 from streamsel.connectors.reading import Reading, Request, explained, option
 from streamsel.connectors.tables.cells import array_of, as_cells
 from streamsel.connectors.tables.frames import array_part, as_array, table_parts
-from streamsel.connectors.tables.memory import MemorySource
-from streamsel.connectors.tables.source import TableSource
+from streamsel.connectors.tables.source import MemorySource, TableSource
 from streamsel.connectors.text.body import Body
 from streamsel.connectors.text.delimited import Delimited
 from streamsel.connectors.text.layout import SAMPLE_ROWS, Layout

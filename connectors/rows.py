@@ -10,8 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamsel.connectors.spool import spool
-from streamsel.connectors.tables.memory import MemoryPart
-from streamsel.connectors.tables.source import TableSource, beside
+from streamsel.connectors.tables.source import MemoryPart, TableSource, beside
 from streamsel.data.source import Matrix, Source, contents
 
 _DIGESTED_CELLS = 1 << 20

@@ -1,21 +1,21 @@
-"""Rows that arrive once, kept in a temporary file so that columns can be read many times."""
+"""Batches of rows put one below the other: in memory, or in a temporary file if they are many."""
 
 import errno
 import os
 import tempfile
 import weakref
-from collections import deque
-from collections.abc import Iterable
+from collections import defaultdict, deque
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Self
 
 import pyarrow as pa
 
-from streamsel.connectors.limits import SHARD_BYTES
 from streamsel.connectors.tables.columnar import IpcStore
-from streamsel.connectors.tables.memory import MemorySource
-from streamsel.connectors.tables.source import TableSource
+from streamsel.connectors.tables.source import SHARD_BYTES, MemorySource, TableSource
+from streamsel.data.frame import as_labels, as_numbers, as_seconds
+from streamsel.data.schema import kind_of
 from streamsel.errors import StreamselError
 
 #: Small batches are merged up to this size, since each costs a seek for every shard.
@@ -82,3 +82,29 @@ def spool(
         writer.write_table(pa.Table.from_batches(pending, schema).combine_chunks())
         writer.close()
     return TableSource([_SpooledStore(scratch.path, origin, owner=scratch)], origin)
+
+
+def stack(tables: Sequence[pa.Table]) -> pa.Table:
+    """A column is missing in the rows of a table that lacks it."""
+    if all(table.schema == tables[0].schema for table in tables):
+        return pa.concat_tables(tables)
+    types = defaultdict(set)
+    for field in (field for table in tables for field in table.schema):
+        types[field.name].add(field.type)
+    return pa.concat_tables((_in_common(t, types) for t in tables), promote_options="default")
+
+
+def _in_common(table: pa.Table, types: Mapping[str, set[pa.DataType]]) -> pa.Table:
+    """A column that has several `types` becomes numbers, times, or else labels."""
+    for at, name in enumerate(table.column_names):
+        if len(types[name]) == 1:
+            continue
+        if (kinds := set(map(kind_of, types[name]))) == {"number"}:
+            column = pa.array(as_numbers(table[at], name), from_pandas=True)
+        elif kinds == {"time"}:
+            column = pa.array(as_seconds(table[at], name), pa.int64(), from_pandas=True)
+            column = column.cast("timestamp[s]")
+        else:
+            column = as_labels(table[at], name).cast(pa.string())
+        table = table.set_column(at, name, column)
+    return table

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from streamsel.api import Names, column_names
 from streamsel.connectors.codes import without_codes
-from streamsel.connectors.tables.memory import MemorySource
+from streamsel.connectors.tables.source import MemorySource
 from streamsel.data.schema import ColumnSpec, Schema, kind_of
 from streamsel.engine.freeze import freeze
 from streamsel.engine.memory import Budget

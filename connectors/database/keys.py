@@ -8,9 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from streamsel.connectors.limits import shard_spans
 from streamsel.connectors.spool import spool
-from streamsel.connectors.tables.source import TableSource
+from streamsel.connectors.tables.source import TableSource, shard_spans
 from streamsel.data.frame import as_labels, as_numbers, as_seconds
 from streamsel.data.schema import kind_of
 from streamsel.data.source import Source

@@ -14,10 +14,9 @@ from streamsel.connectors.database.query import Query
 from streamsel.connectors.database.routes import DAY, Joins, Step, Steps
 from streamsel.connectors.database.rows import QuerySource, check_columns, typed
 from streamsel.connectors.database.statement import Row, Statement, numbered
-from streamsel.connectors.limits import check_width
+from streamsel.connectors.naming import check_width
 from streamsel.connectors.rows import by_rows
-from streamsel.connectors.tables.memory import MemorySource
-from streamsel.connectors.tables.source import TableSource
+from streamsel.connectors.tables.source import MemorySource, TableSource
 from streamsel.data.frame import as_labels, as_numbers, as_seconds
 from streamsel.data.schema import ColumnSpec, Kind, Schema, kind_of
 from streamsel.data.source import Matrix, Source

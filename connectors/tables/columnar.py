@@ -19,10 +19,10 @@ from urllib.parse import unquote
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamsel.connectors.limits import check_width, shard_spans
+from streamsel.connectors.naming import check_width
 from streamsel.connectors.reading import explained
 from streamsel.connectors.tables.cells import ordinary
-from streamsel.connectors.tables.source import Part
+from streamsel.connectors.tables.source import Part, shard_spans
 from streamsel.data.source import Shard
 from streamsel.errors import StreamselError
 

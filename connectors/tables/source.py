@@ -12,15 +12,15 @@ from typing import Any
 
 import pyarrow as pa
 
-from streamsel.connectors import limits
 from streamsel.connectors.naming import repeated_name
-from streamsel.connectors.stacking import rebatched
 from streamsel.connectors.values.parser import ColumnParser
 from streamsel.data.schema import ColumnSpec, Schema, is_text, kind_of
-from streamsel.data.source import LoadedShard, Matrix, Numbered, Shard, Source
+from streamsel.data.source import Columns, LoadedShard, Matrix, Numbered, Shard, Source
 from streamsel.data.storage import Json
 from streamsel.errors import StreamselError, unknown
 
+#: Decoded columns in one shard, unless a single column is larger.
+SHARD_BYTES = 64 << 20
 _SCAN_ROWS = 1 << 16
 
 
@@ -47,6 +47,34 @@ class Part(ABC):
     def fingerprint(self) -> str | None:
         """A digest of the stored bytes, if they identify the data."""
         return None
+
+
+class MemoryPart(Part):
+    """A table or a matrix."""
+
+    def __init__(self, columns: Columns) -> None:
+        self.columns, self.names, self.n_rows = columns, columns.column_names, columns.num_rows
+        self.schema = pa.schema([]) if isinstance(columns, Matrix) else columns.schema
+
+    def type(self, position: int) -> pa.DataType:
+        if isinstance(self.columns, Matrix):
+            return pa.from_numpy_dtype(self.columns.values.dtype)
+        return super().type(position)
+
+    def scan(self, positions: Sequence[int], rows: range, size: int) -> Iterator[pa.Table]:
+        held = self.columns
+        if not isinstance(held, Matrix):  # To slice a table costs something for every column.
+            held, positions = held.select(positions), range(len(positions))
+        for start in rows[::size]:
+            yield held.slice(start, min(size, rows.stop - start)).select(positions)
+
+    def shards(self) -> Iterator[Shard]:
+        held = self.columns
+        if isinstance(held, Matrix):
+            yield LoadedShard(held)
+            return
+        for span in shard_spans((c.get_total_buffer_size() for c in held.columns), self.n_rows):
+            yield LoadedShard(held if len(span) == held.num_columns else held.select(span))
 
 
 class TableSource(Source):
@@ -124,9 +152,9 @@ class TableSource(Source):
         self, names: Sequence[str], size: int | None = None, rows: range | None = None
     ) -> Iterator[pa.Table]:
         """The named columns, `size` rows at a time. The last table may be shorter."""
-        size = size or min(_SCAN_ROWS, 1 + limits.SHARD_BYTES // (8 * len(names)))
+        size = size or min(_SCAN_ROWS, 1 + SHARD_BYTES // (8 * len(names)))
         rows = range(self.n_rows) if rows is None else rows
-        scans = [rebatched(part.scan(at, rows, size), size) for part, at in self._places(names)]
+        scans = [_rebatched(part.scan(at, rows, size), size) for part, at in self._places(names)]
         parsers = self._parsers(names)
         for start, *tables in zip(rows[::size], *scans, strict=True):
             found = {n: c for t in tables for n, c in zip(t.column_names, t.columns, strict=True)}
@@ -191,6 +219,11 @@ class TableSource(Source):
         return self._names.index(name)
 
 
+class MemorySource(TableSource):
+    def __init__(self, parts: Sequence[Columns], origin: str = "the data") -> None:
+        super().__init__([MemoryPart(columns) for columns in parts], origin)
+
+
 class _Names(Sequence[str]):
     """Those of some parts. The first part may have millions of numbered ones, never listed."""
 
@@ -221,6 +254,21 @@ def beside(sources: Sequence[TableSource], origin: str) -> TableSource:
     parsers = {name: one for source in sources for name, one in source.parsers.items()}
     parts = [part for source in sources for part in source.parts]
     return TableSource(parts, origin).changed(parsers=parsers)
+
+
+def shard_spans(sizes: Iterable[float], n_rows: int = 0) -> Iterator[range]:
+    """Runs of neighbouring columns, given their sizes in bytes, that each fit in a shard.
+
+    A column counts at least as the `n_rows` of float64 that it may be widened to.
+    """
+    start, stop, total = 0, 0, 0.0
+    for size in (max(size, 8 * n_rows) for size in sizes):
+        if stop > start and total + size > SHARD_BYTES:
+            yield range(start, stop)
+            start, total = stop, 0.0
+        stop, total = stop + 1, total + size
+    if stop > start:
+        yield range(start, stop)
 
 
 def converted(
@@ -266,6 +314,21 @@ class _ConvertedShard:
         places = {name: at for at, name in enumerate(self.base.names)}
         columns = {name: loaded.column(places[name]) for name in self.names}
         return converted(columns, self.parsers, self.origin)
+
+
+def _rebatched(tables: Iterable[pa.Table], size: int) -> Iterator[pa.Table]:
+    """The same rows in tables of `size`. The last may be shorter."""
+    waiting: list[pa.Table] = []
+    room = size
+    for table in tables:
+        while len(table) >= room:
+            yield pa.concat_tables([*waiting, table.slice(0, room)])
+            table, waiting, room = table.slice(room), [], size
+        if len(table):
+            waiting.append(table)
+            room -= len(table)
+    if waiting:
+        yield pa.concat_tables(waiting)
 
 
 def _form(held: pa.DataType) -> str:

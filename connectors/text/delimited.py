@@ -7,7 +7,6 @@ from itertools import accumulate, chain, islice
 
 import pyarrow as pa
 
-from streamsel.connectors.limits import MAX_CELL_BYTES
 from streamsel.connectors.naming import name_key
 from streamsel.connectors.reading import Request, option
 from streamsel.connectors.text.body import Body
@@ -34,8 +33,8 @@ _FEWEST_LINES = 5
 _GLANCE_LINES, _GLANCE_CELLS = 20, 50
 #: A file that quotes cells in this many first lines quotes on purpose.
 _QUOTED_LINES = 3
-#: In a pipe, a quotation mark that stays open for this many lines is taken for a stray one.
-_LONGEST_CELL_LINES = 100
+#: A quotation mark that stays open for this long, or in a pipe for so many lines, is a stray one.
+_LONGEST_CELL, _LONGEST_CELL_LINES = 16 << 20, 100
 #: Just enough for the training file's delimiter to win a tie.
 _TRAINED_EDGE = 1.001
 #: Each column of each block has a fixed cost, so a wide file needs long blocks.
@@ -92,7 +91,7 @@ class Delimited:
         for at in (at for at, record in enumerate(records) if not record.sound):
             rest, pipe = text[records[at].start :], self._pipe
             short = (
-                line_count(rest) < _LONGEST_CELL_LINES if pipe.live else len(rest) < MAX_CELL_BYTES
+                line_count(rest) < _LONGEST_CELL_LINES if pipe.live else len(rest) < _LONGEST_CELL
             )
             if short and not pipe.ended and self._splitter.is_open(rest):
                 self._rest = rest

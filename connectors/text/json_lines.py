@@ -8,10 +8,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from streamsel.connectors.limits import check_width
+from streamsel.connectors.naming import check_width
 from streamsel.connectors.reading import Request
-from streamsel.connectors.spool import hold
-from streamsel.connectors.stacking import stack
+from streamsel.connectors.spool import hold, stack
 from streamsel.connectors.tables.cells import array_of, whole_text
 from streamsel.connectors.tables.source import TableSource
 from streamsel.connectors.text.pipe import Fault, Pipe, checked, line_count, lines_of

@@ -5,8 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise, zip_longest
 
-from streamsel.connectors.limits import check_width
-from streamsel.connectors.naming import header_names, name_key, names_for
+from streamsel.connectors.naming import check_width, header_names, name_key, names_for
 from streamsel.connectors.reading import Request, option
 from streamsel.connectors.values.words import MISSING, simplified
 from streamsel.data.storage import Json

@@ -19,12 +19,11 @@ from typing import Any
 
 import pyarrow as pa
 
-from streamsel.connectors.limits import MAX_ROW_BYTES
 from streamsel.connectors.reading import Request, explained, option
 from streamsel.connectors.spool import Scratch
 from streamsel.errors import StreamselError
 
-BLOCK_BYTES = 1 << 20
+BLOCK_BYTES, MAX_ROW_BYTES = 1 << 20, 64 << 20
 #: Input that ends within this size, and without a pause this long, can be read as a whole file.
 WHOLE_BYTES, _PAUSE_SECONDS = 16 << 20, 0.25
 #: Where bad lines are passed over, more than this many at once are a wrong encoding.

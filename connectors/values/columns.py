@@ -15,8 +15,7 @@ import pyarrow.compute as pc
 from streamsel.connectors.reading import Reading
 from streamsel.connectors.spool import hold
 from streamsel.connectors.tables.cells import is_list
-from streamsel.connectors.tables.memory import MemoryPart
-from streamsel.connectors.tables.source import Part, TableSource
+from streamsel.connectors.tables.source import MemoryPart, Part, TableSource
 from streamsel.connectors.values import bulk
 from streamsel.connectors.values.dates import Moment
 from streamsel.connectors.values.detection import Detector

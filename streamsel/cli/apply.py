@@ -152,7 +152,7 @@ def _latest(path: str, as_is: list[str] | None) -> "Iterator[ss.Model]":
 
 def _pieces(models: "Iterator[ss.Model]", data: str, flags: DataFlags) -> "Iterator[Piece]":
     from streamsel.connectors.rows import by_rows, row_batches
-    from streamsel.connectors.tables.memory import MemorySource
+    from streamsel.connectors.tables.source import MemorySource
     from streamsel.model.batches import batch_rows
 
     for source, model in sources(models, data, flags, labelled=False):

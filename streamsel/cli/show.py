@@ -104,7 +104,7 @@ def _record(model: "ss.Model") -> dict[str, Any]:
         "origin": model.origin and asdict(model.origin),
         "notes": model.notes,
         "warnings": model.warnings,
-        "trail": model.trail.to_json(),
+        "trail": asdict(model.trail),
     }
 
 

@@ -1,9 +1,7 @@
 """The audit trail of a selection. Its size does not grow with the number of candidates."""
 
 import math
-from dataclasses import asdict, dataclass
-
-from streamsel.data.storage import Json
+from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
@@ -73,12 +71,3 @@ class Trail:
     @property
     def wealth(self) -> float:
         return sum(totals.wealth for totals in self.totals)
-
-    def to_json(self) -> Json:
-        return asdict(self)
-
-    @classmethod
-    def from_json(cls, saved: Json) -> "Trail":
-        lists = {"discoveries": Discovery, "totals": Totals, "misses": Miss}
-        records = {key: tuple(make(**item) for item in saved[key]) for key, make in lists.items()}
-        return cls(**{**saved, **records})

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamsel.connectors.rows import row_shards
-from streamsel.connectors.tables.memory import MemorySource
+from streamsel.connectors.tables.source import MemorySource
 from streamsel.data.frame import Frame
 from streamsel.data.schema import Kind, kind_of
 from streamsel.data.source import Source

@@ -6,7 +6,7 @@ from functools import partial
 import pyarrow as pa
 
 from streamsel.connectors.rows import fingerprint_by_rows
-from streamsel.connectors.tables.memory import MemorySource
+from streamsel.connectors.tables.source import MemorySource
 from streamsel.data.source import Source
 from streamsel.data.storage import Json
 from streamsel.engine.checkpoint import READING, Checkpoint, digest_of

@@ -7,7 +7,7 @@ from itertools import islice
 import numpy as np
 import pyarrow as pa
 
-from streamsel.connectors.tables.memory import MemorySource
+from streamsel.connectors.tables.source import MemorySource
 from streamsel.engine.batches import ROW, Batches
 from streamsel.inference.dependence.finding import Special, with_dependence, with_roles
 from streamsel.inference.dependent_rows import times_of

@@ -11,15 +11,16 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from streamsel.connectors import limits, open_source, write_table
+from streamsel.connectors import open_source, write_table
 from streamsel.connectors.spool import spool
+from streamsel.connectors.tables import source as tables
 from streamsel.errors import StreamselError
 from tests.connectors.saved import columns, save
 
 
 @pytest.mark.parametrize("name", ["t.parquet", "t.arrow"])
 def test_shards_are_small_descriptions_of_bounded_size(name, tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "SHARD_BYTES", 100_000)
+    monkeypatch.setattr(tables, "SHARD_BYTES", 100_000)
     monkeypatch.chdir(tmp_path)
     numbers = {f"n{at}": np.arange(1000.0) + at for at in range(600)}
     table = pa.table({**numbers, **{f"t{at}": ["repeated." * 5] * 1000 for at in range(6)}})

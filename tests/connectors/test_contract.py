@@ -24,9 +24,10 @@ from sklearn.datasets import dump_svmlight_file
 
 import streamsel as ss
 from streamsel import connectors
-from streamsel.connectors import limits, open_source
+from streamsel.connectors import open_source
 from streamsel.connectors import spool as spooling
 from streamsel.connectors.spool import spool
+from streamsel.connectors.tables import source as tables
 from streamsel.data.frame import Frame
 from streamsel.data.schema import Schema
 from streamsel.features.expressions.variables import TimePart
@@ -182,7 +183,7 @@ WAYS = {
 @pytest.fixture(params=WAYS)
 def give(request, tmp_path_factory, monkeypatch):
     """Gives a table in one of the ways, with shards so small that there are several."""
-    monkeypatch.setattr(limits, "SHARD_BYTES", 3 * 8 * N)
+    monkeypatch.setattr(tables, "SHARD_BYTES", 3 * 8 * N)
     return lambda table: WAYS[request.param](table, tmp_path_factory.mktemp("way"), request)
 
 

@@ -13,7 +13,8 @@ from contextlib import nullcontext
 import pytest
 
 from streamsel import connectors
-from streamsel.connectors import Reading, limits, open_source
+from streamsel.connectors import Reading, open_source
+from streamsel.connectors.naming import MAX_COLUMNS
 from streamsel.connectors.text import delimited, pipe
 from streamsel.errors import StreamselError, StreamselWarning
 from tests.connectors.saved import columns, noted, opened, save
@@ -209,7 +210,7 @@ def test_bad_options(options, message, tmp_path):
 def test_limits(tmp_path, monkeypatch):
     assert len(columns(opened(tmp_path, "a,b\n1," + "x" * 3_000_000))["b"][0]) == 3_000_000
     with pytest.raises(StreamselError, match="1,000,001 columns"):
-        opened(tmp_path, "a," * limits.MAX_COLUMNS + "a\n")
+        opened(tmp_path, "a," * MAX_COLUMNS + "a\n")
     monkeypatch.setattr(pipe, "MAX_ROW_BYTES", 10)
     monkeypatch.setattr(pipe, "BLOCK_BYTES", 4)
     with pytest.raises(StreamselError, match=r"Line 1 .* limit"):

@@ -10,11 +10,12 @@ import pyarrow as pa
 import pytest
 
 import streamsel as ss
-from streamsel.connectors import limits, spool
+from streamsel.connectors import spool
 from streamsel.connectors.database import session
 from streamsel.connectors.opening import open_source
 from streamsel.connectors.rows import fingerprint_by_rows, row_batches, row_shards
 from streamsel.connectors.tables import columnar
+from streamsel.connectors.tables import source as tables
 from streamsel.connectors.text import pipe
 from streamsel.connectors.values import bulk
 from streamsel.model import batches
@@ -33,7 +34,7 @@ def lengthen(monkeypatch):
         return scan(store, positions, rows, size)
 
     def patch():
-        for module in (limits, spool):
+        for module in (tables, spool):
             monkeypatch.setattr(module, "SHARD_BYTES", 1000)
         monkeypatch.setattr(bulk, "PIECE_ROWS", 256)
         monkeypatch.setattr(spool, "BATCH_BYTES", 1000)

@@ -123,7 +123,7 @@ def test_an_executor_gives_the_local_result():
 def test_a_dask_cluster_survives_the_loss_of_a_worker(tmp_path, monkeypatch):
     from dask.distributed import Client, LocalCluster
 
-    monkeypatch.setattr("streamsel.connectors.limits.SHARD_BYTES", 400 * 8 * 10)
+    monkeypatch.setattr("streamsel.connectors.tables.source.SHARD_BYTES", 400 * 8 * 10)
     monkeypatch.setattr("streamsel.engine.column_sweep._TASK_CELLS", 400 * 10)
     X, y = linear(columns=200)
     path = tmp_path / "wide.parquet"

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamsel.connectors.stacking import stack
+from streamsel.connectors.spool import stack
 from streamsel.errors import warn
 from streamsel.inference.target import Mask
 from streamsel.kernels.block import Indices

@@ -15,8 +15,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamsel.connectors.feed import ROW, Feed
-from streamsel.connectors.stacking import stack
-from streamsel.connectors.tables.memory import MemorySource
+from streamsel.connectors.spool import stack
+from streamsel.connectors.tables.source import MemorySource
 from streamsel.data.frame import Floats, Frame
 from streamsel.data.schema import kind_of
 from streamsel.data.storage import Json

@@ -15,8 +15,8 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from streamsel.connectors.stacking import stack
-from streamsel.connectors.tables.memory import MemorySource
+from streamsel.connectors.spool import stack
+from streamsel.connectors.tables.source import MemorySource
 from streamsel.data.schema import ColumnSpec, Kind, Schema
 from streamsel.data.storage import Json
 from streamsel.data.trail import Trail

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamsel.connectors.stacking import stack
-from streamsel.connectors.tables.memory import MemorySource
+from streamsel.connectors.spool import stack
+from streamsel.connectors.tables.source import MemorySource
 from streamsel.data.frame import Frame
 from streamsel.data.row_keys import row_keys
 from streamsel.data.schema import Kind
