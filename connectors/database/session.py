@@ -67,7 +67,8 @@ class Session:
         self._connection = None if self._owned else database
         path = connecting.folder_of(database)
         self.folder = None if path is None else connecting.Folder(path, self._connect, self._stack)
-        self._types: dict[tuple[str, ...], dict[str, str]] = {}
+        #: By the `repr` of a query, which tells apart those that differ only in their parameters.
+        self._types: dict[str, dict[str, str]] = {}
         self._results: dict[str, TableSource] = {}
         self._memory = 0.0
         self.title = "the engine" if self._owned else "the open connection"
@@ -110,18 +111,18 @@ class Session:
 
     def types(self, query: Query) -> dict[str, str]:
         """A query's columns, each with the dialects' name for its type. SQLite's have none."""
-        if (query.name, *query.distinct) not in self._types:
-            self._types[query.name, *query.distinct] = {
+        if repr(query) not in self._types:
+            self._types[repr(query)] = {
                 column: next((n for n in TYPES if re.fullmatch(TYPES[n], given.lower())), "")
                 for column, given in self._described(query).items()
             }
-        return self._types[query.name, *query.distinct]
+        return self._types[repr(query)]
 
     def select(self, query: Query, columns: Sequence[str] = (), limit: int = 0) -> TableSource:
         """Some columns of a query, or all of them."""
         types = self.types(query)
         if not self.vendor:
-            return self._results.pop(query.name, None) or self._as_given(query)
+            return self._results.pop(repr(query), None) or self._as_given(query)
         quoted = {name: self.dialect.identifier(name) for name in columns or types}
         cells = (
             f"{self.dialect.readable(f'q.{q}', types.get(n))} AS {q}" for n, q in quoted.items()
@@ -144,7 +145,7 @@ class Session:
     def _described(self, query: Query) -> dict[str, str]:
         """By column, the database's name or code for its type."""
         if not self.vendor:  # Only running the query tells them, so its rows are kept for `select`.
-            rows = self._results[query.name] = self._as_given(query)
+            rows = self._results[repr(query)] = self._as_given(query)
             return dict.fromkeys(rows.names, "")
         relation = query.relation(self.dialect)
         empty = f"SELECT * FROM {relation} AS q LIMIT 0"

@@ -27,12 +27,12 @@ _READERS: dict[str, Callable[[str], Any]] = {
 
 def open_database(flags: Any, url: str, schema: Schema | None) -> Source:
     """The rows that the `DataFlags` ask for. By default they are those that `schema` records."""
+    key = _listed([flags.key or ""])
     if flags.related:
-        return reopen(_related(flags, url), schema)
+        return reopen(_related(flags, url, key), schema)
     if flags.query is not None or flags.table is not None:
         values = _parameters(flags.param, flags.query)
-        rows = sql(url, flags.query, _key(flags), table=flags.table, parameters=values)
-        return reopen(rows, schema)
+        return reopen(sql(url, flags.query, key, table=flags.table, parameters=values), schema)
     if not flags.param:
         return reopen(url, schema)
     if schema is None:
@@ -83,7 +83,7 @@ def _table_of_new_rows(model: Model, dialect: str) -> Any:
     return None
 
 
-def _related(flags: Any, url: str) -> Source:
+def _related(flags: Any, url: str, key: list[str]) -> Source:
     if flags.table is None:
         raise StreamselError(
             "--related needs --table: the table to predict, or a name for the rows of --query."
@@ -95,7 +95,7 @@ def _related(flags: Any, url: str) -> Source:
     return related(
         url,
         flags.table,
-        _key(flags),
+        key,
         None if flags.cutoff is None else _typed(flags.cutoff),
         times,
         _listed(flags.static),
@@ -105,10 +105,6 @@ def _related(flags: Any, url: str) -> Source:
         query=flags.query,
         parameters=_parameters(flags.param, flags.query),
     )
-
-
-def _key(flags: Any) -> list[str]:
-    return _listed([flags.key or ""])
 
 
 def _listed(items: list[str] | None) -> list[str]:

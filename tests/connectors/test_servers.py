@@ -176,6 +176,18 @@ def test_a_query_runs_once_on_a_connection_of_another_kind():
         assert (source.names, columns(source, "b"), len(ran)) == (["a", "b"], [[2]], 1)
 
 
+def test_one_query_with_two_parameters_gives_two_results_on_a_connection_of_another_kind():
+    class Wrapper:
+        def cursor(self):
+            return connection.cursor()
+
+    with closing(sqlite3.connect(":memory:")) as connection:
+        database, query = Wrapper(), "SELECT 1 AS id, ? AS x"
+        others = [connectors.sql(database, query, parameters=[x]) for x in (10, 20)]
+        data = connectors.join({"id": [1]}, *others, key="id", prefixes=["a", "b"])
+        assert columns(data, "b.x", "a.x") == [[20], [10]]
+
+
 def test_postgres_gives_the_same_values_through_an_engine_and_a_url(make_database):
     database = make_database("postgres")
     database.execute(

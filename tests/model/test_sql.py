@@ -251,6 +251,9 @@ def test_what_cannot_be_written_is_refused_by_name():
         built([]).to_sql()
     with pytest.raises(ss.StreamselError, match="no SQL dialect 'oracle'"):
         built([]).to_sql("t", dialect="oracle")
+    wide = built([Hinge(Column(SIZE, 1.0, 0.1, 9.0), i / 200) for i in range(1700)])
+    with pytest.raises(ss.StreamselError, match="1,701 columns in one SELECT, and postgres allows"):
+        wide.to_sql("t", dialect="postgres", terms=True)
 
 
 def test_a_model_of_a_file_reads_a_table_as_it_read_the_file(database, tmp_path):

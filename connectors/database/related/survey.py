@@ -16,10 +16,11 @@ import numpy as np
 from streamsel.connectors.database.keys import HOLDS
 from streamsel.connectors.database.related.catalogue import Catalogue, End, Link
 from streamsel.connectors.database.routes import DAY, Step, Steps, with_parents
-from streamsel.connectors.database.rows import QuerySource, check_columns
+from streamsel.connectors.database.rows import QuerySource, check_columns, typed
 from streamsel.connectors.database.table import Table, spelling
 from streamsel.data.frame import Floats, as_numbers, as_seconds
 from streamsel.data.schema import Schema, kind_of
+from streamsel.data.source import Source
 from streamsel.data.storage import Json
 from streamsel.errors import StreamselError, warn
 
@@ -260,14 +261,14 @@ class Survey:
 
     def _follows_own_cutoff(self, root: Table) -> bool:
         """Whether no row is known before its own cut-off. If one were, it would see its target."""
-        time, rows, cutoff = root.time or "", self.first, self.cutoff
+        time, rows, cutoff = root.time or "", self.rows.sample, self.cutoff
         if time not in rows.names:
             if cutoff.get("column", time) not in root.names:
                 return True  # The first query makes its own cut-offs, so they cannot be compared.
-            rows = QuerySource(rows.session, root.query, trained=Schema(), shared=True)
-            rows.wanted += [time, cutoff.get("column", time)]
+            columns = [time, cutoff.get("column", time)]
+            rows = typed(self.first.session.select(root.query, columns), Schema())
         known, ends = _times(rows, {"column": time}), _times(rows, cutoff)
-        if rows is self.first and (known > ends).any():
+        if rows is self.rows.sample and (known > ends).any():
             self.drop.append(time)
         if root.dates:
             known = np.where(known % DAY, known, known + DAY - 1)
@@ -304,7 +305,7 @@ class Survey:
             table.time = None
 
 
-def _times(rows: QuerySource, cutoff: Json) -> Floats:
+def _times(rows: Source, cutoff: Json) -> Floats:
     """Each row's cut-off, or one for them all."""
     if name := cutoff.get("column"):
         column = rows.read([name])[0]
