@@ -13,6 +13,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from streamsel.connectors.codes import Blanked, without_codes
+from streamsel.connectors.columns import with_types, with_vectors
 from streamsel.connectors.files import Arrivals, arriving_format, cells_of
 from streamsel.connectors.opening import as_held, open_source
 from streamsel.connectors.reading import Reading, Request
@@ -22,7 +23,6 @@ from streamsel.connectors.tables import frames
 from streamsel.connectors.tables.cells import is_list
 from streamsel.connectors.tables.source import MemorySource
 from streamsel.connectors.text.pipe import Fault, open_pipe
-from streamsel.connectors.values.columns import with_types, with_vectors
 from streamsel.connectors.values.parser import ColumnParser
 from streamsel.connectors.values.words import MISSING, trimmed, without
 from streamsel.data.frame import as_labels

@@ -10,6 +10,7 @@ from typing import TypeAlias
 import pyarrow as pa
 
 from streamsel.connectors import programs
+from streamsel.connectors.columns import with_types, without_unnamed
 from streamsel.connectors.reading import Reading, Request, explained
 from streamsel.connectors.spool import spool
 from streamsel.connectors.tables.cells import ordinary
@@ -18,7 +19,6 @@ from streamsel.connectors.tables.source import MemorySource, TableSource
 from streamsel.connectors.text.delimited import Delimited
 from streamsel.connectors.text.json_lines import Record, read_json, record_blocks, table_of
 from streamsel.connectors.text.pipe import Fault, Pipe, checked, open_pipe
-from streamsel.connectors.values.columns import with_types, without_unnamed
 from streamsel.data.schema import Schema
 from streamsel.data.source import ForwardingSource, Source
 from streamsel.data.storage import Json

@@ -8,10 +8,10 @@ from typing import Any
 
 import pyarrow as pa
 
+from streamsel.connectors.columns import with_types
 from streamsel.connectors.reading import Reading
 from streamsel.connectors.tables.frames import array_part, as_array, is_table, table_parts
 from streamsel.connectors.tables.source import MemorySource
-from streamsel.connectors.values.columns import with_types
 from streamsel.data.schema import ColumnSpec, Schema, kind_of
 from streamsel.data.source import Columns, LoadedShard, Matrix, Numbered, Shard, Source
 from streamsel.errors import StreamselError, unknown

@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from streamsel.connectors.codes import without_trained_codes
+from streamsel.connectors.columns import with_types, without_index
 from streamsel.connectors.database.queries import is_database, reopen
 from streamsel.connectors.files import FileSource, cells_of, without_names
 from streamsel.connectors.iterator import IteratorSource, collect
@@ -17,7 +18,6 @@ from streamsel.connectors.spool import spool
 from streamsel.connectors.tables import frames as tables
 from streamsel.connectors.tables.columnar import DatasetStore
 from streamsel.connectors.tables.source import MemorySource, TableSource
-from streamsel.connectors.values.columns import with_types, without_index
 from streamsel.data.schema import Schema
 from streamsel.data.source import Source, index_of
 from streamsel.data.storage import PathLike

@@ -8,12 +8,12 @@ from typing import Any
 
 import pyarrow as pa
 
+from streamsel.connectors.columns import with_types
 from streamsel.connectors.database import keys
 from streamsel.connectors.database.query import Query, to_json
 from streamsel.connectors.database.session import Session
 from streamsel.connectors.reading import Reading
 from streamsel.connectors.tables.source import TableSource, beside
-from streamsel.connectors.values.columns import with_types
 from streamsel.data.schema import Schema
 from streamsel.data.source import Shard, Source, contents
 from streamsel.data.storage import Json

@@ -10,12 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from streamsel.connectors.columns import without_unnamed
 from streamsel.connectors.reading import Request, option
 from streamsel.connectors.spool import hold
 from streamsel.connectors.tables.source import TableSource
 from streamsel.connectors.text.layout import Layout, Row, filled, is_value, mostly_values
 from streamsel.connectors.text.pipe import Fault, checked
-from streamsel.connectors.values.columns import without_unnamed
 from streamsel.connectors.values.words import MISSING, among, trimmed
 
 #: A footer has at most this many rows. It is judged by so many rows and columns above it.

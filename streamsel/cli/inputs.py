@@ -123,10 +123,10 @@ class DataFlags:
         With a model's or a policy's `schema`, columns are read as they were in training, and a
         database without --query or --table runs the query that the schema recorded.
         """
+        from streamsel.connectors.columns import with_types
         from streamsel.connectors.database.queries import is_database
         from streamsel.connectors.files import cells_of
         from streamsel.connectors.reading import Request
-        from streamsel.connectors.values.columns import with_types
 
         schema = schema and self.keyed(schema)
         if not self.related and (stray := self.given() & _FOR_RELATED):

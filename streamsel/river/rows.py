@@ -14,8 +14,8 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
+from streamsel.connectors.columns import value_of
 from streamsel.connectors.tables.frames import is_a, is_missing
-from streamsel.connectors.values.columns import value_of
 from streamsel.data.schema import Kind
 from streamsel.data.source import Matrix
 from streamsel.engine.streams.window import TYPES, Window
