@@ -46,6 +46,10 @@ class Frame:
         """The column as whole seconds since 1970 in UTC, with NaN where it is missing."""
         return self.view(("seconds", name), lambda: as_seconds(self.raw(name), name))
 
+    def ordered(self, name: str) -> Floats:
+        """The `seconds` of a time, and the `numbers` of any other column."""
+        return self.seconds(name) if kind_of(self.raw(name).type) == "time" else self.numbers(name)
+
     def instants(self, name: str) -> Floats:
         """As `seconds`, with the parts of a second."""
         return self.view(("instants", name), lambda: as_seconds(self.raw(name), name, whole=False))
@@ -95,8 +99,8 @@ def take(column: pa.Array | pa.ChunkedArray, rows: NDArray[np.intp]) -> pa.Array
 def as_numbers(column: pa.Array | pa.ChunkedArray, name: str) -> Floats:
     """Numbers as they are, booleans as 0 and 1, durations and times of day as seconds."""
     column = plain(column)
-    if pa.types.is_float64(column.type):
-        return np.asarray(column.to_numpy(zero_copy_only=False))
+    if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
+        return np.asarray(column.to_numpy(zero_copy_only=False), float)
     if pa.types.is_duration(column.type) or pa.types.is_time(column.type):
         ticks = column.view(pa.int32() if column.type.bit_width == 32 else pa.int64())
         return as_numbers(ticks, name) / _TICKS_PER_SECOND[column.type.unit]

@@ -75,9 +75,8 @@ def _before(values: NDArray[Any]) -> NDArray[np.intp]:
 
 def _values(frame: Frame, name: str) -> NDArray[Any]:
     """Numbers in the order of the column's values, with missing ones last."""
-    kind = kind_of(frame.raw(name).type)
-    if kind not in ("number", "time"):
+    if kind_of(frame.raw(name).type) not in ("number", "time"):
         encoded = pc.dictionary_encode(frame.labels(name), null_encoding="encode")
         return np.asarray(pc.rank(encoded.dictionary).take(encoded.indices))
-    values = frame.numbers(name) if kind == "number" else frame.seconds(name)
-    return np.asarray(np.fmin(values, np.inf))  # NaN would slow a sort, and differ from itself.
+    # NaN would slow a sort, and differ from itself.
+    return np.asarray(np.fmin(frame.ordered(name), np.inf))

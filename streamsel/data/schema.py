@@ -16,10 +16,10 @@ def kind_of(arrow_type: pa.DataType) -> Kind | None:
     types = pa.types
     if types.is_dictionary(arrow_type):
         return "category"
-    numeric = (types.is_floating, types.is_integer, types.is_boolean, types.is_decimal)
-    if any(
-        test(arrow_type) for test in (*numeric, types.is_null, types.is_duration, types.is_time)
-    ):
+    if types.is_floating(arrow_type) or types.is_integer(arrow_type):
+        return "number"
+    others = (types.is_boolean, types.is_decimal, types.is_null, types.is_duration, types.is_time)
+    if any(test(arrow_type) for test in others):
         return "number"
     if types.is_timestamp(arrow_type) or types.is_date(arrow_type):
         return "time"

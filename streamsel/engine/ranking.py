@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from streamsel.data.frame import Floats
 from streamsel.engine.search import Search
-from streamsel.engine.stand_ins import normal_equations, ordered_values, stand_ins_of
+from streamsel.engine.stand_ins import normal_equations, stand_ins_of
 from streamsel.features.expressions.levels import levels_of
 from streamsel.inference.basis import standardise
 from streamsel.inference.dependence.column_tests import ColumnTests
@@ -126,7 +126,7 @@ def _views(search: Search, name: str) -> list[Floats]:
     if kind == "text":
         values = pc.utf8_length(frame.labels(name)).to_numpy(zero_copy_only=False).astype(float)
     else:
-        values = ordered_values(frame, name, kind)
+        values = frame.ordered(name)
     known = np.isfinite(values)
     some = np.sort(values[known][:: 1 + len(values) // 4096])
     if not len(some):

@@ -27,7 +27,6 @@ from streamsel.kernels.jit import kernel
 _ALIKE, _MOST_TRIED = 0.64, 5
 #: A swap loses more than chance would if its p-value is below this.
 _CHANCE = math.log(0.01)
-_ORDERED = ("number", "time")
 
 
 def stand_ins_of(search: Search, terms: Sequence[Expression]) -> dict[str, tuple[str, ...]]:
@@ -43,7 +42,7 @@ def stand_ins_of(search: Search, terms: Sequence[Expression]) -> dict[str, tuple
         store.borrow(others)
         own = [at for at, term in enumerate(terms, 1) if name in term.columns]
         for other in others:
-            guess = _guess(store.frame, name, other, store.kind(name), store.kind(other))
+            guess = _guess(store.frame, name, other, store.kind(name))
             columns = store.frame.columns | {name: take(store.frame.raw(name), guess)}
             swapped = Frame(columns, store.frame.n_rows)
             values = np.column_stack([terms[at - 1].evaluate(swapped) for at in own])
@@ -52,51 +51,43 @@ def stand_ins_of(search: Search, terms: Sequence[Expression]) -> dict[str, tuple
     return found
 
 
-def ordered_values(frame: Frame, name: str, kind: Kind | None) -> Floats:
-    """Of a column of numbers or times, with NaN where it is missing."""
-    return frame.seconds(name) if kind == "time" else frame.numbers(name)
-
-
 def _alike(
-    frame: Frame, kinds: dict[str, Kind], selected: Sequence[str]
+    ordered: dict[str, Floats], labels: Frame, selected: Sequence[str]
 ) -> Iterator[tuple[str, list[str]]]:
     """Numbers and times are compared by their ranks, and labels by how well one tells the other."""
-    ordered = [name for name, kind in kinds.items() if kind in _ORDERED]
-    labelled = [name for name, kind in kinds.items() if kind not in _ORDERED]
-    ranks = np.reshape([_ranked(frame, n, kinds[n])[1] for n in ordered], (-1, frame.n_rows))
-    ranks = standardise(ranks.T).values
-    for name in filter(kinds.__contains__, selected):
-        if kinds[name] in _ORDERED:
-            products = ranks @ ranks[ordered.index(name)]
-            names, shares = ordered, np.square(products / max(products.max(), 1e-300))
+    places = {name: at for at, name in enumerate(ordered)}
+    ranks = _ranked(np.reshape(list(ordered.values()), (-1, labels.n_rows)))[1] - 0.5
+    ranks /= np.sqrt(np.vecdot(ranks, ranks) + 1e-300)[:, None]
+    for name in selected:
+        if name in ordered:
+            names, shares = list(ordered), np.square(ranks @ ranks[places[name]])
         else:
-            names, shares = labelled, np.array([_told(frame, name, other) for other in labelled])
+            names = list(labels.columns) if name in labels.columns else []
+            shares = np.array([_told(labels, name, other) for other in names])
         close = np.flatnonzero(shares >= _ALIKE).tolist()
         close.sort(key=lambda at: (-round(shares[at], 9), names[at]))
         if others := [names[at] for at in close if names[at] != name][:_MOST_TRIED]:
             yield name, others
 
 
-def _ranked(frame: Frame, name: str, kind: Kind | None) -> tuple[Indices, Floats]:
-    """The rows in the order of their values, missing ones last; and each row's `_ranks`."""
-
-    def make() -> tuple[Indices, Floats]:
-        values = ordered_values(frame, name, kind)
-        order = np.argsort(np.fmin(np.minimum(values, 1e308), np.inf))  # NaN would slow the sort.
-        return order, _ranks(values, order)
-
-    return frame.view(("ranks", name), make)
+def _ranked(columns: Floats) -> tuple[Indices, Floats]:
+    """For m × n values: the rows in each column's order, missing ones last; and their `_ranks`."""
+    orders = np.argsort(np.fmin(np.minimum(columns, 1e308), np.inf))  # NaN would slow the sort.
+    return orders, _ranks(columns, orders)
 
 
 @kernel
-def _ranks(values: Floats, order: Indices) -> Floats:
+def _ranks(columns: Floats, orders: Indices) -> Floats:
     """From 0 to 1. Ties share their mean rank, and missing values lie in the middle."""
-    known, ranks, first = len(values) - np.isnan(values).sum(), np.full(len(values), 0.5), 0
-    for end in range(1, known + 1):
-        if end == known or values[order[end]] != values[order[first]]:
-            for at in range(first, end):
-                ranks[order[at]] = (first + end) / (2 * known)
-            first = end
+    ranks = np.full(columns.shape, 0.5)
+    for j in range(len(columns)):
+        values, order, first = columns[j], orders[j], 0
+        known = len(values) - np.isnan(values).sum()
+        for end in range(1, known + 1):
+            if end == known or values[order[end]] != values[order[first]]:
+                for at in range(first, end):
+                    ranks[j, order[at]] = (first + end) / (2 * known)
+                first = end
     return ranks
 
 
@@ -121,18 +112,19 @@ def _commonest(own: Indices, theirs: Indices) -> Indices:
     return best[theirs]
 
 
-def _guess(frame: Frame, name: str, other: str, kind: Kind | None, its: Kind | None) -> Indices:
+def _guess(frame: Frame, name: str, other: str, kind: Kind | None) -> Indices:
     """For each row, a row whose value of `name` is the best guess from `other`."""
-    if kind not in _ORDERED:
+    if kind not in ("number", "time"):
         return _commonest(coded(frame, name)[0] + 1, coded(frame, other)[0] + 1)
-    (order, own), ranks = _ranked(frame, name, kind), _ranked(frame, other, its)[1]
-    known = np.count_nonzero(~np.isnan(ordered_values(frame, name, kind)))
+    values = np.array([frame.ordered(name), frame.ordered(other)])
+    (order, _), (own, ranks) = _ranked(values)
+    known = np.count_nonzero(~np.isnan(values[0]))
     if (ranks - 0.5) @ (own - 0.5) < 0:
         ranks = 1 - ranks
     places = (ranks * known).astype(np.intp)
     if known < len(own):  # Missing values sort last.
-        places[np.isnan(ordered_values(frame, other, its))] = known
-    return order[places]
+        places[np.isnan(values[1])] = known
+    return np.asarray(order[places])
 
 
 def _swap_log_p(fit: Fit, own: list[int], swapped: Floats) -> float:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from streamsel.data.frame import Frame, take
+from streamsel.data.frame import Floats, Frame, take
 from streamsel.data.schema import Kind, kind_of
 from streamsel.engine.batches import ROW
 from streamsel.engine.problem import Problem
@@ -27,7 +27,7 @@ class Store:
         self._source, self._layout = problem.source, problem.layout
         self._target = problem.roles.names.get("target")
         self._borrowed: set[str] = set()
-        self._glimpses: dict[str, tuple[Any, Kind | None]] = {}
+        self._glimpses: dict[str, Any] = {}
         drawn = np.random.default_rng(0).choice(
             len(problem.sample), min(len(problem.sample), _GLIMPSE_ROWS), replace=False
         )
@@ -62,16 +62,21 @@ class Store:
             self._glance(self._borrowed)
             self.release(list(self._borrowed))
 
-    def glimpse(self) -> tuple[Frame, dict[str, Kind]]:
-        """A few rows of the candidates that are held, or were borrowed once; and their kinds."""
+    def glimpse(self) -> tuple[dict[str, Floats], Frame]:
+        """A few rows of the candidates that are or were held: numbers and times, and labels."""
         self._glance(self._whole)
-        kinds = {name: kind for name, (_, kind) in sorted(self._glimpses.items()) if kind}
-        return Frame({name: self._glimpses[name][0] for name in kinds}, len(self._glimpsed)), kinds
+        every = dict(sorted(self._glimpses.items()))
+        ordered = {name: rows for name, rows in every.items() if isinstance(rows, np.ndarray)}
+        labels = {name: rows for name, rows in every.items() if name not in ordered}
+        return ordered, Frame(labels, len(self._glimpsed))
 
     def _glance(self, names: Iterable[str]) -> None:
         for name in set(names) - self._glimpses.keys():
-            if self._layout.special.get(name, True):
-                self._glimpses[name] = take(self.frame.raw(name), self._glimpsed), self.kind(name)
+            kind = self.kind(name) if self._layout.special.get(name, True) else None
+            if kind in ("number", "time"):
+                self._glimpses[name] = self.frame.ordered(name)[self._glimpsed]
+            elif kind:
+                self._glimpses[name] = take(self.frame.raw(name), self._glimpsed)
 
     def release(self, names: Iterable[str]) -> None:
         for name in names:
