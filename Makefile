@@ -36,7 +36,8 @@ lowest:
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
-# One stamp for each extra of pyproject.toml.
+# One stamp for each extra of pyproject.toml. Without `compat`, a clone named streamsel would hide
+# the package from a program in the folder above it.
 $(VENV)/.demo $(VENV)/.dev $(VENV)/.peers: $(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/pip
-	$(INSTALL) --editable ".[$*]"
+	$(INSTALL) --editable ".[$*]" --config-settings editable_mode=compat
 	touch $@

@@ -64,5 +64,6 @@ def _cases(result: Any, diagnoses: Any) -> list[tuple[str, str, str]]:
     shortest, firsts = min(map(len, result.queries)), dict[tuple[int, str], tuple[str, str, str]]()
     for queries, truth, chance in zip(result.queries, diagnoses, result.prediction, strict=True):
         kind = len(queries), truth if len(queries) == shortest else ""
-        firsts.setdefault(kind, (truth, f"{chance:.3f}", " > ".join(queries) or "-"))
+        shown = truth if (chance > 0.5) == (truth == _EVENT) else f"{truth} (missed)"
+        firsts.setdefault(kind, (shown, f"{chance:.3f}", " > ".join(queries) or "-"))
     return [firsts[kind] for kind in sorted(firsts)[:5]]

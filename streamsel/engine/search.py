@@ -1,7 +1,8 @@
 """The one loop. Rows are visited only to make sums, and every decision is made on the sums.
 
 A *schedule* says who is tested next, and what is at stake: `revisiting.py`, `one_pass.py` or
-`streams/`. Each *sweep* that it asks for goes through these steps:
+`streams/`. `run.py` makes the first fit, starts a schedule, and catches `Stop`. Each *sweep* goes
+through these steps, of which the schedule takes the first and `Search.run` the others:
 
 1. **Screen** (`screen.py`). Every candidate gets a cheap estimate of its score, and the strongest
    are nominated. A screen only says no, and what it turns away is paid for all the same.
@@ -17,6 +18,10 @@ A *score* is a squared normal deviate from the classical test. The *honest* test
 cautious, and holds its level far in the tail. The wealth lies in one *purse* for each generator.
 A *round* tests every candidate against one model, and admits at most one. Its *price* is the share
 of its purse that each generator then pays, which sets their levels: see `investing/auction.py`.
+A sweep that is *inconclusive* is made again before its round is paid for.
+
+A *pooled* term (`pools.py`) is learnt from the target, so it is tested by its *forward* values,
+each of which is learnt from earlier rows alone. One with a score for each class is an *offset*.
 """
 
 import math

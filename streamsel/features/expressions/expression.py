@@ -95,7 +95,9 @@ class Expression(ABC):
 
     def sql(self, dialect: Dialect) -> str:
         """The same value as a SQL expression; a `StreamselError` if there is none."""
-        raise StreamselError(f"{dialect.name} cannot compute the term {self.name!r}.")
+        raise StreamselError(
+            f"{dialect.name} cannot compute the term {self.name!r}: it has no SQL."
+        )
 
     def parameters(self) -> Json:
         return record_of(self)
