@@ -3,7 +3,7 @@ import pyarrow as pa
 import pytest
 
 import streamsel as ss
-from streamsel import stable
+from streamsel import resampling
 
 
 @pytest.fixture
@@ -24,15 +24,15 @@ def halves_of(table, monkeypatch):
             seen.append(frequency)
             return ss.select(*arguments, frequency=frequency, **others)
 
-        monkeypatch.setattr(stable, "select", spy)
-        stable.stability(table, "y", runs=4, generate=False, **options)
+        monkeypatch.setattr(resampling, "select", spy)
+        ss.stability(table, "y", runs=4, generate=False, **options)
         return seen
 
     return run
 
 
 def test_shares_tell_a_firm_column_from_a_marginal_one(table):
-    found = stable.stability(table, "y", generate=False, drop=["shop", "day"], smooth=True)
+    found = ss.stability(table, "y", generate=False, drop=["shop", "day"], smooth=True)
     shares = dict(zip(*found.to_pydict().values(), strict=True))
     assert found.column_names == ["column", "share"]
     assert shares["strong"] == 1 > shares["weak"] > shares.get("noise", 0)
@@ -55,7 +55,7 @@ def test_a_series_that_nobody_named_gives_no_stable_decoy():
     y, *decoys = np.random.default_rng(0).normal(size=(9, 800)).cumsum(axis=1)
     table = {"day": np.datetime64("2020-01-01") + np.arange(800), "y": y}
     table |= {f"decoy{j}": decoy for j, decoy in enumerate(decoys)}
-    assert not stable.stability(table, "y", runs=4, generate=False).num_rows
+    assert not ss.stability(table, "y", runs=4, generate=False).num_rows
 
 
 def test_the_cases_of_a_grouped_row_are_shared_between_the_halves(table, halves_of):
@@ -67,8 +67,8 @@ def test_the_cases_of_a_grouped_row_are_shared_between_the_halves(table, halves_
 
 def test_what_cannot_be_repeated_is_refused(table):
     with pytest.raises(ss.StreamselError, match="runs must be"):
-        stable.stability(table, "y", runs=1)
+        ss.stability(table, "y", runs=1)
     with pytest.raises(ss.StreamselError, match="Leave checkpoint= out"):
-        stable.stability(table, "y", checkpoint="run.json")
+        ss.stability(table, "y", checkpoint="run.json")
     with pytest.raises(ss.StreamselError, match="only once"):
-        stable.stability(iter([pa.table(table)]), "y")
+        ss.stability(iter([pa.table(table)]), "y")
