@@ -179,6 +179,10 @@ def test_it_composes_with_bigrams_and_a_learner(rng):
 
 @pytest.mark.parametrize("words", [feature_extraction.BagOfWords, feature_extraction.TFIDF])
 def test_it_composes_on_sparse_batches(rng, words):
+    try:
+        words().learn_many(pd.Series(["free entry"]))
+    except NotImplementedError:
+        pytest.skip("This River's TFIDF cannot learn from batches.")
     selector = OnlineSelector()
     pipeline = words(ngram_range=(1, 2)) | selector | linear_model.LogisticRegression(optim.SGD(5))
     for _ in range(6):

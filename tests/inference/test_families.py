@@ -65,7 +65,7 @@ KINDS = {
     "cox": ("months", {"event": "died"}, "cox"),
 }
 ORACLES = {
-    "exposure": lambda: glm(DATA.claims, sm.families.Poisson(), exposure=DATA.years),
+    "exposure": lambda: glm(DATA.claims, sm.families.Poisson(), exposure=DATA.years.to_numpy()),
     "trials": lambda: glm(np.c_[DATA.hits, DATA.tries - DATA.hits], sm.families.Binomial()),
     "shares": lambda: glm(DATA.share, sm.families.Binomial(), var_weights=DATA.tries),
     "gamma": lambda: glm(DATA["size"], sm.families.Gamma(LOG)),

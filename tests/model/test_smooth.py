@@ -116,7 +116,8 @@ def test_it_is_saved_and_exported_whole(model, odd, tmp_path):
     assert np.isfinite(expected).all()
     assert (loaded.predict(odd) == expected).all()
     assert repr(loaded) == repr(model)
-    found = duckdb.connect().register("odd", odd).sql(loaded.to_sql("odd")).fetchnumpy()
+    with duckdb.connect() as duck:
+        found = duck.register("odd", odd).sql(loaded.to_sql("odd")).fetchnumpy()
     np.testing.assert_allclose(found["prediction"], expected, atol=1e-9)
     lite = sqlite3.connect(":memory:")
     lite.execute(f"CREATE TABLE odd ({', '.join(odd.column_names)})")

@@ -116,11 +116,8 @@ def lasso_path(x: Floats, targets: Floats, classes: bool, penalties: Floats) -> 
 def _lasso(x: Floats, y: Floats, classes: bool, penalty: float) -> Floats:
     """The intercept and the slopes of one L1 fit."""
     if classes:
-        # From scikit-learn 1.8 on, the penalty is given as a ratio.
-        by_name = LogisticRegression().get_params().get("penalty") == "l2"
-        l1 = {"penalty": "l1"} if by_name else {"l1_ratio": 1.0}
         # liblinear penalises the intercept too, unless its column is scaled up.
-        model = LogisticRegression(solver="liblinear", tol=1e-3, intercept_scaling=10, **l1)
+        model = LogisticRegression(solver="liblinear", tol=1e-3, intercept_scaling=10, l1_ratio=1)
         model.set_params(C=1 / (penalty * len(y)), random_state=0)
     else:
         model = Lasso(penalty, precompute=len(x) > 2 * x.shape[1])
