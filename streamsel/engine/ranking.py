@@ -6,6 +6,7 @@ what they add to the model and by what they tell alone. That part of the order c
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ import pyarrow.compute as pc
 
 from streamsel.data.frame import Floats
 from streamsel.engine.search import Search
-from streamsel.engine.stand_ins import normal_equations, stand_ins_of
+from streamsel.engine.stand_ins import normal_equations, ranked, stand_ins_of
 from streamsel.features.expressions.levels import levels_of
 from streamsel.inference.basis import standardise
 from streamsel.inference.dependence.column_tests import ColumnTests
@@ -33,6 +34,8 @@ _SCHEMA = pa.schema(
 )
 #: Columns are read this many cells at a time, and a category is seen by this many of its levels.
 _CELLS, _LEVELS = 1 << 20, 12
+#: The first columns to be selected are also seen in pairs: this many, or as fit in so many cells.
+_PAIRED, _PAIRED_CELLS = 12, 1 << 23
 #: The model covers a column that keeps less than this share of its score beside it.
 _COVERED = 0.5
 
@@ -140,11 +143,11 @@ def _views(search: Search, name: str) -> list[Floats]:
 def _eliminated(search: Search, terms: Sequence[Term]) -> Iterator[tuple[str, float]]:
     """The selected columns, least missed first, each with the share of deviance that goes with it.
 
-    A product goes with the first of its columns to leave, so each has its own views beside.
+    A product goes with the first of its columns to leave, so plain views stand beside the terms.
     """
     fit, names = search.fit, list(dict.fromkeys(n for term in terms for n in term.columns))
-    views = [(name, view) for name in names for view in _views(search, name)[:2]]
-    reads = [(), *(term.columns for term in terms), *((name,) for name, _ in views)]
+    views = list(_plain_views(search, names))
+    reads = [(), *(term.columns for term in terms), *(columns for columns, _ in views)]
     more = standardise(np.reshape([view for _, view in views], (-1, search.store.frame.n_rows)).T)
     values = more.values * search.store.frame.n_rows**0.5
     sums = [normal_equations(*p, values) for p in zip(fit.channels, fit.coefficients, strict=True)]
@@ -162,3 +165,19 @@ def _eliminated(search: Search, terms: Sequence[Term]) -> Iterator[tuple[str, fl
         kept = np.flatnonzero([weakest not in columns for columns in reads])
         grams, products = grams[:, kept[:, None], kept], products[:, kept]
         reads = [reads[at] for at in kept]
+
+
+def _plain_views(search: Search, names: Sequence[str]) -> Iterator[tuple[tuple[str, ...], Floats]]:
+    """Two views of each column, by its ranks if it has an order, and the products of pairs."""
+    frame, firsts = search.store.frame, []
+    for name in names:
+        if search.store.kind(name) in ("number", "time"):
+            rising = ranked(frame.ordered(name)[None])[1][0] - 0.5
+            views = [rising, rising * rising]
+        else:
+            views = _views(search, name)[:2]
+        yield from (((name,), view) for view in views)
+        firsts += [(name, view) for view in views[:1]]
+    paired = min(_PAIRED, int((2 * _PAIRED_CELLS / frame.n_rows) ** 0.5))
+    for (name, view), (other, its) in combinations(firsts[:paired], 2):
+        yield (name, other), view * its
