@@ -6,7 +6,7 @@ from tests.acquire.clinic import PRICES, clinic
 
 @pytest.fixture(scope="session")
 def policy():
-    method = acquire.methods.Lookahead(width=32, steps=400, rounds=12)
+    method = acquire.methods.Lookahead(width=32, steps=400, rounds=18)
     return acquire.fit(clinic(3000, 0), "ill", costs=PRICES, key="id", method=method)
 
 

@@ -263,10 +263,11 @@ class Agent(ABC):
     ) -> Chooser:
         """Acts at each row's `effort`. Where that stops, it uses up `cap` at the effort `spare`."""
         xp, working, fixed = game.xp, effort.clip(min=0), effort < 0
-        some_fixed = bool(fixed.any())
+        some_fixed, all_fixed = bool(fixed.any()), bool(fixed.all())
 
         def choose(state: CaseState, rows: Array, offers: Array) -> Array:
-            actions = game.greedy(self.advantages(state, offers, working[rows]), offers)
+            advantages = offers if all_fixed else self.advantages(state, offers, working[rows])
+            actions = game.greedy(advantages, offers)
             if some_fixed:
                 members = self.fixed_sets[(IDLE - effort[rows]).clip(min=0).astype(int)]
                 cheapest = game.greedy(members / (1 + offers), offers)

@@ -5,6 +5,7 @@ serves any set of columns. A fixed set may have its own, which spends nothing on
 """
 
 import math
+import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -16,19 +17,20 @@ from streamsel.acquire.serving.environment import Tensors
 from streamsel.acquire.serving.planner import DEPTH
 from streamsel.acquire.training.data import TrainingData
 from streamsel.acquire.training.predictor import Masks, Predictor
-from streamsel.data.storage import Json
 from streamsel.errors import require
 
-#: Each row is shown with several sets of columns, until there are about this many examples.
-_EXAMPLES, _MOST_COPIES = 30_000, 8
+#: Each row is shown with several sets of columns, up to about this many examples, or values.
+_EXAMPLES, _CELLS, _MOST_COPIES = 30_000, 800_000, 8
 #: A live step walks every tree of an ensemble, and must stay quick.
 _MOST_TREES, _MOST_ROUNDS = 900, 250
-_PATIENCE, _ROWS_IN_LEAF = 12, 5
+_PATIENCE, _ROWS_IN_LEAF = 12, 2
 #: Trees start from this share of the network's evidence. It has seen their rows, and all of it
 #: would leave them too little to learn.
 _START = 0.5
-#: Held-out rows choose the weight of the result beside the network alone.
-_WEIGHTS = (0.0, 0.25, 0.5, 0.75, 1.0)
+#: Held-out rows choose their weight. It is never 0, since only the trees learn from those rows.
+_WEIGHTS = (0.25, 0.5, 0.75, 1.0)
+#: The bit of LightGBM's `decision_type` that sends unknown values to the left.
+_UNKNOWN_LEFT = 2
 
 #: The known inputs with NaN for the others, the network's outputs, and the targets.
 _Examples = Sequence[Tensor]
@@ -47,7 +49,7 @@ class Boosting:
         self._weights: dict[int, float] = {}
 
     def grow(self, k: int) -> None:
-        """Add trees while the held-out loss falls, and keep them if they are of any weight."""
+        """Add trees while the held-out loss falls, and weigh them beside the network."""
         held = self._examples(k, held=True)
         rounds = min(max(_MOST_TREES // self.width, 1), _MOST_ROUNDS)
         booster = self._boost(self._examples(k, held=False), k, rounds, held)
@@ -55,8 +57,7 @@ class Boosting:
         self._weights[k] = min(
             _WEIGHTS, key=lambda w: float(self.data.loss(held[1].lerp(boosted, w), held[2]).mean())
         )
-        if self._weights[k]:
-            self._keep(k, booster)
+        self._keep(k, booster)
 
     def regrow(self, used: Collection[float]) -> None:
         """Grow the `used` ensembles again, from the held-out rows too. Drop the others."""
@@ -71,10 +72,30 @@ class Boosting:
         return {"fixed_sets": self.fixed.cpu().numpy(), **named}
 
     def _keep(self, k: int, booster: Any) -> None:
-        roots = [tree["tree_structure"] for tree in booster.dump_model()["tree_info"]]
-        self._ensembles[k] = _tensors(
-            roots, self.width, self.data.environment.n_inputs, self._weights[k]
-        )
+        """List the roots, and then each split's two children. LightGBM's JSON is slow to read."""
+        text, weight = booster.model_to_string(), self._weights[k]
+
+        def field(name: str, dtype: type = np.int64) -> Any:
+            return np.array(" ".join(re.findall(f"\n{name}=(.*)", text)).split(), dtype)
+
+        # Within a tree, split i is numbered i, and leaf i is ~i.
+        n_splits = field("num_leaves") - 1
+        firsts, trees = n_splits.cumsum() - n_splits, np.arange(len(n_splits))
+        children = np.column_stack([field("left_child"), field("right_child")]).ravel()
+        nodes = np.r_[-1 * (n_splits == 0), children]
+        owner = np.r_[trees, trees.repeat(2 * n_splits)]
+        splits = np.where(nodes < 0, -1, firsts[owner] + nodes)
+        leaves = np.where(nodes < 0, firsts[owner] + owner + ~nodes, -1)
+        thresholds = field("threshold", float).clip(max=1e30)
+        copies = self.data.environment.n_inputs * (field("decision_type") & _UNKNOWN_LEFT == 0)
+        self._ensembles[k] = {
+            "roots": trees.reshape(-1, self.width),
+            "inputs": np.r_[field("split_feature") + copies, 0][splits],
+            "thresholds": np.r_[thresholds, np.inf][splits].astype(np.float32),
+            "left": np.where(nodes < 0, np.arange(len(nodes)), len(trees) + 2 * splits),
+            "values": np.r_[weight * field("leaf_value", float), 0][leaves].astype(np.float32),
+            "network_share": np.array([1 - weight * (1 - _START)], np.float32),
+        }
 
     def _outputs(self, examples: _Examples, scores: Any) -> Tensor:
         outputs = self.predictor.prior.lerp(examples[1], _START)
@@ -82,7 +103,8 @@ class Boosting:
         return outputs
 
     def _copies(self, k: int) -> int:
-        return 1 if k else min(math.ceil(_EXAMPLES / len(self.data.train)), _MOST_COPIES)
+        wanted = min(_EXAMPLES, _CELLS / self.data.environment.n_inputs)
+        return 1 if k else min(math.ceil(wanted / len(self.data.train)), _MOST_COPIES)
 
     @torch.no_grad()
     def _examples(self, k: int, *, held: bool) -> _Examples:
@@ -116,37 +138,19 @@ class Boosting:
             # Many classes have few rounds, each of which must then do more.
             "learning_rate": 0.1 if width < 10 else 0.2,
             "max_depth": DEPTH,
+            # Where each class has its own trees, they are coarser, to save time.
+            "num_leaves": 63 if width == 1 else 31,
+            "max_bin": 255 if width == 1 else 127,
             "min_data_in_leaf": round(_ROWS_IN_LEAF * copies),
             "lambda_l2": copies,
             "feature_fraction_bynode": 0.5,
             "feature_pre_filter": False,
             "early_stopping_round": _PATIENCE if held else 0,
             "num_threads": 1,
-            "force_col_wise": True,
+            "force_row_wise" if k else "force_col_wise": True,
             "verbose": -1,
         }
         tables = (part[0].cpu().numpy() for part in (train, held) if part)
         first, *checked = (lightgbm.Dataset(table, np.zeros(len(table))) for table in tables)
         self.data.progress("Growing trees", len(self._ensembles), None)
         return lightgbm.train(options, first, rounds, checked, feval=held_loss)
-
-
-def _tensors(roots: Sequence[Json], width: int, n_inputs: int, weight: float) -> Tensors:
-    """LightGBM's nested nodes, listed breadth first."""
-    nodes, rows = list(roots), []
-    for position, node in enumerate(nodes):
-        if "leaf_value" in node:
-            rows.append((0, math.inf, position, weight * node["leaf_value"]))
-            continue
-        copy = node["split_feature"] + n_inputs * (not node["default_left"])
-        rows.append((copy, min(node["threshold"], 1e30), len(nodes), 0.0))
-        nodes += node["left_child"], node["right_child"]
-    inputs, thresholds, left, values = zip(*rows, strict=True)
-    return {
-        "roots": np.arange(len(roots)).reshape(-1, width),
-        "inputs": np.array(inputs, np.int64),
-        "thresholds": np.array(thresholds, np.float32),
-        "left": np.array(left, np.int64),
-        "values": np.array(values, np.float32),
-        "network_share": np.array([1 - weight * (1 - _START)], np.float32),
-    }

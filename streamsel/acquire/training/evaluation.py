@@ -23,8 +23,8 @@ from streamsel.acquire.training.data import TrainingData
 from streamsel.data.frame import Floats
 
 #: Mean costs are of the held-out rows, since the policy is surer of its training rows and asks
-#: less. Those only make up this number.
-_COSTED_ROWS = 1200
+#: less. Those only make up the first number, or the second where paths are described.
+_COSTED_ROWS, _DESCRIBED_ROWS = 200, 1200
 #: Interpolation also joins neighbours within this ratio, where the curve was seen to be straight.
 _STRAIGHT_RATIO = 1.2
 #: With this many held-out rows of the rarest class, errors count as much as found as expected.
@@ -47,15 +47,12 @@ class Evaluation:
     def __init__(self, agent: Agent, data: TrainingData) -> None:
         self.agent, self.data, self.environment = agent, data, Environment(data.pool)
         self.held, self.held_y, n_held = data.real, data.real_y, len(data.real)
-        filled = torch.cat([data.held[:n_held], data.train[:_COSTED_ROWS]])
-        self.costed = filled[: max(_COSTED_ROWS, n_held)].cpu().double().numpy()
+        filled = torch.cat([data.held[:n_held], data.train[: max(_DESCRIBED_ROWS - n_held, 0)]])
+        self.filled = filled.cpu().double().numpy()
+        self.costed = self.filled[: max(_COSTED_ROWS, n_held)]
 
-    def fixed(self) -> list[Point]:
-        """The point of each of the agent's fixed sets."""
-        return [self._scored(self._costed(IDLE - k)) for k in range(1, len(self.agent.fixed_sets))]
-
-    def frontier(self, curve: list[Point]) -> Frontier:
-        points = tuple(with_fixed_sets(curve, fixed := self.fixed()))
+    def frontier(self, curve: list[Point], fixed: list[Point]) -> Frontier:
+        points = tuple(with_fixed_sets(curve, fixed))
         if self.data.outcome.error_costs:
             best = _least_total(points, self.held_y)
             return Frontier(points, best.cost, best.effort, tuple(fixed))
@@ -67,7 +64,7 @@ class Evaluation:
         agent, points = self.agent, dict[float, Point]()
 
         def attempt(effort: float) -> None:
-            points[effort] = self._costed(effort)
+            points[effort] = self.priced(effort)
             self.data.progress("Pricing the budgets", len(points), None)
 
         for effort in (IDLE, *agent.efforts, *filter(None, [fair_effort])):
@@ -97,10 +94,10 @@ class Evaluation:
             if math.isclose(2 * points[middle].cost, low.cost + high.cost, rel_tol=NEAR_SHARE):
                 straight |= {(low.effort, middle), (middle, high.effort)}
         self.data.progress("Pricing the budgets", len(points), len(points))
-        kept = [self._scored(point) for point in rising(points, enough)]
+        kept = [self.scored(point) for point in rising(points, enough)]
         return [kept[0], *(replace(b, smooth=smooth(a, b)) for a, b in pairwise(kept))]
 
-    def _costed(self, effort: float) -> Point:
+    def priced(self, effort: float) -> Point:
         data, final = self.data, self.agent.play(self.environment, self.costed, effort)
         outputs, columns = self.agent.outputs(final), float((final.turn > 0).sum() / len(final))
         saving = float(data.loss.saved(data.environment.numbers(outputs)).mean())
@@ -108,7 +105,7 @@ class Evaluation:
         cost = float(final.spent.mean())
         return Point(effort, cost, columns, expected_saving=saving, expected_errors=risk)
 
-    def _scored(self, point: Point) -> Point:
+    def scored(self, point: Point) -> Point:
         outcome, loss, y = self.data.outcome, self.data.loss, self.held_y
         final = self.agent.play(self.environment, self.held, point.effort)
         outputs = self.agent.final_outputs(final)

@@ -42,12 +42,14 @@ def train(method: Method[Any], data: TrainingData, seed: int) -> Strategy:
         return {**weights, **(boosting.tensors() if boosting else {})}
 
     evaluation = Evaluation(method.serve(tensors(), pool, outcome), data)
-    curve = evaluation.curve(trained.fair_effort)
+    curve, n_sets = evaluation.curve(trained.fair_effort), len(evaluation.agent.fixed_sets)
+    fixed = [evaluation.scored(evaluation.priced(IDLE - k)) for k in range(1, n_sets)]
     if boosting:
-        for k in contenders(curve, evaluation.fixed()):
+        for k in contenders(curve, fixed):
             boosting.grow(k)
-        evaluation.agent = method.serve(tensors(), pool, outcome)
-    frontier = evaluation.frontier(curve)
+            evaluation.agent = method.serve(tensors(), pool, outcome)
+            fixed[k - 1] = evaluation.scored(fixed[k - 1])
+    frontier = evaluation.frontier(curve, fixed)
     provenance = replace(data.provenance, **review(evaluation, frontier.default.effort))
     if boosting:
         boosting.regrow({IDLE - point.effort for point in frontier.points if point.effort < 0})
@@ -58,7 +60,7 @@ def train(method: Method[Any], data: TrainingData, seed: int) -> Strategy:
 
 def _summary(evaluation: Evaluation, effort: float) -> Any:
     """What synthetic rows are drawn from: each input's quantiles in groups of like rows."""
-    agent, rows = evaluation.agent, evaluation.costed
+    agent, rows = evaluation.agent, evaluation.filled
     final = agent.play(evaluation.environment, rows, effort)
     usage = (final.turn > 0).mean(0)
     asked = np.argsort(-usage)[:_COLUMNS_COMPARED]
@@ -85,7 +87,7 @@ def _main_axis(points: Floats) -> Floats:
 def review(evaluation: Evaluation, effort: float) -> dict[str, Any]:
     """The `paths`, `usage`, `questions` and `calibration` of a `Provenance`, at one effort."""
     agent, environment = evaluation.agent, evaluation.environment
-    held, final = (agent.play(environment, r, effort) for r in (evaluation.held, evaluation.costed))
+    held, final = (agent.play(environment, r, effort) for r in (evaluation.held, evaluation.filled))
     queries = queries_of(final.turn, environment.pool.columns)
     paths = Counter(map(tuple, queries)).most_common(_PATHS)
     common = [(path, count) for path, count in paths if count >= _LEAST_CASES]

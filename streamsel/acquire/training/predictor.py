@@ -187,7 +187,7 @@ class PredictorTrainer:
         self.network.additive.requires_grad_(False)
         self.network.correction.requires_grad_(True)
         self._on_subsets(
-            self._random_masks, round(0.45 * self.steps), _RATE, "Learning to do with less"
+            lambda rows, _: data.subsets(len(rows)), 0.45, _RATE, "Learning to do with less"
         )
 
     def refine(self, own: Masks) -> None:
@@ -195,9 +195,9 @@ class PredictorTrainer:
 
         def mixed(rows: Tensor, held: bool) -> Tensor:
             at_random = self.data.uniform(len(rows), 1) < _AT_RANDOM
-            return torch.where(at_random, self._random_masks(rows, held), own(rows, held))
+            return torch.where(at_random, self.data.subsets(len(rows)), own(rows, held))
 
-        self._on_subsets(mixed, round(0.25 * self.steps), _RATE / 2, "Refining the predictions")
+        self._on_subsets(mixed, 0.25, _RATE / 2, "Refining the predictions")
 
     def _on_whole_rows(self, ridge: Tensor) -> float:
         """Look for interactions. Gives the strength of the group lasso on subsets."""
@@ -221,9 +221,6 @@ class PredictorTrainer:
         additive[constants] = torch.outer(sizes / sizes.sum(), additive[0])
         return additive
 
-    def _random_masks(self, rows: Tensor, held: bool) -> Tensor:
-        return self.data.subsets(len(rows))
-
     @torch.no_grad()
     def _whole(self, positions: Tensor) -> Tensor:
         return torch.cat([self.network(self.features(some)) for some in positions.split(_BATCH)])
@@ -235,8 +232,8 @@ class PredictorTrainer:
             return means.lerp(nn.functional.one_hot(labels, data.outcome.width).float(), trust)
         return means[:, 0].lerp(labels, trust)
 
-    def _on_subsets(self, masks: Masks, steps: int, rate: float, stage: str) -> None:
-        rows, features = self._train(masks, steps, self.ridge, rate, stage)
+    def _on_subsets(self, masks: Masks, share: float, rate: float, stage: str) -> None:
+        rows, features = self._train(masks, round(share * self.steps), self.ridge, rate, stage)
         with torch.no_grad():
             predictor, network = self.predictor, self.network
             predictor.load_state_dict(network.head.state_dict(), strict=False)
@@ -271,7 +268,7 @@ class PredictorTrainer:
 
         best, strength = held_loss(), self.strength if masks else _WEAKEST
         shapes = network.additive if network.additive.requires_grad else network.correction
-        step, idle, lowest = 0, 0, math.inf
+        step, idle, last = 0, 0, math.inf
         while (step := step + 1) <= end:
             rows = self.sampler.draw(_BATCH)
             outputs = network(self._shown(data.train, masks, rows, False))
@@ -287,8 +284,8 @@ class PredictorTrainer:
             if (found := held_loss()) < best:
                 best = found
                 self.network.load_state_dict(average.state_dict())
-            idle = 0 if masks or found < (1 - _PROGRESS) * lowest else idle + 1
-            lowest = min(lowest, found)
+            # The loss may rise before interactions are found, so a fall from any height counts.
+            idle, last = 0 if masks or found < (1 - _PROGRESS) * last else idle + 1, found
             if idle:
                 strength = min(2 * strength, _STRONGEST)
             if idle == _PATIENCE:

@@ -10,16 +10,17 @@ from streamsel.acquire.training.predictor import Predictor
 
 Subset = frozenset[int]
 #: Each subset is tried on this many rows, divided by the number of inputs.
-_SEARCH_CELLS = 60_000
+_SEARCH_CELLS = 150_000
 
 
 class SubsetSearch:
-    """The training loss and the price of subsets, tried one change at a time."""
+    """The loss, on training and held-out rows alike, and the price of the subsets tried."""
 
     def __init__(self, predictor: Predictor, data: TrainingData) -> None:
         self.predictor, self.data, self.environment = predictor, data, data.environment
-        rows = data.shuffled(len(data.train))[: _SEARCH_CELLS // self.environment.n_inputs]
-        positions, self.targets = data.train[rows], data.targets[rows]
+        targets = torch.cat([data.targets, data.held_targets])
+        rows = data.shuffled(len(targets))[: _SEARCH_CELLS // self.environment.n_inputs]
+        positions, self.targets = torch.cat([data.train, data.held])[rows], targets[rows]
         inputs = torch.arange(positions.shape[1], device=rows.device).expand_as(positions)
         self.embeddings = predictor.embedding.each(positions, inputs).transpose(0, 1).contiguous()
         self.free = frozenset(self.environment.free.nonzero()[:, 0].tolist())
@@ -67,19 +68,16 @@ class SubsetSearch:
 
     def masks(self, subsets: list[Subset]) -> Tensor:
         columns = range(self.environment.n_columns)
-        masks: Tensor = self.environment.numbers(
-            [[j in subset for j in columns] for subset in subsets]
-        ).bool()
-        return masks
+        members = [[j in subset for j in columns] for subset in subsets]
+        return torch.tensor(members, dtype=torch.bool, device=self.targets.device)
 
     @torch.no_grad()
     def _try(self, subsets: list[Subset]) -> None:
         if not (subsets := [subset for subset in subsets if subset not in self.losses]):
             return
-        shown = self.masks(subsets)
-        blank = self.environment.start(len(subsets)).positions
-        known = self.environment.given(blank, shown).known.to(blank.dtype)
-        outputs = self.predictor.read(torch.tensordot(known, self.embeddings, 1))[0]
+        known = self.environment.with_terms(self.masks(subsets)).float().to_sparse()
+        sums = (known @ self.embeddings.flatten(1)).view(len(subsets), len(self.targets), -1)
+        outputs = self.predictor.read(sums)[0]
         losses = self.data.loss(outputs, self.targets.expand(len(subsets), -1)).mean(1)
         for subset, loss in zip(subsets, losses.tolist(), strict=True):
             self.losses[subset] = loss
