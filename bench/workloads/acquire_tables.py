@@ -1,4 +1,4 @@
-"""The default policy beside LightGBM on the best fixed set of columns, on twelve tables."""
+"""The default policy beside LightGBM on the best fixed set of columns, on fourteen tables."""
 
 import json
 from dataclasses import dataclass
@@ -76,9 +76,6 @@ DEVELOPED_ON = (
     Task("context", "y", "multinomial", 5000, (3, 5, 8)),
     Cube("CUBE-0.3", "y", "multinomial", 10_000, (2, 4, 5)),
     PhysioNet("PhysioNet", NOT_INPUTS[-1], "binomial", 4000, (3, 5, 10)),
-)
-#: Tables that played no part in choosing the method or its settings.
-OUTSIDE = (
     Task("bank_marketing", "y", "binomial", 5000, (2, 3, 6), ("duration",)),
     Task(
         "taiwan_credit_default", "default.payment.next.month", "binomial", 5000, (2, 3, 6), ("ID",)
@@ -92,6 +89,11 @@ OUTSIDE = (
         (2, 3, 6),
         ("instant", "dteday", "casual", "registered"),
     ),
+)
+#: Tables that played no part in choosing the method or its settings.
+OUTSIDE = (
+    Task("abalone", "rings", "gaussian", 2500, (2, 3, 6)),
+    Task("polish_bankruptcy_1year", "bankrupt", "binomial", 3500, (3, 5, 10)),
 )
 
 
