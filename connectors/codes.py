@@ -21,6 +21,8 @@ from streamsel.errors import abridged
 _SOUGHT_CELLS, _SOUGHT_ROWS = 1 << 23, 500
 #: In a long file they lie in about this many stretches.
 _STRETCHES = 8
+#: A reader holds a whole page of each column, however few rows are wanted.
+_COLUMNS_AT_ONCE = 128
 #: A matrix must not cost a whole read, so it is first judged by about so many cells, or rows.
 _GLANCED_CELLS, _GLANCED_ROWS = 1 << 20, 64
 
@@ -49,10 +51,7 @@ def _samples(source: Source) -> Iterator[tuple[str, Floats]]:
     size = max(_SOUGHT_CELLS // max(len(source.names), 1), _SOUGHT_ROWS)
     parts = getattr(source, "parts", [None])
     if has_rows(source) and not all(isinstance(part, MemoryPart) for part in parts):
-        names = [spec.name for spec in source.schema(source.names).columns if spec.kind == "number"]
-        spans = row_shards(source, names, max(source.n_rows // _STRETCHES, size))
-        firsts = (next(span.batches(names, size // len(spans))) for span in spans)
-        tables: Any = [pa.concat_tables(firsts)] if names else []
+        tables: Iterator[Any] = _stretches(source, size)
     else:
         tables = (shard.load() for shard in source.shards())
     for table in tables:
@@ -68,6 +67,15 @@ def _samples(source: Source) -> Iterator[tuple[str, Floats]]:
             glanced = values if len(values) <= 2 * run else np.vstack([values[:run], values[-run:]])
             for at in coded_columns(glanced).tolist():
                 yield table.names[at], values[::step, at].astype(float)
+
+
+def _stretches(source: Source, size: int) -> Iterator[pa.Table]:
+    """About `size` rows of a file's columns of numbers, a few columns at a time."""
+    names = [spec.name for spec in source.schema(source.names).columns if spec.kind == "number"]
+    spans = row_shards(source, names, max(source.n_rows // _STRETCHES, size))
+    for start in range(0, len(names), _COLUMNS_AT_ONCE):
+        some = names[start : start + _COLUMNS_AT_ONCE]
+        yield pa.concat_tables(next(span.batches(some, size // len(spans))) for span in spans)
 
 
 class Blanked(ForwardingSource):

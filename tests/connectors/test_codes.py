@@ -2,12 +2,13 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import streamsel as ss
 from streamsel.connectors import open_source, write_table
 from streamsel.connectors.codes import without_codes
-from streamsel.connectors.rows import row_batches
+from streamsel.connectors.rows import RowShard, row_batches
 from tests.connectors.saved import columns, noted
 
 
@@ -44,3 +45,18 @@ def test_a_users_own_source_loses_its_codes_at_prediction():
     assert model.columns == ["x"]
     assert model.predict(Own())[0] == pytest.approx(50, abs=2)
     np.testing.assert_array_equal(model.predict(Own()), model.predict(table))
+
+
+def test_a_wide_file_is_searched_a_few_columns_at_a_time(tmp_path, monkeypatch):
+    values = np.random.default_rng(0).normal(size=(1000, 200))
+    values[990, ::20] = -999
+    pq.write_table(pa.table({f"x{j}": x for j, x in enumerate(values)}), tmp_path / "wide.parquet")
+    widths, batches = [], RowShard.batches
+
+    def counted(shard, names, size):
+        widths.append(len(names))
+        return batches(shard, names, size)
+
+    monkeypatch.setattr(RowShard, "batches", counted)
+    assert without_codes(open_source(tmp_path / "wide.parquet")).codes == {"x990": ("-999",)}
+    assert max(widths) < 200
