@@ -20,6 +20,7 @@ _FRESH = 0.1
 #: With generators, sweep again once the gains fall below this share of the sweep's first.
 _FADED = 0.1
 #: After a sweep with no more winners than this, the end may be near, and the next is a full one.
+#: Beyond memory that reads every column, and so waits for a sweep with none.
 _FEW_WINNERS = 1
 
 
@@ -47,7 +48,8 @@ def revisiting(
         if screen.dear and not options.generating:
             sweep.fresh = _FRESH * search.fit.response.n_rows
         yield sweep
-        cursor.sweeps, cursor.full = cursor.sweeps + 1, sweep.won <= _FEW_WINNERS
+        few = _FEW_WINNERS if search.rows.batches is None else 0
+        cursor.sweeps, cursor.full = cursor.sweeps + 1, sweep.won <= few
         cursor.risked = max(sweep.searched, 0.0 if sweep.won else cursor.risked)
         if len(selection.held) < size + sweep.won:  # Pruning has changed the round's model.
             selection.settle_unsold(cursor.risked)

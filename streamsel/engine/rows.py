@@ -18,7 +18,7 @@ from streamsel.features.expressions.variables import Variable, as_given, plain_l
 from streamsel.features.generators.generator import Inputs
 from streamsel.inference.design import Design, Likeness, Response, Tile
 from streamsel.inference.sample import Sample
-from streamsel.kernels.standardise import standardise_into
+from streamsel.kernels.standardise import limit_into, standardise_into
 
 R = TypeVar("R")
 
@@ -142,7 +142,11 @@ def batch_columns(
 ) -> None:
     """Write the expressions' values on a batch, standardised as on the rows in memory."""
     for expression, (centre, scale), row in zip(expressions, standards, out, strict=True):
-        np.multiply(inputs.values(expression) - centre, 1 / scale, out=row, casting="same_kind")
+        if isinstance(expression, Variable):
+            limits = expression.fill, expression.low, expression.high, expression.fills_infinite
+            limit_into(expression.read(inputs.frame), *limits, centre, scale, row)
+        else:
+            limit_into(inputs.values(expression), 0.0, -np.inf, np.inf, False, centre, scale, row)
 
 
 def _offset(offsets: Sequence[tuple[Expression, float]], frame: Frame) -> Floats | None:

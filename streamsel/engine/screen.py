@@ -84,10 +84,12 @@ class Screen:
         """How many candidates each generator has, and the strongest of them all.
 
         `number` counts the sweeps before it. Unless it is `full`, unpromising blocks are left out.
+        On a subset, what is left out is the other rows, as long as it has strong candidates itself.
         """
         search, doing = self._search, f"sweep {number + 1}"
         search.tick(doing, 0)
         search.store.trim()
+        every_row, full = full and number > 0, full or self._on_subset
         counts, found, self.skipped = {}, list[Estimate](), False
         terms, blocks = search.selection.expressions, list[tuple[str, Candidates]]()
         if self._columns_bid and self._columns is not None and not self._all_resident:
@@ -112,24 +114,30 @@ class Screen:
         found += self._sweep_blocks(blocks if full else self._promising(blocks), counts)
         search.tick(doing, search.selection.position)
         if not self._on_subset:
-            return counts, [nominee for _, nominee in self._nominated(found, counts, self._places)]
+            return counts, [one for _, one in self._nominated(found, counts, self._places)]
+        hurdles = {name: _OPTIMISM * self._hurdle(name, count) for name, count in counts.items()}
+        strong = [one for one in found if one.score > hurdles[one.generator]]
+        if not every_row and (chosen := self._nominated(strong, counts, _NOMINEES, final=True)):
+            self.skipped = True
+            return counts, [one for _, one in chosen]
         nominate = partial(self._nominated, counts=counts)
         again = rescreened(search, partial(nominate, found), counts, columns=self._columns_bid)
         found = [
             Estimate(s, one.generator, one.expression.unbounded, one.forward) for s, one in again
         ]
-        return counts, [one for _, one in nominate(found, most=_NOMINEES, on_all=True)]
+        return counts, [one for _, one in nominate(found, most=_NOMINEES, final=True)]
 
     def _nominated(
-        self, found: list[Estimate], counts: dict[str, int], most: int, on_all: bool = False
+        self, found: list[Estimate], counts: dict[str, int], most: int, final: bool = False
     ) -> list[tuple[float, Nominee]]:
         """Those with the most to spare, allowing for the honest tests that they have failed.
 
         Plain columns cannot be crowded out: a quarter as many again may join a full shortlist.
+        Scores are `final` unless they are yet to be screened on all the rows.
         """
         search, chosen = self._search, list[tuple[float, Nominee]]()
         hurdles = {name: self._hurdle(name, count) for name, count in counts.items()}
-        floors = {name: self._floor(name, count, on_all) for name, count in counts.items()}
+        floors = {name: self._floor(name, count, final) for name, count in counts.items()}
         seen = set(search.selection.expressions)
         for one in sorted(found, key=lambda one: hurdles[one.generator] - one.score):
             floor = floors[one.generator] * (len(chosen) >= _FEWEST)
@@ -219,8 +227,8 @@ class Screen:
         wealth = min(auction.purses[generator].wealth + auction.alpha, auction.wealth)
         return _needed(min(auction.alpha, max(wealth, 1e-300) / max(candidates, 1)))
 
-    def _floor(self, generator: str, candidates: int, on_all: bool = False) -> float:
-        if self._on_subset and not on_all:
+    def _floor(self, generator: str, candidates: int, final: bool = False) -> float:
+        if self._on_subset and not final:
             return _SUBSET_FLOOR
         return self._hurdle(generator, candidates) / (_OPTIMISM + self.dear)
 

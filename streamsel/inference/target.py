@@ -155,11 +155,13 @@ def present(values: Any, name: str) -> tuple[pa.Array, Mask]:
     if pa.types.is_string_view(held):
         column = column.cast(pa.large_string())
     elif kind_of(held) == "number" and not (pa.types.is_integer(held) or pa.types.is_boolean(held)):
-        column = pa.array(as_numbers(column, name), from_pandas=True)
-        if (row := pc.index(pc.is_inf(column), True).as_py()) >= 0:
+        numbers = as_numbers(column, name)
+        if len(rows := np.flatnonzero(np.isinf(numbers)) + 1):
             raise StreamselError(
-                f"The target {name!r} is infinite in row {row + 1}. Correct it, or leave it empty."
+                f"The target {name!r} is infinite in row {rows[0]}. Correct it, or leave it empty."
             )
+        known = ~np.isnan(numbers)
+        return pa.array(numbers if known.all() else numbers[known]), known
     return column.drop_null(), column.is_valid().to_numpy(zero_copy_only=False)
 
 

@@ -30,3 +30,21 @@ def standardise_into(values: Floats, out: Any) -> tuple[float, float]:
     for i in range(len(values)):
         out[i] = (values[i] / 2 - middle) * stretch
     return 2 * middle, min(2 * distance, 1e308) if varies else 1.0
+
+
+@kernel
+def limit_into(
+    raw: Floats,
+    fill: float,
+    low: float,
+    high: float,
+    fills_infinite: bool,
+    centre: float,
+    scale: float,
+    out: Any,
+) -> None:
+    """Fill and clip as `Variable.limit` does, and write (value − centre)/scale, in one pass."""
+    stretch = 1 / scale
+    for i in range(len(raw)):
+        absent = np.isnan(raw[i]) | (fills_infinite & np.isinf(raw[i]))
+        out[i] = (min(max(fill if absent else raw[i], low), high) - centre) * stretch
