@@ -24,13 +24,13 @@ bench: $(VENV)/.dev $(VENV)/.peers
 	$(BIN)/python -m bench $(ARGS)
 
 # The tests on the lowest versions that pyproject.toml allows. torch stays at its pin, as its old
-# builds weigh gigabytes.
+# builds weigh gigabytes, and scikit-learn 1.8 cannot read the names of a later polars' columns.
 lowest:
 	$(PYTHON) -m venv $(VENV)-lowest
 	grep -oE '"[a-z][][a-z0-9-]*>=[0-9.]+' pyproject.toml | grep -vE '^"(torch|setuptools|online-fdr)>' \
 		| sed -E 's/^"//; s/\[.*\]//; s/>=/==/' > $(VENV)-lowest/lowest.txt
 	$(VENV)-lowest/bin/pip install --quiet --constraint constraints.txt \
-		--constraint $(VENV)-lowest/lowest.txt --editable ".[dev]"
+		--constraint $(VENV)-lowest/lowest.txt --editable ".[dev]" "polars<1.40"
 	$(VENV)-lowest/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 $(BIN)/pip:
