@@ -74,7 +74,7 @@ def values_of(frame: Frame, name: str, uses: Uses) -> Any:
         return [{label: 1} for label in frame.labels(name).to_pylist()]
     if kind is None:
         return np.full(frame.n_rows, np.nan)
-    return frame.seconds(name) if kind == "time" else frame.numbers(name)
+    return frame.ordered(name)
 
 
 def _counts(columns: list[list[dict[Any, int]]], most: int) -> Iterable[Any]:

@@ -172,7 +172,7 @@ def _plain_views(search: Search, names: Sequence[str]) -> Iterator[tuple[tuple[s
     frame, firsts = search.store.frame, []
     for name in names:
         if search.store.kind(name) in ("number", "time"):
-            rising = ranked(frame.ordered(name)[None])[1][0] - 0.5
+            rising = ranked(frame, name)[1] - 0.5
             views = [rising, rising * rising]
         else:
             views = _views(search, name)[:2]

@@ -115,17 +115,23 @@ class Screen:
         search.tick(doing, search.selection.position)
         if not self._on_subset:
             return counts, [one for _, one in self._nominated(found, counts, self._places)]
+        return counts, self._from_subset(found, counts, every_row=every_row)
+
+    def _from_subset(
+        self, found: list[Estimate], counts: dict[str, int], *, every_row: bool
+    ) -> list[Nominee]:
+        """Its own strong candidates; or with `every_row`, or if it has none, those of all rows."""
         hurdles = {name: _OPTIMISM * self._hurdle(name, count) for name, count in counts.items()}
         strong = [one for one in found if one.score > hurdles[one.generator]]
         if not every_row and (chosen := self._nominated(strong, counts, _NOMINEES, final=True)):
             self.skipped = True
-            return counts, [one for _, one in chosen]
-        nominate = partial(self._nominated, counts=counts)
-        again = rescreened(search, partial(nominate, found), counts, columns=self._columns_bid)
+            return [one for _, one in chosen]
+        nominate = partial(self._nominated, found, counts)
+        again = rescreened(self._search, nominate, counts, columns=self._columns_bid)
         found = [
             Estimate(s, one.generator, one.expression.unbounded, one.forward) for s, one in again
         ]
-        return counts, [one for _, one in nominate(found, most=_NOMINEES, final=True)]
+        return [one for _, one in self._nominated(found, counts, _NOMINEES, final=True)]
 
     def _nominated(
         self, found: list[Estimate], counts: dict[str, int], most: int, final: bool = False

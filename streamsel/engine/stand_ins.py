@@ -56,7 +56,7 @@ def _alike(
 ) -> Iterator[tuple[str, list[str]]]:
     """Numbers and times are compared by their ranks, and labels by how well one tells the other."""
     places = {name: at for at, name in enumerate(ordered)}
-    ranks = ranked(np.reshape(list(ordered.values()), (-1, labels.n_rows)))[1] - 0.5
+    ranks = _ranked(np.reshape(list(ordered.values()), (-1, labels.n_rows)))[1] - 0.5
     ranks /= np.sqrt(np.vecdot(ranks, ranks) + 1e-300)[:, None]
     for name in selected:
         if name in ordered:
@@ -70,7 +70,13 @@ def _alike(
             yield name, others
 
 
-def ranked(columns: Floats) -> tuple[Indices, Floats]:
+def ranked(frame: Frame, name: str) -> tuple[Indices, Floats]:
+    """One column `_ranked`. It is sorted once, however many others it is set beside."""
+    orders, ranks = frame.view(("ranks", name), lambda: _ranked(frame.ordered(name)[None]))
+    return orders[0], ranks[0]
+
+
+def _ranked(columns: Floats) -> tuple[Indices, Floats]:
     """For m × n values: the rows in each column's order, missing ones last; and their `_ranks`."""
     orders = np.argsort(np.fmin(np.minimum(columns, 1e308), np.inf))  # NaN would slow the sort.
     return orders, _ranks(columns, orders)
@@ -116,14 +122,13 @@ def _guess(frame: Frame, name: str, other: str, kind: Kind | None) -> Indices:
     """For each row, a row whose value of `name` is the best guess from `other`."""
     if kind not in ("number", "time"):
         return _commonest(coded(frame, name)[0] + 1, coded(frame, other)[0] + 1)
-    values = np.array([frame.ordered(name), frame.ordered(other)])
-    (order, _), (own, ranks) = ranked(values)
-    known = np.count_nonzero(~np.isnan(values[0]))
+    (order, own), ranks = ranked(frame, name), ranked(frame, other)[1]
+    known = np.count_nonzero(~np.isnan(frame.ordered(name)))
     if (ranks - 0.5) @ (own - 0.5) < 0:
         ranks = 1 - ranks
     places = (ranks * known).astype(np.intp)
     if known < len(own):  # Missing values sort last.
-        places[np.isnan(values[1])] = known
+        places[np.isnan(frame.ordered(other))] = known
     return np.asarray(order[places])
 
 

@@ -140,7 +140,7 @@ def _parted(frame: Frame, name: str) -> tuple[Indices, list[str]]:
     kind = kind_of(frame.raw(name).type)
     if kind not in ("time", "number"):
         return _levels(frame.labels(name))
-    values = frame.seconds(name) if kind == "time" else frame.numbers(name)
+    values = frame.ordered(name)
     known = np.isfinite(values)
     found, labels = (_periods if kind == "time" else _ranges)(values[known])
     codes = np.full(len(values), len(labels))
