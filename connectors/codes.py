@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from streamsel.connectors.rows import by_rows, has_rows, row_shards
-from streamsel.connectors.tables.source import MemoryPart, TableSource, converted, converted_shards
+from streamsel.connectors.tables.source import TableSource, converted, converted_shards
 from streamsel.connectors.values.parser import ColumnParser
 from streamsel.data.codes import coded_columns, codes_in, written
 from streamsel.data.frame import Floats, as_numbers
-from streamsel.data.schema import Schema
+from streamsel.data.schema import Schema, kind_of
 from streamsel.data.source import ForwardingSource, Matrix, Shard, Source
 from streamsel.errors import abridged
 
@@ -21,8 +21,6 @@ from streamsel.errors import abridged
 _SOUGHT_CELLS, _SOUGHT_ROWS = 1 << 23, 500
 #: In a long file they lie in about this many stretches.
 _STRETCHES = 8
-#: A reader holds a whole page of each column, however few rows are wanted.
-_COLUMNS_AT_ONCE = 128
 #: A matrix must not cost a whole read, so it is first judged by about so many cells, or rows.
 _GLANCED_CELLS, _GLANCED_ROWS = 1 << 20, 64
 
@@ -49,9 +47,8 @@ def without_trained_codes(source: Source, schema: Schema) -> Source:
 def _samples(source: Source) -> Iterator[tuple[str, Floats]]:
     """Some rows of each column of numbers that ends in what may be a code."""
     size = max(_SOUGHT_CELLS // max(len(source.names), 1), _SOUGHT_ROWS)
-    parts = getattr(source, "parts", [None])
-    if has_rows(source) and not all(isinstance(part, MemoryPart) for part in parts):
-        tables: Iterator[Any] = _stretches(source, size)
+    if has_rows(source) and not (stored := by_rows(source, source.names)).in_memory:
+        tables: Iterator[Any] = _stretches(stored, size)
     else:
         tables = (shard.load() for shard in source.shards())
     for table in tables:
@@ -69,12 +66,11 @@ def _samples(source: Source) -> Iterator[tuple[str, Floats]]:
                 yield table.names[at], values[::step, at].astype(float)
 
 
-def _stretches(source: Source, size: int) -> Iterator[pa.Table]:
-    """About `size` rows of a file's columns of numbers, a few columns at a time."""
-    names = [spec.name for spec in source.schema(source.names).columns if spec.kind == "number"]
+def _stretches(source: TableSource, size: int) -> Iterator[pa.Table]:
+    """About `size` rows of a file's columns of numbers."""
+    names = [name for name in source.names if kind_of(source.type_of(name)) == "number"]
     spans = row_shards(source, names, max(source.n_rows // _STRETCHES, size))
-    for start in range(0, len(names), _COLUMNS_AT_ONCE):
-        some = names[start : start + _COLUMNS_AT_ONCE]
+    for some in source.by_shard(names):
         yield pa.concat_tables(next(span.batches(some, size // len(spans))) for span in spans)
 
 

@@ -2,7 +2,7 @@
 
 import datetime as dt
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from streamsel.connectors.reading import Reading
 from streamsel.connectors.spool import hold
 from streamsel.connectors.tables.cells import is_list
-from streamsel.connectors.tables.source import MemoryPart, Part, TableSource
+from streamsel.connectors.tables.source import Part, TableSource
 from streamsel.connectors.values import bulk
 from streamsel.connectors.values.dates import Moment
 from streamsel.connectors.values.detection import Detector
@@ -94,7 +94,7 @@ def without_unnamed(source: TableSource, unnamed: Sequence[str]) -> TableSource:
 def _profiled(source: TableSource, profiles: Iterable[Profile]) -> dict[str, Profile]:
     """The profiles by name, with every row counted. No column is held whole."""
     found, raw = {column.name: column for column in profiles}, source.unconverted
-    for names in _by_shard(raw, found):
+    for names in raw.by_shard(found):
         size = bulk.PIECE_ROWS
         if raw.n_rows > _FEWEST_PIECE_ROWS:  # Fewer rows where cells are long, as texts are.
             longest = max(c.nbytes for c in next(raw.scan(names, _FEWEST_PIECE_ROWS)).columns)
@@ -103,14 +103,6 @@ def _profiled(source: TableSource, profiles: Iterable[Profile]) -> dict[str, Pro
             for name, column in zip(names, table.columns, strict=True):
                 found[name].add(column)
     return {name: column.settled() for name, column in found.items()}
-
-
-def _by_shard(source: TableSource, names: Mapping[str, object]) -> Iterable[list[str]]:
-    """The names in groups that fit in memory."""
-    if len(names) < 2 or all(isinstance(part, MemoryPart) for part in source.parts):
-        return [list(names)] if names else []
-    shards = (shard for part in source.parts for shard in part.shards())
-    return filter(None, ([name for name in shard.names if name in names] for shard in shards))
 
 
 def _guessed(source: TableSource, reading: Reading, unused: Collection[str]) -> TableSource:
@@ -158,7 +150,7 @@ def _ranks(source: TableSource, name: str) -> tuple[str, ...]:
 def _converted(source: TableSource) -> TableSource:
     """The values in place of the cells, so that no number is parsed twice."""
     parts: list[Part] = []
-    for some in _by_shard(source, dict.fromkeys(source.names)):
+    for some in source.by_shard(source.names):
         types = pa.schema({name: source.type_of(name) for name in some})
         parts += hold(source.scan(some, bulk.PIECE_ROWS), types, source.origin).parts
     # The columns of a wide file share a few parsers.

@@ -1,49 +1,19 @@
 """Batches of rows put one below the other: in memory, or in a temporary file if they are many."""
 
-import errno
-import os
-import tempfile
-import weakref
 from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
-from pathlib import Path
-from typing import Self
 
 import pyarrow as pa
 
+from streamsel.connectors.scratch import Scratch
 from streamsel.connectors.tables.columnar import IpcStore
 from streamsel.connectors.tables.source import SHARD_BYTES, MemorySource, TableSource
 from streamsel.data.frame import as_labels, as_numbers, as_seconds
 from streamsel.data.schema import kind_of
-from streamsel.errors import StreamselError
 
 #: Small batches are merged up to this size, since each costs a seek for every shard.
 BATCH_BYTES = 16 << 20
-
-
-class Scratch:
-    """A private temporary file, written in a `with` block. It lasts as long as this object."""
-
-    def __enter__(self) -> Self:
-        descriptor, self.path = tempfile.mkstemp(prefix="streamsel-")
-        os.close(descriptor)
-        self._remove = weakref.finalize(self, _remove, self.path, os.getpid())
-        return self
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if error is not None:
-            self._remove()
-        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise StreamselError(
-                f"Cannot write a temporary file: {error.strerror or error}. "
-                "Set TMPDIR to a folder with enough free space."
-            ) from error
-
-
-def _remove(path: str, owner: int) -> None:
-    if os.getpid() == owner:  # A forked worker inherits the finalizer.
-        Path(path).unlink(missing_ok=True)
 
 
 class _SpooledStore(IpcStore):

@@ -10,8 +10,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
-from itertools import accumulate
+from functools import cached_property, lru_cache, partial
+from itertools import accumulate, chain, islice, pairwise
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -21,6 +21,7 @@ import pyarrow.compute as pc
 
 from streamsel.connectors.naming import check_width
 from streamsel.connectors.reading import explained
+from streamsel.connectors.scratch import Scratch
 from streamsel.connectors.tables.cells import ordinary
 from streamsel.connectors.tables.source import Part, shard_spans
 from streamsel.data.source import Shard
@@ -32,6 +33,8 @@ _SAMPLE_ROWS = 1024
 _WIDE = 500
 #: In a scan, each column of a Parquet file is read this many bytes at a time.
 _BUFFER_BYTES = 1 << 16
+#: A Parquet reader holds a page and a dictionary of each column, however few rows are wanted.
+_OPEN_COLUMNS = 256
 
 
 class Store(Part):
@@ -216,7 +219,7 @@ class ParquetStore(_PathStore):
 
     def _open(self) -> None:
         files = [_ParquetFile(name, self.path) for name in self._files()]
-        self._groups = [(file, at) for file in files for at in range(file.metadata.num_row_groups)]
+        self._groups = [(file, at) for file in files for at, rows in enumerate(file.groups) if rows]
         # What only the folders' names hold is text, so that 020 is not 20. polars stores it too.
         stored = set(files[0].schema.names)
         keys = {key: pa.string() for file in files for key in file.keys if key not in stored}
@@ -229,25 +232,24 @@ class ParquetStore(_PathStore):
                 "Give each a name of its own, and the same type in every file."
             ) from error
         self._types = pa.schema((field.with_nullable(True) for field in every), every.metadata)
-        self._describe(self._types, (f.metadata.row_group(at).num_rows for f, at in self._groups))
+        self._describe(self._types, (file.groups[at] for file, at in self._groups))
 
     def _batches(self, names: Sequence[str], groups: range, size: int) -> Iterator[pa.RecordBatch]:
         wanted = pa.schema(map(self._types.field, names))
         for file, group in (self._groups[at] for at in groups):
             own = [name for name in names if name in file.names] or file.schema.names[:1]
-            with file.reader() as reader:
-                for batch in reader.iter_batches(size, [group], own, size >= self.n_rows):
-                    for name in set(names) - file.names:
-                        cells = pa.repeat(file.keys.get(name), len(batch))
-                        batch = batch.append_column(name, cells)
-                    batch = batch.select(names)
-                    yield batch if batch.schema == wanted else batch.cast(wanted)
+            for pieces in file.pieces(group, own, size, threads=size >= self.n_rows):
+                found = {n: piece[n] for piece in pieces for n in piece.column_names}
+                for name in set(names) - file.names:
+                    found[name] = pa.repeat(file.keys.get(name), len(pieces[0]))
+                batch = pa.record_batch({name: found[name] for name in names})
+                yield batch if batch.schema == wanted else batch.cast(wanted)
 
     def _stored_bytes(self, names: Iterable[str]) -> Counter[str]:
         sizes, names = Counter[str](), set(names)
         for file in {file for file, _ in self._groups} if names else ():
             leaves = [at for at, leaf in enumerate(file.metadata.schema) if leaf.path in names]
-            for group in map(file.metadata.row_group, range(file.metadata.num_row_groups)):
+            for group in map(file.metadata.row_group, range(len(file.groups))):
                 for chunk in map(group.column, leaves):
                     sizes[chunk.path_in_schema] += chunk.total_uncompressed_size
         return sizes
@@ -261,10 +263,29 @@ class _ParquetFile:
         self.metadata: Any = None
         with self.reader() as reader:
             self.metadata, self.schema = reader.metadata, reader.schema_arrow
-        self.names = set(self.schema.names)
+        self.names, count = set(self.schema.names), self.metadata.num_row_groups
+        self.groups = [self.metadata.row_group(at).num_rows for at in range(count)]
         pairs = (part.split("=", 1) for part in Path(path).relative_to(root).parent.parts)
         texts = {unquote(pair[0]): unquote(pair[1]) for pair in pairs if pair[1:]}
         self.keys = {k: None if v == "__HIVE_DEFAULT_PARTITION__" else v for k, v in texts.items()}
+
+    def pieces(
+        self, group: int, names: Sequence[str], size: int, *, threads: bool
+    ) -> Iterator[Sequence[pa.RecordBatch]]:
+        """Each batch of a row group, in pieces of a few columns.
+
+        A reader cannot start within a group, so after the first batch the pieces of many columns
+        wait in a temporary file.
+        """
+        slabs = [names[at : at + _OPEN_COLUMNS] for at in range(0, len(names), _OPEN_COLUMNS)]
+        with self.reader() as reader:
+            read = partial(reader.iter_batches, size, [group], use_threads=threads)
+            if len(slabs) == 1:
+                yield from zip(read(names))
+                return
+            yield [next(read(some)) for some in slabs]
+            if self.groups[group] > size:
+                yield from _interleaved(islice(read(some), 1, None) for some in slabs)
 
     @contextmanager
     def reader(self) -> Iterator[Any]:
@@ -289,6 +310,20 @@ class _ParquetFile:
                 self._idle.append(reader)
             else:
                 reader.close()
+
+
+def _interleaved(runs: Iterable[Iterator[pa.RecordBatch]]) -> Iterator[Sequence[pa.RecordBatch]]:
+    """As `zip`, but each run is taken to its end before the next is begun."""
+    ends = [0]
+    with Scratch() as scratch, pa.OSFile(scratch.path, "wb") as file:
+        for run in runs:
+            with pa.ipc.new_stream(file, (first := next(run)).schema) as writer:
+                for batch in chain([first], run):
+                    writer.write_batch(batch)
+            ends.append(file.tell())
+    with pa.OSFile(scratch.path) as file:
+        streams = (file.get_stream(start, end - start) for start, end in pairwise(ends))
+        yield from zip(*map(pa.ipc.open_stream, streams), strict=True)
 
 
 def _parquet_files(folder: Path) -> Iterator[Path]:

@@ -123,6 +123,10 @@ class TableSource(Source):
         return self.changed(parsers={}, guess=None)
 
     @property
+    def in_memory(self) -> bool:
+        return all(isinstance(part, MemoryPart) for part in self.parts)
+
+    @property
     def is_written(self) -> bool:
         """Whether it is a text file or a sheet, in which every cell is text."""
         return "header" in self.settings
@@ -159,6 +163,13 @@ class TableSource(Source):
         for start, *tables in zip(rows[::size], *scans, strict=True):
             found = {n: c for t in tables for n, c in zip(t.column_names, t.columns, strict=True)}
             yield converted({name: found[name] for name in names}, parsers, self.origin, start)
+
+    def by_shard(self, names: Collection[str]) -> Iterable[list[str]]:
+        """The names in groups that fit in memory."""
+        if len(names) < 2 or self.in_memory:
+            return [list(names)] if names else []
+        wanted, shards = set(names), (shard for part in self.parts for shard in part.shards())
+        return filter(None, ([name for name in shard.names if name in wanted] for shard in shards))
 
     def on_disk(self, names: Sequence[str]) -> "TableSource":
         return self

@@ -20,7 +20,7 @@ from typing import Any
 import pyarrow as pa
 
 from streamsel.connectors.reading import Request, explained, option
-from streamsel.connectors.spool import Scratch
+from streamsel.connectors.scratch import Scratch
 from streamsel.errors import StreamselError
 
 BLOCK_BYTES, MAX_ROW_BYTES = 1 << 20, 64 << 20

@@ -35,6 +35,30 @@ def test_shards_are_small_descriptions_of_bounded_size(name, tmp_path, monkeypat
     assert [column for part in parts for column in part.columns] == table.columns
 
 
+@pytest.mark.parametrize("rows", [range(1000), range(150, 720), range(30)])
+def test_a_wide_parquet_file_has_few_columns_open_at_once(rows, tmp_path, monkeypatch):
+    values = np.random.default_rng(0).normal(size=(600, 1000))
+    table = pa.table({f"x{j}": x for j, x in enumerate(values)})
+    table = table.append_column("k", pa.array(["a", "b", None, "c"] * 250).dictionary_encode())
+    with pq.ParquetWriter(tmp_path / "wide.parquet", table.schema) as writer:
+        for group in (table[:600], table[:0], table[600:650], table[650:]):
+            writer.write_table(group)
+    source, iter_batches = open_source(tmp_path / "wide.parquet"), pq.ParquetFile.iter_batches
+    opened = [0]
+
+    def counted(reader, size, groups, names, **options):
+        opened.append(opened[-1] + len(names))
+        try:
+            yield from iter_batches(reader, size, groups, names, **options)
+        finally:
+            opened.append(opened[-1] - len(names))
+
+    monkeypatch.setattr(pq.ParquetFile, "iter_batches", counted)
+    found = pa.concat_tables(source.scan(source.names, 100, rows))
+    assert found.to_pydict() == table[rows.start : rows.stop].to_pydict()
+    assert 0 < max(opened) < 300
+
+
 def test_a_worker_opens_its_own_copy_when_it_first_reads(tmp_path):
     write_table(pa.table({"a": [1, 2]}), path := tmp_path / "t.parquet")
     sent = pickle.dumps(next(open_source(path).shards()))
