@@ -274,7 +274,7 @@ def _steps(row: Row) -> set[float]:
 
 def _describes(row: Row, body: Sequence[Row]) -> bool:
     """A row with no value of its own, and words or only dashes above several columns of values."""
-    if len(row) > 1 and set(row) == {"-"} and body:
+    if row.count("-") > 1 and set(row) <= {"-", ""} and body:
         return True
     names, data = _votes(row, body)
     marked = all(re.fullmatch(r"[\[(].*[\])]|-?", cell) for cell in row)

@@ -53,6 +53,7 @@ RESAVED = {
     "comments": ("# made, by, hand, today\n" + CLEAN.replace("47", "# checked\n47"), "comment"),
     "group names": ("Patient,Patient,Drug\n" + CLEAN, "--skip-rows"),
     "units": (HEADER + "years,,mg\n" + ROWS, "units"),
+    "dashes for units": (HEADER + "-,,-\n" + ROWS, "units"),
     "more headers": (HEADER + "Age?,Where?,How much?\n{Q1},{Q2},{Q3}\n" + ROWS, "descriptions"),
     "scattered remarks": (CLEAN + ",Source:,\n,as of,March\n,,provisional\n", "3 row(s)"),
     "header in another order": (
