@@ -72,21 +72,16 @@ class Store(Part):
     def shards(self) -> Iterator[Shard]:
         return (_StoredShard(self, s, self.names[s.start : s.stop]) for s in self._spans)
 
-    def _stored_bytes(self, names: Iterable[str]) -> Counter[str]:
-        """The decoded sizes of whole columns, where the file records them."""
-        return Counter()
-
     @cached_property
     def _spans(self) -> list[range]:
-        """A sample misses long values further down, and a file's record misses repeated ones."""
+        """The size of a column of text is estimated from its first rows."""
         varying = [at for at, t in enumerate(self.schema.types) if not pa.types.is_primitive(t)]
-        sizes = self._stored_bytes(self.names[at] for at in varying)
-        step = max(16, len(varying) // 16)
+        sizes, step = Counter[str](), max(16, len(varying) // 16)
         for start in range(0, len(varying), step) if self.n_rows else ():
             tables = self.scan(varying[start : start + step], range(self.n_rows), _SAMPLE_ROWS)
             sample = next(filter(len, tables))
             for name, column in zip(sample.column_names, sample.columns, strict=True):
-                sizes[name] = max(sizes[name], column.nbytes * self.n_rows // len(column))
+                sizes[name] = column.nbytes * self.n_rows // len(column)
         return list(shard_spans((sizes[name] for name in self.names), self.n_rows))
 
 
@@ -244,15 +239,6 @@ class ParquetStore(_PathStore):
                     found[name] = pa.repeat(file.keys.get(name), len(pieces[0]))
                 batch = pa.record_batch({name: found[name] for name in names})
                 yield batch if batch.schema == wanted else batch.cast(wanted)
-
-    def _stored_bytes(self, names: Iterable[str]) -> Counter[str]:
-        sizes, names = Counter[str](), set(names)
-        for file in {file for file, _ in self._groups} if names else ():
-            leaves = [at for at, leaf in enumerate(file.metadata.schema) if leaf.path in names]
-            for group in map(file.metadata.row_group, range(len(file.groups))):
-                for chunk in map(group.column, leaves):
-                    sizes[chunk.path_in_schema] += chunk.total_uncompressed_size
-        return sizes
 
 
 class _ParquetFile:
