@@ -242,30 +242,26 @@ class Feed:
             warn(f"{what} so far: {self._lost[what]:,}. The latest: {reason}")
 
 
-def _conformed(column: Any, spec: ColumnSpec) -> tuple[Any, Mask | None]:
+def _conformed(column: Any, spec: ColumnSpec) -> tuple[Any, Any]:
     """The column in the kind of `spec`, and the cells that cannot be of that kind."""
     if spec.kind == "number" and "missing" not in spec.parse and pa.types.is_floating(column.type):
         return column, None
     if spec.kind == "text":
         if is_list(column.type) and kind_of(column.type.value_type):
             return column.cast(_TOKENS), None
-        return pa.nulls(len(column), _TOKENS), _valid(column)
+        return pa.nulls(len(column), _TOKENS), column.is_valid()
     held, labels = kind_of(column.type), spec.kind == "category"
     parser = replace(ColumnParser.of(spec), lenient=True)
     parser = replace(parser, form="label") if labels else parser
     fits = held and (labels or held == spec.kind or is_text(column.type))
     if not fits or column.null_count == len(column):
-        return pa.nulls(len(column), parser.type), _valid(column)
+        return pa.nulls(len(column), parser.type), column.is_valid()
     values = parser.convert(column, spec.name, "the stream")
     parsed = is_text(column.type) and not labels and not spec.parse.get("lenient")
     if not parsed or values.null_count == column.null_count:
         return values, None
     filled = without(trimmed(as_labels(column, spec.name)), MISSING.union(parser.missing))
-    return values, _valid(filled) & ~_valid(values)
-
-
-def _valid(column: Any) -> Mask:
-    return np.asarray(column.is_valid().to_numpy(zero_copy_only=False))
+    return values, np.logical_and(filled.is_valid(), values.is_null())
 
 
 def _as_items(batch: Any) -> Iterable[Any]:

@@ -135,7 +135,7 @@ class QuerySource(Source):
                 _report_key(key, title)
             if not self.query.is_ordered(self.session.vendor):
                 same = {name: name for name in rows.names}
-                rows = beside(list(keys.taken(rows, same, keys.key_order(key), title)), title)
+                rows = beside(keys.taken(rows, same, keys.key_order(key), title), title)
                 listing = ", ".join(map(repr, self.key_columns))
                 self._notes = [f"Rows are in the order of {listing}."]
         for name in self._rows.names if self._rows else ():

@@ -4,9 +4,8 @@ import os
 import re
 import weakref
 from collections import Counter
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
-from itertools import groupby
 from typing import Any
 
 import pyarrow as pa
@@ -14,18 +13,14 @@ import pyarrow.compute as pc
 
 from streamsel.connectors.database import connecting, credentials
 from streamsel.connectors.database.query import Query, bound
-from streamsel.connectors.spool import spool
-from streamsel.connectors.tables.cells import array_of
+from streamsel.connectors.spool import spool, stacked
+from streamsel.connectors.tables.cells import LONG_WHOLE, WHOLE, array_of
 from streamsel.connectors.tables.frames import is_a
 from streamsel.connectors.tables.source import TableSource
 from streamsel.data.dialect import TYPES, Dialect, dialect_named
-from streamsel.data.frame import as_labels, as_numbers
-from streamsel.data.schema import kind_of
 from streamsel.errors import StreamselError, require
 
 _CELLS_PER_BATCH = 500_000
-#: Whole numbers are kept exact, since they may be keys of 20 digits.
-_WHOLE, _LONG_WHOLE = r"^-?\d{1,38}$", pa.decimal128(38, 0)
 #: With less for each of its threads, DuckDB fails where it should spill.
 THREAD_BYTES = 100e6
 #: The first of these that is found in what was tried and what went wrong gives the remedy.
@@ -130,8 +125,9 @@ class Session:
         rows = f"{query.relation(self.dialect)} AS q{f' LIMIT {limit}' if limit else ''}"
         return self.run(f"SELECT {', '.join(cells)} FROM {rows}", query.title)
 
-    def run(self, statement: str, title: str) -> TableSource:
-        return _stored(self._batches(statement, title), title)
+    def run(self, statement: str, title: str, values: Any = None) -> TableSource:
+        """A column's type may change from one batch to the next."""
+        return stacked(self._batches(statement, title, values), title, spool)
 
     def records(self, statement: str, title: str) -> list[tuple[Any, ...]]:
         """A small result as Python's values."""
@@ -140,7 +136,7 @@ class Session:
 
     def _as_given(self, query: Query) -> TableSource:
         statement, values = query.as_given()
-        return _stored(self._batches(statement, query.title, values), query.title)
+        return self.run(statement, query.title, values)
 
     def _described(self, query: Query) -> dict[str, str]:
         """By column, the database's name or code for its type."""
@@ -264,38 +260,7 @@ def _plain(batch: pa.RecordBatch) -> pa.RecordBatch:
         is_numeric = getattr(column.type, "type_name", None) == "numeric"
         column = getattr(column, "storage", column)
         if is_numeric:
-            whole = pc.all(pc.match_substring_regex(column, _WHOLE), min_count=0).as_py()
-            column = column.cast(_LONG_WHOLE if whole else pa.float64())
+            whole = pc.all(pc.match_substring_regex(column, WHOLE), min_count=0).as_py()
+            column = column.cast(LONG_WHOLE if whole else pa.float64())
         columns.append(column)
     return pa.record_batch(columns, names=batch.schema.names)
-
-
-def _stored(batches: Iterable[pa.RecordBatch], title: str) -> TableSource:
-    """At least one batch. A column's type may change from one to the next."""
-    alike = groupby(batches, lambda batch: batch.schema)
-    runs = [spool(run, schema, origin=title) for schema, run in alike]
-    runs, names = [run for run in runs if run.n_rows] or runs[:1], runs[0].names
-    types = pa.schema({name: _common({run.type_of(name) for run in runs}) for name in names})
-    if len(runs) == 1 and runs[0].parts[0].schema == types:
-        return runs[0]
-    tables = (table.columns for run in runs for table in run.scan(names))
-    settled = (pa.record_batch(list(map(_cast, one, types)), schema=types) for one in tables)
-    return spool(settled, types, origin=title)
-
-
-def _common(types: set[pa.DataType]) -> pa.DataType:
-    types -= {pa.null()}
-    if types == {pa.int64(), _LONG_WHOLE}:
-        return _LONG_WHOLE
-    if len(types) == 1:
-        return types.pop()
-    return pa.float64() if all(kind_of(one) == "number" for one in types) else pa.string()
-
-
-def _cast(column: pa.ChunkedArray, field: pa.Field) -> pa.Array:
-    if field.type == pa.float64():
-        return pa.array(as_numbers(column, field.name), from_pandas=True)
-    if field.type == pa.string() and kind_of(column.type) is None:
-        return pa.array(map(repr, column.to_pylist()))
-    whole = as_labels(column, field.name) if field.type == pa.string() else column.combine_chunks()
-    return whole.cast(field.type)

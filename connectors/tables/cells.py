@@ -17,7 +17,8 @@ from streamsel.errors import require
 _PLAIN = {bool, int, float, str, bytes, dt.date, dt.datetime, dt.time, dt.timedelta}
 _NUMBERS = (numbers.Real, Decimal, np.bool_)
 _DECIMAL_COMMA = re.compile(r"\W*(\d+,(\d\d?|\d{4,})|\d{1,3}(\.\d{3})+,\d+)\W*")
-_WHOLE = re.compile(r"-?\d{1,38}")
+#: Whole numbers are kept exact, since they may be keys of 20 digits.
+WHOLE, LONG_WHOLE = r"^-?\d{1,38}$", pa.decimal128(38, 0)
 
 
 def array_of(values: Sequence[Any]) -> pa.Array:
@@ -26,8 +27,8 @@ def array_of(values: Sequence[Any]) -> pa.Array:
     if len(kinds) <= 1 and kinds <= _PLAIN:
         with suppress(OverflowError, UnicodeError):
             return pa.array(values)
-    if kinds <= {int, Decimal} and all(_WHOLE.fullmatch(str(v or 0)) for v in values):
-        return pa.array(values, pa.decimal128(38, 0))  # They may be keys, which a float would cut.
+    if kinds <= {int, Decimal} and all(re.match(WHOLE, str(v or 0)) for v in values):
+        return pa.array(values, LONG_WHOLE)
     if all(issubclass(kind, _NUMBERS) for kind in kinds):
         return pa.array([None if v is None else float(v) for v in values], pa.float64())
     if all(issubclass(kind, dt.date) for kind in kinds):

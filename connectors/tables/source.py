@@ -260,11 +260,9 @@ class _Names(Sequence[str]):
         return self.positions[name] if name in self.positions else self.numbered.index(name)
 
 
-def beside(sources: Sequence[TableSource], origin: str) -> TableSource:
-    """Sources of equal length as one."""
-    parsers = {name: one for source in sources for name, one in source.parsers.items()}
-    parts = [part for source in sources for part in source.parts]
-    return TableSource(parts, origin).changed(parsers=parsers)
+def beside(sources: Iterable[TableSource], origin: str) -> TableSource:
+    """Untyped sources of equal length as one."""
+    return TableSource([part for source in sources for part in source.parts], origin)
 
 
 def shard_spans(sizes: Iterable[float], n_rows: int = 0) -> Iterator[range]:

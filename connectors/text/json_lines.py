@@ -3,16 +3,16 @@
 import json
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from itertools import chain, groupby
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
 
 from streamsel.connectors.naming import check_width
 from streamsel.connectors.reading import Request
-from streamsel.connectors.spool import hold, stack
+from streamsel.connectors.spool import hold, stacked
 from streamsel.connectors.tables.cells import array_of, whole_text
-from streamsel.connectors.tables.source import TableSource
+from streamsel.connectors.tables.source import MemoryPart, TableSource
 from streamsel.connectors.text.pipe import Fault, Pipe, checked, line_count, lines_of
 from streamsel.data.storage import MAX_NESTING
 from streamsel.errors import StreamselError, warn
@@ -25,28 +25,26 @@ _NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?|NaN")
 
 def read_json(pipe: Pipe, request: Request) -> TableSource:
     """An absent key is a missing value."""
-    keys, needed = dict[str, None](), request.needed
+    keys = dict[str, None]()
 
-    def tables() -> Iterator[pa.Table]:
-        for block in record_blocks(pipe, request):
-            records = list(map(checked, block))
-            keys.update(dict.fromkeys(chain.from_iterable(records)))
-            check_width(len(keys), pipe.origin)
-            yield table_of(records, keys)
+    def table(block: list[Record | Fault]) -> pa.Table:
+        records = list(map(checked, block))
+        keys.update(dict.fromkeys(chain.from_iterable(records)))
+        check_width(len(keys), pipe.origin)
+        return table_of(records, keys)
 
-    runs = [hold(run, types, pipe.origin) for types, run in groupby(tables(), lambda t: t.schema)]
-    if not keys:
+    source = stacked(map(table, record_blocks(pipe, request)), pipe.origin, hold)
+    if not source.names:
         raise StreamselError(f"There is no table in {pipe.origin}: it is empty.")
     # Writers leave out null values, but a file with none of the keys is another table.
-    absent, notes = [name for name in needed if name not in keys], []
-    if 0 < len(absent) < len(needed):
+    absent, notes = [name for name in request.needed if not source.has(name)], []
+    if 0 < len(absent) < len(request.needed):
         shown = ", ".join(map(repr, absent[:6]))
         notes.append(f"No record of {pipe.origin} has {shown}, which is taken as missing.")
         warn(notes[-1])
-    empty = table_of([], [*keys, *absent] if notes else keys)
-    padded = (stack([empty, table]) for run in runs for table in run.scan(run.names))
-    whole = runs[0] if len(runs) == 1 and not notes else hold(padded, empty.schema, pipe.origin)
-    return whole.changed(notes=notes, settings={"format": "jsonl", "header": True})
+        empty = pa.table(dict.fromkeys(absent, pa.nulls(source.n_rows, pa.string())))
+        source = source.changed(parts=[*source.parts, MemoryPart(empty)])
+    return source.changed(notes=notes, settings={"format": "jsonl", "header": True})
 
 
 def record_blocks(pipe: Pipe, request: Request) -> Iterator[list[Record | Fault]]:

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from streamsel.connectors import open_source, write_table
-from streamsel.connectors.spool import spool
+from streamsel.connectors.spool import hold, spool, stack, stacked
 from streamsel.connectors.tables import source as tables
 from streamsel.errors import StreamselError
 from tests.connectors.saved import columns, save
@@ -145,3 +145,14 @@ def test_a_full_disk_names_the_remedy(monkeypatch):
 def test_an_empty_spool():
     source = spool([], pa.schema({"a": pa.string()}))
     assert (source.n_rows, [shard.load().shape for shard in source.shards()]) == (0, [(0, 1)])
+
+
+def test_tables_of_changing_columns_stack_alike_in_memory_and_on_disk():
+    noon = pd.Timestamp("2024-01-02 12:00:00.5", tz="Asia/Tokyo")
+    first = pa.table({"n": [1], "v": [2], "at": pa.array([noon], pa.timestamp("ms", "Asia/Tokyo"))})
+    second = pa.table({"n": [0.5], "v": ["b"], "at": [noon], "late": [True]})
+    expected = {"n": [1, 0.5], "v": ["2", "b"], "at": [noon, noon], "late": [None, True]}
+    table = stack([first, second])
+    assert (table.to_pydict(), table["at"].type.tz) == (expected, "Asia/Tokyo")
+    for keep in (hold, spool):
+        assert columns(stacked([first, second], "the rows", keep)) == expected
