@@ -64,7 +64,8 @@ class Measures:
         self._width = width
 
     def of(self, recipe: Json) -> str:
-        function, windows, value = recipe["function"], windows_of(recipe), "t"
+        function, windows = recipe["function"], windows_of(recipe)
+        value = "t" if function in ("recency", "age") else "known"  # Most can do without `t`.
         if "value" in recipe:
             value = _named(("number", recipe["value"]), self.inputs, "x")
         if "of" in recipe:
@@ -109,7 +110,7 @@ class Measures:
             case "share":
                 return f"{self._sql('count', every, test)} / {self._count(every)}"
             case "rate":
-                amount = self._sql("count" if every == "t" else "sum", every, test)
+                amount = self._sql("count" if every == "known" else "sum", every, test)
                 return f"{self._dialect.factor(amount)} / ({self._sql('age', 't', '')})"
             case "std":
                 return f"sqrt({self._variance(value, value, '0')})"

@@ -79,8 +79,10 @@ class _Query:
     def table(self) -> str:
         anchor, fence, needed = aliases(len(self.anchor)), self._dialect.fence, self._measures
         cells = list(map(needed.of, self._recipes))
-        rows, over = self._pairs(), f"PARTITION BY {', '.join(anchor)}"
         counts = [window.get("rows", 0) for r in self._recipes for window in measures.windows_of(r)]
+        # DuckDB sorts far quicker by one number than by a key and a cut-off.
+        serial = any(counts) and self._dialect.name == "duckdb"
+        rows, over = self._pairs(serial), f"PARTITION BY {'n' if serial else ', '.join(anchor)}"
         if any(counts):
             rank = f"dense_rank() OVER ({over} ORDER BY t DESC) AS back"
             rows = self._table("pairs", ["p.*", rank], f"FROM {rows}")
@@ -97,8 +99,11 @@ class _Query:
         items = [*anchor, *numbered("v", cells)]
         return self._statement.table("summary", items, f"FROM {rows}", fence)
 
-    def _pairs(self) -> str:
-        """Each anchor with the events that were known by its cut-off, within the widest window."""
+    def _pairs(self, serial: bool) -> str:
+        """Each anchor with the events that were known by its cut-off, within the widest window.
+
+        With `serial`, which is for all of the past, the anchors are numbered as `n`.
+        """
         dialect, width, anchor = self._dialect, self._width, aliases(len(self.anchor))
         end, bounds = f"a.{self._end}", self._bounds()
         events, carried = self._events(end, indexed=bool(bounds))
@@ -116,6 +121,8 @@ class _Query:
             rows, grouping = f"{rows}, (SELECT 0 AS n UNION ALL SELECT 1) AS two", f"{grouping}, n"
             extras = [f"{self._slot(self._end)} - n AS slot"]
             tests.append("e.slot = a.slot")
+        elif serial:
+            extras, carried = ["row_number() OVER () AS n"], ["a.n", *carried]
         anchors = self._table("anchors", [*anchor, *extras], f"FROM {rows}", f"GROUP BY {grouping}")
         words, where = dialect.outer_join("a.k1", "e.k1")
         words, where = (words, where) if where and not bounds else ("JOIN", "")
@@ -124,19 +131,17 @@ class _Query:
         return self._table("pairs", items, f"FROM {anchors}", join, where)
 
     def _bounds(self) -> dict[str, str]:
-        """Limits for an indexed column of times in its own type, by the sign of the comparison."""
+        """A window's limits in the type of an indexed column of times, by the comparison's sign.
+
+        All of the past has none: to follow an index for it costs several times a scan.
+        """
         stored, bound = self._clock.stored, self._dialect.index_bound
-        if not (self._statement.exported and bound("", stored)):
+        if not (self._statement.exported and self._width and bound("", stored)):
             return {}
         lag = 0 if self._clock.time == self._clock.known else DAY - 1
         # In a column of timestamps only some rows have the lag, so the limits are then loose.
-        ends = {"<": f"{self._end} - {lag}" if stored == "date" and lag else self._end}
-        if self._width:
-            ends[">="] = f"{self._end} - {self._dialect.literal(self._width + lag)}"
-        bounds = {sign: f"{bound(end, stored)}" for sign, end in ends.items()}
-        if not self._width and stored != "integer":
-            bounds["<>"] = "DATE '-infinity'"
-        return bounds
+        backs = {"<": lag * (stored == "date"), ">=": self._dialect.literal(self._width + lag)}
+        return {sign: f"{bound(f'{self._end} - {back}', stored)}" for sign, back in backs.items()}
 
     def _events(self, end: str, *, indexed: bool) -> tuple[str, list[str]]:
         """The table `e`, and its columns as they were known at the cut-off `end`."""
@@ -161,8 +166,11 @@ class _Query:
         if self._width:
             items.append(f"{self._slot(clock.known)} AS slot")
         # Behind a fence the events are computed before they are joined, so only those wanted.
-        wanted = f"(SELECT {self.anchor[0]} FROM {self._statement.rows} f)"
-        fenced = [f"WHERE {joins.theirs[0]} IN {wanted}", fence] if fence else []
+        wanted = f"SELECT {self.anchor[0]} FROM {self._statement.rows} f"
+        if self._dialect.name == "postgres":
+            # It would guess at 200 keys, and follow an index. It counts a UNION's rows in full.
+            wanted += f" UNION {wanted} WHERE false"
+        fenced = [f"WHERE {joins.theirs[0]} IN ({wanted})", fence] if fence else []
         return self._table("events", items, *joins.clauses, *fenced), carried
 
     def _slot(self, time: str) -> str:
