@@ -416,6 +416,16 @@ def test_a_summary_with_a_filter_and_a_window_is_found_and_stands_alone(tmp_path
     assert "people" not in alone.to_sql() and alone.check_sql(tmp_path) < 1e-9
 
 
+def test_a_total_is_offered_no_later_than_one_that_could_stand_in_for_it(tmp_path):
+    source, totals = related(in_folder(tmp_path, planted())), ("count(", "sum(price, ")
+    wanted = {f"orders.items.{total}goods.aisle=toys, 7d)" for total in totals}
+    for winner in ("orders.items.count(7d)", "orders.items.count(goods.aisle=toys, 30d)"):
+        source.rewound().read([winner])
+        assert wanted <= set(source.grow([winner], False))
+    source.rewound().grow([], True)
+    assert wanted <= set(source.grow([], True))
+
+
 def test_a_bound_on_memory_limits_the_summaries_or_is_refused(make_database):
     source = related(stored(make_database("sqlite"), planted()))
     with pytest.raises(ss.StreamselError, match=r"holds all 500 rows.* max_memory='\d+MB'"):

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import islice, pairwise, product
+from operator import or_
 
 from streamsel.connectors.database.measures import UNITS, width_of, windows_of
 from streamsel.connectors.database.related.catalogue import End
@@ -41,6 +42,11 @@ def is_recent_average(recipe: Json) -> bool:
     return recipe["function"] == function and bool(window) and not versus
 
 
+def _crossed(*choices: Sequence[Json]) -> list[Json]:
+    """A recipe for each way to take one of each, in which the last of them changes fastest."""
+    return [reduce(or_, parts) for parts in product(*choices)]
+
+
 class Space:
     """The recipes for a route that ends in a one-to-many hop."""
 
@@ -64,17 +70,15 @@ class Space:
 
         The means and the shares are also taken over the latest rows.
         """
-        wide = [{**one, **w} for w in self.windows[-1:] for one in self._plain()]
-        means = [one for one in self._plain() if one["function"] in ("mean", "share")]
-        return wide + [{**one, **w} for w in self._latest[1:2] for one in means]
+        means = [one for one in self._plain if one["function"] in ("mean", "share")]
+        return _crossed(self.windows[-1:], self._plain) + _crossed(self._latest[1:2], means)
 
     def explorations(self) -> Iterator[list[Json]]:
         """Ever finer summaries, for when no winner points the way."""
         yield self.opening()
-        sums = [one for one in self._plain() if one["function"] in ("count", "sum")]
-        yield [{**one, **window} for one in sums for window in self.windows] + self._further()
-        windows = [self.windows[-1], self._middle]
-        yield [{**m, **f, **w} for m in sums for w in windows for f in self._filters]
+        yield _crossed(self._totals, self.windows) + self._further()
+        windows = [self.windows[-1], self._middle, *reversed(self.windows)]
+        yield _crossed(windows, self._totals, self._filters)
 
     def refinements(self, winner: Json) -> list[list[Json]]:
         """Recipes that differ from a winner's in its window, function, filter or column."""
@@ -82,13 +86,17 @@ class Space:
         measure = {k: winner[k] for k in ("function", "value", "of") if k in winner}
         value = {"value": winner["value"]} if "value" in winner else {}
         alike = [{"function": f, **value} for f in (_OF_VALUE if value else _OF_ROWS)]
+        # Where rows are few, one total is much like another. If the wrong one wins, the right one
+        # adds too little to replace it. So they all take the next window or filter together.
+        totals = self._totals if measure in self._totals else []
         kinds = [
-            [{**measure, **only, **other} for other in (*self._latest, *self.windows)],
-            [{**measure, **only, **other} for other in self._changes],
-            [{**other, **only, **window} for other in alike],
-            [{**measure, **other, **window} for other in ([{}] if only else self._filters)],
-            [{**only, **other, **window} for other in self._plain()],
+            _crossed([measure | only], [*self._latest, *self.windows]),
+            _crossed([measure | only], self._changes),
+            _crossed(alike, [only | window]),
+            _crossed([measure | window], [{}] if only else self._filters),
+            _crossed([only | window], self._plain),
             self._further(),
+            _crossed(totals, *([[only], self.windows] if only else [[window], self._filters])),
         ]
         return [list(filter(self._makes_sense, recipes)) for recipes in kinds]
 
@@ -100,7 +108,7 @@ class Space:
         measures = [m for m in measures if name.startswith(self.part.name_of(m)[:-1])]
         filters = [{}, *self._filters] if measures and "=" in name else [{}]
         windows = [*self.windows, *self._latest, *self._changes]
-        recipes = ({**m, **f, **w} for m in measures for f, w in product(filters, windows))
+        recipes = _crossed(measures, filters, windows)
         return next((r for r in recipes if self.part.name_of(r) == name), None)
 
     @cached_property
@@ -165,6 +173,7 @@ class Space:
             rows *= hop.start.table.overlap(hop.start.columns, *hop.end).fan_out
         return anchors, keys, rows
 
+    @cached_property
     def _plain(self) -> list[Json]:
         measures: list[Json] = [
             {"function": f} for f in ("count", "recency")[: 1 + bool(self._timed)]
@@ -179,13 +188,17 @@ class Space:
             measures += [{"function": "share", "by": label, "level": level} for level in common]
         return measures
 
+    @property
+    def _totals(self) -> list[Json]:
+        return [one for one in self._plain if one["function"] in ("count", "sum")]
+
     def _further(self) -> list[Json]:
         """Distinct counts, and the means of looked-up values."""
         counted = [n for n, (t, own) in self._labels.items() if n == own or t.levels(own)]
         looked_up = [name for name in self._values if name not in self._table.values]
         measures: list[Json] = [{"function": "distinct", "of": name} for name in counted]
         measures += [{"function": "mean", "value": name} for name in looked_up]
-        return [{**measure, **self._middle} for measure in measures]
+        return _crossed(measures, [self._middle])
 
     @property
     def _middle(self) -> Json:
