@@ -153,12 +153,8 @@ class Space:
             scale = 1.0 if 3 < span <= _LONGEST_SPAN else 10.0 ** round(math.log10(span / 365))
             return [scale * width for width in sorted((3, *_USUAL_DAYS))]
         has_clock = span % _DAY != 0
-        short = [
-            s
-            for s in _SHORT_SECONDS
-            if has_clock and (rows * s / span >= _SEVERAL or span < 7 * _DAY)
-        ]
-        return [*short, *(days * _DAY for days in _USUAL_DAYS)]
+        short = [s for s in _SHORT_SECONDS if rows * s / span >= _SEVERAL or span < 7 * _DAY]
+        return [*(short if has_clock else ()), *(days * _DAY for days in _USUAL_DAYS)]
 
     @cached_property
     def _size(self) -> tuple[float, float, float]:
@@ -175,16 +171,13 @@ class Space:
 
     @cached_property
     def _plain(self) -> list[Json]:
-        measures: list[Json] = [
-            {"function": f} for f in ("count", "recency")[: 1 + bool(self._timed)]
-        ]
+        measures = list(filter(self._makes_sense, [{"function": "count"}, {"function": "recency"}]))
         if self._closed:
             return measures
         table = self._table
         measures += [{"function": f, "value": v} for v in table.values for f in ("sum", "mean")]
-        for label in table.labels:
-            levels = table.levels(label) if label in self._labels else {}
-            common = [level for level, share in levels.items() if share >= _COMMON]
+        for label in filter(self._labels.get, table.labels):
+            common = [level for level, share in table.levels(label).items() if share >= _COMMON]
             measures += [{"function": "share", "by": label, "level": level} for level in common]
         return measures
 

@@ -54,6 +54,7 @@ class Survey:
         self.rows = Table(first.query, first.session, name)
         self.rows.sample = first.on_disk(first.names)  # Its query need not run again.
         self.root = catalogue.tables.setdefault(name, self.rows)
+        self.rows.ignored, self.rows.linking = self.root.ignored, self.root.linking
         self._domains: dict[End, frozenset[End]] = {}
         self._links: list[Link] = []
         self._ignored: set[Table] = set()
@@ -151,11 +152,9 @@ class Survey:
         for item in ignore:
             if table := self.catalogue.find(item):
                 self._ignored.add(table)
-                continue
-            table, column = self.catalogue.column(item)
-            table.ignored.add(column := self._column(table, column))
-            if table is self.root:
-                self.rows.ignored.add(column)
+            else:
+                table, column = self.catalogue.column(item)
+                table.ignored.add(self._column(table, column))
 
     def _column(self, table: Table, name: str) -> str:
         own = spelling(name, self.rows.names) if table is self.root else None
@@ -185,8 +184,6 @@ class Survey:
     def _spelt(self, end: End) -> End:
         columns = tuple(self._column(end.table, name) for name in end.columns)
         end.table.linking.update(columns)
-        if end.table is self.root:
-            self.rows.linking.update(columns)
         return End(end.table, columns)
 
     def _add_parent(self, left: End, right: End, declared: bool) -> None:
@@ -327,27 +324,20 @@ def _likely_time(table: Table, in_seconds: bool, latest: bool = True) -> str | N
 
 
 def _missing_times(
-    cutoff: str | None, times: Sequence[Table], static: Sequence[str], notes: list[str]
+    cutoff: str | None, times: Sequence[Table], static: list[str], notes: list[str]
 ) -> StreamselError:
     """The one error that lists what is missing. The tables of `times` hold a proposed time."""
-    flags, arguments = [], []
-    if cutoff is not None:
-        flags.append(f"--cutoff {shlex.quote(cutoff)}")
-        arguments.append(f"cutoff={cutoff!r}")
-    if times:
-        flags += [f"--time-of {shlex.quote(f'{t.name}.{t.time}')}" for t in times]
-        arguments.append(f"times={ ({table.name: table.time for table in times})!r}")
-    if static:
-        flags.append(f"--static {shlex.quote(','.join(static))}")
-        arguments.append(f"static={list(static)!r}")
+    arguments = {"cutoff": cutoff, "times": {t.name: t.time for t in times}, "static": static}
+    flags = [("--cutoff", cutoff), *(("--time-of", f"{t.name}.{t.time}") for t in times)]
+    flags.append(("--static", ",".join(static)))
     for table in times:
         if others := [column for column in table.clocks if column != table.time]:
             notes.append(f"{table.name} also has {', '.join(others)}.")
     lines = [
         "The future could leak in unless each prediction has a cut-off, and each table a time at "
         "which its rows became known. Check this proposal, and add it:",
-        f"  {' '.join(flags)}",
-        f"In Python: {', '.join(arguments)}",
+        "  " + " ".join(f"{flag} {shlex.quote(value)}" for flag, value in flags if value),
+        "In Python: " + ", ".join(f"{k}={value!r}" for k, value in arguments.items() if value),
         "A static table's rows were always known. To leave a table out, give it in --ignore.",
     ]
     return StreamselError("\n".join([*lines, *notes]))
