@@ -19,6 +19,7 @@ from streamsel.inference.families.gaussian import Spreading
 from streamsel.inference.family import Family
 from streamsel.inference.likelihood import Likelihood, Observed, Point, mean_target
 from streamsel.inference.sample import Sample
+from streamsel.kernels.products import products
 from streamsel.kernels.standardise import standardise_into
 from streamsel.kernels.threads import in_threads
 
@@ -26,8 +27,6 @@ R = TypeVar("R")
 
 #: The rows of a tile: enough to repay a thread, and few enough for their vectors to stay in cache.
 TILE_ROWS = 1 << 14
-#: A float32 product of this many rows is added into float64.
-_PRODUCT_ROWS = 1 << 11
 
 
 @dataclass(eq=False)
@@ -61,22 +60,7 @@ class Tile:
 
     def gram(self, weights: Floats | None, first: int = 0) -> Floats:
         """Σ w·a·bᵀ, where a runs over the columns from `first` on, and b over them all."""
-        width, n_rows = self.columns.shape
-        # A matrix times its own transpose takes half the work of another product.
-        start = first if 2 * first > width else 0
-        total, unit = np.zeros((width - start, width)), 1.0
-        if weights is not None:
-            unit = _magnitude(weights)
-            factors = (weights / unit if start else np.sqrt(weights / unit)).astype(
-                self.columns.dtype
-            )
-        for top in range(0, n_rows, _PRODUCT_ROWS):
-            part = self.columns[:, top : top + _PRODUCT_ROWS]
-            left = part[start:]
-            if weights is not None:
-                left = left * factors[top : top + _PRODUCT_ROWS]
-            total += left @ (part if start else left).T
-        return unit * total[first - start :]
+        return products(self.columns, weights, first)
 
     def point(self, coefficients: Floats) -> Point:
         """The likelihood's expansion at these coefficients of the first columns."""
