@@ -27,6 +27,8 @@ _WORKING_TOLERANCE = 1e-4
 #: coefficient over this number, and at least 1. That is too wide to matter where rows are many.
 _ROWS_PER_COEFFICIENT = 3.0
 _MOST_STEPS = 200
+#: A least-squares step that gains less than this share of the squares needs no pass to check it.
+_SHORT_STEP = 1e-3
 
 
 class Gradient(NamedTuple):
@@ -175,6 +177,12 @@ def fit_at(design: Design, coefficients: Floats, curvature: Floats | None = None
     return Fit(design, coefficients, *design.total(partial(_derivatives, coefficients)), True)
 
 
+def least_squares(design: Design, coefficients: Floats, pearson: float, gram: Floats) -> Fit:
+    """An optimum that is known from sums, with its sum of squared residuals. It takes no pass."""
+    gradient = Gradient(pearson / 2, pearson, np.zeros_like(coefficients))
+    return Fit(design, coefficients, gradient, gram, True)
+
+
 def fit_columns(sample: Sample, columns: Iterable[Floats]) -> tuple[Fit, NDArray[np.bool_]]:
     """The fit of those columns that add a direction to the ones before them, and which do."""
     design = ArrayDesign.of(Response(sample), columns)
@@ -237,6 +245,9 @@ def _maximised(fit: Fit, tolerance: float) -> Fit:
             fit.exact and fit.response.family.has_classes
         ):
             break
+        if fit.response.family.quadratic and gain < _SHORT_STEP * fit.gradient.pearson:
+            moved, pearson = fit.coefficients + direction, fit.gradient.pearson - gain
+            return least_squares(fit.design, moved, pearson, fit.curvature)
         length, fit = _line_search(fit, prior, direction, gain)
         if length == 0:
             break

@@ -149,6 +149,9 @@ class SquaredError(Likelihood):
         self._response, self.tolerance = self._observed, FINE_TOLERANCE
         self._information = weighted(np.ones((1, len(self._y))), self.weights)
 
+    def dispersion(self, point: Point, size: float) -> float:
+        return max(2 * point.loss / max(point.score.size - size, 1), 1e-300)
+
     def _point(self, response: Floats, eta: Floats) -> Point:
         errors = response - eta
         score = weighted(errors, self.weights)

@@ -12,7 +12,7 @@ import numpy as np
 from streamsel.data.frame import Floats
 from streamsel.inference.basis import IN_SPAN, rounding_of
 from streamsel.inference.design import Design, Tile
-from streamsel.inference.fit import Fit, curvatures
+from streamsel.inference.fit import Fit, Gradient, curvatures, gradients
 from streamsel.kernels.block import Indices
 
 
@@ -46,7 +46,10 @@ class Tableau:
     def of(cls, fit: Fit, design: Design) -> "Tableau":
         """`design` has the fit's columns, and then the candidates. It takes one pass."""
         k, first = fit.design.width, fit.design.width * fit.exact_curvature
-        products, scores = design.total(partial(_sums, fit.coefficients, first))
+        products, gradient = fit.curvature[:, :0], fit.gradient
+        if design.width > first:
+            products, gradient = design.total(partial(_sums, fit.coefficients, first))
+        scores = gradient.scores
         gram = np.empty((len(products), design.width, design.width))
         gram[:, :k, :k], gram[:, first:] = fit.curvature, products
         gram[:, :k, k:] = gram[:, k:, :k].mT
@@ -61,7 +64,7 @@ class Tableau:
             tuple(range(k)),
             fit,
             fit.coefficients,
-            fit.gradient.pearson,
+            gradient.pearson,
             gram,
             fit.whiteners,
             coordinates,
@@ -146,7 +149,7 @@ class Tableau:
         """With the scores at a new fit of the model, and the old weights. It takes one pass."""
         inside, spread = list(self.inside), np.zeros((len(self.gram), self.design.width))
         spread[:, inside] = fit.coefficients
-        scores = self.design.total(partial(_scores, spread))
+        scores = self.design.total(partial(gradients, spread)).scores
         scores = _swept(
             scores[:, self.first :], scores[:, inside], self.coordinates, self.whiteners
         )
@@ -154,12 +157,8 @@ class Tableau:
         return replace(self, fit=fit, coefficients=fit.coefficients, pearson=pearson, scores=scores)
 
 
-def _sums(coefficients: Floats, first: int, tile: Tile) -> tuple[Floats, Floats]:
-    return curvatures(coefficients, first, tile), _scores(coefficients, tile)
-
-
-def _scores(coefficients: Floats, tile: Tile) -> Floats:
-    return tile.project(tile.point(coefficients).score)
+def _sums(coefficients: Floats, first: int, tile: Tile) -> tuple[Floats, Gradient]:
+    return curvatures(coefficients, first, tile), gradients(coefficients, tile)
 
 
 def _swept(scores: Floats, own: Floats, coordinates: Floats, whiteners: Floats) -> Floats:
