@@ -25,7 +25,7 @@ from streamsel.model.recipe import Recipe
 def freeze(search: Search, trail: Trail, schema: Schema) -> tuple[Recipe, Fit]:
     """The model and its fit. `schema` covers the terms' columns."""
     problem, rows, terms = search.problem, search.rows, list(search.selection.terms)
-    sample, batches = problem.sample, rows.batches
+    sample = problem.sample
     search.store.fetch([name for held in search.selection.held for name in held.expression.columns])
     # All the rows count, with the family's own weights.
     rows.use_all(sample, not sample.family.censored)
@@ -39,10 +39,8 @@ def freeze(search: Search, trail: Trail, schema: Schema) -> tuple[Recipe, Fit]:
     earlier: Fit | None = getattr(search, "fit", None)
     if earlier is None or earlier.design.width > design.width:
         fit = fitted(design)
-    else:  # Its curvature is only a guide to the steps, so float32 does no harm.
-        same = earlier.design.expressions == design.expressions and rows.batches is batches  # type: ignore[attr-defined]
-        same = same and not earlier.response.likeness.excess  # It had other weights.
-        fit = fitted(design, earlier.coefficients, earlier.curvature if same else None)
+    else:
+        fit = fitted(design, earlier.coefficients)
     fit = search.pools.fit_offsets(search.selection, fit).polished()
     kept = _bounded(rows, [e.pool if isinstance(e, StandIn) else e for e in design.expressions])
     found = [entered(e, held.discovery, trail) for e, held in zip(kept, terms, strict=True)]

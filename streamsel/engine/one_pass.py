@@ -116,7 +116,9 @@ class OnePass:
             scores = run.scores(self._screens)[0][start:]
         else:
             waiting = list(map(expression, range(start, len(run.names))))
-            scores = scores_on_all(self._search, waiting, {})[0]
+            scores = scores_on_all(self._search, waiting, {})[0].statistics(
+                self._search.fit.dispersion
+            )
         least_p = special.erfc(np.sqrt(scores * _OPTIMISM / 2))
         hopeful = (least_p <= self._search.selection.levels(len(scores))) & (scores > 0)
         if scores.max() > self._miss_score():

@@ -53,7 +53,7 @@ def consult_on_remaining_columns(search: Search) -> None:
 
 def _standardised(search: Search) -> Floats:
     """Rows × the columns that vary and are in no term, with 0 for what is missing."""
-    used = {name for term in search.selection.expressions for name in term.columns}
+    used = search.selection.columns
     parts = chain.from_iterable(ColumnSweeper(search.problem, None).parts())
     blocks = [np.empty((len(search.problem.sample), 0))]
     for run in (part for part in parts if isinstance(part, Run)):

@@ -1,12 +1,12 @@
 """The screen on all the rows, where only a subset of them is in memory.
 
 It scores every numeric column, level and missing flag, and the generated candidates that are
-strongest in the subset.
+strongest in the subset. One that was weak is left out of later passes, unless it may have gained.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Self
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 
 from streamsel.data.frame import Floats, Frame
 from streamsel.data.schema import Kind
+from streamsel.engine.nomination import Estimate
 from streamsel.engine.rows import batch_columns
 from streamsel.engine.search import Search
 from streamsel.engine.shortlist import Nominee
@@ -34,89 +35,136 @@ _MOST_LEVELS = 1 << 15
 _PURSES = {"category": "levels", "number": "transforms"}
 
 
-def rescreened(
-    search: Search,
-    nominate: Callable[..., list[tuple[float, Nominee]]],
-    counts: dict[str, int],
-    *,
-    columns: bool,
-) -> list[tuple[float, Nominee]]:
-    """Nominees with their scores. `counts` gains the levels that the subset lacks."""
-    fit, rows, problem = search.fit, search.rows, search.problem
-    found = nominate(most=int(np.clip(_NOMINATED_CELLS // fit.response.n_rows, *_NOMINEES)))
-    made = [one for _, one in found if not one.forward and one.generator != COLUMNS]
-    kinds = problem.kinds()
-    numeric = [name for name, kind in kinds.items() if kind in ("number", "time")]
-    made += [Nominee(COLUMNS, rows.plain(name)) for name in numeric if columns]
-    # A column with a new label in nearly every row identifies the rows, and has no levels to find.
-    frame = search.store.frame
-    named = {
-        n for n in search.inputs.categories if len(frame.labels(n).unique()) > 0.9 * frame.n_rows
-    }
-    coded = {n: kind for n, kind in kinds.items() if _PURSES.get(kind) in counts and n not in named}
-    scores, levels = scores_on_all(search, [one.expression for one in made], coded)
-    found = [
-        *((s, one) for s, one in found if one.forward),
-        *zip(scores.tolist(), made, strict=True),
-    ]
-    totals = dict.fromkeys(_PURSES.values(), 0)
-    for name, table in levels.items():
-        count, strong = table.screened(name, kinds[name], search)
-        totals[_PURSES[kinds[name]]] += count
-        found += [(score, Nominee(_PURSES[kinds[name]], level)) for level, score in strong]
-    counts |= {name: max(totals[name], counts[name]) for name in totals.keys() & counts.keys()}
-    return found
+class Scores(NamedTuple):
+    """C × m, for each candidate z̃ less its fit on the model: Σ z̃·r, and Σ w·z̃²."""
+
+    products: Floats
+    variances: Floats
+
+    def statistics(self, dispersion: float) -> Floats:
+        deviates = self.products / np.sqrt(self.variances + 1e-300)
+        return np.asarray(np.square(deviates).max(axis=0) / dispersion)
+
+
+class Rescreen:
+    def __init__(self, search: Search, *, columns: bool) -> None:
+        self._search, self._columns_bid = search, columns
+        #: For each candidate that has been read: its `Scores`, and its Σ z·r in the subset then.
+        self._read: dict[Expression, Floats] = {}
+        #: The numeric columns in which nothing is missing.
+        self._complete: set[str] = set()
+
+    def sweep(
+        self,
+        nominate: Callable[[int], dict[Nominee, float]],
+        counts: dict[str, int],
+        floors: Mapping[str, float],
+    ) -> list[Estimate]:
+        """`nominate` gives so many from the subset. `counts` gains the levels that it lacks."""
+        search, kinds = self._search, self._search.problem.kinds()
+        fit, plain = search.fit, search.rows.plain
+        nominated = nominate(int(np.clip(_NOMINATED_CELLS // fit.response.n_rows, *_NOMINEES)))
+        made = [one for one in nominated if not one.forward and one.generator != COLUMNS]
+        numeric = [name for name, kind in kinds.items() if kind in ("number", "time")]
+        made += [Nominee(COLUMNS, plain(name)) for name in numeric if self._columns_bid]
+        residuals = fit.design.held().point(fit.coefficients).score
+        in_subset = {one: self._in_subset(one.expression, residuals) for one in made}
+        made = [
+            one
+            for one, now in in_subset.items()
+            if self._most(one.expression, now) >= floors[one.generator]
+        ]
+        coded = {name: kind for name, kind in kinds.items() if self._has_levels(name, kind, counts)}
+        scores, levels = scores_on_all(search, [one.expression for one in made], coded)
+        for at, one in enumerate(made):
+            self._read[one.expression] = np.array([*(s[:, at] for s in scores), in_subset[one]])
+        self._complete.update(coded.keys() - levels.keys())
+        found = [(score, one) for one, score in nominated.items() if one.forward]
+        found += zip(scores.statistics(fit.dispersion).tolist(), made, strict=True)
+        totals = dict.fromkeys(_PURSES.values(), 0)
+        for name, table in levels.items():
+            count, strong = table.screened(name, kinds[name], search)
+            totals[_PURSES[kinds[name]]] += count
+            found += [(score, Nominee(_PURSES[kinds[name]], level)) for level, score in strong]
+        counts |= {name: max(totals[name], counts[name]) for name in totals.keys() & counts.keys()}
+        return [
+            Estimate(s, one.generator, one.expression.unbounded, one.forward) for s, one in found
+        ]
+
+    def _in_subset(self, expression: Expression, residuals: Floats) -> Floats:
+        """Each channel's Σ z·r there, scaled up to all the rows."""
+        rows = self._search.rows
+        centre, scale = rows.standard(expression)
+        share = residuals.shape[1] / rows.response.n_rows
+        return residuals @ ((rows.values(expression) - centre) / (scale * share))
+
+    def _most(self, expression: Expression, in_subset: Floats) -> float:
+        """Its score if all that the model has changed since it was read were in its favour.
+
+        The target cancels from that change, so the subset shows it with little noise.
+        """
+        if expression not in self._read:
+            return np.inf
+        products, variances, then = self._read[expression][:, :, None]
+        most = Scores(np.abs(products) + np.abs(in_subset[:, None] - then), variances)
+        return float(most.statistics(self._search.fit.dispersion)[0])
+
+    def _has_levels(self, name: str, kind: Kind, counts: Mapping[str, int]) -> bool:
+        """A column with a new label in nearly every row identifies the rows, and has none."""
+        if _PURSES.get(kind) not in counts or name in self._complete:
+            return False
+        frame, labelled = self._search.store.frame, name in self._search.inputs.categories
+        return not labelled or len(frame.labels(name).unique()) <= 0.9 * frame.n_rows
 
 
 def scores_on_all(
     search: Search, expressions: Sequence[Expression], coded: Mapping[str, Kind]
-) -> tuple[Floats, dict[str, "_Levels"]]:
-    """The expressions' classical scores, and the sums by level of the `coded` columns."""
+) -> tuple[Scores, dict[str, "_Levels"]]:
+    """Those of the expressions, and the sums by level of the `coded` columns."""
     fit, design = search.fit, search.design()
+    if not expressions and not coded:
+        return Scores(*np.empty((2, len(fit.coefficients), 0))), {}
     standards = np.array([search.rows.standard(one) for one in expressions]).reshape(-1, 2)
     work = _Sums(fit.coefficients, expressions, standards, coded)
     columns = [*(name for one in expressions for name in one.columns), *coded]
-    sums, tables = design.total(work, columns)
-    scores, squares, products = sums[:, :, 0], sums[:, :, 1], sums[:, :, 2:] @ fit.whiteners.mT
-    scores = scores - (products @ (fit.whiteners @ fit.gradient.scores[:, :, None]))[:, :, 0]
-    left = np.maximum(squares - np.vecdot(products, products), IN_SPAN[design.precision] * squares)
-    statistics = np.square(scores / np.sqrt(left + 1e-300)).max(axis=0) / fit.dispersion
-    return statistics, {name: t for name, t in zip(coded, tables, strict=True) if t is not None}
+    sums, own, tables = design.total(work, columns)
+    scores, squares, shared = sums[:, :, 0], sums[:, :, 1], sums[:, :, 2:] @ fit.whiteners.mT
+    scores = scores - (shared @ (fit.whiteners @ own[:, :, None]))[:, :, 0]
+    left = np.maximum(squares - np.vecdot(shared, shared), IN_SPAN[design.precision] * squares)
+    levels = {name: table for name, table in zip(coded, tables, strict=True) if table is not None}
+    return Scores(scores, left), levels
 
 
 @dataclass(frozen=True, eq=False)
 class _Sums:
-    """Gives C × m × (2 + k): each column's Σ z·r, Σ w·z², and Σ w·z·a for the model's columns a."""
+    """Gives C × m × (2 + k): each column's Σ z·r, Σ w·z², and Σ w·z·a for the model's columns a.
+
+    After those come the model's own Σ a·r, and the sums by level.
+    """
 
     coefficients: Floats
     expressions: Sequence[Expression]
     standards: Floats
     coded: Mapping[str, Kind]
 
-    def __call__(self, tile: Tile) -> tuple[Floats, list[Any]]:
-        point, frame, dtype = tile.point(self.coefficients), tile.memo["frame"], tile.columns.dtype
-        weights, inputs = (
-            point.floored_information(),
-            Inputs(frame, factor_cells=_AT_ONCE * frame.n_rows),
-        )
-        sums = np.empty((len(weights), len(self.expressions), 2 + len(tile.columns)))
-        chunk, units = np.empty((_AT_ONCE, frame.n_rows), dtype), weights.mean(axis=1)
-        factors = (weights / units[:, None]).astype(dtype)
+    def __call__(self, tile: Tile) -> tuple[Floats, Floats, list[Any]]:
+        point, frame = tile.point(self.coefficients), tile.memo["frame"]
+        inputs = Inputs(frame, factor_cells=_AT_ONCE * frame.n_rows)
+        weights, width = point.floored_information(), len(tile.columns)
+        sums = np.empty((len(weights), len(self.expressions), 2 + width))
+        both = np.empty((width + _AT_ONCE, frame.n_rows), tile.columns.dtype)
+        both[:width] = tile.columns
         for first in range(0, len(self.expressions), _AT_ONCE):
             some = slice(first, first + _AT_ONCE)
-            values = chunk[: len(self.standards[some])]
-            batch_columns(inputs, self.expressions[some], self.standards[some], values)
-            sums[:, some, 0] = Tile(values, tile.observed, tile.likelihood).project(point.score)
-            for found, factor, unit in zip(sums[:, some], factors, units, strict=True):
-                heavy = values * factor
-                found[:, 1], found[:, 2:] = (
-                    unit * np.vecdot(heavy, values),
-                    unit * (heavy @ tile.columns.T),
-                )
+            wider = both[: width + len(self.standards[some])]
+            batch_columns(inputs, self.expressions[some], self.standards[some], wider[width:])
+            sums[:, some, 0] = replace(tile, columns=wider[width:]).project(point.score)
+            for found, weight in zip(sums[:, some], weights, strict=True):
+                gram = replace(tile, columns=wider).gram(weight, width)
+                found[:, 1], found[:, 2:] = gram.diagonal(width), gram[:, :width]
         rows = np.concatenate([np.ones((1, frame.n_rows)), point.score, weights])
-        return sums, [
-            _Levels.of_column(frame, name, kind, rows) for name, kind in self.coded.items()
-        ]
+        levels = [_Levels.of_column(frame, name, kind, rows) for name, kind in self.coded.items()]
+        return sums, tile.project(point.score), levels
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,9 +18,8 @@ _TENTATIVE = 0.2
 #: to less than this share of the rows. Even so, only a sweep without a winner ends the selection.
 _FRESH = 0.1
 #: With generators, sweep again once the gains fall below this share of the sweep's first.
-_FADED = 0.1
+FADED = 0.1
 #: After a sweep with no more winners than this, the end may be near, and the next is a full one.
-#: Beyond memory that reads every column, and so waits for a sweep with none.
 _FEW_WINNERS = 1
 
 
@@ -44,12 +43,11 @@ def revisiting(
         selection.auction.reweigh(shares)
         limit = _STALE_LIMIT if screen.skipped else _TENTATIVE if growing else CLOSING
         sweep = Sweep(counts, nominees, (limit, _STALE_LIMIT), cursor.risked)
-        sweep.faded, size = _FADED * options.generating, len(selection.held)
-        if screen.dear and not options.generating:
+        sweep.faded, size = FADED * options.generating, len(selection.held)
+        if search.rows.batches is not None or (screen.dear and not options.generating):
             sweep.fresh = _FRESH * search.fit.response.n_rows
         yield sweep
-        few = _FEW_WINNERS if search.rows.batches is None else 0
-        cursor.sweeps, cursor.full = cursor.sweeps + 1, sweep.won <= few
+        cursor.sweeps, cursor.full = cursor.sweeps + 1, sweep.won <= _FEW_WINNERS
         cursor.risked = max(sweep.searched, 0.0 if sweep.won else cursor.risked)
         if len(selection.held) < size + sweep.won:  # Pruning has changed the round's model.
             selection.settle_unsold(cursor.risked)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from streamsel.data.frame import Floats
 from streamsel.engine.selection import MISSES, Bid, Selection
-from streamsel.engine.shortlist import Nominee, Shortlist
+from streamsel.engine.shortlist import Nominee, Shortlist, tests_are_cheap
 from streamsel.features.expressions.expression import Expression
 from streamsel.inference.screen import score_needed
 from streamsel.inference.tableau import Tableau
@@ -26,7 +26,7 @@ _FAILURES = 4
 _SURE = 2.0
 #: A further term of columns in the model is not worth reading unless it gains this share of the
 #: first deviance. A new column, however faint, is still sought.
-_NEGLIGIBLE = 3e-4
+NEGLIGIBLE = 3e-4
 #: Merits within this share of each other are tied, and the first name goes first.
 _TIE = 1e-3
 
@@ -79,11 +79,9 @@ class Rounds:
         self._kept = np.array([kept.get(nominee.expression, 1.0) for nominee in self._nominees])
         complexity = [nominee.expression.complexity for nominee in self._nominees]
         self._handicap = (1 - _HANDICAP) ** np.array(complexity)
-        used = {name for term in selection.expressions for name in term.columns}
+        used, least = selection.columns, NEGLIGIBLE * shortlist.tableau.fit.response.null_deviance
         refines = [used.issuperset(nominee.expression.columns) for nominee in self._nominees]
-        self._negligible = (
-            np.array(refines) * _NEGLIGIBLE * shortlist.tableau.fit.response.null_deviance
-        )
+        self._negligible = least * np.array(refines)
         #: False for the winners; and for those that the present round has tested too.
         self._alive = np.ones(len(self._nominees), bool)
         self._waiting = self._alive.copy()
@@ -118,7 +116,7 @@ class Rounds:
     def misses(self) -> list[Bid]:
         """The failed tests, with those of the best few even if they were hopeless."""
         needed = np.full(len(self._nominees), math.inf)
-        best = self._ranked()[:MISSES] if self._list.tests_are_cheap else []
+        best = self._ranked()[:MISSES] if tests_are_cheap(self._list.tableau.fit) else []
         more = (self._test(at, needed, 1.0) for at in best if self._waiting[at])
         return [*self._misses, *filter(None, more)]
 

@@ -13,6 +13,7 @@ from streamsel.engine.checkpoint import READING, Checkpoint, digest_of
 from streamsel.engine.finish import finish
 from streamsel.engine.memory import Budget
 from streamsel.engine.one_pass import OnePass
+from streamsel.engine.opening import open_on_subset
 from streamsel.engine.options import Options, Uses
 from streamsel.engine.problem import Problem, pose, pose_in_batches
 from streamsel.engine.remaining_columns import consult_on_remaining_columns
@@ -72,7 +73,8 @@ def _search(search: Search, checkpoint: Checkpoint) -> str:
         batches.tick = partial(search.tick, "reading the rows")
     columns_bid = COLUMNS in selection.auction.purses
     if columns_bid:
-        checkpoint.refit(search)
+        if checkpoint.saved is not None or not open_on_subset(search):
+            checkpoint.refit(search)
     else:
         OnePass(search, checkpoint, cursor).run()
         if not (search.options.generating or search.inputs.texts):

@@ -1,17 +1,16 @@
 """The screen: it estimates the score of every candidate, and nominates the strongest."""
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache, cached_property, lru_cache, partial
+from collections.abc import Iterator, Sequence
+from functools import cache, cached_property, partial
 from itertools import chain
-from typing import NamedTuple
 
 import numpy as np
 
 from streamsel.data.row_keys import row_keys, row_ranks
 from streamsel.data.source import Matrix
 from streamsel.engine.column_sweep import ColumnSweeper
-from streamsel.engine.rescreen import rescreened
-from streamsel.engine.rounds import RETRIAL
+from streamsel.engine.nomination import OPTIMISM, Estimate, Nomination
+from streamsel.engine.rescreen import Rescreen
 from streamsel.engine.runs import Other, Run, Screens
 from streamsel.engine.search import Search
 from streamsel.engine.shortlist import Nominee
@@ -23,17 +22,13 @@ from streamsel.features.generators.atoms import atoms_of
 from streamsel.features.generators.generator import Candidates, Generator
 from streamsel.features.generators.pools import PoolGenerator
 from streamsel.inference.fit import Fit
-from streamsel.inference.screen import Noise, over_classes, probe_noise, score_needed
+from streamsel.inference.screen import Noise, over_classes, probe_noise
 from streamsel.kernels.block import ArrayBlock, Indices, Probes, leaders
 from streamsel.kernels.sparse import SparseColumns
 from streamsel.kernels.threads import in_threads, spans
 
-#: An exact score is taken to be at most this many times its estimate.
-_OPTIMISM = 1.5
 #: The nominees of a sweep, and the most of them from one block of generated candidates.
 _NOMINEES, _OF_A_BLOCK = 64, 24
-#: Nominees whatever their scores, so that an empty model can list its nearest misses.
-_FEWEST = 5
 #: Of the blocks that have been screened before, a quick sweep takes this many of the best.
 _PROMISING = 12
 #: Up to this many cells, every column gets its exact variance on every sweep.
@@ -47,18 +42,7 @@ _DEAR_CELLS, _LONG_SHORTLIST_CELLS = 1 << 24, 1 << 22
 _RESIDENT_CELLS = 50_000_000
 #: A sparse matrix with more than this share of its entries stored may be treated as dense.
 _DENSE_ENOUGH = 0.1
-#: On a subset of the rows, a candidate with this score goes on to be screened on them all.
-_SUBSET_FLOOR = 2.0
 _ALL, _NO_GROUPS = np.empty(0, bool), np.empty(0, np.intp)
-
-
-class Estimate(NamedTuple):
-    """A candidate's rough score. Its expression is made only if it comes near the top."""
-
-    score: float
-    generator: str
-    make: Callable[[], Expression]
-    forward: Expression | None = None
 
 
 class Screen:
@@ -69,6 +53,7 @@ class Screen:
         problem, self._on_subset = search.problem, search.rows.batches is not None
         executor = search.options.executor if problem.batches is None else None
         self._columns = ColumnSweeper(problem, executor) if problem.source.repeatable else None
+        self._rescreen = Rescreen(search, columns=columns)
         #: For each block of candidates that has a key, its best score when it was last screened.
         self.promise: dict[str, float] = {}
         #: Whether the last sweep left out any block.
@@ -84,12 +69,11 @@ class Screen:
         """How many candidates each generator has, and the strongest of them all.
 
         `number` counts the sweeps before it. Unless it is `full`, unpromising blocks are left out.
-        On a subset, what is left out is the other rows, as long as it has strong candidates itself.
         """
         search, doing = self._search, f"sweep {number + 1}"
         search.tick(doing, 0)
         search.store.trim()
-        every_row, full = full and number > 0, full or self._on_subset
+        full = full or self._on_subset
         counts, found, self.skipped = {}, list[Estimate](), False
         terms, blocks = search.selection.expressions, list[tuple[str, Candidates]]()
         if self._columns_bid and self._columns is not None and not self._all_resident:
@@ -111,59 +95,25 @@ class Screen:
                 proposed = list(_proposals(generator, search, named))
                 counts[generator.name] = sum(candidates.count for candidates in proposed)
                 blocks += [(generator.name, candidates) for candidates in proposed]
-        found += self._sweep_blocks(blocks if full else self._promising(blocks), counts)
+        nomination = self._nomination(counts, provisional=self._on_subset)
+        found += self._sweep_blocks(blocks if full else self._promising(blocks), nomination)
         search.tick(doing, search.selection.position)
-        if not self._on_subset:
-            return counts, [one for _, one in self._nominated(found, counts, self._places)]
-        return counts, self._from_subset(found, counts, every_row=every_row)
+        if self._on_subset:
+            floors = self._nomination(counts).floors
+            found = self._rescreen.sweep(partial(nomination.nominees, found), counts, floors)
+            nomination = self._nomination(counts)
+        return counts, list(nomination.nominees(found, self._places))
 
-    def _from_subset(
-        self, found: list[Estimate], counts: dict[str, int], *, every_row: bool
-    ) -> list[Nominee]:
-        """Its own strong candidates; or with `every_row`, or if it has none, those of all rows."""
-        hurdles = {name: _OPTIMISM * self._hurdle(name, count) for name, count in counts.items()}
-        strong = [one for one in found if one.score > hurdles[one.generator]]
-        if not every_row and (chosen := self._nominated(strong, counts, _NOMINEES, final=True)):
-            self.skipped = True
-            return [one for _, one in chosen]
-        nominate = partial(self._nominated, found, counts)
-        again = rescreened(self._search, nominate, counts, columns=self._columns_bid)
-        found = [
-            Estimate(s, one.generator, one.expression.unbounded, one.forward) for s, one in again
-        ]
-        return [one for _, one in self._nominated(found, counts, _NOMINEES, final=True)]
-
-    def _nominated(
-        self, found: list[Estimate], counts: dict[str, int], most: int, final: bool = False
-    ) -> list[tuple[float, Nominee]]:
-        """Those with the most to spare, allowing for the honest tests that they have failed.
-
-        Plain columns cannot be crowded out: a quarter as many again may join a full shortlist.
-        Scores are `final` unless they are yet to be screened on all the rows.
-        """
-        search, chosen = self._search, list[tuple[float, Nominee]]()
-        hurdles = {name: self._hurdle(name, count) for name, count in counts.items()}
-        floors = {name: self._floor(name, count, final) for name, count in counts.items()}
-        seen = set(search.selection.expressions)
-        for one in sorted(found, key=lambda one: hurdles[one.generator] - one.score):
-            floor = floors[one.generator] * (len(chosen) >= _FEWEST)
-            if len(chosen) >= (most + most // 4 if one.generator == COLUMNS else most):
-                continue
-            if one.score < floor or (expression := one.make()) in seen:
-                continue
-            seen.add(expression)
-            kept = search.kept.get(expression) if floor > _SUBSET_FLOOR else None
-            if kept is not None and one.score * kept * RETRIAL < hurdles[one.generator]:
-                continue
-            if not search.selection.barred(expression) and _exportable(expression, search):
-                chosen.append((one.score, Nominee(one.generator, expression, one.forward)))
-        return chosen
+    def _nomination(self, counts: dict[str, int], provisional: bool = False) -> Nomination:
+        """A dear sweep lets more through, so that fewer are needed."""
+        return Nomination(self._search, counts, OPTIMISM + self.dear, provisional)
 
     def _sweep_columns(self, sweeper: ColumnSweeper, doing: str) -> tuple[int, list[Estimate]]:
         search = self._search
         screens = Screens.of(search, exact=sweeper.cells <= _EXACT_CELLS)
         tick = partial(search.tick, doing, total=sweeper.width)
-        scores = sweeper.sweep(screens, self._floor(COLUMNS, sweeper.width), tick)
+        floor = self._nomination({COLUMNS: sweeper.width}, self._on_subset).floors[COLUMNS]
+        scores = sweeper.sweep(screens, floor, tick)
         search.enlist((other.name, other.kind) for other in scores.others)
         leads = scores.leads[: 3 * _NOMINEES]
         search.store.borrow([lead.name for lead in leads[: self._places]])
@@ -190,22 +140,22 @@ class Screen:
         return found
 
     def _sweep_blocks(
-        self, blocks: list[tuple[str, Candidates]], counts: dict[str, int]
+        self, blocks: list[tuple[str, Candidates]], nomination: Nomination
     ) -> list[Estimate]:
         search = self._search
         if self._screened[0] is not search.fit:
             self._screened = search.fit, {}
         done = self._screened[1]
         if new := [(name, block) for name, block in blocks if id(block) not in done]:
-            floors = {name: self._floor(name, count) for name, count in counts.items()}
             noise = np.roll(self._noise, len(search.selection.discoveries), axis=0)
             probes = search.tester.probes(noise.take(self._ranks, axis=0))
 
             def screen(waiting: Iterator[tuple[str, Candidates]]) -> None:
                 for name, block in waiting:
-                    found = zip(*_strongest(block, probes, floors[name]), strict=True)
-                    made = [Estimate(s, name, partial(block.expression, at)) for at, s in found]
-                    done[id(block)] = block, made
+                    done[id(block)] = (
+                        block,
+                        _strongest(name, block, probes, nomination.floors[name]),
+                    )
 
             # The threads share one iterator, so whichever is free takes the next block.
             threads = len(spans(len(new), len(noise) * len(search.inputs.names) // 4))
@@ -213,7 +163,7 @@ class Screen:
         for name, block in blocks:
             if block.key is not None:
                 best = max((one.score for one in done[id(block)][1]), default=0.0)
-                self.promise[f"{name} {block.key}"] = best - self._hurdle(name, counts[name])
+                self.promise[f"{name} {block.key}"] = best - nomination.hurdles[name]
         return [one for _, block in blocks for one in done[id(block)][1]]
 
     def _promising(self, blocks: list[tuple[str, Candidates]]) -> list[tuple[str, Candidates]]:
@@ -226,17 +176,6 @@ class Screen:
         ]
         self.skipped |= len(chosen) < len(blocks)
         return chosen
-
-    def _hurdle(self, generator: str, candidates: int) -> float:
-        """The score below which none of its candidates could pass, even after one more payout."""
-        auction = self._search.selection.auction
-        wealth = min(auction.purses[generator].wealth + auction.alpha, auction.wealth)
-        return _needed(min(auction.alpha, max(wealth, 1e-300) / max(candidates, 1)))
-
-    def _floor(self, generator: str, candidates: int, final: bool = False) -> float:
-        if self._on_subset and not final:
-            return _SUBSET_FLOOR
-        return self._hurdle(generator, candidates) / (_OPTIMISM + self.dear)
 
     @cached_property
     def _noise(self) -> Noise:
@@ -254,7 +193,7 @@ class Screen:
         """They work on the resident columns, and on the numeric columns of accepted terms."""
         search, (resident, sparse) = self._search, self._resident
         store, special = search.store, search.problem.layout.special
-        used = {name for term in search.selection.expressions for name in term.columns}
+        used = search.selection.columns
         used = {name for name in used if special.get(name, True) and store.kind(name) == "number"}
         # A sparse column, such as a word's count, gains little from logs and hinges.
         used = {name for name in used if not any(name in matrix.names for matrix in sparse)}
@@ -306,8 +245,8 @@ def _proposals(
 
 
 def _strongest(
-    candidates: Candidates, probes: Sequence[Probes], floor: float
-) -> tuple[list[int], list[float]]:
+    generator: str, candidates: Candidates, probes: Sequence[Probes], floor: float
+) -> list[Estimate]:
     with np.errstate(all="ignore"):
         scores = over_classes([candidates.block.scores(channel) for channel in probes])
     allowed = _ALL if candidates.allowed is None else candidates.allowed
@@ -316,16 +255,6 @@ def _strongest(
     most = _OF_A_BLOCK if candidates.key else _NOMINEES
     if len(chosen) > most:
         chosen = chosen[np.argsort(-scores[chosen], kind="stable")[:most]]
-    return chosen.tolist(), np.minimum(scores[chosen], np.float32(1e30)).tolist()
-
-
-def _exportable(expression: Expression, search: Search) -> bool:
-    try:
-        return search.inputs.dialect is None or bool(expression.sql(search.inputs.dialect))
-    except StreamselError:
-        return False
-
-
-@lru_cache(64)
-def _needed(level: float) -> float:
-    return float(score_needed(level))
+    found = zip(chosen.tolist(), np.minimum(scores[chosen], np.float32(1e30)).tolist(), strict=True)
+    make, near = candidates.expression, candidates.neighbours
+    return [Estimate(s, generator, partial(make, at), None, partial(near, at)) for at, s in found]

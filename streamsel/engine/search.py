@@ -118,7 +118,11 @@ class Search:
             self._hold(fit_at(self.design(), coefficients))
             return
         self.set_aside_repeats()
-        self._hold(evened(self.pools.fit_offsets(self.selection, fitted(self.design()))))
+        self.refit()
+
+    def refit(self, start: Floats | None = None) -> None:
+        self.pools.learn_missing(self.selection.expressions)
+        self._hold(evened(self.pools.fit_offsets(self.selection, fitted(self.design(), start))))
 
     def set_aside_repeats(self) -> None:
         """Take out the terms that, on these rows, add no direction to those before them."""

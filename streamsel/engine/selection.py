@@ -86,6 +86,10 @@ class Selection:
         return [held.expression for held in self.terms]
 
     @property
+    def columns(self) -> set[str]:
+        return {name for held in self.terms for name in held.expression.columns}
+
+    @property
     def held(self) -> list[Held]:
         """The terms, idle ones too, in their order of entry."""
         every = [*self.terms, *self.idle, *self.offsets]

@@ -13,7 +13,7 @@ from streamsel.engine.rows import Rows, TermDesign
 from streamsel.features.expressions.composites import Centred
 from streamsel.features.expressions.expression import Expression, Not
 from streamsel.inference.dependence.column_tests import ColumnTests
-from streamsel.inference.fit import Fit, fitted
+from streamsel.inference.fit import Fit, fitted, least_squares
 from streamsel.inference.overdispersion import dominates, log_p_as_it_spreads
 from streamsel.inference.path import Outcome, PathTests, Pending
 from streamsel.inference.screen import over_classes
@@ -24,8 +24,12 @@ from streamsel.inference.tails import log_normal_tail
 _LONGEST_PATH, _LONGEST_STALE_PATH = 32, 6
 #: A tableau has lost too many digits once its pivots leave this share of the residuals' squares.
 _SPENT = 1e-3
-#: Up to this many rows, a test that can only inform the user is worth its pass.
 _CHEAP_ROWS = 1 << 16
+
+
+def tests_are_cheap(fit: Fit) -> bool:
+    """Whether a test that can only inform the user is worth its pass."""
+    return not fit.size or fit.response.n_rows <= _CHEAP_ROWS
 
 
 class Nominee(NamedTuple):
@@ -60,7 +64,6 @@ class Shortlist:
         self.before_last = self.tableau.fit
         #: False once a further round would need a new matrix.
         self.usable = True
-        self.tests_are_cheap = not terms or fit.response.n_rows <= _CHEAP_ROWS
         self._tester, self._paths = ColumnTests(self.tableau.fit), PathTests(self.tableau)
         self._scores: dict[Tableau, tuple[Floats, Floats]] = {}
         self._after: dict[tuple[Tableau, int], Tableau] = {}
@@ -135,10 +138,10 @@ class Shortlist:
         self._scores = {
             t: s for t, s in self._scores.items() if len(t.inside) >= len(self.tableau.inside)
         }
+        self.usable = self.tableau.dispersion > _SPENT * self._opening.dispersion
         if self._longest_path == 1:
             self.settle()
-        opening, fit = self._opening, self.tableau.fit
-        self.usable = self.tableau.dispersion > _SPENT * opening.dispersion and not fit.saturated
+        self.usable &= not self.tableau.fit.saturated
 
     def settle(self) -> bool:
         """Fit the model on the rows, and renew the scores. Say False if that was done already."""
@@ -153,8 +156,11 @@ class Shortlist:
         tableau, fit = self.tableau, self.tableau.fit
         if len(tableau.inside) == fit.design.width:
             return fit
-        start = tableau.coefficients if fit.response.family.quadratic else fit.coefficients
-        return fitted(tableau.design.take(tableau.inside), start, tableau.curvature)
+        design, quadratic = tableau.design.take(tableau.inside), fit.response.family.quadratic
+        if quadratic and self.usable:
+            return least_squares(design, tableau.coefficients, tableau.pearson, tableau.curvature)
+        start = tableau.coefficients if quadratic else fit.coefficients
+        return fitted(design, start, tableau.curvature)
 
     def in_span(self) -> list[Nominee]:
         """The nominees that cannot be told from the model, at the present precision."""

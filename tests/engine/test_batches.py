@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import streamsel as ss
+from streamsel.engine.batches import Batches
 from streamsel.engine.memory import allowed_bytes
 
 ROWS, SMALL = 40_000, "6MB"
@@ -46,6 +47,34 @@ def file(tmp_path_factory):
 
 def coefficients(model):
     return np.hstack([model.intercept, *(term.coef for term in model.terms)])
+
+
+def test_a_long_table_is_read_whole_twice_and_a_column_again_once_it_may_matter(monkeypatch):
+    """`hidden` says nothing of the target until the faint `faint` is in the model."""
+    monkeypatch.setattr("streamsel.engine.opening._FEWEST_ROWS", 2000)
+    widths, total = [], Batches.total
+
+    def counted(self, work, columns, **options):
+        widths.append(len(set(columns)))
+        return total(self, work, columns, **options)
+
+    monkeypatch.setattr(Batches, "total", counted)
+    rng = np.random.default_rng(0)
+    strong, hidden, own, error, *noise = rng.normal(size=(34, 100_000))
+    table = {f"x{j}": column for j, column in enumerate(noise)}
+    table |= {"strong": strong, "hidden": hidden, "faint": hidden + own}
+    model = ss.select(
+        table, strong + 0.03 * own + error, generate=False, max_memory=SMALL, alpha=0.01
+    )
+    assert model.columns == ["strong", "faint", "hidden"]
+    assert model.terms[0].coef == pytest.approx(1, abs=0.01) and model.n_rows == 100_000
+    assert sorted(widths)[-2] < 10 < max(widths)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "binomial", "poisson", "multinomial"])
+def test_a_large_subset_finds_the_strong_terms_and_all_the_rows_the_faint(family, monkeypatch):
+    monkeypatch.setattr("streamsel.engine.opening._FEWEST_ROWS", 1000)
+    test_every_row_counts(family)
 
 
 @pytest.mark.parametrize("family", ["gaussian", "binomial", "poisson", "multinomial"])

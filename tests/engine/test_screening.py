@@ -35,3 +35,13 @@ def test_a_column_that_matters_only_beside_a_weak_winner_is_found_in_a_large_tab
     X, (signal, noise) = rng.normal(size=(20_000, 300)), rng.normal(size=(2, 20_000))
     X[:, 0] = X[:, 1] + 0.1 * signal
     assert ss.select(X, signal + noise, generate=False).columns[:2] == ["x0", "x1"]
+
+
+def test_a_bend_takes_one_term_and_not_a_near_miss_with_a_correction():
+    exact = 0
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        x, noise = rng.normal(size=(2, 20_000))
+        model = ss.select({"x": x, "y": np.maximum(x, 0) + noise / 2}, "y", alpha=0.001)
+        exact += len(model.terms) == 1
+    assert exact >= 9

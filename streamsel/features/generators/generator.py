@@ -113,8 +113,9 @@ class Candidates:
 
     Positions outside `allowed` are not candidates, and are not paid for. Candidates with one
     number in `groups` are near alternatives, such as the knots of a hinge, so that only the
-    best of them goes on to the exact test. A block with a `key`, which names it from one sweep to
-    the next, is screened only while it is promising, and before selection ends.
+    best of them, or that and its `neighbours`, goes on to the exact test. A block with a `key`,
+    which names it from one sweep to the next, is screened only while it is promising, and before
+    selection ends.
     """
 
     block: Block
@@ -130,6 +131,14 @@ class Candidates:
         for position, expression in enumerate(expressions):
             values[:, position] = inputs.values(expression)
         return cls(ArrayBlock(unit(values - values.mean(axis=0))), expressions.__getitem__)
+
+    def neighbours(self, position: int) -> list[Expression]:
+        """The candidates of its group that are one, two and four places away."""
+        if (groups := self.groups) is None:
+            return []
+        near = [at for step in (1, -1, 2, -2, 4, -4) if 0 <= (at := position + step) < len(groups)]
+        near = [at for at in near if self.allowed is None or self.allowed[at]]
+        return [self.expression(at) for at in near if groups[at] == groups[position]]
 
     @cached_property
     def count(self) -> int:
