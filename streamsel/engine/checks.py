@@ -11,8 +11,9 @@ import numpy as np
 
 from streamsel.connectors.rows import row_batches
 from streamsel.data.frame import Floats, as_numbers, take
+from streamsel.data.labels import MOST_LABELS, likely_labels
 from streamsel.data.schema import Kind, kind_of
-from streamsel.data.source import Columns, Matrix, Source
+from streamsel.data.source import Columns, Matrix, Numbered, Source
 from streamsel.engine.column_checks import Copies, are_sentences, may_be_labels, whole_numbers_are
 from streamsel.errors import abridged, log
 from streamsel.inference.roles import TARGET_ROLES, RoleColumns, Roles
@@ -22,8 +23,8 @@ from streamsel.kernels.block import Indices
 
 Special = Mapping[str, Kind | None]
 
-#: A wide table holds measurements. Its IDs, codes and texts are among this many at either end.
-_DESCRIBED = 100
+#: Of a wide table, the checks describe the likely labels, and this many columns at either end.
+_ENDS = 100
 #: The rows that rule out most columns, tell what one holds, and tell whether codes are classes.
 _HEAD_ROWS, _SOME_ROWS, _CLASS_ROWS = 50, 30_000, 3000
 _NOTES = {
@@ -93,7 +94,8 @@ def find_sentences(source: Source, settled: Collection[str]) -> Findings:
     """Apart from the other checks, as the generators depend on it and the target does not."""
     if not source.repeatable or not source.n_rows:
         return Findings()
-    specs = source.schema(_described(source, settled)).columns
+    names = source.names if len(source.names) <= MOST_LABELS else likely_labels(source)
+    specs = source.schema([name for name in names if name not in settled]).columns
     if not (names := [spec.name for spec in specs if spec.kind == "category"]):
         return Findings()
     table = next(row_batches(source, names, _CLASS_ROWS))
@@ -139,8 +141,9 @@ def _class_witness(source: Source, target: Any, special: Special) -> str | None:
 
 def _described(source: Source, settled: Collection[str]) -> list[str]:
     names = source.names
-    ends = dict.fromkeys([*names[:_DESCRIBED], *names[-_DESCRIBED:]])
-    return [name for name in ends if name not in settled]
+    if len(names) > MOST_LABELS:
+        names = list(dict.fromkeys([*names[:_ENDS], *names[-_ENDS:], *likely_labels(source)]))
+    return [name for name in names if name not in settled]
 
 
 def _whole_numbers(
@@ -148,8 +151,8 @@ def _whole_numbers(
 ) -> Iterator[tuple[str, Floats]]:
     """Those of the `wanted` columns whose first values are whole, on these rows."""
     names = columns.column_names
-    ends = dict.fromkeys([*range(len(names))[:_DESCRIBED], *range(len(names))[-_DESCRIBED:]])
-    positions = [at for at in ends if names[at] in wanted]
+    held = names if isinstance(names, Numbered) else set(names)
+    positions = sorted(names.index(name) for name in wanted if name in held)
     if isinstance(columns, Matrix):
         if not isinstance(columns.values, np.ndarray):
             return

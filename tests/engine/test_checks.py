@@ -163,6 +163,18 @@ def test_ratings_are_amounts():
     assert out_of_order(rating, [("x", X), ("square", X * X), ("y", Y)]) is None
 
 
+def test_row_numbers_codes_and_sentences_are_found_in_the_middle_of_a_wide_table():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(400, 600))).add_prefix("x")
+    words = [f"w{a}{b}" for a in "abcdefgh" for b in "abcdefgh"]
+    table["x300"] = np.arange(400)
+    table["x301"] = rng.choice(rng.integers(10_000, 99_999, 50), 400)
+    table["x302"] = [" ".join(row) for row in rng.choice(words, (400, 6))]
+    notes = " ".join(select(table, NOISE[:400]).notes)
+    for found in ("row number: 'x300'", "as labels: 'x301'", "sentences: 'x302'"):
+        assert found in notes
+
+
 def test_sentences_are_read_as_text():
     words = np.array([f"w{a}{b}" for a in "abcdefgh" for b in "abcdefgh"])
     texts = [" ".join(row) for row in RNG.choice(words, (400, 6))]

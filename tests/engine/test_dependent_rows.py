@@ -81,6 +81,17 @@ def test_a_numbered_customer_is_found_and_its_levels_are_findings(rng):
     assert model.cluster == "customer_id" and set(model.columns) <= {"customer_id"}
 
 
+@pytest.mark.parametrize("form", ["text", "number", "matrix"])
+def test_a_group_is_found_in_the_middle_of_a_wide_table(form, rng):
+    ids = rng.integers(0, 80, N)
+    y, *columns = clustered(rng, 301, N, ids, 0.5)
+    columns[40:140] = rng.poisson(np.exp(1 + np.array(columns[40:140])))
+    columns[150] = np.char.add("c", ids.astype(str)) if form == "text" else ids
+    table = {f"x{j}": column for j, column in enumerate(columns)}
+    model = quietly(np.transpose(columns) if form == "matrix" else table, y, generate=False)
+    assert model.cluster == "x150" and set(model.columns) <= {"x150"}
+
+
 def test_customers_without_an_id_show_as_ties(rng):
     values = clustered(rng, 12, N, rng.integers(0, 80, N), 0.0)
     values[0] += rng.standard_normal(N)

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamsel.data.frame import Floats, as_labels, as_numbers, as_seconds
+from streamsel.data.labels import likely_labels
 from streamsel.data.schema import Kind, Schema, kind_of
 from streamsel.data.source import Source
 from streamsel.inference.dependence import evidence
@@ -24,6 +25,8 @@ from streamsel.kernels.block import Indices
 Special = Mapping[str, Kind | None]
 #: Besides likely IDs and times, the check reads at most this many columns, and this many cells.
 _COLUMNS, _CELLS = 64, 1 << 22
+#: It reads this many more that look like labels, whatever their names and places.
+_LABELS = 16
 #: It examines this many rows, or this multiple of the root of their number. Even groups of two
 #: rows then meet a hundred times.
 _ROWS, _ROOTS = 1 << 12, 20
@@ -162,7 +165,8 @@ def _names(source: Source, roles: Roles, special: Special, cutoff: str | None) -
     every, half = source.names, min(max(_CELLS // source.n_rows, 8), _COLUMNS) // 2
     patterns = evidence.ID_NAME, evidence.TIME_NAME
     likely = [n for n in every[:1000] if n in special or any(p.match(n) for p in patterns)]
-    names = [*every[: half + 1], *every[-half:], *likely[:half], cutoff]
+    labels = likely_labels(source) if len(every) > 2 * half + 1 else []
+    names = [*every[: half + 1], *every[-half:], *likely[:half], *labels[:_LABELS], cutoff]
     barred = {*roles.names.values(), *getattr(source, "costly", ())}
     return [n for n in dict.fromkeys(names) if n and n in every and n not in barred]
 
