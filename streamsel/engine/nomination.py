@@ -28,9 +28,10 @@ class Estimate(NamedTuple):
 
     score: float
     generator: str
-    make: Callable[[], Expression]
+    make: Callable[[int], Expression]
+    position: int
+    neighbours: Callable[[int], list[Expression]] | None = None
     forward: Expression | None = None
-    neighbours: Callable[[], list[Expression]] = list
 
 
 class Nomination:
@@ -67,14 +68,15 @@ class Nomination:
                 continue
             if not (needed or one.score >= self.floors[one.generator]):
                 continue
-            if (expression := one.make()) in seen:
+            if (expression := one.make(one.position)) in seen:
                 continue
             seen.add(expression)
             if not (needed or self._hopeful(one, expression)):
                 continue
             strong = one.score > _STRONG * self.hurdles[one.generator]
-            leads = strong and accompanied < _ACCOMPANIED
-            near = [other for other in one.neighbours() if other not in seen] if leads else []
+            near = []
+            if strong and one.neighbours and accompanied < _ACCOMPANIED:
+                near = [other for other in one.neighbours(one.position) if other not in seen]
             seen.update(near)
             accompanied += bool(near)
             for eligible in filter(self._eligible, [expression, *near]):

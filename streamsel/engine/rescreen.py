@@ -87,8 +87,10 @@ class Rescreen:
             totals[_PURSES[kinds[name]]] += count
             found += [(score, Nominee(_PURSES[kinds[name]], level)) for level, score in strong]
         counts |= {name: max(totals[name], counts[name]) for name in totals.keys() & counts.keys()}
+        make = [one.expression for _, one in found].__getitem__
         return [
-            Estimate(s, one.generator, one.expression.unbounded, one.forward) for s, one in found
+            Estimate(score, one.generator, make, at, forward=one.forward)
+            for at, (score, one) in enumerate(found)
         ]
 
     def _in_subset(self, expression: Expression, residuals: Floats) -> Floats:
@@ -96,7 +98,7 @@ class Rescreen:
         rows = self._search.rows
         centre, scale = rows.standard(expression)
         share = residuals.shape[1] / rows.response.n_rows
-        return residuals @ ((rows.values(expression) - centre) / (scale * share))
+        return np.asarray(residuals @ ((rows.values(expression) - centre) / (scale * share)))
 
     def _most(self, expression: Expression, in_subset: Floats) -> float:
         """Its score if all that the model has changed since it was read were in its favour.

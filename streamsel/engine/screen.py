@@ -117,10 +117,12 @@ class Screen:
         search.enlist((other.name, other.kind) for other in scores.others)
         leads = scores.leads[: 3 * _NOMINEES]
         search.store.borrow([lead.name for lead in leads[: self._places]])
-        plain = search.rows.plain
-        return scores.count, [
-            Estimate(-minus, COLUMNS, partial(plain, name)) for minus, name, _ in leads
-        ]
+
+        def plain(at: int) -> Expression:
+            return search.rows.plain(leads[at].name)
+
+        ranks = enumerate(-lead.minus_cautious_score for lead in leads)
+        return scores.count, [Estimate(rank, COLUMNS, plain, at) for at, rank in ranks]
 
     def _resident_columns(self) -> Candidates:
         """The generators have their own copy of them, which is quicker to screen."""
@@ -133,9 +135,11 @@ class Screen:
     def _sweep_pools(self, name: str, pools: Sequence[Pooled]) -> list[Estimate]:
         """Each keeps its forward values, so few are kept."""
         search, found = self._search, list[Estimate]()
-        for pool in search.pools.promising(pools, search.fit):
+        promising = search.pools.promising(pools, search.fit)
+        for at, pool in enumerate(promising):
             score, forward = search.pools.scored(pool, search.fit)
-            found += [Estimate(score, name, pool.unbounded, forward)] * (score > 0)
+            if score > 0:
+                found.append(Estimate(score, name, promising.__getitem__, at, forward=forward))
             found = sorted(found, key=lambda one: -one.score)[:_OF_A_BLOCK]
         return found
 
@@ -256,5 +260,5 @@ def _strongest(
     if len(chosen) > most:
         chosen = chosen[np.argsort(-scores[chosen], kind="stable")[:most]]
     found = zip(chosen.tolist(), np.minimum(scores[chosen], np.float32(1e30)).tolist(), strict=True)
-    make, near = candidates.expression, candidates.neighbours
-    return [Estimate(s, generator, partial(make, at), None, partial(near, at)) for at, s in found]
+    make, neighbours = candidates.expression, candidates.neighbours
+    return [Estimate(score, generator, make, at, neighbours) for at, score in found]

@@ -15,7 +15,7 @@ from streamsel.kernels.jit import kernel
 from streamsel.kernels.lanes import add_lanes
 
 BINS = 32
-_TILE = 4096
+_TILE = 512
 #: Float32 sums may be wrong by this share of the largest of them.
 _ROUNDING = 1e-5
 
@@ -36,7 +36,7 @@ class BinnedBlock(LinearBlock):
     def project(self, lanes: Singles, scale: Singles | None = None) -> Singles:
         pieces, sums = self._pieces, aligned_lanes(self.width)
         scale = np.ones(len(lanes), np.float32) if scale is None else scale
-        tails = aligned_lanes(len(self._codes) * BINS * 2)
+        tails = aligned_lanes((len(self._codes) + 1) * BINS * 2)  # One spare, for an odd number.
         _tail_sums(self._codes, self._values, scale, lanes, tails)
         _combine(pieces.indptr, pieces.indices, pieces.data, tails, sums)
         return sums
@@ -65,13 +65,18 @@ def _tail_sums(codes: Any, values: Any, scale: Any, lanes: Any, tails: Any) -> N
             rows[count] = i
             count += (scale[i] != 0) & ((lanes[i, 0] != 0) | (lanes[i, 1] != 0))
         tile = rows[:count]
-        for j in range(len(codes)):
-            code, x, first = codes[j], values[j], j * BINS * 2
+        # Two variables take turns, or rows of one bin would each wait for the last one's sum.
+        for j in range(0, len(codes), 2):
+            k = min(j + 1, len(codes) - 1)
+            own, other, x, z = codes[j], codes[k], values[j], values[k]
             for i in tile:
-                slot, weight = first + 2 * np.intp(code[i]), scale[i]
-                slope = weight * x[i]
+                slot, weight = 2 * (j * BINS + np.intp(own[i])), scale[i]
+                next_slot = 2 * ((j + 1) * BINS + np.intp(other[i]))
+                slope, next_slope = weight * x[i], weight * z[i]
                 add_lanes(tails, slot, lanes, i, weight)
                 add_lanes(tails, slot + 1, lanes, i, slope)
+                add_lanes(tails, next_slot, lanes, i, weight)
+                add_lanes(tails, next_slot + 1, lanes, i, next_slope)
     for j in range(len(codes)):
         for below in range((j + 1) * BINS * 2 - 3, j * BINS * 2 - 1, -1):
             add_lanes(tails, below, tails, below + 2, np.float32(1))

@@ -10,7 +10,7 @@ import numpy as np
 from streamsel.features.expressions.composites import Difference, Product, Ratio
 from streamsel.features.expressions.expression import Expression
 from streamsel.features.expressions.levels import LEAST_ROWS
-from streamsel.features.expressions.variables import Column, TimePart
+from streamsel.features.expressions.variables import Column, TimePart, Variable
 from streamsel.features.generators.atoms import Atoms, atoms_of
 from streamsel.features.generators.generator import Candidates, Generator, Inputs
 from streamsel.kernels.block import ArrayBlock, ContrastBlock, Indices, ProductBlock, unit
@@ -61,15 +61,16 @@ class Ratios(Generator):
         positive = amounts[atoms.positive[amounts]]
         if not len(positive):
             return
-        divisors = [atoms.divisor(j) for j in positive]
 
-        def blocks() -> tuple[ArrayBlock, ArrayBlock]:
+        def blocks() -> tuple[list[Variable], ArrayBlock, ArrayBlock]:
+            divisors = [atoms.divisor(j) for j in positive]
             values = np.stack([inputs.values(divisor) for divisor in divisors]).T
             inverses = unit(1 / values)
             np.log(values, out=values)
-            return ArrayBlock(inverses), ArrayBlock((values - values[0]).astype(np.float32))
+            logs = (values - values[0]).astype(np.float32)
+            return divisors, ArrayBlock(inverses), ArrayBlock(logs)
 
-        inverses, logs = inputs.cached("ratios", blocks, version=inputs.numbers)
+        divisors, inverses, logs = inputs.cached("ratios", blocks, version=inputs.numbers)
         tops = amounts if len(amounts) <= _FEW else np.intersect1d(amounts, _used(terms, atoms))
 
         def over_each(j: int) -> Candidates:
