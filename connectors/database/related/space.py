@@ -77,8 +77,8 @@ class Space:
         """Ever finer summaries, for when no winner points the way."""
         yield self.opening()
         yield _crossed(self._totals, self.windows) + self._further()
-        windows = [self.windows[-1], self._middle, *reversed(self.windows)]
-        yield _crossed(windows, self._totals, self._filters)
+        wide = _crossed(self._totals, [self.windows[-1], self._middle], self._filters)
+        yield wide + _crossed(self._sparse[::-1], self._totals, self._filters)
 
     def refinements(self, winner: Json) -> list[list[Json]]:
         """Recipes that differ from a winner's in its window, function, filter or column."""
@@ -89,6 +89,8 @@ class Space:
         # Where rows are few, one total is much like another. If the wrong one wins, the right one
         # adds too little to replace it. So they all take the next window or filter together.
         totals = self._totals if measure in self._totals else []
+        filters = [only] if only else self._filters
+        sparse = [other for other in self._sparse if only or other == window]
         kinds = [
             _crossed([measure | only], [*self._latest, *self.windows]),
             _crossed([measure | only], self._changes),
@@ -96,7 +98,7 @@ class Space:
             _crossed([measure | window], [{}] if only else self._filters),
             _crossed([only | window], self._plain),
             self._further(),
-            _crossed(totals, *([[only], self.windows] if only else [[window], self._filters])),
+            _crossed(totals, filters, sparse),
         ]
         return [list(filter(self._makes_sense, recipes)) for recipes in kinds]
 
@@ -117,7 +119,7 @@ class Space:
         (anchors, keys, rows), budget = self._size, self._budget
         if not rows or keys * rows > budget:
             return []
-        span = self._timed[-1].span if self._timed else 0
+        span = self._span
         unit = "seconds" if self._survey.in_seconds else "span"
         widths = [
             w for w in self._widths(span, rows) if w < span and rows * w / span >= _FEWEST_ROWS
@@ -126,6 +128,18 @@ class Space:
             return [*({unit: width} for width in widths), {}]
         # A window's events are looked for in two slots as wide as it.
         return [{unit: width} for width in widths if anchors * rows * 2 * width / span <= budget]
+
+    @property
+    def _sparse(self) -> list[Json]:
+        """The windows that hold only a few rows, and so say little of the wider ones."""
+        rows, widths = self._size[2], zip(self.windows, map(width_of, self.windows), strict=True)
+        return [
+            window for window, width in widths if width and rows * width < _SEVERAL * self._span
+        ]
+
+    @property
+    def _span(self) -> float:
+        return self._timed[-1].span if self._timed else 0
 
     @cached_property
     def _latest(self) -> list[Json]:
