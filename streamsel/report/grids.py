@@ -21,6 +21,8 @@ from streamsel.report.page import number
 
 #: The points of a curve, and those of them at which another column's curve may be drawn.
 _POINTS, _SETTINGS = 48, 6
+#: A user's own kind of term may bend anywhere, or be a wave of many cycles.
+_UNKNOWN_POINTS = 800
 #: A column with so few values is drawn at those alone.
 _FEW_VALUES = 12
 _WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
@@ -133,7 +135,9 @@ def _numbers(known: Marginal, parts: Sequence[Part]) -> list[float]:
     """The middle 98% of the column, or all of it if that is one value, with each step and bend."""
     quantiles = np.array(known.grid if len(known.grid) > 1 else known.points, float)
     low, high = quantiles[0], quantiles[-1]
-    between = (np.geomspace if _skewed(quantiles) else np.linspace)(low, high, _POINTS)
+    own = all(type(part).__module__.startswith("streamsel.") for part in parts)
+    points = _POINTS if own else _UNKNOWN_POINTS
+    between = (np.geomspace if _skewed(quantiles) else np.linspace)(low, high, points)
     bends = [at for part in parts if isinstance(part, Knots) for at in part.at]
     bends += [part.at for part in parts if isinstance(part, Comparison | Hinge)]
     steps = np.array([part.at for part in parts if isinstance(part, Comparison)])

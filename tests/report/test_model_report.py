@@ -1,6 +1,6 @@
 import math
 import re
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from html.parser import HTMLParser
 
 import numpy as np
@@ -225,3 +225,21 @@ def test_figures_for_people():
     assert [number(v) for v in values] == ["0.5", "−1,235", "250,000", "1.234e−7", "3e12", "–"]
     logs = (math.log(0.012), math.log(9.99e-6), -2000)
     assert [chance(log_p) for log_p in logs] == ["0.012", "1e−5", "1e−868"]
+
+
+def test_a_users_wave_of_many_cycles_is_drawn_as_one(rng):
+    @dataclass(frozen=True)
+    class Wave(ss.Expression):
+        columns, name = ("day",), "wave"
+
+        def evaluate(self, frame):
+            return np.sin(frame.numbers("day"))
+
+    class Waves(ss.generators.Generator):
+        def propose(self, inputs, terms):
+            yield ss.generators.Candidates.of([Wave()], inputs)
+
+    day = rng.uniform(0, 330, 1000)
+    model = ss.select({"day": day}, np.sin(day) + rng.normal(0, 0.3, 1000), generate=[Waves()])
+    curve, between = curve_of(model, "day"), np.linspace(20, 310, 5000)
+    assert np.corrcoef(np.interp(between, curve.x, curve.y), np.sin(between))[0, 1] > 0.999
