@@ -12,9 +12,9 @@ from streamsel.acquire.missing import refuse_telling_nulls
 from streamsel.acquire.policy import Policy
 from streamsel.acquire.pool_request import PoolRequest, named
 from streamsel.acquire.serving.costs import read_costs, read_error_costs
+from streamsel.acquire.serving.jumps import responses_of
 from streamsel.acquire.serving.outcome import Outcome
 from streamsel.acquire.serving.pool import Pool, is_null, values_of
-from streamsel.acquire.serving.scales import responses_of
 from streamsel.acquire.serving.strategy import Provenance, Strategy
 from streamsel.connectors import open_source
 from streamsel.connectors.iterator import repeatable

@@ -1,8 +1,7 @@
-"""A fitted policy: which column to ask for next, when to stop, what to predict; and its file."""
+"""A fitted policy: which column to ask for next, when to stop, and what to predict."""
 
-import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from numbers import Number
 from types import MappingProxyType
 from typing import Any
@@ -10,33 +9,17 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from streamsel.acquire.policy_file import read_strategy, write_strategy
 from streamsel.acquire.serving import batch, report
-from streamsel.acquire.serving.budget import SUMMARY, resolve_budget
+from streamsel.acquire.serving.budget import resolve_budget
 from streamsel.acquire.serving.case import NO_LOT, Case, resume
-from streamsel.acquire.serving.costs import Price, total_price
-from streamsel.acquire.serving.environment import Agent, Tensors
-from streamsel.acquire.serving.outcome import Outcome
-from streamsel.acquire.serving.planner import METHOD, Planner
-from streamsel.acquire.serving.pool import Pool, as_array
-from streamsel.acquire.serving.scales import LabelScale, NumberScale
-from streamsel.acquire.serving.strategy import (
-    Frontier,
-    Plan,
-    Point,
-    Provenance,
-    Strategy,
-    checksum,
-    frozen,
-    lots,
-)
+from streamsel.acquire.serving.costs import total_price
+from streamsel.acquire.serving.frontier import Plan, lots
+from streamsel.acquire.serving.pool import as_array
+from streamsel.acquire.serving.strategy import Strategy
 from streamsel.data.progress import Progress, progress_display
-from streamsel.data.schema import Schema
-from streamsel.data.storage import Json, PathLike, atomic, read_bytes, seal, unseal
-from streamsel.errors import StreamselError, log, require
-from streamsel.features.expressions.expression import Expression
-
-KIND, VERSION = "policy", 3
-_HEADER_KEY = "streamsel"
+from streamsel.data.storage import Json, PathLike
+from streamsel.errors import StreamselError, log
 
 
 class Policy:
@@ -146,7 +129,7 @@ class Policy:
         return self._strategy.pool.levels(column)
 
     def save(self, path: PathLike) -> None:
-        _save(self._strategy, path)
+        write_strategy(self._strategy, path)
 
     def __repr__(self) -> str:
         return (
@@ -155,93 +138,6 @@ class Policy:
         )
 
 
-def _save(strategy: Strategy, path: PathLike) -> None:
-    """As safetensors, with a sealed JSON header that also vouches for the tensors."""
-    tensors, pool, provenance = dict(strategy.tensors), strategy.pool, strategy.provenance
-    body = {
-        "method": {"name": strategy.method, "options": strategy.options},
-        "outcome": asdict(strategy.outcome),
-        "pool": {
-            "schema": pool.schema.to_json(),
-            "prices": [asdict(price) for price in pool.prices],
-            "terms": [term.to_json() for term in pool.terms],
-            "scales": [asdict(scale) for scale in pool.scales],
-        },
-        "frontier": asdict(strategy.frontier),
-        "provenance": {**vars(provenance), "schema": provenance.schema.to_json()},
-        "tensors_sha256": checksum(tensors),
-    }
-    header = {_HEADER_KEY: seal(KIND, VERSION, body)}
-    with atomic(path) as scratch:
-        scratch.write_bytes(require("safetensors.numpy", "serve").save(tensors, header))
-
-
 def load(path: PathLike) -> Policy:
     """Open a saved policy. Nothing in the file is executed. The default method needs no torch."""
-    contents, codec = read_bytes(path, KIND), require("safetensors.numpy", "serve")
-    if contents[:1] == b"{" and contents[8:9] != b"{":
-        unseal(contents, KIND, VERSION, path)  # Says what the file holds instead, such as a model.
-    damage = require("safetensors", "serve").SafetensorError, TypeError, KeyError, ValueError
-    try:
-        tensors = codec.load(contents)
-    except damage as error:
-        raise StreamselError(
-            f"{path} is not a whole streamsel policy file: it is cut short, damaged, or not "
-            "safetensors. Restore the original file."
-        ) from error
-    layout = json.loads(contents[8 : 8 + int.from_bytes(contents[:8], "little")])
-    _, body = unseal((layout.get("__metadata__") or {}).get(_HEADER_KEY, "{}"), KIND, VERSION, path)
-    if body.get("tensors_sha256") != checksum(tensors):
-        raise StreamselError(
-            f"{path} was edited or damaged after it was saved: the checksum of its weights does "
-            "not match. Restore the original file."
-        )
-    try:
-        return Policy(_restore(body, tensors))
-    except (KeyError, TypeError, IndexError, AttributeError, RuntimeError) as error:
-        raise StreamselError(
-            f"{path} is not a valid policy file: its parts do not fit together. Fit it again."
-        ) from error
-
-
-def _restore(body: Json, tensors: Tensors) -> Strategy:
-    parts, saved = frozen(body), body["pool"]
-    pool = Pool(
-        Schema.from_json(saved["schema"]),
-        tuple(Price(**frozen(price)) for price in saved["prices"]),
-        tuple(Expression.from_json(term) for term in saved["terms"]),
-        tuple((NumberScale if "knots" in s else LabelScale)(**frozen(s)) for s in saved["scales"]),
-    )
-    for part in ("points", "fixed"):
-        parts["frontier"][part] = tuple(Point(**p) for p in parts["frontier"].get(part, ()))
-    parts["provenance"]["schema"] = Schema.from_json(body["provenance"]["schema"])
-    frontier, provenance = Frontier(**parts["frontier"]), Provenance(**parts["provenance"])
-    name, options = parts["method"]["name"], parts["method"]["options"]
-    outcome = Outcome(**parts["outcome"])
-    if name == METHOD:
-        agent: Agent = Planner(weights(tensors), pool, outcome)
-    else:
-        from streamsel.acquire.methods import METHODS
-
-        # Format 1 had no `slopes`, and format 2 had an option `corrected`.
-        kind, given = METHODS[name], {"slopes": False, **options}
-        method = kind(**{option: value for option, value in given.items() if hasattr(kind, option)})
-        agent = method.serve(weights(tensors), pool, outcome)
-    return Strategy(name, options, tensors, agent, pool, outcome, frontier, provenance)
-
-
-def weights(tensors: Tensors) -> Tensors:
-    """The agent's tensors, with those of format 1 brought up to date."""
-    found = {name: tensor for name, tensor in tensors.items() if name != SUMMARY}
-    # Its curves are series in a basis.
-    basis, series = (found.pop(f"predictor.embedding.{name}", None) for name in ("basis", "series"))
-    if basis is not None and series is not None:
-        found["predictor.embedding.curves"] = basis.astype(np.float64) @ series
-    # Its predictor has no correction for subsets, which is one of zeros.
-    k = len(found.get("predictor.prior", ()))
-    if k and len(found["predictor.last.bias"]) == k + 1:
-        for name in ("embedding.curves", "embedding.levels", "middle.weight"):
-            found[f"predictor.{name}"] = np.insert(found[f"predictor.{name}"], [k] * k, 0, axis=-1)
-        for name in ("predictor.last.weight", "predictor.last.bias"):
-            found[name] = np.insert(found[name], 1, 0, axis=0)
-    return found
+    return Policy(read_strategy(path))

@@ -10,8 +10,8 @@ import streamsel as ss
 from streamsel import StreamselError, StreamselWarning, acquire
 from streamsel.acquire.holdout import split, with_its_dependence
 from streamsel.acquire.methods import MLP, JointDQN, Lookahead
+from streamsel.acquire.serving.jumps import jumps_in, responses_of
 from streamsel.acquire.serving.outcome import Outcome
-from streamsel.acquire.serving.scales import jumps_in, responses_of
 from streamsel.acquire.training.data import Loss
 from streamsel.connectors import open_source
 from streamsel.inference.roles import Roles

@@ -8,7 +8,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from streamsel import StreamselError
-from streamsel.acquire.serving.strategy import Point
+from streamsel.acquire.serving.frontier import Point
 from streamsel.acquire.training.evaluation import rising, with_fixed_sets
 from tests.acquire.clinic import scrambled, with_column
 

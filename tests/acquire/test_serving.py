@@ -14,7 +14,7 @@ import pytest
 import torch
 
 from streamsel import StreamselError, acquire
-from streamsel.acquire.policy import weights
+from streamsel.acquire.policy_file import weights
 from streamsel.acquire.training.data import TorchEnvironment
 from streamsel.data.frame import Frame
 from tests.acquire.clinic import PRICES, play, scrambled, with_column

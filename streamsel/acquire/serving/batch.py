@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from streamsel.acquire.serving.budget import Budget
 from streamsel.acquire.serving.environment import queries_of
+from streamsel.acquire.serving.frontier import lots
 from streamsel.acquire.serving.pool import Observations, as_array, values_of
-from streamsel.acquire.serving.strategy import lots
 from streamsel.connectors import open_source
 from streamsel.data.frame import Floats, Frame, take
 from streamsel.data.progress import Progress

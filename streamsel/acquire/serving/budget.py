@@ -15,16 +15,10 @@ import numpy as np
 
 from streamsel.acquire.serving.costs import UNAVAILABLE, Price, amount, changed_prices, total_price
 from streamsel.acquire.serving.environment import IDLE, Agent, Chooser, Environment
+from streamsel.acquire.serving.frontier import FINEST_STEP, MODEST_SHARE, Frontier, Plan, Point
 from streamsel.acquire.serving.planner import LARGEST_SHIFT
 from streamsel.acquire.serving.scales import UNPAID
-from streamsel.acquire.serving.strategy import (
-    FINEST_STEP,
-    MODEST_SHARE,
-    Frontier,
-    Plan,
-    Point,
-    Strategy,
-)
+from streamsel.acquire.serving.strategy import Strategy
 from streamsel.data.frame import Floats
 
 #: The tensor of groups × quantiles × inputs, and the most of the first two.

@@ -12,10 +12,11 @@ import numpy as np
 from streamsel.acquire.serving.budget import Budget
 from streamsel.acquire.serving.costs import Price
 from streamsel.acquire.serving.environment import IDLE, MONEY_DECIMALS, STOP, CaseState
+from streamsel.acquire.serving.frontier import Plan
 from streamsel.acquire.serving.pool import Observations, as_array, values_of
 from streamsel.acquire.serving.report import plot_attention
 from streamsel.acquire.serving.scales import LabelScale, Values
-from streamsel.acquire.serving.strategy import Plan, Strategy, frozen
+from streamsel.acquire.serving.strategy import Strategy, frozen
 from streamsel.connectors.values.parser import ColumnParser
 from streamsel.data.frame import Floats, Frame
 from streamsel.data.storage import Json, PathLike, finite, seal, unseal

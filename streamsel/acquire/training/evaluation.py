@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from streamsel.acquire.serving.environment import IDLE, Agent, Environment
-from streamsel.acquire.serving.strategy import (
+from streamsel.acquire.serving.frontier import (
     FINEST_STEP,
     MODEST_SHARE,
     NEAR_SHARE,

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from streamsel.acquire.serving.costs import total_price
-from streamsel.acquire.serving.strategy import NEGLIGIBLE_SHARE
+from streamsel.acquire.serving.frontier import NEGLIGIBLE_SHARE
 from streamsel.acquire.training.data import TrainingData
 from streamsel.acquire.training.predictor import Predictor
 
