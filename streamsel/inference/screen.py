@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -71,9 +72,12 @@ class ColumnScreen:
         if size > _MIXTURES:
             mixtures = rng.standard_normal((_MIXTURES, size)) / np.sqrt(_MIXTURES) @ mixtures
             doubt = -1.0 if exact else _DOUBT
-        mixtures = mixtures.astype(basis.dtype) @ basis
-        mixtures *= weight.astype(basis.dtype)
-        return cls(Vectors([residual, weight, *mixtures]), residual, weight, basis, mixer, doubt)
+        mixtures = mixtures.astype(basis.dtype)
+
+        def on(rows: slice) -> list[Reals]:
+            return [residual[rows], weight[rows], *(mixtures @ basis[:, rows] * weight[rows])]
+
+        return cls(Vectors(n_rows, on), residual, weight, basis, mixer, doubt)
 
     def scores(
         self, columns: DenseColumns | SparseColumns, in_model: Callable[[int], bool]
@@ -114,10 +118,11 @@ class ProbedScreen:
 
     @classmethod
     def of(cls, probes: Sequence[Probes], statistic: Callable[[Floats], Floats]) -> "ProbedScreen":
-        lanes = [one.lanes.T.astype(float) for one in probes]
-        return cls(
-            [Vectors([v[0], np.ones(v.shape[1]), *v[1 : 1 + _MIXTURES]]) for v in lanes], statistic
-        )
+        def on(lanes: Reals, rows: slice) -> list[Reals]:
+            residual, *nulls = lanes[rows, : 1 + _MIXTURES].T
+            return [residual, np.ones(len(residual)), *nulls]
+
+        return cls([Vectors(len(one.lanes), partial(on, one.lanes)) for one in probes], statistic)
 
     def scores(
         self, columns: DenseColumns | SparseColumns, in_model: Callable[[int], bool]

@@ -5,7 +5,7 @@ shifted by the column's first, so that a large offset does not cancel a small sp
 summed in float32, which keeps the arithmetic as fast as the reading.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from streamsel.kernels.lanes import STRIP, carray, pointer_like, sweep_strips
 from streamsel.kernels.threads import in_threads, spans
 
 VECTORS = 8
-_ROW_TILE = 4096
+_ROW_TILE, _PACKED_ROWS = 4096, 1 << 14
 _COLUMN_TILE = 256
 #: Columns read side by side, and the strips of each in a turn; its next turn is prefetched.
 _GROUP, _BAND = 8, 8
@@ -27,13 +27,19 @@ _CHUNK_CELLS = 1 << 22
 class Vectors:
     """Up to eight vectors in float32, interleaved in strips as the kernels read them."""
 
-    def __init__(self, vectors: Sequence[Floats]) -> None:
-        self.height, self.few = len(vectors[0]), len(vectors) <= 2
-        whole, rest = divmod(self.height, STRIP)
-        self.packed = aligned_lanes((whole + 1) * 4).reshape(whole + 1, VECTORS, STRIP)
-        for slot, vector in enumerate(vectors):
-            self.packed[:whole, slot] = vector[: whole * STRIP].reshape(whole, STRIP)
-            self.packed[whole, slot, :rest] = vector[whole * STRIP :]
+    def __init__(self, height: int, on: Callable[[slice], Sequence[Any]]) -> None:
+        """`on` gives the vectors on some of the rows, so that none need be made whole."""
+        self.height, self.few, strips = height, len(on(slice(1))) <= 2, height // STRIP + 1
+        self.packed = aligned_lanes(strips * 4).reshape(strips, VECTORS, STRIP)
+
+        def pack(top: int) -> None:
+            vectors, packed = on(slice(top, top + _PACKED_ROWS)), self.packed[top // STRIP :]
+            whole, rest = divmod(len(vectors[0]), STRIP)
+            for slot, vector in enumerate(vectors):
+                packed[:whole, slot] = vector[: whole * STRIP].reshape(whole, STRIP)
+                packed[whole, slot, :rest] = vector[whole * STRIP :]
+
+        in_threads(pack, range(0, height, _PACKED_ROWS))
 
 
 class DenseColumns:

@@ -35,7 +35,7 @@ def test_dense_moments(layout, rows, width, count, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "2")
     rng = np.random.default_rng(0)
     X, V = rng.integers(-50, 50, (rows, width)).astype(float), rng.random((count, rows))
-    sums = DenseColumns(LAYOUTS[layout](X)).moments(Vectors(V))
+    sums = DenseColumns(LAYOUTS[layout](X)).moments(Vectors(len(V[0]), lambda rows: V[:, rows]))
     Z = X - X[0]
     np.testing.assert_allclose(sums[:, :count], Z.T @ V.T, rtol=1e-4, atol=0.1)
     np.testing.assert_allclose(sums[:, 8], (Z * Z).T @ V[1], rtol=1e-4)
@@ -45,7 +45,7 @@ def test_chosen_rows_alone_are_read():
     rng = np.random.default_rng(0)
     X, V, rows = rng.random((60, 5)), rng.random((8, 30)), np.arange(1, 60, 2)
     X[::2] = np.nan
-    sums = DenseColumns(X, rows).moments(Vectors(V))
+    sums = DenseColumns(X, rows).moments(Vectors(len(V[0]), lambda rows: V[:, rows]))
     np.testing.assert_allclose(sums[:, :8], (X[rows] - X[1]).T @ V.T, atol=1e-5)
 
 
@@ -54,7 +54,9 @@ def test_sparse_moments_and_exact_sums_match_dense():
     X = sparse.random_array((200, 40), density=0.1, rng=rng, format="csc")
     V, Z = rng.random((8, 200)), X.toarray()
     expected = np.column_stack([Z.T @ V.T, (Z * Z).T @ V[1], (Z * Z).T @ V[0] ** 2])
-    np.testing.assert_allclose(SparseColumns(X).moments(Vectors(V)), expected, rtol=1e-5)
+    np.testing.assert_allclose(
+        SparseColumns(X).moments(Vectors(len(V[0]), lambda rows: V[:, rows])), expected, rtol=1e-5
+    )
     centred = (V - V.mean(axis=1, keepdims=True)).T
     basis = V[2:] - (V[2:] @ V[1] / V[1].sum())[:, None]
     given = (np.array([3, 9]), centred[:, 0], V[1], basis, rng.random((5, 6)))

@@ -2,8 +2,8 @@
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator
-from functools import cache, cached_property
+from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 from streamsel.data.dialect import Dialect
@@ -210,14 +210,9 @@ def _parts(expression: Any) -> Iterator[Any]:
 
 def _held(expression: Any) -> dict[str, Any]:
     """The fields that hold expressions or axes, singly or in a tuple."""
-    values = {name: getattr(expression, name) for name in _field_names(type(expression))}
-    return {
-        name: value
-        for name, value in values.items()
-        if _field_names(type(value[0] if isinstance(value, tuple) and value else value))
-    }
-
-
-@cache
-def _field_names(kind: Hashable) -> tuple[str, ...]:
-    return tuple(f.name for f in dataclasses.fields(kind)) if dataclasses.is_dataclass(kind) else ()
+    found = {}
+    for name in getattr(expression, "__dataclass_fields__", ()):
+        value = getattr(expression, name, None)
+        if dataclasses.is_dataclass(value[0] if isinstance(value, tuple) and value else value):
+            found[name] = value
+    return found
