@@ -18,7 +18,8 @@ import numpy as np
 
 from streamsel.data.frame import Floats
 from streamsel.inference.design import Tile
-from streamsel.inference.honest import CENTRE, RowTest, row_test, scored
+from streamsel.inference.honest import CENTRE, RowTest, scored
+from streamsel.inference.row_tests import row_test
 from streamsel.inference.tableau import Tableau
 from streamsel.inference.tails import log_normal_tail, squared_deviate
 from streamsel.kernels.jit import kernel

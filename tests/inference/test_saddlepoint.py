@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from scipy import optimize, special, stats
 
-from streamsel.inference.honest import BernoulliTest, EmpiricalLaw, Scored, _bernoulli_tail
+from streamsel.inference.event_tests import BernoulliTest, _bernoulli_tail
+from streamsel.inference.honest import EmpiricalLaw, Scored
 from streamsel.inference.saddlepoint import atoms_of, binned
 from streamsel.inference.tails import (
     log_bennett_bound,

@@ -16,7 +16,8 @@ from streamsel.inference.dependence.serial import SerialView, serial_view
 from streamsel.inference.dependence.view import Test, View, rows_log_p
 from streamsel.inference.dependent_rows import Dependence
 from streamsel.inference.fit import Fit
-from streamsel.inference.honest import CENTRE, row_test
+from streamsel.inference.honest import CENTRE
+from streamsel.inference.row_tests import row_test
 from streamsel.inference.screen import Noise, Screen
 from streamsel.inference.tails import LOG_2, log_normal_tail
 from streamsel.kernels.block import Probes
