@@ -4,15 +4,16 @@ A *schedule* says who is tested next, and what is at stake: `revisiting.py`, `on
 `streams/`. `run.py` makes the first fit, starts a schedule, and catches `Stop`. Each *sweep* goes
 through these steps, of which the schedule takes the first and `Search.run` the others:
 
-1. **Screen** (`screen.py`). Every candidate gets a cheap estimate of its score, and the strongest
-   are nominated. A screen only says no, and what it turns away is paid for all the same.
+1. **Screen** (`screen.py`, `nomination.py`). Every candidate gets a cheap estimate of its score,
+   and the strongest are nominated. What a screen turns away is paid for all the same.
 2. **Sum** (`inference/tableau.py`). One pass gives the Gram matrix of the nominees and the model.
 3. **Rounds** (`rounds.py`). The leader gets the honest test (`inference/path.py`). If it passes,
    everyone pays, it is admitted (`selection.py`), and a pivot of the matrix renews every score.
 4. **Refit and prune** (`inference/fit.py`, `inference/pruning.py`).
 
 `rows.py` supplies the passes, whether the rows are kept in memory, read again in batches, or
-summed on workers. `freeze.py` turns the result into a model.
+summed on workers. Beyond memory, `opening.py` is a first schedule on a subset of them.
+`freeze.py` turns the result into a model.
 
 A *score* is a squared normal deviate from the classical test. The *honest* test is more
 cautious, and holds its level far in the tail. The wealth lies in one *purse* for each generator.
