@@ -11,7 +11,7 @@ from weakref import finalize
 import numpy as np
 import pyarrow as pa
 
-from streamsel.data.frame import as_numbers
+from streamsel.data.frame import as_numbers, take
 from streamsel.data.schema import kind_of
 from streamsel.data.source import Columns, Matrix, Source
 
@@ -25,7 +25,7 @@ _found: dict[int, list[str]] = {}
 
 
 def likely_labels(source: Source) -> list[str]:
-    """The likeliest first: texts and times, and then whole numbers that fill their range evenly."""
+    """The likeliest first: times, and then texts and whole numbers that take many values."""
     source = getattr(source, "first", source)  # What a join computes is no label.
     if id(source) not in _found:
         ranked = (pair for shard in source.shards() for pair in _ranked(shard.load()))
@@ -41,7 +41,10 @@ def _ranked(columns: Columns) -> Iterator[tuple[float, str]]:
     )
     if not isinstance(columns, Matrix):
         kinds = list(map(kind_of, columns.schema.types))
-        yield from ((-np.inf, names[at]) for at, k in enumerate(kinds) if k in ("category", "time"))
+        for at, kind in enumerate(kinds):
+            if kind in ("category", "time"):
+                levels = len(take(columns[at], rows).unique())
+                yield 0.0 if kind == "time" else 1 / levels, names[at]
         numeric = [at for at, kind in enumerate(kinds) if kind == "number"]
         positions, wanted = np.array(numeric, np.intp), pa.array(rows)
         found = [as_numbers(columns[at].take(wanted), names[at]) for at in numeric]
@@ -55,7 +58,7 @@ def _ranked(columns: Columns) -> Iterator[tuple[float, str]]:
         spans = np.fmax.reduce(values) - np.fmin.reduce(values)
         kept = _are_whole(values) & (spans >= _NARROWEST) & np.isfinite(spans)
     steps = np.nan_to_num(np.diff(np.sort(values[:, kept], axis=0), axis=0)) / spans[kept]
-    # Counts crowd at one end of their range, and leave a few wide gaps at the other.
+    # This is 1/m for m even steps. Counts crowd at one end, and leave wide gaps at the other.
     unevenness = np.square(steps).sum(axis=0).tolist()
     yield from zip(unevenness, (names[at] for at in positions[kept].tolist()), strict=True)
 

@@ -94,8 +94,7 @@ def find_sentences(source: Source, settled: Collection[str]) -> Findings:
     """Apart from the other checks, as the generators depend on it and the target does not."""
     if not source.repeatable or not source.n_rows:
         return Findings()
-    names = source.names if len(source.names) <= MOST_LABELS else likely_labels(source)
-    specs = source.schema([name for name in names if name not in settled]).columns
+    specs = source.schema(_described(source, settled)).columns
     if not (names := [spec.name for spec in specs if spec.kind == "category"]):
         return Findings()
     table = next(row_batches(source, names, _CLASS_ROWS))

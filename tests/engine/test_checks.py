@@ -167,6 +167,8 @@ def test_row_numbers_codes_and_sentences_are_found_in_the_middle_of_a_wide_table
     rng = np.random.default_rng(0)
     table = pd.DataFrame(rng.normal(size=(400, 600))).add_prefix("x")
     words = [f"w{a}{b}" for a in "abcdefgh" for b in "abcdefgh"]
+    for name in table.columns[:250]:
+        table[name] = rng.choice(list("abc"), 400)
     table["x300"] = np.arange(400)
     table["x301"] = rng.choice(rng.integers(10_000, 99_999, 50), 400)
     table["x302"] = [" ".join(row) for row in rng.choice(words, (400, 6))]
