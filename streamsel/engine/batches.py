@@ -103,9 +103,10 @@ class Reader:
 
 
 class Survey(NamedTuple):
-    """Some of the training rows; how many there are in all; and the numeric columns' ranges."""
+    """Random training rows; one row of each class; how many rows there are; the columns' ranges."""
 
     tables: list[pa.Table]
+    firsts: dict[Any, pa.Table]
     n_rows: int
     ranges: dict[str, tuple[float, float]]
 
@@ -130,16 +131,22 @@ class Batches:
     classes: Sequence[Label] = ()
 
     def draw(self, columns: Sequence[str], size: int) -> pa.Table:
-        """About `size` rows, among them one of every class. It surveys all the rows meanwhile."""
+        """About `size` random rows, and one of any class that they lack. It surveys them all."""
         share = size / self.cases / (1 - self.reader.held_share)
-        tables, self.n_rows = [], 0
+        tables, firsts, self.n_rows = [], dict[Any, pa.Table](), 0
         for survey in self._each(partial(_survey, self.reader, columns, share)):
             tables += survey.tables
+            firsts = survey.firsts | firsts if len(firsts) <= _MOST_CLASSES else firsts
             self.n_rows += survey.n_rows
             _widen(self.ranges, survey.ranges)
         if not tables:
             raise StreamselError("No row has a target and a weight. Check the file or the query.")
-        return pa.concat_tables(tables).combine_chunks()
+        table = pa.concat_tables(tables).combine_chunks()
+        drawn = set(pc.unique(table[self.reader.roles["target"]]).to_pylist()) if firsts else ()
+        if lacking := [row for label, row in firsts.items() if label not in drawn]:
+            table = pa.concat_tables([table, *lacking]).combine_chunks()
+            return table.sort_by(ROW)
+        return table
 
     def total(
         self, work: Callable[[Frame, Sample], R], columns: Iterable[str], *, held: bool = False
@@ -170,21 +177,23 @@ def uniform(keys: Any) -> Floats:
 
 
 def _survey(reader: Reader, columns: Sequence[str], share: float, task: Task) -> Survey:
-    tables, n_rows, ranges, seen = [], 0, dict[str, tuple[float, float]](), set[Any]()
+    tables, n_rows, ranges = [], 0, dict[str, tuple[float, float]]()
+    firsts, seen = dict[Any, pa.Table](), set[Any]()
     for table in reader.batches(task, columns):
         keys, target = table[ROW].to_numpy(), table[reader.roles["target"]]
         if "frequency" in reader.roles:  # Each repeat has a draw of its own.
             keys = keys + (np.arange(n_rows, n_rows + len(table)) << 36)
-        drawn = uniform(keys) < share
         if len(seen) <= _MOST_CLASSES:
             new = [label for label in pc.unique(target).to_pylist() if label not in seen]
             seen.update(new)
             if 0 < len(new) <= len(table) // 10:
-                drawn[pc.index_in(pa.array(new), pa.array(target.to_pylist())).to_numpy()] = True
-        tables.append(table.take(np.flatnonzero(drawn)))
+                places = pc.index_in(pa.array(new), pa.array(target.to_pylist()))
+                rows = table.take(places)
+                firsts |= {label: rows.slice(at, 1) for at, label in enumerate(new)}
+        tables.append(table.take(np.flatnonzero(uniform(keys) < share)))
         n_rows += len(table)
         _widen(ranges, dict(_ranges(table, columns)))
-    return Survey(tables, n_rows, ranges)
+    return Survey(tables, firsts, n_rows, ranges)
 
 
 def _ranges(table: pa.Table, columns: Sequence[str]) -> Iterator[tuple[str, tuple[float, float]]]:
