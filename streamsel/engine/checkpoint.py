@@ -30,8 +30,9 @@ class Cursor:
     full: bool = True
     #: The price up to which the open round has been searched already.
     risked: float = 0.0
-    #: The screen's memory of each block.
+    #: The screen's memory of each block, and of each candidate that it has read in batches.
     promise: dict[str, float] = field(default_factory=dict)
+    read: dict[str, list[list[float]]] = field(default_factory=dict)
     #: The columns that the source has made on request.
     grown: Sequence[str] = ()
     #: Source columns that one pass has left behind, and for an iterator a digest of them.

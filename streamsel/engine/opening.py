@@ -11,6 +11,7 @@ from streamsel.engine.revisiting import FADED
 from streamsel.engine.rounds import Sweep
 from streamsel.engine.screen import Screen
 from streamsel.engine.search import Search
+from streamsel.inference.fit import fitted
 from streamsel.investing.auction import OPENING
 
 #: A smaller subset cannot tell near alternatives apart, so all the rows choose among its nominees.
@@ -28,7 +29,8 @@ def open_on_subset(search: Search) -> bool:
     rows.use_all(sample)
     search.pools.keep_only([])  # They learn again, from more rows.
     search.kept.clear()
-    search.refit(search.fit.coefficients)
+    search.pools.learn_missing(search.selection.expressions)
+    search.prune(fitted(search.design(), search.fit.coefficients))
     # A generator with no candidate in the subset has handed on its wealth, and may now have some.
     search.selection.announce({}, stake=1.0)
     return True

@@ -49,8 +49,8 @@ class Scores(NamedTuple):
 class Rescreen:
     def __init__(self, search: Search, *, columns: bool) -> None:
         self._search, self._columns_bid = search, columns
-        #: For each candidate that has been read: its `Scores`, and its Σ z·r in the subset then.
-        self._read: dict[Expression, Floats] = {}
+        #: By a candidate's formula: its `Scores` when it was last read, and the subset's then.
+        self.read: dict[str, list[list[float]]] = {}
         #: The numeric columns in which nothing is missing.
         self._complete: set[str] = set()
 
@@ -67,17 +67,13 @@ class Rescreen:
         made = [one for one in nominated if not one.forward and one.generator != COLUMNS]
         numeric = [name for name, kind in kinds.items() if kind in ("number", "time")]
         made += [Nominee(COLUMNS, plain(name)) for name in numeric if self._columns_bid]
-        residuals = fit.design.held().point(fit.coefficients).score
-        in_subset = {one: self._in_subset(one.expression, residuals) for one in made}
-        made = [
-            one
-            for one, now in in_subset.items()
-            if self._most(one.expression, now) >= floors[one.generator]
-        ]
+        in_subset = {one: self._in_subset(one.expression) for one in made}
+        made = [one for one in made if self._most(one, in_subset[one]) >= floors[one.generator]]
         coded = {name: kind for name, kind in kinds.items() if self._has_levels(name, kind, counts)}
         scores, levels = scores_on_all(search, [one.expression for one in made], coded)
         for at, one in enumerate(made):
-            self._read[one.expression] = np.array([*(s[:, at] for s in scores), in_subset[one]])
+            record = np.array([*(sums[:, at] for sums in scores), *in_subset[one]])
+            self.read[one.expression.formula] = np.nan_to_num(record).tolist()
         self._complete.update(coded.keys() - levels.keys())
         found = [(score, one) for one, score in nominated.items() if one.forward]
         found += zip(scores.statistics(fit.dispersion).tolist(), made, strict=True)
@@ -93,23 +89,27 @@ class Rescreen:
             for at, (score, one) in enumerate(found)
         ]
 
-    def _in_subset(self, expression: Expression, residuals: Floats) -> Floats:
-        """Each channel's Σ z·r there, scaled up to all the rows."""
-        rows = self._search.rows
+    def _in_subset(self, expression: Expression) -> Scores:
+        """Scaled up to all the rows. The products are with the residuals as the fit leaves them."""
+        rows, fit = self._search.rows, self._search.fit
         centre, scale = rows.standard(expression)
-        share = residuals.shape[1] / rows.response.n_rows
-        return np.asarray(residuals @ ((rows.values(expression) - centre) / (scale * share)))
+        values = (rows.values(expression) - centre) / scale
+        products = fit.design.held().point(fit.coefficients).score @ values
+        variances = np.array([channel.variance(values) for channel in fit.channels])
+        share = len(values) / fit.response.n_rows
+        return Scores(products / share, variances / share)
 
-    def _most(self, expression: Expression, in_subset: Floats) -> float:
+    def _most(self, nominee: Nominee, now: Scores) -> float:
         """Its score if all that the model has changed since it was read were in its favour.
 
         The target cancels from that change, so the subset shows it with little noise.
         """
-        if expression not in self._read:
+        if (record := self.read.get(nominee.expression.formula)) is None:
             return np.inf
-        products, variances, then = self._read[expression][:, :, None]
-        most = Scores(np.abs(products) + np.abs(in_subset[:, None] - then), variances)
-        return float(most.statistics(self._search.fit.dispersion)[0])
+        products, variances, *then = np.array(record)
+        left = np.clip(now.variances / np.maximum(then[1], 1e-100), 1e-12, 1.0)
+        most = Scores(np.abs(products) + np.abs(now.products - then[0]), variances * left)
+        return float(most.statistics(self._search.fit.dispersion))
 
     def _has_levels(self, name: str, kind: Kind, counts: Mapping[str, int]) -> bool:
         """A column with a new label in nearly every row identifies the rows, and has none."""

@@ -37,14 +37,14 @@ def revisiting(
     while True:
         checkpoint.save(search, cursor)
         search.stop_if_full()
-        screen.promise = cursor.promise
+        screen.promise, screen.rescreen.read = cursor.promise, cursor.read
         counts, nominees = screen.sweep(cursor.sweeps, full=cursor.full)
         shares = shares_of(options.generators, search.inputs, search.fit.response.n_rows)
         selection.auction.reweigh(shares)
         limit = _STALE_LIMIT if screen.skipped else _TENTATIVE if growing else CLOSING
         sweep = Sweep(counts, nominees, (limit, _STALE_LIMIT), cursor.risked)
         sweep.faded, size = FADED * options.generating, len(selection.held)
-        if search.rows.batches is not None or (screen.dear and not options.generating):
+        if (screen.dear or search.rows.batches is not None) and not options.generating:
             sweep.fresh = _FRESH * search.fit.response.n_rows
         yield sweep
         cursor.sweeps, cursor.full = cursor.sweeps + 1, sweep.won <= _FEW_WINNERS

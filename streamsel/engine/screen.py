@@ -53,7 +53,7 @@ class Screen:
         problem, self._on_subset = search.problem, search.rows.batches is not None
         executor = search.options.executor if problem.batches is None else None
         self._columns = ColumnSweeper(problem, executor) if problem.source.repeatable else None
-        self._rescreen = Rescreen(search, columns=columns)
+        self.rescreen = Rescreen(search, columns=columns)
         #: For each block of candidates that has a key, its best score when it was last screened.
         self.promise: dict[str, float] = {}
         #: Whether the last sweep left out any block.
@@ -100,7 +100,7 @@ class Screen:
         search.tick(doing, search.selection.position)
         if self._on_subset:
             floors = self._nomination(counts).floors
-            found = self._rescreen.sweep(partial(nomination.nominees, found), counts, floors)
+            found = self.rescreen.sweep(partial(nomination.nominees, found), counts, floors)
             nomination = self._nomination(counts)
         return counts, list(nomination.nominees(found, self._places))
 

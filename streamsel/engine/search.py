@@ -119,11 +119,21 @@ class Search:
             self._hold(fit_at(self.design(), coefficients))
             return
         self.set_aside_repeats()
-        self.refit()
+        self._hold(evened(self.pools.fit_offsets(self.selection, fitted(self.design()))))
 
-    def refit(self, start: Floats | None = None) -> None:
-        self.pools.learn_missing(self.selection.expressions)
-        self._hold(evened(self.pools.fit_offsets(self.selection, fitted(self.design(), start))))
+    def prune(self, fit: Fit) -> None:
+        """Go on from this fit of the terms, without those that it has no use for."""
+        selection = self.selection
+        fit = self.pools.fit_offsets(selection, fit)
+        while not fit.separated and (weakest := selection.redundant(wald_log_p(fit))) is not None:
+            selection.drop(weakest)
+            fit = fit.without(1 + weakest).renewed()
+            self.kept = {term: share for term, share in self.kept.items() if share}
+        self._hold(evened(fit))
+        if fit.response.sample.dependence.times is not None:
+            self.kept.clear()  # A series' test rests on a filter that each new term changes.
+        if self.rows.precision < 8 and fit.dispersion < _NEARLY_EXACT * fit.response.null[1]:
+            self.sharpen()
 
     def set_aside_repeats(self) -> None:
         """Take out the terms that, on these rows, add no direction to those before them."""
@@ -180,23 +190,14 @@ class Search:
         return bool(note)
 
     def _take_on(self, shortlist: Shortlist) -> None:
-        """Fit the model that the rounds have left, and drop the terms that it has no use for."""
+        """Fit the model that the rounds have left."""
         selection = self.selection
         if any(map(self.pools.lacks, selection.expressions[-1:])):
             self.pools.learn(selection.expressions[-1], shortlist.before_last)
             fit = fitted(self.design(), shortlist.before_last.coefficients)
         else:
             fit = shortlist.refitted().renewed()
-        fit = self.pools.fit_offsets(selection, fit)
-        while not fit.separated and (weakest := selection.redundant(wald_log_p(fit))) is not None:
-            selection.drop(weakest)
-            fit = fit.without(1 + weakest).renewed()
-            self.kept = {term: share for term, share in self.kept.items() if share}
-        self._hold(evened(fit))
-        if fit.response.sample.dependence.times is not None:
-            self.kept.clear()  # A series' test rests on a filter that each new term changes.
-        if self.rows.precision < 8 and fit.dispersion < _NEARLY_EXACT * fit.response.null[1]:
-            self.sharpen()
+        self.prune(fit)
 
     def _hold(self, fit: Fit) -> None:
         fit = fit.renewed()

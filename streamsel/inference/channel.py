@@ -50,6 +50,13 @@ class Channel:
                 break
         return values, np.where(left > columns.rounding * total, left, 0.0)
 
+    def variance(self, values: Floats) -> float:
+        """One column's Σ w·z̃², to the precision of the model's columns."""
+        heavy = weighted(values, self.weight)
+        unit = 1.0 if self.weight is None else float(self.weight.mean())
+        shared = self.whitener @ (self.vectors @ (heavy / unit).astype(self.vectors.dtype)) * unit
+        return float(heavy @ values - shared @ shared)
+
     def ratio(self, score: Floats, left: Floats) -> Floats:
         """The classical statistic, from the score and Σ w·z̃²."""
         deviate = score / np.sqrt(np.where(left > 0, left, np.inf)) / np.sqrt(self.dispersion)

@@ -71,6 +71,30 @@ def test_a_long_table_is_read_whole_twice_and_a_column_again_once_it_may_matter(
     assert sorted(widths)[-2] < 10 < max(widths)
 
 
+def test_a_column_that_new_terms_nearly_span_is_read_again_and_a_checkpoint_agrees(tmp_path):
+    rng = np.random.default_rng(0)
+    a, b, adjustment, error, *noise = rng.normal(size=(29, 60_000))
+    table = {f"x{j}": column for j, column in enumerate(noise)}
+    table |= {"a": a, "b": b, "net": a - b + adjustment / 100}
+    y = (a + b) / 10 + adjustment / 5 + error
+    options = {"generate": False, "max_memory": "40MB", "alpha": 0.01}
+    whole = ss.select(table, y, **options)
+    assert set(whole.columns) == {"a", "b", "net"}
+    options["checkpoint"] = tmp_path / "run.json"
+    ss.select(table, y, max_terms=2, **options)
+    assert ss.select(table, y, **options).columns == whole.columns
+
+
+def test_the_subset_does_not_favour_the_first_event_of_each_row_group(tmp_path, monkeypatch):
+    monkeypatch.setattr("streamsel.engine.opening._FEWEST_ROWS", 1000)
+    rng = np.random.default_rng(0)
+    depth = np.sort(rng.random((30, 20_000))).ravel()
+    table = pa.table({"depth": depth, "y": rng.random(len(depth)) < 0.002})
+    pq.write_table(table, tmp_path / "days.parquet", row_group_size=20_000)
+    model = ss.select(tmp_path / "days.parquet", "y", max_memory=SMALL, independent=True)
+    assert not model.trail.discoveries
+
+
 @pytest.mark.parametrize("family", ["gaussian", "binomial", "poisson", "multinomial"])
 def test_a_large_subset_finds_the_strong_terms_and_all_the_rows_the_faint(family, monkeypatch):
     monkeypatch.setattr("streamsel.engine.opening._FEWEST_ROWS", 1000)
