@@ -82,7 +82,8 @@ class Space:
 
     def refinements(self, winner: Json) -> list[list[Json]]:
         """Recipes that differ from a winner's in its window, function, filter or column."""
-        window, only = windows_of(winner)[0], {k: winner[k] for k in ("by", "level") if k in winner}
+        window = windows_of(winner)[0]
+        only: Json = {k: winner[k] for k in ("by", "level") if k in winner}
         measure = {k: winner[k] for k in ("function", "value", "of") if k in winner}
         value = {"value": winner["value"]} if "value" in winner else {}
         alike = [{"function": f, **value} for f in (_OF_VALUE if value else _OF_ROWS)]
