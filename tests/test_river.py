@@ -6,7 +6,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from river import checks, datasets, feature_extraction, linear_model, optim, preprocessing
+from river import checks, compose, datasets, feature_extraction, linear_model, optim, preprocessing
 
 import streamsel as ss
 from streamsel.data.frame import Frame
@@ -197,6 +197,26 @@ def test_it_may_be_the_last_step(rng):
     pipeline.learn_many(pd.DataFrame(X), pd.Series(rng.normal(X[:, 1])))
     assert list(pipeline.transform_many(pd.DataFrame(X))) == [1]
     assert list(pipeline.transform_one(dict(enumerate(X[0])))) == [1]
+
+
+def test_a_union_gives_the_selector_its_target(rng):
+    X = pd.DataFrame(rng.normal(size=(300, 4)), columns=list("abcd"))
+    y = pd.Series(rng.normal(X.b))
+    one, many = (OnlineSelector() + compose.Select("d") for _ in range(2))
+    for x, target in zip(X.to_dict("records"), y, strict=True):
+        one.learn_one(x, target)
+    many.learn_many(X, y)
+    assert set(one.transform_one(x)) == set(many.transform_many(X)) == {"b", "d"}
+
+
+def test_a_batch_gets_the_classes_of_its_rows_under_its_own_index(rng):
+    X = pd.DataFrame(rng.normal(size=(200, 2)), index=range(500, 700), columns=["a", "b"])
+    classifier = OnlineClassifier()
+    assert classifier.predict_many(X).isna().all()
+    classifier.learn_many(X, np.where(X.a > 0, "up", "down"))
+    expected = {at: classifier.predict_one(x) for at, x in X.to_dict("index").items()}
+    assert classifier.predict_many(X).to_dict() == expected
+    assert set(expected.values()) == {"up", "down"}
 
 
 def test_memory_is_bounded_however_many_keys_go_by(rng):

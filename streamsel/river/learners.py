@@ -110,7 +110,7 @@ class _Learner(Chooser):
                 self._tracker.learn(forecast, observed, share, self._dispersion)
 
 
-class OnlineClassifier(_Learner, base.MiniBatchClassifier):
+class OnlineClassifier(_Learner, base.Classifier):
     """A classifier that selects and generates its terms as the rows go by.
 
     It needs no scaler, no encoder and no learning rate. A value is a number, a date, or a text
@@ -155,6 +155,12 @@ class OnlineClassifier(_Learner, base.MiniBatchClassifier):
         chances = list(map(self._chances, rows_of(X)))
         return require("pandas", "river").DataFrame(chances, getattr(X, "index", None))
 
+    def predict_many(self, X: Any) -> Any:
+        """The likeliest class of each row, or None before any class has been seen."""
+        chances = map(self._chances, rows_of(X))
+        likeliest = [max(row, key=row.__getitem__, default=None) for row in chances]
+        return require("pandas", "river").Series(likeliest, getattr(X, "index", None))
+
     def _start(self) -> None:
         super()._start()
         self._classes: dict[Any, int] = {}
@@ -176,7 +182,7 @@ class OnlineClassifier(_Learner, base.MiniBatchClassifier):
         self._learn_vector(row, observed, weight)
 
 
-class OnlineRegressor(_Learner, base.MiniBatchRegressor):
+class OnlineRegressor(_Learner, base.Regressor):
     """A regressor that selects and generates its terms as the rows go by.
 
     It works as `OnlineClassifier` does, with the same parameters. The target needs no scaler.

@@ -17,12 +17,7 @@ from streamsel.river.rows import columns_of, row_of, rows_of
 from streamsel.river.terms import RowTerms
 
 
-class OnlineSelector(  # type: ignore[misc]
-    Chooser,
-    base.MiniBatchSupervisedTransformer,
-    base.MiniBatchTransformer,
-    base.SupervisedTransformer,
-):
+class OnlineSelector(Chooser, base.Transformer):
     """Passes on the features that help to predict the target, and need not be told how many.
 
     Rows are gathered into windows. At the end of each, selected features that have stopped helping
@@ -62,6 +57,8 @@ class OnlineSelector(  # type: ignore[misc]
     >>> list(selector.transform_one(x))
     [7, 42]
     """
+
+    _supervised = True
 
     def __init__(
         self,
@@ -119,3 +116,9 @@ class OnlineSelector(  # type: ignore[misc]
         self._keys = {self._features[t.columns[0]][0]: None for t in terms if t not in made}
         self._made = RowTerms(made, self._features)
         self._names = unique_names([term.name for term in made])
+
+
+# Before 0.28, River's unions and pipelines tell by these classes what a step can do.
+for _kind in ("SupervisedTransformer", "MiniBatchTransformer", "MiniBatchSupervisedTransformer"):
+    if hasattr(base, _kind):
+        getattr(base, _kind).register(OnlineSelector)
