@@ -36,7 +36,7 @@ _WIDEST = 5000
 #: Learning a table of levels holds about this many numbers for each row.
 _NUMBERS_A_LEVEL = 24
 #: Shorter batches are mostly overhead, and longer ones leave the processor's cache.
-_FEWEST_BATCH_ROWS, _MOST_BATCH_ROWS = 2048, 1 << 15
+_FEWEST_BATCH_ROWS, _MOST_BATCH_ROWS = 2048, 1 << 16
 
 
 @dataclass(frozen=True)
