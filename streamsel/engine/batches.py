@@ -18,6 +18,7 @@ from streamsel.data.source import Source
 from streamsel.engine.workers import in_order
 from streamsel.errors import StreamselError
 from streamsel.features.expressions.variables import TimePart
+from streamsel.inference.dependence.split_dates import seconds_of
 from streamsel.inference.dependent_rows import times_of
 from streamsel.inference.design import added
 from streamsel.inference.family import Family
@@ -56,11 +57,13 @@ class Reader:
     thinning: float = 1.0
     #: With a time, the rows after this one are held out.
     cutoff: float = np.inf
+    #: The column of each unit, if that time is split over several.
+    parts: Mapping[str, str] = field(default_factory=dict)
 
     def batches(self, task: Task, columns: Iterable[str], held: bool = False) -> Iterator[pa.Table]:
         """The training rows that count, or the `held` ones."""
         shard, done = task.shard, 0
-        names = list(dict.fromkeys([*columns, *self.roles.values()]))
+        names = list(dict.fromkeys([*columns, *self.roles.values(), *self.parts.values()]))
         names = [name for name in names if name not in (ROW, *task.arrays)]
         draws = np.random.Generator(np.random.PCG64(self.seed).advance(shard.start))
         tables = shard.batches(names, self.batch_rows) if names else [pa.table(task.arrays)]
@@ -93,6 +96,8 @@ class Reader:
 
     def _held_out(self, table: pa.Table, draws: np.random.Generator) -> Mask:
         """The latest rows, or whole clusters, or rows that the seed and their positions choose."""
+        if self.parts:
+            return seconds_of(self.parts, table) > self.cutoff
         if name := self.roles.get("time"):
             return times_of(name, table[name], np.arange(len(table))) > self.cutoff
         if not (name := self.roles.get("cluster")):

@@ -10,6 +10,7 @@ import pyarrow as pa
 from streamsel.connectors.tables.source import MemorySource
 from streamsel.engine.batches import ROW, Batches
 from streamsel.inference.dependence.finding import Special, with_dependence, with_roles
+from streamsel.inference.dependence.split_dates import date_in, seconds_of
 from streamsel.inference.dependent_rows import times_of
 from streamsel.inference.roles import Roles
 from streamsel.inference.sample import Sample, first_sample, later_sample
@@ -49,10 +50,12 @@ def draw_subset(
     found, cutoff, notes = first.dependence.found, np.inf, first.notes[len(plain.notes) :]
     if "cluster" not in names:  # A named cluster is held out whole, whatever time is found.
         names = {r: name or ROW for r, name in found.items() if name or r == "time"} | dict(names)
-    if time := names.get("time"):
-        times = times_of(time, table[time], plain.rows)
-        cutoff = float(np.quantile(times, 1 - held, method="lower"))
-    batches.reader = replace(batches.reader, roles=names, held_share=held, cutoff=cutoff)
+    parts = date_in(table, time) if (time := names.get("time")) and "time" in found else {}
+    if time:
+        times = seconds_of(parts, table) if parts else times_of(time, table[time], plain.rows)
+        cutoff = float(np.nanquantile(times, 1 - held, method="lower"))
+    reader = replace(batches.reader, roles=names, held_share=held)
+    batches.reader = replace(reader, cutoff=cutoff, parts=parts)
     batches.ranges.clear()
     training = batches.draw(columns, size)
     return training, lambda sample: replace(

@@ -37,6 +37,7 @@ from streamsel.errors import StreamselError, log
 from streamsel.features.catalogue import COLUMNS, generators_for
 from streamsel.features.expressions.expression import Expression
 from streamsel.inference.dependence.finding import with_dependence, with_roles
+from streamsel.inference.dependence.split_dates import date_in
 from streamsel.inference.fit import Fit
 from streamsel.inference.pruning import wald_log_p
 from streamsel.inference.roles import Roles
@@ -153,7 +154,7 @@ class WindowSearch:
         """Add to the rows that the model is fitted on."""
         names, needs_all = window.table.column_names, self._options.smoothing or window.sparse
         if len(window) * len(names) > _KEPT_CELLS and not needs_all:
-            used = {*self.kinds, *self._role_columns()}
+            used = {*self.kinds, *self._role_columns(window)}
             window = replace(window, table=window.table.select([n for n in names if n in used]))
         alike = [one for one in self.recent if one.family.has_classes == window.family.has_classes]
         self.recent = [*alike, window][-_FITTED_WINDOWS:]
@@ -164,7 +165,7 @@ class WindowSearch:
         """The terms, fitted on the recent windows. `schema` says how some columns were read."""
         if not self.recent:
             raise StreamselError("No window of rows is complete yet. Learn from more rows first.")
-        special: dict[str, Kind | None] = dict.fromkeys(self._role_columns())
+        special: dict[str, Kind | None] = dict.fromkeys(self._role_columns(self.recent[-1]))
         if self._options.smoothing:  # Its background may use any column.
             latest = MemorySource([self.recent[-1].table])
             special |= {spec.name: spec.kind for spec in latest.schema(latest.names).columns}
@@ -217,8 +218,10 @@ class WindowSearch:
     def _columns(self) -> list[str]:
         return [name for held in self.selection.held for name in held.expression.columns]
 
-    def _role_columns(self) -> list[str]:
-        names = [*self.roles.names.values(), self._uses.key, *self._last["found"].values()]
+    def _role_columns(self, window: Window) -> list[str]:
+        found = self._last["found"]
+        parts = date_in(window.table, found.get("time")).values()
+        names = [*self.roles.names.values(), self._uses.key, *found.values(), *parts]
         return list(filter(None, names))
 
     def _tested(self) -> dict[int, Held]:

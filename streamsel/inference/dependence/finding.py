@@ -15,6 +15,7 @@ from streamsel.data.labels import likely_labels
 from streamsel.data.schema import Kind, Schema, kind_of
 from streamsel.data.source import Source
 from streamsel.inference.dependence import evidence
+from streamsel.inference.dependence.split_dates import date_in, parts_like, seconds_of
 from streamsel.inference.dependent_rows import Dependence
 from streamsel.inference.roles import Roles
 from streamsel.inference.sample import Sample
@@ -68,7 +69,10 @@ def with_dependence(
     found: dict[str, str | None] = {"time": cutoff} if cutoff else {}
     # Tallies of several cases repeat by design, and have no neighbours.
     if cases := roles.frequency is None or np.diff(sample.rows).all():
-        shown = evidence.Evidence(some, values, kinds, kinds.keys() - used, thinning)
+        seen = values
+        if not cutoff:
+            seen, kinds = _with_whole_dates(table, some.rows, values, kinds)
+        shown = evidence.Evidence(some, seen, kinds, kinds.keys() - used, thinning)
         found = shown.roles(cutoff, arriving=arriving)
         if shown.batched and not found:
             sample = sample.noted(_BATCHED, quiet=arriving)
@@ -97,7 +101,9 @@ def with_roles(
         if special.get(name, kind_of(table[name].type)) == "category":
             fixed.append(name)
     if name := found.get("time"):
-        times = evidence.filled(_numbers(table, name, sample.rows))
+        parts, rows = date_in(table, name), sample.rows
+        times = seconds_of(parts, table)[rows] if parts else _numbers(table, name, rows)
+        times = evidence.filled(times)
         if kind_of(table[name].type) == "number" and len(Groups.of(times)) < FEW_TIMES:
             fixed.append(name)
     elif "time" in found:
@@ -110,8 +116,27 @@ def as_found(
 ) -> Sample:
     """Other rows, with the roles that a selection `found`, as far as they have the columns."""
     found = {role: name for role, name in found.items() if not name or name in source.names}
-    table = source.read(list(filter(None, found.values())))
+    table = source.read(_with_parts(list(found.values()), source))
     return with_roles(sample, table, found, {spec.name: spec.kind for spec in schema.columns})
+
+
+def _with_whole_dates(
+    table: pa.Table, rows: Indices, values: Mapping[str, Floats], kinds: Mapping[str, Kind]
+) -> tuple[dict[str, Floats], dict[str, Kind]]:
+    """A date stands in for its parts, under the name of the coarsest that varies."""
+    values, kinds = dict(values), dict(kinds)
+    for name in [name for name in values if name.lower().endswith("month")]:
+        parts = date_in(table, name)
+        varying = [one for one in parts.values() if np.ptp(evidence.filled(values.pop(one))) > 0]
+        if varying:
+            values[varying[0]], kinds[varying[0]] = seconds_of(parts, table)[rows], "time"
+    return values, kinds
+
+
+def _with_parts(names: Sequence[str | None], source: Source) -> list[str]:
+    """Those that the source has, with the rest of any date that one is a part of."""
+    more = (part for name in names for part in parts_like(name).values())
+    return [name for name in dict.fromkeys([*names, *more]) if name and name in source.names]
 
 
 def _counting_once(sample: Sample, copies: Groups, merge: bool) -> tuple[Sample, str]:
@@ -168,7 +193,7 @@ def _names(source: Source, roles: Roles, special: Special, cutoff: str | None) -
     labels = likely_labels(source) if len(every) > 2 * half + 1 else []
     names = [*every[: half + 1], *every[-half:], *likely[:half], *labels[:_LABELS], cutoff]
     barred = {*roles.names.values(), *getattr(source, "costly", ())}
-    return [n for n in dict.fromkeys(names) if n and n in every and n not in barred]
+    return [name for name in _with_parts(names, source) if name not in barred]
 
 
 def _numbers(table: pa.Table, name: str, rows: Indices) -> Floats:

@@ -1,0 +1,77 @@
+"""A date that is split over columns is the same time as a whole one."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+import streamsel as ss
+from bench.workloads.dependence import autoregressive, walks
+from bench.workloads.dependent_selection import quietly, table_of
+from streamsel.inference.dependence.split_dates import date_in, seconds_of
+
+UNITS = ("year", "month", "day", "hour")
+
+
+def split(times, spell=str):
+    return {spell(unit): getattr(times, unit).to_numpy() for unit in UNITS}
+
+
+def series(process, n, start="2023-12-20"):
+    errors, *x = process(np.random.default_rng(0), 13, n)
+    return [errors + x[0], *x], pd.date_range(start, periods=n, freq="h")
+
+
+def slow(rng, count, n):
+    return autoregressive(rng, count, n, 0.9)
+
+
+@pytest.mark.parametrize("spell", [str, str.upper, "Sale {}".format, "sold_{}".format])
+def test_shuffled_rows_get_the_tests_and_the_errors_of_the_whole_date(spell):
+    values, times = series(slow, 1500)
+    order, parts = np.random.default_rng(1).permutation(1500), split(times, spell)
+    apart, whole = (table_of(values, **more).take(order) for more in (parts, {"at": times}))
+    found = quietly(apart, "y", generate=False, drop=list(parts))
+    expected = quietly(whole, "y", generate=False, drop="at")
+    assert (found.time, expected.time) == (spell("year"), "at")
+    assert found.terms == expected.terms and found.columns == ["x0"]
+    assert found.refit(apart).terms == expected.refit(whole).terms
+
+
+@pytest.mark.parametrize("memory", [None, "4MB"])
+def test_the_latest_rows_are_held_out_though_most_share_their_year(memory):
+    values, times = series(walks, 8000)
+    table = table_of(values, **split(times))
+    model = quietly(table, "y", generate=False, max_memory=memory, holdout=0.25, drop=UNITS)
+    assert any("in batches" in note for note in model.notes) == bool(memory)
+    assert model.time == "year" and model.n_rows == pytest.approx(6000, rel=0.05)
+    assert model.holdout.scores == pytest.approx(model.evaluate(table[model.n_rows :]))
+
+
+def test_a_streams_model_is_fitted_with_the_whole_date():
+    values, times = series(walks, 3000, "2023-01-01")
+    apart, whole = (
+        list(ss.stream(table_of(values, **more).to_batches(500), "y", generate=False))[-1]
+        for more in (split(times), {"at": times})
+    )
+    assert apart.time in UNITS and apart.columns == whole.columns == ["x0"]
+    assert apart.terms[0].coef == pytest.approx(whole.terms[0].coef, rel=1e-9)
+
+
+def test_an_impossible_or_missing_part_leaves_its_row_without_a_time():
+    table = pa.table({"month": [2, 3, 13, None, 3], "day": [29, 1, 1, 1, 2]})
+    days = seconds_of(date_in(table, "day"), table) / 86_400
+    np.testing.assert_array_equal(days - days[0], [0, 1, np.nan, np.nan, 2])
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"month": [1, 2], "hour": [3, 4]},
+        {"month": [14, 30], "day": [3, 4]},
+        {"month": ["may", "june"], "day": [3, 4]},
+        {"month": [1, 2], "birth_year": [1990, 1991]},
+    ],
+)
+def test_other_columns_make_no_date(columns):
+    assert not date_in(pa.table(columns), "month")
