@@ -14,7 +14,7 @@ from streamsel.data.frame import Floats, Frame, as_numbers
 from streamsel.data.source import Source
 from streamsel.errors import StreamselError, log, unknown, warn
 from streamsel.inference.dependence.finding import as_found
-from streamsel.inference.dependence.split_dates import parts_like
+from streamsel.inference.dependence.split_dates import is_part
 from streamsel.inference.family import Family
 from streamsel.inference.roles import ROLES, TARGET_ROLES, WEIGHING_ROLES, RoleColumns, Roles
 from streamsel.inference.sample import Sample, later_sample
@@ -103,8 +103,8 @@ def fitting_rows(model: Recipe, data: Any, given: Roles) -> Labelled:
     """Fitting needs every role that selection had, or its standard errors would mislead."""
     roles = _completed(model, given, [role for role in ROLES if role not in model.found_roles])
     found = {role: getattr(model, role) for role in model.found_roles if role not in roles.given}
-    parts = parts_like(found.get("time")).values()
-    source = open_for(model, data, [*roles.names.values(), *found.values(), *parts])
+    extra = [*roles.names.values(), *found.values()]
+    source = open_for(model, data, extra, whole=is_part(found.get("time")))
     frame, sample = _labelled(model, frame_for(model, source), roles.read(source))
     sample = as_found(sample, source, found, model.schema)
     _check_fittable(model, sample.y, roles.target_name)

@@ -119,12 +119,17 @@ def vouching(recipe: R, names: str | Iterable[str]) -> R:
     return replace(recipe, as_is=(*recipe.as_is, *as_is), schema=recipe.schema.as_is(as_is))
 
 
-def open_for(recipe: Recipe, data: Any, extra: Iterable[str | None] = ()) -> Source:
-    """`data` as a source whose columns are read as they were in training."""
+def open_for(
+    recipe: Recipe, data: Any, extra: Iterable[str | None] = (), *, whole: bool = False
+) -> Source:
+    """`data` as a source whose columns are read as they were in training.
+
+    It has the model's columns and the `extra` ones; or all, if it is to be `whole`.
+    """
     named = list(filter(None, extra))
     if _are_texts(data) and len(recipe.columns) == 1 and recipe.texts:
         data = {recipe.columns[0]: list(data)}
-    unknown = named and not set(named).issubset(recipe.schema.names)
+    unknown = whole or (named and not set(named).issubset(recipe.schema.names))
     if unknown and (is_table(data) or isinstance(data, list)):
         data = open_source(data)  # Opened for the model, it would keep only the model's columns.
     return open_source(data, schema=recipe.schema.only([*recipe.columns, *named]))

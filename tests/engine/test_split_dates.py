@@ -69,9 +69,39 @@ def test_an_impossible_or_missing_part_leaves_its_row_without_a_time():
     [
         {"month": [1, 2], "hour": [3, 4]},
         {"month": [14, 30], "day": [3, 4]},
-        {"month": ["may", "june"], "day": [3, 4]},
+        {"month": ["early", "late"], "day": [3, 4]},
+        {"hours_per_year": [2000, 1500], "hours_per_week": [40, 30]},
         {"month": [1, 2], "birth_year": [1990, 1991]},
     ],
 )
 def test_other_columns_make_no_date(columns):
-    assert not date_in(pa.table(columns), "month")
+    assert not any(date_in(pa.table(columns), name) for name in columns)
+
+
+@pytest.mark.parametrize(
+    ("columns", "days"),
+    [
+        ({"Year": [2023, 2024], "Month": [12, 1], "DayofMonth": [31, 2]}, 2),
+        ({"saleYr": [2023, 2024], "saleMo": [12, 2]}, 62),
+        ({"in_year": [2024] * 2, "in_month": ["February", "mar"], "in_day_of_month": [1, 1]}, 29),
+        ({"year": [2023, 2024], "quarter": [4, 1]}, 92),
+        ({"year": [2024, 2024], "week": [2, 5]}, 21),
+    ],
+)
+def test_dates_are_split_in_many_ways(columns, days):
+    table = pa.table(columns)
+    for name in columns:
+        assert np.diff(seconds_of(date_in(table, name), table)) == days * 86_400
+
+
+@pytest.mark.parametrize("memory", [None, "4MB"])
+def test_a_month_that_has_its_name_serves_as_the_time_of_a_model(memory, tmp_path):
+    values, times = series(walks, 8000, "2023-01-01")
+    table = table_of(values, **split(times) | {"month": times.month_name().to_numpy()})
+    table = table.take(np.random.default_rng(1).permutation(8000))
+    model = quietly(table, "y", holdout=0.25, max_memory=memory)
+    assert model.time == "month" and "x0" in model.columns
+    assert set(model.columns) <= {"x0", *UNITS}
+    model.report(page := tmp_path / "report.html", data=table)
+    assert "the latest in time" in page.read_text()
+    assert model.refit(table).terms[0].std_error > 0

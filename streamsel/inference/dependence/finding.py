@@ -15,7 +15,7 @@ from streamsel.data.labels import likely_labels
 from streamsel.data.schema import Kind, Schema, kind_of
 from streamsel.data.source import Source
 from streamsel.inference.dependence import evidence
-from streamsel.inference.dependence.split_dates import date_in, parts_like, seconds_of
+from streamsel.inference.dependence.split_dates import date_in, is_part, parts_like, seconds_of
 from streamsel.inference.dependent_rows import Dependence
 from streamsel.inference.roles import Roles
 from streamsel.inference.sample import Sample
@@ -125,8 +125,8 @@ def _with_whole_dates(
 ) -> tuple[dict[str, Floats], dict[str, Kind]]:
     """A date stands in for its parts, under the name of the coarsest that varies."""
     values, kinds = dict(values), dict(kinds)
-    for name in [name for name in values if name.lower().endswith("month")]:
-        parts = date_in(table, name)
+    dates = (date_in(table, name) for name in values if is_part(name))
+    for parts in {tuple(parts.values()): parts for parts in dates if parts}.values():
         varying = [one for one in parts.values() if np.ptp(evidence.filled(values.pop(one))) > 0]
         if varying:
             values[varying[0]], kinds[varying[0]] = seconds_of(parts, table)[rows], "time"
@@ -135,7 +135,7 @@ def _with_whole_dates(
 
 def _with_parts(names: Sequence[str | None], source: Source) -> list[str]:
     """Those that the source has, with the rest of any date that one is a part of."""
-    more = (part for name in names for part in parts_like(name).values())
+    more = (part for name in names for part in parts_like(name, source.names).values())
     return [name for name in dict.fromkeys([*names, *more]) if name and name in source.names]
 
 

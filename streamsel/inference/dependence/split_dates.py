@@ -1,54 +1,80 @@
 """A date that is split over columns, such as `year`, `month`, `day` and `hour`."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import takewhile
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from streamsel.data.frame import Floats, as_numbers
+from streamsel.data.frame import Floats, as_labels, as_numbers
 from streamsel.data.schema import kind_of
 
-#: Each unit, with its least and greatest value.
-_UNITS = {"year": (0, 9999), "month": (1, 12), "day": (1, 31), "hour": (0, 24), "minute": (0, 59)}
-_SECONDS = {"day": 86_400, "hour": 3600, "minute": 60}
-_PART = re.compile(rf"(?i)(.*[_. ])?({'|'.join(_UNITS)})")
+#: Each unit, with its names and its least and greatest value.
+_UNITS = {
+    "year": ("year|yr", 0, 9999),
+    "quarter": ("quarter|qtr", 1, 4),
+    "month": ("month|mnth|mon|mo", 1, 12),
+    "week": ("week|wk", 0, 53),
+    "day": ("day(?:[_. ]?of[_. ]?month)?", 1, 31),
+    "hour": ("hour|hr", 0, 24),
+    "minute": ("minute", 0, 59),
+}
+#: The units that make a date, in order of preference. The first two are needed.
+_CALENDARS = (
+    ("year", "month", "day", "hour", "minute"),
+    ("month", "day", "hour", "minute"),
+    ("year", "week"),
+    ("year", "quarter"),
+)
+_SECONDS = {"week": 604_800, "day": 86_400, "hour": 3600, "minute": 60}
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+#: A unit is the last word of a name. The words before it are the same for all parts of one date.
+_ANY_UNIT = "|".join(f"(?P<{unit}>{names})" for unit, (names, *_) in _UNITS.items())
+_PART = re.compile(rf"(.*?)(?:^|(?<=[_. ])|(?<=[a-z])(?=[A-Z]))(?i:(?<!per.)(?:{_ANY_UNIT}))")
 #: Without a year, the dates are put in one that has the 29th of February.
 _LEAP_YEAR = 2000
 #: Most of this many rows must have a possible date.
 _FIRST_ROWS = 4096
 
 
-def parts_like(name: str | None) -> dict[str, str]:
-    """If `name` is that of a date's part, the name of each unit that is spelt alike."""
-    if not (match := _PART.fullmatch(name or "")):
+def is_part(name: str | None) -> bool:
+    return bool(name and _PART.fullmatch(name))
+
+
+def parts_like(name: str | None, names: Iterable[str]) -> dict[str, str]:
+    """If `name` is that of a date's part, the one of `names` for each unit that is named alike."""
+    if not (own := _PART.fullmatch(name or "")):
         return {}
-    spell = str.upper if match[2].isupper() else str.title if match[2].istitle() else str.lower
-    return {unit: (match[1] or "") + spell(unit) for unit in _UNITS}
+    matches = filter(None, map(_PART.fullmatch, names))
+    return {str(one.lastgroup): one.string for one in matches if one[1].lower() == own[1].lower()}
 
 
 def date_in(table: pa.Table, name: str | None) -> dict[str, str]:
-    """The column of each unit of the date that `name` is a part of, or none if there is none.
-
-    Parts are numbers: a month and at least one more, with no unit left out between.
-    """
-    numeric = {field.name for field in table.schema if kind_of(field.type) == "number"}
-    alike = [part for part in parts_like(name).items() if part[0] != "year" or part[1] in numeric]
-    parts = dict(takewhile(lambda part: part[1] in numeric, alike))
-    if len(parts) < 2 or name not in parts.values():
-        return {}
-    possible = np.isfinite(seconds_of(parts, table.slice(0, _FIRST_ROWS)))
-    return parts if possible.mean() > 1 / 2 else {}
+    """The column of each unit of the date that `name` is a part of, or none if there is none."""
+    alike, first = parts_like(name, table.column_names), table.slice(0, _FIRST_ROWS)
+    usable = {u for u, part in alike.items() if np.isfinite(_read(u, part, first)).mean() > 1 / 2}
+    for units in _CALENDARS:
+        if len(parts := {u: alike[u] for u in takewhile(usable.__contains__, units)}) > 1:
+            return parts if name in parts.values() else {}
+    return {}
 
 
 def seconds_of(parts: Mapping[str, str], table: pa.Table) -> Floats:
     """Each row's time, or NaN if a part is missing or impossible."""
-    values = {unit: as_numbers(table[name], name) for unit, name in parts.items()}
-    possible = np.all([v == np.rint(v).clip(*_UNITS[unit]) for unit, v in values.items()], axis=0)
-    values = {unit: np.where(possible, v, 1.0) for unit, v in values.items()}
-    months = 12 * (values.get("year", _LEAP_YEAR) - 1970) + values["month"] - 1
-    seconds = months.astype(int).astype("datetime64[M]").astype("datetime64[s]").astype(float)
-    for unit in _SECONDS.keys() & values.keys():
-        seconds += _SECONDS[unit] * (values[unit] - _UNITS[unit][0])
-    return np.where(possible, seconds, np.nan)
+    past = {unit: _read(unit, name, table) - _UNITS[unit][1] for unit, name in parts.items()}
+    years = past.get("year", _LEAP_YEAR) - 1970
+    months = np.asarray(12 * years + 3 * past.get("quarter", 0) + past.get("month", 0))
+    starts = np.nan_to_num(months).astype(int).astype("datetime64[M]").astype("datetime64[s]")
+    later = sum(length * past.get(unit, 0) for unit, length in _SECONDS.items())
+    return np.where(np.isnan(months), np.nan, starts.astype(float) + later)
+
+
+def _read(unit: str, name: str, table: pa.Table) -> Floats:
+    """A part's values, with NaN for impossible ones. A month may have its English name."""
+    if (kind := kind_of(table[name].type)) == "category" and unit == "month":
+        initials = pc.utf8_lower(pc.utf8_slice_codeunits(as_labels(table[name], name), 0, 3))
+        return as_numbers(pc.index_in(initials, pa.array(_MONTHS)), name) + 1
+    values = as_numbers(table[name], name) if kind == "number" else np.full(len(table), np.nan)
+    return np.where(values == np.rint(values).clip(*_UNITS[unit][1:]), values, np.nan)
