@@ -18,7 +18,7 @@ from streamsel.data.source import Source
 from streamsel.engine.workers import in_order
 from streamsel.errors import StreamselError
 from streamsel.features.expressions.variables import TimePart
-from streamsel.inference.dependence.split_dates import seconds_of
+from streamsel.inference.dependence.dates import seconds_of
 from streamsel.inference.dependent_rows import times_of
 from streamsel.inference.design import added
 from streamsel.inference.family import Family

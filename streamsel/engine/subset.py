@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from streamsel.connectors.tables.source import MemorySource
 from streamsel.engine.batches import ROW, Batches
+from streamsel.inference.dependence.dates import date_in, seconds_of
 from streamsel.inference.dependence.finding import Special, with_dependence, with_roles
-from streamsel.inference.dependence.split_dates import date_in, seconds_of
 from streamsel.inference.dependent_rows import times_of
 from streamsel.inference.roles import Roles
 from streamsel.inference.sample import Sample, first_sample, later_sample

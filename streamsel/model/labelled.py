@@ -13,8 +13,8 @@ from streamsel.connectors.rows import row_batches
 from streamsel.data.frame import Floats, Frame, as_numbers
 from streamsel.data.source import Source
 from streamsel.errors import StreamselError, log, unknown, warn
+from streamsel.inference.dependence.dates import is_part
 from streamsel.inference.dependence.finding import as_found
-from streamsel.inference.dependence.split_dates import is_part
 from streamsel.inference.family import Family
 from streamsel.inference.roles import ROLES, TARGET_ROLES, WEIGHING_ROLES, RoleColumns, Roles
 from streamsel.inference.sample import Sample, later_sample

@@ -36,8 +36,8 @@ from streamsel.engine.streams.window import Window
 from streamsel.errors import StreamselError, log
 from streamsel.features.catalogue import COLUMNS, generators_for
 from streamsel.features.expressions.expression import Expression
+from streamsel.inference.dependence.dates import date_in
 from streamsel.inference.dependence.finding import with_dependence, with_roles
-from streamsel.inference.dependence.split_dates import date_in
 from streamsel.inference.fit import Fit
 from streamsel.inference.pruning import wald_log_p
 from streamsel.inference.roles import Roles

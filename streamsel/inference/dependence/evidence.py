@@ -21,7 +21,8 @@ from streamsel.kernels.block import Indices
 
 ID_NAME = re.compile(r"(?i:(.*[_. ])?(id|key|code|no))$|.*[a-z](Id|ID)$")
 TIME_NAME = re.compile(
-    r"(?i)(.*[_. ])?(t|ts|time|timestamp|date|day|week|month|year|period|step|wave|visit|age)s?$"
+    r"(?i:(.*[_. ])?(t|ts|time|timestamp|date|day|week|month|year|period|step|wave|visit|age)s?)$"
+    r"|.*ed(_at|At)$|.*[a-z](Date|Time|Timestamp)$"
 )
 #: Moulton's factor from which dependence is allowed for.
 HARMFUL = 1.1

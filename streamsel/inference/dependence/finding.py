@@ -15,7 +15,7 @@ from streamsel.data.labels import likely_labels
 from streamsel.data.schema import Kind, Schema, kind_of
 from streamsel.data.source import Source
 from streamsel.inference.dependence import evidence
-from streamsel.inference.dependence.split_dates import date_in, is_part, parts_like, seconds_of
+from streamsel.inference.dependence.dates import are_dates, date_in, is_part, parts_like, seconds_of
 from streamsel.inference.dependent_rows import Dependence
 from streamsel.inference.roles import Roles
 from streamsel.inference.sample import Sample
@@ -125,6 +125,7 @@ def _with_whole_dates(
 ) -> tuple[dict[str, Floats], dict[str, Kind]]:
     """A date stands in for its parts, under the name of the coarsest that varies."""
     values, kinds = dict(values), dict(kinds)
+    kinds |= {name: "time" for name, numbers in values.items() if are_dates(numbers)}
     dates = (date_in(table, name) for name in values if is_part(name))
     for parts in {tuple(parts.values()): parts for parts in dates if parts}.values():
         varying = [one for one in parts.values() if np.ptp(evidence.filled(values.pop(one))) > 0]

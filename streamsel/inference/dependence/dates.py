@@ -1,4 +1,4 @@
-"""A date that is split over columns, such as `year`, `month`, `day` and `hour`."""
+"""Dates that are held as numbers: split over columns such as `year` and `month`, or as digits."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -17,14 +17,15 @@ _UNITS = {
     "quarter": ("quarter|qtr", 1, 4),
     "month": ("month|mnth|mon|mo", 1, 12),
     "week": ("week|wk", 0, 53),
-    "day": ("day(?:[_. ]?of[_. ]?month)?", 1, 31),
+    "day": ("day(?:[_. ]?of[_. ]?(?:month|year))?|doy", 1, 366),
     "hour": ("hour|hr", 0, 24),
     "minute": ("minute", 0, 59),
 }
-#: The units that make a date, in order of preference. The first two are needed.
+#: The units that make a date, of which the first two are needed. The finest date is taken.
 _CALENDARS = (
     ("year", "month", "day", "hour", "minute"),
     ("month", "day", "hour", "minute"),
+    ("year", "day", "hour", "minute"),
     ("year", "week"),
     ("year", "quarter"),
 )
@@ -55,10 +56,20 @@ def date_in(table: pa.Table, name: str | None) -> dict[str, str]:
     """The column of each unit of the date that `name` is a part of, or none if there is none."""
     alike, first = parts_like(name, table.column_names), table.slice(0, _FIRST_ROWS)
     usable = {u for u, part in alike.items() if np.isfinite(_read(u, part, first)).mean() > 1 / 2}
-    for units in _CALENDARS:
-        if len(parts := {u: alike[u] for u in takewhile(usable.__contains__, units)}) > 1:
-            return parts if name in parts.values() else {}
-    return {}
+    dates = (list(takewhile(usable.__contains__, units)) for units in _CALENDARS)
+    whole = [units for units in dates if len(units) > 1]
+    finest = max(whole, key=lambda units: list(_UNITS).index(units[-1]), default=[])
+    parts = {unit: alike[unit] for unit in finest}
+    return parts if name in parts.values() else {}
+
+
+def are_dates(numbers: Floats) -> bool:
+    """Whether they are dates in eight digits, such as 20240229."""
+    known = numbers[~np.isnan(numbers)]
+    if not (len(known) and 1900_00_00 < known.min() <= known.max() < 2100_00_00):
+        return False
+    months, days = np.divmod(known % 10_000, 100)
+    return bool(np.isin(months, range(1, 13)).all() and np.isin(days, range(1, 32)).all())
 
 
 def seconds_of(parts: Mapping[str, str], table: pa.Table) -> Floats:

@@ -1,4 +1,4 @@
-"""A date that is split over columns is the same time as a whole one."""
+"""A date that is held as numbers, in one column or several, is found as a real one is."""
 
 import numpy as np
 import pandas as pd
@@ -8,7 +8,7 @@ import pytest
 import streamsel as ss
 from bench.workloads.dependence import autoregressive, walks
 from bench.workloads.dependent_selection import quietly, table_of
-from streamsel.inference.dependence.split_dates import date_in, seconds_of
+from streamsel.inference.dependence.dates import are_dates, date_in, seconds_of
 
 UNITS = ("year", "month", "day", "hour")
 
@@ -86,6 +86,7 @@ def test_other_columns_make_no_date(columns):
         ({"in_year": [2024] * 2, "in_month": ["February", "mar"], "in_day_of_month": [1, 1]}, 29),
         ({"year": [2023, 2024], "quarter": [4, 1]}, 92),
         ({"year": [2024, 2024], "week": [2, 5]}, 21),
+        ({"year": [2023, 2024], "day_of_year": [360, 2]}, 7),
     ],
 )
 def test_dates_are_split_in_many_ways(columns, days):
@@ -105,3 +106,23 @@ def test_a_month_that_has_its_name_serves_as_the_time_of_a_model(memory, tmp_pat
     model.report(page := tmp_path / "report.html", data=table)
     assert "the latest in time" in page.read_text()
     assert model.refit(table).terms[0].std_error > 0
+
+
+def test_the_finest_date_is_taken():
+    table = pa.table({"year": [2024] * 2, "month": [1, 1], "week": [1, 3]})
+    assert list(date_in(table, "year")) == ["year", "week"]
+
+
+@pytest.mark.parametrize("name", ["DateKey", "created_at", "saleTime"])
+def test_a_date_in_digits_or_in_seconds_is_found_in_shuffled_rows(name):
+    values, days = series(slow, 1000)[0], pd.date_range("2020-01-01", periods=1000)
+    digits = 10_000 * days.year + 100 * days.month + days.day
+    numbers = digits.to_numpy() if name == "DateKey" else 1_600_000_000 + 86_400 * np.arange(1000)
+    table = table_of(values, **{name: numbers}).take(np.random.default_rng(1).permutation(1000))
+    model = quietly(table, "y", generate=False)
+    assert model.time == name and model.columns == ["x0"]
+
+
+def test_other_numbers_of_eight_digits_are_no_dates():
+    assert are_dates(np.array([20240229.0, np.nan, 19991231.0]))
+    assert not are_dates(20240101.0 + np.arange(40))
