@@ -8,12 +8,9 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from streamsel.connectors.values.words import simplified
+from streamsel.data.months import MONTHS
 
-_MONTHS = (
-    *("january", "february", "march", "april", "may", "june", "july"),
-    *("august", "september", "october", "november", "december"),
-)
-_MONTH_NUMBERS = {name[:size]: at for at, name in enumerate(_MONTHS, 1) for size in (3, 4, 9)}
+_MONTH_NUMBERS = {name[:size]: at for at, name in enumerate(MONTHS, 1) for size in (3, 4, 9)}
 _DATE = re.compile(
     r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
     r"(\d{4}|\d\d?|[a-z]{3,9})(?:st|nd|rd|th)?(?:[-/. ]|\. )"

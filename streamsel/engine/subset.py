@@ -50,12 +50,14 @@ def draw_subset(
     found, cutoff, notes = first.dependence.found, np.inf, first.notes[len(plain.notes) :]
     if "cluster" not in names:  # A named cluster is held out whole, whatever time is found.
         names = {r: name or ROW for r, name in found.items() if name or r == "time"} | dict(names)
-    parts = date_in(table, time) if (time := names.get("time")) and "time" in found else {}
+    time = names.get("time")
+    parts = date_in(table, time) if "time" in found else {}
     if time:
         times = seconds_of(parts, table) if parts else times_of(time, table[time], plain.rows)
         cutoff = float(np.nanquantile(times, 1 - held, method="lower"))
-    reader = replace(batches.reader, roles=names, held_share=held)
-    batches.reader = replace(reader, cutoff=cutoff, parts=parts)
+    batches.reader = replace(
+        batches.reader, roles=names, held_share=held, cutoff=cutoff, parts=parts
+    )
     batches.ranges.clear()
     training = batches.draw(columns, size)
     return training, lambda sample: replace(

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamsel.data.frame import Floats, as_labels, as_numbers
+from streamsel.data.months import MONTHS
 from streamsel.data.schema import kind_of
 
 #: Each unit, with its names and its least and greatest value.
@@ -30,7 +31,6 @@ _CALENDARS = (
     ("year", "quarter"),
 )
 _SECONDS = {"week": 604_800, "day": 86_400, "hour": 3600, "minute": 60}
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 #: A unit is the last word of a name. The words before it are the same for all parts of one date.
 _ANY_UNIT = "|".join(f"(?P<{unit}>{names})" for unit, (names, *_) in _UNITS.items())
 _PART = re.compile(rf"(.*?)(?:^|(?<=[_. ])|(?<=[a-z])(?=[A-Z]))(?i:(?<!per.)(?:{_ANY_UNIT}))")
@@ -86,6 +86,8 @@ def _read(unit: str, name: str, table: pa.Table) -> Floats:
     """A part's values, with NaN for impossible ones. A month may have its English name."""
     if (kind := kind_of(table[name].type)) == "category" and unit == "month":
         initials = pc.utf8_lower(pc.utf8_slice_codeunits(as_labels(table[name], name), 0, 3))
-        return as_numbers(pc.index_in(initials, pa.array(_MONTHS)), name) + 1
+        return (
+            as_numbers(pc.index_in(initials, pa.array([month[:3] for month in MONTHS])), name) + 1
+        )
     values = as_numbers(table[name], name) if kind == "number" else np.full(len(table), np.nan)
     return np.where(values == np.rint(values).clip(*_UNITS[unit][1:]), values, np.nan)
